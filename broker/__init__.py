@@ -1,0 +1,1 @@
+"""What may run, and when: manifests, types, the catalog, admission and dispatch."""

@@ -1,0 +1,119 @@
+"""From a call to a new execution. Every front door, and every workflow, comes through here."""
+
+import hashlib
+from typing import Any
+
+import msgspec
+
+from broker import values
+from broker.functions import Function
+from broker.rejection import Rejection
+from broker.settings import Settings
+from broker.wit import snake
+from broker.wording import quote, suggest
+from journal import ids
+from journal.events import Created, to_text
+from journal.transitions import New
+
+LATEST = 253_402_300_799_999  # the end of the year 9999, in epoch milliseconds
+
+_encode = msgspec.json.Encoder().encode
+_encode_sorted = msgspec.json.Encoder(order="sorted").encode
+
+
+def admit(
+    function: Function,
+    id: str,
+    params: bytes | msgspec.Raw,
+    settings: Settings,
+    *,
+    start_at: int | None = None,
+    repeatable: bool = False,
+) -> New:
+    """`repeatable` is for an id that the caller chose, and so may send again."""
+    if len(params) > settings.value_limit:
+        raise Rejection("too_large", settings.excess("The params are", len(params), "value_limit"))
+    checked = _check(function, params)
+    request = None
+    if repeatable:
+        text = function.name.encode() + _encode_sorted(checked)
+        request = hashlib.blake2b(text, digest_size=12).hexdigest()
+    created = Created(function.name, function.version, msgspec.Raw(_encode(checked)), start_at)
+    return New(
+        *(id, function.name, function.version, function.kind, function.failure, to_text(created)),
+        *(function.on_cancel, request, start_at),
+    )
+
+
+def admit_root(
+    function: Function,
+    id: str | None,
+    params: bytes | msgspec.Raw,
+    settings: Settings,
+    start_at: int | None = None,
+) -> New:
+    if function.kind == "stub":
+        raise Rejection(
+            "invalid_request",
+            f"{function.name} is a stub, which only a workflow can call. "
+            "To answer one, use the action stub.",
+        )
+    if id is not None:
+        check_id(id)
+    return admit(
+        function, id or ids.generate(), params, settings, start_at=start_at, repeatable=bool(id)
+    )
+
+
+def check_id(id: str) -> None:
+    if not ids.is_printable(id):
+        raise Rejection(
+            "invalid_request",
+            f"The id {quote(id)} must be 1 to {ids.LONGEST} printable characters, with no spaces.",
+        )
+    if ids.is_derived(id):
+        raise Rejection(
+            "invalid_request",
+            f"The id {quote(id)} is shaped like a child's or a delay's. Choose one that does not "
+            "start with Delay_, and whose last dot is not followed by o:, g: or n:.",
+        )
+
+
+def _check(function: Function, params: bytes | msgspec.Raw) -> list[Any]:
+    checked: list[Any] = []
+    given = None
+    try:
+        given = values.decode(params)
+        if type(given) is dict:
+            given = _by_position(function, given)
+        if type(given) is not list:
+            raise _invalid(
+                function, f"params must be an array or an object, and is {quote(given)}."
+            )
+        if len(given) != len(function.params):
+            raise _invalid(
+                function, f"Expected {len(function.params)} params, and got {len(given)}."
+            )
+        for check, value in zip(function.param_checks, given, strict=True):
+            checked.append(check(value))
+    except values.Mismatch as mismatch:
+        subject = "params" if given is None else function.params[len(checked)].name
+        raise _invalid(function, mismatch.describe(subject)) from None
+    return checked
+
+
+def _by_position(function: Function, given: dict[str, Any]) -> list[Any]:
+    params = {snake(param.name): param for param in function.params}
+    named = {snake(key): value for key, value in given.items()}
+    if len(named) < len(given):
+        raise _invalid(function, "A param is given twice, in two spellings.")
+    for key in named.keys() - params.keys():
+        raise _invalid(function, f"There is no param {quote(key)}.{suggest(key, params)}")
+    for key, param in params.items():
+        if key not in named and param.type.kind != "option":
+            raise _invalid(function, f"The param {key} is missing.")
+    return [named.get(key) for key in params]
+
+
+def _invalid(function: Function, problem: str) -> Rejection:
+    return Rejection("invalid_params", f"{problem} The function is {function}.")

@@ -1,0 +1,209 @@
+"""Reads deployment.toml."""
+
+import hashlib
+import posixpath
+import re
+import tomllib
+from collections import Counter
+from pathlib import Path
+from typing import NamedTuple
+
+from broker.deploy import access
+from broker.deploy.grammar import parse_return_type, parse_type
+from broker.deploy.tables import DeployError, Table, read_text
+from broker.functions import Function, Param
+from broker.wit import Name, Type, parse_name
+from broker.wording import quote, suggest
+from journal.events import Kind
+
+MANIFEST = "deployment.toml"
+LOG_LEVELS = ("trace", "debug", "info", "warn", "error", "off")
+
+_KINDS: dict[str, Kind] = {
+    "activity_js": "activity",
+    "workflow_js": "workflow",
+    "activity_stub": "stub",
+}
+_UNSUPPORTED = (
+    *("activity_wasm", "workflow_wasm", "activity_external"),
+    *("webhook_endpoint_js", "webhook_endpoint_wasm", "cron"),
+)
+_RESERVED_SUFFIXES = ("-obelisk-ext", "-obelisk-schedule", "-obelisk-stub")
+_STRING = Type("string")
+
+
+class Entry(NamedTuple):
+    function: Function  # still without its code
+    place: str
+    path: str | None  # of its module, within the manifest's folder
+    content: str | None  # its module's text, if that is inline
+
+
+class Manifest(NamedTuple):
+    folder: Path
+    entries: list[Entry]
+
+
+def read_manifest(given: Path) -> Manifest:
+    path = _locate(given)
+    try:
+        data = tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise DeployError([f"{path} is not valid TOML: {error}. Correct it there."]) from None
+    except ValueError as error:
+        raise DeployError([f"{path} {error}"]) from None
+    except RecursionError:
+        raise DeployError([f"{path} is nested too deeply to be a manifest."]) from None
+
+    problems: list[str] = []
+    top = Table(data, str(path), problems)
+    for key in data.keys() & _UNSUPPORTED:
+        top.problem(key, "This version of Stele cannot run that kind of entry. Remove it.")
+    if "activity_exec" in data:
+        top.problem("activity_exec", "Stele runs nothing outside the sandbox. Use activity_js.")
+    for key in data.keys() - {*_KINDS, *_UNSUPPORTED, "activity_exec"}:
+        hint = suggest(key, _KINDS) or f" The tables are {', '.join(_KINDS)}."
+        top.problem(quote(key), f"There is no such table.{hint}")
+
+    entries, labels = [], []
+    for key, kind in _KINDS.items():
+        for number, item in enumerate(top.tables(key), 1):
+            named = item.data.get("ffqn")
+            place = f"{path}: [[{key}]] {quote(named, 200) if named else f'number {number}'}"
+            table = Table(item.data, place, problems)
+            if entry := _read_entry(table, kind, path.parent):
+                entries.append(entry)
+            labels.append(table.data.get("name"))
+            table.finish()
+    for what, names in ("ffqn", [e.function.name for e in entries]), ("name", labels):
+        for name, count in Counter(n for n in names if isinstance(n, str)).items():
+            if count > 1:
+                top.problem(what, f"{quote(name, 200)} is used by {count} entries. Rename one.")
+    if not entries and not problems:
+        problems.append(f"{path} declares no functions. Add an [[activity_js]] or [[workflow_js]].")
+    if problems:
+        raise DeployError(problems)
+    return Manifest(path.parent, entries)
+
+
+def _locate(path: Path) -> Path:
+    if path.is_dir():
+        if (path / MANIFEST).exists():
+            return path / MANIFEST
+        others = ", ".join(sorted(str(other) for other in path.glob("*.toml")))
+        mend = (
+            f"Name the manifest itself: {others}." if others else "Write one, or name a manifest."
+        )
+        raise DeployError([f"{path} holds no {MANIFEST}. {mend}"])
+    if path.suffix.lower() != ".toml":
+        what = "is not a manifest" if path.exists() else "does not exist"
+        raise DeployError([f"{path} {what}. Give a folder with a {MANIFEST}, or a .toml file."])
+    return path
+
+
+def _read_entry(table: Table, kind: Kind, folder: Path) -> Entry | None:
+    name = table.parsed("ffqn", table.require("ffqn", "shop:billing/api.charge"), _parse_name)
+    label = table.get("name", str)
+    if label is not None and not re.fullmatch(r"[A-Za-z0-9_.-]+", label):
+        table.problem("name", "It may hold only ASCII letters, digits, _, . and -.")
+    if table.raw("wit") is not None:
+        table.problem("wit", "This version of Stele cannot read WIT. Use params and return_type.")
+    written = table.get("return_type", str)
+    default = "result<string, string>" if kind == "stub" else "result"
+    returns = table.parsed(
+        "return_type", default if written is None else written, parse_return_type
+    )
+    function = Function(
+        name=table.data["ffqn"] if name else "",
+        kind=kind,
+        params=_read_params(table, kind),
+        returns=returns or _STRING,
+    )
+    if name and name.function.endswith("-cancellable"):
+        function.on_cancel = "stop"
+        if kind != "workflow":
+            table.problem(
+                "ffqn", "Only a workflow's name may end in -cancellable. Drop the suffix."
+            )
+    if kind == "stub":
+        return Entry(function, table.place, None, None) if name else None
+
+    _read_running(table, function)
+    if kind == "activity":
+        access.read_access(table, function)
+    path, content = _read_module(table, folder)
+    return Entry(function, table.place, path, content) if name else None
+
+
+def _parse_name(text: str) -> Name:
+    if not (name := parse_name(text)) or len(text) > 200:
+        raise ValueError(
+            "It must look like namespace:package/interface.function, in at most 200 characters, "
+            "with - and never _ between words, as in shop:billing/api.charge-card."
+        )
+    if name.package.endswith(_RESERVED_SUFFIXES) or name.package.startswith("stele:"):
+        raise ValueError(f"The package {name.package} is reserved for generated code. Rename it.")
+    return name
+
+
+def _read_params(table: Table, kind: Kind) -> list[Param]:
+    if kind == "stub" and table.raw("params") is None:
+        return [Param(name="params", type=Type("list", (_STRING,)))]
+    params: list[Param] = []
+    for item in table.tables("params"):
+        name = (item.require("name", "amount") or "").replace("_", "-")
+        if name and any(param.name == name for param in params):
+            item.problem("name", f"Two params are named {quote(name)}. Rename one.")
+        parsed = item.parsed("type", item.require("type", "u32"), parse_type)
+        params.append(Param(name=name, type=parsed or _STRING))
+    return params
+
+
+def _read_running(table: Table, function: Function) -> None:
+    execution = table.table("exec")
+    execution.ignore("batch_size", "tick_sleep", "lock_extension_leeway")  # nothing polls
+    function.time_limit_ms = execution.duration_ms("lock_expiry", function.time_limit_ms, least=1)
+    if execution.raw("instance_limiter") != "unlimited":
+        function.at_once = execution.count("instance_limiter", None, least=1)
+    strategies = ["by_ffqns", "by_component_digest"]
+    if function.kind == "workflow":
+        strategies.append("auto")
+        table.ignore("lock_extension", "lock_extension_leeway", "blocking_strategy")
+        if table.choice("on_cancel", ["throw"], None):
+            function.on_cancel = "throw"
+    else:
+        function.max_retries = table.count("max_retries", function.max_retries)
+        for stream in "forward_stdout", "forward_stderr":  # JavaScript has only its console
+            table.choice(stream, ["db", "none", "stdout", "stderr"], None)
+    function.pinned = execution.choice("locking_strategy", strategies, "") == "by_component_digest"
+    function.backoff_ms = table.duration_ms("retry_exp_backoff", function.backoff_ms)
+    function.max_backoff_ms = table.duration_ms(
+        "retry_max_backoff", max(function.max_backoff_ms, function.backoff_ms)
+    )
+    function.log_level = table.choice("logs_store_min_level", LOG_LEVELS, function.log_level)
+    table.ignore("component_digest", "component_files")  # versions come from content
+
+
+def _read_module(table: Table, folder: Path) -> tuple[str | None, str | None]:
+    location, content = table.get("location", str), table.get("content", str)
+    expected = table.get("content_digest", str)
+    if ("location" in table.data) == ("content" in table.data):
+        table.problem("location", "Give exactly one of location (a file) and content (its text).")
+        return None, None
+    path = table.parsed("location", location, _parse_location)
+    if expected is not None and (content is not None or (path and (folder / path).is_file())):
+        stored = (folder / path).read_bytes() if path else (content or "").encode()
+        if (actual := f"sha256:{hashlib.sha256(stored).hexdigest()}") != expected.lower():
+            table.problem("content_digest", f"The code's digest is {actual}. Correct one of them.")
+    return path, content
+
+
+def _parse_location(text: str) -> str:
+    path = text.removeprefix("${DEPLOYMENT_DIR}/")
+    if path.startswith("oci://"):
+        raise ValueError("Stele does not pull from oci:// registries. Give a file's path.")
+    if "\\" in path or not path.isprintable():
+        raise ValueError(f"Write {quote(text)} with / between folders, and no backslashes.")
+    if not path or path.startswith("/") or ".." in path.split("/"):
+        raise ValueError("It must be a path inside the manifest's folder, with no .. in it.")
+    return posixpath.normpath(path)

@@ -1,0 +1,125 @@
+"""Carries out requests, whichever door they came through. A refusal is a `Rejection`."""
+
+import asyncio
+
+from broker.admission import admit_root
+from broker.catalog import Registry
+from broker.outcomes import check_answer
+from broker.rejection import Rejection
+from broker.requests import Request
+from broker.wording import quote
+from journal import ids
+from journal.journal import Journal
+from journal.transitions import Cancel, Create, New, Pause, Source, Stub, Transition, Verdict, Watch
+
+AGAIN_SECONDS = 0.05
+
+# What each verdict that refuses a request means to its sender.
+_REFUSALS = {
+    "unknown": (
+        "unknown_execution",
+        "There is no execution {id}. `stele execution list` shows ids.",
+    ),
+    "finished": ("conflict", "{id} has already finished."),
+    "not_cancellable": (
+        "conflict",
+        "The workflow {id} cannot be cancelled: its name does not end in -cancellable, and it has "
+        'no on_cancel = "throw". `stele execution cancel --force` ends it all the same.',
+    ),
+    "not_a_stub": (
+        "invalid_request",
+        "{id} cannot be answered. Give a stub's id, or a workflow's id and a join_set.",
+    ),
+    "is_a_stub": ("invalid_request", "{id} is a stub, which has no code to pause."),
+    "conflict": ("conflict", "{id} already has a different outcome. The first answer stands."),
+    "too_many": ("too_large", "{id} holds 10,000 unused answers, which is the limit."),
+}
+
+
+def refusal(verdict: str, id: str) -> Rejection:
+    code, message = _REFUSALS[verdict]
+    return Rejection(code, message.format(id=quote(id, 400)))
+
+
+class Desk:
+    def __init__(self, journal: Journal, registry: Registry) -> None:
+        self._journal, self._registry = journal, registry
+        self._answering = asyncio.Lock()
+
+    async def perform(self, request: Request, source: Source) -> None:
+        id = request.id or ""
+        if request.action == "submit":
+            await self.submit(request, source)
+        elif request.action == "await":
+            await self.watch(id, source)
+        elif request.action == "cancel":
+            await self.cancel(id, source)
+        else:
+            await self.stub(id, request.outcome, request.join_set, source)
+
+    def creation(self, request: Request, source: Source) -> Create:
+        catalog = self._registry.catalog
+        function = catalog.find(request.function)
+        new = admit_root(function, request.id, request.params, catalog.settings, request.at)
+        return Create(new, source, catalog.revision)
+
+    async def submit(self, request: Request, source: Source) -> str:
+        """Returns the execution's id."""
+        while True:
+            catalog = await self._registry.current()
+            try:
+                step = self.creation(request, source)
+            except Rejection:
+                if (repeat := await self._repeat(request)) is None:
+                    raise
+                step = Create(repeat, source, catalog.revision)
+            verdict = await self._journal.send(step)
+            if verdict == "conflict":
+                raise Rejection(
+                    "conflict",
+                    f"The id {quote(step.new.id, 200)} belongs to an execution with another "
+                    "function or other params. Choose a new id.",
+                )
+            if verdict != "stale":
+                return step.new.id
+
+    async def watch(self, id: str, source: Source) -> None:
+        await self._send(id, Watch(id, source))
+
+    async def cancel(self, id: str, source: Source, force: bool = False) -> str:
+        target, member = ids.find_delay(id) or (id, None)
+        return str(await self._send(id, Cancel(target, id, source, member, force)))
+
+    async def stub(self, id: str, answer: bytes, join_set: str | None, source: Source) -> str:
+        """Returns "answered", or "kept" for an answer that came before its stub."""
+        if join_set is not None:
+            join_set = join_set.removeprefix("n:")
+            if not ids.is_printable(join_set):
+                raise Rejection("invalid_request", f"{quote(join_set)} is not a join set's name.")
+        async with self._answering:  # answers to one join set are used in the order they came
+            settings = (await self._registry.current()).settings
+            step = Stub(id, check_answer(None, answer, settings).json, source, join_set)
+            while isinstance(verdict := await self._send(id, step), dict):
+                function = await self._registry.function(verdict["name"], verdict["version"])
+                step.name, step.version = function.name, function.version
+                step.result = check_answer(function, answer, settings)
+            return str(verdict)
+
+    async def pause(self, id: str, paused: bool) -> None:
+        if await self._send(id, Pause(id, paused)) == "cancelling":
+            raise Rejection("conflict", f"{quote(id, 400)} is being cancelled.")
+
+    async def _send(self, id: str, step: Transition) -> Verdict:
+        while (verdict := await self._journal.send(step)) == "again":
+            await asyncio.sleep(AGAIN_SECONDS)
+        if isinstance(verdict, str) and verdict in _REFUSALS:
+            raise refusal(verdict, id)
+        return verdict
+
+    async def _repeat(self, request: Request) -> New | None:
+        """A repeat is answered even if its function has since been removed or retyped."""
+        earlier = await self._journal.read.execution(request.id) if request.id else None
+        if earlier is None or earlier.name != request.function:
+            return None
+        function = await self._registry.function(earlier.name, earlier.version)
+        return admit_root(function, request.id, request.params, self._registry.catalog.settings)

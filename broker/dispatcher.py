@@ -1,0 +1,111 @@
+"""Turns entries of the invocations stream into executions. It keeps nothing of its own."""
+
+import asyncio
+import contextlib
+
+import structlog
+
+from broker import requests
+from broker.catalog import Registry
+from broker.desk import Desk
+from broker.rejection import Rejection
+from broker.upkeep import Upkeep
+from journal.errors import TransitionFailed
+from journal.invocations import Entry
+from journal.journal import Journal, running
+from journal.transitions import Reject, Source, Verdict
+
+RECOVER_SECONDS = 1.0
+MOST_IN_HAND = 1024
+
+log = structlog.get_logger()
+
+
+class Dispatcher:
+    def __init__(self, journal: Journal, registry: Registry) -> None:
+        self._journal, self._registry = journal, registry
+        self._desk = Desk(journal, registry)
+        self._in_hand = asyncio.Semaphore(MOST_IN_HAND)
+        self._stopping = False
+        self._stopped = asyncio.Event()
+
+    async def run(self) -> None:
+        upkeep = Upkeep(self._journal)
+        loops = upkeep.fire_timers(), upkeep.reclaim(), upkeep.tidy(), self._recover(), self._read()
+        async with asyncio.TaskGroup() as self._tasks, running(*loops):
+            await asyncio.Future()
+
+    async def stop(self) -> None:
+        """Finish what has been read, which would otherwise wait to be recovered."""
+        self._stopping = True
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._stopped.wait(), 0.2)
+
+    async def _read(self) -> None:
+        stream = self._journal.invocations()
+        earlier = self._tasks.create_task(self._dispatch([], stream.consumer))
+        while not self._stopping:
+            entries = await stream.read()  # while the entries before these commit
+            await earlier
+            earlier = self._tasks.create_task(self._dispatch(entries, stream.consumer))
+        await earlier
+        self._stopped.set()
+
+    async def _recover(self) -> None:
+        stream = self._journal.invocations()
+        while True:
+            entries, more = await stream.recover()
+            await self._dispatch(entries, stream.consumer)
+            if not more:
+                await asyncio.sleep(RECOVER_SECONDS)
+
+    async def _dispatch(self, entries: list[Entry], consumer: str) -> None:
+        """Nearly every entry is a valid `submit`, and costs no task. The others take turns."""
+        await self._registry.current()
+        sent: list[tuple[Entry, asyncio.Future[Verdict] | None]] = []
+        actions = []
+        for entry in entries:
+            try:
+                request = requests.parse(entry[1])
+                if request.action == "submit":
+                    source = Source(entry[0].decode(), None, request.reply_to)
+                    sent.append((entry, self._journal.send(self._desk.creation(request, source))))
+                else:
+                    actions.append(entry)
+            except Exception:  # `_handle` meets it again, and reports it
+                sent.append((entry, None))
+        if verdicts := [verdict for _, verdict in sent if verdict]:
+            await asyncio.wait(verdicts[-1:])
+        unsettled = [entry for entry, verdict in sent if not _settled(verdict)]
+        await asyncio.gather(*(self._handle(entry, consumer) for entry in unsettled))
+        # These come after the submits that they may refer to, and can wait on other dispatchers.
+        for entry in actions:
+            await self._in_hand.acquire()
+            task = self._tasks.create_task(self._handle(entry, consumer))
+            task.add_done_callback(lambda _: self._in_hand.release())
+
+    async def _handle(self, entry: Entry, consumer: str) -> None:
+        sender = requests.salvage(entry[1])
+        source = Source(entry[0].decode(), consumer, sender.reply_to)
+        while True:
+            revision = (await self._registry.current()).revision
+            try:
+                return await self._desk.perform(requests.parse(entry[1]), source)
+            except Rejection as error:
+                rejection = error
+            except Exception as error:  # one entry must never stop the stream
+                log.exception("An invocation could not be handled", invocation=source.invocation)
+                rejection = Rejection("internal", f"Stele failed on this entry: {error}")
+            step = Reject(source, rejection.outcome(), revision, sender.id, sender.function or None)
+            try:
+                if await self._journal.send(step) != "stale":
+                    return None
+            except TransitionFailed as error:
+                log.error(error.message, invocation=source.invocation)
+                return None
+
+
+def _settled(verdict: asyncio.Future[Verdict] | None) -> bool:
+    if verdict is None or verdict.exception():
+        return False
+    return verdict.result() in ("created", "exists", "taken")

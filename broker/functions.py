@@ -1,0 +1,94 @@
+"""What a deployment is made of. These are stored: a change to them is a change of format."""
+
+from functools import cached_property
+from typing import Literal
+
+from msgspec import Struct
+
+from broker import values
+from broker.wit import Type
+from journal.events import Kind
+from sandbox.program import Bindings
+
+
+class _Stored(Struct, omit_defaults=True, kw_only=True, dict=True):
+    pass
+
+
+class Param(_Stored):
+    name: str
+    type: Type
+
+
+class Code(_Stored):
+    entry: str
+    files: dict[str, str]  # path -> the digest under which its JavaScript is stored
+    interfaces: dict[str, Bindings] = {}
+
+
+class AllowedHost(_Stored):
+    """As written: `pattern` and `url_regex` may name variables, which the worker fills in."""
+
+    pattern: str
+    methods: list[str] | Literal["*"]
+    url_regex: str | None = None
+    secrets: list[str] = []
+    replace_in: list[str] = []
+
+
+class Function(_Stored):
+    name: str
+    kind: Kind
+    params: list[Param]
+    returns: Type
+    code: Code | None = None
+    time_limit_ms: int = 30_000
+    max_retries: int = 5
+    backoff_ms: int = 100
+    max_backoff_ms: int = 3_600_000
+    at_once: int | None = None  # across the fleet
+    pinned: bool = False  # its executions do not move to new code by themselves
+    on_cancel: Literal["stop", "throw"] | None = None
+    env: dict[str, str] = {}  # name -> template
+    allowed_hosts: list[AllowedHost] = []
+    exposed_secrets: list[str] = []
+    log_level: str = "debug"
+    # Those of its deployment, set when that is loaded.
+    app: str = ""
+    version: str = ""
+
+    @cached_property
+    def signature(self) -> tuple[object, ...]:
+        return self.kind, *(param.type for param in self.params), self.returns
+
+    @cached_property
+    def param_checks(self) -> list[values.Check]:
+        return [values.checker(param.type, False) for param in self.params]
+
+    @cached_property
+    def check_ok(self) -> values.Check:
+        return values.checker(self.returns.of[0], True)
+
+    @cached_property
+    def failure(self) -> str:
+        """As JSON, the error that a caller gets when the engine ends an execution."""
+        if (error := self.returns.of[1]) is None:
+            return "null"
+        return '"execution-failed"' if error.kind == "string" else '"execution_failed"'
+
+    @property
+    def secrets(self) -> list[str]:
+        placed = [name for host in self.allowed_hosts for name in host.secrets]
+        return list(dict.fromkeys([*placed, *self.exposed_secrets]))
+
+    def __str__(self) -> str:
+        params = ", ".join(f"{param.name}: {param.type}" for param in self.params)
+        return f"{self.name}({params}) -> {self.returns}"
+
+
+class Deployment(_Stored):
+    """An app's functions. Its *version*, and so theirs, is a digest of this."""
+
+    app: str
+    functions: dict[str, Function]
+    borrowed: dict[str, str] = {}  # what it imports from other apps -> the version that it saw

@@ -1,0 +1,38 @@
+"""Pieces of the messages that users read."""
+
+import difflib
+from collections.abc import Iterable
+
+import msgspec
+
+UNITS = {"GiB": 1 << 30, "MiB": 1 << 20, "KiB": 1 << 10}
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """A sentence to add to a message, or nothing if no choice is close."""
+    close = difflib.get_close_matches(word[:200], list(choices), n=1, cutoff=0.7)
+    return f" Did you mean {close[0]}?" if close else ""
+
+
+def quote(value: object, longest: int = 80) -> str:
+    """A user's value, as JSON on one line and cut short."""
+    try:
+        text = msgspec.json.encode(value[:longest] if isinstance(value, str) else value).decode()
+    except (RecursionError, TypeError, ValueError):
+        return "a value that cannot be shown"
+    return text if len(text) <= longest else f"{text[: longest - 1]}…"
+
+
+def printable(text: str) -> str:
+    """Text that cannot drive a terminal. Line breaks stay."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
+def size(count: int) -> str:
+    """In the largest unit that states it exactly."""
+    for unit, scale in UNITS.items():
+        if count and count % scale == 0:
+            return f"{count // scale} {unit}"
+    return f"{count:,} bytes"

@@ -1,0 +1,158 @@
+"""Group commit: all that gathers during one round trip goes in the next, and shares one fsync."""
+
+import asyncio
+import secrets
+from collections import deque
+from time import monotonic, time
+from typing import Any, Protocol
+
+import msgspec
+import structlog
+from msgspec import Struct
+from redis.exceptions import NoScriptError, ResponseError
+
+from journal.connection import Server
+from journal.errors import NewerFormat, TransitionFailed
+from journal.events import name_of
+from journal.keys import FORMAT, Keys
+from journal.script import Script
+from journal.transitions import LEASE_SECONDS, Lease, Offer, Transition, Verdict
+
+MOST_WEIGHT = 600  # keeps a script to some milliseconds
+MOST_BYTES = 8 << 20
+GATHERING_TURNS = 4
+
+log = structlog.get_logger()
+
+
+class Taker(Protocol):
+    """A worker. Each batch ends by leasing it work, so a claim costs no round trip of its own."""
+
+    def offer(self) -> Offer: ...
+
+    def take(self, leases: list[Lease], look: list[str], doubtful: bool) -> None:
+        """`doubtful` says that the reply took so long that the leases may have lapsed."""
+
+
+class _Header(Struct, omit_defaults=True):
+    holder: str
+    number: int
+    format: int
+    lease_ms: int
+    offer: Offer | None = None
+
+
+class _Reply(Struct):
+    now: int
+    revision: int
+    verdicts: list[Any]
+    look: list[str]
+    leases: list[Lease]
+
+
+_Queued = tuple[bytes, Transition, asyncio.Future[Verdict] | None]
+_encode = msgspec.json.Encoder().encode
+_decode = msgspec.json.Decoder(_Reply).decode
+
+
+class Committer:
+    """Sends transitions in order, one batch at a time. Nothing moves until `run` is running."""
+
+    def __init__(self, server: Server, keys: Keys) -> None:
+        self.holder = secrets.token_hex(6)
+        self.revision = 0  # of the catalog, at the last batch
+        self.taker: Taker | None = None
+        self._server, self._keys, self._script = server, keys, Script(keys)
+        self._line = server.line()
+        self._queue: deque[_Queued] = deque()
+        self._wanted = asyncio.Event()
+        self._number = 0
+        self._loop = asyncio.get_running_loop()
+        self._clock_offset = time() - monotonic()
+
+    def now(self) -> int:
+        """Redis's time in milliseconds, going by the last reply."""
+        return int((monotonic() + self._clock_offset) * 1000)
+
+    def send(self, step: Transition, *, first: bool = False) -> asyncio.Future[Verdict]:
+        """Queue a step. The future has its verdict once that is durable."""
+        verdict: asyncio.Future[Verdict] = self._loop.create_future()
+        (self._queue.appendleft if first else self._queue.append)((_encode(step), step, verdict))
+        self._wanted.set()
+        return verdict
+
+    def post(self, step: Transition) -> None:
+        """Queue a step whose verdict nobody needs."""
+        self._queue.append((_encode(step), step, None))
+        self._wanted.set()
+
+    def poke(self) -> None:
+        """Send a batch even if it has no steps, to carry the taker's offer."""
+        self._wanted.set()
+
+    async def run(self) -> None:
+        while True:
+            await self._wanted.wait()
+            await self._gather()
+            self._wanted.clear()
+            await self._commit(self._next_batch())
+            if self._queue:
+                self._wanted.set()
+
+    async def _gather(self) -> None:
+        """Let the work that the last reply started run, so that its steps make this batch."""
+        for _ in range(GATHERING_TURNS):
+            before = len(self._queue)
+            await asyncio.sleep(0)
+            if len(self._queue) == before:
+                return
+
+    def _next_batch(self) -> list[_Queued]:
+        batch: list[_Queued] = []
+        weight = size = 0
+        while self._queue and weight < MOST_WEIGHT and size < MOST_BYTES:
+            batch.append(queued := self._queue.popleft())
+            weight += queued[1].weight()
+            size += len(queued[0])
+        return batch
+
+    async def _commit(self, batch: list[_Queued]) -> None:
+        self._number += 1
+        offer = self.taker.offer() if self.taker else None
+        header = _encode(
+            _Header(self.holder, self._number, FORMAT, int(LEASE_SECONDS * 1000), offer)
+        )
+        steps = b"[%b]" % b",".join([queued[0] for queued in batch])
+        sent = monotonic()
+        reply = _decode(await self._server.persist(lambda: self._evaluate(header, steps)))
+        doubtful = monotonic() - sent > LEASE_SECONDS / 2
+        if not doubtful:  # a stored reply has an old time in it
+            self._clock_offset = (reply.now + 0.5) / 1000 - monotonic()
+        self.revision = reply.revision
+        for (_, step, future), verdict in zip(batch, reply.verdicts, strict=True):
+            if type(verdict) is dict and "error" in verdict:
+                self._fail(step, future, verdict["error"])
+            elif future is not None and not future.cancelled():
+                future.set_result(verdict)
+        if self.taker:
+            self.taker.take(reply.leases, reply.look, doubtful)
+
+    def _fail(self, step: Transition, future: asyncio.Future[Verdict] | None, cause: str) -> None:
+        error = TransitionFailed(name_of(step), self._script.locate(cause))
+        if future is None or future.cancelled():
+            log.error(error.message, execution=getattr(step, "id", None))
+        else:
+            future.set_exception(error)
+
+    async def _evaluate(self, header: bytes, steps: bytes) -> Any:
+        # The one key named routes the call; all the others share its hash tag.
+        arguments = 1, self._keys.meta, header, steps
+        try:
+            try:
+                return await self._line.call("EVALSHA", self._script.sha, *arguments)
+            except NoScriptError:
+                return await self._line.call("EVAL", self._script.source, *arguments)
+        except ResponseError as error:
+            if str(error).startswith("NEWERFORMAT"):
+                raise NewerFormat(str(error).split()[1], FORMAT) from None
+            raise

@@ -1,0 +1,189 @@
+"""What a history holds. These are stored: a change to them is a change of format."""
+
+from typing import Literal
+
+import msgspec
+from msgspec import Raw, Struct
+
+Kind = Literal["activity", "workflow", "stub"]
+Draw = Literal["fraction", "integer", "inclusive", "string", "id"]
+
+
+class Outcome(Struct, omit_defaults=True, gc=False):
+    kind: str  # "ok", "err", or the kind of failure
+    json: str  # in its public shape
+    stack: str = ""
+
+
+class When(Struct, omit_defaults=True, frozen=True, gc=False):
+    """A time as the workflow wrote it: milliseconds from now, or since the epoch."""
+
+    after: int | None = None
+    at: int | None = None
+
+
+class _Event(Struct, tag_field="event", omit_defaults=True, kw_only=True, gc=False):
+    at: int = 0  # Redis's time, which it adds as it stores the event
+
+
+# The life of any execution.
+
+
+class Created(_Event, tag="created"):
+    function: str
+    version: str
+    params: Raw
+    start_at: int | None = None
+
+
+class AttemptFailed(_Event, tag="attempt_failed"):
+    attempt: int
+    outcome: Raw
+    wait_ms: int
+    stack: str = ""
+
+
+class Abandoned(_Event, tag="abandoned"):
+    """Its worker stopped renewing the lease."""
+
+
+class Finished(_Event, tag="finished"):
+    outcome: Raw
+    stack: str = ""
+
+
+# Notes on a workflow, which its code does not see.
+
+
+class Isolated(_Event, tag="isolated"):
+    """It is about to run as its worker's only suspect."""
+
+
+class Upgraded(_Event, tag="upgraded"):
+    version: str
+
+
+class Stayed(_Event, tag="stayed"):
+    """Its history does not replay on `version`, which will not be tried again."""
+
+    version: str
+    reason: str
+
+
+class Closing(_Event, tag="closing"):
+    """Its code has ended, with children still open. This will be the outcome."""
+
+    outcome: Outcome
+
+
+# What a workflow's code did. Replay holds each call against these.
+
+
+class Opened(_Event, tag="opened"):
+    set: str
+
+
+class Submitted(_Event, tag="submitted"):
+    member: str
+    function: str
+    params: Raw
+    kind: Kind = "activity"
+
+
+class Delayed(_Event, tag="delayed"):
+    member: str
+    when: When
+    due: int
+
+
+class Waiting(_Event, tag="waiting"):
+    """A join found nothing ready. Logs are stored with an event, so this stores those so far."""
+
+    set: str
+
+
+class Joined(_Event, tag="joined"):
+    set: str
+    member: str | None  # None when a join that does not block found nothing ready
+    blocking: bool = True
+
+
+class Closed(_Event, tag="closed"):
+    set: str
+
+
+class ClockRead(_Event, tag="clock_read"):
+    value: int
+
+
+class Drew(_Event, tag="drew"):
+    kind: Draw
+    low: int
+    high: int
+    value: int | float | str
+
+
+class Scheduled(_Event, tag="scheduled"):
+    id: str
+    function: str
+    params: Raw
+    when: When
+
+
+class Stubbed(_Event, tag="stubbed"):
+    id: str
+    outcome: Raw
+
+
+class Refused(_Event, tag="refused"):
+    """A call that started nothing. Replay throws the same error without asking the catalog."""
+
+    target: str
+    digest: str  # of its arguments, which may have been refused for their size
+    message: str
+
+
+class Interrupted(_Event, tag="interrupted"):
+    """The code was told of its cancellation: in place of `member`'s response, or of a call."""
+
+    member: str | None = None
+
+
+Note = Created | AttemptFailed | Abandoned | Finished | Isolated | Upgraded | Stayed | Closing
+Act = (
+    Opened | Submitted | Delayed | Waiting | Joined | Closed
+    | ClockRead | Drew | Scheduled | Stubbed | Refused | Interrupted
+)  # fmt: skip
+Event = Note | Act
+
+
+class Response(Struct, omit_defaults=True, gc=False):
+    """The end of a workflow's child or delay. Responses have a list of their own."""
+
+    member: str
+    outcome: Raw
+    at: int = 0
+
+
+class LogLine(Struct, omit_defaults=True, gc=False):
+    level: str
+    message: str
+    attempt: int | None = None
+    at: int = 0
+
+
+_encode = msgspec.json.Encoder().encode
+
+
+def to_text(value: Event | LogLine) -> str:
+    """Lua gets payloads as strings and never parses them: cjson would round large numbers."""
+    return _encode(value).decode()
+
+
+def name_of(tagged: Struct) -> str:
+    return str(tagged.__struct_config__.tag)
+
+
+def is_cancellation(outcome: Raw) -> bool:
+    failed = msgspec.json.decode(outcome).get("execution_failed")
+    return failed is not None and failed["kind"] == "cancelled"

@@ -1,0 +1,71 @@
+"""Reading the public invocations stream, as one consumer of the dispatchers' group."""
+
+import secrets
+from typing import Any
+
+import structlog
+from redis.exceptions import ResponseError
+
+from journal.connection import BLOCK_MS, Server
+from journal.keys import GROUP, Keys
+
+Entry = tuple[bytes, list[bytes]]  # its id, and its names and values in turn
+
+FEWEST, MOST = 16, 256
+MOST_BYTES = 4 << 20
+STRANDED_MS = 5000
+
+log = structlog.get_logger()
+
+
+class Invocations:
+    def __init__(self, server: Server, keys: Keys) -> None:
+        self._server, self._stream, self._line = server, keys.invocations, server.line()
+        self._count = FEWEST
+        self._cursor = b"0-0"
+        self.consumer = secrets.token_hex(6)
+
+    async def read(self) -> list[Entry]:
+        """New entries, or none if none come for a while."""
+        reply = await self._server.persist(
+            lambda: self._call(
+                *("XREADGROUP", "GROUP", GROUP, self.consumer, "COUNT", self._count),
+                *("BLOCK", BLOCK_MS, "STREAMS", self._stream, ">"),
+            )
+        )
+        entries: list[Entry] = reply[0][1] if reply else []
+        # Read more at a time while there is a backlog of small entries, and only then.
+        size = sum([len(value) for _, fields in entries for value in fields])
+        grow = len(entries) == self._count and size < MOST_BYTES
+        self._count = min(self._count * 4, MOST) if grow else max(len(entries) // 2, FEWEST)
+        return entries
+
+    async def recover(self) -> tuple[list[Entry], bool]:
+        """Entries that some dispatcher read and never handled, and whether more may follow."""
+        reply = await self._server.persist(
+            lambda: self._call(
+                *("XAUTOCLAIM", self._stream, GROUP, self.consumer, STRANDED_MS, self._cursor),
+                *("COUNT", FEWEST * 4),
+            )
+        )
+        self._cursor, entries, deleted = reply or (b"0-0", [], [])
+        if deleted:
+            log.warning("Invocations were trimmed before they were handled", count=len(deleted))
+        return entries, self._cursor != b"0-0"
+
+    async def _call(self, *command: object) -> Any:
+        try:
+            return await self._line.call(*command)
+        except ResponseError as error:
+            if not str(error).startswith("NOGROUP"):
+                raise
+        except BaseException:
+            # The reply may be lost. Under a new name, what it held counts as someone else's.
+            self.consumer = secrets.token_hex(6)
+            raise
+        try:  # from 0, so that entries added before any dispatcher ran are read too
+            await self._line.call("XGROUP", "CREATE", self._stream, GROUP, "0", "MKSTREAM")
+        except ResponseError as error:
+            if not str(error).startswith("BUSYGROUP"):
+                raise
+        return None

@@ -1,0 +1,45 @@
+"""The name of every key. docs/architecture.md says what each holds."""
+
+FORMAT = 1  # of all that is stored; a process leaves a newer format alone
+DEFAULT_TAG = "{stele}"
+GROUP = "dispatchers"
+
+
+class Keys:
+    """A name that ends in a colon is a prefix. The Lua library gets the same names."""
+
+    def __init__(self, tag: str = DEFAULT_TAG) -> None:
+        # Public.
+        self.invocations = f"{tag}:invocations"
+        self.results = f"{tag}:results"
+        self.rejected = f"{tag}:rejected"
+        self.reply = f"{tag}:reply:"
+        # The engine.
+        self.meta = f"{tag}:meta"
+        self.settings = f"{tag}:settings"
+        self.catalog = f"{tag}:catalog"
+        self.versions = f"{tag}:versions"
+        self.sources = f"{tag}:sources"
+        # One execution.
+        self.execution = f"{tag}:x:"
+        self.history = f"{tag}:h:"
+        self.responses = f"{tag}:r:"
+        self.logs = f"{tag}:logs:"
+        self.waiters = f"{tag}:waiters:"
+        self.open_stubs = f"{tag}:stubs:"
+        self.early_answers = f"{tag}:answers:"
+        # All executions.
+        self.roots = f"{tag}:roots"
+        self.ended = f"{tag}:ended"
+        self.workflows = f"{tag}:workflows"
+        self.line = f"{tag}:line:"
+        self.lines = f"{tag}:lines:"
+        self.limits = f"{tag}:limits"
+        self.permits = f"{tag}:permits:"
+        self.leases = f"{tag}:leases"
+        self.timers = f"{tag}:timers"
+        # Processes.
+        self.workers = f"{tag}:workers"
+        self.signals = f"{tag}:signals"
+        self.inbox = f"{tag}:inbox:"
+        self.batch = f"{tag}:batch:"

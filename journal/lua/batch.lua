@@ -1,0 +1,45 @@
+-- Run a batch of steps, then hand its sender new work. Returns the reply as JSON.
+
+local meta = redis.call("HMGET", keys.meta, "format", "revision")
+if not meta[1] then
+  redis.call("HSET", keys.meta, "format", batch.format)
+elseif tonumber(meta[1]) > batch.format then
+  return redis.error_reply("NEWERFORMAT " .. meta[1])
+end
+batch.revision = tonumber(meta[2]) or 0
+
+-- A batch whose reply was lost is sent again, and must get the same answers without running.
+local answers_key, ANSWERS_MS = keys.batch .. batch.holder, 86400000
+local last = redis.call("HGET", answers_key, "number")
+if last and tonumber(last) >= batch.number then return redis.call("HGET", answers_key, "reply") end
+
+local verdicts = {}
+for i, step in ipairs(cjson.decode(ARGV[2])) do
+  local ran, verdict = pcall(transitions[step.step], step)
+  if not ran then
+    -- pcall undoes nothing, so stop whatever was built on this step.
+    if step.token then pcall(lease.fence, step.id, step.token) end
+    if step.ahead then pcall(lease.fence, execution.parent_of(step.id), step.ahead) end
+    verdict = { error = type(verdict) == "table" and verdict.err or verdict }
+  end
+  verdicts[i] = verdict
+end
+
+bulk.flush()
+queue.flush(lease.taker(batch.offer or {}))
+execution.flush()
+bulk.flush()
+signals.flush()
+
+local function array(items) -- cjson would make an empty one an object
+  return #items > 0 and cjson.encode(items) or "[]"
+end
+
+local reply = '{"now":' .. clock.text .. ',"revision":' .. batch.revision
+  .. ',"verdicts":' .. array(verdicts) .. ',"look":' .. array(signals.own)
+  .. ',"leases":[' .. table.concat(lease.granted, ",") .. "]}"
+if #verdicts > 0 or #lease.granted > 0 then
+  redis.call("HSET", answers_key, "number", batch.number, "reply", reply)
+  redis.call("PEXPIRE", answers_key, ANSWERS_MS)
+end
+return reply

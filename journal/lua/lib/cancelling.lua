@@ -1,0 +1,49 @@
+-- Cancellation. The field `cancel` says how: "stop", "throw" (workflow code is told) or "force".
+local cancelling = {}
+
+local function cancelled(failure)
+  return '{"err":' .. failure .. ',"execution_failed":{"kind":"cancelled","reason":"It was cancelled."}}'
+end
+
+function cancelling.finish(x)
+  ending.finish(x, { kind = "cancelled", json = cancelled(x.failure) })
+end
+
+-- Put work that has lost its holder back in line, unless it was only waiting to be stopped.
+function cancelling.requeue(x)
+  if x.cancel and x.kind ~= "workflow" then return cancelling.finish(x) end
+  lease.drop(x)
+  queue.ready(x)
+end
+
+-- Why the execution cannot be cancelled, if it cannot.
+function cancelling.refusal(x, force)
+  if x.state == "finished" then return x.outcome == "cancelled" and "cancelling" or "finished" end
+  if x.cancel == "force" or (x.cancel and not force) then return "cancelling" end
+  if x.kind == "workflow" and not x.on_cancel and not force then return "not_cancellable" end
+end
+
+function cancelling.begin(x, force)
+  execution.set(x, "cancel", force and "force" or x.on_cancel or "stop")
+  execution.set(x, "paused", nil)
+  if x.kind ~= "workflow" then
+    -- A running attempt is stopped before it counts as finished.
+    if x.state == "running" then signals.tell_holder(x) else cancelling.finish(x) end
+  elseif redis.call("LLEN", keys.history .. x.id) == 1 then
+    if x.state == "running" then signals.tell_holder(x) end
+    cancelling.finish(x) -- it has done nothing yet, so there is nothing to close
+  elseif x.state == "running" then
+    lease.restart(x)
+  elseif x.state ~= "queued" then
+    timers.clear(x.id)
+    queue.ready(x)
+  end
+end
+
+function cancelling.delay(workflow, member)
+  if timers.clear(workflow.id .. " " .. member) then
+    ending.respond(workflow, member, cancelled("null"))
+  end
+end
+
+return cancelling

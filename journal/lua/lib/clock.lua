@@ -1,0 +1,20 @@
+-- Redis's time, read once for the whole batch. No other clock sets or judges a deadline.
+local time = redis.call("TIME")
+local clock = { now = time[1] * 1000 + math.floor(time[2] / 1000) }
+clock.text = string.format("%d", clock.now)
+
+local order = time[1] * 1000000 + time[2]
+local prefix = '{"at":' .. clock.text .. ","
+
+-- A score that is larger on every call: about the time in microseconds.
+function clock.order()
+  order = order + 1
+  return order
+end
+
+-- Add the time to a JSON object, without parsing it.
+function clock.stamp(json)
+  return prefix .. string.sub(json, 2)
+end
+
+return clock

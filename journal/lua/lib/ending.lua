@@ -1,0 +1,72 @@
+-- Finishing an execution, and telling everyone who waits for it, all at once.
+local ending = {}
+
+-- Store a response for a workflow, and wake the workflow if it waits for that.
+-- `ahead` is the token of a holder that has already been given the response directly.
+function ending.respond(parent, member, outcome, ahead)
+  redis.call("RPUSH", keys.responses .. parent.id,
+    clock.stamp('{"member":"' .. member .. '","outcome":' .. outcome .. "}"))
+  if parent.state == "running" then
+    if parent.token ~= ahead then signals.tell_holder(parent) end
+  elseif parent.state == "blocked" and parent.waits_on == execution.set_of(member) then
+    queue.ready(parent)
+  end
+end
+
+-- Take an unfinished execution out of wherever it waits or runs.
+local function withdraw(x)
+  if x.state == "running" then
+    lease.drop(x)
+  elseif x.state == "queued" then
+    queue.remove(x)
+  elseif x.state == "scheduled" then
+    timers.clear(x.id)
+  elseif x.open_in then
+    redis.call("ZREM", keys.open_stubs .. x.open_in, x.id)
+  end
+end
+
+-- `result` has the outcome as `json`, and its `kind`: ok, err, or the kind of failure.
+function ending.finish(x, result, ahead)
+  local outcome = result.json
+  local stack = result.stack and '"stack":' .. cjson.encode(result.stack) .. "," or ""
+  execution.record(x, '{"event":"finished",' .. stack .. '"outcome":' .. outcome .. "}")
+  withdraw(x)
+  execution.set(x, "state", "finished")
+  execution.set(x, "outcome", result.kind)
+  execution.set(x, "ended", clock.text)
+  execution.set(x, "answer", nil)
+  if x.kind == "workflow" then bulk.add("ZREM", keys.workflows, x.id) end
+  if x.keeps_answers then redis.call("DEL", keys.early_answers .. x.id) end
+
+  local parent_id, member = execution.parent_of(x.id)
+  if not parent_id then
+    bulk.add("ZADD", keys.ended, clock.text, x.id)
+    replies.publish(x, x.id, x.name, outcome)
+  elseif execution.find(parent_id) then
+    ending.respond(execution.find(parent_id), member, outcome, ahead)
+  end
+  if x.awaited then
+    for _, source in ipairs(redis.call("LRANGE", keys.waiters .. x.id, 0, -1)) do
+      replies.send(cjson.decode(source), x.id, x.name, outcome)
+    end
+    redis.call("DEL", keys.waiters .. x.id)
+  end
+end
+
+function ending.outcome(x)
+  local event = redis.call("LINDEX", keys.history .. x.id, -1)
+  local _, before = string.find(event, '"outcome":', 1, true)
+  return string.sub(event, before + 1, -2)
+end
+
+-- Send the execution's outcome to a request's sender, now or when it ends.
+function ending.await(x, source)
+  if not source.reply_to then return end
+  if x.state == "finished" then return replies.send(source, x.id, x.name, ending.outcome(x)) end
+  redis.call("RPUSH", keys.waiters .. x.id,
+    cjson.encode({ invocation = source.invocation, reply_to = source.reply_to }))
+  execution.set(x, "awaited", 1)
+end
+
+return ending

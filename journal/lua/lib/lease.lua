@@ -1,0 +1,101 @@
+-- The right to run an execution and to write its history. It holds until it is taken away.
+local lease = { MS = batch.lease_ms, granted = {} }
+
+local MOST_BYTES = 8 * 1024 * 1024 -- of parameters, in one batch's reply
+
+-- The execution, if the token still holds it. Compare tokens, not workers' names: one worker
+-- may hold the same execution again later.
+function lease.held(id, token)
+  local x = execution.find(id)
+  if x and x.state == "running" and x.token == token then return x end
+end
+
+function lease.extend(x)
+  bulk.add("ZADD", keys.leases, clock.now + lease.MS, x.id)
+end
+
+-- The caller gives the execution its next state.
+function lease.drop(x)
+  bulk.add("ZREM", keys.leases, x.id)
+  permits.give_back(x)
+end
+
+function lease.revoke(x)
+  signals.tell_holder(x)
+  lease.drop(x)
+end
+
+-- Have a workflow replayed: whatever its holder has done but not committed comes to nothing.
+function lease.restart(x)
+  lease.revoke(x)
+  queue.ready(x)
+end
+
+-- As `held`, but a workflow's holder must also be where the stored history is. If it remembers
+-- more than Redis does, it loses the lease, and so every write queued behind this one fails too.
+function lease.writer(step)
+  local x = lease.held(step.id, step.token)
+  if not x or not step.position then return x end
+  x.responses = redis.call("LLEN", keys.responses .. x.id)
+  if redis.call("LLEN", keys.history .. x.id) == step.position and x.responses >= step.known then
+    return x
+  end
+  lease.restart(x)
+end
+
+-- Refuse the holder's later writes, and leave the execution to be reclaimed.
+function lease.fence(id, token)
+  local x = lease.held(id, token)
+  if x then
+    signals.tell_holder(x)
+    execution.set(x, "token", "fenced")
+  end
+end
+
+-- The sender of this batch, as one who takes work. `offer` says how much, and of what.
+function lease.taker(offer)
+  local taker, answers, bytes = {}, {}, 0
+  local token = batch.holder .. "." .. batch.number
+
+  function taker.room(pool)
+    return bytes < MOST_BYTES and offer[pool] or 0
+  end
+
+  function taker.runs(name)
+    if answers[name] == nil then
+      answers[name] = not offer.only
+      for _, pattern in ipairs(offer.only or {}) do
+        if string.find(name, pattern) then answers[name] = true end
+      end
+    end
+    return answers[name] and permits.available(name)
+  end
+  for _, name in ipairs(offer.skip or {}) do answers[name] = false end
+
+  local function grant(id, pool)
+    local x = execution.find(id)
+    if not x or x.state ~= "queued" then return end
+    local created = x.first_event or redis.call("LINDEX", keys.history .. id, 0)
+    local attempt = (x.attempt or 0) + 1 -- counted as it starts, so that a crash counts too
+    local terms = cjson.encode({
+      id = id, token = token, kind = x.kind, version = x.version, attempt = attempt,
+      deaths = tonumber(x.deaths), cancel = x.cancel, answer = x.answer, unstarted = x.first_event and true,
+    })
+    table.insert(lease.granted, '{"created":' .. created .. "," .. string.sub(terms, 2))
+    execution.set(x, "state", "running")
+    execution.set(x, "token", token)
+    execution.set(x, "attempt", attempt)
+    lease.extend(x)
+    permits.take(x)
+    offer[pool], bytes = offer[pool] - 1, bytes + #created
+  end
+
+  -- An execution whose keys were tampered with must not stop the line behind it.
+  function taker.take(id, pool)
+    if not pcall(grant, id, pool) then redis.log(redis.LOG_WARNING, "stele: cannot run " .. id) end
+  end
+
+  return taker
+end
+
+return lease

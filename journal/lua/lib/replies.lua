@@ -1,0 +1,56 @@
+-- The public side: entries of the invocations stream, and what their senders are told.
+-- A `source` has the `invocation` and `reply_to` of a request, either of which may be absent.
+local replies = {}
+
+local REPLY_MS = 3600000
+
+-- Take a request's entry off the stream. False if another dispatcher already has.
+function replies.accept(source)
+  if not source.invocation then return true end
+  if redis.call("XACK", keys.invocations, keys.group, source.invocation) == 0 then return false end
+  bulk.add("XDEL", keys.invocations, source.invocation)
+  return true
+end
+
+-- The verdict on a request for an execution that is not there. Its `submit` may be an earlier
+-- entry that another dispatcher has read and not yet written.
+function replies.missing(source)
+  if not source.invocation then return "unknown" end
+  for _, consumer in ipairs(redis.call("XPENDING", keys.invocations, keys.group)[4] or {}) do
+    if consumer[1] ~= source.consumer then
+      local earlier =
+        redis.call("XPENDING", keys.invocations, keys.group, "-", "(" .. source.invocation, 1, consumer[1])
+      if #earlier > 0 then return "again" end
+    end
+  end
+  return "unknown"
+end
+
+local function quoted(text)
+  return text and cjson.encode(text) or "null"
+end
+
+function replies.send(source, id, name, outcome)
+  if not source.reply_to then return end
+  local list = keys.reply .. source.reply_to
+  bulk.add("RPUSH", list, '{"id":' .. quoted(id) .. ',"function":' .. quoted(name)
+    .. ',"invocation":' .. quoted(source.invocation) .. ',"outcome":' .. outcome .. "}")
+  bulk.add("PEXPIRE", list, REPLY_MS)
+end
+
+function replies.publish(source, id, name, outcome)
+  redis.call("XADD", keys.results, "*",
+    "id", id or "", "function", name or "", "invocation", source.invocation or "", "outcome", outcome)
+  replies.send(source, id, name, outcome)
+end
+
+-- Keep a rejected entry's fields, followed by which entry it was and why it was rejected.
+function replies.keep(fields, invocation, outcome)
+  if #fields > 2000 then fields = { "fields", cjson.encode(fields) } end -- too many to unpack
+  for _, item in ipairs({ "invocation", invocation or "", "rejection", outcome }) do
+    fields[#fields + 1] = item
+  end
+  redis.call("XADD", keys.rejected, "*", unpack(fields))
+end
+
+return replies

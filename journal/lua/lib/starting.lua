@@ -1,0 +1,31 @@
+-- Creating an execution from a `New`.
+local starting = {}
+
+function starting.create(new)
+  local x, set = execution.blank(new.id), execution.set
+  x.first_event = clock.stamp(new.created)
+  redis.call("RPUSH", keys.history .. x.id, x.first_event)
+  set(x, "name", new.name)
+  set(x, "version", new.version)
+  set(x, "kind", new.kind)
+  set(x, "failure", new.failure)
+  set(x, "on_cancel", new.on_cancel)
+  set(x, "request", new.request)
+  set(x, "created", clock.text)
+  if new.kind == "workflow" then bulk.add("ZADD", keys.workflows, clock.text, x.id) end
+  if new.kind == "stub" then
+    stubs.open(x)
+  elseif new.start_at and new.start_at > clock.now then
+    timers.hold(x, new.start_at)
+  else
+    queue.ready(x)
+  end
+  return x
+end
+
+function starting.create_root(new)
+  bulk.add("ZADD", keys.roots, clock.order(), new.id)
+  return starting.create(new)
+end
+
+return starting

@@ -1,0 +1,22 @@
+-- Start times, retry waits and delays. A timer is named "<id>", or "<workflow id> <member>".
+local timers = {}
+
+local UPKEEP_MS = 2000 -- upkeep finds any later timer by itself
+
+function timers.set(name, due)
+  redis.call("ZADD", keys.timers, due, name)
+  if due < clock.now + UPKEEP_MS then signals.announce("timer") end
+end
+
+-- Whether the timer was still set.
+function timers.clear(name)
+  return redis.call("ZREM", keys.timers, name) == 1
+end
+
+function timers.hold(x, due)
+  execution.set(x, "state", "scheduled")
+  execution.set(x, "due", due)
+  timers.set(x.id, due)
+end
+
+return timers

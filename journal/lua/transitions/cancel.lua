@@ -1,0 +1,20 @@
+-- Cancel an execution or, given `member`, one of its delays.
+local x = execution.find(step.id)
+if not x then return replies.missing(step.source) end
+
+local refusal
+if not step.member then
+  refusal = cancelling.refusal(x, step.force)
+elseif not redis.call("ZSCORE", keys.timers, x.id .. " " .. step.member) then
+  refusal = "finished"
+end
+if refusal and refusal ~= "cancelling" then return refusal end
+if not replies.accept(step.source) then return "taken" end
+
+if step.member then
+  cancelling.delay(x, step.member)
+elseif not refusal then
+  cancelling.begin(x, step.force)
+end
+replies.send(step.source, step.named, x.name, '{"ok":null}')
+return refusal or "cancelled"

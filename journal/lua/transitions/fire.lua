@@ -1,0 +1,15 @@
+-- Fire some of the timers that are due. Says how long it is until the next.
+local MOST = 250
+local due = redis.call("ZRANGEBYSCORE", keys.timers, "-inf", clock.now, "LIMIT", 0, MOST)
+for _, name in ipairs(due) do
+  timers.clear(name)
+  local id, member = string.match(name, "^(%S+) ?(.*)$")
+  local x = execution.find(id)
+  if x and member ~= "" then
+    ending.respond(x, member, '{"ok":null}')
+  elseif x and x.state == "scheduled" then
+    queue.ready(x)
+  end
+end
+local soonest = redis.call("ZRANGE", keys.timers, 0, 0, "WITHSCORES")[2]
+return soonest and { wait_ms = math.min(math.max(soonest - clock.now, 0), 60000) } or "none"

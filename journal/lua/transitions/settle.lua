@@ -1,0 +1,25 @@
+-- End an attempt: with a `result`, or with an event and a wait before the next attempt.
+local x = lease.writer(step)
+local stands = x and not (x.cancel and x.kind ~= "workflow")
+
+if step.ahead and not stands then
+  -- The parent has run ahead on a result that will not be stored.
+  local parent = lease.held(execution.parent_of(step.id), step.ahead)
+  if parent then lease.restart(parent) end
+end
+if not x then return "lease_lost" end
+
+execution.log(x, step.logs)
+if step.version then execution.set(x, "version", step.version) end
+if not stands then
+  cancelling.finish(x)
+  return "cancelled"
+end
+if step.result then
+  ending.finish(x, step.result, step.ahead)
+  return "finished"
+end
+execution.record(x, step.event)
+lease.drop(x)
+timers.hold(x, clock.now + step.wait_ms)
+return "retrying"

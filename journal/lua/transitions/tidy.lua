@@ -1,0 +1,24 @@
+-- Drop old results and rejections, and forget workers and dispatchers that are gone.
+local DAY, GONE_MS = 86400000, 60000
+local trimmed = 0
+for stream, kept_ms in pairs({ [keys.results] = DAY, [keys.rejected] = 7 * DAY }) do
+  local oldest = string.format("%d", clock.now - kept_ms)
+  trimmed = trimmed + redis.call("XTRIM", stream, "MINID", "~", oldest, "LIMIT", 10000)
+end
+
+local workers = redis.call("HGETALL", keys.workers)
+for i = 1, #workers, 2 do
+  if cjson.decode(workers[i + 1]).at < clock.now - GONE_MS then
+    redis.call("HDEL", keys.workers, workers[i])
+  end
+end
+
+-- Removing a consumer that still has entries pending would strand them.
+for _, fields in ipairs(redis.pcall("XINFO", "CONSUMERS", keys.invocations, keys.group)) do
+  local consumer = {}
+  for i = 1, #fields, 2 do consumer[fields[i]] = fields[i + 1] end
+  if consumer.pending == 0 and consumer.idle > GONE_MS then
+    redis.call("XGROUP", "DELCONSUMER", keys.invocations, keys.group, consumer.name)
+  end
+end
+return trimmed > 0 and "more" or "done"

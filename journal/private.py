@@ -1,0 +1,148 @@
+"""The Redis that Stele runs for itself, under ./.stele/, when it is given no address.
+
+Each user holds a shared lock on one file. Whoever leaves and finds no other stops the server.
+"""
+
+import contextlib
+import fcntl
+import os
+import secrets
+import shutil
+import socket
+import subprocess
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+from journal.errors import SteleError
+
+FOLDER = Path(".stele")
+
+
+@contextlib.contextmanager
+def redis_url(given: str | None) -> Iterator[str]:
+    """The address that was given, or else that of this folder's Redis, kept running meanwhile."""
+    if given:
+        yield given
+        return
+    folder = FOLDER.absolute()
+    url = private_url()
+    with (folder / "users.lock").open("a") as users:
+        with _turn(folder):
+            fcntl.flock(users, fcntl.LOCK_SH)
+            server = _start(folder, url)
+        try:
+            yield url
+        finally:
+            with contextlib.suppress(BlockingIOError, FileNotFoundError), _turn(folder):
+                fcntl.flock(users, fcntl.LOCK_UN)
+                fcntl.flock(users, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                _stop(url, server)
+
+
+def private_url() -> str:
+    """Chosen once, so that the port and password stay the same across restarts."""
+    folder = FOLDER.absolute()
+    try:
+        folder.mkdir(mode=0o700, exist_ok=True)
+        with _turn(folder):
+            if not (folder / "url").exists():
+                folder.chmod(0o700)
+                (folder / ".gitignore").write_text("*\n")
+                url = f"redis://default:{secrets.token_hex(24)}@127.0.0.1:{_free_port()}"
+                (folder / "url.new").write_text(url + "\n")
+                os.replace(folder / "url.new", folder / "url")
+            return (folder / "url").read_text(encoding="utf-8-sig").strip()
+    except OSError as error:
+        raise SteleError(
+            "private_redis",
+            f"Cannot keep a private Redis in {folder} ({error.strerror}). "
+            "Run this in a folder that you can write to, or pass --redis.",
+        ) from None
+
+
+def _free_port() -> int:
+    """One below the range from which the system numbers outgoing connections."""
+    for _ in range(100):
+        port = 20000 + secrets.randbelow(12000)
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            break
+    return port
+
+
+@contextlib.contextmanager
+def _turn(folder: Path) -> Iterator[None]:
+    """Only one process at a time starts or stops the server."""
+    with (folder / "turn.lock").open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+def _client(url: str) -> redis.Redis:
+    return redis.Redis.from_url(url, protocol=2, socket_timeout=3, retry=Retry(NoBackoff(), 0))
+
+
+def _answers(url: str) -> bool:
+    with _client(url) as client:
+        while True:
+            try:
+                return bool(client.ping())
+            except redis.BusyLoadingError:
+                time.sleep(0.02)
+            except redis.RedisError:
+                return False
+
+
+def _start(folder: Path, url: str) -> subprocess.Popen[bytes] | None:
+    if _answers(url):
+        return None
+    program = shutil.which("redis-server") or shutil.which("valkey-server")
+    if program is None:
+        raise SteleError(
+            "no_redis",
+            "There is no redis-server on PATH to run privately. Install Redis 7 or later, "
+            "or give an address with --redis or STELE_REDIS_URL.",
+        )
+    parts = urlsplit(url)
+    # In a file, as a command line would show the password to every user of the machine.
+    (folder / "redis.conf").write_text(
+        f"bind 127.0.0.1\nport {parts.port}\nrequirepass {parts.password}\n"
+        'appendonly yes\nappendfsync always\nsave ""\nmaxmemory-policy noeviction\n'
+    )
+    with (folder / "redis.log").open("w") as log:
+        server = subprocess.Popen(
+            [program, "./redis.conf"],
+            cwd=folder,
+            env={"LC_ALL": "C"},  # Redis will not start under a locale that is not installed
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,  # Ctrl-C must not reach it before the worker has drained
+        )
+    while not _answers(url):
+        if server.poll() is not None:
+            raise SteleError("private_redis", _why_not(folder, parts.port))
+        time.sleep(0.005)
+    return server
+
+
+def _why_not(folder: Path, port: int | None) -> str:
+    if "Address already in use" in (folder / "redis.log").read_text(errors="replace"):
+        return (
+            f"The private Redis needs port {port}, which another program is using. "
+            f"Stop that program, or change the port in {folder / 'url'}."
+        )
+    return f"The private Redis did not start. {folder / 'redis.log'} says why."
+
+
+def _stop(url: str, server: subprocess.Popen[bytes] | None) -> None:
+    with contextlib.suppress(redis.RedisError), _client(url) as client:
+        client.shutdown()
+    if server is not None:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            server.wait(5)

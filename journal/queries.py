@@ -1,0 +1,221 @@
+"""Reading the journal."""
+
+from collections.abc import AsyncIterator, Mapping, Sequence
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from journal.connection import BLOCK_MS, Server
+from journal.events import Created, Event, Finished, Kind, LogLine, Response
+from journal.keys import Keys
+from journal.transitions import LEASE_SECONDS
+
+POOLS = ("activity", "workflow")
+PAGE_BYTES = 1 << 20
+
+
+class Execution(Struct, omit_defaults=True):
+    """An execution's current state, as its hash has it."""
+
+    id: str
+    name: str
+    version: str
+    kind: Kind
+    state: str  # scheduled, queued, running, blocked, paused or finished
+    created: int
+    attempt: int = 0
+    due: int | None = None
+    waits_on: str | None = None
+    paused: bool = False
+    cancel: str | None = None
+    note: str | None = None
+    ended: int | None = None
+    outcome: str | None = None  # its kind
+
+
+class WorkerReport(Struct, omit_defaults=True):
+    host: str
+    pid: int
+    concurrency: int
+    running: int
+    only: list[str] = []
+    lacks: dict[str, list[str]] = {}  # function -> the variables that it would need
+    at: int = 0
+
+
+class Backlog(Struct):
+    function: str
+    waiting: int
+    oldest_seconds: float
+
+
+class History(Struct):
+    events: list[Event]
+    responses: list[Response]
+    size: int  # in bytes
+
+    @property
+    def created(self) -> Created:
+        assert isinstance(self.events[0], Created)
+        return self.events[0]
+
+
+class Queries:
+    def __init__(self, server: Server, keys: Keys) -> None:
+        self._server, self._query, self._keys = server, server.query, keys
+
+    async def format(self) -> int | None:
+        stored = await self._query(lambda r: r.hget(self._keys.meta, "format"))
+        return int(stored) if stored else None
+
+    async def execution(self, id: str) -> Execution | None:
+        return next(iter(await self._executions([id])), None)
+
+    async def roots(self) -> AsyncIterator[Execution]:
+        """Top-level executions, newest first."""
+        before = "+inf"
+        while page := await self._pipeline(
+            ("ZREVRANGEBYSCORE", self._keys.roots, before, "-inf", "WITHSCORES", "LIMIT", 0, 200)
+        ):
+            ids, scores = page[0][::2], page[0][1::2]
+            if not ids:
+                return
+            for execution in await self._executions([id.decode() for id in ids]):
+                yield execution
+            before = f"({scores[-1].decode()}"
+
+    async def unfinished_workflows(self) -> AsyncIterator[Execution]:
+        cursor, seen = 0, set[str]()
+        while True:
+            cursor, page = await self._query(
+                lambda r, at=cursor: r.zscan(self._keys.workflows, at, count=200)  # type: ignore[misc]
+            )
+            ids = [id for member, _ in page if (id := member.decode()) not in seen]
+            seen.update(ids)
+            for execution in await self._executions(ids):
+                yield execution
+            if not cursor:
+                return
+
+    async def outcome(self, id: str) -> bytes | None:
+        last = await self._query(lambda r: r.lindex(self._keys.history + id, -1))
+        event = _decode_event(last) if last else None
+        return bytes(event.outcome) if isinstance(event, Finished) else None
+
+    async def history(self, id: str) -> History:
+        # Events first: each response that they rely on was stored before them.
+        events, size = await self._list(self._keys.history + id, _decode_events)
+        responses, more = await self._list(self._keys.responses + id, decode_responses)
+        return History(events, responses, size + more)
+
+    async def logs(self, id: str) -> list[LogLine]:
+        return (await self._list(self._keys.logs + id, _decode_logs))[0]
+
+    async def next_reply(self, name: str) -> bytes | None:
+        """Wait a while for the next entry of a reply list."""
+        popped = await self._query(lambda r: r.blpop([self._keys.reply + name], BLOCK_MS // 1000))
+        return popped[1] if popped else None
+
+    async def workers(self) -> list[WorkerReport]:
+        (seconds, _), reports = await self._pipeline(("TIME",), ("HVALS", self._keys.workers))
+        decoded = [msgspec.json.decode(report, type=WorkerReport) for report in reports]
+        return [report for report in decoded if report.at / 1000 > seconds - LEASE_SECONDS]
+
+    async def backlogs(self) -> list[Backlog]:
+        (seconds, micros), *indexes = await self._pipeline(
+            ("TIME",), *(("ZRANGE", self._keys.lines + pool, 0, -1, "WITHSCORES") for pool in POOLS)
+        )
+        lines = [
+            (pool, name.decode(), float(oldest))
+            for pool, index in zip(POOLS, indexes, strict=True)
+            for name, oldest in zip(index[::2], index[1::2], strict=True)
+        ]
+        depths = await self._pipeline(
+            *(("ZCARD", f"{self._keys.line}{pool}:{name}") for pool, name, _ in lines)
+        )
+        return [
+            Backlog(name, depth, max(0, round(seconds + (micros - oldest) / 1e6, 3)))
+            for (_, name, oldest), depth in zip(lines, depths, strict=True)
+        ]
+
+    async def counts(self) -> dict[str, int]:
+        keys = self._keys
+        commands = {
+            "undispatched": ("XLEN", keys.invocations),
+            "leased": ("ZCARD", keys.leases),
+            "timers": ("ZCARD", keys.timers),
+            "started": ("ZCARD", keys.roots),
+            "finished": ("ZCARD", keys.ended),
+            "rejected": ("XLEN", keys.rejected),
+        }
+        return dict(zip(commands, await self._pipeline(*commands.values()), strict=True))
+
+    async def catalog(self) -> tuple[int, dict[str, str], dict[str, int]]:
+        """Its revision, each function's version, and the settings, all as of one moment."""
+        revision, functions, settings = await self._pipeline(
+            ("HGET", self._keys.meta, "revision"),
+            ("HGETALL", self._keys.catalog),
+            ("HGETALL", self._keys.settings),
+            atomic=True,
+        )
+        return (
+            int(revision or 0),
+            {name.decode(): version.decode() for name, version in functions.items()},
+            {name.decode(): int(value) for name, value in settings.items()},
+        )
+
+    async def versions(self, versions: Sequence[str]) -> list[bytes | None]:
+        return await self._pipeline(*(("HGET", self._keys.versions, v) for v in versions))
+
+    async def sources(self, digests: Sequence[str]) -> list[bytes | None]:
+        return await self._pipeline(*(("HGET", self._keys.sources, d) for d in digests))
+
+    async def store_code(self, versions: Mapping[str, bytes], sources: Mapping[str, bytes]) -> None:
+        """Both are named by content and unused until published, so this needs no transition."""
+        await self._pipeline(
+            *(("HSETNX", self._keys.sources, *item) for item in sources.items()),
+            *(("HSETNX", self._keys.versions, *item) for item in versions.items()),
+        )
+
+    async def _executions(self, ids: Sequence[str]) -> list[Execution]:
+        hashes = await self._pipeline(*(("HGETALL", self._keys.execution + id) for id in ids))
+        return [
+            msgspec.convert(
+                {"id": id} | {name.decode(): value.decode() for name, value in fields.items()},
+                Execution,
+                strict=False,
+            )
+            for id, fields in zip(ids, hashes, strict=True)
+            if fields
+        ]
+
+    async def _list(self, key: str, decode: Any) -> tuple[list[Any], int]:
+        """A whole list and its size, read in pages that grow while its items are small."""
+        items: list[Any] = []
+        size, count = 0, 64
+        while True:
+            [page] = await self._pipeline(("LRANGE", key, len(items), len(items) + count - 1))
+            text = b"[%b]" % b",".join(page)
+            items += decode(text)
+            size += len(text)
+            if len(page) < count:
+                return items, size
+            count = max(4, min(4 * count, 4096, count * PAGE_BYTES // len(text)))
+
+    async def _pipeline(self, *commands: tuple[object, ...], atomic: bool = False) -> list[Any]:
+        async def run(client: Any) -> list[Any]:
+            if len(commands) == 1:
+                return [await client.execute_command(*commands[0])]
+            pipeline = client.pipeline(transaction=atomic)
+            for command in commands:
+                pipeline.execute_command(*command)
+            return list(await pipeline.execute())
+
+        return await self._query(run)
+
+
+_decode_event = msgspec.json.Decoder(Event).decode
+_decode_events = msgspec.json.Decoder(list[Event]).decode
+_decode_logs = msgspec.json.Decoder(list[LogLine]).decode
+decode_responses = msgspec.json.Decoder(list[Response]).decode

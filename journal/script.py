@@ -1,0 +1,52 @@
+"""Joins the files of lua/ into the one script that runs every transition."""
+
+import hashlib
+import re
+from bisect import bisect_right
+from importlib.resources import files
+
+import msgspec
+
+from journal.keys import GROUP, Keys
+
+# Each is bound to its name, and may use those before it.
+LIBRARY = (
+    *("clock", "bulk", "execution", "signals", "timers", "permits", "queue", "lease"),
+    *("replies", "ending", "cancelling", "stubs", "starting"),
+)
+
+
+class Script:
+    def __init__(self, keys: Keys) -> None:
+        names = {**vars(keys), "group": GROUP}
+        table = ", ".join(
+            f"{name} = {msgspec.json.encode(key).decode()}" for name, key in names.items()
+        )
+        # Running work must be able to commit even when Redis is at maxmemory.
+        self._lines = ["#!lua flags=allow-oom", f"local keys = {{ {table} }}"]
+        self._lines.append("local batch, transitions = cjson.decode(ARGV[1]), {}")
+        self._starts: list[tuple[int, str]] = []
+        for name in LIBRARY:
+            self._add(f"lib/{name}.lua", f"local {name} = (function()", "end)()")
+        for name in sorted(file.name for file in (files("journal") / "lua/transitions").iterdir()):
+            opening = f"transitions.{name.removesuffix('.lua')} = function(step)"
+            self._add(f"transitions/{name}", opening, "end")
+        self._add("batch.lua", "", "")
+        self.source = "\n".join(self._lines)
+        self.sha = hashlib.sha1(self.source.encode(), usedforsecurity=False).hexdigest()
+
+    def _add(self, path: str, opening: str, closing: str) -> None:
+        self._lines.append(opening)
+        self._starts.append((len(self._lines), path))
+        self._lines += (files("journal") / "lua" / path).read_text(encoding="utf-8").splitlines()
+        self._lines.append(closing)
+
+    def locate(self, message: str) -> str:
+        """Rewrite the script's line numbers in an error as files and lines."""
+
+        def place(match: re.Match[str]) -> str:
+            line = int(match[1])
+            start, path = self._starts[bisect_right(self._starts, (line, "")) - 1]
+            return f"{path}:{line - start}"
+
+        return re.sub(r"@?user_script:(\d+)", place, message)

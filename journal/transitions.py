@@ -1,0 +1,278 @@
+"""Every change to the journal. Each class is the argument of its file in lua/transitions/.
+
+A verdict is a word, or a small dict. `lease_lost` means that nothing changed, `taken` that
+another dispatcher handled the entry, `stale` that the catalog has moved on, and `again` that an
+earlier entry is still in someone's hands.
+"""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from journal.events import Created, Kind, Outcome
+
+LEASE_SECONDS = 5.0
+
+Verdict = Any
+
+
+class _Part(Struct, omit_defaults=True, gc=False):
+    """Defaults are left out because Lua would get `cjson.null`, which is true."""
+
+
+class New(_Part):
+    """An execution to create, with all that Lua will need to know about it."""
+
+    id: str
+    name: str
+    version: str
+    kind: Kind
+    failure: str  # as JSON, the error that callers get if the engine ends it
+    created: str  # its first event
+    on_cancel: Literal["stop", "throw"] | None = None
+    request: str | None = None  # a digest of function and params, to recognise a repeat
+    start_at: int | None = None
+
+
+class Source(_Part):
+    """Where a request came from, and where its reply goes."""
+
+    invocation: str | None = None
+    consumer: str | None = None
+    reply_to: str | None = None
+
+
+class Offer(_Part):
+    """How much work of each pool the sender of a batch will take."""
+
+    activity: int = 0
+    workflow: int = 0
+    only: list[str] | None = None  # Lua patterns
+    skip: list[str] | None = None
+
+
+class Lease(_Part):
+    id: str
+    token: str
+    kind: Kind
+    version: str
+    attempt: int
+    created: Created
+    deaths: int = 0
+    cancel: Literal["stop", "throw", "force"] | None = None
+    answer: str | None = None  # for a stub, the answer that came before it
+    unstarted: bool = False  # `created` is known to be the whole history
+
+
+class Footing(_Part):
+    """The code that a workflow is on and, if that is not the newest, why."""
+
+    version: str
+    on_cancel: Literal["stop", "throw"] | None = None
+    note: str | None = None
+
+
+# What an `Append` can do besides storing events.
+
+
+class _Effect(_Part, tag_field="effect", tag=str.lower):
+    pass
+
+
+class Start(_Effect):
+    new: New
+
+
+class Timer(_Effect):
+    member: str
+    due: int
+
+
+class Stop(_Effect):
+    """Cancel a member, if it is unfinished and may be cancelled."""
+
+    member: str
+
+
+class Launch(_Effect):
+    """Create a top-level execution, and say in a response for `member` whether that worked."""
+
+    member: str
+    new: New
+
+
+class Answer(_Effect):
+    """Answer a stub, and say in a response for `member` whether that worked."""
+
+    member: str
+    id: str
+    result: Outcome
+
+
+Effect = Start | Timer | Stop | Launch | Answer
+
+
+class Transition(_Part, tag_field="step", tag=str.lower):
+    def weight(self) -> int:
+        """Roughly how many executions it touches. A batch's total is bounded."""
+        return 1
+
+
+# Requests.
+
+
+class Create(Transition):
+    """-> created | exists | conflict | stale | taken"""
+
+    new: New
+    source: Source
+    revision: int
+
+
+class Reject(Transition):
+    """-> rejected | stale | taken"""
+
+    source: Source
+    outcome: str
+    revision: int
+    id: str | None = None
+    name: str | None = None
+
+
+class Watch(Transition):
+    """-> watching | unknown | again | taken"""
+
+    id: str
+    source: Source
+
+
+class Cancel(Transition):
+    """-> cancelled | cancelling | finished | not_cancellable | unknown | again | taken"""
+
+    id: str
+    named: str  # the id that the request gave, which is not `id` for a delay
+    source: Source
+    member: str | None = None
+    force: bool = False
+
+
+class Stub(Transition):
+    """-> answered | kept | {name, version} | conflict | not_a_stub | finished | too_many | unknown
+    | again | taken
+    """
+
+    id: str
+    outcome: str  # of the right shape, but not yet held against a type
+    source: Source
+    join_set: str | None = None
+    name: str | None = None
+    version: str | None = None
+    result: Outcome | None = None
+
+
+class Pause(Transition):
+    """-> done | finished | cancelling | is_a_stub | unknown"""
+
+    id: str
+    paused: bool
+
+
+class Upgrade(Transition):
+    """-> upgraded | moved | finished | unknown"""
+
+    id: str
+    footing: Footing
+    position: int
+    event: str
+
+
+class Publish(Transition):
+    """-> published | stale"""
+
+    revision: int
+    functions: dict[str, str] | None = None
+    removed: list[str] | None = None
+    limits: dict[str, int] | None = None
+    settings: dict[str, int] | None = None
+
+
+# Writes by the holder of a lease.
+
+
+class _Held(Transition, kw_only=True):
+    id: str
+    token: str
+    # For a workflow: how many events the holder has written, and how many responses it has used.
+    position: int | None = None
+    known: int | None = None
+    logs: list[str] | None = None
+
+
+class Append(_Held, kw_only=True):
+    """-> appended | lease_lost"""
+
+    events: list[str] | None = None
+    effects: list[Effect] | None = None
+    waits_on: str | None = None
+    footing: Footing | None = None
+
+    def weight(self) -> int:
+        return max(1, len(self.effects or ()), len(self.events or ()) // 4)
+
+
+class Settle(_Held, kw_only=True):
+    """-> finished | retrying | cancelled | lease_lost"""
+
+    result: Outcome | None = None
+    event: str | None = None
+    wait_ms: int | None = None
+    version: str | None = None  # if the attempt ran newer code
+    ahead: str | None = None  # the token of a parent that was given the result directly
+
+
+class Release(_Held, kw_only=True):
+    """-> released | lease_lost"""
+
+    waits_on: str | None = None
+
+
+class Dismiss(_Held, kw_only=True):
+    """-> dismissed | cancelled | lease_lost"""
+
+    outcome: str
+
+
+class Look(_Held, kw_only=True):
+    """-> current | {responses} | cancelled | lease_lost"""
+
+    fetched: int | None = None  # how far into the list of responses the holder has read
+
+
+class Renew(Transition):
+    """-> renewed | {look}"""
+
+    leases: list[tuple[str, str, int]]  # id, token, known
+
+    def weight(self) -> int:
+        return len(self.leases) // 4
+
+
+class Report(Transition):
+    """-> reported"""
+
+    report: str | None = None
+
+
+# Upkeep.
+
+
+class Fire(Transition):
+    """-> {wait_ms} | none"""
+
+
+class Expire(Transition):
+    """-> done | more"""
+
+
+class Tidy(Transition):
+    """-> done | more"""

@@ -1,0 +1,96 @@
+"""The seam between a guest and whoever runs it: one request out, one reply in."""
+
+from time import monotonic
+from typing import Literal, Protocol
+
+import msgspec
+from msgspec import Struct
+
+MIB = 1 << 20
+
+
+class Asked(Struct, gc=False):
+    """The guest is parked until it gets a reply. `body` is JSON, and is not to be trusted."""
+
+    op: str
+    body: bytes
+
+
+class Returned(Struct, gc=False):
+    value: bytes
+
+
+class Threw(Struct, gc=False):
+    value: msgspec.Raw
+    stack: str = ""
+    # Set for the throws that the engine treats alike under every return type.
+    cause: Literal["network", "retry_after", "cancelled"] | None = None
+    wait_ms: int = 0
+
+
+class Broke(Struct, gc=False):
+    """The code is at fault in a way that running it again cannot mend."""
+
+    reason: str
+    stack: str = ""
+
+
+class Trapped(Struct, gc=False):
+    """The sandbox stopped the guest."""
+
+    reason: str
+    timed_out: bool = False
+
+
+Ending = Returned | Threw | Broke | Trapped
+Step = Asked | Ending
+
+
+def answer(value: object = None) -> bytes:
+    """A reply that the guest's call returns."""
+    return msgspec.json.encode({"ok": value})
+
+
+def error(message: str, name: str = "Error") -> bytes:
+    """A reply that the guest's call throws."""
+    return msgspec.json.encode({"error": {"name": name, "message": message}})
+
+
+class Allowance:
+    """A time limit. Time spent queued for a core behind other guests is given back."""
+
+    __slots__ = ("ends", "seconds")
+
+    def __init__(self, seconds: float) -> None:
+        self.seconds = seconds
+        self.renew()
+
+    def renew(self) -> None:
+        self.ends = monotonic() + self.seconds
+
+    def left(self) -> float:
+        return self.ends - monotonic()
+
+    def exceeded(self) -> Trapped:
+        return Trapped(
+            f"It ran past its time limit of {self.seconds:g} s. "
+            "If it needs longer, raise exec.lock_expiry.",
+            timed_out=True,
+        )
+
+
+class Guest(Protocol):
+    """One run of one function."""
+
+    allowance: Allowance
+
+    @property
+    def size(self) -> int:
+        """The bytes of memory that it holds."""
+
+    async def start(self, params: bytes) -> Step: ...
+
+    async def reply(self, answer: bytes) -> Step: ...
+
+    def close(self) -> None:
+        """Free it, whether it has ended, is parked or is still computing."""

@@ -1,0 +1,145 @@
+"""Load a function once, then start each run by copying that memory back."""
+
+import asyncio
+import re
+from collections.abc import Awaitable, Callable, Hashable
+from time import monotonic
+
+import msgspec
+
+from sandbox import quickjs
+from sandbox.cores import Cores
+from sandbox.guest import MIB, Allowance, Guest, Returned, Step
+from sandbox.javascript import WEB_SCRIPTS, JsGuest, Modules
+from sandbox.program import Program, Runtime
+
+BOOT_SECONDS = 60.0
+LOAD_SECONDS = 2.0  # a module that is slower or larger than these is evaluated on every run
+LARGEST_IMAGE = 32 * MIB
+UNUSED_INSTANCE_SECONDS = 5.0
+UNUSED_IMAGE_SECONDS = 300.0
+
+
+class Loaded:
+    """A function's image, and the idle instances that have only ever run that function."""
+
+    def __init__(self, name: str, program: Program, image: quickjs.Image, cores: Cores) -> None:
+        self._name, self._program, self._image, self._cores = name, program, image, cores
+        self._entry = msgspec.json.encode(program.entry)
+        self._pages = image.pages
+        self._idle: list[tuple[float, quickjs.Instance]] = []
+        self.used = monotonic()
+
+    def guest(self, seconds: float) -> Guest:
+        self.used = monotonic()
+        limit = self._program.memory_limit
+        instance = self._idle.pop()[1] if self._idle else quickjs.Instance(limit, self._pages)
+        instance.restore(self._image)
+        return JsGuest(
+            instance,
+            self._program,
+            Allowance(seconds),
+            cores=self._cores,
+            name=self._name,
+            memory_limit=limit,
+            recycle=self._recycle,
+            entry=self._entry,
+        )
+
+    def _recycle(self, instance: quickjs.Instance) -> bool:
+        if instance.pages != self._pages:
+            return False  # it grew, and the image would not cover what it left there
+        self._idle.append((monotonic(), instance))
+        return True
+
+    def trim(self, before: float) -> None:
+        self._idle = [(since, instance) for since, instance in self._idle if since > before]
+
+
+class Sandbox:
+    def __init__(self) -> None:
+        self.cores = Cores()
+        self._loaded: dict[Hashable, Loaded] = {}
+        self._loading: dict[Hashable, asyncio.Task[Loaded]] = {}
+
+    async def warm(self) -> None:
+        """Compile QuickJS, off the event loop."""
+        await asyncio.to_thread(quickjs.modules)
+
+    def ready(self, key: Hashable) -> Loaded | None:
+        return self._loaded.get(key)
+
+    async def load(
+        self, key: Hashable, name: str, fetch: Callable[[], Awaitable[Program]]
+    ) -> Loaded:
+        """`key` stands for the app, the function and its configuration."""
+        if loaded := self._loaded.get(key):
+            return loaded
+        if key not in self._loading:
+            self._loading[key] = task = asyncio.create_task(self._load(key, name, fetch))
+            task.add_done_callback(lambda _: self._loading.pop(key))
+        return await asyncio.shield(self._loading[key])
+
+    async def check(self, runtime: Runtime, modules: Modules, root: str) -> Step:
+        """Import the module `root` in an instance of its own."""
+        guest, _ = await self._boot(runtime, modules, root, 256 * MIB)
+        try:
+            return await guest.send(msgspec.json.encode(["load", root]))
+        finally:
+            guest.close()
+
+    def trim(self) -> None:
+        """Give back the memory of whatever has not been used lately."""
+        now = monotonic()
+        for key, loaded in list(self._loaded.items()):
+            loaded.trim(now - UNUSED_INSTANCE_SECONDS)
+            if loaded.used < now - UNUSED_IMAGE_SECONDS:
+                del self._loaded[key]
+
+    def close(self) -> None:
+        for task in self._loading.values():
+            task.cancel()
+        self._loaded.clear()
+        self.cores.close()
+
+    async def _load(
+        self, key: Hashable, name: str, fetch: Callable[[], Awaitable[Program]]
+    ) -> Loaded:
+        program = await fetch()
+        guest, instance = await self._boot(program.runtime, program, name, program.memory_limit)
+        try:
+            await guest.send(msgspec.json.encode(["prepare", _web_globals_named(program)]))
+            image = instance.snapshot()
+            guest.allowance = Allowance(LOAD_SECONDS)
+            # A module that asks the host anything, such as the time, must ask on every run.
+            step = await guest.send(msgspec.json.encode(["load", program.entry]))
+            if isinstance(step, Returned) and guest.size <= LARGEST_IMAGE:
+                image = instance.snapshot()
+        finally:
+            guest.close()
+        self._loaded[key] = Loaded(name, program, image, self.cores)
+        return self._loaded[key]
+
+    async def _boot(
+        self, runtime: Runtime, modules: Modules, name: str, memory_limit: int
+    ) -> tuple[JsGuest, quickjs.Instance]:
+        instance = quickjs.Instance(memory_limit)
+        guest = JsGuest(
+            instance,
+            modules,
+            Allowance(BOOT_SECONDS),
+            cores=self.cores,
+            name=name,
+            memory_limit=memory_limit,
+        )
+        await guest.boot(runtime)
+        return guest, instance
+
+
+def _web_globals_named(program: Program) -> list[str]:
+    """Those to put in the image. Any other is loaded by the run that first touches it."""
+    if program.runtime != "activity":
+        return []
+    names = "|".join(name for names in WEB_SCRIPTS.values() for name in names)
+    pattern = re.compile(rf"\b(?:{names})\b")
+    return sorted({name for text in program.files.values() for name in pattern.findall(text)})

@@ -1,0 +1,186 @@
+"""A run of JavaScript, as a `Guest`. Serves its imports, and words the ways it can end."""
+
+import functools
+from collections.abc import Callable
+from importlib.resources import files
+from time import monotonic
+from typing import Protocol
+
+import msgspec
+
+from sandbox import quickjs
+from sandbox.cores import QUICK, Cores, ticker
+from sandbox.fiber import PAGE, Fault, Poll
+from sandbox.guest import (
+    MIB,
+    Allowance,
+    Asked,
+    Broke,
+    Ending,
+    Returned,
+    Step,
+    Threw,
+    Trapped,
+    answer,
+)
+from sandbox.program import Runtime
+
+WEB_SCRIPTS = {
+    "text": ("TextEncoder", "TextDecoder"),
+    "url": ("URL", "URLSearchParams"),
+    "abort": ("AbortController", "AbortSignal"),
+    "fetch": ("fetch", "Request", "Response", "Headers"),
+    "crypto": ("crypto",),
+    "clone": ("structuredClone",),
+}
+
+_ENDINGS: dict[bytes, Callable[[bytes], Ending]] = {
+    b"threw": msgspec.json.Decoder(Threw).decode,
+    b"broke": msgspec.json.Decoder(Broke).decode,
+}
+
+
+class Modules(Protocol):
+    def resolve(self, importer: str, specifier: str) -> str | None: ...
+
+    def source(self, name: str) -> str | None: ...
+
+
+@functools.cache
+def _own_source(name: str) -> str:
+    if name == "web-scripts":
+        return f"export default {msgspec.json.encode(WEB_SCRIPTS).decode()};"
+    return (files("sandbox") / "js" / f"{name}.js").read_text(encoding="utf-8")
+
+
+class JsGuest:
+    def __init__(
+        self,
+        instance: quickjs.Instance,
+        modules: Modules,
+        allowance: Allowance,
+        *,
+        cores: Cores,
+        name: str,
+        memory_limit: int,
+        recycle: Callable[[quickjs.Instance], bool] = lambda _: False,
+        entry: bytes = b"",
+    ) -> None:
+        self.allowance = allowance
+        self._instance, self._modules, self._cores = instance, modules, cores
+        self._name, self._memory_limit = name, memory_limit
+        self._recycle, self._entry = recycle, entry
+        self._importer = ""
+        self._reusable = self._was_heavy = self._closed = False
+
+    @property
+    def size(self) -> int:
+        return self._instance.pages * PAGE - quickjs.GUEST_STACK
+
+    async def boot(self, runtime: Runtime) -> None:
+        self._instance.boot(
+            f'import "stele:{runtime}"; export {{ turn }} from "stele:core";'.encode()
+        )
+        self._importer = "stele:"
+        stopped = await self._until_done(booting=True)
+        assert stopped is None, f"the {runtime} runtime did not load: {stopped}"
+        self._instance.booted()
+
+    async def send(self, message: bytes) -> Step:
+        """Begin one of the `commands` of js/core.js."""
+        self._reusable = False
+        self._instance.run(message)
+        return await self._until_done() or self._ending()
+
+    async def start(self, params: bytes) -> Step:
+        return await self.send(b'["run",%b,%b]' % (self._entry, params))
+
+    async def reply(self, answer: bytes) -> Step:
+        self._instance.reply(answer)
+        return await self._until_done() or self._ending()
+
+    def close(self) -> None:
+        if self._closed:
+            return
+        self._closed = True
+        if not (self._reusable and self._recycle(self._instance)):
+            self._cores.discard(self._instance.fiber)
+        elif self._was_heavy:
+            self._cores.forget(self._instance.fiber)
+
+    async def _until_done(self, booting: bool = False) -> Asked | Trapped | None:
+        instance = self._instance
+        until = monotonic() + QUICK
+        try:
+            while True:
+                state = ticker().poll(instance.fiber, until)
+                if state is Poll.SLICED:
+                    self._was_heavy = True
+                    state = await self._cores.finish(instance.fiber, self.allowance, self._name)
+                    until = monotonic() + QUICK
+                if state is Poll.DONE:
+                    return None
+                if state is Poll.SLICED:
+                    return self.allowance.exceeded()
+                kind, message = instance.parked()
+                if kind == quickjs.REQUEST:
+                    op, _, body = message.partition(b" ")
+                    if op != b"script":
+                        return Asked(op.decode(errors="replace"), body)
+                    instance.reply(_web_script(body))
+                elif kind != quickjs.COLLECT:
+                    instance.reply(self._load(kind, message.decode(errors="replace"), booting))
+        except Fault as fault:
+            return self._trapped(str(fault))
+
+    def _load(self, kind: int, text: str, booting: bool) -> bytes:
+        if kind == quickjs.IMPORTER:
+            self._importer = text
+            return b""
+        if kind == quickjs.LOAD:
+            own = booting and text.startswith("stele:")
+            found = _own_source(text.removeprefix("stele:")) if own else self._modules.source(text)
+        elif booting or self._importer == "stele:core" or _binds(self._importer, text):
+            found = text
+        else:
+            found = self._modules.resolve(self._importer, text)
+        return (found or "").encode()
+
+    def _ending(self) -> Ending:
+        try:
+            how, _, body = self._instance.result().partition(b" ")
+            if how == b"returned":
+                ending: Ending = Returned(body)
+            elif how == b"exhausted" or self._memory_limit - self._instance.pages * PAGE < 2 * MIB:
+                # With no room left even for an Error, QuickJS throws null.
+                return self._out_of_memory()
+            else:
+                ending = _ENDINGS[how](body)
+        except (Fault, KeyError, msgspec.DecodeError, RecursionError):
+            return Broke("What it threw is nested too deeply, or is not valid Unicode.")
+        self._reusable = True
+        return ending
+
+    def _trapped(self, message: str) -> Trapped:
+        self._instance.pages = self._instance.fiber.pages()
+        if "call stack exhausted" in message or self._instance.overflowed():
+            return Trapped("It ran out of stack. Look for endless recursion or very deep nesting.")
+        if self._instance.pages * PAGE > self._memory_limit // 2:
+            return self._out_of_memory()  # outside QuickJS proper, a failed allocation aborts
+        return Trapped(f"The JavaScript engine crashed: {message.strip().splitlines()[-1].strip()}")
+
+    def _out_of_memory(self) -> Trapped:
+        return Trapped(
+            f"It ran out of memory. The limit is {self._memory_limit // MIB} MiB for each run, "
+            "which `stele config set memory_limit` changes."
+        )
+
+
+def _binds(importer: str, specifier: str) -> bool:
+    """Whether a module that we generated is importing the workflow runtime."""
+    return specifier == "stele:workflow" and ":" in importer
+
+
+def _web_script(body: bytes) -> bytes:
+    name = body.decode(errors="replace").strip('"')
+    return answer(_own_source(f"web/{name}") if name in WEB_SCRIPTS else None)

@@ -1,0 +1,132 @@
+"""One instance of the QuickJS build that quickjs-rs ships. Only this file knows its exports."""
+
+import ctypes
+import functools
+from importlib.resources import files
+from importlib.util import find_spec
+from pathlib import Path
+from typing import NamedTuple
+
+import wasmtime
+
+from sandbox.fiber import PAGE, Fault, Fiber, engine
+
+GUEST_STACK = 1 << 20  # the C stack is the first MiB of memory, and holds nothing between calls
+MAILBOX_SIZE = 4096
+
+# Why the guest parked; see wat/bridge.wat.
+REQUEST, COLLECT, IMPORTER, RESOLVE, LOAD = range(5)
+
+
+class Image(NamedTuple):
+    """An instance's memory above the stack, as it stood between two calls."""
+
+    heap: bytes
+    mailbox: int
+    turn: int
+
+    @property
+    def pages(self) -> int:
+        return (GUEST_STACK + len(self.heap)) // PAGE
+
+
+class _Module(NamedTuple):
+    compiled: wasmtime.Module
+    imports: list[tuple[bytes, bytes]]
+
+
+@functools.cache
+def modules() -> tuple[_Module, ...]:
+    """The stand-ins for QuickJS's imports, QuickJS, and the bridge. Slow until cached on disk."""
+    # Found rather than imported: the package's own Python is a waste of a worker's start-up.
+    package = find_spec("quickjs_rs")
+    assert package is not None and package.origin is not None
+    wat = files("sandbox") / "wat"
+    sources = wat / "imports.wat", Path(package.origin).with_name("_guest.wasm"), wat / "bridge.wat"
+    compiled = [wasmtime.Module(engine(), source.read_bytes()) for source in sources]
+    return tuple(
+        _Module(module, [(i.module.encode(), (i.name or "").encode()) for i in module.imports])
+        for module in compiled
+    )
+
+
+class Instance:
+    def __init__(self, memory_limit: int, pages: int = 0) -> None:
+        self.fiber = fiber = Fiber(memory_limit)
+        imports, quickjs, bridge = modules()
+        stand_ins = fiber.instantiate(imports.compiled, [])
+        guest = fiber.instantiate(
+            quickjs.compiled, [fiber.export(stand_ins, name) for _, name in quickjs.imports]
+        )
+        fiber.adopt_memory(fiber.export(guest, b"memory"), pages)
+        self.pages = fiber.pages()
+        self._stack_pointer = fiber.export(guest, b"__stack_pointer")
+        spaces = {b"imports": stand_ins, b"guest": guest}
+        linked = fiber.link(
+            bridge.compiled,
+            {
+                (space, name): fiber.export(spaces[space], name)
+                for space, name in bridge.imports
+                if space in spaces
+            },
+        )
+        self._boot, self._run = fiber.function(linked, b"boot"), fiber.function(linked, b"run")
+        self._mailbox = self._turn = 0
+        self._reply = b""
+
+    def boot(self, runtime: bytes) -> None:
+        """Begin evaluating the runtime's module. Call `booted` when the call is done."""
+        self._reply = runtime
+        self.fiber.call(self._boot, len(runtime))
+
+    def booted(self) -> None:
+        self._mailbox, self._turn, self.pages = self.fiber.values
+
+    def snapshot(self) -> Image:
+        heap = self._read(GUEST_STACK, self.pages * PAGE - GUEST_STACK)
+        return Image(heap, self._mailbox, self._turn)
+
+    def restore(self, image: Image) -> None:
+        heap, self._mailbox, self._turn = image
+        ctypes.memmove(self.fiber.base + GUEST_STACK, heap, len(heap))
+
+    def run(self, message: bytes) -> None:
+        self._post(message)
+        self.fiber.call(self._run, self._mailbox, self._turn, len(message))
+
+    def reply(self, message: bytes) -> None:
+        self._post(message)
+        self.fiber.resume(len(message))
+
+    def parked(self) -> tuple[int, bytes]:
+        """Why the guest parked, and what it said. `COLLECT` is answered here."""
+        kind, at, size, self.pages = self.fiber.values
+        if kind != COLLECT:
+            return kind, self._read(at, size)
+        self._check(at, len(self._reply))
+        ctypes.memmove(self.fiber.base + at, self._reply, len(self._reply))
+        self.reply(b"")
+        return kind, b""
+
+    def result(self) -> bytes:
+        at, size, self.pages = self.fiber.values
+        self._reply = b""
+        return self._read(at, size)
+
+    def overflowed(self) -> bool:
+        """After a trap: whether the C stack had run past its end, which is address 0."""
+        return not 4096 < self.fiber.read_global(self._stack_pointer) <= GUEST_STACK
+
+    def _post(self, message: bytes) -> None:
+        self._reply = message
+        # The mailbox was placed before any of the user's code ran, so it needs no check.
+        if self._mailbox and len(message) <= MAILBOX_SIZE:
+            ctypes.memmove(self.fiber.base + self._mailbox, message, len(message))
+
+    def _read(self, at: int, size: int) -> bytes:
+        self._check(at, size)
+        return ctypes.string_at(self.fiber.base + at, size)
+
+    def _check(self, at: int, size: int) -> None:
+        if at + size > self.pages * PAGE:
+            raise Fault("it named bytes outside its memory")

@@ -1,0 +1,36 @@
+;; Everything that QuickJS imports. It gets no WASI: no clock, entropy, environment or output.
+;; The imports that need QuickJS's own exports go through a table, which bridge.wat fills.
+(module
+  (type $five (func (param i32 i32 i32 i32 i32) (result i32)))
+  (type $three (func (param i32 i32 i32) (result i32)))
+  (type $zero (func (param i32 i32)))
+  (table (export "slots") 4 funcref)
+
+  (func (export "host_call") (type $five)
+    (call_indirect (type $five)
+      (local.get 0) (local.get 1) (local.get 2) (local.get 3) (local.get 4) (i32.const 0)))
+  (func (export "host_module_normalize") (type $five)
+    (call_indirect (type $five)
+      (local.get 0) (local.get 1) (local.get 2) (local.get 3) (local.get 4) (i32.const 1)))
+  (func (export "host_module_load") (type $three)
+    (call_indirect (type $three) (local.get 0) (local.get 1) (local.get 2) (i32.const 2)))
+  (func $zero (type $zero) (call_indirect (type $zero) (local.get 0) (local.get 1) (i32.const 3)))
+
+  (func (export "host_interrupt") (result i32) (i32.const 0))
+  (func (export "random_get") (param $at i32) (param $size i32) (result i32)
+    (call $zero (local.get $at) (local.get $size))
+    (i32.const 0))
+  (func (export "clock_time_get") (param i32 i64) (param $at i32) (result i32)
+    (call $zero (local.get $at) (i32.const 8))
+    (i32.const 0))
+  (func (export "environ_sizes_get") (param $count i32) (param $size i32) (result i32)
+    (call $zero (local.get $count) (i32.const 4))
+    (call $zero (local.get $size) (i32.const 4))
+    (i32.const 0))
+  (func (export "environ_get") (param i32 i32) (result i32) (i32.const 0))
+  ;; 8 is EBADF.
+  (func (export "fd_close") (param i32) (result i32) (i32.const 8))
+  (func (export "fd_fdstat_get") (param i32 i32) (result i32) (i32.const 8))
+  (func (export "fd_seek") (param i32 i64 i32 i32) (result i32) (i32.const 8))
+  (func (export "fd_write") (param i32 i32 i32 i32) (result i32) (i32.const 8))
+  (func (export "proc_exit") (param i32) unreachable))

@@ -1,0 +1,51 @@
+"""Stele as one of the peers in a benchmark: `peer.py worker`, or `peer.py client`.
+
+The client reads lines of {op, first, n}, and answers each with {start, end, values}.
+"""
+
+import json
+import os
+import sys
+import time
+from pathlib import Path
+
+from stele import Client
+from stele.errors import Rejected
+
+CONCURRENCY = os.environ.get("STELE_BENCH_CONCURRENCY", "256")
+
+
+def worker():
+    app = Path(__file__).resolve().with_name("bench-app")
+    command = [sys.executable, "-m", "workers", "--concurrency", CONCURRENCY, "--deploy", app]
+    os.execv(sys.executable, command)
+
+
+def run(stele, op, first, n):
+    inputs = range(first, first + n)
+    if op == "tasks":
+        executions = stele.submit_many("bench:math/api.add", [(i, i + 1) for i in inputs])
+    elif op == "chain":
+        executions = stele.submit_many("bench:math/flows.chain", [(i,) for i in inputs])
+    else:
+        executions = [stele.submit("bench:math/flows.fanout", (first, n))]
+    return [execution.result() for execution in executions]
+
+
+def client():
+    with Client() as stele:
+        while True:
+            try:
+                run(stele, "tasks", 0, 1)
+                break
+            except Rejected:  # not deployed yet
+                time.sleep(0.02)
+        for line in sys.stdin:
+            order = json.loads(line)
+            start = time.time()
+            values = run(stele, **order)
+            print(json.dumps({"start": start, "end": time.time(), "values": values}), flush=True)
+
+
+if __name__ == "__main__":
+    {"worker": worker, "client": client}[sys.argv[1]]()

@@ -1,0 +1,17 @@
+"""Stele's Python clients. Importing them loads neither wasmtime nor the engine's packages."""
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from stele.client import AsyncClient, Client
+
+__all__ = ["AsyncClient", "Client"]
+
+
+def __getattr__(name: str) -> Any:
+    """On first use, so that `stele --help` does not wait for redis to load."""
+    if name not in __all__:
+        raise AttributeError(f"module 'stele' has no attribute {name!r}")
+    from stele import client
+
+    return getattr(client, name)

@@ -1,0 +1,194 @@
+"""A client's side of the Redis contract: entries out, and one shared reader for their replies."""
+
+import asyncio
+import os
+import secrets
+import weakref
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import msgspec
+import redis.asyncio
+from redis import exceptions
+from redis.asyncio.retry import Retry
+from redis.backoff import NoBackoff
+
+from stele.errors import Unreachable
+
+INVOCATIONS = "{stele}:invocations"
+REPLY = "{stele}:reply:"
+
+BLOCK_SECONDS = 5
+AT_ONCE = 500
+SEND_WAITS = (0.0, 0.1, 0.3, 0.6, 1.0)
+
+_PASSING = exceptions.ConnectionError, exceptions.TimeoutError, exceptions.ReadOnlyError
+
+
+class _Reply(msgspec.Struct):
+    invocation: str
+    outcome: dict[str, Any]
+
+
+_decode = msgspec.json.Decoder(_Reply).decode
+
+
+class Letter:
+    """One entry, and its reply. The reply is dropped once nobody holds this."""
+
+    __slots__ = ("__weakref__", "arrived", "fields", "outcome")
+
+    def __init__(self, fields: dict[str, str | bytes]) -> None:
+        self.fields = fields
+        self.outcome: dict[str, Any] | Unreachable | None = None
+        self.arrived: asyncio.Event | None = None
+
+    @property
+    def repeatable(self) -> bool:
+        """All else names an execution. A second answer to a join set would go to another stub."""
+        return "join_set" not in self.fields
+
+    def settle(self, outcome: dict[str, Any] | Unreachable) -> None:
+        self.outcome = outcome
+        if self.arrived:
+            self.arrived.set()
+
+    async def reply(self) -> dict[str, Any]:
+        if self.outcome is None:
+            self.arrived = self.arrived or asyncio.Event()
+            await self.arrived.wait()
+        if not isinstance(self.outcome, dict):
+            raise self.outcome or Unreachable()
+        return self.outcome
+
+
+def find_url(given: str | None) -> str:
+    if url := given or os.environ.get("STELE_REDIS_URL"):
+        return url
+    try:
+        return Path(".stele/url").read_text(encoding="utf-8-sig").strip()
+    except OSError:
+        raise Unreachable(
+            "There is no Redis to use. Pass its URL, set STELE_REDIS_URL, or run "
+            "`python -m workers` in this folder."
+        ) from None
+
+
+class Channel:
+    def __init__(self, url: str) -> None:
+        try:
+            parts = urlsplit(url)
+            if "@" in parts.path + parts.query + parts.fragment:
+                raise ValueError
+            self._pool = redis.asyncio.BlockingConnectionPool.from_url(
+                url,
+                max_connections=4,
+                timeout=None,
+                protocol=2,
+                socket_timeout=2 * BLOCK_SECONDS,
+                socket_connect_timeout=3,
+                retry=Retry(NoBackoff(), 0),
+            )
+        except ValueError:
+            raise Unreachable(
+                "The Redis address is not valid. Write it as redis://[:password@]host[:port], "
+                "with any special character in the password percent-encoded."
+            ) from None
+        self._address = parts.netloc.rpartition("@")[2] or parts.path
+        self._redis: Any = redis.asyncio.Redis(connection_pool=self._pool)
+        self._name = secrets.token_hex(12)
+        self._waiting: weakref.WeakValueDictionary[str, Letter] = weakref.WeakValueDictionary()
+        self._sending: set[asyncio.Future[None]] = set()
+        self._reader: asyncio.Task[None] | None = None
+
+    async def send(self, letters: Sequence[Letter]) -> None:
+        """Returns once the entries are stored."""
+        for start in range(0, len(letters), AT_ONCE):
+            await self._add(letters[start : start + AT_ONCE])
+            if self._reader is None or self._reader.done():
+                self._reader = asyncio.create_task(self._read())
+
+    async def close(self) -> None:
+        while self._reader and self._reader.cancel():
+            await asyncio.wait([self._reader], timeout=0.1)
+        self._fail(Unreachable("The client was closed."))
+        await self._pool.disconnect()
+
+    async def _add(self, letters: Sequence[Letter]) -> None:
+        self._sending.add(sent := asyncio.get_running_loop().create_future())
+        try:
+            for letter, invocation in zip(letters, await self._execute(letters), strict=True):
+                self._waiting[invocation.decode()] = letter
+        finally:
+            self._sending.remove(sent)
+            sent.set_result(None)
+
+    async def _execute(self, letters: Sequence[Letter]) -> list[bytes]:
+        for wait in SEND_WAITS:
+            await asyncio.sleep(wait)
+            pipeline = self._redis.pipeline(transaction=False)
+            for letter in letters:
+                fields = [item for pair in letter.fields.items() for item in pair]
+                pipeline.execute_command("XADD", INVOCATIONS, "*", *fields, "reply_to", self._name)
+            try:
+                replies: list[Any] = await pipeline.execute(raise_on_error=False)
+                if fault := next((r for r in replies if isinstance(r, Exception)), None):
+                    raise fault
+                return replies
+            except exceptions.RedisError as error:
+                failure = self._explain(error)
+                if not self._passes(error) or not all(letter.repeatable for letter in letters):
+                    break
+                await self._pool.disconnect(inuse_connections=False)
+        raise failure
+
+    async def _read(self) -> None:
+        """Runs even while nobody waits, or unwanted replies would pile up in Redis."""
+        interrupted = False
+        while True:
+            try:
+                if interrupted:
+                    await self._ask_again()
+                    interrupted = False
+                popped = await self._redis.execute_command(
+                    "BLMPOP", BLOCK_SECONDS, 1, REPLY + self._name, "LEFT", "COUNT", AT_ONCE
+                )
+            except (exceptions.RedisError, Unreachable) as error:
+                if isinstance(error, exceptions.RedisError) and not self._passes(error):
+                    return self._fail(self._explain(error))
+                interrupted = True
+                await asyncio.sleep(0.25)
+            else:
+                await self._deliver([_decode(reply) for reply in popped[1]] if popped else [])
+
+    async def _deliver(self, replies: list[_Reply]) -> None:
+        if self._sending and any(reply.invocation not in self._waiting for reply in replies):
+            await asyncio.wait(self._sending)  # a reply can overtake its XADD's own answer
+        for reply in replies:
+            if letter := self._waiting.pop(reply.invocation, None):
+                letter.settle(reply.outcome)
+
+    async def _ask_again(self) -> None:
+        """Replies may have been popped and lost. A repeated entry starts nothing new."""
+        for invocation, letter in list(self._waiting.items()):
+            if not letter.repeatable:
+                del self._waiting[invocation]
+                letter.settle(Unreachable("Redis went away. The answer may have been recorded."))
+        earlier = dict(self._waiting)
+        await self.send(list(earlier.values()))
+        for invocation in earlier:
+            del self._waiting[invocation]
+
+    def _fail(self, error: Unreachable) -> None:
+        while self._waiting:
+            self._waiting.popitem()[1].settle(error)
+
+    def _passes(self, error: Exception) -> bool:
+        if isinstance(error, exceptions.AuthenticationError):
+            return False
+        return isinstance(error, _PASSING) or str(error).startswith("UNBLOCKED")
+
+    def _explain(self, error: Exception) -> Unreachable:
+        return Unreachable(f"Cannot use Redis at {self._address}: {' '.join(str(error).split())}")

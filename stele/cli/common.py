@@ -1,0 +1,125 @@
+"""What the commands share: a connection, their options, and ways to print."""
+
+import asyncio
+import contextlib
+import functools
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import click
+import msgspec
+
+from broker.catalog import Registry
+from broker.desk import Desk
+from broker.wording import printable
+from journal.errors import SteleError
+from journal.journal import Journal, open_journal
+from journal.private import redis_url
+from workers.telemetry import configure_logging
+
+if TYPE_CHECKING:
+    from workers.workshop import Workshop
+
+redis_option = click.option(
+    "--redis",
+    envvar="STELE_REDIS_URL",
+    metavar="URL",
+    help="Or STELE_REDIS_URL. With neither, a private Redis runs under ./.stele/.",
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+class Session:
+    def __init__(self, journal: Journal) -> None:
+        self.journal, self.read = journal, journal.read
+        self.registry = Registry(journal)
+        self.desk = Desk(journal, self.registry)
+
+    @cached_property
+    def shop(self) -> "Workshop":
+        """For the few commands that run a guest. The others do not load wasmtime."""
+        from workers.workshop import Workshop
+
+        return Workshop(self.journal, self.registry, {})
+
+
+@contextlib.contextmanager
+def errors_explained() -> Iterator[None]:
+    try:
+        yield
+    except SteleError as error:
+        raise click.ClickException(printable(error.message)) from None
+
+
+def connected(command: Callable[..., Awaitable[int | None]]) -> Callable[..., None]:
+    """Make a click callback of a coroutine that takes a `Session` and may return an exit status."""
+
+    @redis_option
+    @functools.wraps(command)
+    def callback(redis: str | None, **arguments: Any) -> None:
+        async def run(url: str) -> int | None:
+            async with open_journal(url) as journal:
+                return await command(Session(journal), **arguments)
+
+        configure_logging()
+        with errors_explained(), redis_url(redis) as url:
+            status = asyncio.run(run(url))
+        click.get_current_context().exit(status or 0)
+
+    return callback
+
+
+class _Text(click.ParamType[str]):
+    """An argument that is valid Unicode, which a shell does not promise."""
+
+    name = "text"
+
+    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        try:
+            value.encode()
+        except UnicodeEncodeError:
+            self.fail("It is not UTF-8.", param, ctx)
+        return value
+
+
+TEXT = _Text()
+
+
+def say(text: str) -> None:
+    click.echo(printable(text))
+
+
+def tell(text: str) -> None:
+    """For the person, not for a program that reads the output."""
+    click.echo(printable(text), err=True)
+
+
+def to_json(value: object) -> str:
+    """On one line, with anything that could drive a terminal escaped."""
+    text = msgspec.json.encode(value).decode()
+    return text.translate({code: f"\\u{code:04x}" for code in range(0x7F, 0xA0)})
+
+
+def say_json(value: object) -> None:
+    click.echo(to_json(value))
+
+
+def say_table(rows: Sequence[Sequence[object]], head: Sequence[str] = ()) -> None:
+    """Never wraps or cuts a cell, so that an id can be copied whole."""
+    cells = [[printable(str(cell)).replace("\n", "\\n") for cell in row] for row in rows]
+    widths = [
+        max(map(len, column)) for column in zip(*cells, *([head] if head else []), strict=True)
+    ]
+
+    def line(row: Sequence[str]) -> str:
+        return "  ".join([*map(str.ljust, row[:-1], widths), row[-1]]).rstrip()
+
+    if head:
+        click.secho(line(head), bold=True)
+    for row in cells:
+        click.echo(line(row))
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,131 @@
+"""`stele status`, `config`, `url` and `dispatcher`."""
+
+import click
+import msgspec
+
+from broker import settings
+from journal.private import private_url
+from journal.queries import WorkerReport
+from journal.transitions import Publish
+from stele.cli.common import (
+    TEXT,
+    Session,
+    connected,
+    count,
+    errors_explained,
+    json_option,
+    redis_option,
+    say,
+    say_json,
+    say_table,
+)
+from workers.globs import matches
+
+
+@click.command()
+@json_option
+@connected
+async def status(session: Session, as_json: bool) -> None:
+    read, durability = session.read, session.journal.durability
+    functions = (await session.registry.refresh()).functions.values()
+    workers, backlogs, counts = await read.workers(), await read.backlogs(), await read.counts()
+    names = {f.name for f in functions if f.kind != "stub"} | {b.function for b in backlogs}
+    unrunnable = {name: why for name in sorted(names) if (why := _why_nobody_runs(name, workers))}
+    server = {"address": session.journal.server.address, "version": durability.version}
+    if as_json:
+        return say_json(
+            {
+                "redis": server | {"durability": durability.promise()},
+                "functions": len(functions),
+                "executions": counts,
+                "workers": workers,
+                "backlogs": backlogs,
+                "unrunnable": unrunnable,
+            }
+        )
+
+    executions = (
+        f"{counts['started']:,} started, {counts['finished']:,} finished, "
+        f"{counts['rejected']:,} rejected, {counts['undispatched']:,} not yet dispatched"
+    )
+    rows = [
+        ("Redis", f"{server['address']}, version {server['version']}"),
+        ("Durability", durability.promise()),
+        ("Functions", f"{len(functions):,} in {count(len({f.app for f in functions}), 'app')}"),
+        ("Executions", executions),
+    ]
+    rows += [
+        ("Worker", f"{w.host}, pid {w.pid}: {w.running} of {count(w.concurrency, 'slot')} in use")
+        for w in workers
+    ]
+    rows += [
+        ("Backlog", f"{b.function}: {b.waiting:,} waiting, the oldest for {b.oldest_seconds:.1f} s")
+        for b in backlogs
+    ]
+    if workers:
+        rows += [("Cannot run", f"{name}: {why}") for name, why in unrunnable.items()]
+    else:
+        rows.append(("Workers", "None. Start one with `python -m workers`."))
+    return say_table(rows)
+
+
+def _why_nobody_runs(function: str, workers: list[WorkerReport]) -> str | None:
+    if not workers:
+        return "no worker is running"
+    willing = [worker for worker in workers if matches(worker.only, function)]
+    if not willing:
+        return "no worker's --only matches it"
+    if any(function not in worker.lacks for worker in willing):
+        return None
+    fewest = min((worker.lacks[function] for worker in willing), key=len)
+    return f"no worker has {', '.join(fewest)}"
+
+
+@click.group()
+def config() -> None:
+    pass
+
+
+@config.command("get")
+@click.argument("name", type=TEXT, required=False)
+@json_option
+@connected
+async def get_setting(session: Session, name: str | None, as_json: bool) -> None:
+    """Print one setting, or all of them."""
+    current = (await session.registry.refresh()).settings
+    if name is None:
+        return say_json(current) if as_json else say_table(list(current.show().items()))
+    settings.check_name(name)
+    return say_json(msgspec.structs.asdict(current)[name]) if as_json else say(current.show()[name])
+
+
+@config.command("set")
+@click.argument("name", type=TEXT)
+@click.argument("value", type=TEXT)
+@connected
+async def set_setting(session: Session, name: str, value: str) -> None:
+    """Change a setting for every worker, as in `stele config set value_limit 8MiB`."""
+    change = {name: settings.parse(name, value)}
+    while True:
+        revision = (await session.registry.refresh()).revision
+        if await session.journal.send(Publish(revision, settings=change)) == "published":
+            return say(f"{name} is now {settings.Settings(**change).show()[name]}.")
+
+
+@click.command()
+@redis_option
+def url(redis: str | None) -> None:
+    """`redis-cli -u` takes it. A private Redis answers while any Stele command is running."""
+    with errors_explained():
+        say(redis or private_url())
+
+
+@click.command()
+@redis_option
+@click.option("--allow-volatile", is_flag=True, help="Accept a Redis that can lose executions.")
+def dispatcher(redis: str | None, allow_volatile: bool) -> None:
+    """It reads invocations, fires timers and reclaims the work of dead workers."""
+    from workers import service
+
+    with errors_explained():
+        service.run(service.Options(redis, concurrency=None, allow_volatile=allow_volatile))

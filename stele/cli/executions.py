@@ -1,0 +1,203 @@
+"""`stele execution`: the commands that start or change one."""
+
+import secrets
+from pathlib import Path
+from typing import Any
+
+import click
+
+from broker import values
+from broker.desk import refusal
+from broker.functions import Function
+from broker.rejection import Rejection
+from broker.requests import Request, parse_time
+from broker.wording import quote
+from journal.errors import SteleError
+from journal.events import Upgraded, to_text
+from journal.transitions import Footing, Source, Upgrade
+from stele.cli import inspection
+from stele.cli.common import TEXT, Session, connected, json_option, say, say_json, tell, to_json
+from stele.cli.inspection import find, follow, follow_option, id_argument, say_outcome
+
+UPGRADE_TRIES = 5
+
+
+@click.group(commands=inspection.COMMANDS)
+def execution() -> None:
+    pass
+
+
+class _Submit(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.meta["one_each"] = "--" in args
+        return super().parse_args(ctx, args)
+
+
+def _json_argument(text: str) -> bytes:
+    if not text.startswith("@"):
+        return text.encode()
+    try:
+        return Path(text[1:]).read_text(encoding="utf-8-sig").encode()
+    except OSError as error:
+        raise SteleError("unreadable", f"Cannot read {text[1:]}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise SteleError("unreadable", f"{text[1:]} is not UTF-8. Save it as UTF-8.") from None
+
+
+def _params(given: tuple[str, ...]) -> bytes:
+    items = [_json_argument(text) for text in given]
+    if not click.get_current_context().meta["one_each"]:
+        if len(items) > 1:
+            raise click.UsageError("Give PARAMS as one JSON array, or put -- before the values.")
+        return items[0] if items else b"[]"
+    for text, item in zip(given, items, strict=True):
+        try:
+            values.decode(item)
+        except values.Mismatch as mismatch:
+            message = (
+                f"{mismatch.describe(quote(text))} A string needs its quotes, as in '\"text\"'."
+            )
+            raise Rejection("invalid_params", message) from None
+    return b"[%b]" % b",".join(items)
+
+
+@execution.command(cls=_Submit)
+@click.argument("function", type=TEXT)
+@click.argument("params", type=TEXT, nargs=-1)
+@click.option(
+    "-e", "--execution-id", "id", type=TEXT, metavar="ID", help="Makes it safe to repeat."
+)
+@click.option(
+    "--at", type=TEXT, metavar="TIME", help="Start then: RFC 3339, or epoch milliseconds."
+)
+@follow_option
+@json_option
+@connected
+async def submit(
+    session: Session,
+    function: str,
+    params: tuple[str, ...],
+    id: str | None,
+    at: str | None,
+    following: bool,
+    as_json: bool,
+) -> int:
+    """Start an execution, and print its id.
+
+    FUNCTION is a full name, or .../interface.function. PARAMS is a JSON array, a JSON object by
+    parameter name, or @FILE. After --, each argument is one JSON value.
+    """
+    source = Source(reply_to=secrets.token_hex(12) if following else None)
+    await session.registry.refresh()
+    try:
+        start_at = None if at is None else parse_time(at)
+        request = Request(function=function, id=id, params=_params(params), at=start_at)
+        id = await session.desk.submit(request, source)
+    except Rejection as rejection:
+        if not as_json:
+            raise
+        return say_outcome(rejection.outcome().encode(), as_json)
+    if following:
+        tell(id)
+        return say_outcome(await follow(session, id, source), as_json)
+    say(to_json({"id": id}) if as_json else id)
+    return 0
+
+
+@execution.command()
+@id_argument
+@click.option("--force", is_flag=True, help="End it and all its children, whatever they are.")
+@connected
+async def cancel(session: Session, id: str, force: bool) -> None:
+    """Cancel an activity, a stub, a delay or a workflow that allows it."""
+    verdict = await session.desk.cancel(id, Source(), force)
+    say(f"Cancelling {id}." if verdict == "cancelled" else f"{id} was already cancelled.")
+
+
+@execution.command()
+@id_argument
+@click.argument("outcome", type=TEXT)
+@click.option(
+    "--join-set", type=TEXT, metavar="NAME", help="ID is a workflow: answer its next stub here."
+)
+@connected
+async def stub(session: Session, id: str, outcome: str, join_set: str | None) -> None:
+    """Answer a stub. OUTCOME is '{"ok": value}', '{"err": error}' or @FILE."""
+    await session.registry.refresh()
+    verdict = await session.desk.stub(id, _json_argument(outcome), join_set, Source())
+    say(
+        "Answered."
+        if verdict == "answered"
+        else "No such stub is open yet. The answer is kept for it."
+    )
+
+
+@execution.command()
+@id_argument
+@connected
+async def pause(session: Session, id: str) -> None:
+    """Hold an execution back. Children that it has started go on."""
+    await session.desk.pause(id, True)
+    say(f"Paused {id}.")
+
+
+@execution.command()
+@id_argument
+@connected
+async def unpause(session: Session, id: str) -> None:
+    """Let a paused execution go on."""
+    await session.desk.pause(id, False)
+    say(f"Unpaused {id}.")
+
+
+@execution.command()
+@id_argument
+@json_option
+@connected
+async def replay(session: Session, id: str, as_json: bool) -> int:
+    """Try a workflow's history on the newest code. Runs no step, and changes nothing."""
+    old, new = await _versions(session, id)
+    reason = await session.shop.misfit(id, await session.read.history(id), old, new)
+    if as_json:
+        report: dict[str, Any] = {"id": id, "version": new.version, "replays": reason is None}
+        say_json(report | ({"reason": reason} if reason else {}))
+    else:
+        verdict = f"does not replay on {new.version}. {reason}" if reason else None
+        say(f"{id} {verdict or f'replays on {new.version}.'}")
+    return 1 if reason else 0
+
+
+@execution.command()
+@id_argument
+@connected
+async def upgrade(session: Session, id: str) -> None:
+    """Move a workflow to the newest code now, if its history replays on that."""
+    for _ in range(UPGRADE_TRIES):
+        old, new = await _versions(session, id)
+        if old.version == new.version:
+            return say(f"{id} is already on the newest code.")
+        history = await session.read.history(id)
+        if reason := await session.shop.misfit(id, history, old, new):
+            raise SteleError(
+                "conflict", f"{id} stays, as it does not replay on {new.version}. {reason}"
+            )
+        footing, event = Footing(new.version, new.on_cancel), to_text(Upgraded(new.version))
+        verdict = await session.journal.send(Upgrade(id, footing, len(history.events), event))
+        if verdict == "upgraded":
+            return say(f"Moved {id} to {new.version}.")
+        if verdict != "moved":
+            raise refusal(verdict, id)
+    raise SteleError("conflict", f"{id} keeps taking steps. Pause it, upgrade it, then unpause it.")
+
+
+async def _versions(session: Session, id: str) -> tuple[Function, Function]:
+    """The code that a workflow is on, and the newest that has its name."""
+    found = await find(session, id)
+    if found.kind != "workflow":
+        raise SteleError(
+            "invalid_request", f"{id} is not a workflow, so it has no history to replay."
+        )
+    catalog = await session.registry.refresh()
+    old = await session.registry.function(found.name, found.version)
+    await session.shop.sandbox.warm()
+    return old, catalog.functions.get(old.name, old)

@@ -1,0 +1,189 @@
+"""`stele execution`: the commands that only look."""
+
+import secrets
+from collections.abc import AsyncIterator
+from typing import Any
+
+import click
+import msgspec
+
+from broker.desk import refusal
+from journal import ids
+from journal.errors import SteleError
+from journal.events import Submitted
+from journal.queries import Execution
+from journal.transitions import Source
+from stele import views
+from stele.cli.common import (
+    TEXT,
+    Session,
+    connected,
+    json_option,
+    say,
+    say_json,
+    say_table,
+    tell,
+    to_json,
+)
+
+id_argument = click.argument("id", type=TEXT)
+follow_option = click.option(
+    "-f", "--follow", "following", is_flag=True, help="Wait for the outcome."
+)
+
+
+async def find(session: Session, id: str) -> Execution:
+    if (found := await session.read.execution(id)) is None:
+        raise refusal("unknown", id)
+    return found
+
+
+async def follow(session: Session, id: str, source: Source | None = None) -> bytes:
+    """Wait for an outcome. `source` is one that is already waiting for it."""
+    if source is None:
+        await session.desk.watch(id, source := Source(reply_to=secrets.token_hex(12)))
+    session.journal.server.patient = True
+    if await session.read.outcome(id) is None and not await session.read.workers():
+        tell("Waiting for a worker. Start one with `python -m workers`.")
+    while True:
+        await session.read.next_reply(source.reply_to or "")  # only a wake-up: it can be lost
+        if outcome := await session.read.outcome(id):
+            return outcome
+        await find(session, id)
+
+
+def say_outcome(json: bytes, as_json: bool) -> int:
+    """Returns the exit status."""
+    outcome = msgspec.json.decode(json)
+    say_json(outcome)
+    if not as_json and (failure := outcome.get("execution_failed")):
+        tell(failure["reason"])
+    return 0 if "ok" in outcome else 1
+
+
+@click.command("list")
+@click.option("--limit", type=click.IntRange(1), default=50, show_default=True, metavar="N")
+@click.option("--unfinished", is_flag=True, help="Leave out those that have finished.")
+@json_option
+@connected
+async def list_executions(session: Session, limit: int, unfinished: bool, as_json: bool) -> None:
+    """List top-level executions, newest first."""
+    found = []
+    async for root in session.read.roots():
+        if not (unfinished and root.state == "finished"):
+            found.append(views.execution(root))
+        if len(found) == limit:
+            break
+    if as_json:
+        say_json(found)
+    elif found:
+        rows = [(view["id"], view["function"], view["created"], _in_words(view)) for view in found]
+        say_table(rows, ("ID", "FUNCTION", "CREATED", "STATE"))
+    else:
+        tell("There are none. `stele execution submit` starts one.")
+
+
+def _in_words(view: views.View) -> str:
+    if "outcome_kind" in view:
+        return f"finished: {view['outcome_kind']}"
+    if "waits_on" in view:
+        also = "" if view["state"] == "waiting" else f"{view['state']}, "
+        return f"{also}waiting on {view['waits_on']}"
+    return f"{view['state']} for {view['due']}" if "due" in view else str(view["state"])
+
+
+@click.command()
+@id_argument
+@follow_option
+@json_option
+@connected
+async def status(session: Session, id: str, following: bool, as_json: bool) -> None:
+    """Say where an execution is, and what it waits for."""
+    if following:
+        await follow(session, id)
+    view = views.execution(await find(session, id))
+    if view["state"] == "finished" and (outcome := await session.read.outcome(id)):
+        view["outcome"] = msgspec.json.decode(outcome)
+    if as_json:
+        return say_json(view)
+    view["state"] = _in_words(view)
+    shown = {k: v for k, v in view.items() if k not in ("waits_on", "due", "outcome_kind")}
+    return say_table([(name, _plain(value)) for name, value in shown.items()])
+
+
+@click.command()
+@id_argument
+@follow_option
+@json_option
+@connected
+async def result(session: Session, id: str, following: bool, as_json: bool) -> int:
+    """Print an execution's outcome. The exit status is 0 only for ok."""
+    found = await find(session, id)
+    outcome = await follow(session, id) if following else await session.read.outcome(id)
+    if outcome is None:
+        state = _in_words(views.execution(found))
+        raise SteleError("unfinished", f"{id} has not finished: it is {state}. Add -f to wait.")
+    return say_outcome(outcome, as_json)
+
+
+@click.command()
+@id_argument
+@json_option
+@connected
+async def events(session: Session, id: str, as_json: bool) -> None:
+    """Print an execution's history."""
+    await find(session, id)
+    timeline = views.timeline(id, await session.read.history(id))
+    if as_json:
+        return say_json(timeline)
+    rows = []
+    for view in timeline:
+        start = view.pop("position", ""), view.pop("at"), view.pop("event")
+        rows.append((*start, " ".join(f"{k}={_plain(v, 300)}" for k, v in view.items())))
+    return say_table(rows)
+
+
+@click.command()
+@id_argument
+@click.option("--tree", is_flag=True, help="With those of all its children.")
+@json_option
+@connected
+async def logs(session: Session, id: str, tree: bool, as_json: bool) -> None:
+    """Print what an execution logged."""
+    await find(session, id)
+    lines = [
+        (line, member)
+        async for member in _family(session, id, tree)
+        for line in await session.read.logs(member)
+    ]
+    lines.sort(key=lambda pair: pair[0].at)
+    if as_json:
+        return say_json(
+            [
+                {"id": member, **msgspec.to_builtins(line), "at": views.moment(line.at)}
+                for line, member in lines
+            ]
+        )
+    for line, member in lines:
+        source = f"{member} " if tree else ""
+        attempt = f"(attempt {line.attempt}) " if (line.attempt or 1) > 1 else ""
+        message = line.message.replace("\n", "\n    ")  # so that no line passes for another entry
+        say(f"{views.moment(line.at)} {line.level:5} {source}{attempt}{message}")
+    return None
+
+
+async def _family(session: Session, id: str, tree: bool) -> AsyncIterator[str]:
+    waiting = [id]
+    while waiting:
+        yield (member := waiting.pop())
+        for event in reversed((await session.read.history(member)).events) if tree else ():
+            if isinstance(event, Submitted):
+                waiting.append(ids.member_id(member, event.member))
+
+
+def _plain(value: Any, longest: int = 2000) -> str:
+    text = value.strip() if isinstance(value, str) else to_json(value)
+    return text if len(text) <= longest else f"{text[: longest - 1]}…"
+
+
+COMMANDS = [list_executions, status, result, events, logs]

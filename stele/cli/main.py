@@ -1,0 +1,43 @@
+"""The `stele` group. Each command's module is imported only when that command is used."""
+
+import importlib
+import os
+
+import click
+
+COMMANDS = {
+    "deploy": ("apps", "Check an app, and switch to it."),
+    "undeploy": ("apps", "Remove an app. Its unfinished executions still finish."),
+    "functions": ("apps", "List the deployed functions."),
+    "execution": ("executions", "Submit, inspect and steer executions."),
+    "status": ("engine", "Show workers, backlogs and what Redis can lose."),
+    "config": ("engine", "Read and change the engine's limits."),
+    "url": ("engine", "Print the address of Redis."),
+    "dispatcher": ("engine", "Run a dispatcher with no worker."),
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        module, summary = COMMANDS[cmd_name]
+        command: click.Command = getattr(importlib.import_module(f"stele.cli.{module}"), cmd_name)
+        command.help = f"{summary}\n\n{command.help or ''}"
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.option("--redis", metavar="URL", help="The Redis to use. Every command takes this too.")
+@click.version_option(package_name="stele-engine", prog_name="stele")
+def main(redis: str | None) -> None:
+    """Durable functions on Redis. Run a worker with `python -m workers`."""
+    if redis:
+        os.environ["STELE_REDIS_URL"] = redis

@@ -1,0 +1,93 @@
+"""The journal's records as users see them, in JSON."""
+
+from collections import deque
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+import msgspec
+
+from broker.functions import Function
+from journal import events as ev
+from journal import ids
+from journal.queries import Execution, History
+
+View = dict[str, Any]
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+def moment(ms: int) -> str:
+    """RFC 3339, in UTC."""
+    time = _EPOCH + timedelta(milliseconds=ms)
+    return time.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def function(function: Function) -> View:
+    return {
+        "name": function.name,
+        "kind": function.kind,
+        "app": function.app,
+        "version": function.version,
+        "params": [{"name": param.name, "type": str(param.type)} for param in function.params],
+        "return_type": str(function.returns),
+    }
+
+
+def execution(x: Execution) -> View:
+    view: View = {"id": x.id, "function": x.name, "kind": x.kind, "state": _state(x)}
+    if x.state in ("blocked", "running") and x.waits_on not in (None, "effect"):
+        view["waits_on"] = x.waits_on
+    if x.state == "scheduled" and x.due is not None:
+        view["due"] = moment(x.due)
+    if x.kind == "activity":
+        view["attempts"] = x.attempt
+    view |= {"version": x.version, "created": moment(x.created)}
+    if x.ended is not None:
+        view |= {"ended": moment(x.ended), "outcome_kind": x.outcome}
+    return view | ({"note": x.note} if x.note else {})
+
+
+def _state(x: Execution) -> str:
+    if x.state == "finished":
+        return x.state
+    if x.cancel:
+        return "cancelling"
+    if x.paused and x.state != "running":
+        return "paused"
+    # A workflow that waits in a worker's memory keeps its lease.
+    return "waiting" if x.state == "blocked" or (x.state == "running" and x.waits_on) else x.state
+
+
+def timeline(id: str, history: History) -> list[View]:
+    """The events, with each response in its place among them."""
+    responses = deque(r for r in history.responses if ids.set_of(r.member) != "effect")
+    started: set[str] = set()
+    views = []
+    for position, event in enumerate(history.events, 1):
+        while responses and responses[0].member in started and responses[0].at <= event.at:
+            views.append(_response(id, responses.popleft()))
+        if isinstance(event, ev.Submitted | ev.Delayed):
+            started.add(event.member)
+        views.append(_event(id, position, event))
+    return views + [_response(id, response) for response in responses]
+
+
+def _event(id: str, position: int, event: ev.Event) -> View:
+    fields = msgspec.json.decode(msgspec.json.encode(event))
+    fields.pop("at", None)
+    if member := fields.pop("member", None):
+        fields = {"id": ids.member_id(id, member)} | fields
+    for name in fields.keys() & {"due", "start_at"}:
+        fields[name] = moment(fields[name])
+    if isinstance(event, ev.Closing):
+        fields["outcome"] = msgspec.json.decode(event.outcome.json)
+    return {"position": position, "at": moment(event.at), "event": fields.pop("event"), **fields}
+
+
+def _response(id: str, response: ev.Response) -> View:
+    return {
+        "at": moment(response.at),
+        "event": "response",
+        "id": ids.member_id(id, response.member),
+        "outcome": msgspec.json.decode(response.outcome),
+    }

@@ -1,0 +1,1 @@
+"""Takes work and runs it. Start one with `python -m workers`."""

@@ -1,0 +1,112 @@
+"""What this worker's variables give a function. Nothing here is ever stored."""
+
+import re
+from collections.abc import Mapping
+from urllib.parse import quote, quote_plus
+
+import msgspec
+
+from broker import values
+from broker.functions import AllowedHost, Function
+from broker.variables import Unset, interpolate
+from sandbox import policy
+from sandbox.guest import Broke, Ending, Returned, Threw
+
+_JSON_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"')
+
+
+class Access:
+    """A function's variables, secrets and outbound rules. Unusable if it `lacks` anything."""
+
+    def __init__(self, function: Function, variables: Mapping[str, str]) -> None:
+        self._variables = variables
+        self.lacks = [name for name in function.secrets if name not in variables]
+        self.secrets = {name: variables[name] for name in function.secrets if name in variables}
+        self.env = {name: self._fill(template) or "" for name, template in function.env.items()}
+        self.rules = [rule for host in function.allowed_hosts if (rule := self._rule(host))]
+        self.lacks = list(dict.fromkeys(self.lacks))
+
+        names = {form: name for name, value in self.secrets.items() for form in _forms(value)}
+        self._names = {form: f"[secret {name}]" for form, name in names.items() if form}
+        self._any_secret = re.compile("|".join(map(re.escape, sorted(self._names, key=len)[::-1])))
+
+    def redact(self, text: str) -> str:
+        """A guest can come by a secret's value: it may be exposed, or a server may echo it."""
+        if not self._names:
+            return text
+        return self._any_secret.sub(lambda match: self._names[match[0]], text)
+
+    def redact_ending(self, ending: Ending, function: Function) -> Ending:
+        """A result that fits its type is the author's own to give. No error may quote a secret."""
+        if isinstance(ending, Threw):
+            value = msgspec.Raw(self._redact_json(bytes(ending.value)))
+            return msgspec.structs.replace(ending, value=value, stack=self.redact(ending.stack))
+        if isinstance(ending, Broke):
+            return Broke(self.redact(ending.reason), self.redact(ending.stack))
+        if isinstance(ending, Returned):
+            try:
+                function.check_ok(values.decode(ending.value))
+            except values.Mismatch:
+                return Returned(self._redact_json(ending.value))
+        return ending
+
+    def _redact_json(self, json: bytes) -> bytes:
+        """String by string, so that a short secret cannot break the syntax around it."""
+
+        def redact_string(match: re.Match[bytes]) -> bytes:
+            return msgspec.json.encode(self.redact(msgspec.json.decode(match[0])))
+
+        try:
+            return _JSON_STRING.sub(redact_string, json)
+        except msgspec.DecodeError:
+            return json  # it will be refused as invalid, without being quoted
+
+    def _fill(self, template: str) -> str | None:
+        try:
+            return interpolate(template, self._variables.get)
+        except Unset as unset:
+            self.lacks.append(unset.name)
+            return None
+
+    def _rule(self, host: AllowedHost) -> policy.Rule | None:
+        pattern, regex = self._fill(host.pattern), self._fill(host.url_regex or "")
+        if pattern is None or regex is None:
+            return None
+        try:
+            parsed = policy.parse_pattern(pattern)
+            compiled = policy.compile_url_regex(regex) if regex else None
+        except ValueError as error:
+            self.lacks.append(f"a valid allowed_host for {host.pattern} ({error})")
+            return None
+        return policy.Rule(parsed, host.methods, compiled, host.secrets, host.replace_in)
+
+
+def _forms(value: str) -> set[str]:
+    """The value as it is, and as a URL or JSON would spell it."""
+    return {
+        value,
+        quote(value, safe=""),
+        quote_plus(value),
+        msgspec.json.encode(value)[1:-1].decode(),
+    }
+
+
+class Environment:
+    def __init__(self, variables: Mapping[str, str]) -> None:
+        self._variables = {
+            name: value.encode(errors="replace").decode()
+            for name, value in variables.items()
+            if not name.startswith("STELE_")
+        }
+        self._known: dict[tuple[str, str], Access] = {}
+
+    def access(self, function: Function) -> Access:
+        key = function.name, function.version
+        if key not in self._known:
+            self._known[key] = Access(function, self._variables)
+        return self._known[key]
+
+    def review(self, functions: list[Function]) -> dict[str, list[str]]:
+        """Forget all other functions, and say what these lack."""
+        self._known.clear()
+        return {f.name: lacks for f in functions if (lacks := self.access(f).lacks)}

@@ -1,0 +1,1 @@
+"""What each kind of guest may ask for."""

@@ -1,0 +1,99 @@
+"""What an activity may ask for: the real world, within its manifest's bounds."""
+
+import secrets
+import time
+from functools import cached_property
+
+import msgspec
+from msgspec import Struct
+
+from broker.functions import Function
+from broker.settings import Settings
+from journal.transitions import Lease
+from sandbox.guest import Allowance, Asked, answer, error
+from sandbox.web import SERVICES, Outgoing
+from workers.environment import Access
+from workers.hosts import tickets
+from workers.hosts.outbound import Network, Outbound, TooLarge
+from workers.logbook import Logbook
+
+
+class _Timer(Struct):
+    ticket: int
+    ms: float
+
+
+class ActivityHost:
+    def __init__(
+        self,
+        lease: Lease,
+        function: Function,
+        access: Access,
+        settings: Settings,
+        allowance: Allowance,
+        network: Network,
+    ) -> None:
+        self._lease, self._function, self._access = lease, function, access
+        self._settings, self._allowance, self._network = settings, allowance, network
+        self.logbook = Logbook(function.log_level, settings.log_limit, lease.attempt, access.redact)
+
+    async def __call__(self, asked: Asked) -> bytes:
+        match asked.op:
+            case "log":
+                self.logbook.hear(asked.body)
+            case "now":
+                return answer(time.time_ns() // 1_000_000)
+            case "env":
+                return answer(self._env())
+            case "timer" | "fetch" if self._tickets.full:
+                return error(f"{tickets.MOST:,} timers and requests are unfinished, the limit.")
+            case "timer":
+                timer = msgspec.json.decode(asked.body, type=_Timer)
+                self._tickets.set_timer(timer.ticket, timer.ms / 1000)
+            case "fetch":
+                return self._fetch(asked.body)
+            case "abandon":
+                ticket = msgspec.json.decode(asked.body, type=int)
+                self._tickets.abandon(ticket)
+                self._outbound.release(ticket)
+            case "wait":
+                # With nothing by the deadline, `drive` ends the run before the guest hears.
+                if ended := await self._tickets.next(self._allowance.ends):
+                    self._outbound.release(ended[0])
+                return answer(ended)
+            case op if op in SERVICES:
+                return answer(SERVICES[op](asked.body))
+            case _:
+                return error("An activity cannot do that.")
+        return answer()
+
+    def close(self) -> None:
+        self._tickets.close()
+
+    def _env(self) -> dict[str, str]:
+        exposed = {name: self._access.secrets[name] for name in self._function.exposed_secrets}
+        own = {"STELE_EXECUTION_ID": self._lease.id, "STELE_ATTEMPT": str(self._lease.attempt)}
+        return self._access.env | self._placeholders | exposed | own
+
+    def _fetch(self, body: bytes) -> bytes:
+        request = msgspec.json.decode(body, type=Outgoing)
+        try:
+            self._outbound.hold(request.ticket, len(body))
+        except TooLarge as fault:
+            return error(str(fault))
+        self._tickets.start(request.ticket, self._outbound.fetch(request))
+        return answer()
+
+    @cached_property
+    def _tickets(self) -> tickets.Tickets:
+        return tickets.Tickets()
+
+    @cached_property
+    def _placeholders(self) -> dict[str, str]:
+        return {name: f"OBELISK_SECRET_{secrets.token_hex(32)}" for name in self._access.secrets}
+
+    @cached_property
+    def _outbound(self) -> Outbound:
+        return Outbound(
+            self._network, self._access, self._placeholders, self._settings, self.logbook
+        )

@@ -1,0 +1,79 @@
+"""Slow work that a guest has started, and which of it ended first."""
+
+import asyncio
+import heapq
+from collections import deque
+from collections.abc import Coroutine
+from time import monotonic
+from typing import Any
+
+MOST = 100_000
+
+
+class Tickets:
+    def __init__(self) -> None:
+        # A heap of our own, since the loop does not fire equal timers in the order they were set.
+        self._timers: list[tuple[float, int, int]] = []
+        self._set = 0
+        self._tasks: dict[int, asyncio.Task[object]] = {}
+        self._open: set[int] = set()
+        self._ended: deque[tuple[int, asyncio.Task[object]]] = deque()
+        self._changed = asyncio.Event()
+
+    @property
+    def full(self) -> bool:
+        return len(self._open) >= MOST
+
+    def set_timer(self, ticket: int, seconds: float) -> None:
+        self._open.add(ticket)
+        self._set += 1
+        heapq.heappush(self._timers, (monotonic() + seconds, self._set, ticket))
+
+    def start(self, ticket: int, work: Coroutine[Any, Any, object]) -> None:
+        self.abandon(ticket)
+        self._open.add(ticket)
+        self._tasks[ticket] = task = asyncio.create_task(work)
+        task.add_done_callback(lambda _: self._end(ticket, task))
+
+    def abandon(self, ticket: int) -> None:
+        self._open.discard(ticket)
+        if task := self._tasks.pop(ticket, None):
+            task.cancel()
+        if len(self._timers) > 2 * len(self._open) + 64:
+            self._timers = sorted(timer for timer in self._timers if timer[2] in self._open)
+
+    async def next(self, deadline: float) -> tuple[int, object] | None:
+        """The next ticket to end and its result, or nothing if the deadline comes first."""
+        while (now := monotonic()) <= deadline:
+            result = None
+            if self._timers and self._timers[0][0] <= now:
+                ticket = heapq.heappop(self._timers)[2]
+            elif self._ended:
+                ticket, task = self._ended.popleft()
+                result = task.result()
+            else:
+                await self._sleep(
+                    min(self._timers[0][0] if self._timers else deadline, deadline) - now
+                )
+                continue
+            if ticket in self._open:
+                self.abandon(ticket)
+                return ticket, result
+        return None
+
+    def close(self) -> None:
+        for task in self._tasks.values():
+            task.cancel()
+
+    def _end(self, ticket: int, task: asyncio.Task[object]) -> None:
+        if not task.cancelled():
+            self._ended.append((ticket, task))
+            self._changed.set()
+
+    async def _sleep(self, seconds: float) -> None:
+        self._changed.clear()
+        alarm = asyncio.get_running_loop().call_later(max(seconds, 0.001), self._changed.set)
+        try:
+            await self._changed.wait()
+        finally:
+            alarm.cancel()

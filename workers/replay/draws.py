@@ -1,0 +1,37 @@
+"""A workflow's random values."""
+
+import random
+import string
+
+from journal import ids
+from workers.replay.commands import Random
+
+_entropy = random.SystemRandom()
+_LONGEST_STRING = 65_535
+
+
+def problem(command: Random) -> str | None:
+    if command.kind in ("fraction", "id"):
+        return None
+    most = _LONGEST_STRING if command.kind == "string" else 2**65
+    if 0 <= command.low < _end(command) <= most:
+        return None
+    return (
+        f"A random {'length' if command.kind == 'string' else 'number'} was asked for from "
+        f"{command.low} to {command.high}, a range that is empty, negative or too large."
+    )
+
+
+def draw(command: Random) -> int | float | str:
+    if command.kind == "fraction":
+        return _entropy.random()
+    if command.kind == "id":
+        return ids.generate()
+    number = _entropy.randrange(command.low, _end(command))
+    if command.kind == "string":
+        return "".join(_entropy.choices(string.ascii_letters + string.digits, k=number))
+    return number
+
+
+def _end(command: Random) -> int:
+    return command.high + (command.kind == "inclusive")

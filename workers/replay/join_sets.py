@@ -1,0 +1,103 @@
+"""A workflow's join sets: their ids, their members and the responses that have arrived."""
+
+import re
+from collections import deque
+
+from msgspec import Raw
+
+from journal import ids
+from journal.events import Kind
+
+NAME = re.compile(r"[A-Za-z0-9_/-]{1,200}")
+NAME_RULE = "1 to 200 ASCII letters, digits, _, - and /"
+
+
+class JoinSet:
+    __slots__ = ("arrived", "children", "delays", "id", "pending", "unconsumed")
+
+    def __init__(self, id: str) -> None:
+        self.id = id
+        self.children = self.delays = 0
+        self.unconsumed: set[str] = set()
+        # Members with no response yet, oldest first: a child's kind, or when a delay is due.
+        self.pending: dict[str, Kind | int] = {}
+        self.arrived: deque[str] = deque()
+
+    def next_child(self) -> str:
+        return f"{self.id}_{self.children + 1}"
+
+    def next_delay(self) -> str:
+        return f"{self.id}_d{self.delays + 1}"
+
+    def oldest_ready(self) -> str | None:
+        while self.arrived and self.arrived[0] not in self.unconsumed:
+            self.arrived.popleft()
+        return self.arrived[0] if self.arrived else None
+
+    def order_of_stopping(self) -> list[str]:
+        """Activities, stubs and delays, newest first; then workflows."""
+        newest_first = list(self.pending)[::-1]
+        return sorted(newest_first, key=lambda member: self.pending[member] == "workflow")
+
+    def is_quiet_until(self, time: int) -> bool:
+        return bool(self.pending) and all(
+            isinstance(due, int) and due > time for due in self.pending.values()
+        )
+
+
+class JoinSets:
+    def __init__(self) -> None:
+        self.open: dict[str, JoinSet] = {}  # oldest first
+        self.outcomes: dict[str, Raw] = {}
+        self._early: dict[str, deque[str]] = {}  # arrivals for sets that replay has yet to reach
+        self._used: set[str] = set()
+        self._unnamed = self._one_offs = 0
+
+    def next_unnamed(self) -> str:
+        return f"g:{self._unnamed + 1}"
+
+    def next_one_off(self, label: str) -> str:
+        return f"o:{self._one_offs + 1}-{label}"
+
+    def skip_one_off(self) -> None:
+        self._one_offs += 1
+
+    def was_used(self, id: str) -> bool:
+        return id in self._used
+
+    def create(self, id: str) -> JoinSet:
+        join_set = self.open[id] = JoinSet(id)
+        if id[0] == "o":
+            self._one_offs += 1
+        else:
+            self._unnamed += id[0] == "g"
+            self._used.add(id)
+        if id in self._early:
+            join_set.arrived = self._early.pop(id)
+        return join_set
+
+    def add(self, member: str, what: Kind | int) -> JoinSet:
+        """Add a child or a delay. A one-off set begins with its member."""
+        id = ids.set_of(member)
+        join_set = self.open.get(id) or self.create(id)
+        if isinstance(what, int):
+            join_set.delays += 1
+        else:
+            join_set.children += 1
+        join_set.unconsumed.add(member)
+        if member not in self.outcomes:
+            join_set.pending[member] = what
+        return join_set
+
+    def deliver(self, member: str, outcome: Raw) -> bool:
+        """Returns whether it is news."""
+        if member in self.outcomes:
+            return False
+        self.outcomes[member] = outcome
+        id = ids.set_of(member)
+        if join_set := self.open.get(id):
+            join_set.pending.pop(member, None)
+            join_set.arrived.append(member)
+        elif id[0] in "gn":
+            self._early.setdefault(id, deque()).append(member)
+        return True

@@ -1,0 +1,306 @@
+"""Answers a workflow's commands: from its history while that lasts, then from the world.
+
+It owns the ids, the counters and closing, so a workflow can be ended without running its code.
+A command is a generator, which yields the join set that it waits for and returns its answer.
+"""
+
+import hashlib
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from typing import Any, Protocol, TypeVar
+
+from msgspec import Raw
+
+from broker.admission import LATEST
+from broker.rejection import Rejection
+from journal import events as ev
+from journal import ids
+from journal.events import Event, Outcome, Response, When
+from journal.transitions import Answer, Launch, New, Start, Stop, Timer
+from workers.replay import commands as do
+from workers.replay import draws
+from workers.replay.join_sets import NAME, NAME_RULE, JoinSet, JoinSets
+from workers.replay.record import Record
+
+T = TypeVar("T")
+Asking = Generator[JoinSet, None, Any]
+
+LONGEST_ID = 16_000
+INTERRUPTED = {"interrupted": True}
+
+
+class Refusal(Exception):
+    """An error that the workflow can catch."""
+
+
+class Fatal(Exception):
+    """An error that ends the workflow."""
+
+
+class World(Protocol):
+    """Asked only past the end of history. Every answer is recorded, and so is a `Rejection`."""
+
+    def now(self) -> int: ...
+
+    def child(self, id: str, function: str, params: Raw) -> New: ...
+
+    def root(self, id: str, function: str, params: Raw, start_at: int) -> New: ...
+
+    def answer(self, stub: str, outcome: Raw) -> Outcome: ...
+
+
+class Replay:
+    def __init__(
+        self,
+        id: str,
+        events: Sequence[Event],
+        responses: Iterable[Response],
+        world: World | None,
+        *,
+        cancelled: bool = False,
+    ) -> None:
+        """`cancelled` has the code told so, once. A trial replay has no world."""
+        self.id = id
+        self.record = Record(events)
+        self.sets = JoinSets()
+        self._maybe_world = world
+        self._must_interrupt = cancelled and not any(type(e) is ev.Interrupted for e in events)
+        self._consumed: set[str] = set()
+        self._effects = JoinSet("effect")  # only Redis knows whether a schedule or a stub worked
+        self._time = 0
+        for response in responses:
+            self.sets.deliver(response.member, response.outcome)
+
+    def ask(self, command: do.Command) -> Asking:
+        handle: Callable[[Any], Any] = getattr(self, f"_{type(command).__name__.lower()}")
+        answer = handle(command)
+        return (yield from answer) if isinstance(answer, Generator) else answer
+
+    def result(self, id: str) -> dict[str, Any]:
+        """The response of a child that the workflow has already consumed."""
+        member = id.removeprefix(f"{self.id}.")
+        if member == id or member not in self._consumed or ids.is_delay(member):
+            raise Refusal(f"{id} is not a child that this workflow has joined. Join it first.")
+        return self._response(member)
+
+    def close(self) -> Iterator[JoinSet]:
+        """End every child and delay, newest set first. The code need not have got this far."""
+        while self.record.replaying:
+            event = self.record.advance()
+            if isinstance(event, ev.Opened):
+                self.sets.create(event.set)
+            elif isinstance(event, ev.Submitted | ev.Delayed):
+                self._admit_member(event)
+        for join_set in reversed(list(self.sets.open.values())):
+            yield from self._empty(join_set)
+
+    # Commands.
+
+    def _call(self, command: do.Call) -> Asking:
+        if command.label is not None and not NAME.fullmatch(command.label):
+            raise Refusal(f"A label must be {NAME_RULE}.")
+        if self._is_interrupted():
+            return INTERRUPTED
+        label = command.label or command.function.rpartition(".")[2]
+        member = f"{self.sets.next_one_off(label)}_1"
+        return (yield from self._await_one(self._start_child(member, command), member))
+
+    def _sleep(self, command: do.Sleep) -> Asking:
+        if command.name is not None and not NAME.fullmatch(command.name):
+            raise Fatal(f"A sleep's name must be {NAME_RULE}.")
+        if self._is_interrupted():
+            return INTERRUPTED
+        event = self._start_delay(f"{self.sets.next_one_off(command.name or 'sleep')}_d1", command)
+        response = yield from self._await_one(self._admit_member(event), event.member)
+        return response | {"due": event.due}
+
+    def _open(self, command: do.Open) -> str:
+        id = self.sets.next_unnamed() if command.name is None else f"n:{command.name}"
+        if command.name is not None and not NAME.fullmatch(command.name):
+            raise Refusal(f"A join set's name must be {NAME_RULE}.")
+        if self.sets.was_used(id):
+            raise Refusal(f"This workflow has already used the join set name {command.name}.")
+        if not self.record.expect(ev.Opened, set=id):
+            self.record.write(ev.Opened(id))
+        return self.sets.create(id).id
+
+    def _submit(self, command: do.Submit) -> str:
+        member = self._set(command.set).next_child()
+        self._start_child(member, command)
+        return ids.member_id(self.id, member)
+
+    def _delay(self, command: do.Delay) -> str:
+        event = self._start_delay(self._set(command.set).next_delay(), command)
+        self._admit_member(event)
+        return ids.member_id(self.id, event.member)
+
+    def _join(self, command: do.Join) -> Asking:
+        join_set, record = self._set(command.set), self.record
+        if not join_set.unconsumed:
+            return {"exhausted": True}
+        if command.blocking:
+            waiting = type(record.peek()) is ev.Waiting and record.expect(
+                ev.Waiting, set=join_set.id
+            )
+            if self._is_interrupted():
+                return INTERRUPTED
+            while not record.replaying and not join_set.oldest_ready():
+                waiting = waiting or record.write(ev.Waiting(join_set.id))
+                yield join_set
+        event = record.expect(
+            ev.Joined, set=join_set.id, blocking=command.blocking
+        ) or record.write(ev.Joined(join_set.id, join_set.oldest_ready(), command.blocking))
+        if event.member is None:
+            return {"pending": True}
+        join_set.unconsumed.remove(event.member)
+        return self._response(event.member)
+
+    def _close(self, command: do.Close) -> Asking:
+        join_set = self._set(command.set)
+        if not self.record.expect(ev.Closed, set=join_set.id):
+            self.record.write(ev.Closed(join_set.id))
+        yield from self._empty(join_set)
+
+    def _now(self, _: do.Now) -> int:
+        event = self.record.expect(ev.ClockRead) or self.record.write(ev.ClockRead(self._clock()))
+        self.sets.skip_one_off()
+        self._time = event.value
+        return event.value
+
+    def _random(self, command: do.Random) -> int | float | str:
+        if problem := draws.problem(command):
+            raise Fatal(problem)
+        kind, low, high = command.kind, command.low, command.high
+        event = self.record.expect(ev.Drew, kind=kind, low=low, high=high)
+        return (event or self.record.write(ev.Drew(kind, low, high, draws.draw(command)))).value
+
+    def _schedule(self, command: do.Schedule) -> Asking:
+        id, function, params, when = command.id, command.function, command.params, command.when
+        self._replay_refusal(function, params)
+        if not self.record.expect(ev.Scheduled, id=id, function=function, params=params, when=when):
+            start_at = self._due(when)
+            new = self._consult(function, params, lambda w: w.root(id, function, params, start_at))
+            effect = Launch(self._effects.next_child(), new)
+            self.record.write(ev.Scheduled(id, function, params, when), effect)
+        yield from self._await_effect(f"The id {id} belongs to a different execution.")
+
+    def _stub(self, command: do.Stub) -> Asking:
+        id, outcome = command.id, command.outcome
+        self._replay_refusal(id, outcome)
+        if not self.record.expect(ev.Stubbed, id=id, outcome=outcome):
+            result = self._consult(id, outcome, lambda world: world.answer(id, outcome))
+            self.record.write(
+                ev.Stubbed(id, outcome), Answer(self._effects.next_child(), id, result)
+            )
+        yield from self._await_effect(f"The stub {id} already has a different outcome.")
+
+    # Their parts.
+
+    @property
+    def _world(self) -> World:
+        assert self._maybe_world is not None, "a trial replay stops where its history does"
+        return self._maybe_world
+
+    def _clock(self) -> int:
+        self._time = max(self._time, self._world.now())
+        return self._time
+
+    def _due(self, when: When) -> int:
+        due = self._clock() + (when.after or 0) if when.at is None else when.at
+        return max(0, min(due, LATEST))
+
+    def _set(self, id: str) -> JoinSet:
+        if id not in self.sets.open:
+            raise Refusal(f"The join set {id} is closed. Create another.")
+        return self.sets.open[id]
+
+    def _start_child(self, member: str, command: do.Call | do.Submit) -> JoinSet:
+        function, params = command.function, command.params
+        self._replay_refusal(function, params)
+        event = self.record.expect(ev.Submitted, member=member, function=function, params=params)
+        if event is None:
+            if len(self.id) > LONGEST_ID:
+                raise Fatal(
+                    f"Workflows are nested so deeply that ids pass {LONGEST_ID} characters."
+                )
+            id = f"{self.id}.{member}"
+            new = self._consult(function, params, lambda world: world.child(id, function, params))
+            event = self.record.write(ev.Submitted(member, function, params, new.kind), Start(new))
+        return self._admit_member(event)
+
+    def _start_delay(self, member: str, command: do.Sleep | do.Delay) -> ev.Delayed:
+        if event := self.record.expect(ev.Delayed, member=member, when=command.when):
+            return event
+        due = self._due(command.when)
+        return self.record.write(ev.Delayed(member, command.when, due), Timer(member, due))
+
+    def _admit_member(self, event: ev.Submitted | ev.Delayed) -> JoinSet:
+        return self.sets.add(
+            event.member, event.due if isinstance(event, ev.Delayed) else event.kind
+        )
+
+    def _consult(self, target: str, arguments: Raw, ask: Callable[[World], T]) -> T:
+        try:
+            return ask(self._world)
+        except Rejection as rejection:
+            self.record.write(ev.Refused(target[:400], _digest(arguments), rejection.message))
+            raise Refusal(rejection.message) from None
+
+    def _replay_refusal(self, target: str, arguments: Raw) -> None:
+        if type(event := self.record.peek()) is ev.Refused:
+            self.record.expect(ev.Refused, target=target[:400], digest=_digest(arguments))
+            raise Refusal(event.message)
+
+    def _await_one(self, join_set: JoinSet, member: str) -> Asking:
+        """A one-off set has only one response to take, so taking it needs no event."""
+        if join_set.pending and self._must_interrupt:
+            self.record.output.append((None, Stop(member)))
+        while join_set.pending:
+            yield join_set
+        del self.sets.open[join_set.id]
+        # A step that finished all the same is still reported, so that it can be compensated.
+        if self._is_interrupted(member):
+            return INTERRUPTED
+        return self._response(member)
+
+    def _await_effect(self, conflict: str) -> Asking:
+        member = self._effects.next_child()
+        self._effects.children += 1
+        while member not in self.sets.outcomes:
+            yield self._effects
+        if bytes(self.sets.outcomes[member]).startswith(b'{"err"'):
+            raise Refusal(conflict)
+
+    def _is_interrupted(self, member: str | None = None) -> bool:
+        """Whether the code learns of its cancellation here: at a wait, or as `member` ends."""
+        if self.record.replaying:
+            event = self.record.peek()
+            if type(event) is not ev.Interrupted or event.member != member:
+                return False
+            self.record.advance()
+            return True
+        if not self._must_interrupt:
+            return False
+        if member and not ev.is_cancellation(self.sets.outcomes[member]):
+            return False
+        self.record.write(ev.Interrupted(member))
+        self._must_interrupt = False
+        return True
+
+    def _empty(self, join_set: JoinSet) -> Iterator[JoinSet]:
+        # Stopping a member twice does no harm, so whoever takes over midway just starts again.
+        self.record.output += [(None, Stop(member)) for member in join_set.order_of_stopping()]
+        while join_set.pending:
+            yield join_set
+        del self.sets.open[join_set.id]
+
+    def _response(self, member: str) -> dict[str, Any]:
+        self._consumed.add(member)
+        return {
+            "id": ids.member_id(self.id, member),
+            "delay": ids.is_delay(member),
+            "outcome": self.sets.outcomes[member],
+        }
+
+
+def _digest(arguments: Raw) -> str:
+    return hashlib.blake2b(arguments, digest_size=8).hexdigest()

@@ -1,0 +1,92 @@
+"""A cursor over what a workflow did before, which becomes a pen once that runs out."""
+
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Raw
+
+from journal.events import Act, Event, Note, name_of
+from journal.transitions import Effect
+
+A = TypeVar("A", bound=Act)
+
+Output = tuple[Event | None, Effect | None]  # the two are committed together
+
+
+class Diverged(Exception):
+    """The code does not do what its history says."""
+
+
+class Record:
+    def __init__(self, events: Iterable[Event]) -> None:
+        # Each with its position in the whole history, counted from 1. Last first, to pop.
+        self._left: list[tuple[int, Act]] = [
+            (n, event) for n, event in enumerate(events, 1) if not isinstance(event, Note)
+        ][::-1]
+        self.output: list[Output] = []
+        self._written = 0
+
+    @property
+    def progress(self) -> int:
+        """Grows with every event that is replayed or written."""
+        return self._written - len(self._left)
+
+    @property
+    def replaying(self) -> bool:
+        return bool(self._left)
+
+    def peek(self) -> Act | None:
+        return self._left[-1][1] if self._left else None
+
+    def advance(self) -> Act:
+        return self._left.pop()[1]
+
+    def expect(self, kind: type[A], /, **asked: Any) -> A | None:
+        """The next event, which must be of this kind and agree with `asked`; None past the end."""
+        if not self._left:
+            return None
+        event = self._left[-1][1]
+        if type(event) is not kind or not all(
+            _same(getattr(event, field), value) for field, value in asked.items()
+        ):
+            raise self.diverged(f"asked for {_describe(str(kind.__struct_config__.tag), asked)}")
+        self._left.pop()
+        return event
+
+    def diverged(self, instead: str) -> Diverged:
+        position, event = self._left[-1]
+        fields = msgspec.structs.asdict(event)
+        recorded = _describe(name_of(event), {k: v for k, v in fields.items() if k in _COMPARED})
+        return Diverged(f"At event {position} the history has {recorded}, but the code {instead}.")
+
+    def write(self, event: A, effect: Effect | None = None) -> A:
+        self.output.append((event, effect))
+        self._written += 1
+        return event
+
+
+_COMPARED = {"set", "member", "function", "params", "when", "id", "outcome", "target", "blocking"}
+
+
+def _same(recorded: object, asked: object) -> bool:
+    if recorded == asked:
+        return True
+    if not (isinstance(recorded, Raw) and isinstance(asked, Raw)):
+        return False
+    try:  # the order of an object's keys does not count
+        return _canonical(recorded) == _canonical(asked)
+    except (msgspec.DecodeError, RecursionError):
+        return False
+
+
+def _canonical(json: Raw) -> bytes:
+    return msgspec.json.encode(msgspec.json.decode(json), order="sorted")
+
+
+def _describe(name: str, fields: dict[str, Any]) -> str:
+    def show(value: object) -> str:
+        text = value if isinstance(value, str) else msgspec.json.encode(value).decode()
+        return text if len(text) <= 200 else f"{text[:199]}…"
+
+    return f"{name}({', '.join(f'{field}={show(value)}' for field, value in fields.items())})"

@@ -1,0 +1,84 @@
+"""Writes a workflow's history, running ahead of the commits but never far."""
+
+import asyncio
+from collections.abc import Iterable
+
+from journal.events import to_text
+from journal.journal import Journal
+from journal.queries import History
+from journal.transitions import Append, Effect, Footing, Lease, Verdict
+from workers.logbook import Logbook
+from workers.replay.record import Output
+
+MOST_ITEMS = 128  # in one append; at most two appends of this size are ever uncommitted
+MOST_BYTES = 1 << 20
+
+
+class LeaseLost(Exception):
+    pass
+
+
+class Scribe:
+    def __init__(self, journal: Journal, lease: Lease, history: History, logbook: Logbook) -> None:
+        self._journal, self._lease, self.logbook = journal, lease, logbook
+        self.position = len(history.events)  # of what has been sent
+        self.size = history.size
+        self.known = len(history.responses)
+        self.footing: Footing | None = None
+        self._events: list[str] = []
+        self._effects: list[Effect] = []
+        self._logs: list[str] = []
+        self._items = self._bytes = 0  # since we last waited for a commit
+        self._in_flight: asyncio.Future[Verdict] | None = None
+        self._waits_on: str | None = None
+
+    @property
+    def length(self) -> int:
+        return self.position + len(self._events)
+
+    @property
+    def has_unsent(self) -> bool:
+        return bool(self._events or self._effects)
+
+    async def write(self, output: Iterable[Output]) -> None:
+        for event, effect in output:
+            if event is not None:
+                # Lines are stored with the event that follows them. Replay is silent up to its
+                # last event, so each line is stored exactly once.
+                self._logs += self.logbook.take() or ()
+                self._events.append(text := to_text(event))
+                self.size += len(text)
+                self._bytes += len(text)
+            if effect is not None:
+                self._effects.append(effect)
+            self._items += 1
+            if self._items >= MOST_ITEMS or self._bytes >= MOST_BYTES:
+                self._items = self._bytes = 0
+                earlier, self._in_flight = self._in_flight, self._journal.send(self._take(None))
+                if earlier is not None and await earlier == "lease_lost":
+                    raise LeaseLost
+
+    def send(self, waits_on: str | None = None) -> None:
+        if self.has_unsent or (waits_on and waits_on != self._waits_on):
+            self._journal.post(self._take(waits_on))
+
+    async def commit(self) -> None:
+        if await self._journal.send(self._take(None)) == "lease_lost":
+            raise LeaseLost
+
+    def _take(self, waits_on: str | None) -> Append:
+        step = Append(
+            id=self._lease.id,
+            token=self._lease.token,
+            position=self.position,
+            known=self.known,
+            events=self._events or None,
+            effects=self._effects or None,
+            logs=self._logs or None,
+            waits_on=waits_on,
+            footing=self.footing,
+        )
+        self.position += len(self._events)
+        self._events, self._effects, self._logs = [], [], []
+        self.footing, self._waits_on = None, waits_on
+        return step

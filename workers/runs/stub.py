@@ -1,0 +1,22 @@
+"""Checks an answer that came before its stub did, now that the stub's type is known."""
+
+import msgspec
+
+from broker.outcomes import check_answer
+from broker.rejection import Rejection
+from journal.transitions import Dismiss, Settle
+from workers.runs.run import Run
+
+
+class StubRun(Run):
+    async def perform(self) -> None:
+        lease, registry = self.lease, self.shop.registry
+        function = await registry.function(lease.created.function, lease.version)
+        answer = msgspec.json.decode(lease.answer or "")["outcome"].encode()
+        try:
+            result = check_answer(function, answer, registry.catalog.settings)
+        except Rejection as rejection:
+            step = Dismiss(id=lease.id, token=lease.token, outcome=rejection.outcome())
+            self.shop.journal.post(step)
+        else:
+            self.settle(Settle(id=lease.id, token=lease.token, result=result))

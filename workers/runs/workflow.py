@@ -1,0 +1,331 @@
+"""A workflow, for as long as this worker holds it: replay, run on, close, settle."""
+
+import asyncio
+import contextlib
+from typing import Any
+
+from msgspec import Raw
+
+from broker import outcomes
+from broker.functions import Function
+from journal import events as ev
+from journal import ids
+from journal.events import Event, Outcome
+from journal.queries import History, decode_responses
+from journal.transitions import Footing, Lease, Look, Release, Settle, Verdict
+from sandbox.guest import Broke, Ending, Guest, Returned, Threw, Trapped
+from workers.drive import drive
+from workers.hosts.workflow import WorkflowHost
+from workers.logbook import Logbook
+from workers.replay import commands as do
+from workers.replay.join_sets import JoinSet
+from workers.replay.machine import Fatal, Replay
+from workers.replay.record import Diverged
+from workers.residents import IDLE_SECONDS, Residents
+from workers.runs.run import SUSPECT_DEATHS, Owner, Run, log
+from workers.runs.scribe import LeaseLost, Scribe
+from workers.runs.world import LiveWorld
+from workers.workshop import Workshop
+
+MOST_STRIKES = 3  # timeouts, or deaths as the only suspect, with no step in between
+WARN_AT = 0.8  # of a history's limits
+
+
+class WorkflowRun(Run):
+    _replay: Replay
+    _scribe: Scribe
+    _function: Function
+
+    def __init__(self, lease: Lease, shop: Workshop, owner: Owner, residents: Residents) -> None:
+        super().__init__(lease, shop, owner)
+        self._residents = residents
+        self._guest: Guest | None = None
+        self._loaded = self._look_later = self._warned = self._isolated = self._sending = False
+        self._fetched = 0
+        self._waiting: tuple[str, asyncio.Future[None]] | None = None
+
+    @property
+    def known(self) -> int:
+        return self._scribe.known if self._loaded else 0
+
+    @property
+    def size(self) -> int:
+        return self._scribe.size + (self._guest.size if self._guest else 0)
+
+    def is_outdated(self) -> bool:
+        """Whether there is newer code that it has not been tried on."""
+        return self._loaded and self._candidate() is not None
+
+    async def perform(self) -> None:
+        with contextlib.suppress(LeaseLost):
+            history = await self._load()
+            outcome = self._foregone_outcome(history) or await self._run_code(history)
+            if outcome is not None:
+                await self._finish(history, outcome)
+
+    # The stages.
+
+    async def _load(self) -> History:
+        lease, shop = self.lease, self.shop
+        settings = (await shop.registry.current()).settings
+        self._function = await shop.registry.function(lease.created.function, lease.version)
+        if lease.unstarted:
+            history = History([lease.created], [], len(lease.created.params))
+        else:
+            history = await shop.journal.read.history(lease.id)
+        logbook = Logbook(self._function.log_level, settings.log_limit)
+        self._scribe = Scribe(shop.journal, lease, history, logbook)
+        self._fetched = len(history.responses)
+        self._tried = {event.version for event in history.events if isinstance(event, ev.Stayed)}
+        self._setbacks = _setbacks(history.events)
+        return history
+
+    def _foregone_outcome(self, history: History) -> Outcome | None:
+        """The outcome of a workflow whose code must not run again."""
+        if self.lease.cancel in ("stop", "force"):
+            return outcomes.cancelled(self._function)
+        if closing := next((e for e in history.events[::-1] if isinstance(e, ev.Closing)), None):
+            return closing.outcome
+        if (deaths := self._setbacks.count("died alone")) >= MOST_STRIKES:
+            reason = f"Its worker died {deaths} times while running it as the only suspect."
+            return outcomes.failure(self._function, "uncategorized", reason)
+        return None
+
+    async def _run_code(self, history: History) -> Outcome | None:
+        """Returns no outcome if the workflow is to be tried again."""
+        try:
+            if len(self._setbacks) - self._setbacks.count("timed out") >= SUSPECT_DEATHS:
+                await self._isolate()
+            await self._choose_code(history)
+            self._world = LiveWorld(self.shop, await self.shop.peers(self._function))
+            self._start_replay(history, self._world)
+            ending = await self._drive()
+        except Diverged as diverged:
+            return outcomes.failure(self._function, "nondeterminism_detected", str(diverged))
+        finally:
+            self._leave_isolation()
+        outcome = outcomes.judge(
+            self._function, ending, self.shop.registry.catalog.settings
+        ).outcome
+        timeouts = self._setbacks.count("timed out") + 1
+        if not (isinstance(ending, Trapped) and ending.timed_out) or timeouts >= MOST_STRIKES:
+            return outcome
+        wait_ms = outcomes.backoff_ms(self._function, timeouts)
+        event = ev.to_text(ev.AttemptFailed(timeouts, Raw(outcome.json), wait_ms))
+        self.settle(Settle(**self._last_write(), event=event, wait_ms=wait_ms))
+        return None
+
+    async def _choose_code(self, history: History) -> None:
+        if (new := self._candidate()) is None:
+            return
+        old = self._function
+        if reason := await self.shop.misfit(self.lease.id, history, old, new):
+            self._tried.add(new.version)
+            note = f"It stays on its code, as it does not replay on {new.version}. {reason}"
+            self._scribe.footing = Footing(old.version, old.on_cancel, note)
+            await self._note(ev.Stayed(new.version, reason))
+        else:
+            self._function = new
+            self._scribe.footing = Footing(new.version, new.on_cancel)
+            await self._note(ev.Upgraded(new.version))
+
+    async def _drive(self) -> Ending:
+        guest = self._guest = await self.shop.guest(self._function)
+        try:
+            host = WorkflowHost(self._replay, self, guest.allowance)
+            ending = await drive(guest, bytes(self.lease.created.params), host)
+        except Fatal as fatal:
+            return Broke(str(fatal))
+        finally:
+            self._guest = None
+            guest.close()
+        if self._replay.record.replaying and isinstance(ending, Returned | Threw):
+            raise self._replay.record.diverged("ended")
+        return ending
+
+    async def _finish(self, history: History, outcome: Outcome) -> None:
+        """No child outlives its parent."""
+        if not self._loaded:
+            self._start_replay(history, None)
+        noted = any(isinstance(e, ev.Closing) and e.outcome == outcome for e in history.events)
+        for join_set in self._replay.close():
+            if not noted:
+                noted = True
+                self._replay.record.output.insert(0, (ev.Closing(outcome), None))
+            await self.wait(join_set)
+        logs = self._scribe.logbook.take(last=True)
+        self.settle(Settle(**self._last_write(), logs=logs, result=outcome))
+
+    # As the `Keeper` of its host.
+
+    async def before(self, command: do.Command) -> None:
+        if not isinstance(command, do.Close):  # closing must always be possible
+            self._check_room()
+        if isinstance(command, do.Stub):
+            await self._scribe.commit()  # the stub may be a child that is not stored yet
+            await self._world.find_stub(command.id)
+        elif isinstance(command, do.Call | do.Submit | do.Schedule):
+            registry = self.shop.registry
+            await (
+                registry.current() if self._world.knows(command.function) else registry.refresh()
+            )
+
+    async def after(self) -> None:
+        await self._write_output()
+        if self._scribe.has_unsent and not self._sending:
+            # Children must start even if the code now computes for a long time.
+            self._sending = True
+            asyncio.get_running_loop().call_soon(self._send_unless_over)
+
+    async def wait(self, join_set: JoinSet) -> None:
+        known = self._scribe.known
+        await self._write_output()
+        if self._scribe.known != known:
+            return  # a response came while that was written
+        self._scribe.send(join_set.id)
+        woken = asyncio.get_running_loop().create_future()
+        self._waiting = join_set.id, woken
+        far = self.shop.journal.now() + int(IDLE_SECONDS * 1000)
+        # A suspect that has made no progress must pass through isolation again when it wakes.
+        if self._isolated or join_set.is_quiet_until(far):
+            self.hand_back()
+        else:
+            self._residents.park(self)
+        await woken
+
+    def log(self, request: bytes) -> None:
+        self._scribe.logbook.hear(request)
+
+    # As the worker sees it.
+
+    def hear(self, member: str, outcome: Outcome) -> bool:
+        return self._loaded and self._deliver(member, Raw(outcome.json))
+
+    def look(self) -> None:
+        self._look_later = not self._loaded
+        super().look()
+
+    def hand_back(self) -> None:
+        if not self._loaded:
+            return super().hand_back()
+        self.shop.journal.post(Release(**self._last_write(), waits_on=self._waits_on()))
+        return self.stop()
+
+    def _waits_on(self) -> str | None:
+        return self._waiting[0] if self._waiting else None
+
+    def _look_step(self) -> Look:
+        lease = self.lease
+        if not self._loaded:  # only whether the lease still holds
+            return Look(id=lease.id, token=lease.token)
+        return Look(id=lease.id, token=lease.token, known=self.known, fetched=self._fetched)
+
+    def _changed(self, step: Look, verdict: Verdict) -> None:
+        if step.fetched is None or step.known is None:
+            return
+        responses = [] if verdict == "current" else decode_responses(verdict["responses"])
+        self._fetched = max(
+            self._fetched, step.fetched + len(responses) if responses else step.known
+        )
+        for response in responses:
+            self._deliver(response.member, response.outcome)
+
+    # Parts.
+
+    def _candidate(self) -> Function | None:
+        old = self._function
+        new = self.shop.registry.catalog.newest(old)
+        settled = old.pinned or new.pinned or new.version in self._tried
+        return None if new.version == old.version or settled else new
+
+    def _start_replay(self, history: History, world: LiveWorld | None) -> None:
+        cancelled = self.lease.cancel == "throw"
+        self._replay = Replay(
+            self.lease.id, history.events, history.responses, world, cancelled=cancelled
+        )
+        self._loaded = True
+        if self._look_later:
+            self.look()
+
+    def _deliver(self, member: str, outcome: Raw) -> bool:
+        if not self._replay.sets.deliver(member, outcome):
+            return False
+        self._scribe.known += 1
+        self._scribe.size += len(outcome)
+        if self._waiting and self._waiting[0] == ids.set_of(member):
+            self._waiting[1].set_result(None)
+            self._waiting = None
+            self._residents.unpark(self)
+        return True
+
+    async def _note(self, event: Event) -> None:
+        await self._scribe.write([(event, None)])
+
+    async def _write_output(self) -> None:
+        record = self._replay.record
+        if output := record.output:
+            record.output = []
+            if output[0][0] is not None:  # a step, so whatever set it back is behind it
+                self._setbacks = []
+                self._leave_isolation()
+            await self._scribe.write(output)
+
+    def _send_unless_over(self) -> None:
+        self._sending = False
+        if not self.over:
+            self._scribe.send()
+
+    def _last_write(self) -> dict[str, Any]:
+        scribe, lease = self._scribe, self.lease
+        scribe.send()
+        return {
+            "id": lease.id,
+            "token": lease.token,
+            "position": scribe.position,
+            "known": scribe.known,
+        }
+
+    def _check_room(self) -> None:
+        scribe, settings = self._scribe, self.shop.registry.catalog.settings
+        if (
+            scribe.length < WARN_AT * settings.event_limit
+            and scribe.size < WARN_AT * settings.history_limit
+        ):
+            return
+        by_count = scribe.length / settings.event_limit > scribe.size / settings.history_limit
+        amount, name = (
+            (scribe.length, "event_limit") if by_count else (scribe.size, "history_limit")
+        )
+        message = settings.excess("Its history has", amount, name)
+        message += " Or split the work among child workflows."
+        if amount >= getattr(settings, name):
+            raise Fatal(message)
+        if not self._warned:
+            self._warned = True
+            scribe.logbook.write("warn", message)
+            log.warning(message, execution=self.lease.id)
+
+    async def _isolate(self) -> None:
+        await self.shop.isolation.acquire()
+        self._isolated = True
+        await self._note(ev.Isolated())
+        await self._scribe.commit()
+
+    def _leave_isolation(self) -> None:
+        if self._isolated:
+            self._isolated = False
+            self.shop.isolation.release()
+
+
+def _setbacks(events: list[Event]) -> list[str]:
+    """What has gone wrong since the workflow last took a step."""
+    setbacks = []
+    for index in range(len(events) - 1, 0, -1):
+        event = events[index]
+        if isinstance(event, ev.AttemptFailed):
+            setbacks.append("timed out")
+        elif isinstance(event, ev.Abandoned):
+            setbacks.append("died alone" if isinstance(events[index - 1], ev.Isolated) else "died")
+        elif not isinstance(event, ev.Note):
+            break
+    return setbacks

@@ -1,0 +1,93 @@
+"""A long-running process: a worker, a dispatcher, or both, until it is told to stop."""
+
+import asyncio
+import gc
+import os
+import signal
+from pathlib import Path
+from typing import NamedTuple
+
+import structlog
+import uvloop
+
+from broker.catalog import Registry
+from broker.dispatcher import Dispatcher
+from journal.journal import open_journal, running
+from journal.private import redis_url
+from workers.telemetry import configure_logging
+from workers.worker import Worker
+from workers.workshop import Workshop
+
+DRAIN_SECONDS = 25.0
+
+log = structlog.get_logger()
+
+
+class Options(NamedTuple):
+    redis: str | None
+    concurrency: int | None  # None for no worker
+    dispatcher: bool = True
+    only: tuple[str, ...] = ()
+    deploy: Path | None = None
+    allow_volatile: bool = False
+
+
+def run(options: Options) -> None:
+    configure_logging()
+    # A batch makes thousands of short-lived objects, and few cycles.
+    gc.freeze()
+    gc.set_threshold(20_000)
+    with redis_url(options.redis) as url:
+        uvloop.run(_serve(url, options))
+
+
+async def _serve(url: str, options: Options) -> None:
+    stop, hurry = asyncio.Event(), asyncio.Event()
+    for number in signal.SIGINT, signal.SIGTERM:
+        asyncio.get_running_loop().add_signal_handler(
+            number, lambda: (hurry if stop.is_set() else stop).set()
+        )
+    async with open_journal(url) as journal:
+        journal.durability.require(options.allow_volatile)
+        shop = Workshop(journal, Registry(journal), os.environ)
+        try:
+            if options.deploy is not None:
+                await _deploy(options.deploy, shop)
+            journal.server.patient = True
+            await _work(shop, options, stop, hurry)
+        finally:
+            await shop.close()
+
+
+async def _deploy(path: Path, shop: Workshop) -> None:
+    from broker.deploy.publish import deploy
+
+    built = await deploy(path, None, shop.journal, shop.registry, shop.sandbox)
+    for warning in built.warnings:
+        log.warning("Check the deployment", problem=warning)
+    log.info("Deployed", app=built.deployment.app, functions=len(built.deployment.functions))
+
+
+async def _work(
+    shop: Workshop, options: Options, stop: asyncio.Event, hurry: asyncio.Event
+) -> None:
+    journal = shop.journal
+    worker = Worker(shop, options.concurrency, options.only) if options.concurrency else None
+    dispatcher = Dispatcher(journal, shop.registry) if options.dispatcher else None
+    if worker:
+        await shop.sandbox.warm()
+    async with running(
+        journal.signals.run(), *(part.run() for part in (worker, dispatcher) if part)
+    ):
+        log.info(
+            "Ready",
+            redis=journal.server.address,
+            concurrency=options.concurrency,
+            durability=journal.durability.promise(),
+        )
+        await stop.wait()
+        log.info("Stopping. Signal again to hand back running work at once")
+        if dispatcher:
+            await dispatcher.stop()
+        if worker:
+            await worker.drain(DRAIN_SECONDS, hurry)

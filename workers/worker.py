@@ -1,0 +1,186 @@
+"""A worker: offers its free room with every batch, renews what it holds, and drains."""
+
+import asyncio
+import contextlib
+import os
+import socket
+from collections.abc import Sequence
+
+import msgspec
+import structlog
+
+from journal.journal import running
+from journal.queries import WorkerReport
+from journal.signals import Signal
+from journal.transitions import Lease, Offer, Renew, Report
+from workers import globs
+from workers.residents import MOST_AT_ONCE, Residents
+from workers.runs.activity import ActivityRun
+from workers.runs.run import Run
+from workers.runs.stub import StubRun
+from workers.runs.workflow import WorkflowRun
+from workers.workshop import Workshop
+
+HEARTBEAT_SECONDS = 1.0
+MOST_ACTIVITIES_AT_ONCE = 512  # taken in one batch
+RENEWALS_AT_ONCE = 1000
+
+log = structlog.get_logger()
+
+
+class Worker:
+    def __init__(self, shop: Workshop, concurrency: int, only: Sequence[str] = ()) -> None:
+        self.runs: dict[str, Run] = {}
+        self._shop, self._journal = shop, shop.journal
+        self._concurrency, self._only = concurrency, list(only)
+        self._patterns = [globs.to_lua(glob) for glob in only] or None
+        self._residents = Residents()
+        self._busy = 0  # slots
+        self._lacks: dict[str, list[str]] = {}
+        self._declined: set[str] = set()
+        self._reviewed: int | None = None
+        self._catalog_changed = asyncio.Event()
+        self._draining = self._drained = False
+        self._emptied = asyncio.Event()
+
+    async def run(self) -> None:
+        await self._shop.registry.refresh()
+        self._review()
+        self._journal.taker = self
+        self._journal.signals.listeners.append(self._hear)
+        self._shop.sandbox.cores.on_freed = self._journal.poke
+        try:
+            async with running(self._follow_catalog()):
+                while True:
+                    await self._beat()
+                    await asyncio.sleep(HEARTBEAT_SECONDS)
+        finally:
+            self._journal.taker = None
+            for run in list(self.runs.values()):
+                run.stop()
+
+    async def drain(self, seconds: float, hurry: asyncio.Event | None = None) -> None:
+        """Take nothing more, give activities some time, and hand back the rest."""
+        self._draining = True
+        self._hand_back()
+        waits = [asyncio.create_task(e.wait()) for e in (self._emptied, hurry) if e is not None]
+        if self.runs:
+            await asyncio.wait(waits, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+        for wait in waits:
+            wait.cancel()
+        self._drained = True
+        self._hand_back()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(3):
+                # Twice, as a batch that was already in flight may bring leases to hand back.
+                await self._journal.send(Report())
+                await self._journal.send(Report())
+
+    # As the journal's `Taker`.
+
+    def offer(self) -> Offer:
+        if self._draining:
+            return Offer()
+        return Offer(
+            min(self._concurrency - self._busy, MOST_ACTIVITIES_AT_ONCE),
+            self._residents.make_room(),
+            self._patterns,
+            [*self._lacks, *self._declined, *self._shop.sandbox.cores.crowding()] or None,
+        )
+
+    def take(self, leases: list[Lease], look: list[str], doubtful: bool) -> None:
+        self._look_at(look)
+        for lease in leases:
+            if earlier := self.runs.get(lease.id):
+                earlier.stop()
+            run = self.runs[lease.id] = self._new_run(lease)
+            run.begin(doubtful)
+        if self._draining:
+            self._hand_back()
+        elif len(leases) >= MOST_AT_ONCE:
+            self._journal.poke()  # there may be more than one batch takes
+        if self._journal.revision != self._reviewed:
+            self._catalog_changed.set()
+
+    # As the `Owner` of its runs.
+
+    def forget(self, run: Run) -> None:
+        del self.runs[run.lease.id]
+        if run.lease.kind == "activity":
+            self._busy -= 1
+        else:
+            self._residents.forget(run)
+        self._journal.poke()
+        if self._draining and not self.runs:
+            self._emptied.set()
+
+    def decline(self, function: str) -> None:
+        self._declined.add(function)
+
+    def _new_run(self, lease: Lease) -> Run:
+        if lease.kind == "activity":
+            self._busy += 1
+            return ActivityRun(lease, self._shop, self)
+        if lease.kind == "stub":
+            return StubRun(lease, self._shop, self)
+        run = WorkflowRun(lease, self._shop, self, self._residents)
+        self._residents.admit(run)
+        return run
+
+    def _hand_back(self) -> None:
+        for run in list(self.runs.values()):
+            if self._drained or run.lease.kind != "activity":
+                run.hand_back()
+
+    def _hear(self, signal: Signal) -> None:
+        self._look_at(signal.look)
+        if signal.work or signal.catalog:
+            self._journal.poke()
+
+    def _look_at(self, ids: list[str]) -> None:
+        for id in ids:
+            if run := self.runs.get(id):
+                run.look()
+
+    async def _beat(self) -> None:
+        """Renewals go to the front of the queue. They also find whatever a signal failed to say."""
+        self._declined.clear()
+        self._shop.sandbox.trim()
+        held = [(id, run.lease.token, run.known) for id, run in self.runs.items()]
+        renewals = [
+            self._journal.send(Renew(held[at : at + RENEWALS_AT_ONCE]), first=True)
+            for at in range(0, len(held), RENEWALS_AT_ONCE)
+        ]
+        if not self._drained:
+            report = WorkerReport(
+                *(socket.gethostname(), os.getpid(), self._concurrency, self._busy),
+                *(self._only, self._lacks),
+            )
+            self._journal.post(Report(msgspec.json.encode(report).decode()))
+        for verdict in await asyncio.gather(*renewals):
+            if verdict != "renewed":
+                self._look_at(verdict["look"])
+
+    async def _follow_catalog(self) -> None:
+        while await self._catalog_changed.wait():
+            self._catalog_changed.clear()
+            await self._shop.registry.current()
+            self._review()
+            for run in list(self.runs.values()):
+                if isinstance(run, WorkflowRun) and run.is_outdated():
+                    run.hand_back()  # whoever takes it next tries it on the new code
+            self._journal.poke()
+
+    def _review(self) -> None:
+        catalog = self._shop.registry.catalog
+        self._reviewed = catalog.revision
+        mine = [f for f in catalog.functions.values() if globs.matches(self._only, f.name)]
+        lacks = self._shop.environment.review(mine)
+        for name, missing in lacks.items():
+            if self._lacks.get(name) != missing:
+                log.warning(
+                    "This worker leaves a function to others. To run it here, set what it lacks",
+                    function=name,
+                    lacks=", ".join(missing),
+                )
+        self._lacks = lacks

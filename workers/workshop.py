@@ -1,0 +1,48 @@
+"""What every run in a process shares."""
+
+import asyncio
+from collections.abc import Mapping
+
+from broker.catalog import Registry
+from broker.functions import Function
+from journal.journal import Journal
+from journal.queries import History
+from sandbox.guest import Guest
+from sandbox.images import Sandbox
+from workers import trial
+from workers.environment import Environment
+from workers.hosts.outbound import Network
+
+
+class Workshop:
+    def __init__(self, journal: Journal, registry: Registry, variables: Mapping[str, str]) -> None:
+        self.journal = journal
+        self.registry = registry
+        self.sandbox = Sandbox()
+        self.environment = Environment(variables)
+        self.network = Network()
+        # Work whose worker has died twice runs one at a time, so that the killer can be told
+        # from its neighbours. One death proves little, and its work must restart promptly.
+        self.isolation = asyncio.Lock()
+
+    async def guest(self, function: Function) -> Guest:
+        key = function.name, function.version, self.registry.catalog.settings.memory_limit
+        loaded = self.sandbox.ready(key) or await self.sandbox.load(
+            key, function.name, lambda: self.registry.program(function)
+        )
+        return loaded.guest(function.time_limit_ms / 1000)
+
+    async def peers(self, function: Function) -> dict[str, Function]:
+        return await self.registry.peers(await self.registry.deployment(function.version))
+
+    async def misfit(self, id: str, history: History, old: Function, new: Function) -> str | None:
+        """Why a workflow cannot move from one version to another, or nothing if it can."""
+        if old.signature != new.signature:
+            return f"Its signature is now {new}."
+        return trial.retyped(history, await self.peers(old), await self.peers(new)) or (
+            await trial.misfit(id, history, await self.guest(new))
+        )
+
+    async def close(self) -> None:
+        await self.network.close()
+        self.sandbox.close()
