@@ -21,6 +21,7 @@ from journal.transitions import LEASE_SECONDS, Lease, Offer, Transition, Verdict
 MOST_WEIGHT = 600  # keeps a script to some milliseconds
 MOST_BYTES = 8 << 20
 GATHERING_TURNS = 4
+WAVE = 32  # steps or leases that are worth a round trip by themselves
 
 log = structlog.get_logger()
 
@@ -66,7 +67,7 @@ class Committer:
         self._line = server.line()
         self._queue: deque[_Queued] = deque()
         self._wanted = asyncio.Event()
-        self._number = 0
+        self._number = self._granted = 0
         self._loop = asyncio.get_running_loop()
         self._clock_offset = time() - monotonic()
 
@@ -93,7 +94,9 @@ class Committer:
     async def run(self) -> None:
         while True:
             await self._wanted.wait()
-            await self._gather()
+            # With plenty to do, Redis takes one wave while this process runs the other.
+            if len(self._queue) < WAVE and self._granted < WAVE:
+                await self._gather()
             self._wanted.clear()
             await self._commit(self._next_batch())
             if self._queue:
@@ -128,7 +131,9 @@ class Committer:
         doubtful = monotonic() - sent > LEASE_SECONDS / 2
         if not doubtful:  # a stored reply has an old time in it
             self._clock_offset = (reply.now + 0.5) / 1000 - monotonic()
-        self.revision = reply.revision
+        self.revision, self._granted = reply.revision, len(reply.leases)
+        if self._granted >= WAVE:
+            self._wanted.set()  # there may be more where those came from
         for (_, step, future), verdict in zip(batch, reply.verdicts, strict=True):
             if type(verdict) is dict and "error" in verdict:
                 self._fail(step, future, verdict["error"])

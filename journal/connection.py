@@ -40,7 +40,7 @@ class Server:
             # A password with a bare / or # in it is misread as a host or a path.
             if "@" in parts.path + parts.query + parts.fragment:
                 raise ValueError
-            self._pool: Any = redis.asyncio.BlockingConnectionPool.from_url(
+            pool: Any = redis.asyncio.BlockingConnectionPool.from_url(
                 url,
                 max_connections=8,
                 timeout=None,
@@ -50,7 +50,7 @@ class Server:
                 socket_keepalive=True,
                 retry=Retry(NoBackoff(), 0),  # only we know what is safe to send twice
             )
-            self._pool.make_connection()
+            pool.make_connection()  # which checks the URL's options
         except (ValueError, TypeError, exceptions.RedisError):
             raise SteleError(
                 "bad_url",
@@ -59,6 +59,7 @@ class Server:
             ) from None
         self.address = parts.netloc.rpartition("@")[2] or parts.path
         self.patient = False
+        self._pool = pool
         self._client = redis.asyncio.Redis(connection_pool=self._pool)
         self._lines: list[Line] = []
         self._away = False
@@ -118,11 +119,17 @@ class Line:
 
     def __init__(self, connection: Any) -> None:
         self._connection = connection
+        # With a timeout of its own, redis-py writes from a new task, behind all that is runnable.
+        connection.socket_timeout = None
 
     async def call(self, *command: object) -> Any:
         try:
-            await self._connection.send_command(*command, check_health=False)
-            return await self._connection.read_response()
+            async with asyncio.timeout(SOCKET_SECONDS):
+                await self._connection.send_command(*command, check_health=False)
+                return await self._connection.read_response()
+        except TimeoutError:
+            await self.close()
+            raise exceptions.TimeoutError("no reply") from None
         except exceptions.ResponseError as error:
             if is_passing(error):  # after a failover, this socket leads to a replica
                 await self.close()

@@ -61,7 +61,7 @@ class Lease(_Part):
     deaths: int = 0
     cancel: Literal["stop", "throw", "force"] | None = None
     answer: str | None = None  # for a stub, the answer that came before it
-    unstarted: bool = False  # `created` is known to be the whole history
+    unstarted: bool = False  # for a workflow, whether `created` is its whole history
 
 
 class Footing(_Part):

@@ -9,12 +9,13 @@ from collections.abc import Sequence
 import msgspec
 import structlog
 
+from journal.commit import WAVE
 from journal.journal import running
 from journal.queries import WorkerReport
 from journal.signals import Signal
 from journal.transitions import Lease, Offer, Renew, Report
 from workers import globs
-from workers.residents import MOST_AT_ONCE, Residents
+from workers.residents import Residents
 from workers.runs.activity import ActivityRun
 from workers.runs.run import Run
 from workers.runs.stub import StubRun
@@ -22,7 +23,7 @@ from workers.runs.workflow import WorkflowRun
 from workers.workshop import Workshop
 
 HEARTBEAT_SECONDS = 1.0
-MOST_ACTIVITIES_AT_ONCE = 512  # taken in one batch
+LARGEST_WAVE = 512
 RENEWALS_AT_ONCE = 1000
 
 log = structlog.get_logger()
@@ -34,6 +35,8 @@ class Worker:
         self._shop, self._journal = shop, shop.journal
         self._concurrency, self._only = concurrency, list(only)
         self._patterns = [globs.to_lua(glob) for glob in only] or None
+        # Half the slots at a time, so that one half runs while the other's results commit.
+        self._wave = min(max(concurrency // 2, WAVE), LARGEST_WAVE)
         self._residents = Residents()
         self._busy = 0  # slots
         self._lacks: dict[str, list[str]] = {}
@@ -82,7 +85,7 @@ class Worker:
         if self._draining:
             return Offer()
         return Offer(
-            min(self._concurrency - self._busy, MOST_ACTIVITIES_AT_ONCE),
+            min(self._concurrency - self._busy, self._wave),
             self._residents.make_room(),
             self._patterns,
             [*self._lacks, *self._declined, *self._shop.sandbox.cores.crowding()] or None,
@@ -97,8 +100,6 @@ class Worker:
             run.begin(doubtful)
         if self._draining:
             self._hand_back()
-        elif len(leases) >= MOST_AT_ONCE:
-            self._journal.poke()  # there may be more than one batch takes
         if self._journal.revision != self._reviewed:
             self._catalog_changed.set()
 

@@ -63,12 +63,12 @@ function toWhen(when) {
   );
 }
 
-function target(name, params) {
-  if (!Array.isArray(params)) {
-    throw new TypeError(`The arguments for ${name} must be an array, even an empty one.`);
-  }
-  return { function: String(name), params };
+function listed(params) {
+  if (Array.isArray(params)) return params;
+  throw new TypeError("A function's arguments must be given as an array, even an empty one.");
 }
+
+const call = (name, params, label) => unwrap(wait("call", [String(name), listed(params), label]));
 
 let next; // JoinSet's #next, for the …AwaitNext imports
 
@@ -94,11 +94,11 @@ class JoinSet {
   }
 
   submit(name, params) {
-    return ask("submit", { set: this.#id, ...target(name, params) });
+    return ask("submit", [this.#id, String(name), listed(params)]);
   }
 
   submitDelay(when) {
-    return ask("delay", { set: this.#id, when: toWhen(when) });
+    return ask("delay", [this.#id, toWhen(when)]);
   }
 
   joinNext() {
@@ -112,13 +112,13 @@ class JoinSet {
 
   close() {
     if (this.#closed) return;
-    ask("close", { set: this.#id });
+    ask("close", [this.#id]);
     this.#closed = true;
     this.#lastId = undefined;
   }
 
   #next(blocking) {
-    const response = wait("join", { set: this.#id, blocking });
+    const response = wait("join", [this.#id, blocking]);
     this.#lastId = response.id ?? this.#lastId;
     return response;
   }
@@ -135,29 +135,29 @@ function joinSet(set) {
 }
 
 function draw(kind, low, high) {
-  return ask("random", { kind, low: Math.trunc(Number(low)), high: Math.trunc(Number(high)) });
+  return ask("random", [kind, Math.trunc(Number(low)), Math.trunc(Number(high))]);
 }
 
 export const api = {
-  call: (name, params) => unwrap(wait("call", target(name, params))),
+  call: (name, params) => call(name, params, null),
   submit: (set, name, params) => joinSet(set).submit(name, params),
   createJoinSet(options) {
     const name = options?.name ?? null;
-    return new JoinSet(ask("open", { name: name === null ? null : String(name) }));
+    return new JoinSet(ask("open", [name === null ? null : String(name)]));
   },
   sleep(when, name = null) {
-    const { due, outcome } = wait("sleep", { when: toWhen(when), name: name && String(name) });
+    const { due, outcome } = wait("sleep", [toWhen(when), name === null ? null : String(name)]);
     if ("ok" in outcome) return new Date(due);
     throw new ChildError("Sleep was cancelled", { failureKind: "cancelled" });
   },
-  getResult: (id) => unwrap(ask("result", { id: String(id) })),
+  getResult: (id) => unwrap(ask("result", String(id))),
   executionIdCurrent: () => ask("id"),
   executionIdGenerate: () => draw("id", 0, 0),
   schedule(id, name, params, when) {
-    ask("schedule", { id: String(id), when: toWhen(when), ...target(name, params) });
+    ask("schedule", [String(id), String(name), listed(params), toWhen(when)]);
   },
   stub(id, outcome) {
-    ask("stub", { id: String(id), outcome: outcome ?? null });
+    ask("stub", [String(id), outcome]);
   },
   randomU64: (low, high) => draw("integer", low, high),
   randomU64Inclusive: (low, high) => draw("inclusive", low, high),
@@ -169,7 +169,7 @@ export const api = {
 
 /** For each way to import a function: from its name to what the import is. */
 export const binders = {
-  call: (name) => (...params) => api.call(name, params),
+  call: (name) => (...params) => call(name, params, null),
   submit: (name) => (set, ...params) => api.submit(set, name, params),
   await_next: () => (set) => {
     const response = next(joinSet(set));
@@ -178,8 +178,7 @@ export const binders = {
     return unwrap(response);
   },
   get: () => (id) => api.getResult(id),
-  invoke: (name) => (label, ...params) =>
-    unwrap(wait("call", { label: String(label), ...target(name, params) })),
+  invoke: (name) => (label, ...params) => call(name, params, String(label)),
   schedule: (name) => (when, ...params) => {
     const id = api.executionIdGenerate();
     api.schedule(id, name, params, when);

@@ -39,7 +39,7 @@ class WorkflowHost:
             if decode := _DECODERS.get(asked.op):
                 return answer(await self._ask(decode(asked.body)))
             if asked.op == "result":
-                return answer(self._replay.result(msgspec.json.decode(asked.body, type=_Id).id))
+                return answer(self._replay.result(msgspec.json.decode(asked.body, type=str)))
         except Refusal as refusal:
             return error(str(refusal))
         if asked.op == "id":
@@ -69,7 +69,3 @@ class WorkflowHost:
         if isinstance(result, Refusal):
             raise result
         return result
-
-
-class _Id(msgspec.Struct):
-    id: str

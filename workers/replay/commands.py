@@ -5,59 +5,63 @@ from msgspec import Raw, Struct
 from journal.events import Draw, When
 
 
-class Call(Struct, gc=False):
+class _Command(Struct, array_like=True, gc=False):
+    """Sent as an array, which QuickJS writes faster than an object."""
+
+
+class Call(_Command):
     function: str
     params: Raw
     label: str | None = None
 
 
-class Open(Struct, gc=False):
+class Open(_Command):
     name: str | None
 
 
-class Submit(Struct, gc=False):
+class Submit(_Command):
     set: str
     function: str
     params: Raw
 
 
-class Delay(Struct, gc=False):
+class Delay(_Command):
     set: str
     when: When
 
 
-class Join(Struct, gc=False):
+class Join(_Command):
     set: str
     blocking: bool
 
 
-class Close(Struct, gc=False):
+class Close(_Command):
     set: str
 
 
-class Sleep(Struct, gc=False):
+class Sleep(_Command):
     when: When
     name: str | None
 
 
-class Now(Struct, gc=False):
+class Now(_Command):
     pass
 
 
-class Random(Struct, gc=False):
+class Random(_Command):
     kind: Draw
     low: int
     high: int
 
 
-class Schedule(Struct, gc=False):
+class Schedule(_Command):
     id: str
     function: str
     params: Raw
     when: When
 
 
-class Stub(Struct, gc=False):
+class Stub(_Command):
     id: str
     outcome: Raw
 

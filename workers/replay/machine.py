@@ -6,6 +6,7 @@ A command is a generator, which yields the join set that it waits for and return
 
 import hashlib
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from types import GeneratorType
 from typing import Any, Protocol, TypeVar
 
 from msgspec import Raw
@@ -71,9 +72,8 @@ class Replay:
             self.sets.deliver(response.member, response.outcome)
 
     def ask(self, command: do.Command) -> Asking:
-        handle: Callable[[Any], Any] = getattr(self, f"_{type(command).__name__.lower()}")
-        answer = handle(command)
-        return (yield from answer) if isinstance(answer, Generator) else answer
+        answer = _HANDLERS[type(command)](self, command)
+        return (yield from answer) if type(answer) is GeneratorType else answer
 
     def result(self, id: str) -> dict[str, Any]:
         """The response of a child that the workflow has already consumed."""
@@ -295,11 +295,23 @@ class Replay:
 
     def _response(self, member: str) -> dict[str, Any]:
         self._consumed.add(member)
-        return {
-            "id": ids.member_id(self.id, member),
-            "delay": ids.is_delay(member),
-            "outcome": self.sets.outcomes[member],
-        }
+        response = {"id": ids.member_id(self.id, member), "outcome": self.sets.outcomes[member]}
+        return response | {"delay": True} if ids.is_delay(member) else response
+
+
+_HANDLERS: dict[type, Callable[[Replay, Any], Any]] = {
+    do.Call: Replay._call,
+    do.Sleep: Replay._sleep,
+    do.Open: Replay._open,
+    do.Submit: Replay._submit,
+    do.Delay: Replay._delay,
+    do.Join: Replay._join,
+    do.Close: Replay._close,
+    do.Now: Replay._now,
+    do.Random: Replay._random,
+    do.Schedule: Replay._schedule,
+    do.Stub: Replay._stub,
+}
 
 
 def _digest(arguments: Raw) -> str:

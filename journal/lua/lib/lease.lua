@@ -76,10 +76,12 @@ function lease.taker(offer)
     local x = execution.find(id)
     if not x or x.state ~= "queued" then return end
     local created = x.first_event or redis.call("LINDEX", keys.history .. id, 0)
+    local unstarted = x.kind == "workflow"
+      and (x.first_event ~= nil or redis.call("LLEN", keys.history .. id) == 1)
     local attempt = (x.attempt or 0) + 1 -- counted as it starts, so that a crash counts too
     local terms = cjson.encode({
       id = id, token = token, kind = x.kind, version = x.version, attempt = attempt,
-      deaths = tonumber(x.deaths), cancel = x.cancel, answer = x.answer, unstarted = x.first_event and true,
+      deaths = tonumber(x.deaths), cancel = x.cancel, answer = x.answer, unstarted = unstarted or nil,
     })
     table.insert(lease.granted, '{"created":' .. created .. "," .. string.sub(terms, 2))
     execution.set(x, "state", "running")
