@@ -30,7 +30,7 @@ class Upkeep:
         await self._repeat(Expire(), PULSE_SECONDS)
 
     async def tidy(self) -> None:
-        await self._repeat(Tidy(), TIDY_SECONDS)
+        await self._repeat(Tidy(gone_ms=60_000), TIDY_SECONDS)
 
     async def _repeat(self, step: Transition, seconds: float) -> None:
         while True:

@@ -276,3 +276,5 @@ class Expire(Transition):
 
 class Tidy(Transition):
     """-> done | more"""
+
+    gone_ms: int  # how long a worker or a dispatcher must have been silent

@@ -3,6 +3,7 @@
 wasmtime's Python wrapper has no async calls, so this file uses its C bindings. No other does.
 """
 
+import contextlib
 import ctypes
 import functools
 import threading
@@ -39,7 +40,8 @@ class Fault(Exception):
 @functools.cache
 def engine() -> wasmtime.Engine:
     config = wasmtime.Config()
-    config.cache = True
+    with contextlib.suppress(wasmtime.WasmtimeError):  # with no home to write to, compile each time
+        config.cache = True
     config.epoch_interruption = True
     config.memory_may_move = False  # `Fiber.base` is kept across calls
     config.max_wasm_stack = NATIVE_STACK - (1 << 20)  # the rest is for our callbacks

@@ -1,6 +1,7 @@
 """One attempt at an activity."""
 
 import asyncio
+from time import monotonic
 
 from msgspec import Raw
 
@@ -42,11 +43,9 @@ class ActivityRun(Run):
             self.owner.decline(function.name)
             return self.hand_back()
 
-        if lease.deaths < SUSPECT_DEATHS:
-            ending = await self._attempt(function, access)
-        else:
-            async with self.shop.isolation:
-                ending = await self._attempt(function, access)
+        if lease.deaths >= SUSPECT_DEATHS:
+            await self.isolate()
+        ending = await self._attempt(function, access)
         if access.secrets:
             ending = access.redact_ending(ending, function)
         return self._conclude(function, outcomes.judge(function, ending, catalog.settings))
@@ -61,7 +60,13 @@ class ActivityRun(Run):
 
         async def serve(asked: Asked) -> bytes:
             host = self._host or self._open_host(function, access, guest)
-            return await host(asked)
+            if not (self.isolated and asked.op == "wait"):
+                return await host(asked)
+            self.leave_isolation()  # waiting kills nobody, and may take hours
+            reply, left = await host(asked), guest.allowance.left()
+            await self.isolate()
+            guest.allowance.ends = monotonic() + left
+            return reply
 
         try:
             return await drive(guest, bytes(self.lease.created.params), serve)

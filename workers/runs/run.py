@@ -30,7 +30,7 @@ class Owner(Protocol):
 class Run:
     def __init__(self, lease: Lease, shop: Workshop, owner: Owner) -> None:
         self.lease, self.shop, self.owner = lease, shop, owner
-        self.over = False
+        self.over = self.isolated = False
 
     @property
     def known(self) -> int:
@@ -70,6 +70,16 @@ class Run:
         self._end()
         self._task.cancel()
 
+    async def isolate(self) -> None:
+        """Wait to be the only suspect that computes in this process."""
+        await self.shop.isolation.acquire()
+        self.isolated = True
+
+    def leave_isolation(self) -> None:
+        if self.isolated:
+            self.isolated = False
+            self.shop.isolation.release()
+
     def _end(self) -> None:
         if not self.over:
             self.over = True
@@ -100,4 +110,5 @@ class Run:
             # Its lease will lapse. That counts as a death, so a fault that repeats ends it.
             log.exception("A run failed inside Stele", execution=self.lease.id)
         finally:
+            self.leave_isolation()
             self._end()

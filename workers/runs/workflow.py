@@ -40,7 +40,7 @@ class WorkflowRun(Run):
         super().__init__(lease, shop, owner)
         self._residents = residents
         self._guest: Guest | None = None
-        self._loaded = self._look_later = self._warned = self._isolated = self._sending = False
+        self._loaded = self._look_later = self._warned = self._sending = False
         self._fetched = 0
         self._waiting: tuple[str, asyncio.Future[None]] | None = None
 
@@ -95,7 +95,9 @@ class WorkflowRun(Run):
         """Returns no outcome if the workflow is to be tried again."""
         try:
             if len(self._setbacks) - self._setbacks.count("timed out") >= SUSPECT_DEATHS:
-                await self._isolate()
+                await self.isolate()
+                await self._note(ev.Isolated())
+                await self._scribe.commit()
             await self._choose_code(history)
             self._world = LiveWorld(self.shop, await self.shop.peers(self._function))
             self._start_replay(history, self._world)
@@ -103,7 +105,7 @@ class WorkflowRun(Run):
         except Diverged as diverged:
             return outcomes.failure(self._function, "nondeterminism_detected", str(diverged))
         finally:
-            self._leave_isolation()
+            self.leave_isolation()
         outcome = outcomes.judge(
             self._function, ending, self.shop.registry.catalog.settings
         ).outcome
@@ -187,7 +189,7 @@ class WorkflowRun(Run):
         self._waiting = join_set.id, woken
         far = self.shop.journal.now() + int(IDLE_SECONDS * 1000)
         # A suspect that has made no progress must pass through isolation again when it wakes.
-        if self._isolated or join_set.is_quiet_until(far):
+        if self.isolated or join_set.is_quiet_until(far):
             self.hand_back()
         else:
             self._residents.park(self)
@@ -267,7 +269,7 @@ class WorkflowRun(Run):
             record.output = []
             if output[0][0] is not None:  # a step, so whatever set it back is behind it
                 self._setbacks = []
-                self._leave_isolation()
+                self.leave_isolation()
             await self._scribe.write(output)
 
     def _send_unless_over(self) -> None:
@@ -304,17 +306,6 @@ class WorkflowRun(Run):
             self._warned = True
             scribe.logbook.write("warn", message)
             log.warning(message, execution=self.lease.id)
-
-    async def _isolate(self) -> None:
-        await self.shop.isolation.acquire()
-        self._isolated = True
-        await self._note(ev.Isolated())
-        await self._scribe.commit()
-
-    def _leave_isolation(self) -> None:
-        if self._isolated:
-            self._isolated = False
-            self.shop.isolation.release()
 
 
 def _setbacks(events: list[Event]) -> list[str]:

@@ -52,6 +52,11 @@ function execution.log(x, lines)
   for _, line in ipairs(lines or {}) do bulk.add("RPUSH", keys.logs .. x.id, clock.stamp(line)) end
 end
 
+-- For steps that go through many executions: one whose keys were tampered with is passed over.
+function execution.alone(handle, name, ...)
+  if not pcall(handle, name, ...) then redis.log(redis.LOG_WARNING, "stele: passed over " .. name) end
+end
+
 function execution.flush()
   for x, fields in pairs(changed) do
     local key, values, count = keys.execution .. x.id, {}, 0

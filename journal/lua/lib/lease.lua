@@ -92,9 +92,8 @@ function lease.taker(offer)
     offer[pool], bytes = offer[pool] - 1, bytes + #created
   end
 
-  -- An execution whose keys were tampered with must not stop the line behind it.
   function taker.take(id, pool)
-    if not pcall(grant, id, pool) then redis.log(redis.LOG_WARNING, "stele: cannot run " .. id) end
+    execution.alone(grant, id, pool)
   end
 
   return taker

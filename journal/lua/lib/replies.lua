@@ -26,8 +26,8 @@ function replies.missing(source)
   return "unknown"
 end
 
-local function quoted(text)
-  return text and cjson.encode(text) or "null"
+local function quoted(text) -- cjson escapes every slash, and people read these
+  return text and string.gsub(cjson.encode(text), "\\/", "/") or "null"
 end
 
 function replies.send(source, id, name, outcome)

@@ -11,9 +11,7 @@ if clock.now - (times[1] or clock.now) > lease.MS / 2 then
 end
 if clock.now < tonumber(times[2] or 0) then return "done" end
 
-bulk.flush() -- so that this batch's renewals count
-local lapsed = redis.call("ZRANGEBYSCORE", keys.leases, "-inf", clock.now, "LIMIT", 0, MOST)
-for _, id in ipairs(lapsed) do
+local function reclaim(id)
   redis.call("ZREM", keys.leases, id)
   local x = execution.find(id)
   if x and x.state == "running" then
@@ -23,4 +21,8 @@ for _, id in ipairs(lapsed) do
     cancelling.requeue(x)
   end
 end
+
+bulk.flush() -- so that this batch's renewals count
+local lapsed = redis.call("ZRANGEBYSCORE", keys.leases, "-inf", clock.now, "LIMIT", 0, MOST)
+for _, id in ipairs(lapsed) do execution.alone(reclaim, id) end
 return #lapsed == MOST and "more" or "done"

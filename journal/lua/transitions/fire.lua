@@ -1,7 +1,7 @@
 -- Fire some of the timers that are due. Says how long it is until the next.
 local MOST = 250
-local due = redis.call("ZRANGEBYSCORE", keys.timers, "-inf", clock.now, "LIMIT", 0, MOST)
-for _, name in ipairs(due) do
+
+local function fire(name)
   timers.clear(name)
   local id, member = string.match(name, "^(%S+) ?(.*)$")
   local x = execution.find(id)
@@ -11,5 +11,8 @@ for _, name in ipairs(due) do
     queue.ready(x)
   end
 end
+
+local due = redis.call("ZRANGEBYSCORE", keys.timers, "-inf", clock.now, "LIMIT", 0, MOST)
+for _, name in ipairs(due) do execution.alone(fire, name) end
 local soonest = redis.call("ZRANGE", keys.timers, 0, 0, "WITHSCORES")[2]
 return soonest and { wait_ms = math.min(math.max(soonest - clock.now, 0), 60000) } or "none"

@@ -3,7 +3,7 @@ local x = lease.writer(step)
 if not x then return "lease_lost" end
 
 execution.log(x, step.logs)
-execution.set(x, "attempt", x.attempt - 1)
+if not x.cancel then execution.set(x, "attempt", x.attempt - 1) end
 if step.waits_on and x.responses == step.known then
   lease.drop(x)
   execution.set(x, "state", "blocked")

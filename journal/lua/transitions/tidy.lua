@@ -1,5 +1,5 @@
 -- Drop old results and rejections, and forget workers and dispatchers that are gone.
-local DAY, GONE_MS = 86400000, 60000
+local DAY = 86400000
 local trimmed = 0
 for stream, kept_ms in pairs({ [keys.results] = DAY, [keys.rejected] = 7 * DAY }) do
   local oldest = string.format("%d", clock.now - kept_ms)
@@ -8,7 +8,7 @@ end
 
 local workers = redis.call("HGETALL", keys.workers)
 for i = 1, #workers, 2 do
-  if cjson.decode(workers[i + 1]).at < clock.now - GONE_MS then
+  if cjson.decode(workers[i + 1]).at < clock.now - step.gone_ms then
     redis.call("HDEL", keys.workers, workers[i])
   end
 end
@@ -17,7 +17,7 @@ end
 for _, fields in ipairs(redis.pcall("XINFO", "CONSUMERS", keys.invocations, keys.group)) do
   local consumer = {}
   for i = 1, #fields, 2 do consumer[fields[i]] = fields[i + 1] end
-  if consumer.pending == 0 and consumer.idle > GONE_MS then
+  if consumer.pending == 0 and consumer.idle > step.gone_ms then
     redis.call("XGROUP", "DELCONSUMER", keys.invocations, keys.group, consumer.name)
   end
 end

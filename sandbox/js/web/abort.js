@@ -1,7 +1,6 @@
 // AbortController and AbortSignal.
+"use strict";
 ({ begin, threw }) => {
-  "use strict";
-
   let abort;
 
   class AbortSignal {

@@ -1,7 +1,6 @@
 // structuredClone, without transfers.
+"use strict";
 () => {
-  "use strict";
-
   const ERRORS = { EvalError, RangeError, ReferenceError, SyntaxError, TypeError, URIError };
   const UNCLONEABLE = [Promise, WeakMap, WeakSet, WeakRef, Symbol];
 

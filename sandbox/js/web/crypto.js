@@ -1,7 +1,6 @@
 // crypto: digests, HMAC and randomness, all computed by the host.
+"use strict";
 ({ ask, bytesOf }) => {
-  "use strict";
-
   const HASHES = ["SHA-1", "SHA-256", "SHA-384", "SHA-512"];
   const secrets = new WeakMap(); // key -> its bytes, in base64
 

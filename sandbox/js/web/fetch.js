@@ -1,7 +1,6 @@
 // fetch, Headers, Request and Response. A body is whole: null, a string or a Uint8Array.
+"use strict";
 ({ begin, abandon, bytesOf, networkFaults, require }) => {
-  "use strict";
-
   const { URL, URLSearchParams, iterable } = require("url");
   const TOKEN = /^[!#$%&'*+.^_`|~0-9a-z-]+$/i;
 

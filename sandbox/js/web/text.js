@@ -1,8 +1,7 @@
 // TextEncoder and TextDecoder. Like every script here, this is one function from the activity
 // runtime's internals to the globals that it supplies.
+"use strict";
 ({ ask, bytesOf }) => {
-  "use strict";
-
   const ENCODINGS = new Map([
     ["utf-8", "utf-8"],
     ["utf8", "utf-8"],

@@ -1,7 +1,6 @@
 // URL, which the host parses, and URLSearchParams.
+"use strict";
 ({ ask, require }) => {
-  "use strict";
-
   const wellFormed = (value) => String(value).toWellFormed();
 
   function escape(text) {

@@ -1,0 +1,225 @@
+"""A whole engine inside the test's process: real Redis, real sandbox, workers that can crash."""
+
+import asyncio
+import contextlib
+import inspect
+import json
+
+import redis.asyncio
+
+from broker import settings
+from broker.catalog import Registry
+from broker.deploy import publish
+from broker.desk import Desk
+from broker.dispatcher import Dispatcher
+from journal.journal import open_journal, running
+from journal.keys import Keys
+from journal.transitions import Expire, Fire, Publish, Source
+from stele import AsyncClient, views
+from tests.support.apps import API, write_app
+from workers.worker import Worker
+from workers.workshop import Workshop
+
+KEYS = Keys()
+PATIENCE = 30
+
+
+async def until(probe):
+    """The probe's first true value."""
+    async with asyncio.timeout(PATIENCE):
+        while True:
+            value = probe()
+            if value := await value if inspect.isawaitable(value) else value:
+                return value
+            await asyncio.sleep(0.003)
+
+
+class Process:
+    """What `python -m workers` runs."""
+
+    def __init__(self, url, concurrency, only, env, dispatcher):
+        self._ready = asyncio.Event()
+        self.task = asyncio.create_task(self._run(url, concurrency, only, env, dispatcher))
+
+    async def _run(self, url, concurrency, only, env, dispatcher):
+        async with open_journal(url) as self.journal:
+            self.journal.server.patient = True
+            self.shop = Workshop(self.journal, Registry(self.journal), env)
+            await self.shop.sandbox.warm()
+            self.worker = Worker(self.shop, concurrency, only)
+            parts = [self.worker] * bool(concurrency)
+            parts += [Dispatcher(self.journal, self.shop.registry)] * dispatcher
+            try:
+                async with running(self.journal.signals.run(), *(part.run() for part in parts)):
+                    self._ready.set()
+                    await asyncio.Future()
+            finally:
+                await self.shop.close()
+
+    async def crash(self):
+        """Stop at once. Nothing that is still queued reaches Redis."""
+        self.journal.post = self.journal.poke = lambda *_: None
+        self.journal._queue.clear()
+        self.task.cancel()
+        with contextlib.suppress(asyncio.CancelledError):
+            await self.task
+
+    async def stop(self, grace=0):
+        await self.worker.drain(grace)
+        await self.crash()
+
+
+class Engine:
+    def __init__(self, url, folder, journal):
+        self.url, self.folder, self.journal = url, folder, journal
+        self.read = journal.read
+        self.registry = Registry(journal)
+        self.desk = Desk(journal, self.registry)
+        self.shop = Workshop(journal, self.registry, {})
+        self.redis = redis.asyncio.Redis.from_url(url, protocol=2, decode_responses=True)
+        self.client = AsyncClient(url)
+        self.processes = []
+
+    async def deploy(self, *entries, files=None, app="app"):
+        return await self.deploy_folder(write_app(self.folder / app, *entries, files=files))
+
+    async def deploy_folder(self, path):
+        return await publish.deploy(path, None, self.journal, self.registry, self.shop.sandbox)
+
+    async def worker(self, concurrency=8, *, only=(), env=None, dispatcher=True, url=None):
+        process = Process(url or self.url, concurrency, only, env or {}, dispatcher)
+        self.processes.append(process)
+        await process._ready.wait()
+        return process
+
+    async def start(self, *entries, files=None, **options):
+        """Deploy, and run one worker."""
+        await self.deploy(*entries, files=files)
+        return await self.worker(**options)
+
+    async def configure(self, name, value):
+        revision = (await self.registry.refresh()).revision
+        await self.journal.send(Publish(revision, settings={name: settings.parse(name, value)}))
+
+    async def submit(self, name, *params, id="run", **options):
+        """Returns once the execution exists."""
+        execution = await self.client.submit(_full(name), params, id=id, **options)
+        await until(lambda: self.read.execution(execution.id))
+        return execution
+
+    async def call(self, name, *params, id=None):
+        """The outcome."""
+        return await (await self.client.submit(_full(name), params, id=id)).outcome(PATIENCE)
+
+    async def outcome(self, id="run"):
+        return json.loads(await until(lambda: self.read.outcome(id)))
+
+    async def send(self, *fields, **named):
+        """Add a raw entry, and return the reply to it."""
+        pairs = [*fields, *(item for pair in named.items() for item in pair)]
+        await self.redis.execute_command("XADD", KEYS.invocations, "*", *pairs, "reply_to", "me")
+        return await self.reply("me")
+
+    async def reply(self, name):
+        return json.loads(await until(lambda: self.redis.lpop(KEYS.reply + name)))
+
+    async def status(self, id="run"):
+        found = await self.read.execution(id)
+        return views.execution(found) if found else {}
+
+    async def reach(self, id="run", **expected):
+        """Wait for an execution's status to have these fields."""
+
+        async def reached():
+            status = await self.status(id)
+            return expected.items() <= status.items() and status
+
+        return await until(reached)
+
+    async def evicted(self, id="run"):
+        """Have a waiting workflow leave memory, so that its next step needs a replay."""
+        await self.reach(id, state="waiting")
+        for process in self.processes:
+            if run := process.worker.runs.get(id):
+                run.hand_back()
+
+        async def blocked():
+            return (await self.read.execution(id)).state == "blocked"
+
+        await until(blocked)
+
+    async def events(self, id="run", kind=None):
+        timeline = views.timeline(id, await self.read.history(id))
+        return [event for event in timeline if kind in (None, event["event"])]
+
+    async def logs(self, id="run"):
+        return [line.message for line in await self.read.logs(id)]
+
+    async def cancel(self, id="run", force=False):
+        return await self.desk.cancel(id, Source(), force)
+
+    async def answer(self, id, outcome, join_set=None):
+        return await self.desk.stub(id, json.dumps(outcome).encode(), join_set, Source())
+
+    async def skip_time(self):
+        """Make every timer due."""
+        for name in await self.redis.zrange(KEYS.timers, 0, -1):
+            await self.redis.zadd(KEYS.timers, {name: 0}, xx=True)
+        await self.journal.send(Fire())
+
+    async def lapse_leases(self):
+        """As if a lease period had passed with no renewal."""
+        for id in await self.redis.zrange(KEYS.leases, 0, -1):
+            await self.redis.zadd(KEYS.leases, {id: 0}, xx=True)
+        await self.redis.hdel(KEYS.meta, "pulse", "grace_until")
+        while await self.journal.send(Expire()) == "more":
+            pass
+
+    async def dump(self):
+        """Every value in Redis, as text."""
+        readers = {
+            "string": self.redis.get,
+            "hash": self.redis.hgetall,
+            "set": self.redis.smembers,
+            "stream": self.redis.xrange,
+            "list": lambda key: self.redis.lrange(key, 0, -1),
+            "zset": lambda key: self.redis.zrange(key, 0, -1),
+            "none": self.redis.get,
+        }
+        keys = await self.redis.keys()
+        return repr([(key, await readers[await self.redis.type(key)](key)) for key in keys])
+
+    async def close(self):
+        for process in self.processes:
+            if not process.task.done():
+                await process.crash()
+            elif not process.task.cancelled():
+                process.task.result()
+        await self.client.close()
+        await self.shop.close()
+
+    async def check_invariants(self):
+        """Every execution is in exactly the place that its state says, and no child is orphaned."""
+        assert all(key.startswith("{stele}:") for key in await self.redis.keys())
+        states = {
+            key.removeprefix(KEYS.execution): await self.redis.hget(key, "state")
+            for key in await self.redis.keys(KEYS.execution + "*")
+        }
+        lines = [
+            await self.redis.zrange(key, 0, -1) for key in await self.redis.keys(KEYS.line + "*")
+        ]
+        timers = await self.redis.zrange(KEYS.timers, 0, -1)
+        places = {
+            "running": await self.redis.zrange(KEYS.leases, 0, -1),
+            "queued": [id for line in lines for id in line],
+            "scheduled": [name for name in timers if " " not in name],
+        }
+        for state, ids in places.items():
+            assert sorted(ids) == sorted(id for id in states if states[id] == state), state
+        parents = [name.split(" ")[0] for name in timers if " " in name]
+        parents += [id.rpartition(".")[0] for id in states if states[id] != "finished"]
+        assert [id for id in parents if states.get(id) == "finished"] == []
+
+
+def _full(name):
+    return name if "/" in name else f"{API}.{name}"

@@ -1,0 +1,105 @@
+"""The apps under examples/, against a local server, and the demo."""
+
+import hmac
+import json
+import sys
+
+import pytest
+from aiohttp import web
+
+from tests.support.engine import until
+from tests.support.shell import ROOT, Shell
+
+EXAMPLES = ROOT / "examples"
+PURCHASE = "pay:orders/flow.purchase"
+
+
+def answers(*responses):
+    """A handler that gives each (status, body) in turn, and then keeps to the last."""
+    left = list(responses)
+
+    async def handle(request):
+        status, body = left.pop(0) if len(left) > 1 else left[0]
+        return web.Response(status=status, text=body, headers={"Retry-After": "0.01"})
+
+    return handle
+
+
+@pytest.fixture
+async def gateway(engine, server):
+    for path, id in ("/holds", "h1"), ("/holds/h1/capture", "paid"), ("/holds/h1/void", "void"):
+        server.routes[path] = answers((200, json.dumps({"id": id})))
+    await engine.deploy_folder(EXAMPLES / "payments")
+    await engine.worker(env={"PAYMENTS_URL": server.url, "PAYMENTS_KEY": "sk-live"})
+    return server
+
+
+def steps(server):
+    return [seen.path.rpartition("/")[2] for seen in server.seen]
+
+
+async def test_a_payment_is_retried_under_one_idempotency_key(engine, gateway):
+    gateway.routes["/holds"] = answers((503, ""), (429, ""), (200, '{"id": "h1"}'))
+    assert await engine.call(PURCHASE, 500, id="run") == {"ok": "paid"}
+    assert {seen.headers["authorization"] for seen in gateway.seen} == {"Bearer sk-live"}
+    keys = [seen.headers["idempotency-key"] for seen in gateway.seen]
+    assert keys == [*["run.o:1-post_1"] * 3, "run.o:2-post_1"]
+
+
+async def test_a_refused_capture_is_not_retried_and_the_hold_is_voided(engine, gateway):
+    gateway.routes["/holds/h1/capture"] = answers((402, "card expired"))
+    assert await engine.call(PURCHASE, 500) == {"err": "card expired"}
+    assert steps(gateway) == ["holds", "capture", "void"]
+
+
+@pytest.mark.parametrize(
+    ("happening", "outcome", "last"),
+    [
+        (lambda e: e.answer("run", {"ok": {"by": "ann"}}, "approval"), '"ok": "paid"', "capture"),
+        (lambda e: e.answer("run", {"err": "too dear"}, "approval"), '"err": "too dear"', "void"),
+        (lambda e: e.skip_time(), "nobody approved it in time", "void"),
+        (lambda e: e.cancel(), '"kind": "cancelled"', "void"),
+    ],
+)
+async def test_a_large_payment_waits_for_a_person(engine, gateway, happening, outcome, last):
+    await engine.submit(PURCHASE, 250_00)
+    await engine.reach(waits_on="n:approval")
+    await happening(engine)
+    assert outcome in json.dumps(await engine.outcome())
+    assert steps(gateway) == ["holds", last]
+
+
+async def test_the_signed_call_can_be_verified(engine, server):
+    await engine.deploy_folder(EXAMPLES / "signed-call")
+    await engine.worker(env={"HOOK_URL": server.url, "HOOK_KEY": "shared"})
+    assert await engine.call(".../api.notify", {"paid": "€5"}) == {"ok": None}
+    [seen] = server.seen
+    assert seen.headers["x-signature"] == hmac.digest(b"shared", seen.body, "sha256").hex()
+
+
+async def test_the_fan_out_import_reports_the_pages_that_failed(engine, server):
+    async def items(request):
+        page = int(request.query["page"])
+        return web.json_response([{}] * page, status=500 if page == 7 else 200)
+
+    server.routes["/items"] = items
+    await engine.deploy_folder(EXAMPLES / "fan-out")
+    await engine.worker(env={"CATALOG_URL": server.url})
+    report = {"items": sum(range(26)) - 7, "failed_pages": [7]}
+    assert await engine.call(".../flow.import-all", 25) == {"ok": report}
+
+
+async def test_the_saga_ships_an_even_count(engine):
+    await engine.deploy_folder(EXAMPLES / "saga")
+    await engine.worker()
+    await engine.submit(".../flow.checkout", "A-17", 4)
+    await until(lambda: engine.events(kind="delayed"))
+    await engine.skip_time()
+    assert await engine.outcome() == {"ok": "shipped, boxes: 2"}
+
+
+def test_the_demo_survives_kill_9_and_compensates_each_step_once(tmp_path):
+    shown = Shell(tmp_path).run(sys.executable, ROOT / "scripts/demo.py").stdout
+    for line in "Reserved 3", "Charged 3750", "Refunded P-", "Released R-", "Z  abandoned":
+        assert shown.count(line) == 1, shown
+    assert "ran out of stack" in shown and '"outcome":{"err":"the order was undone"}' in shown

@@ -1,0 +1,64 @@
+import ast
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.shell import ROOT
+
+MAY_IMPORT = {
+    "journal": set(),
+    "sandbox": set(),
+    "broker": {"journal", "sandbox"},
+    "workers": {"journal", "sandbox", "broker"},
+    "stele": {"journal", "sandbox", "broker", "workers"},
+}
+
+
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert node.level == 0, f"{path} has a relative import"
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def importers(module, within=MAY_IMPORT):
+    paths = [path for package in within for path in (ROOT / package).rglob("*.py")]
+    assert paths
+    return {
+        str(path.relative_to(ROOT))
+        for path in paths
+        if any(f"{name}.".startswith(f"{module}.") for name in imports(path))
+    }
+
+
+@pytest.mark.parametrize("package", MAY_IMPORT)
+def test_a_package_imports_only_those_below_it(package):
+    for other in MAY_IMPORT.keys() - MAY_IMPORT[package] - {package}:
+        assert importers(other, [package]) == set()
+
+
+def test_only_the_journal_knows_private_keys():
+    assert {path.split("/")[0] for path in importers("journal.keys")} == {"journal"}
+
+
+def test_only_the_journal_and_the_client_talk_to_redis():
+    assert {p for p in importers("redis") if not p.startswith("journal/")} == {"stele/channel.py"}
+
+
+def test_wasmtimes_private_api_is_used_in_one_file():
+    assert importers("wasmtime._bindings") == {"sandbox/fiber.py"}
+
+
+def test_replay_has_no_io_and_no_guest():
+    for module in "asyncio", "sandbox", "journal.journal", "journal.queries":
+        assert importers(module, ["workers/replay"]) == set()
+
+
+def test_the_clients_load_nothing_of_the_engine():
+    code = "import sys; from stele import Client, AsyncClient; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "stele.client" in loaded
+    assert not {"wasmtime", "journal", "sandbox", "broker", "workers"} & set(loaded)

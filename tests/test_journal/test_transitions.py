@@ -1,0 +1,249 @@
+"""The journal by itself, with a test playing the worker."""
+
+import asyncio
+
+import pytest
+import redis.asyncio
+from msgspec import Raw
+
+from journal.commit import MOST_WEIGHT
+from journal.errors import NewerFormat, SteleError, TransitionFailed
+from journal.events import Created, Opened, Outcome, to_text
+from journal.journal import open_journal
+from journal.keys import GROUP
+from journal.transitions import (
+    Append,
+    Create,
+    Expire,
+    Fire,
+    New,
+    Offer,
+    Release,
+    Renew,
+    Settle,
+    Source,
+    Start,
+    Tidy,
+    Timer,
+)
+from tests.support.engine import KEYS, until
+from tests.support.servers import RedisServer, free_port
+
+OK = Outcome("ok", '{"ok":1}')
+EVENT = to_text(Opened("g:1"))
+
+
+def new(id, kind="activity", name="f"):
+    return New(id, name, "v", kind, "null", to_text(Created(name, "v", Raw(b"[]"))))
+
+
+class Hand:
+    """Takes as much as it is told to."""
+
+    def __init__(self, journal):
+        self.journal, self.room, self.taken = journal, Offer(), []
+        journal.taker = self
+
+    def offer(self):
+        return self.room
+
+    def take(self, leases, look, doubtful):
+        self.taken += leases
+
+    async def claim(self, step=None, **room):
+        self.room, self.taken = Offer(**room), []
+        await self.journal.send(step or Renew([]))
+        self.room = Offer()
+        return self.taken
+
+    async def lease(self, id, kind="activity"):
+        [lease] = await self.claim(Create(new(id, kind), Source(), 0), **{kind: 1})
+        return {"id": lease.id, "token": lease.token}
+
+
+@pytest.fixture
+def hand(engine):
+    return Hand(engine.journal)
+
+
+async def test_a_slow_worker_cannot_overwrite_its_successor(engine, hand):
+    slow = await hand.lease("run")
+    await engine.lapse_leases()
+    [successor] = await hand.claim(activity=1)
+    assert (successor.attempt, successor.deaths) == (2, 1)
+
+    send = engine.journal.send
+    assert await send(Renew([("run", slow["token"], 0)])) == {"look": ["run"]}
+    assert await send(Settle(**slow, result=Outcome("ok", '{"ok":"stale"}'))) == "lease_lost"
+    assert await send(Settle(id="run", token=successor.token, result=OK)) == "finished"
+    assert await engine.outcome() == {"ok": 1}
+
+
+async def test_a_write_at_the_wrong_position_stops_those_queued_behind_it(engine, hand):
+    held = await hand.lease("run", "workflow")
+    steps = [Append(**held, position=at, known=0, events=[EVENT]) for at in (1, 5, 2)]
+    verdicts = await asyncio.gather(*map(engine.journal.send, steps))
+    assert verdicts == ["appended", "lease_lost", "lease_lost"]
+    assert (len(await engine.events()), (await engine.status())["state"]) == (2, "queued")
+
+
+async def test_a_write_that_relies_on_a_response_that_is_not_stored_is_refused(engine, hand):
+    held = await hand.lease("run", "workflow")
+    assert (
+        await engine.journal.send(Append(**held, position=1, known=1, events=[EVENT]))
+        == "lease_lost"
+    )
+
+
+async def test_a_response_that_comes_as_its_workflow_goes_to_sleep_wakes_it_once(engine, hand):
+    """Pitfalls 27 and 48."""
+    held, send = await hand.lease("run", "workflow"), engine.journal.send
+    children = [Start(new(f"run.g:1_{n}")) for n in (1, 2, 3)]
+    first, *others = await hand.claim(
+        Append(**held, position=1, known=0, effects=children), activity=3
+    )
+    await send(Settle(id=first.id, token=first.token, result=OK))
+    await send(Release(**held, position=1, known=0, waits_on="g:1"))
+    assert (await engine.status())["state"] == "queued"
+    for child in others:
+        await send(Settle(id=child.id, token=child.token, result=OK))
+    assert [lease.id for lease in await hand.claim(workflow=9)] == ["run"]
+
+
+async def test_a_transition_that_raises_harms_only_its_own_execution(engine, hand):
+    """Pitfall 42."""
+    broken, sound = await hand.lease("broken"), await hand.lease("sound")
+    await engine.redis.set(KEYS.history + "broken", "tampered")
+    steps = [Settle(**held, result=OK) for held in (broken, broken, sound)]
+    error, *verdicts = await asyncio.gather(
+        *map(engine.journal.send, steps), return_exceptions=True
+    )
+    assert isinstance(error, TransitionFailed) and "WRONGTYPE" in error.message
+    assert verdicts == ["lease_lost", "finished"]
+
+    await engine.lapse_leases()
+    await engine.journal.send(Create(new("later"), Source(), 0))
+    assert [lease.id for lease in await hand.claim(activity=9)] == ["later"]
+    await engine.redis.delete(KEYS.execution + "broken")
+
+
+async def test_an_error_in_the_script_names_its_file_and_line(engine):
+    with pytest.raises(TransitionFailed, match=r"transitions/renew\.lua:4"):
+        await engine.journal.send(Renew([1]))
+
+
+async def test_thousands_of_timers_fire_in_bounded_batches(engine, hand):
+    """Pitfall 15."""
+    held = await hand.lease("run", "workflow")
+    for start in range(0, 9000, 500):
+        timers = [Timer(f"g:1_d{n}", 2**42) for n in range(start, start + 500)]
+        await engine.journal.send(Append(**held, position=1, known=0, effects=timers))
+    await engine.redis.zunionstore(KEYS.timers, {KEYS.timers: 0})
+    rounds = 1
+    while await engine.journal.send(Fire()) != "none":
+        rounds += 1
+    assert (rounds, await engine.redis.llen(KEYS.responses + "run")) == (36, 9000)
+
+
+async def test_nothing_is_reclaimed_just_after_a_gap_in_service(engine, hand):
+    """Pitfall 44."""
+    held = await hand.lease("run")
+    await engine.redis.zadd(KEYS.leases, {"run": 0})
+    await engine.redis.hset(KEYS.meta, "pulse", engine.journal.now() - 30_000)
+    for _ in range(2):
+        await engine.journal.send(Expire())
+    assert await engine.journal.send(Renew([("run", held["token"], 0)])) == "renewed"
+
+
+async def test_a_claim_takes_no_more_than_its_room_and_shares_it_oldest_first(engine, hand):
+    """Pitfall 51."""
+    for n in range(150):
+        engine.journal.post(Create(new(f"e{n}", name=f"f{n % 50}"), Source(), 0))
+    await hand.claim()
+    assert [lease.id for lease in await hand.claim(activity=2)] == ["e0", "e1"]
+    fresh = Create(new("fresh"), Source(), 0)
+    assert [lease.id for lease in await hand.claim(fresh, activity=1, skip=["f2"])] == ["e3"]
+    assert len(await hand.claim(activity=500)) == 148
+
+
+async def test_batches_are_bounded_and_a_renewal_goes_first(engine):
+    """Pitfall 52."""
+    creates = [
+        engine.journal.send(Create(new(f"e{n}"), Source(), 0)) for n in range(5 * MOST_WEIGHT)
+    ]
+    await engine.journal.send(Renew([]), first=True)
+    assert sum(create.done() for create in creates) == MOST_WEIGHT
+    await creates[-1]
+
+
+async def test_time_is_redis_time(url, monkeypatch):
+    """Pitfall 17."""
+    monkeypatch.setattr("journal.commit.time", lambda: 0)
+    async with open_journal(url) as journal:
+        await journal.send(Create(new("run"), Source(), 0))
+        assert 0 <= journal.now() - (await journal.read.execution("run")).created < 60_000
+
+
+async def test_tidying_drops_old_results_but_no_consumer_that_holds_entries(engine):
+    """Pitfall 6."""
+    for n in range(1, 301):
+        await engine.redis.xadd(KEYS.results, {"id": n}, id=f"{n}-0")
+    await engine.redis.xgroup_create(KEYS.invocations, GROUP, "0", mkstream=True)
+    await engine.redis.xadd(KEYS.invocations, {"function": "f"})
+    await engine.redis.xreadgroup(GROUP, "holder", {KEYS.invocations: ">"})
+    await engine.redis.xgroup_createconsumer(KEYS.invocations, GROUP, "gone")
+    assert await engine.journal.send(Tidy(gone_ms=-1)) == "more"
+    assert await engine.redis.xlen(KEYS.results) == 0
+    consumers = await engine.redis.xinfo_consumers(KEYS.invocations, GROUP)
+    assert [consumer["name"] for consumer in consumers] == ["holder"]
+
+
+async def test_a_newer_format_is_left_alone(engine):
+    await engine.journal.send(Fire())
+    assert await engine.redis.hget(KEYS.meta, "format") == "1"
+    with pytest.raises(NewerFormat, match="format 2"):
+        async with open_journal(engine.url) as running:
+            await engine.redis.hset(KEYS.meta, "format", 2)
+            await running.send(Create(new("run"), Source(), 0))
+    with pytest.raises(NewerFormat, match="Upgrade Stele"):
+        async with open_journal(engine.url):
+            pass
+    assert await engine.status() == {}
+
+
+async def test_the_script_runs_on_a_cluster_node_under_any_tag(tmp_path):
+    """Pitfall 16."""
+    options = "--cluster-enabled", "yes", "--cluster-port", str(free_port())
+    with RedisServer(tmp_path, *options) as server:
+        node = redis.asyncio.Redis.from_url(server.url, protocol=2)
+        await node.execute_command("CLUSTER", "ADDSLOTSRANGE", 0, 16383)
+
+        async def serving():
+            return (await node.execute_command("CLUSTER INFO"))["cluster_state"] == "ok"
+
+        await until(serving)
+        async with node, open_journal(server.url, "{stele.1}") as journal:
+            held = await Hand(journal).lease("run")
+            assert await journal.send(Settle(**held, result=OK)) == "finished"
+            assert all(key.startswith(b"{stele.1}:") for key in await node.keys())
+
+
+@pytest.mark.parametrize(
+    ("options", "promise", "refused"),
+    [
+        (("--appendfsync", "always"), "Nothing is lost", False),
+        (("--appendfsync", "everysec"), "may lose its last writes (appendfsync everysec)", False),
+        (("--rename-command", "CONFIG", ""), "appendfsync is hidden", False),
+        (("--appendonly", "no"), "Set appendonly to yes", True),
+        (("--maxmemory-policy", "allkeys-lru"), "Set maxmemory-policy to noeviction", True),
+    ],
+)
+async def test_a_redis_that_can_lose_everything_is_refused(tmp_path, options, promise, refused):
+    """Pitfalls 9 and 11."""
+    with RedisServer(tmp_path, *options) as server:
+        async with open_journal(server.url) as journal:
+            assert promise in journal.durability.promise()
+            journal.durability.require(allow_volatile=refused)
+            if refused:
+                with pytest.raises(SteleError, match="--allow-volatile"):
+                    journal.durability.require(allow_volatile=False)
