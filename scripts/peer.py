@@ -12,13 +12,16 @@ from pathlib import Path
 from stele import Client
 from stele.errors import Rejected
 
-CONCURRENCY = os.environ.get("STELE_BENCH_CONCURRENCY", "256")
+APP = Path(__file__).resolve().with_name("bench-app")
+CONCURRENCY = 256
+
+
+def worker_command(concurrency):
+    return [sys.executable, "-m", "workers", "--concurrency", str(concurrency), "--deploy", APP]
 
 
 def worker():
-    app = Path(__file__).resolve().with_name("bench-app")
-    command = [sys.executable, "-m", "workers", "--concurrency", CONCURRENCY, "--deploy", app]
-    os.execv(sys.executable, command)
+    os.execv(sys.executable, worker_command(CONCURRENCY))
 
 
 def run(stele, op, first, n):

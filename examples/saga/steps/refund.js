@@ -1,0 +1,3 @@
+export default function refund(payment) {
+  console.log(`Refunded ${payment}`);
+}

@@ -1,0 +1,3 @@
+export default function release(reservation) {
+  console.log(`Released ${reservation}`);
+}

@@ -1,0 +1,126 @@
+"""Stele's figures, each the median of three runs on a fresh Redis. See docs/performance.md."""
+
+import argparse
+import asyncio
+import contextlib
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+
+import peer
+import psutil
+from aiohttp import web
+
+from stele import AsyncClient, Client
+
+MIB = 1 << 20
+
+
+@contextlib.contextmanager
+def stock_worker(concurrency):
+    """It runs a private Redis, with appendfsync always."""
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        process = subprocess.Popen(peer.worker_command(concurrency), stderr=subprocess.PIPE)
+        try:
+            if not any(b"Ready" in line for line in process.stderr):
+                sys.exit("The worker did not start.")
+            with Client() as client:
+                yield client, psutil.Process(process.pid)
+        finally:
+            process.terminate()
+            process.wait()
+
+
+def timed(client, op, first, n):
+    began = time.perf_counter()
+    values = peer.run(client, op, first, n)
+    seconds = time.perf_counter() - began
+    sums = [i + 55 if op == "chain" else 2 * i + 1 for i in range(first, first + n)]
+    if values != ([sum(sums)] if op == "fanout" else sums):
+        sys.exit(f"{op} gave wrong values.")
+    return seconds
+
+
+def rate(op, n, unit, each=1):
+    def measure(client, _worker):
+        timed(client, op, 0, n // 10)  # to warm up
+        return {unit: n * each / timed(client, op, 0, n)}
+
+    return measure
+
+
+def latency(client, _worker):
+    samples = []
+    for first in range(110):
+        time.sleep(0.01)
+        samples.append(timed(client, "chain", first, 1))
+    return {"ms": 1000 * statistics.median(samples[10:])}
+
+
+def idle(client, worker):
+    timed(client, "chain", 0, 1)
+    time.sleep(3)
+    before = sum(worker.cpu_times()[:2])
+    time.sleep(10)
+    busy = (sum(worker.cpu_times()[:2]) - before) / 10
+    return {"MiB": worker.memory_info().rss / MIB, "% of a core": 100 * busy}
+
+
+def http(_client, worker):
+    """200 activities that each wait a second, on a worker that has not fetched before."""
+    peak = 0
+
+    async def slow(_request):
+        nonlocal peak
+        await asyncio.sleep(1)
+        peak = max(peak, worker.memory_info().rss)
+        return web.Response()
+
+    async def measure():
+        loop = asyncio.get_running_loop()
+        server = await loop.create_server(web.Server(slow), "127.0.0.1", 0, backlog=512)
+        url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        async with AsyncClient() as client:
+            began = time.perf_counter()
+            executions = await client.submit_many("bench:web/api.get", [[url]] * 200)
+            if [await execution.result() for execution in executions] != [200] * 200:
+                sys.exit("http gave wrong values.")
+            return time.perf_counter() - began
+
+    return {"s": asyncio.run(measure()), "MiB": peak / MIB}
+
+
+WORKLOADS = {
+    "tasks": rate("tasks", 50_000, "tasks/s"),
+    "chain": rate("chain", 3000, "steps/s", each=10),
+    "fanout": rate("fanout", 1000, "children/s"),
+    "latency": latency,
+    "idle": idle,
+    "http": http,
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
+    parser.add_argument("workloads", nargs="*", metavar="|".join(WORKLOADS))
+    parser.add_argument("--concurrency", type=int, default=peer.CONCURRENCY)
+    parser.add_argument("--runs", type=int, default=3)
+    arguments = parser.parse_args()
+    if unknown := set(arguments.workloads) - set(WORKLOADS):
+        parser.error(f"there is no workload {unknown.pop()}")
+    os.environ.pop("STELE_REDIS_URL", None)
+    for name in arguments.workloads or WORKLOADS:
+        runs = []
+        for _ in range(arguments.runs):
+            with stock_worker(200 if name == "http" else arguments.concurrency) as started:
+                runs.append(WORKLOADS[name](*started))
+        medians = {unit: statistics.median(run[unit] for run in runs) for unit in runs[0]}
+        shown = (f"{value:,.{0 if value > 50 else 2}f} {unit}" for unit, value in medians.items())
+        print(f"{name:8} {', '.join(shown)}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
