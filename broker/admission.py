@@ -1,14 +1,14 @@
 """From a call to a new execution. Every front door, and every workflow, comes through here."""
 
 import hashlib
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
 from broker import values
+from broker.catalog import Catalog
 from broker.functions import Function
 from broker.rejection import Rejection
-from broker.settings import Settings
 from broker.wit import snake
 from broker.wording import quote, suggest
 from journal import ids
@@ -17,39 +17,52 @@ from journal.transitions import New
 
 LATEST = 253_402_300_799_999  # the end of the year 9999, in epoch milliseconds
 
+Params = bytes | msgspec.Raw | None  # as JSON, unless they were left out
+
+_decode_at_most_one = msgspec.json.Decoder(
+    Annotated[list[msgspec.Raw], msgspec.Meta(max_length=1)]
+).decode
 _encode = msgspec.json.Encoder().encode
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode
 
 
 def admit(
+    catalog: Catalog,
     function: Function,
     id: str,
-    params: bytes | msgspec.Raw,
-    settings: Settings,
+    params: Params,
     *,
     start_at: int | None = None,
     repeatable: bool = False,
 ) -> New:
     """`repeatable` is for an id that the caller chose, and so may send again."""
-    if len(params) > settings.value_limit:
-        raise Rejection("too_large", settings.excess("The params are", len(params), "value_limit"))
-    checked = _check(function, params)
-    request = None
+    if function.kind == "webhook":
+        raise Rejection("invalid_request", f"{function.name} is a webhook. Call it over HTTP.")
+    if params is not None and len(params) > catalog.settings.value_limit:
+        excess = catalog.settings.excess("The params are", len(params), "value_limit")
+        raise Rejection("too_large", excess)
+    if function.takes_input:
+        checked = [_check_input(function, b"{}" if params is None else params)]
+    else:
+        checked = _check(function, b"[]" if params is None else params)
+    created = Created(function.name, function.version, msgspec.Raw(_encode(checked)), start_at)
+    new = New(
+        id, function.name, function.version, function.kind, function.failure, to_text(created)
+    )
+    new.on_cancel, new.start_at = function.on_cancel, start_at
     if repeatable:
         text = function.name.encode() + _encode_sorted(checked)
-        request = hashlib.blake2b(text, digest_size=12).hexdigest()
-    created = Created(function.name, function.version, msgspec.Raw(_encode(checked)), start_at)
-    return New(
-        *(id, function.name, function.version, function.kind, function.failure, to_text(created)),
-        *(function.on_cancel, request, start_at),
-    )
+        new.request = hashlib.blake2b(text, digest_size=12).hexdigest()
+    if function.kind == "external" and not function.takes_input:
+        new.attempts = function.max_retries + 1
+    return new
 
 
 def admit_root(
+    catalog: Catalog,
     function: Function,
     id: str | None,
-    params: bytes | msgspec.Raw,
-    settings: Settings,
+    params: Params,
     start_at: int | None = None,
 ) -> New:
     if function.kind == "stub":
@@ -61,8 +74,18 @@ def admit_root(
     if id is not None:
         check_id(id)
     return admit(
-        function, id or ids.generate(), params, settings, start_at=start_at, repeatable=bool(id)
+        catalog, function, id or ids.generate(), params, start_at=start_at, repeatable=bool(id)
     )
+
+
+def from_arguments(function: Function, arguments: bytes | msgspec.Raw) -> Params:
+    """Code always calls with an array. For a function that takes an input, that holds the input."""
+    if not function.takes_input:
+        return arguments
+    try:
+        return next(iter(_decode_at_most_one(arguments)), None)
+    except (msgspec.DecodeError, RecursionError):
+        raise Rejection("invalid_params", f"{function.name} takes one object.") from None
 
 
 def check_id(id: str) -> None:
@@ -100,6 +123,17 @@ def _check(function: Function, params: bytes | msgspec.Raw) -> list[Any]:
         subject = "params" if given is None else function.params[len(checked)].name
         raise _invalid(function, mismatch.describe(subject)) from None
     return checked
+
+
+def _check_input(function: Function, given: bytes | msgspec.Raw) -> Any:
+    try:
+        if type(value := function.param_checks[0](values.decode(given))) is not dict:
+            raise values.Mismatch("must be an object.")
+    except values.Mismatch as mismatch:
+        raise Rejection(
+            "invalid_params", mismatch.describe(f"The input of {function.name}")
+        ) from None
+    return value
 
 
 def _by_position(function: Function, given: dict[str, Any]) -> list[Any]:

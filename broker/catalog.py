@@ -110,7 +110,7 @@ class Registry:
         return borrowed | deployment.functions
 
     async def program(self, function: Function) -> Program:
-        assert function.code is not None and function.kind != "stub"
+        assert function.code is not None and function.kind not in ("stub", "external")
         code, files = function.code, {}
         stored = await self._journal.read.sources(list(code.files.values()))
         for (path, digest), source in zip(code.files.items(), stored, strict=True):

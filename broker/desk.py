@@ -60,7 +60,7 @@ class Desk:
     def creation(self, request: Request, source: Source) -> Create:
         catalog = self._registry.catalog
         function = catalog.find(request.function)
-        new = admit_root(function, request.id, request.params, catalog.settings, request.at)
+        new = admit_root(catalog, function, request.id, request.params, request.at)
         return Create(new, source, catalog.revision)
 
     async def submit(self, request: Request, source: Source) -> str:
@@ -122,4 +122,4 @@ class Desk:
         if earlier is None or earlier.name != request.function:
             return None
         function = await self._registry.function(earlier.name, earlier.version)
-        return admit_root(function, request.id, request.params, self._registry.catalog.settings)
+        return admit_root(self._registry.catalog, function, request.id, request.params)

@@ -10,6 +10,11 @@ from broker.wit import Type
 from journal.events import Kind
 from sandbox.program import Bindings
 
+FunctionKind = Kind | Literal["webhook"]  # which HTTP requests call, and which leaves no execution
+
+TOPIC = "topic:"
+WEBHOOK = "webhook:"
+
 
 class _Stored(Struct, omit_defaults=True, kw_only=True, dict=True):
     pass
@@ -36,9 +41,14 @@ class AllowedHost(_Stored):
     replace_in: list[str] = []
 
 
+class Route(_Stored):
+    path: str
+    methods: list[str] = []  # any, if empty
+
+
 class Function(_Stored):
     name: str
-    kind: Kind
+    kind: FunctionKind
     params: list[Param]
     returns: Type
     code: Code | None = None
@@ -53,9 +63,15 @@ class Function(_Stored):
     allowed_hosts: list[AllowedHost] = []
     exposed_secrets: list[str] = []
     log_level: str = "debug"
+    routes: list[Route] = []
     # Those of its deployment, set when that is loaded.
     app: str = ""
     version: str = ""
+
+    @property
+    def takes_input(self) -> bool:
+        """Whether it is called with one object, and not with parameters."""
+        return self.kind == "handler" or self.name.startswith(TOPIC)
 
     @cached_property
     def signature(self) -> tuple[object, ...]:

@@ -33,7 +33,7 @@ class Request(Struct, gc=False):
     id: str | None = None
     reply_to: str | None = None
     join_set: str | None = None
-    params: bytes = b"[]"
+    params: bytes | None = None
     outcome: bytes = b""
     at: int | None = None
 
@@ -64,7 +64,7 @@ def parse(entry: list[bytes]) -> Request:
         _text(fields, b"id"),
         reply_to,
         _text(fields, b"join_set"),
-        fields.get(b"params", b"[]"),
+        fields.get(b"params"),
         fields.get(b"outcome", b""),
         None if at is None else parse_time(at),
     )

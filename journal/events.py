@@ -5,7 +5,7 @@ from typing import Literal
 import msgspec
 from msgspec import Raw, Struct
 
-Kind = Literal["activity", "workflow", "stub"]
+Kind = Literal["activity", "workflow", "stub", "handler", "external"]
 Draw = Literal["fraction", "integer", "inclusive", "string", "id"]
 
 

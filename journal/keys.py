@@ -32,6 +32,7 @@ class Keys:
         self.roots = f"{tag}:roots"
         self.ended = f"{tag}:ended"
         self.workflows = f"{tag}:workflows"
+        self.tasks = f"{tag}:tasks"
         self.line = f"{tag}:line:"
         self.lines = f"{tag}:lines:"
         self.limits = f"{tag}:limits"

@@ -11,7 +11,7 @@ from journal.events import Created, Event, Finished, Kind, LogLine, Response
 from journal.keys import Keys
 from journal.transitions import LEASE_SECONDS
 
-POOLS = ("activity", "workflow")
+POOLS = ("activity", "workflow", "external")
 PAGE_BYTES = 1 << 20
 
 
@@ -32,6 +32,11 @@ class Execution(Struct, omit_defaults=True):
     note: str | None = None
     ended: int | None = None
     outcome: str | None = None  # its kind
+    # For an external task.
+    worker: str | None = None  # the last to lock it
+    line: str = ""  # its function and, after a space, that of its workflow
+    failures: int = 0
+    retries: int = 0
 
 
 class WorkerReport(Struct, omit_defaults=True):
@@ -72,11 +77,30 @@ class Queries:
     async def execution(self, id: str) -> Execution | None:
         return next(iter(await self._executions([id])), None)
 
-    async def roots(self) -> AsyncIterator[Execution]:
-        """Top-level executions, newest first."""
+    def roots(self, after: str | None = None) -> AsyncIterator[Execution]:
+        """Top-level executions, newest first: all, or those that come after the id `after`."""
+        return self._newest_first(self._keys.roots, after)
+
+    def tasks(self) -> AsyncIterator[Execution]:
+        """External tasks in any state, newest first."""
+        return self._newest_first(self._keys.tasks, None)
+
+    async def created(self, ids: Sequence[str]) -> list[Created]:
+        firsts = await self._pipeline(*(("LINDEX", self._keys.history + id, 0) for id in ids))
+        return [msgspec.json.decode(first, type=Created) for first in firsts]
+
+    async def waiting_tasks(self) -> list[tuple[str, str]]:
+        """For each line of external tasks that holds any: their function, and their workflow's."""
+        [lines] = await self._pipeline(("ZRANGE", self._keys.lines + "external", 0, -1))
+        return [line.decode().partition(" ")[::2] for line in lines]
+
+    async def _newest_first(self, index: str, after: str | None) -> AsyncIterator[Execution]:
         before = "+inf"
+        if after is not None:
+            [score] = await self._pipeline(("ZSCORE", index, after))
+            before = f"({int(score or 0)}"
         while page := await self._pipeline(
-            ("ZREVRANGEBYSCORE", self._keys.roots, before, "-inf", "WITHSCORES", "LIMIT", 0, 200)
+            ("ZREVRANGEBYSCORE", index, before, "-inf", "WITHSCORES", "LIMIT", 0, 200)
         ):
             ids, scores = page[0][::2], page[0][1::2]
             if not ids:
@@ -135,7 +159,9 @@ class Queries:
             *(("ZCARD", f"{self._keys.line}{pool}:{name}") for pool, name, _ in lines)
         )
         return [
-            Backlog(name, depth, max(0, round(seconds + (micros - oldest) / 1e6, 3)))
+            Backlog(
+                name.partition(" ")[0], depth, max(0, round(seconds + (micros - oldest) / 1e6, 3))
+            )
             for (_, name, oldest), depth in zip(lines, depths, strict=True)
         ]
 

@@ -11,6 +11,7 @@ from journal.keys import Keys
 
 class Signal(Struct):
     work: bool = False
+    tasks: bool = False  # for pollers
     timer: bool = False
     catalog: bool = False
     look: list[str] = []  # executions that this process holds

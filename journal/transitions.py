@@ -32,6 +32,7 @@ class New(_Part):
     on_cancel: Literal["stop", "throw"] | None = None
     request: str | None = None  # a digest of function and params, to recognise a repeat
     start_at: int | None = None
+    attempts: int | None = None  # for an external task whose lapsed locks use them up
 
 
 class Source(_Part):
@@ -61,7 +62,7 @@ class Lease(_Part):
     deaths: int = 0
     cancel: Literal["stop", "throw", "force"] | None = None
     answer: str | None = None  # for a stub, the answer that came before it
-    unstarted: bool = False  # for a workflow, whether `created` is its whole history
+    unstarted: bool = False  # unless it is an activity, whether `created` is its whole history
 
 
 class Footing(_Part):
@@ -220,6 +221,10 @@ class Append(_Held, kw_only=True):
         return max(1, len(self.effects or ()), len(self.events or ()) // 4)
 
 
+class FailureReport(_Part):
+    retries: int | None = None  # if the poller asked for the task to be offered again
+
+
 class Settle(_Held, kw_only=True):
     """-> finished | retrying | cancelled | lease_lost"""
 
@@ -228,6 +233,7 @@ class Settle(_Held, kw_only=True):
     wait_ms: int | None = None
     version: str | None = None  # if the attempt ran newer code
     ahead: str | None = None  # the token of a parent that was given the result directly
+    report: FailureReport | None = None
 
 
 class Release(_Held, kw_only=True):
@@ -261,6 +267,45 @@ class Report(Transition):
     """-> reported"""
 
     report: str | None = None
+
+
+# External tasks. A lock is a lease, so a task ends with `Settle` or `Release` like any other.
+
+
+class Task(_Part):
+    """A locked external task."""
+
+    id: str
+    token: str
+    version: str
+    attempt: int
+    created: Created
+    worker: str
+    due: int  # when its lock ends
+    process: str | None = None  # the name of the workflow that called it
+    failures: int = 0
+    retries: int = 0  # as its last failure asked
+
+
+class Fetch(Transition):
+    """-> {tasks}"""
+
+    worker: str
+    subscriptions: dict[str, dict[str, bool]]  # function -> the workflows wanted, or none for all
+    most: int
+    lock_ms: int
+
+    def weight(self) -> int:
+        return self.most
+
+
+class Hold(Transition):
+    """-> {task} | unknown | not_locked | lapsed | wrong_owner"""
+
+    task: str
+    worker: str
+    lock: str | None = None  # its token, if the poller kept that
+    lock_ms: int | None = None
 
 
 # Upkeep.

@@ -138,7 +138,7 @@ class Sandbox:
 
 def _web_globals_named(program: Program) -> list[str]:
     """Those to put in the image. Any other is loaded by the run that first touches it."""
-    if program.runtime != "activity":
+    if program.runtime not in ("activity", "webhook"):
         return []
     names = "|".join(name for names in WEB_SCRIPTS.values() for name in names)
     pattern = re.compile(rf"\b(?:{names})\b")

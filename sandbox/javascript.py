@@ -140,7 +140,7 @@ class JsGuest:
         if kind == quickjs.LOAD:
             own = booting and text.startswith("stele:")
             found = _own_source(text.removeprefix("stele:")) if own else self._modules.source(text)
-        elif booting or self._importer == "stele:core" or _binds(self._importer, text):
+        elif booting or self._importer == "stele:core":
             found = text
         else:
             found = self._modules.resolve(self._importer, text)
@@ -174,11 +174,6 @@ class JsGuest:
             f"It ran out of memory. The limit is {self._memory_limit // MIB} MiB for each run, "
             "which `stele config set memory_limit` changes."
         )
-
-
-def _binds(importer: str, specifier: str) -> bool:
-    """Whether a module that we generated is importing the workflow runtime."""
-    return specifier == "stele:workflow" and ":" in importer
 
 
 def _web_script(body: bytes) -> bytes:

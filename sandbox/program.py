@@ -7,19 +7,32 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-Runtime = Literal["activity", "workflow"]
+Runtime = Literal["activity", "workflow", "webhook", "handler"]
 
-# How an imported function is used. Each is a key of `binders` in js/workflow.js.
+# How an imported function is used. Each is a key of `binders` in the runtime's file under js/.
 Manner = Literal["call", "submit", "await_next", "get", "invoke", "schedule", "stub"]
 Bindings = dict[str, tuple[Manner, str]]  # export name -> (manner, function)
 
-# Modules that the workflow runtime supplies, and the members of `obelisk` that each exports.
-WORKFLOW_MODULES = {
-    "obelisk:workflow@1.0.0": (
-        "executionIdCurrent, executionIdGenerate, createJoinSet, sleep, randomU64, "
-        "randomU64Inclusive, randomString, getResult, stub, ChildError, JoinSetExhaustedError"
-    ),
-    "obelisk:workflow-dynamic@1.0.0": "call, schedule, submit",
+# The modules that each runtime supplies: which of its objects each comes from, and its exports.
+BUILT_IN: dict[Runtime, dict[str, tuple[str, str]]] = {
+    "activity": {},
+    "workflow": {
+        "obelisk:workflow@1.0.0": (
+            "api",
+            "executionIdCurrent, executionIdGenerate, createJoinSet, sleep, randomU64, "
+            "randomU64Inclusive, randomString, getResult, stub, ChildError, JoinSetExhaustedError",
+        ),
+        "obelisk:workflow-dynamic@1.0.0": ("api", "call, schedule, submit"),
+        "stele:process": ("process", "variables, externalTask, externalTaskSubmit"),
+    },
+    "webhook": {
+        "obelisk:webhook@1.0.0": (
+            "api",
+            "executionIdCurrent, executionIdGenerate, getStatus, get, tryGet, ChildError",
+        ),
+        "obelisk:webhook-dynamic@1.0.0": ("api", "call, schedule"),
+    },
+    "handler": {"@embabel/realm-types": ("api", "defineRealm, defineHandler, defineSchedule")},
 }
 
 
@@ -34,19 +47,22 @@ class Program(Struct):
         """The name of the module that an import means, if the program has it."""
         if is_relative(specifier):
             return path if (path := join(importer, specifier)) in self.files else None
-        built_in = self.runtime == "workflow" and specifier in WORKFLOW_MODULES
-        return specifier if built_in or specifier in self.interfaces else None
+        if specifier == f"stele:{self.runtime}" and importer not in self.files:
+            return specifier  # only for the modules that we generate
+        known = specifier in BUILT_IN[self.runtime] or specifier in self.interfaces
+        return specifier if known else None
 
     def source(self, name: str) -> str | None:
         if name in self.files:
             return self.files[name] + "\n"  # the loader takes an empty text for a missing one
-        if name in WORKFLOW_MODULES:
+        if name in BUILT_IN[self.runtime]:
+            holder, exports = BUILT_IN[self.runtime][name]
             return (
-                'import { api } from "stele:workflow";'
-                f"export const {{ {WORKFLOW_MODULES[name]} }} = api;"
+                f'import {{ {holder} }} from "stele:{self.runtime}";'
+                f"export const {{ {exports} }} = {holder};"
             )
         if name in self.interfaces:
-            return _interface_source(self.interfaces[name])
+            return _interface_source(self.runtime, self.interfaces[name])
         return None
 
 
@@ -58,8 +74,8 @@ def join(importer: str, specifier: str) -> str:
     return posixpath.normpath(posixpath.join(posixpath.dirname(importer), specifier))
 
 
-def _interface_source(bindings: Bindings) -> str:
-    lines = ['import { binders } from "stele:workflow";']
+def _interface_source(runtime: Runtime, bindings: Bindings) -> str:
+    lines = [f'import {{ binders }} from "stele:{runtime}";']
     for number, (name, (manner, function)) in enumerate(bindings.items()):
         # Exported under an alias, as a function may be named by a reserved word.
         target = msgspec.json.encode(function).decode()

@@ -14,7 +14,7 @@ from stele.channel import Channel, Letter, find_url
 from stele.errors import Failed, Rejected
 
 T = TypeVar("T")
-Params = Sequence[Any] | Mapping[str, Any]
+Params = Sequence[Any] | Mapping[str, Any] | None
 Outcome = dict[str, Any]
 
 _CROCKFORD = b"0123456789ABCDEFGHJKMNPQRSTVWXYZ"
@@ -49,7 +49,7 @@ class AsyncClient:
     async def submit(
         self,
         function: str,
-        params: Params = (),
+        params: Params = None,
         *,
         id: str | None = None,
         at: datetime | None = None,
@@ -72,12 +72,11 @@ class AsyncClient:
             if at.utcoffset() is None:
                 raise ValueError("`at` needs a time zone, as in datetime.now(UTC).")
             shared["at"] = str(round(at.timestamp() * 1000))
-        encoded = [msgspec.json.encode(item) for item in params]
+        encoded = [{} if item is None else {"params": msgspec.json.encode(item)} for item in params]
         # Chosen before the first send, so that sending again is safe.
         chosen = _new_ids(len(encoded)) if ids is None else list(ids)
         letters = [
-            Letter({**shared, "params": item, "id": id})
-            for item, id in zip(encoded, chosen, strict=True)
+            Letter({**shared, **item, "id": id}) for item, id in zip(encoded, chosen, strict=True)
         ]
         await self._channel.send(letters)
         return [AsyncExecution(id, letter) for id, letter in zip(chosen, letters, strict=True)]
@@ -85,7 +84,7 @@ class AsyncClient:
     async def call(
         self,
         function: str,
-        params: Params = (),
+        params: Params = None,
         *,
         id: str | None = None,
         timeout: float | None = None,
@@ -160,7 +159,7 @@ class Client:
     def submit(
         self,
         function: str,
-        params: Params = (),
+        params: Params = None,
         *,
         id: str | None = None,
         at: datetime | None = None,
@@ -183,7 +182,7 @@ class Client:
     def call(
         self,
         function: str,
-        params: Params = (),
+        params: Params = None,
         *,
         id: str | None = None,
         timeout: float | None = None,

@@ -39,7 +39,7 @@ def execution(x: Execution) -> View:
         view["waits_on"] = x.waits_on
     if x.state == "scheduled" and x.due is not None:
         view["due"] = moment(x.due)
-    if x.kind == "activity":
+    if x.kind in ("activity", "external"):
         view["attempts"] = x.attempt
     view |= {"version": x.version, "created": moment(x.created)}
     if x.ended is not None:

@@ -16,7 +16,7 @@ from broker.wording import quote, suggest
 from sandbox import typescript
 from sandbox.guest import Broke, Trapped
 from sandbox.images import Sandbox
-from sandbox.program import WORKFLOW_MODULES, Bindings, Program, is_relative, join
+from sandbox.program import BUILT_IN, Bindings, Program, is_relative, join
 
 # The root imports a module that throws, and then the entry. All are linked before any runs.
 _ROOT, _HALT, _ENTRY = "check:root", "check:halt", "check:entry"
@@ -105,7 +105,7 @@ class Linker:
         if entry.content is not None:
             sources.written[path] = sources.javascript[path] = entry.content
         self._files[path] = sources.read(path, f"{entry.place}: location")
-        assert entry.function.kind != "stub"
+        assert entry.function.kind not in ("stub", "external")
         self.program = Program(entry.function.kind, path, self._files, 0, self._interfaces)
 
     async def link(self, sandbox: Sandbox) -> bool:
@@ -127,6 +127,8 @@ class Linker:
     def resolve(self, importer: str, specifier: str) -> str | None:
         if importer == _ROOT:
             return self.program.entry if specifier == _ENTRY else specifier
+        if importer not in self._files:
+            return self.program.resolve(importer, specifier)
         try:
             name = self._follow(importer, specifier)
         except LinkError as error:
@@ -146,16 +148,25 @@ class Linker:
             path = join(importer, specifier)
             self._files[path] = self._sources.read(path, place)
             return path
-        if self.program.runtime == "workflow" and specifier in self._available:
+        runtime = self.program.runtime
+        if bindings := self._available.get(specifier):
+            if runtime == "webhook" and not {m for m, _ in bindings.values()} <= {
+                "call",
+                "schedule",
+            }:
+                raise LinkError(f"{place}: A webhook has no join sets or stubs. Call a workflow.")
+        if runtime in ("workflow", "webhook") and bindings:
             self._interfaces[specifier] = self._available[specifier]
         if name := self.program.resolve(importer, specifier):
             return name
         if not re.match(r"(?!node:|https?:)[\w-]+:", specifier):
             mend = "Only files of the app (./like-this.js) can be imported, so bundle packages in."
-        elif self.program.runtime == "activity":
+        elif runtime == "activity":
             mend = "An activity cannot call functions. Call it from a workflow."
+        elif runtime == "handler":
+            mend = "A handler calls functions with ctx.call, and lists them under calls."
         else:
-            hint = suggest(specifier, [*self._available, *WORKFLOW_MODULES])
+            hint = suggest(specifier, [*self._available, *BUILT_IN[runtime]])
             mend = (
                 f"No function has that interface.{hint or ' Declare one, or deploy its app first.'}"
             )

@@ -10,26 +10,30 @@ from typing import NamedTuple
 
 from broker.deploy import access
 from broker.deploy.grammar import parse_return_type, parse_type
+from broker.deploy.routes import read_routes
 from broker.deploy.tables import DeployError, Table, read_text
-from broker.functions import Function, Param
+from broker.functions import TOPIC, WEBHOOK, Function, FunctionKind, Param
 from broker.wit import Name, Type, parse_name
 from broker.wording import quote, suggest
-from journal.events import Kind
 
 MANIFEST = "deployment.toml"
 LOG_LEVELS = ("trace", "debug", "info", "warn", "error", "off")
 
-_KINDS: dict[str, Kind] = {
+_KINDS: dict[str, FunctionKind] = {
     "activity_js": "activity",
     "workflow_js": "workflow",
     "activity_stub": "stub",
+    "activity_external": "external",
+    "external_task": "external",
+    "webhook_endpoint_js": "webhook",
 }
 _UNSUPPORTED = (
-    *("activity_wasm", "workflow_wasm", "activity_external"),
-    *("webhook_endpoint_js", "webhook_endpoint_wasm", "cron"),
+    *("activity_wasm", "workflow_wasm"),
+    *("webhook_endpoint_wasm", "cron"),
 )
 _RESERVED_SUFFIXES = ("-obelisk-ext", "-obelisk-schedule", "-obelisk-stub")
-_STRING = Type("string")
+_CODELESS = "stub", "external"
+_STRING, _JSON = Type("string"), Type("json")
 
 
 class Entry(NamedTuple):
@@ -68,10 +72,16 @@ def read_manifest(given: Path) -> Manifest:
     entries, labels = [], []
     for key, kind in _KINDS.items():
         for number, item in enumerate(top.tables(key), 1):
-            named = item.data.get("ffqn")
+            named = item.data.get("ffqn") or item.data.get("topic") or item.data.get("name")
             place = f"{path}: [[{key}]] {quote(named, 200) if named else f'number {number}'}"
             table = Table(item.data, place, problems)
-            if entry := _read_entry(table, kind, path.parent):
+            if key == "external_task":
+                entry = _read_topic(table)
+            elif kind == "webhook":
+                entry = _read_webhook(table, path.parent)
+            else:
+                entry = _read_entry(table, kind, path.parent)
+            if entry:
                 entries.append(entry)
             labels.append(table.data.get("name"))
             table.finish()
@@ -101,15 +111,13 @@ def _locate(path: Path) -> Path:
     return path
 
 
-def _read_entry(table: Table, kind: Kind, folder: Path) -> Entry | None:
+def _read_entry(table: Table, kind: FunctionKind, folder: Path) -> Entry | None:
     name = table.parsed("ffqn", table.require("ffqn", "shop:billing/api.charge"), _parse_name)
-    label = table.get("name", str)
-    if label is not None and not re.fullmatch(r"[A-Za-z0-9_.-]+", label):
-        table.problem("name", "It may hold only ASCII letters, digits, _, . and -.")
+    table.parsed("name", table.get("name", str), parse_label)
     if table.raw("wit") is not None:
         table.problem("wit", "This version of Stele cannot read WIT. Use params and return_type.")
     written = table.get("return_type", str)
-    default = "result<string, string>" if kind == "stub" else "result"
+    default = "result<string, string>" if kind in _CODELESS else "result"
     returns = table.parsed(
         "return_type", default if written is None else written, parse_return_type
     )
@@ -125,7 +133,9 @@ def _read_entry(table: Table, kind: Kind, folder: Path) -> Entry | None:
             table.problem(
                 "ffqn", "Only a workflow's name may end in -cancellable. Drop the suffix."
             )
-    if kind == "stub":
+    if kind == "external":
+        _read_retries(table, function)
+    if kind in _CODELESS:
         return Entry(function, table.place, None, None) if name else None
 
     _read_running(table, function)
@@ -135,19 +145,59 @@ def _read_entry(table: Table, kind: Kind, folder: Path) -> Entry | None:
     return Entry(function, table.place, path, content) if name else None
 
 
+def _read_topic(table: Table) -> Entry | None:
+    topic = table.require("topic", "send-email")
+    if topic is not None and not re.fullmatch(r"[A-Za-z0-9_.:-]{1,190}", topic):
+        table.problem("topic", "It may hold up to 190 ASCII letters, digits, _, ., : and -.")
+    function = Function(
+        name=f"{TOPIC}{topic}",
+        kind="external",
+        params=[Param(name="variables", type=_JSON)],
+        returns=Type("result", (_JSON, _STRING)),
+        max_retries=0,
+    )
+    _read_retries(table, function)
+    return Entry(function, table.place, None, None) if topic else None
+
+
+def _read_webhook(table: Table, folder: Path) -> Entry | None:
+    name = table.parsed("name", table.require("name", "shop"), parse_label)
+    function = Function(
+        name=f"{WEBHOOK}{name}",
+        kind="webhook",
+        params=[Param(name="request", type=_JSON)],
+        returns=Type("result", (_JSON, _STRING)),
+        routes=read_routes(table),
+    )
+    table.choice("http_server", ["external"], None)
+    table.get("backtrace_persist", bool)
+    _read_logging(table, function)
+    access.read_access(table, function)
+    path, content = _read_module(table, folder)
+    return Entry(function, table.place, path, content) if name else None
+
+
+def parse_label(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9_.-]{1,150}", text):
+        raise ValueError("It may hold up to 150 ASCII letters, digits, _, . and -.")
+    return text
+
+
 def _parse_name(text: str) -> Name:
     if not (name := parse_name(text)) or len(text) > 200:
         raise ValueError(
             "It must look like namespace:package/interface.function, in at most 200 characters, "
             "with - and never _ between words, as in shop:billing/api.charge-card."
         )
-    if name.package.endswith(_RESERVED_SUFFIXES) or name.package.startswith("stele:"):
+    if name.package.endswith(_RESERVED_SUFFIXES) or name.package.startswith(
+        ("stele:", TOPIC, WEBHOOK)
+    ):
         raise ValueError(f"The package {name.package} is reserved for generated code. Rename it.")
     return name
 
 
-def _read_params(table: Table, kind: Kind) -> list[Param]:
-    if kind == "stub" and table.raw("params") is None:
+def _read_params(table: Table, kind: FunctionKind) -> list[Param]:
+    if kind in _CODELESS and table.raw("params") is None:
         return [Param(name="params", type=Type("list", (_STRING,)))]
     params: list[Param] = []
     for item in table.tables("params"):
@@ -171,15 +221,24 @@ def _read_running(table: Table, function: Function) -> None:
         table.ignore("lock_extension", "lock_extension_leeway", "blocking_strategy")
         if table.choice("on_cancel", ["throw"], None):
             function.on_cancel = "throw"
-    else:
-        function.max_retries = table.count("max_retries", function.max_retries)
-        for stream in "forward_stdout", "forward_stderr":  # JavaScript has only its console
-            table.choice(stream, ["db", "none", "stdout", "stderr"], None)
     function.pinned = execution.choice("locking_strategy", strategies, "") == "by_component_digest"
+    _read_retries(table, function)
+    _read_logging(table, function)
+
+
+def _read_retries(table: Table, function: Function) -> None:
+    if function.kind != "workflow":
+        function.max_retries = table.count("max_retries", function.max_retries)
     function.backoff_ms = table.duration_ms("retry_exp_backoff", function.backoff_ms)
     function.max_backoff_ms = table.duration_ms(
         "retry_max_backoff", max(function.max_backoff_ms, function.backoff_ms)
     )
+
+
+def _read_logging(table: Table, function: Function) -> None:
+    if function.kind != "workflow":
+        for stream in "forward_stdout", "forward_stderr":  # JavaScript has only its console
+            table.choice(stream, ["db", "none", "stdout", "stderr"], None)
     function.log_level = table.choice("logs_store_min_level", LOG_LEVELS, function.log_level)
     table.ignore("component_digest", "component_files")  # versions come from content
 

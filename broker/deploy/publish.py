@@ -121,7 +121,7 @@ async def _link(
             for host in function.allowed_hosts
             if not host.methods
         ]
-        if function.kind == "stub":
+        if function.kind in ("stub", "external"):
             continue
         if entry.path and (code := linked.get((function.kind, entry.path))):
             function.code = code

@@ -1,21 +1,10 @@
-// An activity's globals. Slow work starts under a ticket, and `wait` returns the next to end.
+// An activity's globals.
 
 import { ask, define, hooks, threw } from "stele:core";
+import { abandon, begin } from "stele:live";
 import scripts from "stele:web-scripts";
 
-const waiting = new Map(); // ticket -> what to call with its result
 const networkFaults = new WeakSet();
-let lastTicket = 0;
-
-function begin(op, body, done, ticket = ++lastTicket) {
-  ask(op, { ticket, ...body });
-  waiting.set(ticket, done);
-  return ticket;
-}
-
-function abandon(ticket) {
-  if (waiting.delete(ticket)) ask("abandon", ticket);
-}
 
 function timer(repeat) {
   return (callback, delay = 0, ...args) => {
@@ -42,34 +31,12 @@ class RetryAfter extends Error {
   }
 }
 
-hooks.wait = () => {
-  if (waiting.size === 0) return false;
-  const [ticket, result] = ask("wait");
-  const done = waiting.get(ticket);
-  waiting.delete(ticket);
-  done?.(result);
-  return true;
-};
-
-hooks.describe = (thrown) => {
+hooks.describers.push((thrown) => {
   if (networkFaults.has(thrown)) return { cause: "network" };
   if (thrown instanceof RetryAfter) {
     return { cause: "retry_after", wait_ms: Math.min(Math.ceil(thrown.milliseconds), 2 ** 40) };
   }
-};
-
-// Seeded at the first draw, so no two runs that start from one image draw alike.
-let state;
-function draw() {
-  state ??= new Uint32Array(Uint8Array.fromBase64(ask("entropy", 16)).buffer);
-  // sfc32: three words of chaos and a counter.
-  const next = (state[0] + state[1] + state[3]++) >>> 0;
-  state[0] = state[1] ^ (state[1] >>> 9);
-  state[1] = state[2] * 9;
-  state[2] = ((state[2] << 21) | (state[2] >>> 11)) + next;
-  return next;
-}
-Math.random = () => ((draw() >>> 5) * 2 ** 26 + (draw() >>> 6)) / 2 ** 53;
+});
 
 let env;
 define({

@@ -10,8 +10,8 @@ delete globalThis.performance;
 export const hooks = {
   /** Wait for something outside to happen. False if there is nothing to wait for. */
   wait: () => false,
-  /** The fields of a `Threw` for a thrown value that the runtime knows. */
-  describe: (thrown) => undefined,
+  /** Each gives the fields of a `Threw` for a thrown value that it knows. */
+  describers: [],
 };
 
 /** Send one request, and stay parked until the host answers it. */
@@ -97,7 +97,7 @@ function returned(value) {
 export function threw(thrown) {
   try {
     if (isExhausted(thrown)) return broke("", thrown);
-    const known = hooks.describe(thrown) ?? {};
+    const known = hooks.describers.map((describe) => describe(thrown)).find(Boolean) ?? {};
     const plain = thrown instanceof Error ? String(thrown.message).toWellFormed() : thrown;
     const value = parse(toJson("value" in known ? known.value : plain));
     ending ||= `threw ${stringify({ ...known, value, stack: stackOf(thrown).toWellFormed() })}`;

@@ -1,28 +1,17 @@
 // A workflow's globals. Each engine call is one request, which the host checks against history.
 
+import { ChildError, listed, toWhen, unwrap } from "stele:calls";
 import { ask, define, hooks } from "stele:core";
 
-const UNITS = { milliseconds: 1, seconds: 1e3, minutes: 6e4, hours: 36e5, days: 864e5 };
 const interruptions = new WeakSet();
-
-class ChildError extends Error {
-  name = "ChildError";
-
-  constructor(message, { value, childId, failureKind } = {}) {
-    super(message);
-    Object.assign(this, { value, childId, failureKind, cancelled: failureKind === "cancelled" });
-  }
-}
+const mergers = new Map(); // a child's id -> what to do with its value when it is joined
 
 class JoinSetExhaustedError extends Error {
   name = "JoinSetExhaustedError";
   code = "OBELISK_JOIN_SET_EXHAUSTED";
 }
 
-hooks.describe = (thrown) => {
-  if (interruptions.has(thrown)) return { cause: "cancelled" };
-  if (thrown instanceof ChildError) return { value: thrown.value };
-};
+hooks.describers.unshift((thrown) => interruptions.has(thrown) && { cause: "cancelled" });
 
 /** An engine call that may wait, and so may be where the workflow learns that it is cancelled. */
 function wait(op, body) {
@@ -33,42 +22,8 @@ function wait(op, body) {
   throw error;
 }
 
-/** The value of a response, or the error that it stands for. */
-function unwrap({ id, delay, outcome }) {
-  if ("ok" in outcome) return outcome.ok;
-  if (delay) throw new ChildError(`delay ${id} cancelled`, { failureKind: "cancelled" });
-  const value = outcome.err ?? undefined;
-  const failureKind = outcome.execution_failed?.kind.replaceAll("_", "-");
-  const detail = failureKind ?? (typeof value === "string" ? value : undefined);
-  const message = `child execution ${id} failed${detail === undefined ? "" : `: ${detail}`}`;
-  throw new ChildError(message, { value, childId: id, failureKind });
-}
-
-function toWhen(when) {
-  if (when === null || when === undefined) return { after: 0 };
-  const keys = typeof when === "object" ? Object.keys(when) : [];
-  const [key] = keys;
-  let result;
-  if (when instanceof Date) result = { at: when.getTime() };
-  else if (keys.length === 1 && key === "at") {
-    const { seconds, nanoseconds = 0 } = when.at ?? {};
-    result = { at: Math.trunc(seconds) * 1000 + Math.trunc(nanoseconds / 1e6) };
-  } else if (keys.length === 1 && Object.hasOwn(UNITS, key) && typeof when[key] === "number") {
-    result = { after: Math.min(Math.max(Math.trunc(when[key]), 0), 2 ** 32 - 1) * UNITS[key] };
-  }
-  if (Number.isFinite(result?.at ?? result?.after)) return result;
-  throw new TypeError(
-    "A time must be a Date, { at: { seconds, nanoseconds } }, or have exactly one of " +
-      "milliseconds, seconds, minutes, hours and days, as in { seconds: 5 }.",
-  );
-}
-
-function listed(params) {
-  if (Array.isArray(params)) return params;
-  throw new TypeError("A function's arguments must be given as an array, even an empty one.");
-}
-
-const call = (name, params, label) => unwrap(wait("call", [String(name), listed(params), label]));
+const call = (name, params, label) =>
+  unwrap(wait("call", [String(name), listed(name, params), label]));
 
 let next; // JoinSet's #next, for the …AwaitNext imports
 
@@ -94,7 +49,7 @@ class JoinSet {
   }
 
   submit(name, params) {
-    return ask("submit", [this.#id, String(name), listed(params)]);
+    return ask("submit", [this.#id, String(name), listed(name, params)]);
   }
 
   submitDelay(when) {
@@ -120,6 +75,7 @@ class JoinSet {
   #next(blocking) {
     const response = wait("join", [this.#id, blocking]);
     this.#lastId = response.id ?? this.#lastId;
+    mergers.get(response.id)?.(response.outcome.ok);
     return response;
   }
 
@@ -154,7 +110,7 @@ export const api = {
   executionIdCurrent: () => ask("id"),
   executionIdGenerate: () => draw("id", 0, 0),
   schedule(id, name, params, when) {
-    ask("schedule", [String(id), String(name), listed(params), toWhen(when)]);
+    ask("schedule", [String(id), String(name), listed(name, params), toWhen(when)]);
   },
   stub(id, outcome) {
     ask("stub", [String(id), outcome]);
@@ -166,6 +122,25 @@ export const api = {
   ChildExecutionError: ChildError,
   JoinSetExhaustedError,
 };
+
+/** `stele:process`: tasks carry a copy of `variables`, and their results are merged back. */
+export const process = (() => {
+  const variables = {};
+  const merge = (result) => {
+    // Defined, not assigned, so that a key named __proto__ is only a key.
+    Object.defineProperties(variables, Object.getOwnPropertyDescriptors(result ?? {}));
+    return result;
+  };
+  return {
+    variables,
+    externalTask: (topic) => merge(call(`topic:${topic}`, [variables], null)),
+    externalTaskSubmit(set, topic) {
+      const id = api.submit(set, `topic:${topic}`, [variables]);
+      mergers.set(id, merge);
+      return id;
+    },
+  };
+})();
 
 /** For each way to import a function: from its name to what the import is. */
 export const binders = {

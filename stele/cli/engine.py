@@ -29,7 +29,8 @@ async def status(session: Session, as_json: bool) -> None:
     read, durability = session.read, session.journal.durability
     functions = (await session.registry.refresh()).functions.values()
     workers, backlogs, counts = await read.workers(), await read.backlogs(), await read.counts()
-    names = {f.name for f in functions if f.kind != "stub"} | {b.function for b in backlogs}
+    elsewhere = {f.name for f in functions if f.kind in ("stub", "external", "webhook")}
+    names = ({f.name for f in functions} | {b.function for b in backlogs}) - elsewhere
     unrunnable = {name: why for name in sorted(names) if (why := _why_nobody_runs(name, workers))}
     server = {"address": session.journal.server.address, "version": durability.version}
     if as_json:

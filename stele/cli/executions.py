@@ -44,12 +44,12 @@ def _json_argument(text: str) -> bytes:
         raise SteleError("unreadable", f"{text[1:]} is not UTF-8. Save it as UTF-8.") from None
 
 
-def _params(given: tuple[str, ...]) -> bytes:
+def _params(given: tuple[str, ...]) -> bytes | None:
     items = [_json_argument(text) for text in given]
     if not click.get_current_context().meta["one_each"]:
         if len(items) > 1:
             raise click.UsageError("Give PARAMS as one JSON array, or put -- before the values.")
-        return items[0] if items else b"[]"
+        return items[0] if items else None
     for text, item in zip(given, items, strict=True):
         try:
             values.decode(item)

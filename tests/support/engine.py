@@ -209,10 +209,11 @@ class Engine:
             await self.redis.zrange(key, 0, -1) for key in await self.redis.keys(KEYS.line + "*")
         ]
         timers = await self.redis.zrange(KEYS.timers, 0, -1)
+        locked = [name for name in timers if states.get(name) == "running"]  # external tasks
         places = {
-            "running": await self.redis.zrange(KEYS.leases, 0, -1),
+            "running": await self.redis.zrange(KEYS.leases, 0, -1) + locked,
             "queued": [id for line in lines for id in line],
-            "scheduled": [name for name in timers if " " not in name],
+            "scheduled": [name for name in timers if " " not in name and name not in locked],
         }
         for state, ids in places.items():
             assert sorted(ids) == sorted(id for id in states if states[id] == state), state

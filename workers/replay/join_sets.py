@@ -1,5 +1,6 @@
 """A workflow's join sets: their ids, their members and the responses that have arrived."""
 
+import functools
 import re
 from collections import deque
 
@@ -10,6 +11,13 @@ from journal.events import Kind
 
 NAME = re.compile(r"[A-Za-z0-9_/-]{1,200}")
 NAME_RULE = "1 to 200 ASCII letters, digits, _, - and /"
+
+
+@functools.lru_cache(1024)
+def label_for(function: str) -> str:
+    """The name of a direct call's set: the function's last part, or the topic."""
+    last = function[6:] if function.startswith("topic:") else function.rpartition(".")[2]
+    return re.sub(r"[^A-Za-z0-9_/-]", "-", last[:200])
 
 
 class JoinSet:

@@ -19,7 +19,7 @@ from journal.events import Event, Outcome, Response, When
 from journal.transitions import Answer, Launch, New, Start, Stop, Timer
 from workers.replay import commands as do
 from workers.replay import draws
-from workers.replay.join_sets import NAME, NAME_RULE, JoinSet, JoinSets
+from workers.replay.join_sets import NAME, NAME_RULE, JoinSet, JoinSets, label_for
 from workers.replay.record import Record
 
 T = TypeVar("T")
@@ -100,7 +100,7 @@ class Replay:
             raise Refusal(f"A label must be {NAME_RULE}.")
         if self._is_interrupted():
             return INTERRUPTED
-        label = command.label or command.function.rpartition(".")[2]
+        label = command.label or label_for(command.function)
         member = f"{self.sets.next_one_off(label)}_1"
         return (yield from self._await_one(self._start_child(member, command), member))
 

@@ -2,7 +2,7 @@
 
 from msgspec import Raw
 
-from broker.admission import admit, admit_root
+from broker.admission import admit, admit_root, from_arguments
 from broker.functions import Function
 from broker.outcomes import check_answer
 from broker.rejection import Rejection
@@ -29,11 +29,13 @@ class LiveWorld:
             self._stub = await self._registry.function(found.name, found.version)
 
     def child(self, id: str, function: str, params: Raw) -> New:
-        return admit(self._find(function), id, params, self._registry.catalog.settings)
+        found = self._find(function)
+        return admit(self._registry.catalog, found, id, from_arguments(found, params))
 
     def root(self, id: str, function: str, params: Raw, start_at: int) -> New:
+        found = self._find(function)
         return admit_root(
-            self._find(function), id, params, self._registry.catalog.settings, start_at
+            self._registry.catalog, found, id, from_arguments(found, params), start_at
         )
 
     def answer(self, stub: str, outcome: Raw) -> Outcome:

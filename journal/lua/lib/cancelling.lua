@@ -2,7 +2,7 @@
 local cancelling = {}
 
 local function cancelled(failure)
-  return '{"err":' .. failure .. ',"execution_failed":{"kind":"cancelled","reason":"It was cancelled."}}'
+  return ending.failure(failure, "cancelled", "It was cancelled.")
 end
 
 function cancelling.finish(x)
@@ -27,8 +27,9 @@ function cancelling.begin(x, force)
   execution.set(x, "cancel", force and "force" or x.on_cancel or "stop")
   execution.set(x, "paused", nil)
   if x.kind ~= "workflow" then
-    -- A running attempt is stopped before it counts as finished.
-    if x.state == "running" then signals.tell_holder(x) else cancelling.finish(x) end
+    -- A running attempt is stopped before it counts as finished. A poller cannot be stopped.
+    local stoppable = x.state == "running" and x.kind ~= "external"
+    if stoppable then signals.tell_holder(x) else cancelling.finish(x) end
   elseif redis.call("LLEN", keys.history .. x.id) == 1 then
     if x.state == "running" then signals.tell_holder(x) end
     cancelling.finish(x) -- it has done nothing yet, so there is nothing to close

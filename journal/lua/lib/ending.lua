@@ -40,11 +40,12 @@ function ending.finish(x, result, ahead)
   if x.keeps_answers then redis.call("DEL", keys.early_answers .. x.id) end
 
   local parent_id, member = execution.parent_of(x.id)
-  if not parent_id then
+  local parent = parent_id and execution.find(parent_id) -- a webhook's children have none stored
+  if not parent then
     bulk.add("ZADD", keys.ended, clock.text, x.id)
     replies.publish(x, x.id, x.name, outcome)
-  elseif execution.find(parent_id) then
-    ending.respond(execution.find(parent_id), member, outcome, ahead)
+  else
+    ending.respond(parent, member, outcome, ahead)
   end
   if x.awaited then
     for _, source in ipairs(redis.call("LRANGE", keys.waiters .. x.id, 0, -1)) do
@@ -52,6 +53,11 @@ function ending.finish(x, result, ahead)
     end
     redis.call("DEL", keys.waiters .. x.id)
   end
+end
+
+-- The outcome of an execution that the engine ends. `mapped` is the error that its caller gets.
+function ending.failure(mapped, kind, reason)
+  return '{"err":' .. mapped .. ',"execution_failed":{"kind":"' .. kind .. '","reason":"' .. reason .. '"}}'
 end
 
 function ending.outcome(x)

@@ -16,6 +16,7 @@ end
 
 -- The caller gives the execution its next state.
 function lease.drop(x)
+  if x.kind == "external" then return timers.clear(x.id) end
   bulk.add("ZREM", keys.leases, x.id)
   permits.give_back(x)
 end
@@ -76,7 +77,7 @@ function lease.taker(offer)
     local x = execution.find(id)
     if not x or x.state ~= "queued" then return end
     local created = x.first_event or redis.call("LINDEX", keys.history .. id, 0)
-    local unstarted = x.kind == "workflow"
+    local unstarted = x.kind ~= "activity"
       and (x.first_event ~= nil or redis.call("LLEN", keys.history .. id) == 1)
     local attempt = (x.attempt or 0) + 1 -- counted as it starts, so that a crash counts too
     local terms = cjson.encode({

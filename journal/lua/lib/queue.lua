@@ -7,9 +7,14 @@ local queue = {}
 local PAGE = 100
 local fresh = {}
 
--- Activities need a slot. Everything else that a worker takes is only a matter of memory.
+-- The activity pool needs a slot, the workflow pool only memory, and the external pool a poller.
+local POOLS = {
+  activity = "activity", handler = "activity", workflow = "workflow", stub = "workflow",
+  external = "external",
+}
+
 local function pool_of(x)
-  return x.kind == "activity" and "activity" or "workflow"
+  return POOLS[x.kind]
 end
 
 local function line_of(pool, name)
@@ -36,8 +41,8 @@ function queue.remove(x)
   if x.fresh then
     x.fresh = false
   else
-    redis.call("ZREM", line_of(pool_of(x), x.name), x.id)
-    reindex(pool_of(x), x.name)
+    redis.call("ZREM", line_of(pool_of(x), x.line or x.name), x.id)
+    reindex(pool_of(x), x.line or x.name)
   end
 end
 
@@ -73,6 +78,21 @@ local function hand_over_waiting(pool, taker)
   end
 end
 
+-- Strictly by age, across lines: each gives up to where the next oldest begins.
+function queue.hand_over_oldest(pool, taker)
+  while taker.room(pool) > 0 do
+    local name, rival = unpack(oldest_lines(pool, 2, taker))
+    if not name then return end
+    local line, limit = line_of(pool, name), rival and redis.call("ZSCORE", keys.lines .. pool, rival)
+    for _, id in ipairs(redis.call("ZRANGEBYSCORE", line, "-inf", limit or "+inf", "LIMIT", 0, taker.room(pool))) do
+      if taker.room(pool) == 0 then break end
+      taker.take(id, pool)
+      redis.call("ZREM", line, id)
+    end
+    reindex(pool, name)
+  end
+end
+
 function queue.flush(taker)
   hand_over_waiting("activity", taker)
   hand_over_waiting("workflow", taker)
@@ -84,10 +104,12 @@ function queue.flush(taker)
       if taker.room(pool) > 0 and taker.runs(x.name) then
         taker.take(x.id, pool)
       else
-        local line, order = line_of(pool, x.name), clock.order()
+        local name = x.line or x.name
+        local line, order = line_of(pool, name), x.place or clock.order()
         bulk.add("ZADD", line, order, x.id)
-        if not joined[line] and redis.call("ZADD", keys.lines .. pool, "NX", order, x.name) == 1 then
-          signals.announce("work")
+        if x.place or not joined[line] then
+          local is_new = redis.call("ZADD", keys.lines .. pool, "LT", order, name) == 1
+          if is_new then signals.announce(pool == "external" and "tasks" or "work") end
         end
         joined[line] = true
       end

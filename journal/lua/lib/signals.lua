@@ -4,7 +4,7 @@ local signals = { own = {} }
 local INBOX_MS, KEPT = 60000, 1000
 local broadcast, inboxes = nil, {}
 
--- Tell every process. `what` is "work", "timer" or "catalog".
+-- Tell every process. `what` is "work", "tasks", "timer" or "catalog".
 function signals.announce(what)
   broadcast = broadcast or {}
   broadcast[what] = true

@@ -13,6 +13,15 @@ function starting.create(new)
   set(x, "request", new.request)
   set(x, "created", clock.text)
   if new.kind == "workflow" then bulk.add("ZADD", keys.workflows, clock.text, x.id) end
+  if new.kind == "external" then
+    -- Pollers may ask for one workflow's tasks only, and a task that comes back keeps its place.
+    local parent_id = execution.parent_of(x.id)
+    local parent = parent_id and execution.find(parent_id)
+    set(x, "line", x.name .. " " .. (parent and parent.name or ""))
+    set(x, "place", clock.order())
+    set(x, "attempts", new.attempts)
+    bulk.add("ZADD", keys.tasks, x.place, x.id)
+  end
   if new.kind == "stub" then
     stubs.open(x)
   elseif new.start_at and new.start_at > clock.now then

@@ -9,6 +9,8 @@ local function fire(name)
     ending.respond(x, member, '{"ok":null}')
   elseif x and x.state == "scheduled" then
     queue.ready(x)
+  elseif x and x.state == "running" and x.kind == "external" then
+    locks.lapse(x)
   end
 end
 

@@ -11,6 +11,14 @@ if not x then return "lease_lost" end
 
 execution.log(x, step.logs)
 if step.version then execution.set(x, "version", step.version) end
+if step.report then
+  -- A poller has reported a failure. One that asks for its own retries uses no attempt.
+  execution.set(x, "failures", (x.failures or 0) + 1)
+  if step.report.retries then
+    execution.set(x, "retries", step.report.retries)
+    execution.set(x, "attempt", x.attempt - 1)
+  end
+end
 if not stands then
   cancelling.finish(x)
   return "cancelled"
@@ -21,5 +29,5 @@ if step.result then
 end
 execution.record(x, step.event)
 lease.drop(x)
-timers.hold(x, clock.now + step.wait_ms)
+if step.wait_ms > 0 then timers.hold(x, clock.now + step.wait_ms) else queue.ready(x) end
 return "retrying"

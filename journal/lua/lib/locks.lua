@@ -1,0 +1,33 @@
+-- The lease of an external task. Its holder is outside and chooses its length, so its end is a
+-- timer, which fires on time and knows no grace.
+local locks = {}
+
+function locks.set(x, ms)
+  execution.set(x, "due", clock.now + ms)
+  timers.set(x.id, x.due)
+end
+
+function locks.lapse(x)
+  execution.record(x, '{"event":"abandoned"}')
+  execution.set(x, "lapsed_on", x.worker)
+  if x.attempts and tonumber(x.attempt) >= tonumber(x.attempts) then
+    local reason = "Its lock ran out on the last of its " .. x.attempt .. " attempts."
+    return ending.finish(x, { kind = "timed_out", json = ending.failure(x.failure, "timed_out", reason) })
+  end
+  -- A lapse uses an attempt only for the kind of task that has a limit on them.
+  if not x.attempts then execution.set(x, "attempt", x.attempt - 1) end
+  cancelling.requeue(x)
+end
+
+-- All that a poller is told, as JSON.
+function locks.describe(x)
+  local parent_id = execution.parent_of(x.id)
+  local terms = cjson.encode({
+    id = x.id, token = x.token, version = x.version, attempt = tonumber(x.attempt),
+    worker = x.worker, due = tonumber(x.due), process = parent_id and string.match(x.line, " (.+)"),
+    failures = tonumber(x.failures), retries = tonumber(x.retries),
+  })
+  return '{"created":' .. redis.call("LINDEX", keys.history .. x.id, 0) .. "," .. string.sub(terms, 2)
+end
+
+return locks

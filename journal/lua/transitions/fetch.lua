@@ -1,0 +1,34 @@
+-- Lock the oldest external tasks that match any of a poller's subscriptions.
+local MOST_BYTES = 8 * 1024 * 1024
+local token = batch.holder .. "." .. batch.number .. "." .. clock.order() % 1e9
+local taker, tasks, bytes = {}, {}, 0
+
+function taker.room()
+  return bytes < MOST_BYTES and step.most - #tasks or 0
+end
+
+function taker.runs(line)
+  local name, process = string.match(line, "^(%S+) (.*)$")
+  local processes = step.subscriptions[name]
+  return processes and (next(processes) == nil or processes[process])
+end
+
+local function lock(id)
+  local x = execution.find(id)
+  if not x or x.state ~= "queued" then return end
+  execution.set(x, "state", "running")
+  execution.set(x, "token", token)
+  execution.set(x, "worker", step.worker)
+  execution.set(x, "lapsed_on", nil)
+  execution.set(x, "attempt", (x.attempt or 0) + 1)
+  locks.set(x, step.lock_ms)
+  tasks[#tasks + 1] = locks.describe(x)
+  bytes = bytes + #tasks[#tasks]
+end
+
+function taker.take(id)
+  execution.alone(lock, id)
+end
+
+queue.hand_over_oldest("external", taker)
+return { tasks = "[" .. table.concat(tasks, ",") .. "]" }
