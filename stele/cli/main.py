@@ -10,6 +10,8 @@ COMMANDS = {
     "undeploy": ("apps", "Remove an app. Its unfinished executions still finish."),
     "functions": ("apps", "List the deployed functions."),
     "execution": ("executions", "Submit, inspect and steer executions."),
+    "serve": ("serve", "Serve the HTTP API, external tasks and webhooks."),
+    "dev": ("serve", "Run a worker and `serve`, and deploy an app on every save."),
     "status": ("engine", "Show workers, backlogs and what Redis can lose."),
     "config": ("engine", "Read and change the engine's limits."),
     "url": ("engine", "Print the address of Redis."),
