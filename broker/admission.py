@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import msgspec
 
-from broker import values
+from broker import handlers, values
 from broker.catalog import Catalog
 from broker.functions import Function
 from broker.rejection import Rejection
@@ -33,23 +33,26 @@ def admit(
     params: Params,
     *,
     start_at: int | None = None,
+    missed: int = 0,
     repeatable: bool = False,
 ) -> New:
     """`repeatable` is for an id that the caller chose, and so may send again."""
     if function.kind == "webhook":
         raise Rejection("invalid_request", f"{function.name} is a webhook. Call it over HTTP.")
-    if params is not None and len(params) > catalog.settings.value_limit:
-        excess = catalog.settings.excess("The params are", len(params), "value_limit")
-        raise Rejection("too_large", excess)
-    if function.takes_input:
+    settings, approval = catalog.settings, None
+    if function.kind == "handler":
+        approval = catalog.approval(function)
+        checked = [handlers.check_input(function, b"{}" if params is None else params, settings)]
+    elif params is not None and len(params) > settings.value_limit:
+        raise Rejection("too_large", settings.excess("The params are", len(params), "value_limit"))
+    elif function.takes_input:
         checked = [_check_input(function, b"{}" if params is None else params)]
     else:
         checked = _check(function, b"[]" if params is None else params)
-    created = Created(function.name, function.version, msgspec.Raw(_encode(checked)), start_at)
-    new = New(
-        id, function.name, function.version, function.kind, function.failure, to_text(created)
-    )
-    new.on_cancel, new.start_at = function.on_cancel, start_at
+    name, version = function.name, function.version
+    created = Created(name, version, msgspec.Raw(_encode(checked)), start_at, missed, approval)
+    new = New(id, name, version, function.kind, function.failure, to_text(created))
+    new.on_cancel, new.start_at, new.approval = function.on_cancel, start_at, approval
     if repeatable:
         text = function.name.encode() + _encode_sorted(checked)
         new.request = hashlib.blake2b(text, digest_size=12).hexdigest()

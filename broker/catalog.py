@@ -3,10 +3,11 @@
 import asyncio
 from collections import defaultdict
 from functools import cached_property
+from typing import TypeVar
 
 import msgspec
 
-from broker.functions import Deployment, Function
+from broker.functions import Deployment, Function, Installation, Schedule
 from broker.rejection import Rejection
 from broker.settings import Settings
 from broker.wit import parse_name
@@ -15,12 +16,22 @@ from journal.errors import SteleError
 from journal.journal import Journal
 from sandbox.program import Program
 
+T = TypeVar("T")
+
 
 class Catalog:
     """An immutable snapshot."""
 
-    def __init__(self, revision: int, functions: dict[str, Function], settings: Settings) -> None:
+    def __init__(
+        self,
+        revision: int,
+        functions: dict[str, Function],
+        settings: Settings,
+        realms: dict[str, Installation],
+        schedules: dict[str, Schedule],
+    ) -> None:
         self.revision, self.functions, self.settings = revision, functions, settings
+        self.realms, self.schedules = realms, schedules
         self._hints: dict[str, str] = {}
 
     def find(self, name: str) -> Function:
@@ -43,10 +54,25 @@ class Catalog:
         same = deployed is function or deployed.signature == function.signature
         return deployed if same else function
 
+    def approval(self, handler: Function) -> str:
+        """What a call of this handler is pinned to."""
+        realm = self.realms[handler.realm or ""]
+        if handler.name not in realm.approved or handler.version != realm.admitted:
+            raise Rejection(
+                "not_approved",
+                f"{handler.name} is not approved. Its owner can look at it with "
+                f"`stele realm preview {realm.name}`, and then approve it.",
+            )
+        return f"{realm.name} {realm.revision}"
+
+    def is_in_force(self, approval: str | None) -> bool:
+        name, _, revision = (approval or "").rpartition(" ")
+        return name in self.realms and str(self.realms[name].revision) == revision
+
     def _hint(self, name: str) -> str:
         # Searching is slow, and a broken producer repeats one mistake many times.
         if name not in self._hints and len(self._hints) < 1000:
-            choices = self._by_shorthand if "/" not in name or name[0] == "." else self.functions
+            choices = self._by_shorthand if name.startswith(".") else self.functions
             self._hints[name] = suggest(name, choices)
         return self._hints.get(name) or " `stele functions` lists those that are."
 
@@ -63,7 +89,7 @@ class Registry:
     """Keeps the catalog current, and remembers deployments, which never change."""
 
     def __init__(self, journal: Journal) -> None:
-        self.catalog = Catalog(-1, {}, Settings())
+        self.catalog = Catalog(-1, {}, Settings(), {}, {})
         self._journal = journal
         self._deployments: dict[str, Deployment] = {}
         self._unpublished: dict[str, bytes] = {}
@@ -82,11 +108,17 @@ class Registry:
         return self.catalog
 
     async def refresh(self) -> Catalog:
-        revision, versions, stored = await self._journal.read.catalog()
-        if revision != self.catalog.revision:
-            functions = {name: await self.function(name, v) for name, v in versions.items()}
-            self.catalog = Catalog(revision, functions, msgspec.convert(stored, Settings))
-            wanted = set(versions.values())
+        if (revision := await self._journal.read.revision()) != self.catalog.revision:
+            revision, parts = await self._journal.read.catalog()
+            versions = {name: version.decode() for name, version in parts["catalog"].items()}
+            self.catalog = Catalog(
+                revision,
+                {name: await self.function(name, version) for name, version in versions.items()},
+                msgspec.convert(_decoded(parts["settings"], int), Settings),
+                _decoded(parts["realms"], Installation),
+                _decoded(parts["schedules"], Schedule),
+            )
+            wanted, self._unpublished = set(versions.values()), {}
             self._deployments = {v: d for v, d in self._deployments.items() if v in wanted}
         self._journal.revision = revision
         return self.catalog
@@ -117,18 +149,26 @@ class Registry:
             if (source := self._unpublished.get(digest, source)) is None:
                 raise _lost(function.version)
             files[path] = source.decode()
-        limit = self.catalog.settings.memory_limit
-        return Program(function.kind, code.entry, files, limit, code.interfaces)
+        limit = self.catalog.settings.memory_for(function.kind)
+        program = Program(function.kind, code.entry, files, limit, code.interfaces)
+        if function.handler:
+            program.enter_by("bind", function.name.partition(".")[2], function.handler.class_name)
+        return program
 
     def preview(self, version: str, deployment: Deployment, sources: dict[str, bytes]) -> None:
         """Know a deployment that is not stored, so that it can be tried."""
-        self._deployments[version], self._unpublished = deployment, sources
+        self._deployments[version] = deployment
+        self._unpublished |= sources
+
+
+def _decoded(stored: dict[str, bytes], kind: type[T]) -> dict[str, T]:
+    return {name: msgspec.json.decode(value, type=kind) for name, value in stored.items()}
 
 
 def load_deployment(stored: bytes, version: str) -> Deployment:
     deployment = msgspec.json.decode(stored, type=Deployment)
     for function in deployment.functions.values():
-        function.app, function.version = deployment.app, version
+        function.app, function.realm, function.version = deployment.app, deployment.realm, version
     return deployment
 
 

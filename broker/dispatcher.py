@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from time import monotonic
 
 import structlog
 
@@ -9,6 +10,7 @@ from broker import requests
 from broker.catalog import Registry
 from broker.desk import Desk
 from broker.rejection import Rejection
+from broker.timekeeper import Timekeeper
 from broker.upkeep import Upkeep
 from journal.errors import TransitionFailed
 from journal.invocations import Entry
@@ -16,6 +18,7 @@ from journal.journal import Journal, running
 from journal.transitions import Reject, Source, Verdict
 
 RECOVER_SECONDS = 1.0
+BREATH_SECONDS = 0.05
 MOST_IN_HAND = 1024
 
 log = structlog.get_logger()
@@ -31,7 +34,14 @@ class Dispatcher:
 
     async def run(self) -> None:
         upkeep = Upkeep(self._journal)
-        loops = upkeep.fire_timers(), upkeep.reclaim(), upkeep.tidy(), self._recover(), self._read()
+        loops = [
+            upkeep.fire_timers(),
+            upkeep.reclaim(),
+            upkeep.tidy(),
+            self._recover(),
+            self._read(),
+        ]
+        loops.append(Timekeeper(self._journal, self._registry).run())
         async with asyncio.TaskGroup() as self._tasks, running(*loops):
             await asyncio.Future()
 
@@ -64,7 +74,11 @@ class Dispatcher:
         await self._registry.current()
         sent: list[tuple[Entry, asyncio.Future[Verdict] | None]] = []
         actions = []
+        breathe_at = monotonic() + BREATH_SECONDS
         for entry in entries:
+            if monotonic() > breathe_at:  # large params are slow to check, and leases need renewing
+                await asyncio.sleep(0.001)
+                breathe_at = monotonic() + BREATH_SECONDS
             try:
                 request = requests.parse(entry[1])
                 if request.action == "submit":

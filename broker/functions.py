@@ -1,14 +1,18 @@
 """What a deployment is made of. These are stored: a change to them is a change of format."""
 
 from functools import cached_property
-from typing import Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from msgspec import Struct
 
 from broker import values
+from broker.cron import Calendar, Dialect
 from broker.wit import Type
 from journal.events import Kind
 from sandbox.program import Bindings
+
+if TYPE_CHECKING:
+    from broker.schemas import Schema
 
 FunctionKind = Kind | Literal["webhook"]  # which HTTP requests call, and which leaves no execution
 
@@ -46,6 +50,17 @@ class Route(_Stored):
     methods: list[str] = []  # any, if empty
 
 
+class Handler(_Stored):
+    """A handler's declaration, as its owner sees it."""
+
+    input: dict[str, Any]
+    output: dict[str, Any]
+    description: str | None = None
+    on_type: str | None = None
+    class_name: str | None = None
+    calls: list[str] = []
+
+
 class Function(_Stored):
     name: str
     kind: FunctionKind
@@ -64,8 +79,10 @@ class Function(_Stored):
     exposed_secrets: list[str] = []
     log_level: str = "debug"
     routes: list[Route] = []
+    handler: Handler | None = None
     # Those of its deployment, set when that is loaded.
     app: str = ""
+    realm: str | None = None
     version: str = ""
 
     @property
@@ -86,6 +103,18 @@ class Function(_Stored):
         return values.checker(self.returns.of[0], True)
 
     @cached_property
+    def schemas(self) -> tuple["Schema", "Schema"]:
+        """For a handler's input and output. A method's own schema is that of `args`."""
+        from broker.schemas import Schema
+
+        assert self.handler is not None
+        given = self.handler.input
+        if self.handler.on_type:
+            members = {"self": {"type": "object"}, "args": given}
+            given = {"properties": members, "required": [*members], "additionalProperties": False}
+        return Schema(given), Schema(self.handler.output)
+
+    @cached_property
     def failure(self) -> str:
         """As JSON, the error that a caller gets when the engine ends an execution."""
         if (error := self.returns.of[1]) is None:
@@ -98,13 +127,63 @@ class Function(_Stored):
         return list(dict.fromkeys([*placed, *self.exposed_secrets]))
 
     def __str__(self) -> str:
+        if self.takes_input:
+            return self.name
         params = ", ".join(f"{param.name}: {param.type}" for param in self.params)
         return f"{self.name}({params}) -> {self.returns}"
 
 
+class Schedule(_Stored):
+    name: str
+    function: str
+    cron: str
+    dialect: Dialect = "standard"
+    timezone: str = "UTC"
+    params: str | None = None  # as JSON
+    overlap: bool = False
+    # Only in the catalog.
+    origin: str = ""
+    paused: bool = False
+    awaits: str | None = None  # what must happen before it may tick
+
+    @property
+    def identity(self) -> tuple[object, ...]:
+        """Deploying a schedule again neither fires nor resets it, unless this changes."""
+        return self.function, self.params, self.cron, self.dialect, self.timezone
+
+    @property
+    def arguments(self) -> bytes | None:
+        return None if self.params is None else self.params.encode()
+
+    @property
+    def is_active(self) -> bool:
+        return not (self.paused or self.awaits)
+
+    @property
+    def calendar(self) -> Calendar:
+        return Calendar(self.cron, self.dialect, self.timezone)
+
+
+class Installation(_Stored):
+    """A realm, as its owner has admitted it. The record outlasts an undeploy, for its revision."""
+
+    name: str
+    app: str
+    revision: int
+    offered: str | None = None  # the version last deployed
+    admitted: str | None = None  # the version that runs
+    approved: list[str] = []
+
+
 class Deployment(_Stored):
-    """An app's functions. Its *version*, and so theirs, is a digest of this."""
+    """An app's manifest or its realm. Its *version*, and so its functions', is a digest of this."""
 
     app: str
     functions: dict[str, Function]
     borrowed: dict[str, str] = {}  # what it imports from other apps -> the version that it saw
+    schedules: list[Schedule] = []
+    about: dict[str, Any] = {}  # all of a realm's definition but its handlers
+
+    @property
+    def realm(self) -> str | None:
+        return self.about.get("name")

@@ -13,10 +13,15 @@ KIB, MIB = 1 << 10, 1 << 20
 class Settings(Struct, frozen=True):
     value_limit: int = 4 * MIB
     memory_limit: int = 256 * MIB
+    handler_value_limit: int = MIB
+    handler_memory_limit: int = 64 * MIB
     body_limit: int = 32 * MIB
     log_limit: int = 256 * KIB
     history_limit: int = 256 * MIB
     event_limit: int = 500_000
+
+    def memory_for(self, kind: str) -> int:
+        return self.handler_memory_limit if kind == "handler" else self.memory_limit
 
     def show(self) -> dict[str, str]:
         return {name: _show(name, value) for name, value in structs.asdict(self).items()}
@@ -31,6 +36,8 @@ class Settings(Struct, frozen=True):
 _RANGES = {
     "value_limit": (KIB, 64 * MIB),
     "memory_limit": (4 * MIB, 2048 * MIB),
+    "handler_value_limit": (KIB, 64 * MIB),
+    "handler_memory_limit": (4 * MIB, 2048 * MIB),
     "body_limit": (KIB, 256 * MIB),
     "log_limit": (0, 64 * MIB),
     "history_limit": (KIB, 4096 * MIB),

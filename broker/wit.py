@@ -66,3 +66,10 @@ def snake(name: str) -> str:
 def camel(name: str) -> str:
     """How a function's name is spelt in an import."""
     return re.sub(r"-(.)", lambda match: match[1].upper(), name)
+
+
+def parse_label(text: str) -> str:
+    """The name of a manifest's entry, or of a schedule."""
+    if not re.fullmatch(r"[A-Za-z0-9_.-]{1,150}", text):
+        raise ValueError("It may hold up to 150 ASCII letters, digits, _, . and -.")
+    return text

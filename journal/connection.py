@@ -10,6 +10,7 @@ import structlog
 from redis import exceptions
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
+from redis.retry import Retry as BlockingRetry
 
 from journal.errors import SteleError
 
@@ -59,7 +60,7 @@ class Server:
             ) from None
         self.address = parts.netloc.rpartition("@")[2] or parts.path
         self.patient = False
-        self._pool = pool
+        self._url, self._pool = url, pool
         self._client = redis.asyncio.Redis(connection_pool=self._pool)
         self._lines: list[Line] = []
         self._away = False
@@ -67,6 +68,15 @@ class Server:
     def line(self) -> "Line":
         self._lines.append(Line(self._pool.make_connection()))
         return self._lines[-1]
+
+    def blocking_client(self) -> Any:
+        """For a library that has no async form. Use it on a thread, inside `persist`."""
+        return redis.Redis.from_url(
+            self._url,
+            protocol=2,
+            socket_timeout=SOCKET_SECONDS,
+            retry=BlockingRetry(NoBackoff(), 0),
+        )
 
     async def query(self, read: Callable[[Any], Awaitable[T]]) -> T:
         """Run commands that are safe to repeat, on a pooled client."""

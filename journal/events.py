@@ -34,6 +34,8 @@ class Created(_Event, tag="created"):
     version: str
     params: Raw
     start_at: int | None = None
+    missed: int = 0  # later ticks of its schedule, which passed in an outage
+    approval: str | None = None
 
 
 class AttemptFailed(_Event, tag="attempt_failed"):

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Coroutine
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from journal import durability
 from journal.commit import Committer
@@ -13,6 +13,9 @@ from journal.invocations import Invocations
 from journal.keys import DEFAULT_TAG, FORMAT, Keys
 from journal.queries import Queries
 from journal.signals import Signals
+
+if TYPE_CHECKING:
+    from journal.ticks import Ticks
 
 
 class Journal(Committer):
@@ -28,6 +31,11 @@ class Journal(Committer):
 
     def invocations(self) -> Invocations:
         return Invocations(self.server, self._keys)
+
+    def ticks(self) -> "Ticks":
+        from journal.ticks import Ticks
+
+        return Ticks(self.server, self._keys)
 
     async def _forget_answers(self) -> None:
         """The stored reply to our last batch would otherwise stay for a day."""

@@ -18,6 +18,11 @@ class Keys:
         self.meta = f"{tag}:meta"
         self.settings = f"{tag}:settings"
         self.catalog = f"{tag}:catalog"
+        self.realms = f"{tag}:realms"
+        self.schedules = f"{tag}:schedules"
+        self.progress = f"{tag}:progress"
+        self.ticks = f"{tag}:ticks"
+        self.tick = f"{tag}:tick:"
         self.versions = f"{tag}:versions"
         self.sources = f"{tag}:sources"
         # One execution.

@@ -1,7 +1,7 @@
 """Reading the journal."""
 
 from collections.abc import AsyncIterator, Mapping, Sequence
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 from msgspec import Struct
@@ -9,7 +9,7 @@ from msgspec import Struct
 from journal.connection import BLOCK_MS, Server
 from journal.events import Created, Event, Finished, Kind, LogLine, Response
 from journal.keys import Keys
-from journal.transitions import LEASE_SECONDS
+from journal.transitions import LEASE_SECONDS, CatalogPart
 
 POOLS = ("activity", "workflow", "external")
 PAGE_BYTES = 1 << 20
@@ -53,6 +53,17 @@ class Backlog(Struct):
     function: str
     waiting: int
     oldest_seconds: float
+
+
+class Progress(Struct):
+    """What a schedule has done."""
+
+    next: int | None = None
+    last: str | None = None  # the id of its latest execution
+    fired: int = 0
+    skipped: int = 0  # as the last one was still running
+    missed: int = 0  # in outages
+    problem: str | None = None  # why its latest tick started nothing
 
 
 class History(Struct):
@@ -109,18 +120,23 @@ class Queries:
                 yield execution
             before = f"({scores[-1].decode()}"
 
-    async def unfinished_workflows(self) -> AsyncIterator[Execution]:
-        cursor, seen = 0, set[str]()
-        while True:
-            cursor, page = await self._query(
-                lambda r, at=cursor: r.zscan(self._keys.workflows, at, count=200)  # type: ignore[misc]
-            )
-            ids = [id for member, _ in page if (id := member.decode()) not in seen]
-            seen.update(ids)
-            for execution in await self._executions(ids):
-                yield execution
-            if not cursor:
-                return
+    async def unfinished(self) -> AsyncIterator[Execution]:
+        """Workflows, and then whatever else is leased, waits in a line or waits for its time."""
+        keys, seen = self._keys, set[str]()
+        indexes = await self._pipeline(*(("ZRANGE", keys.lines + pool, 0, -1) for pool in POOLS))
+        lines = [
+            f"{keys.line}{pool}:{name.decode()}"
+            for pool, names in zip(POOLS, indexes, strict=True)
+            for name in names
+        ]
+        for key in keys.workflows, keys.leases, keys.timers, *lines:
+            cursor = None
+            while cursor != 0:
+                [(cursor, page)] = await self._pipeline(("ZSCAN", key, cursor or 0, "COUNT", 200))
+                ids = [id for member, _ in page if (id := member.decode()) not in seen]
+                seen.update(ids)
+                for execution in await self._executions(ids):
+                    yield execution
 
     async def outcome(self, id: str) -> bytes | None:
         last = await self._query(lambda r: r.lindex(self._keys.history + id, -1))
@@ -177,19 +193,28 @@ class Queries:
         }
         return dict(zip(commands, await self._pipeline(*commands.values()), strict=True))
 
-    async def catalog(self) -> tuple[int, dict[str, str], dict[str, int]]:
-        """Its revision, each function's version, and the settings, all as of one moment."""
-        revision, functions, settings = await self._pipeline(
+    async def time(self) -> int:
+        [(seconds, micros)] = await self._pipeline(("TIME",))
+        return int(seconds * 1000 + micros // 1000)
+
+    async def revision(self) -> int:
+        [revision] = await self._pipeline(("HGET", self._keys.meta, "revision"))
+        return int(revision or 0)
+
+    async def catalog(self) -> tuple[int, dict[CatalogPart, dict[str, bytes]]]:
+        """Its revision and its parts, as of one moment."""
+        parts = get_args(CatalogPart)
+        revision, *hashes = await self._pipeline(
             ("HGET", self._keys.meta, "revision"),
-            ("HGETALL", self._keys.catalog),
-            ("HGETALL", self._keys.settings),
+            *(("HGETALL", getattr(self._keys, part)) for part in parts),
             atomic=True,
         )
-        return (
-            int(revision or 0),
-            {name.decode(): version.decode() for name, version in functions.items()},
-            {name.decode(): int(value) for name, value in settings.items()},
-        )
+        named = [{name.decode(): value for name, value in it.items()} for it in hashes]
+        return int(revision or 0), dict(zip(parts, named, strict=True))
+
+    async def progress(self) -> dict[str, Progress]:
+        [stored] = await self._pipeline(("HGETALL", self._keys.progress))
+        return {k.decode(): msgspec.json.decode(v, type=Progress) for k, v in stored.items()}
 
     async def versions(self, versions: Sequence[str]) -> list[bytes | None]:
         return await self._pipeline(*(("HGET", self._keys.versions, v) for v in versions))

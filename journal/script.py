@@ -12,7 +12,7 @@ from journal.keys import GROUP, Keys
 # Each is bound to its name, and may use those before it.
 LIBRARY = (
     *("clock", "bulk", "execution", "signals", "timers", "permits", "queue", "lease"),
-    *("replies", "ending", "cancelling", "stubs", "starting", "locks"),
+    *("replies", "ending", "cancelling", "approvals", "stubs", "starting", "locks"),
 )
 
 

@@ -32,6 +32,7 @@ class New(_Part):
     on_cancel: Literal["stop", "throw"] | None = None
     request: str | None = None  # a digest of function and params, to recognise a repeat
     start_at: int | None = None
+    approval: str | None = None  # for a handler: its realm and, after a space, the revision
     attempts: int | None = None  # for an external task whose lapsed locks use them up
 
 
@@ -187,14 +188,36 @@ class Upgrade(Transition):
     event: str
 
 
+CatalogPart = Literal["catalog", "limits", "settings", "realms", "schedules"]
+
+
+class Restart(_Part):
+    """When a schedule ticks next. `afresh` forgets what it has done so far."""
+
+    next: int | None = None
+    afresh: bool = False
+
+
 class Publish(Transition):
     """-> published | stale"""
 
     revision: int
-    functions: dict[str, str] | None = None
-    removed: list[str] | None = None
-    limits: dict[str, int] | None = None
-    settings: dict[str, int] | None = None
+    put: dict[CatalogPart, dict[str, str]] = {}
+    drop: dict[CatalogPart, list[str]] = {}
+    starts: dict[str, Restart] = {}
+
+
+class Tick(Transition):
+    """-> {next} | stale"""
+
+    name: str
+    due: int
+    revision: int
+    next: int | None = None
+    missed: int = 0
+    overlap: bool = False
+    new: New | None = None
+    problem: str | None = None  # why there is no `new`
 
 
 # Writes by the holder of a lease.
@@ -210,7 +233,7 @@ class _Held(Transition, kw_only=True):
 
 
 class Append(_Held, kw_only=True):
-    """-> appended | lease_lost"""
+    """-> appended | not_approved | lease_lost"""
 
     events: list[str] | None = None
     effects: list[Effect] | None = None
@@ -226,7 +249,7 @@ class FailureReport(_Part):
 
 
 class Settle(_Held, kw_only=True):
-    """-> finished | retrying | cancelled | lease_lost"""
+    """-> finished | retrying | overruled | lease_lost"""
 
     result: Outcome | None = None
     event: str | None = None

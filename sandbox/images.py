@@ -88,6 +88,12 @@ class Sandbox:
         finally:
             guest.close()
 
+    async def once(self, program: Program, seconds: float) -> Guest:
+        """A guest for a program that will not run again, and so needs no image."""
+        guest, _ = await self._boot(program.runtime, program, program.entry, program.memory_limit)
+        guest.allowance, guest.entry = Allowance(seconds), msgspec.json.encode(program.entry)
+        return guest
+
     def trim(self) -> None:
         """Give back the memory of whatever has not been used lately."""
         now = monotonic()

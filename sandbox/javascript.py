@@ -69,7 +69,7 @@ class JsGuest:
         self.allowance = allowance
         self._instance, self._modules, self._cores = instance, modules, cores
         self._name, self._memory_limit = name, memory_limit
-        self._recycle, self._entry = recycle, entry
+        self._recycle, self.entry = recycle, entry
         self._importer = ""
         self._reusable = self._was_heavy = self._closed = False
 
@@ -93,7 +93,7 @@ class JsGuest:
         return await self._until_done() or self._ending()
 
     async def start(self, params: bytes) -> Step:
-        return await self.send(b'["run",%b,%b]' % (self._entry, params))
+        return await self.send(b'["run",%b,%b]' % (self.entry, params))
 
     async def reply(self, answer: bytes) -> Step:
         self._instance.reply(answer)

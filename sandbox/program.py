@@ -35,6 +35,8 @@ BUILT_IN: dict[Runtime, dict[str, tuple[str, str]]] = {
     "handler": {"@embabel/realm-types": ("api", "defineRealm, defineHandler, defineSchedule")},
 }
 
+_ADAPTER = "stele:adapter"
+
 
 class Program(Struct):
     runtime: Runtime
@@ -42,17 +44,38 @@ class Program(Struct):
     files: Mapping[str, str]  # path -> JavaScript
     memory_limit: int
     interfaces: Mapping[str, Bindings] = {}  # import specifier -> its functions
+    adapter: str = ""  # a module of ours that stands before the entry
+
+    def enter_by(self, adapt: Literal["bind", "survey", "plain"], *arguments: object) -> None:
+        """Run what a function of js/handler.js makes of the entry, and not its default export."""
+        rest = msgspec.json.encode(arguments).decode()
+        made = f"{adapt}(entry{'.default' if adapt == 'plain' else ''}, ...{rest})"
+        self.adapter = (
+            f'import {{ {adapt} }} from "stele:handler";'
+            f"import * as entry from {msgspec.json.encode(f'./{self.entry}').decode()};"
+            f"export default {made if adapt == 'bind' else f'() => {made}'};"
+        )
+        self.entry = _ADAPTER
 
     def resolve(self, importer: str, specifier: str) -> str | None:
         """The name of the module that an import means, if the program has it."""
         if is_relative(specifier):
-            return path if (path := join(importer, specifier)) in self.files else None
+            return next((p for p in self.candidates(importer, specifier) if p in self.files), None)
         if specifier == f"stele:{self.runtime}" and importer not in self.files:
             return specifier  # only for the modules that we generate
         known = specifier in BUILT_IN[self.runtime] or specifier in self.interfaces
         return specifier if known else None
 
+    def candidates(self, importer: str, specifier: str) -> list[str]:
+        """A realm's imports may leave out the extension, as TypeScript's own often do."""
+        path = posixpath.normpath(posixpath.join(posixpath.dirname(importer), specifier))
+        if self.runtime != "handler":
+            return [path]
+        return [path, f"{path.removesuffix('.js')}.ts", f"{path}.js", f"{path}/index.ts"]
+
     def source(self, name: str) -> str | None:
+        if name == _ADAPTER:
+            return self.adapter
         if name in self.files:
             return self.files[name] + "\n"  # the loader takes an empty text for a missing one
         if name in BUILT_IN[self.runtime]:
@@ -68,10 +91,6 @@ class Program(Struct):
 
 def is_relative(specifier: str) -> bool:
     return specifier.startswith(("./", "../"))
-
-
-def join(importer: str, specifier: str) -> str:
-    return posixpath.normpath(posixpath.join(posixpath.dirname(importer), specifier))
 
 
 def _interface_source(runtime: Runtime, bindings: Bindings) -> str:

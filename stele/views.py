@@ -1,25 +1,17 @@
 """The journal's records as users see them, in JSON."""
 
 from collections import deque
-from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import msgspec
 
 from broker.functions import Function
+from broker.wording import moment as moment
 from journal import events as ev
 from journal import ids
 from journal.queries import Execution, History
 
 View = dict[str, Any]
-
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-
-
-def moment(ms: int) -> str:
-    """RFC 3339, in UTC."""
-    time = _EPOCH + timedelta(milliseconds=ms)
-    return time.isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
 def function(function: Function) -> View:
@@ -28,6 +20,11 @@ def function(function: Function) -> View:
         "kind": function.kind,
         "app": function.app,
         "version": function.version,
+        **(
+            {"input": function.handler.input, "output": function.handler.output}
+            if function.handler
+            else {}
+        ),
         "params": [{"name": param.name, "type": str(param.type)} for param in function.params],
         "return_type": str(function.returns),
     }

@@ -17,6 +17,8 @@ from journal.transitions import Lease, Offer, Renew, Report
 from workers import globs
 from workers.residents import Residents
 from workers.runs.activity import ActivityRun
+from workers.runs.attempt import Attempt
+from workers.runs.handler import HandlerRun
 from workers.runs.run import Run
 from workers.runs.stub import StubRun
 from workers.runs.workflow import WorkflowRun
@@ -24,6 +26,7 @@ from workers.workshop import Workshop
 
 HEARTBEAT_SECONDS = 1.0
 LARGEST_WAVE = 512
+MOST_LENDERS = 256  # handlers that wait in memory for a child
 RENEWALS_AT_ONCE = 1000
 
 log = structlog.get_logger()
@@ -39,6 +42,8 @@ class Worker:
         self._wave = min(max(concurrency // 2, WAVE), LARGEST_WAVE)
         self._residents = Residents()
         self._busy = 0  # slots
+        self._lenders: set[Run] = set()
+        self._handlers: list[str] = []
         self._lacks: dict[str, list[str]] = {}
         self._declined: set[str] = set()
         self._reviewed: int | None = None
@@ -84,11 +89,14 @@ class Worker:
     def offer(self) -> Offer:
         if self._draining:
             return Offer()
+        skip = [*self._lacks, *self._declined, *self._shop.sandbox.cores.crowding()]
+        if len(self._lenders) >= MOST_LENDERS:
+            skip += self._handlers
         return Offer(
-            min(self._concurrency - self._busy, self._wave),
+            max(0, min(self._concurrency - self._busy + len(self._lenders), self._wave)),
             self._residents.make_room(),
             self._patterns,
-            [*self._lacks, *self._declined, *self._shop.sandbox.cores.crowding()] or None,
+            skip or None,
         )
 
     def take(self, leases: list[Lease], look: list[str], doubtful: bool) -> None:
@@ -107,21 +115,27 @@ class Worker:
 
     def forget(self, run: Run) -> None:
         del self.runs[run.lease.id]
-        if run.lease.kind == "activity":
+        if isinstance(run, Attempt):
             self._busy -= 1
+            self._lenders.discard(run)
         else:
             self._residents.forget(run)
         self._journal.poke()
         if self._draining and not self.runs:
             self._emptied.set()
 
+    def lend_slot(self, run: Run, lent: bool) -> None:
+        (self._lenders.add if lent else self._lenders.discard)(run)
+
     def decline(self, function: str) -> None:
         self._declined.add(function)
 
     def _new_run(self, lease: Lease) -> Run:
-        if lease.kind == "activity":
+        if lease.kind in ("activity", "handler"):
             self._busy += 1
-            return ActivityRun(lease, self._shop, self)
+            return (ActivityRun if lease.kind == "activity" else HandlerRun)(
+                lease, self._shop, self
+            )
         if lease.kind == "stub":
             return StubRun(lease, self._shop, self)
         run = WorkflowRun(lease, self._shop, self, self._residents)
@@ -130,7 +144,7 @@ class Worker:
 
     def _hand_back(self) -> None:
         for run in list(self.runs.values()):
-            if self._drained or run.lease.kind != "activity":
+            if self._drained or not isinstance(run, Attempt):
                 run.hand_back()
 
     def _hear(self, signal: Signal) -> None:
@@ -176,6 +190,7 @@ class Worker:
         catalog = self._shop.registry.catalog
         self._reviewed = catalog.revision
         mine = [f for f in catalog.functions.values() if globs.matches(self._only, f.name)]
+        self._handlers = [function.name for function in mine if function.kind == "handler"]
         lacks = self._shop.environment.review(mine)
         for name, missing in lacks.items():
             if self._lacks.get(name) != missing:

@@ -26,7 +26,11 @@ class Workshop:
         self.isolation = asyncio.Lock()
 
     async def guest(self, function: Function) -> Guest:
-        key = function.name, function.version, self.registry.catalog.settings.memory_limit
+        key = (
+            function.name,
+            function.version,
+            self.registry.catalog.settings.memory_for(function.kind),
+        )
         loaded = self.sandbox.ready(key) or await self.sandbox.load(
             key, function.name, lambda: self.registry.program(function)
         )

@@ -8,7 +8,6 @@ from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
-from broker.deploy.manifest import Entry
 from broker.deploy.tables import read_text
 from broker.functions import Function
 from broker.wit import camel, parse_name
@@ -16,7 +15,7 @@ from broker.wording import quote, suggest
 from sandbox import typescript
 from sandbox.guest import Broke, Trapped
 from sandbox.images import Sandbox
-from sandbox.program import BUILT_IN, Bindings, Program, is_relative, join
+from sandbox.program import BUILT_IN, Bindings, Program, Runtime, is_relative
 
 # The root imports a module that throws, and then the entry. All are linked before any runs.
 _ROOT, _HALT, _ENTRY = "check:root", "check:halt", "check:entry"
@@ -83,6 +82,11 @@ class Sources:
         self.javascript[path] = text
         return text
 
+    def add_inline(self, function: str, content: str) -> str:
+        path = f"(content of {function.replace('/', ' ')})"
+        self.written[path] = self.javascript[path] = content
+        return path
+
     def place(self, path: str, pattern: str) -> str:
         """The file, and the first of its lines that matches."""
         text = self.written[path]
@@ -94,19 +98,23 @@ class Sources:
 class Linker:
     """Links one entry. Afterwards `program` holds all that it needs."""
 
-    def __init__(self, entry: Entry, sources: Sources, available: dict[str, Bindings]) -> None:
+    def __init__(
+        self,
+        runtime: Runtime,
+        path: str,
+        place: str,
+        sources: Sources,
+        available: dict[str, Bindings],
+    ) -> None:
+        """`place` is where the entry's path was given."""
         self._sources, self._available = sources, available
         self._files: dict[str, str] = {}
         self._interfaces: dict[str, Bindings] = {}
         self._error: LinkError | None = None
         self._importers: dict[str, list[str]] = defaultdict(list)
         self._root = ""
-        path = entry.path or f"(content of {entry.function.name.replace('/', ' ')})"
-        if entry.content is not None:
-            sources.written[path] = sources.javascript[path] = entry.content
-        self._files[path] = sources.read(path, f"{entry.place}: location")
-        assert entry.function.kind not in ("stub", "external")
-        self.program = Program(entry.function.kind, path, self._files, 0, self._interfaces)
+        self._files[path] = sources.read(path, place)
+        self.program = Program(runtime, path, self._files, 0, self._interfaces)
 
     async def link(self, sandbox: Sandbox) -> bool:
         """Returns whether the entry has a default export."""
@@ -145,16 +153,14 @@ class Linker:
     def _follow(self, importer: str, specifier: str) -> str:
         place = self._sources.place(importer, rf"""["']{re.escape(specifier)}["']""")
         if is_relative(specifier):
-            path = join(importer, specifier)
+            paths = self.program.candidates(importer, specifier)
+            path = next((it for it in paths if (self._sources.folder / it).is_file()), paths[0])
             self._files[path] = self._sources.read(path, place)
             return path
         runtime = self.program.runtime
-        if bindings := self._available.get(specifier):
-            if runtime == "webhook" and not {m for m, _ in bindings.values()} <= {
-                "call",
-                "schedule",
-            }:
-                raise LinkError(f"{place}: A webhook has no join sets or stubs. Call a workflow.")
+        bindings = self._available.get(specifier, {})
+        if runtime == "webhook" and {how for how, _ in bindings.values()} - {"call", "schedule"}:
+            raise LinkError(f"{place}: A webhook has no join sets or stubs. Call a workflow.")
         if runtime in ("workflow", "webhook") and bindings:
             self._interfaces[specifier] = self._available[specifier]
         if name := self.program.resolve(importer, specifier):

@@ -12,11 +12,10 @@ from broker.deploy import access
 from broker.deploy.grammar import parse_return_type, parse_type
 from broker.deploy.routes import read_routes
 from broker.deploy.tables import DeployError, Table, read_text
-from broker.functions import TOPIC, WEBHOOK, Function, FunctionKind, Param
-from broker.wit import Name, Type, parse_name
+from broker.functions import TOPIC, WEBHOOK, Function, FunctionKind, Param, Schedule
+from broker.wit import Name, Type, parse_label, parse_name
 from broker.wording import quote, suggest
 
-MANIFEST = "deployment.toml"
 LOG_LEVELS = ("trace", "debug", "info", "warn", "error", "off")
 
 _KINDS: dict[str, FunctionKind] = {
@@ -27,10 +26,8 @@ _KINDS: dict[str, FunctionKind] = {
     "external_task": "external",
     "webhook_endpoint_js": "webhook",
 }
-_UNSUPPORTED = (
-    *("activity_wasm", "workflow_wasm"),
-    *("webhook_endpoint_wasm", "cron"),
-)
+_TABLES = (*_KINDS, "cron")
+_UNSUPPORTED = ("activity_wasm", "workflow_wasm", "webhook_endpoint_wasm")
 _RESERVED_SUFFIXES = ("-obelisk-ext", "-obelisk-schedule", "-obelisk-stub")
 _CODELESS = "stub", "external"
 _STRING, _JSON = Type("string"), Type("json")
@@ -46,10 +43,10 @@ class Entry(NamedTuple):
 class Manifest(NamedTuple):
     folder: Path
     entries: list[Entry]
+    schedules: list[tuple[Schedule, str]]  # each with its place
 
 
-def read_manifest(given: Path) -> Manifest:
-    path = _locate(given)
+def read_manifest(path: Path) -> Manifest:
     try:
         data = tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
@@ -65,8 +62,8 @@ def read_manifest(given: Path) -> Manifest:
         top.problem(key, "This version of Stele cannot run that kind of entry. Remove it.")
     if "activity_exec" in data:
         top.problem("activity_exec", "Stele runs nothing outside the sandbox. Use activity_js.")
-    for key in data.keys() - {*_KINDS, *_UNSUPPORTED, "activity_exec"}:
-        hint = suggest(key, _KINDS) or f" The tables are {', '.join(_KINDS)}."
+    for key in data.keys() - {*_TABLES, *_UNSUPPORTED, "activity_exec"}:
+        hint = suggest(key, _TABLES) or f" The tables are {', '.join(_TABLES)}."
         top.problem(quote(key), f"There is no such table.{hint}")
 
     entries, labels = [], []
@@ -85,30 +82,35 @@ def read_manifest(given: Path) -> Manifest:
                 entries.append(entry)
             labels.append(table.data.get("name"))
             table.finish()
+    schedules = [_read_cron(table) for table in top.tables("cron")]
+    labels += [schedule.name for schedule, _ in schedules]
     for what, names in ("ffqn", [e.function.name for e in entries]), ("name", labels):
         for name, count in Counter(n for n in names if isinstance(n, str)).items():
             if count > 1:
                 top.problem(what, f"{quote(name, 200)} is used by {count} entries. Rename one.")
-    if not entries and not problems:
+    if not (entries or schedules or problems):
         problems.append(f"{path} declares no functions. Add an [[activity_js]] or [[workflow_js]].")
     if problems:
         raise DeployError(problems)
-    return Manifest(path.parent, entries)
+    return Manifest(path.parent, entries, schedules)
 
 
-def _locate(path: Path) -> Path:
-    if path.is_dir():
-        if (path / MANIFEST).exists():
-            return path / MANIFEST
-        others = ", ".join(sorted(str(other) for other in path.glob("*.toml")))
-        mend = (
-            f"Name the manifest itself: {others}." if others else "Write one, or name a manifest."
-        )
-        raise DeployError([f"{path} holds no {MANIFEST}. {mend}"])
-    if path.suffix.lower() != ".toml":
-        what = "is not a manifest" if path.exists() else "does not exist"
-        raise DeployError([f"{path} {what}. Give a folder with a {MANIFEST}, or a .toml file."])
-    return path
+def _read_cron(item: Table) -> tuple[Schedule, str]:
+    """Its times, its function and its params are checked against the catalog, later."""
+    table = Table(
+        item.data, f"{item.place}: [[cron]] {quote(item.data.get('name'))}", item.problems
+    )
+    table.table("exec").ignore("batch_size", "tick_sleep", "lock_expiry", "instance_limiter")
+    schedule = Schedule(
+        name=table.parsed("name", table.require("name", "nightly"), parse_label) or "",
+        function=table.require("ffqn", "shop:reports/api.send") or "",
+        cron=table.require("schedule", "0 30 2 * * *") or "",
+        params=table.get("params", str),
+        timezone=table.get("timezone", str) or "UTC",
+        overlap=table.choice("overlap", ["skip", "allow"], None) == "allow",
+    )
+    table.finish()
+    return schedule, table.place
 
 
 def _read_entry(table: Table, kind: FunctionKind, folder: Path) -> Entry | None:
@@ -175,12 +177,6 @@ def _read_webhook(table: Table, folder: Path) -> Entry | None:
     access.read_access(table, function)
     path, content = _read_module(table, folder)
     return Entry(function, table.place, path, content) if name else None
-
-
-def parse_label(text: str) -> str:
-    if not re.fullmatch(r"[A-Za-z0-9_.-]{1,150}", text):
-        raise ValueError("It may hold up to 150 ASCII letters, digits, _, . and -.")
-    return text
 
 
 def _parse_name(text: str) -> Name:

@@ -1,60 +1,173 @@
 """Check an app, store it, and switch to it in one step."""
 
 import hashlib
+from collections.abc import Collection
 from pathlib import Path
-from typing import NamedTuple
 
 import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
 
-from broker.catalog import Catalog, Registry, load_deployment
+from broker import approvals
+from broker.catalog import Registry, load_deployment
+from broker.changes import Change, amend
 from broker.deploy.link import Linker, LinkError, Sources, interfaces_of
 from broker.deploy.manifest import Manifest, read_manifest
+from broker.deploy.realm import REALM, read_realm
 from broker.deploy.tables import DeployError
-from broker.functions import Code, Deployment, Function
+from broker.functions import Code, Deployment, Function, Installation
+from broker.rejection import Rejection
+from broker.schedules import check_schedule
 from broker.wording import quote, suggest
 from journal.errors import SteleError
 from journal.journal import Journal
-from journal.transitions import Publish
 from sandbox.images import Sandbox
 
+MANIFEST = "deployment.toml"
 
-class Build(NamedTuple):
-    """An app that is ready to publish over the catalog that it was checked against."""
 
-    catalog: Catalog
+class Build(Struct):
+    """An app that is ready to store. `deployment` and `version` are those of its manifest."""
+
     deployment: Deployment
-    version: str
-    stored: bytes
-    sources: dict[str, bytes]
-    warnings: list[str]
+    version: str = ""
+    realm: Installation | None = None
+    stored: dict[str, bytes] = {}  # by version
+    sources: dict[str, bytes] = {}  # by digest
+    warnings: list[str] = []
+    removed: list[str] = []
+    unchanged: bool = False
 
-    @property
-    def removed(self) -> list[str]:
-        mine = _functions_of(self.catalog, self.deployment.app)
-        return [name for name in mine if name not in self.deployment.functions]
+    def add(
+        self, deployment: Deployment, digits: int, registry: Registry
+    ) -> tuple[str, Deployment]:
+        stored = msgspec.json.encode(deployment, order="deterministic")
+        version = hashlib.sha256(stored).hexdigest()[:digits]
+        self.stored[version] = stored
+        registry.preview(version, loaded := load_deployment(stored, version), self.sources)
+        return version, loaded
 
-    @property
-    def unchanged(self) -> bool:
-        versions = {f.version for f in _functions_of(self.catalog, self.deployment.app).values()}
-        return versions == {self.version}
 
-
-async def build(path: Path, app: str | None, catalog: Catalog, sandbox: Sandbox) -> Build:
-    manifest = read_manifest(path)
-    app = manifest.folder.resolve().name if app is None else app
+async def plan(
+    change: Change,
+    path: Path,
+    app: str | None,
+    registry: Registry,
+    sandbox: Sandbox,
+    approve: Collection[str] = (),
+) -> Build:
+    """Make the change that deploying would. A folder is the whole app, and a file only its part."""
+    manifest, realm = _locate(path)
+    app = (path if path.is_dir() else path.parent).resolve().name if app is None else app
     if not app or not app.isprintable():
         raise DeployError([f"{quote(app)} cannot name an app. Give a name with --name."])
-    others = {name: f for name, f in catalog.functions.items() if f.app != app}
-    functions = {entry.function.name: entry.function for entry in manifest.entries}
-    problems = [
-        f"{entry.place}: ffqn: It belongs to the app {quote(owner.app)}. Rename it, deploy "
-        "with that app's --name, or undeploy that app."
-        for entry in manifest.entries
-        if (owner := others.get(entry.function.name))
-    ]
-    sources, warnings = await _link(manifest, others | functions, sandbox, problems)
-    if problems:
+    if approve and not realm:
+        raise DeployError([f"{path} has no {REALM}, so there is nothing to approve."])
+    built, problems = Build(Deployment(app=app, functions={})), []
+    try:
+        if realm or path.is_dir():
+            await _plan_realm(change, built, realm, registry, sandbox, approve)
+    except DeployError as error:
+        problems += error.problems
+    try:
+        if manifest or path.is_dir():
+            await _plan_manifest(change, built, manifest, registry, sandbox)
+    except DeployError as error:
+        problems += error.problems
+    if problems := problems or await _unknown_calls(change, built, registry):
         raise DeployError(problems)
+    built.removed = [name for name in change.catalog.functions if name not in change.functions]
+    built.unchanged = change.step(0) is None
+    return built
+
+
+async def deploy(
+    path: Path,
+    app: str | None,
+    journal: Journal,
+    registry: Registry,
+    sandbox: Sandbox,
+    approve: Collection[str] = (),
+) -> Build:
+    async def edit(change: Change) -> Build:
+        built = await plan(change, path, app, registry, sandbox, approve)
+        await journal.read.store_code(built.stored, built.sources)
+        return built
+
+    return await amend(journal, registry, edit)
+
+
+async def undeploy(app: str, journal: Journal, registry: Registry) -> list[str]:
+    """Its unfinished executions carry on, as their code stays stored."""
+
+    async def edit(change: Change) -> list[str]:
+        await _withdraw_realms(change, app, registry)
+        _withdraw_manifest(change, app)
+        if change.step(0) is None:
+            hint = suggest(app, {function.app for function in change.functions.values()})
+            raise SteleError(
+                "unknown_app",
+                f"No app {quote(app)} is deployed.{hint or ' `stele functions` lists the apps.'}",
+            )
+        return [name for name in change.catalog.functions if name not in change.functions]
+
+    return await amend(journal, registry, edit)
+
+
+def _locate(path: Path) -> tuple[Path | None, Path | None]:
+    """The manifest and the realm."""
+    if path.is_dir():
+        manifest, realm = (
+            path / name if (path / name).exists() else None for name in (MANIFEST, REALM)
+        )
+        if manifest or realm:
+            return manifest, realm
+        others = ", ".join(sorted(str(other) for other in path.glob("*.toml")))
+        mend = f"Name the manifest itself: {others}." if others else "Write one."
+        raise DeployError([f"{path} holds no {MANIFEST} and no {REALM}. {mend}"])
+    if path.suffix.lower() == ".toml":
+        return path, None
+    if path.name == REALM:
+        return None, path
+    what = "is not a manifest" if path.exists() else "does not exist"
+    raise DeployError([f"{path} {what}. Give a folder, a .toml file or a {REALM}."])
+
+
+def _withdraw_manifest(change: Change, app: str) -> None:
+    kept = {name: it for name, it in change.functions.items() if it.app != app or it.realm}
+    change.functions = kept
+    change.replace_schedules(f"app {app}", [])
+
+
+async def _withdraw_realms(change: Change, app: str, registry: Registry, but: str = "") -> None:
+    for realm in list(change.realms.values()):
+        if realm.app == app and realm.name != but:
+            gone = replace(realm, offered=None, admitted=None, approved=[])
+            await approvals.install(change, registry, approvals.advanced(realm, gone))
+
+
+def _taken(change: Change, name: str, place: str) -> list[str]:
+    if (owner := change.functions.get(name)) is None:
+        return []
+    return [
+        f"{place}: {name} belongs to the app {quote(owner.app)}. Rename it, deploy with that "
+        "app's --name, or undeploy that app."
+    ]
+
+
+async def _plan_manifest(
+    change: Change, built: Build, path: Path | None, registry: Registry, sandbox: Sandbox
+) -> None:
+    app = built.deployment.app
+    _withdraw_manifest(change, app)
+    if path is None:
+        return
+    manifest, others = read_manifest(path), change.functions
+    functions = {entry.function.name: entry.function for entry in manifest.entries}
+    problems = [it for e in manifest.entries for it in _taken(change, e.function.name, e.place)]
+    sources, warnings = await _link(manifest, others | functions, sandbox, problems)
+    built.sources |= sources
+    built.warnings += warnings
 
     imported = {
         target
@@ -64,44 +177,68 @@ async def build(path: Path, app: str | None, catalog: Catalog, sandbox: Sandbox)
     }
     borrowed = {name: others[name].version for name in imported & others.keys()}
     deployment = Deployment(app=app, functions=functions, borrowed=borrowed)
-    stored = msgspec.json.encode(deployment, order="deterministic")
-    version = hashlib.sha256(stored).hexdigest()[:16]
-    return Build(catalog, load_deployment(stored, version), version, stored, sources, warnings)
+    built.version, built.deployment = built.add(deployment, 16, registry)
+    change.functions |= built.deployment.functions
+
+    schedules = []
+    for schedule, place in manifest.schedules:
+        try:
+            schedules.append(check_schedule(change.outcome(), schedule))
+        except Rejection as rejection:
+            problems.append(f"{place}: {rejection.message}")
+    if problems:
+        raise DeployError(problems)
+    change.replace_schedules(f"app {app}", schedules)
 
 
-async def deploy(
-    path: Path, app: str | None, journal: Journal, registry: Registry, sandbox: Sandbox
-) -> Build:
-    while True:
-        built = await build(path, app, await registry.refresh(), sandbox)
-        await journal.read.store_code({built.version: built.stored}, built.sources)
-        functions = built.deployment.functions
-        step = Publish(
-            built.catalog.revision,
-            dict.fromkeys(functions, built.version),
-            built.removed,
-            {name: function.at_once for name, function in functions.items() if function.at_once},
-        )
-        if built.unchanged or await journal.send(step) == "published":
-            return built
+async def _plan_realm(
+    change: Change,
+    built: Build,
+    path: Path | None,
+    registry: Registry,
+    sandbox: Sandbox,
+    approve: Collection[str],
+) -> None:
+    app = built.deployment.app
+    if path is None:
+        return await _withdraw_realms(change, app, registry)
+    realm = await read_realm(path, sandbox)
+    name = realm.about["name"]
+    await _withdraw_realms(change, app, registry, but=name)
+    before = change.realms.get(name) or Installation(name=name, app=app, revision=0)
+    if before.offered and before.app != app:
+        raise DeployError([f"{path}: The realm {name} belongs to the app {quote(before.app)}."])
+    foreign = [
+        n for n in realm.functions if n in change.functions and change.functions[n].realm != name
+    ]
+    if foreign:
+        raise DeployError([problem for it in foreign for problem in _taken(change, it, str(path))])
+
+    built.sources |= realm.sources
+    built.warnings += realm.warnings
+    deployment = Deployment(
+        app=app, functions=realm.functions, schedules=realm.schedules, about=realm.about
+    )
+    # Its author may not be its owner, so this digest is long enough to withstand one.
+    digest, deployment = built.add(deployment, 32, registry)
+    after = replace(before, app=app, offered=digest)
+    if approve:
+        after = approvals.approved(approvals.upgraded(after, deployment), deployment, approve)
+    built.realm = approvals.advanced(before, after)
+    return await approvals.install(change, registry, built.realm)
 
 
-async def undeploy(app: str, journal: Journal, registry: Registry) -> list[str]:
-    """Its unfinished executions carry on, as their code stays stored."""
-    while True:
-        catalog = await registry.refresh()
-        if not (names := list(_functions_of(catalog, app))):
-            hint = suggest(app, {function.app for function in catalog.functions.values()})
-            raise SteleError(
-                "unknown_app",
-                f"No app {quote(app)} is deployed.{hint or ' `stele functions` lists the apps.'}",
-            )
-        if await journal.send(Publish(catalog.revision, removed=names)) == "published":
-            return names
-
-
-def _functions_of(catalog: Catalog, app: str) -> dict[str, Function]:
-    return {name: function for name, function in catalog.functions.items() if function.app == app}
+async def _unknown_calls(change: Change, built: Build, registry: Registry) -> list[str]:
+    if built.realm is None:
+        return []
+    handlers = (await registry.deployment(built.realm.offered or "")).functions.values()
+    return [
+        f"{REALM}: {function.name} lists {quote(name, 200)} under calls, and no function has that "
+        f"full name.{suggest(name, change.functions) or ' Deploy that first.'}"
+        for function in handlers
+        for name in (function.handler.calls if function.handler else ())
+        if name not in change.functions
+    ]
 
 
 async def _link(
@@ -127,7 +264,8 @@ async def _link(
             function.code = code
             continue
         try:
-            linker = Linker(entry, files, available)
+            path = entry.path or files.add_inline(function.name, entry.content or "")
+            linker = Linker(function.kind, path, f"{entry.place}: location", files, available)
             if not await linker.link(sandbox):
                 warnings.append(
                     f"{manifest.folder / linker.program.entry} has no default export, so every "

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING
 
 import click
 
+from broker.changes import Change
+from broker.functions import Function, Installation
 from stele import views
 from stele.cli.common import (
     TEXT,
@@ -17,69 +19,106 @@ from stele.cli.common import (
     say_table,
     tell,
 )
+from stele.cli.schedules import say_coming
 
 if TYPE_CHECKING:
     from broker.deploy.publish import Build
 
 
-@click.command()
+class _Deploy(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Let one --approve take several names, once PATH has been given."""
+        spread: list[str] = []
+        for word in args:
+            follows = spread[-2:-1] == ["--approve"] and not spread[0].startswith("-")
+            spread += ["--approve", word] if follows and not word.startswith("-") else [word]
+        return super().parse_args(ctx, spread)
+
+
+@click.command(cls=_Deploy)
 @click.argument("path", type=Path)
 @click.option("--name", type=TEXT, metavar="APP", help="The app's name. Default: its folder's.")
 @click.option(
+    "--approve",
+    type=TEXT,
+    multiple=True,
+    metavar="all|HANDLER...",
+    help="Admit the realm's new code, and approve these handlers.",
+)
+@click.option(
     "--check",
     is_flag=True,
-    help="Change nothing. Say which unfinished workflows would stay on their old code.",
+    help="Change nothing. Say which unfinished runs would stay on their old code.",
 )
 @json_option
 @connected
 async def deploy(
-    session: Session, path: Path, name: str | None, check: bool, as_json: bool
+    session: Session,
+    path: Path,
+    name: str | None,
+    approve: tuple[str, ...],
+    check: bool,
+    as_json: bool,
 ) -> None:
-    """PATH is a folder that holds deployment.toml, or a manifest whose name ends in .toml."""
+    """PATH is a folder with a deployment.toml, a realm.ts or both, or is one such file."""
     from broker.deploy import publish
 
-    sandbox, staying = session.shop.sandbox, None
+    journal, registry, sandbox = session.journal, session.registry, session.shop.sandbox
     if check:
-        built = await publish.build(path, name, await session.registry.refresh(), sandbox)
+        change = Change(await registry.refresh())
+        built = await publish.plan(change, path, name, registry, sandbox, approve)
         staying = await _staying(session, built)
     else:
-        built = await publish.deploy(path, name, session.journal, session.registry, sandbox)
+        built = await publish.deploy(path, name, journal, registry, sandbox, approve)
     for warning in built.warnings:
         tell(f"Warning: {warning}")
 
-    app, functions = built.deployment.app, built.deployment.functions
+    app, functions, realm = built.deployment.app, dict(built.deployment.functions), built.realm
+    if realm:
+        functions |= (await registry.deployment(realm.offered or "")).functions
+    version = built.version or (realm.offered if realm else "")
     if as_json:
-        summary = {"app": app, "version": built.version, "functions": list(functions)}
+        summary = {"app": app, "version": version, "functions": list(functions), "realm": realm}
         return say_json(
             summary | {"removed": built.removed} | ({"staying": staying} if check else {})
         )
     verb = "Checked" if check else "Already deployed" if built.unchanged else "Deployed"
-    say(f"{verb} {app}, version {built.version}, with {count(len(functions), 'function')}:")
-    rows = [(f"  {function.kind}", function.name) for function in functions.values()]
-    say_table(rows + [("  removed", removed) for removed in built.removed])
-    if staying is not None:
-        runs = count(len(staying), "unfinished workflow")
-        say(f"Nothing was changed. {runs} would stay on old code.")
-        say_table([(f"  {run['id']}", run["reason"]) for run in staying])
-    return None
+    say(f"{verb} {app}, version {version}, with {count(len(functions), 'function')}:")
+    rows = [(f"  {it.kind}", it.name, _admission(it, realm)) for it in functions.values()]
+    say_table(rows + [("  removed", removed, "") for removed in built.removed])
+    if realm and any(row[2] for row in rows):
+        say(f"Next, look at the realm with `stele realm preview {realm.name}`.")
+    if not check:
+        return await say_coming(session, [f"app {app}", f"realm {realm.name if realm else ''}"])
+    say(f"Nothing was changed. {count(len(staying), 'unfinished run')} would stay on old code.")
+    return say_table([(f"  {run['id']}", run["reason"]) for run in staying])
+
+
+def _admission(function: Function, realm: Installation | None) -> str:
+    if realm is None or function.kind != "handler":
+        return ""
+    if function.name not in realm.approved:
+        return "not approved"
+    return (
+        "" if realm.admitted == realm.offered else "its old code runs until `stele realm upgrade`"
+    )
 
 
 async def _staying(session: Session, built: "Build") -> list[dict[str, str]]:
-    session.registry.preview(built.version, built.deployment, built.sources)
     staying = []
-    async for run in session.read.unfinished_workflows():
+    async for run in session.read.unfinished():
         old = await session.registry.function(run.name, run.version)
         new = built.deployment.functions.get(run.name)
         if new is None:
-            reason = (
-                "Its function is not in the new code." if old.app == built.deployment.app else None
-            )
-        elif new.version == old.version:
+            reason = "Its function is not in the new code." if run.name in built.removed else None
+        elif new.version == old.version or run.kind == "stub":
             reason = None
-        elif old.pinned or new.pinned:
+        elif old.pinned or (new.pinned and run.kind == "workflow"):
             reason = "Its locking_strategy is by_component_digest."
-        else:
+        elif run.kind == "workflow":
             reason = await session.shop.misfit(run.id, await session.read.history(run.id), old, new)
+        else:
+            reason = None if old.signature == new.signature else f"Its signature is now {new}."
         if reason:
             staying.append({"id": run.id, "function": run.name, "reason": reason})
     return staying

@@ -5,6 +5,7 @@ import contextlib
 import functools
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -84,6 +85,18 @@ class _Text(click.ParamType[str]):
 
 
 TEXT = _Text()
+
+
+def json_argument(text: str) -> bytes:
+    """JSON as it was typed, or the content of @FILE."""
+    if not text.startswith("@"):
+        return text.encode()
+    try:
+        return Path(text[1:]).read_text(encoding="utf-8-sig").encode()
+    except OSError as error:
+        raise SteleError("unreadable", f"Cannot read {text[1:]}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise SteleError("unreadable", f"{text[1:]} is not UTF-8. Save it as UTF-8.") from None
 
 
 def say(text: str) -> None:

@@ -4,9 +4,9 @@ import click
 import msgspec
 
 from broker import settings
+from broker.changes import configure
 from journal.private import private_url
 from journal.queries import WorkerReport
-from journal.transitions import Publish
 from stele.cli.common import (
     TEXT,
     Session,
@@ -106,11 +106,8 @@ async def get_setting(session: Session, name: str | None, as_json: bool) -> None
 @connected
 async def set_setting(session: Session, name: str, value: str) -> None:
     """Change a setting for every worker, as in `stele config set value_limit 8MiB`."""
-    change = {name: settings.parse(name, value)}
-    while True:
-        revision = (await session.registry.refresh()).revision
-        if await session.journal.send(Publish(revision, settings=change)) == "published":
-            return say(f"{name} is now {settings.Settings(**change).show()[name]}.")
+    changed = await configure(session.journal, session.registry, name, value)
+    say(f"{name} is now {changed.show()[name]}.")
 
 
 @click.command()

@@ -1,7 +1,6 @@
 """`stele execution`: the commands that start or change one."""
 
 import secrets
-from pathlib import Path
 from typing import Any
 
 import click
@@ -16,7 +15,17 @@ from journal.errors import SteleError
 from journal.events import Upgraded, to_text
 from journal.transitions import Footing, Source, Upgrade
 from stele.cli import inspection
-from stele.cli.common import TEXT, Session, connected, json_option, say, say_json, tell, to_json
+from stele.cli.common import (
+    TEXT,
+    Session,
+    connected,
+    json_argument,
+    json_option,
+    say,
+    say_json,
+    tell,
+    to_json,
+)
 from stele.cli.inspection import find, follow, follow_option, id_argument, say_outcome
 
 UPGRADE_TRIES = 5
@@ -33,19 +42,8 @@ class _Submit(click.Command):
         return super().parse_args(ctx, args)
 
 
-def _json_argument(text: str) -> bytes:
-    if not text.startswith("@"):
-        return text.encode()
-    try:
-        return Path(text[1:]).read_text(encoding="utf-8-sig").encode()
-    except OSError as error:
-        raise SteleError("unreadable", f"Cannot read {text[1:]}: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise SteleError("unreadable", f"{text[1:]} is not UTF-8. Save it as UTF-8.") from None
-
-
 def _params(given: tuple[str, ...]) -> bytes | None:
-    items = [_json_argument(text) for text in given]
+    items = [json_argument(text) for text in given]
     if not click.get_current_context().meta["one_each"]:
         if len(items) > 1:
             raise click.UsageError("Give PARAMS as one JSON array, or put -- before the values.")
@@ -124,7 +122,7 @@ async def cancel(session: Session, id: str, force: bool) -> None:
 async def stub(session: Session, id: str, outcome: str, join_set: str | None) -> None:
     """Answer a stub. OUTCOME is '{"ok": value}', '{"err": error}' or @FILE."""
     await session.registry.refresh()
-    verdict = await session.desk.stub(id, _json_argument(outcome), join_set, Source())
+    verdict = await session.desk.stub(id, json_argument(outcome), join_set, Source())
     say(
         "Answered."
         if verdict == "answered"

@@ -10,6 +10,8 @@ COMMANDS = {
     "undeploy": ("apps", "Remove an app. Its unfinished executions still finish."),
     "functions": ("apps", "List the deployed functions."),
     "execution": ("executions", "Submit, inspect and steer executions."),
+    "realm": ("realms", "Build realms of handlers, and approve what may run."),
+    "schedule": ("schedules", "List, add and pause schedules."),
     "serve": ("serve", "Serve the HTTP API, external tasks and webhooks."),
     "dev": ("serve", "Run a worker and `serve`, and deploy an app on every save."),
     "status": ("engine", "Show workers, backlogs and what Redis can lose."),

@@ -7,14 +7,14 @@ import json
 
 import redis.asyncio
 
-from broker import settings
 from broker.catalog import Registry
+from broker.changes import configure
 from broker.deploy import publish
 from broker.desk import Desk
 from broker.dispatcher import Dispatcher
 from journal.journal import open_journal, running
 from journal.keys import Keys
-from journal.transitions import Expire, Fire, Publish, Source
+from journal.transitions import Expire, Fire, Source
 from stele import AsyncClient, views
 from tests.support.apps import API, write_app
 from workers.worker import Worker
@@ -83,8 +83,9 @@ class Engine:
     async def deploy(self, *entries, files=None, app="app"):
         return await self.deploy_folder(write_app(self.folder / app, *entries, files=files))
 
-    async def deploy_folder(self, path):
-        return await publish.deploy(path, None, self.journal, self.registry, self.shop.sandbox)
+    async def deploy_folder(self, path, *approve):
+        sandbox = self.shop.sandbox
+        return await publish.deploy(path, None, self.journal, self.registry, sandbox, approve)
 
     async def worker(self, concurrency=8, *, only=(), env=None, dispatcher=True, url=None):
         process = Process(url or self.url, concurrency, only, env or {}, dispatcher)
@@ -98,8 +99,7 @@ class Engine:
         return await self.worker(**options)
 
     async def configure(self, name, value):
-        revision = (await self.registry.refresh()).revision
-        await self.journal.send(Publish(revision, settings={name: settings.parse(name, value)}))
+        await configure(self.journal, self.registry, name, value)
 
     async def submit(self, name, *params, id="run", **options):
         """Returns once the execution exists."""
@@ -223,4 +223,4 @@ class Engine:
 
 
 def _full(name):
-    return name if "/" in name else f"{API}.{name}"
+    return name if "/" in name or "." in name else f"{API}.{name}"

@@ -88,7 +88,7 @@ def test_check_replay_and_upgrade(shell):
     assert "At event 2" in shell.stele("execution", "upgrade", "run", status=1).stderr
 
     app(shell, ADD, ASK, FLOW.replace("'boss')]", "'boss'), 'new']"))
-    assert "0 unfinished workflows would stay" in shell.stele("deploy", "--check", "app").stdout
+    assert "0 unfinished runs would stay" in shell.stele("deploy", "--check", "app").stdout
     shell.stele("deploy", app(shell, ADD, ASK, pinned.replace("'boss')]", "'boss'), 'new']")))
     assert shell.json("execution", "replay", "run")["replays"]
     assert "Moved run" in shell.stele("execution", "upgrade", "run").stdout

@@ -20,6 +20,9 @@ class Tickets:
         self._ended: deque[tuple[int, asyncio.Task[object]]] = deque()
         self._changed = asyncio.Event()
 
+    def __len__(self) -> int:
+        return len(self._open)
+
     @property
     def full(self) -> bool:
         return len(self._open) >= MOST

@@ -23,6 +23,9 @@ class Owner(Protocol):
 
     def forget(self, run: "Run") -> None: ...
 
+    def lend_slot(self, run: "Run", lent: bool) -> None:
+        """Let other work use a run's slot while it waits for a child, or take it back."""
+
     def decline(self, function: str) -> None:
         """Leave this function's work to other workers for a while."""
 

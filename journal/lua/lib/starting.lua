@@ -10,6 +10,7 @@ function starting.create(new)
   set(x, "kind", new.kind)
   set(x, "failure", new.failure)
   set(x, "on_cancel", new.on_cancel)
+  set(x, "approval", new.approval)
   set(x, "request", new.request)
   set(x, "created", clock.text)
   if new.kind == "workflow" then bulk.add("ZADD", keys.workflows, clock.text, x.id) end

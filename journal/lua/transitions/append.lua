@@ -1,6 +1,7 @@
 -- Add events to a history and lines to its log, and do what the events call for.
 local x = lease.writer(step)
 if not x then return "lease_lost" end
+if step.events and not approvals.holds(x) then return "not_approved" end
 
 local function answer(effect, refusal)
   ending.respond(x, effect.member, refusal and '{"err":"' .. refusal .. '"}' or '{"ok":null}')

@@ -1,13 +1,21 @@
 -- Change the catalog, all at once, if nobody else has since `revision`.
 if step.revision ~= batch.revision then return "stale" end
 
-for _, name in ipairs(step.removed or {}) do redis.call("HDEL", keys.catalog, name) end
-for name, version in pairs(step.functions or {}) do
-  redis.call("HSET", keys.catalog, name, version)
-  redis.call("HDEL", keys.limits, name)
+for part, names in pairs(step.drop or {}) do
+  for _, name in ipairs(names) do
+    redis.call("HDEL", keys[part], name)
+    if part == "schedules" then redis.call("HDEL", keys.progress, name) end
+  end
 end
-for name, limit in pairs(step.limits or {}) do redis.call("HSET", keys.limits, name, limit) end
-for name, value in pairs(step.settings or {}) do redis.call("HSET", keys.settings, name, value) end
+for part, entries in pairs(step.put or {}) do
+  for name, value in pairs(entries) do redis.call("HSET", keys[part], name, value) end
+end
+for name, start in pairs(step.starts or {}) do
+  local progress = cjson.decode(not start.afresh and redis.call("HGET", keys.progress, name) or "{}")
+  progress.next = start.next
+  redis.call("HSET", keys.progress, name, cjson.encode(progress))
+end
+
 -- From the clock, so that a Redis that starts again empty does not repeat a revision.
 batch.revision = math.max(batch.revision + 1, clock.now)
 redis.call("HSET", keys.meta, "revision", batch.revision)

@@ -5,7 +5,7 @@ for _, held in ipairs(step.leases or {}) do
   local x = lease.held(id, token)
   if x then lease.extend(x) end
   if not x or (x.kind ~= "workflow" and x.cancel)
-    or (x.kind == "workflow" and redis.call("LLEN", keys.responses .. id) > known) then
+    or (x.kind ~= "activity" and redis.call("LLEN", keys.responses .. id) > known) then
     look[#look + 1] = id
   end
 end

@@ -1,6 +1,6 @@
 -- End an attempt: with a `result`, or with an event and a wait before the next attempt.
 local x = lease.writer(step)
-local stands = x and not (x.cancel and x.kind ~= "workflow")
+local stands = x and not (x.cancel and x.kind ~= "workflow") and approvals.holds(x)
 
 if step.ahead and not stands then
   -- The parent has run ahead on a result that will not be stored.
@@ -20,8 +20,8 @@ if step.report then
   end
 end
 if not stands then
-  cancelling.finish(x)
-  return "cancelled"
+  if x.cancel then cancelling.finish(x) else approvals.refuse(x) end
+  return "overruled"
 end
 if step.result then
   ending.finish(x, step.result, step.ahead)

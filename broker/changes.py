@@ -1,0 +1,98 @@
+"""Every change to the catalog: made on a copy, then published whole or made again."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from typing import TypeVar
+
+import msgspec
+
+from broker import settings
+from broker.catalog import Catalog, Registry
+from broker.cron import ONCE
+from broker.functions import Schedule
+from broker.rejection import Rejection
+from journal.journal import Journal
+from journal.transitions import CatalogPart, Publish, Restart
+
+T = TypeVar("T")
+
+
+class Change:
+    def __init__(self, catalog: Catalog) -> None:
+        self.catalog = catalog
+        self.functions = dict(catalog.functions)
+        self.realms = dict(catalog.realms)
+        self.schedules = dict(catalog.schedules)
+        self.settings = catalog.settings
+
+    def outcome(self) -> Catalog:
+        """The catalog as it will be."""
+        return Catalog(
+            self.catalog.revision, self.functions, self.settings, self.realms, self.schedules
+        )
+
+    def replace_schedules(self, origin: str, schedules: list[Schedule]) -> None:
+        """Swap all that came from one manifest or realm. One that was paused stays paused."""
+        kept = {name: it for name, it in self.schedules.items() if it.origin != origin}
+        for schedule in schedules:
+            if (other := kept.get(schedule.name)) and other.origin != origin:
+                taken = (
+                    f"The schedule {schedule.name} already comes from elsewhere ({other.origin})."
+                )
+                raise Rejection("conflict", f"{taken} Rename it, or remove the other.")
+            paused = (old := self.catalog.schedules.get(schedule.name)) is not None and old.paused
+            kept[schedule.name] = msgspec.structs.replace(schedule, origin=origin, paused=paused)
+        self.schedules = kept
+
+    def step(self, now: int) -> Publish | None:
+        before, after = _stored(Change(self.catalog)), _stored(self)
+        step = Publish(self.catalog.revision)
+        for part, entries in after.items():
+            if put := {k: v for k, v in entries.items() if before[part].get(k) != v}:
+                step.put[part] = put
+            if drop := [name for name in before[part] if name not in entries]:
+                step.drop[part] = drop
+        for name, schedule in self.schedules.items():
+            old = self.catalog.schedules.get(name)
+            afresh = old is None or old.identity != schedule.identity
+            resumed = old is not None and schedule.is_active and not old.is_active
+            if afresh and schedule.cron == ONCE:
+                step.starts[name] = Restart(now - now % 1000, afresh)
+            elif (afresh or resumed) and schedule.cron != ONCE:
+                step.starts[name] = Restart(next(schedule.calendar.after(now), None), afresh)
+        return step if step.put or step.drop else None
+
+
+def _stored(change: Change) -> dict[CatalogPart, dict[str, str]]:
+    def as_json(entries: Mapping[str, object]) -> dict[str, str]:
+        return {name: msgspec.json.encode(value).decode() for name, value in entries.items()}
+
+    functions = change.functions.items()
+    return {
+        "catalog": {name: function.version for name, function in functions},
+        "limits": {name: str(function.at_once) for name, function in functions if function.at_once},
+        "settings": as_json(msgspec.structs.asdict(change.settings)),
+        "realms": as_json(change.realms),
+        "schedules": as_json(change.schedules),
+    }
+
+
+async def amend(journal: Journal, registry: Registry, edit: Callable[[Change], Awaitable[T]]) -> T:
+    """`edit` is run again if someone else changes the catalog first."""
+    while True:
+        change = Change(await registry.refresh())
+        result = await edit(change)
+        step = change.step(await journal.read.time())
+        if step is None or await journal.send(step) == "published":
+            await registry.refresh()
+            return result
+
+
+async def configure(
+    journal: Journal, registry: Registry, name: str, value: str
+) -> settings.Settings:
+    async def edit(change: Change) -> settings.Settings:
+        change.settings = msgspec.structs.replace(change.settings, **{name: parsed})
+        return change.settings
+
+    parsed = settings.parse(name, value)
+    return await amend(journal, registry, edit)

@@ -1,0 +1,17 @@
+-- Fire one tick of a schedule. Every dispatcher may try, and only the first does anything.
+-- The verdict says when the next tick is.
+if step.revision ~= batch.revision then return "stale" end
+local progress = cjson.decode(redis.call("HGET", keys.progress, step.name) or "{}")
+if progress.next ~= step.due or step.due > clock.now then return { next = progress.next } end
+
+local last = progress.last and execution.find(progress.last)
+if last and last.state ~= "finished" and not step.overlap then
+  progress.skipped = (progress.skipped or 0) + 1
+elseif step.new then
+  if not execution.find(step.new.id) then starting.create_root(step.new) end
+  progress.last, progress.fired = step.new.id, (progress.fired or 0) + 1
+end
+progress.next, progress.problem = step.next, step.problem
+progress.missed = (progress.missed or 0) + (step.missed or 0)
+redis.call("HSET", keys.progress, step.name, cjson.encode(progress))
+return { next = progress.next }

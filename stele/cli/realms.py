@@ -1,0 +1,164 @@
+"""`stele realm`."""
+
+import asyncio
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from broker.approvals import ALL, Realms
+from broker.functions import Installation
+from journal.errors import SteleError
+from stele.cli.common import (
+    TEXT,
+    Session,
+    connected,
+    count,
+    errors_explained,
+    json_option,
+    say,
+    say_json,
+    tell,
+    to_json,
+)
+from stele.cli.schedules import say_coming
+
+realm_argument = click.argument("name", metavar="[REALM]", type=TEXT, required=False)
+revision_option = click.option(
+    "--revision", type=int, metavar="N", help="Refuse unless the realm is still at this revision."
+)
+
+
+def previewed(command: Callable[..., None]) -> Callable[..., None]:
+    help = "Refuse unless this is still the code that is offered."
+    return click.option("--digest", type=TEXT, help=help)(revision_option(command))
+
+
+@click.group()
+def realm() -> None:
+    """REALM is its name or its app's, and may be left out when there is only one."""
+
+
+@realm.command()
+@click.argument("path", type=Path, default=".")
+@click.option("--types", type=Path, metavar="FILE", help="Also write TypeScript declarations.")
+def build(path: Path, types: Path | None) -> None:
+    """Check realm.ts, and write realm.yml and dist/ beside it. Needs no Redis."""
+    from broker.deploy import realm_output
+    from broker.deploy.realm import REALM, read_realm
+    from broker.deploy.tables import DeployError
+    from sandbox.images import Sandbox
+
+    file = path / REALM if path.is_dir() else path
+    with errors_explained():
+        try:
+            built = asyncio.run(read_realm(file, Sandbox()))
+        except DeployError as error:
+            raise SteleError(
+                error.code, "\n".join([*error.problems, "Nothing was built."])
+            ) from None
+        outputs = {
+            file.parent / name: text for name, text in realm_output.built_files(built).items()
+        }
+        _write(outputs | ({types: realm_output.declarations(built)} if types else {}))
+    for warning in built.warnings:
+        tell(f"Warning: {warning}")
+    handlers = count(len(built.declared), "handler")
+    say(f"Built {built.about['name']}, with {handlers}: {file.parent / 'dist/manifest.json'}")
+
+
+def _write(outputs: dict[Path, str]) -> None:
+    for path, text in outputs.items():
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(text.encode())
+        except OSError as error:
+            raise SteleError("unwritable", f"Cannot write {path}: {error.strerror}.") from None
+
+
+@realm.command()
+@realm_argument
+@json_option
+@connected
+async def preview(session: Session, name: str | None, as_json: bool) -> None:
+    """Show what a realm asks for, and what has changed since it was last approved."""
+    view = await Realms(session.journal, session.registry).preview(name)
+    if as_json:
+        return say_json(view)
+    say(f"Realm {view['realm']}, version {to_json(view['version'])}, revision {view['revision']}")
+    say(f"Digest {view['digest']}")
+    for handler in view["handlers"]:
+        _say_handler(handler, handler["name"] in view["added"])
+    for removed in view["removed"]:
+        say(f"\n{removed}: removed")
+    if view["admitted_digest"] not in (None, view["digest"]):
+        say(f"\n{view['code_changes'] or 'The code is the same.'}")
+        say(f"\nThe code of {view['admitted_digest']} runs until `stele realm upgrade`.")
+    return None
+
+
+def _say_handler(handler: dict[str, Any], is_new: bool) -> None:
+    name, changed = handler.pop("name"), handler.pop("changed")
+    approval = "approved" if handler.pop("approved") else "not approved"
+    say(f"\n{name}: {approval}{', new' if is_new else ', changed' if changed else ''}")
+    for key in (
+        handler | changed
+    ):  # as JSON, so that an author's text cannot pass for a line of ours
+        was = f"   (was {to_json(changed[key])})" if key in changed else ""
+        say(f"  {key:12} {to_json(handler.get(key))}{was}")
+
+
+async def _chosen(session: Session, words: tuple[str, ...]) -> tuple[str | None, tuple[str, ...]]:
+    """The realm and the handlers in `[REALM] [HANDLER]…`."""
+    catalog = await session.registry.refresh()
+    if not words or words[0] == ALL:
+        return None, words
+    if handler := catalog.functions.get(words[0]):
+        return handler.realm, words
+    is_realm = any(words[0] in (realm.name, realm.app) for realm in catalog.realms.values())
+    return (words[0], words[1:]) if is_realm or "." not in words[0] else (None, words)
+
+
+@realm.command()
+@click.argument("words", metavar="[REALM] all|HANDLER...", type=TEXT, nargs=-1)
+@previewed
+@connected
+async def approve(
+    session: Session, words: tuple[str, ...], digest: str | None, revision: int | None
+) -> None:
+    """Let handlers run."""
+    name, handlers = await _chosen(session, words)
+    if not handlers:
+        raise click.UsageError("Name each handler to approve, or say all.")
+    realms = Realms(session.journal, session.registry)
+    await _say_state(session, await realms.approve(name, handlers, digest, revision))
+
+
+@realm.command()
+@realm_argument
+@previewed
+@connected
+async def upgrade(
+    session: Session, name: str | None, digest: str | None, revision: int | None
+) -> None:
+    """Admit the code that was last deployed. Handlers that it adds need their own approval."""
+    realms = Realms(session.journal, session.registry)
+    await _say_state(session, await realms.upgrade(name, digest, revision))
+
+
+@realm.command()
+@click.argument("words", metavar="[REALM] [HANDLER]...", type=TEXT, nargs=-1)
+@revision_option
+@connected
+async def revoke(session: Session, words: tuple[str, ...], revision: int | None) -> None:
+    """Withdraw some approvals, or all. The results of calls in progress are refused."""
+    name, handlers = await _chosen(session, words)
+    realms = Realms(session.journal, session.registry)
+    await _say_state(session, await realms.revoke(name, handlers or [ALL], revision))
+
+
+async def _say_state(session: Session, state: Installation) -> None:
+    approved = ", ".join(state.approved) or "none"
+    say(f"{state.name} is at revision {state.revision}. Approved: {approved}.")
+    await say_coming(session, [f"realm {state.name}"])

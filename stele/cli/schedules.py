@@ -1,0 +1,122 @@
+"""`stele schedule`."""
+
+from collections.abc import Collection
+from typing import Any
+
+import click
+
+from broker.functions import Schedule
+from broker.schedules import Schedules
+from stele.cli.common import (
+    TEXT,
+    Session,
+    connected,
+    json_argument,
+    json_option,
+    say,
+    say_json,
+    say_table,
+    tell,
+)
+
+name_argument = click.argument("name", type=TEXT)
+
+
+@click.group()
+def schedule() -> None:
+    pass
+
+
+def _schedules(session: Session) -> Schedules:
+    return Schedules(session.journal, session.registry)
+
+
+def _in_words(view: dict[str, Any]) -> str:
+    if view["state"] == "active":
+        return f"next at {', '.join(time.replace('.000', '') for time in view['next'])}"
+    return f"waiting for {view['awaits']}" if view["state"] == "waiting" else str(view["state"])
+
+
+def _say_one(view: dict[str, Any]) -> None:
+    say(f"Schedule {view['name']}: {_in_words(view)}")
+
+
+async def say_coming(session: Session, origins: Collection[str]) -> None:
+    for view in await _schedules(session).list():
+        if view["origin"] in origins:
+            _say_one(view)
+
+
+@schedule.command("list")
+@json_option
+@connected
+async def list_schedules(session: Session, as_json: bool) -> None:
+    """List schedules, with what each has done and when it next ticks."""
+    views = await _schedules(session).list()
+    if as_json:
+        return say_json(views)
+    if not views:
+        return tell("There are none. `stele schedule add` adds one.")
+    columns = "name", "function", "cron", "timezone", "fired", "skipped", "missed"
+    rows = [
+        (
+            *(view[it] for it in columns),
+            view["problem"] or _in_words(view | {"next": view["next"][:1]}),
+        )
+        for view in views
+    ]
+    return say_table(rows, [*map(str.upper, columns), "STATE"])
+
+
+@schedule.command()
+@name_argument
+@click.argument("cron", type=TEXT)
+@click.argument("function", type=TEXT)
+@click.argument("params", type=TEXT, required=False)
+@click.option("--timezone", type=TEXT, default="UTC", show_default=True, metavar="ZONE")
+@click.option(
+    "--overlap",
+    type=click.Choice(["skip", "allow"]),
+    default="skip",
+    show_default=True,
+    help="What a tick does while the last one still runs.",
+)
+@json_option
+@connected
+async def add(
+    session: Session, params: str | None, overlap: str, as_json: bool, **declared: Any
+) -> None:
+    """Call a function on a schedule, or change a schedule that was added like this.
+
+    CRON has five fields, or six with seconds first. PARAMS is JSON, or @FILE.
+    """
+    given = None if params is None else json_argument(params).decode()
+    await _schedules(session).add(Schedule(params=given, overlap=overlap == "allow", **declared))
+    (say_json if as_json else _say_one)(await _schedules(session).show(declared["name"]))
+
+
+@schedule.command()
+@name_argument
+@connected
+async def remove(session: Session, name: str) -> None:
+    """Remove a schedule that was added by hand."""
+    await _schedules(session).remove(name)
+    say(f"Removed {name}.")
+
+
+@schedule.command()
+@name_argument
+@connected
+async def pause(session: Session, name: str) -> None:
+    """Stop a schedule from ticking."""
+    await _schedules(session).pause(name, True)
+    _say_one(await _schedules(session).show(name))
+
+
+@schedule.command()
+@name_argument
+@connected
+async def resume(session: Session, name: str) -> None:
+    """Let it tick again, from now on."""
+    await _schedules(session).pause(name, False)
+    _say_one(await _schedules(session).show(name))

@@ -1,0 +1,135 @@
+"""What a handler may ask for: its siblings, and the functions that its owner saw it list."""
+
+import asyncio
+import time
+from typing import Any, Protocol
+
+import msgspec
+from msgspec import Raw, Struct
+
+from broker import handlers
+from broker.functions import Function
+from broker.rejection import Rejection
+from broker.wording import quote
+from journal.events import Outcome
+from sandbox.guest import Allowance, Asked, Guest, answer, error
+from sandbox.web import SERVICES
+from workers.drive import drive
+from workers.hosts.tickets import Tickets
+from workers.logbook import Logbook
+from workers.workshop import Workshop
+
+MOST_UNFINISHED = 256  # calls of one guest
+SIBLINGS_AT_ONCE = 4  # of one guest; the others wait their turn
+MOST_GUESTS = 32  # for one execution, however they nest
+
+REFUSED = "The call was refused. The execution's log says why."
+
+
+class _Call(Struct):
+    ticket: int
+    function: str
+    params: Raw = Raw()
+
+
+class Caller(Protocol):
+    """The execution on whose slot a handler and its siblings run."""
+
+    shop: Workshop
+    approval: str | None
+    guests: int
+
+    @property
+    def logbook(self) -> Logbook: ...
+
+    async def is_approved(self) -> bool: ...
+
+    async def call(self, function: Function, params: Raw | None) -> dict[str, Any]: ...
+
+
+async def run_handler(caller: Caller, function: Function, guest: Guest, params: bytes) -> Outcome:
+    host = _HandlerHost(caller, function, guest.allowance)
+    try:
+        ending = await drive(guest, params, host)
+    finally:
+        guest.close()
+        host.close()
+    return handlers.judge(function, ending, caller.shop.registry.catalog.settings)
+
+
+class _HandlerHost:
+    def __init__(self, caller: Caller, function: Function, allowance: Allowance) -> None:
+        self._caller, self._function, self._allowance = caller, function, allowance
+        self._tickets: Tickets | None = None
+
+    async def __call__(self, asked: Asked) -> bytes:
+        if asked.op == "wait" and self._tickets is not None:
+            return answer(await self._tickets.next(self._allowance.ends))
+        if not await self._caller.is_approved():
+            return error("The realm's approvals have changed, so this call may do no more.")
+        match asked.op:
+            case "log":
+                self._caller.logbook.hear(asked.body)
+            case "now":
+                return answer(time.time_ns() // 1_000_000)
+            case "entropy":
+                return answer(SERVICES[asked.op](asked.body))
+            case "gateway" | "call":
+                if self._tickets is None:
+                    self._tickets, self._turns = Tickets(), asyncio.Semaphore(SIBLINGS_AT_ONCE)
+                if len(self._tickets) >= MOST_UNFINISHED:
+                    return error(f"{MOST_UNFINISHED} calls are unfinished, the limit. Await some.")
+                call = msgspec.json.decode(asked.body, type=_Call)
+                settings = self._caller.shop.registry.catalog.settings
+                if (size := len(call.params)) > settings.value_limit:
+                    return error(settings.excess("The params are", size, "value_limit"))
+                self._tickets.start(call.ticket, self._serve(asked.op, call))
+            case _:
+                return error("A handler cannot do that.")
+        return answer()
+
+    def close(self) -> None:
+        if self._tickets is not None:
+            self._tickets.close()
+
+    async def _serve(self, op: str, call: _Call) -> dict[str, Any]:
+        try:
+            if op == "call":
+                return await self._caller.call(self._listed(call.function), call.params or None)
+            async with self._turns:
+                return {"outcome": Raw((await self._run_sibling(call)).json)}
+        except Rejection as rejection:
+            if rejection.code in ("invalid_params", "too_large"):
+                return {"refused": rejection.message}
+            self._caller.logbook.write("error", rejection.message)
+            return {"refused": REFUSED}
+
+    def _listed(self, name: str) -> Function:
+        assert self._function.handler is not None
+        function = self._caller.shop.registry.catalog.find(name)
+        if function.name not in self._function.handler.calls:
+            raise Rejection(
+                "not_approved", f"{self._function.name} must list {function.name} under calls."
+            )
+        return function
+
+    async def _run_sibling(self, call: _Call) -> Outcome:
+        caller, catalog = self._caller, self._caller.shop.registry.catalog
+        sibling = catalog.functions.get(call.function)
+        if sibling is None or sibling.realm != self._function.realm:
+            message = f"The realm {self._function.realm} has no handler {quote(call.function)}."
+            raise Rejection("unknown_function", message)
+        if catalog.approval(sibling) != caller.approval:
+            raise Rejection("not_approved", "The realm's approvals have changed.")
+        checked = handlers.check_input(sibling, call.params or b"{}", catalog.settings)
+        if caller.guests >= MOST_GUESTS:
+            raise Rejection(
+                "too_large", f"{MOST_GUESTS} handlers are running for this call, the limit."
+            )
+        caller.guests += 1
+        try:
+            guest = await caller.shop.guest(sibling)
+            guest.allowance = self._allowance
+            return await run_handler(caller, sibling, guest, msgspec.json.encode([checked]))
+        finally:
+            caller.guests -= 1

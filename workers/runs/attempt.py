@@ -1,0 +1,77 @@
+"""A run that takes a slot and is never replayed: an activity's attempt, or a handler's call."""
+
+import asyncio
+
+from msgspec import Raw
+
+from broker import outcomes
+from broker.functions import Function
+from broker.outcomes import Verdict
+from journal.events import AttemptFailed, to_text
+from journal.transitions import Append, Release, Settle
+from workers.logbook import Logbook
+from workers.runs.run import Run
+
+LOG_DELAY_SECONDS = 0.2
+
+
+class Attempt(Run):
+    _logbook: Logbook | None = None  # made when it is first needed, which is often never
+
+    async def attempt(self, function: Function) -> Verdict | None:
+        """Returns nothing if this worker cannot run the function."""
+        raise NotImplementedError
+
+    def wind_up(self) -> None:
+        """The lease is about to be settled or handed back."""
+
+    async def perform(self) -> None:
+        lease, registry = self.lease, self.shop.registry
+        catalog = await registry.current()
+        function = await registry.function(lease.created.function, lease.version)
+        if not function.pinned:
+            function = catalog.newest(function)
+        if lease.deaths and lease.attempt > function.max_retries + 1:
+            reason = f"Its worker died during its last attempt (deaths in all: {lease.deaths})."
+            self._conclude(function, Verdict(outcomes.failure(function, "timed_out", reason)))
+        elif verdict := await self.attempt(function):
+            self._conclude(function, verdict)
+        else:
+            self.owner.decline(function.name)
+            self.hand_back()
+
+    def hand_back(self) -> None:
+        self.wind_up()
+        lease = self.lease
+        self.shop.journal.post(Release(id=lease.id, token=lease.token, logs=self._last_logs()))
+        self.stop()
+
+    def keep_logs(self, logbook: Logbook) -> Logbook:
+        self._logbook = logbook
+        self._store_logs()
+        return logbook
+
+    def _store_logs(self) -> None:
+        """Every so often, so that a long attempt can be watched."""
+        if self._logbook and not self.over:
+            if lines := self._logbook.take():
+                self.shop.journal.post(Append(id=self.lease.id, token=self.lease.token, logs=lines))
+            asyncio.get_running_loop().call_later(LOG_DELAY_SECONDS, self._store_logs)
+
+    def _last_logs(self) -> list[str] | None:
+        return self._logbook.take(last=True) if self._logbook else None
+
+    def _conclude(self, function: Function, verdict: Verdict) -> None:
+        self.wind_up()
+        lease, outcome = self.lease, verdict.outcome
+        step = Settle(id=lease.id, token=lease.token, logs=self._last_logs())
+        if function.version != lease.version:
+            step.version = function.version
+        if verdict.retry and lease.attempt <= function.max_retries:
+            wait = verdict.wait_ms
+            step.wait_ms = outcomes.backoff_ms(function, lease.attempt) if wait is None else wait
+            failed = AttemptFailed(lease.attempt, Raw(outcome.json), step.wait_ms, outcome.stack)
+            step.event = to_text(failed)
+        else:
+            step.result = outcome
+        self.settle(step)

@@ -1,0 +1,100 @@
+"""One call of a handler, with the siblings that it calls and the children that it starts."""
+
+import asyncio
+from typing import Any
+
+from msgspec import Raw
+
+from broker import outcomes
+from broker.admission import admit
+from broker.functions import Function
+from broker.outcomes import Verdict
+from broker.rejection import Rejection
+from journal import ids, transitions
+from journal.events import Submitted, to_text
+from journal.queries import decode_responses
+from journal.transitions import Append, Effect, Lease, Look, Start, Stop
+from workers.hosts.handler import run_handler
+from workers.logbook import Logbook
+from workers.replay.join_sets import label_for
+from workers.runs.attempt import Attempt
+from workers.runs.run import Owner
+from workers.workshop import Workshop
+
+
+class HandlerRun(Attempt):
+    def __init__(self, lease: Lease, shop: Workshop, owner: Owner) -> None:
+        super().__init__(lease, shop, owner)
+        self.guests, self.approval = 1, lease.created.approval
+        self._children = self._responses = 0
+        self._unanswered: dict[str, asyncio.Future[Raw] | None] = {}
+        self._waiting = 0
+
+    @property
+    def known(self) -> int:
+        return self._responses
+
+    @property
+    def logbook(self) -> Logbook:
+        limit = self.shop.registry.catalog.settings.log_limit
+        return self._logbook or self.keep_logs(Logbook("debug", limit))
+
+    async def perform(self) -> None:
+        if not self.lease.unstarted:  # an earlier holder may have left children behind
+            history = await self.shop.journal.read.history(self.lease.id)
+            members = [event.member for event in history.events if isinstance(event, Submitted)]
+            self._children, self._unanswered = len(members), dict.fromkeys(members)
+        await super().perform()
+
+    async def attempt(self, function: Function) -> Verdict:
+        if not await self.is_approved():  # Redis words the outcome, as it would for any result
+            return Verdict(outcomes.cancelled(function))
+        guest = await self.shop.guest(function)
+        return Verdict(await run_handler(self, function, guest, bytes(self.lease.created.params)))
+
+    async def is_approved(self) -> bool:
+        return (await self.shop.registry.current()).is_in_force(self.approval)
+
+    async def call(self, function: Function, params: Raw | None) -> dict[str, Any]:
+        member = f"o:{self._children + 1}-{label_for(function.name)}_1"
+        new = admit(self.shop.registry.catalog, function, f"{self.lease.id}.{member}", params)
+        self._children += 1
+        event = to_text(Submitted(member, function.name, params or Raw(b"null"), new.kind))
+        response = self._unanswered[member] = asyncio.get_running_loop().create_future()
+        self._count_waiting(+1)
+        try:
+            if await self.shop.journal.send(self._append([Start(new)], [event])) != "appended":
+                raise Rejection("not_approved", "The realm's approvals have changed.")
+            return {"id": ids.member_id(self.lease.id, member), "outcome": await response}
+        finally:
+            self._count_waiting(-1)
+
+    def wind_up(self) -> None:
+        members, self._unanswered = list(self._unanswered), {}
+        for at in range(0, len(members), 256):
+            self.shop.journal.post(
+                self._append([Stop(member) for member in members[at : at + 256]])
+            )
+
+    def _count_waiting(self, change: int) -> None:
+        """A child needs a slot, and this may be holding the only one."""
+        self._waiting += change
+        if not self.over:
+            self.owner.lend_slot(self, self._waiting > 0)
+
+    def _append(self, effects: list[Effect], events: list[str] | None = None) -> Append:
+        return Append(id=self.lease.id, token=self.lease.token, effects=effects, events=events)
+
+    def _look_step(self) -> Look:
+        lease, seen = self.lease, self._responses
+        return Look(id=lease.id, token=lease.token, known=seen, fetched=seen)
+
+    def _changed(self, step: Look, verdict: transitions.Verdict) -> None:
+        if not isinstance(verdict, dict):
+            return super()._changed(step, verdict)
+        responses = decode_responses(verdict["responses"])
+        self._responses = max(self._responses, (step.fetched or 0) + len(responses))
+        for response in responses:
+            if (future := self._unanswered.pop(response.member, None)) and not future.done():
+                future.set_result(response.outcome)
+        return None
