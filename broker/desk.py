@@ -32,6 +32,8 @@ _REFUSALS = {
     ),
     "is_a_stub": ("invalid_request", "{id} is a stub, which has no code to pause."),
     "conflict": ("conflict", "{id} already has a different outcome. The first answer stands."),
+    "closed": ("conflict", "{id} has closed that join set, so the answer comes too late."),
+    "no_timer": ("conflict", "{id} is not a running timer: it has ended, or was never set."),
     "too_many": ("too_large", "{id} holds 10,000 unused answers, which is the limit."),
 }
 
@@ -66,6 +68,7 @@ class Desk:
     async def submit(self, request: Request, source: Source) -> str:
         """Returns the execution's id."""
         while True:
+            await self._registry.pacer.wait()
             catalog = await self._registry.current()
             try:
                 step = self.creation(request, source)

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-from time import monotonic
 
 import structlog
 
@@ -18,7 +17,6 @@ from journal.journal import Journal, running
 from journal.transitions import Reject, Source, Verdict
 
 RECOVER_SECONDS = 1.0
-BREATH_SECONDS = 0.05
 MOST_IN_HAND = 1024
 
 log = structlog.get_logger()
@@ -74,11 +72,8 @@ class Dispatcher:
         await self._registry.current()
         sent: list[tuple[Entry, asyncio.Future[Verdict] | None]] = []
         actions = []
-        breathe_at = monotonic() + BREATH_SECONDS
         for entry in entries:
-            if monotonic() > breathe_at:  # large params are slow to check, and leases need renewing
-                await asyncio.sleep(0.001)
-                breathe_at = monotonic() + BREATH_SECONDS
+            await self._registry.pacer.wait()
             try:
                 request = requests.parse(entry[1])
                 if request.action == "submit":

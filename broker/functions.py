@@ -1,5 +1,6 @@
 """What a deployment is made of. These are stored: a change to them is a change of format."""
 
+import zlib
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -93,6 +94,15 @@ class Function(_Stored):
     @cached_property
     def signature(self) -> tuple[object, ...]:
         return self.kind, *(param.type for param in self.params), self.returns
+
+    @cached_property
+    def line(self) -> str | None:
+        """Where its work waits, if not under its name. A worker that lacks a variable passes over
+        this line, and must still find the work of a version with another signature.
+        """
+        if not (self.env or self.allowed_hosts or self.exposed_secrets):
+            return None
+        return f"{self.name} {zlib.crc32(' '.join(map(str, self.signature)).encode()):08x}"
 
     @cached_property
     def param_checks(self) -> list[values.Check]:

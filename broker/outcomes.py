@@ -61,14 +61,18 @@ def judge(function: Function, ending: Ending, settings: Settings) -> Verdict:
     try:
         value = values.decode(ending.value)
         if isinstance(ending, Threw):
-            return _judge_throw(function, ending, value)
-        return Verdict(Outcome("ok", _encode({"ok": function.check_ok(value)}).decode()))
+            return _judge_throw(function, ending, value, settings.value_limit)
+        json = values.complete(function.check_ok, value, settings.value_limit)
+        return Verdict(Outcome("ok", f'{{"ok":{json.decode()}}}'))
+    except values.Overgrown:
+        reason = _overgrown(f"What it {verb}", settings)
+        return Verdict(failure(function, "value_too_large", reason, stack))
     except values.Mismatch as mismatch:
         reason = f"{mismatch.describe(f'What it {verb}')} Its return type is {function.returns}."
         return Verdict(failure(function, "uncategorized", reason, stack))
 
 
-def _judge_throw(function: Function, threw: Threw, value: Any) -> Verdict:
+def _judge_throw(function: Function, threw: Threw, value: Any, limit: int) -> Verdict:
     error_type = function.returns.of[1]
     text = value if isinstance(value, str) else bytes(threw.value).decode()
     wait_ms = threw.wait_ms if threw.cause == "retry_after" else None
@@ -82,10 +86,10 @@ def _judge_throw(function: Function, threw: Threw, value: Any) -> Verdict:
         # The type drops the value, so keep it where whoever debugs this will look.
         return Verdict(Outcome("err", '{"err":null}', f"{text}\n{threw.stack}"[:LONGEST_TEXT]))
 
-    error = values.checker(error_type, True)(value)
-    case = next(iter(error)) if isinstance(error, dict) else error
+    error = values.complete(values.checker(error_type, True), value, limit).decode()
+    case = next(iter(value)) if isinstance(value, dict) else value
     permanent = error_type is not None and error_type.kind == "variant" and "permanent" in case
-    outcome = Outcome("err", _encode({"err": error}).decode(), threw.stack[:LONGEST_TEXT])
+    outcome = Outcome("err", f'{{"err":{error}}}', threw.stack[:LONGEST_TEXT])
     return Verdict(outcome, not permanent, wait_ms)
 
 
@@ -94,11 +98,22 @@ def check_answer(stub: Function | None, answer: bytes | msgspec.Raw, settings: S
     if len(answer) > settings.value_limit:
         raise Rejection("too_large", settings.excess("The outcome is", len(answer), "value_limit"))
     try:
-        checked = values.checker(stub.returns if stub else _ANY_RESULT, True)(values.decode(answer))
+        value, check = (
+            values.decode(answer),
+            values.checker(stub.returns if stub else _ANY_RESULT, True),
+        )
+        json = values.complete(check, value, settings.value_limit)
+    except values.Overgrown:
+        raise Rejection("too_large", _overgrown("The outcome", settings)) from None
     except values.Mismatch as mismatch:
         declared = f" {stub.name} returns {stub.returns}." if stub else ""
         raise Rejection("invalid_params", mismatch.describe("outcome") + declared) from None
-    return Outcome(next(iter(checked)), _encode(checked).decode())
+    return Outcome(next(iter(value)), json.decode())
+
+
+def _overgrown(subject: str, settings: Settings) -> str:
+    what = f"{subject}, with its omitted fields filled in, is more than"
+    return settings.excess(what, settings.value_limit, "value_limit")
 
 
 _ANY_RESULT = Type("result", (Type("json"), Type("json")))

@@ -1,7 +1,9 @@
 """JSON values held against types."""
 
 import functools
+import math
 import struct
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +16,7 @@ Check = Callable[[Any], Any]
 
 DEEPEST_JSON = 128
 _SAFE = 2**53 - 1
+_encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder().decode
 
 
@@ -28,6 +31,29 @@ class Mismatch(Exception):
 
     def describe(self, subject: str) -> str:
         return f"{subject}{self.path} {self.problem}"
+
+
+class Overgrown(Exception):
+    """With its omitted fields filled in, the value is over the limit."""
+
+
+class _Padding(threading.local):
+    room = math.inf
+
+
+_padding = _Padding()
+
+
+def complete(check: Check, value: Any, limit: int) -> bytes:
+    """A result as JSON. `[{}, {}, …]` can grow a hundredfold, so stop once it is too large."""
+    _padding.room = limit
+    try:
+        json = _encode(check(value))
+    finally:
+        _padding.room = math.inf
+    if len(json) > limit:
+        raise Overgrown
+    return json
 
 
 def decode(text: bytes | msgspec.Raw) -> Any:
@@ -168,7 +194,13 @@ def _record(of: Type, inner: list[Check], complete: bool) -> Check:
         for name in required:
             if name not in record:
                 raise Mismatch(f"lacks the field {name}.")
-        return {name: record.get(name) for name in fields} if complete else record
+        if not complete:
+            return record
+        if len(record) < len(fields):
+            _padding.room -= sum(len(name) + 8 for name in fields if name not in record)
+            if _padding.room < 0:
+                raise Overgrown
+        return {name: record.get(name) for name in fields}
 
     return check
 

@@ -1,6 +1,7 @@
 """Dialling Redis, and riding out the faults that pass."""
 
 import asyncio
+import traceback
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
@@ -60,6 +61,7 @@ class Server:
             ) from None
         self.address = parts.netloc.rpartition("@")[2] or parts.path
         self.patient = False
+        self.restart: Callable[[], object] | None = None  # for a Redis that is ours to run
         self._url, self._pool = url, pool
         self._client = redis.asyncio.Redis(connection_pool=self._pool)
         self._lines: list[Line] = []
@@ -83,13 +85,18 @@ class Server:
         return await self.persist(lambda: read(self._client))
 
     async def persist(self, attempt: Callable[[], Awaitable[T]]) -> T:
-        wait = 0.02
+        wait, task = 0.02, asyncio.current_task()
+        assert task is not None
+        cancels = task.cancelling()
         while True:
             try:
                 result = await attempt()
             except (exceptions.RedisError, OSError) as error:
                 if not (self.patient and is_passing(error)):
                     raise self._explain(error) from None
+                traceback.clear_frames(error.__traceback__)  # they hold a copy of what was sent
+                if self.restart is not None:
+                    await asyncio.to_thread(self.restart)
                 if not self._away:
                     self._away = True
                     log.warning("Redis is away; retrying", redis=self.address, cause=str(error))
@@ -97,6 +104,8 @@ class Server:
                 await asyncio.sleep(wait)
                 wait = min(wait * 2, 0.5)
             else:
+                if task.cancelling() > cancels:  # redis-py can swallow one that meets its reply
+                    raise asyncio.CancelledError
                 if self._away and wait > 0.02:
                     self._away = False
                     log.info("Redis is back", redis=self.address)

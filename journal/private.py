@@ -13,6 +13,7 @@ import subprocess
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
 import redis
@@ -51,19 +52,38 @@ def private_url() -> str:
     try:
         folder.mkdir(mode=0o700, exist_ok=True)
         with _turn(folder):
-            if not (folder / "url").exists():
+            if not (folder / "url").exists() or _serves_another(folder):
                 folder.chmod(0o700)
                 (folder / ".gitignore").write_text("*\n")
                 url = f"redis://default:{secrets.token_hex(24)}@127.0.0.1:{_free_port()}"
                 (folder / "url.new").write_text(url + "\n")
                 os.replace(folder / "url.new", folder / "url")
-            return (folder / "url").read_text(encoding="utf-8-sig").strip()
+            return _stored_url(folder)
     except OSError as error:
         raise SteleError(
             "private_redis",
             f"Cannot keep a private Redis in {folder} ({error.strerror}). "
             "Run this in a folder that you can write to, or pass --redis.",
         ) from None
+
+
+def restart() -> None:
+    """For one of its users, if the server has died."""
+    folder = FOLDER.absolute()
+    with contextlib.suppress(SteleError, OSError), _turn(folder):
+        _start(folder, _stored_url(folder))
+
+
+def _stored_url(folder: Path) -> str:
+    return (folder / "url").read_text(encoding="utf-8-sig").strip()
+
+
+def _serves_another(folder: Path) -> bool:
+    """A copied project has the original's address, and must not use or stop its Redis."""
+    with contextlib.suppress(redis.RedisError), _client(_stored_url(folder)) as client:
+        settings: Any = client.config_get("dir")
+        return Path(settings["dir"]).resolve() != folder.resolve()
+    return False
 
 
 def _free_port() -> int:

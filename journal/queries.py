@@ -149,6 +149,9 @@ class Queries:
         responses, more = await self._list(self._keys.responses + id, decode_responses)
         return History(events, responses, size + more)
 
+    async def responses(self, id: str, start: int) -> list[Response]:
+        return (await self._list(self._keys.responses + id, decode_responses, start, 2))[0]
+
     async def logs(self, id: str) -> list[LogLine]:
         return (await self._list(self._keys.logs + id, _decode_logs))[0]
 
@@ -241,18 +244,21 @@ class Queries:
             if fields
         ]
 
-    async def _list(self, key: str, decode: Any) -> tuple[list[Any], int]:
-        """A whole list and its size, read in pages that grow while its items are small."""
+    async def _list(
+        self, key: str, decode: Any, start: int = 0, count: int = 16
+    ) -> tuple[list[Any], int]:
+        """The rest of a list and its size, read in pages that grow while its items are small."""
         items: list[Any] = []
-        size, count = 0, 64
+        size = 0
         while True:
-            [page] = await self._pipeline(("LRANGE", key, len(items), len(items) + count - 1))
+            at = start + len(items)
+            [page] = await self._pipeline(("LRANGE", key, at, at + count - 1))
             text = b"[%b]" % b",".join(page)
             items += decode(text)
             size += len(text)
             if len(page) < count:
                 return items, size
-            count = max(4, min(4 * count, 4096, count * PAGE_BYTES // len(text)))
+            count = max(2, min(4 * count, 4096, count * PAGE_BYTES // len(text)))
 
     async def _pipeline(self, *commands: tuple[object, ...], atomic: bool = False) -> list[Any]:
         async def run(client: Any) -> list[Any]:

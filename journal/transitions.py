@@ -32,6 +32,7 @@ class New(_Part):
     on_cancel: Literal["stop", "throw"] | None = None
     request: str | None = None  # a digest of function and params, to recognise a repeat
     start_at: int | None = None
+    line: str | None = None  # its name and, after a space, whatever else sets its line apart
     approval: str | None = None  # for a handler: its realm and, after a space, the revision
     attempts: int | None = None  # for an external task whose lapsed locks use them up
 
@@ -50,7 +51,7 @@ class Offer(_Part):
     activity: int = 0
     workflow: int = 0
     only: list[str] | None = None  # Lua patterns
-    skip: list[str] | None = None
+    skip: list[str] | None = None  # functions, or single lines
 
 
 class Lease(_Part):
@@ -111,7 +112,13 @@ class Answer(_Effect):
     result: Outcome
 
 
-Effect = Start | Timer | Stop | Launch | Answer
+class Seal(_Effect):
+    """Refuse answers to a join set that has been closed, in place of keeping them."""
+
+    name: str
+
+
+Effect = Start | Timer | Stop | Seal | Launch | Answer
 
 
 class Transition(_Part, tag_field="step", tag=str.lower):
@@ -149,7 +156,9 @@ class Watch(Transition):
 
 
 class Cancel(Transition):
-    """-> cancelled | cancelling | finished | not_cancellable | unknown | again | taken"""
+    """-> cancelled | cancelling | finished | not_cancellable | no_timer | unknown | again
+    | taken
+    """
 
     id: str
     named: str  # the id that the request gave, which is not `id` for a delay
@@ -159,8 +168,8 @@ class Cancel(Transition):
 
 
 class Stub(Transition):
-    """-> answered | kept | {name, version} | conflict | not_a_stub | finished | too_many | unknown
-    | again | taken
+    """-> answered | kept | {name, version} | conflict | not_a_stub | finished | closed
+    | too_many | unknown | again | taken
     """
 
     id: str
@@ -272,7 +281,7 @@ class Dismiss(_Held, kw_only=True):
 
 
 class Look(_Held, kw_only=True):
-    """-> current | {responses} | cancelled | lease_lost"""
+    """-> current | {responses} | behind | cancelled | lease_lost"""
 
     fetched: int | None = None  # how far into the list of responses the holder has read
 

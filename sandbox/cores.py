@@ -66,6 +66,7 @@ class Cores:
         self._count = len(usable(0)) if usable else os.cpu_count() or 1
         self._pool = ThreadPoolExecutor(self._count, thread_name_prefix="guest")
         self._heavy: Counter[str] = Counter()
+        self._going: dict[str, asyncio.Semaphore] = {}
         self._turns: dict[Fiber, Future[Poll]] = {}
         self.on_freed: Callable[[], None] = lambda: None
 
@@ -77,15 +78,24 @@ class Cores:
         """Continue a heavy guest. It is left `SLICED` only if its time ran out."""
         self._heavy[name] += 1
         try:
-            while allowance.left() > 0:
-                turn = self._pool.submit(_take_turn, fiber, allowance, monotonic())
-                self._turns[fiber] = turn
-                if (state := await asyncio.wrap_future(turn)) is not Poll.SLICED:
-                    return state
-            return Poll.SLICED
+            # Each may grow to its memory limit, so one function gets no more going than can run.
+            queued = monotonic()
+            async with self._going.setdefault(name, asyncio.Semaphore(self._count)):
+                allowance.ends += monotonic() - queued
+                return await self._take_turns(fiber, allowance)
         finally:
             self._heavy -= Counter([name])
+            if name not in self._heavy:
+                del self._going[name]
             self.on_freed()
+
+    async def _take_turns(self, fiber: Fiber, allowance: Allowance) -> Poll:
+        while allowance.left() > 0:
+            turn = self._pool.submit(_take_turn, fiber, allowance, monotonic())
+            self._turns[fiber] = turn
+            if (state := await asyncio.wrap_future(turn)) is not Poll.SLICED:
+                return state
+        return Poll.SLICED
 
     def forget(self, fiber: Fiber) -> None:
         self._turns.pop(fiber, None)

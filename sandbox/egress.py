@@ -15,6 +15,8 @@ from sandbox import policy
 from sandbox.policy import Denied, Reach, Rule, Target
 from sandbox.web import Outgoing
 
+LONGEST_HEADER, MOST_HEADERS = 64 << 10, 512
+
 # The client frames the message itself, and a false Host could carry a secret to another site.
 _NOT_FOR_GUESTS = {"host", "content-length", "transfer-encoding", "connection", "upgrade"}
 _TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
@@ -106,6 +108,9 @@ class Egress:
                 cookie_jar=aiohttp.DummyCookieJar(),
                 timeout=aiohttp.ClientTimeout(),  # the attempt's time limit is the only one
                 headers={"User-Agent": "stele", "Accept-Language": "en-US"},
+                max_line_size=LONGEST_HEADER,
+                max_field_size=LONGEST_HEADER,
+                max_headers=MOST_HEADERS,
                 skip_auto_headers=["Content-Type"],
             )
         return self._sessions[reach]
@@ -170,7 +175,7 @@ def _cause(error: Exception) -> str:
     if isinstance(error, aiohttp.ClientConnectorError):
         return "the connection was refused, or the host cannot be reached."
     if isinstance(error, aiohttp.ClientResponseError):
-        return "the server's reply is not valid HTTP."
+        return "the reply is not valid HTTP, or has over 512 headers or one of over 64 KiB."
     if isinstance(error, aiohttp.ClientPayloadError):
         return "the body was cut short, or is not encoded as it says."
     return "the connection was closed before the reply was complete."

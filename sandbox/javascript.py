@@ -157,7 +157,7 @@ class JsGuest:
             else:
                 ending = _ENDINGS[how](body)
         except (Fault, KeyError, msgspec.DecodeError, RecursionError):
-            return Broke("What it threw is nested too deeply, or is not valid Unicode.")
+            return Broke("What it threw is nested too deeply.")
         self._reusable = True
         return ending
 

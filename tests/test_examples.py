@@ -43,7 +43,7 @@ async def test_a_payment_is_retried_under_one_idempotency_key(engine, gateway):
     assert await engine.call(PURCHASE, 500, id="run") == {"ok": "paid"}
     assert {seen.headers["authorization"] for seen in gateway.seen} == {"Bearer sk-live"}
     keys = [seen.headers["idempotency-key"] for seen in gateway.seen]
-    assert keys == [*["run.o:1-post_1"] * 3, "run.o:2-post_1"]
+    assert keys == [f"run.o:{n}-post-firmly_1.o:1-post_1" for n in (1, 1, 1, 2)]
 
 
 async def test_a_refused_capture_is_not_retried_and_the_hold_is_voided(engine, gateway):
@@ -67,6 +67,30 @@ async def test_a_large_payment_waits_for_a_person(engine, gateway, happening, ou
     await happening(engine)
     assert outcome in json.dumps(await engine.outcome())
     assert steps(gateway) == ["holds", last]
+
+
+@pytest.mark.parametrize(
+    ("during", "capture", "done", "outcome"),
+    [
+        ("/holds", 200, ["holds", "void"], "cancelled"),
+        ("/holds/h1/capture", 200, ["holds", "capture"], "paid"),
+        ("/holds/h1/capture", 402, ["holds", "capture", "void"], '"err"'),
+        ("/holds/h1/void", 402, ["holds", "capture", "void"], '"err"'),
+    ],
+)
+async def test_no_money_is_lost_whenever_a_payment_is_cancelled(
+    engine, gateway, during, capture, done, outcome
+):
+    gateway.routes["/holds/h1/capture"] = answers((capture, '{"id": "paid"}'))
+    answer = gateway.routes[during]
+
+    async def cancel_first(request):
+        await engine.cancel()
+        return await answer(request)
+
+    gateway.routes[during] = cancel_first
+    assert outcome in json.dumps(await engine.call(PURCHASE, 500, id="run"))
+    assert steps(gateway) == done
 
 
 async def test_the_signed_call_can_be_verified(engine, server):

@@ -1,14 +1,15 @@
 """What this worker's variables give a function. Nothing here is ever stored."""
 
+import json
 import re
 from collections.abc import Mapping
-from urllib.parse import quote, quote_plus
 
 import msgspec
 
 from broker import values
 from broker.functions import AllowedHost, Function
 from broker.variables import Unset, interpolate
+from broker.wit import Type, snake
 from sandbox import policy
 from sandbox.guest import Broke, Ending, Returned, Threw
 
@@ -26,40 +27,48 @@ class Access:
         self.rules = [rule for host in function.allowed_hosts if (rule := self._rule(host))]
         self.lacks = list(dict.fromkeys(self.lacks))
 
-        names = {form: name for name, value in self.secrets.items() for form in _forms(value)}
-        self._names = {form: f"[secret {name}]" for form, name in names.items() if form}
-        self._any_secret = re.compile("|".join(map(re.escape, sorted(self._names, key=len)[::-1])))
+        # Longest first, in case one holds another.
+        self._names = sorted(
+            filter(self.secrets.get, self.secrets), key=lambda n: -len(self.secrets[n])
+        )
+        self._any_secret = re.compile(
+            "|".join(f"({_spellings(self.secrets[n])})" for n in self._names)
+        )
 
     def redact(self, text: str) -> str:
         """A guest can come by a secret's value: it may be exposed, or a server may echo it."""
         if not self._names:
             return text
-        return self._any_secret.sub(lambda match: self._names[match[0]], text)
+        return self._any_secret.sub(
+            lambda it: f"[secret {self._names[(it.lastindex or 1) - 1]}]", text
+        )
 
     def redact_ending(self, ending: Ending, function: Function) -> Ending:
         """A result that fits its type is the author's own to give. No error may quote a secret."""
         if isinstance(ending, Threw):
-            value = msgspec.Raw(self._redact_json(bytes(ending.value)))
+            value = msgspec.Raw(self._redact_json(bytes(ending.value), function))
             return msgspec.structs.replace(ending, value=value, stack=self.redact(ending.stack))
         if isinstance(ending, Broke):
             return Broke(self.redact(ending.reason), self.redact(ending.stack))
         if isinstance(ending, Returned):
             try:
-                function.check_ok(values.decode(ending.value))
+                values.checker(function.returns.of[0], False)(values.decode(ending.value))
             except values.Mismatch:
-                return Returned(self._redact_json(ending.value))
+                return Returned(self._redact_json(ending.value, function))
         return ending
 
-    def _redact_json(self, json: bytes) -> bytes:
-        """String by string, so that a short secret cannot break the syntax around it."""
+    def _redact_json(self, value: bytes, function: Function) -> bytes:
+        """String by string, sparing the type's own names, which may hold a short secret."""
+        names = _names_in(function.returns)
 
         def redact_string(match: re.Match[bytes]) -> bytes:
-            return msgspec.json.encode(self.redact(msgspec.json.decode(match[0])))
+            text = msgspec.json.decode(match[0])
+            return match[0] if text in names else msgspec.json.encode(self.redact(text))
 
         try:
-            return _JSON_STRING.sub(redact_string, json)
+            return _JSON_STRING.sub(redact_string, value)
         except msgspec.DecodeError:
-            return json  # it will be refused as invalid, without being quoted
+            return value  # it will be refused as invalid, without being quoted
 
     def _fill(self, template: str) -> str | None:
         try:
@@ -81,14 +90,25 @@ class Access:
         return policy.Rule(parsed, host.methods, compiled, host.secrets, host.replace_in)
 
 
-def _forms(value: str) -> set[str]:
-    """The value as it is, and as a URL or JSON would spell it."""
-    return {
-        value,
-        quote(value, safe=""),
-        quote_plus(value),
-        msgspec.json.encode(value)[1:-1].decode(),
-    }
+def _spellings(value: str) -> str:
+    """A pattern for the value, with any of its characters escaped as in a URL or in JSON."""
+
+    def spell(character: str) -> str:
+        if character.isascii() and character.isalnum():
+            return character
+        percent = "".join(f"%{byte:02x}" for byte in character.encode())
+        units = character.encode("utf-16-be").hex(" ", 2).split()
+        plain = {character, json.dumps(character)[1:-1], "+" if character == " " else character}
+        escaped = percent + "|" + "".join(rf"\\{{1,7}}u{unit}" for unit in units)
+        return rf"(?:(?i:{escaped})|\\{{0,7}}(?:{'|'.join(map(re.escape, sorted(plain)))}))"
+
+    return "".join(map(spell, value))
+
+
+def _names_in(type: Type | None) -> set[str]:
+    if type is None:
+        return set()
+    return {*type.names, *map(snake, type.names)}.union(*map(_names_in, type.of))
 
 
 class Environment:

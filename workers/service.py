@@ -12,8 +12,8 @@ import uvloop
 
 from broker.catalog import Registry
 from broker.dispatcher import Dispatcher
+from journal import private
 from journal.journal import open_journal, running
-from journal.private import redis_url
 from workers.telemetry import configure_logging
 from workers.worker import Worker
 from workers.workshop import Workshop
@@ -37,13 +37,14 @@ def run(options: Options) -> None:
     # A batch makes thousands of short-lived objects, and few cycles.
     gc.freeze()
     gc.set_threshold(20_000)
-    with redis_url(options.redis) as url:
+    with private.redis_url(options.redis) as url:
         uvloop.run(_serve(url, options))
 
 
 async def _serve(url: str, options: Options) -> None:
     stop, hurry = asyncio.Event(), asyncio.Event()
-    for number in signal.SIGINT, signal.SIGTERM:
+    hang_up = [] if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN else [signal.SIGHUP]  # nohup
+    for number in signal.SIGINT, signal.SIGTERM, *hang_up:
         asyncio.get_running_loop().add_signal_handler(
             number, lambda: (hurry if stop.is_set() else stop).set()
         )
@@ -54,6 +55,7 @@ async def _serve(url: str, options: Options) -> None:
             if options.deploy is not None:
                 await _deploy(options.deploy, shop)
             journal.server.patient = True
+            journal.server.restart = None if options.redis else private.restart
             await _work(shop, options, stop, hurry)
         finally:
             await shop.close()

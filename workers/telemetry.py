@@ -1,5 +1,6 @@
 """A process's own log: readable on a terminal, and JSON otherwise."""
 
+import contextlib
 import sys
 
 import structlog
@@ -16,4 +17,12 @@ def configure_logging() -> None:
         if sys.stderr.isatty()
         else structlog.processors.JSONRenderer(),
     ]
-    structlog.configure(processors, logger_factory=structlog.WriteLoggerFactory(sys.stderr))
+    structlog.configure(processors, logger_factory=lambda: _Stderr(sys.stderr))
+
+
+class _Stderr(structlog.WriteLogger):
+    def msg(self, message: str) -> None:
+        with contextlib.suppress(OSError):  # a worker whose terminal has closed must still drain
+            super().msg(message)
+
+    debug = info = warning = error = exception = msg

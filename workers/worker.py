@@ -45,6 +45,7 @@ class Worker:
         self._lenders: set[Run] = set()
         self._handlers: list[str] = []
         self._lacks: dict[str, list[str]] = {}
+        self._beyond_us: list[str] = []  # the lines of those functions
         self._declined: set[str] = set()
         self._reviewed: int | None = None
         self._catalog_changed = asyncio.Event()
@@ -89,7 +90,7 @@ class Worker:
     def offer(self) -> Offer:
         if self._draining:
             return Offer()
-        skip = [*self._lacks, *self._declined, *self._shop.sandbox.cores.crowding()]
+        skip = [*self._beyond_us, *self._declined, *self._shop.sandbox.cores.crowding()]
         if len(self._lenders) >= MOST_LENDERS:
             skip += self._handlers
         return Offer(
@@ -127,8 +128,8 @@ class Worker:
     def lend_slot(self, run: Run, lent: bool) -> None:
         (self._lenders.add if lent else self._lenders.discard)(run)
 
-    def decline(self, function: str) -> None:
-        self._declined.add(function)
+    def decline(self, line: str) -> None:
+        self._declined.add(line)
 
     def _new_run(self, lease: Lease) -> Run:
         if lease.kind in ("activity", "handler"):
@@ -161,7 +162,7 @@ class Worker:
         """Renewals go to the front of the queue. They also find whatever a signal failed to say."""
         self._declined.clear()
         self._shop.sandbox.trim()
-        held = [(id, run.lease.token, run.known) for id, run in self.runs.items()]
+        held = [(id, run.lease.token, run.known or 0) for id, run in self.runs.items()]
         renewals = [
             self._journal.send(Renew(held[at : at + RENEWALS_AT_ONCE]), first=True)
             for at in range(0, len(held), RENEWALS_AT_ONCE)
@@ -200,3 +201,4 @@ class Worker:
                     lacks=", ".join(missing),
                 )
         self._lacks = lacks
+        self._beyond_us = [it.line or it.name for it in mine if it.name in lacks]

@@ -1,6 +1,7 @@
 """Reads what an activity may reach: variables, secrets and hosts."""
 
 import re
+from collections.abc import Iterator
 
 from broker.deploy.tables import Table
 from broker.functions import AllowedHost, Function
@@ -32,6 +33,18 @@ def read_access(table: Table, function: Function) -> None:
                 f"{name} is a secret, so it cannot also be a plain variable or be interpolated. "
                 "To give the code its real value, list it under exposed_secrets.",
             )
+
+
+def doubts(function: Function) -> Iterator[str]:
+    """About rules that are valid, and cannot do what their author meant."""
+    for host in function.allowed_hosts:
+        rule = f"allowed_host {quote(host.pattern)}"
+        if not host.methods:
+            yield f'{rule} lists no methods, so it allows nothing. Add methods = ["GET"], or "*".'
+        elif host.methods != "*" and not all(it.isupper() for it in host.methods):
+            yield f'{rule} has a method that matches nothing. Use capitals, or methods = "*".'
+        if host.secrets and not host.replace_in:
+            yield f'{rule} puts its secrets nowhere. Add replace_in = ["headers"].'
 
 
 def _read_env(table: Table) -> dict[str, str]:

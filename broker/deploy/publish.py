@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from broker import approvals
 from broker.catalog import Registry, load_deployment
 from broker.changes import Change, amend
+from broker.deploy import access
 from broker.deploy.link import Linker, LinkError, Sources, interfaces_of
 from broker.deploy.manifest import Manifest, read_manifest
 from broker.deploy.realm import REALM, read_realm
@@ -252,12 +253,7 @@ async def _link(
     linked: dict[tuple[str, str | None], Code] = {}
     for entry in manifest.entries:
         function = entry.function
-        warnings += [
-            f"{entry.place}: allowed_host {quote(host.pattern)} lists no methods, so it allows "
-            'nothing. Add methods = ["GET"] or methods = "*".'
-            for host in function.allowed_hosts
-            if not host.methods
-        ]
+        warnings += [f"{entry.place}: {it}" for it in access.doubts(function)]
         if function.kind in ("stub", "external"):
             continue
         if entry.path and (code := linked.get((function.kind, entry.path))):

@@ -124,10 +124,7 @@ async def _evaluate(sandbox: Sandbox, program: Program, file: Path, *, repeatabl
     finally:
         guest.close()
     if isinstance(step, Returned) and len(step.value) <= LARGEST_DEFINITION:
-        try:
-            return msgspec.json.decode(step.value)
-        except msgspec.DecodeError:
-            raise LinkError(f"{file} holds a string that is not valid Unicode.") from None
+        return msgspec.json.decode(step.value)
     if isinstance(step, Returned):
         raise LinkError(f"{file} makes a definition of over 16 MiB, the limit. Make it smaller.")
     if isinstance(step, Broke | Threw):

@@ -1,4 +1,4 @@
-import { post } from "pay:orders/gateway";
+import { postFirmly as post } from "pay:orders/flow";
 import { approveSubmit } from "pay:orders-obelisk-ext/people";
 
 const NEEDS_APPROVAL = 100_00;
@@ -16,6 +16,15 @@ function awaitApproval(cents) {
   }
 }
 
+function release(hold) {
+  try {
+    post(`/holds/${hold}/void`, {});
+  } catch (error) {
+    if (!error.cancelled) throw error;
+    release(hold); // the cancellation came just before this call, and comes only once
+  }
+}
+
 export default function purchase(cents) {
   let hold;
   try {
@@ -23,7 +32,7 @@ export default function purchase(cents) {
     if (cents >= NEEDS_APPROVAL) awaitApproval(cents);
     return post(`/holds/${hold}/capture`, {});
   } catch (error) {
-    if (hold) post(`/holds/${hold}/void`, {});
+    if (hold) release(hold);
     throw error.value?.permanent_refusal ?? error;
   }
 }

@@ -6,15 +6,20 @@ import scripts from "stele:web-scripts";
 
 const networkFaults = new WeakSet();
 
+const timers = new Set(); // a request has a ticket too, which clearTimeout must not end
+const clear = (ticket) => void (timers.delete(ticket) && abandon(ticket));
+
 function timer(repeat) {
   return (callback, delay = 0, ...args) => {
     if (typeof callback !== "function") throw new TypeError("A timer's callback must be a function.");
     const ms = Math.min(Math.max(Number(delay) || 0, 0), 2 ** 31 - 1);
     const fire = () => {
       if (repeat) begin("timer", { ms: Math.max(ms, 1) }, fire, ticket);
+      else timers.delete(ticket);
       callback(...args);
     };
     const ticket = begin("timer", { ms }, fire);
+    timers.add(ticket);
     return ticket;
   };
 }
@@ -47,8 +52,8 @@ define({
   },
   setTimeout: timer(false),
   setInterval: timer(true),
-  clearTimeout: abandon,
-  clearInterval: abandon,
+  clearTimeout: clear,
+  clearInterval: clear,
   queueMicrotask: (callback) => void Promise.resolve().then(() => callback()).catch(threw),
   RetryAfter,
 });

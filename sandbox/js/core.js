@@ -1,7 +1,7 @@
 // What every runtime shares: asking the host, the console, and running the entry function.
 
 const host = globalThis.host;
-const { parse, stringify } = JSON;
+const { parse, stringify: toText } = JSON;
 const NativeDate = Date;
 delete globalThis.host;
 delete globalThis.performance;
@@ -13,6 +13,13 @@ export const hooks = {
   /** Each gives the fields of a `Threw` for a thrown value that it knows. */
   describers: [],
 };
+
+/** JSON with U+FFFD for each half of a surrogate pair, such as slicing an emoji leaves. */
+function stringify(value) {
+  const json = toText(value);
+  if (!json?.includes("\\ud")) return json;
+  return json.replace(/\\(?:\\|ud[89a-f]..)/g, (escape) => (escape.length === 2 ? escape : "\ufffd"));
+}
 
 /** Send one request, and stay parked until the host answers it. */
 export function ask(op, body = null) {
@@ -39,7 +46,7 @@ function show(value) {
 }
 
 function logger(level) {
-  return (...values) => void ask("log", [level, values.map(show).join(" ").toWellFormed()]);
+  return (...values) => void ask("log", [level, values.map(show).join(" ")]);
 }
 
 const now = () => ask("now");
@@ -81,7 +88,7 @@ function stackOf(thrown) {
 
 function broke(reason, thrown) {
   const text = thrown === undefined ? reason : `${reason}: ${show(thrown)}`;
-  const body = { reason: text.toWellFormed(), stack: stackOf(thrown).toWellFormed() };
+  const body = { reason: text, stack: stackOf(thrown) };
   ending ||= isExhausted(thrown) ? "exhausted" : `broke ${stringify(body)}`;
 }
 
@@ -98,9 +105,9 @@ export function threw(thrown) {
   try {
     if (isExhausted(thrown)) return broke("", thrown);
     const known = hooks.describers.map((describe) => describe(thrown)).find(Boolean) ?? {};
-    const plain = thrown instanceof Error ? String(thrown.message).toWellFormed() : thrown;
+    const plain = thrown instanceof Error ? String(thrown.message) : thrown;
     const value = parse(toJson("value" in known ? known.value : plain));
-    ending ||= `threw ${stringify({ ...known, value, stack: stackOf(thrown).toWellFormed() })}`;
+    ending ||= `threw ${stringify({ ...known, value, stack: stackOf(thrown) })}`;
   } catch (error) {
     broke("What it threw cannot be turned into JSON", error);
   }

@@ -110,7 +110,7 @@ export const api = {
   executionIdCurrent: () => ask("id"),
   executionIdGenerate: () => draw("id", 0, 0),
   schedule(id, name, params, when) {
-    ask("schedule", [String(id), String(name), listed(name, params), toWhen(when)]);
+    ask("schedule", [id, String(name), listed(name, params), toWhen(when)]);
   },
   stub(id, outcome) {
     ask("stub", [String(id), outcome]);

@@ -62,7 +62,7 @@ class Shell:
         raise AssertionError("".join(said))
 
     def close(self):
-        for process in self._started:
+        for process in (it for it in self._started if it.poll() is None):
             process.terminate()
             try:
                 process.communicate(timeout=3)

@@ -10,6 +10,7 @@ from sandbox.fiber import Fault, Fiber
 from sandbox.guest import Asked, Broke, Returned, Trapped, answer
 from sandbox.images import Sandbox
 from sandbox.program import Program
+from tests.support.engine import until
 
 FIBONACCI = "const f = (n) => n < 2 ? n : f(n - 1) + f(n - 2); export default f"
 
@@ -161,3 +162,14 @@ async def test_an_error_says_where_in_the_users_code_it_came_from(load):
     loaded = await load("import './b.js'", **{"b.js": "\n\nnull.x"})
     ending = await run(loaded)
     assert isinstance(ending, Broke) and "b.js:3" in ending.stack and "stele:" not in ending.stack
+
+
+async def test_no_more_of_one_functions_guests_grow_at_once_than_there_are_cores(load):
+    loaded = await load("export default () => { for (;;); }")
+    cores, guests = loaded._cores, [loaded.guest(30) for _ in range(3 * loaded._cores._count)]
+    running = [asyncio.create_task(guest.start(b"[]")) for guest in guests]
+    await until(lambda: cores._heavy.total() == len(guests))
+    assert len(cores._turns) == cores._count
+    for task, guest in zip(running, guests, strict=True):
+        task.cancel()
+        guest.close()

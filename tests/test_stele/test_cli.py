@@ -2,14 +2,17 @@
 
 import json
 import os
+import shutil
 import signal
 import stat
 
 import pytest
 import redis
 
+from stele import Client
 from tests.support.apps import ADD, API, ASK, HANG, activity, workflow, write_app
 from tests.support.servers import RedisServer, free_port
+from tests.support.shell import Shell
 
 NO = activity("no", "() => { console.log('\\x1b[2J\\nforged'); throw 'no' }", max_retries=0)
 FLOW = workflow(
@@ -193,3 +196,20 @@ def test_the_private_redis_lives_while_any_command_does_and_keeps_its_data(bare_
 def test_commands_that_start_together_share_one_private_redis(bare_shell):
     commands = [bare_shell.spawn("stele", "functions", "--json") for _ in range(4)]
     assert [command.communicate() for command in commands] == [("[]\n", "")] * 4
+
+
+def test_a_worker_restarts_its_private_redis_and_a_copied_folder_gets_its_own(bare_shell, tmp_path):
+    worker = bare_shell.worker("--deploy", app(bare_shell, ADD))
+    url = bare_shell.stele("url").stdout.strip()
+    copy = Shell(shutil.copytree(bare_shell.folder, tmp_path / "copy"))
+    copy.stele("undeploy", "app")
+    assert copy.stele("url").stdout.strip() != url
+
+    with redis.Redis.from_url(url, protocol=2) as client:
+        os.kill(client.info()["process_id"], signal.SIGKILL)
+    assert any("Redis is back" in line for line in worker.stderr)
+    with Client(url) as client:
+        assert client.call(f"{API}.add", [1, 2]) == 3
+    worker.stderr.close()
+    worker.send_signal(signal.SIGHUP)  # as closing its terminal does
+    assert worker.wait() == 0

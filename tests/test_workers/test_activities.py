@@ -27,7 +27,8 @@ TABLE = [
     ("return 7n", TEXT, FAILED, 1),
     ("return Symbol()", TEXT, FAILED, 1),
     ("const a = []; a.push(a); return a", TEXT, FAILED, 1),
-    ("return '\\ud800'", TEXT, FAILED, 1),
+    ("return '😀'[0] + '\\\\ud800'", "result<string>", {"ok": "\ufffd\\ud800"}, 1),
+    ("throw '😀'[1]", TEXT, {"err": "\ufffd"}, 2),
     ("return new Promise(() => {})", TEXT, FAILED, 1),
     ("throw null", BARE, {"err": None}, 2),
     ("throw undefined", BARE, {"err": None}, 2),
@@ -262,3 +263,11 @@ async def test_logs_past_the_limit_are_counted_and_a_long_attempts_show_early(en
     assert 240 < len(kept) < 263 and last.startswith(f"{300 - len(kept)} lines were dropped")
     await engine.submit("slow")
     assert await until(engine.logs) == ["begun"]
+
+
+async def test_a_result_that_outgrows_the_limit_as_its_fields_are_filled_in_is_refused(engine):
+    wide = f"list<record {{ {', '.join(f'field-{n}: option<u8>' for n in range(200))} }}>"
+    await engine.start(activity("wide", "(n) => Array(n).fill({})", "n: u32", f"result<{wide}>"))
+    assert len((await engine.call("wide", 2))["ok"][1]) == 200
+    failure = (await engine.call("wide", 1_000_000))["execution_failed"]
+    assert failure["kind"] == "value_too_large" and "filled in" in failure["reason"]

@@ -320,3 +320,33 @@ async def test_a_secrets_value_reaches_neither_redis_nor_a_log_nor_an_error(engi
     assert await engine.call("sign") == {"ok": len(SECRET)}
     assert all("err" in outcome for outcome in outcomes)
     assert "4f9a" not in f"{outcomes} {log} {await engine.dump()}"
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        "KEY",
+        "encodeURIComponent(KEY)",
+        "encodeURI(KEY).toLowerCase()",
+        "new URLSearchParams({ k: KEY })",
+        "JSON.stringify(JSON.stringify(KEY).replaceAll('/', '\\\\/'))",
+        "KEY.replace(/\\W/g, (c) => '\\\\u' + c.charCodeAt(0).toString(16).padStart(4, 0))",
+    ],
+)
+async def test_a_secret_is_blanked_however_it_is_escaped_and_a_case_is_not(engine, spelling):
+    returns = "result<_, variant { execution-failed, invalid-key(string) }>"
+    code = f"() => {{ const {{ KEY }} = process.env; throw {{ invalid_key: `${{{spelling}}}` }} }}"
+    leaky = activity("leaky", code, "", returns, max_retries=0, exposed_secrets=["KEY", "SHORT"])
+    await engine.start(leaky, env={"KEY": 'a1/b2 "c3"(é)+d4', "SHORT": "key"})
+    text = (await engine.call("leaky"))["err"]["invalid_key"]
+    assert "[secret KEY]" in text and "b2" not in text
+
+
+async def test_a_response_may_have_long_headers_and_many(engine, server):
+    async def verbose(request):
+        return web.Response(headers={"Policy": "x" * 9000} | {f"H{n}": "1" for n in range(200)})
+
+    server.routes["/"] = verbose
+    code = "async (url) => { const r = fetch(url); clearTimeout(1); return (await r).status }"
+    await engine.start(fetcher(server.allowed, code))
+    assert await engine.call("get", server.url, None) == {"ok": 200}

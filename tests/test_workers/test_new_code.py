@@ -131,3 +131,11 @@ async def test_a_history_that_its_own_code_does_not_repeat_fails_uncatchably(eng
     failure = (await finish(engine))["execution_failed"]
     assert failure["kind"] == "nondeterminism_detected"
     assert "event 2" in failure["reason"] and "[1,9]" in failure["reason"]
+
+
+async def test_a_variable_that_only_new_code_needs_does_not_strand_the_old(engine):
+    await in_flight(engine, "() => [api.add(1, 2), api.ask(), api.add(2, 2)]")
+    await engine.deploy(activity("add", "() => 0", env_vars=["NEW_VARIABLE"]))
+    await engine.submit("add", id="needy")
+    assert await finish(engine) == {"ok": [3, 0, 4]}
+    await engine.reach("needy", state="queued")

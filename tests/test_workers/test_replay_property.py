@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from broker.rejection import Rejection
 from journal import events as ev
 from journal.queries import History
-from journal.transitions import New, Start, Stop, Timer
+from journal.transitions import New, Seal, Start, Stop, Timer
 from sandbox.guest import Returned
 from sandbox.images import Sandbox
 from sandbox.program import Program
@@ -119,7 +119,7 @@ class Simulation:
                 self.events.append(event)
             if isinstance(effect, Stop):
                 self.stopped.add(effect.member)
-            elif effect:
+            elif effect and not isinstance(effect, Seal):
                 self.effects.append(effect)
                 self.open.append(
                     event.member if isinstance(effect, Start | Timer) else effect.member

@@ -73,6 +73,7 @@ async def test_early_answers_are_kept_in_order_and_an_ill_typed_one_is_rejected_
     [(_, kept)] = await engine.redis.xrange(KEYS.rejected)
     assert (kept["join_set"], kept["outcome"]) == ("approval", '{"ok":{"by":404}}')
     assert "outcome.ok.by must be a string" in kept["rejection"]
+    assert "early answer was rejected" in (await engine.logs())[0]
     assert not await engine.redis.exists(KEYS.early_answers + "run")
 
 
@@ -104,3 +105,16 @@ async def test_a_workflow_answers_anothers_stub(engine):
     ill_typed, first, equal, different = (await engine.call("boss", "run.o:1-approve_1"))["ok"]
     assert "must be a string" in ill_typed and "different outcome" in different
     assert (first, equal, await engine.outcome()) == ("done", "done", {"ok": "ann"})
+
+
+async def test_an_answer_to_a_closed_set_is_refused_and_so_is_one_too_many(engine):
+    code = "() => { obelisk.createJoinSet({ name: 'approval' }).close(); api.gate() }"
+    await engine.start(GATE, workflow("flow", code))
+    await engine.submit("flow")
+    await engine.reach(waits_on="o:1-gate")
+    stub = engine.client.stub
+    assert await code_of(stub("run", {"ok": 1}, join_set="approval")) == "conflict"
+    assert await code_of(stub("run.n:approval_1", {"ok": 1})) == "conflict"
+    await engine.redis.hset(KEYS.execution + "run", "keeps_answers", 9999)
+    await stub("run", {"ok": 1}, join_set="later")
+    assert await code_of(stub("run", {"ok": 1}, join_set="later")) == "too_large"

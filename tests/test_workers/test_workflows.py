@@ -153,7 +153,7 @@ MISUSE = {
     "obelisk.call('t:app/api.add')": "TypeError: .* array",
     "api.add(1, '2')": "Error: b must be a whole number",
     "api.add(1)": "Error: Expected 2 params",
-    "api.fail('\\ud800')": "(Type)?Error: ",
+    "obelisk.schedule(undefined, 't:app/api.add', [1, 2])": "TypeError: ",
     "api.fail('x'.repeat(5e6))": "Error: The params are 5,000,004 bytes",
     "ext.addSubmit({}, 1, 2)": "TypeError: .* join set",
     "ext.addInvoke('a b', 1, 2)": "Error: A label must be",
@@ -376,3 +376,22 @@ async def test_workflows_past_the_memory_budget_are_evicted_and_come_back(engine
     for n in range(20):
         await engine.answer(f"run{n}", {"ok": 100}, "ask")
         assert await engine.outcome(f"run{n}") == {"ok": 100 + n}
+
+
+async def test_large_responses_from_another_worker_do_not_ride_on_batches(engine):
+    code = """() => {
+        const set = obelisk.createJoinSet(), sizes = [1, 2e5, 3e5, 1, 4e5];
+        for (const size of sizes) ext.textSubmit(set, size);
+        return sizes.reduce((sum) => sum + set.joinNext().length, 0) }"""
+    text = activity("text", "(n) => 'x'.repeat(n)", "n: u32")
+    parent = await engine.start(text, workflow("flow", code), only=["*.flow"])
+    await engine.worker(only=["*.text"])
+    evaluate, sizes = parent.journal._evaluate, []
+
+    async def measuring(*batch):
+        sizes.append(len(reply := await evaluate(*batch)))
+        return reply
+
+    parent.journal._evaluate = measuring
+    assert await engine.call("flow") == {"ok": 900_002}
+    assert max(sizes) < 5000

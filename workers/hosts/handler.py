@@ -54,6 +54,7 @@ async def run_handler(caller: Caller, function: Function, guest: Guest, params: 
     finally:
         guest.close()
         host.close()
+    await caller.shop.registry.pacer.wait()
     return handlers.judge(function, ending, caller.shop.registry.catalog.settings)
 
 
@@ -93,6 +94,7 @@ class _HandlerHost:
             self._tickets.close()
 
     async def _serve(self, op: str, call: _Call) -> dict[str, Any]:
+        await self._caller.shop.registry.pacer.wait()
         try:
             if op == "call":
                 return await self._caller.call(self._listed(call.function), call.params or None)

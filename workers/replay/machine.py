@@ -16,7 +16,7 @@ from broker.rejection import Rejection
 from journal import events as ev
 from journal import ids
 from journal.events import Event, Outcome, Response, When
-from journal.transitions import Answer, Launch, New, Start, Stop, Timer
+from journal.transitions import Answer, Launch, New, Seal, Start, Stop, Timer
 from workers.replay import commands as do
 from workers.replay import draws
 from workers.replay.join_sets import NAME, NAME_RULE, JoinSet, JoinSets, label_for
@@ -157,7 +157,8 @@ class Replay:
     def _close(self, command: do.Close) -> Asking:
         join_set = self._set(command.set)
         if not self.record.expect(ev.Closed, set=join_set.id):
-            self.record.write(ev.Closed(join_set.id))
+            named = join_set.id.startswith("n:")
+            self.record.write(ev.Closed(join_set.id), Seal(join_set.id[2:]) if named else None)
         yield from self._empty(join_set)
 
     def _now(self, _: do.Now) -> int:

@@ -23,6 +23,7 @@ class ActivityRun(Attempt):
         if self.lease.deaths >= SUSPECT_DEATHS:
             await self.isolate()
         ending = await self._drive(function, access)
+        await self.shop.registry.pacer.wait()
         if access.secrets:
             ending = access.redact_ending(ending, function)
         return outcomes.judge(function, ending, self.shop.registry.catalog.settings)

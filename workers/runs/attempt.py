@@ -29,6 +29,7 @@ class Attempt(Run):
         lease, registry = self.lease, self.shop.registry
         catalog = await registry.current()
         function = await registry.function(lease.created.function, lease.version)
+        line = function.line or function.name
         if not function.pinned:
             function = catalog.newest(function)
         if lease.deaths and lease.attempt > function.max_retries + 1:
@@ -37,7 +38,7 @@ class Attempt(Run):
         elif verdict := await self.attempt(function):
             self._conclude(function, verdict)
         else:
-            self.owner.decline(function.name)
+            self.owner.decline(line)
             self.hand_back()
 
     def hand_back(self) -> None:

@@ -10,10 +10,9 @@ from broker.admission import admit
 from broker.functions import Function
 from broker.outcomes import Verdict
 from broker.rejection import Rejection
-from journal import ids, transitions
+from journal import ids
 from journal.events import Submitted, to_text
-from journal.queries import decode_responses
-from journal.transitions import Append, Effect, Lease, Look, Start, Stop
+from journal.transitions import Append, Effect, Lease, Start, Stop
 from workers.hosts.handler import run_handler
 from workers.logbook import Logbook
 from workers.replay.join_sets import label_for
@@ -26,13 +25,13 @@ class HandlerRun(Attempt):
     def __init__(self, lease: Lease, shop: Workshop, owner: Owner) -> None:
         super().__init__(lease, shop, owner)
         self.guests, self.approval = 1, lease.created.approval
-        self._children = self._responses = 0
+        self._children = 0
         self._unanswered: dict[str, asyncio.Future[Raw] | None] = {}
         self._waiting = 0
 
     @property
     def known(self) -> int:
-        return self._responses
+        return self.fetched
 
     @property
     def logbook(self) -> Logbook:
@@ -69,6 +68,11 @@ class HandlerRun(Attempt):
         finally:
             self._count_waiting(-1)
 
+    def deliver(self, member: str, outcome: Raw) -> bool:
+        if (response := self._unanswered.pop(member, None)) and not response.done():
+            response.set_result(outcome)
+        return True
+
     def wind_up(self) -> None:
         members, self._unanswered = list(self._unanswered), {}
         for at in range(0, len(members), 256):
@@ -84,17 +88,3 @@ class HandlerRun(Attempt):
 
     def _append(self, effects: list[Effect], events: list[str] | None = None) -> Append:
         return Append(id=self.lease.id, token=self.lease.token, effects=effects, events=events)
-
-    def _look_step(self) -> Look:
-        lease, seen = self.lease, self._responses
-        return Look(id=lease.id, token=lease.token, known=seen, fetched=seen)
-
-    def _changed(self, step: Look, verdict: transitions.Verdict) -> None:
-        if not isinstance(verdict, dict):
-            return super()._changed(step, verdict)
-        responses = decode_responses(verdict["responses"])
-        self._responses = max(self._responses, (step.fetched or 0) + len(responses))
-        for response in responses:
-            if (future := self._unanswered.pop(response.member, None)) and not future.done():
-                future.set_result(response.outcome)
-        return None

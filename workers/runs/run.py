@@ -4,11 +4,13 @@ import asyncio
 from typing import Protocol
 
 import structlog
+from msgspec import Raw
 
 from journal import ids
 from journal.errors import SteleError
 from journal.events import Outcome
-from journal.transitions import Lease, Look, Release, Settle, Verdict
+from journal.queries import decode_responses
+from journal.transitions import Lease, Look, Release, Settle
 from workers.workshop import Workshop
 
 SUSPECT_DEATHS = 2
@@ -26,19 +28,23 @@ class Owner(Protocol):
     def lend_slot(self, run: "Run", lent: bool) -> None:
         """Let other work use a run's slot while it waits for a child, or take it back."""
 
-    def decline(self, function: str) -> None:
-        """Leave this function's work to other workers for a while."""
+    def decline(self, line: str) -> None:
+        """Leave the work of a line, or of a whole function, to other workers for a while."""
 
 
 class Run:
+    fetched = 0  # how far into its list of responses it has read
+    _must_look = False
+    _looking: asyncio.Task[None] | None = None
+
     def __init__(self, lease: Lease, shop: Workshop, owner: Owner) -> None:
         self.lease, self.shop, self.owner = lease, shop, owner
         self.over = self.isolated = False
 
     @property
-    def known(self) -> int:
-        """How many responses it has."""
-        return 0
+    def known(self) -> int | None:
+        """How many responses it has, once it is ready for more."""
+        return None
 
     def begin(self, doubtful: bool) -> None:
         self._task = asyncio.create_task(self._guarded(doubtful))
@@ -50,10 +56,15 @@ class Run:
         """Take a child's outcome ahead of its commit. Returns whether it was taken."""
         return False
 
+    def deliver(self, member: str, outcome: Raw) -> bool:
+        """Take a response. Returns whether it was news."""
+        return False
+
     def look(self) -> None:
         """Ask Redis what has changed."""
-        step = self._look_step()
-        self.shop.journal.send(step).add_done_callback(lambda sent: self._looked(step, sent))
+        self._must_look = True
+        if self._looking is None:
+            self._looking = asyncio.create_task(self._keep_looking())
 
     def hand_back(self) -> None:
         """Stop, and let another worker go on with no attempt used."""
@@ -88,22 +99,43 @@ class Run:
             self.over = True
             self.owner.forget(self)
 
-    def _look_step(self) -> Look:
-        return Look(id=self.lease.id, token=self.lease.token)
-
-    def _looked(self, step: Look, sent: asyncio.Future[Verdict]) -> None:
-        if sent.exception() or sent.result() == "lease_lost":
+    async def _keep_looking(self) -> None:
+        """One look at a time, or each would fetch the same responses."""
+        try:
+            while self._must_look and not self.over:
+                self._must_look = False
+                await self._look()
+        except SteleError:
             self.stop()
-        elif not self.over:
-            self._changed(step, sent.result())
+        finally:
+            self._looking = None
 
-    def _changed(self, step: Look, verdict: Verdict) -> None:
-        if verdict == "cancelled":  # Redis supplies the outcome, as the lease goes back
+    async def _look(self) -> None:
+        lease, journal, known = self.lease, self.shop.journal, self.known
+        step = Look(id=lease.id, token=lease.token, known=known, fetched=self.fetched)
+        verdict = await journal.send(step)
+        if self.over:
+            return
+        if verdict == "lease_lost":
+            self.stop()
+        elif verdict == "cancelled":  # Redis supplies the outcome, as the lease goes back
             self.hand_back()
+        elif verdict == "current":
+            self.fetched = max(self.fetched, known or 0)
+        else:
+            if verdict == "behind":
+                responses = await journal.read.responses(lease.id, self.fetched)
+            else:
+                responses = decode_responses(verdict["responses"])
+            self.fetched += len(responses)
+            for response in responses if not self.over else ():
+                self.deliver(response.member, response.outcome)
 
     async def _guarded(self, doubtful: bool) -> None:
         try:
-            if not doubtful or await self.shop.journal.send(self._look_step()) != "lease_lost":
+            if doubtful:
+                await self._look()
+            if not self.over:
                 await self.perform()
         except SteleError as error:
             log.error(error.message, execution=self.lease.id)

@@ -4,6 +4,7 @@ import msgspec
 
 from broker.outcomes import check_answer
 from broker.rejection import Rejection
+from journal.events import LogLine, to_text
 from journal.transitions import Dismiss, Settle
 from workers.runs.run import Run
 
@@ -17,6 +18,9 @@ class StubRun(Run):
             result = check_answer(function, answer, registry.catalog.settings)
         except Rejection as rejection:
             step = Dismiss(id=lease.id, token=lease.token, outcome=rejection.outcome())
+            step.logs = [
+                to_text(LogLine("warn", f"An early answer was rejected. {rejection.message}"))
+            ]
             self.shop.journal.post(step)
         else:
             self.settle(Settle(id=lease.id, token=lease.token, result=result))

@@ -11,8 +11,8 @@ from broker.functions import Function
 from journal import events as ev
 from journal import ids
 from journal.events import Event, Outcome
-from journal.queries import History, decode_responses
-from journal.transitions import Footing, Lease, Look, Release, Settle, Verdict
+from journal.queries import History
+from journal.transitions import Footing, Lease, Release, Settle
 from sandbox.guest import Broke, Ending, Guest, Returned, Threw, Trapped
 from workers.drive import drive
 from workers.hosts.workflow import WorkflowHost
@@ -41,12 +41,11 @@ class WorkflowRun(Run):
         self._residents = residents
         self._guest: Guest | None = None
         self._loaded = self._look_later = self._warned = self._sending = False
-        self._fetched = 0
         self._waiting: tuple[str, asyncio.Future[None]] | None = None
 
     @property
-    def known(self) -> int:
-        return self._scribe.known if self._loaded else 0
+    def known(self) -> int | None:
+        return self._scribe.known if self._loaded else None
 
     @property
     def size(self) -> int:
@@ -75,7 +74,7 @@ class WorkflowRun(Run):
             history = await shop.journal.read.history(lease.id)
         logbook = Logbook(self._function.log_level, settings.log_limit)
         self._scribe = Scribe(shop.journal, lease, history, logbook)
-        self._fetched = len(history.responses)
+        self.fetched = len(history.responses)
         self._tried = {event.version for event in history.events if isinstance(event, ev.Stayed)}
         self._setbacks = _setbacks(history.events)
         return history
@@ -106,6 +105,7 @@ class WorkflowRun(Run):
             return outcomes.failure(self._function, "nondeterminism_detected", str(diverged))
         finally:
             self.leave_isolation()
+        await self.shop.registry.pacer.wait()
         outcome = outcomes.judge(
             self._function, ending, self.shop.registry.catalog.settings
         ).outcome
@@ -168,6 +168,7 @@ class WorkflowRun(Run):
             await self._world.find_stub(command.id)
         elif isinstance(command, do.Call | do.Submit | do.Schedule):
             registry = self.shop.registry
+            await registry.pacer.wait()
             await (
                 registry.current() if self._world.knows(command.function) else registry.refresh()
             )
@@ -201,7 +202,7 @@ class WorkflowRun(Run):
     # As the worker sees it.
 
     def hear(self, member: str, outcome: Outcome) -> bool:
-        return self._loaded and self._deliver(member, Raw(outcome.json))
+        return self._loaded and self.deliver(member, Raw(outcome.json))
 
     def look(self) -> None:
         self._look_later = not self._loaded
@@ -215,22 +216,6 @@ class WorkflowRun(Run):
 
     def _waits_on(self) -> str | None:
         return self._waiting[0] if self._waiting else None
-
-    def _look_step(self) -> Look:
-        lease = self.lease
-        if not self._loaded:  # only whether the lease still holds
-            return Look(id=lease.id, token=lease.token)
-        return Look(id=lease.id, token=lease.token, known=self.known, fetched=self._fetched)
-
-    def _changed(self, step: Look, verdict: Verdict) -> None:
-        if step.fetched is None or step.known is None:
-            return
-        responses = [] if verdict == "current" else decode_responses(verdict["responses"])
-        self._fetched = max(
-            self._fetched, step.fetched + len(responses) if responses else step.known
-        )
-        for response in responses:
-            self._deliver(response.member, response.outcome)
 
     # Parts.
 
@@ -249,7 +234,7 @@ class WorkflowRun(Run):
         if self._look_later:
             self.look()
 
-    def _deliver(self, member: str, outcome: Raw) -> bool:
+    def deliver(self, member: str, outcome: Raw) -> bool:
         if not self._replay.sets.deliver(member, outcome):
             return False
         self._scribe.known += 1

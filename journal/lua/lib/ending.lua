@@ -1,11 +1,14 @@
 -- Finishing an execution, and telling everyone who waits for it, all at once.
 local ending = {}
 
+local LARGE_RESPONSE = 16 * 1024
+
 -- Store a response for a workflow, and wake the workflow if it waits for that.
 -- `ahead` is the token of a holder that has already been given the response directly.
 function ending.respond(parent, member, outcome, ahead)
   redis.call("RPUSH", keys.responses .. parent.id,
     clock.stamp('{"member":"' .. member .. '","outcome":' .. outcome .. "}"))
+  if #outcome > LARGE_RESPONSE then execution.set(parent, "large_responses", 1) end
   if parent.state == "running" then
     if parent.token ~= ahead then signals.tell_holder(parent) end
   elseif parent.state == "blocked" and parent.waits_on == execution.set_of(member) then

@@ -62,14 +62,15 @@ function lease.taker(offer)
     return bytes < MOST_BYTES and offer[pool] or 0
   end
 
-  function taker.runs(name)
+  function taker.runs(line)
+    local name = string.match(line, "^%S*")
     if answers[name] == nil then
       answers[name] = not offer.only
       for _, pattern in ipairs(offer.only or {}) do
         if string.find(name, pattern) then answers[name] = true end
       end
     end
-    return answers[name] and permits.available(name)
+    return answers[name] and answers[line] ~= false and permits.available(name)
   end
   for _, name in ipairs(offer.skip or {}) do answers[name] = false end
 

@@ -101,7 +101,7 @@ function queue.flush(taker)
     if x.fresh then
       x.fresh = false
       local pool = pool_of(x)
-      if taker.room(pool) > 0 and taker.runs(x.name) then
+      if taker.room(pool) > 0 and taker.runs(x.line or x.name) then
         taker.take(x.id, pool)
       else
         local name = x.line or x.name

@@ -28,7 +28,10 @@ function stubs.open(x)
   local parent_id, member = execution.parent_of(x.id)
   local parent = execution.find(parent_id)
   execution.set(x, "answer", parent.keeps_answers and kept_for(parent, member) or nil)
-  if x.answer then return queue.ready(x) end
+  if x.answer then
+    execution.set(parent, "keeps_answers", parent.keeps_answers - 1)
+    return queue.ready(x)
+  end
   execution.set(x, "state", "blocked")
   execution.set(x, "open_in", parent_id .. " " .. set_name(member))
   redis.call("ZADD", keys.open_stubs .. x.open_in, clock.order(), x.id)
@@ -46,13 +49,23 @@ function stubs.locate(request)
   if x then return x end
   local parent_id, member = execution.parent_of(request.id)
   local parent = parent_id and execution.find(parent_id)
-  if parent and parent.state ~= "finished" then return nil, parent, member end
+  if parent and parent.state ~= "finished" and execution.set_of(member) then return nil, parent, member end
 end
 
 function stubs.keep(workflow, member, name, answer)
   local key = keys.early_answers .. workflow.id
   redis.call("HSET", key, member or name .. " " .. redis.call("HINCRBY", key, name .. " kept", 1), answer)
-  execution.set(workflow, "keeps_answers", 1)
+  execution.set(workflow, "keeps_answers", (workflow.keeps_answers or 0) + 1)
+end
+
+function stubs.seal(workflow, name)
+  redis.call("HSET", keys.early_answers .. workflow.id, name .. " closed", 1)
+  execution.set(workflow, "keeps_answers", workflow.keeps_answers or 0) -- so that the hash is deleted
+end
+
+function stubs.is_sealed(workflow, member, name)
+  local key = keys.early_answers .. workflow.id
+  return redis.call("HEXISTS", key, (name or set_name(member)) .. " closed") == 1
 end
 
 -- The first answer wins, and the same answer may be given again.

@@ -22,6 +22,8 @@ for _, effect in ipairs(step.effects or {}) do
     elseif not cancelling.refusal(child, force) then
       cancelling.begin(child, force)
     end
+  elseif kind == "seal" then
+    stubs.seal(x, effect.name)
   elseif kind == "launch" then
     local other = execution.find(effect.new.id)
     if not other then starting.create_root(effect.new) end

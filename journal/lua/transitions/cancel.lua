@@ -6,7 +6,7 @@ local refusal
 if not step.member then
   refusal = cancelling.refusal(x, step.force)
 elseif not redis.call("ZSCORE", keys.timers, x.id .. " " .. step.member) then
-  refusal = "finished"
+  refusal = "no_timer"
 end
 if refusal and refusal ~= "cancelling" then return refusal end
 if not replies.accept(step.source) then return "taken" end

@@ -11,6 +11,7 @@ local fields = { "action", "stub", "id", answer.id, "outcome", answer.outcome }
 if answer.join_set then fields[7], fields[8] = "join_set", answer.join_set end
 replies.keep(fields, answer.invocation, step.outcome)
 replies.publish(answer, answer.id, x.name, step.outcome)
+execution.log(execution.find((execution.parent_of(x.id))), step.logs)
 lease.drop(x)
 stubs.open(x)
 return "dismissed"
