@@ -56,7 +56,7 @@ class Change:
             afresh = old is None or old.identity != schedule.identity
             resumed = old is not None and schedule.is_active and not old.is_active
             if afresh and schedule.cron == ONCE:
-                step.starts[name] = Restart(now - now % 1000, afresh)
+                step.starts[name] = Restart(now, afresh)
             elif (afresh or resumed) and schedule.cron != ONCE:
                 step.starts[name] = Restart(next(schedule.calendar.after(now), None), afresh)
         return step if step.put or step.drop else None

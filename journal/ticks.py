@@ -23,7 +23,7 @@ T = TypeVar("T")
 
 class Held(NamedTuple):
     schedule: str
-    due: int  # epoch milliseconds, on a whole second
+    due: int  # epoch milliseconds
 
     @property
     def job_id(self) -> str:

@@ -10,6 +10,7 @@ import sys
 import tempfile
 import time
 
+import bench_handlers
 import peer
 import psutil
 from aiohttp import web
@@ -69,6 +70,11 @@ def idle(client, worker):
     return {"MiB": worker.memory_info().rss / MIB, "% of a core": 100 * busy}
 
 
+def idle_with_schedules(client, worker):
+    bench_handlers.deploy_schedules("0 0 0 29 2 *")
+    return idle(client, worker)
+
+
 def http(_client, worker):
     """200 activities that each wait a second, on a worker that has not fetched before."""
     peak = 0
@@ -100,6 +106,9 @@ WORKLOADS = {
     "latency": latency,
     "idle": idle,
     "http": http,
+    "handler": bench_handlers.handler,
+    "ticks": bench_handlers.ticks,
+    "idle-schedules": idle_with_schedules,
 }
 
 
@@ -119,7 +128,7 @@ def main():
                 runs.append(WORKLOADS[name](*started))
         medians = {unit: statistics.median(run[unit] for run in runs) for unit in runs[0]}
         shown = (f"{value:,.{0 if value > 50 else 2}f} {unit}" for unit, value in medians.items())
-        print(f"{name:8} {', '.join(shown)}", flush=True)
+        print(f"{name:15} {', '.join(shown)}", flush=True)
 
 
 if __name__ == "__main__":

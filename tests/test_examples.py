@@ -127,3 +127,21 @@ def test_the_demo_survives_kill_9_and_compensates_each_step_once(tmp_path):
     for line in "Reserved 3", "Charged 3750", "Refunded P-", "Released R-", "Z  abandoned":
         assert shown.count(line) == 1, shown
     assert "ran out of stack" in shown and '"outcome":{"err":"the order was undone"}' in shown
+
+
+async def test_the_on_call_realm_pages_its_incidents_and_sweeps(engine, server):
+    reported = [{"id": f"{n:03}", "title": "Slow"} for n in range(150)]
+    server.routes["/api.json"] = answers((200, json.dumps({"incidents": reported})))
+    server.routes["/billing.json"] = answers((200, '{"incidents": []}'))
+    server.routes["/search.json"] = answers((503, ""))
+    await engine.deploy_folder(EXAMPLES / "oncall", "all")
+    await engine.worker(1, env={"STATUS_URL": server.url})
+
+    page = (await engine.handle("oncall.incidents", {"limit": 2, "after": "api/147"}))["ok"]
+    assert ([item["id"] for item in page["items"]], page["next"]) == (
+        ["api/148", "api/149"],
+        "api/149",
+    )
+    assert await engine.handle("oncall.sweep", id="run") == {"ok": {"troubled": ["api", "search"]}}
+    assert len(await engine.logs()) == 151
+    assert engine.registry.catalog.schedules["oncall.sweep"].cron == "0 */15 * * * *"

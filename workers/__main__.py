@@ -20,7 +20,7 @@ from journal.errors import SteleError
     default=8,
     show_default=True,
     metavar="N",
-    help="The most activities in progress at once. A waiting workflow takes no slot.",
+    help="The most activities and handlers at once. A waiting workflow takes no slot.",
 )
 @click.option(
     "--redis",

@@ -22,7 +22,8 @@ def stub(name, params="", returns="result<json, string>"):
 
 def write_app(folder, *entries, files=None):
     folder.mkdir(parents=True, exist_ok=True)
-    for name, text in {"deployment.toml": "\n".join(entries), **(files or {})}.items():
+    manifest = {"deployment.toml": "\n".join(entries)} if entries else {}
+    for name, text in (manifest | (files or {})).items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(text if isinstance(text, bytes) else text.encode())
     return folder
@@ -58,3 +59,13 @@ def ms(count):
 ADD = activity("add", "(a, b) => a + b", "a: s32; b: s32", "result<s32, string>")
 HANG = activity("hang", "() => new Promise((done) => setTimeout(done, 1e6))")
 ASK = stub("ask")
+
+
+def realm(code, about="", **handlers):
+    """The files of a realm. Each handler's fields are a dict, or JavaScript; its namespace is `ns`."""
+    members = "".join(
+        f"{json.dumps(verb)}: {{ namespace: 'ns', ...{it if isinstance(it, str) else json.dumps(it)} }},\n"
+        for verb, it in handlers.items()
+    )
+    definition = f"{{ name: 'depot', version: '1', handlers: {{\n{members}}}, {about} }}"
+    return {"realm.ts": f"export default {definition}", "wasm/handlers.ts": code}

@@ -80,8 +80,9 @@ class Engine:
         self.client = AsyncClient(url)
         self.processes = []
 
-    async def deploy(self, *entries, files=None, app="app"):
-        return await self.deploy_folder(write_app(self.folder / app, *entries, files=files))
+    async def deploy(self, *entries, files=None, app="app", approve=()):
+        folder = write_app(self.folder / app, *entries, files=files)
+        return await self.deploy_folder(folder, *approve)
 
     async def deploy_folder(self, path, *approve):
         sandbox = self.shop.sandbox
@@ -95,7 +96,8 @@ class Engine:
 
     async def start(self, *entries, files=None, **options):
         """Deploy, and run one worker."""
-        await self.deploy(*entries, files=files)
+        approve = ["all"] if "realm.ts" in (files or {}) else []
+        await self.deploy(*entries, files=files, approve=approve)
         return await self.worker(**options)
 
     async def configure(self, name, value):
@@ -110,6 +112,10 @@ class Engine:
     async def call(self, name, *params, id=None):
         """The outcome."""
         return await (await self.client.submit(_full(name), params, id=id)).outcome(PATIENCE)
+
+    async def handle(self, name, input=None, id=None):
+        """The outcome of a call of a handler."""
+        return await (await self.client.submit(name, input, id=id)).outcome(PATIENCE)
 
     async def outcome(self, id="run"):
         return json.loads(await until(lambda: self.read.outcome(id)))
@@ -223,4 +229,4 @@ class Engine:
 
 
 def _full(name):
-    return name if "/" in name or "." in name else f"{API}.{name}"
+    return name if "/" in name else f"{API}.{name}"

@@ -1,0 +1,52 @@
+"""The benchmark's workloads for handlers and schedules."""
+
+import json
+import subprocess
+import sys
+import time
+from datetime import datetime
+from pathlib import Path
+
+REALM = Path(__file__).resolve().with_name("bench-realm")
+SCHEDULES = 1000
+
+
+def stele(*arguments):
+    return subprocess.check_output([Path(sys.executable).with_name("stele"), *arguments])
+
+
+def handler(client, _worker):
+    """The `tasks` workload, as a handler with a schema on both sides."""
+    stele("deploy", REALM, "--approve", "all")
+    for n in 5000, 50_000:  # the first warms up
+        began = time.perf_counter()
+        executions = client.submit_many("math.add", [{"a": i, "b": i + 1} for i in range(n)])
+        if [execution.result() for execution in executions] != list(range(1, 2 * n, 2)):
+            sys.exit("handler gave wrong values.")
+    return {"calls/s": n / (time.perf_counter() - began)}
+
+
+def deploy_schedules(cron):
+    entries = [
+        '[[activity_js]]\nffqn = "bench:time/api.now"\nreturn_type = "result<u64>"\n'
+        'content = "export default () => Date.now()"',
+        *(
+            f'[[cron]]\nname = "s{n}"\nffqn = "bench:time/api.now"\nschedule = "{cron}"'
+            for n in range(SCHEDULES)
+        ),
+    ]
+    Path("schedules.toml").write_text("\n".join(entries))
+    stele("deploy", "schedules.toml")
+
+
+def ticks(client, _worker):
+    """How late the code of the last of 1,000 schedules starts, when all tick at once."""
+    deploy_schedules("*/5 * * * * *")
+    time.sleep(17)
+    listed = json.loads(stele("execution", "list", "--json", "--limit", "9999"))
+    if len(listed) < 3 * SCHEDULES:
+        sys.exit("Ticks went missing.")
+    ids = [execution["id"] for execution in listed]
+    dues = [datetime.fromisoformat(id.partition("@")[2]).timestamp() for id in ids]
+    starts = [execution.result() for execution in [client.execution(id) for id in ids]]
+    return {"ms late at most": max(at - 1000 * due for at, due in zip(starts, dues, strict=True))}
