@@ -53,7 +53,7 @@ def admit(
     created = Created(name, version, msgspec.Raw(_encode(checked)), start_at, missed, approval)
     new = New(id, name, version, function.kind, function.failure, to_text(created))
     new.on_cancel, new.start_at, new.approval = function.on_cancel, start_at, approval
-    new.line = function.line
+    new.line, new.retention_ms = function.line, function.retention_ms
     if repeatable:
         text = function.name.encode() + _encode_sorted(checked)
         new.request = hashlib.blake2b(text, digest_size=12).hexdigest()

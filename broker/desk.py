@@ -10,6 +10,7 @@ from broker.requests import Request
 from broker.wording import quote
 from journal import ids
 from journal.journal import Journal
+from journal.room import FULL
 from journal.transitions import Cancel, Create, New, Pause, Source, Stub, Transition, Verdict, Watch
 
 AGAIN_SECONDS = 0.05
@@ -67,6 +68,8 @@ class Desk:
 
     async def submit(self, request: Request, source: Source) -> str:
         """Returns the execution's id."""
+        if source.invocation is None and await self._journal.room.is_full():
+            raise Rejection("no_room", FULL)  # an entry of the stream waits there instead
         while True:
             await self._registry.pacer.wait()
             catalog = await self._registry.current()

@@ -31,11 +31,13 @@ class Dispatcher:
         self._stopped = asyncio.Event()
 
     async def run(self) -> None:
-        upkeep = Upkeep(self._journal)
+        upkeep = Upkeep(self._journal, self._registry)
         loops = [
             upkeep.fire_timers(),
             upkeep.reclaim(),
             upkeep.tidy(),
+            upkeep.purge(),
+            upkeep.sweep(),
             self._recover(),
             self._read(),
         ]
@@ -53,6 +55,7 @@ class Dispatcher:
         stream = self._journal.invocations()
         earlier = self._tasks.create_task(self._dispatch([], stream.consumer))
         while not self._stopping:
+            await self._journal.room.wait()
             entries = await stream.read()  # while the entries before these commit
             await earlier
             earlier = self._tasks.create_task(self._dispatch(entries, stream.consumer))

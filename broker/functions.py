@@ -73,6 +73,7 @@ class Function(_Stored):
     backoff_ms: int = 100
     max_backoff_ms: int = 3_600_000
     at_once: int | None = None  # across the fleet
+    retention_ms: int | None = None  # of a tree with this at its root
     pinned: bool = False  # its executions do not move to new code by themselves
     on_cancel: Literal["stop", "throw"] | None = None
     env: dict[str, str] = {}  # name -> template

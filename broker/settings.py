@@ -8,6 +8,9 @@ from broker import wording
 from journal.errors import SteleError
 
 KIB, MIB = 1 << 10, 1 << 20
+DAY = 86_400_000
+
+_TIME_UNITS = {"days": DAY, "hours": 3_600_000, "minutes": 60_000, "seconds": 1000}
 
 
 class Settings(Struct, frozen=True):
@@ -19,6 +22,8 @@ class Settings(Struct, frozen=True):
     log_limit: int = 256 * KIB
     history_limit: int = 256 * MIB
     event_limit: int = 500_000
+    retention: int = 7 * DAY  # in milliseconds
+    results_retention: int = DAY
 
     def memory_for(self, kind: str) -> int:
         return self.handler_memory_limit if kind == "handler" else self.memory_limit
@@ -42,11 +47,25 @@ _RANGES = {
     "log_limit": (0, 64 * MIB),
     "history_limit": (KIB, 4096 * MIB),
     "event_limit": (10, 10_000_000),
+    "retention": (1000, 3650 * DAY),
+    "results_retention": (1000, 3650 * DAY),
 }
 
 
 def _show(name: str, value: int) -> str:
+    if name.endswith("retention"):
+        unit = next(unit for unit, scale in _TIME_UNITS.items() if value % scale == 0)
+        amount = value // _TIME_UNITS[unit]
+        return f"{amount:,} {unit[:-1] if amount == 1 else unit}"
     return f"{value:,} events" if name == "event_limit" else wording.size(value)
+
+
+def _scales(name: str) -> dict[str, int]:
+    """By each way to write a unit. A time must have one."""
+    if name.endswith("retention"):
+        return {it: ms for unit, ms in _TIME_UNITS.items() for it in (unit, unit[:-1], unit[0])}
+    units = {"events": 1} if name == "event_limit" else {**wording.UNITS, "bytes": 1}
+    return {"": 1} | {unit.lower(): scale for unit, scale in units.items()}
 
 
 def check_name(name: str) -> None:
@@ -58,8 +77,7 @@ def check_name(name: str) -> None:
 def parse(name: str, text: str) -> int:
     check_name(name)
     low, high = _RANGES[name]
-    units = {"events": 1} if name == "event_limit" else {**wording.UNITS, "bytes": 1}
-    scales = {"": 1} | {unit.lower(): scale for unit, scale in units.items()}
+    scales = _scales(name)
     match = re.fullmatch(
         r"\s*([0-9]{1,15}|[0-9]{1,3}(?:,[0-9]{3}){1,4})\s*([a-z]*)\s*", text.lower()
     )

@@ -36,6 +36,7 @@ class Timekeeper:
     async def run(self) -> None:
         try:
             while True:
+                await self._journal.room.wait()
                 now = self._journal.now()
                 await self.fire(now - now % 1000 + 1000)
         finally:

@@ -2,18 +2,25 @@
 
 import asyncio
 import contextlib
+from collections.abc import Callable
 
+from broker.catalog import Registry
+from broker.settings import Settings
+from broker.sweeper import Sweeper
+from journal.errors import SteleError
 from journal.journal import Journal
 from journal.signals import Signal
-from journal.transitions import Expire, Fire, Tidy, Transition
+from journal.transitions import Expire, Fire, Purge, Tidy, Transition
 
 PULSE_SECONDS = 1.0
-TIDY_SECONDS = 30.0
+TIDY_SECONDS = 5.0
+SWEEP_SECONDS = 30.0
+GONE_MS = 60_000
 
 
 class Upkeep:
-    def __init__(self, journal: Journal) -> None:
-        self._journal = journal
+    def __init__(self, journal: Journal, registry: Registry) -> None:
+        self._journal, self._registry = journal, registry
         self._timer_set = asyncio.Event()
         journal.signals.listeners.append(self._hear)
 
@@ -27,14 +34,29 @@ class Upkeep:
                     await self._timer_set.wait()
 
     async def reclaim(self) -> None:
-        await self._repeat(Expire(), PULSE_SECONDS)
+        await self._repeat(lambda _: Expire(), PULSE_SECONDS, first=True)
+
+    async def purge(self) -> None:
+        await self._repeat(lambda settings: Purge(settings.retention), PULSE_SECONDS)
 
     async def tidy(self) -> None:
-        await self._repeat(Tidy(gone_ms=60_000), TIDY_SECONDS)
+        await self._repeat(
+            lambda it: Tidy(GONE_MS, it.results_retention, it.retention), TIDY_SECONDS
+        )
 
-    async def _repeat(self, step: Transition, seconds: float) -> None:
+    async def sweep(self) -> None:
+        sweeper = Sweeper(self._journal, self._registry)
         while True:
-            if await self._journal.send(step, first=True) != "more":
+            await asyncio.sleep(SWEEP_SECONDS)
+            with contextlib.suppress(SteleError):  # another dispatcher deleted what we were reading
+                await sweeper.sweep()
+
+    async def _repeat(
+        self, step: Callable[[Settings], Transition], seconds: float, first: bool = False
+    ) -> None:
+        while True:
+            settings = (await self._registry.current()).settings
+            if await self._journal.send(step(settings), first=first) != "more":
                 await asyncio.sleep(seconds)
 
     def _hear(self, signal: Signal) -> None:

@@ -12,6 +12,7 @@ from journal.errors import NewerFormat, SteleError
 from journal.invocations import Invocations
 from journal.keys import DEFAULT_TAG, FORMAT, Keys
 from journal.queries import Queries
+from journal.room import Room
 from journal.signals import Signals
 
 if TYPE_CHECKING:
@@ -27,6 +28,7 @@ class Journal(Committer):
         super().__init__(server, keys)
         self.server = server
         self.read = Queries(server, keys)
+        self.room = Room(server, keys)
         self.signals = Signals(server, keys, self.holder)
 
     def invocations(self) -> Invocations:

@@ -24,6 +24,7 @@ class Keys:
         self.ticks = f"{tag}:ticks"
         self.tick = f"{tag}:tick:"
         self.versions = f"{tag}:versions"
+        self.usage = f"{tag}:usage"
         self.sources = f"{tag}:sources"
         # One execution.
         self.execution = f"{tag}:x:"
@@ -36,6 +37,8 @@ class Keys:
         # All executions.
         self.roots = f"{tag}:roots"
         self.ended = f"{tag}:ended"
+        self.expiring = f"{tag}:expiring"
+        self.purging = f"{tag}:purging"
         self.workflows = f"{tag}:workflows"
         self.tasks = f"{tag}:tasks"
         self.line = f"{tag}:line:"

@@ -192,9 +192,12 @@ class Queries:
             "timers": ("ZCARD", keys.timers),
             "started": ("ZCARD", keys.roots),
             "finished": ("ZCARD", keys.ended),
+            "expiring": ("ZCARD", keys.expiring),
             "rejected": ("XLEN", keys.rejected),
         }
-        return dict(zip(commands, await self._pipeline(*commands.values()), strict=True))
+        counts = dict(zip(commands, await self._pipeline(*commands.values()), strict=True))
+        counts["finished"] += counts.pop("expiring")
+        return counts
 
     async def time(self) -> int:
         [(seconds, micros)] = await self._pipeline(("TIME",))
@@ -218,6 +221,12 @@ class Queries:
     async def progress(self) -> dict[str, Progress]:
         [stored] = await self._pipeline(("HGETALL", self._keys.progress))
         return {k.decode(): msgspec.json.decode(v, type=Progress) for k, v in stored.items()}
+
+    async def version_usage(self) -> tuple[set[str], set[str]]:
+        """The versions that are stored, and those that some execution is on."""
+        hashes = self._keys.versions, self._keys.usage
+        stored, used = await self._pipeline(*(("HKEYS", key) for key in hashes))
+        return {version.decode() for version in stored}, {version.decode() for version in used}
 
     async def versions(self, versions: Sequence[str]) -> list[bytes | None]:
         return await self._pipeline(*(("HGET", self._keys.versions, v) for v in versions))

@@ -11,7 +11,18 @@ from journal.keys import GROUP, Keys
 
 # Each is bound to its name, and may use those before it.
 LIBRARY = (
-    *("clock", "bulk", "execution", "signals", "timers", "permits", "queue", "lease"),
+    *(
+        "clock",
+        "bulk",
+        "usage",
+        "execution",
+        "signals",
+        "catalog",
+        "timers",
+        "permits",
+        "queue",
+        "lease",
+    ),
     *("replies", "ending", "cancelling", "approvals", "stubs", "starting", "locks"),
 )
 

@@ -34,6 +34,7 @@ class New(_Part):
     start_at: int | None = None
     line: str | None = None  # its name and, after a space, whatever else sets its line apart
     approval: str | None = None  # for a handler: its realm and, after a space, the revision
+    retention_ms: int | None = None  # if its function has its own
     attempts: int | None = None  # for an external task whose lapsed locks use them up
 
 
@@ -355,3 +356,22 @@ class Tidy(Transition):
     """-> done | more"""
 
     gone_ms: int  # how long a worker or a dispatcher must have been silent
+    results_ms: int
+    retention_ms: int
+
+
+class Purge(Transition):
+    """-> done | more"""
+
+    retention_ms: int
+
+    def weight(self) -> int:
+        return 250
+
+
+class Forget(Transition):
+    """-> forgotten | stale"""
+
+    revision: int
+    versions: list[str]
+    sources: list[str]

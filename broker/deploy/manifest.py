@@ -223,6 +223,7 @@ def _read_running(table: Table, function: Function) -> None:
 
 
 def _read_retries(table: Table, function: Function) -> None:
+    function.retention_ms = table.duration_ms("retention", 0, least=1, days=True) or None
     if function.kind != "workflow":
         function.max_retries = table.count("max_retries", function.max_retries)
     function.backoff_ms = table.duration_ms("retry_exp_backoff", function.backoff_ms)

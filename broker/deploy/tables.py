@@ -96,16 +96,17 @@ class Table:
         self.problem(key, f"It must be an array of strings, and is {quote(items)}.")
         return []
 
-    def duration_ms(self, key: str, default: int, least: int = 0) -> int:
+    def duration_ms(self, key: str, default: int, least: int = 0, days: bool = False) -> int:
+        units = _DURATIONS | ({"days": 86_400_000} if days else {})
         if (value := self.raw(key)) is None:
             return default
         if isinstance(value, dict) and len(value) == 1:
             [(unit, amount)] = value.items()
-            if unit in _DURATIONS and type(amount) is int and amount >= least:
-                return min(amount * _DURATIONS[unit], _LONGEST_MS)
+            if unit in units and type(amount) is int and amount >= least:
+                return min(amount * units[unit], _LONGEST_MS)
         self.problem(
             key,
-            f"It must be a whole number, {least} or more, of one of {', '.join(_DURATIONS)}, "
+            f"It must be a whole number, {least} or more, of one of {', '.join(units)}, "
             f"as in {self._path}{key}.seconds = 5. It is {quote(value)}.",
         )
         return default

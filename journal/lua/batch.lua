@@ -28,6 +28,7 @@ end
 bulk.flush()
 queue.flush(lease.taker(batch.offer or {}))
 execution.flush()
+usage.flush()
 bulk.flush()
 signals.flush()
 

@@ -7,6 +7,7 @@ from broker import settings
 from broker.changes import configure
 from journal.private import private_url
 from journal.queries import WorkerReport
+from journal.room import FULL
 from stele.cli.common import (
     TEXT,
     Session,
@@ -33,10 +34,11 @@ async def status(session: Session, as_json: bool) -> None:
     names = ({f.name for f in functions} | {b.function for b in backlogs}) - elsewhere
     unrunnable = {name: why for name in sorted(names) if (why := _why_nobody_runs(name, workers))}
     server = {"address": session.journal.server.address, "version": durability.version}
+    is_full = await session.journal.room.is_full()
     if as_json:
         return say_json(
             {
-                "redis": server | {"durability": durability.promise()},
+                "redis": server | {"durability": durability.promise(), "full": is_full},
                 "functions": len(functions),
                 "executions": counts,
                 "workers": workers,
@@ -52,6 +54,7 @@ async def status(session: Session, as_json: bool) -> None:
     rows = [
         ("Redis", f"{server['address']}, version {server['version']}"),
         ("Durability", durability.promise()),
+        *([("Memory", FULL)] if is_full else []),
         ("Functions", f"{len(functions):,} in {count(len({f.app for f in functions}), 'app')}"),
         ("Executions", executions),
     ]

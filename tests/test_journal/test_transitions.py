@@ -192,7 +192,7 @@ async def test_tidying_drops_old_results_but_no_consumer_that_holds_entries(engi
     await engine.redis.xadd(KEYS.invocations, {"function": "f"})
     await engine.redis.xreadgroup(GROUP, "holder", {KEYS.invocations: ">"})
     await engine.redis.xgroup_createconsumer(KEYS.invocations, GROUP, "gone")
-    assert await engine.journal.send(Tidy(gone_ms=-1)) == "more"
+    assert await engine.journal.send(Tidy(-1, 60_000, 60_000)) == "more"
     assert await engine.redis.xlen(KEYS.results) == 0
     consumers = await engine.redis.xinfo_consumers(KEYS.invocations, GROUP)
     assert [consumer["name"] for consumer in consumers] == ["holder"]

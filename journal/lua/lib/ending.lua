@@ -45,7 +45,11 @@ function ending.finish(x, result, ahead)
   local parent_id, member = execution.parent_of(x.id)
   local parent = parent_id and execution.find(parent_id) -- a webhook's children have none stored
   if not parent then
-    bulk.add("ZADD", keys.ended, clock.text, x.id)
+    if x.retention then
+      bulk.add("ZADD", keys.expiring, clock.now + x.retention, x.id)
+    else -- by its end, so that a change of the setting applies to it
+      bulk.add("ZADD", keys.ended, clock.text, x.id)
+    end
     replies.publish(x, x.id, x.name, outcome)
   else
     ending.respond(parent, member, outcome, ahead)

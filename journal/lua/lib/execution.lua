@@ -20,6 +20,10 @@ function execution.blank(id)
   return loaded[id]
 end
 
+function execution.forget(id)
+  if loaded[id] then changed[loaded[id]], loaded[id] = nil, nil end
+end
+
 -- A value of nil removes the field.
 function execution.set(x, field, value)
   if x[field] == value then return end
@@ -37,8 +41,14 @@ function execution.set_of(member)
   return string.match(member, "^(.*)_d?%d+$")
 end
 
+function execution.set_version(x, version)
+  usage.add(x.version, -1)
+  usage.add(version, 1)
+  execution.set(x, "version", version)
+end
+
 function execution.move(x, footing)
-  execution.set(x, "version", footing.version)
+  execution.set_version(x, footing.version)
   execution.set(x, "on_cancel", footing.on_cancel)
   execution.set(x, "note", footing.note)
 end

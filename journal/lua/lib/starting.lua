@@ -6,7 +6,7 @@ function starting.create(new)
   x.first_event = clock.stamp(new.created)
   redis.call("RPUSH", keys.history .. x.id, x.first_event)
   set(x, "name", new.name)
-  set(x, "version", new.version)
+  execution.set_version(x, new.version)
   set(x, "kind", new.kind)
   set(x, "failure", new.failure)
   set(x, "on_cancel", new.on_cancel)
@@ -36,7 +36,9 @@ end
 
 function starting.create_root(new)
   bulk.add("ZADD", keys.roots, clock.order(), new.id)
-  return starting.create(new)
+  local x = starting.create(new)
+  execution.set(x, "retention", new.retention_ms)
+  return x
 end
 
 return starting

@@ -16,8 +16,5 @@ for name, start in pairs(step.starts or {}) do
   redis.call("HSET", keys.progress, name, cjson.encode(progress))
 end
 
--- From the clock, so that a Redis that starts again empty does not repeat a revision.
-batch.revision = math.max(batch.revision + 1, clock.now)
-redis.call("HSET", keys.meta, "revision", batch.revision)
-signals.announce("catalog")
+catalog.advance()
 return "published"

@@ -10,7 +10,7 @@ end
 if not x then return "lease_lost" end
 
 execution.log(x, step.logs)
-if step.version then execution.set(x, "version", step.version) end
+if step.version then execution.set_version(x, step.version) end
 if step.report then
   -- A poller has reported a failure. One that asks for its own retries uses no attempt.
   execution.set(x, "failures", (x.failures or 0) + 1)

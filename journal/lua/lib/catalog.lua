@@ -1,0 +1,11 @@
+-- The catalog's revision.
+local catalog = {}
+
+-- From the clock, so that a Redis that starts again empty does not repeat a revision.
+function catalog.advance()
+  batch.revision = math.max(batch.revision + 1, clock.now)
+  redis.call("HSET", keys.meta, "revision", batch.revision)
+  signals.announce("catalog")
+end
+
+return catalog

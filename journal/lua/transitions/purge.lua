@@ -1,0 +1,54 @@
+-- Delete some of the trees of executions whose retention has passed.
+--
+-- A tree goes leaves first, so its root's id stays taken until none of its children's is left.
+-- The list `purging` is a stack of the executions on the way down, and each one's responses name
+-- the children that remain, so any dispatcher can carry on from here.
+local work = 500 -- executions, with a large response counting as many
+local POP = 16
+
+local function delete(id)
+  local key = keys.execution .. id
+  local version, kind = unpack(redis.call("HMGET", key, "version", "kind"))
+  usage.add(version, -1)
+  execution.forget(id)
+  redis.call("UNLINK", key, keys.history .. id, keys.logs .. id)
+  if kind == "external" then redis.call("ZREM", keys.tasks, id) end
+  redis.call("ZREM", keys.roots, id) -- at once: a later step of this batch may use the id again
+end
+
+local function visit(id)
+  work = work - 1
+  if redis.call("EXISTS", keys.responses .. id) == 1 then redis.call("RPUSH", keys.purging, id) else delete(id) end
+end
+
+local function descend(id)
+  local large = redis.call("HEXISTS", keys.execution .. id, "large_responses") == 1
+  local responses = redis.call("LPOP", keys.responses .. id, large and 1 or POP)
+  if not responses then
+    redis.call("RPOP", keys.purging)
+    return delete(id)
+  end
+  for _, response in ipairs(responses) do
+    local member = string.match(response, '"member":"([^"]*)"')
+    work = work - #response / 20000
+    if string.match(member, "^[ogn]:.*_%d+$") then visit(id .. "." .. member) end
+  end
+end
+
+local function begin(index, ended_by)
+  local ids = redis.call("ZRANGEBYSCORE", index, "-inf", ended_by, "LIMIT", 0, 100)
+  if #ids > 0 then redis.call("ZREM", index, unpack(ids)) end
+  for _, id in ipairs(ids) do execution.alone(visit, id) end
+  return #ids > 0
+end
+
+while work > 0 do
+  work = work - 1
+  local id = redis.call("LINDEX", keys.purging, -1)
+  if id then
+    if not pcall(descend, id) then redis.call("LREM", keys.purging, -1, id) end
+  elseif not (begin(keys.expiring, clock.now) or begin(keys.ended, clock.now - step.retention_ms)) then
+    return "done"
+  end
+end
+return "more"
