@@ -35,13 +35,17 @@ def admit(
     start_at: int | None = None,
     missed: int = 0,
     repeatable: bool = False,
+    approval: str | None = None,
 ) -> New:
-    """`repeatable` is for an id that the caller chose, and so may send again."""
+    """`repeatable` is for an id that the caller chose, and so may send again.
+
+    A handler is called under the approval in force, unless one is given.
+    """
     if function.kind == "webhook":
         raise Rejection("invalid_request", f"{function.name} is a webhook. Call it over HTTP.")
-    settings, approval = catalog.settings, None
+    settings = catalog.settings
     if function.kind == "handler":
-        approval = catalog.approval(function)
+        approval = approval or catalog.approval(function)
         checked = [handlers.check_input(function, b"{}" if params is None else params, settings)]
     elif params is not None and len(params) > settings.value_limit:
         raise Rejection("too_large", settings.excess("The params are", len(params), "value_limit"))

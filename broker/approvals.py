@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from broker.catalog import Catalog, Registry
-from broker.changes import Change, amend
+from broker.changes import APPROVAL, Change, amend
 from broker.functions import Deployment, Function, Installation
 from broker.rejection import Rejection
 from broker.wording import quote, suggest
@@ -49,9 +49,7 @@ async def install(change: Change, registry: Registry, realm: Installation) -> No
     change.replace_schedules(
         f"realm {realm.name}",
         [
-            replace(
-                it, awaits=waiting if it.function in realm.approved else "its handler's approval"
-            )
+            replace(it, awaits=waiting if it.function in realm.approved else APPROVAL)
             for it in schedules
         ],
     )
@@ -77,7 +75,8 @@ def upgraded(realm: Installation, offered: Deployment) -> Installation:
 def advanced(before: Installation, after: Installation) -> Installation:
     """A new revision refuses every call in progress, so one is made only for a real change."""
     same = (before.admitted, before.approved) == (after.admitted, after.approved)
-    return after if same else replace(after, revision=before.revision + 1)
+    last = after.admitted or before.last_admitted
+    return after if same else replace(after, revision=before.revision + 1, last_admitted=last)
 
 
 def _handlers(realm: Installation, known: Collection[str], names: Collection[str]) -> set[str]:
@@ -122,13 +121,15 @@ class Realms:
         """What is offered, and how it differs from what the owner last admitted."""
         realm = find_realm(await self._registry.refresh(), name)
         new = await self._registry.deployment(realm.offered or "")
-        old = await self._registry.deployment(realm.admitted) if realm.admitted else None
+        last = realm.last_admitted
+        old = await self._registry.deployment(last) if last else None
         before = old.functions if old else {}
         return {
             "realm": realm.name,
             "version": new.about.get("version"),
             "digest": realm.offered,
             "admitted_digest": realm.admitted,
+            "compared_with": last,
             "revision": realm.revision,
             "handlers": [
                 {"name": name, "approved": name in realm.approved}
@@ -166,7 +167,7 @@ class Realms:
             line
             for path in sorted(before.keys() | after.keys())
             for line in difflib.unified_diff(
-                *(before.get(path, "").splitlines(), after.get(path, "").splitlines()),
+                *(before.get(path, "").split("\n"), after.get(path, "").split("\n")),
                 *(f"admitted/{path}", f"offered/{path}"),
                 lineterm="",
             )

@@ -15,6 +15,8 @@ from journal.transitions import CatalogPart, Publish, Restart
 
 T = TypeVar("T")
 
+APPROVAL = "its handler's approval"
+
 
 class Change:
     def __init__(self, catalog: Catalog) -> None:
@@ -43,7 +45,18 @@ class Change:
             kept[schedule.name] = msgspec.structs.replace(schedule, origin=origin, paused=paused)
         self.schedules = kept
 
+    def _hold_back_unapproved(self) -> None:
+        """A realm sees to its own schedules. These are the others that name a handler."""
+        for name, schedule in self.schedules.items():
+            target = self.functions.get(schedule.function)
+            if not schedule.origin.startswith("realm "):
+                realm = self.realms[target.realm] if target and target.realm else None
+                waits = realm is not None and schedule.function not in realm.approved
+                awaits = APPROVAL if waits else None
+                self.schedules[name] = msgspec.structs.replace(schedule, awaits=awaits)
+
     def step(self, now: int) -> Publish | None:
+        self._hold_back_unapproved()
         before, after = _stored(Change(self.catalog)), _stored(self)
         step = Publish(self.catalog.revision)
         for part, entries in after.items():

@@ -2,6 +2,8 @@
 
 import calendar
 import functools
+import heapq
+import itertools
 import re
 import time
 from collections.abc import Iterator
@@ -22,9 +24,12 @@ _MACROS = {
     "@yearly": "0 0 1 1 *",
 }
 _WEEKDAYS = ("sun", "mon", "tue", "wed", "thu", "fri", "sat")
-_NAMES = "|".join([*_WEEKDAYS, "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"])
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_NAMES = "|".join([*_WEEKDAYS, *_MONTHS])
 # croniter also takes R and H, which would give each dispatcher a different time.
 _FIELD = re.compile(rf"(?:[0-9*?,/#lw-]|{_NAMES}){{1,200}}")
+_EQUAL_ENDS = re.compile(r"(?<![^,])(\w+)-\1(?:/[0-9]+)?(?![^,])")  # croniter would wrap around
+_HORIZON = 50  # years
 _FIELDS = "second, minute, hour, day of month, month and day of week"
 
 
@@ -45,24 +50,36 @@ class Calendar:
             )
         # An interval keeps its pace when the clocks go back, but a fixed time comes only once.
         self._is_fixed = not re.search(r"[*/]", fields[1] + fields[2])
+        fields[4] = _numbered(fields[4], _MONTHS, 1)
+        fields[5] = _numbered(fields[5], _WEEKDAYS, 0)
+        fields = [_EQUAL_ENDS.sub(r"\1", re.sub(r"\b0+(?=[0-9])", "", field)) for field in fields]
         self._from_end: int | Literal["weekday"] | None = None
         if self._both_days:
             fields[3], fields[5] = self._spring_day(fields[3]), _spring_weekday(fields[5])
-        self._expression, self._written = " ".join(fields), expression
+        self._written, self._alternatives = expression, [fields]
+        if not self._both_days and not {fields[3], fields[5]} & {"*", "?"}:
+            # croniter's own "either day" goes wrong with W and #.
+            self._alternatives = [[*fields[:5], "*"], [*fields[:3], "*", *fields[4:]]]
 
     def after(self, start: int) -> Iterator[int]:
+        ticks = heapq.merge(*(self._matches(" ".join(it), start) for it in self._alternatives))
+        return (tick for tick, _ in itertools.groupby(ticks))
+
+    def _matches(self, expression: str, start: int) -> Iterator[int]:
         from croniter import CroniterBadDateError, CroniterError, croniter
 
         try:
             ticks = croniter(
-                self._expression,
+                expression,
                 datetime.fromtimestamp(start // 1000, self._zone),
                 second_at_beginning=True,
-                day_or=not self._both_days,
+                day_or=False,
             )
             while True:
                 tick: datetime = ticks.get_next(datetime)
                 if not self._is_wanted_day(tick.date()):
+                    if tick.year > time.gmtime(start // 1000).tm_year + _HORIZON:
+                        return
                     ticks.set_current(tick.replace(hour=23, minute=59, second=59))
                 elif (due := int(tick.timestamp()) * 1000) > start and not self._is_repeat(due):
                     yield (start := due)
@@ -78,12 +95,14 @@ class Calendar:
         return self._is_fixed and datetime.fromtimestamp(due // 1000, self._zone).fold == 1
 
     def _spring_day(self, field: str) -> str:
-        """croniter knows neither `LW` nor `L-3`, so take every day and sift them."""
+        """croniter knows neither `LW` nor `L-3`, so take the days that may be and sift them."""
         if field == "lw":
             self._from_end = "weekday"
         elif (match := re.fullmatch(r"l-([0-9]{1,2})", field)) and int(match[1]) < 28:
             self._from_end = int(match[1])
-        return field if self._from_end is None else "*"
+        if self._from_end == "weekday":
+            return "26-31"
+        return field if self._from_end is None else f"{28 - self._from_end}-{31 - self._from_end}"
 
     def _is_wanted_day(self, day: date) -> bool:
         if self._from_end is None:
@@ -93,12 +112,16 @@ class Calendar:
         return day == last - timedelta(days=back)
 
 
+def _numbered(field: str, names: tuple[str, ...], first: int) -> str:
+    return re.sub("|".join(names), lambda name: str(first + names.index(name[0])), field)
+
+
 def _spring_weekday(field: str) -> str:
     """Spring writes the last Friday as `5L`, and counts its steps from Monday."""
     parts = []
     for part in field.split(","):
-        if match := re.fullmatch(r"([0-7]|[a-z]{3})l", part):
-            part = f"l{_WEEKDAYS.index(match[1]) if match[1] in _WEEKDAYS else match[1]}"
+        if match := re.fullmatch(r"([0-7])l", part):
+            part = f"l{match[1]}"
         elif match := re.fullmatch(r"(\*|[1-7])/([1-7])", part):
             first = int(match[1].replace("*", "1"))
             part = ",".join(str(day % 7) for day in range(first, 8, int(match[2])))

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from broker.admission import admit_root
+from broker.admission import admit, admit_root
 from broker.catalog import Registry
 from broker.outcomes import check_answer
 from broker.rejection import Rejection
@@ -123,9 +123,10 @@ class Desk:
         return verdict
 
     async def _repeat(self, request: Request) -> New | None:
-        """A repeat is answered even if its function has since been removed or retyped."""
+        """A repeat is answered even if its function has since been removed, retyped or revoked."""
         earlier = await self._journal.read.execution(request.id) if request.id else None
-        if earlier is None or earlier.name != request.function:
+        if earlier is None or earlier.name != request.function or ids.is_derived(earlier.id):
             return None
         function = await self._registry.function(earlier.name, earlier.version)
-        return admit_root(self._registry.catalog, function, request.id, request.params)
+        catalog, params, approval = self._registry.catalog, request.params, earlier.approval
+        return admit(catalog, function, earlier.id, params, repeatable=True, approval=approval)

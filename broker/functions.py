@@ -184,6 +184,7 @@ class Installation(_Stored):
     offered: str | None = None  # the version last deployed
     admitted: str | None = None  # the version that runs
     approved: list[str] = []
+    last_admitted: str | None = None  # outlasts a revocation, for `preview` to compare with
 
 
 class Deployment(_Stored):

@@ -10,6 +10,7 @@ from broker.admission import admit_root
 from broker.catalog import Catalog, Registry
 from broker.changes import Change, amend
 from broker.functions import Schedule
+from broker.handlers import check_input
 from broker.rejection import Rejection
 from broker.wit import parse_label
 from broker.wording import moment, quote, suggest
@@ -26,11 +27,10 @@ def check_schedule(catalog: Catalog, schedule: Schedule) -> Schedule:
     except ValueError as error:
         raise Rejection("invalid_request", str(error)) from None
     function = catalog.find(schedule.function)
-    try:
+    if function.kind == "handler":  # which need not be approved yet
+        check_input(function, schedule.arguments or b"{}", catalog.settings)
+    else:
         admit_root(catalog, function, None, schedule.arguments)
-    except Rejection as rejection:
-        if rejection.code != "not_approved":  # it may be by the time that it ticks
-            raise
     return msgspec.structs.replace(schedule, function=function.name)
 
 

@@ -17,7 +17,7 @@ from broker.values import Mismatch
 
 DEEPEST, MOST_NODES, LONGEST_STRING = 32, 100_000, 65_536
 MOST_DIGITS, MOST_STEPS = 1000, 100_000
-SMALL = 512  # bytes of JSON, which cannot pass any bound but depth and scale
+SMALL = 512  # bytes of JSON, whose repr costs too little to avoid
 
 
 class OutOfBounds(Mismatch):
@@ -50,8 +50,7 @@ def read(json: bytes | msgspec.Raw) -> Any:
         raise Mismatch("is not valid JSON.") from None
     level, nodes = [value], 1
     for _ in range(DEEPEST):
-        if len(json) > SMALL:
-            _check_scalars(level)
+        _check_scalars(level)
         nested = [item for item in level if type(item) in (list, dict)]
         if (nodes := nodes + sum(map(len, nested))) > MOST_NODES:
             raise OutOfBounds("has too many nodes", f"{MOST_NODES:,}")
@@ -63,14 +62,16 @@ def read(json: bytes | msgspec.Raw) -> Any:
 
 def _check_scalars(items: list[Any]) -> None:
     for item in items:
-        if type(item) is int and abs(item) >= _TOO_PRECISE:
-            raise OutOfBounds("has a number of too great a precision", "1,000 digits")
+        if type(item) is int and abs(item) > 2**53 and not _survives_javascript(item):
+            raise OutOfBounds("has an integer that JavaScript would round", "2^53. Use a string")
         longest = max(map(len, item), default=0) if type(item) is dict else 0
         if (len(item) if type(item) is str else longest) > LONGEST_STRING:
             raise OutOfBounds("has a string that is too long", f"{LONGEST_STRING:,} characters")
 
 
-_TOO_PRECISE = 10**MOST_DIGITS
+def _survives_javascript(number: int) -> bool:
+    """It is a double, or is how one is printed."""
+    return abs(number) < 1e308 and number in (float(number), Decimal(repr(float(number))))
 
 
 class _Work(threading.local):
@@ -86,12 +87,29 @@ def _multiple_of(_validator: Any, divisor: float, value: Any, _schema: Any) -> I
         yield jsonschema.ValidationError("")
 
 
+def _any_of(validator: Any, branches: list[Any], value: Any, _schema: Any) -> Iterator[Any]:
+    if not any(_fits(validator, branches, value)):
+        yield jsonschema.ValidationError("")
+
+
+def _one_of(validator: Any, branches: list[Any], value: Any, _schema: Any) -> Iterator[Any]:
+    if sum(_fits(validator, branches, value)) != 1:
+        yield jsonschema.ValidationError("")
+
+
+def _fits(validator: Any, branches: list[Any], value: Any) -> Iterator[bool]:
+    """jsonschema would collect every failure of every branch."""
+    return (next(validator.descend(value, branch), None) is None for branch in branches)
+
+
 def _counted(keyword: str, check: Any) -> Any:
     """A keyword costs a step, and so does each member that it goes through by itself."""
 
     def counting(validator: Any, setting: Any, value: Any, schema: Any) -> Any:
         if keyword in ("enum", "required", "properties"):
             _work.steps += len(setting) // 8
+        elif keyword in ("allOf", "anyOf", "oneOf"):
+            _work.steps += sum(isinstance(branch, bool) for branch in setting)
         elif keyword in ("items", "additionalProperties") and isinstance(value, list | dict):
             _work.steps += len(value) // 8
         _work.steps += 1
@@ -102,17 +120,18 @@ def _counted(keyword: str, check: Any) -> Any:
     return counting
 
 
-_CHECKS = {**jsonschema.Draft202012Validator.VALIDATORS, "multipleOf": _multiple_of}
+_OURS = {"multipleOf": _multiple_of, "anyOf": _any_of, "oneOf": _one_of}
+_CHECKS = {**jsonschema.Draft202012Validator.VALIDATORS, **_OURS}
 _Validator: Any = jsonschema.validators.extend(  # type: ignore[no-untyped-call]
     jsonschema.Draft202012Validator, {name: _counted(name, it) for name, it in _CHECKS.items()}
 )
-# jsonschema words each failure with the value's repr, even in a branch whose failure is fine.
+# jsonschema words each failure with reprs of the value and schema, even where failing is fine.
 _MUTE = {kind: type("Mute", (kind,), {"__repr__": lambda _: ""}) for kind in (dict, list, str)}
 
 
 def _muted(value: Any) -> Any:
     if type(value) is dict:
-        return _MUTE[dict]({key: _muted(item) for key, item in value.items()})
+        return _MUTE[dict]({_muted(key): _muted(item) for key, item in value.items()})
     if type(value) is list:
         return _MUTE[list](map(_muted, value))
     return _MUTE[str](value) if type(value) is str else value
@@ -138,7 +157,7 @@ class Schema:
 
     def __init__(self, schema: dict[str, Any]) -> None:
         self._schema = _without_draft(schema)
-        self._validator = _Validator(self._schema)
+        self._validator = _Validator(_muted(self._schema))
 
     def check(self, value: Any, size: int) -> Any:
         _work.steps = 0

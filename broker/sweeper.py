@@ -20,7 +20,7 @@ class Sweeper:
         catalog = await self._registry.refresh()
         stored, used = await self._journal.read.version_usage()
         used |= {function.version for function in catalog.functions.values()}
-        used |= {v for it in catalog.realms.values() for v in (it.offered, it.admitted) if v}
+        used |= {v for it in catalog.realms.values() for v in (it.offered, it.last_admitted) if v}
         unused = stored - await self._with_borrowed(used & stored) if stored - used else set()
         doomed, self._unused = sorted(unused & self._unused)[:MOST_AT_ONCE], unused
         if doomed:

@@ -43,7 +43,7 @@ class Timekeeper:
             if self._store:
                 self._store.close()
 
-    async def fire(self, second: int) -> None:
+    async def fire(self, second: int, *, again: bool = False) -> None:
         """Get ready the ticks that are due by this second, wait for it, and fire them."""
         catalog = await self._registry.current()
         if not catalog.schedules and self._store is None:
@@ -55,10 +55,12 @@ class Timekeeper:
 
         held = await store.due_by(second)
         steps = await asyncio.to_thread(_steps, catalog, held, second) if held else []
+        for step in [] if again else steps:  # once only, or a slow dispatcher would fire nothing
+            step.expires = step.next
         await self._until(second)
         verdicts = await asyncio.gather(*(self._journal.send(step) for step in steps))
         if "stale" in verdicts:
-            return await self.fire(second)
+            return await self.fire(max(second, self._journal.now() // 1000 * 1000), again=True)
         nexts = [(step.name, it.get("next")) for step, it in zip(steps, verdicts, strict=True)]
         if held:
             await store.replace(held, [self._held(name, due) for name, due in nexts if due])

@@ -45,6 +45,11 @@ def parent_of(id: str) -> tuple[str, str] | None:
     return (match[1], match[2]) if match else None
 
 
+def depth(id: str) -> int:
+    """How many executions are above this one."""
+    return 1 + depth(parent[0]) if (parent := parent_of(id)) else 0
+
+
 def set_of(member: str) -> str:
     return member.rpartition("_")[0]
 

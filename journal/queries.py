@@ -32,6 +32,7 @@ class Execution(Struct, omit_defaults=True):
     note: str | None = None
     ended: int | None = None
     outcome: str | None = None  # its kind
+    approval: str | None = None  # what a handler was called under
     # For an external task.
     worker: str | None = None  # the last to lock it
     line: str = ""  # its function and, after a space, that of its workflow

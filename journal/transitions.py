@@ -228,6 +228,7 @@ class Tick(Transition):
     overlap: bool = False
     new: New | None = None
     problem: str | None = None  # why there is no `new`
+    expires: int | None = None  # by when more ticks will have been missed than it says
 
 
 # Writes by the holder of a lease.

@@ -15,6 +15,7 @@ from journal.queries import WorkerReport
 from journal.signals import Signal
 from journal.transitions import Lease, Offer, Renew, Report
 from workers import globs
+from workers.lenders import Lenders
 from workers.residents import Residents
 from workers.runs.activity import ActivityRun
 from workers.runs.attempt import Attempt
@@ -26,7 +27,6 @@ from workers.workshop import Workshop
 
 HEARTBEAT_SECONDS = 1.0
 LARGEST_WAVE = 512
-MOST_LENDERS = 256  # handlers that wait in memory for a child
 RENEWALS_AT_ONCE = 1000
 
 log = structlog.get_logger()
@@ -42,7 +42,7 @@ class Worker:
         self._wave = min(max(concurrency // 2, WAVE), LARGEST_WAVE)
         self._residents = Residents()
         self._busy = 0  # slots
-        self._lenders: set[Run] = set()
+        self.lenders = Lenders()
         self._handlers: list[str] = []
         self._lacks: dict[str, list[str]] = {}
         self._beyond_us: list[str] = []  # the lines of those functions
@@ -91,10 +91,9 @@ class Worker:
         if self._draining:
             return Offer()
         skip = [*self._beyond_us, *self._declined, *self._shop.sandbox.cores.crowding()]
-        if len(self._lenders) >= MOST_LENDERS:
-            skip += self._handlers
+        skip += self.lenders.unwelcome(self._handlers)
         return Offer(
-            max(0, min(self._concurrency - self._busy + len(self._lenders), self._wave)),
+            max(0, min(self._concurrency - self._busy + len(self.lenders), self._wave)),
             self._residents.make_room(),
             self._patterns,
             skip or None,
@@ -118,15 +117,12 @@ class Worker:
         del self.runs[run.lease.id]
         if isinstance(run, Attempt):
             self._busy -= 1
-            self._lenders.discard(run)
+            self.lenders.forget(run)
         else:
             self._residents.forget(run)
         self._journal.poke()
         if self._draining and not self.runs:
             self._emptied.set()
-
-    def lend_slot(self, run: Run, lent: bool) -> None:
-        (self._lenders.add if lent else self._lenders.discard)(run)
 
     def decline(self, line: str) -> None:
         self._declined.add(line)

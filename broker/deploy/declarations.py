@@ -122,7 +122,7 @@ def _check_types(top: Table) -> None:
 def _read_handler(handlers: Table, verb: str, host: str) -> Declared:
     table = handlers.table(verb)
     if not _VERB.fullmatch(verb):
-        handlers.problem(verb, "A verb must be a JavaScript identifier, such as sendMail.")
+        handlers.problem(verb, "A verb must be a JavaScript identifier in ASCII, such as sendMail.")
     namespace = _filled(table, "namespace", "stock") or "_"
     if not _NAMESPACE.fullmatch(namespace) or namespace.startswith("Delay_"):
         table.problem(

@@ -21,7 +21,9 @@ SECONDS, MEMORY, LARGEST_DEFINITION = 10, 64 << 20, 16 << 20
 
 _COMMENT_OR_STRING = re.compile(r"""//.*|/\*[\s\S]*?\*/|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'""")
 _MEMBER = r"""\s*(?:\??\.\s*([\w$]+)|\[["']([\w$-]+)["']\])"""
-_REFERENCE = re.compile(rf"{_COMMENT_OR_STRING.pattern}|\.\s*gateway{_MEMBER}{_MEMBER}")
+_REFERENCE = re.compile(
+    rf"{_COMMENT_OR_STRING.pattern}|(?<![\w$])([\w$]+)\s*\.\s*gateway{_MEMBER}{_MEMBER}"
+)
 
 
 class Realm(NamedTuple):
@@ -90,12 +92,15 @@ async def _read_entry(realm: Realm, sandbox: Sandbox, entry: str, top: Table) ->
 
 def _undeclared_references(realm: Realm) -> list[str]:
     names = {declared.name for declared in realm.declared}
+    namespaces = {declared.namespace for declared in realm.declared}
     problems = []
     for path in realm.paths:
         text = realm.files.written[path]
         for match in _REFERENCE.finditer(text):
-            name = ".".join(filter(None, match.groups()))
-            if name and name not in names:
+            name = ".".join(filter(None, match.groups()[1:]))
+            # Data may have a member called gateway too.
+            is_ours = match[1] in ("ctx", "context", "this") or name.split(".")[0] in namespaces
+            if is_ours and name not in names:
                 line = text.count("\n", 0, match.start()) + 1
                 problems.append(
                     f"{realm.files.folder / path}:{line}: The realm declares no handler "

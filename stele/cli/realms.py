@@ -58,6 +58,11 @@ def build(path: Path, types: Path | None) -> None:
             raise SteleError(
                 error.code, "\n".join([*error.problems, "Nothing was built."])
             ) from None
+        read = {(file.parent / name).resolve() for name in built.files.written}
+        if types and types.resolve() in read:
+            raise SteleError(
+                "invalid_request", f"{types} is a source of the realm. Give --types a new file."
+            )
         outputs = {
             file.parent / name: text for name, text in realm_output.built_files(built).items()
         }
@@ -92,8 +97,9 @@ async def preview(session: Session, name: str | None, as_json: bool) -> None:
         _say_handler(handler, handler["name"] in view["added"])
     for removed in view["removed"]:
         say(f"\n{removed}: removed")
-    if view["admitted_digest"] not in (None, view["digest"]):
+    if view["compared_with"] not in (None, view["digest"]):
         say(f"\n{view['code_changes'] or 'The code is the same.'}")
+    if view["admitted_digest"] not in (None, view["digest"]):
         say(f"\nThe code of {view['admitted_digest']} runs until `stele realm upgrade`.")
     return None
 

@@ -39,6 +39,10 @@ def test_seconds_come_first():
     ("dialect", "days", "dates"),
     [
         ("standard", "13 * FRI", "01-08 01-13"),
+        ("standard", "15W * MON", "01-04 01-11 01-15 01-18"),
+        ("standard", "1 * MON#2", "01-11 02-01 02-08"),
+        ("standard", "* * MON-1", "01-04 01-11"),
+        ("standard", "09-9 JAN-JAN,3 ?", "01-09 03-09 01-09"),
         ("spring", "13 * FRI", "08-13 10-13"),
         ("spring", "? * 7", "01-03 01-10"),
         ("spring", "? JAN-MAR/2 sat-sun", "01-02 01-03"),
@@ -167,6 +171,41 @@ async def test_only_once_fires_on_deploy_and_never_again(engine, schedules):
     await engine.deploy(ADD, entry("@once", params="[3, 4]"))
     await engine.worker()
     await until(lambda: engine.redis.zrange(KEYS.ended, 1, 1))
+
+
+async def test_once_waits_for_its_handlers_approval(engine, schedules):
+    app = entry("@once").replace(f"{API}.add", "ns.a").replace('"[1, 2]"', '"{}"')
+    files = realm("export const a = () => ({})", a={})
+    with pytest.raises(DeployError, match="must be an object"):
+        await engine.deploy(app.replace('"{}"', '"[]"'), files=files)
+    await engine.deploy(app, files=files)
+    await fire(engine)
+    assert (await schedules.show("job"))["state"] == "waiting"
+    await engine.deploy(app, files=files, approve=["all"])
+    await fire(engine)
+    assert len(await started(engine)) == 1
+
+
+async def test_editing_a_schedule_does_not_forget_the_tick_that_still_runs(engine, schedules):
+    for minutes, times in (9, "0 0 1 1 *"), (8, "0 0 2 1 *"):
+        await engine.deploy(HANG, entry(times, "hang"))
+        await fire(engine, minutes)
+    assert len(await started(engine)) == (await schedules.show("job"))["skipped"] == 1
+
+
+async def test_ticks_collapse_though_redis_stalls_after_one_is_made_ready(engine, schedules):
+    await engine.deploy(ADD, entry("* * * * *", overlap="allow"))
+    now = await engine.read.time()
+    due = now - now % 60_000 - 5 * 60_000
+    await engine.redis.hset(KEYS.progress, "job", json.dumps({"next": due}))
+    await Timekeeper(engine.journal, engine.registry).fire(due)
+    view = await schedules.show("job")
+    assert view["fired"] == 1 and view["missed"] >= 5
+
+
+def test_a_day_that_never_comes_is_not_searched_for_for_ever():
+    with pytest.raises(ValueError, match="can never fire"):
+        cron.check("0 0 0 LW * SAT,SUN", "spring", "UTC")
 
 
 async def test_a_pause_outlasts_a_deploy_and_its_ticks_are_not_made_up(engine, schedules):

@@ -1,6 +1,7 @@
 """A handler's values: their bounds, and their schemas."""
 
 import json
+import tracemalloc
 
 import pytest
 
@@ -50,7 +51,8 @@ def test_a_refusal_names_the_path_and_the_keyword_and_never_the_data(schema, goo
         (json.dumps([0] * 99_999), json.dumps([0] * 100_000), "100,000"),
         (json.dumps("é" * 65_536), json.dumps("é" * 65_537), "65,536 characters"),
         ("{}", json.dumps({"k" * 65_537: 0}), "65,536 characters"),
-        ("9" * 1000, "9" * 1001, "1,000 digits"),
+        (str(2**53), str(2**53 + 1), "would round"),
+        ("1152921504606847000", "9" * 400, "would round"),
         ("0", "9" * 9000, "1,000 digits"),
         ("0." + "1" * 1000, "0." + "1" * 1001, "1,000 digits"),
         ("1e-1000", "1e-1001", "1,000 digits"),
@@ -87,3 +89,17 @@ def test_nothing_is_filled_in_but_an_outputs_needless_null_is_dropped():
         schema.check(nulls, 0)
     with pytest.raises(Mismatch):
         schema.check_output([{"id": None}], 0)
+
+
+def test_failing_branches_cost_no_memory():
+    branches = [{"items": {"const": "x" * 60_000}}, {"type": "null"}]
+    tracemalloc.start()
+    with pytest.raises(Mismatch):
+        check({"anyOf": branches}, str([0] * 12_000))
+    assert tracemalloc.get_traced_memory()[1] < 5 << 20
+    tracemalloc.stop()
+
+
+def test_a_boolean_branch_counts_as_work():
+    with pytest.raises(schemas.OutOfBounds):
+        check({"items": {"anyOf": [*[False] * 15, True]}}, str([0] * 10_000))

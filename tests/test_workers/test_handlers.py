@@ -8,6 +8,7 @@ from broker.deploy.tables import DeployError
 from broker.rejection import Rejection
 from tests.support.apps import ADD, API, ASK, HANG, realm, workflow, write_app
 from tests.support.engine import KEYS
+from workers import lenders
 
 ANY = {"output": {}}
 COUNT = {"properties": {"n": {"type": "integer"}}, "required": ["n"]}
@@ -265,6 +266,34 @@ async def test_a_deploy_of_the_same_realm_or_of_one_file_disturbs_nothing_else(e
     assert (await engine.deploy(ADD)).removed == ["ns.a"]
     await engine.deploy(files=realm(TWO, a=ANY))
     assert await codes(engine, "a") == ["not_approved"]
+
+
+async def test_preview_hides_no_change_even_after_a_revocation(engine, realms):
+    code = "export const a = () => { // note\freturn 'new';\nreturn 'old' }"
+    await engine.start(files=realm(code, a=ANY))
+    call = {"function": "ns.a", "id": "once"}
+    assert (await engine.send(**call))["outcome"] == {"ok": "old"}
+    await realms.revoke(None)
+    assert (await engine.send(**call))["outcome"] == {"ok": "old"}
+    await engine.deploy(files=realm(code.replace("\f", "\n"), a=ANY))
+    assert "\n+return 'new';" in (await realms.preview(None))["code_changes"]
+
+
+async def test_a_handler_that_calls_itself_is_stopped(engine):
+    code = """export const a = (input, ctx) =>
+        ctx.call('ns.a').then((n) => n + 1, () => input.gateway?.name.length ?? 0)"""
+    await engine.start(files=realm(code, a={**ANY, "calls": ["ns.a"]}))
+    assert await codes(engine, "a") == [16]
+
+
+def test_waiting_handlers_have_a_memory_budget():
+    waiting, handlers = lenders.Lenders(), ["ns.parent", "ns.child"]
+    for run, unwelcome in enumerate([[], ["ns.parent"], ["ns.parent"], handlers]):
+        waiting.note(run, lenders.BUDGET // 2, ["ns.child"])
+        assert waiting.unwelcome(handlers) == unwelcome
+    for run in range(4):
+        waiting.note(run, lenders.BUDGET // 2, [])
+    assert (len(waiting), waiting.unwelcome(handlers)) == (0, [])
 
 
 def test_the_commands(shell):

@@ -37,7 +37,8 @@ class Caller(Protocol):
 
     shop: Workshop
     approval: str | None
-    guests: int
+    guests: list[Guest]
+    siblings: int  # running, or about to
 
     @property
     def logbook(self) -> Logbook: ...
@@ -49,9 +50,11 @@ class Caller(Protocol):
 
 async def run_handler(caller: Caller, function: Function, guest: Guest, params: bytes) -> Outcome:
     host = _HandlerHost(caller, function, guest.allowance)
+    caller.guests.append(guest)
     try:
         ending = await drive(guest, params, host)
     finally:
+        caller.guests.remove(guest)
         guest.close()
         host.close()
     await caller.shop.registry.pacer.wait()
@@ -124,14 +127,14 @@ class _HandlerHost:
         if catalog.approval(sibling) != caller.approval:
             raise Rejection("not_approved", "The realm's approvals have changed.")
         checked = handlers.check_input(sibling, call.params or b"{}", catalog.settings)
-        if caller.guests >= MOST_GUESTS:
+        if caller.siblings + 1 >= MOST_GUESTS:
             raise Rejection(
                 "too_large", f"{MOST_GUESTS} handlers are running for this call, the limit."
             )
-        caller.guests += 1
+        caller.siblings += 1
         try:
             guest = await caller.shop.guest(sibling)
             guest.allowance = self._allowance
             return await run_handler(caller, sibling, guest, msgspec.json.encode([checked]))
         finally:
-            caller.guests -= 1
+            caller.siblings -= 1

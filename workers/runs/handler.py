@@ -13,6 +13,7 @@ from broker.rejection import Rejection
 from journal import ids
 from journal.events import Submitted, to_text
 from journal.transitions import Append, Effect, Lease, Start, Stop
+from sandbox.guest import Guest
 from workers.hosts.handler import run_handler
 from workers.logbook import Logbook
 from workers.replay.join_sets import label_for
@@ -20,14 +21,17 @@ from workers.runs.attempt import Attempt
 from workers.runs.run import Owner
 from workers.workshop import Workshop
 
+DEEPEST = 16  # executions above one that a handler starts
+
 
 class HandlerRun(Attempt):
     def __init__(self, lease: Lease, shop: Workshop, owner: Owner) -> None:
         super().__init__(lease, shop, owner)
-        self.guests, self.approval = 1, lease.created.approval
-        self._children = 0
+        self.guests: list[Guest] = []
+        self.approval = lease.created.approval
+        self._children = self.siblings = 0
         self._unanswered: dict[str, asyncio.Future[Raw] | None] = {}
-        self._waiting = 0
+        self._awaited: list[str] = []
 
     @property
     def known(self) -> int:
@@ -55,18 +59,22 @@ class HandlerRun(Attempt):
         return (await self.shop.registry.current()).is_in_force(self.approval)
 
     async def call(self, function: Function, params: Raw | None) -> dict[str, Any]:
+        if ids.depth(self.lease.id) >= DEEPEST:
+            raise Rejection("too_large", f"Calls are nested {DEEPEST} deep, which is the limit.")
         member = f"o:{self._children + 1}-{label_for(function.name)}_1"
         new = admit(self.shop.registry.catalog, function, f"{self.lease.id}.{member}", params)
         self._children += 1
         event = to_text(Submitted(member, function.name, params or Raw(b"null"), new.kind))
         response = self._unanswered[member] = asyncio.get_running_loop().create_future()
-        self._count_waiting(+1)
+        self._awaited.append(function.name)
+        self._lend_slot()
         try:
             if await self.shop.journal.send(self._append([Start(new)], [event])) != "appended":
                 raise Rejection("not_approved", "The realm's approvals have changed.")
             return {"id": ids.member_id(self.lease.id, member), "outcome": await response}
         finally:
-            self._count_waiting(-1)
+            self._awaited.remove(function.name)
+            self._lend_slot()
 
     def deliver(self, member: str, outcome: Raw) -> bool:
         if (response := self._unanswered.pop(member, None)) and not response.done():
@@ -80,11 +88,10 @@ class HandlerRun(Attempt):
                 self._append([Stop(member) for member in members[at : at + 256]])
             )
 
-    def _count_waiting(self, change: int) -> None:
+    def _lend_slot(self) -> None:
         """A child needs a slot, and this may be holding the only one."""
-        self._waiting += change
         if not self.over:
-            self.owner.lend_slot(self, self._waiting > 0)
+            self.owner.lenders.note(self, sum(it.size for it in self.guests), self._awaited)
 
     def _append(self, effects: list[Effect], events: list[str] | None = None) -> Append:
         return Append(id=self.lease.id, token=self.lease.token, effects=effects, events=events)

@@ -11,6 +11,7 @@ from journal.errors import SteleError
 from journal.events import Outcome
 from journal.queries import decode_responses
 from journal.transitions import Lease, Look, Release, Settle
+from workers.lenders import Lenders
 from workers.workshop import Workshop
 
 SUSPECT_DEATHS = 2
@@ -22,11 +23,9 @@ class Owner(Protocol):
     """The worker, as its runs see it."""
 
     runs: dict[str, "Run"]
+    lenders: Lenders
 
     def forget(self, run: "Run") -> None: ...
-
-    def lend_slot(self, run: "Run", lent: bool) -> None:
-        """Let other work use a run's slot while it waits for a child, or take it back."""
 
     def decline(self, line: str) -> None:
         """Leave the work of a line, or of a whole function, to other workers for a while."""

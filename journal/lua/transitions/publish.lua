@@ -11,7 +11,8 @@ for part, entries in pairs(step.put or {}) do
   for name, value in pairs(entries) do redis.call("HSET", keys[part], name, value) end
 end
 for name, start in pairs(step.starts or {}) do
-  local progress = cjson.decode(not start.afresh and redis.call("HGET", keys.progress, name) or "{}")
+  local progress = cjson.decode(redis.call("HGET", keys.progress, name) or "{}")
+  if start.afresh then progress = { last = progress.last } end -- which may still be running
   progress.next = start.next
   redis.call("HSET", keys.progress, name, cjson.encode(progress))
 end

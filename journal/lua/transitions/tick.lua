@@ -3,6 +3,7 @@
 if step.revision ~= batch.revision then return "stale" end
 local progress = cjson.decode(redis.call("HGET", keys.progress, step.name) or "{}")
 if progress.next ~= step.due or step.due > clock.now then return { next = progress.next } end
+if step.expires and step.expires < clock.now then return "stale" end
 
 local last = progress.last and execution.find(progress.last)
 if last and last.state ~= "finished" and not step.overlap then
