@@ -21,9 +21,8 @@ SECONDS, MEMORY, LARGEST_DEFINITION = 10, 64 << 20, 16 << 20
 
 _COMMENT_OR_STRING = re.compile(r"""//.*|/\*[\s\S]*?\*/|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'""")
 _MEMBER = r"""\s*(?:\??\.\s*([\w$]+)|\[["']([\w$-]+)["']\])"""
-_REFERENCE = re.compile(
-    rf"{_COMMENT_OR_STRING.pattern}|(?<![\w$])([\w$]+)\s*\.\s*gateway{_MEMBER}{_MEMBER}"
-)
+_GATEWAY = r"(?<![\w$])([\w$]+)\s*\.\s*gateway"
+_REFERENCE = re.compile(f"{_COMMENT_OR_STRING.pattern}|{_GATEWAY}{_MEMBER}{_MEMBER}")
 
 
 class Realm(NamedTuple):

@@ -270,12 +270,13 @@ async def test_a_deploy_of_the_same_realm_or_of_one_file_disturbs_nothing_else(e
 
 async def test_preview_hides_no_change_even_after_a_revocation(engine, realms):
     code = "export const a = () => { // note\freturn 'new';\nreturn 'old' }"
-    await engine.start(files=realm(code, a=ANY))
+    files = realm("", "entry: 'wasm/a.js'", a=ANY) | {"wasm/a.js": code}
+    await engine.start(files=files)
     call = {"function": "ns.a", "id": "once"}
     assert (await engine.send(**call))["outcome"] == {"ok": "old"}
     await realms.revoke(None)
     assert (await engine.send(**call))["outcome"] == {"ok": "old"}
-    await engine.deploy(files=realm(code.replace("\f", "\n"), a=ANY))
+    await engine.deploy(files=files | {"wasm/a.js": code.replace("\f", "\n")})
     assert "\n+return 'new';" in (await realms.preview(None))["code_changes"]
 
 
