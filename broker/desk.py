@@ -39,9 +39,17 @@ _REFUSALS = {
 }
 
 
-def refusal(verdict: str, id: str) -> Rejection:
+class Refusal(Rejection):
+    """The journal's own. `verdict` tells apart those that share a code."""
+
+    verdict: str
+
+
+def refusal(verdict: str, id: str) -> Refusal:
     code, message = _REFUSALS[verdict]
-    return Rejection(code, message.format(id=quote(id, 400)))
+    refused = Refusal(code, message.format(id=quote(id, 400)))
+    refused.verdict = verdict
+    return refused
 
 
 class Desk:
@@ -68,8 +76,12 @@ class Desk:
 
     async def submit(self, request: Request, source: Source) -> str:
         """Returns the execution's id."""
-        if source.invocation is None and await self._journal.room.is_full():
-            raise Rejection("no_room", FULL)  # an entry of the stream waits there instead
+        return (await self.start(request, source))[0]
+
+    async def start(
+        self, request: Request, source: Source, paused: bool = False
+    ) -> tuple[str, bool]:
+        """Returns the execution's id, and whether it is new."""
         while True:
             await self._registry.pacer.wait()
             catalog = await self._registry.current()
@@ -79,15 +91,20 @@ class Desk:
                 if (repeat := await self._repeat(request)) is None:
                     raise
                 step = Create(repeat, source, catalog.revision)
-            verdict = await self._journal.send(step)
-            if verdict == "conflict":
-                raise Rejection(
-                    "conflict",
-                    f"The id {quote(step.new.id, 200)} belongs to an execution with another "
-                    "function or other params. Choose a new id.",
-                )
-            if verdict != "stale":
-                return step.new.id
+            step.new.paused = paused
+            if (verdict := await self.create(step)) != "stale":
+                return step.new.id, verdict == "created"
+
+    async def create(self, step: Create) -> Verdict:
+        if step.source.invocation is None and await self._journal.room.is_full():
+            raise Rejection("no_room", FULL)  # an entry of the stream waits there instead
+        if (verdict := await self._journal.send(step)) == "conflict":
+            raise Rejection(
+                "conflict",
+                f"The id {quote(step.new.id, 200)} belongs to an execution with another "
+                "function or other params. Choose a new id.",
+            )
+        return verdict
 
     async def watch(self, id: str, source: Source) -> None:
         await self._send(id, Watch(id, source))

@@ -1,5 +1,6 @@
 """Reading the journal."""
 
+import sys
 from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any, get_args
 
@@ -24,6 +25,7 @@ class Execution(Struct, omit_defaults=True):
     kind: Kind
     state: str  # scheduled, queued, running, blocked, paused or finished
     created: int
+    start_at: int | None = None
     attempt: int = 0
     due: int | None = None
     waits_on: str | None = None
@@ -38,6 +40,27 @@ class Execution(Struct, omit_defaults=True):
     line: str = ""  # its function and, after a space, that of its workflow
     failures: int = 0
     retries: int = 0
+
+    @property
+    def phase(self) -> str:
+        """Its state as users are told it."""
+        if self.state == "finished":
+            return self.state
+        if self.cancel:
+            return "cancelling"
+        if self.paused and self.state != "running":
+            return "paused"
+        # A workflow that waits in a worker's memory keeps its lease.
+        waiting = self.state == "blocked" or (self.state == "running" and self.waits_on)
+        return "waiting" if waiting else self.state
+
+    @property
+    def pending_at(self) -> int | None:
+        """When it is or was due, if it waits only for that time or for someone to take it."""
+        if self.phase == "scheduled":
+            return self.due
+        untaken = self.phase == "queued" or (self.phase == "waiting" and self.kind == "stub")
+        return max(self.created, self.start_at or 0) if untaken else None
 
 
 class WorkerReport(Struct, omit_defaults=True):
@@ -87,7 +110,7 @@ class Queries:
         return int(stored) if stored else None
 
     async def execution(self, id: str) -> Execution | None:
-        return next(iter(await self._executions([id])), None)
+        return next(iter(await self.executions([id])), None)
 
     def roots(self, after: str | None = None) -> AsyncIterator[Execution]:
         """Top-level executions, newest first: all, or those that come after the id `after`."""
@@ -117,7 +140,7 @@ class Queries:
             ids, scores = page[0][::2], page[0][1::2]
             if not ids:
                 return
-            for execution in await self._executions([id.decode() for id in ids]):
+            for execution in await self.executions([id.decode() for id in ids]):
                 yield execution
             before = f"({scores[-1].decode()}"
 
@@ -136,7 +159,7 @@ class Queries:
                 [(cursor, page)] = await self._pipeline(("ZSCAN", key, cursor or 0, "COUNT", 200))
                 ids = [id for member, _ in page if (id := member.decode()) not in seen]
                 seen.update(ids)
-                for execution in await self._executions(ids):
+                for execution in await self.executions(ids):
                     yield execution
 
     async def outcome(self, id: str) -> bytes | None:
@@ -150,16 +173,20 @@ class Queries:
         responses, more = await self._list(self._keys.responses + id, decode_responses)
         return History(events, responses, size + more)
 
-    async def responses(self, id: str, start: int) -> list[Response]:
-        return (await self._list(self._keys.responses + id, decode_responses, start, 2))[0]
+    async def events(self, id: str, start: int, most: int) -> list[Event]:
+        return (await self._list(self._keys.history + id, _decode_events, start, most))[0]
 
-    async def logs(self, id: str) -> list[LogLine]:
-        return (await self._list(self._keys.logs + id, _decode_logs))[0]
+    async def responses(self, id: str, start: int, most: int = sys.maxsize) -> list[Response]:
+        return (await self._list(self._keys.responses + id, decode_responses, start, most, 2))[0]
 
-    async def next_reply(self, name: str) -> bytes | None:
-        """Wait a while for the next entry of a reply list."""
-        popped = await self._query(lambda r: r.blpop([self._keys.reply + name], BLOCK_MS // 1000))
-        return popped[1] if popped else None
+    async def logs(self, id: str, start: int = 0, most: int = sys.maxsize) -> list[LogLine]:
+        return (await self._list(self._keys.logs + id, _decode_logs, start, most))[0]
+
+    async def next_reply(self, name: str, most: int = 1) -> list[bytes]:
+        """Wait a while for the next entry of a reply list, and take up to `most`."""
+        seconds, key = BLOCK_MS // 1000, self._keys.reply + name
+        [popped] = await self._pipeline(("BLMPOP", seconds, 1, key, "LEFT", "COUNT", most))
+        return list(popped[1]) if popped else []
 
     async def workers(self) -> list[WorkerReport]:
         (seconds, _), reports = await self._pipeline(("TIME",), ("HVALS", self._keys.workers))
@@ -242,7 +269,8 @@ class Queries:
             *(("HSETNX", self._keys.versions, *item) for item in versions.items()),
         )
 
-    async def _executions(self, ids: Sequence[str]) -> list[Execution]:
+    async def executions(self, ids: Sequence[str]) -> list[Execution]:
+        """Those that exist."""
         hashes = await self._pipeline(*(("HGETALL", self._keys.execution + id) for id in ids))
         return [
             msgspec.convert(
@@ -255,18 +283,18 @@ class Queries:
         ]
 
     async def _list(
-        self, key: str, decode: Any, start: int = 0, count: int = 16
+        self, key: str, decode: Any, start: int = 0, most: int = sys.maxsize, count: int = 16
     ) -> tuple[list[Any], int]:
-        """The rest of a list and its size, read in pages that grow while its items are small."""
+        """Items of a list and their size, read in pages that grow while the items are small."""
         items: list[Any] = []
         size = 0
         while True:
-            at = start + len(items)
+            at, count = start + len(items), min(count, most - len(items))
             [page] = await self._pipeline(("LRANGE", key, at, at + count - 1))
             text = b"[%b]" % b",".join(page)
             items += decode(text)
             size += len(text)
-            if len(page) < count:
+            if len(page) < count or len(items) == most:
                 return items, size
             count = max(2, min(4 * count, 4096, count * PAGE_BYTES // len(text)))
 

@@ -36,6 +36,7 @@ class New(_Part):
     approval: str | None = None  # for a handler: its realm and, after a space, the revision
     retention_ms: int | None = None  # if its function has its own
     attempts: int | None = None  # for an external task whose lapsed locks use them up
+    paused: bool = False
 
 
 class Source(_Part):

@@ -31,7 +31,7 @@ def function(function: Function) -> View:
 
 
 def execution(x: Execution) -> View:
-    view: View = {"id": x.id, "function": x.name, "kind": x.kind, "state": _state(x)}
+    view: View = {"id": x.id, "function": x.name, "kind": x.kind, "state": x.phase}
     if x.state in ("blocked", "running") and x.waits_on not in (None, "effect"):
         view["waits_on"] = x.waits_on
     if x.state == "scheduled" and x.due is not None:
@@ -44,17 +44,6 @@ def execution(x: Execution) -> View:
     return view | ({"note": x.note} if x.note else {})
 
 
-def _state(x: Execution) -> str:
-    if x.state == "finished":
-        return x.state
-    if x.cancel:
-        return "cancelling"
-    if x.paused and x.state != "running":
-        return "paused"
-    # A workflow that waits in a worker's memory keeps its lease.
-    return "waiting" if x.state == "blocked" or (x.state == "running" and x.waits_on) else x.state
-
-
 def timeline(id: str, history: History) -> list[View]:
     """The events, with each response in its place among them."""
     responses = deque(r for r in history.responses if ids.set_of(r.member) != "effect")
@@ -62,14 +51,14 @@ def timeline(id: str, history: History) -> list[View]:
     views = []
     for position, event in enumerate(history.events, 1):
         while responses and responses[0].member in started and responses[0].at <= event.at:
-            views.append(_response(id, responses.popleft()))
+            views.append(response_of(id, responses.popleft()))
         if isinstance(event, ev.Submitted | ev.Delayed):
             started.add(event.member)
-        views.append(_event(id, position, event))
-    return views + [_response(id, response) for response in responses]
+        views.append(event_of(id, position, event))
+    return views + [response_of(id, response) for response in responses]
 
 
-def _event(id: str, position: int, event: ev.Event) -> View:
+def event_of(id: str, position: int, event: ev.Event) -> View:
     fields = msgspec.json.decode(msgspec.json.encode(event))
     fields.pop("at", None)
     if member := fields.pop("member", None):
@@ -81,7 +70,7 @@ def _event(id: str, position: int, event: ev.Event) -> View:
     return {"position": position, "at": moment(event.at), "event": fields.pop("event"), **fields}
 
 
-def _response(id: str, response: ev.Response) -> View:
+def response_of(id: str, response: ev.Response) -> View:
     return {
         "at": moment(response.at),
         "event": "response",

@@ -77,8 +77,10 @@ end
 function ending.await(x, source)
   if not source.reply_to then return end
   if x.state == "finished" then return replies.send(source, x.id, x.name, ending.outcome(x)) end
-  redis.call("RPUSH", keys.waiters .. x.id,
-    cjson.encode({ invocation = source.invocation, reply_to = source.reply_to }))
+  local key = keys.waiters .. x.id
+  local waiter = cjson.encode({ invocation = source.invocation, reply_to = source.reply_to })
+  -- A server asks again each time that one of its clients does, and needs only one reply.
+  if source.invocation or not redis.call("LPOS", key, waiter) then redis.call("RPUSH", key, waiter) end
   execution.set(x, "awaited", 1)
 end
 

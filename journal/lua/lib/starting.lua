@@ -14,6 +14,8 @@ function starting.create(new)
   set(x, "approval", new.approval)
   set(x, "request", new.request)
   set(x, "created", clock.text)
+  set(x, "start_at", new.start_at)
+  set(x, "paused", new.paused and 1)
   if new.kind == "workflow" then bulk.add("ZADD", keys.workflows, clock.text, x.id) end
   if new.kind == "external" then
     -- Pollers may ask for one workflow's tasks only, and a task that comes back keeps its place.
