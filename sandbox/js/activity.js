@@ -70,7 +70,7 @@ const evaluate = eval;
 const loaded = new Map();
 const internals = { ask, begin, abandon, bytesOf, networkFaults, threw, require };
 
-function require(script) {
+export function require(script) {
   if (!loaded.has(script)) loaded.set(script, evaluate(ask("script", script))(internals));
   return loaded.get(script);
 }

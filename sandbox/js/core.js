@@ -12,6 +12,8 @@ export const hooks = {
   wait: () => false,
   /** Each gives the fields of a `Threw` for a thrown value that it knows. */
   describers: [],
+  /** Call the entry function. */
+  enter: (main, params) => main(...params),
 };
 
 /** JSON with U+FFFD for each half of a surrogate pair, such as slicing an emoji leaves. */
@@ -118,7 +120,7 @@ function invoke(params) {
     return broke("Its module has no default export to call. Add `export default function`.");
   }
   try {
-    const result = main(...params);
+    const result = hooks.enter(main, params);
     if (typeof result?.then === "function") Promise.resolve(result).then(returned, threw);
     else returned(result);
   } catch (thrown) {

@@ -176,13 +176,20 @@
     }
   }
 
+  // A body crosses to and from the host as `text` or as `binary`.
+  const fromHost = ({ text, binary }) => text ?? Uint8Array.fromBase64(binary);
+
+  function toHost(message) {
+    const body = bodies.get(message);
+    const content = body instanceof Uint8Array ? { binary: body.toBase64() } : { text: body };
+    return { headers: [...message.headers], ...content };
+  }
+
   function fetch(input, init) {
     return new Promise((resolve, reject) => {
       const request = new Request(input, init);
       const { method, url, signal } = request;
       signal?.throwIfAborted();
-      const body = bodies.get(request);
-      const content = body instanceof Uint8Array ? { binary: body.toBase64() } : { text: body };
 
       const fail = (error, network) => {
         if (network) networkFaults.add(error);
@@ -192,16 +199,23 @@
         abandon(ticket);
         fail(signal.reason, signal.reason?.name === "TimeoutError");
       };
-      const done = ({ failed, network, status, status_text: statusText, headers, text, binary }) => {
+      const done = ({ failed, network, status, status_text: statusText, headers, ...body }) => {
         signal?.removeEventListener("abort", abort);
         if (failed) return fail(new TypeError(failed), network);
         const fields = { type: "basic", url: url.replace(/#.*/, ""), status, statusText };
-        resolve(respond(text ?? Uint8Array.fromBase64(binary), headers, fields));
+        resolve(respond(fromHost(body), headers, fields));
       };
-      const ticket = begin("fetch", { method, url, headers: [...request.headers], ...content }, done);
+      const ticket = begin("fetch", { method, url, ...toHost(request) }, done);
       signal?.addEventListener("abort", abort);
     });
   }
 
-  return { fetch, Headers, Request, Response };
+  /** A request that came from outside, with no header added to it. */
+  function receive({ url, method, headers, ...body }) {
+    const request = new Request(url, { method, headers });
+    bodies.set(request, fromHost(body));
+    return request;
+  }
+
+  return { fetch, Headers, Request, Response, receive, toHost };
 };

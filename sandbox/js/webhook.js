@@ -1,0 +1,71 @@
+// A webhook's globals: an activity's, and calls that start executions and ask after them.
+
+import { require } from "stele:activity";
+import { ChildError, listed, toWhen, unwrap } from "stele:calls";
+import { ask, define, hooks } from "stele:core";
+
+const { Response, receive, toHost } = require("fetch");
+const sendersFaults = new WeakSet();
+
+export const api = {
+  call: (name, params) => unwrap(ask("call", [String(name), listed(name, params)])),
+  schedule(id, name, params, when) {
+    ask("schedule", [String(id), String(name), listed(name, params), toWhen(when)]);
+  },
+  executionIdCurrent: () => ask("id"),
+  executionIdGenerate: () => ask("new_id"),
+  get: (id) => unwrap(ask("get", String(id))),
+  tryGet(id) {
+    const response = ask("try_get", String(id));
+    return response === null ? undefined : unwrap(response);
+  },
+  getStatus: (id) => ask("status", String(id)),
+  ChildError,
+  ChildExecutionError: ChildError,
+};
+
+/** For each way to import a function: from its name to what the import is. */
+export const binders = {
+  call: (name) => (...params) => api.call(name, params),
+  schedule: (name) => (when, ...params) => {
+    const id = api.executionIdGenerate();
+    api.schedule(id, name, params, when);
+    return id;
+  },
+};
+
+/** The incoming request's `json`. A body that it cannot read is the fault of its sender. */
+async function json() {
+  const text = await this.text();
+  try {
+    if (text.length > 256) ask("check_depth"); // the parser would run out of stack
+    return JSON.parse(text);
+  } catch (cause) {
+    if (cause instanceof InternalError) throw cause;
+    const error = new SyntaxError(`The request's body is not usable JSON: ${cause.message}`);
+    sendersFaults.add(error);
+    throw error;
+  }
+}
+
+hooks.enter = async (main, [incoming]) => {
+  const request = Object.defineProperty(receive(incoming), "json", { value: json });
+  let response;
+  try {
+    response = await main(request);
+  } catch (thrown) {
+    if (thrown instanceof ChildError) throw new Error(thrown.message); // which names the child
+    if (!sendersFaults.has(thrown)) throw thrown;
+    response = new Response(`${thrown.message}\n`, { status: 400 });
+  }
+  if (!(response instanceof Response)) {
+    throw new TypeError(`A webhook must return a Response, and this returned ${typeof response}.`);
+  }
+  const { headers, ...body } = toHost(response);
+  // `fetch` has already decoded the body.
+  const stale = ([name]) => response.type === "basic" && name === "content-encoding";
+  const { status, statusText: reason } = response;
+  return { status, reason, headers: headers.filter((header) => !stale(header)), ...body };
+};
+
+define({ obelisk: { ...api } });

@@ -1,0 +1,1 @@
+"""The HTTP doors: the REST API, external tasks and webhooks."""

@@ -1,0 +1,60 @@
+"""The API port: lets a request in, finds its handler, and words its refusals."""
+
+import asyncio
+from urllib.parse import unquote
+
+from aiohttp import web
+
+from broker.catalog import Registry
+from broker.wording import quote
+from stele.http import tasks
+from stele.http.access import ApiAccess, without_token
+from stele.http.bodies import Bodies
+from stele.http.calls import Call, Routes, Wait, reply, wants_text
+from stele.http.refusals import Refused, unavailable
+from stele.http.routing import Router
+
+ENVELOPE = 64 << 10
+ANSWER_SECONDS = 10.0
+
+
+class Api:
+    def __init__(self, access: ApiAccess, registry: Registry, routes: Routes) -> None:
+        self._access, self._bodies = access, Bodies(registry, ENVELOPE)
+        self._router = Router((key.split()[:1], key.split()[1], to) for key, to in routes.items())
+
+    async def answer(self, request: web.BaseRequest) -> web.StreamResponse:
+        answer = await self._begin(request)
+        return answer if isinstance(answer, web.StreamResponse) else await answer()
+
+    def refuse(self, request: web.BaseRequest, refused: Refused) -> web.Response:
+        error = {"code": refused.code, "message": refused.message}
+        if without_token(request.rel_url.raw_path).startswith(tasks.ROOT):
+            return reply(error | {"code": refused.code.upper()}, refused.status)
+        if wants_text(request):
+            return web.Response(text=refused.message, status=refused.status)
+        return reply({"rejected": error, "err": refused.message}, refused.status)
+
+    async def _begin(self, request: web.BaseRequest) -> web.StreamResponse | Wait:
+        self._access.admit(request.rel_url.raw_path, request.headers)
+        path = without_token(request.rel_url.raw_path).encode(errors="replace").decode()
+        if (found := self._router.find(request.method, path)) is None:
+            raise self._no_route(path)
+        handler, named = found
+        async with self._bodies.hold(request) as body:
+            call = Call(request, {name: unquote(text) for name, text in named.items()}, body)
+            try:
+                async with asyncio.timeout(ANSWER_SECONDS):
+                    return await handler(call)
+            except TimeoutError:
+                raise unavailable(
+                    f"Redis gave no answer in {ANSWER_SECONDS:g} s, so this request may or may "
+                    "not take effect. Check Redis, and try again."
+                ) from None
+
+    def _no_route(self, path: str) -> Refused:
+        if methods := ", ".join(self._router.methods(path)):
+            message = f"{quote(path)} takes only {methods}."
+            return Refused(405, "method_not_allowed", message, {"Allow": methods})
+        # The path is not repeated, as a misplaced token may be in it.
+        return Refused(404, "not_found", "There is no such route. GET /v1/openapi.yaml lists them.")

@@ -1,0 +1,105 @@
+"""One request to the API port, as its handler sees it, and the ways to answer it."""
+
+import re
+from collections.abc import Awaitable, Callable, Mapping
+from typing import NamedTuple, TypeVar
+from urllib.parse import urlencode
+
+import msgspec
+from aiohttp import web
+
+from broker.wording import quote
+from stele.http.refusals import Refused
+
+T = TypeVar("T")
+
+JSON = "application/json"
+USUAL_PAGE, LONGEST_PAGE = 50, 200
+
+# The rest of an answer that may take long. It has no time limit, and the body is let go first.
+Wait = Callable[[], Awaitable[web.StreamResponse]]
+Handler = Callable[["Call"], Awaitable[web.StreamResponse | Wait]]
+Routes = Mapping[str, Handler]  # by "METHOD /path/:name"
+
+_encode = msgspec.json.Encoder().encode
+
+
+class Call(NamedTuple):
+    request: web.BaseRequest
+    named: Mapping[str, str]  # segments of the path, decoded
+    body: bytes
+
+    def read(self, shape: type[T]) -> T:
+        """The body, as JSON of that shape."""
+        kind, headers = self.request.content_type, self.request.headers
+        if not (kind == JSON or kind.endswith("+json")) or "Content-Encoding" in headers:
+            message = f"The body must be JSON, not compressed. Send `Content-Type: {JSON}`."
+            raise Refused(415, "unsupported_media_type", message)
+        try:
+            # The syntax first, so that a wrong type does not hide a fault that comes after it.
+            msgspec.json.decode(self.body.decode(), type=msgspec.Raw)
+            return msgspec.json.decode(self.body, type=shape)
+        except msgspec.ValidationError as error:
+            message = f"The body does not fit this request: {str(error)[:300]}. Correct that field."
+            raise Refused(422, "invalid_request", message) from None
+        except RecursionError:
+            problem = "is nested too deeply. Flatten it"
+        except UnicodeDecodeError:
+            problem = "is not UTF-8. Send it as UTF-8"
+        except msgspec.DecodeError as error:
+            problem = f"is not valid JSON: {str(error).removeprefix('JSON is malformed: ')}"
+        raise Refused(400, "invalid_request", f"The body {problem}.")
+
+    def text(self, name: str) -> str:
+        """A parameter of the query, or "" if there is none."""
+        return self.request.query.get(name, "").encode(errors="replace").decode()
+
+    def flag(self, name: str) -> bool:
+        if (text := self.text(name)) not in ("", "true", "false"):
+            raise bad_query(name, text, "true or false")
+        return text == "true"
+
+    def number(self, name: str, usual: int, least: int = 0, most: int = 2**31) -> int:
+        text = self.text(name) or str(usual)
+        if not (re.fullmatch(r"[0-9]{1,10}", text) and least <= int(text) <= most):
+            raise bad_query(name, text, f"a whole number from {least} to {most}")
+        return int(text)
+
+    @property
+    def length(self) -> int:
+        """Of the page that is wanted."""
+        return self.number("length", USUAL_PAGE, 1, LONGEST_PAGE)
+
+    def page(self, items: object, cursor: str | int | None) -> web.Response:
+        """`cursor` is where the next page starts, if there may be one."""
+        response = reply(items)
+        if cursor is not None:
+            query = {**self.request.query, "cursor": cursor}
+            # Only a query, so that it suits any path and never repeats a token.
+            response.headers["Link"] = f'<?{urlencode(query, errors="replace")}>; rel="next"'
+        return response
+
+    def say(self, text: str, status: int = 200) -> web.Response:
+        if wants_text(self.request):
+            return web.Response(text=text, status=status)
+        return reply({"ok": text}, status)
+
+    async def begin(self, status: int = 200) -> web.StreamResponse:
+        """Send the status line now, for JSON that comes later."""
+        response = web.StreamResponse(status=status, headers={"Content-Type": JSON})
+        await response.prepare(self.request)
+        return response
+
+
+def reply(value: object, status: int = 200) -> web.Response:
+    return web.Response(body=_encode(value), status=status, content_type=JSON)
+
+
+def wants_text(request: web.BaseRequest) -> bool:
+    accepted = request.headers.get("Accept", "")
+    return "text/plain" in accepted and JSON not in accepted
+
+
+def bad_query(name: str, text: str, expected: str) -> Refused:
+    message = f"The query's {name} must be {expected}, and is {quote(text)}."
+    return Refused(400, "invalid_request", message)

@@ -1,0 +1,33 @@
+"""The API's routes for what is deployed, and the API's own description."""
+
+from collections.abc import Mapping
+from importlib.resources import files
+
+from aiohttp import web
+
+from broker.catalog import Registry
+from stele import views
+from stele.http.calls import Call, Routes
+
+
+class CatalogRoutes:
+    def __init__(self, registry: Registry) -> None:
+        self._registry = registry
+        self._description = (files("stele.http") / "openapi.yaml").read_bytes()
+
+    def routes(self) -> Routes:
+        return {"GET /v1/functions": self._functions, "GET /v1/openapi.yaml": self._describe}
+
+    async def _functions(self, call: Call) -> web.Response:
+        functions = (await self._registry.refresh()).functions
+        return page_by_name(call, {name: views.function(f) for name, f in functions.items()})
+
+    async def _describe(self, _: Call) -> web.Response:
+        return web.Response(body=self._description, content_type="application/yaml")
+
+
+def page_by_name(call: Call, items: Mapping[str, views.View]) -> web.Response:
+    cursor, length = call.text("cursor"), call.length
+    names = sorted(name for name in items if name > cursor)
+    shown = [items[name] for name in names[:length]]
+    return call.page(shown, names[length - 1] if names[length:] else None)

@@ -1,0 +1,186 @@
+"""The API's routes that start an execution, wait for it or change it."""
+
+import re
+from typing import Annotated, Any, Literal
+
+import msgspec
+from aiohttp import web
+from msgspec import Meta, Raw, Struct
+
+from broker.admission import LATEST
+from broker.catalog import Catalog, Registry
+from broker.desk import Desk, Refusal, refusal
+from broker.rejection import Rejection
+from broker.requests import LONGEST_TEXT, Request, parse_time
+from broker.wording import quote
+from journal import ids
+from journal.journal import Journal
+from journal.transitions import Source
+from stele.http.calls import JSON, Call, Routes, Wait, reply
+from stele.http.endings import Endings
+from stele.http.refusals import Refused
+
+_DELAYED = re.compile(r"([^/]+)-obelisk-schedule(/.+)-schedule")
+_UNITS = {
+    "milliseconds": 1,
+    "seconds": 1000,
+    "minutes": 60_000,
+    "hours": 3_600_000,
+    "days": 86_400_000,
+}
+_Count = Annotated[int, Meta(ge=0)]
+
+
+class _Submit(Struct, forbid_unknown_fields=True):
+    ffqn: Annotated[str, Meta(max_length=LONGEST_TEXT)]
+    params: Raw = Raw()
+    paused: bool = False
+    at: str | int | None = None
+
+
+class _Instant(Struct, forbid_unknown_fields=True):
+    seconds: _Count
+    nanoseconds: _Count = 0
+
+
+class _When(Struct, forbid_unknown_fields=True, rename={"after": "in"}):
+    after: dict[str, _Count] | None = None
+    at: _Instant | None = None
+
+
+class ExecutionRoutes:
+    def __init__(self, journal: Journal, registry: Registry, desk: Desk, endings: Endings) -> None:
+        self._journal, self._registry = journal, registry
+        self._desk, self._endings = desk, endings
+
+    def routes(self) -> Routes:
+        return {
+            "GET /v1/execution-id": self._new_id,
+            "POST /v1/executions": self._submit,
+            "PUT /v1/executions/:id": self._submit,
+            "GET /v1/executions/:id": self._outcome,
+            "PUT /v1/executions/:id/stub": self._stub,
+            "PUT /v1/executions/:id/cancel": self._cancel,
+            "PUT /v1/executions/:id/pause": self._pause,
+            "PUT /v1/executions/:id/unpause": self._unpause,
+            "PUT /v1/delays/:id/cancel": self._cancel_delay,
+        }
+
+    async def _new_id(self, call: Call) -> web.Response:
+        if JSON in call.request.headers.get("Accept", ""):
+            return call.say(ids.generate())
+        return web.Response(text=ids.generate())
+
+    async def _submit(self, call: Call) -> web.Response | Wait:
+        asked, following = call.read(_Submit), call.flag("follow")
+        request = Request(function=asked.ffqn, id=call.named.get("id"))
+        request.params = bytes(asked.params) or None
+        request.at = None if asked.at is None else parse_time(str(asked.at))
+        if delayed := _DELAYED.fullmatch(asked.ffqn):
+            request.function = delayed[1] + delayed[2]
+            request.at, request.params = _take_time(asked.params, self._journal.now())
+        id, is_new = await self._start(request, asked.paused)
+        status = 201 if is_new else 200
+        return self._follow(call, id, status) if following else call.say(id, status)
+
+    async def _start(self, request: Request, paused: bool) -> tuple[str, bool]:
+        while True:
+            revision = self._registry.catalog.revision
+            try:
+                return await self._desk.start(request, Source(), paused)
+            except Rejection as rejection:
+                # It may have been judged by a catalog that a deploy has just replaced.
+                if (catalog := await self._registry.refresh()).revision != revision:
+                    continue
+                if rejection.code == "invalid_request" and _is_stub(catalog, request.function):
+                    raise Refused.because(rejection, 404) from None
+                raise
+
+    async def _outcome(self, call: Call) -> web.Response | Wait:
+        id, following, read = call.named["id"], call.flag("follow"), self._journal.read
+        if (found := await read.execution(id)) is None:
+            raise refusal("unknown", id)
+        if found.state == "finished" and (outcome := await read.outcome(id)):
+            return reply(Raw(outcome))
+        if following:
+            return self._follow(call, id, 200)
+        message = (
+            f"{quote(id, 400)} has not finished: it is {found.phase}. Add ?follow=true to wait."
+        )
+        raise Refused(425, "unfinished", message)
+
+    def _follow(self, call: Call, id: str, status: int) -> Wait:
+        call = call._replace(body=b"")
+
+        async def wait() -> web.StreamResponse:
+            response = await call.begin(status)
+            await response.write(await self._endings.outcome(id))
+            return response
+
+        return wait
+
+    async def _stub(self, call: Call) -> web.Response:
+        answer, join_set = bytes(call.read(Raw)), call.text("join_set") or None
+        try:
+            return call.say(await self._desk.stub(call.named["id"], answer, join_set, Source()))
+        except Rejection as rejection:
+            if isinstance(rejection, Refusal) and rejection.verdict == "not_a_stub":
+                raise Refused.because(rejection, 404) from None
+            if rejection.code == "invalid_params":
+                raise Refused.because(rejection, 422) from None
+            raise
+
+    async def _cancel(self, call: Call) -> web.Response:
+        id = call.named["id"]
+        try:
+            verdict = await self._desk.cancel(id, Source(), call.flag("force"))
+        except Refusal as refused:
+            status = 422 if refused.verdict == "not_cancellable" else None
+            raise Refused.because(refused, status) from None
+        if verdict == "cancelling":
+            raise Rejection("conflict", f"{quote(id, 400)} was already cancelled.")
+        return call.say("cancelled")
+
+    async def _cancel_delay(self, call: Call) -> web.Response:
+        if ids.find_delay(id := call.named["id"]) is None:
+            message = f"{quote(id, 400)} is not a delay's id. A workflow's events show those."
+            raise Rejection("unknown_execution", message)
+        return await self._cancel(call)
+
+    async def _pause(self, call: Call) -> web.Response:
+        await self._desk.pause(call.named["id"], True)
+        return call.say("paused")
+
+    async def _unpause(self, call: Call) -> web.Response:
+        await self._desk.pause(call.named["id"], False)
+        return call.say("unpaused")
+
+
+def _is_stub(catalog: Catalog, name: str) -> bool:
+    try:
+        return catalog.find(name).kind == "stub"
+    except Rejection:
+        return False
+
+
+def _take_time(params: Raw, now: int) -> tuple[int | None, bytes]:
+    """The start time that a -schedule function has as its first param, and the other params."""
+    try:
+        first, *others = msgspec.json.decode(params, type=list[Raw])
+        when: Any = msgspec.json.decode(first, type=Literal["now"] | _When)
+        if when == "now":
+            due = None
+        elif when.after is None and when.at is not None:
+            due = when.at.seconds * 1000 + when.at.nanoseconds // 10**6
+        elif when.at is None and when.after:
+            [(unit, count)] = when.after.items()
+            due = now + count * _UNITS[unit]
+        else:
+            raise ValueError
+    except (msgspec.DecodeError, ValueError, KeyError):
+        raise Rejection(
+            "invalid_params",
+            'The params of a -schedule function are an array that starts with "now", '
+            '{"in": {"seconds": 60}} or {"at": {"seconds": …, "nanoseconds": …}}.',
+        ) from None
+    return due and min(due, LATEST), msgspec.json.encode(others)

@@ -1,0 +1,164 @@
+"""The API's routes that only look at executions. Every list comes in pages."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Any, TypeVar
+
+import msgspec
+from aiohttp import web
+
+from broker.desk import refusal
+from journal import ids
+from journal.events import LogLine, Response, Submitted
+from journal.queries import Execution, Queries
+from stele import views
+from stele.http.calls import Call, Routes, bad_query, reply
+
+T = TypeVar("T")
+
+MOST_SCANNED = 10_000  # for one page, which may therefore be short and still have a next
+CHILDREN_AT_ONCE = 200
+
+_COMPONENT_TYPES = {"stub": "activity_stub", "external": "activity_external"}
+
+
+class InspectionRoutes:
+    def __init__(self, read: Queries) -> None:
+        self._read = read
+
+    def routes(self) -> Routes:
+        return {
+            "GET /v1/executions": self._list,
+            "GET /v1/executions/:id/status": self._status,
+            "GET /v1/executions/:id/events": self._events,
+            "GET /v1/executions/:id/responses": self._responses,
+            "GET /v1/executions/:id/logs": self._logs,
+        }
+
+    async def _status(self, call: Call) -> web.Response:
+        return reply(_status(await self._find(call.named["id"])))
+
+    async def _events(self, call: Call) -> web.Response:
+        id = call.named["id"]
+        return await self._page(call, self._read.events, lambda n, e: views.event_of(id, n, e))
+
+    async def _responses(self, call: Call) -> web.Response:
+        def show(_: int, response: Response) -> views.View | None:
+            internal = ids.set_of(response.member) == "effect"
+            return None if internal else views.response_of(call.named["id"], response)
+
+        return await self._page(call, self._read.responses, show)
+
+    async def _logs(self, call: Call) -> web.Response:
+        def show(_: int, line: LogLine) -> views.View:
+            return {**msgspec.to_builtins(line), "at": views.moment(line.at)}
+
+        return await self._page(call, self._read.logs, show)
+
+    async def _page(
+        self,
+        call: Call,
+        read: Callable[[str, int, int], Awaitable[list[T]]],
+        show: Callable[[int, T], views.View | None],
+    ) -> web.Response:
+        """Of a list that only grows, so that a cursor is a count of what came before."""
+        start, length = call.number("cursor", 0), call.length
+        items = await read((await self._find(call.named["id"])).id, start, length + 1)
+        shown = [show(number, item) for number, item in enumerate(items[:length], start + 1)]
+        return call.page(list(filter(None, shown)), start + length if items[length:] else None)
+
+    async def _list(self, call: Call) -> web.Response:
+        name, prefix = call.text("ffqn_prefix"), call.text("execution_id_prefix")
+        hide_finished, derived = call.flag("hide_finished"), call.flag("show_derived")
+
+        def may_lead_to_any(x: Execution) -> bool:
+            """A child's id starts with its parent's, and it never outlives its parent."""
+            related = x.id.startswith(prefix) or prefix.startswith(x.id)
+            return derived and related and not (hide_finished and x.state == "finished")
+
+        length, found, scanned = call.length, list[views.View](), 0
+        async for x in self._walk(call.text("cursor"), may_lead_to_any):
+            scanned += 1
+            hidden = hide_finished and x.state == "finished"
+            hidden |= not derived and ids.is_derived(x.id)  # a webhook's child
+            if x.name.startswith(name) and x.id.startswith(prefix) and not hidden:
+                if len(found) == length:
+                    return call.page(found, found[-1]["id"])
+                found.append(_status(x))
+            if scanned == MOST_SCANNED:
+                return call.page(found, x.id)
+        return call.page(found, None)
+
+    async def _walk(
+        self, cursor: str, descend: Callable[[Execution], bool]
+    ) -> AsyncIterator[Execution]:
+        """Trees newest first, each parent after its children, starting after `cursor`."""
+        after = None
+        if cursor:
+            if (x := await self._read.execution(cursor)) is None:
+                raise bad_query("cursor", cursor, "from the Link header of an earlier page")
+            while (up := ids.parent_of(x.id)) and (parent := await self._read.execution(up[0])):
+                async for member in self._family(parent, descend, before=x.id):
+                    yield member
+                x = parent
+            after = x.id
+        async for root in self._read.roots(after):
+            async for member in self._family(root, descend):
+                yield member
+
+    async def _family(
+        self, x: Execution, descend: Callable[[Execution], bool], before: str | None = None
+    ) -> AsyncIterator[Execution]:
+        """Its descendants, or only those through children older than `before`, and then itself."""
+        # A stack, as a tree may be deeper than Python can recurse.
+        stack = [(x, await self._children(x, descend, before), list[Execution]())]
+        while stack:
+            parent, unread, children = stack[-1]
+            if children:
+                child = children.pop()
+                stack.append((child, await self._children(child, descend), []))
+            elif unread:
+                children += await self._read.executions(unread[-CHILDREN_AT_ONCE:])
+                del unread[-CHILDREN_AT_ONCE:]
+            else:
+                stack.pop()
+                yield parent
+
+    async def _children(
+        self, x: Execution, descend: Callable[[Execution], bool], before: str | None = None
+    ) -> list[str]:
+        if x.kind != "workflow" or not descend(x):
+            return []
+        events = (await self._read.history(x.id)).events
+        found = [ids.member_id(x.id, e.member) for e in events if isinstance(e, Submitted)]
+        return found[: found.index(before)] if before in found else found
+
+    async def _find(self, id: str) -> Execution:
+        if (found := await self._read.execution(id)) is None:
+            raise refusal("unknown", id)
+        return found
+
+
+def _status(x: Execution) -> views.View:
+    """Stele's own view, and beside it the fields that Obelisk's clients read."""
+    return views.execution(x) | {
+        "execution_id": x.id,
+        "ffqn": x.name,
+        "pending_state": _pending_state(x),
+        "created_at": views.moment(x.created),
+        "first_scheduled_at": views.moment(max(x.created, x.start_at or 0)),
+        "component_digest": x.version,
+        "component_type": _COMPONENT_TYPES.get(x.kind, x.kind),
+        "deployment_id": x.version,
+    }
+
+
+def _pending_state(x: Execution) -> views.View:
+    if x.ended is not None:
+        kinds: dict[Any, object] = {"ok": "ok", "err": {"err": "error"}}
+        kind = kinds.get(x.outcome, {"err": {"execution_failure": x.outcome}})
+        return {"status": "finished", "finished_at": views.moment(x.ended), "result_kind": kind}
+    if (due := x.pending_at) is not None:
+        return {"status": "pending_at", "scheduled_at": views.moment(due)}
+    if x.phase == "waiting":
+        return {"status": "blocked_by_join_set", "join_set_id": x.waits_on}
+    return {"status": "locked" if x.phase == "running" else x.phase}

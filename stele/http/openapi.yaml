@@ -1,0 +1,535 @@
+openapi: 3.1.0
+info:
+  title: Stele
+  version: "1"
+  description: >-
+    The API port of `stele serve`: executions, what is deployed, and external tasks.
+    A server that has a token also takes it as the path prefix /t/<token>.
+servers: [{url: "http://127.0.0.1:3000"}]
+security: [{}, {token: []}]
+
+paths:
+  /v1/execution-id:
+    get:
+      operationId: newExecutionId
+      summary: A new id, as plain text unless JSON is asked for.
+      responses:
+        "200": {$ref: "#/components/responses/Done"}
+        default: {$ref: "#/components/responses/Refused"}
+
+  /v1/executions:
+    post:
+      operationId: submit
+      summary: Start an execution.
+      parameters: [{$ref: "#/components/parameters/follow"}]
+      requestBody: {$ref: "#/components/requestBodies/Submit"}
+      responses:
+        "201": {$ref: "#/components/responses/Submitted"}
+        default: {$ref: "#/components/responses/Refused"}
+    get:
+      operationId: listExecutions
+      summary: Executions, newest first.
+      parameters:
+        - {name: ffqn_prefix, in: query, schema: {type: string}}
+        - {name: execution_id_prefix, in: query, schema: {type: string}}
+        - name: show_derived
+          in: query
+          description: List children too, each before its parent.
+          schema: {type: boolean, default: false}
+        - {name: hide_finished, in: query, schema: {type: boolean, default: false}}
+        - $ref: "#/components/parameters/length"
+        - $ref: "#/components/parameters/cursor"
+      responses:
+        "200":
+          description: A page. With filters it may be short, or empty, and still have a next.
+          headers: {Link: {$ref: "#/components/headers/Link"}}
+          content:
+            application/json:
+              schema: {type: array, items: {$ref: "#/components/schemas/Status"}}
+        default: {$ref: "#/components/responses/Refused"}
+
+  /v1/executions/{id}:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    put:
+      operationId: submitOnce
+      summary: Start an execution under this id. 200 for a repeat, and 409 for another request.
+      parameters: [{$ref: "#/components/parameters/follow"}]
+      requestBody: {$ref: "#/components/requestBodies/Submit"}
+      responses:
+        "200": {$ref: "#/components/responses/Submitted"}
+        "201": {$ref: "#/components/responses/Submitted"}
+        default: {$ref: "#/components/responses/Refused"}
+    get:
+      operationId: getOutcome
+      summary: Its outcome. 425 if it has not finished and is not followed.
+      parameters: [{$ref: "#/components/parameters/follow"}]
+      responses:
+        "200":
+          description: The outcome.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Outcome"}}}
+        default: {$ref: "#/components/responses/Refused"}
+
+  /v1/executions/{id}/status:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    get:
+      operationId: getStatus
+      summary: Where it is, and what it waits for.
+      responses:
+        "200":
+          description: Its status.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Status"}}}
+        default: {$ref: "#/components/responses/Refused"}
+
+  /v1/executions/{id}/events:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    get:
+      operationId: listEvents
+      summary: Its history, oldest first.
+      parameters: [{$ref: "#/components/parameters/length"}, {$ref: "#/components/parameters/cursor"}]
+      responses:
+        "200":
+          description: A page. Each kind of event has further fields of its own.
+          headers: {Link: {$ref: "#/components/headers/Link"}}
+          content:
+            application/json:
+              schema:
+                type: array
+                items:
+                  type: object
+                  required: [position, at, event]
+                  properties:
+                    position: {type: integer, minimum: 1}
+                    at: {$ref: "#/components/schemas/Time"}
+                    event: {type: string}
+        default: {$ref: "#/components/responses/Refused"}
+
+  /v1/executions/{id}/responses:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    get:
+      operationId: listResponses
+      summary: How a workflow's children and delays ended, oldest first.
+      parameters: [{$ref: "#/components/parameters/length"}, {$ref: "#/components/parameters/cursor"}]
+      responses:
+        "200":
+          description: A page.
+          headers: {Link: {$ref: "#/components/headers/Link"}}
+          content:
+            application/json:
+              schema:
+                type: array
+                items:
+                  type: object
+                  required: [at, event, id, outcome]
+                  properties:
+                    at: {$ref: "#/components/schemas/Time"}
+                    event: {const: response}
+                    id: {type: string}
+                    outcome: {$ref: "#/components/schemas/Outcome"}
+        default: {$ref: "#/components/responses/Refused"}
+
+  /v1/executions/{id}/logs:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    get:
+      operationId: listLogs
+      summary: What it logged, oldest first.
+      parameters: [{$ref: "#/components/parameters/length"}, {$ref: "#/components/parameters/cursor"}]
+      responses:
+        "200":
+          description: A page.
+          headers: {Link: {$ref: "#/components/headers/Link"}}
+          content:
+            application/json:
+              schema:
+                type: array
+                items:
+                  type: object
+                  required: [at, level, message]
+                  properties:
+                    at: {$ref: "#/components/schemas/Time"}
+                    level: {enum: [trace, debug, info, warn, error]}
+                    message: {type: string}
+                    attempt: {type: integer}
+        default: {$ref: "#/components/responses/Refused"}
+
+  /v1/executions/{id}/stub:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    put:
+      operationId: answerStub
+      summary: Answer a stub. 409 if it has another answer, and 422 for a wrong type.
+      parameters:
+        - name: join_set
+          in: query
+          description: The id is a workflow's. Answer the next stub of this join set.
+          schema: {type: string}
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/Outcome"}}}
+      responses:
+        "200": {$ref: "#/components/responses/Done"}
+        default: {$ref: "#/components/responses/Refused"}
+
+  /v1/executions/{id}/cancel:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    put:
+      operationId: cancel
+      summary: Ask it to end. 409 if it is finished or cancelling, and 422 if it does not allow it.
+      parameters:
+        - name: force
+          in: query
+          description: End it and all its children, whatever they are.
+          schema: {type: boolean, default: false}
+      responses:
+        "200": {$ref: "#/components/responses/Done"}
+        default: {$ref: "#/components/responses/Refused"}
+
+  /v1/executions/{id}/pause:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    put:
+      operationId: pause
+      summary: Hold it back. Children that it has started go on.
+      responses:
+        "200": {$ref: "#/components/responses/Done"}
+        default: {$ref: "#/components/responses/Refused"}
+
+  /v1/executions/{id}/unpause:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    put:
+      operationId: unpause
+      summary: Let it go on.
+      responses:
+        "200": {$ref: "#/components/responses/Done"}
+        default: {$ref: "#/components/responses/Refused"}
+
+  /v1/delays/{id}/cancel:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    put:
+      operationId: cancelDelay
+      summary: Cancel a sleep or a delay. 409 if it has ended.
+      responses:
+        "200": {$ref: "#/components/responses/Done"}
+        default: {$ref: "#/components/responses/Refused"}
+
+  /v1/functions:
+    get:
+      operationId: listFunctions
+      summary: What is deployed, by name.
+      parameters: [{$ref: "#/components/parameters/length"}, {$ref: "#/components/parameters/cursor"}]
+      responses:
+        "200":
+          description: A page.
+          headers: {Link: {$ref: "#/components/headers/Link"}}
+          content:
+            application/json:
+              schema: {type: array, items: {$ref: "#/components/schemas/Function"}}
+        default: {$ref: "#/components/responses/Refused"}
+
+  /v1/openapi.yaml:
+    get:
+      operationId: describe
+      summary: This file.
+      responses:
+        "200":
+          description: This file.
+          content: {application/yaml: {schema: {type: string}}}
+        default: {$ref: "#/components/responses/Refused"}
+
+  /v1/external-tasks:
+    get:
+      operationId: listTasks
+      summary: The newest 200 tasks that match.
+      parameters:
+        - {name: topic, in: query, schema: {type: string}}
+        - {name: state, in: query, schema: {$ref: "#/components/schemas/TaskState"}}
+        - {name: worker_id, in: query, schema: {type: string}}
+      responses:
+        "200":
+          description: Tasks, newest first.
+          content:
+            application/json:
+              schema: {type: array, maxItems: 200, items: {$ref: "#/components/schemas/ListedTask"}}
+        default: {$ref: "#/components/responses/TaskRefused"}
+
+  /v1/external-tasks/fetch-and-lock:
+    post:
+      operationId: fetchAndLock
+      summary: Wait for tasks, and lock the oldest.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [worker_id, subscriptions]
+              properties:
+                worker_id: {type: string, maxLength: 1000}
+                subscriptions:
+                  type: array
+                  maxItems: 1000
+                  items:
+                    type: object
+                    required: [topic]
+                    properties:
+                      topic: {type: string, maxLength: 1000}
+                      process_definition_ids: {type: array, maxItems: 1000, items: {type: string}}
+                max_tasks: {type: integer, minimum: 0, default: 1}
+                lock_duration_ms: {type: integer, minimum: 0, default: 30000}
+                request_timeout_ms: {type: integer, minimum: 0, default: 20000}
+      responses:
+        "200":
+          description: The tasks that are now locked. None if the timeout passed.
+          content:
+            application/json:
+              schema: {type: array, maxItems: 500, items: {$ref: "#/components/schemas/LockedTask"}}
+        default: {$ref: "#/components/responses/TaskRefused"}
+
+  /v1/external-tasks/{id}/complete:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    post:
+      operationId: completeTask
+      summary: Give a task its result.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              $ref: "#/components/schemas/Holder"
+              properties: {variables: {type: object, default: {}}}
+      responses:
+        "200":
+          description: The task, with the variables that were submitted.
+          content: {application/json: {schema: {$ref: "#/components/schemas/LockedTask"}}}
+        default: {$ref: "#/components/responses/TaskRefused"}
+
+  /v1/external-tasks/{id}/failure:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    post:
+      operationId: failTask
+      summary: Report that an attempt failed.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              $ref: "#/components/schemas/Holder"
+              required: [error_message]
+              properties:
+                error_message: {type: string}
+                retries: {type: integer, default: 0, description: "Above 0, it is offered again."}
+                retry_timeout_ms: {type: integer, minimum: 0, default: 0}
+                error: {description: A value of the function's error type.}
+                permanent: {type: boolean, default: false, description: Skip the manifest's retries.}
+      responses:
+        "200":
+          description: It was recorded.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [id, retry_count]
+                properties: {id: {type: string}, retry_count: {type: integer}}
+        default: {$ref: "#/components/responses/TaskRefused"}
+
+  /v1/external-tasks/{id}/extend-lock:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    post:
+      operationId: extendLock
+      summary: Have the lock end this long from now. 404 for any task that is not the caller's.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              $ref: "#/components/schemas/Holder"
+              required: [new_duration_ms]
+              properties: {new_duration_ms: {type: integer, minimum: 0}}
+      responses:
+        "200":
+          description: When the lock now ends.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [id, locked_until]
+                properties: {id: {type: string}, locked_until: {$ref: "#/components/schemas/Time"}}
+        default: {$ref: "#/components/responses/TaskRefused"}
+
+components:
+  securitySchemes:
+    token: {type: http, scheme: bearer, description: The server's STELE_API_TOKEN.}
+
+  parameters:
+    id: {name: id, in: path, required: true, schema: {type: string}}
+    follow:
+      name: follow
+      in: query
+      description: Send the status line at once, and the outcome as the body when there is one.
+      schema: {type: boolean, default: false}
+    length: {name: length, in: query, schema: {type: integer, minimum: 1, maximum: 200, default: 50}}
+    cursor: {name: cursor, in: query, description: From a Link header., schema: {type: string}}
+
+  headers:
+    Link:
+      description: 'The query of the next page, if there may be one: <?cursor=…>; rel="next".'
+      schema: {type: string}
+
+  requestBodies:
+    Submit:
+      required: true
+      content:
+        application/json:
+          schema:
+            type: object
+            required: [ffqn]
+            additionalProperties: false
+            properties:
+              ffqn: {type: string, description: "A full name, or .../interface.function."}
+              params:
+                type: [array, object]
+                description: By position or by name. For a handler or a topic, its input.
+              paused: {type: boolean, default: false}
+              at:
+                type: [string, integer, "null"]
+                description: When to start, as RFC 3339 or epoch milliseconds.
+
+  responses:
+    Done:
+      description: It was done.
+      content:
+        application/json: {schema: {$ref: "#/components/schemas/Text"}}
+        text/plain: {schema: {type: string}}
+    Submitted:
+      description: The execution's id or, when it is followed, its outcome.
+      content:
+        application/json:
+          schema: {anyOf: [{$ref: "#/components/schemas/Text"}, {$ref: "#/components/schemas/Outcome"}]}
+        text/plain: {schema: {type: string}}
+    Refused:
+      description: Any 4xx, or 503. `err` repeats the message.
+      content:
+        application/json:
+          schema:
+            type: object
+            required: [rejected, err]
+            properties: {rejected: {$ref: "#/components/schemas/Error"}, err: {type: string}}
+        text/plain: {schema: {type: string}}
+    TaskRefused:
+      description: Any 4xx, or 503.
+      content: {application/json: {schema: {$ref: "#/components/schemas/Error"}}}
+
+  schemas:
+    Time: {type: string, format: date-time, pattern: "Z$"}
+    Text:
+      type: object
+      required: [ok]
+      properties: {ok: {type: string}}
+    Error:
+      type: object
+      required: [code, message]
+      properties: {code: {type: string}, message: {type: string}}
+    Outcome:
+      type: object
+      oneOf: [{required: [ok]}, {required: [err]}]
+      additionalProperties: false
+      properties:
+        ok: {}
+        err: {}
+        execution_failed:
+          description: Present if the engine ended it.
+          type: object
+          required: [kind, reason]
+          properties: {kind: {type: string}, reason: {type: string}}
+    Status:
+      type: object
+      required: [id, function, kind, state, version, created, execution_id, ffqn, pending_state,
+                 created_at, first_scheduled_at, component_digest, component_type, deployment_id]
+      properties:
+        id: {type: string}
+        function: {type: string}
+        kind: {enum: [activity, workflow, stub, handler, external]}
+        state: {enum: [scheduled, queued, running, waiting, paused, cancelling, finished]}
+        waits_on: {type: string}
+        due: {$ref: "#/components/schemas/Time"}
+        attempts: {type: integer}
+        version: {type: string}
+        created: {$ref: "#/components/schemas/Time"}
+        ended: {$ref: "#/components/schemas/Time"}
+        outcome_kind: {type: string}
+        note: {type: string}
+        execution_id: {type: string}
+        ffqn: {type: string}
+        created_at: {$ref: "#/components/schemas/Time"}
+        first_scheduled_at: {$ref: "#/components/schemas/Time"}
+        component_digest: {type: string}
+        component_type: {enum: [activity, workflow, activity_stub, activity_external, handler]}
+        deployment_id: {type: string}
+        pending_state:
+          type: object
+          required: [status]
+          properties:
+            status: {enum: [pending_at, locked, blocked_by_join_set, paused, cancelling, finished]}
+            scheduled_at: {$ref: "#/components/schemas/Time"}
+            join_set_id: {type: string}
+            finished_at: {$ref: "#/components/schemas/Time"}
+            result_kind: {oneOf: [{const: ok}, {type: object, required: [err]}]}
+    Function:
+      type: object
+      required: [name, kind, app, version]
+      properties:
+        name: {type: string}
+        kind: {enum: [activity, workflow, stub, handler, external, webhook]}
+        app: {type: string}
+        version: {type: string}
+        params:
+          type: array
+          items:
+            type: object
+            required: [name, type]
+            properties: {name: {type: string}, type: {type: string}}
+        return_type: {type: string}
+    Holder:
+      type: object
+      required: [worker_id]
+      properties:
+        worker_id: {type: string, maxLength: 1000}
+        lock_token:
+          type: [string, "null"]
+          description: The task's. It tells apart two locks that one worker has had on one task.
+    TaskState: {enum: [CREATED, CLAIMED, COMPLETED, FAILED, CANCELLED]}
+    Task:
+      type: object
+      required: [id, topic, variables, process_instance_id, process_definition_id, element_id,
+                 retry_count, max_retries, created_at, processInstanceId, processDefinitionId,
+                 elementId, retryCount, maxRetries, createdAt]
+      properties:
+        id: {type: string, pattern: "^[A-Za-z0-9_-]+$"}
+        topic: {type: string}
+        variables: {type: object}
+        process_instance_id: {type: string}
+        process_definition_id: {type: string}
+        element_id: {type: string}
+        retry_count: {type: integer}
+        max_retries: {type: integer}
+        created_at: {$ref: "#/components/schemas/Time"}
+        processInstanceId: {type: string}
+        processDefinitionId: {type: string}
+        elementId: {type: string}
+        retryCount: {type: integer}
+        maxRetries: {type: integer}
+        createdAt: {$ref: "#/components/schemas/Time"}
+    LockedTask:
+      $ref: "#/components/schemas/Task"
+      required: [worker_id, locked_until, lock_token, workerId, lockedUntil]
+      properties:
+        worker_id: {type: string}
+        locked_until: {$ref: "#/components/schemas/Time"}
+        lock_token: {type: string}
+        workerId: {type: string}
+        lockedUntil: {$ref: "#/components/schemas/Time"}
+    ListedTask:
+      $ref: "#/components/schemas/Task"
+      required: [state, claimed_by, locked_until, lockedUntil]
+      properties:
+        state: {$ref: "#/components/schemas/TaskState"}
+        claimed_by: {type: [string, "null"]}
+        locked_until: {type: [string, "null"], format: date-time}
+        lockedUntil: {type: [string, "null"], format: date-time}

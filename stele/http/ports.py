@@ -1,0 +1,103 @@
+"""One listening port. Whatever a request does, it gets an answer and leaves no trace in a log."""
+
+import asyncio
+import logging
+import os
+from typing import Protocol
+
+import structlog
+from aiohttp import web
+
+from broker.wording import quote
+from journal.errors import SteleError
+from stele.http.refusals import Refused
+
+IDLE_SECONDS = 75.0  # for a connection between requests, or one that never finishes its headers
+LINGER_SECONDS = 2.0  # reading the rest of a refused body, so that its sender hears why
+BACKLOG = 2048
+
+# aiohttp's own log quotes request lines, and a token may be in one.
+_SILENT = logging.Logger("silent", logging.CRITICAL + 1)
+
+log = structlog.get_logger()
+
+
+class Door(Protocol):
+    async def answer(self, request: web.BaseRequest) -> web.StreamResponse: ...
+
+    def refuse(self, request: web.BaseRequest, refused: Refused) -> web.Response: ...
+
+
+class _Connection(web.RequestHandler):
+    def handle_error(
+        self,
+        request: web.BaseRequest,
+        status: int = 500,
+        exc: BaseException | None = None,
+        message: str | None = None,
+    ) -> web.StreamResponse:
+        """For what aiohttp cannot parse. Its own message would quote the request."""
+        message = (
+            "The request is not valid HTTP, or has a line of over 8 KiB or too many headers.\n"
+        )
+        return super().handle_error(request, status, exc, message)
+
+
+class Port:
+    def __init__(self, door: Door) -> None:
+        self._door = door
+        self._http = web.Server(self._handle, handler_cancellation=True)
+        self._listener: asyncio.Server | None = None
+        self.url = ""
+
+    async def open(self, host: str, port: int, option: str) -> None:
+        """`option` is how the user would choose another port."""
+        loop = asyncio.get_running_loop()
+        try:
+            self._listener = await loop.create_server(self._connect, host, port, backlog=BACKLOG)
+        except (OSError, UnicodeError) as error:
+            number = getattr(error, "errno", None) or 0
+            cause = os.strerror(number) if number > 0 else "The host is not known"
+            message = f"Cannot listen on {quote(host)}, port {port}: {cause}. Change {option}."
+            raise SteleError("cannot_listen", message) from None
+        address, port = self._listener.sockets[0].getsockname()[:2]
+        self.url = f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
+
+    def stop_listening(self) -> None:
+        if self._listener:
+            self._listener.close()
+
+    async def close(self, seconds: float) -> None:
+        """Give requests in progress some time, and then cut them off."""
+        self.stop_listening()
+        self._http.pre_shutdown()
+        await self._http.shutdown(seconds / 2)  # which it waits twice
+
+    def _connect(self) -> _Connection:
+        return _Connection(
+            self._http,
+            loop=asyncio.get_running_loop(),
+            logger=_SILENT,
+            access_log=None,  # type: ignore[arg-type]
+            keepalive_timeout=IDLE_SECONDS,
+            lingering_time=LINGER_SECONDS,
+            auto_decompress=False,  # a signature is of the bytes that were sent
+        )
+
+    async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        try:
+            return await self._door.answer(request)
+        except SteleError as error:
+            refused = error if isinstance(error, Refused) else Refused.because(error)
+        except ConnectionError:
+            raise
+        except Exception:
+            log.exception("A request could not be handled")
+            refused = Refused(500, "internal", "Stele failed on this request. Its log says why.")
+        if request.writer.output_size:
+            raise ConnectionError  # an answer has begun, and only cutting it off can show a fault
+        response = self._door.refuse(request, refused)
+        response.headers.update({"X-Content-Type-Options": "nosniff", **refused.headers})
+        if not request.content.is_eof():
+            response.force_close()
+        return response

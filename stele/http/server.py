@@ -1,0 +1,85 @@
+"""Both ports and the loops behind them. It keeps nothing that is not in Redis."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+from typing import NamedTuple
+
+from broker.desk import Desk
+from journal.journal import running
+from journal.signals import Signal
+from stele.http.access import ApiAccess, WebhookAccess
+from stele.http.api import Api
+from stele.http.catalog import CatalogRoutes
+from stele.http.endings import Endings
+from stele.http.executions import ExecutionRoutes
+from stele.http.inspection import InspectionRoutes
+from stele.http.ports import Port
+from stele.http.tasks import TaskRoutes
+from stele.http.webhooks import Webhooks
+from workers.workshop import Workshop
+
+DRAIN_SECONDS = 5.0
+TRIM_SECONDS = 5.0
+
+
+class Options(NamedTuple):
+    host: str = "127.0.0.1"
+    port: int = 3000
+    webhook_host: str | None = None  # if it is not `host`
+    webhook_port: int = 9090
+    webhook_concurrency: int = 256
+    allow_host: tuple[str, ...] = ()
+
+
+class Server:
+    def __init__(self, shop: Workshop, options: Options, access: ApiAccess) -> None:
+        journal, registry = shop.journal, shop.registry
+        self._shop, self._options = shop, options
+        self._webhook_host = options.webhook_host or options.host
+        desk, tasks = Desk(journal, registry), TaskRoutes(journal, registry)
+        self.endings, self.polls = Endings(journal, desk), tasks.polls
+        self.routes = {
+            **tasks.routes(),
+            **ExecutionRoutes(journal, registry, desk, self.endings).routes(),
+            **InspectionRoutes(journal.read).routes(),
+            **CatalogRoutes(registry).routes(),
+        }
+        self.api = Port(Api(access, registry, self.routes))
+        visitors = WebhookAccess(self._webhook_host, options.allow_host)
+        self.webhooks = Port(Webhooks(visitors, shop, self.endings, options.webhook_concurrency))
+        self._catalog_changed = asyncio.Event()
+        journal.signals.listeners.append(self._hear)
+
+    @contextlib.asynccontextmanager
+    async def listening(self) -> AsyncIterator[None]:
+        """The journal's signals must be running."""
+        options = self._options
+        await self._shop.registry.refresh()
+        async with running(self.polls.run(), self.endings.run(), self._keep_up()):
+            try:
+                await self.api.open(options.host, options.port, "--port")
+                await self.webhooks.open(self._webhook_host, options.webhook_port, "--webhook-port")
+                yield
+            finally:
+                await self.drain(0.01)
+
+    async def drain(self, seconds: float = DRAIN_SECONDS) -> None:
+        """Take nothing more, answer the polls, and give other requests some time."""
+        self.api.stop_listening()
+        self.webhooks.stop_listening()
+        await self.polls.close()
+        await asyncio.gather(self.api.close(seconds), self.webhooks.close(seconds))
+
+    async def _keep_up(self) -> None:
+        while True:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(TRIM_SECONDS):
+                    await self._catalog_changed.wait()
+                self._catalog_changed.clear()
+                await self._shop.registry.refresh()
+            self._shop.sandbox.trim()
+
+    def _hear(self, signal: Signal) -> None:
+        if signal.catalog:
+            self._catalog_changed.set()

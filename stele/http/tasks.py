@@ -1,0 +1,219 @@
+"""The external-task protocol, as Orrery's clients speak it."""
+
+from typing import Annotated
+
+import msgspec
+from aiohttp import web
+from msgspec import Meta, Raw, Struct
+
+from broker import external
+from broker.catalog import Registry
+from broker.external import ExternalTasks
+from broker.functions import TOPIC, Function
+from broker.rejection import Rejection
+from broker.wit import camel
+from journal import ids
+from journal.events import Created
+from journal.journal import Journal
+from journal.queries import Execution
+from journal.transitions import Task
+from stele import views
+from stele.http.calls import Call, Routes, Wait, bad_query, reply
+from stele.http.polls import Poll, Polls
+
+ROOT = "/v1/external-tasks"
+STATES = "CREATED", "CLAIMED", "COMPLETED", "FAILED", "CANCELLED"
+MOST_LISTED = 200
+LISTED_AT_ONCE = 10  # each may carry a value of the largest size
+
+_Count = Annotated[int, Meta(ge=0)]
+_Name = Annotated[str, Meta(max_length=1000)]
+# The TypeScript SDK declares these in camelCase, and passes the reply on as it is.
+_CAMEL = {
+    key: camel(key.replace("_", "-"))
+    for key in (
+        *("process_instance_id", "process_definition_id", "element_id", "worker_id"),
+        *("locked_until", "retry_count", "max_retries", "created_at"),
+    )
+}
+
+
+class _Subscription(Struct):
+    topic: _Name
+    process_definition_ids: Annotated[list[_Name], Meta(max_length=1000)] = []
+
+
+class _Fetch(Struct):
+    worker_id: _Name
+    subscriptions: Annotated[list[_Subscription], Meta(max_length=1000)]
+    max_tasks: _Count = 1
+    lock_duration_ms: _Count = 30_000
+    request_timeout_ms: _Count = 20_000
+
+
+class _Report(Struct, kw_only=True):
+    worker_id: _Name
+    lock_token: _Name | None = None
+
+
+class _Complete(_Report, kw_only=True):
+    variables: dict[str, Raw] = {}
+
+
+class _Failure(_Report, kw_only=True):
+    error_message: str
+    retries: int = 0
+    retry_timeout_ms: _Count = 0
+    error: Raw = Raw()
+    permanent: bool = False
+
+
+class _Extend(_Report, kw_only=True):
+    new_duration_ms: _Count
+
+
+class TaskRoutes:
+    def __init__(self, journal: Journal, registry: Registry) -> None:
+        self._read, self._registry = journal.read, registry
+        self._external = ExternalTasks(journal, registry)
+        self.polls = Polls(journal, self._external)
+
+    def routes(self) -> Routes:
+        return {
+            f"GET {ROOT}": self._list,
+            f"POST {ROOT}/fetch-and-lock": self._fetch,
+            f"POST {ROOT}/:id/complete": self._complete,
+            f"POST {ROOT}/:id/failure": self._fail,
+            f"POST {ROOT}/:id/extend-lock": self._extend,
+        }
+
+    async def _fetch(self, call: Call) -> Wait:
+        asked, request = call.read(_Fetch), call.request
+        wanted = _merge(asked.subscriptions)
+        poll = Poll(asked.worker_id, wanted, asked.max_tasks, asked.lock_duration_ms)
+        seconds = min(asked.request_timeout_ms, external.LONGEST_MS) / 1000
+
+        async def wait() -> web.StreamResponse:
+            tasks = await self.polls.wait(poll, seconds)
+            try:
+                response = reply([await self._show(task) for task in tasks])
+                await response.prepare(request)
+                await response.write_eof()
+            except BaseException:
+                self.polls.release(tasks)
+                raise
+            return response
+
+        return wait
+
+    async def _complete(self, call: Call) -> web.Response:
+        report = call.read(_Complete)
+        task, submitted = await self._hold(call, report), msgspec.json.encode(report.variables)
+        await self._external.complete(task, submitted)
+        return reply(await self._show(task) | {"variables": Raw(submitted)})
+
+    async def _fail(self, call: Call) -> web.Response:
+        report = call.read(_Failure)
+        task = await self._hold(call, report)
+        await self._external.fail(
+            task,
+            report.error_message,
+            retries=report.retries,
+            wait_ms=report.retry_timeout_ms,
+            error=report.error or None,
+            permanent=report.permanent,
+        )
+        return reply({"id": external.task_id(task.id), "retry_count": task.failures + 1})
+
+    async def _extend(self, call: Call) -> web.Response:
+        report = call.read(_Extend)
+        try:
+            task = await self._hold(call, report, report.new_duration_ms)
+        except Rejection as rejection:  # the protocol has one code for all of them here
+            raise Rejection("TASK_NOT_FOUND", rejection.message) from None
+        return reply({"id": external.task_id(task.id), "locked_until": views.moment(task.due)})
+
+    async def _hold(self, call: Call, report: _Report, lock_ms: int | None = None) -> Task:
+        id = external.execution_id(call.named["id"])
+        return await self._external.hold(id, report.worker_id, report.lock_token, lock_ms)
+
+    async def _list(self, call: Call) -> Wait:
+        topic, state, worker = call.text("topic"), call.text("state"), call.text("worker_id")
+        if state and state not in STATES:
+            raise bad_query("state", state, f"one of {', '.join(STATES)}")
+        name, found = topic and external.function_name(topic), []
+        async for x in self._read.tasks():
+            if name in ("", x.name) and state in ("", _state(x)) and worker in ("", _holder(x)):
+                found.append(x)
+            if len(found) == MOST_LISTED:
+                break
+
+        async def send() -> web.StreamResponse:
+            response = await call.begin()
+            await response.write(b"[")
+            for at in range(0, len(found), LISTED_AT_ONCE):
+                some = found[at : at + LISTED_AT_ONCE]
+                firsts = await self._read.created([x.id for x in some])
+                items = [await self._show_listed(*pair) for pair in zip(some, firsts, strict=True)]
+                await response.write(b"," * bool(at) + msgspec.json.encode(items)[1:-1])
+            await response.write(b"]")
+            return response
+
+        return send
+
+    async def _show(self, task: Task) -> views.View:
+        function = await self._external.function(task)
+        view = _describe(task.id, function, task.created, task.process or "", task)
+        lock = {"worker_id": task.worker, "locked_until": views.moment(task.due)}
+        return _in_both_spellings(view | lock | {"lock_token": task.token})
+
+    async def _show_listed(self, x: Execution, created: Created) -> views.View:
+        function, holder = await self._registry.function(x.name, x.version), _holder(x)
+        view = _describe(x.id, function, created, x.line.partition(" ")[2], x)
+        until = None if holder is None or x.due is None else views.moment(x.due)
+        return _in_both_spellings(
+            view | {"state": _state(x), "claimed_by": holder, "locked_until": until}
+        )
+
+
+def _merge(subscriptions: list[_Subscription]) -> dict[str, frozenset[str]]:
+    merged: dict[str, frozenset[str]] = {}
+    for subscription in subscriptions:
+        wanted = frozenset(subscription.process_definition_ids)
+        earlier = merged.get(subscription.topic, wanted)
+        merged[subscription.topic] = wanted | earlier if wanted and earlier else frozenset()
+    return merged
+
+
+def _describe(
+    id: str, function: Function, created: Created, process: str, counts: Task | Execution
+) -> views.View:
+    topic = function.name.removeprefix(TOPIC)
+    parent, member = ids.parent_of(id) or (id, "")
+    kind, _, name = ids.set_of(member).partition(":")
+    label = name if kind == "n" else name.partition("-")[2]
+    return {
+        "id": external.task_id(id),
+        "topic": topic,
+        "process_instance_id": parent,
+        "process_definition_id": process,
+        "element_id": label or topic,
+        "variables": external.variables(function, created),
+        "retry_count": counts.failures,
+        "max_retries": counts.retries or function.max_retries,
+        "created_at": views.moment(created.at),
+    }
+
+
+def _in_both_spellings(view: views.View) -> views.View:
+    return view | {spelling: view[key] for key, spelling in _CAMEL.items() if key in view}
+
+
+def _state(x: Execution) -> str:
+    if x.state != "finished":
+        return "CLAIMED" if x.state == "running" else "CREATED"
+    return {"ok": "COMPLETED", "cancelled": "CANCELLED"}.get(x.outcome or "", "FAILED")
+
+
+def _holder(x: Execution) -> str | None:
+    return x.worker if x.state in ("running", "finished") else None

@@ -1,0 +1,176 @@
+"""The webhook port: each request runs a guest, which makes the response."""
+
+import asyncio
+import contextlib
+import string
+from typing import Annotated
+from urllib.parse import quote
+
+import ada_url
+import msgspec
+import structlog
+from aiohttp import web
+from msgspec import Meta, Struct
+
+from broker.catalog import Catalog
+from broker.functions import Function
+from broker.outcomes import LONGEST_TEXT
+from broker.settings import Settings
+from journal import ids
+from sandbox.guest import Broke, Ending, Returned, Threw, Trapped
+from stele.http.access import WebhookAccess, name_in
+from stele.http.bodies import Bodies
+from stele.http.endings import Endings
+from stele.http.refusals import Refused, unavailable
+from stele.http.routing import Router
+from workers.drive import drive
+from workers.hosts.webhook import Visit, WebhookHost
+from workers.workshop import Workshop
+
+QUEUE_SECONDS = 1.0  # that a request waits for one of the others to end
+
+# The server frames the message itself.
+_NOT_FOR_GUESTS = {"content-length", "transfer-encoding", "connection", "keep-alive", "upgrade"}
+_HeaderName = Annotated[str, Meta(pattern=r"\A[!#$%&'*+.^_`|~0-9a-z-]+\Z")]
+_HeaderText = Annotated[str, Meta(pattern=r"\A[^\x00-\x08\x0a-\x1f\x7f]*\Z")]
+
+log = structlog.get_logger()
+
+
+class _Response(Struct):
+    status: Annotated[int, Meta(ge=200, le=599)]
+    reason: _HeaderText
+    headers: list[tuple[_HeaderName, _HeaderText]]
+    text: str | None = None
+    binary: bytes | None = None
+
+
+class _Failed(Exception):
+    """The webhook's code gave no response."""
+
+
+class Webhooks:
+    def __init__(
+        self, access: WebhookAccess, shop: Workshop, endings: Endings, concurrency: int
+    ) -> None:
+        self._access, self._shop, self._endings = access, shop, endings
+        self._bodies = Bodies(shop.registry)
+        self._concurrency, self._slots = concurrency, asyncio.Semaphore(concurrency)
+        self._routed: tuple[int, Router[Function]] | None = None
+
+    async def answer(self, request: web.BaseRequest) -> web.StreamResponse:
+        self._access.admit(request.headers)
+        url = _url(request)
+        function, route_params = await self._route(request.method, url.pathname)
+        access = self._shop.environment.access(function)
+        if access.lacks:
+            lacks = ", ".join(access.lacks)
+            log.warning("To run a webhook, set what it lacks", function=function.name, lacks=lacks)
+            raise unavailable("The server lacks a variable of this webhook. Its log says which.")
+        async with self._bodies.hold(request) as body:
+            body = b"" if request.method in ("GET", "HEAD") else body
+            visit = Visit(ids.generate(), function, route_params, body)
+            ending = await self._run(visit, _incoming(request, url.href, body))
+        try:
+            return _response(ending, function, self._shop.registry.catalog.settings)
+        except _Failed as failed:
+            reason = access.redact(str(failed))[:LONGEST_TEXT]
+            stack = access.redact(getattr(ending, "stack", ""))[:LONGEST_TEXT]
+            log.warning(
+                "A webhook failed",
+                function=function.name,
+                request=visit.id,
+                reason=reason,
+                stack=stack,
+            )
+            raise Refused(500, "webhook_failed", f"{function.name} failed. {reason}") from None
+
+    def refuse(self, _: web.BaseRequest, refused: Refused) -> web.Response:
+        return web.Response(text=f"{refused.message}\n", status=refused.status)
+
+    async def _route(self, method: str, path: str) -> tuple[Function, dict[str, str]]:
+        registry = self._shop.registry
+        found = self._router(await registry.current()).find(method, path)
+        # A miss is confirmed, as its webhook may have been deployed a moment ago.
+        if found := found or self._router(await registry.refresh()).find(method, path):
+            return found
+        raise Refused(404, "not_found", "No webhook has a route for this method and path.")
+
+    def _router(self, catalog: Catalog) -> Router[Function]:
+        if self._routed is None or self._routed[0] != catalog.revision:
+            functions = (catalog.functions[name] for name in sorted(catalog.functions))
+            routes = (
+                (route.methods, _spelt(route.path), f) for f in functions for route in f.routes
+            )
+            self._routed = catalog.revision, Router(routes)
+        return self._routed[1]
+
+    async def _run(self, visit: Visit, params: bytes) -> Ending:
+        try:
+            async with asyncio.timeout(QUEUE_SECONDS):
+                await self._slots.acquire()
+        except TimeoutError:
+            raise unavailable(
+                f"The server is running {self._concurrency:,} webhooks, which is its "
+                "--webhook-concurrency. Try again shortly."
+            ) from None
+        with contextlib.ExitStack() as stack:
+            stack.callback(self._slots.release)
+            guest = await self._shop.guest(visit.function)
+            stack.callback(guest.close)
+            host = WebhookHost(visit, self._shop, guest.allowance, self._endings.outcome)
+            stack.callback(host.close)
+            return await drive(guest, params, host)
+
+
+def _url(request: web.BaseRequest) -> ada_url.URL:
+    """Parsed as the guest will parse it, so that the route and the code see one path."""
+    host, target = request.headers.get("Host", ""), request.rel_url.raw_path_qs
+    with contextlib.suppress(ValueError):
+        if name_in(host) and target.startswith("/"):
+            return ada_url.URL(f"http://{host}{target}")
+    raise Refused(400, "invalid_request", "The request's Host and path do not make a valid URL.")
+
+
+def _spelt(route: str) -> str:
+    """As a URL spells it: all but ASCII is percent-encoded, apart from the names of segments."""
+    return "/".join(
+        segment if segment.startswith(":") else quote(segment, safe=string.punctuation)
+        for segment in route.split("/")
+    )
+
+
+def _incoming(request: web.BaseRequest, url: str, body: bytes) -> bytes:
+    headers = [(name.decode("latin-1"), v.decode("latin-1")) for name, v in request.raw_headers]
+    incoming: dict[str, object] = {"url": url, "method": request.method, "headers": headers}
+    try:  # text crosses into the guest far more cheaply than bytes do
+        incoming["text"] = body.decode()
+    except UnicodeDecodeError:
+        incoming["binary"] = body
+    return msgspec.json.encode([incoming])
+
+
+def _response(ending: Ending, function: Function, settings: Settings) -> web.Response:
+    if not isinstance(ending, Returned):
+        raise _Failed(_reason(ending, function))
+    try:
+        made = msgspec.json.decode(ending.value, type=_Response)
+    except (ValueError, RecursionError) as error:
+        raise _Failed(f"Its Response cannot be sent: {error}.") from None
+    body = made.binary if made.text is None else made.text.encode()
+    if body and len(body) > settings.body_limit:
+        raise _Failed(settings.excess("Its response's body is", len(body), "body_limit"))
+    headers = [header for header in made.headers if header[0] not in _NOT_FOR_GUESTS]
+    return web.Response(body=body, status=made.status, reason=made.reason or None, headers=headers)
+
+
+def _reason(ending: Threw | Broke | Trapped, function: Function) -> str:
+    if isinstance(ending, Trapped) and ending.timed_out:
+        seconds = function.time_limit_ms / 1000
+        return f"It ran past its time limit of {seconds:g} s. Leave long work to a workflow."
+    if not isinstance(ending, Threw):
+        return ending.reason
+    text = bytes(ending.value).decode(errors="replace")
+    with contextlib.suppress(ValueError, RecursionError):
+        text = msgspec.json.decode(text, type=str)
+    return f"It threw: {text}"

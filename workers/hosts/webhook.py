@@ -1,0 +1,170 @@
+"""What a webhook may ask for: all that an activity may, and to start and follow executions."""
+
+import re
+from collections.abc import Awaitable, Callable, Mapping
+from itertools import accumulate
+from time import monotonic
+from typing import Any
+
+import msgspec
+import structlog
+from msgspec import Raw, Struct
+
+from broker.admission import LATEST
+from broker.desk import Desk, refusal
+from broker.functions import Function
+from broker.rejection import Rejection
+from broker.values import DEEPEST_JSON
+from journal import ids
+from journal.events import Created, LogLine
+from journal.queries import Execution
+from journal.transitions import Create, Lease, New, Source
+from sandbox.guest import Allowance, Asked, answer, error
+from workers.hosts.activity import ActivityHost
+from workers.replay.commands import Call, Schedule
+from workers.runs.world import LiveWorld
+from workers.workshop import Workshop
+
+_STATUSES = {"running": "locked", "waiting": "blockedByJoinSet"}
+# One that is never closed runs to the end, so that no stretch is scanned twice.
+_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.S)
+_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
+_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")  # as signed bytes
+
+log = structlog.get_logger()
+
+
+class Visit(Struct):
+    """One request to a webhook."""
+
+    id: str
+    function: Function
+    route_params: Mapping[str, str]
+    body: bytes
+
+
+class WebhookHost:
+    def __init__(
+        self,
+        visit: Visit,
+        shop: Workshop,
+        allowance: Allowance,
+        await_outcome: Callable[[str], Awaitable[bytes]],
+    ) -> None:
+        self._visit, self._shop, self._allowance = visit, shop, allowance
+        self._read, self._await_outcome = shop.journal.read, await_outcome
+        self._children = 0
+        function = visit.function
+        # A request is not stored, but to the activity's host it is a first attempt like any other.
+        created = Created(function.name, function.version, Raw(b"[]"))
+        self._activity = ActivityHost(
+            Lease(visit.id, "", "activity", function.version, 1, created),
+            function,
+            shop.environment.access(function),
+            shop.registry.catalog.settings,
+            allowance,
+            shop.network,
+        )
+
+    async def __call__(self, asked: Asked) -> bytes:
+        try:
+            return await self._serve(asked)
+        except Rejection as rejection:
+            return error(rejection.message)
+        finally:
+            self._pass_on_logs()
+
+    def close(self) -> None:
+        self._activity.close()
+        self._pass_on_logs(last=True)
+
+    async def _serve(self, asked: Asked) -> bytes:
+        match asked.op:
+            case "id":
+                return answer(self._visit.id)
+            case "new_id":
+                return answer(ids.generate())
+            case "env":
+                env = msgspec.json.decode(await self._activity(asked))["ok"]
+                return answer(env | dict(self._visit.route_params))
+            case "check_depth":
+                if _is_too_deep(self._visit.body):
+                    return error(f"it is nested more than {DEEPEST_JSON} levels deep, the limit.")
+            case "call":
+                return answer(await self._call(msgspec.json.decode(asked.body, type=Call)))
+            case "schedule":
+                await self._schedule(msgspec.json.decode(asked.body, type=Schedule))
+            case "get":
+                return answer(await self._wait_for(msgspec.json.decode(asked.body, type=str)))
+            case "try_get":
+                id = (await self._find(asked.body)).id
+                outcome = await self._read.outcome(id)
+                return answer(outcome and {"id": id, "outcome": Raw(outcome)})
+            case "status":
+                return answer(_status(await self._find(asked.body)))
+            case _:
+                return await self._activity(asked)
+        return answer()
+
+    async def _call(self, call: Call) -> dict[str, Any]:
+        self._children += 1
+        id = f"{self._visit.id}.o:{self._children}_1"
+        await self._create(lambda world: world.child(id, call.function, call.params))
+        return await self._wait_for(id)
+
+    async def _schedule(self, call: Schedule) -> None:
+        when = call.when
+        due = self._shop.journal.now() + (when.after or 0) if when.at is None else when.at
+        start_at = max(0, min(due, LATEST))
+        await self._create(lambda world: world.root(call.id, call.function, call.params, start_at))
+
+    async def _create(self, admit: Callable[[LiveWorld], New]) -> None:
+        shop, verdict = self._shop, "stale"
+        desk = Desk(shop.journal, shop.registry)
+        world = LiveWorld(shop, await shop.peers(self._visit.function))
+        while verdict == "stale":
+            revision = (await shop.registry.current()).revision
+            if (new := admit(world)).kind == "stub":
+                message = f"{new.name} is a stub, which only a workflow can call."
+                raise Rejection("invalid_request", message)
+            verdict = await desk.create(Create(new, Source(), revision))
+
+    async def _wait_for(self, id: str) -> dict[str, Any]:
+        """The wait is not held against its time limit: the client decides how long to stay."""
+        left = self._allowance.left()
+        try:
+            return {"id": id, "outcome": Raw(await self._await_outcome(id))}
+        finally:
+            self._allowance.ends = monotonic() + left
+
+    async def _find(self, request: bytes) -> Execution:
+        id = msgspec.json.decode(request, type=str)
+        if (found := await self._read.execution(id)) is None:
+            raise refusal("unknown", id)
+        return found
+
+    def _pass_on_logs(self, last: bool = False) -> None:
+        for text in self._activity.logbook.take(last=last) or ():
+            line = msgspec.json.decode(text, type=LogLine)
+            log.info(
+                "A webhook logged",
+                function=self._visit.function.name,
+                request=self._visit.id,
+                console=line.level,
+                message=line.message,
+            )
+
+
+def _status(x: Execution) -> dict[str, Any]:
+    if x.state == "finished":
+        how = x.outcome if x.outcome in ("ok", "err") else "executionFailure"
+        return {"status": "finished", "finishedStatus": how}
+    if (due := x.pending_at) is not None:
+        seconds, ms = divmod(due, 1000)
+        return {"status": "pendingAt", "pendingAt": {"seconds": seconds, "nanoseconds": ms * 10**6}}
+    return {"status": _STATUSES.get(x.phase, x.phase)}
+
+
+def _is_too_deep(json: bytes) -> bool:
+    steps = _STRING.sub(b"", json).translate(_STEPS, _NOT_BRACKETS)
+    return max(accumulate(memoryview(steps).cast("b")), default=0) > DEEPEST_JSON
