@@ -1,0 +1,194 @@
+"""The four calls of the external-task protocol."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from typing import Any, Self, TypeVar
+from urllib.parse import unquote, urlsplit
+
+import aiohttp
+import msgspec
+from msgspec import UNSET, Struct
+
+from stele.errors import ClientError, Rejected, Unreachable
+
+T = TypeVar("T")
+
+DEFAULT_URL = "http://127.0.0.1:3000"
+ANSWER_SECONDS = 15.0  # beyond any time that the server was asked to wait
+
+_encode = msgspec.json.Encoder().encode
+
+
+class Task(Struct, kw_only=True):
+    """`id` stays the same however often it is offered, so it serves as an idempotency key."""
+
+    id: str
+    topic: str
+    variables: dict[str, Any]
+    process_instance_id: str
+    process_definition_id: str
+    element_id: str
+    worker_id: str
+    locked_until: datetime
+    retry_count: int
+    max_retries: int
+    created_at: datetime
+    lock_token: str | None = None
+
+
+class TaskRefused(Rejected):
+    """The server answered with a 4xx `status`. Sending the same again will not help."""
+
+    status = 400
+
+
+class _Error(Struct):
+    code: str = "UNKNOWN"
+    message: str = "The answer is not Stele's. Check that the address is that of its API port."
+
+
+class _Failed(Struct):
+    retry_count: int
+
+
+class _Extended(Struct):
+    locked_until: datetime
+
+
+class TaskClient:
+    """`url` defaults to STELE_URL, ORRERY_URL or port 3000 here; `token` to STELE_API_TOKEN."""
+
+    def __init__(self, url: str | None = None, *, token: str | None = None) -> None:
+        env = os.environ
+        self.url, in_path = _split(url or env.get("STELE_URL") or env.get("ORRERY_URL"))
+        self._headers = {"Content-Type": "application/json"}
+        if token := token or in_path or env.get("STELE_API_TOKEN"):
+            if not re.fullmatch(r"[!-~]+", token):
+                raise ValueError("The token must be printable ASCII with no spaces.")
+            self._headers["Authorization"] = f"Bearer {token}"
+        self._session: aiohttp.ClientSession | None = None
+
+    async def fetch_and_lock(
+        self,
+        worker_id: str,
+        subscriptions: Iterable[str] | Mapping[str, Iterable[str]],
+        *,
+        max_tasks: int = 1,
+        lock_duration_ms: int = 30_000,
+        request_timeout_ms: int = 20_000,
+    ) -> list[Task]:
+        """`subscriptions` is topics, or has by topic the workflows whose tasks are wanted."""
+        if not isinstance(subscriptions, Mapping):
+            subscriptions = dict.fromkeys(listed(subscriptions), ())
+        body = {
+            "worker_id": worker_id,
+            "subscriptions": [
+                {"topic": topic, "process_definition_ids": listed(processes)}
+                for topic, processes in subscriptions.items()
+            ],
+            "max_tasks": max_tasks,
+            "lock_duration_ms": lock_duration_ms,
+            "request_timeout_ms": request_timeout_ms,
+        }
+        return await self._post("fetch-and-lock", body, list[Task], request_timeout_ms / 1000)
+
+    async def complete_task(self, task: Task, variables: Mapping[str, Any] | None = None) -> None:
+        await self._report(task, "complete", {"variables": variables or {}}, msgspec.Raw)
+
+    async def fail_task(
+        self,
+        task: Task,
+        error_message: str,
+        *,
+        retries: int = 0,
+        retry_timeout_ms: int = 0,
+        error: Any = UNSET,
+        permanent: bool = False,
+    ) -> int:
+        """With `retries` it is offered again. Otherwise its manifest decides, unless `permanent`.
+
+        `error` is a value of the function's error type. Returns how often the task has failed.
+        """
+        body = {
+            "error_message": error_message,
+            "retries": retries,
+            "retry_timeout_ms": retry_timeout_ms,
+            "permanent": permanent,
+        } | ({} if error is UNSET else {"error": error})
+        return (await self._report(task, "failure", body, _Failed)).retry_count
+
+    async def extend_lock(self, task: Task, new_duration_ms: int) -> datetime:
+        """The lock then ends that long from now. Returns when that is."""
+        body = {"new_duration_ms": new_duration_ms}
+        return (await self._report(task, "extend-lock", body, _Extended)).locked_until
+
+    async def close(self) -> None:
+        session, self._session = self._session, None
+        if session:
+            await session.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def _report(self, task: Task, verb: str, body: dict[str, Any], shape: type[T]) -> T:
+        lock = {"worker_id": task.worker_id, "lock_token": task.lock_token}
+        return await self._post(f"{task.id}/{verb}", lock | body, shape)
+
+    async def _post(self, path: str, body: object, shape: type[T], wait: float = 0) -> T:
+        if self._session is None:
+            self._session = aiohttp.ClientSession(
+                headers=self._headers,
+                connector=aiohttp.TCPConnector(limit=0),  # a heartbeat must never queue
+                cookie_jar=aiohttp.DummyCookieJar(),
+            )
+        try:
+            async with self._session.post(
+                f"{self.url}/v1/external-tasks/{path}",
+                data=aiohttp.BytesPayload(_encode(body)),
+                allow_redirects=False,
+                timeout=aiohttp.ClientTimeout(wait + ANSWER_SECONDS, sock_connect=5),
+            ) as response:
+                status, text = response.status, await response.read()
+        except (aiohttp.ClientError, TimeoutError) as error:
+            cause = getattr(error, "strerror", None) or type(error).__name__
+            raise Unreachable(
+                f"Cannot reach {self.url} ({cause}). Start `stele serve`, or correct STELE_URL."
+            ) from None
+        try:
+            if status == 200:
+                return msgspec.json.decode(text, type=shape)
+            refusal = msgspec.json.decode(text, type=_Error)
+        except ValueError:
+            refusal = _Error()
+        raise self._explain(status, refusal)
+
+    def _explain(self, status: int, error: _Error) -> ClientError:
+        message = f"{self.url} answered {status}. {error.message}"
+        if status >= 500 or status in (408, 429):
+            return Unreachable(message)
+        refused = TaskRefused(error.code, message)
+        refused.status = status
+        return refused
+
+
+def listed(names: Iterable[str]) -> list[str]:
+    """One name by itself is not a list of letters."""
+    return [names] if isinstance(names, str) else list(names)
+
+
+def _split(url: str | None) -> tuple[str, str | None]:
+    """The server's root, which errors may show, and the token of any /t/<token> after it."""
+    try:
+        parts = urlsplit(url or DEFAULT_URL)
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        usable = False
+    if not usable or parts.username is not None or parts.query or parts.fragment:
+        raise ValueError(f"The server's address must look like {DEFAULT_URL}. Correct STELE_URL.")
+    path, _, token = parts.path.rstrip("/").partition("/t/")
+    return f"{parts.scheme}://{parts.netloc}{path}", unquote(token) or None
