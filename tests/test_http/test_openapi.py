@@ -1,0 +1,47 @@
+"""The OpenAPI file against the server. `Site.api` also holds every other test's answers to it."""
+
+import openapi_spec_validator
+import yaml
+
+from tests.support.apps import workflow
+from tests.support.engine import until
+from tests.test_http.support import OPENAPI, TASKS, TOPICS
+
+RUN = "/v1/executions/run"
+OPERATIONS = {
+    f"{method.upper()} {path.replace('{', ':').replace('}', '')}": operation["operationId"]
+    for path, item in OPENAPI["paths"].items()
+    for method, operation in item.items()
+    if method != "parameters"
+}
+
+
+async def test_the_file_is_valid_and_names_exactly_the_servers_routes(site):
+    openapi_spec_validator.validate(OPENAPI)
+    assert OPERATIONS.keys() == site.server.routes.keys()
+
+
+async def test_every_operation_answers_as_the_file_says(engine, site):
+    code = """() => {
+      console.log("hello");
+      obelisk.createJoinSet().submitDelay({ days: 1 });
+      obelisk.call("topic:resize", {});
+      obelisk.sleep({ days: 1 }) }"""
+    await engine.start(TOPICS, workflow("flow", code))
+    await site.api("POST", "/v1/executions", {"ffqn": "topic:mail", "params": {"to": "ada"}})
+    await site.api("PUT", RUN, {"ffqn": ".../api.flow"})
+    for verb, fields in ("failure", {"error_message": "", "retries": 1}), ("complete", {}):
+        [task] = await site.fetch("resize")
+        await site.report(task, "extend-lock", new_duration_ms=60_000)
+        await site.report(task, verb, **fields)
+    delay, *_ = await until(lambda: engine.events(kind="delayed"))
+    await site.api("PUT", f"/v1/delays/{delay['id']}/cancel")
+    await site.api("PUT", f"{RUN}/stub?join_set=later", {"ok": 1})
+    for verb in "pause", "unpause", "cancel?force=true":
+        await site.api("PUT", f"{RUN}/{verb}")
+    for tail in "?follow=true", "/status", "/events", "/responses", "/logs":
+        assert await site.get(RUN + tail)
+    for path in "/v1/executions", "/v1/execution-id", "/v1/functions", TASKS:
+        assert await site.get(path)
+    assert yaml.safe_load(await site.get("/v1/openapi.yaml")) == OPENAPI
+    assert site.operations == set(OPERATIONS.values())
