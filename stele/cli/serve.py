@@ -71,6 +71,13 @@ def serve(**options: Any) -> None:
 @click.command()
 @click.argument("app", type=Path, metavar="PATH")
 @click.option(
+    "--approve",
+    type=TEXT,
+    multiple=True,
+    metavar="all|HANDLER",
+    help="On every save, admit the realm's new code and approve this. May be repeated.",
+)
+@click.option(
     "--concurrency",
     type=_MANY,
     default=8,

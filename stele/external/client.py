@@ -18,7 +18,19 @@ T = TypeVar("T")
 DEFAULT_URL = "http://127.0.0.1:3000"
 ANSWER_SECONDS = 15.0  # beyond any time that the server was asked to wait
 
-_encode = msgspec.json.Encoder().encode
+
+def _plain(value: object) -> object:
+    """msgspec takes only the exact types, and libraries are full of subclasses."""
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, int | float):
+        return int(value) if isinstance(value, int) else float(value)
+    if isinstance(value, Mapping):
+        return dict(value)
+    raise TypeError(f"a {type(value).__name__} has no JSON form")
+
+
+encode = msgspec.json.Encoder(enc_hook=_plain).encode
 
 
 class Task(Struct, kw_only=True):
@@ -149,7 +161,7 @@ class TaskClient:
         try:
             async with self._session.post(
                 f"{self.url}/v1/external-tasks/{path}",
-                data=aiohttp.BytesPayload(_encode(body)),
+                data=aiohttp.BytesPayload(encode(body)),
                 allow_redirects=False,
                 timeout=aiohttp.ClientTimeout(wait + ANSWER_SECONDS, sock_connect=5),
             ) as response:

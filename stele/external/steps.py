@@ -4,13 +4,13 @@ import asyncio
 import contextvars
 import functools
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from concurrent.futures import Executor
 from typing import Any, NamedTuple
 
 import msgspec
 
-from stele.external.client import Task
+from stele.external.client import Task, encode
 
 _current: contextvars.ContextVar[Task] = contextvars.ContextVar("task")
 
@@ -73,8 +73,7 @@ def _plain(call: Callable[[], Any]) -> Any:
 def _as_variables(value: Any) -> dict[str, msgspec.Raw]:
     """Encoded now, as the report may be sent more than once and the value may change."""
     try:
-        text = msgspec.json.encode(dict(value) if isinstance(value, Mapping) else value)
-        return msgspec.json.decode(text, type=dict[str, msgspec.Raw] | None) or {}
+        return msgspec.json.decode(encode(value), type=dict[str, msgspec.Raw] | None) or {}
     except msgspec.ValidationError:
         kind = type(value).__name__
         raise Unusable(f"It returned a {kind}. Return a dict of variables, or None.") from None

@@ -19,7 +19,7 @@ import msgspec
 import structlog
 
 from stele.errors import Unreachable
-from stele.external.client import Task, TaskClient, TaskRefused, listed
+from stele.external.client import Task, TaskClient, TaskRefused, encode, listed
 from stele.external.steps import PermanentError, Step, TaskError, Unusable
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -226,7 +226,7 @@ class Worker:
         value: Any = msgspec.UNSET
         if isinstance(error, TaskError):  # an error that could not be sent goes as its message
             with contextlib.suppress(TypeError, ValueError, OverflowError, RecursionError):
-                if len(encoded := msgspec.json.encode(error.error)) <= LONGEST_ERROR:
+                if len(encoded := encode(error.error)) <= LONGEST_ERROR:
                     value = msgspec.Raw(encoded)
         await self._insist(
             lambda: self._client.fail_task(

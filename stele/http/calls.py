@@ -1,7 +1,8 @@
 """One request to the API port, as its handler sees it, and the ways to answer it."""
 
 import re
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from operator import itemgetter
 from typing import NamedTuple, TypeVar
 from urllib.parse import urlencode
 
@@ -10,6 +11,7 @@ from aiohttp import web
 
 from broker.wording import quote
 from stele.http.refusals import Refused
+from stele.views import View
 
 T = TypeVar("T")
 
@@ -78,6 +80,11 @@ class Call(NamedTuple):
             # Only a query, so that it suits any path and never repeats a token.
             response.headers["Link"] = f'<?{urlencode(query, errors="replace")}>; rel="next"'
         return response
+
+    def page_by_name(self, items: Iterable[View]) -> web.Response:
+        cursor, length = self.text("cursor"), self.length
+        left = sorted((item for item in items if item["name"] > cursor), key=itemgetter("name"))
+        return self.page(left[:length], left[length - 1]["name"] if left[length:] else None)
 
     def say(self, text: str, status: int = 200) -> web.Response:
         if wants_text(self.request):

@@ -1,6 +1,5 @@
 """The API's routes for what is deployed, and the API's own description."""
 
-from collections.abc import Mapping
 from importlib.resources import files
 
 from aiohttp import web
@@ -20,14 +19,7 @@ class CatalogRoutes:
 
     async def _functions(self, call: Call) -> web.Response:
         functions = (await self._registry.refresh()).functions
-        return page_by_name(call, {name: views.function(f) for name, f in functions.items()})
+        return call.page_by_name(map(views.function, functions.values()))
 
     async def _describe(self, _: Call) -> web.Response:
         return web.Response(body=self._description, content_type="application/yaml")
-
-
-def page_by_name(call: Call, items: Mapping[str, views.View]) -> web.Response:
-    cursor, length = call.text("cursor"), call.length
-    names = sorted(name for name in items if name > cursor)
-    shown = [items[name] for name in names[:length]]
-    return call.page(shown, names[length - 1] if names[length:] else None)

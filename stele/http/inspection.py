@@ -126,7 +126,7 @@ class InspectionRoutes:
     async def _children(
         self, x: Execution, descend: Callable[[Execution], bool], before: str | None = None
     ) -> list[str]:
-        if x.kind != "workflow" or not descend(x):
+        if x.kind not in ("workflow", "handler") or not descend(x):
             return []
         events = (await self._read.history(x.id)).events
         found = [ids.member_id(x.id, e.member) for e in events if isinstance(e, Submitted)]

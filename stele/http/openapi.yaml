@@ -3,7 +3,7 @@ info:
   title: Stele
   version: "1"
   description: >-
-    The API port of `stele serve`: executions, what is deployed, and external tasks.
+    The API port of `stele serve`: executions, functions, schedules, realms and external tasks.
     A server that has a token also takes it as the path prefix /t/<token>.
 servers: [{url: "http://127.0.0.1:3000"}]
 security: [{}, {token: []}]
@@ -223,6 +223,165 @@ paths:
               schema: {type: array, items: {$ref: "#/components/schemas/Function"}}
         default: {$ref: "#/components/responses/Refused"}
 
+  /v1/schedules:
+    get:
+      operationId: listSchedules
+      summary: Schedules, by name.
+      parameters: [{$ref: "#/components/parameters/length"}, {$ref: "#/components/parameters/cursor"}]
+      responses:
+        "200":
+          description: A page.
+          headers: {Link: {$ref: "#/components/headers/Link"}}
+          content:
+            application/json:
+              schema: {type: array, items: {$ref: "#/components/schemas/Schedule"}}
+        default: {$ref: "#/components/responses/Refused"}
+
+  /v1/schedules/{name}:
+    parameters: [{$ref: "#/components/parameters/name"}]
+    get:
+      operationId: getSchedule
+      summary: A schedule, with what it has done and its next ticks.
+      responses:
+        "200": {$ref: "#/components/responses/Schedule"}
+        default: {$ref: "#/components/responses/Refused"}
+    put:
+      operationId: addSchedule
+      summary: Add or replace a schedule. 409 for one that a manifest or a realm declares.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [cron, function]
+              additionalProperties: false
+              properties:
+                cron: {type: string, description: "Five fields, or six with seconds first."}
+                function: {type: string}
+                params: {type: [array, object]}
+                timezone: {type: string, default: UTC}
+                overlap: {enum: [skip, allow], default: skip}
+      responses:
+        "200": {$ref: "#/components/responses/Schedule"}
+        default: {$ref: "#/components/responses/Refused"}
+    delete:
+      operationId: removeSchedule
+      summary: Remove a schedule. 409 for one that a manifest or a realm declares.
+      responses:
+        "200": {$ref: "#/components/responses/Done"}
+        default: {$ref: "#/components/responses/Refused"}
+
+  /v1/schedules/{name}/pause:
+    parameters: [{$ref: "#/components/parameters/name"}]
+    put:
+      operationId: pauseSchedule
+      summary: Stop it from ticking.
+      responses:
+        "200": {$ref: "#/components/responses/Schedule"}
+        default: {$ref: "#/components/responses/Refused"}
+
+  /v1/schedules/{name}/resume:
+    parameters: [{$ref: "#/components/parameters/name"}]
+    put:
+      operationId: resumeSchedule
+      summary: Let it tick again, from now on.
+      responses:
+        "200": {$ref: "#/components/responses/Schedule"}
+        default: {$ref: "#/components/responses/Refused"}
+
+  /v1/realms:
+    get:
+      operationId: listRealms
+      summary: Realms, by name.
+      parameters: [{$ref: "#/components/parameters/length"}, {$ref: "#/components/parameters/cursor"}]
+      responses:
+        "200":
+          description: A page.
+          headers: {Link: {$ref: "#/components/headers/Link"}}
+          content:
+            application/json:
+              schema: {type: array, items: {$ref: "#/components/schemas/Realm"}}
+        default: {$ref: "#/components/responses/Refused"}
+
+  /api/v1/handlers/realms/{realm}/admission/preview:
+    parameters: [{$ref: "#/components/parameters/realm"}]
+    post:
+      operationId: previewRealm
+      summary: What it asks for, and what has changed since it was last admitted.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+      responses:
+        "200":
+          description: The preview.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Preview"}}}
+        default: {$ref: "#/components/responses/Refused"}
+
+  /api/v1/handlers/realms/{realm}/admission/adopt:
+    parameters: [{$ref: "#/components/parameters/realm"}]
+    post:
+      operationId: adoptRealm
+      summary: Approve handlers, or "all". 409 if the preview is out of date.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [previewDigest, expectedRevision, handlers]
+              additionalProperties: false
+              properties:
+                previewDigest: {type: string}
+                expectedRevision: {type: integer}
+                handlers: {type: array, minItems: 1, items: {type: string}}
+      responses:
+        "200": {$ref: "#/components/responses/Realm"}
+        default: {$ref: "#/components/responses/Refused"}
+
+  /api/v1/handlers/realms/{realm}/admission/upgrade:
+    parameters: [{$ref: "#/components/parameters/realm"}]
+    post:
+      operationId: upgradeRealm
+      summary: Admit the code that was last deployed. 409 if the preview is out of date.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [previewDigest, expectedRevision]
+              additionalProperties: false
+              properties:
+                previewDigest: {type: string}
+                expectedRevision: {type: integer}
+      responses:
+        "200": {$ref: "#/components/responses/Realm"}
+        default: {$ref: "#/components/responses/Refused"}
+
+  /api/v1/handlers/realms/{realm}/admission/revoke:
+    parameters: [{$ref: "#/components/parameters/realm"}]
+    post:
+      operationId: revokeRealm
+      summary: Withdraw some approvals, or by default all. 409 if the revision is out of date.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              properties:
+                expectedRevision: {type: integer}
+                handlers: {type: array, minItems: 1, items: {type: string}}
+      responses:
+        "200": {$ref: "#/components/responses/Realm"}
+        default: {$ref: "#/components/responses/Refused"}
+
   /v1/openapi.yaml:
     get:
       operationId: describe
@@ -359,6 +518,8 @@ components:
 
   parameters:
     id: {name: id, in: path, required: true, schema: {type: string}}
+    name: {name: name, in: path, required: true, schema: {type: string}}
+    realm: {name: realm, in: path, required: true, schema: {type: string}}
     follow:
       name: follow
       in: query
@@ -403,6 +564,12 @@ components:
         application/json:
           schema: {anyOf: [{$ref: "#/components/schemas/Text"}, {$ref: "#/components/schemas/Outcome"}]}
         text/plain: {schema: {type: string}}
+    Schedule:
+      description: The schedule.
+      content: {application/json: {schema: {$ref: "#/components/schemas/Schedule"}}}
+    Realm:
+      description: The realm, as it now stands.
+      content: {application/json: {schema: {$ref: "#/components/schemas/Realm"}}}
     Refused:
       description: Any 4xx, or 503. `err` repeats the message.
       content:
@@ -486,6 +653,59 @@ components:
             required: [name, type]
             properties: {name: {type: string}, type: {type: string}}
         return_type: {type: string}
+        input: {description: A handler's JSON Schema.}
+        output: {description: A handler's JSON Schema.}
+    Schedule:
+      type: object
+      required: [name, function, cron, timezone, overlap, origin, state, next, fired, skipped, missed]
+      properties:
+        name: {type: string}
+        function: {type: string}
+        cron: {type: string}
+        timezone: {type: string}
+        overlap: {enum: [skip, allow]}
+        origin: {type: string}
+        state: {enum: [active, paused, waiting, done]}
+        awaits: {type: [string, "null"], description: What must happen before it may tick.}
+        next: {type: array, items: {$ref: "#/components/schemas/Time"}}
+        last: {type: [string, "null"], description: The id of its latest execution.}
+        fired: {type: integer}
+        skipped: {type: integer}
+        missed: {type: integer}
+        problem: {type: [string, "null"], description: Why its latest tick started nothing.}
+    Realm:
+      type: object
+      required: [name, app, revision, digest, admitted_digest, approved]
+      properties:
+        name: {type: string}
+        app: {type: string}
+        revision: {type: integer}
+        digest: {type: string, description: Of the code that was last deployed.}
+        admitted_digest: {type: [string, "null"], description: Of the code that runs.}
+        approved: {type: array, items: {type: string}}
+    Preview:
+      type: object
+      required: [realm, digest, revision, previewDigest, expectedRevision, handlers]
+      properties:
+        realm: {type: string}
+        digest: {type: string}
+        admitted_digest: {type: [string, "null"]}
+        revision: {type: integer}
+        previewDigest: {type: string}
+        expectedRevision: {type: integer}
+        handlers:
+          type: array
+          items:
+            description: With each field of its declaration.
+            type: object
+            required: [name, approved, changed]
+            properties:
+              name: {type: string}
+              approved: {type: boolean}
+              changed: {type: object, description: "Each changed field, with what it was."}
+        added: {type: array, items: {type: string}}
+        removed: {type: array, items: {type: string}}
+        code_changes: {type: string, description: A unified diff.}
     Holder:
       type: object
       required: [worker_id]

@@ -11,6 +11,8 @@ _STATUSES = {
     "not_approved": 403,
     "unknown_function": 404,
     "unknown_execution": 404,
+    "unknown_realm": 404,
+    "unknown_schedule": 404,
     "conflict": 409,
     "too_large": 413,
     "TASK_NOT_FOUND": 404,

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection
 from pathlib import Path
 
 import structlog
@@ -19,14 +19,14 @@ log = structlog.get_logger()
 
 
 class Saves:
-    def __init__(self, path: Path, shop: Workshop) -> None:
+    def __init__(self, path: Path, approve: Collection[str], shop: Workshop) -> None:
         if not path.exists():
             message = f"{path} does not exist. Give the folder of an app, or its manifest."
             raise SteleError("unknown_app", message)
-        self._path, self._shop = path, shop
+        self._path, self._approve, self._shop = path, approve, shop
         self._folder = (path if path.is_dir() else path.parent).resolve()
         self._saved, self._stopping = asyncio.Event(), asyncio.Event()
-        self._said: str | None = None  # the last version or error
+        self._said: str | None = None  # the last deploy's error, or "" if it had none
 
     @contextlib.asynccontextmanager
     async def deploying(self) -> AsyncIterator[None]:
@@ -67,18 +67,21 @@ class Saves:
     async def _deploy(self) -> None:
         shop, before = self._shop, self._said
         try:
-            built = await deploy(self._path, None, shop.journal, shop.registry, shop.sandbox)
+            built = await deploy(
+                self._path, None, shop.journal, shop.registry, shop.sandbox, self._approve
+            )
         except (SteleError, OSError) as error:  # a file may vanish while an editor saves it
             self._said = str(error)
             if self._said != before:
                 _report(self._said)
             return
-        self._said = built.version
-        if self._said != before:
+        self._said = ""
+        if before != "" or not built.unchanged:
             for warning in built.warnings:
                 log.warning("Check the deployment", problem=warning)
-            functions = len(built.deployment.functions)
-            log.info("Deployed", app=built.deployment.app, functions=functions)
+            if (realm := built.realm) and realm.admitted != realm.offered:
+                log.warning("The realm's code waits for approval. See --approve", realm=realm.name)
+            log.info("Deployed", app=built.deployment.app)
 
 
 def _report(problem: str) -> None:

@@ -5,7 +5,9 @@ import contextlib
 from collections.abc import AsyncIterator
 from typing import NamedTuple
 
+from broker.approvals import Realms
 from broker.desk import Desk
+from broker.schedules import Schedules
 from journal.journal import running
 from journal.signals import Signal
 from stele.http.access import ApiAccess, WebhookAccess
@@ -15,6 +17,8 @@ from stele.http.endings import Endings
 from stele.http.executions import ExecutionRoutes
 from stele.http.inspection import InspectionRoutes
 from stele.http.ports import Port
+from stele.http.realms import RealmRoutes
+from stele.http.schedules import ScheduleRoutes
 from stele.http.tasks import TaskRoutes
 from stele.http.webhooks import Webhooks
 from workers.workshop import Workshop
@@ -44,6 +48,8 @@ class Server:
             **ExecutionRoutes(journal, registry, desk, self.endings).routes(),
             **InspectionRoutes(journal.read).routes(),
             **CatalogRoutes(registry).routes(),
+            **ScheduleRoutes(Schedules(journal, registry)).routes(),
+            **RealmRoutes(registry, Realms(journal, registry)).routes(),
         }
         self.api = Port(Api(access, registry, self.routes))
         visitors = WebhookAccess(self._webhook_host, options.allow_host)

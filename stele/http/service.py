@@ -37,6 +37,7 @@ class Options(NamedTuple):
     url_file: Path | None
     # For `stele dev`.
     app: Path | None = None
+    approve: tuple[str, ...] = ()
     concurrency: int | None = None
 
 
@@ -60,7 +61,8 @@ async def _serve(url: str, options: Options, access: ApiAccess) -> None:
             await shop.sandbox.warm()
             async with contextlib.AsyncExitStack() as stack:
                 if options.app:
-                    await stack.enter_async_context(Saves(options.app, shop).deploying())
+                    saves = Saves(options.app, options.approve, shop)
+                    await stack.enter_async_context(saves.deploying())
                 await _work(shop, options, access)
         finally:
             await shop.close()

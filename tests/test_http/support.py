@@ -22,6 +22,7 @@ from tests.support.shell import ROOT
 from workers.workshop import Workshop
 
 TASKS = "/v1/external-tasks"
+ADMISSION = "/api/v1/handlers/realms/depot/admission"
 TOPICS = '[[external_task]]\ntopic = "resize"\n[[external_task]]\ntopic = "mail"\n'
 OPENAPI = yaml.safe_load((ROOT / "stele/http/openapi.yaml").read_text())
 
@@ -43,6 +44,15 @@ def webhook(name, code, routes=None, keys=""):
         f'[[webhook_endpoint_js]]\nname = "{name}"\nroutes = {routes or json.dumps([f"/{name}"])}\n'
         f"content = {json.dumps(module)}\n{keys}\n"
     )
+
+
+def realm(reply="one"):
+    """The files of a realm with two handlers."""
+    handlers = "{ count: { namespace: 'stock' }, reset: { namespace: 'stock' } }"
+    return {
+        "realm.ts": f"export default {{ name: 'depot', version: '1.0.0', handlers: {handlers} }}",
+        "wasm/handlers.ts": f"export const count = () => ({{ said: '{reply}' }}), reset = count;",
+    }
 
 
 class Answer(NamedTuple):

@@ -9,7 +9,7 @@ import yarl
 
 from stele.external import TaskClient
 from tests.support.apps import activity, write_app
-from tests.test_http.support import TOPICS, start, webhook
+from tests.test_http.support import TOPICS, realm, start, webhook
 
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
@@ -72,3 +72,12 @@ def test_dev_deploys_each_save_and_keeps_the_last_good_code(bare_shell):
     assert greeting() == "two"
     process.terminate()
     assert process.wait() == 0 and "Traceback" not in process.stderr.read()
+
+
+def test_dev_admits_a_realm_on_each_save_if_it_is_told_to(shell):
+    app = write_app(shell.folder / "app", TOPICS, files=realm("one"))
+    process, *_ = start(shell, "dev", "app", "--approve", "stock.count")
+    (app / "wasm/handlers.ts").write_text(realm("two")["wasm/handlers.ts"])
+    next_entry(process, "Deployed")
+    assert shell.json("execution", "submit", "-f", "stock.count") == {"ok": {"said": "two"}}
+    assert "not_approved" in str(shell.json("execution", "submit", "stock.reset", status=1))

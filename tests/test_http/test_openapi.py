@@ -5,7 +5,7 @@ import yaml
 
 from tests.support.apps import workflow
 from tests.support.engine import until
-from tests.test_http.support import OPENAPI, TASKS, TOPICS
+from tests.test_http.support import ADMISSION, OPENAPI, TASKS, TOPICS, realm
 
 RUN = "/v1/executions/run"
 OPERATIONS = {
@@ -27,7 +27,7 @@ async def test_every_operation_answers_as_the_file_says(engine, site):
       obelisk.createJoinSet().submitDelay({ days: 1 });
       obelisk.call("topic:resize", {});
       obelisk.sleep({ days: 1 }) }"""
-    await engine.start(TOPICS, workflow("flow", code))
+    await engine.start(TOPICS, workflow("flow", code), files=realm())
     await site.api("POST", "/v1/executions", {"ffqn": "topic:mail", "params": {"to": "ada"}})
     await site.api("PUT", RUN, {"ffqn": ".../api.flow"})
     for verb, fields in ("failure", {"error_message": "", "retries": 1}), ("complete", {}):
@@ -43,5 +43,18 @@ async def test_every_operation_answers_as_the_file_says(engine, site):
         assert await site.get(RUN + tail)
     for path in "/v1/executions", "/v1/execution-id", "/v1/functions", TASKS:
         assert await site.get(path)
+
+    daily = "/v1/schedules/daily"
+    await site.api("PUT", daily, {"cron": "0 0 1 1 *", "function": "topic:mail", "params": {}})
+    for verb in "pause", "resume":
+        await site.api("PUT", f"{daily}/{verb}")
+    for path in daily, "/v1/schedules", "/v1/realms":
+        assert await site.get(path)
+    await site.api("DELETE", daily)
+    for verb, fields in ("adopt", {"handlers": ["all"]}), ("upgrade", {}):
+        preview = (await site.api("POST", f"{ADMISSION}/preview", {})).body
+        quoted = {key: preview[key] for key in ("previewDigest", "expectedRevision")}
+        await site.api("POST", f"{ADMISSION}/{verb}", quoted | fields)
+    await site.api("POST", f"{ADMISSION}/revoke", {})
     assert yaml.safe_load(await site.get("/v1/openapi.yaml")) == OPENAPI
     assert site.operations == set(OPERATIONS.values())
