@@ -13,6 +13,7 @@ from journal.transitions import Task
 
 PULSE_SECONDS = 2.0  # a signal may be lost
 LOOK_SECONDS = 3.0  # that a poll gives Redis, however short its own timeout
+GROUP_SECONDS = 0.5
 MOST_LOOKS = 128  # at once, for polls that want the same
 
 Subscriptions = Mapping[str, frozenset[str]]  # topic -> the workflows wanted, or none for all
@@ -62,6 +63,8 @@ class Polls:
             self._first_looks.add(look := asyncio.create_task(self._look_first(poll, deadline)))
             look.add_done_callback(self._first_looks.discard)
         self._open.add(poll)
+        if seconds > LOOK_SECONDS:  # long polls end in groups, as waking costs more than answering
+            patience += -deadline % GROUP_SECONDS
         alarm = loop.call_later(patience, poll.end, [])
         try:
             return await poll.tasks
