@@ -25,6 +25,7 @@ from stele.external.steps import PermanentError, Step, TaskError, Unusable
 F = TypeVar("F", bound=Callable[..., Any])
 
 FIRST_WAIT_SECONDS, LONGEST_WAIT_SECONDS = 0.05, 2.0  # while the server is away
+LAST_POLL_SECONDS = 0.25
 LONGEST_MESSAGE = 4000
 LONGEST_ERROR = 32 << 10  # which every server takes, whatever its limit on values
 
@@ -129,7 +130,9 @@ class Worker:
         """Take no more tasks. Any thread may call this."""
         self._stopping = True
         if polling := self._polling:
-            polling.get_loop().call_soon_threadsafe(polling.cancel)
+            # A poll that has found tasks is let through, or they would stay locked and not be done.
+            loop = polling.get_loop()
+            loop.call_soon_threadsafe(lambda: loop.call_later(LAST_POLL_SECONDS, polling.cancel))
 
     def _adding(self, topic: str, step: Callable[[Any], Step]) -> Callable[[F], F]:
         if not isinstance(topic, str):
@@ -165,6 +168,7 @@ class Worker:
             if len(jobs) == self._concurrency:
                 freed.clear()
                 await freed.wait()
+                continue
             try:
                 tasks = await self._client.fetch_and_lock(
                     self.worker_id,

@@ -90,9 +90,14 @@ def _refuse_web_pages(headers: Mapping[str, str], allowed: Collection[str], mend
     if not (is_loopback(name) or name in allowed):
         message = f"The Host {_shown(host)} is not a loopback address. {mend}"
         raise Refused(403, "forbidden", message)
-    if origin is None or origin.lower() == f"http://{host.lower()}":
-        return
-    if name_in(origin.partition("://")[2]) not in allowed:
+    if origin is None:  # as for an image or a frame, which only these headers give away
+        embedded = headers.get("Sec-Fetch-Dest") != "document"
+        if embedded and headers.get("Sec-Fetch-Site") == "cross-site" and name not in allowed:
+            raise Refused(403, "forbidden", f"The request comes from another site's page. {mend}")
+    elif (
+        origin.lower() != f"http://{host.lower()}"
+        and name_in(origin.partition("://")[2]) not in allowed
+    ):
         message = f"The request comes from a web page at {_shown(origin)}. {mend}"
         raise Refused(403, "forbidden", message)
 

@@ -1,6 +1,5 @@
 """The API port: lets a request in, finds its handler, and words its refusals."""
 
-import asyncio
 from urllib.parse import unquote
 
 from aiohttp import web
@@ -11,11 +10,10 @@ from stele.http import tasks
 from stele.http.access import ApiAccess, without_token
 from stele.http.bodies import Bodies
 from stele.http.calls import Call, Routes, Wait, reply, wants_text
-from stele.http.refusals import Refused, unavailable
+from stele.http.refusals import Refused, promptly
 from stele.http.routing import Router
 
 ENVELOPE = 64 << 10
-ANSWER_SECONDS = 10.0
 
 
 class Api:
@@ -41,16 +39,8 @@ class Api:
         if (found := self._router.find(request.method, path)) is None:
             raise self._no_route(path)
         handler, named = found
-        async with self._bodies.hold(request) as body:
-            call = Call(request, {name: unquote(text) for name, text in named.items()}, body)
-            try:
-                async with asyncio.timeout(ANSWER_SECONDS):
-                    return await handler(call)
-            except TimeoutError:
-                raise unavailable(
-                    f"Redis gave no answer in {ANSWER_SECONDS:g} s, so this request may or may "
-                    "not take effect. Check Redis, and try again."
-                ) from None
+        async with self._bodies.hold(request) as body, promptly():
+            return await handler(Call(request, {k: unquote(v) for k, v in named.items()}, body))
 
     def _no_route(self, path: str) -> Refused:
         if methods := ", ".join(self._router.methods(path)):

@@ -26,24 +26,23 @@ class Bodies:
     @contextlib.asynccontextmanager
     async def hold(self, request: web.BaseRequest) -> AsyncIterator[bytes]:
         """The body, which counts towards the total until the block ends."""
-        chunks: list[bytes] = []
-        taken, deadline = 0, monotonic() + UPLOAD_SECONDS
+        body, taken, deadline = bytearray(), 0, monotonic() + UPLOAD_SECONDS
         try:
             self._check_size(request.content_length or 0)
             if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:
                 request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
             while not request.content.at_eof():
-                chunks.append(await _next_chunk(request, deadline))
-                taken += len(chunks[-1])
-                self._held += len(chunks[-1])
+                body += await _next_chunk(request, deadline)
+                self._held, taken = self._held + len(body) - taken, len(body)
                 self._check_size(taken)
                 if self._held > MOST_HELD:
                     raise unavailable(
                         f"The server holds {size(MOST_HELD)} of request bodies, which is its "
                         "limit. Try again shortly."
                     )
-            chunks = [b"".join(chunks)]
-            yield chunks[0]
+            whole = bytes(body)
+            body.clear()
+            yield whole
         finally:
             self._held -= taken
 

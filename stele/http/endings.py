@@ -1,6 +1,7 @@
 """Waiting for executions to end. All who wait in one process share one reader."""
 
 import asyncio
+import secrets
 
 import msgspec
 from msgspec import Raw, Struct
@@ -24,7 +25,7 @@ _decode = msgspec.json.Decoder(_Reply).decode
 class Endings:
     def __init__(self, journal: Journal, desk: Desk) -> None:
         self._read, self._desk = journal.read, desk
-        self._name = f"serve-{journal.holder}"
+        self._name = secrets.token_hex(12)
         self._waiting: dict[str, set[asyncio.Future[bytes | None]]] = {}
 
     async def outcome(self, id: str) -> bytes:

@@ -14,6 +14,7 @@ from journal.transitions import Task
 PULSE_SECONDS = 2.0  # a signal may be lost
 LOOK_SECONDS = 3.0  # that a poll gives Redis, however short its own timeout
 GROUP_SECONDS = 0.5
+FEW_WISHES = 4
 MOST_LOOKS = 128  # at once, for polls that want the same
 
 Subscriptions = Mapping[str, frozenset[str]]  # topic -> the workflows wanted, or none for all
@@ -93,18 +94,21 @@ class Polls:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(PULSE_SECONDS):
                     await self._news.wait()
+            signalled = self._news.is_set()
             self._news.clear()
-            await self.hand_out()
+            await self.hand_out(signalled)
 
-    async def hand_out(self) -> None:
+    async def hand_out(self, signalled: bool = False) -> None:
         """Look for a few polls, and for twice as many while that finds tasks."""
         width = 1
         while self._waiting:
-            lines = await self._read.waiting_tasks()
+            # With few kinds of poll, looking for one of each is quicker than asking who should.
+            blind = signalled and width == 1 and len(self._waiting) <= FEW_WISHES
+            lines = [] if blind else await self._read.waiting_tasks()
             chosen = [
                 poll
                 for wish, polls in self._waiting.items()
-                if _wants_any(wish, lines)
+                if blind or _wants_any(wish, lines)
                 for poll in islice((poll for poll in polls if not poll.tasks.done()), width)
             ]
             if not any(await asyncio.gather(*map(self._look, chosen))):

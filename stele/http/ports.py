@@ -1,12 +1,13 @@
-"""One listening port. Whatever a request does, it gets an answer and leaves no trace in a log."""
+"""One listening port. Every request gets an answer, and no request line reaches a log."""
 
 import asyncio
 import logging
 import os
-from typing import Protocol
+from typing import Any, Protocol
 
 import structlog
 from aiohttp import web
+from aiohttp.http import RawRequestMessage
 
 from broker.wording import quote
 from journal.errors import SteleError
@@ -43,10 +44,18 @@ class _Connection(web.RequestHandler):
         return super().handle_error(request, status, exc, message)
 
 
+def _request(message: RawRequestMessage, *parts: Any) -> web.BaseRequest:
+    """A request line may name a host. None is used, and aiohttp hangs on one that is malformed."""
+    payload, protocol, writer, task = parts
+    if message.url.absolute:
+        message = message._replace(url=message.url.relative())
+    return web.BaseRequest(message, payload, protocol, writer, task, asyncio.get_running_loop())
+
+
 class Port:
     def __init__(self, door: Door) -> None:
         self._door = door
-        self._http = web.Server(self._handle, handler_cancellation=True)
+        self._http = web.Server(self._handle, request_factory=_request, handler_cancellation=True)
         self._listener: asyncio.Server | None = None
         self.url = ""
 

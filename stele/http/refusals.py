@@ -1,9 +1,13 @@
 """Requests that are turned away, and the status that each gets."""
 
-from collections.abc import Mapping
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Mapping
 
 from broker.rejection import Rejection
 from journal.errors import SteleError
+
+ANSWER_SECONDS = 10.0
 
 _STATUSES = {
     "invalid_request": 400,
@@ -39,3 +43,16 @@ class Refused(SteleError):
 
 def unavailable(message: str) -> Refused:
     return Refused(503, "unavailable", message, {"Retry-After": "1"})
+
+
+@contextlib.asynccontextmanager
+async def promptly() -> AsyncIterator[None]:
+    """The journal waits for Redis for ever, and a client should not."""
+    try:
+        async with asyncio.timeout(ANSWER_SECONDS):
+            yield
+    except TimeoutError:
+        raise unavailable(
+            f"Redis did not finish this request in {ANSWER_SECONDS:g} s, so it may or may not "
+            "take effect. Check Redis, and try again."
+        ) from None

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import string
+from collections.abc import AsyncIterator
 from typing import Annotated
 from urllib.parse import quote
 
@@ -21,13 +22,14 @@ from sandbox.guest import Broke, Ending, Returned, Threw, Trapped
 from stele.http.access import WebhookAccess, name_in
 from stele.http.bodies import Bodies
 from stele.http.endings import Endings
-from stele.http.refusals import Refused, unavailable
+from stele.http.refusals import Refused, promptly, unavailable
 from stele.http.routing import Router
 from workers.drive import drive
 from workers.hosts.webhook import Visit, WebhookHost
 from workers.workshop import Workshop
 
 QUEUE_SECONDS = 1.0  # that a request waits for one of the others to end
+SEND_SECONDS = 60.0
 
 # The server frames the message itself.
 _NOT_FOR_GUESTS = {"content-length", "transfer-encoding", "connection", "keep-alive", "upgrade"}
@@ -61,29 +63,17 @@ class Webhooks:
     async def answer(self, request: web.BaseRequest) -> web.StreamResponse:
         self._access.admit(request.headers)
         url = _url(request)
-        function, route_params = await self._route(request.method, url.pathname)
-        access = self._shop.environment.access(function)
-        if access.lacks:
-            lacks = ", ".join(access.lacks)
+        async with promptly():
+            function, route_params = await self._route(request.method, url.pathname)
+        if lacks := ", ".join(self._shop.environment.access(function).lacks):
             log.warning("To run a webhook, set what it lacks", function=function.name, lacks=lacks)
             raise unavailable("The server lacks a variable of this webhook. Its log says which.")
-        async with self._bodies.hold(request) as body:
+        async with self._bodies.hold(request) as body, self._slot():
             body = b"" if request.method in ("GET", "HEAD") else body
             visit = Visit(ids.generate(), function, route_params, body)
-            ending = await self._run(visit, _incoming(request, url.href, body))
-        try:
-            return _response(ending, function, self._shop.registry.catalog.settings)
-        except _Failed as failed:
-            reason = access.redact(str(failed))[:LONGEST_TEXT]
-            stack = access.redact(getattr(ending, "stack", ""))[:LONGEST_TEXT]
-            log.warning(
-                "A webhook failed",
-                function=function.name,
-                request=visit.id,
-                reason=reason,
-                stack=stack,
-            )
-            raise Refused(500, "webhook_failed", f"{function.name} failed. {reason}") from None
+            response = await self._run(visit, _incoming(request, url.href, body))
+            await _send(request, response)  # on its slot, which so bounds unsent responses too
+            return response
 
     def refuse(self, _: web.BaseRequest, refused: Refused) -> web.Response:
         return web.Response(text=f"{refused.message}\n", status=refused.status)
@@ -105,7 +95,8 @@ class Webhooks:
             self._routed = catalog.revision, Router(routes)
         return self._routed[1]
 
-    async def _run(self, visit: Visit, params: bytes) -> Ending:
+    @contextlib.asynccontextmanager
+    async def _slot(self) -> AsyncIterator[None]:
         try:
             async with asyncio.timeout(QUEUE_SECONDS):
                 await self._slots.acquire()
@@ -114,13 +105,41 @@ class Webhooks:
                 f"The server is running {self._concurrency:,} webhooks, which is its "
                 "--webhook-concurrency. Try again shortly."
             ) from None
-        with contextlib.ExitStack() as stack:
-            stack.callback(self._slots.release)
-            guest = await self._shop.guest(visit.function)
-            stack.callback(guest.close)
-            host = WebhookHost(visit, self._shop, guest.allowance, self._endings.outcome)
-            stack.callback(host.close)
-            return await drive(guest, params, host)
+        try:
+            yield
+        finally:
+            self._slots.release()
+
+    async def _run(self, visit: Visit, params: bytes) -> web.Response:
+        shop, function = self._shop, visit.function
+        guest = await shop.guest(function)
+        host = WebhookHost(visit, shop, guest.allowance, self._endings.outcome)
+        with contextlib.closing(host), contextlib.closing(guest):
+            ending = await drive(guest, params, host)
+        try:
+            return _response(ending, function, shop.registry.catalog.settings)
+        except _Failed as failed:
+            redact = shop.environment.access(function).redact
+            reason = redact(str(failed))[:LONGEST_TEXT]
+            log.warning(
+                "A webhook failed",
+                function=function.name,
+                request=visit.id,
+                reason=reason,
+                stack=redact(getattr(ending, "stack", ""))[:LONGEST_TEXT],
+            )
+            raise Refused(500, "webhook_failed", f"{function.name} failed. {reason}") from None
+
+
+async def _send(request: web.BaseRequest, response: web.Response) -> None:
+    try:
+        async with asyncio.timeout(SEND_SECONDS):
+            await response.prepare(request)
+            await response.write_eof()
+    except TimeoutError:
+        if request.transport:
+            request.transport.abort()
+        raise ConnectionError from None
 
 
 def _url(request: web.BaseRequest) -> ada_url.URL:

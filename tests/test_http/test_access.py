@@ -14,6 +14,7 @@ ELSEWHERE = "0.0.0.0", "::", "", "192.0.2.1", "example.test", "127.0.0.1.example
 STRANGERS = [
     *({"Host": host} for host in ("evil.test", "localhost.evil.test", "localhost@evil.test")),
     *({"Origin": origin} for origin in ("https://evil.test", "null", "http://localhost:1", "")),
+    {"Sec-Fetch-Site": "cross-site", "Sec-Fetch-Dest": "image"},
 ]
 
 

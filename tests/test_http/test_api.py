@@ -1,11 +1,8 @@
 """The REST API. The client checks every answer against the OpenAPI file."""
 
 import asyncio
-import json
 
-import pytest
-
-from stele.http import api, inspection
+from stele.http import inspection, refusals
 from tests.support.apps import ADD, ASK, HANG, activity, stub, workflow
 from tests.support.engine import KEYS, until
 from tests.support.servers import RedisServer
@@ -230,10 +227,10 @@ async def test_events_responses_logs_and_functions_come_in_pages(engine, site):
     assert [[f["name"][10:] for f in page] for page in pages] == [["add", "ask"], ["flow"]]
 
 
-@pytest.mark.usefixtures("log")
 async def test_a_request_is_not_left_hanging_while_redis_is_away(serve, tmp_path, monkeypatch):
-    monkeypatch.setattr(api, "ANSWER_SECONDS", 0.05)
+    monkeypatch.setattr(refusals, "ANSWER_SECONDS", 0.05)
     with RedisServer(tmp_path / "redis") as redis:
         site = await serve(url=redis.url)
     answer = await site.api("GET", f"{RUN}/status")
-    assert refusal(answer) == (503, "unavailable") and "Redis" in json.dumps(answer.body)
+    assert refusal(answer) == (503, "unavailable") and "Redis" in answer.body["err"]
+    assert (await site.hook("/unknown")).status == 503

@@ -179,6 +179,25 @@ async def test_it_locks_no_more_than_it_can_run_and_finishes_those_when_stopped(
     assert states == ["CREATED"] * 2 + ["COMPLETED"] * 4
 
 
+async def test_tasks_that_are_on_their_way_when_it_is_stopped_are_done(engine, site, monkeypatch):
+    monkeypatch.setattr("stele.external.worker.LAST_POLL_SECONDS", PATIENCE)
+    await engine.deploy(TOPICS)
+    await engine.client.submit("topic:resize", id="run")
+    worker = Worker(site.url)
+    worker.topic("resize")(lambda _: None)
+    fetch = worker._client.fetch_and_lock
+
+    async def stopped_meanwhile(*arguments, **options):
+        tasks = await fetch(*arguments, **options)
+        worker.stop()
+        await engine.reach(state="running")
+        return tasks
+
+    monkeypatch.setattr(worker._client, "fetch_and_lock", stopped_meanwhile)
+    await worker.serve()
+    assert (await engine.status())["outcome_kind"] == "ok"
+
+
 async def test_heartbeats_keep_a_task_past_its_first_lock(engine, site):
     await engine.deploy(TOPICS)
     worker = Worker(site.url, lock_duration_ms=900)

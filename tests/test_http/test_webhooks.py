@@ -4,12 +4,14 @@ import asyncio
 import gzip
 import json
 
+import aiohttp
+import pytest
 from aiohttp import web
 
 from stele.http import webhooks
 from stele.http.routing import Router
 from tests.support.apps import ADD, ASK, activity, workflow
-from tests.support.engine import until
+from tests.support.engine import PATIENCE, until
 from tests.test_http.support import TOPICS, raw, webhook
 
 FAIL = activity("fail", "() => { throw 'no' }", max_retries=0)
@@ -163,6 +165,17 @@ async def test_a_client_that_leaves_stops_the_webhook_and_frees_its_slot(
     assert await engine.read.execution("after") is None
 
 
+async def test_a_client_that_does_not_read_its_response_is_cut_off(engine, serve, monkeypatch):
+    monkeypatch.setattr(webhooks, "SEND_SECONDS", 0.05)
+    monkeypatch.setattr(webhooks, "QUEUE_SECONDS", PATIENCE)
+    await engine.deploy(webhook("x", "() => new Response('x'.repeat(process.env.n))", '["/:n"]'))
+    site, size = await serve(webhook_concurrency=1), 16 << 20
+    async with site.session.get(f"{site.hooks}/{size}") as unread:
+        assert (await site.hook("/2")).body == "xx"
+        with pytest.raises(aiohttp.ClientPayloadError):
+            await unread.read()
+
+
 async def test_code_that_gives_no_response_gets_a_500_that_keeps_secrets(engine, serve, log):
     cases = {
         "throws": ("() => { console.warn('key', process.env.KEY); throw new Error(process.env.KEY) }", "It threw: [secret KEY]"),
@@ -231,6 +244,7 @@ async def test_any_request_that_is_http_gets_a_response_below_500(engine, site):
         (b"GET /\xff\xfe", b"", 400),
         (b"HEAD /a?\"<>", b"", 200),
         (b"PATCH http://localhost/a", b"", 200),
+        (b"GET http://xn--/a", b"", 200),
         (b"OPTIONS *", b"", 400),
     ]:  # fmt: skip
         request = b"%b HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n%b\r\n" % (line, header)
