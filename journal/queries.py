@@ -120,9 +120,10 @@ class Queries:
         """External tasks in any state, newest first."""
         return self._newest_first(self._keys.tasks, None)
 
-    async def created(self, ids: Sequence[str]) -> list[Created]:
+    async def created(self, ids: Sequence[str]) -> list[Created | None]:
+        """Nothing for one that has since been deleted."""
         firsts = await self._pipeline(*(("LINDEX", self._keys.history + id, 0) for id in ids))
-        return [msgspec.json.decode(first, type=Created) for first in firsts]
+        return [first and msgspec.json.decode(first, type=Created) for first in firsts]
 
     async def waiting_tasks(self) -> list[tuple[str, str]]:
         """For each line of external tasks that holds any: their function, and their workflow's."""

@@ -19,6 +19,7 @@ _STATUSES = {
     "unknown_schedule": 404,
     "conflict": 409,
     "too_large": 413,
+    "no_room": 503,
     "TASK_NOT_FOUND": 404,
     "TASK_STATE_CONFLICT": 409,
     "TASK_WRONG_OWNER": 409,

@@ -14,9 +14,9 @@ import uvloop
 
 from broker.catalog import Registry
 from broker.dispatcher import Dispatcher
+from journal import private
 from journal.errors import SteleError
 from journal.journal import open_journal, running
-from journal.private import redis_url
 from stele.http import server
 from stele.http.access import TOKEN_VARIABLE, ApiAccess
 from stele.http.saves import Saves
@@ -48,7 +48,7 @@ def run(options: Options) -> None:
     # A request makes many short-lived objects, and few cycles.
     gc.freeze()
     gc.set_threshold(20_000)
-    with redis_url(options.redis) as url:
+    with private.redis_url(options.redis) as url:
         uvloop.run(_serve(url, options, access))
 
 
@@ -56,6 +56,7 @@ async def _serve(url: str, options: Options, access: ApiAccess) -> None:
     async with open_journal(url) as journal:
         journal.durability.require(options.allow_volatile)
         journal.server.patient = True
+        journal.server.restart = None if options.redis else private.restart
         shop = Workshop(journal, Registry(journal), os.environ)
         try:
             await shop.sandbox.warm()
@@ -70,7 +71,8 @@ async def _serve(url: str, options: Options, access: ApiAccess) -> None:
 
 async def _work(shop: Workshop, options: Options, access: ApiAccess) -> None:
     stop, hurry = asyncio.Event(), asyncio.Event()
-    for number in signal.SIGINT, signal.SIGTERM:
+    hang_up = [] if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN else [signal.SIGHUP]  # nohup
+    for number in signal.SIGINT, signal.SIGTERM, *hang_up:
         asyncio.get_running_loop().add_signal_handler(
             number, lambda: (hurry if stop.is_set() else stop).set()
         )

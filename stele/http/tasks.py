@@ -109,6 +109,7 @@ class TaskRoutes:
     async def _complete(self, call: Call) -> web.Response:
         report = call.read(_Complete)
         task, submitted = await self._hold(call, report), msgspec.json.encode(report.variables)
+        await self._registry.pacer.wait()
         await self._external.complete(task, submitted)
         return reply(await self._show(task) | {"variables": Raw(submitted)})
 
@@ -149,13 +150,14 @@ class TaskRoutes:
                 break
 
         async def send() -> web.StreamResponse:
-            response = await call.begin()
+            response, comma = await call.begin(), b""
             await response.write(b"[")
             for at in range(0, len(found), LISTED_AT_ONCE):
                 some = found[at : at + LISTED_AT_ONCE]
-                firsts = await self._read.created([x.id for x in some])
-                items = [await self._show_listed(*pair) for pair in zip(some, firsts, strict=True)]
-                await response.write(b"," * bool(at) + msgspec.json.encode(items)[1:-1])
+                pairs = zip(some, await self._read.created([x.id for x in some]), strict=True)
+                if items := [await self._show_listed(x, first) for x, first in pairs if first]:
+                    await response.write(comma + msgspec.json.encode(items)[1:-1])
+                    comma = b","
             await response.write(b"]")
             return response
 

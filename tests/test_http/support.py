@@ -17,6 +17,7 @@ from broker.dispatcher import Dispatcher
 from journal.journal import open_journal, running
 from stele.http.access import ApiAccess
 from stele.http.server import Options, Server
+from tests.support.apps import realm
 from tests.support.engine import PATIENCE, until
 from tests.support.shell import ROOT
 from workers.workshop import Workshop
@@ -46,13 +47,9 @@ def webhook(name, code, routes=None, keys=""):
     )
 
 
-def realm(reply="one"):
-    """The files of a realm with two handlers."""
-    handlers = "{ count: { namespace: 'stock' }, reset: { namespace: 'stock' } }"
-    return {
-        "realm.ts": f"export default {{ name: 'depot', version: '1.0.0', handlers: {handlers} }}",
-        "wasm/handlers.ts": f"export const count = () => ({{ said: '{reply}' }}), reset = count;",
-    }
+def depot(said="one"):
+    code = f"export const count = () => ({{ said: '{said}' }}), reset = count;"
+    return realm(code, count={}, reset={})
 
 
 class Answer(NamedTuple):

@@ -6,6 +6,7 @@ from stele.http import inspection, refusals
 from tests.support.apps import ADD, ASK, HANG, activity, stub, workflow
 from tests.support.engine import KEYS, until
 from tests.support.servers import RedisServer
+from tests.test_http.support import webhook
 
 RUN = "/v1/executions/run"
 FAIL = activity("fail", "() => { throw 'no' }", max_retries=0)
@@ -225,6 +226,17 @@ async def test_events_responses_logs_and_functions_come_in_pages(engine, site):
     assert [page[-1]["message"] for page in pages] == ["step 34", "step 69"]
     pages = await site.pages("/v1/functions?length=2")
     assert [[f["name"][10:] for f in page] for page in pages] == [["add", "ask"], ["flow"]]
+
+
+async def test_neither_port_starts_anything_while_redis_is_nearly_full(engine, site, monkeypatch):
+    async def full():
+        return True
+
+    await engine.deploy(ADD, webhook("add", "() => obelisk.schedule('x', '.../api.add', [1, 2])"))
+    monkeypatch.setattr(site.journal.room, "is_full", full)
+    assert refusal(await site.api("PUT", RUN, SUM)) == (503, "no_room")
+    assert "maxmemory" in (await site.hook("/add")).body
+    assert await site.get("/v1/executions") == []
 
 
 async def test_a_request_is_not_left_hanging_while_redis_is_away(serve, tmp_path, monkeypatch):

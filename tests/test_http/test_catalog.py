@@ -2,7 +2,7 @@
 
 from tests.support.apps import ADD
 from tests.support.engine import until
-from tests.test_http.support import ADMISSION, TOPICS, realm
+from tests.test_http.support import ADMISSION, TOPICS, depot
 
 YEARLY = {"cron": "0 0 1 1 *", "function": ".../api.add", "params": [1, 2]}
 
@@ -53,22 +53,22 @@ async def test_handlers_run_only_as_admitted_and_an_old_preview_changes_nothing(
         return (await site.api("POST", f"{ADMISSION}/{verb}", body)).status
 
     assert await decide("preview", {}) == 404
-    await engine.start(TOPICS, files=realm("one"))
-    assert await call("stock.count") == 403
+    await engine.start(TOPICS, files=depot("one"))
+    assert await call("ns.count") == 403
     _, first = await preview()
     assert await decide("adopt", {"handlers": ["all"]}) == 422
-    assert await decide("adopt", first | {"handlers": ["stock.cont"]}) == 404
-    assert await decide("adopt", first | {"handlers": ["stock.count"]}) == 200
-    assert await decide("adopt", first | {"handlers": ["stock.reset"]}) == 409
-    assert [await call("stock.count"), await call("stock.reset")] == ["one", 403]
+    assert await decide("adopt", first | {"handlers": ["ns.cont"]}) == 404
+    assert await decide("adopt", first | {"handlers": ["ns.count"]}) == 200
+    assert await decide("adopt", first | {"handlers": ["ns.reset"]}) == 409
+    assert [await call("ns.count"), await call("ns.reset")] == ["one", 403]
 
     _, before_deploy = await preview()
-    await engine.deploy(TOPICS, files=realm("two"))
-    assert (await decide("upgrade", before_deploy), await call("stock.count")) == (409, "one")
+    await engine.deploy(TOPICS, files=depot("two"))
+    assert (await decide("upgrade", before_deploy), await call("ns.count")) == (409, "one")
     view, current = await preview()
     assert "'two'" in view["code_changes"].replace('"', "'")
-    assert (await decide("upgrade", current), await call("stock.count")) == (200, "two")
+    assert (await decide("upgrade", current), await call("ns.count")) == (200, "two")
 
     assert await decide("revoke", {"expectedRevision": current["expectedRevision"]}) == 409
-    assert (await decide("revoke", {}), await call("stock.count")) == (200, 403)
+    assert (await decide("revoke", {}), await call("ns.count")) == (200, 403)
     assert [(it["name"], it["approved"]) for it in await site.get("/v1/realms")] == [("depot", [])]

@@ -9,7 +9,7 @@ import yarl
 
 from stele.external import TaskClient
 from tests.support.apps import activity, write_app
-from tests.test_http.support import TOPICS, realm, start, webhook
+from tests.test_http.support import TOPICS, depot, start, webhook
 
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
@@ -75,9 +75,9 @@ def test_dev_deploys_each_save_and_keeps_the_last_good_code(bare_shell):
 
 
 def test_dev_admits_a_realm_on_each_save_if_it_is_told_to(shell):
-    app = write_app(shell.folder / "app", TOPICS, files=realm("one"))
-    process, *_ = start(shell, "dev", "app", "--approve", "stock.count")
-    (app / "wasm/handlers.ts").write_text(realm("two")["wasm/handlers.ts"])
+    app = write_app(shell.folder / "app", TOPICS, files=depot("one"))
+    process, *_ = start(shell, "dev", "app", "--approve", "ns.count")
+    (app / "wasm/handlers.ts").write_text(depot("two")["wasm/handlers.ts"])
     next_entry(process, "Deployed")
-    assert shell.json("execution", "submit", "-f", "stock.count") == {"ok": {"said": "two"}}
-    assert "not_approved" in str(shell.json("execution", "submit", "stock.reset", status=1))
+    assert shell.json("execution", "submit", "-f", "ns.count") == {"ok": {"said": "two"}}
+    assert "not_approved" in str(shell.json("execution", "submit", "ns.reset", status=1))

@@ -5,7 +5,7 @@ import yaml
 
 from tests.support.apps import workflow
 from tests.support.engine import until
-from tests.test_http.support import ADMISSION, OPENAPI, TASKS, TOPICS, realm
+from tests.test_http.support import ADMISSION, OPENAPI, TASKS, TOPICS, depot
 
 RUN = "/v1/executions/run"
 OPERATIONS = {
@@ -27,7 +27,7 @@ async def test_every_operation_answers_as_the_file_says(engine, site):
       obelisk.createJoinSet().submitDelay({ days: 1 });
       obelisk.call("topic:resize", {});
       obelisk.sleep({ days: 1 }) }"""
-    await engine.start(TOPICS, workflow("flow", code), files=realm())
+    await engine.start(TOPICS, workflow("flow", code), files=depot())
     await site.api("POST", "/v1/executions", {"ffqn": "topic:mail", "params": {"to": "ada"}})
     await site.api("PUT", RUN, {"ffqn": ".../api.flow"})
     for verb, fields in ("failure", {"error_message": "", "retries": 1}), ("complete", {}):

@@ -123,6 +123,7 @@ class WebhookHost:
         desk = Desk(shop.journal, shop.registry)
         world = LiveWorld(shop, await shop.peers(self._visit.function))
         while verdict == "stale":
+            await shop.registry.pacer.wait()
             revision = (await shop.registry.current()).revision
             if (new := admit(world)).kind == "stub":
                 message = f"{new.name} is a stub, which only a workflow can call."
