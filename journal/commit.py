@@ -150,8 +150,9 @@ class Committer:
             future.set_exception(error)
 
     async def _evaluate(self, header: bytes, steps: bytes) -> Any:
-        # The one key named routes the call; all the others share its hash tag.
-        arguments = 1, self._keys.meta, header, steps
+        # These route the call, and all other keys share their hash tag. The second never exists,
+        # so a cluster refuses the call while it moves the slot, when some keys are on each node.
+        arguments = 2, self._keys.meta, self._server.address.tag, header, steps
         try:
             try:
                 return await self._line.call("EVALSHA", self._script.sha, *arguments)

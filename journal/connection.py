@@ -3,6 +3,7 @@
 import asyncio
 import traceback
 from collections.abc import Awaitable, Callable
+from time import monotonic
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
@@ -14,16 +15,17 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry as BlockingRetry
 
 from journal.errors import SteleError
+from stele_redis import MOVE_SECONDS, SOCKET_SECONDS, Address
 
 T = TypeVar("T")
 
-SOCKET_SECONDS = 10.0
 BLOCK_MS = 5000  # every blocking read ends well before its socket times out
 
 _PASSING = ("UNBLOCKED", "BUSY ", "MISCONF", "NOREPLICAS", "MASTERDOWN", "TRYAGAIN", "CLUSTERDOWN")
 _PASSING_TYPES = (
     *(exceptions.ConnectionError, exceptions.TimeoutError, exceptions.ReadOnlyError, OSError),
     *(exceptions.OutOfMemoryError, exceptions.TryAgainError, exceptions.ClusterDownError),
+    exceptions.AskError,
 )
 
 log = structlog.get_logger()
@@ -36,33 +38,14 @@ def is_passing(error: BaseException) -> bool:
 class Server:
     """One Redis. Until `patient` is set, a fault is an error instead of a reason to try again."""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, shard: int = 0) -> None:
         try:
-            parts = urlsplit(url)
-            # A password with a bare / or # in it is misread as a host or a path.
-            if "@" in parts.path + parts.query + parts.fragment:
-                raise ValueError
-            pool: Any = redis.asyncio.BlockingConnectionPool.from_url(
-                url,
-                max_connections=8,
-                timeout=None,
-                protocol=2,
-                socket_timeout=SOCKET_SECONDS,
-                socket_connect_timeout=3,
-                socket_keepalive=True,
-                retry=Retry(NoBackoff(), 0),  # only we know what is safe to send twice
-            )
-            pool.make_connection()  # which checks the URL's options
-        except (ValueError, TypeError, exceptions.RedisError):
-            raise SteleError(
-                "bad_url",
-                "The Redis address is not valid. Write it as redis://[:password@]host[:port], "
-                "with any special character in the password percent-encoded.",
-            ) from None
-        self.address = parts.netloc.rpartition("@")[2] or parts.path
+            self.address = Address(url, shard)
+        except ValueError as error:
+            raise SteleError("bad_url", str(error)) from None
         self.patient = False
         self.restart: Callable[[], object] | None = None  # for a Redis that is ours to run
-        self._url, self._pool = url, pool
+        self._pool = self.address.pool(8)
         self._client = redis.asyncio.Redis(connection_pool=self._pool)
         self._lines: list[Line] = []
         self._away = False
@@ -71,15 +54,6 @@ class Server:
         self._lines.append(Line(self._pool.make_connection()))
         return self._lines[-1]
 
-    def blocking_client(self) -> Any:
-        """For a library that has no async form. Use it on a thread, inside `persist`."""
-        return redis.Redis.from_url(
-            self._url,
-            protocol=2,
-            socket_timeout=SOCKET_SECONDS,
-            retry=BlockingRetry(NoBackoff(), 0),
-        )
-
     async def query(self, read: Callable[[Any], Awaitable[T]]) -> T:
         """Run commands that are safe to repeat, on a pooled client."""
         return await self.persist(lambda: read(self._client))
@@ -87,19 +61,20 @@ class Server:
     async def persist(self, attempt: Callable[[], Awaitable[T]]) -> T:
         wait, task = 0.02, asyncio.current_task()
         assert task is not None
-        cancels = task.cancelling()
+        cancels, began, name = task.cancelling(), monotonic(), self.address.name
         while True:
             try:
                 result = await attempt()
             except (exceptions.RedisError, OSError) as error:
-                if not (self.patient and is_passing(error)):
+                moving = self.address.is_redirect(error) and monotonic() - began < MOVE_SECONDS
+                if not (moving or (self.patient and is_passing(error))):
                     raise self._explain(error) from None
                 traceback.clear_frames(error.__traceback__)  # they hold a copy of what was sent
                 if self.restart is not None:
                     await asyncio.to_thread(self.restart)
-                if not self._away:
+                if not (self._away or moving):
                     self._away = True
-                    log.warning("Redis is away; retrying", redis=self.address, cause=str(error))
+                    log.warning("Redis is away; retrying", redis=name, cause=str(error))
                 await self._pool.disconnect(inuse_connections=False)
                 await asyncio.sleep(wait)
                 wait = min(wait * 2, 0.5)
@@ -108,7 +83,7 @@ class Server:
                     raise asyncio.CancelledError
                 if self._away and wait > 0.02:
                     self._away = False
-                    log.info("Redis is back", redis=self.address)
+                    log.info("Redis is back", redis=name)
                 return result
 
     async def close(self) -> None:
@@ -120,17 +95,23 @@ class Server:
         if isinstance(error, exceptions.AuthenticationError):
             return SteleError(
                 "redis_refused",
-                f"Redis at {self.address} refused the user name or password. "
+                f"Redis at {self.address.name} refused the user name or password. "
                 "Correct --redis or STELE_REDIS_URL.",
             )
         cause = " ".join(str(error).split()).rstrip(".")
+        if isinstance(error, exceptions.NoPermissionError):
+            return SteleError(
+                "redis_refused",
+                f"Redis at {self.address.name} refused a command: {cause}. "
+                "Give this user the rights that docs/production.md lists.",
+            )
         if is_passing(error) or isinstance(error, exceptions.InvalidResponse):
             return SteleError(
                 "redis_unreachable",
-                f"Cannot reach Redis at {self.address} ({cause}). "
+                f"Cannot reach Redis at {self.address.name} ({cause}). "
                 "Start it, or correct --redis or STELE_REDIS_URL.",
             )
-        return SteleError("redis_refused", f"Redis at {self.address} refused a command: {cause}.")
+        return SteleError("redis_refused", f"Redis at {self.address.name} refused a command: {cause}.")
 
 
 class Line:

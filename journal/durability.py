@@ -50,7 +50,9 @@ class Durability(NamedTuple):
 
 async def inspect(server: Server) -> Durability:
     async def read(client: Any) -> Durability:
+        await client.exists(server.address.tag)  # so that a cluster sends us to the right node
         info = await client.info()
+        server.address.is_cluster |= bool(info.get("cluster_enabled"))
         try:
             fsync = (await client.config_get("appendfsync")).get("appendfsync")
         except ResponseError:  # hosted services often take CONFIG away
@@ -67,7 +69,7 @@ async def inspect(server: Server) -> Durability:
     if int(found.version.partition(".")[0]) < 7:
         raise SteleError(
             "old_redis",
-            f"Redis at {server.address} is version {found.version}, and Stele needs 7.0 or "
+            f"Redis at {server.address.name} is version {found.version}, and Stele needs 7.0 or "
             "later, or Valkey. Upgrade it.",
         )
     return found

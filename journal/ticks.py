@@ -43,7 +43,7 @@ class Ticks:
             job_class = Job
 
         self._server, self._keys, self._scheduler = server, keys, Scheduler
-        self._redis = server.blocking_client()
+        self._redis = server.address.blocking_client()
 
     async def due_by(self, time: int) -> list[Held]:
         jobs = self._scheduler(connection=self._redis).get_jobs
@@ -77,4 +77,11 @@ class Ticks:
             pipeline.execute()
 
     async def _run(self, work: Callable[[], T]) -> T:
-        return await self._server.persist(lambda: asyncio.to_thread(work))
+        def attempt() -> T:
+            try:
+                return work()
+            except BaseException:
+                self._redis.connection_pool.disconnect()  # the shard may be elsewhere by now
+                raise
+
+        return await self._server.persist(lambda: asyncio.to_thread(attempt))

@@ -4,8 +4,10 @@ import asyncio
 import os
 import secrets
 import weakref
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
+from time import monotonic
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -16,15 +18,13 @@ from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 
 from stele.errors import Unreachable
-
-INVOCATIONS = "{stele}:invocations"
-REPLY = "{stele}:reply:"
+from stele_redis import MOVE_SECONDS, Address, shard_of
 
 BLOCK_SECONDS = 5
 AT_ONCE = 500
-SEND_WAITS = (0.0, 0.1, 0.3, 0.6, 1.0)
+RETRY_SECONDS = 2.0  # that a send keeps trying a Redis that is away
 
-_PASSING = exceptions.ConnectionError, exceptions.TimeoutError, exceptions.ReadOnlyError
+_PASSING = exceptions.ConnectionError, exceptions.TimeoutError, exceptions.ReadOnlyError, exceptions.ClusterDownError
 
 
 class _Reply(msgspec.Struct):
@@ -77,28 +77,14 @@ def find_url(given: str | None) -> str:
 
 
 class Channel:
-    def __init__(self, url: str) -> None:
-        try:
-            parts = urlsplit(url)
-            if "@" in parts.path + parts.query + parts.fragment:
-                raise ValueError
-            self._pool = redis.asyncio.BlockingConnectionPool.from_url(
-                url,
-                max_connections=4,
-                timeout=None,
-                protocol=2,
-                socket_timeout=2 * BLOCK_SECONDS,
-                socket_connect_timeout=3,
-                retry=Retry(NoBackoff(), 0),
-            )
-        except ValueError:
-            raise Unreachable(
-                "The Redis address is not valid. Write it as redis://[:password@]host[:port], "
-                "with any special character in the password percent-encoded."
-            ) from None
-        self._address = parts.netloc.rpartition("@")[2] or parts.path
+    """To one shard."""
+
+    def __init__(self, address: Address) -> None:
+        self._address, self._pool = address, address.pool(4)
         self._redis: Any = redis.asyncio.Redis(connection_pool=self._pool)
         self._name = secrets.token_hex(12)
+        self._stream = f"{address.tag}:invocations"
+        self._replies = f"{address.tag}:reply:{self._name}"
         self._waiting: weakref.WeakValueDictionary[str, Letter] = weakref.WeakValueDictionary()
         self._sending: set[asyncio.Future[None]] = set()
         self._reader: asyncio.Task[None] | None = None
@@ -126,23 +112,25 @@ class Channel:
             sent.set_result(None)
 
     async def _execute(self, letters: Sequence[Letter]) -> list[bytes]:
-        for wait in SEND_WAITS:
-            await asyncio.sleep(wait)
+        began, wait = monotonic(), 0.05
+        while True:
             pipeline = self._redis.pipeline(transaction=False)
             for letter in letters:
                 fields = [item for pair in letter.fields.items() for item in pair]
-                pipeline.execute_command("XADD", INVOCATIONS, "*", *fields, "reply_to", self._name)
+                pipeline.execute_command("XADD", self._stream, "*", *fields, "reply_to", self._name)
             try:
                 replies: list[Any] = await pipeline.execute(raise_on_error=False)
                 if fault := next((r for r in replies if isinstance(r, Exception)), None):
                     raise fault
                 return replies
             except exceptions.RedisError as error:
-                failure = self._explain(error)
-                if not self._passes(error) or not all(letter.repeatable for letter in letters):
-                    break
+                repeatable = all(letter.repeatable for letter in letters)
+                safe = self._address.is_redirect(error) or (repeatable and self._passes(error))
+                patience = MOVE_SECONDS if self._address.can_move else RETRY_SECONDS
+                if not safe or monotonic() - began > patience:
+                    raise self._explain(error) from None
                 await self._pool.disconnect(inuse_connections=False)
-        raise failure
+                await asyncio.sleep(wait := min(2 * wait, 0.5))
 
     async def _read(self) -> None:
         """Runs even while nobody waits, or unwanted replies would pile up in Redis."""
@@ -153,12 +141,13 @@ class Channel:
                     await self._ask_again()
                     interrupted = False
                 popped = await self._redis.execute_command(
-                    "BLMPOP", BLOCK_SECONDS, 1, REPLY + self._name, "LEFT", "COUNT", AT_ONCE
+                    "BLMPOP", BLOCK_SECONDS, 1, self._replies, "LEFT", "COUNT", AT_ONCE
                 )
             except (exceptions.RedisError, Unreachable) as error:
                 if isinstance(error, exceptions.RedisError) and not self._passes(error):
                     return self._fail(self._explain(error))
                 interrupted = True
+                await self._pool.disconnect(inuse_connections=False)
                 await asyncio.sleep(0.25)
             else:
                 await self._deliver([_decode(reply) for reply in popped[1]] if popped else [])
@@ -188,7 +177,31 @@ class Channel:
     def _passes(self, error: Exception) -> bool:
         if isinstance(error, exceptions.AuthenticationError):
             return False
-        return isinstance(error, _PASSING) or str(error).startswith("UNBLOCKED")
+        passing = isinstance(error, _PASSING) or str(error).startswith("UNBLOCKED")
+        return passing or self._address.is_redirect(error)
 
     def _explain(self, error: Exception) -> Unreachable:
-        return Unreachable(f"Cannot use Redis at {self._address}: {' '.join(str(error).split())}")
+        cause = " ".join(str(error).split())
+        return Unreachable(f"Cannot use Redis at {self._address.name}: {cause}")
+
+
+class Channels:
+    """To all the shards of an engine."""
+
+    def __init__(self, url: str) -> None:
+        try:
+            self._each = [Channel(Address(url, shard)) for shard in range(Address(url).shards)]
+        except ValueError as error:
+            raise Unreachable(str(error)) from None
+
+    async def send(self, letters: Sequence[Letter]) -> None:
+        """Returns once the entries are stored."""
+        piles: defaultdict[int, list[Letter]] = defaultdict(list)
+        for letter in letters:
+            piles[shard_of(str(letter.fields["id"]), len(self._each))].append(letter)
+        for shard, pile in piles.items():
+            await self._each[shard].send(pile)
+
+    async def close(self) -> None:
+        for channel in self._each:
+            await channel.close()

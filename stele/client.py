@@ -10,7 +10,7 @@ from typing import Any, Self, TypeVar
 
 import msgspec
 
-from stele.channel import Channel, Letter, find_url
+from stele.channel import Channels, Letter, find_url
 from stele.errors import Failed, Rejected
 
 T = TypeVar("T")
@@ -44,7 +44,7 @@ class AsyncClient:
     """`url` defaults to STELE_REDIS_URL, and then to this folder's private Redis."""
 
     def __init__(self, url: str | None = None) -> None:
-        self._channel = Channel(find_url(url))
+        self._channel = Channels(find_url(url))
 
     async def submit(
         self,

@@ -46,6 +46,8 @@ def test_only_the_journal_knows_private_keys():
 
 def test_only_the_journal_and_the_client_talk_to_redis():
     assert {p for p in importers("redis") if not p.startswith("journal/")} == {"stele/channel.py"}
+    for package in MAY_IMPORT:
+        assert importers(package, ["stele_redis"]) == set()
 
 
 def test_wasmtimes_private_api_is_used_in_one_file():

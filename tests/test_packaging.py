@@ -10,7 +10,7 @@ import pytest
 
 from tests.support.shell import ROOT, Shell
 
-PACKAGES = "broker", "journal", "sandbox", "stele", "workers"
+PACKAGES = "broker", "journal", "sandbox", "stele", "stele_redis", "workers"
 
 
 def run(*command, **options):

@@ -83,7 +83,7 @@ async def _work(
     ):
         log.info(
             "Ready",
-            redis=journal.server.address,
+            redis=journal.server.address.name,
             concurrency=options.concurrency,
             durability=journal.durability.promise(),
         )

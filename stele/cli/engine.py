@@ -33,7 +33,7 @@ async def status(session: Session, as_json: bool) -> None:
     elsewhere = {f.name for f in functions if f.kind in ("stub", "external", "webhook")}
     names = ({f.name for f in functions} | {b.function for b in backlogs}) - elsewhere
     unrunnable = {name: why for name in sorted(names) if (why := _why_nobody_runs(name, workers))}
-    server = {"address": session.journal.server.address, "version": durability.version}
+    server = {"address": session.journal.server.address.name, "version": durability.version}
     is_full = await session.journal.room.is_full()
     if as_json:
         return say_json(

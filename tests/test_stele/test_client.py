@@ -79,7 +79,7 @@ async def test_a_lost_reply_neither_repeats_the_work_nor_loses_the_outcome(engin
 
 
 async def test_an_unreachable_redis_is_one_line_with_no_password(monkeypatch):
-    monkeypatch.setattr("stele.channel.SEND_WAITS", [0])
+    monkeypatch.setattr("stele.channel.RETRY_SECONDS", 0)
     async with AsyncClient(f"redis://:hunter2@127.0.0.1:{free_port()}") as client:
         with pytest.raises(Unreachable) as raised:
             await client.submit(F)

@@ -1,0 +1,153 @@
+"""How to reach the Redis that a URL names. The client and the engine share this, and only this."""
+
+import re
+from typing import Any
+from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
+from zlib import crc32
+
+import redis.asyncio
+from redis import exceptions
+from redis.asyncio.retry import Retry
+from redis.backoff import NoBackoff
+from redis.retry import Retry as BlockingRetry
+
+MOST_SHARDS = 64
+SOCKET_SECONDS = 10.0
+MOVE_SECONDS = 30.0  # that even an impatient caller waits for a slot that is being moved
+
+_DERIVED = re.compile(r"(.+?)(?:\.[ogn]:[^.]*)+")
+_OPTIONS = {"protocol": 2, "socket_timeout": SOCKET_SECONDS, "socket_connect_timeout": 3}
+_REDIRECTS = exceptions.AskError, exceptions.TryAgainError  # MOVED is a kind of ASK
+
+
+def tag_of(shard: int) -> str:
+    return f"{{stele.{shard}}}" if shard else "{stele}"
+
+
+def shard_of(id: str, shards: int) -> int:
+    """A child or a delay is where the top of its tree is."""
+    if shards == 1:
+        return 0
+    if derived := _DERIVED.fullmatch(id):
+        id = re.sub(r"^Delay_(?=[0-9A-Z]{26}$)", "E_", derived[1]).removeprefix("Delay_")
+    return crc32(id.encode()) % shards
+
+
+class Address:
+    """Where one shard is. Raises ValueError, with the mend, for a URL that is not valid."""
+
+    def __init__(self, url: str, shard: int = 0) -> None:
+        self.tag = tag_of(shard)
+        try:
+            self._parse(url)
+            self.pool(1).make_connection()  # which checks the options
+        except (ValueError, TypeError, exceptions.RedisError):
+            raise ValueError(
+                "The Redis address is not valid. Write it as redis://[:password@]host[:port], "
+                "with any special character in the password percent-encoded. For Sentinel, write "
+                "redis+sentinel://host:port,host:port/service. Any ?shards= is from 1 to "
+                f"{MOST_SHARDS}."
+            ) from None
+
+    def _parse(self, url: str) -> None:
+        parts = urlsplit(url)
+        # A password with a bare / or # in it is misread as a host or a path.
+        if "@" in parts.path + parts.query + parts.fragment:
+            raise ValueError
+        scheme, query, path = parts.scheme, dict(parse_qsl(parts.query)), parts.path
+        user, at, hosts = parts.netloc.rpartition("@")
+        self.name = hosts or path
+        self.shards = int(query.pop("shards", 1))
+        self._service, self._sentinel_password = None, query.pop("sentinel_password", None)
+        if scheme.endswith("+sentinel"):
+            scheme, (_, service, *database) = scheme.removesuffix("+sentinel"), path.split("/")
+            self._service, path = unquote(service), "/".join(["", *database])
+        if not 1 <= self.shards <= MOST_SHARDS or self._service == "":
+            raise ValueError
+        split = [urlsplit(f"//{host}") for host in hosts.split(",")]
+        usual = 26379 if self._service else 6379
+        self._nodes = [(it.hostname or "localhost", it.port or usual) for it in split]
+        self._found: tuple[str, int] | None = None
+        self.is_cluster = len(split) > 1 and not self._service
+        self._url = f"{scheme}://{user}{at}{hosts.partition(',')[0]}{path}?{urlencode(query)}"
+        given = redis.asyncio.connection.parse_url(self._url)
+        self._options: dict[str, Any] = {**_OPTIONS, **given}
+
+    def pool(self, size: int) -> Any:
+        """Its connections look for the shard each time that they dial."""
+        address, base = self, self._options.get("connection_class", redis.asyncio.Connection)
+
+        class Connection(base):  # type: ignore[misc,valid-type]
+            async def _connect(self) -> None:
+                if found := await address._find():
+                    self.host, self.port = found
+                await super()._connect()
+
+        return redis.asyncio.BlockingConnectionPool(
+            **self._options | {"connection_class": Connection},
+            max_connections=size,
+            timeout=None,
+            retry=Retry(NoBackoff(), 0),  # only the caller knows what is safe to send twice
+        )
+
+    def blocking_client(self) -> Any:
+        """It goes to wherever a `pool` last found the shard."""
+        address, options = self, {**_OPTIONS, **redis.connection.parse_url(self._url)}
+
+        class Connection(options.pop("connection_class", redis.Connection)):  # type: ignore[misc]
+            def _connect(self) -> Any:
+                if address._found:
+                    self.host, self.port = address._found
+                return super()._connect()
+
+        retry = BlockingRetry(NoBackoff(), 0)
+        pool = redis.ConnectionPool(Connection, retry=retry, **options)  # type: ignore[arg-type]
+        return redis.Redis.from_pool(pool)
+
+    @property
+    def can_move(self) -> bool:
+        return self.is_cluster or self._service is not None
+
+    def is_redirect(self, error: BaseException) -> bool:
+        """Whether the command was not run, as the shard is elsewhere or is being moved."""
+        self.is_cluster |= (redirected := isinstance(error, _REDIRECTS))
+        return redirected
+
+    async def _find(self) -> tuple[str, int] | None:
+        if self._service:
+            self._found = await self._ask_sentinels(self._service)
+        elif self.is_cluster:
+            self._found = await self._ask_cluster()
+        return self._found
+
+    async def _ask_sentinels(self, service: str) -> tuple[str, int]:
+        options = self._transport() | {"password": self._sentinel_password, "username": None}
+        async with redis.asyncio.Sentinel(self._nodes, sentinel_kwargs=options) as sentinels:
+            host, port = await sentinels.discover_master(service)
+        return host, port
+
+    async def _ask_cluster(self) -> tuple[str, int]:
+        nodes = [redis.asyncio.cluster.ClusterNode(*node) for node in self._nodes]
+        cluster = redis.asyncio.RedisCluster(
+            startup_nodes=nodes, require_full_coverage=False, **self._transport()
+        )
+        try:
+            await cluster.initialize()
+            owner = cluster.get_node_from_key(self.tag)
+            # Any of them can tell us next time, should those in the URL be down.
+            known = [(node.host, int(node.port)) for node in cluster.get_nodes()]
+            self._nodes = list(dict.fromkeys(self._nodes + known))
+        except exceptions.RedisClusterException as error:
+            if isinstance(error.__cause__, exceptions.RedisError):
+                raise error.__cause__ from None
+            raise exceptions.ConnectionError(str(error)) from None
+        finally:
+            await cluster.aclose()
+        assert owner is not None
+        return owner.host, int(owner.port)
+
+    def _transport(self) -> dict[str, Any]:
+        """The options that are not about one server."""
+        own = "host", "port", "db", "connection_class"
+        shared = {name: value for name, value in self._options.items() if name not in own}
+        return shared | {"ssl": self._url.startswith("rediss:"), "socket_timeout": 3}
