@@ -15,6 +15,7 @@ from broker.wit import parse_name
 from broker.wording import quote, suggest
 from journal.errors import SteleError
 from journal.journal import Journal
+from journal.transitions import Publish
 from sandbox.program import Program
 
 T = TypeVar("T")
@@ -99,7 +100,7 @@ class Registry:
 
     @property
     def behind(self) -> bool:
-        return self.catalog.revision != self._journal.revision
+        return {shard.revision for shard in self._journal.shards} != {self.catalog.revision}
 
     async def current(self) -> Catalog:
         """The catalog as of the journal's last reply."""
@@ -112,7 +113,7 @@ class Registry:
     async def refresh(self) -> Catalog:
         if (revision := await self._journal.read.revision()) != self.catalog.revision:
             revision, parts = await self._journal.read.catalog()
-            versions = {name: version.decode() for name, version in parts["catalog"].items()}
+            versions = parts["catalog"]
             self.catalog = Catalog(
                 revision,
                 {name: await self.function(name, version) for name, version in versions.items()},
@@ -123,7 +124,21 @@ class Registry:
             wanted, self._unpublished = set(versions.values()), {}
             self._deployments = {v: d for v, d in self._deployments.items() if v in wanted}
         self._journal.revision = revision
+        for shard in self._journal.shards[1:]:
+            if shard.revision != revision:
+                await self._mirror(shard)
         return self.catalog
+
+    async def _mirror(self, shard: Journal) -> None:
+        """Scripts read their own shard's copy. Whoever finds one out of date mends it."""
+        shard.revision = await shard.read.revision()
+        if shard.revision != self.catalog.revision:
+            # In this order, so that a copy is never replaced by an older one.
+            revision, copy = await shard.read.catalog()
+            original, parts = await self._journal.read.catalog()
+            step = Publish.between(revision, copy, parts)
+            step.becomes = original
+            await shard.send(step)
 
     async def function(self, name: str, version: str) -> Function:
         return (await self.deployment(version)).functions[name]
@@ -163,7 +178,7 @@ class Registry:
         self._unpublished |= sources
 
 
-def _decoded(stored: dict[str, bytes], kind: type[T]) -> dict[str, T]:
+def _decoded(stored: dict[str, str], kind: type[T]) -> dict[str, T]:
     return {name: msgspec.json.decode(value, type=kind) for name, value in stored.items()}
 
 

@@ -11,7 +11,7 @@ from broker.cron import ONCE
 from broker.functions import Schedule
 from broker.rejection import Rejection
 from journal.journal import Journal
-from journal.transitions import CatalogPart, Publish, Restart
+from journal.transitions import CatalogParts, Publish, Restart
 
 T = TypeVar("T")
 
@@ -57,13 +57,7 @@ class Change:
 
     def step(self, now: int) -> Publish | None:
         self._hold_back_unapproved()
-        before, after = _stored(Change(self.catalog)), _stored(self)
-        step = Publish(self.catalog.revision)
-        for part, entries in after.items():
-            if put := {k: v for k, v in entries.items() if before[part].get(k) != v}:
-                step.put[part] = put
-            if drop := [name for name in before[part] if name not in entries]:
-                step.drop[part] = drop
+        step = Publish.between(self.catalog.revision, _stored(Change(self.catalog)), _stored(self))
         for name, schedule in self.schedules.items():
             old = self.catalog.schedules.get(name)
             afresh = old is None or old.identity != schedule.identity
@@ -75,7 +69,7 @@ class Change:
         return step if step.put or step.drop else None
 
 
-def _stored(change: Change) -> dict[CatalogPart, dict[str, str]]:
+def _stored(change: Change) -> CatalogParts:
     def as_json(entries: Mapping[str, object]) -> dict[str, str]:
         return {name: msgspec.json.encode(value).decode() for name, value in entries.items()}
 

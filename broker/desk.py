@@ -72,6 +72,10 @@ class Desk:
         catalog = self._registry.catalog
         function = catalog.find(request.function)
         new = admit_root(catalog, function, request.id, request.params, request.at)
+        if request.id is not None:
+            self._shard(request.id, source)
+        elif source.invocation is not None and self._journal.of(new.id) is not self._journal:
+            new.id = self._journal.new_id()
         return Create(new, source, catalog.revision)
 
     async def submit(self, request: Request, source: Source) -> str:
@@ -96,9 +100,10 @@ class Desk:
                 return step.new.id, verdict == "created"
 
     async def create(self, step: Create) -> Verdict:
-        if step.source.invocation is None and await self._journal.room.is_full():
+        shard = self._shard(step.new.id, step.source)
+        if step.source.invocation is None and await shard.room.is_full():
             raise Rejection("no_room", FULL)  # an entry of the stream waits there instead
-        if (verdict := await self._journal.send(step)) == "conflict":
+        if (verdict := await shard.send(step)) == "conflict":
             raise Rejection(
                 "conflict",
                 f"The id {quote(step.new.id, 200)} belongs to an execution with another "
@@ -133,11 +138,23 @@ class Desk:
             raise Rejection("conflict", f"{quote(id, 400)} is being cancelled.")
 
     async def _send(self, id: str, step: Transition) -> Verdict:
-        while (verdict := await self._journal.send(step)) == "again":
+        shard = self._shard(id, getattr(step, "source", None))
+        while (verdict := await shard.send(step)) == "again":
             await asyncio.sleep(AGAIN_SECONDS)
         if isinstance(verdict, str) and verdict in _REFUSALS:
             raise refusal(verdict, id)
         return verdict
+
+    def _shard(self, id: str, source: Source | None) -> Journal:
+        """An entry is handled where it was added, or not at all."""
+        shard = self._journal.of(id)
+        if shard is not self._journal and source and source.invocation is not None:
+            raise Rejection(
+                "wrong_shard",
+                f"The id {quote(id, 400)} belongs in the stream {shard.stream}. Send it there. "
+                f"Stele's client does, if its URL ends with ?shards={len(shard.shards)}.",
+            )
+        return shard
 
     async def _repeat(self, request: Request) -> New | None:
         """A repeat is answered even if its function has since been removed, retyped or revoked."""

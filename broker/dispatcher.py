@@ -23,6 +23,8 @@ log = structlog.get_logger()
 
 
 class Dispatcher:
+    """For one shard."""
+
     def __init__(self, journal: Journal, registry: Registry) -> None:
         self._journal, self._registry = journal, registry
         self._desk = Desk(journal, registry)
@@ -37,11 +39,11 @@ class Dispatcher:
             upkeep.reclaim(),
             upkeep.tidy(),
             upkeep.purge(),
-            upkeep.sweep(),
             self._recover(),
             self._read(),
         ]
-        loops.append(Timekeeper(self._journal, self._registry).run())
+        if self._journal is self._journal.shards[0]:
+            loops += [upkeep.sweep(), Timekeeper(self._journal, self._registry).run()]
         async with asyncio.TaskGroup() as self._tasks, running(*loops):
             await asyncio.Future()
 

@@ -2,6 +2,7 @@
 
 import base64
 import binascii
+from collections import deque
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -61,6 +62,7 @@ class ExternalTasks:
 
     def __init__(self, journal: Journal, registry: Registry) -> None:
         self._journal, self._registry = journal, registry
+        self._turns = deque(journal.shards)
 
     async def function(self, task: Task) -> Function:
         return await self._registry.function(task.created.function, task.version)
@@ -74,18 +76,22 @@ class ExternalTasks:
             for topic, processes in subscriptions.items()
         }
         step = Fetch(worker, wanted, min(most, MOST_AT_ONCE), min(lock_ms, LONGEST_MS))
-        return _decode_tasks((await self._journal.send(step))["tasks"])
+        self._turns.rotate()
+        for shard in list(self._turns):
+            if tasks := _decode_tasks((await shard.send(step))["tasks"]):
+                return tasks
+        return []
 
     def release(self, task: Task) -> None:
         """For a task that never reached its poller. Uses no attempt."""
-        self._journal.post(Release(id=task.id, token=task.token))
+        self._journal.of(task.id).post(Release(id=task.id, token=task.token))
 
     async def hold(
         self, id: str, worker: str, token: str | None, lock_ms: int | None = None
     ) -> Task:
         """The execution `id`, if this poller holds it. `lock_ms` moves the end of its lock."""
         step = Hold(id, worker, token, None if lock_ms is None else min(lock_ms, LONGEST_MS))
-        if isinstance(verdict := await self._journal.send(step), str):
+        if isinstance(verdict := await self._journal.of(id).send(step), str):
             raise Rejection(*_REFUSALS[verdict])
         return _decode_task(verdict["task"])
 
@@ -138,5 +144,5 @@ class ExternalTasks:
         return verdict.outcome, verdict.retry
 
     async def _settle(self, step: Settle) -> None:
-        if (verdict := await self._journal.send(step)) in _REFUSALS:
+        if (verdict := await self._journal.of(step.id).send(step)) in _REFUSALS:
             raise Rejection(*_REFUSALS[verdict])

@@ -54,7 +54,9 @@ class Timekeeper:
             await self._reconcile(store, catalog)
 
         held = await store.due_by(second)
-        steps = await asyncio.to_thread(_steps, catalog, held, second) if held else []
+        steps = (
+            await asyncio.to_thread(_steps, self._journal, catalog, held, second) if held else []
+        )
         for step in [] if again else steps:  # once only, or a slow dispatcher would fire nothing
             step.expires = step.next
         await self._until(second)
@@ -85,15 +87,15 @@ class Timekeeper:
             await asyncio.sleep(min(left / 1000, 1))
 
 
-def _steps(catalog: Catalog, held: list["Held"], now: int) -> list[Tick]:
+def _steps(journal: Journal, catalog: Catalog, held: list["Held"], now: int) -> list[Tick]:
     schedules = [(catalog.schedules.get(name), due) for name, due in held]
-    return [_step(catalog, it, due, now) for it, due in schedules if it and it.is_active]
+    return [_step(journal, catalog, it, due, now) for it, due in schedules if it and it.is_active]
 
 
-def _step(catalog: Catalog, schedule: Schedule, due: int, now: int) -> Tick:
+def _step(journal: Journal, catalog: Catalog, schedule: Schedule, due: int, now: int) -> Tick:
     missed, following = _catch_up(schedule.cron, schedule.dialect, schedule.timezone, due, now)
     step = Tick(schedule.name, due, catalog.revision, following, missed, schedule.overlap)
-    id = f"{schedule.name}@{moment(due).replace('.000', '')}"
+    id = journal.new_id(f"{schedule.name}@{moment(due).replace('.000', '')}")
     try:
         function = catalog.find(schedule.function)
         step.new = admit(catalog, function, id, schedule.arguments, start_at=due, missed=missed)

@@ -12,7 +12,7 @@ from msgspec import Struct
 from redis.exceptions import NoScriptError, ResponseError
 
 from journal.connection import Server
-from journal.errors import NewerFormat, TransitionFailed
+from journal.errors import NewerFormat, OtherShards, TransitionFailed
 from journal.events import name_of
 from journal.keys import FORMAT, Keys
 from journal.script import Script
@@ -40,6 +40,7 @@ class _Header(Struct, omit_defaults=True):
     number: int
     format: int
     lease_ms: int
+    shards: int = 1
     offer: Offer | None = None
 
 
@@ -122,9 +123,8 @@ class Committer:
     async def _commit(self, batch: list[_Queued]) -> None:
         self._number += 1
         offer = self.taker.offer() if self.taker else None
-        header = _encode(
-            _Header(self.holder, self._number, FORMAT, int(LEASE_SECONDS * 1000), offer)
-        )
+        lease_ms, shards = int(LEASE_SECONDS * 1000), self._server.address.shards
+        header = _encode(_Header(self.holder, self._number, FORMAT, lease_ms, shards, offer))
         steps = b"[%b]" % b",".join([queued[0] for queued in batch])
         sent = monotonic()
         reply = _decode(await self._server.persist(lambda: self._evaluate(header, steps)))
@@ -161,4 +161,6 @@ class Committer:
         except ResponseError as error:
             if str(error).startswith("NEWERFORMAT"):
                 raise NewerFormat(str(error).split()[1], FORMAT) from None
+            if str(error).startswith("OTHERSHARDS"):
+                raise OtherShards(int(str(error).split()[1])) from None
             raise

@@ -5,14 +5,10 @@ import traceback
 from collections.abc import Awaitable, Callable
 from time import monotonic
 from typing import Any, TypeVar
-from urllib.parse import urlsplit
 
 import redis.asyncio
 import structlog
 from redis import exceptions
-from redis.asyncio.retry import Retry
-from redis.backoff import NoBackoff
-from redis.retry import Retry as BlockingRetry
 
 from journal.errors import SteleError
 from stele_redis import MOVE_SECONDS, SOCKET_SECONDS, Address
@@ -111,7 +107,9 @@ class Server:
                 f"Cannot reach Redis at {self.address.name} ({cause}). "
                 "Start it, or correct --redis or STELE_REDIS_URL.",
             )
-        return SteleError("redis_refused", f"Redis at {self.address.name} refused a command: {cause}.")
+        return SteleError(
+            "redis_refused", f"Redis at {self.address.name} refused a command: {cause}."
+        )
 
 
 class Line:

@@ -22,3 +22,12 @@ class NewerFormat(SteleError):
             f"Redis holds Stele data in format {stored}, and this Stele knows formats up to "
             f"{known}. Upgrade Stele on this machine.",
         )
+
+
+class OtherShards(SteleError):
+    def __init__(self, stored: int) -> None:
+        super().__init__(
+            "other_shards",
+            f"This engine was created with shards={stored}, which cannot change. "
+            f"End the Redis URL with ?shards={stored}.",
+        )

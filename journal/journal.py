@@ -2,34 +2,54 @@
 
 import asyncio
 import contextlib
+import itertools
 from collections.abc import AsyncIterator, Coroutine
 from typing import TYPE_CHECKING, Any
 
-from journal import durability
+from journal import durability, ids
 from journal.commit import Committer
 from journal.connection import Server
-from journal.errors import NewerFormat, SteleError
+from journal.errors import NewerFormat, OtherShards, SteleError
 from journal.invocations import Invocations
-from journal.keys import DEFAULT_TAG, FORMAT, Keys
+from journal.keys import FORMAT, Keys
 from journal.queries import Queries
 from journal.room import Room
+from journal.shards import ShardedQueries
 from journal.signals import Signals
+from stele_redis import shard_of
 
 if TYPE_CHECKING:
     from journal.ticks import Ticks
 
 
 class Journal(Committer):
-    """Writes go through `send`, and reads through `read`."""
+    """One shard's. Writes go through `send`, and reads through `read`, which spans all shards."""
 
     durability: durability.Durability
 
-    def __init__(self, server: Server, keys: Keys) -> None:
-        super().__init__(server, keys)
+    def __init__(self, server: Server) -> None:
+        super().__init__(server, keys := Keys(server.address.tag))
         self.server = server
+        self.shards = [self]
+        self.stream = keys.invocations
         self.read = Queries(server, keys)
         self.room = Room(server, keys)
         self.signals = Signals(server, keys, self.holder)
+
+    def of(self, id: str) -> "Journal":
+        """The shard that has this execution or delay, or would have."""
+        return self.shards[shard_of(id, len(self.shards))]
+
+    def new_id(self, stem: str | None = None) -> str:
+        """One that belongs on this shard: random, or the same each time for one `stem`."""
+        numbered = (f"{stem}~{n}" if n else str(stem) for n in itertools.count())
+        candidates = numbered if stem else iter(ids.generate, None)
+        return next(id for id in candidates if self.of(id) is self)
+
+    async def listen(self) -> None:
+        """Keep the signals of every shard coming."""
+        async with running(*(shard.signals.run() for shard in self.shards)):
+            await asyncio.Future()
 
     def invocations(self) -> Invocations:
         return Invocations(self.server, self._keys)
@@ -49,13 +69,29 @@ class Journal(Committer):
 
 
 @contextlib.asynccontextmanager
-async def open_journal(url: str, tag: str = DEFAULT_TAG) -> AsyncIterator[Journal]:
-    server = Server(url)
+async def open_journal(url: str) -> AsyncIterator[Journal]:
+    """The first shard, from which the others are reached."""
+    async with contextlib.AsyncExitStack() as stack:
+        shards = [await stack.enter_async_context(_open_shard(url, 0))]
+        for number in range(1, shards[0].server.address.shards):
+            shards.append(await stack.enter_async_context(_open_shard(url, number)))
+        own = [shard.read for shard in shards]
+        for shard in shards if len(shards) > 1 else ():
+            shard.shards, shard.read = shards, ShardedQueries(shard.read, own)
+        yield shards[0]
+
+
+@contextlib.asynccontextmanager
+async def _open_shard(url: str, number: int) -> AsyncIterator[Journal]:
+    server = Server(url, number)
     try:
-        journal = Journal(server, Keys(tag))
+        journal = Journal(server)
         journal.durability = await durability.inspect(server)
-        if (stored := await journal.read.format() or FORMAT) > FORMAT:
-            raise NewerFormat(str(stored), FORMAT)
+        format, shards = await journal.read.layout()
+        if format and format > FORMAT:
+            raise NewerFormat(str(format), FORMAT)
+        if format and shards != server.address.shards:
+            raise OtherShards(shards)
         try:
             async with running(journal.run()):
                 yield journal

@@ -1,14 +1,13 @@
 """The name of every key. docs/architecture.md says what each holds."""
 
 FORMAT = 1  # of all that is stored; a process leaves a newer format alone
-DEFAULT_TAG = "{stele}"
 GROUP = "dispatchers"
 
 
 class Keys:
     """A name that ends in a colon is a prefix. The Lua library gets the same names."""
 
-    def __init__(self, tag: str = DEFAULT_TAG) -> None:
+    def __init__(self, tag: str = "{stele}") -> None:
         # Public.
         self.invocations = f"{tag}:invocations"
         self.results = f"{tag}:results"

@@ -1,5 +1,6 @@
 """Reading the journal."""
 
+import math
 import sys
 from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any, get_args
@@ -10,7 +11,7 @@ from msgspec import Struct
 from journal.connection import BLOCK_MS, Server
 from journal.events import Created, Event, Finished, Kind, LogLine, Response
 from journal.keys import Keys
-from journal.transitions import LEASE_SECONDS, CatalogPart
+from journal.transitions import LEASE_SECONDS, CatalogPart, CatalogParts
 
 POOLS = ("activity", "workflow", "external")
 PAGE_BYTES = 1 << 20
@@ -105,20 +106,21 @@ class Queries:
     def __init__(self, server: Server, keys: Keys) -> None:
         self._server, self._query, self._keys = server, server.query, keys
 
-    async def format(self) -> int | None:
-        stored = await self._query(lambda r: r.hget(self._keys.meta, "format"))
-        return int(stored) if stored else None
+    async def layout(self) -> tuple[int | None, int]:
+        """The format, unless nothing is stored yet, and the number of shards."""
+        [(format, shards)] = await self._pipeline(("HMGET", self._keys.meta, "format", "shards"))
+        return format and int(format), int(shards or 1)
 
     async def execution(self, id: str) -> Execution | None:
         return next(iter(await self.executions([id])), None)
 
     def roots(self, after: str | None = None) -> AsyncIterator[Execution]:
         """Top-level executions, newest first: all, or those that come after the id `after`."""
-        return self._newest_first(self._keys.roots, after)
+        return self._newest_first("roots", after)
 
     def tasks(self) -> AsyncIterator[Execution]:
         """External tasks in any state, newest first."""
-        return self._newest_first(self._keys.tasks, None)
+        return self._newest_first("tasks", None)
 
     async def created(self, ids: Sequence[str]) -> list[Created | None]:
         """Nothing for one that has since been deleted."""
@@ -131,19 +133,26 @@ class Queries:
         return [line.decode().partition(" ")[::2] for line in lines]
 
     async def _newest_first(self, index: str, after: str | None) -> AsyncIterator[Execution]:
-        before = "+inf"
-        if after is not None:
-            [score] = await self._pipeline(("ZSCORE", index, after))
-            before = f"({int(score or 0)}"
-        while page := await self._pipeline(
-            ("ZREVRANGEBYSCORE", index, before, "-inf", "WITHSCORES", "LIMIT", 0, 200)
-        ):
-            ids, scores = page[0][::2], page[0][1::2]
-            if not ids:
+        before = math.inf if after is None else await self._place(after, index)
+        async for _, execution in self._indexed(index, before):
+            yield execution
+
+    async def _place(self, id: str, index: str) -> float:
+        [score] = await self._pipeline(("ZSCORE", getattr(self._keys, index), id))
+        return float(score or 0)
+
+    async def _indexed(self, index: str, before: float) -> AsyncIterator[tuple[float, Execution]]:
+        key = getattr(self._keys, index)
+        while True:
+            [page] = await self._pipeline(
+                ("ZREVRANGEBYSCORE", key, f"({before}", "-inf", "WITHSCORES", "LIMIT", 0, 200)
+            )
+            if not page:
                 return
-            for execution in await self.executions([id.decode() for id in ids]):
-                yield execution
-            before = f"({scores[-1].decode()}"
+            places = dict(zip(map(bytes.decode, page[::2]), map(float, page[1::2]), strict=True))
+            for execution in await self.executions(list(places)):
+                yield places[execution.id], execution
+            before = float(page[-1])
 
     async def unfinished(self) -> AsyncIterator[Execution]:
         """Workflows, and then whatever else is leased, waits in a line or waits for its time."""
@@ -236,7 +245,7 @@ class Queries:
         [revision] = await self._pipeline(("HGET", self._keys.meta, "revision"))
         return int(revision or 0)
 
-    async def catalog(self) -> tuple[int, dict[CatalogPart, dict[str, bytes]]]:
+    async def catalog(self) -> tuple[int, CatalogParts]:
         """Its revision and its parts, as of one moment."""
         parts = get_args(CatalogPart)
         revision, *hashes = await self._pipeline(
@@ -244,7 +253,7 @@ class Queries:
             *(("HGETALL", getattr(self._keys, part)) for part in parts),
             atomic=True,
         )
-        named = [{name.decode(): value for name, value in it.items()} for it in hashes]
+        named = [{name.decode(): value.decode() for name, value in it.items()} for it in hashes]
         return int(revision or 0), dict(zip(parts, named, strict=True))
 
     async def progress(self) -> dict[str, Progress]:

@@ -200,6 +200,7 @@ class Upgrade(Transition):
 
 
 CatalogPart = Literal["catalog", "limits", "settings", "realms", "schedules"]
+CatalogParts = dict[CatalogPart, dict[str, str]]
 
 
 class Restart(_Part):
@@ -216,6 +217,17 @@ class Publish(Transition):
     put: dict[CatalogPart, dict[str, str]] = {}
     drop: dict[CatalogPart, list[str]] = {}
     starts: dict[str, Restart] = {}
+    becomes: int | None = None  # the revision, for a shard that copies the first one's catalog
+
+    @classmethod
+    def between(cls, revision: int, before: CatalogParts, after: CatalogParts) -> "Publish":
+        step = cls(revision)
+        for part, entries in after.items():
+            if put := {k: v for k, v in entries.items() if before[part].get(k) != v}:
+                step.put[part] = put
+            if drop := [name for name in before[part] if name not in entries]:
+                step.drop[part] = drop
+        return step
 
 
 class Tick(Transition):

@@ -9,13 +9,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from time import monotonic
 from typing import Any
-from urllib.parse import urlsplit
 
 import msgspec
 import redis.asyncio
 from redis import exceptions
-from redis.asyncio.retry import Retry
-from redis.backoff import NoBackoff
 
 from stele.errors import Unreachable
 from stele_redis import MOVE_SECONDS, Address, shard_of
@@ -24,7 +21,12 @@ BLOCK_SECONDS = 5
 AT_ONCE = 500
 RETRY_SECONDS = 2.0  # that a send keeps trying a Redis that is away
 
-_PASSING = exceptions.ConnectionError, exceptions.TimeoutError, exceptions.ReadOnlyError, exceptions.ClusterDownError
+_PASSING = (
+    exceptions.ConnectionError,
+    exceptions.TimeoutError,
+    exceptions.ReadOnlyError,
+    exceptions.ClusterDownError,
+)
 
 
 class _Reply(msgspec.Struct):

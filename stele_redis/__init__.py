@@ -92,7 +92,8 @@ class Address:
 
     def blocking_client(self) -> Any:
         """It goes to wherever a `pool` last found the shard."""
-        address, options = self, {**_OPTIONS, **redis.connection.parse_url(self._url)}
+        given = redis.connection.parse_url(self._url)  # type: ignore[no-untyped-call]
+        address, options = self, {**_OPTIONS, **given}
 
         class Connection(options.pop("connection_class", redis.Connection)):  # type: ignore[misc]
             def _connect(self) -> Any:
@@ -101,8 +102,7 @@ class Address:
                 return super()._connect()
 
         retry = BlockingRetry(NoBackoff(), 0)
-        pool = redis.ConnectionPool(Connection, retry=retry, **options)  # type: ignore[arg-type]
-        return redis.Redis.from_pool(pool)
+        return redis.Redis.from_pool(redis.ConnectionPool(Connection, retry=retry, **options))
 
     @property
     def can_move(self) -> bool:

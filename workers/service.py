@@ -1,9 +1,11 @@
 """A long-running process: a worker, a dispatcher, or both, until it is told to stop."""
 
 import asyncio
+import contextlib
 import gc
 import os
 import signal
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,6 +25,13 @@ DRAIN_SECONDS = 25.0
 log = structlog.get_logger()
 
 
+class Doors(NamedTuple):
+    """Ports that are open."""
+
+    urls: dict[str, str]
+    drain: Callable[[], Awaitable[None]]
+
+
 class Options(NamedTuple):
     redis: str | None
     concurrency: int | None  # None for no worker
@@ -30,6 +39,7 @@ class Options(NamedTuple):
     only: tuple[str, ...] = ()
     deploy: Path | None = None
     allow_volatile: bool = False
+    doors: Callable[[Workshop], contextlib.AbstractAsyncContextManager[Doors]] | None = None
 
 
 def run(options: Options) -> None:
@@ -49,13 +59,15 @@ async def _serve(url: str, options: Options) -> None:
             number, lambda: (hurry if stop.is_set() else stop).set()
         )
     async with open_journal(url) as journal:
-        journal.durability.require(options.allow_volatile)
+        for shard in journal.shards:
+            shard.durability.require(options.allow_volatile)
         shop = Workshop(journal, Registry(journal), os.environ)
         try:
             if options.deploy is not None:
                 await _deploy(options.deploy, shop)
-            journal.server.patient = True
-            journal.server.restart = None if options.redis else private.restart
+            for shard in journal.shards:
+                shard.server.patient = True
+                shard.server.restart = None if options.redis else private.restart
             await _work(shop, options, stop, hurry)
         finally:
             await shop.close()
@@ -75,21 +87,26 @@ async def _work(
 ) -> None:
     journal = shop.journal
     worker = Worker(shop, options.concurrency, options.only) if options.concurrency else None
-    dispatcher = Dispatcher(journal, shop.registry) if options.dispatcher else None
+    shards = journal.shards if options.dispatcher else []
+    dispatchers = [Dispatcher(shard, shop.registry) for shard in shards]
     if worker:
         await shop.sandbox.warm()
-    async with running(
-        journal.signals.run(), *(part.run() for part in (worker, dispatcher) if part)
+    # The ports first, so that a process that cannot have them takes no work.
+    async with (
+        options.doors(shop) if options.doors else contextlib.nullcontext() as doors,
+        running(journal.listen(), *(part.run() for part in (worker, *dispatchers) if part)),
     ):
         log.info(
             "Ready",
+            **doors.urls if doors else {},
             redis=journal.server.address.name,
-            concurrency=options.concurrency,
+            concurrency=options.concurrency or 0,
             durability=journal.durability.promise(),
         )
         await stop.wait()
         log.info("Stopping. Signal again to hand back running work at once")
-        if dispatcher:
-            await dispatcher.stop()
+        if doors:
+            await doors.drain()
+        await asyncio.gather(*(dispatcher.stop() for dispatcher in dispatchers))
         if worker:
             await worker.drain(DRAIN_SECONDS, hurry)

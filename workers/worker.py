@@ -5,12 +5,13 @@ import contextlib
 import os
 import socket
 from collections.abc import Sequence
+from functools import partial
 
 import msgspec
 import structlog
 
 from journal.commit import WAVE
-from journal.journal import running
+from journal.journal import Journal, running
 from journal.queries import WorkerReport
 from journal.signals import Signal
 from journal.transitions import Lease, Offer, Renew, Report
@@ -23,6 +24,7 @@ from workers.runs.handler import HandlerRun
 from workers.runs.run import Run
 from workers.runs.stub import StubRun
 from workers.runs.workflow import WorkflowRun
+from workers.slots import Slots
 from workers.workshop import Workshop
 
 HEARTBEAT_SECONDS = 1.0
@@ -32,6 +34,13 @@ RENEWALS_AT_ONCE = 1000
 log = structlog.get_logger()
 
 
+class _Intake:
+    """One shard's `Taker`."""
+
+    def __init__(self, worker: "Worker", shop: Workshop) -> None:
+        self.offer, self.take = partial(worker.offer, shop.journal), partial(worker.take, shop)
+
+
 class Worker:
     def __init__(self, shop: Workshop, concurrency: int, only: Sequence[str] = ()) -> None:
         self.runs: dict[str, Run] = {}
@@ -39,7 +48,7 @@ class Worker:
         self._concurrency, self._only = concurrency, list(only)
         self._patterns = [globs.to_lua(glob) for glob in only] or None
         # Half the slots at a time, so that one half runs while the other's results commit.
-        self._wave = min(max(concurrency // 2, WAVE), LARGEST_WAVE)
+        self._slots = Slots(min(max(concurrency // 2, WAVE), LARGEST_WAVE))
         self._residents = Residents()
         self._busy = 0  # slots
         self.lenders = Lenders()
@@ -55,16 +64,17 @@ class Worker:
     async def run(self) -> None:
         await self._shop.registry.refresh()
         self._review()
-        self._journal.taker = self
-        self._journal.signals.listeners.append(self._hear)
-        self._shop.sandbox.cores.on_freed = self._journal.poke
+        shards = self._journal.shards
+        for shard in shards:
+            shard.taker = _Intake(self, self._shop.on(shard))
+            shard.signals.listeners.append(partial(self._hear, shard))
+        self._shop.sandbox.cores.on_freed = self._poke
         try:
-            async with running(self._follow_catalog()):
-                while True:
-                    await self._beat()
-                    await asyncio.sleep(HEARTBEAT_SECONDS)
+            async with running(*map(self._keep_beating, shards)):
+                await self._follow_catalog()
         finally:
-            self._journal.taker = None
+            for shard in shards:
+                shard.taker = None
             for run in list(self.runs.values()):
                 run.stop()
 
@@ -82,33 +92,36 @@ class Worker:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(3):
                 # Twice, as a batch that was already in flight may bring leases to hand back.
-                await self._journal.send(Report())
-                await self._journal.send(Report())
+                for _ in range(2):
+                    await asyncio.gather(*(it.send(Report()) for it in self._journal.shards))
 
-    # As the journal's `Taker`.
+    # For each shard's `Taker`.
 
-    def offer(self) -> Offer:
+    def offer(self, shard: Journal) -> Offer:
         if self._draining:
             return Offer()
         skip = [*self._beyond_us, *self._declined, *self._shop.sandbox.cores.crowding()]
         skip += self.lenders.unwelcome(self._handlers)
         return Offer(
-            max(0, min(self._concurrency - self._busy + len(self.lenders), self._wave)),
+            self._slots.offer(shard, self._free),
             self._residents.make_room(),
             self._patterns,
             skip or None,
         )
 
-    def take(self, leases: list[Lease], look: list[str], doubtful: bool) -> None:
+    def take(self, shop: Workshop, leases: list[Lease], look: list[str], doubtful: bool) -> None:
+        busy = self._busy
         self._look_at(look)
         for lease in leases:
             if earlier := self.runs.get(lease.id):
                 earlier.stop()
-            run = self.runs[lease.id] = self._new_run(lease)
+            run = self.runs[lease.id] = self._new_run(lease, shop)
             run.begin(doubtful)
         if self._draining:
             self._hand_back()
-        if self._journal.revision != self._reviewed:
+        else:
+            self._slots.settle(shop.journal, self._busy - busy, self._free)
+        if shop.journal.revision != self._reviewed:
             self._catalog_changed.set()
 
     # As the `Owner` of its runs.
@@ -120,22 +133,28 @@ class Worker:
             self.lenders.forget(run)
         else:
             self._residents.forget(run)
-        self._journal.poke()
+        run.shop.journal.poke()
         if self._draining and not self.runs:
             self._emptied.set()
 
     def decline(self, line: str) -> None:
         self._declined.add(line)
 
-    def _new_run(self, lease: Lease) -> Run:
+    @property
+    def _free(self) -> int:
+        return self._concurrency - self._busy + len(self.lenders)
+
+    def _poke(self) -> None:
+        for shard in self._journal.shards:
+            shard.poke()
+
+    def _new_run(self, lease: Lease, shop: Workshop) -> Run:
         if lease.kind in ("activity", "handler"):
             self._busy += 1
-            return (ActivityRun if lease.kind == "activity" else HandlerRun)(
-                lease, self._shop, self
-            )
+            return (ActivityRun if lease.kind == "activity" else HandlerRun)(lease, shop, self)
         if lease.kind == "stub":
-            return StubRun(lease, self._shop, self)
-        run = WorkflowRun(lease, self._shop, self, self._residents)
+            return StubRun(lease, shop, self)
+        run = WorkflowRun(lease, shop, self, self._residents)
         self._residents.admit(run)
         return run
 
@@ -144,23 +163,29 @@ class Worker:
             if self._drained or not isinstance(run, Attempt):
                 run.hand_back()
 
-    def _hear(self, signal: Signal) -> None:
+    def _hear(self, shard: Journal, signal: Signal) -> None:
         self._look_at(signal.look)
         if signal.work or signal.catalog:
-            self._journal.poke()
+            shard.poke()
 
     def _look_at(self, ids: list[str]) -> None:
         for id in ids:
             if run := self.runs.get(id):
                 run.look()
 
-    async def _beat(self) -> None:
+    async def _keep_beating(self, shard: Journal) -> None:
+        while True:
+            await self._beat(shard)
+            await asyncio.sleep(HEARTBEAT_SECONDS)
+
+    async def _beat(self, shard: Journal) -> None:
         """Renewals go to the front of the queue. They also find whatever a signal failed to say."""
         self._declined.clear()
         self._shop.sandbox.trim()
-        held = [(id, run.lease.token, run.known or 0) for id, run in self.runs.items()]
+        runs = [run for run in self.runs.values() if run.shop.journal is shard]
+        held = [(run.lease.id, run.lease.token, run.known or 0) for run in runs]
         renewals = [
-            self._journal.send(Renew(held[at : at + RENEWALS_AT_ONCE]), first=True)
+            shard.send(Renew(held[at : at + RENEWALS_AT_ONCE]), first=True)
             for at in range(0, len(held), RENEWALS_AT_ONCE)
         ]
         if not self._drained:
@@ -168,7 +193,7 @@ class Worker:
                 *(socket.gethostname(), os.getpid(), self._concurrency, self._busy),
                 *(self._only, self._lacks),
             )
-            self._journal.post(Report(msgspec.json.encode(report).decode()))
+            shard.post(Report(msgspec.json.encode(report).decode()))
         for verdict in await asyncio.gather(*renewals):
             if verdict != "renewed":
                 self._look_at(verdict["look"])
@@ -181,7 +206,7 @@ class Worker:
             for run in list(self.runs.values()):
                 if isinstance(run, WorkflowRun) and run.is_outdated():
                     run.hand_back()  # whoever takes it next tries it on the new code
-            self._journal.poke()
+            self._poke()
 
     def _review(self) -> None:
         catalog = self._shop.registry.catalog

@@ -1,6 +1,7 @@
 """What every run in a process shares."""
 
 import asyncio
+import copy
 from collections.abc import Mapping
 
 from broker.catalog import Registry
@@ -24,6 +25,12 @@ class Workshop:
         # Work whose worker has died twice runs one at a time, so that the killer can be told
         # from its neighbours. One death proves little, and its work must restart promptly.
         self.isolation = asyncio.Lock()
+
+    def on(self, shard: Journal) -> "Workshop":
+        """The same, for runs of another shard."""
+        other = copy.copy(self)
+        other.journal = shard
+        return other
 
     async def guest(self, function: Function) -> Guest:
         key = (

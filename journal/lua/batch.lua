@@ -1,10 +1,12 @@
 -- Run a batch of steps, then hand its sender new work. Returns the reply as JSON.
 
-local meta = redis.call("HMGET", keys.meta, "format", "revision")
+local meta = redis.call("HMGET", keys.meta, "format", "revision", "shards")
 if not meta[1] then
-  redis.call("HSET", keys.meta, "format", batch.format)
+  redis.call("HSET", keys.meta, "format", batch.format, "shards", batch.shards or 1)
 elseif tonumber(meta[1]) > batch.format then
   return redis.error_reply("NEWERFORMAT " .. meta[1])
+elseif tonumber(meta[3] or 1) ~= (batch.shards or 1) then
+  return redis.error_reply("OTHERSHARDS " .. (meta[3] or 1))
 end
 batch.revision = tonumber(meta[2]) or 0
 

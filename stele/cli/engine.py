@@ -34,7 +34,7 @@ async def status(session: Session, as_json: bool) -> None:
     names = ({f.name for f in functions} | {b.function for b in backlogs}) - elsewhere
     unrunnable = {name: why for name in sorted(names) if (why := _why_nobody_runs(name, workers))}
     server = {"address": session.journal.server.address.name, "version": durability.version}
-    is_full = await session.journal.room.is_full()
+    is_full = any([await shard.room.is_full() for shard in session.journal.shards])
     if as_json:
         return say_json(
             {

@@ -180,7 +180,8 @@ async def upgrade(session: Session, id: str) -> None:
                 "conflict", f"{id} stays, as it does not replay on {new.version}. {reason}"
             )
         footing, event = Footing(new.version, new.on_cancel), to_text(Upgraded(new.version))
-        verdict = await session.journal.send(Upgrade(id, footing, len(history.events), event))
+        step = Upgrade(id, footing, len(history.events), event)
+        verdict = await session.journal.of(id).send(step)
         if verdict == "upgraded":
             return say(f"Moved {id} to {new.version}.")
         if verdict != "moved":

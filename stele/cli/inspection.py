@@ -42,11 +42,12 @@ async def follow(session: Session, id: str, source: Source | None = None) -> byt
     """Wait for an outcome. `source` is one that is already waiting for it."""
     if source is None:
         await session.desk.watch(id, source := Source(reply_to=secrets.token_hex(12)))
-    session.journal.server.patient = True
+    shard = session.journal.of(id)
+    shard.server.patient = True
     if await session.read.outcome(id) is None and not await session.read.workers():
         tell("Waiting for a worker. Start one with `python -m workers`.")
     while True:
-        await session.read.next_reply(source.reply_to or "")  # only a wake-up: it can be lost
+        await shard.read.next_reply(source.reply_to or "")  # only a wake-up: it can be lost
         if outcome := await session.read.outcome(id):
             return outcome
         await find(session, id)

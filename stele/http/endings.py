@@ -24,7 +24,7 @@ _decode = msgspec.json.Decoder(_Reply).decode
 
 class Endings:
     def __init__(self, journal: Journal, desk: Desk) -> None:
-        self._read, self._desk = journal.read, desk
+        self._read, self._desk, self._shards = journal.read, desk, journal.shards
         self._name = secrets.token_hex(12)
         self._waiting: dict[str, set[asyncio.Future[bytes | None]]] = {}
 
@@ -43,11 +43,10 @@ class Endings:
                 del self._waiting[id]
 
     async def run(self) -> None:
-        async with running(self._keep_rechecking()):
+        async with running(*map(self._read_replies, self._shards)):
             while True:
-                for text in await self._read.next_reply(self._name, REPLIES_AT_ONCE):
-                    reply = _decode(text)
-                    self._tell(reply.id, bytes(reply.outcome))
+                await asyncio.sleep(RECHECK_SECONDS)
+                await self.recheck()
 
     async def recheck(self) -> None:
         """A reply is lost if its connection drops, and Redis may forget an execution."""
@@ -56,10 +55,11 @@ class Endings:
         for id in set(ids) - unfinished:
             self._tell(id, await self._read.outcome(id))
 
-    async def _keep_rechecking(self) -> None:
+    async def _read_replies(self, shard: Journal) -> None:
         while True:
-            await asyncio.sleep(RECHECK_SECONDS)
-            await self.recheck()
+            for text in await shard.read.next_reply(self._name, REPLIES_AT_ONCE):
+                reply = _decode(text)
+                self._tell(reply.id, bytes(reply.outcome))
 
     def _tell(self, id: str, outcome: bytes | None) -> None:
         for arrival in self._waiting.get(id, ()):

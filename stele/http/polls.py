@@ -44,7 +44,8 @@ class Polls:
         self._news = asyncio.Event()
         self._signals = 0
         self._closed = False
-        journal.signals.listeners.append(self._hear)
+        for shard in journal.shards:
+            shard.signals.listeners.append(self._hear)
 
     def __len__(self) -> int:
         """How many have found nothing, and wait."""

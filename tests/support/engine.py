@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import inspect
 import json
 
@@ -43,14 +44,15 @@ class Process:
 
     async def _run(self, url, concurrency, only, env, dispatcher):
         async with open_journal(url) as self.journal:
-            self.journal.server.patient = True
+            for shard in self.journal.shards:
+                shard.server.patient = True
             self.shop = Workshop(self.journal, Registry(self.journal), env)
             await self.shop.sandbox.warm()
             self.worker = Worker(self.shop, concurrency, only)
             parts = [self.worker] * bool(concurrency)
-            parts += [Dispatcher(self.journal, self.shop.registry)] * dispatcher
+            parts += [Dispatcher(it, self.shop.registry) for it in self.journal.shards] * dispatcher
             try:
-                async with running(self.journal.signals.run(), *(part.run() for part in parts)):
+                async with running(self.journal.listen(), *(part.run() for part in parts)):
                     self._ready.set()
                     await asyncio.Future()
             finally:
@@ -76,9 +78,13 @@ class Engine:
         self.registry = Registry(journal)
         self.desk = Desk(journal, self.registry)
         self.shop = Workshop(journal, self.registry, {})
-        self.redis = redis.asyncio.Redis.from_url(url, protocol=2, decode_responses=True)
         self.client = AsyncClient(url)
         self.processes = []
+
+    @functools.cached_property
+    def redis(self):
+        plain = self.url.partition("?")[0]
+        return redis.asyncio.Redis.from_url(plain, protocol=2, decode_responses=True)
 
     async def deploy(self, *entries, files=None, app="app", approve=()):
         folder = write_app(self.folder / app, *entries, files=files)

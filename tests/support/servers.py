@@ -15,12 +15,13 @@ def free_port():
 
 
 class RedisServer:
-    def __init__(self, folder, *options):
+    def __init__(self, folder, *options, config=None):
         folder.mkdir(exist_ok=True)
         self.port = free_port()
         self.url = f"redis://127.0.0.1:{self.port}"
         self._command = [
-            *("redis-server", "--bind", "127.0.0.1", "--port", str(self.port), "--dir", folder),
+            *("redis-server", *filter(None, [config])),
+            *("--bind", "127.0.0.1", "--port", str(self.port), "--dir", folder),
             *("--save", "", "--appendonly", "yes", *options),
         ]
 

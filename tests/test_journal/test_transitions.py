@@ -3,7 +3,6 @@
 import asyncio
 
 import pytest
-import redis.asyncio
 from msgspec import Raw
 
 from journal.commit import MOST_WEIGHT
@@ -26,8 +25,8 @@ from journal.transitions import (
     Tidy,
     Timer,
 )
-from tests.support.engine import KEYS, until
-from tests.support.servers import RedisServer, free_port
+from tests.support.engine import KEYS
+from tests.support.servers import RedisServer
 
 OK = Outcome("ok", '{"ok":1}')
 EVENT = to_text(Opened("g:1"))
@@ -209,23 +208,6 @@ async def test_a_newer_format_is_left_alone(engine):
         async with open_journal(engine.url):
             pass
     assert await engine.status() == {}
-
-
-async def test_the_script_runs_on_a_cluster_node_under_any_tag(tmp_path):
-    """Pitfall 16."""
-    options = "--cluster-enabled", "yes", "--cluster-port", str(free_port())
-    with RedisServer(tmp_path, *options) as server:
-        node = redis.asyncio.Redis.from_url(server.url, protocol=2)
-        await node.execute_command("CLUSTER", "ADDSLOTSRANGE", 0, 16383)
-
-        async def serving():
-            return (await node.execute_command("CLUSTER INFO"))["cluster_state"] == "ok"
-
-        await until(serving)
-        async with node, open_journal(server.url, "{stele.1}") as journal:
-            held = await Hand(journal).lease("run")
-            assert await journal.send(Settle(**held, result=OK)) == "finished"
-            assert all(key.startswith(b"{stele.1}:") for key in await node.keys())
 
 
 @pytest.mark.parametrize(

@@ -109,17 +109,19 @@ class WebhookHost:
     async def _call(self, call: Call) -> dict[str, Any]:
         self._children += 1
         id = f"{self._visit.id}.o:{self._children}_1"
-        await self._create(lambda world: world.child(id, call.function, call.params))
+        await self._create(id, lambda world: world.child(id, call.function, call.params))
         return await self._wait_for(id)
 
     async def _schedule(self, call: Schedule) -> None:
         when = call.when
         due = self._shop.journal.now() + (when.after or 0) if when.at is None else when.at
         start_at = max(0, min(due, LATEST))
-        await self._create(lambda world: world.root(call.id, call.function, call.params, start_at))
+        await self._create(
+            call.id, lambda world: world.root(call.id, call.function, call.params, start_at)
+        )
 
-    async def _create(self, admit: Callable[[LiveWorld], New]) -> None:
-        shop, verdict = self._shop, "stale"
+    async def _create(self, id: str, admit: Callable[[LiveWorld], New]) -> None:
+        shop, verdict = self._shop.on(self._shop.journal.of(id)), "stale"
         desk = Desk(shop.journal, shop.registry)
         world = LiveWorld(shop, await shop.peers(self._visit.function))
         while verdict == "stale":

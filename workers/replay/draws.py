@@ -3,7 +3,6 @@
 import random
 import string
 
-from journal import ids
 from workers.replay.commands import Random
 
 _entropy = random.SystemRandom()
@@ -25,8 +24,6 @@ def problem(command: Random) -> str | None:
 def draw(command: Random) -> int | float | str:
     if command.kind == "fraction":
         return _entropy.random()
-    if command.kind == "id":
-        return ids.generate()
     number = _entropy.randrange(command.low, _end(command))
     if command.kind == "string":
         return "".join(_entropy.choices(string.ascii_letters + string.digits, k=number))

@@ -42,6 +42,8 @@ class World(Protocol):
 
     def now(self) -> int: ...
 
+    def new_id(self) -> str: ...
+
     def child(self, id: str, function: str, params: Raw) -> New: ...
 
     def root(self, id: str, function: str, params: Raw, start_at: int) -> New: ...
@@ -172,7 +174,10 @@ class Replay:
             raise Fatal(problem)
         kind, low, high = command.kind, command.low, command.high
         event = self.record.expect(ev.Drew, kind=kind, low=low, high=high)
-        return (event or self.record.write(ev.Drew(kind, low, high, draws.draw(command)))).value
+        if event is None:
+            value = self._world.new_id() if kind == "id" else draws.draw(command)
+            event = self.record.write(ev.Drew(kind, low, high, value))
+        return event.value
 
     def _schedule(self, command: do.Schedule) -> Asking:
         id, function, params, when = command.id, command.function, command.params, command.when

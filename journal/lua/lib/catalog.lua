@@ -2,8 +2,8 @@
 local catalog = {}
 
 -- From the clock, so that a Redis that starts again empty does not repeat a revision.
-function catalog.advance()
-  batch.revision = math.max(batch.revision + 1, clock.now)
+function catalog.advance(mirrored)
+  batch.revision = mirrored or math.max(batch.revision + 1, clock.now)
   redis.call("HSET", keys.meta, "revision", batch.revision)
   signals.announce("catalog")
 end

@@ -17,5 +17,5 @@ for name, start in pairs(step.starts or {}) do
   redis.call("HSET", keys.progress, name, cjson.encode(progress))
 end
 
-catalog.advance()
+catalog.advance(step.becomes)
 return "published"
