@@ -16,6 +16,7 @@ from broker.wording import quote, suggest
 from journal.errors import SteleError
 from journal.journal import Journal
 from journal.transitions import Publish
+from sandbox.component.program import ComponentProgram
 from sandbox.program import Program
 
 T = TypeVar("T")
@@ -158,6 +159,21 @@ class Registry:
         borrowed = {name: await self.function(name, v) for name, v in deployment.borrowed.items()}
         return borrowed | deployment.functions
 
+    async def runnable(self, function: Function) -> Program | ComponentProgram:
+        if (code := function.code) is None or code.component is None:
+            return await self.program(function)
+        return ComponentProgram(
+            runtime="workflow" if function.kind == "workflow" else "activity",
+            export=function.name,
+            digest=code.component.digest,
+            read=lambda: self._assemble(code.files, function.version),
+            memory_limit=self.catalog.settings.memory_limit,
+            value_limit=self.catalog.settings.value_limit,
+            interfaces=code.interfaces,
+            with_json=code.component.with_json,
+            muted=code.component.muted,
+        )
+
     async def program(self, function: Function) -> Program:
         assert function.code is not None and function.kind not in ("stub", "external")
         code, files = function.code, {}
@@ -176,6 +192,16 @@ class Registry:
         """Know a deployment that is not stored, so that it can be tried."""
         self._deployments[version] = deployment
         self._unpublished |= sources
+
+    async def _assemble(self, digests: dict[str, str], version: str) -> bytes:
+        """One piece to a round trip, so that other work goes between them."""
+        pieces = []
+        for number in range(len(digests)):
+            [piece] = await self._journal.read.sources([digests[str(number)]])
+            if (piece := self._unpublished.get(digests[str(number)], piece)) is None:
+                raise _lost(version)
+            pieces.append(piece)
+        return b"".join(pieces)
 
 
 def _decoded(stored: dict[str, str], kind: type[T]) -> dict[str, T]:

@@ -11,6 +11,7 @@ from broker.cron import Calendar, Dialect
 from broker.wit import Type
 from journal.events import Kind
 from sandbox.program import Bindings
+from sandbox.wit import Signature
 
 if TYPE_CHECKING:
     from broker.schemas import Schema
@@ -30,10 +31,17 @@ class Param(_Stored):
     type: Type
 
 
+class Component(_Stored):
+    digest: str
+    with_json: dict[str, Signature] = {}  # imports some of whose strings stand for `json`
+    muted: list[str] = []  # of stdout and stderr
+
+
 class Code(_Stored):
     entry: str
     files: dict[str, str]  # path -> the digest under which its JavaScript is stored
     interfaces: dict[str, Bindings] = {}
+    component: Component | None = None  # if so, `files` holds its pieces, by number
 
 
 class AllowedHost(_Stored):

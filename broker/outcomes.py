@@ -52,7 +52,8 @@ def judge(function: Function, ending: Ending, settings: Settings) -> Verdict:
         kind: FailureKind = "timed_out" if ending.timed_out else "uncategorized"
         return Verdict(failure(function, kind, ending.reason), retry=True)
     if isinstance(ending, Broke):
-        return Verdict(failure(function, "uncategorized", ending.reason, ending.stack))
+        kind = "value_too_large" if ending.too_large else "uncategorized"
+        return Verdict(failure(function, kind, ending.reason, ending.stack))
 
     verb, stack = ("threw", ending.stack) if isinstance(ending, Threw) else ("returned", "")
     if len(ending.value) > settings.value_limit:

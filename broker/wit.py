@@ -3,7 +3,8 @@
 import re
 from typing import NamedTuple
 
-from msgspec import Struct
+from sandbox.wit import Type as Type
+from sandbox.wit import snake as snake
 
 INTEGERS = {
     **{f"u{bits}": (0, 2**bits - 1) for bits in (8, 16, 32, 64)},
@@ -13,29 +14,6 @@ PRIMITIVES = ("bool", *INTEGERS, "f32", "f64", "char", "string", "json")
 
 IDENTIFIER = r"[A-Za-z][A-Za-z0-9]*(?:-[A-Za-z0-9]+)*"
 _NAME = re.compile(rf"({IDENTIFIER}:{IDENTIFIER})/({IDENTIFIER})(@[\w.+-]+)?\.({IDENTIFIER})", re.A)
-
-
-class Type(Struct, frozen=True, omit_defaults=True, cache_hash=True):
-    """`of` holds the inner types, with None for a side or a case that has none."""
-
-    kind: str
-    of: tuple["Type | None", ...] = ()
-    names: tuple[str, ...] = ()  # of fields, cases or flags, in kebab-case
-
-    def __str__(self) -> str:
-        if self.kind == "result":
-            ok, err = self.of
-            return f"result<{ok or '_'}, {err}>" if err else f"result<{ok}>" if ok else "result"
-        if self.kind == "record":
-            members = [f"{name}: {of}" for name, of in zip(self.names, self.of, strict=True)]
-        elif self.kind == "variant":
-            pairs = zip(self.names, self.of, strict=True)
-            members = [f"{name}({of})" if of else name for name, of in pairs]
-        else:
-            members = list(self.names)
-        if members:
-            return f"{self.kind} {{ {', '.join(members)} }}"
-        return f"{self.kind}<{', '.join(map(str, self.of))}>" if self.of else self.kind
 
 
 class Name(NamedTuple):
@@ -56,11 +34,6 @@ class Name(NamedTuple):
 def parse_name(text: str) -> Name | None:
     match = _NAME.fullmatch(text)
     return Name(match[1], match[2], match[3] or "", match[4]) if match else None
-
-
-def snake(name: str) -> str:
-    """How a WIT name is spelt in JSON and in JavaScript values."""
-    return name.replace("-", "_")
 
 
 def camel(name: str) -> str:

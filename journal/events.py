@@ -143,6 +143,7 @@ class Refused(_Event, tag="refused"):
     target: str
     digest: str  # of its arguments, which may have been refused for their size
     message: str
+    code: str = ""
 
 
 class Interrupted(_Event, tag="interrupted"):

@@ -274,10 +274,9 @@ class Queries:
 
     async def store_code(self, versions: Mapping[str, bytes], sources: Mapping[str, bytes]) -> None:
         """Both are named by content and unused until published, so this needs no transition."""
-        await self._pipeline(
-            *(("HSETNX", self._keys.sources, *item) for item in sources.items()),
-            *(("HSETNX", self._keys.versions, *item) for item in versions.items()),
-        )
+        for item in sources.items():  # one to a round trip, so that other work goes between them
+            await self._pipeline(("HSETNX", self._keys.sources, *item))
+        await self._pipeline(*(("HSETNX", self._keys.versions, *item) for item in versions.items()))
 
     async def executions(self, ids: Sequence[str]) -> list[Execution]:
         """Those that exist."""

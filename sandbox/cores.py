@@ -10,7 +10,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from time import monotonic
 
-from sandbox.fiber import Fiber, Poll, engine
+from sandbox.fiber import Poll, Pollable, engines
 from sandbox.guest import Allowance
 
 TICK = 0.005
@@ -27,7 +27,7 @@ class Ticker:
         self._used = self._ticking = False
         threading.Thread(target=self._tick, name="epoch", daemon=True).start()
 
-    def poll(self, fiber: Fiber, until: float) -> Poll:
+    def poll(self, fiber: Pollable, until: float) -> Poll:
         """Run the fiber until it stops by itself, or until the first tick after `until`."""
         self._polls.append(None)
         self._used = True
@@ -46,7 +46,8 @@ class Ticker:
             while self._polls or self._used:
                 self._used = False
                 time.sleep(TICK)
-                engine().increment_epoch()
+                for engine in engines:
+                    engine.increment_epoch()
             self._wanted.clear()
             self._ticking = False
             if self._polls:  # one began just now, and may have seen us still ticking
@@ -67,14 +68,14 @@ class Cores:
         self._pool = ThreadPoolExecutor(self._count, thread_name_prefix="guest")
         self._heavy: Counter[str] = Counter()
         self._going: dict[str, asyncio.Semaphore] = {}
-        self._turns: dict[Fiber, Future[Poll]] = {}
+        self._turns: dict[Pollable, Future[Poll]] = {}
         self.on_freed: Callable[[], None] = lambda: None
 
     def crowding(self) -> list[str]:
         """The functions whose guests fill every core, or nothing while one is free."""
         return list(self._heavy) if self._heavy.total() >= self._count else []
 
-    async def finish(self, fiber: Fiber, allowance: Allowance, name: str) -> Poll:
+    async def finish(self, fiber: Pollable, allowance: Allowance, name: str) -> Poll:
         """Continue a heavy guest. It is left `SLICED` only if its time ran out."""
         self._heavy[name] += 1
         try:
@@ -89,7 +90,7 @@ class Cores:
                 del self._going[name]
             self.on_freed()
 
-    async def _take_turns(self, fiber: Fiber, allowance: Allowance) -> Poll:
+    async def _take_turns(self, fiber: Pollable, allowance: Allowance) -> Poll:
         while allowance.left() > 0:
             turn = self._pool.submit(_take_turn, fiber, allowance, monotonic())
             self._turns[fiber] = turn
@@ -97,10 +98,10 @@ class Cores:
                 return state
         return Poll.SLICED
 
-    def forget(self, fiber: Fiber) -> None:
+    def forget(self, fiber: Pollable) -> None:
         self._turns.pop(fiber, None)
 
-    def discard(self, fiber: Fiber) -> None:
+    def discard(self, fiber: Pollable) -> None:
         """Close the fiber, as soon as no thread is running it."""
         if (turn := self._turns.pop(fiber, None)) is None:
             fiber.close()
@@ -111,7 +112,7 @@ class Cores:
         self._pool.shutdown(cancel_futures=True)
 
 
-def _take_turn(fiber: Fiber, allowance: Allowance, queued: float) -> Poll:
+def _take_turn(fiber: Pollable, allowance: Allowance, queued: float) -> Poll:
     began = monotonic()
     allowance.ends += began - queued
     return ticker().poll(fiber, min(began + TURN, allowance.ends))

@@ -1,6 +1,7 @@
 """WebAssembly calls that can be parked, resumed on any thread, or dropped.
 
-wasmtime's Python wrapper has no async calls, so this file uses its C bindings. No other does.
+wasmtime's Python wrapper has no async calls, so this file uses its C bindings. Only
+component/fiber.py does too.
 """
 
 import contextlib
@@ -9,7 +10,7 @@ import functools
 import threading
 from collections.abc import Mapping, Sequence
 from enum import Enum
-from typing import Any
+from typing import Any, Protocol
 
 import wasmtime
 from wasmtime import _bindings as capi
@@ -37,16 +38,30 @@ class Fault(Exception):
     """The call trapped. Its store must not run anything again."""
 
 
+class Pollable(Protocol):
+    def poll(self) -> Poll: ...
+
+    def close(self) -> None: ...
+
+
+engines: list[wasmtime.Engine] = []  # those whose epochs must tick
+
+
+def new_engine(config: wasmtime.Config) -> wasmtime.Engine:
+    config.epoch_interruption = True
+    config.max_wasm_stack = NATIVE_STACK - (1 << 20)  # the rest is for our callbacks
+    capi.wasmtime_config_async_stack_size_set(config.ptr(), NATIVE_STACK)
+    engines.append(made := wasmtime.Engine(config))
+    return made
+
+
 @functools.cache
 def engine() -> wasmtime.Engine:
     config = wasmtime.Config()
     with contextlib.suppress(wasmtime.WasmtimeError):  # with no home to write to, compile each time
         config.cache = True
-    config.epoch_interruption = True
     config.memory_may_move = False  # `Fiber.base` is kept across calls
-    config.max_wasm_stack = NATIVE_STACK - (1 << 20)  # the rest is for our callbacks
-    capi.wasmtime_config_async_stack_size_set(config.ptr(), NATIVE_STACK)
-    return wasmtime.Engine(config)
+    return new_engine(config)
 
 
 class _Polling(threading.local):

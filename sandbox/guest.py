@@ -33,6 +33,7 @@ class Broke(Struct, gc=False):
 
     reason: str
     stack: str = ""
+    too_large: bool = False  # it made a value that was too large even to read
 
 
 class Trapped(Struct, gc=False):
@@ -51,9 +52,9 @@ def answer(value: object = None) -> bytes:
     return msgspec.json.encode({"ok": value})
 
 
-def error(message: str, name: str = "Error") -> bytes:
-    """A reply that the guest's call throws."""
-    return msgspec.json.encode({"error": {"name": name, "message": message}})
+def error(message: str, name: str = "Error", code: str = "") -> bytes:
+    """A reply that the guest's call throws. A component branches on `code`."""
+    return msgspec.json.encode({"error": {"name": name, "message": message, "code": code}})
 
 
 class Allowance:

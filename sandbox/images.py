@@ -3,15 +3,21 @@
 import asyncio
 import re
 from collections.abc import Awaitable, Callable, Hashable
+from functools import cached_property
 from time import monotonic
+from typing import TYPE_CHECKING, Protocol
 
 import msgspec
 
 from sandbox import quickjs
+from sandbox.component.program import ComponentProgram
 from sandbox.cores import Cores
 from sandbox.guest import MIB, Allowance, Guest, Returned, Step
 from sandbox.javascript import WEB_SCRIPTS, JsGuest, Modules
 from sandbox.program import Program, Runtime
+
+if TYPE_CHECKING:
+    from sandbox.component.loading import Components
 
 BOOT_SECONDS = 60.0
 LOAD_SECONDS = 2.0  # a module that is slower or larger than these is evaluated on every run
@@ -20,7 +26,20 @@ UNUSED_INSTANCE_SECONDS = 5.0
 UNUSED_IMAGE_SECONDS = 300.0
 
 
-class Loaded:
+Fetch = Callable[[], Awaitable[Program | ComponentProgram]]
+
+
+class Loaded(Protocol):
+    """A function that is ready to run."""
+
+    used: float
+
+    def guest(self, seconds: float) -> Guest: ...
+
+    def trim(self, before: float) -> None: ...
+
+
+class LoadedScript:
     """A function's image, and the idle instances that have only ever run that function."""
 
     def __init__(self, name: str, program: Program, image: quickjs.Image, cores: Cores) -> None:
@@ -69,9 +88,7 @@ class Sandbox:
     def ready(self, key: Hashable) -> Loaded | None:
         return self._loaded.get(key)
 
-    async def load(
-        self, key: Hashable, name: str, fetch: Callable[[], Awaitable[Program]]
-    ) -> Loaded:
+    async def load(self, key: Hashable, name: str, fetch: Fetch) -> Loaded:
         """`key` stands for the app, the function and its configuration."""
         if loaded := self._loaded.get(key):
             return loaded
@@ -108,10 +125,18 @@ class Sandbox:
         self._loaded.clear()
         self.cores.close()
 
-    async def _load(
-        self, key: Hashable, name: str, fetch: Callable[[], Awaitable[Program]]
-    ) -> Loaded:
+    @cached_property
+    def _components(self) -> "Components":
+        """A worker that runs none never loads their code."""
+        from sandbox.component.loading import Components
+
+        return Components(self.cores)
+
+    async def _load(self, key: Hashable, name: str, fetch: Fetch) -> Loaded:
         program = await fetch()
+        if isinstance(program, ComponentProgram):
+            self._loaded[key] = await self._components.load(name, program)
+            return self._loaded[key]
         guest, instance = await self._boot(program.runtime, program, name, program.memory_limit)
         try:
             await guest.send(msgspec.json.encode(["prepare", _web_globals_named(program)]))
@@ -123,7 +148,7 @@ class Sandbox:
                 image = instance.snapshot()
         finally:
             guest.close()
-        self._loaded[key] = Loaded(name, program, image, self.cores)
+        self._loaded[key] = LoadedScript(name, program, image, self.cores)
         return self._loaded[key]
 
     async def _boot(

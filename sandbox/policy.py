@@ -114,10 +114,7 @@ class Denied(Exception):
 
 
 def rule_to_add(target: Target) -> str:
-    return (
-        f'[[activity_js.allowed_host]] with pattern = "{target.origin}" '
-        f'and methods = ["{target.method}"]'
-    )
+    return f'an allowed_host with pattern = "{target.origin}" and methods = ["{target.method}"]'
 
 
 def matching(rules: Sequence[Rule], target: Target) -> list[Rule]:

@@ -11,6 +11,7 @@ import tempfile
 import time
 
 import bench_handlers
+import bench_python
 import peer
 import psutil
 from aiohttp import web
@@ -109,6 +110,8 @@ WORKLOADS = {
     "handler": bench_handlers.handler,
     "ticks": bench_handlers.ticks,
     "idle-schedules": idle_with_schedules,
+    "python-task": bench_python.task,
+    "python-steps": bench_python.steps,
 }
 
 

@@ -1,4 +1,7 @@
-"""An order saga that outlives its worker, in a temporary folder with a private Redis."""
+"""An order saga that outlives its worker, in a temporary folder with a private Redis.
+
+With the argument `python`, the saga is the one written in Python.
+"""
 
 import json
 import os
@@ -9,7 +12,8 @@ import tempfile
 import time
 from pathlib import Path
 
-SAGA = Path(__file__).resolve().parent.parent / "examples" / "saga"
+ROOT = Path(__file__).resolve().parent.parent
+SAGAS = {(): "examples/saga", ("python",): "examples/python-saga"}
 ORDER = "order-17"
 
 
@@ -40,9 +44,9 @@ def redis_cli(url, *command):
     run("redis-cli", "--no-auth-warning", "-u", url, *command, shown=shown)
 
 
-def demo(workers):
+def demo(saga, workers):
     narrate("Deploy an order saga: reserve stock, charge a card, then print a shipping label.")
-    run("stele", "deploy", SAGA, shown="stele deploy examples/saga")
+    run("stele", "deploy", ROOT / saga, shown=f"stele deploy {saga}")
     first = start_worker(workers)
     url = output("stele", "url").strip()
 
@@ -74,13 +78,15 @@ def demo(workers):
 
 
 def main():
+    if (saga := SAGAS.get(tuple(sys.argv[1:]))) is None:
+        sys.exit("Usage: scripts/demo [python]")
     os.environ.pop("STELE_REDIS_URL", None)
     os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     workers = []
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         try:
-            demo(workers)
+            demo(saga, workers)
         finally:
             for worker in workers:
                 worker.terminate()

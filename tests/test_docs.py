@@ -1,6 +1,6 @@
 """Runs the examples of each page, in order, in a folder of their own.
 
-A js, ts or toml block is a file, named by the comment on its first line. A python block is run.
+A python block is run. One in js, ts, py, toml or wit is a file, named by its first line's comment.
 In a console block each `$` line is run, and must print the lines under it; `…` matches anything.
 """
 

@@ -145,3 +145,10 @@ async def test_the_on_call_realm_pages_its_incidents_and_sweeps(engine, server):
     assert await engine.handle("oncall.sweep", id="run") == {"ok": {"troubled": ["api", "search"]}}
     assert len(await engine.logs()) == 151
     assert engine.registry.catalog.schedules["oncall.sweep"].cron == "0 */15 * * * *"
+
+
+def test_the_python_demo_goes_from_source_to_a_finished_run(tmp_path):
+    shown = Shell(tmp_path).run(sys.executable, ROOT / "scripts/demo.py", "python").stdout
+    for line in "Reserved 3", "Charged 3750", "Refunded P-", "Released R-", "Z  abandoned":
+        assert shown.count(line) == 1, shown
+    assert "MemoryError" in shown and '"outcome":{"err":"the order was undone"}' in shown

@@ -50,8 +50,8 @@ def test_only_the_journal_and_the_client_talk_to_redis():
         assert importers(package, ["stele_redis"]) == set()
 
 
-def test_wasmtimes_private_api_is_used_in_one_file():
-    assert importers("wasmtime._bindings") == {"sandbox/fiber.py"}
+def test_wasmtimes_private_api_is_used_only_for_fibers():
+    assert importers("wasmtime._bindings") == {"sandbox/fiber.py", "sandbox/component/fiber.py"}
 
 
 def test_replay_has_no_io_and_no_guest():

@@ -49,7 +49,7 @@ class Access:
             value = msgspec.Raw(self._redact_json(bytes(ending.value), function))
             return msgspec.structs.replace(ending, value=value, stack=self.redact(ending.stack))
         if isinstance(ending, Broke):
-            return Broke(self.redact(ending.reason), self.redact(ending.stack))
+            return Broke(self.redact(ending.reason), self.redact(ending.stack), ending.too_large)
         if isinstance(ending, Returned):
             try:
                 values.checker(function.returns.of[0], False)(values.decode(ending.value))

@@ -33,13 +33,11 @@ class Workshop:
         return other
 
     async def guest(self, function: Function) -> Guest:
-        key = (
-            function.name,
-            function.version,
-            self.registry.catalog.settings.memory_for(function.kind),
-        )
+        settings = self.registry.catalog.settings
+        limits = settings.memory_for(function.kind), settings.value_limit
+        key = function.name, function.version, limits
         loaded = self.sandbox.ready(key) or await self.sandbox.load(
-            key, function.name, lambda: self.registry.program(function)
+            key, function.name, lambda: self.registry.runnable(function)
         )
         return loaded.guest(function.time_limit_ms / 1000)
 

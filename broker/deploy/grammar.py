@@ -117,7 +117,10 @@ def parse_type(text: str) -> Type:
 
 
 def parse_return_type(text: str) -> Type:
-    parsed = parse_type(text)
+    return check_return_type(parse_type(text))
+
+
+def check_return_type(parsed: Type) -> Type:
     if parsed.kind != "result":
         raise BadType(f'Every function can fail, so write "result<{parsed}, string>".')
     error = parsed.of[1]

@@ -5,14 +5,17 @@ import posixpath
 import re
 import tomllib
 from collections import Counter
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from broker.deploy import access
 from broker.deploy.grammar import parse_return_type, parse_type
 from broker.deploy.routes import read_routes
+from broker.deploy.signatures import declared_signature, give_signature, named_types, read_library
 from broker.deploy.tables import DeployError, Table, read_text
 from broker.functions import TOPIC, WEBHOOK, Function, FunctionKind, Param, Schedule
+from broker.idl.extensions import is_generated
 from broker.wit import Name, Type, parse_label, parse_name
 from broker.wording import quote, suggest
 
@@ -21,14 +24,16 @@ LOG_LEVELS = ("trace", "debug", "info", "warn", "error", "off")
 _KINDS: dict[str, FunctionKind] = {
     "activity_js": "activity",
     "workflow_js": "workflow",
+    "activity_wasm": "activity",
+    "workflow_wasm": "workflow",
     "activity_stub": "stub",
     "activity_external": "external",
     "external_task": "external",
     "webhook_endpoint_js": "webhook",
 }
 _TABLES = (*_KINDS, "cron")
-_UNSUPPORTED = ("activity_wasm", "workflow_wasm", "webhook_endpoint_wasm")
-_RESERVED_SUFFIXES = ("-obelisk-ext", "-obelisk-schedule", "-obelisk-stub")
+_UNSUPPORTED = ("webhook_endpoint_wasm",)
+_NAMING_KEYS = "ffqn", "topic", "name", "location"
 _CODELESS = "stub", "external"
 _STRING, _JSON = Type("string"), Type("json")
 
@@ -38,12 +43,25 @@ class Entry(NamedTuple):
     place: str
     path: str | None  # of its module, within the manifest's folder
     content: str | None  # its module's text, if that is inline
+    types: Mapping[str, Type] = {}  # the names that its WIT gives
+
+
+class ComponentEntry(NamedTuple):
+    """An entry whose functions are those that its file exports."""
+
+    template: Function  # all but a name and a signature
+    place: str
+    path: str
+    wit: str | None  # the folder of interfaces, if the file is a Python module
+    stub_wasi: bool
+    muted: list[str]
 
 
 class Manifest(NamedTuple):
     folder: Path
     entries: list[Entry]
     schedules: list[tuple[Schedule, str]]  # each with its place
+    components: list[ComponentEntry]
 
 
 def read_manifest(path: Path) -> Manifest:
@@ -67,12 +85,16 @@ def read_manifest(path: Path) -> Manifest:
         top.problem(quote(key), f"There is no such table.{hint}")
 
     entries, labels = [], []
+    components: list[ComponentEntry] = []
     for key, kind in _KINDS.items():
         for number, item in enumerate(top.tables(key), 1):
-            named = item.data.get("ffqn") or item.data.get("topic") or item.data.get("name")
+            named = next(filter(None, map(item.data.get, _NAMING_KEYS)), None)
             place = f"{path}: [[{key}]] {quote(named, 200) if named else f'number {number}'}"
             table = Table(item.data, place, problems)
-            if key == "external_task":
+            if key.endswith("_wasm") or (kind in _CODELESS and "location" in item.data):
+                entry = None
+                components += _read_component(table, kind, path.parent)
+            elif key == "external_task":
                 entry = _read_topic(table)
             elif kind == "webhook":
                 entry = _read_webhook(table, path.parent)
@@ -88,11 +110,11 @@ def read_manifest(path: Path) -> Manifest:
         for name, count in Counter(n for n in names if isinstance(n, str)).items():
             if count > 1:
                 top.problem(what, f"{quote(name, 200)} is used by {count} entries. Rename one.")
-    if not (entries or schedules or problems):
+    if not (entries or components or schedules or problems):
         problems.append(f"{path} declares no functions. Add an [[activity_js]] or [[workflow_js]].")
     if problems:
         raise DeployError(problems)
-    return Manifest(path.parent, entries, schedules)
+    return Manifest(path.parent, entries, schedules, components)
 
 
 def _read_cron(item: Table) -> tuple[Schedule, str]:
@@ -114,10 +136,10 @@ def _read_cron(item: Table) -> tuple[Schedule, str]:
 
 
 def _read_entry(table: Table, kind: FunctionKind, folder: Path) -> Entry | None:
-    name = table.parsed("ffqn", table.require("ffqn", "shop:billing/api.charge"), _parse_name)
+    name = table.parsed(
+        "ffqn", table.require("ffqn", "shop:billing/api.charge"), parse_function_name
+    )
     table.parsed("name", table.get("name", str), parse_label)
-    if table.raw("wit") is not None:
-        table.problem("wit", "This version of Stele cannot read WIT. Use params and return_type.")
     written = table.get("return_type", str)
     default = "result<string, string>" if kind in _CODELESS else "result"
     returns = table.parsed(
@@ -129,6 +151,7 @@ def _read_entry(table: Table, kind: FunctionKind, folder: Path) -> Entry | None:
         params=_read_params(table, kind),
         returns=returns or _STRING,
     )
+    types = _read_wit(table, function, name, folder)
     if name and name.function.endswith("-cancellable"):
         function.on_cancel = "stop"
         if kind != "workflow":
@@ -138,13 +161,50 @@ def _read_entry(table: Table, kind: FunctionKind, folder: Path) -> Entry | None:
     if kind == "external":
         _read_retries(table, function)
     if kind in _CODELESS:
-        return Entry(function, table.place, None, None) if name else None
+        return Entry(function, table.place, None, None, types) if name else None
 
     _read_running(table, function)
     if kind == "activity":
         access.read_access(table, function)
     path, content = _read_module(table, folder)
-    return Entry(function, table.place, path, content) if name else None
+    return Entry(function, table.place, path, content, types) if name else None
+
+
+def _read_wit(table: Table, function: Function, name: Name | None, folder: Path) -> dict[str, Type]:
+    """Take the function's signature from WIT, if the entry names any."""
+    path = table.parsed("wit", table.get("wit", str), _parse_location)
+    if path is None or name is None:
+        return {}
+    if table.data.keys() & {"params", "return_type"}:
+        table.problem("wit", "It gives the signature, so remove params and return_type.")
+    try:
+        library = read_library(folder / path)
+        give_signature(function, declared_signature(library, name))
+        return named_types(library, name.specifier())
+    except ValueError as error:
+        table.problem("wit", str(error))
+        return {}
+
+
+def _read_component(table: Table, kind: FunctionKind, folder: Path) -> list[ComponentEntry]:
+    table.parsed("name", table.get("name", str), parse_label)
+    template = Function(name="", kind=kind, params=[], returns=_STRING)
+    if kind == "external":
+        _read_retries(table, template)
+    elif kind != "stub":
+        _read_running(table, template)
+    if kind == "activity":
+        access.read_access(table, template)
+    path = table.parsed("location", table.require("location", "app.wasm"), _parse_location)
+    _check_digest(table, folder / path if path else None)
+    wit, stub_wasi = None, False
+    if is_python := path is not None and path.endswith(".py"):
+        wit = table.parsed("wit", table.get("wit", str), _parse_location) or "wit"
+    if kind == "workflow":
+        table.ignore("backtrace")  # source maps, for Obelisk's web pages
+        stub_wasi = table.get("stub_wasi", bool) or is_python
+    muted = [it for it in ("stdout", "stderr") if table.data.get(f"forward_{it}") == "none"]
+    return [ComponentEntry(template, table.place, path, wit, stub_wasi, muted)] if path else []
 
 
 def _read_topic(table: Table) -> Entry | None:
@@ -179,15 +239,13 @@ def _read_webhook(table: Table, folder: Path) -> Entry | None:
     return Entry(function, table.place, path, content) if name else None
 
 
-def _parse_name(text: str) -> Name:
+def parse_function_name(text: str) -> Name:
     if not (name := parse_name(text)) or len(text) > 200:
         raise ValueError(
             "It must look like namespace:package/interface.function, in at most 200 characters, "
             "with - and never _ between words, as in shop:billing/api.charge-card."
         )
-    if name.package.endswith(_RESERVED_SUFFIXES) or name.package.startswith(
-        ("stele:", TOPIC, WEBHOOK)
-    ):
+    if is_generated(name.package) or name.package.startswith(("stele:", TOPIC, WEBHOOK)):
         raise ValueError(f"The package {name.package} is reserved for generated code. Rename it.")
     return name
 
@@ -234,7 +292,7 @@ def _read_retries(table: Table, function: Function) -> None:
 
 def _read_logging(table: Table, function: Function) -> None:
     if function.kind != "workflow":
-        for stream in "forward_stdout", "forward_stderr":  # JavaScript has only its console
+        for stream in "forward_stdout", "forward_stderr":  # a component's, as JavaScript has none
             table.choice(stream, ["db", "none", "stdout", "stderr"], None)
     function.log_level = table.choice("logs_store_min_level", LOG_LEVELS, function.log_level)
     table.ignore("component_digest", "component_files")  # versions come from content
@@ -242,16 +300,22 @@ def _read_logging(table: Table, function: Function) -> None:
 
 def _read_module(table: Table, folder: Path) -> tuple[str | None, str | None]:
     location, content = table.get("location", str), table.get("content", str)
-    expected = table.get("content_digest", str)
+    table.ignore("content_digest")
     if ("location" in table.data) == ("content" in table.data):
         table.problem("location", "Give exactly one of location (a file) and content (its text).")
         return None, None
     path = table.parsed("location", location, _parse_location)
-    if expected is not None and (content is not None or (path and (folder / path).is_file())):
-        stored = (folder / path).read_bytes() if path else (content or "").encode()
-        if (actual := f"sha256:{hashlib.sha256(stored).hexdigest()}") != expected.lower():
-            table.problem("content_digest", f"The code's digest is {actual}. Correct one of them.")
+    _check_digest(table, folder / path if path else content)
     return path, content
+
+
+def _check_digest(table: Table, code: Path | str | None) -> None:
+    expected = table.get("content_digest", str)
+    if expected is None or code is None or (isinstance(code, Path) and not code.is_file()):
+        return
+    stored = code.read_bytes() if isinstance(code, Path) else code.encode()
+    if (actual := f"sha256:{hashlib.sha256(stored).hexdigest()}") != expected.lower():
+        table.problem("content_digest", f"The code's digest is {actual}. Correct one of them.")
 
 
 def _parse_location(text: str) -> str:

@@ -1,5 +1,6 @@
 """Check an app, store it, and switch to it in one step."""
 
+import asyncio
 import hashlib
 from collections.abc import Collection
 from pathlib import Path
@@ -12,6 +13,7 @@ from broker import approvals
 from broker.catalog import Registry, load_deployment
 from broker.changes import Change, amend
 from broker.deploy import access
+from broker.deploy.components import Components
 from broker.deploy.link import Linker, LinkError, Sources, interfaces_of
 from broker.deploy.manifest import Manifest, read_manifest
 from broker.deploy.realm import REALM, read_realm
@@ -164,11 +166,14 @@ async def _plan_manifest(
     if path is None:
         return
     manifest, others = read_manifest(path), change.functions
-    functions = {entry.function.name: entry.function for entry in manifest.entries}
-    problems = [it for e in manifest.entries for it in _taken(change, e.function.name, e.place)]
+    components = await asyncio.to_thread(Components, manifest)
+    entries = [*manifest.entries, *components.entries]
+    functions = {entry.function.name: entry.function for entry in entries}
+    problems = [it for e in entries for it in _taken(change, e.function.name, e.place)]
     sources, warnings = await _link(manifest, others | functions, sandbox, problems)
+    sources |= await asyncio.to_thread(components.link, others | functions, problems)
     built.sources |= sources
-    built.warnings += warnings
+    built.warnings += warnings + components.warnings
 
     imported = {
         target

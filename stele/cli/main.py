@@ -14,6 +14,7 @@ COMMANDS = {
     "schedule": ("schedules", "List, add and pause schedules."),
     "serve": ("serve", "Serve the HTTP API, external tasks and webhooks."),
     "dev": ("serve", "Run a worker and `serve`, and deploy an app on every save."),
+    "generate": ("generate", "Write WIT for building components."),
     "status": ("engine", "Show workers, backlogs and what Redis can lose."),
     "config": ("engine", "Read and change the engine's limits."),
     "url": ("engine", "Print the address of Redis."),

@@ -41,6 +41,10 @@ def _entry(table, name, params, returns, **keys):
         "return_type": returns,
         **keys,
     }
+    return entry(table, **keys)
+
+
+def entry(table, **keys):
     return f"[[{table}]]\n" + "".join(f"{key} = {_toml(value)}\n" for key, value in keys.items())
 
 

@@ -41,7 +41,7 @@ class WorkflowHost:
             if asked.op == "result":
                 return answer(self._replay.result(msgspec.json.decode(asked.body, type=str)))
         except Refusal as refusal:
-            return error(str(refusal))
+            return error(str(refusal), code=refusal.code)
         if asked.op == "id":
             return answer(self._replay.id)
         if asked.op != "log":

@@ -32,6 +32,10 @@ INTERRUPTED = {"interrupted": True}
 class Refusal(Exception):
     """An error that the workflow can catch."""
 
+    def __init__(self, message: str, code: str = "") -> None:
+        super().__init__(message)
+        self.code = code
+
 
 class Fatal(Exception):
     """An error that ends the workflow."""
@@ -99,7 +103,7 @@ class Replay:
 
     def _call(self, command: do.Call) -> Asking:
         if command.label is not None and not NAME.fullmatch(command.label):
-            raise Refusal(f"A label must be {NAME_RULE}.")
+            raise Refusal(f"A label must be {NAME_RULE}.", "invalid_name")
         if self._is_interrupted():
             return INTERRUPTED
         label = command.label or label_for(command.function)
@@ -118,7 +122,7 @@ class Replay:
     def _open(self, command: do.Open) -> str:
         id = self.sets.next_unnamed() if command.name is None else f"n:{command.name}"
         if command.name is not None and not NAME.fullmatch(command.name):
-            raise Refusal(f"A join set's name must be {NAME_RULE}.")
+            raise Refusal(f"A join set's name must be {NAME_RULE}.", "invalid_name")
         if self.sets.was_used(id):
             raise Refusal(f"This workflow has already used the join set name {command.name}.")
         if not self.record.expect(ev.Opened, set=id):
@@ -248,13 +252,14 @@ class Replay:
         try:
             return ask(self._world)
         except Rejection as rejection:
-            self.record.write(ev.Refused(target[:400], _digest(arguments), rejection.message))
-            raise Refusal(rejection.message) from None
+            message, code = rejection.message, rejection.code
+            self.record.write(ev.Refused(target[:400], _digest(arguments), message, code))
+            raise Refusal(message, code) from None
 
     def _replay_refusal(self, target: str, arguments: Raw) -> None:
         if type(event := self.record.peek()) is ev.Refused:
             self.record.expect(ev.Refused, target=target[:400], digest=_digest(arguments))
-            raise Refusal(event.message)
+            raise Refusal(event.message, event.code)
 
     def _await_one(self, join_set: JoinSet, member: str) -> Asking:
         """A one-off set has only one response to take, so taking it needs no event."""
@@ -274,7 +279,7 @@ class Replay:
         while member not in self.sets.outcomes:
             yield self._effects
         if bytes(self.sets.outcomes[member]).startswith(b'{"err"'):
-            raise Refusal(conflict)
+            raise Refusal(conflict, "conflict")
 
     def _is_interrupted(self, member: str | None = None) -> bool:
         """Whether the code learns of its cancellation here: at a wait, or as `member` ends."""

@@ -1,0 +1,1 @@
+"""WIT as text: reading it, writing it, and the packages that the engine supplies."""

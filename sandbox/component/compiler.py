@@ -1,0 +1,65 @@
+"""Compiles a component once for each machine. All of this blocks, so it belongs on a thread."""
+
+import functools
+import hashlib
+import platform
+import re
+from importlib.metadata import version
+from pathlib import Path
+
+import wasmtime
+from wasmtime.component import Component
+
+from sandbox import cache
+from sandbox.component.fiber import engine
+
+HEADER = b"\0asm\x0d\0\x01\0"
+CORE_HEADER = b"\0asm\x01\0\0\0"
+
+
+class Invalid(Exception):
+    """Says what wasmtime holds against the file."""
+
+
+def digest_of(wasm: bytes) -> str:
+    return hashlib.sha256(wasm).hexdigest()
+
+
+def cached(digest: str) -> Component | None:
+    if (path := _path(digest)) is None:
+        return None
+    try:
+        component = Component.deserialize_file(engine(), str(path))
+    except wasmtime.WasmtimeError:
+        return None  # absent, or compiled for other settings or another processor
+    cache.touch(path)
+    return component
+
+
+def compile(wasm: bytes) -> Component:
+    digest = digest_of(wasm)
+    with cache.making(path := _path(digest)):
+        if component := cached(digest):
+            return component
+        try:
+            component = Component(engine(), wasm)
+        except wasmtime.WasmtimeError as error:
+            raise Invalid(root_cause(str(error))) from None
+        if path:
+            cache.keep(path, component.serialize())
+        # Mapped from the file, its pages are shared with the machine's other workers.
+        return cached(digest) or component
+
+
+def root_cause(message: str) -> str:
+    """wasmtime lists the causes of an error last, after any backtrace."""
+    return re.sub(r"^\s*(\d+: )?(wasm trap: )?", "", message.strip().splitlines()[-1]).rstrip(".")
+
+
+def _path(digest: str) -> Path | None:
+    return cache.locate(f"{digest}-{_compiler()}.compiled")
+
+
+@functools.cache
+def _compiler() -> str:
+    return f"{platform.machine()}-{version('wasmtime')}"

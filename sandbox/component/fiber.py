@@ -1,0 +1,227 @@
+"""Calls into a component that can be parked, resumed on any thread, or dropped.
+
+Like sandbox/fiber.py, this uses wasmtime's C bindings. Values are the addresses of *cells*, which
+values.py reads and writes.
+"""
+
+import ctypes
+import functools
+import resource
+import threading
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import wasmtime
+from wasmtime import _bindings as capi
+from wasmtime.component import Component, ExportIndex, Linker, ResourceType
+
+from sandbox.fiber import Fault, Poll, new_engine
+
+CELL = ctypes.sizeof(capi.wasmtime_component_val_t)
+MOST_TABLE_ELEMENTS = 500_000
+MOST_TABLES = 16
+
+_HOSTED = 0  # all our resources share one type, as a handle leads to an object that knows its own
+_Any, _Size = ctypes.c_void_p, ctypes.c_size_t
+_Value = capi.wasmtime_component_val_t
+_Cell = ctypes.POINTER(_Value)
+_Context = ctypes.POINTER(capi.wasmtime_context_t)
+_Resource = ctypes.POINTER(capi.wasmtime_component_resource_any_t)
+_Error = ctypes.POINTER(capi.wasmtime_error_t)
+_NO_FINALIZER = ctypes.cast(0, ctypes.CFUNCTYPE(None, _Any))
+_THIS_THREAD = getattr(resource, "RUSAGE_THREAD", resource.RUSAGE_SELF)
+
+_starting = threading.Lock()
+
+
+def engine() -> wasmtime.Engine:
+    with _starting:  # a component works only with the very engine that loaded it
+        return _engine()
+
+
+@functools.cache
+def _engine() -> wasmtime.Engine:
+    config = wasmtime.Config()
+    # A replay on another processor must compute the same bits.
+    config.cranelift_nan_canonicalization = True
+    config.wasm_relaxed_simd_deterministic = True
+    config.wasm_threads = False
+    capi.wasmtime_config_concurrency_support_set(config.ptr(), False)
+    return new_engine(config)
+
+
+class _Polling(threading.local):
+    fiber: "ComponentFiber"
+
+
+_polling = _Polling()
+
+
+def _is_resumed(_env: int) -> bool:
+    return not _polling.fiber._parked
+
+
+def _park(number: int, context: int, _type: int, args: int, count: int, *rest: Any) -> None:
+    fiber = _polling.fiber
+    # wasmtime frees the arguments as this returns, so take them and leave it plain booleans.
+    fiber._args = (_Value * count)()
+    ctypes.memmove(fiber._args, args, count * CELL)
+    ctypes.memset(args, 0, count * CELL)
+    fiber.called, fiber.args = number - 1, ctypes.addressof(fiber._args)
+    fiber._caller, fiber._host_result = context, rest[0]
+    fiber._parked = True
+    rest[-1][0] = _IS_RESUMED_ADDRESS
+
+
+def _drop(_env: int, _context: int, handle: int) -> int:
+    _polling.fiber.dropped.append(handle)  # a destructor cannot park
+    return 0
+
+
+_IS_RESUMED = ctypes.CFUNCTYPE(ctypes.c_bool, _Any)(_is_resumed)
+_IS_RESUMED_ADDRESS = ctypes.cast(_IS_RESUMED, _Any).value
+_PARK = ctypes.CFUNCTYPE(
+    None, _Size, _Any, _Any, _Size, _Size, _Size, _Size, _Any, ctypes.POINTER(_Any)
+)(_park)
+_DROP = ctypes.CFUNCTYPE(_Size, _Any, _Any, ctypes.c_uint32)(_drop)
+
+
+def _check(failure: Any) -> None:
+    if failure:
+        raise Fault(str(wasmtime.WasmtimeError._from_ptr(failure)))
+
+
+def link(interfaces: Mapping[str, tuple[Iterable[str], Iterable[str]]]) -> Linker:
+    """Takes each one's resources and functions. Every function parks, and is known by number."""
+    linker, hosted, count = Linker(engine()), ResourceType.host(_HOSTED), 0
+    park = ctypes.cast(_PARK, capi.wasmtime_component_func_async_callback_t)
+    drop = ctypes.cast(_DROP, capi.wasmtime_component_resource_destructor_t)
+    with linker.root() as root:
+        for interface, (resources, functions) in interfaces.items():
+            with root.add_instance(interface) as instance:
+                for name in map(str.encode, resources):
+                    _check(
+                        capi.wasmtime_component_linker_instance_add_resource(
+                            instance.ptr(), name, len(name), hosted.ptr(), drop, None, _NO_FINALIZER
+                        )
+                    )
+                for name in map(str.encode, functions):
+                    count += 1
+                    _check(
+                        capi.wasmtime_component_linker_instance_add_func_async(
+                            instance.ptr(), name, len(name), park, count, _NO_FINALIZER
+                        )
+                    )
+    return linker
+
+
+class ComponentFiber:
+    """A store with one instance, and the one call that is in progress on it."""
+
+    def __init__(self, component: Component, linker: Linker, memory_limit: int) -> None:
+        """Begins to instantiate. Nothing runs until `poll`."""
+        self._future: Any = None
+        self._borrowed = component, linker
+        self._result = _Value()
+        self._args: Any = ()
+        self._wrapped: list[Any] = []
+        self._store = wasmtime.Store(engine())
+        self._store.set_limits(memory_limit, MOST_TABLE_ELEMENTS, tables=MOST_TABLES, memories=1)
+        self._store.set_epoch_deadline(1)
+        self._context = self._store._context()
+        capi.wasmtime_context_epoch_deadline_async_yield_and_update(self._context, 1)
+        self._instance, self._error = capi.wasmtime_component_instance_t(), _Error()
+        self._parked = False
+        self._caller = self._host_result = 0
+        self.called = self.args = 0  # while it is parked: the import's number, and its cells
+        self.result = ctypes.addressof(self._result)
+        self.dropped: list[int] = []
+        # wasmtime does not say how large a component's memory is, so count the pages it touches.
+        self.touched = 0
+        self._future = capi.wasmtime_component_linker_instantiate_async(
+            *(linker.ptr(), self._context, component.ptr()),
+            *(ctypes.byref(self._instance), ctypes.byref(self._error)),
+        )
+
+    def call(self, export: ExportIndex, args: int, count: int) -> None:
+        """Begin a call that has one result. The cells must last until it ends."""
+        self._function = capi.wasmtime_component_func_t()
+        function = ctypes.byref(self._function)
+        found = capi.wasmtime_component_instance_get_func(
+            ctypes.byref(self._instance), self._context, export.ptr(), function
+        )
+        assert found
+        self._future = capi.wasmtime_component_func_call_async(
+            *(function, self._context, ctypes.cast(args or self.result, _Cell), count),
+            *(ctypes.byref(self._result), 1, ctypes.byref(self._error)),
+        )
+
+    def resume(self, result: int | None) -> None:
+        """Give the parked host call a copy of its result. Nothing runs until `poll`."""
+        if result is not None:
+            capi.wasmtime_component_val_clone(
+                ctypes.cast(result, _Cell), ctypes.cast(self._host_result, _Cell)
+            )
+        self._free_crossing()
+        self._parked = False
+
+    def wrap(self, handle: int) -> int:
+        """While it is parked: what a cell holds to give the guest this handle."""
+        hosted, wrapped = (
+            capi.wasmtime_component_resource_host_new(True, handle, _HOSTED),
+            _Resource(),
+        )
+        failure = capi.wasmtime_component_resource_host_to_any(
+            ctypes.cast(self._caller, _Context), hosted, ctypes.byref(wrapped)
+        )
+        capi.wasmtime_component_resource_host_delete(hosted)
+        _check(failure)
+        self._wrapped.append(wrapped)
+        return ctypes.addressof(wrapped.contents)
+
+    def unwrap(self, wrapped: int) -> int:
+        """While it is parked: the handle in an argument's cell. This also ends a borrow."""
+        hosted = ctypes.POINTER(capi.wasmtime_component_resource_host_t)()
+        _check(
+            capi.wasmtime_component_resource_any_to_host(
+                *(ctypes.cast(self._caller, _Context), ctypes.cast(wrapped, _Resource)),
+                ctypes.byref(hosted),
+            )
+        )
+        handle = int(capi.wasmtime_component_resource_host_rep(hosted))
+        capi.wasmtime_component_resource_host_delete(hosted)
+        return handle
+
+    def poll(self) -> Poll:
+        """Run, without the GIL, until the call ends, calls the host or meets an epoch tick."""
+        _polling.fiber = self
+        faults = resource.getrusage(_THIS_THREAD).ru_minflt
+        done = capi.wasmtime_call_future_poll(self._future)
+        faults = resource.getrusage(_THIS_THREAD).ru_minflt - faults
+        self.touched += faults * resource.getpagesize()
+        if not done:
+            return Poll.PARKED if self._parked else Poll.SLICED
+        self._drop_call()
+        _check(self._error)
+        return Poll.DONE
+
+    def _free_crossing(self) -> None:
+        args, self._args = self._args, ()
+        for value in args:
+            capi.wasmtime_component_val_delete(ctypes.byref(value))
+        while self._wrapped:
+            capi.wasmtime_component_resource_any_delete(self._wrapped.pop())
+
+    def _drop_call(self) -> None:
+        if self._future is not None:
+            capi.wasmtime_call_future_delete(self._future)
+            self._future = None
+
+    def close(self) -> None:
+        self._drop_call()  # first, as the call borrows the store
+        self._free_crossing()
+        capi.wasmtime_component_val_delete(ctypes.byref(self._result))
+        ctypes.memset(self.result, 0, CELL)  # so that closing twice frees nothing twice
+        self._store.close()
+
+    __del__ = close

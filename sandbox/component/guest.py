@@ -1,0 +1,217 @@
+"""A run of a component's function, as a `Guest`."""
+
+import struct
+from collections.abc import Callable, Generator
+from time import monotonic
+from types import GeneratorType
+from typing import Any, NamedTuple
+
+import msgspec
+from wasmtime.component import ExportIndex
+
+from sandbox.component.compiler import root_cause
+from sandbox.component.fiber import ComponentFiber
+from sandbox.component.program import ComponentProgram
+from sandbox.component.requests import Asking, Refused, Trap
+from sandbox.component.values import BadJson, Reader, TooLarge, Writer
+from sandbox.component.wasi import System
+from sandbox.component.workflow import JoinSet, Workflow
+from sandbox.cores import QUICK, Cores, ticker
+from sandbox.fiber import Fault, Poll
+from sandbox.guest import MIB, Allowance, Asked, Broke, Ending, Returned, Step, Threw, Trapped
+from sandbox.wit import Signature
+
+MOST_HANDLES = 100_000
+SYSTEM_ROOM = 8 * MIB  # for the arguments of one call to WASI or to the log
+
+# What goes wrong when a guest declares a WASI function with types of its own.
+_MISUSE = (AttributeError, LookupError, OverflowError, TypeError, ValueError, struct.error)
+
+# Yields a request and is sent the reply, or yields None to have the guest compute.
+Running = Generator[Asked | None, Any, Any]
+
+
+class Import(NamedTuple):
+    name: str
+    signature: Signature
+    durable: bool  # it is served by the run's `Workflow`, and not by its `System`
+    serve: Callable[..., Any]
+
+
+class Plan(NamedTuple):
+    """What every run of one function has in common."""
+
+    name: str
+    program: ComponentProgram
+    export: ExportIndex
+    signature: Signature
+    imports: list[Import]  # by number
+
+
+class _Handles:
+    """The objects that the guest holds as resources."""
+
+    def __init__(self, fiber: ComponentFiber) -> None:
+        self._fiber, self._last = fiber, 0
+        self._things: dict[int, object] = {}
+
+    def give(self, thing: object) -> int:
+        if len(self._things) >= MOST_HANDLES:
+            raise Trap(f"It holds {MOST_HANDLES:,} resources, the limit. Drop those it has used.")
+        self._last += 1
+        self._things[self._last] = thing
+        return self._fiber.wrap(self._last)
+
+    def take(self, wrapped: int, owned: bool) -> object:
+        handle = self._fiber.unwrap(wrapped)
+        return self._things.pop(handle) if owned else self._things[handle]
+
+    def dropped(self) -> list[object]:
+        handles, self._fiber.dropped = self._fiber.dropped, []
+        return [self._things.pop(handle) for handle in handles]
+
+
+class ComponentGuest:
+    def __init__(
+        self, fiber: ComponentFiber, plan: Plan, allowance: Allowance, cores: Cores
+    ) -> None:
+        self.allowance = allowance
+        self._fiber, self._plan, self._cores = fiber, plan, cores
+        self._program, self._handles = plan.program, _Handles(fiber)
+        self._system = System(plan.program.memory_limit, plan.program.muted)
+        self._workflow = Workflow()
+        self._running: Running | None = None
+        self._closed = False
+
+    @property
+    def size(self) -> int:
+        return min(self._fiber.touched, self._program.memory_limit)
+
+    async def start(self, params: bytes) -> Step:
+        self._running = self._run(params)
+        return await self._advance(None)
+
+    async def reply(self, answer: bytes) -> Step:
+        return await self._advance(answer)
+
+    def close(self) -> None:
+        if not self._closed:
+            self._closed, self._running = True, None
+            self._cores.discard(self._fiber)
+
+    async def _advance(self, sent: object) -> Step:
+        assert self._running is not None
+        until = monotonic() + QUICK
+        try:
+            while (asked := self._running.send(sent)) is None:
+                try:
+                    sent = ticker().poll(self._fiber, until)
+                    if sent is Poll.SLICED:
+                        sent = await self._cores.finish(
+                            self._fiber, self.allowance, self._plan.name
+                        )
+                        until = monotonic() + QUICK
+                except Fault as fault:
+                    sent = fault.with_traceback(None)
+                if sent is Poll.SLICED:
+                    return self.allowance.exceeded()
+        except StopIteration as stop:
+            ending: Ending = stop.value
+            return ending
+        return asked
+
+    def _run(self, params: bytes) -> Running:
+        ending: Ending
+        try:
+            ending = yield from self._call(params)
+        except Fault as fault:
+            ending = self._trapped(root_cause(str(fault)))
+        except Trap as trap:
+            ending = Trapped(str(trap))
+        except Refused as refused:
+            ending = Broke(str(refused))
+        except TooLarge:
+            ending = self._too_large()
+        yield from self._system.flush()
+        return ending
+
+    def _call(self, params: bytes) -> Running:
+        fiber, signature = self._fiber, self._plan.signature
+        yield from self._compute()  # the instance
+        writer = Writer(self._handles)
+        args = writer.row(signature.params, msgspec.json.decode(params))
+        fiber.call(self._plan.export, args, len(signature.params))
+        yield from self._compute()
+        result = Reader(self._handles, self._program.value_limit).at(
+            signature.returns, fiber.result
+        )
+        yield from self._workflow.close_dropped()
+        if "ok" in result:
+            return Returned(msgspec.json.encode(result["ok"]))
+        error = msgspec.Raw(msgspec.json.encode(result["err"]))
+        return Threw(error, cause="cancelled" if self._workflow.interrupted else None)
+
+    def _compute(self) -> Running:
+        """Serve the guest's imports until the call in progress ends."""
+        while True:
+            state = yield None
+            if isinstance(state, Fault):
+                raise Fault(*state.args)
+            if self._fiber.dropped:
+                dropped = self._handles.dropped()
+                self._workflow.dropped.extend(it for it in dropped if isinstance(it, JoinSet))
+            if state is Poll.DONE:
+                return
+            called = self._plan.imports[self._fiber.called]
+            yield from (self._serve_workflow if called.durable else self._serve_system)(called)
+
+    def _serve_workflow(self, called: Import) -> Asking[None]:
+        yield from self._workflow.close_dropped()
+        try:
+            reader = Reader(self._handles, self._program.value_limit)
+            yield from self._serve(called, self._workflow, reader)
+        except BadJson as cause:
+            raise Refused(f"It gave {called.name} a string that must be JSON: {cause}.") from None
+
+    def _serve_system(self, called: Import) -> Asking[None]:
+        try:
+            reader = Reader(self._handles, SYSTEM_ROOM, binary=True)
+            yield from self._serve(called, self._system, reader)
+        except TooLarge:
+            raise Trap(f"It gave {called.name} over {SYSTEM_ROOM // MIB} MiB. Give less.") from None
+        except _MISUSE:
+            raise Refused(
+                f"It declares {called.name} with types that WASI 0.2 does not give it. "
+                "Build it against the standard WIT."
+            ) from None
+
+    def _serve(self, called: Import, owner: object, reader: Reader) -> Asking[None]:
+        result = called.serve(owner, *reader.row(called.signature.params, self._fiber.args))
+        if isinstance(result, GeneratorType):
+            result = yield from result
+        writer = Writer(self._handles)
+        self._fiber.resume(writer.one(called.signature.returns, result) or None)
+
+    def _trapped(self, cause: str) -> Ending:
+        memory = (
+            f"the limit is {self._program.memory_limit // MIB} MiB for each run, "
+            "which `stele config set memory_limit` changes."
+        )
+        if "call stack exhausted" in cause:
+            return Trapped("It ran out of stack. Look for endless recursion or very deep nesting.")
+        if "fuel allocated for hostcalls" in cause:  # wasmtime's own bound on one crossing
+            return self._too_large()
+        if "exceeds memory limits" in cause:
+            return Trapped(f"It needs more memory just to start: {memory}")
+        if "count too high" in cause:
+            return Broke(f"It cannot start: {cause}. Build it as one module, with one memory.")
+        if "unreachable" not in cause:
+            return Trapped(f"It trapped: {cause}.")
+        return Trapped(f"It aborted, and its log may say why. If it ran out of memory, {memory}")
+
+    def _too_large(self) -> Broke:
+        return Broke(
+            f"It made a value that is larger than the limit of {self._program.value_limit:,} "
+            "bytes. `stele config set value_limit` changes it.",
+            too_large=True,
+        )

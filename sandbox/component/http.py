@@ -1,0 +1,281 @@
+"""Outgoing `wasi:http`, as the `fetch` request of JavaScript. Bodies are held whole."""
+
+import base64
+import re
+from collections.abc import Iterable
+from time import monotonic
+from typing import Any
+
+from sandbox.component.requests import Asking, Refused, Table, err, methods, ok
+from sandbox.component.streams import NEVER, Holder, InputStream, OutputStream, Pollable
+from sandbox.component.wasi import System
+
+Entries = Iterable[tuple[str, bytes]]
+
+_TYPES = "wasi:http/types"
+_TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
+_DECODED = (b"gzip", b"deflate")  # by the client
+_ENTRY_SIZE = 128  # what a header costs beside its text
+_DENIED = "ErrorCode::HttpRequestDenied"
+
+
+class Fields(Holder):
+    def __init__(self, system: System, entries: Entries = (), frozen: bool = False) -> None:
+        super().__init__(system.budget)
+        self._system, self._frozen = system, frozen
+        self._entries: list[tuple[str, bytes]] = []
+        self._add(entries)
+
+    def get(self, name: str) -> list[bytes]:
+        return [value for key, value in self._entries if key.lower() == name.lower()]
+
+    def has(self, name: str) -> bool:
+        return bool(self.get(name))
+
+    def set(self, name: str, values: list[bytes]) -> object:
+        entries = [(name, value) for value in values]
+        if refusal := self._refusal([(name, b""), *entries]):
+            return refusal
+        self._entries = [entry for entry in self._entries if entry[0].lower() != name.lower()]
+        return self._add(entries)
+
+    def delete(self, name: str) -> object:
+        return self.set(name, [])
+
+    def append(self, name: str, value: bytes) -> object:
+        return self._refusal([(name, value)]) or self._add([(name, value)])
+
+    def entries(self) -> list[tuple[str, bytes]]:
+        return self._entries
+
+    def clone(self, frozen: bool = False) -> "Fields":
+        return Fields(self._system, self._entries, frozen)
+
+    def _add(self, entries: Entries) -> object:
+        for name, value in entries:
+            self.hold(len(name) + len(value) + _ENTRY_SIZE)
+            self._entries.append((name, value))
+        return ok()
+
+    def _refusal(self, entries: Entries) -> object:
+        return err("immutable") if self._frozen else _syntax_error(entries)
+
+
+def _syntax_error(entries: Entries) -> object:
+    valid = all(_TOKEN.fullmatch(n) and not re.search(rb"[\0\r\n]", v) for n, v in entries)
+    return None if valid else err("invalid_syntax")
+
+
+class Settable(Holder):
+    """A resource whose every property has a getter and a setter."""
+
+    def __init__(self, system: System, **properties: Any) -> None:
+        super().__init__(system.budget)
+        self.properties = properties
+
+
+def _properties(resource: str, names: str) -> Table:
+    def accessors(name: str) -> Table:
+        def set(_: System, target: Settable, value: object) -> object:
+            target.hold(len(repr(value)))
+            target.properties[name] = value
+            return ok()
+
+        return {
+            f"{_TYPES}.[method]{resource}.{name}": lambda _, target: target.properties.get(name),
+            f"{_TYPES}.[method]{resource}.set-{name}": set,
+        }
+
+    return {key: serve for name in names.split() for key, serve in accessors(name).items()}
+
+
+class Request(Settable):
+    def __init__(self, system: System, headers: Fields) -> None:
+        super().__init__(system, method="get")
+        self._system, self._headers = system, headers.clone(frozen=True)
+        self.content: OutgoingBody | None = None
+
+    def headers(self) -> Fields:
+        return self._headers
+
+    def body(self) -> object:
+        if self.content:
+            return err()
+        self.content = OutgoingBody(self._system)
+        return ok(self.content)
+
+    def url(self) -> str | None:
+        scheme = _case(self.properties.get("scheme") or "https").lower()
+        authority, path = self.properties.get("authority"), self.properties.get("path-with-query")
+        if not authority or re.search(r"[/?#\\]", authority) or (path and path[0] not in "/?"):
+            return None
+        return f"{scheme}://{authority}{path or '/'}"
+
+    def describe(self) -> dict[str, Any]:
+        headers: dict[str, list[str]] = {}
+        for name, value in self._headers.entries():
+            headers.setdefault(name.lower(), []).append(value.decode(errors="replace"))
+        return {
+            "method": _case(self.properties["method"]).upper(),
+            "url": self.url(),
+            "headers": [(n, ("; " if n == "cookie" else ", ").join(v)) for n, v in headers.items()],
+            "binary": (self.content and self.content.data) or None,
+        }
+
+
+def _case(variant: Any) -> str:
+    """The text of a method or a scheme."""
+    return str(variant["other"] if isinstance(variant, dict) else variant)
+
+
+class OutgoingBody(Holder):
+    def __init__(self, system: System) -> None:
+        super().__init__(system.budget)
+        self._system, self._streamed = system, False
+        self.data, self.finished = bytearray(), False
+        self.exchange: Exchange | None = None  # which waits for this to be finished
+
+    def write(self) -> object:
+        if self._streamed:
+            return err()
+        self._streamed = True
+        return ok(OutputStream(self._system.waiter, self._take))
+
+    def finish(self, trailers: Fields | None) -> Asking[object]:
+        if trailers and trailers.entries():
+            return err({"internal_error": "Trailers cannot be sent. Use headers."})
+        self.finished = True
+        exchange, self.exchange = self.exchange, None
+        if exchange:
+            yield from exchange.send()
+        return ok()
+
+    def _take(self, data: bytes) -> Asking[None]:
+        self.hold(len(data))
+        self.data += data
+        yield from ()
+
+
+class Exchange(Pollable):
+    """A `future-incoming-response`. It is also its own pollable."""
+
+    def __init__(self, system: System, request: Request, options: Settable | None) -> None:
+        super().__init__(system.waiter, NEVER)
+        self._system, self._taken, self._ticket = system, False, 0
+        self._request: Request | None = request
+        self._outcome = err("HTTP_response_timeout")
+        self._timeouts = options.properties if options else {}
+
+    def send(self) -> Asking[None]:
+        request, self._request = self._request, None
+        assert request is not None
+        if first_byte := self._timeouts.get("first-byte-timeout"):
+            self.due = (
+                monotonic() + (first_byte + (self._timeouts.get("connect-timeout") or 0)) / 1e9
+            )
+        try:
+            self._ticket = yield from self.waiter.begin("fetch", request.describe(), self._end)
+        except Refused as refused:
+            self._end({"failed": str(refused)})
+
+    def subscribe(self) -> Pollable:
+        return self
+
+    def get(self) -> Asking[object]:
+        if not (yield from self.ready()):
+            return None
+        if self._taken:
+            return err()
+        yield from self.waiter.abandon(self._ticket)
+        self._taken, outcome, self._outcome = True, self._outcome, {}
+        return ok(outcome)
+
+    def _end(self, result: dict[str, Any]) -> None:
+        self.due = 0.0
+        if (failed := result.get("failed")) is None:
+            self._outcome = ok(Response(self._system, result))
+        else:
+            self._outcome = err(
+                "HTTP_request_denied" if failed == _DENIED else {"internal_error": failed}
+            )
+
+
+class Response:
+    def __init__(self, system: System, incoming: dict[str, Any]) -> None:
+        entries = [(name.lower(), value.encode("latin-1")) for name, value in incoming["headers"]]
+        if dict(entries).get("content-encoding", b"").lower() in _DECODED:
+            entries = [it for it in entries if it[0] not in ("content-encoding", "content-length")]
+        self._status: int = incoming["status"]
+        self._headers = Fields(system, entries, frozen=True)
+        text = incoming.get("text")
+        data = base64.b64decode(incoming["binary"]) if text is None else text.encode()
+        self._body: IncomingBody | None = IncomingBody(system, data)
+
+    def status(self) -> int:
+        return self._status
+
+    def headers(self) -> Fields:
+        return self._headers
+
+    def consume(self) -> object:
+        body, self._body = self._body, None
+        return ok(body) if body else err()
+
+
+class IncomingBody(Holder):
+    def __init__(self, system: System, data: bytes) -> None:
+        super().__init__(system.budget)
+        self.hold(len(data))
+        self._waiter = system.waiter
+        self._data: bytes | None = data
+
+    def stream(self) -> object:
+        data, self._data = self._data, None
+        return err() if data is None else ok(InputStream(self._waiter, data, self))
+
+
+class Trailers(Pollable):
+    """A `future-trailers`. The client keeps none."""
+
+    _taken = False
+
+    def subscribe(self) -> Pollable:
+        return self
+
+    def get(self) -> object:
+        taken, self._taken = self._taken, True
+        return err() if taken else ok(ok(None))
+
+
+def _handle(system: System, request: Request, options: Settable | None) -> Asking[object]:
+    if request.url() is None:
+        return err("HTTP_request_URI_invalid")
+    exchange = Exchange(system, request, options)
+    if request.content and not request.content.finished:
+        request.content.exchange = exchange
+    else:
+        yield from exchange.send()
+    return ok(exchange)
+
+
+HTTP: Table = {
+    "wasi:http/outgoing-handler.handle": _handle,
+    f"{_TYPES}.http-error-code": lambda *_: None,
+    f"{_TYPES}.[constructor]fields": lambda system: Fields(system),
+    f"{_TYPES}.[static]fields.from-list": (
+        lambda system, entries: _syntax_error(entries) or ok(Fields(system, entries))
+    ),
+    **methods(_TYPES, "fields", Fields, "get has set delete append entries clone"),
+    f"{_TYPES}.[constructor]outgoing-request": Request,
+    **methods(_TYPES, "outgoing-request", Request, "headers body"),
+    **_properties("outgoing-request", "method scheme authority path-with-query"),
+    f"{_TYPES}.[constructor]request-options": Settable,
+    **_properties("request-options", "connect-timeout first-byte-timeout between-bytes-timeout"),
+    **methods(_TYPES, "outgoing-body", OutgoingBody, "write"),
+    f"{_TYPES}.[static]outgoing-body.finish": lambda _, body, trailers: body.finish(trailers),
+    **methods(_TYPES, "future-incoming-response", Exchange, "subscribe get"),
+    **methods(_TYPES, "incoming-response", Response, "status headers consume"),
+    **methods(_TYPES, "incoming-body", IncomingBody, "stream"),
+    f"{_TYPES}.[static]incoming-body.finish": lambda system, _: Trailers(system.waiter),
+    **methods(_TYPES, "future-trailers", Trailers, "subscribe get"),
+}

@@ -1,0 +1,209 @@
+"""Between values in their JSON forms and wasmtime's cells, guided by types.
+
+wasmtime-py's own mapping guesses a variant's case from a payload's class, and so mixes cases up.
+A cell is a kind and three words, which hold a number or lead to further cells.
+"""
+
+import functools
+import struct
+from array import array
+from collections.abc import Iterable
+from ctypes import string_at
+from typing import Any, Protocol
+
+import msgspec
+
+from sandbox.wit import Type, snake
+
+_KINDS = (
+    *("bool", "s8", "u8", "s16", "u16", "s32", "u32", "s64", "u64", "f32", "f64", "char"),
+    *("string", "list", "record", "tuple", "variant", "enum", "option", "result", "flags", "own"),
+)
+KINDS = {kind: number for number, kind in enumerate(_KINDS)}
+_FORMATS = dict(zip(_KINDS, "?bBhHiIqQfd", strict=False))
+_NUMBERS = {kind: struct.Struct(f"<Q{f}{24 - struct.calcsize(f)}x") for kind, f in _FORMATS.items()}
+_BULK = _FORMATS.keys() - {"bool"}  # lists of these cross as one strided copy
+
+WORDS = struct.Struct("<4Q")
+_NAME = struct.Struct("<2Q")  # its length and its address
+_CELL, _FIELD = WORDS.size, _NAME.size + WORDS.size
+
+
+class TooLarge(Exception):
+    pass
+
+
+class BadJson(Exception):
+    """A string that stands for `json` does not hold any."""
+
+
+class Handles(Protocol):
+    def give(self, thing: object) -> int: ...
+
+    def take(self, wrapped: int, owned: bool) -> object: ...
+
+
+@functools.lru_cache(4096)
+def _members(type: Type) -> dict[str, tuple[bytes, Type | None]]:
+    """By the name that JSON uses: the name that WIT uses, and the member's type."""
+    types = type.of or [None] * len(type.names)
+    return {snake(name): (name.encode(), of) for name, of in zip(type.names, types, strict=True)}
+
+
+def _strided(cells: bytes | bytearray, kind: str) -> memoryview:
+    view: memoryview = memoryview(cells).cast(_FORMATS[kind])  # type: ignore[call-overload]
+    return view[8 // view.itemsize :: _CELL // view.itemsize]
+
+
+class Reader:
+    """Reads what a guest made, and stops once its JSON is sure to be longer than `room` bytes."""
+
+    def __init__(self, handles: Handles, room: int, binary: bool = False) -> None:
+        """With `binary`, a `list<u8>` is read as bytes."""
+        self._handles, self._room, self._binary = handles, room, binary
+
+    def row(self, types: tuple[Type | None, ...], address: int) -> list[Any]:
+        cells = string_at(address, _CELL * len(types)) if types else b""
+        return [self._read(type, cells, _CELL * n) for n, type in enumerate(types)]
+
+    def at(self, type: Type | None, address: int) -> Any:
+        return self._read(type, string_at(address, _CELL), 0) if address else None
+
+    def _read(self, type: Type | None, cells: bytes, at: int) -> Any:
+        assert type is not None
+        kind = type.kind
+        if kind in _NUMBERS:
+            return _NUMBERS[kind].unpack_from(cells, at)[1]
+        _, first, second, third = WORDS.unpack_from(cells, at)
+        match kind:
+            case "string":
+                return self._text(first, second)
+            case "record":
+                fields = string_at(second, _FIELD * first)
+                self._spend(4 * first)
+                return {
+                    name: self._read(of, fields, _FIELD * n + _NAME.size)
+                    for n, (name, (_, of)) in enumerate(_members(type).items())
+                }
+            case "result":
+                failed = not first & 0xFF
+                return {"err" if failed else "ok": self.at(type.of[failed], second)}
+            case "option":
+                return self.at(type.of[0], first)
+            case "variant":
+                name = snake(self._text(first, second))
+                return {name: self.at(_members(type)[name][1], third)} if third else name
+            case "enum":
+                return snake(self._text(first, second))
+            case "list":
+                return self._list(type.of[0], first, second)
+            case "tuple":
+                self._spend(2 * first)
+                return self.row(type.of, second)
+            case "flags":
+                names = string_at(second, _NAME.size * first) if first else b""
+                return [snake(self._text(*name)) for name in _NAME.iter_unpack(names)]
+            case "char":
+                return chr(first & 0xFFFF_FFFF)
+            case "json":
+                return _parse(self._text(first, second))
+            case "own" | "borrow":
+                return self._handles.take(first, kind == "own")
+        raise TypeError(f"a {kind} cannot leave a guest")
+
+    def _list(self, of: Type | None, count: int, address: int) -> Any:
+        assert of is not None
+        self._spend(2 * count)
+        cells = string_at(address, _CELL * count) if count else b""
+        if of.kind == "u8" and self._binary:
+            return cells[8::_CELL]
+        if of.kind in _BULK and count:
+            return _strided(cells, of.kind).tolist()
+        return [self._read(of, cells, at) for at in range(0, len(cells), _CELL)]
+
+    def _text(self, size: int, address: int) -> str:
+        self._spend(size)
+        return string_at(address, size).decode() if size else ""
+
+    def _spend(self, size: int) -> None:
+        self._room -= size
+        if self._room < 0:
+            raise TooLarge
+
+
+def _parse(text: str) -> Any:
+    try:
+        return msgspec.json.decode(text)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise BadJson(str(error)) from None
+
+
+class Writer:
+    """Writes values that fit their types. The cells last as long as it does."""
+
+    def __init__(self, handles: Handles) -> None:
+        self._handles = handles
+        self._blocks: list[array[int]] = []
+
+    def row(self, types: Iterable[Type | None], values: Iterable[Any]) -> int:
+        cells = [self._cell(type, value) for type, value in zip(types, values, strict=True)]
+        return self._keep(b"".join(cells))
+
+    def one(self, type: Type | None, value: Any) -> int:
+        return 0 if type is None else self._keep(self._cell(type, value))
+
+    def _cell(self, type: Type | None, value: Any) -> bytes:
+        assert type is not None
+        kind = type.kind
+        if kind in _NUMBERS:
+            return _NUMBERS[kind].pack(KINDS[kind], value)
+        first = second = third = 0
+        match kind:
+            case "string":
+                first, second = self._bytes(value.encode())
+            case "record":
+                fields = [
+                    _NAME.pack(*self._bytes(spelt)) + self._cell(of, value.get(name))
+                    for name, (spelt, of) in _members(type).items()
+                ]
+                first, second = len(fields), self._keep(b"".join(fields))
+            case "result":
+                [(side, payload)] = value.items()
+                first, second = side == "ok", self.one(type.of[side != "ok"], payload)
+            case "option":
+                first = 0 if value is None else self.one(type.of[0], value)
+            case "variant" | "enum":
+                [(name, payload)] = value.items() if isinstance(value, dict) else [(value, None)]
+                spelt, of = _members(type)[name]
+                (first, second), third = self._bytes(spelt), self.one(of, payload)
+            case "list":
+                first, second = len(value), self._list(type.of[0], value)
+            case "tuple":
+                first, second = len(value), self.row(type.of, value)
+            case "flags":
+                names = [_NAME.pack(*self._bytes(_members(type)[name][0])) for name in value]
+                first, second = len(names), self._keep(b"".join(names))
+            case "char":
+                first = ord(value)
+            case "json":
+                kind, (first, second) = "string", self._bytes(msgspec.json.encode(value))
+            case "own":
+                first = self._handles.give(value)
+            case _:
+                raise TypeError(f"a {kind} cannot enter a guest")
+        return WORDS.pack(KINDS[kind], first, second, third)
+
+    def _list(self, of: Type | None, items: Any) -> int:
+        assert of is not None
+        if of.kind not in _BULK or not items:
+            return self._keep(b"".join([self._cell(of, item) for item in items]))
+        cells = bytearray(WORDS.pack(KINDS[of.kind], 0, 0, 0)) * len(items)
+        _strided(cells, of.kind)[:] = array(_FORMATS[of.kind], items)
+        return self._keep(cells)
+
+    def _bytes(self, data: bytes) -> tuple[int, int]:
+        return len(data), self._keep(data)
+
+    def _keep(self, data: bytes | bytearray) -> int:
+        self._blocks.append(block := array("B", data))
+        return block.buffer_info()[0] if data else 0

@@ -1,0 +1,304 @@
+"""`obelisk:workflow` and the generated packages, as the requests that js/workflow.js also makes."""
+
+import re
+from collections import deque
+from typing import Any
+
+import msgspec
+
+from sandbox.component.requests import Asking, Refused, Table, ask, err, methods, ok, served
+from sandbox.wit import Type
+
+Response = dict[str, Any]
+
+_UNITS = {"milliseconds": 1, "seconds": 1000, "minutes": 60_000, "hours": 3_600_000}
+_UNITS["days"] = 24 * _UNITS["hours"]
+_LATEST_MS = 2**53
+_FAILURE_KINDS = ("timed_out", "nondeterminism_detected", "cancelled")
+_INTERFACE = re.compile(r"[\w-]+:[\w-]+/[\w-]+(@[\w.+-]+)?")
+
+
+class JoinSet:
+    def __init__(self, id: str) -> None:
+        self._id = id
+        self.last: object = None
+
+    def id(self) -> str:
+        return self._id
+
+    def last_id(self) -> object:
+        return self.last
+
+
+class Workflow:
+    """One run's view of the engine."""
+
+    def __init__(self) -> None:
+        self.dropped: deque[JoinSet] = deque()
+        self.interrupted = False
+        self._functions: dict[str, str] = {}  # by child
+        self._last_call: object = None
+        self._last_one_off: object = None
+
+    def close_dropped(self) -> Asking[None]:
+        """Due before any other call and before the outcome, so that a replay closes alike."""
+        while self.dropped:
+            yield from self.join_set_close(self.dropped.popleft())
+
+    # workflow-support.
+
+    def execution_id_current(self) -> Asking[object]:
+        return {"id": (yield from ask("id"))}
+
+    def execution_id_generate(self) -> Asking[object]:
+        return {"id": (yield from ask("random", ["id", 0, 0]))}
+
+    def random_u64(self, low: int, high: int) -> Asking[Any]:
+        return ask("random", ["integer", low, high])
+
+    def random_u64_inclusive(self, low: int, high: int) -> Asking[Any]:
+        return ask("random", ["inclusive", low, high])
+
+    def random_string(self, low: int, high: int) -> Asking[Any]:
+        return ask("random", ["string", low, high])
+
+    def sleep(self, at: Any, name: str | None) -> Asking[object]:
+        response = yield from self._wait("sleep", [_when(at), name])
+        if "id" in response:
+            self._last_one_off = {"delay_id": {"id": response["id"]}}
+        if "ok" not in response.get("outcome", ()):
+            return err()
+        seconds, ms = divmod(response["due"], 1000)
+        return ok({"seconds": seconds, "nanoseconds": ms * 1_000_000})
+
+    def join_set_create(self) -> Asking[JoinSet]:
+        return JoinSet((yield from ask("open", [None])))
+
+    def join_set_create_named(self, name: str) -> Asking[object]:
+        try:
+            return ok(JoinSet((yield from ask("open", [name]))))
+        except Refused as refused:
+            invalid = refused.code == "invalid_name"
+            return err({"invalid_name": str(refused)} if invalid else "conflict")
+
+    def join_set_close(self, join_set: JoinSet) -> Asking[Any]:
+        return ask("close", [join_set.id()])
+
+    def submit_json(self, join_set: JoinSet, function: Any, params: str) -> Asking[object]:
+        try:
+            return ok((yield from self._submit(_name(function), join_set, _params(params))))
+        except Refused as refused:
+            return _call_error(function, refused)
+
+    def submit_delay(self, join_set: JoinSet, at: Any) -> Asking[object]:
+        return {"id": (yield from ask("delay", [join_set.id(), _when(at)]))}
+
+    def join_next(self, join_set: JoinSet, blocking: bool = True) -> Asking[object]:
+        response = yield from self._join(join_set, blocking)
+        if "exhausted" in response:
+            return err("all_processed")
+        return err("pending") if "pending" in response else ok(_as_json(response))
+
+    def join_next_try(self, join_set: JoinSet) -> Asking[object]:
+        return self.join_next(join_set, blocking=False)
+
+    def get_result_json(self, child: Any) -> Asking[object]:
+        try:
+            return ok(_as_json((yield from ask("result", child["id"]))))
+        except Refused:
+            return err(_malformed(child) or "not_found_in_processed_responses")
+
+    def get_execution_failure_kind(self, child: Any) -> Asking[object]:
+        try:
+            response = yield from ask("result", child["id"])
+        except Refused:
+            return err(_malformed(child) or "not_found_in_processed_responses")
+        kind = response["outcome"].get("execution_failed", {}).get("kind")
+        return ok(kind if kind is None or kind in _FAILURE_KINDS else "uncategorized")
+
+    def call_json(self, function: Any, params: str) -> Asking[object]:
+        try:
+            return ok(_as_json((yield from self._call(_name(function), _params(params), None))))
+        except Refused as refused:
+            return _call_error(function, refused)
+
+    def schedule_json(self, root: Any, at: Any, function: Any, params: str) -> Asking[object]:
+        try:
+            yield from ask("schedule", [root["id"], _name(function), _params(params), _when(at)])
+        except Refused as refused:
+            return _call_error(function, refused)
+        return ok()
+
+    def stub_json(self, child: Any, outcome: str) -> Asking[object]:
+        try:
+            yield from ask("stub", [child["id"], _parse(outcome)])
+        except Refused as refused:
+            return err(_malformed(child) or _stub_error(refused))
+        return ok()
+
+    def last_direct_call_id(self) -> object:
+        return self._last_call
+
+    def last_oneoff_id(self) -> object:
+        return self._last_one_off
+
+    # The generated functions. Each has the name of its `Manner`, and is told its target.
+
+    def call(self, function: str, returns: Type, *params: object) -> Asking[object]:
+        return _typed((yield from self._call(function, params, None)), returns)
+
+    def invoke(self, function: str, returns: Type, label: str, *params: object) -> Asking[object]:
+        try:
+            return ok(_typed((yield from self._call(function, params, label)), returns.of[0]))
+        except Refused as refused:
+            if refused.code != "invalid_name":
+                raise
+            return err({"invalid_name": str(refused)})
+
+    def submit(self, function: str, _: Type, join_set: JoinSet, *params: object) -> Asking[object]:
+        return self._submit(function, join_set, params)
+
+    def await_next(self, function: str, returns: Type, join_set: JoinSet) -> Asking[object]:
+        response = yield from self._join(join_set, True)
+        if "exhausted" in response:
+            return err("all_processed")
+        return self._mismatch(function, response) or ok(_typed(response, returns.of[0]))
+
+    def get(self, function: str, returns: Type, child: Any) -> Asking[object]:
+        try:
+            response = yield from ask("result", child["id"])
+        except Refused:
+            return err("not_found_in_processed_responses")
+        return self._mismatch(function, response) or ok(_typed(response, returns.of[0]))
+
+    def schedule(self, function: str, _: Type, at: Any, *params: object) -> Asking[object]:
+        id = yield from ask("random", ["id", 0, 0])
+        yield from ask("schedule", [id, function, params, _when(at)])
+        return {"id": id}
+
+    def stub(self, _function: str, _: Type, child: Any, outcome: object) -> Asking[object]:
+        try:
+            yield from ask("stub", [child["id"], outcome])
+        except Refused as refused:
+            return err(_stub_error(refused))
+        return ok()
+
+    # Their parts.
+
+    def _wait(self, op: str, body: object) -> Asking[Response]:
+        """If this is where the workflow learns that it is cancelled, there is no outcome."""
+        response: Response = yield from ask(op, body)
+        self.interrupted |= "interrupted" in response
+        return response
+
+    def _call(self, function: str, params: object, label: str | None) -> Asking[Response]:
+        response = yield from self._wait("call", [function, params, label])
+        if "id" in response:
+            self._functions[response["id"]] = function
+            self._last_call = {"id": response["id"]}
+            self._last_one_off = _response_id(response)
+        return response
+
+    def _submit(self, function: str, join_set: JoinSet, params: object) -> Asking[object]:
+        id = yield from ask("submit", [join_set.id(), function, params])
+        self._functions[id] = function
+        return {"id": id}
+
+    def _join(self, join_set: JoinSet, blocking: bool) -> Asking[Response]:
+        response = yield from self._wait("join", [join_set.id(), blocking])
+        if "id" in response:
+            join_set.last = _response_id(response)
+        return response
+
+    def _mismatch(self, function: str, response: Response) -> object:
+        if "id" not in response or (actual := self._functions.get(response["id"])) == function:
+            return None
+        mismatch = {
+            "specified_function": _halves(function),
+            "actual_function": actual and _halves(actual),
+            "actual_id": _response_id(response),
+        }
+        return err({"function_mismatch": mismatch})
+
+
+def _when(at: Any) -> dict[str, int]:
+    if at == "now":
+        return {"after": 0}
+    if moment := at.get("at"):
+        return {"at": min(moment["seconds"] * 1000 + moment["nanoseconds"] // 10**6, _LATEST_MS)}
+    [(unit, amount)] = at["in"].items()
+    return {"after": min(amount * _UNITS[unit], _LATEST_MS)}
+
+
+def _name(function: Any) -> str:
+    """A topic's name has no interface."""
+    return f"{function['interface_name']}.{function['function_name']}".removeprefix(".")
+
+
+def _halves(name: str) -> dict[str, str]:
+    interface, _, function = name.rpartition(".")
+    return {"interface_name": interface, "function_name": function}
+
+
+def _response_id(response: Response) -> object:
+    return {"delay_id" if "delay" in response else "execution_id": {"id": response["id"]}}
+
+
+def _parse(text: str) -> object:
+    try:
+        return msgspec.Raw(msgspec.json.encode(msgspec.json.decode(text)))
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise Refused(f"It is not valid JSON: {error}.") from None
+
+
+def _params(text: str) -> object:
+    if not text.lstrip().startswith("["):
+        raise Refused("The params must be a JSON array, even an empty one.")
+    return _parse(text)
+
+
+def _typed(response: Response, returns: Type | None) -> object:
+    """A child's `result`. A failure is already inside it, and an interruption is put there."""
+    if outcome := response.get("outcome"):
+        return ok(outcome["ok"]) if "ok" in outcome else err(outcome["err"])
+    assert returns is not None
+    is_text = returns.of[1] == Type("string")
+    return err("execution-failed" if is_text else "execution_failed")
+
+
+def _as_json(response: Response) -> object:
+    outcome = response.get("outcome", err())
+    side = "ok" if "ok" in outcome else "err"
+    return {side: None if outcome[side] is None else msgspec.json.encode(outcome[side]).decode()}
+
+
+def _call_error(function: Any, refused: Refused) -> object:
+    if refused.code != "unknown_function":
+        return err({"type_check_error": str(refused)})
+    if _INTERFACE.fullmatch(function["interface_name"]):
+        return err("function_not_found")
+    return err({"ffqn_parsing_error": "An interface must look like namespace:package/interface."})
+
+
+def _stub_error(refused: Refused) -> object:
+    cases = {"conflict": "conflict", "unknown_execution": "execution_not_found"}
+    return cases.get(refused.code) or {"type_check_error": str(refused)}
+
+
+def _malformed(child: Any) -> object:
+    if re.search(r"\.[ogn]:", child["id"]):
+        return None
+    return {"execution_id_parsing_error": "That is not the id of a workflow's child."}
+
+
+WORKFLOW: Table = {
+    **methods("obelisk:types/join-set", "join-set", JoinSet, "id last-id"),
+    **served(
+        "obelisk:workflow/workflow-support",
+        Workflow,
+        """execution-id-current execution-id-generate random-u64 random-u64-inclusive random-string
+        sleep join-set-create join-set-create-named join-set-close submit-json submit-delay
+        join-next join-next-try get-result-json get-execution-failure-kind call-json schedule-json
+        stub-json last-direct-call-id last-oneoff-id""",
+    ),
+}

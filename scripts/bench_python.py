@@ -1,0 +1,43 @@
+"""The workloads of bench.py whose guests are Python components."""
+
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+APP = Path(__file__).resolve().with_name("bench-python-app")
+
+
+def deploy():
+    """Beside the worker's own app. Only the first deploy on a machine builds anything."""
+    stele = Path(sys.executable).with_name("stele")
+    subprocess.run([stele, "deploy", APP], check=True, stdout=subprocess.DEVNULL)
+
+
+def timed(client, function, params, expected):
+    began = time.perf_counter()
+    if client.submit(f"bench:python/{function}", params).result() != expected:
+        sys.exit(f"{function} gave a wrong value.")
+    return time.perf_counter() - began
+
+
+def task(client, _worker):
+    """One trivial activity, from the client's submit to its result."""
+    deploy()
+    samples = [timed(client, "sums.add", (n, 1), n + 1) for n in range(220)]
+    return {"ms": 1000 * statistics.median(samples[20:])}
+
+
+def steps(client, _worker):
+    """One workflow that calls one activity after another."""
+
+    def rate(n, in_python):
+        timed(client, "flows.chain", (10, in_python), 45)  # to warm up
+        return n / timed(client, "flows.chain", (n, in_python), sum(range(n)))
+
+    deploy()
+    return {
+        "steps/s calling JavaScript": rate(3000, False),
+        "steps/s calling Python": rate(500, True),
+    }

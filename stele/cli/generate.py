@@ -1,0 +1,94 @@
+"""`stele generate`: WIT for building components. It needs no Redis."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import click
+
+from broker.deploy import generate as wit
+from broker.idl.model import WitError
+from journal.errors import SteleError
+from stele.cli.common import errors_explained, say_json, say_table, tell
+
+kind_argument = click.argument(
+    "kind",
+    metavar="TYPE",
+    type=click.Choice(["workflow", "activity", "activity_stub", "activity_wasm"]),
+    callback=lambda _context, _param, value: value.removesuffix("_wasm"),  # its older name
+)
+out_argument = click.argument("out", type=Path)
+force_option = click.option("-f", "--force", is_flag=True, help="Replace files that differ.")
+json_option = click.option("-j", "--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+@click.group()
+def generate() -> None:
+    pass
+
+
+@generate.command("wit-support")
+@kind_argument
+@out_argument
+@force_option
+@json_option
+def wit_support(kind: str, out: Path, force: bool, as_json: bool) -> None:
+    """Write the engine's own packages under OUT.
+
+    TYPE is workflow, activity or activity_stub.
+    """
+    _write(lambda _: wit.support(kind), out, as_json, force=force)
+
+
+@generate.command("wit-extensions")
+@kind_argument
+@click.argument("folder", metavar="WIT_DIR", type=Path)
+@out_argument
+@click.option("-f", "--force", is_flag=True, expose_value=False, hidden=True)
+@json_option
+def wit_extensions(kind: str, folder: Path, out: Path, as_json: bool) -> None:
+    """Write -submit, -schedule and the like for what the world in WIT_DIR exports.
+
+    TYPE is workflow, activity or activity_stub. Files that differ are replaced.
+    """
+    _write(lambda warnings: wit.extensions(kind, folder, warnings), out, as_json, force=True)
+
+
+@generate.command("wit-deps")
+@click.option(
+    "-d",
+    "--deployment",
+    "manifest",
+    type=Path,
+    default=".",
+    metavar="PATH",
+    help="A manifest or its folder. Default: this folder.",
+)
+@out_argument
+@click.option("--prune", is_flag=True, help="Delete generated packages that are no longer wanted.")
+@force_option
+@json_option
+def wit_deps(manifest: Path, out: Path, prune: bool, force: bool, as_json: bool) -> None:
+    """Write the interfaces of an app's functions, and their extensions, under OUT."""
+    _write(lambda warnings: wit.deps(manifest, warnings), out, as_json, force=force, prune=prune)
+
+
+def _write(
+    make: Callable[[list[str]], wit.Packages],
+    out: Path,
+    as_json: bool,
+    *,
+    force: bool,
+    prune: bool = False,
+) -> None:
+    warnings: list[str] = []
+    with errors_explained():
+        try:
+            statuses = wit.write(make(warnings), out, force=force, prune=prune)
+        except WitError as error:
+            raise SteleError("invalid_wit", str(error)) from None
+    for warning in warnings:
+        tell(f"Warning: {warning}")
+    if as_json:
+        say_json([{"path": str(path), "status": status} for path, status in statuses.items()])
+    else:
+        say_table([(status, path) for path, status in statuses.items()])

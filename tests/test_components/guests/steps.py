@@ -1,0 +1,33 @@
+"""An activity that runs whatever Python a test sends it."""
+
+import gzip
+import json
+import os
+import random
+import socket
+import sys
+import time
+
+from componentize_py_types import Err
+from stele_http import fetch
+from wit_world.exports import steps as types
+from wit_world.imports import log
+from wit_world.imports import wasi_http_outgoing_handler as handler
+from wit_world.imports import wasi_http_types as http
+
+
+def run(code):
+    exec(code, scope := dict(globals()))
+    return json.dumps(scope.get("result"))
+
+
+def run_bare(code):
+    run(code)
+
+
+def run_variant(code):
+    run(code)
+
+
+def __getattr__(name):
+    return lambda value: value  # every echo-…

@@ -1,0 +1,178 @@
+"""Component activities: how they end, and what WASI gives them."""
+
+import gzip
+import time
+
+from aiohttp import web
+
+from tests.support.apps import entry, ms, workflow
+from tests.support.servers import free_port
+from tests.test_components.apps import FILES, MAY_BUILD, STEPS, component, result_of, steps
+
+pytestmark = MAY_BUILD
+
+
+async def test_a_failure_reaches_the_caller_inside_its_return_type(engine):
+    caller = workflow(
+        "caller",
+        """(name, code) => {
+          try { obelisk.call(name, [code]); } catch (e) { return [e.value ?? null, e.failureKind]; }
+        }""",
+        "name: string; code: string",
+    )
+    await engine.configure("memory_limit", "48MiB")
+    await engine.start(steps(exec={"lock_expiry": ms(1500)}), caller, files=FILES)
+    endings = {
+        "os.abort()": "uncategorized",
+        "while True: pass": "timed-out",
+        "time.sleep(60)": "timed-out",
+        "[bytearray(1 << 20) for _ in range(99)]": "uncategorized",
+    }
+    errors = {"run-bare": None, "run": "execution-failed", "run-variant": "execution_failed"}
+    runs = {
+        (name, code): await engine.client.submit("t:app/api.caller", [f"{STEPS}.{name}", code])
+        for name in errors
+        for code in endings
+    }
+    for (name, code), run in runs.items():
+        assert await run.outcome(30) == {"ok": [errors[name], endings[code]]}, code
+
+
+async def test_errors_and_traps_are_retried_unless_permanent(engine):
+    await engine.start(steps(max_retries=2, retry_exp_backoff=ms(1)), files=FILES)
+    for id, (name, code, error, attempts) in enumerate(
+        [
+            ("run", "raise Err('no')", "no", 3),
+            ("run", "{}['key']", "'key'", 3),
+            ("run-bare", "raise Err(None)", None, 3),
+            ("run-bare", "1 / 0", None, 3),
+            ("run-variant", "raise Err(types.Oops_Busy())", "busy", 3),
+            ("run-variant", "raise Err(types.Oops_PermanentNo('x'))", {"permanent_no": "x"}, 1),
+        ]
+    ):
+        assert (await engine.call(f"{STEPS}.{name}", code, id=str(id)))["err"] == error
+        assert (await engine.status(str(id)))["attempts"] == attempts
+    assert "KeyError: 'key'" in await engine.logs("1")
+    assert any("ZeroDivisionError" in line for line in await engine.logs("3"))
+
+
+async def test_an_activity_has_clocks_entropy_variables_and_logs_but_no_files_or_sockets(engine):
+    variables = ["REGION", {"key": "MODE", "value": "test"}]
+    await engine.start(steps(env_vars=variables), files=FILES, env={"REGION": "eu", "OTHER": "x"})
+    code = """
+        began = time.monotonic()
+        time.sleep(0.02)
+        print("out", "é"); print("err", file=sys.stderr); log.error("logged"); print(end="partial")
+        refused = []
+        for attempt in lambda: open("/etc/passwd"), lambda: os.listdir("/"), socket.socket:
+            try:
+                attempt()
+            except OSError:
+                refused.append(True)
+        result = {
+            "slept": time.monotonic() - began, "time": time.time(), "env": dict(os.environ),
+            "random": [random.random(), os.urandom(70_000)[-16:].hex()], "refused": refused,
+            "fresh": not hasattr(sys, "mark"),
+        }
+        sys.mark = True
+    """
+    began = time.time()
+    first, second = [await result_of(engine, STEPS, code, id) for id in ("run", "again")]
+    assert first["slept"] >= 0.02 and began - 1 < first["time"] <= time.time()
+    assert all(a != b for a, b in zip(first["random"], second["random"], strict=True))
+    assert first["refused"] == [True] * 3 and second["fresh"]
+    expected = {"REGION": "eu", "MODE": "test", "STELE_EXECUTION_ID": "run", "STELE_ATTEMPT": "1"}
+    assert expected.items() <= first["env"].items() and "OTHER" not in first["env"]
+    lines = [(line.level, line.message) for line in await engine.read.logs("run")]
+    assert sorted(lines) == [
+        ("error", "logged"),
+        ("info", "out é"),
+        ("info", "partial"),
+        ("warn", "err"),
+    ]
+
+
+async def test_a_muted_stream_is_not_logged(engine):
+    await engine.start(steps(forward_stdout="none"), files=FILES)
+    await result_of(engine, STEPS, "print('a'); print('b', file=sys.stderr)", "run")
+    assert await engine.logs() == ["b"]
+
+
+async def test_http_goes_through_the_policy_and_gets_its_secrets(engine, server):
+    async def mirror(request):
+        body = gzip.compress(await request.read())
+        return web.Response(body=body, status=201, headers={"Content-Encoding": "gzip", "X-A": "b"})
+
+    server.routes["/mirror"] = mirror
+    closed = f"http://127.0.0.1:{free_port()}"
+    allowed = [
+        {"pattern": server.url, "methods": ["PUT"], "secrets": ["KEY"], "replace_in": ["headers"]},
+        {"pattern": closed, "methods": "*"},
+    ]
+    await engine.start(steps(allowed_host=allowed), files=FILES, env={"KEY": "sk-live"})
+    code = f"""
+        body, key = bytes(range(256)) * 1000, os.environ["KEY"]
+        got = fetch("{server.url}/mirror?q=1", method="PUT", headers={{"Key": key}}, body=body)
+        result = [got.status, got.headers["x-a"], got.body == body, key[:15]]
+        result.append("content-encoding" in got.headers)
+        for url in "{server.url}/mirror", "{closed}", "no-host":
+            try:
+                fetch(url)
+            except ConnectionError as error:
+                result.append(str(error))
+    """
+    *fetched, denied, failed, invalid = await result_of(engine, STEPS, code, "run")
+    assert fetched == [201, "b", True, "OBELISK_SECRET_", False]
+    assert (denied, invalid) == ("HttpRequestDenied", "HttpRequestUriInvalid")
+    assert "connection was refused" in failed
+    [seen] = server.seen
+    assert (seen.headers["key"], seen.query) == ("sk-live", {"q": "1"})
+    assert "allowed_host" in (await engine.logs())[0]
+
+
+async def test_a_request_waits_for_its_body_and_several_run_at_once(engine, server):
+    await engine.start(steps(allowed_host=server.allowed), files=FILES)
+    code = f"""
+        def begin(text):
+            request = http.OutgoingRequest(http.Fields.from_list([("a", b"1"), ("A", b"2")]))
+            request.set_method(http.Method_Other("POST"))
+            request.set_scheme(http.Scheme_Other("http"))
+            request.set_authority("127.0.0.1:{server.port}")
+            body = request.body()
+            pending = handler.handle(request, None)
+            assert pending.get() is None
+            with body.write() as stream:
+                stream.write(text)
+            http.OutgoingBody.finish(body, None)
+            return pending
+
+        result = []
+        for pending in [begin(b"one"), begin(b"two")]:
+            while (got := pending.get()) is None:  # never blocking must work too
+                pass
+            result.append(got.value.value.status())
+    """
+    assert await result_of(engine, STEPS, code) == [200, 200]
+    assert {(seen.body, seen.headers["a"]) for seen in server.seen} == {
+        (b"one", "1, 2"),
+        (b"two", "1, 2"),
+    }
+
+
+async def test_what_a_guest_makes_the_worker_hold_is_limited(engine):
+    await engine.configure("memory_limit", "32MiB")
+    await engine.start(steps(), files=FILES)
+    hoard = "held = [http.Fields.from_list([('a', b'')] * 10_000) for _ in range(27)]"
+    for code, words in (hoard, "memory_limit"), ("log.info('x' * 9_000_000)", "over 8 MiB"):
+        assert words in (await engine.call(f"{STEPS}.run", code))["execution_failed"]["reason"]
+    assert await result_of(engine, STEPS, hoard.replace(" for ", " and 1 for ")) is None
+
+
+async def test_traps_are_explained(engine):
+    bodies = {"stack": "call $go", "divide by zero": "(i32.div_u (i32.const 1) (i32.const 0))"}
+    files = {f"{n}.wasm": component(it, function=f"go{n}") for n, it in enumerate(bodies.values())}
+    await engine.start(
+        *(entry("activity_wasm", location=it, max_retries=0) for it in files), files=files
+    )
+    for number, words in enumerate(bodies):
+        assert words in (await engine.call(f".../api.go{number}"))["execution_failed"]["reason"]
