@@ -690,6 +690,7 @@ components:
         realm: {type: string}
         digest: {type: string}
         admitted_digest: {type: [string, "null"]}
+        compared_with: {type: [string, "null"], description: The digest that was last admitted.}
         revision: {type: integer}
         previewDigest: {type: string}
         expectedRevision: {type: integer}

@@ -53,7 +53,8 @@ async def test_handlers_run_only_as_admitted_and_an_old_preview_changes_nothing(
         return (await site.api("POST", f"{ADMISSION}/{verb}", body)).status
 
     assert await decide("preview", {}) == 404
-    await engine.start(TOPICS, files=depot("one"))
+    await engine.deploy(TOPICS, files=depot("one"))
+    await engine.worker()
     assert await call("ns.count") == 403
     _, first = await preview()
     assert await decide("adopt", {"handlers": ["all"]}) == 422

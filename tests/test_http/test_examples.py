@@ -10,6 +10,7 @@ import shutil
 
 import pytest
 
+from tests.support.engine import PATIENCE
 from tests.support.shell import ROOT
 
 EXAMPLES = ROOT / "examples"
@@ -50,6 +51,15 @@ async def test_an_invoice_is_made_and_mailed_by_two_python_workers(engine, site,
     assert pdf.startswith(b"%PDF-") and b"(Total: 12.50)" in pdf
     offsets = [int(offset) for offset in re.findall(rb"(\d{10}) 00000 n", pdf)]
     assert [pdf[at : at + 7] for at in offsets] == [b"%d 0 obj" % n for n in range(1, 6)]
+
+
+async def test_with_no_mail_server_a_mail_goes_to_the_outbox(engine, site, shell):
+    await engine.deploy_folder(EXAMPLES / "invoices")
+    await run_worker(shell, site, "send_email.py", SMTP_SERVER="")
+    mail = {"to": "ada@example.test", "subject": "Hello", "text": "Hi."}
+    sent = await engine.client.call("topic:send-email", mail, timeout=PATIENCE)
+    [file] = (shell.folder / "outbox").iterdir()
+    assert email.message_from_bytes(file.read_bytes())["Message-ID"] == sent["message_id"]
 
 
 async def test_only_a_signed_event_starts_a_workflow_and_only_once(engine, serve):
