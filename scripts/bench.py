@@ -11,7 +11,9 @@ import tempfile
 import time
 
 import bench_handlers
+import bench_http
 import bench_python
+import bench_scale
 import peer
 import psutil
 from aiohttp import web
@@ -112,23 +114,25 @@ WORKLOADS = {
     "idle-schedules": idle_with_schedules,
     "python-task": bench_python.task,
     "python-steps": bench_python.steps,
+    **bench_http.WORKLOADS,
 }
+EVERY = WORKLOADS | bench_scale.WORKLOADS  # those take half an hour, and run only by name
 
 
 def main():
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
-    parser.add_argument("workloads", nargs="*", metavar="|".join(WORKLOADS))
+    parser.add_argument("workloads", nargs="*", metavar="|".join(EVERY))
     parser.add_argument("--concurrency", type=int, default=peer.CONCURRENCY)
     parser.add_argument("--runs", type=int, default=3)
     arguments = parser.parse_args()
-    if unknown := set(arguments.workloads) - set(WORKLOADS):
+    if unknown := set(arguments.workloads) - set(EVERY):
         parser.error(f"there is no workload {unknown.pop()}")
     os.environ.pop("STELE_REDIS_URL", None)
     for name in arguments.workloads or WORKLOADS:
         runs = []
         for _ in range(arguments.runs):
             with stock_worker(200 if name == "http" else arguments.concurrency) as started:
-                runs.append(WORKLOADS[name](*started))
+                runs.append(EVERY[name](*started))
         medians = {unit: statistics.median(run[unit] for run in runs) for unit in runs[0]}
         shown = (f"{value:,.{0 if value > 50 else 2}f} {unit}" for unit, value in medians.items())
         print(f"{name:15} {', '.join(shown)}", flush=True)

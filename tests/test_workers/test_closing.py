@@ -52,7 +52,7 @@ async def test_no_child_outlives_its_parent_however_that_ends(engine, ending):
 
 async def test_an_activity_that_is_submitted_and_never_awaited_need_not_run(engine):
     code = "() => { ext.addSubmit(obelisk.createJoinSet(), 1, 2) }"
-    await engine.start(ADD, workflow("flow", code))
+    await engine.start(ADD, workflow("flow", code), only=["*.flow"])
     assert await engine.call("flow", id="run") == {"ok": None}
     assert (await engine.status("run.g:1_1"))["attempts"] == 0
 

@@ -1,0 +1,254 @@
+"""The workloads of bench.py that take many executions, several workers or a long time."""
+
+import asyncio
+import contextlib
+import json
+import signal
+import subprocess
+import sys
+import time
+from collections import Counter
+from pathlib import Path
+
+import peer
+import redis
+from aiohttp import web
+
+from journal.keys import Keys
+from stele import AsyncClient
+from stele.channel import find_url
+
+MIB = 1 << 20
+KEYS = Keys()
+ADD, WAIT = "bench:math/api.add", "bench:web/api.wait"
+
+
+def stele(*arguments):
+    command = Path(sys.executable).with_name("stele"), *arguments
+    return subprocess.run(command, check=True, capture_output=True).stdout
+
+
+def connect():
+    return redis.Redis.from_url(find_url(None), protocol=2, socket_timeout=60)
+
+
+@contextlib.contextmanager
+def another_worker(concurrency=peer.CONCURRENCY):
+    process = subprocess.Popen(peer.worker_command(concurrency), stderr=subprocess.PIPE)
+    try:
+        if not any(b"Ready" in line for line in process.stderr):
+            sys.exit("A worker did not start.")
+        yield process
+    finally:
+        process.terminate()
+        process.communicate()
+
+
+def replace_with_dispatcher(worker):
+    """Something must stay, or the private Redis would stop."""
+    command = Path(sys.executable).with_name("stele"), "dispatcher"
+    dispatcher = subprocess.Popen(command, stderr=subprocess.PIPE)
+    next(line for line in dispatcher.stderr if b"Ready" in line)
+    worker.terminate()
+    worker.wait()
+    leaving = contextlib.ExitStack()
+    leaving.callback(dispatcher.communicate)
+    leaving.callback(dispatcher.terminate)
+    return leaving
+
+
+def wait_for(probe, seconds=0.05):
+    while not probe():
+        time.sleep(seconds)
+
+
+def add_entries(server, function, params, count):
+    """With no reply list, so that nothing has to be read back."""
+    for start in range(0, count, 2000):
+        with server.pipeline(transaction=False) as pipeline:
+            for _ in range(min(2000, count - start)):
+                pipeline.xadd(KEYS.invocations, {"function": function, "params": params})
+            pipeline.execute()
+
+
+def require(condition, problem):
+    if not condition:
+        sys.exit(problem)
+
+
+@contextlib.asynccontextmanager
+async def witness(seconds):
+    """A server that counts the requests to each path, and answers slowly."""
+    seen = Counter()
+
+    async def answer(request):
+        seen[request.path] += 1
+        await asyncio.sleep(seconds)
+        return web.Response()
+
+    server = await asyncio.get_running_loop().create_server(
+        web.Server(answer), "127.0.0.1", 0, backlog=1024
+    )
+    async with server, AsyncClient() as client:
+        yield client, f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}", seen
+
+
+def killed(_client, worker):
+    """From `kill -9` of a worker with 200 activities in progress until all have begun elsewhere."""
+
+    async def measure():
+        async with witness(2) as (client, url, seen):
+            runs = await client.submit_many(
+                "bench:web/api.get", [[f"{url}/{n}"] for n in range(200)]
+            )
+            while len(seen) < 200:
+                await asyncio.sleep(0.01)
+            worker.kill()
+            second.send_signal(signal.SIGCONT)
+            began = time.perf_counter()
+            while seen.total() < 400:
+                await asyncio.sleep(0.01)
+            seconds = time.perf_counter() - began
+            require([await run.result() for run in runs] == [200] * 200, "Wrong values.")
+            return seconds
+
+    with another_worker() as second:
+        second.send_signal(signal.SIGSTOP)  # until the first has taken everything
+        return {"s": asyncio.run(measure())}
+
+
+def terminated(_client, worker):
+    """SIGTERM to one of two workers in the midst of 5,000 activities."""
+
+    async def measure():
+        async with witness(0.2) as (client, url, seen):
+            params = [[f"{url}/{n}"] for n in range(5000)]
+            runs = await client.submit_many("bench:web/api.get", params)
+            await runs[1000].result()
+            worker.terminate()
+            require([await run.result() for run in runs] == [200] * 5000, "Wrong values.")
+            return [run.id for run in runs], seen.total() - len(seen)
+
+    with another_worker(), connect() as server:
+        ids, repeated = asyncio.run(measure())
+        used = sum(int(server.hget(KEYS.execution + id, "attempt")) - 1 for id in ids)
+    return {"run twice": repeated, "attempts used": used}
+
+
+def sleepers(_client, worker):
+    """100,000 workflows that are all asleep at once, and then all fall due at once."""
+    count, peak = 100_000, 0
+
+    def reached(key):
+        nonlocal peak
+        peak = max(peak, worker.memory_info().rss)
+        return server.zcard(key) == count
+
+    with connect() as server:
+        due = time.time() + 150
+        add_entries(server, "bench:web/flows.nap", json.dumps([int(due * 1000)]), count)
+        wait_for(lambda: reached(KEYS.timers) or time.time() > due)
+        require(time.time() < due, "They were not all asleep in time.")
+        wait_for(lambda: reached(KEYS.ended))
+        outcomes = Counter(fields[b"outcome"] for _, fields in server.xrange(KEYS.results))
+        require(outcomes == {b'{"ok":true}': count}, "Some woke early, or failed.")
+    return {"MiB": peak / MIB, "s to wake": time.time() - due}
+
+
+def wide_fanout(client, _worker):
+    def timed(n):
+        began = time.perf_counter()
+        require(peer.run(client, "fanout", 0, n) == [n * n], "Wrong sum.")
+        return time.perf_counter() - began
+
+    with another_worker():
+        timed(1000)
+        small, large = timed(10_000), timed(100_000)
+    return {"s for 10,000": small, "s for 100,000": large, "times": large / small}
+
+
+def backlog(_client, worker):
+    """The rate through a backlog of 60,000, then of 1,000,000 with 2,000 more functions."""
+
+    def rate(waiting):
+        goal = server.zcard(KEYS.roots) + waiting
+        while (left := goal - server.zcard(KEYS.roots)) > 0:
+            add_entries(server, ADD, "[1, 2]", min(left, 50_000))
+            wait_for(lambda: not server.xlen(KEYS.invocations))
+        with another_worker():
+            first = server.zcard(KEYS.ended) + 5000
+            wait_for(lambda: server.zcard(KEYS.ended) >= first, 0.01)
+            first, began = server.zcard(KEYS.ended), time.perf_counter()
+            wait_for(lambda: server.zcard(KEYS.ended) >= first + 45_000)
+            return (server.zcard(KEYS.ended) - first) / (time.perf_counter() - began)
+
+    entry = '[[activity_js]]\nffqn = "bench:many/api.f{0}"\ncontent = "export default () => {0}"\n'
+    Path("many").mkdir()
+    Path("many/deployment.toml").write_text("".join(map(entry.format, range(2000))))
+    with replace_with_dispatcher(worker), connect() as server:
+        usual = rate(60_000)
+        server.slowlog_reset()
+        server.config_set("slowlog-max-len", 100_000)
+        stele("deploy", "many")
+        loaded = rate(1_000_000)
+        slowest = max((it["duration"] for it in server.slowlog_get(100_000)), default=10_000)
+    return {"tasks/s": loaded, "% of usual": 100 * loaded / usual, "ms longest": slowest / 1000}
+
+
+def soak(client, worker):
+    """Ten minutes of chains, kept for ten seconds: peak memory in minutes 3 and 4, and 9 and 10."""
+    for name in "retention", "results_retention":
+        stele("config", "set", name, "10s")
+    began, samples = time.monotonic(), []
+    with connect() as server:
+        while (minute := (time.monotonic() - began) / 60) < 10:
+            require(peer.run(client, "chain", 0, 500) == list(range(55, 555)), "Wrong values.")
+            samples.append((minute, worker.memory_info().rss, server.info()["used_memory"]))
+    figures = {"steps/s": len(samples) * 5000 / 600}
+    for when, start in ("early", 2), ("late", 8):
+        window = [sample for sample in samples if start <= sample[0] < start + 2]
+        figures[f"MiB worker {when}"] = max(sample[1] for sample in window) / MIB
+        figures[f"MiB Redis {when}"] = max(sample[2] for sample in window) / MIB
+    return figures
+
+
+def linear(client, worker):
+    """Activities that wait 100 ms, on 1, 2 and 4 workers with 32 slots each."""
+
+    def rate(workers):
+        with contextlib.ExitStack() as stack:
+            for _ in range(workers):
+                stack.enter_context(another_worker(32))
+            for count in 64 * workers, 1600 * workers:  # the first warms up
+                began = time.perf_counter()
+                for run in client.submit_many(WAIT, [[100]] * count):
+                    run.result()
+            return count / (time.perf_counter() - began)
+
+    with replace_with_dispatcher(worker):
+        one, two, four = map(rate, (1, 2, 4))
+    return {"/s on 1": one, "% of linear on 2": 50 * two / one, "% on 4": 25 * four / one}
+
+
+def footprint(client, _worker):
+    """What Redis keeps for finished work with small values."""
+    figures = {}
+    with connect() as server:
+        for op, count, steps in ("tasks", 20_000, 1), ("chain", 2000, 10):
+            before = server.info()["used_memory"]
+            peer.run(client, op, 0, count)
+            used = server.info()["used_memory"] - before
+            figures[f"bytes a {'task' if steps == 1 else 'step'}"] = used / count / steps
+    return figures
+
+
+WORKLOADS = {
+    "killed": killed,
+    "terminated": terminated,
+    "sleepers": sleepers,
+    "wide-fanout": wide_fanout,
+    "backlog": backlog,
+    "soak": soak,
+    "linear": linear,
+    "footprint": footprint,
+}
