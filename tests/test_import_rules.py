@@ -1,4 +1,5 @@
 import ast
+import re
 import subprocess
 import sys
 
@@ -64,3 +65,10 @@ def test_the_clients_load_nothing_of_the_engine():
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "stele.client" in loaded
     assert not {"wasmtime", "journal", "sandbox", "broker", "workers"} & set(loaded)
+
+
+def test_nothing_forks_a_process_that_has_compiled():
+    """Pitfall 33."""
+    assert importers("multiprocessing") == set()
+    for path in (path for package in MAY_IMPORT for path in (ROOT / package).rglob("*.py")):
+        assert not re.search(r"os\.fork|ProcessPoolExecutor|preexec_fn", path.read_text()), path

@@ -4,10 +4,13 @@ import asyncio
 import json
 import re
 import time
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from journal.connection import BLOCK_MS
 from journal.keys import GROUP
+from stele.channel import BLOCK_SECONDS
 from tests.support.apps import ADD, API, ASK, activity, workflow
 from tests.support.engine import KEYS, until
 
@@ -249,3 +252,22 @@ async def test_several_dispatchers_give_each_entry_one_result(engine):
     executions = await engine.client.submit_many(F, [(n, 1) for n in range(600)])
     assert [await execution.result() for execution in executions] == list(range(1, 601))
     assert sorted(r["id"] for r in await results(engine)) == sorted(e.id for e in executions)
+
+
+async def test_work_for_later_waits_as_a_timer_and_not_as_a_delivered_entry(engine):
+    """Pitfall 7."""
+    await engine.start(ADD)
+    await engine.submit("add", 1, 2, at=datetime.now(UTC) + timedelta(hours=6))
+    assert await engine.redis.xlen(KEYS.invocations) == 0
+    assert await engine.redis.zrange(KEYS.timers, 0, -1) == ["run"]
+    await engine.skip_time()
+    assert (await engine.outcome(), (await engine.status())["attempts"]) == ({"ok": 3}, 1)
+
+
+async def test_no_connection_goes_by_the_defaults_of_redis_py(engine):
+    """Pitfall 18."""
+    await engine.start(ADD)
+    await engine.call("add", 1, 2)
+    assert {client["resp"] for client in await engine.redis.client_list()} == {"2"}
+    timeout = engine.journal.server.address.pool(1).make_connection().socket_timeout
+    assert timeout >= 2 * max(BLOCK_MS / 1000, BLOCK_SECONDS)
