@@ -1,8 +1,9 @@
 """Dialling Redis, and riding out the faults that pass."""
 
 import asyncio
+import contextlib
 import traceback
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from time import monotonic
 from typing import Any, TypeVar
 
@@ -15,6 +16,7 @@ from stele_redis import MOVE_SECONDS, SOCKET_SECONDS, Address
 
 T = TypeVar("T")
 
+ANSWER_SECONDS = 10.0
 BLOCK_MS = 5000  # every blocking read ends well before its socket times out
 
 _PASSING = ("UNBLOCKED", "BUSY ", "MISCONF", "NOREPLICAS", "MASTERDOWN", "TRYAGAIN", "CLUSTERDOWN")
@@ -29,6 +31,20 @@ log = structlog.get_logger()
 
 def is_passing(error: BaseException) -> bool:
     return isinstance(error, _PASSING_TYPES) or str(error).startswith(_PASSING)
+
+
+@contextlib.asynccontextmanager
+async def promptly() -> AsyncIterator[None]:
+    """A patient `Server` waits for Redis for ever, and an HTTP client should not."""
+    try:
+        async with asyncio.timeout(ANSWER_SECONDS):
+            yield
+    except TimeoutError:
+        raise SteleError(
+            "unavailable",
+            f"Redis did not finish this request in {ANSWER_SECONDS:g} s, so it may or may not "
+            "take effect. Check Redis, and try again.",
+        ) from None
 
 
 class Server:

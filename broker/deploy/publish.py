@@ -28,6 +28,8 @@ from sandbox.images import Sandbox
 
 MANIFEST = "deployment.toml"
 
+_BROKEN = "has no default export"
+
 
 class Build(Struct):
     """An app that is ready to store. `deployment` and `version` are those of its manifest."""
@@ -91,9 +93,13 @@ async def deploy(
     registry: Registry,
     sandbox: Sandbox,
     approve: Collection[str] = (),
+    *,
+    allow_broken: bool = True,
 ) -> Build:
     async def edit(change: Change) -> Build:
         built = await plan(change, path, app, registry, sandbox, approve)
+        if not allow_broken and (broken := [it for it in built.warnings if _BROKEN in it]):
+            raise DeployError(broken)
         await journal.read.store_code(built.stored, built.sources)
         return built
 
@@ -269,7 +275,7 @@ async def _link(
             linker = Linker(function.kind, path, f"{entry.place}: location", files, available)
             if not await linker.link(sandbox):
                 warnings.append(
-                    f"{manifest.folder / linker.program.entry} has no default export, so every "
+                    f"{manifest.folder / linker.program.entry} {_BROKEN}, so every "
                     f"call of {function.name} will fail. Add `export default function`."
                 )
         except LinkError as error:

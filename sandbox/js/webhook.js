@@ -48,8 +48,16 @@ async function json() {
   }
 }
 
+function asIncoming(request) {
+  const clone = request.clone.bind(request);
+  return Object.defineProperties(request, {
+    json: { value: json },
+    clone: { value: () => asIncoming(clone()) },
+  });
+}
+
 hooks.enter = async (main, [incoming]) => {
-  const request = Object.defineProperty(receive(incoming), "json", { value: json });
+  const request = asIncoming(receive(incoming));
   let response;
   try {
     response = await main(request);

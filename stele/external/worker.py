@@ -200,7 +200,9 @@ class Worker:
                 await self._insist(lambda: self._complete(task, variables))
             except _Unreported:
                 raise
-            except (Exception, SystemExit) as error:
+            except (Exception, SystemExit, asyncio.CancelledError) as error:
+                if (job := asyncio.current_task()) and job.cancelling():
+                    raise  # any other cancellation is one that the function let out
                 await self._fail(task, step, error)
         except _Unreported as error:
             log.warning("A task's end was not recorded", task=task.id, cause=str(error))
@@ -216,8 +218,7 @@ class Worker:
             raise
 
     async def _fail(self, task: Task, step: Step, error: BaseException) -> None:
-        message = (str(error) or type(error).__name__)[:LONGEST_MESSAGE]
-        message = message.encode(errors="replace").decode()
+        message = _describe(error)[:LONGEST_MESSAGE].encode(errors="replace").decode()
         meant = isinstance(error, TaskError | Unusable)
         log.warning(
             "A task failed",
@@ -228,7 +229,8 @@ class Worker:
         )
         permanent = isinstance(error, PermanentError | Unusable)
         value: Any = msgspec.UNSET
-        if isinstance(error, TaskError):  # an error that could not be sent goes as its message
+        if isinstance(error, TaskError) and error.error is not None:
+            # One that cannot be sent goes as its message.
             with contextlib.suppress(TypeError, ValueError, OverflowError, RecursionError):
                 if len(encoded := encode(error.error)) <= LONGEST_ERROR:
                     value = msgspec.Raw(encoded)
@@ -273,3 +275,10 @@ def _backoff() -> Iterator[float]:
     while True:
         yield wait * random.uniform(0.5, 1)
         wait = min(2 * wait, LONGEST_WAIT_SECONDS)
+
+
+def _describe(error: BaseException) -> str:
+    name, text = type(error).__name__, ""
+    with contextlib.suppress(Exception):  # its __str__ is the user's code too
+        text = "" if error.args == (None,) else str(error)
+    return f"{name}: {text}" if isinstance(error, KeyError) else text or name

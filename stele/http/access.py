@@ -62,7 +62,7 @@ class ApiAccess:
             401,
             "unauthorized",
             f"The token is {'wrong' if offers else 'missing'}. Send the server's {TOKEN_VARIABLE} "
-            "as `Authorization: Bearer <token>`, or start the path with /t/<token>.",
+            "as `Authorization: Bearer <token>`, or percent-encoded in the prefix /t/<token>.",
             {"WWW-Authenticate": "Bearer"},
         )
 
@@ -92,7 +92,8 @@ def _refuse_web_pages(headers: Mapping[str, str], allowed: Collection[str], mend
         raise Refused(403, "forbidden", message)
     if origin is None:  # as for an image or a frame, which only these headers give away
         embedded = headers.get("Sec-Fetch-Dest") != "document"
-        if embedded and headers.get("Sec-Fetch-Site") == "cross-site" and name not in allowed:
+        foreign = headers.get("Sec-Fetch-Site") in ("cross-site", "same-site")
+        if embedded and foreign and name not in allowed:
             raise Refused(403, "forbidden", f"The request comes from another site's page. {mend}")
     elif (
         origin.lower() != f"http://{host.lower()}"

@@ -6,11 +6,12 @@ from aiohttp import web
 
 from broker.catalog import Registry
 from broker.wording import quote
+from journal.connection import promptly
 from stele.http import tasks
 from stele.http.access import ApiAccess, without_token
 from stele.http.bodies import Bodies
 from stele.http.calls import Call, Routes, Wait, reply, wants_text
-from stele.http.refusals import Refused, promptly
+from stele.http.refusals import Refused
 from stele.http.routing import Router
 
 ENVELOPE = 64 << 10

@@ -23,6 +23,8 @@ Wait = Callable[[], Awaitable[web.StreamResponse]]
 Handler = Callable[["Call"], Awaitable[web.StreamResponse | Wait]]
 Routes = Mapping[str, Handler]  # by "METHOD /path/:name"
 
+# Its group is half of a surrogate pair.
+_ESCAPE = re.compile(rb"\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)", re.I)
 _encode = msgspec.json.Encoder().encode
 
 
@@ -50,7 +52,13 @@ class Call(NamedTuple):
             problem = "is not UTF-8. Send it as UTF-8"
         except msgspec.DecodeError as error:
             problem = f"is not valid JSON: {str(error).removeprefix('JSON is malformed: ')}"
+            if self.well_formed() != self:
+                problem = "has half of a surrogate pair. Send its texts through toWellFormed()"
         raise Refused(400, "invalid_request", f"The body {problem}.")
+
+    def well_formed(self) -> "Call":
+        """With U+FFFD for each half of a surrogate pair."""
+        return self._replace(body=_ESCAPE.sub(lambda m: rb"\ufffd" if m[1] else m[0], self.body))
 
     def text(self, name: str) -> str:
         """A parameter of the query, or "" if there is none."""

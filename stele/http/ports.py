@@ -15,6 +15,8 @@ from stele.http.refusals import Refused
 
 IDLE_SECONDS = 75.0  # for a connection between requests, or one that never finishes its headers
 LINGER_SECONDS = 2.0  # reading the rest of a refused body, so that its sender hears why
+SEND_SECONDS = 60.0  # that a client may leave a response unread
+MOST_UNSENT = 256 << 20  # on one port. Past it, those who have stalled longest are cut off.
 BACKLOG = 2048
 
 # aiohttp's own log quotes request lines, and a token may be in one.
@@ -30,6 +32,33 @@ class Door(Protocol):
 
 
 class _Connection(web.RequestHandler):
+    stalled: dict["_Connection", tuple[int, asyncio.TimerHandle]]  # its port's, oldest first
+
+    def pause_writing(self) -> None:
+        super().pause_writing()
+        assert self.transport is not None
+        deadline = asyncio.get_running_loop().call_later(SEND_SECONDS, self._cut_off)
+        self.stalled[self] = self.transport.get_write_buffer_size(), deadline
+        while len(self.stalled) > 1 and sum(n for n, _ in self.stalled.values()) > MOST_UNSENT:
+            next(iter(self.stalled))._cut_off()
+
+    def resume_writing(self) -> None:
+        self._unstall()
+        super().resume_writing()
+
+    def connection_lost(self, exc: BaseException | None) -> None:
+        self._unstall()
+        super().connection_lost(exc)
+
+    def _unstall(self) -> None:
+        if stall := self.stalled.pop(self, None):
+            stall[1].cancel()
+
+    def _cut_off(self) -> None:
+        self._unstall()
+        if self.transport:
+            self.transport.abort()
+
     def handle_error(
         self,
         request: web.BaseRequest,
@@ -57,6 +86,7 @@ class Port:
         self._door = door
         self._http = web.Server(self._handle, request_factory=_request, handler_cancellation=True)
         self._listener: asyncio.Server | None = None
+        self._stalled: dict[_Connection, tuple[int, asyncio.TimerHandle]] = {}
         self.url = ""
 
     async def open(self, host: str, port: int, option: str) -> None:
@@ -83,7 +113,7 @@ class Port:
         await self._http.shutdown(seconds / 2)  # which it waits twice
 
     def _connect(self) -> _Connection:
-        return _Connection(
+        connection = _Connection(
             self._http,
             loop=asyncio.get_running_loop(),
             logger=_SILENT,
@@ -92,6 +122,8 @@ class Port:
             lingering_time=LINGER_SECONDS,
             auto_decompress=False,  # a signature is of the bytes that were sent
         )
+        connection.stalled = self._stalled
+        return connection
 
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
         try:

@@ -1,13 +1,9 @@
 """Requests that are turned away, and the status that each gets."""
 
-import asyncio
-import contextlib
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import Mapping
 
 from broker.rejection import Rejection
 from journal.errors import SteleError
-
-ANSWER_SECONDS = 10.0
 
 _STATUSES = {
     "invalid_request": 400,
@@ -39,21 +35,9 @@ class Refused(SteleError):
     def because(cls, error: SteleError, status: int | None = None) -> "Refused":
         """An error that is not the request's fault leaves the engine unavailable to it."""
         usual = _STATUSES.get(error.code, 400 if isinstance(error, Rejection) else 503)
-        return cls(status or usual, error.code, error.message)
+        headers = {"Retry-After": "1"} if usual == 503 else None
+        return cls(status or usual, error.code, error.message, headers)
 
 
 def unavailable(message: str) -> Refused:
     return Refused(503, "unavailable", message, {"Retry-After": "1"})
-
-
-@contextlib.asynccontextmanager
-async def promptly() -> AsyncIterator[None]:
-    """The journal waits for Redis for ever, and a client should not."""
-    try:
-        async with asyncio.timeout(ANSWER_SECONDS):
-            yield
-    except TimeoutError:
-        raise unavailable(
-            f"Redis did not finish this request in {ANSWER_SECONDS:g} s, so it may or may not "
-            "take effect. Check Redis, and try again."
-        ) from None

@@ -68,7 +68,8 @@ class Saves:
         shop, before = self._shop, self._said
         try:
             built = await deploy(
-                self._path, None, shop.journal, shop.registry, shop.sandbox, self._approve
+                *(self._path, None, shop.journal, shop.registry, shop.sandbox, self._approve),
+                allow_broken=False,
             )
         except (SteleError, OSError) as error:  # a file may vanish while an editor saves it
             self._said = str(error)

@@ -24,6 +24,7 @@ from stele.http.polls import Poll, Polls
 ROOT = "/v1/external-tasks"
 STATES = "CREATED", "CLAIMED", "COMPLETED", "FAILED", "CANCELLED"
 MOST_LISTED = 200
+LARGEST_POLL = 64 << 10
 LISTED_AT_ONCE = 10  # each may carry a value of the largest size
 
 _Count = Annotated[int, Meta(ge=0)]
@@ -89,6 +90,8 @@ class TaskRoutes:
 
     async def _fetch(self, call: Call) -> Wait:
         asked, request = call.read(_Fetch), call.request
+        if len(call.body) > LARGEST_POLL:  # which goes to Redis each time that it looks
+            raise Rejection("too_large", "A poll is at most 64 KiB. Split its subscriptions.")
         wanted = _merge(asked.subscriptions)
         poll = Poll(asked.worker_id, wanted, asked.max_tasks, asked.lock_duration_ms)
         seconds = min(asked.request_timeout_ms, external.LONGEST_MS) / 1000
@@ -114,7 +117,7 @@ class TaskRoutes:
         return reply(await self._show(task) | {"variables": Raw(submitted)})
 
     async def _fail(self, call: Call) -> web.Response:
-        report = call.read(_Failure)
+        report = call.well_formed().read(_Failure)  # a message may have been cut anywhere
         task = await self._hold(call, report)
         await self._external.fail(
             task,

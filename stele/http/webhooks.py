@@ -18,18 +18,18 @@ from broker.functions import Function
 from broker.outcomes import LONGEST_TEXT
 from broker.settings import Settings
 from journal import ids
+from journal.connection import promptly
 from sandbox.guest import Broke, Ending, Returned, Threw, Trapped
 from stele.http.access import WebhookAccess, name_in
 from stele.http.bodies import Bodies
 from stele.http.endings import Endings
-from stele.http.refusals import Refused, promptly, unavailable
+from stele.http.refusals import Refused, unavailable
 from stele.http.routing import Router
 from workers.drive import drive
 from workers.hosts.webhook import Visit, WebhookHost
 from workers.workshop import Workshop
 
 QUEUE_SECONDS = 1.0  # that a request waits for one of the others to end
-SEND_SECONDS = 60.0
 
 # The server frames the message itself.
 _NOT_FOR_GUESTS = {"content-length", "transfer-encoding", "connection", "keep-alive", "upgrade"}
@@ -72,7 +72,8 @@ class Webhooks:
             body = b"" if request.method in ("GET", "HEAD") else body
             visit = Visit(ids.generate(), function, route_params, body)
             response = await self._run(visit, _incoming(request, url.href, body))
-            await _send(request, response)  # on its slot, which so bounds unsent responses too
+            await response.prepare(request)
+            await response.write_eof()  # on its slot
             return response
 
     def refuse(self, _: web.BaseRequest, refused: Refused) -> web.Response:
@@ -129,17 +130,6 @@ class Webhooks:
                 stack=redact(getattr(ending, "stack", ""))[:LONGEST_TEXT],
             )
             raise Refused(500, "webhook_failed", f"{function.name} failed. {reason}") from None
-
-
-async def _send(request: web.BaseRequest, response: web.Response) -> None:
-    try:
-        async with asyncio.timeout(SEND_SECONDS):
-            await response.prepare(request)
-            await response.write_eof()
-    except TimeoutError:
-        if request.transport:
-            request.transport.abort()
-        raise ConnectionError from None
 
 
 def _url(request: web.BaseRequest) -> ada_url.URL:

@@ -15,6 +15,7 @@ STRANGERS = [
     *({"Host": host} for host in ("evil.test", "localhost.evil.test", "localhost@evil.test")),
     *({"Origin": origin} for origin in ("https://evil.test", "null", "http://localhost:1", "")),
     {"Sec-Fetch-Site": "cross-site", "Sec-Fetch-Dest": "image"},
+    {"Sec-Fetch-Site": "same-site", "Sec-Fetch-Dest": "image"},
 ]
 
 

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from stele.http import inspection, refusals
+from stele.http import inspection
 from tests.support.apps import ADD, ASK, HANG, activity, stub, workflow
 from tests.support.engine import KEYS, until
 from tests.support.servers import RedisServer
@@ -240,7 +240,7 @@ async def test_neither_port_starts_anything_while_redis_is_nearly_full(engine, s
 
 
 async def test_a_request_is_not_left_hanging_while_redis_is_away(serve, tmp_path, monkeypatch):
-    monkeypatch.setattr(refusals, "ANSWER_SECONDS", 0.05)
+    monkeypatch.setattr("journal.connection.ANSWER_SECONDS", 0.05)
     with RedisServer(tmp_path / "redis") as redis:
         site = await serve(url=redis.url)
     answer = await site.api("GET", f"{RUN}/status")

@@ -67,6 +67,7 @@ def test_dev_deploys_each_save_and_keeps_the_last_good_code(bare_shell):
     save("export default () => 'one'", "Deployed")
     assert greeting() == "one"
     assert "greet.js:2" in save("\nexport default )", "Not deployed")["problem"]
+    assert "no default export" in save("", "Not deployed")["problem"]
     assert greeting() == "one"
     save("export default () => 'two'", "Deployed")
     assert greeting() == "two"

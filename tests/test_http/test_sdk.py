@@ -265,3 +265,30 @@ async def test_a_signal_lets_the_task_in_hand_finish(engine, site, shell, number
     (shell.folder / "go").touch()
     assert await engine.outcome() == {"ok": {}}
     assert await asyncio.to_thread(process.wait) == 0
+
+
+class Unspeakable(Exception):
+    def __str__(self):
+        raise ValueError
+
+
+@pytest.mark.parametrize(
+    ("error", "message"),
+    [
+        (asyncio.CancelledError(), "CancelledError"),
+        (Unspeakable(), "Unspeakable"),
+        (PermanentError(), "PermanentError"),
+        (KeyError("width"), "KeyError: 'width'"),
+    ],
+    ids=["cancelled", "unspeakable", "bare", "key"],
+)
+async def test_whatever_a_function_raises_is_reported(engine, site, error, message):
+    await engine.deploy(TOPICS)
+    worker = Worker(site.url)
+
+    @worker.topic("resize")
+    async def resize(_task):
+        raise error
+
+    async with working(worker):
+        assert await do(engine, "resize") == {"err": message}

@@ -263,3 +263,18 @@ async def test_the_list_shows_every_state_newest_first_and_takes_filters(engine,
     assert (len(newest), newest[0]["process_instance_id"]) == (200, "open199")
     assert (newest[0]["claimed_by"], newest[0]["locked_until"]) == (None, None)
     assert (await site.api("GET", f"{TASKS}?state=done")).status == 400
+
+
+async def test_a_message_cut_through_an_emoji_still_fails_the_task(engine, site):
+    await engine.deploy(TOPICS)
+    await offer(engine, "run")
+    [task] = await site.fetch("resize")
+    refused = await site.report(task, "complete", variables={"text": "\ud83d"})
+    assert "surrogate" in refused.body["message"]
+    await site.report(task, "failure", error_message="\\ud83d \U0001f600 \ud83d")
+    assert await engine.outcome() == {"err": "\\ud83d \U0001f600 \ufffd"}
+
+
+async def test_a_huge_poll_is_refused(site):
+    body = {"worker_id": "w", "subscriptions": [{"topic": "t" * 100}] * 1000}
+    assert (await site.api("POST", f"{TASKS}/fetch-and-lock", body)).status == 413

@@ -166,12 +166,22 @@ async def test_a_client_that_leaves_stops_the_webhook_and_frees_its_slot(
 
 
 async def test_a_client_that_does_not_read_its_response_is_cut_off(engine, serve, monkeypatch):
-    monkeypatch.setattr(webhooks, "SEND_SECONDS", 0.05)
+    monkeypatch.setattr("stele.http.ports.SEND_SECONDS", 0.05)
     monkeypatch.setattr(webhooks, "QUEUE_SECONDS", PATIENCE)
     await engine.deploy(webhook("x", "() => new Response('x'.repeat(process.env.n))", '["/:n"]'))
     site, size = await serve(webhook_concurrency=1), 16 << 20
     async with site.session.get(f"{site.hooks}/{size}") as unread:
         assert (await site.hook("/2")).body == "xx"
+        with pytest.raises(aiohttp.ClientPayloadError):
+            await unread.read()
+
+
+async def test_unread_responses_have_a_budget(engine, serve, monkeypatch):
+    monkeypatch.setattr("stele.http.ports.MOST_UNSENT", 1)
+    await engine.deploy(webhook("x", "() => new Response('x'.repeat(16 << 20))"))
+    site = await serve()
+    async with site.session.get(f"{site.hooks}/x") as unread:
+        assert len((await site.hook("/x")).body) == 16 << 20
         with pytest.raises(aiohttp.ClientPayloadError):
             await unread.read()
 
@@ -250,3 +260,25 @@ async def test_any_request_that_is_http_gets_a_response_below_500(engine, site):
         request = b"%b HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n%b\r\n" % (line, header)
         assert (await raw(site.hooks, request))[0] == status, line
     assert (await site.hook("/", headers={"Host": "localhost:99999"})).status == 400
+
+
+async def test_a_clone_of_a_bad_body_is_its_senders_fault_too(engine, serve):
+    await engine.deploy(
+        webhook("a", "async (request) => Response.json(await request.clone().json())")
+    )
+    assert (await (await serve()).hook("/a", "POST", data=b"{bad")).status == 400
+
+
+async def test_a_webhook_does_not_wait_for_redis_for_ever(engine, serve, monkeypatch):
+    code = """() => {
+        obelisk.schedule(obelisk.executionIdGenerate(), "t:app/api.add", [1, 2]);
+        return new Response() }"""
+    await engine.deploy(ADD, webhook("a", code))
+    site = await serve()
+    assert (await site.hook("/a")).status == 200
+    monkeypatch.setattr("journal.connection.ANSWER_SECONDS", 0.1)
+    await engine.redis.client_pause(PATIENCE * 1000, all=False)
+    try:
+        assert (await site.hook("/a")).status == 503
+    finally:
+        await engine.redis.client_unpause()

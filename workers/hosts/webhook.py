@@ -16,6 +16,7 @@ from broker.functions import Function
 from broker.rejection import Rejection
 from broker.values import DEEPEST_JSON
 from journal import ids
+from journal.connection import promptly
 from journal.events import Created, LogLine
 from journal.queries import Execution
 from journal.transitions import Create, Lease, New, Source
@@ -98,7 +99,8 @@ class WebhookHost:
                 return answer(await self._wait_for(msgspec.json.decode(asked.body, type=str)))
             case "try_get":
                 id = (await self._find(asked.body)).id
-                outcome = await self._read.outcome(id)
+                async with promptly():
+                    outcome = await self._read.outcome(id)
                 return answer(outcome and {"id": id, "outcome": Raw(outcome)})
             case "status":
                 return answer(_status(await self._find(asked.body)))
@@ -123,14 +125,15 @@ class WebhookHost:
     async def _create(self, id: str, admit: Callable[[LiveWorld], New]) -> None:
         shop, verdict = self._shop.on(self._shop.journal.of(id)), "stale"
         desk = Desk(shop.journal, shop.registry)
-        world = LiveWorld(shop, await shop.peers(self._visit.function))
-        while verdict == "stale":
-            await shop.registry.pacer.wait()
-            revision = (await shop.registry.current()).revision
-            if (new := admit(world)).kind == "stub":
-                message = f"{new.name} is a stub, which only a workflow can call."
-                raise Rejection("invalid_request", message)
-            verdict = await desk.create(Create(new, Source(), revision))
+        async with promptly():
+            world = LiveWorld(shop, await shop.peers(self._visit.function))
+            while verdict == "stale":
+                await shop.registry.pacer.wait()
+                revision = (await shop.registry.current()).revision
+                if (new := admit(world)).kind == "stub":
+                    message = f"{new.name} is a stub, which only a workflow can call."
+                    raise Rejection("invalid_request", message)
+                verdict = await desk.create(Create(new, Source(), revision))
 
     async def _wait_for(self, id: str) -> dict[str, Any]:
         """The wait is not held against its time limit: the client decides how long to stay."""
@@ -142,7 +145,9 @@ class WebhookHost:
 
     async def _find(self, request: bytes) -> Execution:
         id = msgspec.json.decode(request, type=str)
-        if (found := await self._read.execution(id)) is None:
+        async with promptly():
+            found = await self._read.execution(id)
+        if found is None:
             raise refusal("unknown", id)
         return found
 
