@@ -29,7 +29,7 @@ class Unit:
     """One entry's file. A Python module is built only when its code is wanted."""
 
     def __init__(self, entry: ComponentEntry, folder: Path) -> None:
-        self.entry, self._file = entry, folder / entry.path
+        self.entry, self._folder, self._file = entry, folder, folder / entry.path
         self.warnings: list[str] = []
         self.entries: list[Entry] = []
         _check_file(self._file, folder)
@@ -55,7 +55,9 @@ class Unit:
         if entry.template.kind not in ("activity", "workflow"):
             return {}  # the file only gave signatures
         if entry.wit is not None:
-            built = python.build(self._file, self._library, self._exported, callables.stubs)
+            # An activity cannot use stubs, so one that comes or goes must not rebuild it.
+            stubs = callables.stubs if entry.template.kind == "workflow" else set()
+            built = python.build(self._file, self._folder, self._library, self._exported, stubs)
             self._wasm, self._shape = _load(built, self._file)
         imports = Imports(entry, self._shape.imports, callables)
         problems += imports.problems

@@ -29,6 +29,7 @@ from broker.wording import suggest
 from sandbox import cache
 
 BUILD_SECONDS = 600
+MOST_BYTES = 256 << 20  # of one module and all that it imports
 HELPERS = Path(sandbox.__file__).with_name("python")
 
 _IMPORT = re.compile(rb"^[ \t]*(?:from[ \t]+(\w+)|import[ \t]+([\w., \t]+))", re.M)
@@ -37,10 +38,9 @@ _WIT_IMPORT = re.compile(
 )
 _BOM = b"\xef\xbb\xbf"
 _APP = """\
-import {module} as module
 from stele_adapter import implement
 
-globals().update(implement(module, {textual}))
+globals().update(implement({module!r}, {textual}))
 """
 
 Files = dict[str, bytes]
@@ -60,7 +60,9 @@ def interface_of(module: Path, library: Library) -> str:
     return exported[module.stem]
 
 
-def build(module: Path, library: Library, exported: str, stubs: Collection[str]) -> bytes:
+def build(
+    module: Path, root: Path, library: Library, exported: str, stubs: Collection[str]
+) -> bytes:
     """Cached, also because two builds of one source differ, and so would be two versions."""
     try:
         version = importlib.metadata.version("componentize-py")
@@ -74,7 +76,8 @@ def build(module: Path, library: Library, exported: str, stubs: Collection[str])
         for name, signature in library.signatures(exported).items()
         if signature.returns and signature.returns.of[1:] == (Type("string"),)
     )
-    code = _gather(module, _APP.format(module=module.stem, textual=textual).encode())
+    code = _gather(module, root)
+    code["stele_app.py"] = _APP.format(module=module.stem, textual=textual).encode()
     wit, interfaces = _packages(library, stubs)
     modules = _module_names(interfaces)
     wit["world.wit"] = _world(exported, _imported(code, modules, module.parent))
@@ -95,18 +98,25 @@ def build(module: Path, library: Library, exported: str, stubs: Collection[str])
         return wasm
 
 
-def _gather(module: Path, app: bytes) -> Files:
+def _gather(module: Path, root: Path) -> Files:
     """The modules and packages that it leads to: those beside it, and our helpers."""
-    files, unread = {"stele_app.py": app}, [app]
-    seen: set[str] = set()
-    while unread:
-        for name in set(_top_level_imports(unread.pop())) - seen:
-            seen.add(name)
-            folder = HELPERS if (HELPERS / f"{name}.py").exists() else module.parent
-            for path in sorted([folder / f"{name}.py", *(folder / name).rglob("*")]):
-                if path.is_file() and "__pycache__" not in path.parts:
-                    content = files[path.relative_to(folder).as_posix()] = _read(path)
-                    unread += [content] * (path.suffix == ".py")
+    files: Files = {}
+    names, size = ["stele_adapter", module.stem], 0
+    for name in names:  # which grows as it goes
+        folder = HELPERS if (HELPERS / f"{name}.py").exists() else module.parent
+        for path in sorted([folder / f"{name}.py", *(folder / name).rglob("*")]):
+            if not path.is_file() or "__pycache__" in path.parts:
+                continue
+            if folder is not HELPERS and not path.resolve().is_relative_to(root.resolve()):
+                raise ValueError(f"{path} leads outside {root}. Move it inside.")
+            if (size := size + path.stat().st_size) > MOST_BYTES:
+                raise ValueError(
+                    f"{path} takes what {module.name} imports over the limit of "
+                    f"{MOST_BYTES >> 20} MiB. Move large files out of {folder / name}."
+                )
+            content = files[path.relative_to(folder).as_posix()] = _read(path)
+            if path.suffix == ".py":
+                names += sorted(set(_top_level_imports(content)).difference(names))
     return files
 
 
@@ -120,8 +130,12 @@ def _read(path: Path) -> bytes:
 
 def _top_level_imports(code: bytes) -> Iterator[str]:
     # By pattern, since the guest's Python may be newer than the one that runs this.
-    for package, listed in _IMPORT.findall(code):
+    for package, listed in _IMPORT.findall(_unwrapped(code)):
         yield from _first_words(package or listed)
+
+
+def _unwrapped(code: bytes) -> bytes:
+    return re.sub(rb"(#.*)|\\\r?\n", lambda match: match[1] or b" ", code)
 
 
 def _first_words(listed: bytes) -> list[str]:
@@ -175,7 +189,7 @@ def _module_names(interfaces: list[str]) -> dict[str, str]:
 def _imported(code: Files, modules: dict[str, str], folder: Path) -> list[str]:
     found = set()
     for path, text in code.items():
-        for dotted, listed in _WIT_IMPORT.findall(text) if path.endswith(".py") else ():
+        for dotted, listed in _WIT_IMPORT.findall(_unwrapped(text)) if path.endswith(".py") else ():
             for name in _first_words(dotted or listed):
                 if name not in modules:
                     hint = suggest(name, modules) or " Declare that interface in the WIT."
@@ -232,9 +246,9 @@ def _explain(output: str, files: Files, module: Path) -> str:
     ]
     raised = re.findall(r"^\s*((?:\w+\.)*\w*(?:Error|Exception|Exit)\b.*)", output, re.M)
     cause = (raised or output.strip().splitlines() or ["componentize-py gave no reason"])[-1]
-    mend = (
-        "Only the standard library and modules beside it can be imported, so copy packages in."
-        if "ModuleNotFoundError" in cause
-        else "Correct the code."
-    )
+    mend = "Correct the code."
+    if "ModuleNotFoundError" in cause:
+        mend = "Only the standard library and modules beside it can be imported. Copy packages in."
+    elif "KeyError" in cause and 'File "<frozen os>"' in output:
+        mend = "The top level runs at the build, with no variables. Read it inside a function."
     return f"{places[-1] if places else module}: {cause.strip().rstrip('.')}. {mend}"

@@ -13,7 +13,7 @@ from sandbox.component.compiler import root_cause
 from sandbox.component.fiber import ComponentFiber
 from sandbox.component.program import ComponentProgram
 from sandbox.component.requests import Asking, Refused, Trap
-from sandbox.component.values import BadJson, Reader, TooLarge, Writer
+from sandbox.component.values import BadJson, NotFinite, Reader, TooLarge, Writer
 from sandbox.component.wasi import System
 from sandbox.component.workflow import JoinSet, Workflow
 from sandbox.cores import QUICK, Cores, ticker
@@ -130,6 +130,8 @@ class ComponentGuest:
             ending = Trapped(str(trap))
         except Refused as refused:
             ending = Broke(str(refused))
+        except NotFinite:
+            ending = Broke("It gave a NaN or an infinity, which JSON cannot hold. Use an option.")
         except TooLarge:
             ending = self._too_large()
         yield from self._system.flush()

@@ -5,6 +5,7 @@ A cell is a kind and three words, which hold a number or lead to further cells.
 """
 
 import functools
+import math
 import struct
 from array import array
 from collections.abc import Iterable
@@ -31,6 +32,10 @@ _CELL, _FIELD = WORDS.size, _NAME.size + WORDS.size
 
 class TooLarge(Exception):
     pass
+
+
+class NotFinite(Exception):
+    """JSON would make it null, and so the `none` of an option."""
 
 
 class BadJson(Exception):
@@ -73,7 +78,9 @@ class Reader:
         assert type is not None
         kind = type.kind
         if kind in _NUMBERS:
-            return _NUMBERS[kind].unpack_from(cells, at)[1]
+            if not math.isfinite(number := _NUMBERS[kind].unpack_from(cells, at)[1]):
+                raise NotFinite
+            return number
         _, first, second, third = WORDS.unpack_from(cells, at)
         match kind:
             case "string":
@@ -118,7 +125,10 @@ class Reader:
         if of.kind == "u8" and self._binary:
             return cells[8::_CELL]
         if of.kind in _BULK and count:
-            return _strided(cells, of.kind).tolist()
+            numbers = _strided(cells, of.kind).tolist()
+            if of.kind in ("f32", "f64") and not all(map(math.isfinite, numbers)):
+                raise NotFinite
+            return numbers
         return [self._read(of, cells, at) for at in range(0, len(cells), _CELL)]
 
     def _text(self, size: int, address: int) -> str:

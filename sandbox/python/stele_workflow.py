@@ -17,6 +17,8 @@ def when(moment: timedelta | datetime | None = None) -> Any:
         return time.ScheduleAt_Now()
     if isinstance(moment, timedelta):
         return time.ScheduleAt_In(time.Duration_Milliseconds(max(moment // _MILLISECOND, 0)))
+    if not isinstance(moment, datetime):
+        raise TypeError(f"{moment!r} is no timedelta or datetime. Name a unit: sleep(seconds=5).")
     seconds, ms = divmod(max((moment.astimezone(UTC) - _EPOCH) // _MILLISECOND, 0), 1000)
     return time.ScheduleAt_At(time.Datetime(seconds, ms * 1_000_000))
 

@@ -19,6 +19,7 @@ STEPS, FLOW = "t:py/steps", "t:py/flow"
 RUN = "run: func(code: string) -> result<string, string>;"
 MORE_STEPS = """
   variant oops { execution-failed, busy, permanent-no(string) }
+  run-floats: func(code: string) -> result<tuple<option<f64>, list<f32>>, string>;
   run-bare: func(code: string) -> result;
   run-variant: func(code: string) -> result<_, oops>;
 """

@@ -92,6 +92,38 @@ async def test_an_activity_has_clocks_entropy_variables_and_logs_but_no_files_or
     ]
 
 
+async def test_an_err_passes_through_a_context_manager(engine):
+    await engine.start(steps(), files=FILES)
+    code = "@contextlib.contextmanager\ndef step(): yield\nwith step(): raise Err('declined')"
+    assert await engine.call(f"{STEPS}.run", code) == {"err": "declined"}
+
+
+async def test_what_the_standard_library_loads_on_first_use_is_there(engine):
+    await engine.start(steps(), files=FILES)
+    code = """
+        text = "é".encode("utf-8-sig").decode("utf-8-sig").encode("cp1252").hex()
+        result = [datetime.strptime("3 May 2020", "%d %b %Y").month, text]
+    """
+    assert await result_of(engine, STEPS, code) == [5, "e9"]
+    assert "err" in await engine.call(f"{STEPS}.run", "import wave", id="run")
+    assert "Import it at the top level" in (await engine.logs())[-1]
+
+
+async def test_a_variable_that_was_read_at_the_build_is_pointed_out(engine):
+    await engine.start(steps(env_vars=[{"key": "READ_EARLY", "value": "x"}]), files=FILES)
+    assert await result_of(engine, STEPS, "result = READ_EARLY", "run") is None
+    [warning] = await engine.logs()
+    assert warning.startswith("READ_EARLY was read at the build")
+
+
+async def test_a_number_that_json_cannot_hold_does_not_become_none(engine):
+    await engine.start(steps(), files=FILES)
+    assert await engine.call(f"{STEPS}.run-floats", "1.5, [2.5]") == {"ok": [1.5, [2.5]]}
+    for code in "float('nan'), []", "float('inf'), []", "None, [float('-inf')]":
+        outcome = await engine.call(f"{STEPS}.run-floats", code)
+        assert "a NaN or an infinity" in outcome["execution_failed"]["reason"]
+
+
 async def test_a_muted_stream_is_not_logged(engine):
     await engine.start(steps(forward_stdout="none"), files=FILES)
     await result_of(engine, STEPS, "print('a'); print('b', file=sys.stderr)", "run")

@@ -8,11 +8,11 @@ import threading
 import pytest
 from wasmtime import wat2wasm
 
-from broker.deploy import components
+from broker.deploy import components, python
 from broker.deploy.tables import DeployError
 from sandbox import cache
 from sandbox.component import compiler
-from tests.support.apps import ADD, entry, ms, workflow
+from tests.support.apps import ADD, entry, ms, stub, workflow
 from tests.support.engine import KEYS, until
 from tests.test_components.apps import FILES, MAY_BUILD, component, importing, steps
 
@@ -231,7 +231,41 @@ async def test_a_large_component_is_stored_in_pieces_between_which_redis_serves_
         ({"wit/py.wit": "package t:py; interface other {}"}, "the WIT offers other.py"),
         ({"steps.py": "from wit_world.imports import logg"}, "has no logg. Did you mean log?"),
         ({"steps.py": "\ufeff\r\nimport requests\r\n"}, "steps.py:2: ModuleNotFoundError"),
+        ({"steps.py": "from wit_world.imports import time, \\\r\n logg"}, "has no logg"),
+        ({"steps.py": "import os\nos.environ['KEY']"}, "'KEY'. The top level runs at the build"),
     ],
 )
 async def test_a_mistake_in_python_is_placed_and_explained(engine, files, words):
     assert words in await refusal(engine, steps(), files=FILES | files)
+
+
+async def test_a_module_may_share_a_standard_name_but_not_be_async(engine):
+    files = {
+        "wit/a.wit": "package t:py; interface email { send: func() -> result; }",
+        "email.py": "from email.utils import quote\nasync def send(): pass",
+    }
+    message = await refusal(engine, entry("activity_wasm", location="email.py"), files=files)
+    assert "send is an `async def`" in message
+
+
+def test_what_a_module_imports_stays_inside_the_app_and_under_a_limit(tmp_path, monkeypatch):
+    (app := tmp_path / "app").mkdir()
+    (module := app / "steps.py").write_text("import shared")
+    (tmp_path / "outside.py").write_text("")
+    (app / "shared.py").symlink_to(tmp_path / "outside.py")
+    assert "shared.py" in python._gather(module, tmp_path)
+    with pytest.raises(ValueError, match=r"shared\.py leads outside"):
+        python._gather(module, app)
+
+    monkeypatch.setattr(python, "MOST_BYTES", 1 << 20)
+    (app / "shared").mkdir()
+    (app / "shared/dump.csv").write_bytes(bytes(1 << 20))
+    with pytest.raises(ValueError, match=r"dump\.csv takes .* over the limit of 1 MiB"):
+        python._gather(module, tmp_path)
+
+
+async def test_a_new_stub_leaves_an_activity_as_it_was_built(engine):
+    alone = await engine.deploy(steps(), files=FILES)
+    with_stub = await engine.deploy(steps(), stub("ask"), files=FILES)
+    first, second = (it.deployment.functions["t:py/steps.run"].code for it in (alone, with_stub))
+    assert first == second

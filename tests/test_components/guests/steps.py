@@ -1,5 +1,6 @@
 """An activity that runs whatever Python a test sends it."""
 
+import contextlib
 import gzip
 import json
 import os
@@ -7,6 +8,7 @@ import random
 import socket
 import sys
 import time
+from datetime import datetime
 
 from componentize_py_types import Err
 from stele_http import fetch
@@ -14,6 +16,8 @@ from wit_world.exports import steps as types
 from wit_world.imports import log
 from wit_world.imports import wasi_http_outgoing_handler as handler
 from wit_world.imports import wasi_http_types as http
+
+READ_EARLY = os.environ.get("READ_EARLY")
 
 
 def run(code):
@@ -27,6 +31,10 @@ def run_bare(code):
 
 def run_variant(code):
     run(code)
+
+
+def run_floats(code):
+    return eval(code)
 
 
 def __getattr__(name):
