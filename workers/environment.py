@@ -27,13 +27,16 @@ class Access:
         self.rules = [rule for host in function.allowed_hosts if (rule := self._rule(host))]
         self.lacks = list(dict.fromkeys(self.lacks))
 
-        # Longest first, in case one holds another.
-        self._names = sorted(
-            filter(self.secrets.get, self.secrets), key=lambda n: -len(self.secrets[n])
-        )
-        self._any_secret = re.compile(
-            "|".join(f"({_spellings(self.secrets[n])})" for n in self._names)
-        )
+        # A component's output is logged line by line, so each long line of a key counts too.
+        texts = {
+            text: name
+            for name, value in self.secrets.items()
+            for text in (value, *(it.strip() for it in value.splitlines() if len(it.strip()) >= 8))
+            if text
+        }
+        longest_first = sorted(texts, key=len, reverse=True)  # in case one holds another
+        self._names = [texts[text] for text in longest_first]
+        self._any_secret = re.compile("|".join(f"({_spellings(it)})" for it in longest_first))
 
     def redact(self, text: str) -> str:
         """A guest can come by a secret's value: it may be exposed, or a server may echo it."""

@@ -208,3 +208,10 @@ async def test_traps_are_explained(engine):
     )
     for number, words in enumerate(bodies):
         assert words in (await engine.call(f".../api.go{number}"))["execution_failed"]["reason"]
+
+
+async def test_a_printed_secret_of_several_lines_is_redacted(engine):
+    key = "-----BEGIN KEY-----\nAAAAhiddenAAAA\n-----END KEY-----\n"
+    await engine.start(steps(exposed_secrets=["KEY"]), files=FILES, env={"KEY": key})
+    await result_of(engine, STEPS, "print(os.environ['KEY'])", "run")
+    assert await engine.logs() == ["[secret KEY]"] * 3
