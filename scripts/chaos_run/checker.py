@@ -1,0 +1,164 @@
+"""Holds the evidence of a run against the engine's promises."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from scripts.chaos_run import expected
+from scripts.chaos_run.evidence import Effect, Evidence, Json, Record
+
+
+class Violation(NamedTuple):
+    kind: str
+    subject: str
+    detail: str
+
+
+Found = Iterator[Violation]
+
+
+def check(evidence: Evidence) -> list[Violation]:
+    found = [*_invocations(evidence), *_results(evidence), *_effects(evidence)]
+    for record in evidence.records.values():
+        found += _ending(record, evidence)
+        found += _cause(record, evidence)
+        found += _members(record, evidence)
+    found += [Violation("stuck", key, "still holds work") for key in evidence.leftovers]
+    found += [Violation("crashed", "fleet", complaint) for complaint in evidence.complaints]
+    return found
+
+
+def _invocations(evidence: Evidence) -> Found:
+    """Each accepted entry is answered once, and a submit with its execution's outcome."""
+    replies = defaultdict(list)
+    for reply in evidence.replies:
+        replies[reply["invocation"]].append(reply["outcome"])
+    for invocation, entry in evidence.accepted.items():
+        id, answers = entry["id"], replies[invocation]
+        record = evidence.records.get(id)
+        if len(answers) != 1:
+            kind = "doubled" if answers else "lost"
+            yield Violation(kind, id, f"entry {invocation} has {len(answers)} replies")
+        elif "action" in entry:
+            if answers[0] != {"ok": None} and not _is_late_repeat(answers[0]):
+                yield Violation("wrong", id, f"its {entry['action']} was answered {answers[0]}")
+        elif record is None:
+            yield Violation("lost", id, "was accepted, and has no history")
+        elif answers[0] != record.outcome:
+            yield Violation("wrong", id, f"the reply is {answers[0]}, not {record.outcome}")
+        elif (record.events[0]["function"], record.params) != _call(entry):
+            yield Violation("wrong", id, f"ran {record.name}{record.params}, not {_call(entry)}")
+
+
+def _call(entry: dict[str, str]) -> tuple[str, Json]:
+    return entry["function"], json.loads(entry["params"])
+
+
+def _is_late_repeat(outcome: Json) -> bool:
+    """An answer that the producer had to send again may find its stub gone."""
+    return bool(outcome.get("rejected", {}).get("code") == "conflict")
+
+
+def _results(evidence: Evidence) -> Found:
+    """Each top-level outcome is on the results stream once, and nothing else is."""
+    published = defaultdict(list)
+    for result in evidence.results:
+        if result["function"] or not _is_late_repeat(result["outcome"]):
+            published[result["id"]].append(result["outcome"])
+    for record in evidence.records.values():
+        if not record.parent and record.outcome is not None:
+            outcomes = published.pop(record.id, [])
+            if outcomes != [record.outcome]:
+                kind = {0: "lost", 1: "wrong"}.get(len(outcomes), "doubled")
+                yield Violation(kind, record.id, f"ended {record.outcome}; published {outcomes}")
+    for id, outcomes in published.items():
+        yield Violation("wrong", id, f"published {outcomes}, and is no finished root")
+
+
+def _ending(record: Record, evidence: Evidence) -> Found:
+    endings = record.all("finished")
+    if not endings:
+        yield Violation("stuck", record.id, f"its last event is {record.events[-1]}")
+    elif len(record.all("created")) > 1 or record.events.index(endings[0]) < len(record.events) - 1:
+        story = ", ".join(event["event"] for event in record.events)
+        yield Violation("doubled", record.id, f"its history is {story}")
+    elif not expected.is_right(record, evidence.records):
+        yield Violation("wrong", record.id, f"{record.name}{record.params} gave {record.outcome}")
+
+
+def _cause(record: Record, evidence: Evidence) -> Found:
+    """A child is in its parent's history, and ends no later than its parent."""
+    if not record.parent:
+        return
+    parent = evidence.records.get(record.parent)
+    member, created = record.id.rpartition(".")[2], record.events[0]
+    causes = [it for it in parent.all("submitted") if it["member"] == member] if parent else []
+    if not parent or not causes or causes[0]["params"] != record.params:
+        yield Violation("uncaused", record.id, "its parent's history does not ask for it")
+    elif causes[0]["at"] > created["at"]:
+        yield Violation("uncaused", record.id, "was created before its parent's step was stored")
+    elif parent.outcome is not None and (
+        record.outcome is None or record.events[-1]["at"] > parent.events[-1]["at"]
+    ):
+        yield Violation("outlived", record.id, "was unfinished when its parent ended")
+
+
+def _members(record: Record, evidence: Evidence) -> Found:
+    """Each child and timer starts once and responds once, and is joined only after that."""
+    starts = record.all("submitted", "delayed")
+    for what, items in ("started", starts), ("responded", record.responses):
+        for member, times in Counter(item["member"] for item in items).items():
+            if times > 1:
+                yield Violation("doubled", record.id, f"{member} {what} {times} times")
+    responses = {response["member"]: response for response in record.responses}
+    for start in starts:
+        member = start["member"]
+        response, child = responses.get(member), evidence.records.get(f"{record.id}.{member}")
+        if response is None:
+            if record.outcome is not None:
+                yield Violation("outlived", record.id, f"ended with no response from {member}")
+        elif start["event"] == "delayed":
+            if "ok" in response["outcome"] and response["at"] < start["due"]:
+                yield Violation("wrong", record.id, f"the timer {member} fired early")
+        elif child is None or child.outcome != response["outcome"]:
+            yield Violation("wrong", record.id, f"{member} did not end with {response['outcome']}")
+    for join in record.all("joined"):
+        if join["member"] not in responses or responses[join["member"]]["at"] > join["at"]:
+            yield Violation("uncaused", record.id, f"joined {join['member']} before it responded")
+
+
+def _effects(evidence: Evidence) -> Found:
+    by_id = defaultdict(list)
+    for effect in evidence.effects:
+        by_id[effect.id].append(effect)
+    for record in evidence.records.values():
+        if record.name in ("effect", "limited"):
+            yield from _attempts(record, by_id.pop(record.id, []))
+    for id in by_id:
+        yield Violation("uncaused", id, "had a side effect, and has no history")
+
+
+def _attempts(record: Record, effects: list[Effect]) -> Found:
+    """Every side effect belongs to its own attempt, which began with a stored event.
+
+    A worker that was cut off may act late, after its successor has finished. That is allowed, as
+    its attempt is in the history; but only the last attempt may supply the result.
+    """
+    beginnings = record.all("created", "attempt_failed", "abandoned")
+    for attempt, times in Counter(effect.attempt for effect in effects).items():
+        if times > 1:
+            yield Violation("ran again", record.id, f"attempt {attempt} acted {times} times")
+    for effect in effects:
+        if effect.attempt > len(beginnings):
+            detail = f"attempt {effect.attempt} acted, and its history allows {len(beginnings)}"
+            yield Violation("ran again", record.id, detail)
+        elif effect.at < beginnings[effect.attempt - 1]["at"] or effect.value != record.params[0]:
+            yield Violation("uncaused", record.id, f"{effect} came before its cause was stored")
+    if "ok" in (record.outcome or {}):
+        source = next((it.attempt for it in effects if it.receipt == record.outcome["ok"]), None)
+        if source is None:
+            yield Violation("wrong", record.id, f"the witness never gave it {record.outcome}")
+        elif source != len(beginnings):
+            detail = f"has the result of attempt {source}, not of attempt {len(beginnings)}"
+            yield Violation("unfenced", record.id, detail)

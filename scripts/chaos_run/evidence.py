@@ -1,0 +1,90 @@
+"""All that the checker sees. It is read from Redis's keys, with none of the engine's code."""
+
+import json
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from redis import Redis
+
+TAG = "{stele}:"
+REPLY_TO = "chaos"
+# Keys that exist only while there is work to do.
+_WORKING = (
+    "leases",
+    "timers",
+    "workflows",
+    "line",
+    "lines",
+    "permits",
+    "stubs",
+    "answers",
+    "waiters",
+)
+_PAGE = 2000
+
+Json = Any
+
+
+class Effect(NamedTuple):
+    id: str
+    attempt: int
+    value: int
+    receipt: int
+    at: int  # on the clock that Redis reads too
+
+
+@dataclass
+class Record:
+    """One execution, as it is stored."""
+
+    id: str
+    events: list[Json]
+    responses: list[Json]
+
+    @property
+    def name(self) -> str:
+        return str(self.events[0]["function"].rpartition(".")[2])
+
+    @property
+    def params(self) -> Json:
+        return self.events[0]["params"]
+
+    @property
+    def parent(self) -> str:
+        return self.id.rpartition(".")[0]
+
+    @property
+    def outcome(self) -> Json:
+        return next((event["outcome"] for event in self.all("finished")), None)
+
+    def all(self, *kinds: str) -> list[Json]:
+        return [event for event in self.events if event["event"] in kinds]
+
+
+@dataclass
+class Evidence:
+    accepted: dict[str, dict[str, str]] = field(default_factory=dict)  # entries, by stream id
+    effects: list[Effect] = field(default_factory=list)
+    complaints: list[str] = field(default_factory=list)  # of the processes
+    records: dict[str, Record] = field(default_factory=dict)
+    results: list[Json] = field(default_factory=list)
+    replies: list[Json] = field(default_factory=list)
+    leftovers: list[str] = field(default_factory=list)
+
+    def gather(self, redis: Redis) -> None:
+        names = sorted({key.removeprefix(TAG) for key in redis.scan_iter(count=_PAGE)})
+        self.leftovers = [name for name in names if name.partition(":")[0] in _WORKING]
+        if redis.xlen(TAG + "invocations"):
+            self.leftovers.append("invocations")
+        ids = [name[2:] for name in names if name.startswith("h:")]
+        for start in range(0, len(ids), _PAGE):
+            page, pipeline = ids[start : start + _PAGE], redis.pipeline(transaction=False)
+            for id in page:
+                pipeline.lrange(f"{TAG}h:{id}", 0, -1).lrange(f"{TAG}r:{id}", 0, -1)
+            lists = [[json.loads(item) for item in items] for items in pipeline.execute()]
+            self.records |= zip(page, map(Record, page, lists[::2], lists[1::2]), strict=True)
+        self.results = [
+            fields | {"outcome": json.loads(fields["outcome"])}
+            for _, fields in redis.xrange(TAG + "results")
+        ]
+        self.replies = [json.loads(it) for it in redis.lrange(f"{TAG}reply:{REPLY_TO}", 0, -1)]

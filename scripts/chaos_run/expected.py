@@ -1,0 +1,109 @@
+"""What each function of the app must end with, worked out from its children's stored outcomes."""
+
+from collections.abc import Callable
+
+from scripts.chaos_run.evidence import Json, Record
+
+Records = dict[str, Record]
+
+# The only callers that may leave an activity or a stub unfinished.
+_CANCELLERS = "race", "tree-cancellable", "saga"
+
+
+def is_cancelled(outcome: Json) -> bool:
+    return bool(outcome.get("execution_failed", {}).get("kind") == "cancelled")
+
+
+def is_right(record: Record, records: Records) -> bool:
+    try:
+        return _RULES[record.name](record, records)
+    except (LookupError, TypeError, ValueError):  # a step that it needs is missing, or failed
+        return False
+
+
+def _children(record: Record, records: Records) -> list[Record]:
+    return [records[f"{record.id}.{event['member']}"] for event in record.all("submitted")]
+
+
+def _leaf(record: Record, records: Records) -> bool:
+    """An activity's value is held against the witness's log, and a stub's against its parent."""
+    if is_cancelled(record.outcome):
+        return records[record.parent].name in _CANCELLERS
+    return "ok" in record.outcome
+
+
+def _chain(record: Record, records: Records) -> bool:
+    steps, [draw] = _children(record, records), record.all("drew")
+    values = [draw["value"], *(step.outcome["ok"] for step in steps)]
+    return (
+        len(steps) == record.params[0]
+        and [step.params[0] for step in steps] == values[:-1]
+        and record.outcome == {"ok": values}
+    )
+
+
+def _taken(record: Record, records: Records) -> list[Json]:
+    """The id and the value of each response that its history says it took."""
+    taken = []
+    for member in (event["member"] for event in record.all("joined")):
+        join_set, _, number = member.rpartition("_")
+        if number.startswith("d"):
+            taken.append([f"Delay_{record.id}.{join_set}_{number[1:]}", None])
+        else:
+            child = records[f"{record.id}.{member}"]
+            taken.append([child.id, child.outcome["ok"]])
+    return taken
+
+
+def _fan_out(record: Record, records: Records) -> bool:
+    taken = _taken(record, records)
+    return len(dict(taken)) == record.params[0] and record.outcome == {"ok": taken}
+
+
+def _race(record: Record, records: Records) -> bool:
+    [winner] = _taken(record, records)
+    return bool(record.outcome == {"ok": [winner]})
+
+
+def _approval(record: Record, records: Records) -> bool:
+    [stub] = _children(record, records)
+    return bool(record.outcome == stub.outcome == {"ok": f"yes to {record.id}"})
+
+
+def _relay(record: Record, records: Records) -> bool:
+    [scheduled] = record.all("scheduled")
+    return bool(record.outcome == {"ok": records[scheduled["id"]].outcome["ok"]})
+
+
+def _answer(record: Record, records: Records) -> bool:
+    [effect] = _children(record, records)
+    return bool(record.outcome == records[record.params[0]].outcome == {"ok": effect.outcome["ok"]})
+
+
+def _tree(record: Record, _: Records) -> bool:
+    return is_cancelled(record.outcome)
+
+
+def _saga(record: Record, records: Records) -> bool:
+    """It is always cancelled, and compensates exactly when its first step succeeded."""
+    effects = [child for child in _children(record, records) if child.name == "effect"]
+    if not effects or is_cancelled(effects[0].outcome):
+        return is_cancelled(record.outcome) and len(effects) <= 1
+    step, undo = effects
+    undone = undo.params[0] == step.outcome["ok"] and "ok" in undo.outcome
+    return is_cancelled(record.outcome) and undone
+
+
+_RULES: dict[str, Callable[[Record, Records], bool]] = {
+    "effect": _leaf,
+    "limited": _leaf,
+    "ask": _leaf,
+    "chain": _chain,
+    "fan-out": _fan_out,
+    "race": _race,
+    "approval": _approval,
+    "relay": _relay,
+    "answer": _answer,
+    "tree-cancellable": _tree,
+    "saga": _saga,
+}

@@ -1,0 +1,97 @@
+"""What a seed decides: the jobs and the faults. How they interleave is up to the machine."""
+
+import json
+from collections.abc import Iterator
+from random import Random
+from typing import NamedTuple
+
+API = "chaos:app/api."
+WORKERS = "worker-1", "worker-2", "worker-3"
+DISPATCHERS = "dispatcher-1", "dispatcher-2"
+
+Entry = dict[str, str]
+
+
+class Job(NamedTuple):
+    entry: Entry
+    executions: int  # the fewest that it makes, itself included
+    follow_up: Entry | None = None
+    follow_up_seconds: float = 0
+
+
+class Fault(NamedTuple):
+    kind: str
+    target: str
+    seconds: float
+
+
+# A lease lasts 5 s, so the longer ones lose their victim its work, and the shorter ones must not.
+_SHORT, _LONG = (0.1, 2.5), (6.5, 9.0)
+_DECK = [
+    ("kill", WORKERS, _SHORT),
+    ("kill", WORKERS, _SHORT),
+    ("terminate", WORKERS, _SHORT),
+    ("pause", WORKERS, _LONG),
+    ("pause", WORKERS + DISPATCHERS, _SHORT),
+    ("drop replies", WORKERS, _SHORT),
+    ("drop replies", WORKERS, _LONG),
+    ("delay requests", WORKERS + DISPATCHERS, (0.1, 9.0)),
+    ("kill", DISPATCHERS, _SHORT),
+    ("pause", DISPATCHERS, _LONG),
+    ("drop replies", DISPATCHERS, _SHORT),
+    ("kill", ("redis",), _SHORT),
+    ("pause", ("redis",), (0.1, 7.0)),
+    ("redeploy", ("deployer",), (0, 0)),
+    ("redeploy", ("deployer",), (0, 0)),
+]
+FAULTS_IN_A_DECK = len(_DECK)
+
+
+def faults(seed: int, count: int) -> list[Fault]:
+    """Dealt from shuffled decks, so that even a short run meets every kind."""
+    random, dealt = Random(f"faults {seed}"), []
+    while len(dealt) < count:
+        for kind, targets, seconds in random.sample(_DECK, len(_DECK)):
+            dealt.append(Fault(kind, random.choice(targets), random.uniform(*seconds)))
+    return dealt[:count]
+
+
+def jobs(seed: int, executions: int) -> Iterator[Job]:
+    random, number = Random(f"jobs {seed}"), 0
+    while executions > 0:
+        number += 1
+        yield (job := _job(random, f"job-{number}"))
+        executions -= job.executions
+
+
+def _job(random: Random, id: str) -> Job:
+    def ms() -> int:
+        """Mostly brief, and now and then long enough to be caught by a fault."""
+        return random.randrange(random.choices([20, 300, 3000], [6, 3, 1])[0])
+
+    def submit(name: str, *params: int) -> Entry:
+        return {"id": id, "function": API + name, "params": json.dumps(params)}
+
+    later, cancel = ms() / 1000, {"action": "cancel", "id": id}
+    match random.randrange(8):
+        case 0:
+            entry = submit("effect", random.randrange(1000), random.randrange(3), ms())
+            return Job(entry, 1, entry, later)  # sent twice, which must start nothing more
+        case 1:
+            steps = random.randint(1, 8)
+            return Job(submit("chain", steps, ms()), 1 + steps)
+        case 2:
+            width = 300 if random.random() < 0.01 else random.randint(4, 20)
+            return Job(submit("fan-out", width, ms()), 3 + width)
+        case 3:
+            return Job(submit("race", ms(), ms()), 2)
+        case 4:
+            stub = random.choice([{"id": id, "join_set": "approval"}, {"id": f"{id}.n:approval_1"}])
+            answer = {"action": "stub", "outcome": json.dumps({"ok": f"yes to {id}"}), **stub}
+            return Job(submit("approval", ms()), 2, answer, later)
+        case 5:
+            return Job(submit("relay", ms()), 4)
+        case 6:
+            return Job(submit("tree-cancellable", random.randrange(3), ms()), 1, cancel, later)
+        case _:
+            return Job(submit("saga", ms()), 1, cancel, later)

@@ -1,0 +1,34 @@
+"""The outside world: an HTTP server that logs every side effect."""
+
+import asyncio
+import contextlib
+import json
+import time
+from collections.abc import AsyncIterator
+
+from aiohttp import web
+
+from scripts.chaos_run.evidence import Effect
+
+
+@contextlib.asynccontextmanager
+async def witness(log: list[Effect]) -> AsyncIterator[str]:
+    """Yields its address. An effect's receipt is its place in the log, counted from 1."""
+
+    async def record(request: web.BaseRequest) -> web.Response:
+        try:
+            told = json.loads(await request.read())
+        except ConnectionError:  # its worker was killed in the middle of the request
+            return web.Response(status=400)
+        receipt, now = len(log) + 1, time.time_ns() // 1_000_000
+        log.append(Effect(told["id"], told["attempt"], told["value"], receipt, now))
+        await asyncio.sleep(told["hold_ms"] / 1000)
+        return web.json_response(receipt)
+
+    runner = web.ServerRunner(web.Server(record, access_log=None), shutdown_timeout=0.1)
+    await runner.setup()
+    try:
+        await web.TCPSite(runner, "127.0.0.1", 0, backlog=1024).start()
+        yield f"http://127.0.0.1:{runner.addresses[0][1]}"
+    finally:
+        await runner.cleanup()
