@@ -13,34 +13,40 @@ class Unset(Exception):
 
 def interpolate(template: str, lookup: Callable[[str], str | None]) -> str:
     """What is substituted is not scanned again."""
-    pieces, done = [], 0
-    while opening := _OPENING.search(template, done):
-        if (end := _closing_brace(template, opening.end())) is None:
-            break
+    closing, pieces, done = _closing_braces(template), [], 0
+    limits = [len(template)]  # where the template ends, and each default that we are inside
+    while limits:
+        opening = _OPENING.search(template, done, limits[-1])
+        if opening is None or (end := closing.get(opening.start() + 1)) is None:
+            pieces.append(template[done : limits[-1]])
+            done = limits.pop() + 1
+            continue
+        pieces.append(template[done : opening.start()])
         name, operator = opening.groups()
         value = lookup(name)
         if operator and (value is None or (operator == ":-" and not value)):
-            value = interpolate(template[opening.end() : end], lookup)
-        if value is None:
+            limits.append(end)
+            done = opening.end()
+        elif value is None:
             raise Unset(name)
-        pieces += [template[done : opening.start()], value]
-        done = end + 1
-    return "".join([*pieces, template[done:]])
+        else:
+            pieces.append(value)
+            done = end + 1
+    return "".join(pieces)
 
 
 def names_in(template: str) -> list[str]:
     """Every variable that it could read, those in defaults included."""
-    return [
-        opening[1]
-        for opening in _OPENING.finditer(template)
-        if _closing_brace(template, opening.end()) is not None
-    ]
+    closing = _closing_braces(template)
+    return [opening[1] for opening in _OPENING.finditer(template) if opening.start() + 1 in closing]
 
 
-def _closing_brace(template: str, start: int) -> int | None:
-    depth = 1
-    for brace in re.compile(r"[{}]").finditer(template, start):
-        depth += 1 if brace[0] == "{" else -1
-        if depth == 0:
-            return brace.start()
-    return None
+def _closing_braces(template: str) -> dict[int, int]:
+    """From the place of each opening brace to that of its partner, if it has one."""
+    closing, unclosed = {}, []
+    for brace in re.finditer(r"[{}]", template):
+        if brace[0] == "{":
+            unclosed.append(brace.start())
+        elif unclosed:
+            closing[unclosed.pop()] = brace.start()
+    return closing
