@@ -1,0 +1,151 @@
+"""A short run of scripts/chaos, and proof that its checker can fail."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from scripts.chaos_run import expected, plan
+from scripts.chaos_run.checker import check
+from scripts.chaos_run.evidence import Effect, Evidence, Record
+from scripts.chaos_run.run import figures, run
+from tests.support.shell import ROOT
+
+
+@pytest.mark.timeout(400)
+async def test_a_fleet_keeps_its_promises_through_every_kind_of_fault(tmp_path):
+    struck, faults = [], plan.faults(7, plan.FAULTS_IN_A_DECK)
+    evidence = await run(tmp_path, list(plan.jobs(7, 1500)), faults, struck.append)
+
+    assert check(evidence) == []
+    assert struck == faults
+    done = figures(evidence)
+    assert done["executions"] >= 1500
+    assert done["leases taken back"] > 0
+    assert len({record.events[0]["version"] for record in evidence.records.values()}) > 1
+
+    # With real histories at hand: no function's rule takes just any outcome.
+    for record in evidence.records.values():
+        true, record.events[-1]["outcome"] = record.outcome, {"err": "doctored"}
+        assert not expected.is_right(record, evidence.records), record.id
+        record.events[-1]["outcome"] = true
+
+
+def test_the_command_prints_its_figures_and_cleans_up(tmp_path):
+    command = sys.executable, "-m", "scripts.chaos_run", "--executions", "20", "--faults", "0"
+    env = os.environ | {"TMPDIR": str(tmp_path)}
+    done = subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True, timeout=100)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert done.stdout.split()[-2:] == ["violations", "0"]
+    assert list(tmp_path.glob("stele-chaos-*")) == []
+
+
+def test_a_seed_decides_the_jobs_and_the_faults():
+    def planned(seed):
+        return list(plan.jobs(seed, 200)), plan.faults(seed, 40)
+
+    assert planned(1) == planned(1)
+    assert all(one != other for one, other in zip(planned(1), planned(2), strict=True))
+
+
+STEP, NAP = "o:1-effect_1", "o:2-sleep_d1"
+CHILD = f"job.{STEP}"
+
+
+def event(at, kind, **fields):
+    return {"at": at, "event": kind, **fields}
+
+
+@pytest.fixture
+def story():
+    """A chain of one step. Its first worker was paused, and acted after the second had finished."""
+    outcome, chain = {"ok": [7, 1]}, plan.API + "chain"
+    parent = [
+        event(10, "created", function=chain, params=[1, 5]),
+        event(11, "drew", value=7),
+        event(11, "submitted", member=STEP, params=[7, 0, 0]),
+        event(31, "delayed", member=NAP, due=36),
+        event(40, "finished", outcome=outcome),
+    ]
+    responses = [
+        {"at": 30, "member": STEP, "outcome": {"ok": 1}},
+        {"at": 36, "member": NAP, "outcome": {"ok": None}},
+    ]
+    child = [
+        event(11, "created", function=plan.API + "effect", params=[7, 0, 0]),
+        event(20, "abandoned"),
+        event(30, "finished", outcome={"ok": 1}),
+    ]
+    answer = {"id": "job", "function": chain, "invocation": "1-0", "outcome": outcome}
+    return Evidence(
+        accepted={"1-0": {"id": "job", "function": chain, "params": "[1, 5]"}},
+        effects=[Effect(CHILD, 2, 7, 1, 25), Effect(CHILD, 1, 7, 2, 50)],
+        records={"job": Record("job", parent, responses), CHILD: Record(CHILD, child, [])},
+        results=[dict(answer)],
+        replies=[dict(answer)],
+    )
+
+
+def test_the_checker_allows_a_late_attempt_that_the_history_accounts_for(story):
+    assert check(story) == []
+
+
+def parent(story):
+    return story.records["job"]
+
+
+def child(story):
+    return story.records[CHILD]
+
+
+def alter_effect(story, **fields):
+    story.effects[0] = story.effects[0]._replace(**fields)
+
+
+def take_stale_result(story):
+    story.effects[:] = [Effect(CHILD, 1, 7, 1, 15), Effect(CHILD, 2, 7, 2, 25)]
+
+
+DOCTORINGS = [
+    ("lost", "has 0 replies", lambda s: s.replies.clear()),
+    ("lost", "published []", lambda s: s.results.clear()),
+    ("lost", "has no history", lambda s: s.records.pop("job")),
+    ("doubled", "has 2 replies", lambda s: s.replies.append(s.replies[0])),
+    ("doubled", "published", lambda s: s.results.append(s.results[0])),
+    ("doubled", "finished, finished", lambda s: child(s).events.append(child(s).events[-1])),
+    ("doubled", "created, created", lambda s: child(s).events.insert(0, child(s).events[0])),
+    ("doubled", "started 2 times", lambda s: parent(s).events.insert(2, parent(s).events[2])),
+    ("doubled", "responded 2 times", lambda s: parent(s).responses.append(parent(s).responses[0])),
+    ("wrong", "the reply is", lambda s: s.replies[0].update(outcome={"ok": []})),
+    ("wrong", "published", lambda s: s.results[0].update(outcome={"ok": []})),
+    ("wrong", "no finished root", lambda s: s.results[0].update(id="other")),
+    ("wrong", "ran chain[1, 5]", lambda s: s.accepted["1-0"].update(params="[2, 5]")),
+    ("wrong", "its cancel was answered", lambda s: s.accepted["1-0"].update(action="cancel")),
+    ("wrong", "chain[1, 5] gave", lambda s: parent(s).events[1].update(value=8)),
+    ("wrong", "did not end with", lambda s: parent(s).responses[0].update(outcome={"ok": 2})),
+    ("wrong", "fired early", lambda s: parent(s).responses[1].update(at=35)),
+    ("wrong", "never gave it", lambda s: s.effects.pop(0)),
+    ("stuck", "its last event", lambda s: parent(s).events.pop()),
+    ("stuck", "still holds work", lambda s: s.leftovers.append("leases")),
+    ("ran again", "attempt 3 acted", lambda s: s.effects.append(Effect(CHILD, 3, 7, 3, 60))),
+    ("ran again", "acted 2 times", lambda s: s.effects.append(Effect(CHILD, 2, 7, 3, 60))),
+    ("unfenced", "result of attempt 1", take_stale_result),
+    ("uncaused", "before its cause", lambda s: alter_effect(s, at=19)),
+    ("uncaused", "before its cause", lambda s: alter_effect(s, value=8)),
+    ("uncaused", "has no history", lambda s: alter_effect(s, id="job.o:2-effect_1")),
+    ("uncaused", "does not ask for it", lambda s: parent(s).events.pop(2)),
+    ("uncaused", "before its parent's step", lambda s: parent(s).events[2].update(at=12)),
+    ("uncaused", "joined", lambda s: parent(s).events.insert(3, event(29, "joined", member=STEP))),
+    ("outlived", "was unfinished", lambda s: child(s).events[-1].update(at=41)),
+    ("outlived", "was unfinished", lambda s: child(s).events.pop()),
+    ("outlived", "no response from", lambda s: parent(s).responses.pop()),
+    ("crashed", "exited", lambda s: s.complaints.append("worker-1 exited by itself")),
+]
+
+
+@pytest.mark.parametrize(("kind", "detail", "doctor"), DOCTORINGS)
+def test_the_checker_finds_what_was_doctored(story, kind, detail, doctor):
+    doctor(story)
+    found = check(story)
+    assert any(it.kind == kind and detail in it.detail for it in found), found
