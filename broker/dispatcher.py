@@ -68,12 +68,22 @@ class Dispatcher:
         stream = self._journal.invocations()
         while True:
             entries, more = await stream.recover()
-            await self._dispatch(entries, stream.consumer)
+            # Later actions may be waiting for these, with the desk's lock and every turn in hand.
+            desk = Desk(self._journal, self._registry)
+            for entry in await self._submit(entries, stream.consumer):
+                self._tasks.create_task(self._handle(entry, stream.consumer, desk))
             if not more:
                 await asyncio.sleep(RECOVER_SECONDS)
 
     async def _dispatch(self, entries: list[Entry], consumer: str) -> None:
-        """Nearly every entry is a valid `submit`, and costs no task. The others take turns."""
+        # Actions come after the submits that they may refer to, and can wait on other dispatchers.
+        for entry in await self._submit(entries, consumer):
+            await self._in_hand.acquire()
+            task = self._tasks.create_task(self._handle(entry, consumer, self._desk))
+            task.add_done_callback(lambda _: self._in_hand.release())
+
+    async def _submit(self, entries: list[Entry], consumer: str) -> list[Entry]:
+        """Nearly every entry is a valid `submit`, and costs no task. Returns the other actions."""
         await self._registry.current()
         sent: list[tuple[Entry, asyncio.Future[Verdict] | None]] = []
         actions = []
@@ -91,20 +101,16 @@ class Dispatcher:
         if verdicts := [verdict for _, verdict in sent if verdict]:
             await asyncio.wait(verdicts[-1:])
         unsettled = [entry for entry, verdict in sent if not _settled(verdict)]
-        await asyncio.gather(*(self._handle(entry, consumer) for entry in unsettled))
-        # These come after the submits that they may refer to, and can wait on other dispatchers.
-        for entry in actions:
-            await self._in_hand.acquire()
-            task = self._tasks.create_task(self._handle(entry, consumer))
-            task.add_done_callback(lambda _: self._in_hand.release())
+        await asyncio.gather(*(self._handle(entry, consumer, self._desk) for entry in unsettled))
+        return actions
 
-    async def _handle(self, entry: Entry, consumer: str) -> None:
+    async def _handle(self, entry: Entry, consumer: str, desk: Desk) -> None:
         sender = requests.salvage(entry[1])
         source = Source(entry[0].decode(), consumer, sender.reply_to)
         while True:
             revision = (await self._registry.current()).revision
             try:
-                return await self._desk.perform(requests.parse(entry[1]), source)
+                return await desk.perform(requests.parse(entry[1]), source)
             except Rejection as error:
                 rejection = error
             except Exception as error:  # one entry must never stop the stream

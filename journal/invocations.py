@@ -22,7 +22,7 @@ class Invocations:
     def __init__(self, server: Server, keys: Keys) -> None:
         self._server, self._stream, self._line = server, keys.invocations, server.line()
         self._count = FEWEST
-        self._cursor = b"0-0"
+        self._cursor, self._has_recovered = b"0-0", False
         self.consumer = secrets.token_hex(6)
 
     async def read(self) -> list[Entry]:
@@ -42,6 +42,10 @@ class Invocations:
 
     async def recover(self) -> tuple[list[Entry], bool]:
         """Entries that some dispatcher read and never handled, and whether more may follow."""
+        # An action waits only for the earlier entries of other names, and this page may hold some
+        # that actions of the last page are waiting for.
+        if self._has_recovered:
+            self.consumer = secrets.token_hex(6)
         reply = await self._server.persist(
             lambda: self._call(
                 *("XAUTOCLAIM", self._stream, GROUP, self.consumer, STRANDED_MS, self._cursor),
@@ -49,6 +53,7 @@ class Invocations:
             )
         )
         self._cursor, entries, deleted = reply or (b"0-0", [], [])
+        self._has_recovered = bool(entries)
         if deleted:
             log.warning("Invocations were trimmed before they were handled", count=len(deleted))
         return entries, self._cursor != b"0-0"
