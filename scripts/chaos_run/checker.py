@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from scripts.chaos_run import expected
 from scripts.chaos_run.evidence import Effect, Evidence, Json, Record
+from scripts.chaos_run.plan import NOBODY
 
 
 class Violation(NamedTuple):
@@ -41,7 +42,7 @@ def _invocations(evidence: Evidence) -> Found:
             kind = "doubled" if answers else "lost"
             yield Violation(kind, id, f"entry {invocation} has {len(answers)} replies")
         elif "action" in entry:
-            if answers[0] != {"ok": None} and not _is_late_repeat(answers[0]):
+            if not _fits_action(id, answers[0]):
                 yield Violation("wrong", id, f"its {entry['action']} was answered {answers[0]}")
         elif record is None:
             yield Violation("lost", id, "was accepted, and has no history")
@@ -55,16 +56,19 @@ def _call(entry: dict[str, str]) -> tuple[str, Json]:
     return entry["function"], json.loads(entry["params"])
 
 
-def _is_late_repeat(outcome: Json) -> bool:
-    """An answer that the producer had to send again may find its stub gone."""
-    return bool(outcome.get("rejected", {}).get("code") == "conflict")
+def _fits_action(id: str, outcome: Json) -> bool:
+    code = outcome.get("rejected", {}).get("code")
+    if id == NOBODY:
+        return bool(code == "unknown_execution")
+    # An answer that the producer had to send again may find its stub gone.
+    return bool(outcome == {"ok": None} or code == "conflict")
 
 
 def _results(evidence: Evidence) -> Found:
-    """Each top-level outcome is on the results stream once, and nothing else is."""
+    """Each top-level outcome is on the results stream once, beside the rejections of actions."""
     published = defaultdict(list)
     for result in evidence.results:
-        if result["function"] or not _is_late_repeat(result["outcome"]):
+        if result["function"] or not _fits_action(result["id"], result["outcome"]):
             published[result["id"]].append(result["outcome"])
     for record in evidence.records.values():
         if not record.parent and record.outcome is not None:

@@ -6,6 +6,7 @@ from random import Random
 from typing import NamedTuple
 
 API = "chaos:app/api."
+NOBODY = "nobody"  # the id of no execution
 WORKERS = "worker-1", "worker-2", "worker-3"
 DISPATCHERS = "dispatcher-1", "dispatcher-2"
 
@@ -73,6 +74,8 @@ def _job(random: Random, id: str) -> Job:
         return {"id": id, "function": API + name, "params": json.dumps(params)}
 
     later, cancel = ms() / 1000, {"action": "cancel", "id": id}
+    if random.random() < 0.01:  # it waits for every earlier entry before it can be rejected
+        return Job({"action": "stub", "id": NOBODY, "outcome": '{"ok": 1}'}, 0)
     match random.randrange(8):
         case 0:
             entry = submit("effect", random.randrange(1000), random.randrange(3), ms())
