@@ -51,8 +51,7 @@ ffqn = "shop:orders/flow@1.2.0.checkout-cancellable"
 params = '["A-17"]'
 schedule = "0 30 2 * * *"
 timezone = "Europe/Paris"
-"""
-WEBHOOK = """
+
 [[webhook_endpoint_js]]
 name = "shop"
 location = "charge.js"
@@ -96,10 +95,10 @@ def toml(value):
     return "1979-05-27" if value is None else json.dumps(value, ensure_ascii=False)
 
 
-def damaged(fuzz, manifest):
+def damaged(fuzz):
     if fuzz.random() < 0.2:
-        return fuzz.raw(manifest.encode())
-    tables = tomllib.loads(manifest)
+        return fuzz.raw(MANIFEST.encode())
+    tables = tomllib.loads(MANIFEST)
     name = fuzz.choice([*tables, "activity_js", "activity_js"])
     tables[name] = fuzz.tree(tables[name], KEYS)
     return "".join(f"{key} = {toml(value)}\n" for key, value in tables.items()).encode()
@@ -113,7 +112,7 @@ def app(folder, manifest):
 def test_a_manifest_is_read_or_refused(fuzz, tmp_path):
     accepted = 0
     for _ in fuzz.rounds(500):
-        with trying(manifest := damaged(fuzz, MANIFEST + WEBHOOK), DeployError):
+        with trying(manifest := damaged(fuzz), DeployError):
             read_manifest(app(tmp_path, manifest) / "deployment.toml")
             accepted += 1
     assert accepted
@@ -122,7 +121,7 @@ def test_a_manifest_is_read_or_refused(fuzz, tmp_path):
 async def test_a_manifest_that_is_deployed_can_be_loaded_again(fuzz, engine):
     await engine.deploy_folder(app(engine.folder, MANIFEST))
     for _ in fuzz.rounds(100):
-        with trying(manifest := damaged(fuzz, MANIFEST), DeployError):
+        with trying(manifest := damaged(fuzz), DeployError):
             built = await engine.deploy_folder(app(engine.folder, manifest))
             catalog = await Registry(engine.journal).refresh()
             assert catalog.functions == built.deployment.functions
