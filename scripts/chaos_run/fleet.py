@@ -86,7 +86,8 @@ class Fleet:
         redis = ["redis-server", "--bind", "127.0.0.1", "--port", str(self.port)]
         redis += ["--dir", str(self._folder), "--appendonly", "yes", "--appendfsync", "always"]
         await self._add("redis", [*redis, "--save", ""], "Ready to accept").start()
-        deployer = self._add("deployer", [STELE, "deploy", str(self._folder / "app")], "Deployed")
+        # It may say "Already deployed", if the reply to an earlier try was lost.
+        deployer = self._add("deployer", [STELE, "deploy", str(self._folder / "app")], "functions:")
         worker = [sys.executable, "-m", "workers", "--concurrency", "64"]
         services = [self._add(WORKERS[0], worker)]
         services += [self._add(name, [*worker, "--no-dispatcher"]) for name in WORKERS[1:]]
