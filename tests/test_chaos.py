@@ -15,8 +15,8 @@ from tests.support.shell import ROOT
 
 @pytest.mark.timeout(400)
 async def test_a_fleet_keeps_its_promises_through_every_kind_of_fault(tmp_path):
-    struck, faults = [], plan.faults(7, plan.FAULTS_IN_A_DECK)
-    evidence = await run(tmp_path, list(plan.jobs(7, 1500)), faults, struck.append)
+    struck, faults = [], plan.faults(12, plan.FAULTS_IN_A_DECK)
+    evidence = await run(tmp_path, list(plan.jobs(12, 1500)), faults, struck.append)
 
     assert check(evidence) == []
     assert struck == faults
