@@ -21,6 +21,8 @@ from sandbox.program import Program
 
 T = TypeVar("T")
 
+MIRROR_SECONDS = 0.5  # so that a shard that is away holds up no other
+
 
 class Catalog:
     """An immutable snapshot."""
@@ -98,10 +100,12 @@ class Registry:
         self._deployments: dict[str, Deployment] = {}
         self._unpublished: dict[str, bytes] = {}
         self._refreshing = asyncio.Lock()
+        self._mirroring: dict[Journal, asyncio.Task[None]] = {}
 
     @property
     def behind(self) -> bool:
-        return {shard.revision for shard in self._journal.shards} != {self.catalog.revision}
+        settled = {it.revision for it in self._journal.shards if it not in self._mirroring}
+        return settled != {self.catalog.revision}
 
     async def current(self) -> Catalog:
         """The catalog as of the journal's last reply."""
@@ -125,10 +129,18 @@ class Registry:
             wanted, self._unpublished = set(versions.values()), {}
             self._deployments = {v: d for v, d in self._deployments.items() if v in wanted}
         self._journal.revision = revision
-        for shard in self._journal.shards[1:]:
-            if shard.revision != revision:
-                await self._mirror(shard)
+        await self.spread(MIRROR_SECONDS)
         return self.catalog
+
+    async def spread(self, seconds: float | None = None) -> None:
+        """Have the other shards hold this catalog. Past `seconds`, go on without waiting."""
+        for shard in self._journal.shards[1:]:
+            if shard.revision != self.catalog.revision and shard not in self._mirroring:
+                task = self._mirroring[shard] = asyncio.create_task(self._mirror(shard))
+                task.add_done_callback(lambda _, it=shard: self._mirroring.pop(it))  # type: ignore[misc]
+        if self._mirroring:
+            for done in (await asyncio.wait(self._mirroring.values(), timeout=seconds))[0]:
+                done.result()
 
     async def _mirror(self, shard: Journal) -> None:
         """Scripts read their own shard's copy. Whoever finds one out of date mends it."""

@@ -91,6 +91,7 @@ async def amend(journal: Journal, registry: Registry, edit: Callable[[Change], A
         step = change.step(await journal.read.time())
         if step is None or await journal.send(step) == "published":
             await registry.refresh()
+            await registry.spread()
             return result
 
 

@@ -11,9 +11,11 @@ from broker.desk import Desk
 from broker.rejection import Rejection
 from broker.timekeeper import Timekeeper
 from broker.upkeep import Upkeep
+from journal import ids
 from journal.errors import TransitionFailed
-from journal.invocations import Entry
+from journal.invocations import Entry, Invocations
 from journal.journal import Journal, running
+from journal.room import RECHECK_SECONDS
 from journal.transitions import Reject, Source, Verdict
 
 RECOVER_SECONDS = 1.0
@@ -57,12 +59,34 @@ class Dispatcher:
         stream = self._journal.invocations()
         earlier = self._tasks.create_task(self._dispatch([], stream.consumer))
         while not self._stopping:
-            await self._journal.room.wait()
+            await self._wait_for_room(stream)
             entries = await stream.read()  # while the entries before these commit
             await earlier
             earlier = self._tasks.create_task(self._dispatch(entries, stream.consumer))
         await earlier
         self._stopped.set()
+
+    async def _wait_for_room(self, stream: Invocations) -> None:
+        """Meanwhile, answers and cancellations overtake the submits: they let work end."""
+        after = b"0-0"
+        while await self._journal.room.is_full():
+            if not (entries := await stream.peek(after)):
+                await asyncio.sleep(RECHECK_SECONDS)
+            for entry in entries:
+                after = entry[0]
+                if await self._is_about_existing(entry) and await stream.claim(entry):
+                    await self._handle(entry, stream.consumer, self._desk)
+
+    async def _is_about_existing(self, entry: Entry) -> bool:
+        await self._registry.pacer.wait()
+        try:
+            request = requests.parse(entry[1])
+        except Rejection:
+            return False
+        if request.action == "submit" or request.id is None:
+            return False
+        id = (ids.find_delay(request.id) or [request.id])[0]
+        return await self._journal.read.execution(id) is not None
 
     async def _recover(self) -> None:
         stream = self._journal.invocations()

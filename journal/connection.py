@@ -12,25 +12,14 @@ import structlog
 from redis import exceptions
 
 from journal.errors import SteleError
-from stele_redis import MOVE_SECONDS, SOCKET_SECONDS, Address
+from stele_redis import MOVE_SECONDS, SOCKET_SECONDS, Address, is_passing
 
 T = TypeVar("T")
 
 ANSWER_SECONDS = 10.0
 BLOCK_MS = 5000  # every blocking read ends well before its socket times out
 
-_PASSING = ("UNBLOCKED", "BUSY ", "MISCONF", "NOREPLICAS", "MASTERDOWN", "TRYAGAIN", "CLUSTERDOWN")
-_PASSING_TYPES = (
-    *(exceptions.ConnectionError, exceptions.TimeoutError, exceptions.ReadOnlyError, OSError),
-    *(exceptions.OutOfMemoryError, exceptions.TryAgainError, exceptions.ClusterDownError),
-    exceptions.AskError,
-)
-
 log = structlog.get_logger()
-
-
-def is_passing(error: BaseException) -> bool:
-    return isinstance(error, _PASSING_TYPES) or str(error).startswith(_PASSING)
 
 
 @contextlib.asynccontextmanager
@@ -111,6 +100,12 @@ class Server:
                 "Correct --redis or STELE_REDIS_URL.",
             )
         cause = " ".join(str(error).split()).rstrip(".")
+        if isinstance(error, exceptions.OutOfMemoryError):
+            return SteleError(
+                "no_room",
+                f"Redis at {self.address.name} is at its maxmemory. Raise that, or shorten the "
+                "retention with `stele config set retention`.",
+            )
         if isinstance(error, exceptions.NoPermissionError):
             return SteleError(
                 "redis_refused",

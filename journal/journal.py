@@ -93,7 +93,7 @@ async def _open_shard(url: str, number: int) -> AsyncIterator[Journal]:
         if format and shards != server.address.shards:
             raise OtherShards(shards)
         try:
-            async with running(journal.run()):
+            async with running(journal.run(), server.address.follow()):
                 yield journal
         finally:
             await journal._forget_answers()

@@ -248,11 +248,13 @@ class Queries:
     async def catalog(self) -> tuple[int, CatalogParts]:
         """Its revision and its parts, as of one moment."""
         parts = get_args(CatalogPart)
-        revision, *hashes = await self._pipeline(
-            ("HGET", self._keys.meta, "revision"),
-            *(("HGETALL", getattr(self._keys, part)) for part in parts),
-            atomic=True,
-        )
+        revision, after = 0, 1
+        while revision != after:  # not MULTI, which Redis refuses at its maxmemory
+            revision, *hashes, after = await self._pipeline(
+                ("HGET", self._keys.meta, "revision"),
+                *(("HGETALL", getattr(self._keys, part)) for part in parts),
+                ("HGET", self._keys.meta, "revision"),
+            )
         named = [{name.decode(): value.decode() for name, value in it.items()} for it in hashes]
         return int(revision or 0), dict(zip(parts, named, strict=True))
 
@@ -307,11 +309,11 @@ class Queries:
                 return items, size
             count = max(2, min(4 * count, 4096, count * PAGE_BYTES // len(text)))
 
-    async def _pipeline(self, *commands: tuple[object, ...], atomic: bool = False) -> list[Any]:
+    async def _pipeline(self, *commands: tuple[object, ...]) -> list[Any]:
         async def run(client: Any) -> list[Any]:
             if len(commands) == 1:
                 return [await client.execute_command(*commands[0])]
-            pipeline = client.pipeline(transaction=atomic)
+            pipeline = client.pipeline(transaction=False)
             for command in commands:
                 pipeline.execute_command(*command)
             return list(await pipeline.execute())

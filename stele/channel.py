@@ -15,18 +15,11 @@ import redis.asyncio
 from redis import exceptions
 
 from stele.errors import Unreachable
-from stele_redis import MOVE_SECONDS, Address, shard_of
+from stele_redis import MOVE_SECONDS, Address, is_passing, shard_of
 
 BLOCK_SECONDS = 5
 AT_ONCE = 500
 RETRY_SECONDS = 2.0  # that a send keeps trying a Redis that is away
-
-_PASSING = (
-    exceptions.ConnectionError,
-    exceptions.TimeoutError,
-    exceptions.ReadOnlyError,
-    exceptions.ClusterDownError,
-)
 
 
 class _Reply(msgspec.Struct):
@@ -179,8 +172,7 @@ class Channel:
     def _passes(self, error: Exception) -> bool:
         if isinstance(error, exceptions.AuthenticationError):
             return False
-        passing = isinstance(error, _PASSING) or str(error).startswith("UNBLOCKED")
-        return passing or self._address.is_redirect(error)
+        return self._address.is_redirect(error) or is_passing(error)
 
     def _explain(self, error: Exception) -> Unreachable:
         cause = " ".join(str(error).split())

@@ -1,6 +1,9 @@
 """How to reach the Redis that a URL names. The client and the engine share this, and only this."""
 
+import asyncio
+import contextlib
 import re
+import weakref
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 from zlib import crc32
@@ -13,11 +16,21 @@ from redis.retry import Retry as BlockingRetry
 
 MOST_SHARDS = 64
 SOCKET_SECONDS = 10.0
+FOLLOW_SECONDS = 0.5
 MOVE_SECONDS = 30.0  # that even an impatient caller waits for a slot that is being moved
 
 _DERIVED = re.compile(r"(.+?)(?:\.[ogn]:[^.]*)+")
 _OPTIONS = {"protocol": 2, "socket_timeout": SOCKET_SECONDS, "socket_connect_timeout": 3}
 _REDIRECTS = exceptions.AskError, exceptions.TryAgainError  # MOVED is a kind of ASK
+_PASSING = ("UNBLOCKED", "BUSY ", "MISCONF", "NOREPLICAS", "MASTERDOWN")
+_PASSING_TYPES = (
+    *(exceptions.ConnectionError, exceptions.TimeoutError, exceptions.ReadOnlyError, OSError),
+    *(exceptions.OutOfMemoryError, exceptions.ClusterDownError, *_REDIRECTS),
+)
+
+
+def is_passing(error: BaseException) -> bool:
+    return isinstance(error, _PASSING_TYPES) or str(error).startswith(_PASSING)
 
 
 def tag_of(shard: int) -> str:
@@ -38,6 +51,8 @@ class Address:
 
     def __init__(self, url: str, shard: int = 0) -> None:
         self.tag = tag_of(shard)
+        self._dialled: weakref.WeakKeyDictionary[asyncio.StreamWriter, object]
+        self._dialled = weakref.WeakKeyDictionary()
         try:
             self._parse(url)
             self.pool(1).make_connection()  # which checks the options
@@ -82,6 +97,7 @@ class Address:
                 if found := await address._find():
                     self.host, self.port = found
                 await super()._connect()
+                address._dialled[self._writer] = found
 
         return redis.asyncio.BlockingConnectionPool(
             **self._options | {"connection_class": Connection},
@@ -113,6 +129,17 @@ class Address:
         self.is_cluster |= (redirected := isinstance(error, _REDIRECTS))
         return redirected
 
+    async def follow(self) -> None:
+        """After a planned failover, the old primary goes on taking writes that will be lost."""
+        while self._service:
+            await asyncio.sleep(FOLLOW_SECONDS)
+            with contextlib.suppress(exceptions.RedisError, OSError):
+                primary = await self._find()
+                for writer in [it for it, to in self._dialled.items() if to != primary]:
+                    del self._dialled[writer]
+                    if not writer.is_closing():
+                        writer.transport.abort()
+
     async def _find(self) -> tuple[str, int] | None:
         if self._service:
             self._found = await self._ask_sentinels(self._service)
@@ -123,7 +150,11 @@ class Address:
     async def _ask_sentinels(self, service: str) -> tuple[str, int]:
         options = self._transport() | {"password": self._sentinel_password, "username": None}
         async with redis.asyncio.Sentinel(self._nodes, sentinel_kwargs=options) as sentinels:
-            host, port = await sentinels.discover_master(service)
+            try:
+                host, port = await sentinels.discover_master(service)
+            except exceptions.ConnectionError:
+                message = f"no sentinel answers with a live primary for {service}"
+                raise exceptions.ConnectionError(message) from None
         return host, port
 
     async def _ask_cluster(self) -> tuple[str, int]:
@@ -148,6 +179,6 @@ class Address:
 
     def _transport(self) -> dict[str, Any]:
         """The options that are not about one server."""
-        own = "host", "port", "db", "connection_class"
-        shared = {name: value for name, value in self._options.items() if name not in own}
+        wanted = "ssl_", "username", "password", "protocol", "socket_connect_timeout"
+        shared = {name: value for name, value in self._options.items() if name.startswith(wanted)}
         return shared | {"ssl": self._url.startswith("rediss:"), "socket_timeout": 3}

@@ -49,7 +49,7 @@ class Sentinels(contextlib.ExitStack):
             "sentinel down-after-milliseconds main 1000\n"
             "sentinel failover-timeout main 3000\n"
         )
-        sentinel = RedisServer(folder / "sentinel", "--sentinel", config=config)
+        self.sentinel = sentinel = RedisServer(folder / "sentinel", "--sentinel", config=config)
         self.enter_context(sentinel)
         wait_for(lambda: admin(sentinel).sentinel_slaves("main"))
         self.url = f"redis+sentinel://127.0.0.1:{free_port()},127.0.0.1:{sentinel.port}/main"

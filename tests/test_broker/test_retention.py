@@ -3,12 +3,13 @@
 import pytest
 from redis.exceptions import OutOfMemoryError
 
+from broker.catalog import Registry
 from broker.rejection import Rejection
 from broker.requests import Request
 from broker.sweeper import Sweeper
 from journal.transitions import Purge, Source
 from tests.support.apps import ADD, API, ASK, activity, ms, realm, workflow
-from tests.support.engine import KEYS, until
+from tests.support.engine import KEYS, PATIENCE, until
 
 TREE = workflow(
     "tree",
@@ -125,8 +126,9 @@ async def test_near_maxmemory_admission_stops_running_work_commits_and_all_resum
     await engine.redis.config_set("maxmemory", used + (40 << 20))
     try:
         await engine.worker()
-        await engine.submit("flow")
-        await engine.reach(state="waiting")
+        for id in "run", "other":
+            await engine.submit("flow", id=id)
+            await engine.reach(id, state="waiting")
         await engine.redis.setrange("{stele}:ballast", 36 << 20, "x")
         await until(lambda: [entry for entry in log if "near its maxmemory" in entry["event"]])
         await engine.redis.config_set("maxmemory", 1)
@@ -134,11 +136,21 @@ async def test_near_maxmemory_admission_stops_running_work_commits_and_all_resum
             await engine.redis.xadd(KEYS.invocations, {"function": "f"})
         with pytest.raises(Rejection, match="maxmemory"):
             await engine.desk.submit(Request(function=f"{API}.add", params=b"[1,2]"), Source())
+        await engine.configure("retention", "1 day")
+        assert (await Registry(engine.journal).refresh()).functions
         await engine.answer("run", {"ok": 1}, "ask")
         assert await engine.outcome() == {"ok": 2}
 
+        await engine.redis.config_set("maxmemory", used + (40 << 20))
+        await engine.client.submit(f"{API}.add", [1, 1], id="early")  # for a read still blocked
+        await engine.client.stub("other", {"ok": 5}, join_set="ask", timeout=PATIENCE)
+        held = await engine.client.submit(f"{API}.add", [1, 1], id="held")
+        awaited = await engine.client.execution("held")
+        assert await (await engine.client.execution("other")).result(PATIENCE) == 6
+        assert await engine.status("held") == {}
+
         await engine.redis.delete("{stele}:ballast")
         await engine.redis.config_set("maxmemory", used + (40 << 20))
-        assert await engine.call("add", 1, 2) == {"ok": 3}
+        assert [await it.result(PATIENCE) for it in (held, awaited)] == [2, 2]
     finally:
         await engine.redis.config_set("maxmemory", 0)

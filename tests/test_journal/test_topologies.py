@@ -9,6 +9,8 @@ import urllib.request
 import pytest
 import redis
 
+from broker.changes import Change
+from broker.settings import Settings
 from journal.errors import SteleError
 from journal.journal import open_journal
 from stele import AsyncClient, Client
@@ -16,7 +18,7 @@ from stele.errors import Unreachable
 from stele.external import TaskClient
 from tests.support import topologies
 from tests.support.apps import ADD, API, workflow, write_app
-from tests.support.engine import PATIENCE, Engine
+from tests.support.engine import PATIENCE, Engine, until
 from tests.support.servers import RedisServer
 from tests.support.shell import ROOT, Shell
 from tests.support.topologies import Cluster, Sentinels, admin, wait_for
@@ -150,3 +152,51 @@ async def test_a_bad_address_is_explained(url):
         AsyncClient(url)
     with pytest.raises(SteleError, match="not valid"):
         await open_journal(url).__aenter__()
+
+
+async def test_a_planned_failover_is_followed_before_the_old_primary_is_demoted(tmp_path, log):
+    with Sentinels(tmp_path) as group:
+        async with open_journal(group.url) as journal:
+            journal.server.patient = True
+            admin(group.sentinel).sentinel_failover("main")
+
+            async def has_moved():
+                info = await journal.server.query(lambda r: r.info("server"))
+                return info["tcp_port"] == group.replica.port
+
+            await until(has_moved)
+            assert admin(group.primary).info()["role"] == "master"
+
+
+async def test_a_client_waits_out_a_missing_replica(engine):
+    await engine.deploy(ADD)
+    run = await engine.client.submit(f"{API}.add", [1, 2])
+    await engine.redis.config_set("min-replicas-to-write", 1)
+    try:
+        await engine.redis.client_kill_filter(_type="normal", skipme=True)
+
+        async def was_refused():
+            return "errorstat_NOREPLICAS" in await engine.redis.info("errorstats")
+
+        await until(was_refused)
+    finally:
+        await engine.redis.config_set("min-replicas-to-write", 0)
+    await engine.worker()
+    assert await run.result(PATIENCE) == 3
+
+
+async def test_a_node_that_is_away_holds_up_no_other_shard(tmp_path, log):
+    with Cluster(tmp_path) as cluster:
+        async with open_journal(cluster.url) as journal:
+            engine = Engine(cluster.url, tmp_path, journal)
+            await engine.start(ADD)
+            change = Change(await engine.registry.refresh())
+            change.settings = Settings(value_limit=1 << 20)
+            cluster.nodes[2].client_pause(10 * PATIENCE * 1000, all=False)
+            try:
+                await journal.send(change.step(0))
+                for shard in journal.shards[:2]:
+                    assert await engine.call("add", 1, 2, id=shard.new_id()) == {"ok": 3}
+            finally:
+                cluster.nodes[2].client_unpause()
+                await engine.close()
