@@ -168,7 +168,7 @@ def wide_fanout(client, _worker):
 
 
 def backlog(_client, worker):
-    """The rate through a backlog of 60,000, then of 1,000,000 with 2,000 more functions."""
+    """The rate through a backlog of 100,000, then of 1,000,000 with 2,000 more functions."""
 
     def rate(waiting):
         goal = server.zcard(KEYS.roots) + waiting
@@ -176,17 +176,15 @@ def backlog(_client, worker):
             add_entries(server, ADD, "[1, 2]", min(left, 50_000))
             wait_for(lambda: not server.xlen(KEYS.invocations))
         with another_worker():
-            first = server.zcard(KEYS.ended) + 5000
-            wait_for(lambda: server.zcard(KEYS.ended) >= first, 0.01)
             first, began = server.zcard(KEYS.ended), time.perf_counter()
-            wait_for(lambda: server.zcard(KEYS.ended) >= first + 45_000)
-            return (server.zcard(KEYS.ended) - first) / (time.perf_counter() - began)
+            wait_for(lambda: server.zcard(KEYS.ended) == goal)
+            return (goal - first) / (time.perf_counter() - began)
 
     entry = '[[activity_js]]\nffqn = "bench:many/api.f{0}"\ncontent = "export default () => {0}"\n'
     Path("many").mkdir()
     Path("many/deployment.toml").write_text("".join(map(entry.format, range(2000))))
     with replace_with_dispatcher(worker), connect() as server:
-        usual = rate(60_000)
+        usual = rate(100_000)
         server.slowlog_reset()
         server.config_set("slowlog-max-len", 100_000)
         stele("deploy", "many")

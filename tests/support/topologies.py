@@ -1,6 +1,7 @@
 """Redis as it is run in production: with TLS, with Sentinel, and as a cluster."""
 
 import contextlib
+import functools
 import subprocess
 import time
 
@@ -51,7 +52,8 @@ class Sentinels(contextlib.ExitStack):
         )
         self.sentinel = sentinel = RedisServer(folder / "sentinel", "--sentinel", config=config)
         self.enter_context(sentinel)
-        wait_for(lambda: admin(sentinel).sentinel_slaves("main"))
+        replicas = functools.partial(admin(sentinel).sentinel_slaves, "main")
+        wait_for(lambda: [it for it in replicas() if it["master-link-status"] == "ok"])
         self.url = f"redis+sentinel://127.0.0.1:{free_port()},127.0.0.1:{sentinel.port}/main"
 
 

@@ -141,7 +141,8 @@ async def test_near_maxmemory_admission_stops_running_work_commits_and_all_resum
         await engine.answer("run", {"ok": 1}, "ask")
         assert await engine.outcome() == {"ok": 2}
 
-        await engine.redis.config_set("maxmemory", used + (40 << 20))
+        nearly_all = (await engine.redis.info("memory"))["used_memory"]
+        await engine.redis.config_set("maxmemory", int(nearly_all / 0.95))
         await engine.client.submit(f"{API}.add", [1, 1], id="early")  # for a read still blocked
         await engine.client.stub("other", {"ok": 5}, join_set="ask", timeout=PATIENCE)
         held = await engine.client.submit(f"{API}.add", [1, 1], id="held")
