@@ -43,3 +43,7 @@ def size(count: int) -> str:
         if count and count % scale == 0:
             return f"{count // scale} {unit}"
     return f"{count:,} bytes"
+
+
+def cannot_use(error: OSError) -> str:
+    return f"Cannot use {quote(str(error.filename), 200)}: {error.strerror}. Correct the path."

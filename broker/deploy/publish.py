@@ -21,7 +21,7 @@ from broker.deploy.tables import DeployError
 from broker.functions import Code, Deployment, Function, Installation
 from broker.rejection import Rejection
 from broker.schedules import check_schedule
-from broker.wording import quote, suggest
+from broker.wording import cannot_use, quote, suggest
 from journal.errors import SteleError
 from journal.journal import Journal
 from sandbox.images import Sandbox
@@ -62,6 +62,20 @@ async def plan(
     approve: Collection[str] = (),
 ) -> Build:
     """Make the change that deploying would. A folder is the whole app, and a file only its part."""
+    try:
+        return await _plan(change, path, app, registry, sandbox, approve)
+    except OSError as error:  # even asking whether a file exists can fail
+        raise DeployError([cannot_use(error)]) from None
+
+
+async def _plan(
+    change: Change,
+    path: Path,
+    app: str | None,
+    registry: Registry,
+    sandbox: Sandbox,
+    approve: Collection[str],
+) -> Build:
     manifest, realm = _locate(path)
     app = (path if path.is_dir() else path.parent).resolve().name if app is None else app
     if not app or not app.isprintable():

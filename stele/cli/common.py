@@ -13,7 +13,7 @@ import msgspec
 
 from broker.catalog import Registry
 from broker.desk import Desk
-from broker.wording import printable
+from broker.wording import cannot_use, printable
 from journal.errors import SteleError
 from journal.journal import Journal, open_journal
 from journal.private import redis_url
@@ -51,6 +51,10 @@ def errors_explained() -> Iterator[None]:
         yield
     except SteleError as error:
         raise click.ClickException(printable(error.message)) from None
+    except OSError as error:
+        if error.filename is None:
+            raise
+        raise click.ClickException(printable(cannot_use(error))) from None
 
 
 def connected(command: Callable[..., Awaitable[int | None]]) -> Callable[..., None]:

@@ -50,8 +50,8 @@ def build(path: Path, types: Path | None) -> None:
     from broker.deploy.tables import DeployError
     from sandbox.images import Sandbox
 
-    file = path / REALM if path.is_dir() else path
     with errors_explained():
+        file = path / REALM if path.is_dir() else path
         try:
             built = asyncio.run(read_realm(file, Sandbox()))
         except DeployError as error:

@@ -217,3 +217,8 @@ def test_a_variable_with_no_default_must_be_set():
     with pytest.raises(Unset) as raised:
         interpolate("${A:-${B}}", {}.get)
     assert raised.value.name == "B"
+
+
+async def test_a_path_that_the_system_refuses_is_explained(engine):
+    with pytest.raises(DeployError, match="File name too long"):
+        await engine.deploy(ACTIVITY + f'location = "{"f" * 300}.js"')
