@@ -5,7 +5,6 @@ import asyncio
 import contextlib
 import os
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
@@ -15,27 +14,22 @@ import bench_http
 import bench_python
 import bench_scale
 import peer
-import psutil
 from aiohttp import web
+from bench_commands import MIB, started
 
 from stele import AsyncClient, Client
-
-MIB = 1 << 20
 
 
 @contextlib.contextmanager
 def stock_worker(concurrency):
     """It runs a private Redis, with appendfsync always."""
-    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        process = subprocess.Popen(peer.worker_command(concurrency), stderr=subprocess.PIPE)
-        try:
-            if not any(b"Ready" in line for line in process.stderr):
-                sys.exit("The worker did not start.")
-            with Client() as client:
-                yield client, psutil.Process(process.pid)
-        finally:
-            process.terminate()
-            process.wait()
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        contextlib.chdir(folder),
+        started(*peer.worker_command(concurrency)) as worker,
+        Client() as client,
+    ):
+        yield client, worker
 
 
 def timed(client, op, first, n):
@@ -131,8 +125,8 @@ def main():
     for name in arguments.workloads or WORKLOADS:
         runs = []
         for _ in range(arguments.runs):
-            with stock_worker(200 if name == "http" else arguments.concurrency) as started:
-                runs.append(EVERY[name](*started))
+            with stock_worker(200 if name == "http" else arguments.concurrency) as running:
+                runs.append(EVERY[name](*running))
         medians = {unit: statistics.median(run[unit] for run in runs) for unit in runs[0]}
         shown = (f"{value:,.{0 if value > 50 else 2}f} {unit}" for unit, value in medians.items())
         print(f"{name:15} {', '.join(shown)}", flush=True)

@@ -1,18 +1,15 @@
 """The benchmark's workloads for handlers and schedules."""
 
 import json
-import subprocess
 import sys
 import time
 from datetime import datetime
 from pathlib import Path
 
+from bench_commands import stele
+
 REALM = Path(__file__).resolve().with_name("bench-realm")
 SCHEDULES = 1000
-
-
-def stele(*arguments):
-    return subprocess.check_output([Path(sys.executable).with_name("stele"), *arguments])
 
 
 def handler(client, _worker):

@@ -4,33 +4,19 @@ import asyncio
 import contextlib
 import resource
 import statistics
-import subprocess
 import sys
 import time
 from pathlib import Path
 
-import psutil
 import redis
+from bench_commands import STELE, started, stele
 
 from stele import AsyncClient
 from stele.channel import find_url
 from stele.external import TaskClient, Worker
 
-STELE = Path(sys.executable).with_name("stele")
 POLLS, POLL_SECONDS = 1000, 20
 TASKS, CONCURRENCY = 10_000, 64
-
-
-@contextlib.contextmanager
-def started(*command):
-    process = subprocess.Popen(command, stderr=subprocess.PIPE)
-    try:
-        if not any(b"Ready" in line for line in process.stderr):
-            sys.exit(f"{command[1]} did not start.")
-        yield psutil.Process(process.pid)
-    finally:
-        process.terminate()
-        process.communicate()
 
 
 @contextlib.contextmanager
@@ -38,7 +24,7 @@ def stock_server():
     """On the private Redis of the current folder, with one topic deployed."""
     Path("topics").mkdir()
     Path("topics/deployment.toml").write_text('[[external_task]]\ntopic = "add"\n')
-    subprocess.run([STELE, "deploy", "topics"], check=True, stdout=subprocess.DEVNULL)
+    stele("deploy", "topics")
     ports = "--port", "0", "--webhook-port", "0", "--url-file", "urls"
     with started(STELE, "serve", *ports) as server:
         yield Path("urls").read_text().split()[0], server

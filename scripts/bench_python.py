@@ -1,18 +1,18 @@
 """The workloads of bench.py whose guests are Python components."""
 
 import statistics
-import subprocess
 import sys
 import time
 from pathlib import Path
+
+from bench_commands import stele
 
 APP = Path(__file__).resolve().with_name("bench-python-app")
 
 
 def deploy():
     """Beside the worker's own app. Only the first deploy on a machine builds anything."""
-    stele = Path(sys.executable).with_name("stele")
-    subprocess.run([stele, "deploy", APP], check=True, stdout=subprocess.DEVNULL)
+    stele("deploy", APP)
 
 
 def timed(client, function, params, expected):

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import json
 import signal
-import subprocess
 import sys
 import time
 from collections import Counter
@@ -13,48 +12,31 @@ from pathlib import Path
 import peer
 import redis
 from aiohttp import web
+from bench_commands import MIB, STELE, started, stele
 
 from journal.keys import Keys
 from stele import AsyncClient
 from stele.channel import find_url
 
-MIB = 1 << 20
 KEYS = Keys()
 ADD, WAIT = "bench:math/api.add", "bench:web/api.wait"
-
-
-def stele(*arguments):
-    command = Path(sys.executable).with_name("stele"), *arguments
-    return subprocess.run(command, check=True, capture_output=True).stdout
 
 
 def connect():
     return redis.Redis.from_url(find_url(None), protocol=2, socket_timeout=60)
 
 
-@contextlib.contextmanager
 def another_worker(concurrency=peer.CONCURRENCY):
-    process = subprocess.Popen(peer.worker_command(concurrency), stderr=subprocess.PIPE)
-    try:
-        if not any(b"Ready" in line for line in process.stderr):
-            sys.exit("A worker did not start.")
-        yield process
-    finally:
-        process.terminate()
-        process.communicate()
+    return started(*peer.worker_command(concurrency))
 
 
+@contextlib.contextmanager
 def replace_with_dispatcher(worker):
     """Something must stay, or the private Redis would stop."""
-    command = Path(sys.executable).with_name("stele"), "dispatcher"
-    dispatcher = subprocess.Popen(command, stderr=subprocess.PIPE)
-    next(line for line in dispatcher.stderr if b"Ready" in line)
-    worker.terminate()
-    worker.wait()
-    leaving = contextlib.ExitStack()
-    leaving.callback(dispatcher.communicate)
-    leaving.callback(dispatcher.terminate)
-    return leaving
+    with started(STELE, "dispatcher"):
+        worker.terminate()
+        worker.wait()
+        yield
 
 
 def wait_for(probe, seconds=0.05):

@@ -1,0 +1,28 @@
+"""Running Stele's own commands, for the workloads of bench.py."""
+
+import contextlib
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+
+STELE = Path(sys.executable).with_name("stele")
+MIB = 1 << 20
+
+
+def stele(*arguments):
+    return subprocess.check_output([STELE, *arguments])
+
+
+@contextlib.contextmanager
+def started(*command):
+    """A process that has said that it is ready. It is stopped when the block ends."""
+    process = subprocess.Popen(command, stderr=subprocess.PIPE)
+    try:
+        if not any(b"Ready" in line for line in process.stderr):
+            sys.exit(f"{' '.join(map(str, command))} did not start.")
+        yield psutil.Process(process.pid)
+    finally:
+        process.terminate()
+        process.communicate()
