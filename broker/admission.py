@@ -58,6 +58,9 @@ def admit(
     new = New(id, name, version, function.kind, function.failure, to_text(created))
     new.on_cancel, new.start_at, new.approval = function.on_cancel, start_at, approval
     new.line, new.retention_ms = function.line, function.retention_ms
+    if function.key_position is not None:
+        key = _encode_sorted(checked[function.key_position])
+        new.lane = hashlib.blake2b(key, digest_size=8).hexdigest()
     if repeatable:
         text = function.name.encode() + _encode_sorted(checked)
         new.request = hashlib.blake2b(text, digest_size=12).hexdigest()

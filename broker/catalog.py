@@ -15,7 +15,7 @@ from broker.wit import parse_name
 from broker.wording import quote, suggest
 from journal.errors import SteleError
 from journal.journal import Journal
-from journal.transitions import Publish
+from journal.transitions import Limits, Publish
 from sandbox.component.program import ComponentProgram
 from sandbox.program import Program
 
@@ -34,9 +34,11 @@ class Catalog:
         settings: Settings,
         realms: dict[str, Installation],
         schedules: dict[str, Schedule],
+        paused: frozenset[str] = frozenset(),
     ) -> None:
         self.revision, self.functions, self.settings = revision, functions, settings
         self.realms, self.schedules = realms, schedules
+        self.paused = paused  # names of functions, which outlast a deploy or an undeploy
         self._hints: dict[str, str] = {}
 
     def find(self, name: str) -> Function:
@@ -125,6 +127,7 @@ class Registry:
                 msgspec.convert(_decoded(parts["settings"], int), Settings),
                 _decoded(parts["realms"], Installation),
                 _decoded(parts["schedules"], Schedule),
+                frozenset(k for k, it in _decoded(parts["limits"], Limits).items() if it.paused),
             )
             wanted, self._unpublished = set(versions.values()), {}
             self._deployments = {v: d for v, d in self._deployments.items() if v in wanted}

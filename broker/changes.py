@@ -10,8 +10,10 @@ from broker.catalog import Catalog, Registry
 from broker.cron import ONCE
 from broker.functions import Schedule
 from broker.rejection import Rejection
+from broker.wording import quote
+from journal import globs
 from journal.journal import Journal
-from journal.transitions import CatalogParts, Publish, Restart
+from journal.transitions import CatalogParts, Limits, Publish, Restart
 
 T = TypeVar("T")
 
@@ -24,13 +26,12 @@ class Change:
         self.functions = dict(catalog.functions)
         self.realms = dict(catalog.realms)
         self.schedules = dict(catalog.schedules)
-        self.settings = catalog.settings
+        self.settings, self.paused = catalog.settings, catalog.paused
 
     def outcome(self) -> Catalog:
         """The catalog as it will be."""
-        return Catalog(
-            self.catalog.revision, self.functions, self.settings, self.realms, self.schedules
-        )
+        parts = self.functions, self.settings, self.realms, self.schedules, self.paused
+        return Catalog(self.catalog.revision, *parts)
 
     def replace_schedules(self, origin: str, schedules: list[Schedule]) -> None:
         """Swap all that came from one manifest or realm. One that was paused stays paused."""
@@ -74,9 +75,16 @@ def _stored(change: Change) -> CatalogParts:
         return {name: msgspec.json.encode(value).decode() for name, value in entries.items()}
 
     functions = change.functions.items()
+    limits = {
+        name: Limits(it.at_once, it.rate, it.key_position is not None)
+        for name, it in functions
+        if it.at_once or it.rate
+    }
+    for name in change.paused:
+        limits.setdefault(name, Limits()).paused = True
     return {
         "catalog": {name: function.version for name, function in functions},
-        "limits": {name: str(function.at_once) for name, function in functions if function.at_once},
+        "limits": as_json(limits),
         "settings": as_json(msgspec.structs.asdict(change.settings)),
         "realms": as_json(change.realms),
         "schedules": as_json(change.schedules),
@@ -103,4 +111,24 @@ async def configure(
         return change.settings
 
     parsed = settings.parse(name, value)
+    return await amend(journal, registry, edit)
+
+
+async def pause_functions(
+    journal: Journal, registry: Registry, glob: str, paused: bool
+) -> list[str]:
+    """Hold back the starts of the functions that match, or let them go on. Returns their names."""
+
+    async def edit(change: Change) -> list[str]:
+        queued = {it.name for it in change.functions.values() if it.kind not in ("stub", "webhook")}
+        names = {name for name in queued | change.paused if globs.matches([glob], name)}
+        if not names:
+            raise Rejection(
+                "unknown_function",
+                f"No function that can be paused matches {quote(glob)}. Give a full name, or use *"
+                " as in 'shop:billing/*'. `stele functions` lists them.",
+            )
+        change.paused = change.paused | names if paused else change.paused - names
+        return sorted(names)
+
     return await amend(journal, registry, edit)

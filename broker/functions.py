@@ -8,8 +8,9 @@ from msgspec import Struct
 
 from broker import values
 from broker.cron import Calendar, Dialect
-from broker.wit import Type
+from broker.wit import Type, snake
 from journal.events import Kind
+from journal.transitions import Rate
 from sandbox.program import Bindings
 from sandbox.wit import Signature
 
@@ -81,6 +82,8 @@ class Function(_Stored):
     backoff_ms: int = 100
     max_backoff_ms: int = 3_600_000
     at_once: int | None = None  # across the fleet
+    rate: Rate | None = None  # of starts, across the fleet
+    limit_key: str | None = None  # the param to each value of which those two apply
     retention_ms: int | None = None  # of a tree with this at its root
     pinned: bool = False  # its executions do not move to new code by themselves
     on_cancel: Literal["stop", "throw"] | None = None
@@ -109,9 +112,19 @@ class Function(_Stored):
         """Where its work waits, if not under its name. A worker that lacks a variable passes over
         this line, and must still find the work of a version with another signature.
         """
-        if not (self.env or self.allowed_hosts or self.exposed_secrets):
-            return None
-        return f"{self.name} {zlib.crc32(' '.join(map(str, self.signature)).encode()):08x}"
+        parts = [self.name]
+        if self.env or self.allowed_hosts or self.exposed_secrets:
+            parts.append(f"{zlib.crc32(' '.join(map(str, self.signature)).encode()):08x}")
+        if self.key_position is not None:
+            parts.append("turns")  # see lanes.lua
+        return " ".join(parts) if len(parts) > 1 else None
+
+    @cached_property
+    def key_position(self) -> int | None:
+        """Which of its params `limit_key` names."""
+        names = [snake(param.name) for param in self.params]
+        key = snake(self.limit_key or "")
+        return names.index(key) if key in names else None
 
     @cached_property
     def param_checks(self) -> list[values.Check]:

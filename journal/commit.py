@@ -42,6 +42,7 @@ class _Header(Struct, omit_defaults=True):
     lease_ms: int
     shards: int = 1
     offer: Offer | None = None
+    skew_ms: int = 0
 
 
 class _Reply(Struct):
@@ -64,6 +65,7 @@ class Committer:
         self.holder = secrets.token_hex(6)
         self.revision = 0  # of the catalog, at the last batch
         self.taker: Taker | None = None
+        self.skew_ms = 0  # how far stele.testing has moved Redis's clock on
         self._server, self._keys, self._script = server, keys, Script(keys)
         self._line = server.line()
         self._queue: deque[_Queued] = deque()
@@ -124,7 +126,9 @@ class Committer:
         self._number += 1
         offer = self.taker.offer() if self.taker else None
         lease_ms, shards = int(LEASE_SECONDS * 1000), self._server.address.shards
-        header = _encode(_Header(self.holder, self._number, FORMAT, lease_ms, shards, offer))
+        header = _encode(
+            _Header(self.holder, self._number, FORMAT, lease_ms, shards, offer, self.skew_ms)
+        )
         steps = b"[%b]" % b",".join([queued[0] for queued in batch])
         sent = monotonic()
         reply = _decode(await self._server.persist(lambda: self._evaluate(header, steps)))

@@ -12,6 +12,7 @@ import structlog
 from redis import exceptions
 
 from journal.errors import SteleError
+from journal.keys import Keys
 from stele_redis import MOVE_SECONDS, SOCKET_SECONDS, Address, is_passing
 
 T = TypeVar("T")
@@ -44,6 +45,7 @@ class Server:
             self.address = Address(url, shard)
         except ValueError as error:
             raise SteleError("bad_url", str(error)) from None
+        self.keys = Keys(self.address.tag)
         self.patient = False
         self.restart: Callable[[], object] | None = None  # for a Redis that is ours to run
         self._pool = self.address.pool(8)
@@ -58,6 +60,17 @@ class Server:
     async def query(self, read: Callable[[Any], Awaitable[T]]) -> T:
         """Run commands that are safe to repeat, on a pooled client."""
         return await self.persist(lambda: read(self._client))
+
+    async def pipeline(self, *commands: tuple[object, ...]) -> list[Any]:
+        async def run(client: Any) -> list[Any]:
+            if len(commands) == 1:
+                return [await client.execute_command(*commands[0])]
+            pipeline = client.pipeline(transaction=False)
+            for command in commands:
+                pipeline.execute_command(*command)
+            return list(await pipeline.execute())
+
+        return await self.query(run)
 
     async def persist(self, attempt: Callable[[], Awaitable[T]]) -> T:
         wait, task = 0.02, asyncio.current_task()

@@ -54,6 +54,10 @@ class Finished(_Event, tag="finished"):
     stack: str = ""
 
 
+class Retried(_Event, tag="retried"):
+    """It had failed, and has been reopened."""
+
+
 # Notes on a workflow, which its code does not see.
 
 
@@ -76,6 +80,22 @@ class Closing(_Event, tag="closing"):
     """Its code has ended, with children still open. This will be the outcome."""
 
     outcome: Outcome
+
+
+class Reopened(_Event, tag="reopened"):
+    """After a retry, this child or delay runs again, and its last response no longer counts."""
+
+    member: str
+
+
+class Rewound(_Event, tag="rewound"):
+    """After a retry, the events past position `to` no longer count."""
+
+    to: int
+
+
+class Undone(_Event, tag="undone"):
+    """Never stored: it keeps the place of an event that no longer counts."""
 
 
 # What a workflow's code did. Replay holds each call against these.
@@ -152,7 +172,10 @@ class Interrupted(_Event, tag="interrupted"):
     member: str | None = None
 
 
-Note = Created | AttemptFailed | Abandoned | Finished | Isolated | Upgraded | Stayed | Closing
+Note = (
+    Created | AttemptFailed | Abandoned | Finished | Retried
+    | Isolated | Upgraded | Stayed | Closing | Reopened | Rewound | Undone
+)  # fmt: skip
 Act = (
     Opened | Submitted | Delayed | Waiting | Joined | Closed
     | ClockRead | Drew | Scheduled | Stubbed | Refused | Interrupted

@@ -11,11 +11,15 @@ from journal.commit import Committer
 from journal.connection import Server
 from journal.errors import NewerFormat, OtherShards, SteleError
 from journal.invocations import Invocations
-from journal.keys import FORMAT, Keys
+from journal.keys import FORMAT
+from journal.listing import Listing
 from journal.queries import Queries
+from journal.rejections import Rejected, rejections
 from journal.room import Room
 from journal.shards import ShardedQueries
 from journal.signals import Signals
+from journal.statistics import Statistics
+from journal.transitions import Migrate
 from stele_redis import shard_of
 
 if TYPE_CHECKING:
@@ -28,13 +32,28 @@ class Journal(Committer):
     durability: durability.Durability
 
     def __init__(self, server: Server) -> None:
-        super().__init__(server, keys := Keys(server.address.tag))
+        super().__init__(server, keys := server.keys)
         self.server = server
         self.shards = [self]
         self.stream = keys.invocations
-        self.read = Queries(server, keys)
+        self.read = Queries(server)
         self.room = Room(server, keys)
         self.signals = Signals(server, keys, self.holder)
+
+    @property
+    def listing(self) -> Listing:
+        return Listing(self.read, self._servers)
+
+    @property
+    def statistics(self) -> Statistics:
+        return Statistics(self._servers)
+
+    async def rejections(self, most: int, before: str | None = None) -> list[Rejected]:
+        return await rejections(self._servers, most, before)
+
+    @property
+    def _servers(self) -> list[Server]:
+        return [shard.server for shard in self.shards]
 
     def of(self, id: str) -> "Journal":
         """The shard that has this execution or delay, or would have."""
@@ -87,13 +106,16 @@ async def _open_shard(url: str, number: int) -> AsyncIterator[Journal]:
     try:
         journal = Journal(server)
         journal.durability = await durability.inspect(server)
-        format, shards = await journal.read.layout()
+        format, shards, migrating = await journal.read.layout()
         if format and format > FORMAT:
             raise NewerFormat(str(format), FORMAT)
         if format and shards != server.address.shards:
             raise OtherShards(shards)
         try:
             async with running(journal.run(), server.address.follow()):
+                migrating |= (format or FORMAT) < FORMAT
+                while migrating:
+                    migrating = await journal.send(Migrate()) == "more"
                 yield journal
         finally:
             await journal._forget_answers()

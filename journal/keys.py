@@ -1,6 +1,6 @@
 """The name of every key. docs/architecture.md says what each holds."""
 
-FORMAT = 1  # of all that is stored; a process leaves a newer format alone
+FORMAT = 2  # of all that is stored; a process leaves a newer format alone
 GROUP = "dispatchers"
 
 
@@ -8,6 +8,7 @@ class Keys:
     """A name that ends in a colon is a prefix. The Lua library gets the same names."""
 
     def __init__(self, tag: str = "{stele}") -> None:
+        self.tag = tag
         # Public.
         self.invocations = f"{tag}:invocations"
         self.results = f"{tag}:results"
@@ -34,7 +35,8 @@ class Keys:
         self.open_stubs = f"{tag}:stubs:"
         self.early_answers = f"{tag}:answers:"
         # All executions.
-        self.roots = f"{tag}:roots"
+        self.shelf = f"{tag}:shelf:"
+        self.shelves = f"{tag}:shelves"
         self.ended = f"{tag}:ended"
         self.expiring = f"{tag}:expiring"
         self.purging = f"{tag}:purging"
@@ -44,8 +46,13 @@ class Keys:
         self.lines = f"{tag}:lines:"
         self.limits = f"{tag}:limits"
         self.permits = f"{tag}:permits:"
+        self.starts = f"{tag}:starts:"
+        self.lane = f"{tag}:lane:"
+        self.turns = f"{tag}:turns:"
         self.leases = f"{tag}:leases"
         self.timers = f"{tag}:timers"
+        self.totals = f"{tag}:totals"
+        self.minutes = f"{tag}:minutes:"
         # Processes.
         self.workers = f"{tag}:workers"
         self.signals = f"{tag}:signals"

@@ -10,7 +10,6 @@ from msgspec import Struct
 
 from journal.connection import BLOCK_MS, Server
 from journal.events import Created, Event, Finished, Kind, LogLine, Response
-from journal.keys import Keys
 from journal.transitions import LEASE_SECONDS, CatalogPart, CatalogParts
 
 POOLS = ("activity", "workflow", "external")
@@ -26,6 +25,7 @@ class Execution(Struct, omit_defaults=True):
     kind: Kind
     state: str  # scheduled, queued, running, blocked, paused or finished
     created: int
+    order: int | None = None  # for a top-level one, about its creation in microseconds
     start_at: int | None = None
     attempt: int = 0
     due: int | None = None
@@ -72,6 +72,7 @@ class WorkerReport(Struct, omit_defaults=True):
     only: list[str] = []
     lacks: dict[str, list[str]] = {}  # function -> the variables that it would need
     at: int = 0
+    by_function: dict[str, int] = {}  # what it is running; a waiting workflow does not count
 
 
 class Backlog(Struct):
@@ -103,24 +104,22 @@ class History(Struct):
 
 
 class Queries:
-    def __init__(self, server: Server, keys: Keys) -> None:
-        self._server, self._query, self._keys = server, server.query, keys
+    def __init__(self, server: Server) -> None:
+        self._server, self._pipeline, self._keys = server, server.pipeline, server.keys
 
-    async def layout(self) -> tuple[int | None, int]:
-        """The format, unless nothing is stored yet, and the number of shards."""
-        [(format, shards)] = await self._pipeline(("HMGET", self._keys.meta, "format", "shards"))
-        return format and int(format), int(shards or 1)
+    async def layout(self) -> tuple[int | None, int, bool]:
+        """The format if anything is stored, the number of shards, and if a migration has begun."""
+        fields = "format", "shards", "migrating"
+        [(format, shards, migrating)] = await self._pipeline(("HMGET", self._keys.meta, *fields))
+        return format and int(format), int(shards or 1), bool(migrating)
 
     async def execution(self, id: str) -> Execution | None:
         return next(iter(await self.executions([id])), None)
 
-    def roots(self, after: str | None = None) -> AsyncIterator[Execution]:
-        """Top-level executions, newest first: all, or those that come after the id `after`."""
-        return self._newest_first("roots", after)
-
-    def tasks(self) -> AsyncIterator[Execution]:
+    async def tasks(self) -> AsyncIterator[Execution]:
         """External tasks in any state, newest first."""
-        return self._newest_first("tasks", None)
+        async for _, execution in self._placed_tasks():
+            yield execution
 
     async def created(self, ids: Sequence[str]) -> list[Created | None]:
         """Nothing for one that has since been deleted."""
@@ -132,17 +131,8 @@ class Queries:
         [lines] = await self._pipeline(("ZRANGE", self._keys.lines + "external", 0, -1))
         return [line.decode().partition(" ")[::2] for line in lines]
 
-    async def _newest_first(self, index: str, after: str | None) -> AsyncIterator[Execution]:
-        before = math.inf if after is None else await self._place(after, index)
-        async for _, execution in self._indexed(index, before):
-            yield execution
-
-    async def _place(self, id: str, index: str) -> float:
-        [score] = await self._pipeline(("ZSCORE", getattr(self._keys, index), id))
-        return float(score or 0)
-
-    async def _indexed(self, index: str, before: float) -> AsyncIterator[tuple[float, Execution]]:
-        key = getattr(self._keys, index)
+    async def _placed_tasks(self) -> AsyncIterator[tuple[float, Execution]]:
+        key, before = self._keys.tasks, math.inf
         while True:
             [page] = await self._pipeline(
                 ("ZREVRANGEBYSCORE", key, f"({before}", "-inf", "WITHSCORES", "LIMIT", 0, 200)
@@ -173,7 +163,7 @@ class Queries:
                     yield execution
 
     async def outcome(self, id: str) -> bytes | None:
-        last = await self._query(lambda r: r.lindex(self._keys.history + id, -1))
+        [last] = await self._pipeline(("LINDEX", self._keys.history + id, -1))
         event = _decode_event(last) if last else None
         return bytes(event.outcome) if isinstance(event, Finished) else None
 
@@ -228,14 +218,14 @@ class Queries:
             "undispatched": ("XLEN", keys.invocations),
             "leased": ("ZCARD", keys.leases),
             "timers": ("ZCARD", keys.timers),
-            "started": ("ZCARD", keys.roots),
+            "started": ("HGET", keys.meta, "roots"),
             "finished": ("ZCARD", keys.ended),
             "expiring": ("ZCARD", keys.expiring),
             "rejected": ("XLEN", keys.rejected),
         }
         counts = dict(zip(commands, await self._pipeline(*commands.values()), strict=True))
         counts["finished"] += counts.pop("expiring")
-        return counts
+        return counts | {"started": int(counts["started"] or 0)}
 
     async def time(self) -> int:
         [(seconds, micros)] = await self._pipeline(("TIME",))
@@ -308,17 +298,6 @@ class Queries:
             if len(page) < count or len(items) == most:
                 return items, size
             count = max(2, min(4 * count, 4096, count * PAGE_BYTES // len(text)))
-
-    async def _pipeline(self, *commands: tuple[object, ...]) -> list[Any]:
-        async def run(client: Any) -> list[Any]:
-            if len(commands) == 1:
-                return [await client.execute_command(*commands[0])]
-            pipeline = client.pipeline(transaction=False)
-            for command in commands:
-                pipeline.execute_command(*command)
-            return list(await pipeline.execute())
-
-        return await self._query(run)
 
 
 _decode_event = msgspec.json.Decoder(Event).decode

@@ -11,20 +11,10 @@ from journal.keys import GROUP, Keys
 
 # Each is bound to its name, and may use those before it.
 LIBRARY = (
-    *(
-        "clock",
-        "bulk",
-        "usage",
-        "execution",
-        "signals",
-        "catalog",
-        "timers",
-        "permits",
-        "queue",
-        "lease",
-    ),
-    *("replies", "ending", "cancelling", "approvals", "stubs", "starting", "locks"),
-)
+    "clock", "bulk", "tally", "shelves", "metrics", "execution", "signals", "timers", "permits",
+    "catalog", "lanes", "queue", "lease", "replies", "ending", "cancelling", "approvals", "stubs",
+    "starting", "reopening", "locks",
+)  # fmt: skip
 
 
 class Script:

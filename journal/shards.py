@@ -25,11 +25,11 @@ class ShardedQueries(Queries):
     """What is not overridden here, such as a reply list, is about one's own shard."""
 
     def __init__(self, own: Queries, shards: Sequence[Queries]) -> None:
-        super().__init__(own._server, own._keys)
+        super().__init__(own._server)
         self._shards = shards
 
     outcome, history, events = _by_id("outcome"), _by_id("history"), _by_id("events")
-    responses, logs, _place = _by_id("responses"), _by_id("logs"), _by_id("_place")
+    responses, logs = _by_id("responses"), _by_id("logs")
     workers, progress = _from_first("workers"), _from_first("progress")
 
     def _at(self, id: str) -> Queries:
@@ -71,8 +71,8 @@ class ShardedQueries(Queries):
         each = [await shard.version_usage() for shard in self._shards]
         return each[0][0], {version for _, used in each for version in used}
 
-    async def _indexed(self, index: str, before: float) -> AsyncIterator[tuple[float, Execution]]:
-        streams = [shard._indexed(index, before) for shard in self._shards]
+    async def _placed_tasks(self) -> AsyncIterator[tuple[float, Execution]]:
+        streams = [shard._placed_tasks() for shard in self._shards]
         heads: list[tuple[float, int, Execution]] = []
         moved: Sequence[int] = range(len(streams))
         while True:

@@ -33,6 +33,7 @@ class New(_Part):
     request: str | None = None  # a digest of function and params, to recognise a repeat
     start_at: int | None = None
     line: str | None = None  # its name and, after a space, whatever else sets its line apart
+    lane: str | None = None  # a digest of the value by which it takes turns
     approval: str | None = None  # for a handler: its realm and, after a space, the revision
     retention_ms: int | None = None  # if its function has its own
     attempts: int | None = None  # for an external task whose lapsed locks use them up
@@ -120,7 +121,13 @@ class Seal(_Effect):
     name: str
 
 
-Effect = Start | Timer | Stop | Seal | Launch | Answer
+class Reopen(_Effect):
+    """Run a failed child again."""
+
+    member: str
+
+
+Effect = Start | Timer | Stop | Reopen | Seal | Launch | Answer
 
 
 class Transition(_Part, tag_field="step", tag=str.lower):
@@ -197,6 +204,33 @@ class Upgrade(Transition):
     footing: Footing
     position: int
     event: str
+
+
+class Retry(Transition):
+    """-> reopened | moved | unknown"""
+
+    id: str
+    position: int
+
+
+class Resend(Transition):
+    """-> sent | empty | unknown"""
+
+    entry: str  # of the stream of rejections
+
+
+class Rate(_Part):
+    count: int
+    per_ms: int
+
+
+class Limits(_Part):
+    """A function's flow control, as the catalog's part `limits` has it."""
+
+    at_once: int | None = None
+    rate: Rate | None = None
+    keyed: bool = False
+    paused: bool = False
 
 
 CatalogPart = Literal["catalog", "limits", "settings", "realms", "schedules"]
@@ -381,6 +415,10 @@ class Purge(Transition):
 
     def weight(self) -> int:
         return 250
+
+
+class Migrate(Transition):
+    """-> done | more"""
 
 
 class Forget(Transition):

@@ -153,8 +153,8 @@ def backlog(_client, worker):
     """The rate through a backlog of 100,000, then of 1,000,000 with 2,000 more functions."""
 
     def rate(waiting):
-        goal = server.zcard(KEYS.roots) + waiting
-        while (left := goal - server.zcard(KEYS.roots)) > 0:
+        goal = int(server.hget(KEYS.meta, "roots") or 0) + waiting
+        while (left := goal - int(server.hget(KEYS.meta, "roots") or 0)) > 0:
             add_entries(server, ADD, "[1, 2]", min(left, 50_000))
             wait_for(lambda: not server.xlen(KEYS.invocations))
         with another_worker():

@@ -1,6 +1,7 @@
 """The journal's records as users see them, in JSON."""
 
 from collections import deque
+from collections.abc import Collection
 from typing import Any
 
 import msgspec
@@ -9,7 +10,8 @@ from broker.functions import Function
 from broker.wording import moment as moment
 from journal import events as ev
 from journal import ids
-from journal.queries import Execution, History
+from journal.globs import matches
+from journal.queries import Backlog, Execution, History, WorkerReport
 
 View = dict[str, Any]
 
@@ -77,3 +79,24 @@ def response_of(id: str, response: ev.Response) -> View:
         "id": ids.member_id(id, response.member),
         "outcome": msgspec.json.decode(response.outcome),
     }
+
+
+def unrunnable(
+    functions: Collection[Function], backlogs: list[Backlog], workers: list[WorkerReport]
+) -> dict[str, str]:
+    """The functions that no worker can run, and why."""
+    elsewhere = {f.name for f in functions if f.kind in ("stub", "external", "webhook")}
+    names = ({f.name for f in functions} | {b.function for b in backlogs}) - elsewhere
+    return {name: why for name in sorted(names) if (why := why_nobody_runs(name, workers))}
+
+
+def why_nobody_runs(function: str, workers: list[WorkerReport]) -> str | None:
+    if not workers:
+        return "no worker is running"
+    willing = [worker for worker in workers if matches(worker.only, function)]
+    if not willing:
+        return "no worker's --only matches it"
+    if any(function not in worker.lacks for worker in willing):
+        return None
+    fewest = min((worker.lacks[function] for worker in willing), key=len)
+    return f"no worker has {', '.join(fewest)}"

@@ -4,18 +4,19 @@ import asyncio
 import contextlib
 import os
 import socket
+from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 
 import msgspec
 import structlog
 
+from journal import globs
 from journal.commit import WAVE
 from journal.journal import Journal, running
 from journal.queries import WorkerReport
 from journal.signals import Signal
 from journal.transitions import Lease, Offer, Renew, Report
-from workers import globs
 from workers.lenders import Lenders
 from workers.residents import Residents
 from workers.runs.activity import ActivityRun
@@ -192,6 +193,9 @@ class Worker:
             report = WorkerReport(
                 *(socket.gethostname(), os.getpid(), self._concurrency, self._busy),
                 *(self._only, self._lacks),
+                by_function=Counter(
+                    run.lease.created.function for run in self.runs.values() if not run.is_waiting
+                ),
             )
             shard.post(Report(msgspec.json.encode(report).decode()))
         for verdict in await asyncio.gather(*renewals):

@@ -4,6 +4,7 @@ import asyncio
 import copy
 from collections.abc import Mapping
 
+from broker import rewinding
 from broker.catalog import Registry
 from broker.functions import Function
 from journal.journal import Journal
@@ -46,6 +47,7 @@ class Workshop:
 
     async def misfit(self, id: str, history: History, old: Function, new: Function) -> str | None:
         """Why a workflow cannot move from one version to another, or nothing if it can."""
+        history = rewinding.standing(history)
         if old.signature != new.signature:
             return f"Its signature is now {new}."
         return trial.retyped(history, await self.peers(old), await self.peers(new)) or (

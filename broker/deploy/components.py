@@ -11,7 +11,7 @@ from pathlib import Path
 
 import msgspec
 
-from broker.deploy import access, python
+from broker.deploy import access, flow, python
 from broker.deploy.imports import Callables, Imports
 from broker.deploy.manifest import ComponentEntry, Entry, Manifest, parse_function_name
 from broker.deploy.signatures import give_signature, named_types, read_library, unfit
@@ -115,6 +115,9 @@ class Components:
                 self._units.append(Unit(declared, manifest.folder))
             except ValueError as error:
                 problems.append(f"{declared.place}: {error}")
+        for unit in self._units:
+            if problem := flow.missing_key([entry.function for entry in unit.entries]):
+                problems.append(f"{unit.entry.place}: exec.limit_key: {problem}")
         self.entries = [entry for unit in self._units for entry in unit.entries]
         self.warnings = [warning for unit in self._units for warning in unit.warnings]
         for declared in manifest.components:

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from broker.deploy import access
+from broker.deploy import access, flow
 from broker.deploy.grammar import parse_return_type, parse_type
 from broker.deploy.routes import read_routes
 from broker.deploy.signatures import declared_signature, give_signature, named_types, read_library
@@ -164,6 +164,8 @@ def _read_entry(table: Table, kind: FunctionKind, folder: Path) -> Entry | None:
         return Entry(function, table.place, None, None, types) if name else None
 
     _read_running(table, function)
+    if problem := flow.missing_key([function]):
+        table.problem("exec.limit_key", problem)
     if kind == "activity":
         access.read_access(table, function)
     path, content = _read_module(table, folder)
@@ -267,8 +269,7 @@ def _read_running(table: Table, function: Function) -> None:
     execution = table.table("exec")
     execution.ignore("batch_size", "tick_sleep", "lock_extension_leeway")  # nothing polls
     function.time_limit_ms = execution.duration_ms("lock_expiry", function.time_limit_ms, least=1)
-    if execution.raw("instance_limiter") != "unlimited":
-        function.at_once = execution.count("instance_limiter", None, least=1)
+    flow.read_limits(execution, function)
     strategies = ["by_ffqns", "by_component_digest"]
     if function.kind == "workflow":
         strategies.append("auto")

@@ -27,10 +27,10 @@ for i, step in ipairs(cjson.decode(ARGV[2])) do
   verdicts[i] = verdict
 end
 
-bulk.flush()
 queue.flush(lease.taker(batch.offer or {}))
 execution.flush()
-usage.flush()
+tally.flush()
+shelves.flush()
 bulk.flush()
 signals.flush()
 

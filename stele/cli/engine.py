@@ -6,8 +6,8 @@ import msgspec
 from broker import settings
 from broker.changes import configure
 from journal.private import private_url
-from journal.queries import WorkerReport
 from journal.room import FULL
+from stele import views
 from stele.cli.common import (
     TEXT,
     Session,
@@ -20,7 +20,6 @@ from stele.cli.common import (
     say_json,
     say_table,
 )
-from workers.globs import matches
 
 
 @click.command()
@@ -30,9 +29,7 @@ async def status(session: Session, as_json: bool) -> None:
     read, durability = session.read, session.journal.durability
     functions = (await session.registry.refresh()).functions.values()
     workers, backlogs, counts = await read.workers(), await read.backlogs(), await read.counts()
-    elsewhere = {f.name for f in functions if f.kind in ("stub", "external", "webhook")}
-    names = ({f.name for f in functions} | {b.function for b in backlogs}) - elsewhere
-    unrunnable = {name: why for name in sorted(names) if (why := _why_nobody_runs(name, workers))}
+    unrunnable = views.unrunnable(functions, backlogs, workers)
     server = {"address": session.journal.server.address.name, "version": durability.version}
     is_full = any([await shard.room.is_full() for shard in session.journal.shards])
     if as_json:
@@ -71,18 +68,6 @@ async def status(session: Session, as_json: bool) -> None:
     else:
         rows.append(("Workers", "None. Start one with `python -m workers`."))
     return say_table(rows)
-
-
-def _why_nobody_runs(function: str, workers: list[WorkerReport]) -> str | None:
-    if not workers:
-        return "no worker is running"
-    willing = [worker for worker in workers if matches(worker.only, function)]
-    if not willing:
-        return "no worker's --only matches it"
-    if any(function not in worker.lacks for worker in willing):
-        return None
-    fewest = min((worker.lacks[function] for worker in willing), key=len)
-    return f"no worker has {', '.join(fewest)}"
 
 
 @click.group()

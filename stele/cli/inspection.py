@@ -11,6 +11,7 @@ from broker.desk import refusal
 from journal import ids
 from journal.errors import SteleError
 from journal.events import Submitted
+from journal.listing import Filter
 from journal.queries import Execution
 from journal.transitions import Source
 from stele import views
@@ -70,7 +71,7 @@ def say_outcome(json: bytes, as_json: bool) -> int:
 async def list_executions(session: Session, limit: int, unfinished: bool, as_json: bool) -> None:
     """List top-level executions, newest first."""
     found = []
-    async for root in session.read.roots():
+    async for root in session.journal.listing.each(Filter()):
         if not (unfinished and root.state == "finished"):
             found.append(views.execution(root))
         if len(found) == limit:

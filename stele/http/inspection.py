@@ -9,7 +9,9 @@ from aiohttp import web
 from broker.desk import refusal
 from journal import ids
 from journal.events import LogLine, Response, Submitted
-from journal.queries import Execution, Queries
+from journal.journal import Journal
+from journal.listing import Filter
+from journal.queries import Execution
 from stele import views
 from stele.http.calls import Call, Routes, bad_query, reply
 
@@ -22,8 +24,8 @@ _COMPONENT_TYPES = {"stub": "activity_stub", "external": "activity_external"}
 
 
 class InspectionRoutes:
-    def __init__(self, read: Queries) -> None:
-        self._read = read
+    def __init__(self, journal: Journal) -> None:
+        self._read, self._listing = journal.read, journal.listing
 
     def routes(self) -> Routes:
         return {
@@ -101,7 +103,7 @@ class InspectionRoutes:
                     yield member
                 x = parent
             after = x.id
-        async for root in self._read.roots(after):
+        async for root in self._listing.each(Filter(), after):
             async for member in self._family(root, descend):
                 yield member
 

@@ -46,7 +46,7 @@ class Server:
         self.routes = {
             **tasks.routes(),
             **ExecutionRoutes(journal, registry, desk, self.endings).routes(),
-            **InspectionRoutes(journal.read).routes(),
+            **InspectionRoutes(journal).routes(),
             **CatalogRoutes(registry).routes(),
             **ScheduleRoutes(Schedules(journal, registry)).routes(),
             **RealmRoutes(registry, Realms(journal, registry)).routes(),

@@ -13,8 +13,10 @@ from broker.changes import configure
 from broker.deploy import publish
 from broker.desk import Desk
 from broker.dispatcher import Dispatcher
+from broker.mending import Mender
 from journal.journal import open_journal, running
 from journal.keys import Keys
+from journal.listing import OPEN, Filter
 from journal.transitions import Expire, Fire, Source
 from stele import AsyncClient, views
 from tests.support.apps import API, write_app
@@ -77,6 +79,7 @@ class Engine:
         self.read = journal.read
         self.registry = Registry(journal)
         self.desk = Desk(journal, self.registry)
+        self.mender = Mender(journal, self.registry)
         self.shop = Workshop(journal, self.registry, {})
         self.client = AsyncClient(url)
         self.processes = []
@@ -229,6 +232,23 @@ class Engine:
         }
         for state, ids in places.items():
             assert sorted(ids) == sorted(id for id in states if states[id] == state), state
+        in_lanes = [
+            id
+            for key in await self.redis.keys(KEYS.lane + "*")
+            for id in await self.redis.zrange(key, 0, -1)
+        ]
+        in_turn = [
+            id
+            for key in await self.redis.keys(KEYS.line + "* turns")
+            for id in await self.redis.zrange(key, 0, -1)
+        ]
+        assert sorted(in_lanes) == sorted(in_turn)
+        for key in await self.redis.keys(KEYS.permits + "*"):
+            assert "finished" not in [states[id] for id in await self.redis.smembers(key)]
+        roots = [x async for x in self.journal.listing.each(Filter())]
+        assert len(roots) == len({x.id for x in roots}) == (await self.read.counts())["started"]
+        unfinished = await self.journal.listing.count(Filter(outcomes=(OPEN,)))
+        assert unfinished == sum(x.state != "finished" for x in roots)
         parents = [name.split(" ")[0] for name in timers if " " in name]
         parents += [id.rpartition(".")[0] for id in states if states[id] != "finished"]
         assert [id for id in parents if states.get(id) == "finished"] == []

@@ -154,7 +154,7 @@ async def test_each_malformed_entry_is_rejected_with_a_reason_and_kept_whole(eng
         assert (kept[-3].decode(), json.loads(kept[-1])) == (reply["invocation"], reply["outcome"])
         assert await engine.redis.xlen(KEYS.results) == number
     assert await engine.call("add", 1, 2) == {"ok": 3}
-    assert await engine.redis.zcard(KEYS.roots) == 1
+    assert (await engine.read.counts())["started"] == 1
 
 
 async def test_entries_with_a_bad_reply_list_or_thousands_of_fields_do_not_stop_the_stream(engine):

@@ -16,6 +16,7 @@ from broker.functions import Schedule
 from broker.rejection import Rejection
 from broker.schedules import Schedules
 from broker.timekeeper import Timekeeper
+from journal.listing import Filter
 from tests.support.apps import ADD, API, HANG, realm, write_app
 from tests.support.engine import KEYS, until
 
@@ -131,7 +132,7 @@ async def fire(engine, overdue_minutes=None, name="job"):
 
 
 async def started(engine):
-    return sorted([execution.id async for execution in engine.read.roots()])
+    return sorted([execution.id async for execution in engine.journal.listing.each(Filter())])
 
 
 async def test_missed_ticks_collapse_into_one_and_are_counted(engine, schedules):

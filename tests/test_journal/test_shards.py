@@ -10,6 +10,7 @@ from broker.changes import Change
 from journal import ids
 from journal.errors import SteleError
 from journal.journal import open_journal
+from journal.listing import Filter
 from stele_redis import shard_of, tag_of
 from tests.support.apps import ADD, API, HANG, activity, workflow
 from tests.support.engine import Engine, until
@@ -64,8 +65,8 @@ async def test_lists_span_the_shards_in_order(engine):
     names = [f"run-{n}" for n in range(12)]
     for name in names:
         await engine.submit("hang", id=name)
-    assert [x.id async for x in engine.read.roots()] == names[::-1]
-    assert [x.id async for x in engine.read.roots("run-5")] == names[4::-1]
+    assert [x.id async for x in engine.journal.listing.each(Filter(), at_once=2)] == names[::-1]
+    assert [x.id async for x in engine.journal.listing.each(Filter(), "run-5")] == names[4::-1]
     assert [it.waiting for it in await engine.read.backlogs()] == [12]
 
 

@@ -12,6 +12,7 @@ from broker.external import ExternalTasks
 from broker.schedules import Schedules
 from journal.journal import open_journal
 from journal.keys import FORMAT, GROUP
+from journal.listing import Filter
 from tests.support.apps import ADD, API, ASK, activity, realm, workflow
 from tests.support.engine import KEYS, Engine, until
 from tests.support.servers import RedisServer
@@ -110,6 +111,7 @@ async def finish_them(engine):
     assert await engine.logs("evicted") == ["asking"]
     assert engine.registry.catalog.settings.value_limit == 5 << 20
     assert (await Schedules(engine.journal, engine.registry).show("job"))["state"] == "active"
+    assert await engine.journal.listing.count(Filter(("*.asks",), ("ok",))) == 2
     await engine.check_invariants()
 
 

@@ -9,7 +9,7 @@ from journal.commit import MOST_WEIGHT
 from journal.errors import NewerFormat, SteleError, TransitionFailed
 from journal.events import Created, Opened, Outcome, to_text
 from journal.journal import open_journal
-from journal.keys import GROUP
+from journal.keys import FORMAT, GROUP
 from journal.transitions import (
     Append,
     Create,
@@ -123,7 +123,7 @@ async def test_a_transition_that_raises_harms_only_its_own_execution(engine, han
     await engine.lapse_leases()
     await engine.journal.send(Create(new("later"), Source(), 0))
     assert [lease.id for lease in await hand.claim(activity=9)] == ["later"]
-    await engine.redis.delete(KEYS.execution + "broken")
+    await engine.redis.flushall()  # the invariants cannot hold for it
 
 
 async def test_an_error_in_the_script_names_its_file_and_line(engine):
@@ -199,10 +199,10 @@ async def test_tidying_drops_old_results_but_no_consumer_that_holds_entries(engi
 
 async def test_a_newer_format_is_left_alone(engine):
     await engine.journal.send(Fire())
-    assert await engine.redis.hget(KEYS.meta, "format") == "1"
-    with pytest.raises(NewerFormat, match="format 2"):
+    assert await engine.redis.hget(KEYS.meta, "format") == str(FORMAT)
+    with pytest.raises(NewerFormat, match=f"format {FORMAT + 1}"):
         async with open_journal(engine.url) as running:
-            await engine.redis.hset(KEYS.meta, "format", 2)
+            await engine.redis.hset(KEYS.meta, "format", FORMAT + 1)
             await running.send(Create(new("run"), Source(), 0))
     with pytest.raises(NewerFormat, match="Upgrade Stele"):
         async with open_journal(engine.url):

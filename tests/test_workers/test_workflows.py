@@ -282,7 +282,7 @@ async def test_schedule_starts_an_independent_execution_once(engine):
     assert (await engine.status(later))["state"] == "scheduled"
     await engine.skip_time()
     assert await engine.outcome(later) == {"ok": 3}
-    assert await engine.redis.zcard(KEYS.roots) == 3
+    assert (await engine.read.counts())["started"] == 3
 
 
 async def test_nested_workflows_finish_on_one_slot(engine):

@@ -45,6 +45,10 @@ class Run:
         """How many responses it has, once it is ready for more."""
         return None
 
+    @property
+    def is_waiting(self) -> bool:
+        return False
+
     def begin(self, doubtful: bool) -> None:
         self._task = asyncio.create_task(self._guarded(doubtful))
 
@@ -75,6 +79,13 @@ class Run:
             parent = self.owner.runs.get(parts[0])
             if parent and parent.hear(parts[1], step.result):
                 step.ahead = parent.lease.token
+        if step.result is None or step.result.kind != "ok":
+            log.info(  # not the error itself, which is the user's data
+                "An execution failed" if step.result else "An attempt failed, and will be retried",
+                execution=step.id,
+                function=self.lease.created.function,
+                attempt=self.lease.attempt,
+            )
         self.shop.journal.post(step)
         self._end()
 

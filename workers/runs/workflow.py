@@ -6,13 +6,13 @@ from typing import Any
 
 from msgspec import Raw
 
-from broker import outcomes
+from broker import outcomes, rewinding
 from broker.functions import Function
 from journal import events as ev
 from journal import ids
 from journal.events import Event, Outcome
 from journal.queries import History
-from journal.transitions import Footing, Lease, Release, Settle
+from journal.transitions import Footing, Lease, Release, Reopen, Settle, Timer
 from sandbox.guest import Broke, Ending, Guest, Returned, Threw, Trapped
 from workers.drive import drive
 from workers.hosts.workflow import WorkflowHost
@@ -20,7 +20,7 @@ from workers.logbook import Logbook
 from workers.replay import commands as do
 from workers.replay.join_sets import JoinSet
 from workers.replay.machine import Fatal, Replay
-from workers.replay.record import Diverged
+from workers.replay.record import Diverged, Output
 from workers.residents import IDLE_SECONDS, Residents
 from workers.runs.run import SUSPECT_DEATHS, Owner, Run, log
 from workers.runs.scribe import LeaseLost, Scribe
@@ -51,6 +51,10 @@ class WorkflowRun(Run):
     def size(self) -> int:
         return self._scribe.size + (self._guest.size if self._guest else 0)
 
+    @property
+    def is_waiting(self) -> bool:
+        return self._waiting is not None
+
     def is_outdated(self) -> bool:
         """Whether there is newer code that it has not been tried on."""
         return self._loaded and self._candidate() is not None
@@ -75,9 +79,32 @@ class WorkflowRun(Run):
         logbook = Logbook(self._function.log_level, settings.log_limit)
         self._scribe = Scribe(shop.journal, lease, history, logbook)
         self.fetched = len(history.responses)
+        if not lease.unstarted:
+            history = rewinding.standing(await self._rewind(history))
         self._tried = {event.version for event in history.events if isinstance(event, ev.Stayed)}
         self._setbacks = _setbacks(history.events)
         return history
+
+    async def _rewind(self, history: History) -> History:
+        """Do what a retry calls for, or the rest of it if an earlier holder began."""
+        if (retried := rewinding.unwound(history)) is None:
+            return history
+        plan = rewinding.plan(History(history.events[:retried], history.responses, history.size))
+        done = {it.member for it in history.events[retried:] if isinstance(it, ev.Reopened)}
+        output: list[Output] = [
+            (
+                ev.Reopened(start.member),
+                Timer(start.member, start.due)
+                if type(start) is ev.Delayed
+                else Reopen(start.member),
+            )
+            for start in plan.again
+            if start.member not in done
+        ]
+        output.append((ev.Rewound(plan.keep), None))
+        await self._scribe.write(output)
+        events = [*history.events, *(event for event, _ in output if event)]
+        return History(events, history.responses, history.size)
 
     def _foregone_outcome(self, history: History) -> Outcome | None:
         """The outcome of a workflow whose code must not run again."""

@@ -1,9 +1,9 @@
 -- Redis's time, read once for the whole batch. No other clock sets or judges a deadline.
 local time = redis.call("TIME")
-local clock = { now = time[1] * 1000 + math.floor(time[2] / 1000) }
+local order = time[1] * 1000000 + time[2] + (batch.skew_ms or 0) * 1000
+local clock = { now = math.floor(order / 1000) }
 clock.text = string.format("%d", clock.now)
 
-local order = time[1] * 1000000 + time[2]
 local prefix = '{"at":' .. clock.text .. ","
 
 -- A score that is larger on every call: about the time in microseconds.

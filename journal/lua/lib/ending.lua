@@ -35,8 +35,12 @@ function ending.finish(x, result, ahead)
   local stack = result.stack and '"stack":' .. cjson.encode(result.stack) .. "," or ""
   execution.record(x, '{"event":"finished",' .. stack .. '"outcome":' .. outcome .. "}")
   withdraw(x)
+  permits.give_back(x)
+  if x.order then shelves.remove(x) end
   execution.set(x, "state", "finished")
   execution.set(x, "outcome", result.kind)
+  if x.order then shelves.add(x) end
+  metrics.count(x)
   execution.set(x, "ended", clock.text)
   execution.set(x, "answer", nil)
   if x.kind == "workflow" then bulk.add("ZREM", keys.workflows, x.id) end

@@ -42,8 +42,8 @@ function execution.set_of(member)
 end
 
 function execution.set_version(x, version)
-  usage.add(x.version, -1)
-  usage.add(version, 1)
+  if x.version then tally.add(keys.usage, x.version, -1) end
+  tally.add(keys.usage, version, 1) -- code that no stored execution is on can be deleted
   execution.set(x, "version", version)
 end
 

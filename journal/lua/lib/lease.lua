@@ -18,7 +18,7 @@ end
 function lease.drop(x)
   if x.kind == "external" then return timers.clear(x.id) end
   bulk.add("ZREM", keys.leases, x.id)
-  permits.give_back(x)
+  if x.kind ~= "workflow" then permits.give_back(x) end
 end
 
 function lease.revoke(x)
@@ -70,7 +70,7 @@ function lease.taker(offer)
         if string.find(name, pattern) then answers[name] = true end
       end
     end
-    return answers[name] and answers[line] ~= false and permits.available(name)
+    return answers[name] and answers[line] ~= false
   end
   for _, name in ipairs(offer.skip or {}) do answers[name] = false end
 
@@ -86,11 +86,11 @@ function lease.taker(offer)
       deaths = tonumber(x.deaths), cancel = x.cancel, answer = x.answer, unstarted = unstarted or nil,
     })
     table.insert(lease.granted, '{"created":' .. created .. "," .. string.sub(terms, 2))
+    if not queue.has_begun(x) then permits.take(x) end
     execution.set(x, "state", "running")
     execution.set(x, "token", token)
     execution.set(x, "attempt", attempt)
     lease.extend(x)
-    permits.take(x)
     offer[pool], bytes = offer[pool] - 1, bytes + #created
   end
 

@@ -1,29 +1,61 @@
--- How many executions of a function may be leased at once, across the fleet.
--- A permit goes with a lease, so a worker that dies cannot leak one.
+-- Flow control: whether more of a function may start, across the fleet.
+--
+-- A permit goes with an attempt's lease, so a worker that dies cannot leak one. A workflow keeps
+-- its permit until it ends. With `keyed` limits, each lane has permits and a rate of its own.
 local permits = {}
 
-local spare = {} -- by function; false for one with no limit
+local RECHECK_MS = 5000 -- a returned permit wakes its lane; this is for a limit that has changed
 
-function permits.available(name)
-  if spare[name] == nil then
-    local limit = redis.call("HGET", keys.limits, name)
-    spare[name] = limit and limit - redis.call("SCARD", keys.permits .. name)
+local limits = {}
+
+-- Nothing for a function that has none.
+function permits.limits(name)
+  if limits[name] == nil then
+    local stored = redis.call("HGET", keys.limits, name)
+    limits[name] = stored and cjson.decode(stored)
   end
-  return not spare[name] or spare[name] > 0
+  return limits[name]
 end
 
--- Only after `available`, and only at the end of a batch, when no more are given back.
+function permits.forget_limits()
+  limits = {}
+end
+
+local function scope(name, lane)
+  return lane and limits[name].keyed and name .. " " .. lane or name
+end
+
+-- When to ask again, or nothing if one may start now.
+function permits.wait_until(name, lane)
+  local it = permits.limits(name)
+  if not it then return end
+  if it.paused or it.at_once and redis.call("SCARD", keys.permits .. scope(name, lane)) >= it.at_once then
+    return clock.now + RECHECK_MS
+  end
+  local start = it.rate and redis.call("LINDEX", keys.starts .. scope(name, lane), -it.rate.count)
+  if start and start + it.rate.per_ms > clock.now then return start + it.rate.per_ms end
+end
+
 function permits.take(x)
-  if not spare[x.name] then return end
-  spare[x.name] = spare[x.name] - 1
-  redis.call("SADD", keys.permits .. x.name, x.id)
-  execution.set(x, "permit", 1)
+  local it = permits.limits(x.name)
+  if not it then return end
+  local name = scope(x.name, x.lane)
+  if it.at_once then
+    redis.call("SADD", keys.permits .. name, x.id)
+    execution.set(x, "permit", name == x.name and "function" or "lane")
+  end
+  if it.rate then -- the latest starts, so that no window of time ever holds too many
+    redis.call("RPUSH", keys.starts .. name, clock.now + 1)
+    redis.call("LTRIM", keys.starts .. name, -it.rate.count, -1)
+    redis.call("PEXPIRE", keys.starts .. name, it.rate.per_ms + 1000)
+  end
 end
 
 function permits.give_back(x)
   if not x.permit then return end
-  redis.call("SREM", keys.permits .. x.name, x.id)
+  redis.call("SREM", keys.permits .. x.name .. (x.permit == "lane" and " " .. x.lane or ""), x.id)
   execution.set(x, "permit", nil)
+  if x.lane then redis.call("ZADD", keys.turns .. x.line, "XX", "LT", clock.order(), x.lane) end
   signals.announce("work")
 end
 

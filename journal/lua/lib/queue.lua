@@ -4,7 +4,7 @@
 -- room, and nothing older that it could run is waiting, it is handed over and never joins a line.
 local queue = {}
 
-local PAGE = 100
+local PAGE, BEGUN = 100, " begun"
 local fresh = {}
 
 -- The activity pool needs a slot, the workflow pool only memory, and the external pool a poller.
@@ -19,6 +19,28 @@ end
 
 local function line_of(pool, name)
   return keys.line .. pool .. ":" .. name
+end
+
+-- Flow control is over starts, so a workflow that has begun waits in a line of its own.
+function queue.has_begun(x)
+  return x.kind == "workflow" and x.attempt ~= nil
+end
+
+local function name_of(x)
+  return queue.has_begun(x) and x.name .. BEGUN or x.line or x.name
+end
+
+local held_back = {} -- lines that have no more to give in this batch
+
+-- Whether flow control lets work out of the line now. Each lane of a keyed one is asked later.
+local function is_open(line)
+  local name = string.match(line, "^%S*")
+  local limits = permits.limits(name)
+  if not limits or line == name .. BEGUN then return true end
+  if limits.keyed and not limits.paused and lanes.divide(line) then return true end
+  local later = permits.wait_until(name)
+  if later and limits.rate then timers.wake_workers(later) end
+  return not later
 end
 
 local function reindex(pool, name)
@@ -41,8 +63,9 @@ function queue.remove(x)
   if x.fresh then
     x.fresh = false
   else
-    redis.call("ZREM", line_of(pool_of(x), x.line or x.name), x.id)
-    reindex(pool_of(x), x.line or x.name)
+    redis.call("ZREM", line_of(pool_of(x), name_of(x)), x.id)
+    reindex(pool_of(x), name_of(x))
+    if lanes.divide(name_of(x)) then lanes.leave(x) end
   end
 end
 
@@ -52,11 +75,30 @@ local function oldest_lines(pool, most, taker)
   repeat
     local names = redis.call("ZRANGE", keys.lines .. pool, from, from + PAGE - 1)
     for _, name in ipairs(names) do
-      if #found < most and taker.runs(name) then found[#found + 1] = name end
+      if #found < most and not held_back[name] and taker.runs(name) and is_open(name) then
+        found[#found + 1] = name
+      end
     end
     from = from + PAGE
   until #found == most or #names < PAGE
   return found
+end
+
+local function hand_over_line(pool, name, most, taker)
+  local line, taken = line_of(pool, name), {}
+  local oldest = not lanes.divide(name) and redis.call("ZRANGE", line, 0, most - 1)
+  while #taken < most and taker.room(pool) > 0 and is_open(name) do
+    local id
+    if oldest then id = oldest[#taken + 1] else id = lanes.next(name, string.match(name, "^%S*")) end
+    if not id then
+      held_back[name] = not oldest
+      break
+    end
+    taker.take(id, pool)
+    taken[#taken + 1] = id
+  end
+  if #taken > 0 then redis.call("ZREM", line, unpack(taken)) end
+  reindex(pool, name)
 end
 
 -- Lines share the taker's room evenly, so that no function starves the others.
@@ -65,15 +107,8 @@ local function hand_over_waiting(pool, taker)
     local names = oldest_lines(pool, taker.room(pool), taker)
     if #names == 0 then return end
     for i, name in ipairs(names) do
-      local line, taken = line_of(pool, name), {}
       local share = math.ceil(taker.room(pool) / (#names - i + 1))
-      for _, id in ipairs(share > 0 and redis.call("ZRANGE", line, 0, share - 1) or {}) do
-        if taker.room(pool) == 0 or not taker.runs(name) then break end
-        taker.take(id, pool)
-        taken[#taken + 1] = id
-      end
-      if #taken > 0 then redis.call("ZREM", line, unpack(taken)) end
-      reindex(pool, name)
+      if share > 0 then hand_over_line(pool, name, share, taker) end
     end
   end
 end
@@ -93,25 +128,37 @@ function queue.hand_over_oldest(pool, taker)
   end
 end
 
+local joined = {}
+
+local function join_line(x)
+  local pool, name, order = pool_of(x), name_of(x), x.place or clock.order()
+  local line = line_of(pool, name)
+  x.fresh = false
+  bulk.add("ZADD", line, order, x.id)
+  if lanes.divide(name) then lanes.join(x, order) end
+  if x.place or not joined[line] then
+    local is_new = redis.call("ZADD", keys.lines .. pool, "LT", order, name) == 1
+    if is_new then signals.announce(pool == "external" and "tasks" or "work") end
+  end
+  joined[line] = true
+end
+
 function queue.flush(taker)
+  for _, x in ipairs(fresh) do
+    if x.fresh and x.lane and not queue.has_begun(x) then join_line(x) end -- to take its turn
+  end
+  bulk.flush()
   hand_over_waiting("activity", taker)
   hand_over_waiting("workflow", taker)
-  local joined = {}
+  joined = {}
   for _, x in ipairs(fresh) do
     if x.fresh then
-      x.fresh = false
-      local pool = pool_of(x)
-      if taker.room(pool) > 0 and taker.runs(x.line or x.name) then
+      local pool, name = pool_of(x), name_of(x)
+      if taker.room(pool) > 0 and taker.runs(name) and is_open(name) then
+        x.fresh = false
         taker.take(x.id, pool)
       else
-        local name = x.line or x.name
-        local line, order = line_of(pool, name), x.place or clock.order()
-        bulk.add("ZADD", line, order, x.id)
-        if x.place or not joined[line] then
-          local is_new = redis.call("ZADD", keys.lines .. pool, "LT", order, name) == 1
-          if is_new then signals.announce(pool == "external" and "tasks" or "work") end
-        end
-        joined[line] = true
+        join_line(x)
       end
     end
   end

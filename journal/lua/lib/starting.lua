@@ -1,6 +1,24 @@
 -- Creating an execution from a `New`.
 local starting = {}
 
+-- Put a new or reopened execution where it waits.
+function starting.enter(x)
+  if x.kind == "workflow" then bulk.add("ZADD", keys.workflows, clock.text, x.id) end
+  if x.kind == "stub" then
+    stubs.open(x)
+  elseif x.start_at and tonumber(x.start_at) > clock.now then
+    timers.hold(x, tonumber(x.start_at))
+  else
+    queue.ready(x)
+  end
+end
+
+function starting.shelve(x, order)
+  execution.set(x, "order", order)
+  shelves.add(x)
+  tally.add(keys.meta, "roots", 1)
+end
+
 function starting.create(new)
   local x, set = execution.blank(new.id), execution.set
   x.first_event = clock.stamp(new.created)
@@ -11,12 +29,12 @@ function starting.create(new)
   set(x, "failure", new.failure)
   set(x, "on_cancel", new.on_cancel)
   set(x, "line", new.line)
+  set(x, "lane", new.lane)
   set(x, "approval", new.approval)
   set(x, "request", new.request)
   set(x, "created", clock.text)
   set(x, "start_at", new.start_at)
   set(x, "paused", new.paused and 1)
-  if new.kind == "workflow" then bulk.add("ZADD", keys.workflows, clock.text, x.id) end
   if new.kind == "external" then
     -- Pollers may ask for one workflow's tasks only, and a task that comes back keeps its place.
     local parent_id = execution.parent_of(x.id)
@@ -26,19 +44,13 @@ function starting.create(new)
     set(x, "attempts", new.attempts)
     bulk.add("ZADD", keys.tasks, x.place, x.id)
   end
-  if new.kind == "stub" then
-    stubs.open(x)
-  elseif new.start_at and new.start_at > clock.now then
-    timers.hold(x, new.start_at)
-  else
-    queue.ready(x)
-  end
+  starting.enter(x)
   return x
 end
 
 function starting.create_root(new)
-  bulk.add("ZADD", keys.roots, clock.order(), new.id)
   local x = starting.create(new)
+  starting.shelve(x, clock.order())
   execution.set(x, "retention", new.retention_ms)
   return x
 end

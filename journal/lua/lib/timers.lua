@@ -1,11 +1,17 @@
 -- Start times, retry waits and delays. A timer is named "<id>", or "<workflow id> <member>".
-local timers = {}
+local timers = { WORKERS = " workers" }
 
 local UPKEEP_MS = 2000 -- upkeep finds any later timer by itself
 
 function timers.set(name, due)
   redis.call("ZADD", keys.timers, due, name)
   if due < clock.now + UPKEEP_MS then signals.announce("timer") end
+end
+
+-- Have workers look again by then, for work that flow control holds back.
+function timers.wake_workers(due)
+  local sooner = redis.call("ZADD", keys.timers, "LT", "CH", due, timers.WORKERS) == 1
+  if sooner and due < clock.now + UPKEEP_MS then signals.announce("timer") end
 end
 
 -- Whether the timer was still set.

@@ -22,6 +22,9 @@ for _, effect in ipairs(step.effects or {}) do
     elseif not cancelling.refusal(child, force) then
       cancelling.begin(child, force)
     end
+  elseif kind == "reopen" then
+    local child = execution.find(x.id .. "." .. effect.member)
+    if child and child.state == "finished" then reopening.reopen(child) end
   elseif kind == "seal" then
     stubs.seal(x, effect.name)
   elseif kind == "launch" then

@@ -3,6 +3,7 @@ local MOST = 250
 
 local function fire(name)
   timers.clear(name)
+  if name == timers.WORKERS then return signals.announce("work") end
   local id, member = string.match(name, "^(%S+) ?(.*)$")
   local x = execution.find(id)
   if x and member ~= "" then

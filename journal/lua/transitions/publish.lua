@@ -18,4 +18,5 @@ for name, start in pairs(step.starts or {}) do
 end
 
 catalog.advance(step.becomes)
+signals.announce("tasks") -- a topic may have been resumed
 return "published"

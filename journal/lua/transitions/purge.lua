@@ -8,12 +8,16 @@ local POP = 16
 
 local function delete(id)
   local key = keys.execution .. id
-  local version, kind = unpack(redis.call("HMGET", key, "version", "kind"))
-  usage.add(version, -1)
+  local version, kind, order, name, outcome =
+    unpack(redis.call("HMGET", key, "version", "kind", "order", "name", "outcome"))
+  if version then tally.add(keys.usage, version, -1) end
   execution.forget(id)
   redis.call("UNLINK", key, keys.history .. id, keys.logs .. id)
   if kind == "external" then redis.call("ZREM", keys.tasks, id) end
-  redis.call("ZREM", keys.roots, id) -- at once: a later step of this batch may use the id again
+  if order then
+    shelves.forget(id, name, outcome)
+    tally.add(keys.meta, "roots", -1)
+  end
 end
 
 local function visit(id)

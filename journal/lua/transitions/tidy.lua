@@ -8,6 +8,8 @@ for stream, kept_ms in pairs({ [keys.results] = step.results_ms, [keys.rejected]
   trimmed = trimmed + blocks
 end
 
+metrics.tidy()
+
 local workers = redis.call("HGETALL", keys.workers)
 for i = 1, #workers, 2 do
   if cjson.decode(workers[i + 1]).at < clock.now - step.gone_ms then

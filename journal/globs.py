@@ -1,13 +1,12 @@
 """Globs over function names. They have `*` and `?`, and mean the same here and in Redis."""
 
-import re
 from collections.abc import Sequence
+from fnmatch import fnmatchcase
 
 
 def matches(globs: Sequence[str], function: str) -> bool:
     """With no globs at all, everything matches."""
-    patterns = (re.escape(glob).replace(r"\*", ".*").replace(r"\?", ".") for glob in globs)
-    return not globs or any(re.fullmatch(pattern, function) for pattern in patterns)
+    return not globs or any(fnmatchcase(function, glob.replace("[", "[[]")) for glob in globs)
 
 
 def to_lua(glob: str) -> str:

@@ -1,0 +1,50 @@
+-- Turns by key. The work of a line whose name ends in " turns" is also in a lane for its key, and
+-- `turns:<line>` has each lane by when it may go next.
+local lanes = {}
+
+local looks = 500 -- at lanes that must wait, in one batch
+
+local function lane_of(line, lane)
+  return keys.lane .. line .. " " .. lane
+end
+
+function lanes.divide(line)
+  return string.sub(line, -6) == " turns"
+end
+
+function lanes.join(x, order)
+  redis.call("ZADD", lane_of(x.line, x.lane), order, x.id)
+  if redis.call("ZADD", keys.turns .. x.line, "NX", order, x.lane) == 1 then signals.announce("work") end
+end
+
+-- Whether the lane still holds any.
+local function remove(line, lane, id)
+  redis.call("ZREM", lane_of(line, lane), id)
+  if redis.call("EXISTS", lane_of(line, lane)) == 1 then return true end
+  redis.call("ZREM", keys.turns .. line, lane)
+end
+
+function lanes.leave(x)
+  remove(x.line, x.lane, x.id)
+end
+
+-- Take the id whose turn it is out of its lane. Nothing, if every lane must wait.
+function lanes.next(line, name)
+  local turns = keys.turns .. line
+  while looks > 0 do
+    local lane, turn = unpack(redis.call("ZRANGE", turns, 0, 0, "WITHSCORES"))
+    if not lane then return end
+    if tonumber(turn) > clock.order() then return timers.wake_workers(math.ceil(turn / 1000)) end
+    local later = permits.wait_until(name, lane)
+    if not later then
+      local id = redis.call("ZRANGE", lane_of(line, lane), 0, 0)[1]
+      if remove(line, lane, id or "") then redis.call("ZADD", turns, clock.order(), lane) end
+      return id
+    end
+    redis.call("ZADD", turns, math.max(later * 1000, clock.order() + 1000), lane)
+    looks = looks - 1
+  end
+  signals.announce("work")
+end
+
+return lanes

@@ -1,0 +1,15 @@
+-- Giving a failed execution another go, under its id. A workflow's next holder rewinds it.
+local reopening = {}
+
+local SPENT = {
+  "outcome", "ended", "cancel", "attempt", "deaths", "failures", "retries", "lapsed_on",
+  "waits_on", "keeps_answers", "awaited", "note",
+}
+
+function reopening.reopen(x)
+  execution.record(x, '{"event":"retried"}')
+  for _, field in ipairs(SPENT) do execution.set(x, field, nil) end
+  starting.enter(x)
+end
+
+return reopening

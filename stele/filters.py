@@ -1,0 +1,56 @@
+"""A selection of executions, as people write one at any front door."""
+
+import re
+from collections.abc import Sequence
+from typing import get_args
+
+from broker.outcomes import FailureKind
+from broker.rejection import Rejection
+from broker.requests import parse_time
+from broker.wording import quote, suggest
+from journal.listing import OPEN, Filter
+
+UNFINISHED = "unfinished"
+OUTCOMES = ("ok", "err", *get_args(FailureKind), "not_approved", UNFINISHED)
+LONGEST_GLOB = 400
+
+_AGO = re.compile(r"([0-9]{1,9}) ?([smhd])")
+_UNITS = {"s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000}
+_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
+
+
+def parse(
+    now: int, functions: Sequence[str], outcome: str | None, since: str | None, until: str | None
+) -> Filter:
+    """`now` is Redis's time. An empty text counts as left out."""
+    kind = (outcome or "").replace("-", "_")
+    if kind and kind not in OUTCOMES:
+        hint = suggest(kind, OUTCOMES) or f" The outcomes are {', '.join(OUTCOMES)}."
+        raise Rejection("invalid_request", f"There is no outcome {quote(outcome)}.{hint}")
+    if any(len(glob) > LONGEST_GLOB for glob in functions):
+        message = f"A function's glob may have {LONGEST_GLOB} characters. Shorten it with *."
+        raise Rejection("invalid_request", message)
+    return Filter(
+        tuple(_glob(glob.strip()) for glob in functions if glob.strip()),
+        (OPEN if kind == UNFINISHED else kind,) if kind else (),
+        _moment(since.strip(), now) if since else None,
+        _moment(until.strip(), now) if until else None,
+    )
+
+
+def _glob(text: str) -> str:
+    """`.../interface.function` works here as it does in a call."""
+    return f"*{text[3:]}" if text.startswith(".../") else text
+
+
+def _moment(text: str, now: int) -> int:
+    if ago := _AGO.fullmatch(text):
+        return max(0, now - int(ago[1]) * _UNITS[ago[2]])
+    try:
+        return parse_time(f"{text}T00:00:00Z" if _DATE.fullmatch(text) else text)
+    except Rejection:
+        raise Rejection(
+            "invalid_request",
+            f"The time {quote(text)} must be how long ago (90s, 15m, 2h, 7d), a date in UTC, "
+            "RFC 3339 with an offset (2030-01-31T09:00:00Z), or epoch milliseconds.",
+        ) from None
