@@ -54,7 +54,7 @@ class _Reply(Struct):
 
 
 _Queued = tuple[bytes, Transition, asyncio.Future[Verdict] | None]
-_encode = msgspec.json.Encoder().encode
+_encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.json.Decoder(_Reply).decode
 
 
@@ -129,7 +129,7 @@ class Committer:
         header = _encode(
             _Header(self.holder, self._number, FORMAT, lease_ms, shards, offer, self.skew_ms)
         )
-        steps = b"[%b]" % b",".join([queued[0] for queued in batch])
+        steps = b"".join([queued[0] for queued in batch])
         sent = monotonic()
         reply = _decode(await self._server.persist(lambda: self._evaluate(header, steps)))
         doubtful = monotonic() - sent > LEASE_SECONDS / 2

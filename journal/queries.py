@@ -16,10 +16,10 @@ POOLS = ("activity", "workflow", "external")
 PAGE_BYTES = 1 << 20
 
 
-class Execution(Struct, omit_defaults=True):
-    """An execution's current state, as its hash has it."""
+class Execution(Struct, omit_defaults=True, kw_only=True):
+    """An execution's current state. See lua/lib/execution.lua."""
 
-    id: str
+    id: str = ""
     name: str
     version: str
     kind: Kind
@@ -272,16 +272,13 @@ class Queries:
 
     async def executions(self, ids: Sequence[str]) -> list[Execution]:
         """Those that exist."""
-        hashes = await self._pipeline(*(("HGETALL", self._keys.execution + id) for id in ids))
-        return [
-            msgspec.convert(
-                {"id": id} | {name.decode(): value.decode() for name, value in fields.items()},
-                Execution,
-                strict=False,
-            )
-            for id, fields in zip(ids, hashes, strict=True)
-            if fields
-        ]
+        keys, found = [self._keys.execution + id for id in ids], []
+        [stored] = await self._pipeline(("MGET", *keys)) if keys else [[]]
+        for id, packed in zip(ids, stored, strict=True):
+            if packed is not None:
+                found.append(execution := _decode_execution(packed))
+                execution.id = id
+        return found
 
     async def _list(
         self, key: str, decode: Any, start: int = 0, most: int = sys.maxsize, count: int = 16
@@ -300,6 +297,7 @@ class Queries:
             count = max(2, min(4 * count, 4096, count * PAGE_BYTES // len(text)))
 
 
+_decode_execution = msgspec.msgpack.Decoder(Execution).decode
 _decode_event = msgspec.json.Decoder(Event).decode
 _decode_events = msgspec.json.Decoder(list[Event]).decode
 _decode_logs = msgspec.json.Decoder(list[LogLine]).decode

@@ -25,7 +25,7 @@ class Script:
         )
         # Running work must be able to commit even when Redis is at maxmemory.
         self._lines = ["#!lua flags=allow-oom", f"local keys = {{ {table} }}"]
-        self._lines.append("local batch, transitions = cjson.decode(ARGV[1]), {}")
+        self._lines.append("local batch, transitions = cmsgpack.unpack(ARGV[1]), {}")
         self._starts: list[tuple[int, str]] = []
         for name in LIBRARY:
             self._add(f"lib/{name}.lua", f"local {name} = (function()", "end)()")

@@ -17,7 +17,7 @@ Verdict = Any
 
 
 class _Part(Struct, omit_defaults=True, gc=False):
-    """Defaults are left out because Lua would get `cjson.null`, which is true."""
+    """Defaults are left out, and so are nil in Lua."""
 
 
 class New(_Part):
@@ -57,17 +57,17 @@ class Offer(_Part):
     skip: list[str] | None = None  # functions, or single lines
 
 
-class Lease(_Part):
+class Lease(_Part, array_like=True):
+    created: Created
     id: str
     token: str
     kind: Kind
     version: str
     attempt: int
-    created: Created
+    unstarted: bool = False  # unless it is an activity, whether `created` is its whole history
     deaths: int = 0
     cancel: Literal["stop", "throw", "force"] | None = None
     answer: str | None = None  # for a stub, the answer that came before it
-    unstarted: bool = False  # unless it is an activity, whether `created` is its whole history
 
 
 class Footing(_Part):

@@ -9,6 +9,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
+import msgspec
 import peer
 import redis
 from aiohttp import web
@@ -113,7 +114,9 @@ def terminated(_client, worker):
 
     with another_worker(), connect() as server:
         ids, repeated = asyncio.run(measure())
-        used = sum(int(server.hget(KEYS.execution + id, "attempt")) - 1 for id in ids)
+        used = sum(
+            msgspec.msgpack.decode(server.get(KEYS.execution + id))["attempt"] - 1 for id in ids
+        )
     return {"run twice": repeated, "attempts used": used}
 
 

@@ -16,7 +16,7 @@ local last = redis.call("HGET", answers_key, "number")
 if last and tonumber(last) >= batch.number then return redis.call("HGET", answers_key, "reply") end
 
 local verdicts = {}
-for i, step in ipairs(cjson.decode(ARGV[2])) do
+for i, step in ipairs({ cmsgpack.unpack(ARGV[2]) }) do
   local ran, verdict = pcall(transitions[step.step], step)
   if not ran then
     -- pcall undoes nothing, so stop whatever was built on this step.
@@ -29,6 +29,7 @@ end
 
 queue.flush(lease.taker(batch.offer or {}))
 execution.flush()
+metrics.flush()
 tally.flush()
 shelves.flush()
 bulk.flush()

@@ -87,7 +87,9 @@ class Engine:
     @functools.cached_property
     def redis(self):
         plain = self.url.partition("?")[0]
-        return redis.asyncio.Redis.from_url(plain, protocol=2, decode_responses=True)
+        return redis.asyncio.Redis.from_url(
+            plain, protocol=2, decode_responses=True, encoding_errors="replace"
+        )
 
     async def deploy(self, *entries, files=None, app="app", approve=()):
         folder = write_app(self.folder / app, *entries, files=files)
@@ -176,6 +178,13 @@ class Engine:
     async def answer(self, id, outcome, join_set=None):
         return await self.desk.stub(id, json.dumps(outcome).encode(), join_set, Source())
 
+    async def tamper(self, id, **fields):
+        """Change an execution's state behind the engine's back."""
+        script = """local x = cmsgpack.unpack(redis.call('GET', KEYS[1]))
+            for field, value in pairs(cjson.decode(ARGV[1])) do x[field] = value end
+            redis.call('SET', KEYS[1], cmsgpack.pack(x))"""
+        await self.redis.eval(script, 1, KEYS.execution + id, json.dumps(fields))
+
     async def skip_time(self):
         """Make every timer due."""
         for name in await self.redis.zrange(KEYS.timers, 0, -1):
@@ -216,10 +225,10 @@ class Engine:
     async def check_invariants(self):
         """Every execution is in exactly the place that its state says, and no child is orphaned."""
         assert all(key.startswith("{stele}:") for key in await self.redis.keys())
-        states = {
-            key.removeprefix(KEYS.execution): await self.redis.hget(key, "state")
-            for key in await self.redis.keys(KEYS.execution + "*")
-        }
+        stored = [
+            key.removeprefix(KEYS.execution) for key in await self.redis.keys(KEYS.execution + "*")
+        ]
+        states = {x.id: x.state for x in await self.read.executions(stored)}
         lines = [
             await self.redis.zrange(key, 0, -1) for key in await self.redis.keys(KEYS.line + "*")
         ]

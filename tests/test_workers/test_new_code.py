@@ -21,7 +21,7 @@ async def in_flight(engine, code=OLD, *others, **keys):
 async def wake(engine):
     """Have the workflow replayed, as a response would."""
     await engine.evicted()
-    await engine.redis.hset(KEYS.execution + "run", "state", "paused")
+    await engine.tamper("run", state="paused")
     await engine.desk.pause("run", False)
     await until(lambda: engine.processes[0].worker._residents._parked)
     await engine.processes[0].journal.send(Renew([]))

@@ -118,7 +118,7 @@ async def test_a_parent_that_ran_ahead_on_a_refused_result_is_replayed(engine, s
     """Pitfall 41."""
 
     async def cancel_unseen(request):
-        await engine.redis.hset(KEYS.execution + "run.o:1-visit_1", "cancel", "stop")
+        await engine.tamper("run.o:1-visit_1", cancel="stop")
         return web.Response(text="too late")
 
     server.routes["/race"] = cancel_unseen

@@ -115,6 +115,6 @@ async def test_an_answer_to_a_closed_set_is_refused_and_so_is_one_too_many(engin
     stub = engine.client.stub
     assert await code_of(stub("run", {"ok": 1}, join_set="approval")) == "conflict"
     assert await code_of(stub("run.n:approval_1", {"ok": 1})) == "conflict"
-    await engine.redis.hset(KEYS.execution + "run", "keeps_answers", 9999)
+    await engine.tamper("run", keeps_answers=9999)
     await stub("run", {"ok": 1}, join_set="later")
     assert await code_of(stub("run", {"ok": 1}, join_set="later")) == "too_large"

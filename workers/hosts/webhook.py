@@ -59,7 +59,7 @@ class WebhookHost:
         # A request is not stored, but to the activity's host it is a first attempt like any other.
         created = Created(function.name, function.version, Raw(b"[]"))
         self._activity = ActivityHost(
-            Lease(visit.id, "", "activity", function.version, 1, created),
+            Lease(created, visit.id, "", "activity", function.version, 1),
             function,
             shop.environment.access(function),
             shop.registry.catalog.settings,

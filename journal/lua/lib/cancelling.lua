@@ -24,8 +24,8 @@ function cancelling.refusal(x, force)
 end
 
 function cancelling.begin(x, force)
-  execution.set(x, "cancel", force and "force" or x.on_cancel or "stop")
-  execution.set(x, "paused", nil)
+  x.cancel = force and "force" or x.on_cancel or "stop"
+  x.paused = nil
   if x.kind ~= "workflow" then
     -- A running attempt is stopped before it counts as finished. A poller cannot be stopped.
     local stoppable = x.state == "running" and x.kind ~= "external"

@@ -7,8 +7,8 @@ local LARGE_RESPONSE = 16 * 1024
 -- `ahead` is the token of a holder that has already been given the response directly.
 function ending.respond(parent, member, outcome, ahead)
   redis.call("RPUSH", keys.responses .. parent.id,
-    clock.stamp('{"member":"' .. member .. '","outcome":' .. outcome .. "}"))
-  if #outcome > LARGE_RESPONSE then execution.set(parent, "large_responses", 1) end
+    clock.opening .. '"member":"' .. member .. '","outcome":' .. outcome .. "}")
+  if #outcome > LARGE_RESPONSE then parent.large_responses = true end
   if parent.state == "running" then
     if parent.token ~= ahead then signals.tell_holder(parent) end
   elseif parent.state == "blocked" and parent.waits_on == execution.set_of(member) then
@@ -37,12 +37,11 @@ function ending.finish(x, result, ahead)
   withdraw(x)
   permits.give_back(x)
   if x.order then shelves.remove(x) end
-  execution.set(x, "state", "finished")
-  execution.set(x, "outcome", result.kind)
+  x.state = "finished"
+  x.outcome = result.kind
   if x.order then shelves.add(x) end
   metrics.count(x)
-  execution.set(x, "ended", clock.text)
-  execution.set(x, "answer", nil)
+  x.ended, x.answer, x.token = clock.now, nil, nil
   if x.kind == "workflow" then bulk.add("ZREM", keys.workflows, x.id) end
   if x.keeps_answers then redis.call("DEL", keys.early_answers .. x.id) end
 
@@ -85,7 +84,7 @@ function ending.await(x, source)
   local waiter = cjson.encode({ invocation = source.invocation, reply_to = source.reply_to })
   -- A server asks again each time that one of its clients does, and needs only one reply.
   if source.invocation or not redis.call("LPOS", key, waiter) then redis.call("RPUSH", key, waiter) end
-  execution.set(x, "awaited", 1)
+  x.awaited = true
 end
 
 return ending

@@ -1,35 +1,32 @@
--- An execution's current state, by convention `x`. It is read once and written once a batch.
--- Fields are assigned through `set`; a plain assignment lasts only for this batch.
+-- An execution's current state, by convention `x`: a table that is stored as one MessagePack map.
+-- It is read once a batch, and whatever has been assigned to it is written as the batch ends.
 local execution = {}
 
+local PAIRS_AT_ONCE = 1000 -- unpack fails near 8,000 values
 local loaded, changed = {}, {}
 
-function execution.find(id)
+-- Only to read: nothing is written back, unless it is also found.
+function execution.peek(id)
   local x = loaded[id]
   if x then return x end
-  local fields = redis.call("HGETALL", keys.execution .. id)
-  if #fields == 0 then return nil end
-  x = { id = id }
-  for i = 1, #fields, 2 do x[fields[i]] = fields[i + 1] end
-  loaded[id] = x
+  local stored = redis.call("GET", keys.execution .. id)
+  if not stored then return nil end
+  x = cmsgpack.unpack(stored)
+  x.id, loaded[id] = id, x
   return x
 end
 
-function execution.blank(id)
-  loaded[id] = { id = id }
-  return loaded[id]
+function execution.find(id)
+  changed[id] = execution.peek(id)
+  return changed[id]
+end
+
+function execution.adopt(x)
+  loaded[x.id], changed[x.id] = x, x
 end
 
 function execution.forget(id)
-  if loaded[id] then changed[loaded[id]], loaded[id] = nil, nil end
-end
-
--- A value of nil removes the field.
-function execution.set(x, field, value)
-  if x[field] == value then return end
-  x[field] = value
-  local fields = changed[x]
-  if fields then fields[field] = true else changed[x] = { [field] = true } end
+  loaded[id], changed[id] = nil, nil
 end
 
 -- The parent's id and this child's name within it, or nothing for a top-level execution.
@@ -42,15 +39,14 @@ function execution.set_of(member)
 end
 
 function execution.set_version(x, version)
-  if x.version then tally.add(keys.usage, x.version, -1) end
-  tally.add(keys.usage, version, 1) -- code that no stored execution is on can be deleted
-  execution.set(x, "version", version)
+  tally.add(keys.usage, x.version, -1)
+  tally.add(keys.usage, version, 1)
+  x.version = version
 end
 
 function execution.move(x, footing)
   execution.set_version(x, footing.version)
-  execution.set(x, "on_cancel", footing.on_cancel)
-  execution.set(x, "note", footing.note)
+  x.on_cancel, x.note = footing.on_cancel, footing.note
 end
 
 function execution.record(x, event)
@@ -59,25 +55,23 @@ function execution.record(x, event)
 end
 
 function execution.log(x, lines)
-  for _, line in ipairs(lines or {}) do bulk.add("RPUSH", keys.logs .. x.id, clock.stamp(line)) end
+  if not lines then return end
+  for _, line in ipairs(lines) do bulk.add("RPUSH", keys.logs .. x.id, clock.stamp(line)) end
 end
 
 -- For steps that go through many executions: one whose keys were tampered with is passed over.
-function execution.alone(handle, name, ...)
-  if not pcall(handle, name, ...) then redis.log(redis.LOG_WARNING, "stele: passed over " .. name) end
+function execution.alone(handle, name, argument)
+  if not pcall(handle, name, argument) then redis.log(redis.LOG_WARNING, "stele: passed over " .. name) end
 end
 
 function execution.flush()
-  for x, fields in pairs(changed) do
-    local key, values, count = keys.execution .. x.id, {}, 0
-    for field in pairs(fields) do
-      if x[field] then
-        values[count + 1], values[count + 2], count = field, x[field], count + 2
-      else
-        redis.call("HDEL", key, field)
-      end
-    end
-    if count > 0 then redis.call("HSET", key, unpack(values)) end
+  local values, count = {}, 0
+  for id, x in pairs(changed) do
+    x.id, x.fresh, x.told, x.first_event, x.responses = nil -- these last only for the batch
+    values[count + 1], values[count + 2], count = keys.execution .. id, cmsgpack.pack(x), count + 2
+  end
+  for from = 1, count, 2 * PAIRS_AT_ONCE do
+    redis.call("MSET", unpack(values, from, math.min(from + 2 * PAIRS_AT_ONCE - 1, count)))
   end
 end
 

@@ -2,16 +2,18 @@
 local lease = { MS = batch.lease_ms, granted = {} }
 
 local MOST_BYTES = 8 * 1024 * 1024 -- of parameters, in one batch's reply
+local NULL = cjson.null
+local DEADLINE = string.format("%d", clock.now + lease.MS)
 
 -- The execution, if the token still holds it. Compare tokens, not workers' names: one worker
 -- may hold the same execution again later.
-function lease.held(id, token)
-  local x = execution.find(id)
+function lease.held(id, token, read)
+  local x = (read or execution.find)(id)
   if x and x.state == "running" and x.token == token then return x end
 end
 
 function lease.extend(x)
-  bulk.add("ZADD", keys.leases, clock.now + lease.MS, x.id)
+  bulk.add("ZADD", keys.leases, DEADLINE, x.id)
 end
 
 -- The caller gives the execution its next state.
@@ -49,7 +51,7 @@ function lease.fence(id, token)
   local x = lease.held(id, token)
   if x then
     signals.tell_holder(x)
-    execution.set(x, "token", "fenced")
+    x.token = "fenced"
   end
 end
 
@@ -63,14 +65,12 @@ function lease.taker(offer)
   end
 
   function taker.runs(line)
-    local name = string.match(line, "^%S*")
-    if answers[name] == nil then
-      answers[name] = not offer.only
-      for _, pattern in ipairs(offer.only or {}) do
-        if string.find(name, pattern) then answers[name] = true end
-      end
+    if answers[line] == nil then
+      local name, wanted = string.match(line, "^%S*"), not offer.only
+      for _, pattern in ipairs(offer.only or {}) do wanted = wanted or string.find(name, pattern) ~= nil end
+      answers[line] = wanted and answers[name] ~= false
     end
-    return answers[name] and answers[line] ~= false
+    return answers[line]
   end
   for _, name in ipairs(offer.skip or {}) do answers[name] = false end
 
@@ -81,15 +81,10 @@ function lease.taker(offer)
     local unstarted = x.kind ~= "activity"
       and (x.first_event ~= nil or redis.call("LLEN", keys.history .. id) == 1)
     local attempt = (x.attempt or 0) + 1 -- counted as it starts, so that a crash counts too
-    local terms = cjson.encode({
-      id = id, token = token, kind = x.kind, version = x.version, attempt = attempt,
-      deaths = tonumber(x.deaths), cancel = x.cancel, answer = x.answer, unstarted = unstarted or nil,
-    })
-    table.insert(lease.granted, '{"created":' .. created .. "," .. string.sub(terms, 2))
+    local terms = { id, token, x.kind, x.version, attempt, unstarted, x.deaths or 0, x.cancel or NULL, x.answer }
+    lease.granted[#lease.granted + 1] = "[" .. created .. "," .. string.sub(cjson.encode(terms), 2)
     if not queue.has_begun(x) then permits.take(x) end
-    execution.set(x, "state", "running")
-    execution.set(x, "token", token)
-    execution.set(x, "attempt", attempt)
+    x.state, x.token, x.attempt = "running", token, attempt
     lease.extend(x)
     offer[pool], bytes = offer[pool] - 1, bytes + #created
   end

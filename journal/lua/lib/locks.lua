@@ -3,19 +3,19 @@
 local locks = {}
 
 function locks.set(x, ms)
-  execution.set(x, "due", clock.now + ms)
+  x.due = clock.now + ms
   timers.set(x.id, x.due)
 end
 
 function locks.lapse(x)
   execution.record(x, '{"event":"abandoned"}')
-  execution.set(x, "lapsed_on", x.worker)
-  if x.attempts and tonumber(x.attempt) >= tonumber(x.attempts) then
+  x.lapsed_on = x.worker
+  if x.attempts and x.attempt >= x.attempts then
     local reason = "Its lock ran out on the last of its " .. x.attempt .. " attempts."
     return ending.finish(x, { kind = "timed_out", json = ending.failure(x.failure, "timed_out", reason) })
   end
   -- A lapse uses an attempt only for the kind of task that has a limit on them.
-  if not x.attempts then execution.set(x, "attempt", x.attempt - 1) end
+  if not x.attempts then x.attempt = x.attempt - 1 end
   cancelling.requeue(x)
 end
 
@@ -23,9 +23,9 @@ end
 function locks.describe(x)
   local parent_id = execution.parent_of(x.id)
   local terms = cjson.encode({
-    id = x.id, token = x.token, version = x.version, attempt = tonumber(x.attempt),
-    worker = x.worker, due = tonumber(x.due), process = parent_id and string.match(x.line, " (.+)"),
-    failures = tonumber(x.failures), retries = tonumber(x.retries),
+    id = x.id, token = x.token, version = x.version, attempt = x.attempt,
+    worker = x.worker, due = x.due, process = parent_id and string.match(x.line, " (.+)"),
+    failures = x.failures, retries = x.retries,
   })
   return '{"created":' .. redis.call("LINDEX", keys.history .. x.id, 0) .. "," .. string.sub(terms, 2)
 end

@@ -2,32 +2,36 @@
 local metrics = {}
 
 local KEPT_SECONDS = 26 * 3600
-local BOUNDS_MS = { 5, 25, 100, 500, 1000, 5000, 30000, 120000, 600000, 3600000, 86400000 }
+local BOUNDS_MS = { 5, 25, 100, 500, 1000, 5000, 30000, 120000, 600000, 3600000, 86400000, math.huge }
 
-local function minutes_key(hour)
-  return keys.minutes .. hour
-end
+local ended = {} -- by function and outcome: how many in each bucket, and their `ms` in all
 
 function metrics.count(x)
   local ms = math.max(clock.now - math.max(x.created, x.start_at or 0), 0)
-  local bound = "inf"
-  for i = 1, #BOUNDS_MS do
-    if ms <= BOUNDS_MS[i] then
-      bound = BOUNDS_MS[i]
-      break
+  local bucket = 1
+  while ms > BOUNDS_MS[bucket] do bucket = bucket + 1 end
+  local kind = x.name .. " " .. x.outcome
+  local counts = ended[kind] or { ms = 0 }
+  ended[kind], counts[bucket], counts.ms = counts, (counts[bucket] or 0) + 1, counts.ms + ms
+end
+
+function metrics.flush()
+  for kind, counts in pairs(ended) do
+    local name, outcome = string.match(kind, "^(%S+) (.*)$")
+    local minute, total = math.floor(clock.now / 60000), 0
+    tally.add(keys.totals, name .. " ms", counts.ms)
+    counts.ms = nil
+    for bucket, count in pairs(counts) do
+      tally.add(keys.totals, kind .. " " .. BOUNDS_MS[bucket], count)
+      total = total + count
     end
+    tally.add(keys.minutes .. math.floor(minute / 60), minute .. (outcome == "ok" and " ok" or " failed"), total)
   end
-  tally.add(keys.totals, x.name .. " " .. x.outcome .. " " .. bound, 1)
-  tally.add(keys.totals, x.name .. " ms", ms)
-  local minute = math.floor(clock.now / 60000)
-  tally.add(minutes_key(math.floor(minute / 60)), minute .. (x.outcome == "ok" and " ok" or " failed"), 1)
 end
 
 function metrics.tidy()
   local hour = math.floor(clock.now / 3600000)
-  for _, recent in ipairs({ hour - 1, hour }) do
-    redis.call("EXPIRE", minutes_key(recent), KEPT_SECONDS, "NX")
-  end
+  for recent = hour - 1, hour do redis.call("EXPIRE", keys.minutes .. recent, KEPT_SECONDS, "NX") end
 end
 
 return metrics

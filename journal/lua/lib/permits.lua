@@ -42,7 +42,7 @@ function permits.take(x)
   local name = scope(x.name, x.lane)
   if it.at_once then
     redis.call("SADD", keys.permits .. name, x.id)
-    execution.set(x, "permit", name == x.name and "function" or "lane")
+    x.permit = name == x.name and "function" or "lane"
   end
   if it.rate then -- the latest starts, so that no window of time ever holds too many
     redis.call("RPUSH", keys.starts .. name, clock.now + 1)
@@ -54,7 +54,7 @@ end
 function permits.give_back(x)
   if not x.permit then return end
   redis.call("SREM", keys.permits .. x.name .. (x.permit == "lane" and " " .. x.lane or ""), x.id)
-  execution.set(x, "permit", nil)
+  x.permit = nil
   if x.lane then redis.call("ZADD", keys.turns .. x.line, "XX", "LT", clock.order(), x.lane) end
   signals.announce("work")
 end

@@ -31,12 +31,15 @@ local function name_of(x)
 end
 
 local held_back = {} -- lines that have no more to give in this batch
+local unlimited = {}
 
 -- Whether flow control lets work out of the line now. Each lane of a keyed one is asked later.
 local function is_open(line)
+  if unlimited[line] then return true end
   local name = string.match(line, "^%S*")
   local limits = permits.limits(name)
-  if not limits or line == name .. BEGUN then return true end
+  unlimited[line] = not limits or line == name .. BEGUN
+  if unlimited[line] then return true end
   if limits.keyed and not limits.paused and lanes.divide(line) then return true end
   local later = permits.wait_until(name)
   if later and limits.rate then timers.wake_workers(later) end
@@ -53,8 +56,8 @@ local function reindex(pool, name)
 end
 
 function queue.ready(x)
-  if x.paused then return execution.set(x, "state", "paused") end
-  execution.set(x, "state", "queued")
+  x.state = x.paused and "paused" or "queued"
+  if x.paused then return end
   x.fresh = true
   fresh[#fresh + 1] = x
 end
@@ -135,7 +138,7 @@ local function join_line(x)
   local line = line_of(pool, name)
   x.fresh = false
   bulk.add("ZADD", line, order, x.id)
-  if lanes.divide(name) then lanes.join(x, order) end
+  if x.lane and lanes.divide(name) then lanes.join(x, order) end
   if x.place or not joined[line] then
     local is_new = redis.call("ZADD", keys.lines .. pool, "LT", order, name) == 1
     if is_new then signals.announce(pool == "external" and "tasks" or "work") end
@@ -144,6 +147,7 @@ local function join_line(x)
 end
 
 function queue.flush(taker)
+  unlimited = {} -- a step may have changed the catalog
   for _, x in ipairs(fresh) do
     if x.fresh and x.lane and not queue.has_begun(x) then join_line(x) end -- to take its turn
   end

@@ -8,7 +8,7 @@ local SPENT = {
 
 function reopening.reopen(x)
   execution.record(x, '{"event":"retried"}')
-  for _, field in ipairs(SPENT) do execution.set(x, field, nil) end
+  for _, field in ipairs(SPENT) do x[field] = nil end
   starting.enter(x)
 end
 

@@ -27,7 +27,9 @@ function replies.missing(source)
 end
 
 local function quoted(text) -- cjson escapes every slash, and people read these
-  return text and string.gsub(cjson.encode(text), "\\/", "/") or "null"
+  if not text then return "null" end
+  if not string.find(text, '[%c"\\]') then return '"' .. text .. '"' end
+  return (string.gsub(cjson.encode(text), "\\/", "/"))
 end
 
 function replies.send(source, id, name, outcome)

@@ -9,9 +9,9 @@ local function name_of(outcome, name)
 end
 
 function shelves.add(x)
-  local name, order = name_of(x.outcome, x.name), tonumber(x.order)
+  local name = name_of(x.outcome, x.name)
   bulk.add("ZADD", keys.shelf .. name, x.order, x.id)
-  if order > (newest[name] or 0) then newest[name] = order end
+  if x.order > (newest[name] or 0) then newest[name] = x.order end
 end
 
 function shelves.remove(x)

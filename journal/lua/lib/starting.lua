@@ -6,42 +6,36 @@ function starting.enter(x)
   if x.kind == "workflow" then bulk.add("ZADD", keys.workflows, clock.text, x.id) end
   if x.kind == "stub" then
     stubs.open(x)
-  elseif x.start_at and tonumber(x.start_at) > clock.now then
-    timers.hold(x, tonumber(x.start_at))
+  elseif x.start_at and x.start_at > clock.now then
+    timers.hold(x, x.start_at)
   else
     queue.ready(x)
   end
 end
 
 function starting.shelve(x, order)
-  execution.set(x, "order", order)
+  x.order = order
   shelves.add(x)
   tally.add(keys.meta, "roots", 1)
 end
 
 function starting.create(new)
-  local x, set = execution.blank(new.id), execution.set
-  x.first_event = clock.stamp(new.created)
+  local x = {
+    id = new.id, name = new.name, version = new.version, kind = new.kind, failure = new.failure,
+    created = clock.now, start_at = new.start_at, paused = new.paused, on_cancel = new.on_cancel,
+    line = new.line, lane = new.lane, approval = new.approval, request = new.request,
+    first_event = clock.stamp(new.created),
+  }
   redis.call("RPUSH", keys.history .. x.id, x.first_event)
-  set(x, "name", new.name)
-  execution.set_version(x, new.version)
-  set(x, "kind", new.kind)
-  set(x, "failure", new.failure)
-  set(x, "on_cancel", new.on_cancel)
-  set(x, "line", new.line)
-  set(x, "lane", new.lane)
-  set(x, "approval", new.approval)
-  set(x, "request", new.request)
-  set(x, "created", clock.text)
-  set(x, "start_at", new.start_at)
-  set(x, "paused", new.paused and 1)
+  execution.adopt(x)
+  tally.add(keys.usage, x.version, 1) -- code that no stored execution is on can be deleted
   if new.kind == "external" then
     -- Pollers may ask for one workflow's tasks only, and a task that comes back keeps its place.
     local parent_id = execution.parent_of(x.id)
     local parent = parent_id and execution.find(parent_id)
-    set(x, "line", x.name .. " " .. (parent and parent.name or ""))
-    set(x, "place", clock.order())
-    set(x, "attempts", new.attempts)
+    x.line = x.name .. " " .. (parent and parent.name or "")
+    x.place = clock.order()
+    x.attempts = new.attempts
     bulk.add("ZADD", keys.tasks, x.place, x.id)
   end
   starting.enter(x)
@@ -51,7 +45,7 @@ end
 function starting.create_root(new)
   local x = starting.create(new)
   starting.shelve(x, clock.order())
-  execution.set(x, "retention", new.retention_ms)
+  x.retention = new.retention_ms
   return x
 end
 

@@ -27,13 +27,13 @@ end
 function stubs.open(x)
   local parent_id, member = execution.parent_of(x.id)
   local parent = execution.find(parent_id)
-  execution.set(x, "answer", parent.keeps_answers and kept_for(parent, member) or nil)
+  x.answer = parent.keeps_answers and kept_for(parent, member) or nil
   if x.answer then
-    execution.set(parent, "keeps_answers", parent.keeps_answers - 1)
+    parent.keeps_answers = parent.keeps_answers - 1
     return queue.ready(x)
   end
-  execution.set(x, "state", "blocked")
-  execution.set(x, "open_in", parent_id .. " " .. set_name(member))
+  x.state = "blocked"
+  x.open_in = parent_id .. " " .. set_name(member)
   redis.call("ZADD", keys.open_stubs .. x.open_in, clock.order(), x.id)
 end
 
@@ -55,12 +55,12 @@ end
 function stubs.keep(workflow, member, name, answer)
   local key = keys.early_answers .. workflow.id
   redis.call("HSET", key, member or name .. " " .. redis.call("HINCRBY", key, name .. " kept", 1), answer)
-  execution.set(workflow, "keeps_answers", (workflow.keeps_answers or 0) + 1)
+  workflow.keeps_answers = (workflow.keeps_answers or 0) + 1
 end
 
 function stubs.seal(workflow, name)
   redis.call("HSET", keys.early_answers .. workflow.id, name .. " closed", 1)
-  execution.set(workflow, "keeps_answers", workflow.keeps_answers or 0) -- so that the hash is deleted
+  workflow.keeps_answers = workflow.keeps_answers or 0 -- so that the hash is deleted
 end
 
 function stubs.is_sealed(workflow, member, name)

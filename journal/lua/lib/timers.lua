@@ -20,8 +20,8 @@ function timers.clear(name)
 end
 
 function timers.hold(x, due)
-  execution.set(x, "state", "scheduled")
-  execution.set(x, "due", due)
+  x.state = "scheduled"
+  x.due = due
   timers.set(x.id, due)
 end
 

@@ -44,6 +44,6 @@ if step.events then
   redis.call("RPUSH", keys.history .. x.id, unpack(step.events))
 end
 execution.log(x, step.logs)
-if step.position then execution.set(x, "waits_on", step.waits_on) end
+if step.position then x.waits_on = step.waits_on end
 if step.footing then execution.move(x, step.footing) end
 return "appended"

@@ -11,6 +11,6 @@ if x then
 end
 
 x = starting.create_root(new)
-execution.set(x, "invocation", source.invocation)
-execution.set(x, "reply_to", source.reply_to)
+x.invocation = source.invocation
+x.reply_to = source.reply_to
 return "created"

@@ -16,7 +16,7 @@ local function reclaim(id)
   local x = execution.find(id)
   if x and x.state == "running" then
     execution.record(x, '{"event":"abandoned"}')
-    execution.set(x, "deaths", (x.deaths or 0) + 1)
+    x.deaths = (x.deaths or 0) + 1
     signals.tell_holder(x)
     cancelling.requeue(x)
   end

@@ -16,11 +16,11 @@ end
 local function lock(id)
   local x = execution.find(id)
   if not x or x.state ~= "queued" then return end
-  execution.set(x, "state", "running")
-  execution.set(x, "token", token)
-  execution.set(x, "worker", step.worker)
-  execution.set(x, "lapsed_on", nil)
-  execution.set(x, "attempt", (x.attempt or 0) + 1)
+  x.state = "running"
+  x.token = token
+  x.worker = step.worker
+  x.lapsed_on = nil
+  x.attempt = (x.attempt or 0) + 1
   locks.set(x, step.lock_ms)
   tasks[#tasks + 1] = locks.describe(x)
   bytes = bytes + #tasks[#tasks]

@@ -1,6 +1,6 @@
 -- Tell a holder what has changed: its lease, a cancellation, or responses it has not seen.
 local CHUNK, BATCH_BYTES = 32, 1024 * 1024
-local x = lease.held(step.id, step.token)
+local x = lease.held(step.id, step.token, execution.peek)
 if not x then return "lease_lost" end
 lease.extend(x)
 x.told = nil -- anything later in this batch is news again

@@ -5,7 +5,7 @@ if x.state == "finished" then return "finished" end
 if x.cancel then return "cancelling" end
 if x.kind == "stub" then return "is_a_stub" end
 
-execution.set(x, "paused", step.paused and 1 or nil)
+x.paused = step.paused or nil
 if step.paused and x.state == "queued" then
   queue.remove(x)
   queue.ready(x)

@@ -7,15 +7,14 @@ local work = 500 -- executions, with a large response counting as many
 local POP = 16
 
 local function delete(id)
-  local key = keys.execution .. id
-  local version, kind, order, name, outcome =
-    unpack(redis.call("HMGET", key, "version", "kind", "order", "name", "outcome"))
-  if version then tally.add(keys.usage, version, -1) end
+  local x = execution.peek(id)
   execution.forget(id)
-  redis.call("UNLINK", key, keys.history .. id, keys.logs .. id)
-  if kind == "external" then redis.call("ZREM", keys.tasks, id) end
-  if order then
-    shelves.forget(id, name, outcome)
+  redis.call("UNLINK", keys.execution .. id, keys.history .. id, keys.logs .. id)
+  if not x then return end -- a child that was retried has two responses
+  tally.add(keys.usage, x.version, -1)
+  if x.kind == "external" then redis.call("ZREM", keys.tasks, id) end
+  if x.order then
+    shelves.forget(id, x.name, x.outcome)
     tally.add(keys.meta, "roots", -1)
   end
 end
@@ -26,7 +25,7 @@ local function visit(id)
 end
 
 local function descend(id)
-  local large = redis.call("HEXISTS", keys.execution .. id, "large_responses") == 1
+  local large = (execution.peek(id) or {}).large_responses
   local responses = redis.call("LPOP", keys.responses .. id, large and 1 or POP)
   if not responses then
     redis.call("RPOP", keys.purging)

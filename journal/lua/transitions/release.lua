@@ -3,11 +3,11 @@ local x = lease.writer(step)
 if not x then return "lease_lost" end
 
 execution.log(x, step.logs)
-if not x.cancel then execution.set(x, "attempt", x.attempt - 1) end
+if not x.cancel then x.attempt = x.attempt - 1 end
 if step.waits_on and x.responses == step.known then
   lease.drop(x)
-  execution.set(x, "state", "blocked")
-  execution.set(x, "waits_on", step.waits_on)
+  x.state = "blocked"
+  x.waits_on = step.waits_on
 else
   cancelling.requeue(x)
 end

@@ -13,10 +13,10 @@ execution.log(x, step.logs)
 if step.version then execution.set_version(x, step.version) end
 if step.report then
   -- A poller has reported a failure. One that asks for its own retries uses no attempt.
-  execution.set(x, "failures", (x.failures or 0) + 1)
+  x.failures = (x.failures or 0) + 1
   if step.report.retries then
-    execution.set(x, "retries", step.report.retries)
-    execution.set(x, "attempt", x.attempt - 1)
+    x.retries = step.report.retries
+    x.attempt = x.attempt - 1
   end
 end
 if not stands then

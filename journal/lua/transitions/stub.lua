@@ -16,7 +16,7 @@ elseif workflow then
   if workflow.kind ~= "workflow" then return "not_a_stub" end
   if workflow.state == "finished" then return "finished" end
   if stubs.is_sealed(workflow, member, step.join_set) then return "closed" end
-  if tonumber(workflow.keeps_answers or 0) >= stubs.MOST_KEPT then return "too_many" end
+  if (workflow.keeps_answers or 0) >= stubs.MOST_KEPT then return "too_many" end
   local key = keys.early_answers .. workflow.id
   local earlier = member and redis.call("HGET", key, member)
   if earlier and cjson.decode(earlier).outcome ~= step.outcome then return "conflict" end
