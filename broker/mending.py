@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import math
 from collections.abc import AsyncIterator, Awaitable, Callable
 
 import msgspec
@@ -45,6 +46,23 @@ class Mender:
                 if verdict == "unknown":
                     raise refusal(verdict, id)
 
+    async def cancel(self, id: str, *, force: bool = False, dry_run: bool = False) -> bool:
+        """False if it was already cancelled. A dry run judges as cancelling.lua does."""
+        if not dry_run:
+            return await self._desk.cancel(id, Source(), force) == "cancelled"
+        if ids.find_delay(id):
+            raise Rejection("invalid_request", "A delay has no dry run. Leave out --dry-run.")
+        if (x := await self._read.execution(id)) is None:
+            raise refusal("unknown", id)
+        if x.state == "finished" and x.outcome != "cancelled":
+            raise refusal("finished", id)
+        if x.state == "finished" or x.cancel == "force" or (x.cancel and not force):
+            return False
+        asks = x.kind == "workflow" and not force
+        if asks and not (await self._registry.function(x.name, x.version)).on_cancel:
+            raise refusal("not_cancellable", id)
+        return True
+
     async def resend(self, shard: int, entry: str) -> None:
         """Put a rejected entry back on its invocations stream."""
         verdict = await self._journal.shards[shard].send(Resend(entry))
@@ -55,9 +73,15 @@ class Mender:
             raise Rejection("invalid_request", "That entry was trimmed before it could be kept.")
 
     async def each(
-        self, wanted: Filter, change: Callable[[str], Awaitable[object]]
+        self,
+        wanted: Filter,
+        change: Callable[[str], Awaitable[object]],
+        ended_before: float = math.inf,
     ) -> AsyncIterator[tuple[Execution, Rejection | None]]:
-        """Change every execution that matches. One that is refused does not stop the others."""
+        """Change every execution that matches. One that is refused does not stop the others.
+
+        `ended_before` leaves out those that only came to match after they were counted.
+        """
 
         async def attempt(x: Execution) -> tuple[Execution, Rejection | None]:
             try:
@@ -68,7 +92,8 @@ class Mender:
 
         some: list[Execution] = []
         async for x in self._journal.listing.each(wanted, at_once=LARGEST_PAGE):
-            some.append(x)
+            if (x.ended or 0) < ended_before:
+                some.append(x)
             if len(some) == _AT_ONCE:
                 for result in await asyncio.gather(*map(attempt, some)):
                     yield result

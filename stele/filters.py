@@ -27,19 +27,19 @@ def parse(
     if kind and kind not in OUTCOMES:
         hint = suggest(kind, OUTCOMES) or f" The outcomes are {', '.join(OUTCOMES)}."
         raise Rejection("invalid_request", f"There is no outcome {quote(outcome)}.{hint}")
-    if any(len(glob) > LONGEST_GLOB for glob in functions):
-        message = f"A function's glob may have {LONGEST_GLOB} characters. Shorten it with *."
-        raise Rejection("invalid_request", message)
     return Filter(
-        tuple(_glob(glob.strip()) for glob in functions if glob.strip()),
+        tuple(glob(text) for text in functions if text.strip()),
         (OPEN if kind == UNFINISHED else kind,) if kind else (),
         _moment(since.strip(), now) if since else None,
         _moment(until.strip(), now) if until else None,
     )
 
 
-def _glob(text: str) -> str:
+def glob(text: str) -> str:
     """`.../interface.function` works here as it does in a call."""
+    if len(text := text.strip()) > LONGEST_GLOB:
+        message = f"A function's glob may have {LONGEST_GLOB} characters. Shorten it with *."
+        raise Rejection("invalid_request", message)
     return f"*{text[3:]}" if text.startswith(".../") else text
 
 

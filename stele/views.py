@@ -1,11 +1,12 @@
 """The journal's records as users see them, in JSON."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Collection
 from typing import Any
 
 import msgspec
 
+from broker.catalog import Catalog
 from broker.functions import Function
 from broker.wording import moment as moment
 from journal import events as ev
@@ -16,7 +17,9 @@ from journal.queries import Backlog, Execution, History, WorkerReport
 View = dict[str, Any]
 
 
-def function(function: Function) -> View:
+def function(function: Function, paused: bool = False) -> View:
+    limits = {"at_once": function.at_once, "rate": msgspec.to_builtins(function.rate)}
+    limits["key"] = None if function.key_position is None else function.limit_key
     return {
         "name": function.name,
         "kind": function.kind,
@@ -29,7 +32,34 @@ def function(function: Function) -> View:
         ),
         "params": [{"name": param.name, "type": str(param.type)} for param in function.params],
         "return_type": str(function.returns),
+        "paused": paused,
+        "limits": {name: value for name, value in limits.items() if value},
     }
+
+
+def limits_in_words(function: Function) -> str:
+    parts = [f"{function.at_once:,} at once"] if function.at_once else []
+    if rate := function.rate:
+        parts.append(f"{rate.count:,} per {rate.per_ms / 1000:,.10g} s")
+    if function.key_position is None:
+        return " and ".join(parts)
+    return f"{' and '.join(parts) or 'a turn'} for each {function.limit_key}"
+
+
+def restraint(name: str, catalog: Catalog) -> str | None:
+    """What keeps a function's work from starting even when a worker has room."""
+    if name in catalog.paused:
+        return "paused until `stele functions resume`"
+    deployed = catalog.functions.get(name)
+    if deployed and (deployed.at_once or deployed.rate):
+        return f"limited to {limits_in_words(deployed)}"
+    return None
+
+
+def held(x: Execution, catalog: Catalog) -> str | None:
+    """The restraint on an execution that waits to start. A workflow that has begun has none."""
+    starting = x.phase == "queued" and not (x.kind == "workflow" and x.attempt)
+    return restraint(x.name, catalog) if starting else None
 
 
 def execution(x: Execution) -> View:
@@ -49,15 +79,22 @@ def execution(x: Execution) -> View:
 def timeline(id: str, history: History) -> list[View]:
     """The events, with each response in its place among them."""
     responses = deque(r for r in history.responses if ids.set_of(r.member) != "effect")
-    started: set[str] = set()
+    owed = Counter[str]()  # a member that a retry reopens responds once more
     views = []
     for position, event in enumerate(history.events, 1):
-        while responses and responses[0].member in started and responses[0].at <= event.at:
+        while responses and owed[responses[0].member] and responses[0].at <= event.at:
+            owed[responses[0].member] -= 1
             views.append(response_of(id, responses.popleft()))
-        if isinstance(event, ev.Submitted | ev.Delayed):
-            started.add(event.member)
+        if isinstance(event, ev.Submitted | ev.Delayed | ev.Reopened):
+            owed[event.member] += 1
         views.append(event_of(id, position, event))
     return views + [response_of(id, response) for response in responses]
+
+
+def open_children(id: str, history: History) -> list[str]:
+    started = (it for it in history.events if isinstance(it, ev.Submitted | ev.Reopened))
+    owed = Counter(it.member for it in started) - Counter(it.member for it in history.responses)
+    return [ids.member_id(id, member) for member in owed if not ids.is_delay(member)]
 
 
 def event_of(id: str, position: int, event: ev.Event) -> View:

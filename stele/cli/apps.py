@@ -1,19 +1,21 @@
 """`stele deploy`, `undeploy` and `functions`."""
 
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from broker.changes import Change
+from broker.changes import Change, pause_functions
 from broker.functions import Function, Installation
-from stele import views
+from stele import filters, views
 from stele.cli.common import (
     TEXT,
     Session,
     connected,
     count,
     json_option,
+    redis_option,
     say,
     say_json,
     say_table,
@@ -134,14 +136,54 @@ async def undeploy(session: Session, app: str) -> None:
     say(f"Removed {app} and its {count(len(removed), 'function')}.")
 
 
-@click.command()
+@click.group(invoke_without_command=True)
 @json_option
+@redis_option
+def functions(as_json: bool, redis: str | None) -> None:
+    if click.get_current_context().invoked_subcommand is None:
+        _list_functions(redis=redis, as_json=as_json)
+    elif redis:
+        os.environ["STELE_REDIS_URL"] = redis
+
+
 @connected
-async def functions(session: Session, as_json: bool) -> None:
-    deployed = sorted((await session.registry.refresh()).functions.values(), key=lambda f: f.name)
+async def _list_functions(session: Session, as_json: bool) -> None:
+    catalog = await session.registry.refresh()
+    deployed = sorted(catalog.functions.values(), key=lambda f: f.name)
     if as_json:
-        say_json([views.function(function) for function in deployed])
-    elif deployed:
-        say_table([(f.app, f.kind, f) for f in deployed], ("APP", "KIND", "FUNCTION"))
-    else:
-        tell("Nothing is deployed. Run `stele deploy PATH`.")
+        return say_json([views.function(f, f.name in catalog.paused) for f in deployed])
+    rows: list[tuple[str, str, object]] = []
+    for f in deployed:
+        notes = "; ".join(
+            filter(None, ["paused" * (f.name in catalog.paused), views.limits_in_words(f)])
+        )
+        rows.append((f.app, f.kind, f"{f}  [{notes}]" if notes else f))
+    rows += [
+        ("", "", f"{name}  [paused; not deployed]")
+        for name in sorted(catalog.paused - catalog.functions.keys())
+    ]
+    if not rows:
+        return tell("Nothing is deployed. Run `stele deploy PATH`.")
+    return say_table(rows, ("APP", "KIND", "FUNCTION"))
+
+
+@functions.command()
+@click.argument("glob", type=TEXT)
+@connected
+async def pause(session: Session, glob: str) -> None:
+    """Hold back the starts and new attempts of the functions that match."""
+    await _set_paused(session, glob, True)
+
+
+@functions.command()
+@click.argument("glob", type=TEXT)
+@connected
+async def resume(session: Session, glob: str) -> None:
+    """Let the functions that match start again."""
+    await _set_paused(session, glob, False)
+
+
+async def _set_paused(session: Session, glob: str, paused: bool) -> None:
+    names = await pause_functions(session.journal, session.registry, filters.glob(glob), paused)
+    say(f"{'Paused' if paused else 'Resumed'} {count(len(names), 'function')}:")
+    say_table([(f"  {name}",) for name in names])

@@ -13,6 +13,7 @@ import msgspec
 
 from broker.catalog import Registry
 from broker.desk import Desk
+from broker.mending import Mender
 from broker.wording import cannot_use, printable
 from journal.errors import SteleError
 from journal.journal import Journal, open_journal
@@ -36,6 +37,7 @@ class Session:
         self.journal, self.read = journal, journal.read
         self.registry = Registry(journal)
         self.desk = Desk(journal, self.registry)
+        self.mender = Mender(journal, self.registry)
 
     @cached_property
     def shop(self) -> "Workshop":

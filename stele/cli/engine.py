@@ -27,9 +27,12 @@ from stele.cli.common import (
 @connected
 async def status(session: Session, as_json: bool) -> None:
     read, durability = session.read, session.journal.durability
-    functions = (await session.registry.refresh()).functions.values()
+    catalog = await session.registry.refresh()
+    functions = catalog.functions.values()
     workers, backlogs, counts = await read.workers(), await read.backlogs(), await read.counts()
     unrunnable = views.unrunnable(functions, backlogs, workers)
+    waiting_or_paused = sorted({it.function for it in backlogs} | catalog.paused)
+    held = {name: why for name in waiting_or_paused if (why := views.restraint(name, catalog))}
     server = {"address": session.journal.server.address.name, "version": durability.version}
     is_full = any([await shard.room.is_full() for shard in session.journal.shards])
     if as_json:
@@ -40,6 +43,7 @@ async def status(session: Session, as_json: bool) -> None:
                 "executions": counts,
                 "workers": workers,
                 "backlogs": backlogs,
+                "held": held,
                 "unrunnable": unrunnable,
             }
         )
@@ -63,6 +67,7 @@ async def status(session: Session, as_json: bool) -> None:
         ("Backlog", f"{b.function}: {b.waiting:,} waiting, the oldest for {b.oldest_seconds:.1f} s")
         for b in backlogs
     ]
+    rows += [("Held", f"{name}: {why}") for name, why in held.items()]
     if workers:
         rows += [("Cannot run", f"{name}: {why}") for name, why in unrunnable.items()]
     else:

@@ -14,7 +14,7 @@ from broker.wording import quote
 from journal.errors import SteleError
 from journal.events import Upgraded, to_text
 from journal.transitions import Footing, Source, Upgrade
-from stele.cli import inspection
+from stele.cli import inspection, mending
 from stele.cli.common import (
     TEXT,
     Session,
@@ -31,7 +31,7 @@ from stele.cli.inspection import find, follow, follow_option, id_argument, say_o
 UPGRADE_TRIES = 5
 
 
-@click.group(commands=inspection.COMMANDS)
+@click.group(commands=[*inspection.COMMANDS, *mending.COMMANDS])
 def execution() -> None:
     pass
 
@@ -100,16 +100,6 @@ async def submit(
         return say_outcome(await follow(session, id, source), as_json)
     say(to_json({"id": id}) if as_json else id)
     return 0
-
-
-@execution.command()
-@id_argument
-@click.option("--force", is_flag=True, help="End it and all its children, whatever they are.")
-@connected
-async def cancel(session: Session, id: str, force: bool) -> None:
-    """Cancel an activity, a stub, a delay or a workflow that allows it."""
-    verdict = await session.desk.cancel(id, Source(), force)
-    say(f"Cancelling {id}." if verdict == "cancelled" else f"{id} was already cancelled.")
 
 
 @execution.command()

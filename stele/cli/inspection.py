@@ -11,10 +11,9 @@ from broker.desk import refusal
 from journal import ids
 from journal.errors import SteleError
 from journal.events import Submitted
-from journal.listing import Filter
 from journal.queries import Execution
 from journal.transitions import Source
-from stele import views
+from stele import filters, views
 from stele.cli.common import (
     TEXT,
     Session,
@@ -26,6 +25,9 @@ from stele.cli.common import (
     tell,
     to_json,
 )
+from stele.cli.selection import Selection, selecting
+
+MOST_LOOKED_AT = 100  # workflows of one tree, for a status
 
 id_argument = click.argument("id", type=TEXT)
 follow_option = click.option(
@@ -66,23 +68,34 @@ def say_outcome(json: bytes, as_json: bool) -> int:
 @click.command("list")
 @click.option("--limit", type=click.IntRange(1), default=50, show_default=True, metavar="N")
 @click.option("--unfinished", is_flag=True, help="Leave out those that have finished.")
-@json_option
+@selecting
 @connected
-async def list_executions(session: Session, limit: int, unfinished: bool, as_json: bool) -> None:
+@json_option
+async def list_executions(
+    session: Session, selection: Selection, limit: int, unfinished: bool, as_json: bool
+) -> None:
     """List top-level executions, newest first."""
-    found = []
-    async for root in session.journal.listing.each(Filter()):
-        if not (unfinished and root.state == "finished"):
-            found.append(views.execution(root))
-        if len(found) == limit:
-            break
+    if unfinished:
+        if selection.outcome not in (None, filters.UNFINISHED):
+            raise click.UsageError("What is unfinished has no outcome. Leave out one option.")
+        selection = selection._replace(outcome=filters.UNFINISHED)
+    listing, wanted = session.journal.listing, selection.filter(await session.read.time())
+    page = await listing.page(wanted, limit + 1)
+    found = [views.execution(root) for root in page[:limit]]
     if as_json:
         say_json(found)
     elif found:
         rows = [(view["id"], view["function"], view["created"], _in_words(view)) for view in found]
         say_table(rows, ("ID", "FUNCTION", "CREATED", "STATE"))
     else:
-        tell("There are none. `stele execution submit` starts one.")
+        tell(
+            "None match."
+            if any(selection)
+            else "There are none. `stele execution submit` starts one."
+        )
+    if page[limit:]:
+        total = await listing.count(wanted)
+        tell(f"These are the newest {limit:,} of {total:,}. --limit shows more.")
 
 
 def _in_words(view: views.View) -> str:
@@ -103,14 +116,38 @@ async def status(session: Session, id: str, following: bool, as_json: bool) -> N
     """Say where an execution is, and what it waits for."""
     if following:
         await follow(session, id)
-    view = views.execution(await find(session, id))
+    view = views.execution(found := await find(session, id))
+    if held := await _held(session, found):
+        view["held"] = held
     if view["state"] == "finished" and (outcome := await session.read.outcome(id)):
         view["outcome"] = msgspec.json.decode(outcome)
     if as_json:
         return say_json(view)
     view["state"] = _in_words(view)
+    if held:
+        view["held"] = "; ".join(f"{name} is {why}" for name, why in held.items())
     shown = {k: v for k, v in view.items() if k not in ("waits_on", "due", "outcome_kind")}
     return say_table([(name, _plain(value)) for name, value in shown.items()])
+
+
+async def _held(session: Session, x: Execution) -> dict[str, str]:
+    """By function, what holds back an execution or the steps under it."""
+    if x.state == "finished":
+        return {}
+    catalog, held, waiting = await session.registry.refresh(), {}, [x]
+    if not any(views.restraint(name, catalog) for name in {*catalog.functions, *catalog.paused}):
+        return {}
+    for _ in range(MOST_LOOKED_AT):
+        if not waiting:
+            break
+        if why := views.held(x := waiting.pop(), catalog):
+            held[x.name] = why
+        elif x.phase == "waiting" and x.kind == "workflow":
+            history = await session.read.history(x.id)
+            children = await session.read.executions(views.open_children(x.id, history))
+            held |= {it.name: why for it in children if (why := views.held(it, catalog))}
+            waiting += [it for it in children if it.kind == "workflow" and it.phase == "waiting"]
+    return held
 
 
 @click.command()

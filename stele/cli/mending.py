@@ -1,0 +1,116 @@
+"""`stele execution retry` and `cancel`, of one execution or of all that match."""
+
+from functools import partial
+
+import click
+import msgspec
+
+from broker.mending import failures
+from journal.listing import OPEN
+from stele.cli.bulk import Bulk, change_all
+from stele.cli.common import TEXT, Session, connected, json_option, say, say_json, tell
+from stele.cli.inspection import follow, follow_option, say_outcome
+from stele.cli.selection import Selection, selecting
+
+optional_id = click.argument("id", type=TEXT, required=False)
+dry_run_option = click.option(
+    "--dry-run", is_flag=True, help="Change nothing. Say what would be changed, and what refused."
+)
+yes_option = click.option("-y", "--yes", is_flag=True, help="Do not ask before changing many.")
+
+
+def _check_target(id: str | None, selection: Selection) -> None:
+    if id is None and not any(selection):
+        raise click.UsageError(
+            "Give an ID, or select with --function, --outcome, --since or --until. "
+            "--function '*' selects all."
+        )
+    if id is not None and any(selection):
+        raise click.UsageError("Give an ID or filters, not both. A GLOB needs its quotes.")
+
+
+@click.command()
+@optional_id
+@click.option("--from-start", is_flag=True, help="Run a fresh copy, as <ID>~again.")
+@follow_option
+@selecting
+@connected
+@dry_run_option
+@yes_option
+@json_option
+async def retry(
+    session: Session,
+    id: str | None,
+    selection: Selection,
+    from_start: bool,
+    following: bool,
+    dry_run: bool,
+    yes: bool,
+    as_json: bool,
+) -> int:
+    """Reopen a failed execution, or all that match.
+
+    Finished steps are kept, and the one whose error ended it runs again.
+    """
+    _check_target(id, selection)
+    if following and (id is None or dry_run):
+        raise click.UsageError("-f waits for one execution. Give an ID, and no --dry-run.")
+    await session.registry.refresh()
+    change = partial(session.mender.retry, from_start=from_start, dry_run=dry_run)
+    if id is None:
+        bulk, now = (
+            Bulk("retry", "retried", change, dry_run, yes, as_json),
+            await session.read.time(),
+        )
+        return await change_all(session, bulk, failures(selection.filter(now)), now)
+
+    running = await change(id)
+    report = f"{'Would retry' if dry_run else 'Retrying'} {id}"
+    report += f" from the start, as {running}." if from_start else "."
+    if following:
+        tell(report)
+        return say_outcome(await follow(session, running), as_json)
+    if as_json:
+        say_json({"id": running})
+    else:
+        say(report)
+    return 0
+
+
+@click.command()
+@optional_id
+@click.option("--force", is_flag=True, help="End it and all its children, whatever they are.")
+@selecting
+@connected
+@dry_run_option
+@yes_option
+@json_option
+async def cancel(
+    session: Session,
+    id: str | None,
+    selection: Selection,
+    force: bool,
+    dry_run: bool,
+    yes: bool,
+    as_json: bool,
+) -> int:
+    """Cancel an activity, a stub, a delay or a workflow that allows it, or all that match."""
+    _check_target(id, selection)
+    change = partial(session.mender.cancel, force=force, dry_run=dry_run)
+    if id is None:
+        wanted = selection.filter(now := await session.read.time())
+        wanted = msgspec.structs.replace(wanted, outcomes=wanted.outcomes or (OPEN,))
+        bulk = Bulk("cancel", "cancelled", change, dry_run, yes, as_json)
+        return await change_all(session, bulk, wanted, now)
+
+    is_new = await change(id)
+    if as_json:
+        say_json({"id": id})
+    elif is_new:
+        say(f"{'Would cancel' if dry_run else 'Cancelling'} {id}.")
+    else:
+        say(f"{id} was already cancelled.")
+    return 0
+
+
+COMMANDS = [retry, cancel]

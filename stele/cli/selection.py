@@ -1,0 +1,70 @@
+"""The options that select executions, for `list`, `retry` and `cancel`."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import click
+
+from broker.rejection import Rejection
+from broker.wording import printable
+from journal.listing import Filter
+from stele import filters
+from stele.cli.common import TEXT
+
+_OPTIONS = [
+    click.option(
+        "--function",
+        "functions",
+        type=TEXT,
+        multiple=True,
+        metavar="GLOB",
+        help="Of functions that match, with * and ?. May be repeated.",
+    ),
+    click.option(
+        "--outcome",
+        type=TEXT,
+        metavar="ok|err|KIND",
+        help="err covers every failure. A KIND is one, such as timed_out.",
+    ),
+    click.option(
+        "--since",
+        type=TEXT,
+        metavar="T",
+        help="Created then or later: 2h (ago), a date, RFC 3339 or epoch milliseconds.",
+    ),
+    click.option("--until", type=TEXT, metavar="T", help="Created before then."),
+]
+
+
+class Selection(NamedTuple):
+    functions: tuple[str, ...]
+    outcome: str | None
+    since: str | None
+    until: str | None
+
+    def filter(self, now: int) -> Filter:
+        return filters.parse(now, *self)
+
+    def check(self) -> None:
+        # An unset shell variable must not widen a bulk change.
+        if any(it is not None and not it.strip() for it in (*self.functions, *self[1:])):
+            raise click.UsageError("A filter is empty. Give it a value, or leave it out.")
+        try:
+            self.filter(0)
+        except Rejection as rejection:
+            raise click.UsageError(printable(rejection.message)) from None
+
+
+def selecting(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the filters, as one argument `selection`."""
+
+    @functools.wraps(command)
+    def callback(**arguments: Any) -> None:
+        selection = Selection(*(arguments.pop(name) for name in Selection._fields))
+        selection.check()
+        command(selection=selection, **arguments)
+
+    for option in reversed(_OPTIONS):
+        option(callback)
+    return callback
