@@ -1,6 +1,7 @@
 """`python -m workers`"""
 
 import sys
+from functools import partial
 from pathlib import Path
 
 # `-m` puts the current folder first, where the user may have a broker.py or a journal.py.
@@ -31,6 +32,13 @@ from journal.errors import SteleError
 @click.option("--deploy", type=Path, metavar="PATH", help="Deploy this app first. For one machine.")
 @click.option("--only", multiple=True, metavar="GLOB", help="Run only functions that match.")
 @click.option("--no-dispatcher", is_flag=True, help="Leave invocations and timers to others.")
+@click.option(
+    "--metrics-port",
+    type=click.IntRange(0, 65_535),
+    metavar="N",
+    help="Serve /metrics and /healthz here. 0 takes any that is free.",
+)
+@click.option("--metrics-host", metavar="H", help="The address for that. Default: 127.0.0.1.")
 @click.option("--allow-volatile", is_flag=True, help="Accept a Redis that can lose executions.")
 def main(
     concurrency: int,
@@ -38,15 +46,23 @@ def main(
     deploy: Path | None,
     only: tuple[str, ...],
     no_dispatcher: bool,
+    metrics_port: int | None,
+    metrics_host: str | None,
     allow_volatile: bool,
 ) -> None:
     """Run a Stele worker until SIGINT or SIGTERM."""
     from workers import service
 
+    options = service.Options(redis, concurrency, not no_dispatcher, only, deploy, allow_volatile)
+    if metrics_port is not None:
+        from workers.metrics import listening
+
+        doors = partial(listening, metrics_host or "127.0.0.1", metrics_port)
+        options = options._replace(doors=doors)
+    elif metrics_host:
+        raise click.UsageError("--metrics-host needs --metrics-port.")
     try:
-        service.run(
-            service.Options(redis, concurrency, not no_dispatcher, only, deploy, allow_volatile)
-        )
+        service.run(options)
     except SteleError as error:
         raise click.ClickException(printable(error.message)) from None
 

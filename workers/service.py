@@ -29,7 +29,7 @@ class Doors(NamedTuple):
     """Ports that are open."""
 
     urls: dict[str, str]
-    drain: Callable[[], Awaitable[None]]
+    drain: Callable[[], Awaitable[None]] | None = None
 
 
 class Options(NamedTuple):
@@ -105,7 +105,7 @@ async def _work(
         )
         await stop.wait()
         log.info("Stopping. Signal again to hand back running work at once")
-        if doors:
+        if doors and doors.drain:
             await doors.drain()
         await asyncio.gather(*(dispatcher.stop() for dispatcher in dispatchers))
         if worker:
