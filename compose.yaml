@@ -87,7 +87,7 @@ services:
           import http.client, os, sys
           api = http.client.HTTPConnection("127.0.0.1", 3000)
           token = {"Authorization": "Bearer " + os.environ["STELE_API_TOKEN"]}
-          api.request("GET", "/v1/openapi.yaml", headers=token)
+          api.request("GET", "/healthz", headers=token)
           sys.exit(api.getresponse().status != 200)
 
 volumes:

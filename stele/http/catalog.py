@@ -18,8 +18,9 @@ class CatalogRoutes:
         return {"GET /v1/functions": self._functions, "GET /v1/openapi.yaml": self._describe}
 
     async def _functions(self, call: Call) -> web.Response:
-        functions = (await self._registry.refresh()).functions
-        return call.page_by_name(map(views.function, functions.values()))
+        catalog = await self._registry.refresh()
+        functions = catalog.functions.values()
+        return call.page_by_name(views.function(it, it.name in catalog.paused) for it in functions)
 
     async def _describe(self, _: Call) -> web.Response:
         return web.Response(body=self._description, content_type="application/yaml")

@@ -53,7 +53,9 @@ class Endings:
         ids = list(self._waiting)
         unfinished = {x.id for x in await self._read.executions(ids) if x.state != "finished"}
         for id in set(ids) - unfinished:
-            self._tell(id, await self._read.outcome(id))
+            outcome = await self._read.outcome(id)
+            if outcome or not await self._read.execution(id):  # or else it has just been retried
+                self._tell(id, outcome)
 
     async def _read_replies(self, shard: Journal) -> None:
         while True:

@@ -10,6 +10,7 @@ from msgspec import Meta, Raw, Struct
 from broker.admission import LATEST
 from broker.catalog import Catalog, Registry
 from broker.desk import Desk, Refusal, refusal
+from broker.mending import Mender
 from broker.rejection import Rejection
 from broker.requests import LONGEST_TEXT, Request, parse_time
 from broker.wording import quote
@@ -18,6 +19,7 @@ from journal.journal import Journal
 from journal.transitions import Source
 from stele.http.calls import JSON, Call, Routes, Wait, reply
 from stele.http.endings import Endings
+from stele.http.operating import OperatingRoutes
 from stele.http.refusals import Refused
 
 _DELAYED = re.compile(r"([^/]+)-obelisk-schedule(/.+)-schedule")
@@ -52,6 +54,7 @@ class ExecutionRoutes:
     def __init__(self, journal: Journal, registry: Registry, desk: Desk, endings: Endings) -> None:
         self._journal, self._registry = journal, registry
         self._desk, self._endings = desk, endings
+        self._mender = Mender(journal, registry)
 
     def routes(self) -> Routes:
         return {
@@ -61,9 +64,11 @@ class ExecutionRoutes:
             "GET /v1/executions/:id": self._outcome,
             "PUT /v1/executions/:id/stub": self._stub,
             "PUT /v1/executions/:id/cancel": self._cancel,
+            "PUT /v1/executions/:id/retry": self._retry,
             "PUT /v1/executions/:id/pause": self._pause,
             "PUT /v1/executions/:id/unpause": self._unpause,
             "PUT /v1/delays/:id/cancel": self._cancel_delay,
+            **OperatingRoutes(self._journal, self._registry).routes(),
         }
 
     async def _new_id(self, call: Call) -> web.Response:
@@ -140,6 +145,11 @@ class ExecutionRoutes:
         if verdict == "cancelling":
             raise Rejection("conflict", f"{quote(id, 400)} was already cancelled.")
         return call.say("cancelled")
+
+    async def _retry(self, call: Call) -> web.Response | Wait:
+        from_start, following = call.flag("from_start"), call.flag("follow")
+        id = await self._mender.retry(call.named["id"], from_start=from_start)
+        return self._follow(call, id, 200) if following else call.say(id)
 
     async def _cancel_delay(self, call: Call) -> web.Response:
         if ids.find_delay(id := call.named["id"]) is None:

@@ -10,9 +10,9 @@ from broker.desk import refusal
 from journal import ids
 from journal.events import LogLine, Response, Submitted
 from journal.journal import Journal
-from journal.listing import Filter
+from journal.listing import LARGEST_PAGE, OPEN, Filter
 from journal.queries import Execution
-from stele import views
+from stele import filters, views
 from stele.http.calls import Call, Routes, bad_query, reply
 
 T = TypeVar("T")
@@ -78,7 +78,10 @@ class InspectionRoutes:
             return derived and related and not (hide_finished and x.state == "finished")
 
         length, found, scanned = call.length, list[views.View](), 0
-        async for x in self._walk(call.text("cursor"), may_lead_to_any):
+        if (trees := await self._trees(call)) is None:
+            return call.page([], None)
+        at_once = LARGEST_PAGE if prefix else min(length + 1, LARGEST_PAGE)
+        async for x in self._walk(trees, call.text("cursor"), may_lead_to_any, at_once):
             scanned += 1
             hidden = hide_finished and x.state == "finished"
             hidden |= not derived and ids.is_derived(x.id)  # a webhook's child
@@ -90,8 +93,24 @@ class InspectionRoutes:
                 return call.page(found, x.id)
         return call.page(found, None)
 
+    async def _trees(self, call: Call) -> Filter | None:
+        """As much of the query as the index can answer. None if it contradicts itself."""
+        if len(globs := call.request.query.getall("function", [])) > 1:  # a Link would keep one
+            raise bad_query("function", " ".join(globs), "one glob, given once")
+        given = map(call.text, ("outcome", "since", "until"))
+        trees = filters.parse(await self._read.time(), [call.text("function")], *given)
+        # A child may have the prefix where its root does not.
+        if (name := call.text("ffqn_prefix")) and not (
+            trees.functions or call.flag("show_derived")
+        ):
+            trees = msgspec.structs.replace(trees, functions=(f"{name}*",))
+        if not call.flag("hide_finished"):
+            return trees
+        unfinished = msgspec.structs.replace(trees, outcomes=(OPEN,))
+        return unfinished if trees.outcomes in ((), (OPEN,)) else None
+
     async def _walk(
-        self, cursor: str, descend: Callable[[Execution], bool]
+        self, trees: Filter, cursor: str, descend: Callable[[Execution], bool], at_once: int
     ) -> AsyncIterator[Execution]:
         """Trees newest first, each parent after its children, starting after `cursor`."""
         after = None
@@ -103,7 +122,7 @@ class InspectionRoutes:
                     yield member
                 x = parent
             after = x.id
-        async for root in self._listing.each(Filter(), after):
+        async for root in self._listing.each(trees, after, at_once):
             async for member in self._family(root, descend):
                 yield member
 

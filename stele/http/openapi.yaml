@@ -30,6 +30,21 @@ paths:
       operationId: listExecutions
       summary: Executions, newest first.
       parameters:
+        - name: function
+          in: query
+          description: >-
+            One glob, with * and ?. Like outcome, since and until, it selects top-level executions,
+            to which show_derived adds the children.
+          schema: {type: string, maxLength: 400}
+        - name: outcome
+          in: query
+          description: ok, err for every failure, one kind such as timed_out, or unfinished.
+          schema: {type: string}
+        - name: since
+          in: query
+          description: Created then or later. How long ago (2h), a date, RFC 3339 or epoch milliseconds.
+          schema: {type: string}
+        - {name: until, in: query, description: Created before then., schema: {type: string}}
         - {name: ffqn_prefix, in: query, schema: {type: string}}
         - {name: execution_id_prefix, in: query, schema: {type: string}}
         - name: show_derived
@@ -41,7 +56,7 @@ paths:
         - $ref: "#/components/parameters/cursor"
       responses:
         "200":
-          description: A page. With filters it may be short, or empty, and still have a next.
+          description: A page. With execution_id_prefix or show_derived it may be short, or empty, and still have a next.
           headers: {Link: {$ref: "#/components/headers/Link"}}
           content:
             application/json:
@@ -107,7 +122,7 @@ paths:
     parameters: [{$ref: "#/components/parameters/id"}]
     get:
       operationId: listResponses
-      summary: How a workflow's children and delays ended, oldest first.
+      summary: How a workflow's children and delays ended, oldest first. One that was retried ends again.
       parameters: [{$ref: "#/components/parameters/length"}, {$ref: "#/components/parameters/cursor"}]
       responses:
         "200":
@@ -182,6 +197,21 @@ paths:
         "200": {$ref: "#/components/responses/Done"}
         default: {$ref: "#/components/responses/Refused"}
 
+  /v1/executions/{id}/retry:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    put:
+      operationId: retry
+      summary: Reopen a failed top-level execution. 409 if it has not failed, or has compensated.
+      parameters:
+        - name: from_start
+          in: query
+          description: Run a fresh copy instead, as <id>~again.
+          schema: {type: boolean, default: false}
+        - $ref: "#/components/parameters/follow"
+      responses:
+        "200": {$ref: "#/components/responses/Submitted"}
+        default: {$ref: "#/components/responses/Refused"}
+
   /v1/executions/{id}/pause:
     parameters: [{$ref: "#/components/parameters/id"}]
     put:
@@ -221,6 +251,45 @@ paths:
           content:
             application/json:
               schema: {type: array, items: {$ref: "#/components/schemas/Function"}}
+        default: {$ref: "#/components/responses/Refused"}
+
+  /v1/functions/{glob}/pause:
+    parameters: [{$ref: "#/components/parameters/glob"}]
+    put:
+      operationId: pauseFunctions
+      summary: Hold back their starts and new attempts. 404 if none matches.
+      responses:
+        "200": {$ref: "#/components/responses/Names"}
+        default: {$ref: "#/components/responses/Refused"}
+
+  /v1/functions/{glob}/resume:
+    parameters: [{$ref: "#/components/parameters/glob"}]
+    put:
+      operationId: resumeFunctions
+      summary: Let them start again. 404 if none matches.
+      responses:
+        "200": {$ref: "#/components/responses/Names"}
+        default: {$ref: "#/components/responses/Refused"}
+
+  /metrics:
+    get:
+      operationId: getMetrics
+      summary: The whole fleet's figures. 503 if Redis does not answer.
+      responses:
+        "200":
+          description: Prometheus's text format.
+          content: {text/plain: {schema: {type: string}}}
+        default: {$ref: "#/components/responses/Refused"}
+
+  /healthz:
+    get:
+      operationId: getHealth
+      summary: 200 while Redis answers, and otherwise 503 within a second.
+      security: []
+      responses:
+        "200":
+          description: The word ok.
+          content: {text/plain: {schema: {type: string}}}
         default: {$ref: "#/components/responses/Refused"}
 
   /v1/schedules:
@@ -519,6 +588,12 @@ components:
   parameters:
     id: {name: id, in: path, required: true, schema: {type: string}}
     name: {name: name, in: path, required: true, schema: {type: string}}
+    glob:
+      name: glob
+      in: path
+      required: true
+      description: A function's name, or a glob with * and ?, percent-encoded.
+      schema: {type: string, maxLength: 400}
     realm: {name: realm, in: path, required: true, schema: {type: string}}
     follow:
       name: follow
@@ -564,6 +639,11 @@ components:
         application/json:
           schema: {anyOf: [{$ref: "#/components/schemas/Text"}, {$ref: "#/components/schemas/Outcome"}]}
         text/plain: {schema: {type: string}}
+    Names:
+      description: The functions that matched.
+      content:
+        application/json:
+          schema: {type: object, required: [ok], properties: {ok: {type: array, items: {type: string}}}}
     Schedule:
       description: The schedule.
       content: {application/json: {schema: {$ref: "#/components/schemas/Schedule"}}}
@@ -640,7 +720,7 @@ components:
             result_kind: {oneOf: [{const: ok}, {type: object, required: [err]}]}
     Function:
       type: object
-      required: [name, kind, app, version]
+      required: [name, kind, app, version, paused, limits]
       properties:
         name: {type: string}
         kind: {enum: [activity, workflow, stub, handler, external, webhook]}
@@ -653,6 +733,14 @@ components:
             required: [name, type]
             properties: {name: {type: string}, type: {type: string}}
         return_type: {type: string}
+        paused: {type: boolean}
+        limits:
+          type: object
+          additionalProperties: false
+          properties:
+            at_once: {type: integer}
+            rate: {type: object, properties: {count: {type: integer}, per_ms: {type: integer}}}
+            key: {type: string, description: The param to each value of which they apply.}
         input: {description: A handler's JSON Schema.}
         output: {description: A handler's JSON Schema.}
     Schedule:

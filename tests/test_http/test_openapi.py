@@ -41,8 +41,18 @@ async def test_every_operation_answers_as_the_file_says(engine, site):
         await site.api("PUT", f"{RUN}/{verb}")
     for tail in "?follow=true", "/status", "/events", "/responses", "/logs":
         assert await site.get(RUN + tail)
-    for path in "/v1/executions", "/v1/execution-id", "/v1/functions", TASKS:
+    for path in (
+        "/v1/executions",
+        "/v1/execution-id",
+        "/v1/functions",
+        TASKS,
+        "/metrics",
+        "/healthz",
+    ):
         assert await site.get(path)
+    for verb in "pause", "resume":
+        await site.api("PUT", f"/v1/functions/topic:*/{verb}")
+    await site.api("PUT", f"{RUN}/retry?from_start=true")
 
     daily = "/v1/schedules/daily"
     await site.api("PUT", daily, {"cron": "0 0 1 1 *", "function": "topic:mail", "params": {}})
