@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import gc
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -69,6 +70,7 @@ def connected(command: Callable[..., Awaitable[int | None]]) -> Callable[..., No
             async with open_journal(url) as journal:
                 return await command(Session(journal), **arguments)
 
+        gc.freeze()  # or the exit spends tens of milliseconds collecting what the imports made
         configure_logging()
         with errors_explained(), redis_url(redis) as url:
             status = asyncio.run(run(url))
