@@ -1,7 +1,6 @@
 """Where guests compute: on the event loop while they are quick, on a thread once they are not."""
 
 import asyncio
-import functools
 import os
 import threading
 import time
@@ -10,53 +9,53 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from time import monotonic
 
-from sandbox.fiber import Poll, Pollable, engines
+from sandbox.fiber import SLICED, BaseFiber, Poll, engines
 from sandbox.guest import Allowance
 
 TICK = 0.005
+LINGERING_TICKS = 10
+RESTING_TICK = 0.5
 QUICK = 0.001  # a guest that a tick catches sooner than this stays on the loop
 TURN = 0.04  # a heavy guest's turn on a thread
 
 
-class Ticker:
-    """Advances the epoch while guests run, and sleeps otherwise so that an idle worker is idle."""
+class _Ticker:
+    """Advances the epoch while guests run, and rests otherwise so that an idle worker is idle."""
 
     def __init__(self) -> None:
+        self.ticks_left = 0
         self._wanted = threading.Event()
-        self._polls: list[None] = []  # a counter that threads can change without a lock
-        self._used = self._ticking = False
-        threading.Thread(target=self._tick, name="epoch", daemon=True).start()
+        self._thread: threading.Thread | None = None
 
-    def poll(self, fiber: Pollable, until: float) -> Poll:
-        """Run the fiber until it stops by itself, or until the first tick after `until`."""
-        self._polls.append(None)
-        self._used = True
-        if not self._ticking:
-            self._wanted.set()
-        try:
-            while (state := fiber.poll()) is Poll.SLICED and monotonic() < until:
-                pass
-            return state
-        finally:
-            self._polls.pop()
+    def wake(self) -> None:
+        if self._thread is None:
+            self._thread = threading.Thread(target=self._tick, name="epoch", daemon=True)
+            self._thread.start()
+        self._wanted.set()
 
     def _tick(self) -> None:
-        while self._wanted.wait():
-            self._ticking = True
-            while self._polls or self._used:
-                self._used = False
-                time.sleep(TICK)
-                for engine in engines:
-                    engine.increment_epoch()
-            self._wanted.clear()
-            self._ticking = False
-            if self._polls:  # one began just now, and may have seen us still ticking
-                self._wanted.set()
+        while True:
+            # It never quite stops, in case a guest begins just as it comes to rest.
+            if self.ticks_left > 0:
+                self.ticks_left -= 1
+            elif self._wanted.wait(RESTING_TICK):
+                self._wanted.clear()
+            time.sleep(TICK)
+            for engine in engines:
+                engine.increment_epoch()
 
 
-@functools.cache
-def ticker() -> Ticker:
-    return Ticker()
+_ticker = _Ticker()
+
+
+def run(fiber: BaseFiber, until: float) -> Poll:
+    """Run the fiber until it stops by itself, or until the first tick after `until`."""
+    while True:
+        resting, _ticker.ticks_left = _ticker.ticks_left <= 0, LINGERING_TICKS
+        if resting:
+            _ticker.wake()
+        if (state := fiber.poll()) is not SLICED or monotonic() >= until:
+            return state
 
 
 class Cores:
@@ -68,14 +67,14 @@ class Cores:
         self._pool = ThreadPoolExecutor(self._count, thread_name_prefix="guest")
         self._heavy: Counter[str] = Counter()
         self._going: dict[str, asyncio.Semaphore] = {}
-        self._turns: dict[Pollable, Future[Poll]] = {}
+        self._turns: dict[BaseFiber, Future[Poll]] = {}
         self.on_freed: Callable[[], None] = lambda: None
 
     def crowding(self) -> list[str]:
         """The functions whose guests fill every core, or nothing while one is free."""
         return list(self._heavy) if self._heavy.total() >= self._count else []
 
-    async def finish(self, fiber: Pollable, allowance: Allowance, name: str) -> Poll:
+    async def finish(self, fiber: BaseFiber, allowance: Allowance, name: str) -> Poll:
         """Continue a heavy guest. It is left `SLICED` only if its time ran out."""
         self._heavy[name] += 1
         try:
@@ -90,18 +89,18 @@ class Cores:
                 del self._going[name]
             self.on_freed()
 
-    async def _take_turns(self, fiber: Pollable, allowance: Allowance) -> Poll:
+    async def _take_turns(self, fiber: BaseFiber, allowance: Allowance) -> Poll:
         while allowance.left() > 0:
             turn = self._pool.submit(_take_turn, fiber, allowance, monotonic())
             self._turns[fiber] = turn
-            if (state := await asyncio.wrap_future(turn)) is not Poll.SLICED:
+            if (state := await asyncio.wrap_future(turn)) is not SLICED:
                 return state
-        return Poll.SLICED
+        return SLICED
 
-    def forget(self, fiber: Pollable) -> None:
+    def forget(self, fiber: BaseFiber) -> None:
         self._turns.pop(fiber, None)
 
-    def discard(self, fiber: Pollable) -> None:
+    def discard(self, fiber: BaseFiber) -> None:
         """Close the fiber, as soon as no thread is running it."""
         if (turn := self._turns.pop(fiber, None)) is None:
             fiber.close()
@@ -112,7 +111,7 @@ class Cores:
         self._pool.shutdown(cancel_futures=True)
 
 
-def _take_turn(fiber: Pollable, allowance: Allowance, queued: float) -> Poll:
+def _take_turn(fiber: BaseFiber, allowance: Allowance, queued: float) -> Poll:
     began = monotonic()
     allowance.ends += began - queued
-    return ticker().poll(fiber, min(began + TURN, allowance.ends))
+    return run(fiber, min(began + TURN, allowance.ends))

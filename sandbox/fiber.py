@@ -7,10 +7,11 @@ component/fiber.py does too.
 import contextlib
 import ctypes
 import functools
+import sys
 import threading
 from collections.abc import Mapping, Sequence
 from enum import Enum
-from typing import Any, Protocol
+from typing import Any
 
 import wasmtime
 from wasmtime import _bindings as capi
@@ -34,14 +35,11 @@ class Poll(Enum):
     SLICED = "sliced"  # an epoch tick interrupted it
 
 
+DONE, PARKED, SLICED = Poll
+
+
 class Fault(Exception):
     """The call trapped. Its store must not run anything again."""
-
-
-class Pollable(Protocol):
-    def poll(self) -> Poll: ...
-
-    def close(self) -> None: ...
 
 
 engines: list[wasmtime.Engine] = []  # those whose epochs must tick
@@ -60,37 +58,102 @@ def engine() -> wasmtime.Engine:
     config = wasmtime.Config()
     with contextlib.suppress(wasmtime.WasmtimeError):  # with no home to write to, compile each time
         config.cache = True
-    config.memory_may_move = False  # `Fiber.base` is kept across calls
+    config.memory_may_move = False  # `Fiber.memory` is kept across calls
     return new_engine(config)
 
 
+_Any, _Size = ctypes.c_void_p, ctypes.c_size_t
+
+
+class _Future(ctypes.c_void_p):
+    """A subclass, so that ctypes returns it as it is and passes it on unconverted."""
+
+
+def _bare(name: str, result: Any) -> Any:
+    """The bindings convert every argument, which costs more than these calls themselves."""
+    function = capi.dll[name]  # type: ignore[attr-defined]
+    function.restype = result
+    return function
+
+
+_begin_call = _bare("wasmtime_func_call_async", _Future)
+_poll_call = _bare("wasmtime_call_future_poll", ctypes.c_bool)
+_delete_call = _bare("wasmtime_call_future_delete", None)
+# wasmtime asks a C function whether a parked call may go on. The length of a text of no
+# character or one answers that, and saves a way back into Python.
+_STRLEN = ctypes.cast(ctypes.CDLL(None).strlen, _Any).value
+
+
 class _Polling(threading.local):
-    fiber: "Fiber"
+    fiber: Any
 
 
-_polling = _Polling()
+polling = _Polling()
 _linking = threading.Lock()
 
 
-def _is_resumed(_env: int) -> bool:
-    return not _polling.fiber._parked
+class BaseFiber:
+    """A store, and the one call that is in progress on it."""
+
+    def __init__(self, engine: wasmtime.Engine) -> None:
+        self._future: Any = None
+        self._store = wasmtime.Store(engine)
+        self._context = self._store._context()
+        self._error = ctypes.POINTER(capi.wasmtime_error_t)()
+        self._running = ctypes.create_string_buffer(b"1")
+
+    def poll(self) -> Poll:
+        """Run, without the GIL, until the call ends, calls the host or meets an epoch tick."""
+        polling.fiber = self
+        if not _poll_call(self._future):
+            return SLICED if self._running.value else PARKED
+        _delete_call(self._future)
+        self._future = None
+        self._conclude()
+        return DONE
+
+    def close(self) -> None:
+        if self._future is not None:  # first, as the call borrows the store
+            _delete_call(self._future)
+            self._future = None
+        self._release()
+        self._store.close()
+
+    def __del__(self, is_finalizing: Any = sys.is_finalizing) -> None:
+        if not is_finalizing():  # by then, the bindings may be gone
+            self.close()
+
+    def _yield_at_ticks(self) -> None:
+        self._store.set_epoch_deadline(1)
+        capi.wasmtime_context_epoch_deadline_async_yield_and_update(self._context, 1)
+
+    def _park(self, continuation: Any) -> None:
+        self._running.value = b""
+        continuation[0], continuation[1] = _STRLEN, ctypes.addressof(self._running)
+
+    def _unpark(self) -> None:
+        self._running.value = b"1"
+
+    def _conclude(self) -> None:
+        """The call has ended. Raises `Fault` if it trapped."""
+        if self._error:
+            raise Fault(str(wasmtime.WasmtimeError._from_ptr(self._error)))
+
+    def _release(self) -> None:
+        """Free whatever must go before the store does."""
 
 
-def _park(_env: int, _caller: int, args: Any, count: int, results: Any, *rest: Any) -> None:
-    fiber = _polling.fiber
+def _on_host_call(_env: int, _caller: int, args: Any, count: int, results: Any, *rest: Any) -> None:
+    fiber = polling.fiber
     fiber.values = args[_PAYLOAD : count * _WORDS : _WORDS]
     fiber._host_results = results
-    fiber._parked = True
-    rest[-1][0] = _IS_RESUMED_ADDRESS
+    fiber._park(rest[-1])
 
 
 # Declared with plain words, which Python reads far faster than the bindings' structures.
-_Any, _Size = ctypes.c_void_p, ctypes.c_size_t
-_IS_RESUMED = ctypes.CFUNCTYPE(ctypes.c_bool, _Any)(_is_resumed)
-_IS_RESUMED_ADDRESS = ctypes.cast(_IS_RESUMED, _Any).value
 _PARK = ctypes.CFUNCTYPE(
     None, _Any, _Any, _Words, _Size, _Words, _Size, _Any, ctypes.POINTER(_Any)
-)(_park)
+)(_on_host_call)
 
 
 @functools.cache
@@ -109,24 +172,17 @@ def _linker() -> wasmtime.Linker:
     return linker
 
 
-class Fiber:
-    """A store, and the one call that is in progress on it."""
+class Fiber(BaseFiber):
+    """For core modules whose calls take and return i32s."""
 
     def __init__(self, memory_limit: int) -> None:
-        self._future: Any = None
-        self._store = wasmtime.Store(engine())
+        super().__init__(engine())
         self._store.set_limits(memory_size=memory_limit, memories=1)
-        self._context = self._store._context()
+        self._memory_limit = memory_limit
         self._trap = ctypes.POINTER(capi.wasm_trap_t)()
-        self._error = ctypes.POINTER(capi.wasmtime_error_t)()
         self._faults = ctypes.byref(self._trap), ctypes.byref(self._error)
         self._args, self._results = _Values(), _Values()
-        self._vals = [
-            ctypes.cast(values, ctypes.POINTER(capi.wasmtime_val_t))
-            for values in (self._args, self._results)
-        ]
         self._host_results: Any = None
-        self._parked = False
         self.values: list[int] = []
 
     def instantiate(self, module: wasmtime.Module, imports: Sequence[Extern]) -> Any:
@@ -143,8 +199,7 @@ class Fiber:
     def link(self, module: wasmtime.Module, imports: Mapping[tuple[bytes, bytes], Extern]) -> Any:
         """Instantiate the module that imports `host.park`. The store is async from here on."""
         instance = capi.wasmtime_instance_t()
-        self._store.set_epoch_deadline(1)
-        capi.wasmtime_context_epoch_deadline_async_yield_and_update(self._context, 1)
+        self._yield_at_ticks()
         with _linking:
             linker = _linker().ptr()
             for (space, name), item in imports.items():
@@ -154,7 +209,7 @@ class Fiber:
             self._future = capi.wasmtime_linker_instantiate_async(
                 linker, self._context, module.ptr(), ctypes.byref(instance), *self._faults
             )
-            while self.poll() is not Poll.DONE:
+            while self.poll() is not DONE:
                 pass
         return instance
 
@@ -166,60 +221,54 @@ class Fiber:
             raise LookupError(f"the module exports no {name.decode()}")
         return item
 
-    def function(self, instance: Any, name: bytes) -> Any:
-        return ctypes.byref(self.export(instance, name).of.func)
+    def function(self, instance: Any, name: bytes, count: int) -> tuple[Any, ...]:
+        """For `call`: an export that takes `count` values and returns three."""
+        function = ctypes.byref(self.export(instance, name).of.func)
+        values = self._args, _Size(count), self._results, _Size(3)
+        return self._context, function, *values, *self._faults
 
     def adopt_memory(self, memory: Extern, pages: int) -> None:
-        """Grow the memory to at least `pages`, and set `base` to its address."""
+        """Grow the memory to at least `pages`, and set `memory` to a view of it.
+
+        The view spans all that it may grow to, so check a range against its size before using it.
+        """
         self._memory = ctypes.byref(memory.of.memory)
         if (missing := pages - self.pages()) > 0:
             before = ctypes.byref(ctypes.c_uint64())
             if failure := capi.wasmtime_memory_grow(self._context, self._memory, missing, before):
                 raise wasmtime.WasmtimeError._from_ptr(failure)
-        self.base = ctypes.addressof(
-            capi.wasmtime_memory_data(self._context, self._memory).contents
-        )
+        base = ctypes.addressof(capi.wasmtime_memory_data(self._context, self._memory).contents)
+        self.memory = memoryview((ctypes.c_char * self._memory_limit).from_address(base)).cast("B")
 
     def pages(self) -> int:
         """Not while a call is in progress: the call has borrowed the store."""
         return int(capi.wasmtime_memory_size(self._context, self._memory))
 
     def read_global(self, item: Extern) -> int:
-        capi.wasmtime_global_get(self._context, ctypes.byref(item.of.global_), self._vals[1])
+        capi.wasmtime_global_get(
+            self._context,
+            ctypes.byref(item.of.global_),
+            ctypes.cast(self._results, ctypes.POINTER(capi.wasmtime_val_t)),
+        )
         return int(self._results[_PAYLOAD])
 
-    def call(self, function: Any, *args: int) -> None:
-        """Begin a call that takes i32s and returns three. Nothing runs until `poll`."""
-        self._args[_PAYLOAD : len(args) * _WORDS : _WORDS] = list(args)
-        self._future = capi.wasmtime_func_call_async(
-            self._context, function, self._vals[0], len(args), self._vals[1], 3, *self._faults
-        )
+    def call(self, function: tuple[Any, ...], args: list[Any]) -> None:
+        """Begin a call. Nothing runs until `poll`."""
+        self._args[_PAYLOAD : len(args) * _WORDS : _WORDS] = args
+        self._future = _begin_call(*function)
 
     def resume(self, result: int) -> None:
         """Give the parked host call its result. Nothing runs until `poll`."""
         self._host_results[0], self._host_results[_PAYLOAD] = 0, result
-        self._parked = False
+        self._unpark()
 
-    def poll(self) -> Poll:
-        """Run, without the GIL, until the call ends, calls the host or meets an epoch tick."""
-        _polling.fiber = self
-        if not capi.wasmtime_call_future_poll(self._future):
-            return Poll.PARKED if self._parked else Poll.SLICED
-        self._drop_call()
+    def _conclude(self) -> None:
         if self._trap:
             raise Fault(wasmtime.Trap._from_ptr(self._trap).message)
         if self._error:
-            raise Fault(str(wasmtime.WasmtimeError._from_ptr(self._error)))
+            super()._conclude()
         self.values = self._results[_PAYLOAD : 3 * _WORDS : _WORDS]
-        return Poll.DONE
 
-    def _drop_call(self) -> None:
-        if self._future is not None:
-            capi.wasmtime_call_future_delete(self._future)
-            self._future = None
-
-    def close(self) -> None:
-        self._drop_call()  # first, as the call borrows the store
-        self._store.close()
-
-    __del__ = close
+    def _release(self) -> None:
+        if hasattr(self, "memory"):
+            self.memory.release()  # so that a late use raises, and reads no freed memory

@@ -63,8 +63,7 @@ class Allowance:
     __slots__ = ("ends", "seconds")
 
     def __init__(self, seconds: float) -> None:
-        self.seconds = seconds
-        self.renew()
+        self.seconds, self.ends = seconds, monotonic() + seconds
 
     def renew(self) -> None:
         self.ends = monotonic() + self.seconds

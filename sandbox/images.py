@@ -54,21 +54,15 @@ class LoadedScript:
         limit = self._program.memory_limit
         instance = self._idle.pop()[1] if self._idle else quickjs.Instance(limit, self._pages)
         instance.restore(self._image)
+        program, allowance = self._program, Allowance(seconds)
         return JsGuest(
-            instance,
-            self._program,
-            Allowance(seconds),
-            cores=self._cores,
-            name=self._name,
-            memory_limit=limit,
-            recycle=self._recycle,
-            entry=self._entry,
+            instance, program, allowance, self._cores, self._name, limit, self._recycle, self._entry
         )
 
     def _recycle(self, instance: quickjs.Instance) -> bool:
         if instance.pages != self._pages:
             return False  # it grew, and the image would not cover what it left there
-        self._idle.append((monotonic(), instance))
+        self._idle.append((self.used, instance))
         return True
 
     def trim(self, before: float) -> None:

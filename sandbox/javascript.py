@@ -1,16 +1,16 @@
 """A run of JavaScript, as a `Guest`. Serves its imports, and words the ways it can end."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from importlib.resources import files
 from time import monotonic
-from typing import Protocol
+from typing import Any, Protocol
 
 import msgspec
 
 from sandbox import quickjs
-from sandbox.cores import QUICK, Cores, ticker
-from sandbox.fiber import PAGE, Fault, Poll
+from sandbox.cores import QUICK, Cores, run
+from sandbox.fiber import DONE, PAGE, SLICED, Fault
 from sandbox.guest import (
     MIB,
     Allowance,
@@ -34,6 +34,8 @@ WEB_SCRIPTS = {
     "clone": ("structuredClone",),
 }
 
+Advance = Coroutine[Any, Any, Step]
+
 _ENDINGS: dict[bytes, Callable[[bytes], Ending]] = {
     b"threw": msgspec.json.Decoder(Threw).decode,
     b"broke": msgspec.json.Decoder(Broke).decode,
@@ -54,12 +56,14 @@ def _own_source(name: str) -> str:
 
 
 class JsGuest:
+    _importer = ""
+    _booting = _reusable = _was_heavy = _closed = False
+
     def __init__(
         self,
         instance: quickjs.Instance,
         modules: Modules,
         allowance: Allowance,
-        *,
         cores: Cores,
         name: str,
         memory_limit: int,
@@ -70,8 +74,6 @@ class JsGuest:
         self._instance, self._modules, self._cores = instance, modules, cores
         self._name, self._memory_limit = name, memory_limit
         self._recycle, self.entry = recycle, entry
-        self._importer = ""
-        self._reusable = self._was_heavy = self._closed = False
 
     @property
     def size(self) -> int:
@@ -82,22 +84,24 @@ class JsGuest:
             f'import "stele:{runtime}"; export {{ turn }} from "stele:core";'.encode()
         )
         self._importer = "stele:"
-        stopped = await self._until_done(booting=True)
-        assert stopped is None, f"the {runtime} runtime did not load: {stopped}"
+        self._booting = True
+        stopped = await self._advance()
+        assert isinstance(stopped, Returned), f"the {runtime} runtime did not load: {stopped}"
+        self._booting = False
         self._instance.booted()
 
-    async def send(self, message: bytes) -> Step:
+    def send(self, message: bytes) -> Advance:
         """Begin one of the `commands` of js/core.js."""
         self._reusable = False
         self._instance.run(message)
-        return await self._until_done() or self._ending()
+        return self._advance()
 
-    async def start(self, params: bytes) -> Step:
-        return await self.send(b'["run",%b,%b]' % (self.entry, params))
+    def start(self, params: bytes) -> Advance:
+        return self.send(b'["run",%b,%b]' % (self.entry, params))
 
-    async def reply(self, answer: bytes) -> Step:
+    def reply(self, answer: bytes) -> Advance:
         self._instance.reply(answer)
-        return await self._until_done() or self._ending()
+        return self._advance()
 
     def close(self) -> None:
         if self._closed:
@@ -108,20 +112,19 @@ class JsGuest:
         elif self._was_heavy:
             self._cores.forget(self._instance.fiber)
 
-    async def _until_done(self, booting: bool = False) -> Asked | Trapped | None:
+    async def _advance(self) -> Step:
         instance = self._instance
         until = monotonic() + QUICK
         try:
             while True:
-                state = ticker().poll(instance.fiber, until)
-                if state is Poll.SLICED:
+                if (state := run(instance.fiber, until)) is SLICED:
                     self._was_heavy = True
                     state = await self._cores.finish(instance.fiber, self.allowance, self._name)
+                    if state is SLICED:
+                        return self.allowance.exceeded()
                     until = monotonic() + QUICK
-                if state is Poll.DONE:
-                    return None
-                if state is Poll.SLICED:
-                    return self.allowance.exceeded()
+                if state is DONE:
+                    return Returned(b"") if self._booting else self._ending()
                 kind, message = instance.parked()
                 if kind == quickjs.REQUEST:
                     op, _, body = message.partition(b" ")
@@ -129,18 +132,18 @@ class JsGuest:
                         return Asked(op.decode(errors="replace"), body)
                     instance.reply(_web_script(body))
                 elif kind != quickjs.COLLECT:
-                    instance.reply(self._load(kind, message.decode(errors="replace"), booting))
+                    instance.reply(self._load(kind, message.decode(errors="replace")))
         except Fault as fault:
             return self._trapped(str(fault))
 
-    def _load(self, kind: int, text: str, booting: bool) -> bytes:
+    def _load(self, kind: int, text: str) -> bytes:
         if kind == quickjs.IMPORTER:
             self._importer = text
             return b""
         if kind == quickjs.LOAD:
-            own = booting and text.startswith("stele:")
+            own = self._booting and text.startswith("stele:")
             found = _own_source(text.removeprefix("stele:")) if own else self._modules.source(text)
-        elif booting or self._importer == "stele:core":
+        elif self._booting or self._importer == "stele:core":
             found = text
         else:
             found = self._modules.resolve(self._importer, text)

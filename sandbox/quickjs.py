@@ -1,6 +1,5 @@
 """One instance of the QuickJS build that quickjs-rs ships. Only this file knows its exports."""
 
-import ctypes
 import functools
 from importlib.resources import files
 from importlib.util import find_spec
@@ -70,63 +69,61 @@ class Instance:
                 if space in spaces
             },
         )
-        self._boot, self._run = fiber.function(linked, b"boot"), fiber.function(linked, b"run")
+        self._boot, self._run = (
+            fiber.function(linked, b"boot", 1),
+            fiber.function(linked, b"run", 3),
+        )
         self._mailbox = self._turn = 0
         self._reply = b""
 
     def boot(self, runtime: bytes) -> None:
         """Begin evaluating the runtime's module. Call `booted` when the call is done."""
         self._reply = runtime
-        self.fiber.call(self._boot, len(runtime))
+        self.fiber.call(self._boot, [len(runtime)])
 
     def booted(self) -> None:
         self._mailbox, self._turn, self.pages = self.fiber.values
 
     def snapshot(self) -> Image:
-        heap = self._read(GUEST_STACK, self.pages * PAGE - GUEST_STACK)
+        heap = self._range(GUEST_STACK, self.pages * PAGE - GUEST_STACK).tobytes()
         return Image(heap, self._mailbox, self._turn)
 
     def restore(self, image: Image) -> None:
         heap, self._mailbox, self._turn = image
-        ctypes.memmove(self.fiber.base + GUEST_STACK, heap, len(heap))
+        self.fiber.memory[GUEST_STACK : GUEST_STACK + len(heap)] = heap
 
     def run(self, message: bytes) -> None:
-        self._post(message)
-        self.fiber.call(self._run, self._mailbox, self._turn, len(message))
+        self.fiber.call(self._run, [self._mailbox, self._turn, self._post(message)])
 
     def reply(self, message: bytes) -> None:
-        self._post(message)
-        self.fiber.resume(len(message))
+        self.fiber.resume(self._post(message))
 
     def parked(self) -> tuple[int, bytes]:
         """Why the guest parked, and what it said. `COLLECT` is answered here."""
         kind, at, size, self.pages = self.fiber.values
         if kind != COLLECT:
-            return kind, self._read(at, size)
-        self._check(at, len(self._reply))
-        ctypes.memmove(self.fiber.base + at, self._reply, len(self._reply))
+            return kind, self._range(at, size).tobytes()
+        self._range(at, len(self._reply))[:] = self._reply
         self.reply(b"")
         return kind, b""
 
     def result(self) -> bytes:
         at, size, self.pages = self.fiber.values
         self._reply = b""
-        return self._read(at, size)
+        return self._range(at, size).tobytes()
 
     def overflowed(self) -> bool:
         """After a trap: whether the C stack had run past its end, which is address 0."""
         return not 4096 < self.fiber.read_global(self._stack_pointer) <= GUEST_STACK
 
-    def _post(self, message: bytes) -> None:
-        self._reply = message
+    def _post(self, message: bytes) -> int:
+        self._reply, size = message, len(message)
         # The mailbox was placed before any of the user's code ran, so it needs no check.
-        if self._mailbox and len(message) <= MAILBOX_SIZE:
-            ctypes.memmove(self.fiber.base + self._mailbox, message, len(message))
+        if (at := self._mailbox) and size <= MAILBOX_SIZE:
+            self.fiber.memory[at : at + size] = message
+        return size
 
-    def _read(self, at: int, size: int) -> bytes:
-        self._check(at, size)
-        return ctypes.string_at(self.fiber.base + at, size)
-
-    def _check(self, at: int, size: int) -> None:
+    def _range(self, at: int, size: int) -> memoryview:
         if at + size > self.pages * PAGE:
             raise Fault("it named bytes outside its memory")
+        return self.fiber.memory[at : at + size]

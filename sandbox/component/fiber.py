@@ -15,7 +15,7 @@ import wasmtime
 from wasmtime import _bindings as capi
 from wasmtime.component import Component, ExportIndex, Linker, ResourceType
 
-from sandbox.fiber import Fault, Poll, new_engine
+from sandbox.fiber import BaseFiber, Fault, Poll, new_engine, polling
 
 CELL = ctypes.sizeof(capi.wasmtime_component_val_t)
 MOST_TABLE_ELEMENTS = 500_000
@@ -27,7 +27,6 @@ _Value = capi.wasmtime_component_val_t
 _Cell = ctypes.POINTER(_Value)
 _Context = ctypes.POINTER(capi.wasmtime_context_t)
 _Resource = ctypes.POINTER(capi.wasmtime_component_resource_any_t)
-_Error = ctypes.POINTER(capi.wasmtime_error_t)
 _NO_FINALIZER = ctypes.cast(0, ctypes.CFUNCTYPE(None, _Any))
 _THIS_THREAD = getattr(resource, "RUSAGE_THREAD", resource.RUSAGE_SELF)
 
@@ -50,36 +49,22 @@ def _engine() -> wasmtime.Engine:
     return new_engine(config)
 
 
-class _Polling(threading.local):
-    fiber: "ComponentFiber"
-
-
-_polling = _Polling()
-
-
-def _is_resumed(_env: int) -> bool:
-    return not _polling.fiber._parked
-
-
 def _park(number: int, context: int, _type: int, args: int, count: int, *rest: Any) -> None:
-    fiber = _polling.fiber
+    fiber = polling.fiber
     # wasmtime frees the arguments as this returns, so take them and leave it plain booleans.
     fiber._args = (_Value * count)()
     ctypes.memmove(fiber._args, args, count * CELL)
     ctypes.memset(args, 0, count * CELL)
     fiber.called, fiber.args = number - 1, ctypes.addressof(fiber._args)
     fiber._caller, fiber._host_result = context, rest[0]
-    fiber._parked = True
-    rest[-1][0] = _IS_RESUMED_ADDRESS
+    fiber._park(rest[-1])
 
 
 def _drop(_env: int, _context: int, handle: int) -> int:
-    _polling.fiber.dropped.append(handle)  # a destructor cannot park
+    polling.fiber.dropped.append(handle)  # a destructor cannot park
     return 0
 
 
-_IS_RESUMED = ctypes.CFUNCTYPE(ctypes.c_bool, _Any)(_is_resumed)
-_IS_RESUMED_ADDRESS = ctypes.cast(_IS_RESUMED, _Any).value
 _PARK = ctypes.CFUNCTYPE(
     None, _Size, _Any, _Any, _Size, _Size, _Size, _Size, _Any, ctypes.POINTER(_Any)
 )(_park)
@@ -115,23 +100,19 @@ def link(interfaces: Mapping[str, tuple[Iterable[str], Iterable[str]]]) -> Linke
     return linker
 
 
-class ComponentFiber:
-    """A store with one instance, and the one call that is in progress on it."""
+class ComponentFiber(BaseFiber):
+    """For one instance of a component."""
 
     def __init__(self, component: Component, linker: Linker, memory_limit: int) -> None:
         """Begins to instantiate. Nothing runs until `poll`."""
-        self._future: Any = None
+        super().__init__(engine())
         self._borrowed = component, linker
         self._result = _Value()
         self._args: Any = ()
         self._wrapped: list[Any] = []
-        self._store = wasmtime.Store(engine())
         self._store.set_limits(memory_limit, MOST_TABLE_ELEMENTS, tables=MOST_TABLES, memories=1)
-        self._store.set_epoch_deadline(1)
-        self._context = self._store._context()
-        capi.wasmtime_context_epoch_deadline_async_yield_and_update(self._context, 1)
-        self._instance, self._error = capi.wasmtime_component_instance_t(), _Error()
-        self._parked = False
+        self._yield_at_ticks()
+        self._instance = capi.wasmtime_component_instance_t()
         self._caller = self._host_result = 0
         self.called = self.args = 0  # while it is parked: the import's number, and its cells
         self.result = ctypes.addressof(self._result)
@@ -163,7 +144,7 @@ class ComponentFiber:
                 ctypes.cast(result, _Cell), ctypes.cast(self._host_result, _Cell)
             )
         self._free_crossing()
-        self._parked = False
+        self._unpark()
 
     def wrap(self, handle: int) -> int:
         """While it is parked: what a cell holds to give the guest this handle."""
@@ -193,17 +174,12 @@ class ComponentFiber:
         return handle
 
     def poll(self) -> Poll:
-        """Run, without the GIL, until the call ends, calls the host or meets an epoch tick."""
-        _polling.fiber = self
         faults = resource.getrusage(_THIS_THREAD).ru_minflt
-        done = capi.wasmtime_call_future_poll(self._future)
-        faults = resource.getrusage(_THIS_THREAD).ru_minflt - faults
-        self.touched += faults * resource.getpagesize()
-        if not done:
-            return Poll.PARKED if self._parked else Poll.SLICED
-        self._drop_call()
-        _check(self._error)
-        return Poll.DONE
+        try:
+            return super().poll()
+        finally:
+            faults = resource.getrusage(_THIS_THREAD).ru_minflt - faults
+            self.touched += faults * resource.getpagesize()
 
     def _free_crossing(self) -> None:
         args, self._args = self._args, ()
@@ -212,16 +188,7 @@ class ComponentFiber:
         while self._wrapped:
             capi.wasmtime_component_resource_any_delete(self._wrapped.pop())
 
-    def _drop_call(self) -> None:
-        if self._future is not None:
-            capi.wasmtime_call_future_delete(self._future)
-            self._future = None
-
-    def close(self) -> None:
-        self._drop_call()  # first, as the call borrows the store
+    def _release(self) -> None:
         self._free_crossing()
         capi.wasmtime_component_val_delete(ctypes.byref(self._result))
         ctypes.memset(self.result, 0, CELL)  # so that closing twice frees nothing twice
-        self._store.close()
-
-    __del__ = close

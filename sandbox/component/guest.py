@@ -16,8 +16,8 @@ from sandbox.component.requests import Asking, Refused, Trap
 from sandbox.component.values import BadJson, NotFinite, Reader, TooLarge, Writer
 from sandbox.component.wasi import System
 from sandbox.component.workflow import JoinSet, Workflow
-from sandbox.cores import QUICK, Cores, ticker
-from sandbox.fiber import Fault, Poll
+from sandbox.cores import QUICK, Cores, run
+from sandbox.fiber import DONE, SLICED, Fault
 from sandbox.guest import MIB, Allowance, Asked, Broke, Ending, Returned, Step, Threw, Trapped
 from sandbox.wit import Signature
 
@@ -105,15 +105,15 @@ class ComponentGuest:
         try:
             while (asked := self._running.send(sent)) is None:
                 try:
-                    sent = ticker().poll(self._fiber, until)
-                    if sent is Poll.SLICED:
+                    sent = run(self._fiber, until)
+                    if sent is SLICED:
                         sent = await self._cores.finish(
                             self._fiber, self.allowance, self._plan.name
                         )
                         until = monotonic() + QUICK
                 except Fault as fault:
                     sent = fault.with_traceback(None)
-                if sent is Poll.SLICED:
+                if sent is SLICED:
                     return self.allowance.exceeded()
         except StopIteration as stop:
             ending: Ending = stop.value
@@ -162,7 +162,7 @@ class ComponentGuest:
             if self._fiber.dropped:
                 dropped = self._handles.dropped()
                 self._workflow.dropped.extend(it for it in dropped if isinstance(it, JoinSet))
-            if state is Poll.DONE:
+            if state is DONE:
                 return
             called = self._plan.imports[self._fiber.called]
             yield from (self._serve_workflow if called.durable else self._serve_system)(called)
