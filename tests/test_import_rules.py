@@ -67,6 +67,12 @@ def test_the_clients_load_nothing_of_the_engine():
     assert not {"wasmtime", "journal", "sandbox", "broker", "workers"} & set(loaded)
 
 
+def test_the_pytest_plugin_costs_other_projects_nothing():
+    code = "import sys, stele.testing.plugin; from stele.testing import Err; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"redis", "msgspec", *MAY_IMPORT.keys() - {"stele"}} & set(loaded)
+
+
 def test_nothing_forks_a_process_that_has_compiled():
     """Pitfall 33."""
     assert importers("multiprocessing") == set()

@@ -1,0 +1,226 @@
+"""What a test holds: an engine, and the runs on it."""
+
+import asyncio
+import atexit
+import contextlib
+import os
+from collections.abc import Callable, Coroutine, Iterator, Mapping
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import msgspec
+
+from journal.errors import SteleError
+from journal.events import Finished
+from journal.listing import Filter
+from journal.private import throwaway_url
+from journal.queries import Execution
+from stele import views
+from stele.errors import Failed, Rejected
+from stele.testing import names
+from stele.testing.bridge import Bridge
+from stele.testing.errors import Unfinished
+from stele.testing.mocks import Mocks
+from stele.testing.stage import Stage
+
+T = TypeVar("T")
+Mock = TypeVar("Mock", bound=Callable[..., Any])
+
+_EPOCH, _MS = datetime(1970, 1, 1, tzinfo=UTC), timedelta(milliseconds=1)
+
+
+class Engine:
+    """Apps, deployed in order on a Redis of their own, with every handler approved.
+
+    Each call that acts returns once nothing more can happen without time or an answer, and takes
+    at most `timeout` real seconds. `env` is all the variables and secrets that there are.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        *more: str | os.PathLike[str],
+        env: Mapping[str, str] | None = None,
+        now: datetime | None = None,
+        schedules: bool = True,
+        timeout: float | None = 60,
+    ) -> None:
+        apps, start = [Path(it) for it in (path, *more)], _ms(now or datetime.now(UTC), "now")
+        self._timeout = timeout
+        with contextlib.ExitStack() as stack:
+            with _explained():
+                url = stack.enter_context(throwaway_url())
+            self._bridge = stack.enter_context(contextlib.closing(Bridge()))
+            self._mocks = mocks = Mocks(self._bridge)
+            self._stage, self._playing = self._wait(
+                _open(apps, lambda: Stage(url, mocks, env or {}, start, schedules))
+            )
+            self._resources = stack.pop_all()
+        atexit.register(self.close)
+
+    @property
+    def now(self) -> datetime:
+        return _EPOCH + self._stage.journal.now() * _MS
+
+    def mock(self, function: str, callable: Mock) -> Mock:
+        """Have `callable` get the function's arguments, and return its value or raise `Err`."""
+        with _explained():
+            name = names.find(self._stage.registry.catalog, function).name
+        if not isinstance(callable, Callable):  # type: ignore[arg-type]
+            raise TypeError(f"The mock of {name} must be callable, as in lambda *_: {callable!r}.")
+        self._mocks.by_name[name] = callable
+        return callable
+
+    def run(
+        self, function: str, *arguments: Any, id: str | None = None, at: datetime | None = None
+    ) -> "Run":
+        """Start an execution. A handler or a topic takes its input as the one argument."""
+        params, start = msgspec.json.encode(arguments), None if at is None else _ms(at, "at")
+        return Run(self, self._act(self._stage.submit(function, params, id, start)))
+
+    def advance(
+        self,
+        *,
+        days: float = 0,
+        hours: float = 0,
+        minutes: float = 0,
+        seconds: float = 0,
+        milliseconds: float = 0,
+        to: datetime | None = None,
+    ) -> None:
+        """Move the clock on, stopping at each timer, retry and tick on the way."""
+        __tracebackhide__ = True
+        span = timedelta(days, seconds, 0, milliseconds, minutes, hours)
+        if (until := _ms((to or self.now) + span, "to")) < self._stage.journal.now():
+            raise ValueError(f"The clock is at {self.now}, and cannot go back. Give Engine a now=.")
+        self._wait(self._reach(until))
+        self._mocks.raise_fault()
+
+    def stub(self, target: str, value: Any = None) -> None:
+        """Answer the first open stub or external task with this function, join set or id."""
+        self._act(self._stage.answer(target, value, None))
+
+    def runs(self, function: str | None = None) -> list["Run"]:
+        """Top-level executions, oldest first, with those that schedules and workflows started."""
+
+        async def listed() -> list[Run]:
+            stage = self._stage
+            wanted = (names.find(stage.registry.catalog, function).name,) if function else ()
+            return [Run(self, x.id) async for x in stage.journal.listing.each(Filter(wanted))]
+
+        self.advance()
+        return self._wait(listed())[::-1]
+
+    def close(self) -> None:
+        atexit.unregister(self.close)
+        self._resources.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _wait(self, work: Coroutine[Any, Any, T]) -> T:
+        with _explained():
+            return self._bridge.wait(work)
+
+    def _act(self, action: Coroutine[Any, Any, T]) -> T:
+        result = self._wait(action)
+        self.advance()
+        return result
+
+    async def _reach(self, time: int) -> None:
+        try:
+            async with asyncio.timeout(self._timeout):
+                await self._stage.advance(time)
+        except TimeoutError:
+            self._mocks.fail(await self._stage.overrun(self._timeout or 0))
+
+
+class Run:
+    """A top-level execution. Nothing here waits for it."""
+
+    def __init__(self, engine: Engine, id: str) -> None:
+        self.id = id
+        self._engine, self._stage, self._wait = engine, engine._stage, engine._wait
+
+    @property
+    def state(self) -> str:
+        """`scheduled`, `queued`, `waiting`, `cancelling` or `finished`."""
+        return self._execution().phase
+
+    @property
+    def logs(self) -> list[str]:
+        return [line.message for line in self._wait(self._stage.read.logs(self.id))]
+
+    @property
+    def events(self) -> list[dict[str, Any]]:
+        """Its history, as `stele execution events --json` has it."""
+        return views.timeline(self.id, self._wait(self._stage.read.history(self.id)))
+
+    def outcome(self) -> dict[str, Any]:
+        """`{"ok": …}` or `{"err": …}`. Raises `Unfinished` if there is none yet."""
+        __tracebackhide__ = True
+        if (outcome := self._wait(self._stage.read.outcome(self.id))) is None:
+            account = self._wait(self._stage.account(self.id))
+            raise Unfinished(f"{self._execution().name} has not finished. {account}")
+        return msgspec.json.decode(outcome, type=dict[str, Any])
+
+    def result(self) -> Any:
+        """Its value. Raises `Failed` for any other outcome."""
+        __tracebackhide__ = True
+        if "ok" in (outcome := self.outcome()):
+            return outcome["ok"]
+        failed = Failed(self.id, outcome)
+        last = self._wait(self._stage.read.history(self.id)).events[-1]
+        if isinstance(last, Finished) and last.stack:
+            failed.add_note(last.stack)
+        raise failed
+
+    def stub(self, target: str, value: Any = None) -> None:
+        """As `Engine.stub`, among this run and its children."""
+        self._engine._act(self._stage.answer(target, value, self.id))
+
+    def cancel(self, *, force: bool = False) -> None:
+        self._engine._act(self._stage.cancel(self.id, force))
+
+    def __repr__(self) -> str:
+        return f"<Run {self.id}>"
+
+    def _execution(self) -> Execution:
+        return self._wait(self._stage.read.executions([self.id]))[0]
+
+
+async def _open(apps: list[Path], make: Callable[[], Stage]) -> tuple[Stage, asyncio.Task[None]]:
+    """The stage, and the task that keeps it playing until its loop is closed."""
+    stage, ready = make(), asyncio.Event()
+
+    async def play() -> None:
+        try:
+            async with stage.playing(apps):
+                ready.set()
+                await asyncio.Future()
+        finally:
+            ready.set()
+
+    task = asyncio.create_task(play())
+    await ready.wait()
+    if task.done():
+        task.result()
+    return stage, task
+
+
+@contextlib.contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except SteleError as error:
+        raise Rejected(error.code, error.message) from None
+
+
+def _ms(time: datetime, name: str) -> int:
+    if time.utcoffset() is None:
+        raise ValueError(f"`{name}` needs a time zone, as in datetime.now(UTC).")
+    return (time - _EPOCH) // _MS

@@ -1,0 +1,89 @@
+"""Python callables that stand in for functions, held to those functions' types."""
+
+import asyncio
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+from broker import handlers, outcomes
+from broker.functions import Function
+from broker.settings import Settings
+from sandbox.guest import Broke, Returned, Threw
+from stele.testing.bridge import Bridge
+from stele.testing.errors import BadMock, Err
+
+
+class Mocks:
+    def __init__(self, bridge: Bridge) -> None:
+        self.by_name: dict[str, Callable[..., Any]] = {}
+        self._bridge = bridge
+        self.faults: list[BaseException] = []
+
+    def fail(self, fault: BaseException) -> Broke:
+        """End the execution with no retry, and keep the fault for the test."""
+        self.faults.append(fault)
+        return Broke(f"The test failed here: {fault!r}")
+
+    def raise_fault(self) -> None:
+        """The first, as later ones tend to follow from it."""
+        __tracebackhide__ = True
+        faults, self.faults = self.faults, []
+        if faults:
+            raise faults[0]
+
+    async def call(self, function: Function, params: bytes) -> Returned | Threw | Broke:
+        mock, arguments = self.by_name[function.name], msgspec.json.decode(params)
+
+        def attempt() -> Any:
+            try:
+                return mock(*arguments)
+            except (StopIteration, StopAsyncIteration):  # which no future can carry
+                return BadMock(f"The mock of {function.name} has run out of side_effect values.")
+            except BaseException as raised:  # pytest.fail raises no Exception
+                return raised
+
+        value = await self._bridge.on_test_thread(attempt)
+        try:
+            if inspect.isawaitable(value):
+                value = await value
+        except asyncio.CancelledError:
+            raise
+        except BaseException as raised:
+            value = raised
+        if isinstance(value, BaseException) and not isinstance(value, Err):
+            value.add_note(f"In the mock of {function.name}, called with {arguments}.")
+            return self.fail(value)
+        try:
+            return ending_of(function, value, "The mock of")
+        except BadMock as fault:
+            return self.fail(fault)
+
+
+def ending_of(function: Function, value: Any, source: str) -> Returned | Threw:
+    """How the function would end to give this value or `Err`."""
+    ending: Returned | Threw
+    subject = f"{source} {function.name}"
+    try:
+        if isinstance(value, Err):
+            if function.returns.of[1] is None and value.value is not None:
+                raise BadMock(f"{subject} gave {value!r}, but it has no error type. Give Err().")
+            ending = Threw(msgspec.Raw(msgspec.json.encode(value.value)))
+        elif function.returns.of[0] is None:
+            ending = Returned(b"null")
+        elif value is None and function.kind == "external" and function.takes_input:
+            ending = Returned(b"{}")
+        else:
+            ending = Returned(msgspec.json.encode(value))
+    except (TypeError, ValueError):
+        raise BadMock(
+            f"{subject} gave {value!r}, which has no JSON form. It returns {function.returns}."
+        ) from None
+    if function.kind == "handler":
+        outcome = handlers.judge(function, ending, Settings())
+    else:
+        outcome = outcomes.judge(function, ending, Settings()).outcome
+    if failure := msgspec.json.decode(outcome.json).get("execution_failed"):
+        raise BadMock(f"{subject} does not fit. {failure['reason']}")
+    return ending

@@ -1,0 +1,32 @@
+"""Short names for functions, which a test can afford as it knows all that is deployed."""
+
+from broker.catalog import Catalog
+from broker.functions import TOPIC, Function
+from broker.rejection import Rejection
+from broker.wit import camel, parse_name, snake
+from broker.wording import quote, suggest
+
+
+def spellings(name: str) -> set[str]:
+    if parts := parse_name(name):
+        own = parts.function
+        return {name, f"{parts.interface}.{own}", own, snake(own), camel(own)}
+    return {name, name.removeprefix(TOPIC) if name.startswith(TOPIC) else name.rpartition(".")[2]}
+
+
+def shorten(name: str) -> str:
+    return name.removeprefix("...").removeprefix("/")
+
+
+def find(catalog: Catalog, name: str) -> Function:
+    names = sorted(catalog.functions)
+    matches = [name] if name in names else [it for it in names if shorten(name) in spellings(it)]
+    if len(matches) == 1:
+        return catalog.functions[matches[0]]
+    if matches:
+        problem = f"{name} could mean {', '.join(matches)}. Give more of its name."
+    else:
+        hint = suggest(shorten(name), set().union(*map(spellings, names)))
+        problem = f"There is no function {quote(name, 200)}."
+        problem += hint or f" There are {', '.join(names)}."
+    raise Rejection("unknown_function", problem)

@@ -1,0 +1,53 @@
+"""What unfinished executions are waiting for."""
+
+from collections.abc import AsyncIterator
+from datetime import timedelta
+
+from broker.wording import moment
+from journal import events as ev
+from journal import ids
+from journal.queries import Execution, Queries
+
+Wait = Execution | ev.Delayed
+
+
+async def outstanding(read: Queries, id: str) -> list[ev.Submitted | ev.Delayed]:
+    """Its children and timers that have not ended, oldest first."""
+    history = await read.history(id)
+    ended = {response.member for response in history.responses}
+    starts = [it for it in history.events if isinstance(it, ev.Submitted | ev.Delayed)]
+    return [start for start in starts if start.member not in ended]
+
+
+async def waits_of(read: Queries, x: Execution) -> AsyncIterator[Wait]:
+    """The unfinished leaves of its tree."""
+    if x.state == "finished":
+        return
+    if not (starts := await outstanding(read, x.id)):
+        yield x
+    for start in starts:
+        if isinstance(start, ev.Delayed):
+            yield start
+        elif child := await read.execution(ids.member_id(x.id, start.member)):
+            async for wait in waits_of(read, child):
+                yield wait
+
+
+async def describe(read: Queries, wait: Wait, now: int) -> str:
+    def when(due: int) -> str:
+        left = str(timedelta(milliseconds=due - now)).removesuffix("000")
+        return f"in {left}, at {moment(due)}: call advance()"
+
+    if isinstance(wait, ev.Delayed):
+        return f"the timer {ids.set_of(wait.member)}, due {when(wait.due)}"
+    if wait.state == "scheduled":
+        last = (await read.history(wait.id)).events[-1]
+        if not isinstance(last, ev.AttemptFailed):
+            return f"the start of {wait.name}, due {when(wait.due or now)}"
+        failure = f"attempt {last.attempt} gave {bytes(last.outcome).decode()}"
+        return f"a retry of {wait.name} ({failure}) after {last.wait_ms:,} ms: call advance()"
+    if wait.kind in ("stub", "external"):
+        return f"an answer to {wait.name} ({wait.id}): call stub(), or mock it"
+    if wait.state == "queued":
+        return f"{wait.name}, which its concurrency or rate limit holds back"
+    return f"{wait.name}, which is {wait.phase}"
