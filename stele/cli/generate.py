@@ -1,4 +1,4 @@
-"""`stele generate`: WIT for building components. It needs no Redis."""
+"""`stele generate`: TypeScript declarations, and WIT for building components. It needs no Redis."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 
 from broker.deploy import generate as wit
+from broker.deploy import typings
 from broker.idl.model import WitError
 from journal.errors import SteleError
 from stele.cli.common import errors_explained, say_json, say_table, tell
@@ -24,6 +25,28 @@ json_option = click.option("-j", "--json", "as_json", is_flag=True, help="Print 
 @click.group()
 def generate() -> None:
     pass
+
+
+@generate.command()
+@click.argument("path", type=Path, default=".")
+@click.option(
+    "--with",
+    "others",
+    type=Path,
+    multiple=True,
+    metavar="PATH",
+    help="Another app, whose functions this one imports. May be repeated.",
+)
+@force_option
+@json_option
+def types(path: Path, others: tuple[Path, ...], force: bool, as_json: bool) -> None:
+    """Write stele.d.ts beside an app's manifest: the types of its imports and globals.
+
+    A realm's go in .embabel/realm.d.ts.
+    """
+    with errors_explained():
+        statuses = typings.write(path, others, force=force)
+    _report(statuses, as_json)
 
 
 @generate.command("wit-support")
@@ -88,6 +111,10 @@ def _write(
             raise SteleError("invalid_wit", str(error)) from None
     for warning in warnings:
         tell(f"Warning: {warning}")
+    _report(statuses, as_json)
+
+
+def _report(statuses: dict[Path, wit.Status], as_json: bool) -> None:
     if as_json:
         say_json([{"path": str(path), "status": status} for path, status in statuses.items()])
     else:

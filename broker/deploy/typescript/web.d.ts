@@ -1,0 +1,177 @@
+// The web APIs of activities and webhooks. Workflows and handlers do not have them.
+
+declare namespace Stele {
+  type Bytes = ArrayBuffer | ArrayBufferView;
+  type Pairs = Iterable<readonly [string, string]> | Record<string, string>;
+  type BodyInit = string | Bytes | URLSearchParams | null;
+  type Hash = "SHA-1" | "SHA-256" | "SHA-384" | "SHA-512";
+  type Hmac = "HMAC" | { name: "HMAC" };
+
+  class Fields {
+    get(name: string): string | null;
+    has(name: string): boolean;
+    set(name: string, value: string): void;
+    append(name: string, value: string): void;
+    delete(name: string): void;
+    forEach(visit: (value: string, name: string) => void): void;
+    keys(): IterableIterator<string>;
+    values(): IterableIterator<string>;
+    entries(): IterableIterator<[string, string]>;
+    [Symbol.iterator](): IterableIterator<[string, string]>;
+  }
+
+  class Body {
+    readonly headers: Headers;
+    readonly url: string;
+    readonly bodyUsed: boolean;
+    text(): Promise<string>;
+    json(): Promise<any>;
+    bytes(): Promise<Uint8Array>;
+    arrayBuffer(): Promise<ArrayBuffer>;
+    formData(): Promise<Record<string, string>>;
+    clone(): this;
+  }
+}
+
+interface RequestInit {
+  method?: string;
+  headers?: Stele.Pairs;
+  body?: Stele.BodyInit;
+  signal?: AbortSignal | null;
+}
+
+interface ResponseInit {
+  status?: number;
+  statusText?: string;
+  headers?: Stele.Pairs;
+}
+
+declare function fetch(input: string | URL | Request, init?: RequestInit): Promise<Response>;
+
+declare class Headers extends Stele.Fields {
+  constructor(init?: Stele.Pairs);
+  getSetCookie(): string[];
+}
+
+declare class Request extends Stele.Body {
+  constructor(input: string | URL | Request, init?: RequestInit);
+  readonly method: string;
+  readonly signal: AbortSignal | null;
+}
+
+declare class Response extends Stele.Body {
+  constructor(body?: Stele.BodyInit, init?: ResponseInit);
+  static json(value: unknown, init?: ResponseInit): Response;
+  static redirect(location: string | URL, status?: number): Response;
+  static error(): Response;
+  readonly ok: boolean;
+  readonly status: number;
+  readonly statusText: string;
+  readonly type: string;
+}
+
+declare class URLSearchParams extends Stele.Fields {
+  constructor(init?: string | Stele.Pairs);
+  readonly size: number;
+  getAll(name: string): string[];
+  has(name: string, value?: string): boolean;
+  delete(name: string, value?: string): void;
+  sort(): void;
+}
+
+declare class URL {
+  constructor(href: string | URL, base?: string | URL);
+  static canParse(href: string | URL, base?: string | URL): boolean;
+  static parse(href: string | URL, base?: string | URL): URL | null;
+  href: string;
+  protocol: string;
+  username: string;
+  password: string;
+  host: string;
+  hostname: string;
+  port: string;
+  pathname: string;
+  search: string;
+  hash: string;
+  readonly origin: string;
+  readonly searchParams: URLSearchParams;
+  toJSON(): string;
+}
+
+declare class AbortSignal {
+  private constructor();
+  static abort(reason?: unknown): AbortSignal;
+  static timeout(milliseconds: number): AbortSignal;
+  static any(signals: Iterable<AbortSignal>): AbortSignal;
+  readonly aborted: boolean;
+  readonly reason: any;
+  throwIfAborted(): void;
+  addEventListener(type: "abort", listener: () => void): void;
+  removeEventListener(type: "abort", listener: () => void): void;
+}
+
+declare class AbortController {
+  readonly signal: AbortSignal;
+  abort(reason?: unknown): void;
+}
+
+declare class DOMException extends Error {
+  constructor(message?: string, name?: string);
+}
+
+declare class TextEncoder {
+  readonly encoding: string;
+  encode(text?: string): Uint8Array;
+  encodeInto(text: string, destination: Uint8Array): { read: number; written: number };
+}
+
+declare class TextDecoder {
+  constructor(label?: string, options?: { fatal?: boolean; ignoreBOM?: boolean });
+  readonly encoding: string;
+  decode(source?: Stele.Bytes, options?: { stream?: boolean }): string;
+}
+
+interface CryptoKey {
+  readonly type: "secret";
+}
+
+declare const crypto: {
+  getRandomValues<View extends ArrayBufferView>(array: View): View;
+  randomUUID(): string;
+  subtle: {
+    digest(hash: Stele.Hash | { name: Stele.Hash }, data: Stele.Bytes): Promise<ArrayBuffer>;
+    importKey(
+      format: "raw",
+      key: Stele.Bytes,
+      algorithm: { name: "HMAC"; hash: Stele.Hash | { name: Stele.Hash } },
+      extractable: boolean,
+      usages: Array<"sign" | "verify">,
+    ): Promise<CryptoKey>;
+    sign(algorithm: Stele.Hmac, key: CryptoKey, data: Stele.Bytes): Promise<ArrayBuffer>;
+    verify(
+      algorithm: Stele.Hmac,
+      key: CryptoKey,
+      signature: Stele.Bytes,
+      data: Stele.Bytes,
+    ): Promise<boolean>;
+  };
+};
+
+interface Uint8Array {
+  toBase64(options?: { alphabet?: "base64" | "base64url"; omitPadding?: boolean }): string;
+  toHex(): string;
+}
+
+interface Uint8ArrayConstructor {
+  fromBase64(text: string, options?: { alphabet?: "base64" | "base64url" }): Uint8Array;
+  fromHex(text: string): Uint8Array;
+}
+
+declare function setTimeout(run: (...args: any[]) => void, ms?: number, ...args: any[]): number;
+declare function setInterval(run: (...args: any[]) => void, ms?: number, ...args: any[]): number;
+declare function clearTimeout(timer: number | undefined): void;
+declare function clearInterval(timer: number | undefined): void;
+declare function queueMicrotask(run: () => void): void;
+declare function structuredClone<Value>(value: Value): Value;
+declare function atob(base64: string): string;
+declare function btoa(binary: string): string;
