@@ -6,6 +6,7 @@ import os
 import click
 
 COMMANDS = {
+    "init": ("init", "Write a small working app, with a test."),
     "deploy": ("apps", "Check an app, and switch to it."),
     "undeploy": ("apps", "Remove an app. Its unfinished executions still finish."),
     "functions": ("apps", "List the deployed functions."),
@@ -14,7 +15,7 @@ COMMANDS = {
     "schedule": ("schedules", "List, add and pause schedules."),
     "serve": ("serve", "Serve the HTTP API, external tasks and webhooks."),
     "dev": ("serve", "Run a worker and `serve`, and deploy an app on every save."),
-    "generate": ("generate", "Write WIT for building components."),
+    "generate": ("generate", "Write TypeScript declarations, or WIT for components."),
     "status": ("engine", "Show workers, backlogs and what Redis can lose."),
     "config": ("engine", "Read and change the engine's limits."),
     "url": ("engine", "Print the address of Redis."),

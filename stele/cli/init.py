@@ -1,0 +1,60 @@
+"""`stele init`: copies starter/, under a name made from the folder's."""
+
+import re
+import shlex
+import unicodedata
+from importlib.resources import files
+from pathlib import Path
+
+import click
+
+from broker.deploy import typings
+from journal.errors import SteleError
+from stele.cli.common import errors_explained, say, say_table
+
+_RESERVED = "obelisk", "stele", "topic", "wasi", "webhook", "node", "http", "https"
+
+_NEXT = """
+Next:
+{cd}  pytest        # its tests, in which three days take a moment
+  tsc           # check its types; run `stele generate types` after changing the manifest
+  stele dev .   # run it, and deploy on every save
+
+Then, in another terminal in that folder:
+  stele execution submit -e first .../expenses.claim '["Ada", 12000]'
+  stele execution stub first --join-set approval '{{"ok": "Grace"}}'
+  stele execution result -f first"""
+
+
+@click.command()
+@click.argument("path", type=Path, default=".")
+def init(path: Path) -> None:
+    """PATH is a folder, which need not exist or be empty. No file is overwritten."""
+    with errors_explained():
+        namespace = _namespace(path.resolve().name)
+        texts = {
+            path / file.name.removesuffix(".in"): file.read_text("utf-8").replace("APP", namespace)
+            for file in sorted((files("stele.cli") / "starter").iterdir(), key=str)
+        }
+        written = [*texts, path / typings.FILE]
+        if taken := [str(file) for file in written if file.exists() or file.is_symlink()]:
+            raise SteleError(
+                "conflict",
+                f"Nothing was written, as that would overwrite {', '.join(taken)}. "
+                "Give a new folder, as in `stele init shop`.",
+            )
+        path.mkdir(parents=True, exist_ok=True)
+        for file, text in texts.items():
+            file.write_text(text, encoding="utf-8")
+        typings.write(path / "deployment.toml")
+    say_table([("created", file) for file in written])
+    folder = f"./{path}" if str(path).startswith("-") else str(path)
+    say(_NEXT.format(cd="" if path.resolve() == Path.cwd() else f"  cd {shlex.quote(folder)}\n"))
+
+
+def _namespace(folder: str) -> str:
+    """`My Café 2` gives `my-cafe2`, as each word of a WIT name starts with a letter."""
+    plain = unicodedata.normalize("NFKD", folder).encode("ascii", "ignore").decode().lower()
+    words = re.findall(r"[a-z][a-z0-9]*", re.sub(r"[^a-z0-9]+(?=\d)", "", plain)[:60])
+    name = "-".join(words) or "app"
+    return f"my-{name}" if name in _RESERVED else name
