@@ -3,8 +3,6 @@
 import asyncio
 import contextlib
 
-import structlog
-
 from broker import requests
 from broker.catalog import Registry
 from broker.desk import Desk
@@ -15,13 +13,12 @@ from journal import ids
 from journal.errors import TransitionFailed
 from journal.invocations import Entry, Invocations
 from journal.journal import Journal, running
+from journal.logs import log
 from journal.room import RECHECK_SECONDS
 from journal.transitions import Reject, Source, Verdict
 
 RECOVER_SECONDS = 1.0
 MOST_IN_HAND = 1024
-
-log = structlog.get_logger()
 
 
 class Dispatcher:

@@ -7,8 +7,6 @@ import itertools
 from time import monotonic
 from typing import TYPE_CHECKING
 
-import structlog
-
 from broker.admission import admit
 from broker.catalog import Catalog, Registry
 from broker.cron import ONCE, Calendar, Dialect
@@ -16,6 +14,7 @@ from broker.functions import Schedule
 from broker.rejection import Rejection
 from broker.wording import moment
 from journal.journal import Journal
+from journal.logs import log
 from journal.transitions import Tick
 
 if TYPE_CHECKING:
@@ -23,8 +22,6 @@ if TYPE_CHECKING:
 
 RECONCILE_SECONDS = 30.0
 MOST_COUNTED = 10_000  # missed ticks, in one outage
-
-log = structlog.get_logger()
 
 
 class Timekeeper:

@@ -7,7 +7,6 @@ from time import monotonic, time
 from typing import Any, Protocol
 
 import msgspec
-import structlog
 from msgspec import Struct
 from redis.exceptions import NoScriptError, ResponseError
 
@@ -15,6 +14,7 @@ from journal.connection import Server
 from journal.errors import NewerFormat, OtherShards, TransitionFailed
 from journal.events import name_of
 from journal.keys import FORMAT, Keys
+from journal.logs import log
 from journal.script import Script
 from journal.transitions import LEASE_SECONDS, Lease, Offer, Transition, Verdict
 
@@ -22,8 +22,6 @@ MOST_WEIGHT = 600  # keeps a script to some milliseconds
 MOST_BYTES = 8 << 20
 GATHERING_TURNS = 4
 WAVE = 32  # steps or leases that are worth a round trip by themselves
-
-log = structlog.get_logger()
 
 
 class Taker(Protocol):
@@ -42,7 +40,7 @@ class _Header(Struct, omit_defaults=True):
     lease_ms: int
     shards: int = 1
     offer: Offer | None = None
-    skew_ms: int = 0
+    stopped_at: int | None = None
 
 
 class _Reply(Struct):
@@ -65,7 +63,7 @@ class Committer:
         self.holder = secrets.token_hex(6)
         self.revision = 0  # of the catalog, at the last batch
         self.taker: Taker | None = None
-        self.skew_ms = 0  # how far stele.testing has moved Redis's clock on
+        self.stopped_at: int | None = None  # in place of Redis's time, for stele.testing
         self._server, self._keys, self._script = server, keys, Script(keys)
         self._line = server.line()
         self._queue: deque[_Queued] = deque()
@@ -127,7 +125,7 @@ class Committer:
         offer = self.taker.offer() if self.taker else None
         lease_ms, shards = int(LEASE_SECONDS * 1000), self._server.address.shards
         header = _encode(
-            _Header(self.holder, self._number, FORMAT, lease_ms, shards, offer, self.skew_ms)
+            _Header(self.holder, self._number, FORMAT, lease_ms, shards, offer, self.stopped_at)
         )
         steps = b"".join([queued[0] for queued in batch])
         sent = monotonic()

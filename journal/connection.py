@@ -8,19 +8,17 @@ from time import monotonic
 from typing import Any, TypeVar
 
 import redis.asyncio
-import structlog
 from redis import exceptions
 
 from journal.errors import SteleError
 from journal.keys import Keys
+from journal.logs import log
 from stele_redis import MOVE_SECONDS, SOCKET_SECONDS, Address, is_passing
 
 T = TypeVar("T")
 
 ANSWER_SECONDS = 10.0
 BLOCK_MS = 5000  # every blocking read ends well before its socket times out
-
-log = structlog.get_logger()
 
 
 @contextlib.asynccontextmanager

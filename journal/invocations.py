@@ -3,19 +3,17 @@
 import secrets
 from typing import Any
 
-import structlog
 from redis.exceptions import ResponseError
 
 from journal.connection import BLOCK_MS, Server
 from journal.keys import GROUP, Keys
+from journal.logs import log
 
 Entry = tuple[bytes, list[bytes]]  # its id, and its names and values in turn
 
 FEWEST, MOST = 16, 256
 MOST_BYTES = 4 << 20
 STRANDED_MS = 5000
-
-log = structlog.get_logger()
 
 
 class Invocations:

@@ -1,7 +1,6 @@
 """The Redis that Stele runs for itself, under ./.stele/, when it is given no address.
 
 Each user holds a shared lock on one file. Whoever leaves and finds no other stops the server.
-Tests get a throwaway one instead, which shares nothing with it.
 """
 
 import contextlib
@@ -11,31 +10,19 @@ import secrets
 import shutil
 import socket
 import subprocess
-import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote, urlsplit
+from urllib.parse import urlsplit
 
 import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from journal.connection import Server
 from journal.errors import SteleError
 
 FOLDER = Path(".stele")
-
-# Its input ends when its owner does, however that comes about. So does its output with Redis.
-_MINDER = """
-"$1" --port 0 --unixsocket "$2/socket" --save "" --dir "$2" &
-exec >&- 2>&-
-read -r _
-kill -9 $!
-wait
-rm -r "$2"
-"""
 
 
 @contextlib.contextmanager
@@ -57,45 +44,6 @@ def redis_url(given: str | None) -> Iterator[str]:
                 fcntl.flock(users, fcntl.LOCK_UN)
                 fcntl.flock(users, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 _stop(url, server)
-
-
-@contextlib.contextmanager
-def throwaway_url() -> Iterator[str]:
-    """A Redis that stores nothing, opens no port, and never outlives this process."""
-    program, folder = _program(), tempfile.mkdtemp(prefix="stele-")
-    minder = subprocess.Popen(
-        ["/bin/sh", "-c", _MINDER, "sh", program, folder],
-        env={"LC_ALL": "C", "PATH": os.defpath},
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        start_new_session=True,
-    )
-    try:
-        said = b""
-        for said in minder.stdout or ():
-            if b"ready to accept connections" in said.lower():
-                break
-        else:
-            cause = said.decode(errors="replace").strip()
-            raise SteleError("private_redis", f"A Redis did not start in {folder}: {cause}")
-        yield f"unix://{quote(folder)}/socket"
-    finally:
-        minder.communicate(b"\n")  # a forked child may be holding the pipe open
-
-
-class Timers:
-    """For a test, which sets the clock of a throwaway Redis and must know where to stop it."""
-
-    def __init__(self, server: Server) -> None:
-        self._pipeline, self._key = server.pipeline, server.keys.timers
-
-    async def soonest(self) -> int | None:
-        [first] = await self._pipeline(("ZRANGE", self._key, 0, 0, "WITHSCORES"))
-        return int(float(first[1])) if first else None
-
-    async def move(self, id: str, due: int) -> None:
-        await self._pipeline(("ZADD", self._key, "XX", due, id))
 
 
 def private_url() -> str:
@@ -170,7 +118,7 @@ def _answers(url: str) -> bool:
                 return False
 
 
-def _program(alternative: str = "") -> str:
+def server_program(alternative: str = "") -> str:
     if program := shutil.which("redis-server") or shutil.which("valkey-server"):
         return program
     raise SteleError(
@@ -183,7 +131,10 @@ def _program(alternative: str = "") -> str:
 def _start(folder: Path, url: str) -> subprocess.Popen[bytes] | None:
     if _answers(url):
         return None
-    program, parts = _program(", or give an address with --redis or STELE_REDIS_URL"), urlsplit(url)
+    program, parts = (
+        server_program(", or give an address with --redis or STELE_REDIS_URL"),
+        urlsplit(url),
+    )
     # In a file, as a command line would show the password to every user of the machine.
     (folder / "redis.conf").write_text(
         f"bind 127.0.0.1\nport {parts.port}\nrequirepass {parts.password}\n"

@@ -227,6 +227,10 @@ class Queries:
         counts["finished"] += counts.pop("expiring")
         return counts | {"started": int(counts["started"] or 0)}
 
+    async def next_timer(self) -> int | None:
+        [first] = await self._pipeline(("ZRANGE", self._keys.timers, 0, 0, "WITHSCORES"))
+        return int(float(first[1])) if first else None
+
     async def time(self) -> int:
         [(seconds, micros)] = await self._pipeline(("TIME",))
         return int(seconds * 1000 + micros // 1000)

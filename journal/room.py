@@ -4,10 +4,9 @@ import asyncio
 from time import monotonic
 from typing import Any
 
-import structlog
-
 from journal.connection import Server
 from journal.keys import Keys
+from journal.logs import log
 
 FULL_AT = 0.9  # of maxmemory
 RECHECK_SECONDS = 0.25
@@ -16,8 +15,6 @@ FULL = (
     "Redis is near its maxmemory, so no new execution is started. Raise maxmemory, or shorten "
     "the retention with `stele config set retention`."
 )
-
-log = structlog.get_logger()
 
 
 class Room:

@@ -9,20 +9,18 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import NamedTuple
 
-import structlog
 import uvloop
 
 from broker.catalog import Registry
 from broker.dispatcher import Dispatcher
 from journal import private
 from journal.journal import open_journal, running
+from journal.logs import log
 from workers.telemetry import configure_logging
 from workers.worker import Worker
 from workers.workshop import Workshop
 
 DRAIN_SECONDS = 25.0
-
-log = structlog.get_logger()
 
 
 class Doors(NamedTuple):

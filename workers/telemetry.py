@@ -3,10 +3,16 @@
 import contextlib
 import sys
 
-import structlog
+from journal.logs import log
 
 
 def configure_logging() -> None:
+    log.set_up = _set_up
+
+
+def _set_up() -> None:
+    import structlog
+
     processors: list[structlog.typing.Processor] = [
         structlog.processors.add_log_level,
         structlog.processors.TimeStamper(fmt="iso"),
@@ -17,12 +23,12 @@ def configure_logging() -> None:
         if sys.stderr.isatty()
         else structlog.processors.JSONRenderer(),
     ]
-    structlog.configure(processors, logger_factory=lambda: _Stderr(sys.stderr))
+    structlog.configure(processors, logger_factory=_Stderr)
 
 
-class _Stderr(structlog.WriteLogger):
+class _Stderr:
     def msg(self, message: str) -> None:
         with contextlib.suppress(OSError):  # a worker whose terminal has closed must still drain
-            super().msg(message)
+            sys.stderr.write(message + "\n")
 
     debug = info = warning = error = exception = msg

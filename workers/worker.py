@@ -9,11 +9,11 @@ from collections.abc import Sequence
 from functools import partial
 
 import msgspec
-import structlog
 
 from journal import globs
 from journal.commit import WAVE
 from journal.journal import Journal, running
+from journal.logs import log
 from journal.queries import WorkerReport
 from journal.signals import Signal
 from journal.transitions import Lease, Offer, Renew, Report
@@ -31,8 +31,6 @@ from workers.workshop import Workshop
 HEARTBEAT_SECONDS = 1.0
 LARGEST_WAVE = 512
 RENEWALS_AT_ONCE = 1000
-
-log = structlog.get_logger()
 
 
 class _Intake:

@@ -76,7 +76,7 @@ async def _plan(
     sandbox: Sandbox,
     approve: Collection[str],
 ) -> Build:
-    manifest, realm = _locate(path)
+    manifest, realm = locate(path)
     app = (path if path.is_dir() else path.parent).resolve().name if app is None else app
     if not app or not app.isprintable():
         raise DeployError([f"{quote(app)} cannot name an app. Give a name with --name."])
@@ -137,7 +137,7 @@ async def undeploy(app: str, journal: Journal, registry: Registry) -> list[str]:
     return await amend(journal, registry, edit)
 
 
-def _locate(path: Path) -> tuple[Path | None, Path | None]:
+def locate(path: Path) -> tuple[Path | None, Path | None]:
     """The manifest and the realm."""
     if path.is_dir():
         manifest, realm = (

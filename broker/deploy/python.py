@@ -15,7 +15,6 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 import msgspec
-import structlog
 
 import sandbox
 from broker.deploy.signatures import unfit
@@ -26,6 +25,7 @@ from broker.idl.printer import print_packages, print_path
 from broker.idl.reader import read_source
 from broker.wit import Type, snake
 from broker.wording import suggest
+from journal.logs import log
 from sandbox import cache
 
 BUILD_SECONDS = 600
@@ -44,8 +44,6 @@ globals().update(implement({module!r}, {textual}))
 """
 
 Files = dict[str, bytes]
-
-log = structlog.get_logger()
 
 
 def interface_of(module: Path, library: Library) -> str:

@@ -12,7 +12,7 @@ from broker.deploy.components import Components
 from broker.deploy.generate import Status
 from broker.deploy.link import interfaces_of
 from broker.deploy.manifest import read_manifest
-from broker.deploy.publish import _locate
+from broker.deploy.publish import locate
 from broker.deploy.realm import read_realm
 from broker.deploy.tables import DeployError
 from broker.functions import Function
@@ -84,14 +84,14 @@ def _files(path: Path, others: Sequence[Path]) -> dict[Path, str]:
     folder = path if path.is_dir() else path.parent
     functions = {it.name: it for app in (*others, path) for it in _functions(app)}
     texts = {folder / FILE: declarations(functions.values())}
-    if realm := _locate(path)[1]:
+    if realm := locate(path)[1]:
         built = asyncio.run(read_realm(realm, Sandbox()))
         texts[folder / REALM_FILE] = realm_output.declarations(built)
     return texts
 
 
 def _functions(app: Path) -> list[Function]:
-    if (path := _locate(app)[0]) is None:
+    if (path := locate(app)[0]) is None:
         return []
     manifest = read_manifest(path)
     return [entry.function for entry in (*manifest.entries, *Components(manifest).entries)]

@@ -34,6 +34,7 @@ tally.flush()
 shelves.flush()
 bulk.flush()
 signals.flush()
+clock.flush()
 
 local function array(items) -- cjson would make an empty one an object
   return #items > 0 and cjson.encode(items) or "[]"

@@ -9,7 +9,7 @@ COMMANDS = {
     "init": ("init", "Write a small working app, with a test."),
     "deploy": ("apps", "Check an app, and switch to it."),
     "undeploy": ("apps", "Remove an app. Its unfinished executions still finish."),
-    "functions": ("apps", "List the deployed functions."),
+    "functions": ("apps", "List the deployed functions, or pause and resume them."),
     "execution": ("executions", "Submit, inspect and steer executions."),
     "realm": ("realms", "Build realms of handlers, and approve what may run."),
     "schedule": ("schedules", "List, add and pause schedules."),

@@ -5,12 +5,12 @@ import logging
 import os
 from typing import Any, Protocol
 
-import structlog
 from aiohttp import web
 from aiohttp.http import RawRequestMessage
 
 from broker.wording import quote
 from journal.errors import SteleError
+from journal.logs import log
 from stele.http.refusals import Refused
 
 IDLE_SECONDS = 75.0  # for a connection between requests, or one that never finishes its headers
@@ -21,8 +21,6 @@ BACKLOG = 2048
 
 # aiohttp's own log quotes request lines, and a token may be in one.
 _SILENT = logging.Logger("silent", logging.CRITICAL + 1)
-
-log = structlog.get_logger()
 
 
 class Door(Protocol):

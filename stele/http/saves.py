@@ -6,16 +6,14 @@ import sys
 from collections.abc import AsyncIterator, Collection
 from pathlib import Path
 
-import structlog
 import watchfiles
 
 from broker.deploy.publish import deploy
 from broker.wording import printable
 from journal.errors import SteleError
 from journal.journal import running
+from journal.logs import log
 from workers.workshop import Workshop
-
-log = structlog.get_logger()
 
 
 class Saves:

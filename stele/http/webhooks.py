@@ -9,7 +9,6 @@ from urllib.parse import quote
 
 import ada_url
 import msgspec
-import structlog
 from aiohttp import web
 from msgspec import Meta, Struct
 
@@ -19,6 +18,7 @@ from broker.outcomes import LONGEST_TEXT
 from broker.settings import Settings
 from journal import ids
 from journal.connection import promptly
+from journal.logs import log
 from sandbox.guest import Broke, Ending, Returned, Threw, Trapped
 from stele.http.access import WebhookAccess, name_in
 from stele.http.bodies import Bodies
@@ -35,8 +35,6 @@ QUEUE_SECONDS = 1.0  # that a request waits for one of the others to end
 _NOT_FOR_GUESTS = {"content-length", "transfer-encoding", "connection", "keep-alive", "upgrade"}
 _HeaderName = Annotated[str, Meta(pattern=r"\A[!#$%&'*+.^_`|~0-9a-z-]+\Z")]
 _HeaderText = Annotated[str, Meta(pattern=r"\A[^\x00-\x08\x0a-\x1f\x7f]*\Z")]
-
-log = structlog.get_logger()
 
 
 class _Response(Struct):

@@ -2,13 +2,11 @@
 
 import asyncio
 from collections.abc import Callable
-from time import time_ns
 
 from journal.connection import Server
 from journal.journal import Journal
-from journal.private import Timers
 from journal.queries import Queries
-from journal.transitions import Fire, Settle, Transition, Verdict
+from journal.transitions import Transition, Verdict
 
 
 class _Queries(Queries):
@@ -21,43 +19,20 @@ class _Queries(Queries):
 
 
 class StoppedJournal(Journal):
-    """Redis's clock cannot be stopped, only shifted. So it runs on from wherever it was last set,
-    and is set again just before timers fire.
-    """
+    stopped_at: int
 
     def __init__(self, server: Server, start: int) -> None:
         super().__init__(server)
-        self.read = _Queries(server, self.now)
+        self.read, self.stopped_at = _Queries(server, self.now), start
         self.steps = 0  # sent so far, which shows whether anything is still going on
-        self._timers = Timers(server)
-        self._retries: dict[str, int] = {}
-        self.set_time(start)
 
     def now(self) -> int:
-        return self._time
-
-    def set_time(self, time: int) -> None:
-        self._time, self.skew_ms = time, time - time_ns() // 1_000_000
+        return self.stopped_at
 
     def send(self, step: Transition, *, first: bool = False) -> asyncio.Future[Verdict]:
-        self._note(step)
+        self.steps += 1
         return super().send(step, first=first)
 
     def post(self, step: Transition) -> None:
-        self._note(step)
-        super().post(step)
-
-    async def next_timer(self) -> int | None:
-        """Call when every step has been committed."""
-        while self._retries:  # Redis counted these waits from its own clock, which had run on
-            await self._timers.move(*self._retries.popitem())
-        return await self._timers.soonest()
-
-    async def fire_timers(self) -> None:
-        self.set_time(self._time)
-        await self.send(Fire())
-
-    def _note(self, step: Transition) -> None:
         self.steps += 1
-        if isinstance(step, Settle) and step.wait_ms:
-            self._retries[step.id] = self._time + step.wait_ms
+        super().post(step)

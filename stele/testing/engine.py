@@ -14,7 +14,6 @@ import msgspec
 from journal.errors import SteleError
 from journal.events import Finished
 from journal.listing import Filter
-from journal.private import throwaway_url
 from journal.queries import Execution
 from stele import views
 from stele.errors import Failed, Rejected
@@ -23,6 +22,7 @@ from stele.testing.bridge import Bridge
 from stele.testing.errors import Unfinished
 from stele.testing.mocks import Mocks
 from stele.testing.stage import Stage
+from stele.testing.throwaway import throwaway_url
 
 T = TypeVar("T")
 Mock = TypeVar("Mock", bound=Callable[..., Any])

@@ -26,7 +26,7 @@ from journal.connection import Server
 from journal.journal import running
 from journal.listing import OPEN, Filter
 from journal.queries import Execution
-from journal.transitions import Report, Source
+from journal.transitions import Fire, Report, Source
 from sandbox.guest import Broke, Returned, Threw
 from stele.testing import names
 from stele.testing.clock import StoppedJournal
@@ -99,13 +99,13 @@ class Stage:
             await self._settle()
             if self._mocks.faults:
                 return
-            timer, tick = await journal.next_timer(), await self._next_tick()
+            timer, tick = await self.read.next_timer(), await self._next_tick()
             dues = [due for due in (timer, tick) if due is not None and due <= until]
             if not dues and journal.now() >= until:
                 return
-            journal.set_time(max(journal.now(), min(dues, default=until)))
+            journal.stopped_at = max(journal.now(), min(dues, default=until))
             if timer is not None and timer <= journal.now():
-                await journal.fire_timers()
+                await journal.send(Fire())
             elif dues:
                 await self._timekeeper.fire(journal.now(), again=True)
 

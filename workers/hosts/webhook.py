@@ -7,7 +7,6 @@ from time import monotonic
 from typing import Any
 
 import msgspec
-import structlog
 from msgspec import Raw, Struct
 
 from broker.admission import LATEST
@@ -18,6 +17,7 @@ from broker.values import DEEPEST_JSON
 from journal import ids
 from journal.connection import promptly
 from journal.events import Created, LogLine
+from journal.logs import log
 from journal.queries import Execution
 from journal.transitions import Create, Lease, New, Source
 from sandbox.guest import Allowance, Asked, answer, error
@@ -31,8 +31,6 @@ _STATUSES = {"running": "locked", "waiting": "blockedByJoinSet"}
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.S)
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")  # as signed bytes
-
-log = structlog.get_logger()
 
 
 class Visit(Struct):

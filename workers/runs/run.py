@@ -3,20 +3,18 @@
 import asyncio
 from typing import Protocol
 
-import structlog
 from msgspec import Raw
 
 from journal import ids
 from journal.errors import SteleError
 from journal.events import Outcome
+from journal.logs import log
 from journal.queries import decode_responses
 from journal.transitions import Lease, Look, Release, Settle
 from workers.lenders import Lenders
 from workers.workshop import Workshop
 
 SUSPECT_DEATHS = 2
-
-log = structlog.get_logger()
 
 
 class Owner(Protocol):

@@ -11,6 +11,7 @@ from broker.functions import Function
 from journal import events as ev
 from journal import ids
 from journal.events import Event, Outcome
+from journal.logs import log
 from journal.queries import History
 from journal.transitions import Footing, Lease, Release, Reopen, Settle, Timer
 from sandbox.guest import Broke, Ending, Guest, Returned, Threw, Trapped
@@ -22,7 +23,7 @@ from workers.replay.join_sets import JoinSet
 from workers.replay.machine import Fatal, Replay
 from workers.replay.record import Diverged, Output
 from workers.residents import IDLE_SECONDS, Residents
-from workers.runs.run import SUSPECT_DEATHS, Owner, Run, log
+from workers.runs.run import SUSPECT_DEATHS, Owner, Run
 from workers.runs.scribe import LeaseLost, Scribe
 from workers.runs.world import LiveWorld
 from workers.workshop import Workshop

@@ -1,7 +1,10 @@
 -- Redis's time, read once for the whole batch. No other clock sets or judges a deadline.
 local time = redis.call("TIME")
-local order = time[1] * 1000000 + time[2] + (batch.skew_ms or 0) * 1000
-local clock = { now = math.floor(order / 1000) }
+local order = time[1] * 1000000 + time[2]
+local clock = { now = batch.stopped_at or math.floor(order / 1000) }
+if batch.stopped_at then -- a test's clock stands still, and its order must go on
+  order = math.max(clock.now * 1000, redis.call("HGET", keys.meta, "order") or 0)
+end
 clock.text = string.format("%d", clock.now)
 clock.opening = '{"at":' .. clock.text .. "," -- of a JSON object
 
@@ -9,6 +12,10 @@ clock.opening = '{"at":' .. clock.text .. "," -- of a JSON object
 function clock.order()
   order = order + 1
   return order
+end
+
+function clock.flush()
+  if batch.stopped_at then redis.call("HSET", keys.meta, "order", order) end
 end
 
 -- Add the time to a JSON object, without parsing it.
