@@ -12,6 +12,7 @@ from journal.errors import SteleError
 from stele.http.refusals import Refused
 
 TOKEN_VARIABLE = "STELE_API_TOKEN"
+HEALTH = "/healthz"
 
 _AUTHORITY = re.compile(r"(?:([a-z0-9_.-]+)|\[([0-9a-f:.]+)\])(?::[0-9]{1,5})?")
 _PREFIXED = re.compile(r"/t/([^/]*)(.*)", re.S)
@@ -51,12 +52,15 @@ class ApiAccess:
     def admit(self, path: str, headers: Mapping[str, str]) -> None:
         if self._digest is None:
             return _refuse_web_pages(headers, (), f"To be reached so, set {TOKEN_VARIABLE}.")
+        # A probe has no token. Nor has it a body, with which a stranger could fill our memory.
+        has_body = headers.get("Content-Length", "0") != "0" or "Transfer-Encoding" in headers
+        if path == HEALTH and not has_body:
+            return None
         scheme, _, bearer = headers.get("Authorization", "").partition(" ")
         offers = [bearer.strip().encode(errors="replace")] if scheme.lower() == "bearer" else []
         if prefixed := _PREFIXED.match(path):
             offers.append(unquote_to_bytes(prefixed[1].encode(errors="replace")))
-        # Digests, so that the time taken gives away neither the token nor its length.
-        if any(hmac.compare_digest(_digest(offer), self._digest) for offer in offers):
+        if any(map(self.is_token, offers)):
             return None
         raise Refused(
             401,
@@ -65,6 +69,19 @@ class ApiAccess:
             "as `Authorization: Bearer <token>`, or percent-encoded in the prefix /t/<token>.",
             {"WWW-Authenticate": "Bearer"},
         )
+
+    @property
+    def has_token(self) -> bool:
+        return self._digest is not None
+
+    def is_token(self, offer: bytes) -> bool:
+        # Digests, so that the time taken gives away neither the token nor its length.
+        return self._digest is not None and hmac.compare_digest(_digest(offer), self._digest)
+
+    def sign(self, text: str) -> str:
+        """What only those who have the token can make of this text."""
+        assert self._digest is not None
+        return hmac.new(self._digest, text.encode(), "sha256").hexdigest()
 
 
 class WebhookAccess:

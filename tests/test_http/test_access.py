@@ -100,3 +100,11 @@ async def test_the_token_is_a_header_or_a_prefix_and_is_never_repeated(engine, s
         heard.append(await raw(site.url, f"{line}\r\nHost: localhost\r\n\r\n".encode()))
         assert heard[-1][0] == 400
     assert "s3cret" not in repr(heard) + repr(log) + caplog.text
+
+
+def test_a_health_probe_needs_no_token_and_opens_nothing_else():
+    access = ApiAccess("127.0.0.1", TOKEN)
+    access.admit("/healthz", {"Host": "api.example.test"})
+    for path, headers in ("/metrics", {}), ("/healthz/", {}), ("/healthz", {"Content-Length": "9"}):
+        with pytest.raises(Refused, match="missing"):
+            access.admit(path, headers)
