@@ -19,8 +19,8 @@ ENVELOPE = 64 << 10
 
 class Api:
     def __init__(self, access: ApiAccess, registry: Registry, routes: Routes) -> None:
-        self._access, self._bodies = access, Bodies(registry, ENVELOPE)
-        self._router = Router((key.split()[:1], key.split()[1], to) for key, to in routes.items())
+        self._access, self.bodies = access, Bodies(registry, ENVELOPE)
+        self._router = Router.of(routes)
 
     async def answer(self, request: web.BaseRequest) -> web.StreamResponse:
         answer = await self._begin(request)
@@ -40,7 +40,7 @@ class Api:
         if (found := self._router.find(request.method, path)) is None:
             raise self._no_route(path)
         handler, named = found
-        async with self._bodies.hold(request) as body, promptly():
+        async with self.bodies.hold(request) as body, promptly():
             return await handler(Call(request, {k: unquote(v) for k, v in named.items()}, body))
 
     def _no_route(self, path: str) -> Refused:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from operator import itemgetter
 from typing import NamedTuple, TypeVar
-from urllib.parse import urlencode
+from urllib.parse import parse_qsl, urlencode
 
 import msgspec
 from aiohttp import web
@@ -17,6 +17,7 @@ T = TypeVar("T")
 
 JSON = "application/json"
 USUAL_PAGE, LONGEST_PAGE = 50, 200
+MOST_FIELDS = 2000  # of a form
 
 # The rest of an answer that may take long. It has no time limit, and the body is let go first.
 Wait = Callable[[], Awaitable[web.StreamResponse]]
@@ -55,6 +56,14 @@ class Call(NamedTuple):
             if self.well_formed() != self:
                 problem = "has half of a surrogate pair. Send its texts through toWellFormed()"
         raise Refused(400, "invalid_request", f"The body {problem}.")
+
+    def form(self) -> dict[str, str]:
+        """The body, as the fields of a form that are not empty."""
+        try:
+            return dict(parse_qsl(self.body.decode(), max_num_fields=MOST_FIELDS))
+        except ValueError:
+            message = "The body is not a form's. Send it from the page."
+            raise Refused(400, "invalid_request", message) from None
 
     def well_formed(self) -> "Call":
         """With U+FFFD for each half of a surrogate pair."""

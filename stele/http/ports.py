@@ -1,6 +1,7 @@
 """One listening port. Every request gets an answer, and no request line reaches a log."""
 
 import asyncio
+import functools
 import logging
 import os
 from typing import Any, Protocol
@@ -71,18 +72,36 @@ class _Connection(web.RequestHandler):
         return super().handle_error(request, status, exc, message)
 
 
-def _request(message: RawRequestMessage, *parts: Any) -> web.BaseRequest:
+def _without_cookies(message: RawRequestMessage, prefix: str) -> RawRequestMessage:
+    cookies = [
+        it.strip() for line in message.headers.getall("Cookie", ()) for it in line.split(";")
+    ]
+    kept = [cookie for cookie in cookies if not cookie.startswith(prefix)]
+    if kept == cookies:
+        return message
+    headers = message.headers.copy()
+    del headers["Cookie"]
+    if kept:
+        headers["Cookie"] = "; ".join(kept)
+    raw = [(k.encode(), v.encode(errors="surrogateescape")) for k, v in headers.items()]
+    return message._replace(headers=type(message.headers)(headers), raw_headers=tuple(raw))
+
+
+def _request(withheld: str | None, message: RawRequestMessage, *parts: Any) -> web.BaseRequest:
     """A request line may name a host. None is used, and aiohttp hangs on one that is malformed."""
     payload, protocol, writer, task = parts
     if message.url.absolute:
         message = message._replace(url=message.url.relative())
+    if withheld:
+        message = _without_cookies(message, withheld)
     return web.BaseRequest(message, payload, protocol, writer, task, asyncio.get_running_loop())
 
 
 class Port:
-    def __init__(self, door: Door) -> None:
-        self._door = door
-        self._http = web.Server(self._handle, request_factory=_request, handler_cancellation=True)
+    def __init__(self, door: Door, withheld: str | None = None) -> None:
+        """The door never sees the cookies whose names start with `withheld`."""
+        self._door, request = door, functools.partial(_request, withheld)
+        self._http = web.Server(self._handle, request_factory=request, handler_cancellation=True)
         self._listener: asyncio.Server | None = None
         self._stalled: dict[_Connection, tuple[int, asyncio.TimerHandle]] = {}
         self.url = ""

@@ -1,6 +1,6 @@
 """From a method and a path to what serves them, for the API and for webhooks alike."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from typing import Generic, NamedTuple, TypeVar
 
 T = TypeVar("T")
@@ -19,6 +19,11 @@ class Router(Generic[T]):
         """No methods means any. Of two routes that rank alike, the earlier wins."""
         split = (_Route(methods, (path or "/*").split("/"), to) for methods, path, to in routes)
         self._routes = sorted(split, key=_rank)
+
+    @classmethod
+    def of(cls, targets: Mapping[str, T]) -> "Router[T]":
+        """From targets by "METHOD /path"."""
+        return cls((key.split()[:1], key.split()[1], to) for key, to in targets.items())
 
     def find(self, method: str, path: str) -> tuple[T, dict[str, str]] | None:
         """The target, and the named segments as they were written."""

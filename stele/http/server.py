@@ -21,6 +21,8 @@ from stele.http.realms import RealmRoutes
 from stele.http.schedules import ScheduleRoutes
 from stele.http.tasks import TaskRoutes
 from stele.http.webhooks import Webhooks
+from stele.web.sessions import COOKIE
+from stele.web.site import Site
 from workers.workshop import Workshop
 
 DRAIN_SECONDS = 5.0
@@ -51,9 +53,11 @@ class Server:
             **ScheduleRoutes(Schedules(journal, registry)).routes(),
             **RealmRoutes(registry, Realms(journal, registry)).routes(),
         }
-        self.api = Port(Api(access, registry, self.routes))
+        self.api = Port(Site(Api(access, registry, self.routes), access, journal, registry))
         visitors = WebhookAccess(self._webhook_host, options.allow_host)
-        self.webhooks = Port(Webhooks(visitors, shop, self.endings, options.webhook_concurrency))
+        webhooks = Webhooks(visitors, shop, self.endings, options.webhook_concurrency)
+        # A browser sends its cookies to every port of a host, and this one runs users' code.
+        self.webhooks = Port(webhooks, withheld=COOKIE)
         self._catalog_changed = asyncio.Event()
         journal.signals.listeners.append(self._hear)
 

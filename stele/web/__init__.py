@@ -1,0 +1,1 @@
+"""The web UI of `stele serve`: pages drawn on the server, and the forms that act on them."""

@@ -1,0 +1,109 @@
+"""One execution's page, and what can be done to it from there."""
+
+from aiohttp import web
+
+from broker.catalog import Registry
+from broker.desk import Desk, refusal
+from broker.mending import Mender
+from journal import events as ev
+from journal import ids
+from journal.journal import Journal
+from journal.queries import Execution, History
+from journal.transitions import Source
+from stele.http.calls import USUAL_PAGE, Call, Routes, bad_query
+from stele.web import stacks
+from stele.web.rendering import page, redirect
+from stele.web.steps import Steps
+from stele.web.timeline import Timeline
+from stele.web.waits import Waits
+
+LOG_LINES = 200
+MOST_SETBACKS = 20
+
+_SETBACKS = {ev.AttemptFailed, ev.Abandoned, ev.Finished, ev.Retried, ev.Upgraded, ev.Stayed}
+
+
+class ExecutionPages:
+    def __init__(self, journal: Journal, registry: Registry) -> None:
+        self._read, self._registry = journal.read, registry
+        self._desk, self._mender = Desk(journal, registry), Mender(journal, registry)
+
+    def routes(self) -> Routes:
+        return {
+            "GET /execution": self._show,
+            "POST /cancel": self._cancel,
+            "POST /pause": self._pause,
+            "POST /retry": self._retry,
+            "POST /answer": self._answer,
+        }
+
+    async def _show(self, call: Call) -> web.Response:
+        id, read, registry = call.text("id").strip(), self._read, self._registry
+        show, start, log_start = call.text("show"), call.number("from", 0), call.number("log", 0)
+        if (x := await read.execution(id)) is None or not (
+            history := await read.history(id)
+        ).events:
+            raise refusal("unknown", id)
+        now, steps, catalog = await read.time(), Steps(history), await registry.refresh()
+        groups = {"": steps.all, "failed": steps.failed, "unfinished": steps.unfinished}
+        if show not in groups:
+            raise bad_query("show", show, "failed or unfinished")
+        timeline = Timeline(read, now)
+        await timeline.draw(x, history, steps, groups[show][start : start + USUAL_PAGE])
+        last = history.events[-1]
+        outcome = timeline.rows[0].outcome = last.outcome if type(last) is ev.Finished else None
+        earlier = history.events[:-1] if outcome else history.events
+        setbacks = [(ev.name_of(event), event) for event in earlier if type(event) in _SETBACKS]
+        logs, up = await read.logs(id, log_start, LOG_LINES + 1), ids.parent_of(id)
+        return page(
+            call.request,
+            "execution",
+            now=now,
+            x=x,
+            parent=up and await read.execution(up[0]),
+            created=history.created,
+            outcome=outcome,
+            deployed=x.name in catalog.functions,
+            reasons=await Waits(read, registry, await read.workers(), now).of(x, steps),
+            timeline=timeline,
+            view={"id": id, "show": show, "from": start, "log": log_start},
+            groups={name: len(group) for name, group in groups.items()},
+            page_size=USUAL_PAGE,
+            stacks=await self._stacks(x, history, timeline),
+            setbacks=setbacks[-MOST_SETBACKS:],
+            older_setbacks=len(setbacks[:-MOST_SETBACKS]),
+            logs=logs[:LOG_LINES],
+            more_logs=len(logs) > LOG_LINES,
+            log_size=LOG_LINES,
+        )
+
+    async def _stacks(
+        self, x: Execution, history: History, timeline: Timeline
+    ) -> list[tuple[Execution, list[stacks.Frame]]]:
+        """Its own, and that of the step which is most likely the cause."""
+        read, found = self._read, [(x, history)]
+        if (row := timeline.last_setback) and (step := await read.execution(row.id)):
+            found.append((step, await read.history(step.id)))
+        return [(it, await stacks.latest(read, self._registry, it, h.events)) for it, h in found]
+
+    async def _cancel(self, call: Call) -> web.Response:
+        await self._desk.cancel(call.text("id"), Source(), call.flag("force"))
+        return _back(call, "cancelled")
+
+    async def _pause(self, call: Call) -> web.Response:
+        await self._desk.pause(call.text("id"), paused := call.flag("paused"))
+        return _back(call, "paused" if paused else "resumed")
+
+    async def _retry(self, call: Call) -> web.Response:
+        id = await self._mender.retry(call.text("id"), from_start=(copy := call.flag("from_start")))
+        return redirect("execution", id=id, done="copied" if copy else "retried")
+
+    async def _answer(self, call: Call) -> web.Response:
+        outcome = call.form().get("outcome", "").encode()
+        await self._desk.stub(call.text("id"), outcome, None, Source())
+        return _back(call, "answered")
+
+
+def _back(call: Call, done: str) -> web.Response:
+    """To the page that the form was on, which may be an ancestor's."""
+    return redirect("execution", id=call.text("on") or call.text("id"), done=done)

@@ -1,0 +1,103 @@
+"""Executions that match a filter, and retrying or cancelling them all."""
+
+from aiohttp import web
+from msgspec.structs import replace
+
+from broker.catalog import Registry
+from broker.desk import Desk
+from broker.mending import Mender, failures
+from broker.rejection import Rejection
+from journal.journal import Journal
+from journal.listing import OPEN, Filter
+from journal.transitions import Source
+from stele import filters
+from stele.http.calls import USUAL_PAGE, Call, Routes, Wait, bad_query
+from stele.web.rendering import page
+
+FIELDS = "function", "outcome", "since", "until"
+MOST_REFUSALS = 50  # that a page lists
+MOST_SUGGESTED = 300
+
+
+class ListingPages:
+    def __init__(self, journal: Journal, registry: Registry) -> None:
+        self._read, self._listing, self._registry = journal.read, journal.listing, registry
+        self._desk, self._mender = Desk(journal, registry), Mender(journal, registry)
+
+    def routes(self) -> Routes:
+        return {"GET /executions": self._list, "GET /bulk": self._ask, "POST /bulk": self._change}
+
+    async def _list(self, call: Call) -> web.Response:
+        now, after = await self._read.time(), call.text("after")
+        wanted = _filter(call, now)
+        if after and await self._read.execution(after) is None:
+            raise bad_query("after", after, "the id of an execution that is still kept")
+        found = await self._listing.page(wanted, USUAL_PAGE + 1, after or None)
+        parts = {verb: part for verb in ("retry", "cancel") if (part := _part(wanted, verb))}
+        return page(
+            call.request,
+            "executions",
+            now=now,
+            query=_query(call),
+            after=after,
+            outcomes=filters.OUTCOMES,
+            functions=sorted((await self._registry.refresh()).functions)[:MOST_SUGGESTED],
+            executions=found[:USUAL_PAGE],
+            more=len(found) > USUAL_PAGE,
+            count=await self._listing.count(wanted),
+            changeable={verb: await self._listing.count(part) for verb, part in parts.items()},
+        )
+
+    async def _ask(self, call: Call) -> web.Response:
+        now = await self._read.time()
+        verb, wanted = _selection(call, now)
+        # Fixed times, so that what starts while the user thinks is not swept along.
+        until = now + 1 if wanted.until is None else min(wanted.until, now + 1)
+        wanted = replace(wanted, since=max(0, wanted.since or 0), until=max(0, until))
+        count = await self._listing.count(wanted)
+        return page(call.request, "bulk", verb=verb, query=_query(call), wanted=wanted, count=count)
+
+    async def _change(self, call: Call) -> Wait:
+        (verb, wanted), form = _selection(call, await self._read.time()), call.form()
+
+        async def change(id: str) -> None:
+            if verb == "retry":
+                await self._mender.retry(id, from_start="from_start" in form)
+            else:
+                await self._desk.cancel(id, Source(), "force" in form)
+
+        async def change_all() -> web.Response:
+            changed, refused, reasons = 0, 0, list[tuple[str, Rejection]]()
+            async for x, rejection in self._mender.each(wanted, change):
+                changed, refused = changed + (not rejection), refused + bool(rejection)
+                if rejection and len(reasons) < MOST_REFUSALS:
+                    reasons.append((x.id, rejection))
+            counts = {"changed": changed, "refused": refused, "reasons": reasons}
+            return page(call.request, "bulk-done", verb=verb, query=_query(call), **counts)
+
+        return change_all
+
+
+def _query(call: Call) -> dict[str, str]:
+    return {name: call.text(name) for name in FIELDS}
+
+
+def _filter(call: Call, now: int) -> Filter:
+    function, outcome, since, until = _query(call).values()
+    return filters.parse(now, [function], outcome, since, until)
+
+
+def _part(wanted: Filter, verb: str) -> Filter | None:
+    """What a verb can change of a selection, if anything."""
+    if verb == "cancel":
+        return replace(wanted, outcomes=(OPEN,)) if wanted.outcomes in ((), (OPEN,)) else None
+    return None if wanted.outcomes in (("ok",), (OPEN,)) else failures(wanted)
+
+
+def _selection(call: Call, now: int) -> tuple[str, Filter]:
+    if (verb := call.text("verb")) not in ("retry", "cancel"):
+        raise bad_query("verb", verb, "retry or cancel")
+    if (part := _part(_filter(call, now), verb)) is None:
+        message = f"There is nothing to {verb} with that outcome. Choose another."
+        raise Rejection("invalid_request", message)
+    return verb, part

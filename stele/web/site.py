@@ -1,0 +1,78 @@
+"""The door of the API port. It answers for the pages, and passes all else on to the API."""
+
+from importlib.resources import files
+
+from aiohttp import web
+
+from broker.catalog import Registry
+from journal.connection import promptly
+from journal.journal import Journal
+from stele.http.access import ApiAccess
+from stele.http.api import Api
+from stele.http.calls import Call
+from stele.http.refusals import Refused
+from stele.http.routing import Router
+from stele.web import sessions
+from stele.web.execution import ExecutionPages
+from stele.web.functions import FunctionPages
+from stele.web.listing import ListingPages
+from stele.web.overview import OverviewPage
+from stele.web.realms import RealmPages
+from stele.web.rejected import RejectedPages
+from stele.web.rendering import HEADERS, SIGNED_IN, page
+from stele.web.schedules import SchedulePages
+
+_STATIC = {"/stele.css": "text/css", "/stele.js": "text/javascript", "/stele.svg": "image/svg+xml"}
+
+
+class Site:
+    def __init__(self, api: Api, access: ApiAccess, journal: Journal, registry: Registry) -> None:
+        self._api, self._sessions = api, sessions.Sessions(access)
+        self._router = Router.of(
+            {
+                **{f"GET {path}": _static for path in _STATIC},
+                **self._sessions.routes(),
+                **OverviewPage(journal, registry).routes(),
+                **ListingPages(journal, registry).routes(),
+                **ExecutionPages(journal, registry).routes(),
+                **FunctionPages(journal, registry).routes(),
+                **SchedulePages(journal, registry).routes(),
+                **RealmPages(journal, registry).routes(),
+                **RejectedPages(journal, registry).routes(),
+            }
+        )
+
+    async def answer(self, request: web.BaseRequest) -> web.StreamResponse:
+        if not self._is_ours(request):
+            return await self._api.answer(request)
+        if (found := self._router.find(request.method, request.rel_url.raw_path)) is None:
+            methods = ", ".join(self._router.methods(request.rel_url.raw_path))
+            message = f"This address takes only {methods}. Start from the overview."
+            raise Refused(405, "method_not_allowed", message, {"Allow": methods})
+        handler = found[0]
+        if handler is _static:  # the sign-in page needs these too
+            return await _static(Call(request, {}, b""))
+        self._sessions.admit(request)
+        request[SIGNED_IN] = self._sessions.is_signed_in(request)
+        async with self._api.bodies.hold(request) as body, promptly():
+            answer = await handler(Call(request, {}, body))
+        return answer if isinstance(answer, web.StreamResponse) else await answer()
+
+    def refuse(self, request: web.BaseRequest, refused: Refused) -> web.Response:
+        if not self._is_ours(request):
+            return self._api.refuse(request, refused)
+        if refused.status != 401:
+            return page(request, "error", refused.status, refused=refused)
+        # A link from another site arrives without the cookie, though the browser may have one.
+        linked = request.headers.get("Sec-Fetch-Site") == "cross-site"
+        wanted = sessions.wanted(request)
+        return page(request, "sign-in", 401, refused=refused, wanted=wanted, linked=linked)
+
+    def _is_ours(self, request: web.BaseRequest) -> bool:
+        return bool(self._router.methods(request.rel_url.raw_path))
+
+
+async def _static(call: Call) -> web.Response:
+    path = call.request.path
+    body = (files("stele.web") / f"static{path}").read_bytes()
+    return web.Response(body=body, content_type=_STATIC[path], charset="utf-8", headers=HEADERS)
