@@ -11,6 +11,7 @@ import time
 
 import bench_handlers
 import bench_http
+import bench_pages
 import bench_python
 import bench_scale
 import peer
@@ -110,7 +111,8 @@ WORKLOADS = {
     "python-steps": bench_python.steps,
     **bench_http.WORKLOADS,
 }
-EVERY = WORKLOADS | bench_scale.WORKLOADS  # those take half an hour, and run only by name
+# Those take half an hour, and run only by name.
+EVERY = WORKLOADS | bench_scale.WORKLOADS | bench_pages.WORKLOADS
 
 
 def main():
