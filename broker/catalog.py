@@ -106,8 +106,10 @@ class Registry:
 
     @property
     def behind(self) -> bool:
-        settled = {it.revision for it in self._journal.shards if it not in self._mirroring}
-        return settled != {self.catalog.revision}
+        for shard in self._journal.shards:
+            if shard.revision != self.catalog.revision and shard not in self._mirroring:
+                return True
+        return False
 
     async def current(self) -> Catalog:
         """The catalog as of the journal's last reply."""

@@ -11,13 +11,16 @@ class Pacer:
     def __init__(self) -> None:
         self._began: float | None = None
 
-    async def wait(self) -> None:
-        """Call before such a check. Returns at once unless the event loop is overdue for a turn."""
-        while self._began is not None and monotonic() - self._began > 2 * STRETCH_SECONDS:
-            await asyncio.sleep(REST_SECONDS)
+    def is_overdue(self) -> bool:
+        """Ask before such a check: whether the event loop must have a turn first."""
         if self._began is None:
             self._began = monotonic()
             asyncio.get_running_loop().call_later(STRETCH_SECONDS, self._end_stretch)
+        return monotonic() - self._began > 2 * STRETCH_SECONDS
+
+    async def wait(self) -> None:
+        while self.is_overdue():
+            await asyncio.sleep(REST_SECONDS)
 
     def _end_stretch(self) -> None:
         self._began = None

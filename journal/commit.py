@@ -3,6 +3,7 @@
 import asyncio
 import secrets
 from collections import deque
+from functools import partial
 from time import monotonic, time
 from typing import Any, Protocol
 
@@ -51,6 +52,7 @@ class _Reply(Struct):
     leases: list[Lease]
 
 
+_LEASE_MS = int(LEASE_SECONDS * 1000)
 _Queued = tuple[bytes, Transition, asyncio.Future[Verdict] | None]
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.json.Decoder(_Reply).decode
@@ -67,9 +69,9 @@ class Committer:
         self._server, self._keys, self._script = server, keys, Script(keys)
         self._line = server.line()
         self._queue: deque[_Queued] = deque()
-        self._wanted = asyncio.Event()
         self._number = self._granted = 0
         self._loop = asyncio.get_running_loop()
+        self._wanted: asyncio.Future[None] = self._loop.create_future()
         self._clock_offset = time() - monotonic()
 
     def now(self) -> int:
@@ -80,28 +82,29 @@ class Committer:
         """Queue a step. The future has its verdict once that is durable."""
         verdict: asyncio.Future[Verdict] = self._loop.create_future()
         (self._queue.appendleft if first else self._queue.append)((_encode(step), step, verdict))
-        self._wanted.set()
+        self.poke()
         return verdict
 
     def post(self, step: Transition) -> None:
         """Queue a step whose verdict nobody needs."""
         self._queue.append((_encode(step), step, None))
-        self._wanted.set()
+        self.poke()
 
     def poke(self) -> None:
         """Send a batch even if it has no steps, to carry the taker's offer."""
-        self._wanted.set()
+        if not self._wanted.done():
+            self._wanted.set_result(None)
 
     async def run(self) -> None:
         while True:
-            await self._wanted.wait()
+            await self._wanted
             # With plenty to do, Redis takes one wave while this process runs the other.
             if len(self._queue) < WAVE and self._granted < WAVE:
                 await self._gather()
-            self._wanted.clear()
-            await self._commit(self._next_batch())
-            if self._queue:
-                self._wanted.set()
+            self._wanted = self._loop.create_future()
+            await self._commit()
+            if self._queue or self._granted >= WAVE:  # there may be more where those came from
+                self.poke()
 
     async def _gather(self) -> None:
         """Let the work that the last reply started run, so that its steps make this batch."""
@@ -111,31 +114,32 @@ class Committer:
             if len(self._queue) == before:
                 return
 
-    def _next_batch(self) -> list[_Queued]:
-        batch: list[_Queued] = []
+    def _next_batch(self) -> tuple[list[_Queued], bytes]:
+        batch, parts, queue = [], [], self._queue
         weight = size = 0
-        while self._queue and weight < MOST_WEIGHT and size < MOST_BYTES:
-            batch.append(queued := self._queue.popleft())
-            weight += queued[1].weight()
-            size += len(queued[0])
-        return batch
+        while queue and weight < MOST_WEIGHT and size < MOST_BYTES:
+            packed, step, _ = queued = queue.popleft()
+            batch.append(queued)
+            parts.append(packed)
+            weight += step.weight()
+            size += len(packed)
+        return batch, b"".join(parts)
 
-    async def _commit(self, batch: list[_Queued]) -> None:
+    async def _commit(self) -> None:
+        batch, steps = self._next_batch()
         self._number += 1
         offer = self.taker.offer() if self.taker else None
-        lease_ms, shards = int(LEASE_SECONDS * 1000), self._server.address.shards
-        header = _encode(
-            _Header(self.holder, self._number, FORMAT, lease_ms, shards, offer, self.stopped_at)
+        shards = self._server.address.shards
+        header = _Header(
+            self.holder, self._number, FORMAT, _LEASE_MS, shards, offer, self.stopped_at
         )
-        steps = b"".join([queued[0] for queued in batch])
         sent = monotonic()
-        reply = _decode(await self._server.persist(lambda: self._evaluate(header, steps)))
-        doubtful = monotonic() - sent > LEASE_SECONDS / 2
+        reply = _decode(await self._server.persist(partial(self._evaluate, _encode(header), steps)))
+        now = monotonic()
+        doubtful = now - sent > LEASE_SECONDS / 2
         if not doubtful:  # a stored reply has an old time in it
-            self._clock_offset = (reply.now + 0.5) / 1000 - monotonic()
+            self._clock_offset = (reply.now + 0.5) / 1000 - now
         self.revision, self._granted = reply.revision, len(reply.leases)
-        if self._granted >= WAVE:
-            self._wanted.set()  # there may be more where those came from
         for (_, step, future), verdict in zip(batch, reply.verdicts, strict=True):
             if type(verdict) is dict and "error" in verdict:
                 self._fail(step, future, verdict["error"])

@@ -13,7 +13,8 @@ from redis import exceptions
 from journal.errors import SteleError
 from journal.keys import Keys
 from journal.logs import log
-from stele_redis import MOVE_SECONDS, SOCKET_SECONDS, Address, is_passing
+from stele_redis import MOVE_SECONDS, Address, is_passing
+from stele_redis.line import Line
 
 T = TypeVar("T")
 
@@ -132,28 +133,3 @@ class Server:
         return SteleError(
             "redis_refused", f"Redis at {self.address.name} refused a command: {cause}."
         )
-
-
-class Line:
-    """A connection for one loop's use, with replies left as Redis sent them."""
-
-    def __init__(self, connection: Any) -> None:
-        self._connection = connection
-        # With a timeout of its own, redis-py writes from a new task, behind all that is runnable.
-        connection.socket_timeout = None
-
-    async def call(self, *command: object) -> Any:
-        try:
-            async with asyncio.timeout(SOCKET_SECONDS):
-                await self._connection.send_command(*command, check_health=False)
-                return await self._connection.read_response()
-        except TimeoutError:
-            await self.close()
-            raise exceptions.TimeoutError("no reply") from None
-        except exceptions.ResponseError as error:
-            if is_passing(error):  # after a failover, this socket leads to a replica
-                await self.close()
-            raise
-
-    async def close(self) -> None:
-        await self._connection.disconnect(nowait=True)

@@ -11,27 +11,31 @@ from journal.keys import GROUP, Keys
 
 # Each is bound to its name, and may use those before it.
 LIBRARY = (
-    "clock", "bulk", "tally", "shelves", "metrics", "execution", "signals", "timers", "permits",
-    "catalog", "lanes", "queue", "lease", "replies", "ending", "cancelling", "approvals", "stubs",
-    "starting", "reopening", "locks",
+    "digits", "clock", "bulk", "tally", "shelves", "metrics", "execution", "signals", "timers",
+    "permits", "catalog", "lanes", "queue", "lease", "replies", "ending", "cancelling", "approvals",
+    "stubs", "starting", "reopening", "locks",
 )  # fmt: skip
+_LUA = files("journal") / "lua"
 
 
 class Script:
     def __init__(self, keys: Keys) -> None:
-        names = {**vars(keys), "group": GROUP}
+        named = {**vars(keys), "group": GROUP}
         table = ", ".join(
-            f"{name} = {msgspec.json.encode(key).decode()}" for name, key in names.items()
+            f"{name} = {msgspec.json.encode(key).decode()}" for name, key in named.items()
         )
         # Running work must be able to commit even when Redis is at maxmemory.
         self._lines = ["#!lua flags=allow-oom", f"local keys = {{ {table} }}"]
-        self._lines.append("local batch, transitions = cmsgpack.unpack(ARGV[1]), {}")
+        self._lines.append("local batch = cmsgpack.unpack(ARGV[1])")
         self._starts: list[tuple[int, str]] = []
         for name in LIBRARY:
             self._add(f"lib/{name}.lua", f"local {name} = (function()", "end)()")
-        for name in sorted(file.name for file in (files("journal") / "lua/transitions").iterdir()):
-            opening = f"transitions.{name.removesuffix('.lua')} = function(step)"
-            self._add(f"transitions/{name}", opening, "end")
+        # One function, as each that the script defines is made again on every call.
+        self._lines.append("local function transition(name, step)")
+        names = (it.name.removesuffix(".lua") for it in (_LUA / "transitions").iterdir())
+        for name in sorted(names):
+            self._add(f"transitions/{name}.lua", f'if name == "{name}" then', "end")
+        self._lines.append("end")
         self._add("batch.lua", "", "")
         self.source = "\n".join(self._lines)
         self.sha = hashlib.sha1(self.source.encode(), usedforsecurity=False).hexdigest()
@@ -39,7 +43,7 @@ class Script:
     def _add(self, path: str, opening: str, closing: str) -> None:
         self._lines.append(opening)
         self._starts.append((len(self._lines), path))
-        self._lines += (files("journal") / "lua" / path).read_text(encoding="utf-8").splitlines()
+        self._lines += (_LUA / path).read_text(encoding="utf-8").splitlines()
         self._lines.append(closing)
 
     def locate(self, message: str) -> str:

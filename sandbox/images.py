@@ -7,8 +7,6 @@ from functools import cached_property
 from time import monotonic
 from typing import TYPE_CHECKING, Protocol
 
-import msgspec
-
 from sandbox import quickjs
 from sandbox.component.program import ComponentProgram
 from sandbox.cores import Cores
@@ -44,7 +42,6 @@ class LoadedScript:
 
     def __init__(self, name: str, program: Program, image: quickjs.Image, cores: Cores) -> None:
         self._name, self._program, self._image, self._cores = name, program, image, cores
-        self._entry = msgspec.json.encode(program.entry)
         self._pages = image.pages
         self._idle: list[tuple[float, quickjs.Instance]] = []
         self.used = monotonic()
@@ -55,9 +52,7 @@ class LoadedScript:
         instance = self._idle.pop()[1] if self._idle else quickjs.Instance(limit, self._pages)
         instance.restore(self._image)
         program, allowance = self._program, Allowance(seconds)
-        return JsGuest(
-            instance, program, allowance, self._cores, self._name, limit, self._recycle, self._entry
-        )
+        return JsGuest(instance, program, allowance, self._cores, self._name, limit, self._recycle)
 
     def _recycle(self, instance: quickjs.Instance) -> bool:
         if instance.pages != self._pages:
@@ -95,14 +90,15 @@ class Sandbox:
         """Import the module `root` in an instance of its own."""
         guest, _ = await self._boot(runtime, modules, root, 256 * MIB)
         try:
-            return await guest.send(msgspec.json.encode(["load", root]))
+            return await guest.prepare(root, load=True)
         finally:
             guest.close()
 
     async def once(self, program: Program, seconds: float) -> Guest:
         """A guest for a program that will not run again, and so needs no image."""
         guest, _ = await self._boot(program.runtime, program, program.entry, program.memory_limit)
-        guest.allowance, guest.entry = Allowance(seconds), msgspec.json.encode(program.entry)
+        await guest.prepare(program.entry)
+        guest.allowance = Allowance(seconds)
         return guest
 
     def trim(self) -> None:
@@ -133,11 +129,11 @@ class Sandbox:
             return self._loaded[key]
         guest, instance = await self._boot(program.runtime, program, name, program.memory_limit)
         try:
-            await guest.send(msgspec.json.encode(["prepare", _web_globals_named(program)]))
+            await guest.prepare(program.entry, _web_globals_named(program))
             image = instance.snapshot()
             guest.allowance = Allowance(LOAD_SECONDS)
             # A module that asks the host anything, such as the time, must ask on every run.
-            step = await guest.send(msgspec.json.encode(["load", program.entry]))
+            step = await guest.prepare(program.entry, load=True)
             if isinstance(step, Returned) and guest.size <= LARGEST_IMAGE:
                 image = instance.snapshot()
         finally:

@@ -1,7 +1,8 @@
 """A run of JavaScript, as a `Guest`. Serves its imports, and words the ways it can end."""
 
 import functools
-from collections.abc import Callable, Coroutine
+import re
+from collections.abc import Callable, Coroutine, Sequence
 from importlib.resources import files
 from time import monotonic
 from typing import Any, Protocol
@@ -36,6 +37,7 @@ WEB_SCRIPTS = {
 
 Advance = Coroutine[Any, Any, Step]
 
+_HALF_OF_A_PAIR = re.compile(rb"\\(?:\\|ud[89a-f]..)")
 _ENDINGS: dict[bytes, Callable[[bytes], Ending]] = {
     b"threw": msgspec.json.Decoder(Threw).decode,
     b"broke": msgspec.json.Decoder(Broke).decode,
@@ -68,12 +70,11 @@ class JsGuest:
         name: str,
         memory_limit: int,
         recycle: Callable[[quickjs.Instance], bool] = lambda _: False,
-        entry: bytes = b"",
     ) -> None:
         self.allowance = allowance
         self._instance, self._modules, self._cores = instance, modules, cores
         self._name, self._memory_limit = name, memory_limit
-        self._recycle, self.entry = recycle, entry
+        self._recycle = recycle
 
     @property
     def size(self) -> int:
@@ -90,14 +91,13 @@ class JsGuest:
         self._booting = False
         self._instance.booted()
 
-    def send(self, message: bytes) -> Advance:
-        """Begin one of the `commands` of js/core.js."""
-        self._reusable = False
-        self._instance.run(message)
-        return self._advance()
+    def prepare(self, entry: str, globals: Sequence[str] = (), *, load: bool = False) -> Advance:
+        return self.start(msgspec.json.encode({"entry": entry, "globals": globals, "load": load}))
 
     def start(self, params: bytes) -> Advance:
-        return self.send(b'["run",%b,%b]' % (self.entry, params))
+        self._reusable = False
+        self._instance.run(params)
+        return self._advance()
 
     def reply(self, answer: bytes) -> Advance:
         self._instance.reply(answer)
@@ -127,7 +127,7 @@ class JsGuest:
                     return Returned(b"") if self._booting else self._ending()
                 kind, message = instance.parked()
                 if kind == quickjs.REQUEST:
-                    op, _, body = message.partition(b" ")
+                    op, _, body = _well_formed(message).partition(b" ")
                     if op != b"script":
                         return Asked(op.decode(errors="replace"), body)
                     instance.reply(_web_script(body))
@@ -151,7 +151,7 @@ class JsGuest:
 
     def _ending(self) -> Ending:
         try:
-            how, _, body = self._instance.result().partition(b" ")
+            how, _, body = _well_formed(self._instance.result()).partition(b" ")
             if how == b"returned":
                 ending: Ending = Returned(body)
             elif how == b"exhausted" or self._memory_limit - self._instance.pages * PAGE < 2 * MIB:
@@ -177,6 +177,13 @@ class JsGuest:
             f"It ran out of memory. The limit is {self._memory_limit // MIB} MiB for each run, "
             "which `stele config set memory_limit` changes."
         )
+
+
+def _well_formed(json: bytes) -> bytes:
+    """With U+FFFD for each half of a surrogate pair, such as slicing an emoji leaves."""
+    if b"\\ud" not in json:
+        return json
+    return _HALF_OF_A_PAIR.sub(lambda it: it[0] if it[0] == b"\\\\" else "\ufffd".encode(), json)
 
 
 def _web_script(body: bytes) -> bytes:

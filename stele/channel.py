@@ -11,11 +11,11 @@ from time import monotonic
 from typing import Any
 
 import msgspec
-import redis.asyncio
 from redis import exceptions
 
 from stele.errors import Unreachable
 from stele_redis import MOVE_SECONDS, Address, is_passing, shard_of
+from stele_redis.line import Line
 
 BLOCK_SECONDS = 5
 AT_ONCE = 500
@@ -33,17 +33,17 @@ _decode = msgspec.json.Decoder(_Reply).decode
 class Letter:
     """One entry, and its reply. The reply is dropped once nobody holds this."""
 
-    __slots__ = ("__weakref__", "arrived", "fields", "outcome")
+    __slots__ = ("__weakref__", "arrived", "fields", "id", "outcome")
 
-    def __init__(self, fields: dict[str, str | bytes]) -> None:
-        self.fields = fields
+    def __init__(self, id: str, *fields: str | bytes) -> None:
+        self.id, self.fields = id, ("id", id, *fields)  # names and values in turn
         self.outcome: dict[str, Any] | Unreachable | None = None
         self.arrived: asyncio.Event | None = None
 
     @property
     def repeatable(self) -> bool:
         """All else names an execution. A second answer to a join set would go to another stub."""
-        return "join_set" not in self.fields
+        return "join_set" not in self.fields[::2]
 
     def settle(self, outcome: dict[str, Any] | Unreachable) -> None:
         self.outcome = outcome
@@ -75,8 +75,9 @@ class Channel:
     """To one shard."""
 
     def __init__(self, address: Address) -> None:
-        self._address, self._pool = address, address.pool(4)
-        self._redis: Any = redis.asyncio.Redis(connection_pool=self._pool)
+        self._address, pool = address, address.pool(2)
+        self._out, self._in = Line(pool.make_connection()), Line(pool.make_connection())
+        self._turn = asyncio.Lock()  # to send
         self._name = secrets.token_hex(12)
         self._stream = f"{address.tag}:invocations"
         self._replies = f"{address.tag}:reply:{self._name}"
@@ -95,7 +96,8 @@ class Channel:
         while self._reader and self._reader.cancel():
             await asyncio.wait([self._reader], timeout=0.1)
         self._fail(Unreachable("The client was closed."))
-        await self._pool.disconnect()
+        await self._out.close()
+        await self._in.close()
 
     async def _add(self, letters: Sequence[Letter]) -> None:
         self._sending.add(sent := asyncio.get_running_loop().create_future())
@@ -108,23 +110,22 @@ class Channel:
 
     async def _execute(self, letters: Sequence[Letter]) -> list[bytes]:
         began, wait = monotonic(), 0.05
+        repeatable = all(letter.repeatable for letter in letters)
+        commands: list[tuple[object, ...]] = [
+            ("XADD", self._stream, "*", *letter.fields, "reply_to", self._name)
+            for letter in letters
+        ]
         while True:
-            pipeline = self._redis.pipeline(transaction=False)
-            for letter in letters:
-                fields = [item for pair in letter.fields.items() for item in pair]
-                pipeline.execute_command("XADD", self._stream, "*", *fields, "reply_to", self._name)
             try:
-                replies: list[Any] = await pipeline.execute(raise_on_error=False)
-                if fault := next((r for r in replies if isinstance(r, Exception)), None):
-                    raise fault
-                return replies
+                async with self._turn:
+                    if not repeatable:  # one that has been idle may be dead, and we get one try
+                        await self._out.close()
+                    return await self._out.call_each(commands)
             except exceptions.RedisError as error:
-                repeatable = all(letter.repeatable for letter in letters)
                 safe = self._address.is_redirect(error) or (repeatable and self._passes(error))
                 patience = MOVE_SECONDS if self._address.can_move else RETRY_SECONDS
                 if not safe or monotonic() - began > patience:
                     raise self._explain(error) from None
-                await self._pool.disconnect(inuse_connections=False)
                 await asyncio.sleep(wait := min(2 * wait, 0.5))
 
     async def _read(self) -> None:
@@ -135,14 +136,13 @@ class Channel:
                 if interrupted:
                     await self._ask_again()
                     interrupted = False
-                popped = await self._redis.execute_command(
+                popped = await self._in.call(
                     "BLMPOP", BLOCK_SECONDS, 1, self._replies, "LEFT", "COUNT", AT_ONCE
                 )
             except (exceptions.RedisError, Unreachable) as error:
                 if isinstance(error, exceptions.RedisError) and not self._passes(error):
                     return self._fail(self._explain(error))
                 interrupted = True
-                await self._pool.disconnect(inuse_connections=False)
                 await asyncio.sleep(0.25)
             else:
                 await self._deliver([_decode(reply) for reply in popped[1]] if popped else [])
@@ -192,7 +192,7 @@ class Channels:
         """Returns once the entries are stored."""
         piles: defaultdict[int, list[Letter]] = defaultdict(list)
         for letter in letters:
-            piles[shard_of(str(letter.fields["id"]), len(self._each))].append(letter)
+            piles[shard_of(letter.id, len(self._each))].append(letter)
         for shard, pile in piles.items():
             await self._each[shard].send(pile)
 

@@ -17,6 +17,7 @@ T = TypeVar("T")
 Params = Sequence[Any] | Mapping[str, Any] | None
 Outcome = dict[str, Any]
 
+_encode = msgspec.json.encode
 _CROCKFORD = b"0123456789ABCDEFGHJKMNPQRSTVWXYZ"
 
 
@@ -67,17 +68,15 @@ class AsyncClient:
         at: datetime | None = None,
     ) -> list[AsyncExecution]:
         """One execution for each item of `params`, in few round trips."""
-        shared: dict[str, str | bytes] = {"function": function}
+        shared = ["function", function]
         if at is not None:
             if at.utcoffset() is None:
                 raise ValueError("`at` needs a time zone, as in datetime.now(UTC).")
-            shared["at"] = str(round(at.timestamp() * 1000))
-        encoded = [{} if item is None else {"params": msgspec.json.encode(item)} for item in params]
+            shared += "at", str(round(at.timestamp() * 1000))
+        encoded = [() if item is None else ("params", _encode(item)) for item in params]
         # Chosen before the first send, so that sending again is safe.
         chosen = _new_ids(len(encoded)) if ids is None else list(ids)
-        letters = [
-            Letter({**shared, **item, "id": id}) for item, id in zip(encoded, chosen, strict=True)
-        ]
+        letters = [Letter(id, *shared, *item) for item, id in zip(encoded, chosen, strict=True)]
         await self._channel.send(letters)
         return [AsyncExecution(id, letter) for id, letter in zip(chosen, letters, strict=True)]
 
@@ -109,10 +108,8 @@ class AsyncClient:
         timeout: float | None = None,
     ) -> None:
         """Answer the stub `id` or, given `join_set`, that set's next in the workflow `id`."""
-        fields: dict[str, str | bytes] = {"outcome": msgspec.json.encode(outcome)}
-        if join_set is not None:
-            fields["join_set"] = join_set
-        await (await self._act("stub", id, **fields)).result(timeout)
+        named = () if join_set is None else ("join_set", join_set)
+        await (await self._act("stub", id, "outcome", _encode(outcome), *named)).result(timeout)
 
     async def close(self) -> None:
         await self._channel.close()
@@ -123,8 +120,8 @@ class AsyncClient:
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
-    async def _act(self, action: str, id: str, **fields: str | bytes) -> AsyncExecution:
-        letter = Letter({"action": action, "id": id, **fields})
+    async def _act(self, action: str, id: str, *fields: str | bytes) -> AsyncExecution:
+        letter = Letter(id, "action", action, *fields)
         await self._channel.send([letter])
         return AsyncExecution(id, letter)
 

@@ -6,7 +6,7 @@ from time import monotonic
 
 import msgspec
 
-from sandbox.guest import Asked, Ending, Guest, error
+from sandbox.guest import Asked, Ending, Guest, Step, error
 
 Host = Callable[[Asked], Awaitable[bytes]]
 
@@ -14,20 +14,22 @@ BREATH_SECONDS = 0.002
 
 
 async def drive(guest: Guest, params: bytes, host: Host) -> Ending:
-    step = await guest.start(params)
-    breathe_at = monotonic() + BREATH_SECONDS
+    return await drive_on(guest, await guest.start(params), host)
+
+
+async def drive_on(guest: Guest, step: Step, host: Host) -> Ending:
+    allowance, resumed = guest.allowance, monotonic()
     while isinstance(step, Asked):
         try:
             reply = await host(step)
         except (msgspec.DecodeError, RecursionError) as cause:
             reply = error(f"The arguments of this call cannot be used: {cause}", "TypeError")
-        if (now := monotonic()) > guest.allowance.ends:
-            return guest.allowance.exceeded()
-        if (
-            now > breathe_at
-        ):  # a guest whose every request is answered at once must not hog the loop
+        if (now := monotonic()) > allowance.ends:
+            return allowance.exceeded()
+        # A guest whose every request is answered at once must not hog the loop.
+        if now - resumed > BREATH_SECONDS:
             await asyncio.sleep(0)
-            guest.allowance.ends += monotonic() - now
-            breathe_at = monotonic() + BREATH_SECONDS
+            resumed = monotonic()
+            allowance.ends += resumed - now
         step = await guest.reply(reply)
     return step

@@ -23,7 +23,7 @@ class Logbook:
     ) -> None:
         self._lowest, self._limit, self._room = _RANKS[level], limit, limit
         self._attempt, self._redact = attempt, redact
-        self._lines: list[str] = []
+        self.lines: list[str] = []
         self._dropped = 0
 
     def hear(self, request: bytes) -> None:
@@ -36,12 +36,12 @@ class Logbook:
             line = to_text(LogLine(level, self._redact(message), self._attempt))
             if (size := len(line.encode())) <= self._room:
                 self._room -= size
-                self._lines.append(line)
+                self.lines.append(line)
                 return
         self._dropped += 1
 
     def take(self, *, last: bool = False) -> list[str] | None:
-        lines, self._lines = self._lines, []
+        lines, self.lines = self.lines, []
         if last and self._dropped:
             message = (
                 f"{self._dropped:,} lines were dropped: an attempt may log {self._limit:,} bytes. "

@@ -12,7 +12,7 @@ class Shard(Protocol):
 
 class Slots:
     def __init__(self, wave: int) -> None:
-        self._wave = wave
+        self.wave = wave
         self._promised: dict[Shard, tuple[int, float]] = {}  # to batches in flight, and until when
         self._hungry: set[Shard] = set()  # may have work for us, and have no batch in flight
         self._served: dict[Shard, float] = {}
@@ -25,7 +25,7 @@ class Slots:
         turn = self._served.get(shard, 0)
         if odd and all(turn <= self._served.get(rival, 0) for rival in self._hungry):
             share += 1
-        share = min(share, self._wave)
+        share = min(share, self.wave)
         self._promised[shard] = share, now + PROMISE_SECONDS
         if share:
             self._served[shard] = now

@@ -22,15 +22,15 @@ class _Examiner:
     def __init__(self, replay: Replay) -> None:
         self._record = replay.record
 
-    async def before(self, command: Command) -> None:
+    def before(self, command: Command) -> None:
         raise _Fits
 
-    async def after(self) -> None:
+    def after(self) -> None:
         if not self._record.replaying:
             raise _Fits
 
     async def wait(self, join_set: JoinSet) -> None:
-        await self.after()
+        self.after()
         raise self._record.diverged(f"waits for {join_set.id}")
 
     def log(self, request: bytes) -> None:
@@ -44,7 +44,7 @@ async def misfit(id: str, history: History, guest: Guest) -> str | None:
         if not replay.record.replaying:
             return None
         host = WorkflowHost(replay, _Examiner(replay), guest.allowance)
-        ending = await drive(guest, bytes(history.created.params), host)
+        ending = await drive(guest, bytes(history.created.params), host.serve)
     except _Fits:
         return None
     except Diverged as diverged:

@@ -18,7 +18,7 @@ from journal.queries import WorkerReport
 from journal.signals import Signal
 from journal.transitions import Lease, Offer, Renew, Report
 from workers.lenders import Lenders
-from workers.residents import Residents
+from workers.residents import MOST_AT_ONCE, Residents
 from workers.runs.activity import ActivityRun
 from workers.runs.attempt import Attempt
 from workers.runs.handler import HandlerRun
@@ -50,6 +50,7 @@ class Worker:
         self._slots = Slots(min(max(concurrency // 2, WAVE), LARGEST_WAVE))
         self._residents = Residents()
         self._busy = 0  # slots
+        self._intake = MOST_AT_ONCE
         self.lenders = Lenders()
         self._handlers: list[str] = []
         self._lacks: dict[str, list[str]] = {}
@@ -103,7 +104,7 @@ class Worker:
         skip += self.lenders.unwelcome(self._handlers)
         return Offer(
             self._slots.offer(shard, self._free),
-            self._residents.make_room(),
+            min(self._residents.make_room(), self._intake),
             self._patterns,
             skip or None,
         )
@@ -116,6 +117,9 @@ class Worker:
                 earlier.stop()
             run = self.runs[lease.id] = self._new_run(lease, shop)
             run.begin(doubtful)
+        self._intake = (
+            MOST_AT_ONCE if self._busy - busy < self._slots.wave else self._slots.wave // 16
+        )
         if self._draining:
             self._hand_back()
         else:

@@ -11,13 +11,16 @@ end
 batch.revision = tonumber(meta[2]) or 0
 
 -- A batch whose reply was lost is sent again, and must get the same answers without running.
-local answers_key, ANSWERS_MS = keys.batch .. batch.holder, 86400000
-local last = redis.call("HGET", answers_key, "number")
-if last and tonumber(last) >= batch.number then return redis.call("HGET", answers_key, "reply") end
+-- It is stored behind its number, which has a fixed width.
+local answers_key, ANSWERS_MS = keys.batch .. batch.holder, "86400000"
+local number = string.format("%016d", batch.number)
+if redis.call("GETRANGE", answers_key, "0", "15") >= number then
+  return redis.call("GETRANGE", answers_key, "16", "-1")
+end
 
 local verdicts = {}
 for i, step in ipairs({ cmsgpack.unpack(ARGV[2]) }) do
-  local ran, verdict = pcall(transitions[step.step], step)
+  local ran, verdict = pcall(transition, step.step, step)
   if not ran then
     -- pcall undoes nothing, so stop whatever was built on this step.
     if step.token then pcall(lease.fence, step.id, step.token) end
@@ -40,11 +43,10 @@ local function array(items) -- cjson would make an empty one an object
   return #items > 0 and cjson.encode(items) or "[]"
 end
 
-local reply = '{"now":' .. clock.text .. ',"revision":' .. batch.revision
+local reply = '{"now":' .. clock.text .. ',"revision":' .. digits(batch.revision)
   .. ',"verdicts":' .. array(verdicts) .. ',"look":' .. array(signals.own)
   .. ',"leases":[' .. table.concat(lease.granted, ",") .. "]}"
 if #verdicts > 0 or #lease.granted > 0 then
-  redis.call("HSET", answers_key, "number", batch.number, "reply", reply)
-  redis.call("PEXPIRE", answers_key, ANSWERS_MS)
+  redis.call("SET", answers_key, number .. reply, "PX", ANSWERS_MS)
 end
 return reply

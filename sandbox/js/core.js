@@ -1,7 +1,8 @@
 // What every runtime shares: asking the host, the console, and running the entry function.
 
 const host = globalThis.host;
-const { parse, stringify: toText } = JSON;
+const { parse, stringify } = JSON;
+const { apply } = Reflect;
 const NativeDate = Date;
 delete globalThis.host;
 delete globalThis.performance;
@@ -13,23 +14,21 @@ export const hooks = {
   /** Each gives the fields of a `Threw` for a thrown value that it knows. */
   describers: [],
   /** Call the entry function. */
-  enter: (main, params) => main(...params),
+  enter: (main, params) => apply(main, undefined, params),
 };
 
-/** JSON with U+FFFD for each half of a surrogate pair, such as slicing an emoji leaves. */
-function stringify(value) {
-  const json = toText(value);
-  if (!json?.includes("\\ud")) return json;
-  return json.replace(/\\(?:\\|ud[89a-f]..)/g, (escape) => (escape.length === 2 ? escape : "\ufffd"));
-}
+/** Send one request, as text, and stay parked until the host replies. */
+export const exchange = (request) => parse(host(request));
 
-/** Send one request, and stay parked until the host answers it. */
-export function ask(op, body = null) {
-  const reply = parse(host(`${op} ${stringify(body)}`));
+/** What a reply gives, or throws. */
+export function heed(reply) {
   if (!("error" in reply)) return reply.ok;
   const { name, message } = reply.error;
   throw name === "TypeError" ? new TypeError(message) : new Error(message);
 }
+
+export const ask = (op, body = null) => heed(exchange(op + " " + stringify(body)));
+export { stringify };
 
 /** Define globals as the language does: writable, and not enumerable. */
 export function define(globals) {
@@ -71,10 +70,11 @@ NativeDate.now = now;
 NativeDate.prototype.constructor = Date;
 
 let ending = "";
-let main;
+let entry, main;
 
 function toJson(value) {
   if (value === undefined) return "null";
+  if (typeof value === "number" && value - value === 0) return "" + value; // stringify is slow
   const json = stringify(value);
   if (json === undefined) throw new TypeError(`a ${typeof value} has no JSON form`);
   return json;
@@ -96,7 +96,7 @@ function broke(reason, thrown) {
 
 function returned(value) {
   try {
-    ending ||= `returned ${toJson(value)}`;
+    ending ||= "returned " + toJson(value);
   } catch (error) {
     broke("What it returned cannot be turned into JSON", error);
   }
@@ -128,7 +128,7 @@ function invoke(params) {
   }
 }
 
-function load(entry, next) {
+function load(next) {
   import(entry).then(
     (module) => {
       main = module.default ?? null;
@@ -145,22 +145,23 @@ function ready() {
   returned();
 }
 
-const commands = {
-  prepare(names) {
-    for (const name of names) void globalThis[name];
-    ready();
-  },
-  load: (entry) => load(entry, ready),
-  run: (entry, params) => (main === undefined ? load(entry, () => invoke(params)) : invoke(params)),
-};
+/** Name the entry module, touch some lazy globals, and perhaps load it. */
+function prepare(command) {
+  ({ entry } = command);
+  for (const name of command.globals ?? []) void globalThis[name];
+  if (command.load) load(ready);
+  else ready();
+}
 
-/** The bridge calls this with a command, then with nothing each time the job queue is empty. */
+/** The bridge calls this with params or a command, then with nothing whenever no job is left. */
 export function turn(message) {
   try {
     if (message !== undefined) {
       ending = "";
-      const [command, first, second] = parse(message);
-      commands[command](first, second);
+      const given = parse(message);
+      if (message[0] === "{") prepare(given);
+      else if (main === undefined) load(() => invoke(given));
+      else invoke(given);
     } else if (!ending && !hooks.wait()) {
       broke("It waits for a promise that nothing will ever settle.");
     }

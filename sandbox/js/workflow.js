@@ -1,7 +1,7 @@
 // A workflow's globals. Each engine call is one request, which the host checks against history.
 
 import { ChildError, listed, toWhen, unwrap } from "stele:calls";
-import { ask, define, hooks } from "stele:core";
+import { ask, define, exchange, heed, hooks, stringify } from "stele:core";
 
 const interruptions = new WeakSet();
 const mergers = new Map(); // a child's id -> what to do with its value when it is joined
@@ -13,17 +13,24 @@ class JoinSetExhaustedError extends Error {
 
 hooks.describers.unshift((thrown) => interruptions.has(thrown) && { cause: "cancelled" });
 
-/** An engine call that may wait, and so may be where the workflow learns that it is cancelled. */
-function wait(op, body) {
-  const reply = ask(op, body);
-  if (!reply?.interrupted) return reply;
+/** The answer to a call that may wait may be where the workflow learns that it is cancelled. */
+function unlessInterrupted(answer) {
+  if (!answer?.interrupted) return answer;
   const error = new ChildError("The workflow was cancelled", { failureKind: "cancelled" });
   interruptions.add(error);
   throw error;
 }
 
+const wait = (op, body) => unlessInterrupted(ask(op, body));
+
+/** Most steps are this, so a child's value comes back with nothing around it. */
+function valueOf(request) {
+  const reply = exchange(request);
+  return "ok" in reply ? reply.ok : unwrap(unlessInterrupted(reply.failed ?? heed(reply)));
+}
+
 const call = (name, params, label) =>
-  unwrap(wait("call", [String(name), listed(name, params), label]));
+  valueOf("value " + stringify([String(name), listed(name, params), label]));
 
 let next; // JoinSet's #next, for the …AwaitNext imports
 
@@ -144,7 +151,10 @@ export const process = (() => {
 
 /** For each way to import a function: from its name to what the import is. */
 export const binders = {
-  call: (name) => (...params) => call(name, params, null),
+  call(name) {
+    const opening = `value [${stringify(name)},`;
+    return (...params) => valueOf(opening + stringify(params) + "]");
+  },
   submit: (name) => (set, ...params) => api.submit(set, name, params),
   await_next: () => (set) => {
     const response = next(joinSet(set));

@@ -170,7 +170,7 @@ async def test_draining_lets_short_work_end_and_hands_back_the_rest_unused(engin
     assert await engine.read.workers() == []
 
 
-@pytest.mark.parametrize("marker", [b'"step":"create"', b'"step":"append"', b'"step":"settle"'])
+@pytest.mark.parametrize("marker", [b"step\xa6create", b"step\xa6append", b"step\xa6settle"])
 async def test_a_batch_whose_reply_is_lost_does_nothing_twice(engine, server, marker):
     """Pitfalls 19 and 43."""
     await engine.deploy(visit(server), workflow("flow", "() => [api.visit('a'), api.visit('b')]"))

@@ -146,7 +146,7 @@ class Simulation:
             guest = loaded.guest(30)
             try:
                 ending = await drive(
-                    guest, params, WorkflowHost(self.replay, self, guest.allowance)
+                    guest, params, WorkflowHost(self.replay, self, guest.allowance).serve
                 )
                 assert not self.replay.record.replaying
                 self.cancel_at = None

@@ -1,31 +1,35 @@
 """What a workflow may ask for: only what its history can repeat."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from types import GeneratorType
 from typing import Any, Protocol, get_args
 
 import msgspec
 
 from sandbox.guest import Allowance, Asked, answer, error
-from workers.replay.commands import Command, Now
+from workers.replay.commands import Call, Command, Now
 from workers.replay.join_sets import JoinSet
 from workers.replay.machine import Refusal, Replay
 
 _DECODERS: dict[str, Callable[[bytes], Any]] = {
     kind.__name__.lower(): msgspec.json.Decoder(kind).decode for kind in get_args(Command)
-} | {"now": lambda _: Now()}
+} | {"now": lambda _: Now(), "value": msgspec.json.Decoder(Call).decode}
 
 
 class Keeper(Protocol):
-    """Whoever keeps the history: a worker, or a trial that keeps nothing."""
+    """Whoever keeps the history: a worker, or a trial that keeps nothing.
 
-    async def before(self, command: Command) -> None:
+    A step seldom has to wait for `before` or `after`, so they return something only if it does.
+    """
+
+    def before(self, command: Command) -> Awaitable[None] | None:
         """A command is about to be asked past the end of history."""
 
-    async def after(self) -> None:
+    def after(self) -> Awaitable[None] | None:
         """A command has been answered."""
 
-    async def wait(self, join_set: JoinSet) -> None:
-        """Return once the set may have a new response."""
+    def wait(self, join_set: JoinSet) -> Awaitable[None]:
+        """Done once the set may have a new response."""
 
     def log(self, request: bytes) -> None: ...
 
@@ -34,14 +38,34 @@ class WorkflowHost:
     def __init__(self, replay: Replay, keeper: Keeper, allowance: Allowance) -> None:
         self._replay, self._keeper, self._allowance = replay, keeper, allowance
 
-    async def __call__(self, asked: Asked) -> bytes:
+    async def serve(self, asked: Asked) -> bytes:
+        if (decode := _DECODERS.get(asked.op)) is None:
+            return self._serve_unrecorded(asked)
+        command, record, keeper = decode(asked.body), self._replay.record, self._keeper
+        if not record.replaying and (delay := keeper.before(command)):
+            await delay
+        progress = record.progress
         try:
-            if decode := _DECODERS.get(asked.op):
-                return answer(await self._ask(decode(asked.body)))
-            if asked.op == "result":
-                return answer(self._replay.result(msgspec.json.decode(asked.body, type=str)))
+            result = self._replay.ask(command)
+            while type(result) is GeneratorType:
+                await keeper.wait(next(result))
+            reply = answer(result)
+        except StopIteration as stop:
+            reply = _value(stop.value) if asked.op == "value" else answer(stop.value)
         except Refusal as refusal:
-            return error(str(refusal), code=refusal.code)
+            reply = error(str(refusal), code=refusal.code)
+        if delay := keeper.after():
+            await delay
+        if record.progress != progress:  # a loop of calls that record nothing must still time out
+            self._allowance.renew()
+        return reply
+
+    def _serve_unrecorded(self, asked: Asked) -> bytes:
+        if asked.op == "result":
+            try:
+                return answer(self._replay.result(msgspec.json.decode(asked.body, type=str)))
+            except Refusal as refusal:
+                return error(str(refusal), code=refusal.code)
         if asked.op == "id":
             return answer(self._replay.id)
         if asked.op != "log":
@@ -50,22 +74,8 @@ class WorkflowHost:
             self._keeper.log(asked.body)
         return answer()
 
-    async def _ask(self, command: Command) -> object:
-        record = self._replay.record
-        if not record.replaying:
-            await self._keeper.before(command)
-        progress = record.progress
-        asking = self._replay.ask(command)
-        try:
-            while True:
-                await self._keeper.wait(next(asking))
-        except StopIteration as stop:
-            result: object = stop.value
-        except Refusal as refusal:
-            result = refusal
-        await self._keeper.after()
-        if record.progress != progress:  # a loop of calls that record nothing must still time out
-            self._allowance.renew()
-        if isinstance(result, Refusal):
-            raise result
-        return result
+
+def _value(response: dict[str, Any]) -> bytes:
+    """A call's reply for `valueOf` of js/workflow.js. An `ok` outcome is one as it stands."""
+    outcome = bytes(response.get("outcome", b""))
+    return outcome if outcome.startswith(b'{"ok"') else msgspec.json.encode({"failed": response})

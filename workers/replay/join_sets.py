@@ -48,9 +48,10 @@ class JoinSet:
         return sorted(newest_first, key=lambda member: self.pending[member] == "workflow")
 
     def is_quiet_until(self, time: int) -> bool:
-        return bool(self.pending) and all(
-            isinstance(due, int) and due > time for due in self.pending.values()
-        )
+        for due in self.pending.values():
+            if isinstance(due, str) or due <= time:
+                return False
+        return bool(self.pending)
 
 
 class JoinSets:
@@ -84,7 +85,7 @@ class JoinSets:
             join_set.arrived = self._early.pop(id)
         return join_set
 
-    def add(self, member: str, what: Kind | int) -> JoinSet:
+    def add(self, member: str, what: Kind | int) -> None:
         """Add a child or a delay. A one-off set begins with its member."""
         id = ids.set_of(member)
         join_set = self.open.get(id) or self.create(id)
@@ -95,6 +96,14 @@ class JoinSets:
         join_set.unconsumed.add(member)
         if member not in self.outcomes:
             join_set.pending[member] = what
+
+    def add_one_off(self, id: str, member: str, what: Kind | int) -> JoinSet | None:
+        """Returns no set if the member's response is already here."""
+        self._one_offs += 1
+        if member in self.outcomes:
+            return None
+        join_set = self.open[id] = JoinSet(id)
+        join_set.pending[member], join_set.delays = what, isinstance(what, int)
         return join_set
 
     def deliver(self, member: str, outcome: Raw) -> bool:

@@ -1,12 +1,12 @@
 """Answers a workflow's commands: from its history while that lasts, then from the world.
 
 It owns the ids, the counters and closing, so a workflow can be ended without running its code.
-A command is a generator, which yields the join set that it waits for and returns its answer.
+A command that may wait gives a generator, which yields the join set that it waits for and returns
+the answer.
 """
 
 import hashlib
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from types import GeneratorType
 from typing import Any, Protocol, TypeVar
 
 from msgspec import Raw
@@ -77,9 +77,8 @@ class Replay:
         for response in responses:
             self.sets.deliver(response.member, response.outcome)
 
-    def ask(self, command: do.Command) -> Asking:
-        answer = _HANDLERS[type(command)](self, command)
-        return (yield from answer) if type(answer) is GeneratorType else answer
+    def ask(self, command: do.Command) -> Asking | Any:
+        return _HANDLERS[type(command)](self, command)
 
     def result(self, id: str) -> dict[str, Any]:
         """The response of a child that the workflow has already consumed."""
@@ -106,17 +105,18 @@ class Replay:
             raise Refusal(f"A label must be {NAME_RULE}.", "invalid_name")
         if self._is_interrupted():
             return INTERRUPTED
-        label = command.label or label_for(command.function)
-        member = f"{self.sets.next_one_off(label)}_1"
-        return (yield from self._await_one(self._start_child(member, command), member))
+        id = self.sets.next_one_off(command.label or label_for(command.function))
+        event = self._start_child(f"{id}_1", command)
+        return (yield from self._await_one(id, event.member, event.kind))
 
     def _sleep(self, command: do.Sleep) -> Asking:
         if command.name is not None and not NAME.fullmatch(command.name):
             raise Fatal(f"A sleep's name must be {NAME_RULE}.")
         if self._is_interrupted():
             return INTERRUPTED
-        event = self._start_delay(f"{self.sets.next_one_off(command.name or 'sleep')}_d1", command)
-        response = yield from self._await_one(self._admit_member(event), event.member)
+        id = self.sets.next_one_off(command.name or "sleep")
+        event = self._start_delay(f"{id}_d1", command)
+        response = yield from self._await_one(id, event.member, event.due)
         return response | {"due": event.due}
 
     def _open(self, command: do.Open) -> str:
@@ -131,7 +131,7 @@ class Replay:
 
     def _submit(self, command: do.Submit) -> str:
         member = self._set(command.set).next_child()
-        self._start_child(member, command)
+        self._admit_member(self._start_child(member, command))
         return ids.member_id(self.id, member)
 
     def _delay(self, command: do.Delay) -> str:
@@ -223,19 +223,18 @@ class Replay:
             raise Refusal(f"The join set {id} is closed. Create another.")
         return self.sets.open[id]
 
-    def _start_child(self, member: str, command: do.Call | do.Submit) -> JoinSet:
-        function, params = command.function, command.params
-        self._replay_refusal(function, params)
-        event = self.record.expect(ev.Submitted, member=member, function=function, params=params)
-        if event is None:
-            if len(self.id) > LONGEST_ID:
-                raise Fatal(
-                    f"Workflows are nested so deeply that ids pass {LONGEST_ID} characters."
-                )
-            id = f"{self.id}.{member}"
-            new = self._consult(function, params, lambda world: world.child(id, function, params))
-            event = self.record.write(ev.Submitted(member, function, params, new.kind), Start(new))
-        return self._admit_member(event)
+    def _start_child(self, member: str, command: do.Call | do.Submit) -> ev.Submitted:
+        function, params, record = command.function, command.params, self.record
+        if record.replaying:
+            self._replay_refusal(function, params)
+            return record.take(ev.Submitted, member=member, function=function, params=params)
+        if len(self.id) > LONGEST_ID:
+            raise Fatal(f"Workflows are nested so deeply that ids pass {LONGEST_ID} characters.")
+        try:
+            new = self._world.child(f"{self.id}.{member}", function, params)
+        except Rejection as rejection:
+            raise self._refuse(function, params, rejection) from None
+        return record.write(ev.Submitted(member, function, params, new.kind), Start(new))
 
     def _start_delay(self, member: str, command: do.Sleep | do.Delay) -> ev.Delayed:
         if event := self.record.expect(ev.Delayed, member=member, when=command.when):
@@ -243,31 +242,33 @@ class Replay:
         due = self._due(command.when)
         return self.record.write(ev.Delayed(member, command.when, due), Timer(member, due))
 
-    def _admit_member(self, event: ev.Submitted | ev.Delayed) -> JoinSet:
-        return self.sets.add(
-            event.member, event.due if isinstance(event, ev.Delayed) else event.kind
-        )
+    def _admit_member(self, event: ev.Submitted | ev.Delayed) -> None:
+        self.sets.add(event.member, event.due if isinstance(event, ev.Delayed) else event.kind)
 
     def _consult(self, target: str, arguments: Raw, ask: Callable[[World], T]) -> T:
         try:
             return ask(self._world)
         except Rejection as rejection:
-            message, code = rejection.message, rejection.code
-            self.record.write(ev.Refused(target[:400], _digest(arguments), message, code))
-            raise Refusal(message, code) from None
+            raise self._refuse(target, arguments, rejection) from None
+
+    def _refuse(self, target: str, arguments: Raw, rejection: Rejection) -> Refusal:
+        message, code = rejection.message, rejection.code
+        self.record.write(ev.Refused(target[:400], _digest(arguments), message, code))
+        return Refusal(message, code)
 
     def _replay_refusal(self, target: str, arguments: Raw) -> None:
         if type(event := self.record.peek()) is ev.Refused:
             self.record.expect(ev.Refused, target=target[:400], digest=_digest(arguments))
             raise Refusal(event.message, event.code)
 
-    def _await_one(self, join_set: JoinSet, member: str) -> Asking:
+    def _await_one(self, id: str, member: str, what: ev.Kind | int) -> Asking:
         """A one-off set has only one response to take, so taking it needs no event."""
-        if join_set.pending and self._must_interrupt:
-            self.record.output.append((None, Stop(member)))
-        while join_set.pending:
-            yield join_set
-        del self.sets.open[join_set.id]
+        if join_set := self.sets.add_one_off(id, member, what):
+            if self._must_interrupt:
+                self.record.output.append((None, Stop(member)))
+            while join_set.pending:
+                yield join_set
+            del self.sets.open[id]
         # A step that finished all the same is still reported, so that it can be compensated.
         if self._is_interrupted(member):
             return INTERRUPTED
@@ -306,8 +307,10 @@ class Replay:
 
     def _response(self, member: str) -> dict[str, Any]:
         self._consumed.add(member)
-        response = {"id": ids.member_id(self.id, member), "outcome": self.sets.outcomes[member]}
-        return response | {"delay": True} if ids.is_delay(member) else response
+        outcome = self.sets.outcomes[member]
+        if ids.is_delay(member):
+            return {"id": ids.member_id(self.id, member), "outcome": outcome, "delay": True}
+        return {"id": f"{self.id}.{member}", "outcome": outcome}
 
 
 _HANDLERS: dict[type, Callable[[Replay, Any], Any]] = {

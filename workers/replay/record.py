@@ -25,34 +25,33 @@ class Record:
             (n, event) for n, event in enumerate(events, 1) if not isinstance(event, Note)
         ][::-1]
         self.output: list[Output] = []
-        self._written = 0
-
-    @property
-    def progress(self) -> int:
-        """Grows with every event that is replayed or written."""
-        return self._written - len(self._left)
-
-    @property
-    def replaying(self) -> bool:
-        return bool(self._left)
+        self.replaying = bool(self._left)
+        self.progress = 0  # how many events have been replayed or written
 
     def peek(self) -> Act | None:
         return self._left[-1][1] if self._left else None
 
     def advance(self) -> Act:
-        return self._left.pop()[1]
+        event = self._left.pop()[1]
+        self.replaying = bool(self._left)
+        self.progress += 1
+        return event
 
     def expect(self, kind: type[A], /, **asked: Any) -> A | None:
-        """The next event, which must be of this kind and agree with `asked`; None past the end."""
-        if not self._left:
-            return None
+        """As `take`, but None past the end."""
+        return self.take(kind, **asked) if self.replaying else None
+
+    def take(self, kind: type[A], /, **asked: Any) -> A:
+        """The next event, which must be of this kind and agree with `asked`."""
         event = self._left[-1][1]
-        if type(event) is not kind or not all(
-            _same(getattr(event, field), value) for field, value in asked.items()
-        ):
-            raise self.diverged(f"asked for {_describe(str(kind.__struct_config__.tag), asked)}")
-        self._left.pop()
-        return event
+        if type(event) is kind:
+            for field, value in asked.items():
+                if (recorded := getattr(event, field)) != value and not _alike(recorded, value):
+                    break
+            else:
+                self.advance()
+                return event
+        raise self.diverged(f"asked for {_describe(str(kind.__struct_config__.tag), asked)}")
 
     def diverged(self, instead: str) -> Diverged:
         position, event = self._left[-1]
@@ -62,16 +61,14 @@ class Record:
 
     def write(self, event: A, effect: Effect | None = None) -> A:
         self.output.append((event, effect))
-        self._written += 1
+        self.progress += 1
         return event
 
 
 _COMPARED = {"set", "member", "function", "params", "when", "id", "outcome", "target", "blocking"}
 
 
-def _same(recorded: object, asked: object) -> bool:
-    if recorded == asked:
-        return True
+def _alike(recorded: object, asked: object) -> bool:
     if not (isinstance(recorded, Raw) and isinstance(asked, Raw)):
         return False
     try:  # the order of an object's keys does not count

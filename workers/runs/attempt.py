@@ -27,18 +27,21 @@ class Attempt(Run):
 
     async def perform(self) -> None:
         lease, registry = self.lease, self.shop.registry
-        catalog = await registry.current()
-        function = await registry.function(lease.created.function, lease.version)
-        line = function.line or function.name
-        if not function.pinned:
-            function = catalog.newest(function)
+        if registry.behind:
+            await registry.current()
+        name = lease.created.function
+        if (deployed := registry.catalog.functions.get(name)) and deployed.version == lease.version:
+            function = made_for = deployed
+        else:
+            made_for = await registry.function(name, lease.version)
+            function = made_for if made_for.pinned else registry.catalog.newest(made_for)
         if lease.deaths and lease.attempt > function.max_retries + 1:
             reason = f"Its worker died during its last attempt (deaths in all: {lease.deaths})."
             self._conclude(function, Verdict(outcomes.failure(function, "timed_out", reason)))
         elif verdict := await self.attempt(function):
             self._conclude(function, verdict)
         else:
-            self.owner.decline(line)
+            self.owner.decline(made_for.line or name)
             self.hand_back()
 
     def hand_back(self) -> None:

@@ -21,45 +21,57 @@ class LeaseLost(Exception):
 class Scribe:
     def __init__(self, journal: Journal, lease: Lease, history: History, logbook: Logbook) -> None:
         self._journal, self._lease, self.logbook = journal, lease, logbook
-        self.position = len(history.events)  # of what has been sent
+        self.length = self.position = len(history.events)  # the second, of what has been sent
         self.size = history.size
         self.known = len(history.responses)
         self.footing: Footing | None = None
         self._events: list[str] = []
         self._effects: list[Effect] = []
         self._logs: list[str] = []
+        self._backlog: Iterable[Output] = ()
         self._items = self._bytes = 0  # since we last waited for a commit
         self._in_flight: asyncio.Future[Verdict] | None = None
         self._waits_on: str | None = None
 
     @property
-    def length(self) -> int:
-        return self.position + len(self._events)
-
-    @property
     def has_unsent(self) -> bool:
         return bool(self._events or self._effects)
 
-    async def write(self, output: Iterable[Output]) -> None:
-        for event, effect in output:
+    def add(self, output: Iterable[Output]) -> bool:
+        """Returns whether it has run too far ahead. If so, await `catch_up` before all else."""
+        for event, effect in (rest := iter(output)):
             if event is not None:
                 # Lines are stored with the event that follows them. Replay is silent up to its
                 # last event, so each line is stored exactly once.
-                self._logs += self.logbook.take() or ()
+                if self.logbook.lines:
+                    self._logs += self.logbook.take() or ()
                 self._events.append(text := to_text(event))
+                self.length += 1
                 self.size += len(text)
                 self._bytes += len(text)
             if effect is not None:
                 self._effects.append(effect)
             self._items += 1
             if self._items >= MOST_ITEMS or self._bytes >= MOST_BYTES:
-                self._items = self._bytes = 0
-                earlier, self._in_flight = self._in_flight, self._journal.send(self._take(None))
-                if earlier is not None and await earlier == "lease_lost":
-                    raise LeaseLost
+                self._backlog = rest
+                return True
+        return False
+
+    async def catch_up(self) -> None:
+        is_ahead = True
+        while is_ahead:
+            self._items = self._bytes = 0
+            earlier, self._in_flight = self._in_flight, self._journal.send(self._take(None))
+            if earlier is not None and await earlier == "lease_lost":
+                raise LeaseLost
+            is_ahead = self.add(self._backlog)
+
+    async def write(self, output: Iterable[Output]) -> None:
+        if self.add(output):
+            await self.catch_up()
 
     def send(self, waits_on: str | None = None) -> None:
-        if self.has_unsent or (waits_on and waits_on != self._waits_on):
+        if self._events or self._effects or (waits_on and waits_on != self._waits_on):
             self._journal.post(self._take(waits_on))
 
     async def commit(self) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from collections.abc import Awaitable
 from typing import Any
 
 from msgspec import Raw
@@ -30,6 +31,7 @@ from workers.workshop import Workshop
 
 MOST_STRIKES = 3  # timeouts, or deaths as the only suspect, with no step in between
 WARN_AT = 0.8  # of a history's limits
+_STARTS = do.Call, do.Submit, do.Schedule
 
 
 class WorkflowRun(Run):
@@ -39,7 +41,7 @@ class WorkflowRun(Run):
 
     def __init__(self, lease: Lease, shop: Workshop, owner: Owner, residents: Residents) -> None:
         super().__init__(lease, shop, owner)
-        self._residents = residents
+        self._residents, self._loop = residents, asyncio.get_running_loop()
         self._guest: Guest | None = None
         self._loaded = self._look_later = self._warned = self._sending = False
         self._waiting: tuple[str, asyncio.Future[None]] | None = None
@@ -163,7 +165,7 @@ class WorkflowRun(Run):
         guest = self._guest = await self.shop.guest(self._function)
         try:
             host = WorkflowHost(self._replay, self, guest.allowance)
-            ending = await drive(guest, bytes(self.lease.created.params), host)
+            ending = await drive(guest, bytes(self.lease.created.params), host.serve)
         except Fatal as fatal:
             return Broke(str(fatal))
         finally:
@@ -188,41 +190,39 @@ class WorkflowRun(Run):
 
     # As the `Keeper` of its host.
 
-    async def before(self, command: do.Command) -> None:
-        if not isinstance(command, do.Close):  # closing must always be possible
+    def before(self, command: do.Command) -> Awaitable[None] | None:
+        if type(command) is not do.Close:  # closing must always be possible
             self._check_room()
-        if isinstance(command, do.Stub):
-            await self._scribe.commit()  # the stub may be a child that is not stored yet
-            await self._world.find_stub(command.id)
-        elif isinstance(command, do.Call | do.Submit | do.Schedule):
-            registry = self.shop.registry
-            await registry.pacer.wait()
-            await (
-                registry.current() if self._world.knows(command.function) else registry.refresh()
-            )
+        if type(command) is do.Stub:
+            return self._find_stub(command.id)
+        if not isinstance(command, _STARTS):
+            return None
+        registry, is_known = self.shop.registry, self._world.knows(command.function)
+        if is_known and not registry.behind and not registry.pacer.is_overdue():
+            return None
+        return self._catch_up(is_known)
 
-    async def after(self) -> None:
-        await self._write_output()
+    def after(self) -> Awaitable[None] | None:
+        if self._take_output():
+            return self._write_backlog()
         if self._scribe.has_unsent and not self._sending:
             # Children must start even if the code now computes for a long time.
             self._sending = True
-            asyncio.get_running_loop().call_soon(self._send_unless_over)
+            self._loop.call_soon(self._send_unless_over)
+        return None
 
-    async def wait(self, join_set: JoinSet) -> None:
-        known = self._scribe.known
-        await self._write_output()
-        if self._scribe.known != known:
-            return  # a response came while that was written
+    def wait(self, join_set: JoinSet) -> Awaitable[None]:
+        if self._take_output():
+            return self._write_backlog()  # and it is asked again, as a response may come meanwhile
         self._scribe.send(join_set.id)
-        woken = asyncio.get_running_loop().create_future()
+        woken = self._loop.create_future()
         self._waiting = join_set.id, woken
-        far = self.shop.journal.now() + int(IDLE_SECONDS * 1000)
         # A suspect that has made no progress must pass through isolation again when it wakes.
-        if self.isolated or join_set.is_quiet_until(far):
+        if self.isolated or (join_set.delays and join_set.is_quiet_until(self._far())):
             self.hand_back()
         else:
             self._residents.park(self)
-        await woken
+        return woken
 
     def log(self, request: bytes) -> None:
         self._scribe.logbook.hear(request)
@@ -276,14 +276,32 @@ class WorkflowRun(Run):
     async def _note(self, event: Event) -> None:
         await self._scribe.write([(event, None)])
 
-    async def _write_output(self) -> None:
+    def _far(self) -> int:
+        return self.shop.journal.now() + int(IDLE_SECONDS * 1000)
+
+    async def _find_stub(self, id: str) -> None:
+        await self._scribe.commit()  # the stub may be a child that is not stored yet
+        await self._world.find_stub(id)
+
+    async def _catch_up(self, is_known: bool) -> None:
+        registry = self.shop.registry
+        await registry.pacer.wait()
+        await (registry.current() if is_known else registry.refresh())
+
+    def _take_output(self) -> bool:
+        """Returns whether the scribe is now too far ahead of its commits."""
         record = self._replay.record
-        if output := record.output:
-            record.output = []
-            if output[0][0] is not None:  # a step, so whatever set it back is behind it
-                self._setbacks = []
-                self.leave_isolation()
-            await self._scribe.write(output)
+        if not (output := record.output):
+            return False
+        record.output = []
+        if self._setbacks and output[0][0] is not None:  # a step, so they are behind it
+            self._setbacks = []
+            self.leave_isolation()
+        return self._scribe.add(output)
+
+    async def _write_backlog(self) -> None:
+        await self._scribe.catch_up()
+        self.after()
 
     def _send_unless_over(self) -> None:
         self._sending = False

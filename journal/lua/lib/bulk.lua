@@ -4,7 +4,7 @@ local bulk = {}
 -- Additions go first: one batch may both create an execution and end it.
 local ORDER = { "ZADD", "RPUSH", "ZREM", "XDEL", "PEXPIRE" }
 local MOST_ARGUMENTS = 2000 -- unpack fails near 8,000
-local gathered = {}
+local NONE, gathered = {}, {}
 
 function bulk.add(command, key, first, second)
   local by_key = gathered[command]
@@ -22,8 +22,9 @@ function bulk.add(command, key, first, second)
 end
 
 function bulk.flush()
+  if not next(gathered) then return end
   for _, command in ipairs(ORDER) do
-    for key, arguments in pairs(gathered[command] or {}) do
+    for key, arguments in pairs(gathered[command] or NONE) do
       for from = 1, #arguments, MOST_ARGUMENTS do
         local to = math.min(from + MOST_ARGUMENTS - 1, #arguments)
         -- A producer may have put something else at its reply key. That harms only itself.

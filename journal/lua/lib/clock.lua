@@ -5,7 +5,7 @@ local clock = { now = batch.stopped_at or math.floor(order / 1000) }
 if batch.stopped_at then -- a test's clock stands still, and its order must go on
   order = math.max(clock.now * 1000, redis.call("HGET", keys.meta, "order") or 0)
 end
-clock.text = string.format("%d", clock.now)
+clock.text = digits(clock.now)
 clock.opening = '{"at":' .. clock.text .. "," -- of a JSON object
 
 -- A score that is larger on every call: about the time in microseconds.

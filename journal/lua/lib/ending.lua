@@ -33,7 +33,8 @@ end
 function ending.finish(x, result, ahead)
   local outcome = result.json
   local stack = result.stack and '"stack":' .. cjson.encode(result.stack) .. "," or ""
-  execution.record(x, '{"event":"finished",' .. stack .. '"outcome":' .. outcome .. "}")
+  redis.call("RPUSH", keys.history .. x.id,
+    clock.opening .. '"event":"finished",' .. stack .. '"outcome":' .. outcome .. "}")
   withdraw(x)
   permits.give_back(x)
   if x.order then shelves.remove(x) end

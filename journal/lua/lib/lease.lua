@@ -3,7 +3,7 @@ local lease = { MS = batch.lease_ms, granted = {} }
 
 local MOST_BYTES = 8 * 1024 * 1024 -- of parameters, in one batch's reply
 local NULL = cjson.null
-local DEADLINE = string.format("%d", clock.now + lease.MS)
+local DEADLINE = digits(clock.now + lease.MS)
 
 -- The execution, if the token still holds it. Compare tokens, not workers' names: one worker
 -- may hold the same execution again later.
@@ -58,7 +58,7 @@ end
 -- The sender of this batch, as one who takes work. `offer` says how much, and of what.
 function lease.taker(offer)
   local taker, answers, bytes = {}, {}, 0
-  local token = batch.holder .. "." .. batch.number
+  local token = batch.holder .. "." .. digits(batch.number)
 
   function taker.room(pool)
     return bytes < MOST_BYTES and offer[pool] or 0
@@ -77,12 +77,15 @@ function lease.taker(offer)
   local function grant(id, pool)
     local x = execution.find(id)
     if not x or x.state ~= "queued" then return end
-    local created = x.first_event or redis.call("LINDEX", keys.history .. id, 0)
+    local created = x.first_event or redis.call("LINDEX", keys.history .. id, "0")
     local unstarted = x.kind ~= "activity"
       and (x.first_event ~= nil or redis.call("LLEN", keys.history .. id) == 1)
     local attempt = (x.attempt or 0) + 1 -- counted as it starts, so that a crash counts too
-    local terms = { id, token, x.kind, x.version, attempt, unstarted, x.deaths or 0, x.cancel or NULL, x.answer }
-    lease.granted[#lease.granted + 1] = "[" .. created .. "," .. string.sub(cjson.encode(terms), 2)
+    -- As the class Lease has it.
+    local rest = (x.deaths or x.cancel or x.answer) and cjson.encode({ x.deaths or 0, x.cancel or NULL, x.answer })
+    lease.granted[#lease.granted + 1] = "[" .. created .. "," .. cjson.encode(id) .. ',"' .. token
+      .. '","' .. x.kind .. '","' .. x.version .. '",' .. digits(attempt) .. (unstarted and ",true" or ",false")
+      .. (rest and "," .. string.sub(rest, 2) or "]")
     if not queue.has_begun(x) then permits.take(x) end
     x.state, x.token, x.attempt = "running", token, attempt
     lease.extend(x)

@@ -18,14 +18,14 @@ end
 function metrics.flush()
   for kind, counts in pairs(ended) do
     local name, outcome = string.match(kind, "^(%S+) (.*)$")
-    local minute, total = math.floor(clock.now / 60000), 0
+    local minute, total = clock.now / 60000, 0
     tally.add(keys.totals, name .. " ms", counts.ms)
     counts.ms = nil
     for bucket, count in pairs(counts) do
-      tally.add(keys.totals, kind .. " " .. BOUNDS_MS[bucket], count)
+      tally.add(keys.totals, kind .. " " .. (bucket < #BOUNDS_MS and digits(BOUNDS_MS[bucket]) or "inf"), count)
       total = total + count
     end
-    tally.add(keys.minutes .. math.floor(minute / 60), minute .. (outcome == "ok" and " ok" or " failed"), total)
+    tally.add(keys.minutes .. digits(minute / 60), digits(minute) .. (outcome == "ok" and " ok" or " failed"), total)
   end
 end
 

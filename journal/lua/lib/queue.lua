@@ -47,7 +47,7 @@ local function is_open(line)
 end
 
 local function reindex(pool, name)
-  local head = redis.call("ZRANGE", line_of(pool, name), 0, 0, "WITHSCORES")
+  local head = redis.call("ZRANGE", line_of(pool, name), "0", "0", "WITHSCORES")
   if #head == 0 then
     redis.call("ZREM", keys.lines .. pool, name)
   else
@@ -76,7 +76,7 @@ end
 local function oldest_lines(pool, most, taker)
   local found, from = {}, 0
   repeat
-    local names = redis.call("ZRANGE", keys.lines .. pool, from, from + PAGE - 1)
+    local names = redis.call("ZRANGE", keys.lines .. pool, digits(from), digits(from + PAGE - 1))
     for _, name in ipairs(names) do
       if #found < most and not held_back[name] and taker.runs(name) and is_open(name) then
         found[#found + 1] = name
@@ -137,7 +137,7 @@ local function join_line(x)
   local pool, name, order = pool_of(x), name_of(x), x.place or clock.order()
   local line = line_of(pool, name)
   x.fresh = false
-  bulk.add("ZADD", line, order, x.id)
+  bulk.add("ZADD", line, digits(order), x.id)
   if x.lane and lanes.divide(name) then lanes.join(x, order) end
   if x.place or not joined[line] then
     local is_new = redis.call("ZADD", keys.lines .. pool, "LT", order, name) == 1

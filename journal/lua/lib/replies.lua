@@ -2,7 +2,7 @@
 -- A `source` has the `invocation` and `reply_to` of a request, either of which may be absent.
 local replies = {}
 
-local REPLY_MS = 3600000
+local REPLY_MS = "3600000"
 
 -- Take a request's entry off the stream. False if another dispatcher already has.
 function replies.accept(source)

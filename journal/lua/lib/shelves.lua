@@ -10,7 +10,7 @@ end
 
 function shelves.add(x)
   local name = name_of(x.outcome, x.name)
-  bulk.add("ZADD", keys.shelf .. name, x.order, x.id)
+  bulk.add("ZADD", keys.shelf .. name, digits(x.order), x.id)
   if x.order > (newest[name] or 0) then newest[name] = x.order end
 end
 
@@ -27,7 +27,7 @@ function shelves.forget(id, name, outcome)
 end
 
 function shelves.flush()
-  for name, order in pairs(newest) do redis.call("ZADD", keys.shelves, "GT", order, name) end
+  for name, order in pairs(newest) do redis.call("ZADD", keys.shelves, "GT", digits(order), name) end
 end
 
 return shelves

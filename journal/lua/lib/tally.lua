@@ -15,7 +15,7 @@ end
 function tally.flush()
   for key, fields in pairs(changes) do
     for field, amount in pairs(fields) do
-      if amount ~= 0 and redis.call("HINCRBY", key, field, amount) <= 0 then
+      if amount ~= 0 and redis.call("HINCRBY", key, field, digits(amount)) <= 0 then
         redis.call("HDEL", key, field)
       end
     end

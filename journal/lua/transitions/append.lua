@@ -40,7 +40,7 @@ for _, effect in ipairs(step.effects or {}) do
 end
 
 if step.events then
-  for i, event in ipairs(step.events) do step.events[i] = clock.stamp(event) end
+  for i = 1, #step.events do step.events[i] = clock.stamp(step.events[i]) end
   redis.call("RPUSH", keys.history .. x.id, unpack(step.events))
 end
 execution.log(x, step.logs)
