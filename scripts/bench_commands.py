@@ -3,6 +3,7 @@
 import contextlib
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import psutil
@@ -22,7 +23,8 @@ def started(*command):
     try:
         if not any(b"Ready" in line for line in process.stderr):
             sys.exit(f"{' '.join(map(str, command))} did not start.")
+        threading.Thread(target=process.stderr.read, daemon=True).start()  # or its log could fill
         yield psutil.Process(process.pid)
     finally:
         process.terminate()
-        process.communicate()
+        process.wait()

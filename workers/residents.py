@@ -7,6 +7,7 @@ from typing import Protocol
 BUDGET = 256 << 20
 TYPICAL = 400 << 10  # a guest that has just started
 MOST_AT_ONCE = 64  # taken in one batch, as each may need a new instance
+TRICKLE = 4  # while activities queue: more would only wait, and crowd the others out of the cache
 IDLE_SECONDS = 30.0  # a workflow that waits longer than this goes back to Redis
 GRACE_SECONDS = 0.5  # and one that has waited less is not pushed out by a newcomer
 
@@ -38,7 +39,7 @@ class Residents:
         self._used -= self._sizes.pop(resident, 0)
         self._parked.pop(resident, None)  # type: ignore[call-overload]
 
-    def make_room(self) -> int:
+    def make_room(self, is_behind: bool) -> int:
         """Evict whom we should, and say how many more workflows to take. Replay brings one back."""
         now = monotonic()
         while self._parked:
@@ -47,7 +48,8 @@ class Residents:
             if now - since < (GRACE_SECONDS if crowded else IDLE_SECONDS):
                 break
             resident.hand_back()
-        return max(0, min(MOST_AT_ONCE, (BUDGET - self._used) // TYPICAL))
+        most = TRICKLE if is_behind else MOST_AT_ONCE
+        return max(0, min(most, (BUDGET - self._used) // TYPICAL))
 
     def _weigh(self, resident: object, size: int) -> None:
         self._used += size - self._sizes.get(resident, 0)

@@ -18,7 +18,7 @@ from journal.queries import WorkerReport
 from journal.signals import Signal
 from journal.transitions import Lease, Offer, Renew, Report
 from workers.lenders import Lenders
-from workers.residents import MOST_AT_ONCE, Residents
+from workers.residents import Residents
 from workers.runs.activity import ActivityRun
 from workers.runs.attempt import Attempt
 from workers.runs.handler import HandlerRun
@@ -30,6 +30,7 @@ from workers.workshop import Workshop
 
 HEARTBEAT_SECONDS = 1.0
 LARGEST_WAVE = 512
+BUSY_WAVE = 64
 RENEWALS_AT_ONCE = 1000
 
 
@@ -50,7 +51,7 @@ class Worker:
         self._slots = Slots(min(max(concurrency // 2, WAVE), LARGEST_WAVE))
         self._residents = Residents()
         self._busy = 0  # slots
-        self._intake = MOST_AT_ONCE
+        self._is_behind = False  # its last batch brought a whole wave of activities
         self.lenders = Lenders()
         self._handlers: list[str] = []
         self._lacks: dict[str, list[str]] = {}
@@ -104,7 +105,7 @@ class Worker:
         skip += self.lenders.unwelcome(self._handlers)
         return Offer(
             self._slots.offer(shard, self._free),
-            min(self._residents.make_room(), self._intake),
+            self._residents.make_room(self._is_behind),
             self._patterns,
             skip or None,
         )
@@ -117,9 +118,7 @@ class Worker:
                 earlier.stop()
             run = self.runs[lease.id] = self._new_run(lease, shop)
             run.begin(doubtful)
-        self._intake = (
-            MOST_AT_ONCE if self._busy - busy < self._slots.wave else self._slots.wave // 16
-        )
+        self._is_behind = self._busy - busy >= min(self._slots.wave, BUSY_WAVE)
         if self._draining:
             self._hand_back()
         else:

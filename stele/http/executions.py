@@ -19,7 +19,6 @@ from journal.journal import Journal
 from journal.transitions import Source
 from stele.http.calls import JSON, Call, Routes, Wait, reply
 from stele.http.endings import Endings
-from stele.http.operating import OperatingRoutes
 from stele.http.refusals import Refused
 
 _DELAYED = re.compile(r"([^/]+)-obelisk-schedule(/.+)-schedule")
@@ -68,7 +67,6 @@ class ExecutionRoutes:
             "PUT /v1/executions/:id/pause": self._pause,
             "PUT /v1/executions/:id/unpause": self._unpause,
             "PUT /v1/delays/:id/cancel": self._cancel_delay,
-            **OperatingRoutes(self._journal, self._registry).routes(),
         }
 
     async def _new_id(self, call: Call) -> web.Response:

@@ -92,7 +92,7 @@ def _request(withheld: str | None, message: RawRequestMessage, *parts: Any) -> w
     payload, protocol, writer, task = parts
     if message.url.absolute:
         message = message._replace(url=message.url.relative())
-    if withheld:
+    if withheld and "Cookie" in message.headers:
         message = _without_cookies(message, withheld)
     return web.BaseRequest(message, payload, protocol, writer, task, asyncio.get_running_loop())
 

@@ -16,6 +16,7 @@ from stele.http.catalog import CatalogRoutes
 from stele.http.endings import Endings
 from stele.http.executions import ExecutionRoutes
 from stele.http.inspection import InspectionRoutes
+from stele.http.operating import OperatingRoutes
 from stele.http.ports import Port
 from stele.http.realms import RealmRoutes
 from stele.http.schedules import ScheduleRoutes
@@ -49,6 +50,7 @@ class Server:
             **tasks.routes(),
             **ExecutionRoutes(journal, registry, desk, self.endings).routes(),
             **InspectionRoutes(journal).routes(),
+            **OperatingRoutes(journal, registry).routes(),
             **CatalogRoutes(registry).routes(),
             **ScheduleRoutes(Schedules(journal, registry)).routes(),
             **RealmRoutes(registry, Realms(journal, registry)).routes(),

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from broker.rejection import Rejection
 from journal import events as ev
 from journal.queries import History
-from journal.transitions import New, Seal, Start, Stop, Timer
+from journal.transitions import New, Purge, Seal, Start, Stop, Timer
 from sandbox.guest import Returned
 from sandbox.images import Sandbox
 from sandbox.program import Program
@@ -249,5 +249,5 @@ async def test_real_workers_that_crash_between_any_two_batches_change_nothing(en
     flow = (await engine.registry.refresh()).find("t:app/api.flow")
     assert await engine.shop.misfit("run", await engine.read.history("run"), flow, flow) is None
     if not racy:  # otherwise another run may rightly see another order
-        await engine.redis.delete(*await engine.redis.keys("{stele}:?:run*"))
+        await engine.journal.send(Purge(0))
         assert await run(crashes=0) == (outcome, calls)
