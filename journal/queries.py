@@ -22,8 +22,8 @@ class Execution(Struct, omit_defaults=True, kw_only=True):
     id: str = ""
     name: str
     version: str
-    kind: Kind
-    state: str  # scheduled, queued, running, blocked, paused or finished
+    kind: Kind = "activity"
+    state: str = "finished"  # or scheduled, queued, running, blocked or paused
     created: int
     order: int | None = None  # for a top-level one, about its creation in microseconds
     start_at: int | None = None

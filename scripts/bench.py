@@ -14,11 +14,15 @@ import bench_http
 import bench_pages
 import bench_python
 import bench_scale
+import bench_sharing
 import peer
 from aiohttp import web
-from bench_commands import MIB, started
+from bench_commands import MIB, started, stele, timed
 
+from journal.journal import open_journal
+from journal.transitions import Pause
 from stele import AsyncClient, Client
+from stele.channel import find_url
 
 
 @contextlib.contextmanager
@@ -33,7 +37,7 @@ def stock_worker(concurrency):
         yield client, worker
 
 
-def timed(client, op, first, n):
+def checked(client, op, first, n):
     began = time.perf_counter()
     values = peer.run(client, op, first, n)
     seconds = time.perf_counter() - began
@@ -45,8 +49,8 @@ def timed(client, op, first, n):
 
 def rate(op, n, unit, each=1):
     def measure(client, _worker):
-        timed(client, op, 0, n // 10)  # to warm up
-        return {unit: n * each / timed(client, op, 0, n)}
+        checked(client, op, 0, n // 10)  # to warm up
+        return {unit: n * each / checked(client, op, 0, n)}
 
     return measure
 
@@ -55,12 +59,35 @@ def latency(client, _worker):
     samples = []
     for first in range(110):
         time.sleep(0.01)
-        samples.append(timed(client, "chain", first, 1))
+        samples.append(checked(client, "chain", first, 1))
     return {"ms": 1000 * statistics.median(samples[10:])}
 
 
+def replay(client, _worker):
+    """A workflow of serial steps that is out of memory, from being let go on until its end."""
+    steps = 10_000
+    execution = client.submit("bench:math/flows.long", [steps], id="long")
+
+    async def measure():
+        async with open_journal(find_url(None)) as journal:
+            while not await journal.read.execution(f"long.o:{steps + 1}-ask_1"):
+                await asyncio.sleep(0.1)
+            await journal.send(Pause("long", True))
+            client.stub("long", {"ok": ""}, join_set="ask")
+            began = time.perf_counter()
+            await journal.send(Pause("long", False))
+            bench_scale.require(execution.result() == steps, "Wrong value.")
+            return time.perf_counter() - began
+
+    return {"events/s": steps / asyncio.run(measure())}
+
+
+def show_help(_client, _worker):
+    return {"ms": 1000 * statistics.median(timed(lambda: stele("--help")) for _ in range(9))}
+
+
 def idle(client, worker):
-    timed(client, "chain", 0, 1)
+    checked(client, "chain", 0, 1)
     time.sleep(3)
     before = sum(worker.cpu_times()[:2])
     time.sleep(10)
@@ -102,6 +129,8 @@ WORKLOADS = {
     "chain": rate("chain", 3000, "steps/s", each=10),
     "fanout": rate("fanout", 1000, "children/s"),
     "latency": latency,
+    "replay": replay,
+    "help": show_help,
     "idle": idle,
     "http": http,
     "handler": bench_handlers.handler,
@@ -109,6 +138,7 @@ WORKLOADS = {
     "idle-schedules": idle_with_schedules,
     "python-task": bench_python.task,
     "python-steps": bench_python.steps,
+    **bench_sharing.WORKLOADS,
     **bench_http.WORKLOADS,
 }
 # Those take half an hour, and run only by name.

@@ -4,6 +4,7 @@ import contextlib
 import subprocess
 import sys
 import threading
+import time
 from pathlib import Path
 
 import psutil
@@ -14,6 +15,12 @@ MIB = 1 << 20
 
 def stele(*arguments):
     return subprocess.check_output([STELE, *arguments])
+
+
+def timed(call):
+    began = time.perf_counter()
+    call()
+    return time.perf_counter() - began
 
 
 @contextlib.contextmanager

@@ -1,18 +1,15 @@
 """The workload of bench.py that times the web UI and the listing over many stored executions."""
 
 import asyncio
-import contextlib
 import os
 import statistics
-import subprocess
 import time
 import urllib.request
 from pathlib import Path
 
-import peer
-from bench_commands import stele
+from bench_commands import stele, timed
 from bench_http import stock_server
-from bench_scale import ADD, KEYS, add_entries, connect, replace_with_dispatcher, require, wait_for
+from bench_scale import ADD, KEYS, add_entries, connect, require, wait_for
 
 from journal.journal import open_journal
 from stele import filters
@@ -31,18 +28,6 @@ name = "yearly"
 ffqn = "{FAIL}"
 schedule = "0 0 0 1 1 *"
 """
-
-
-@contextlib.contextmanager
-def quiet_worker():
-    """A worker logs each failure, and the stock one would stall once its unread pipe was full."""
-    with subprocess.Popen(
-        peer.worker_command(peer.CONCURRENCY), stderr=subprocess.DEVNULL
-    ) as worker:
-        try:
-            yield
-        finally:
-            worker.terminate()
 
 
 def fill(server):
@@ -98,16 +83,18 @@ def time_pages():
     }
     with stock_server() as (url, _):
         figures = {f"ms {name}": get(f"{url}/{path}") for name, path in paths.items()}
-    return figures | {"ms filtered listing": listing}
+    command = "execution", "list", "--function", "bench:*", "--outcome", "err", "--since", "1d"
+    took = statistics.median(timed(lambda: stele(*command)) for _ in range(REPEATS))
+    return figures | {"ms filtered listing": listing, "ms list command": 1000 * took}
 
 
-def pages(client, worker):
+def pages(client, _worker):
     """The median time of each page, with 1,000,000 finished executions and one of many children."""
     Path("pages").mkdir()
     Path("pages/deployment.toml").write_text(MANIFEST)
     stele("deploy", "pages")
     stele("deploy", Path(__file__).with_name("bench-realm"), "--approve", "all")
-    with replace_with_dispatcher(worker), quiet_worker(), connect() as server:
+    with connect() as server:
         fill(server)
         wide = client.submit("bench:math/flows.fanout", (0, CHILDREN), id="wide")
         require(wide.result() == CHILDREN**2, "Wrong sum.")

@@ -3,6 +3,8 @@
 local execution = {}
 
 local PAIRS_AT_ONCE = 1000 -- unpack fails near 8,000 values
+-- What most stored executions have is left out.
+local KIND, STATE, FAILURE = "activity", "finished", '"execution-failed"'
 local loaded, changed = {}, {}
 
 -- Only to read: nothing is written back, unless it is also found.
@@ -13,6 +15,7 @@ function execution.peek(id)
   if not stored then return nil end
   x = cmsgpack.unpack(stored)
   x.id, loaded[id] = id, x
+  x.kind, x.state, x.failure = x.kind or KIND, x.state or STATE, x.failure or FAILURE
   return x
 end
 
@@ -68,6 +71,9 @@ function execution.flush()
   local values, count = {}, 0
   for id, x in pairs(changed) do
     x.id, x.fresh, x.told, x.first_event, x.responses = nil -- these last only for the batch
+    if x.kind == KIND then x.kind = nil end
+    if x.state == STATE then x.state = nil end
+    if x.failure == FAILURE then x.failure = nil end
     values[count + 1], values[count + 2], count = keys.execution .. id, cmsgpack.pack(x), count + 2
   end
   for from = 1, count, 2 * PAIRS_AT_ONCE do
