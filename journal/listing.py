@@ -86,7 +86,10 @@ class Listing:
 
     async def _ask(self, query: _Query) -> list[Any]:
         text = msgspec.json.encode(query)
-        return [
-            (await it.pipeline(("EVAL", _SCRIPT, 1, it.keys.shelves, it.keys.shelf, text)))[0]
-            for it in self._servers
-        ]
+        answers = []
+        for server in self._servers:
+            keys = server.keys  # the tag is named for the reason that commit.py gives
+            answers += await server.pipeline(
+                ("EVAL", _SCRIPT, 2, keys.shelves, keys.tag, keys.shelf, text)
+            )
+        return answers

@@ -253,7 +253,7 @@ class Fiber(BaseFiber):
         return int(self._results[_PAYLOAD])
 
     def call(self, function: tuple[Any, ...], args: list[Any]) -> None:
-        """Begin a call. Nothing runs until `poll`."""
+        """Begin a call, which borrows `function` until it ends. Nothing runs until `poll`."""
         self._args[_PAYLOAD : len(args) * _WORDS : _WORDS] = args
         self._future = _begin_call(*function)
 

@@ -142,7 +142,7 @@ class Channel:
             except (exceptions.RedisError, Unreachable) as error:
                 if isinstance(error, exceptions.RedisError) and not self._passes(error):
                     return self._fail(self._explain(error))
-                interrupted = True
+                interrupted |= not self._address.is_redirect(error)  # which popped nothing
                 await asyncio.sleep(0.25)
             else:
                 await self._deliver([_decode(reply) for reply in popped[1]] if popped else [])

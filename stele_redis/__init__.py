@@ -20,7 +20,11 @@ FOLLOW_SECONDS = 0.5
 MOVE_SECONDS = 30.0  # that even an impatient caller waits for a slot that is being moved
 
 _DERIVED = re.compile(r"(.+?)(?:\.[ogn]:[^.]*)+")
-_OPTIONS = {"protocol": 2, "socket_timeout": SOCKET_SECONDS, "socket_connect_timeout": 3}
+_FIXED: dict[str, Any] = {
+    "protocol": 2,
+    "decode_responses": False,
+}  # we read replies as Redis sends them
+_OPTIONS: dict[str, Any] = {"socket_timeout": SOCKET_SECONDS, "socket_connect_timeout": 3}
 _REDIRECTS = exceptions.AskError, exceptions.TryAgainError  # MOVED is a kind of ASK
 _PASSING = ("UNBLOCKED", "BUSY ", "MISCONF", "NOREPLICAS", "MASTERDOWN")
 _PASSING_TYPES = (
@@ -86,7 +90,7 @@ class Address:
         self.is_cluster = len(split) > 1 and not self._service
         self._url = f"{scheme}://{user}{at}{hosts.partition(',')[0]}{path}?{urlencode(query)}"
         given = redis.asyncio.connection.parse_url(self._url)
-        self._options: dict[str, Any] = {**_OPTIONS, **given}
+        self._options: dict[str, Any] = _OPTIONS | dict(given) | _FIXED
 
     def pool(self, size: int) -> Any:
         """Its connections look for the shard each time that they dial."""
@@ -109,7 +113,7 @@ class Address:
     def blocking_client(self) -> Any:
         """It goes to wherever a `pool` last found the shard."""
         given = redis.connection.parse_url(self._url)  # type: ignore[no-untyped-call]
-        address, options = self, {**_OPTIONS, **given}
+        address, options = self, _OPTIONS | dict(given) | _FIXED
 
         class Connection(options.pop("connection_class", redis.Connection)):  # type: ignore[misc]
             def _connect(self) -> Any:

@@ -13,6 +13,7 @@ from broker.schedules import Schedules
 from journal.journal import open_journal
 from journal.keys import FORMAT, GROUP
 from journal.listing import Filter
+from journal.transitions import Migrate
 from tests.support.apps import ADD, API, ASK, activity, realm, workflow
 from tests.support.engine import KEYS, Engine, until
 from tests.support.servers import RedisServer
@@ -149,3 +150,19 @@ async def test_each_format_still_opens_and_every_run_finishes(tmp_path, log, for
     frozen = Path(__file__).with_name("formats") / f"{format}.rdb"
     async with engine_on(tmp_path / "redis", frozen) as engine:
         await finish_them(engine)
+
+
+async def test_a_migration_that_a_restart_interrupts_misses_nothing(tmp_path, log):
+    ids = [f"run-{n}" for n in range(3000)]
+    fields = {"name": "f", "version": "v", "state": "finished", "outcome": "ok", "created": 1}
+    async with engine_on(tmp_path / "first") as engine:
+        async with engine.redis.pipeline() as pipeline:
+            for order, id in enumerate(ids, 1):
+                pipeline.hset(KEYS.execution + id, mapping=fields).zadd(
+                    "{stele}:roots", {id: order}
+                )
+            await pipeline.hset(KEYS.meta, "format", 1).execute()
+        assert [await engine.journal.send(Migrate()) for _ in range(3)] == ["more"] * 3
+        await engine.redis.save()
+    async with engine_on(tmp_path / "second", tmp_path / "first/dump.rdb") as engine:
+        assert [x.id async for x in engine.journal.listing.each(Filter())] == ids[::-1]

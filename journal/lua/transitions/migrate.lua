@@ -1,5 +1,5 @@
 -- Bring some of what format 1 stored up to format 2. Older processes stop at the first call.
--- `migrating` is the cursor of a scan for executions, which were hashes, and then "roots".
+-- `migrating` says how far a scan for executions has got, which were hashes, and then "roots".
 local MOST = 500
 local FLAGS = { paused = true, large_responses = true, awaited = true }
 local NUMBERS = {
@@ -26,11 +26,14 @@ end
 local stage = redis.call("HGET", keys.meta, "migrating")
 if not stage then return "done" end
 if stage ~= "roots" then
-  local cursor, found = unpack(redis.call("SCAN", stage, "MATCH", keys.execution .. "*", "COUNT", MOST))
+  -- A cursor means nothing after a restart or a failover, so the scan then begins again.
+  local process = string.match(redis.call("INFO", "server"), "run_id:(%x+)")
+  local from = string.match(stage, "^" .. process .. " (%d+)$") or "0"
+  local cursor, found = unpack(redis.call("SCAN", from, "MATCH", keys.execution .. "*", "COUNT", MOST))
   for _, key in ipairs(found) do
     if redis.call("TYPE", key).ok == "hash" then repack(key) end
   end
-  redis.call("HSET", keys.meta, "migrating", cursor == "0" and "roots" or cursor)
+  redis.call("HSET", keys.meta, "migrating", cursor == "0" and "roots" or process .. " " .. cursor)
   return "more"
 end
 
