@@ -2,10 +2,9 @@
 
 import asyncio
 import hashlib
-import math
 from collections.abc import AsyncIterator, Awaitable, Callable
 
-import msgspec
+from msgspec.structs import replace
 
 from broker import rewinding
 from broker.admission import from_arguments
@@ -17,7 +16,7 @@ from broker.wording import quote
 from journal import ids
 from journal.events import Finished, Submitted
 from journal.journal import Journal
-from journal.listing import LARGEST_PAGE, Filter
+from journal.listing import FAILED, LARGEST_PAGE, OPEN, Filter
 from journal.queries import Execution, History
 from journal.transitions import Resend, Retry, Source
 
@@ -76,11 +75,11 @@ class Mender:
         self,
         wanted: Filter,
         change: Callable[[str], Awaitable[object]],
-        ended_before: float = math.inf,
+        counted_at: int,
     ) -> AsyncIterator[tuple[Execution, Rejection | None]]:
         """Change every execution that matches. One that is refused does not stop the others.
 
-        `ended_before` leaves out those that only came to match after they were counted.
+        Those that only came to match by ending after `counted_at` are left out.
         """
 
         async def attempt(x: Execution) -> tuple[Execution, Rejection | None]:
@@ -92,7 +91,7 @@ class Mender:
 
         some: list[Execution] = []
         async for x in self._journal.listing.each(wanted, at_once=LARGEST_PAGE):
-            if (x.ended or 0) < ended_before:
+            if (x.ended or 0) <= counted_at:
                 some.append(x)
             if len(some) == _AT_ONCE:
                 for result in await asyncio.gather(*map(attempt, some)):
@@ -117,7 +116,7 @@ class Mender:
 
     async def _check_tree(self, root: Execution, history: History) -> None:
         """Every workflow and handler that would be reopened must be able to go on."""
-        catalog, waiting = await self._registry.current(), [root]
+        catalog, now, waiting = await self._registry.current(), await self._read.time(), [root]
         while waiting:
             x = waiting.pop()
             who = "" if x is root else f"has a child, {quote(x.id, 400)}, that "
@@ -128,8 +127,8 @@ class Mender:
             if x.kind != "workflow":
                 continue
             plan = rewinding.plan(history if x is root else await self._read.history(x.id))
-            if plan.compensated:
-                raise _conflict(root.id, f"{who}took further steps after its error. {_FROM_START}")
+            if obstacle := plan.obstacle(now):
+                raise _conflict(root.id, f"{who}{obstacle} {_FROM_START}")
             waiting += await self._read.executions(
                 [
                     ids.member_id(x.id, start.member)
@@ -157,9 +156,24 @@ class Mender:
         return f"{id}~again"
 
 
-def failures(wanted: Filter) -> Filter:
-    """The part of a selection that can be retried."""
-    return wanted if wanted.outcomes else msgspec.structs.replace(wanted, outcomes=("err",))
+def changeable(wanted: Filter, verb: str) -> Filter | None:
+    """The part of a selection that `retry` or `cancel` can change, if there is one."""
+    if verb == "cancel":
+        return replace(wanted, outcomes=(OPEN,)) if wanted.outcomes in ((), (OPEN,)) else None
+    # Mending an outage must not revive what someone cancelled on purpose.
+    return (
+        None
+        if wanted.outcomes in (("ok",), (OPEN,))
+        else replace(wanted, outcomes=wanted.outcomes or (FAILED,))
+    )
+
+
+def counted(wanted: Filter, verb: str, now: int) -> Filter:
+    """What a bulk change is to count and then change, which leaves out all that starts later."""
+    if (part := changeable(wanted, verb)) is None:
+        message = f"There is nothing to {verb} with that outcome. Choose another, or leave it out."
+        raise Rejection("invalid_request", message)
+    return replace(part, until=now + 1 if part.until is None else min(part.until, now + 1))
 
 
 def _conflict(id: str, problem: str) -> Rejection:

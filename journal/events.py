@@ -86,6 +86,7 @@ class Reopened(_Event, tag="reopened"):
     """After a retry, this child or delay runs again, and its last response no longer counts."""
 
     member: str
+    due: int = 0  # of a delay
 
 
 class Rewound(_Event, tag="rewound"):

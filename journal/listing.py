@@ -12,6 +12,7 @@ from journal.connection import Server
 from journal.queries import Execution, Queries
 
 OPEN = "open"  # in place of an outcome, for what has not finished
+FAILED = "failed"  # every outcome but ok and cancelled
 LARGEST_PAGE = 200
 _NEVER = 2**53
 
@@ -20,7 +21,7 @@ _SCRIPT = (files("journal") / "lua/listing.lua").read_text(encoding="utf-8")
 
 class Filter(Struct, frozen=True):
     functions: tuple[str, ...] = ()  # globs
-    outcomes: tuple[str, ...] = ()  # ok, OPEN, a kind of failure, or err for all that is not ok
+    outcomes: tuple[str, ...] = ()  # ok, OPEN, FAILED, a kind of failure, or err for all but ok
     since: int | None = None  # of creation, in epoch milliseconds
     until: int | None = None  # the same, and left out
 

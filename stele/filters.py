@@ -47,7 +47,7 @@ def _moment(text: str, now: int) -> int:
     if ago := _AGO.fullmatch(text):
         return max(0, now - int(ago[1]) * _UNITS[ago[2]])
     try:
-        return parse_time(f"{text}T00:00:00Z" if _DATE.fullmatch(text) else text)
+        return max(0, parse_time(f"{text}T00:00:00Z" if _DATE.fullmatch(text) else text))
     except Rejection:
         raise Rejection(
             "invalid_request",

@@ -6,9 +6,10 @@ local found, total, floor = {}, 0, query.since
 
 local function is_wanted(shelf)
   local outcome, name = string.match(shelf, "^(%S+) (.*)$")
-  local failed = outcome ~= "ok" and outcome ~= "open"
-  return (not query.functions or query.functions[name])
-    and (not query.outcomes or query.outcomes[outcome] or failed and query.outcomes.err)
+  local any = query.outcomes
+  if query.functions and not query.functions[name] then return false end
+  if not any or any[outcome] then return true end
+  return outcome ~= "ok" and outcome ~= "open" and (any.err or any.failed and outcome ~= "cancelled")
 end
 
 local function gather(key)

@@ -8,8 +8,8 @@ from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
 import click
-import msgspec
 
+from broker.mending import counted
 from broker.rejection import Rejection
 from journal.errors import SteleError
 from journal.listing import Filter
@@ -56,8 +56,7 @@ class _Summary:
 
 async def change_all(session: Session, bulk: Bulk, wanted: Filter, now: int) -> int:
     """Returns the exit status. What starts or ends after `now` was not counted, and is left."""
-    until = now if wanted.until is None else min(now, wanted.until)
-    wanted = msgspec.structs.replace(wanted, until=until)
+    wanted = counted(wanted, bulk.verb, now)
     total = await session.journal.listing.count(wanted)
     tell(f"Found {count(total, 'execution')}.")
     if total and not (bulk.yes or bulk.dry_run):
@@ -72,7 +71,7 @@ async def change_all(session: Session, bulk: Bulk, wanted: Filter, now: int) -> 
     )
     try:
         with bar:
-            async for x, rejection in session.mender.each(wanted, bulk.change, ended_before=now):
+            async for x, rejection in session.mender.each(wanted, bulk.change, now):
                 summary.add(x, rejection)
                 bar.update(1)
     finally:  # whoever interrupts it, or loses Redis, must learn how far it got

@@ -3,10 +3,7 @@
 from functools import partial
 
 import click
-import msgspec
 
-from broker.mending import failures
-from journal.listing import OPEN
 from stele.cli.bulk import Bulk, change_all
 from stele.cli.common import TEXT, Session, connected, json_option, say, say_json, tell
 from stele.cli.inspection import follow, follow_option, say_outcome
@@ -62,7 +59,7 @@ async def retry(
             Bulk("retry", "retried", change, dry_run, yes, as_json),
             await session.read.time(),
         )
-        return await change_all(session, bulk, failures(selection.filter(now)), now)
+        return await change_all(session, bulk, selection.filter(now), now)
 
     running = await change(id)
     report = f"{'Would retry' if dry_run else 'Retrying'} {id}"
@@ -99,7 +96,6 @@ async def cancel(
     change = partial(session.mender.cancel, force=force, dry_run=dry_run)
     if id is None:
         wanted = selection.filter(now := await session.read.time())
-        wanted = msgspec.structs.replace(wanted, outcomes=wanted.outcomes or (OPEN,))
         bulk = Bulk("cancel", "cancelled", change, dry_run, yes, as_json)
         return await change_all(session, bulk, wanted, now)
 

@@ -1,15 +1,13 @@
 """Executions that match a filter, and retrying or cancelling them all."""
 
 from aiohttp import web
-from msgspec.structs import replace
 
 from broker.catalog import Registry
-from broker.desk import Desk
-from broker.mending import Mender, failures
+from broker.mending import Mender, changeable, counted
 from broker.rejection import Rejection
+from broker.requests import parse_time
 from journal.journal import Journal
-from journal.listing import OPEN, Filter
-from journal.transitions import Source
+from journal.listing import Filter
 from stele import filters
 from stele.http.calls import USUAL_PAGE, Call, Routes, Wait, bad_query
 from stele.web.rendering import page
@@ -22,7 +20,7 @@ MOST_SUGGESTED = 300
 class ListingPages:
     def __init__(self, journal: Journal, registry: Registry) -> None:
         self._read, self._listing, self._registry = journal.read, journal.listing, registry
-        self._desk, self._mender = Desk(journal, registry), Mender(journal, registry)
+        self._mender = Mender(journal, registry)
 
     def routes(self) -> Routes:
         return {"GET /executions": self._list, "GET /bulk": self._ask, "POST /bulk": self._change}
@@ -33,7 +31,7 @@ class ListingPages:
         if after and await self._read.execution(after) is None:
             raise bad_query("after", after, "the id of an execution that is still kept")
         found = await self._listing.page(wanted, USUAL_PAGE + 1, after or None)
-        parts = {verb: part for verb in ("retry", "cancel") if (part := _part(wanted, verb))}
+        parts = {verb: part for verb in ("retry", "cancel") if (part := changeable(wanted, verb))}
         return page(
             call.request,
             "executions",
@@ -51,24 +49,25 @@ class ListingPages:
     async def _ask(self, call: Call) -> web.Response:
         now = await self._read.time()
         verb, wanted = _selection(call, now)
-        # Fixed times, so that what starts while the user thinks is not swept along.
-        until = now + 1 if wanted.until is None else min(wanted.until, now + 1)
-        wanted = replace(wanted, since=max(0, wanted.since or 0), until=max(0, until))
-        count = await self._listing.count(wanted)
-        return page(call.request, "bulk", verb=verb, query=_query(call), wanted=wanted, count=count)
+        count, query = await self._listing.count(wanted), _query(call)
+        return page(
+            call.request, "bulk", verb=verb, query=query, wanted=wanted, count=count, now=now
+        )
 
     async def _change(self, call: Call) -> Wait:
-        (verb, wanted), form = _selection(call, await self._read.time()), call.form()
+        # As of the count, so that what happens while the user thinks is not swept along.
+        then = parse_time(call.text("counted")) if call.text("counted") else await self._read.time()
+        (verb, wanted), form = _selection(call, then), call.form()
 
         async def change(id: str) -> None:
             if verb == "retry":
                 await self._mender.retry(id, from_start="from_start" in form)
             else:
-                await self._desk.cancel(id, Source(), "force" in form)
+                await self._mender.cancel(id, force="force" in form)
 
         async def change_all() -> web.Response:
             changed, refused, reasons = 0, 0, list[tuple[str, Rejection]]()
-            async for x, rejection in self._mender.each(wanted, change):
+            async for x, rejection in self._mender.each(wanted, change, then):
                 changed, refused = changed + (not rejection), refused + bool(rejection)
                 if rejection and len(reasons) < MOST_REFUSALS:
                     reasons.append((x.id, rejection))
@@ -87,17 +86,7 @@ def _filter(call: Call, now: int) -> Filter:
     return filters.parse(now, [function], outcome, since, until)
 
 
-def _part(wanted: Filter, verb: str) -> Filter | None:
-    """What a verb can change of a selection, if anything."""
-    if verb == "cancel":
-        return replace(wanted, outcomes=(OPEN,)) if wanted.outcomes in ((), (OPEN,)) else None
-    return None if wanted.outcomes in (("ok",), (OPEN,)) else failures(wanted)
-
-
 def _selection(call: Call, now: int) -> tuple[str, Filter]:
     if (verb := call.text("verb")) not in ("retry", "cancel"):
         raise bad_query("verb", verb, "retry or cancel")
-    if (part := _part(_filter(call, now), verb)) is None:
-        message = f"There is nothing to {verb} with that outcome. Choose another."
-        raise Rejection("invalid_request", message)
-    return verb, part
+    return verb, counted(_filter(call, now), verb, now)

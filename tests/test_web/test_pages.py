@@ -53,8 +53,8 @@ async def test_all_that_match_are_changed_after_asking_and_no_others(engine, vis
     listed = await visitor.get("executions", function="t:*")
     asked = await visitor.get(listed.link("Retry 3 failed"))
     assert "Retry 3 executions?" in asked.text
-    until_ms = int(re.search(r"until=(\d+)", asked.html)[1])
-    await until(lambda: engine.journal.now() > until_ms)
+    counted = int(re.search(r"counted=(\d+)", asked.html)[1])
+    await until(lambda: engine.journal.now() > counted)
     await engine.call("fail", id="late")
     assert "Retried 3 executions" in (await visitor.press(asked, "Retry 3 executions")).text
     assert [len(await engine.events(id, "retried")) for id in ("a", "b", "c", "late")] == [

@@ -9,7 +9,7 @@ from broker.external import ExternalTasks
 from broker.rejection import Rejection
 from journal.transitions import Look
 from tests.support.apps import ADD, API, ASK, activity, workflow
-from tests.support.engine import KEYS, until
+from tests.support.engine import KEYS, PATIENCE, until
 
 SPAN = """async (tenant) => { const began = Date.now();
   await new Promise((done) => setTimeout(done, 15)); return [tenant, began, Date.now()] }"""
@@ -135,6 +135,27 @@ async def test_a_new_limit_holds_for_work_that_was_already_waiting(engine, befor
     await engine.deploy(job(SPAN, instance_limiter=1, **after))
     await engine.worker()
     assert most_at_once([await execution.result() for execution in executions]) == 1
+
+
+async def test_a_lane_does_not_wait_out_a_rate_that_has_been_lifted(engine):
+    worker = await engine.start(job("() => 1", rate_limit=HOURLY, limit_key="tenant"))
+    executions = await submit(engine, "aaa")
+    await executions[1].result()
+    assert (await settled(engine, executions))["a", "queued"] == 1
+    await engine.deploy(job("() => 1", limit_key="tenant"))
+    worker.journal.stopped_at = await engine.read.time() + 5001
+    worker.journal.poke()
+    assert await executions[2].result(PATIENCE) == 1
+
+
+async def test_work_that_began_before_there_was_a_key_counts_against_every_value(engine):
+    await engine.start(job(STALL, instance_limiter=1))
+    await submit(engine, "a")
+    await engine.deploy(job(STALL, instance_limiter=1, limit_key="tenant"))
+    assert await settled(engine, await submit(engine, "aa")) == {
+        ("a", "running"): 1,
+        ("a", "queued"): 1,
+    }
 
 
 async def test_a_workflow_keeps_its_permit_while_it_waits_out_of_memory(engine):

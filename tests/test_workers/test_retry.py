@@ -1,11 +1,14 @@
 import asyncio
+from unittest.mock import AsyncMock
 
 import pytest
 
+from broker.changes import pause_functions
+from broker.mending import changeable
 from broker.rejection import Rejection
 from journal.listing import Filter
 from journal.transitions import Purge
-from tests.support.apps import ADD, API, ASK, activity, realm, workflow
+from tests.support.apps import ADD, API, ASK, HANG, activity, realm, workflow
 from tests.support.engine import KEYS, until
 
 BROKEN = activity("pay", "(n) => { if (n % 2) throw `no ${n}`; return n }", "n: u32", max_retries=0)
@@ -159,6 +162,62 @@ async def test_one_that_compensated_is_refused_and_runs_only_as_one_fresh_copy(e
     assert await engine.outcome() == {"err": "no 1"}
     with pytest.raises(Rejection, match="already been run from the start"):
         await engine.mender.retry("run", from_start=True)
+
+
+RACE = """() => { const set = obelisk.createJoinSet(), timer = set.submitDelay(WHEN);
+  STEP; const value = set.joinNext(); if (set.lastId == timer) throw 'timeout'; return value }"""
+
+
+def race(when, step="ext.paySubmit(set, 1)"):
+    return workflow("flow", RACE.replace("WHEN", when).replace("STEP", step))
+
+
+async def test_a_timer_that_raced_the_failed_step_gets_back_the_time_that_it_had_left(engine):
+    worker = await engine.start(BROKEN, flow := race("{ hours: 1 }"))
+    assert await engine.call("flow", id="run") == {"err": "no 1"}
+    await worker.stop()
+    await engine.deploy(MENDED, flow)
+    await engine.mender.retry("run")
+    await pause_functions(engine.journal, engine.registry, "*.flow", True)
+    worker = await engine.worker(dispatcher=False)
+    worker.journal.stopped_at = later = await engine.read.time() + 2 * 3_600_000
+    worker.journal.now = lambda: later
+    await pause_functions(engine.journal, engine.registry, "*.flow", False)
+    worker.journal.poke()
+    assert await engine.outcome() == {"ok": 10}
+    [due] = [
+        it.due for it in (await engine.read.history("run")).events if getattr(it, "due", 0) > later
+    ]
+    assert 3_500_000 < due - later <= 3_600_000
+
+
+async def test_one_whose_set_deadline_has_passed_is_refused(engine, monkeypatch):
+    await engine.start(BROKEN, race("new Date('2200-01-01')"))
+    await engine.call("flow", id="run")
+    assert await engine.mender.retry("run", dry_run=True) == "run"
+    monkeypatch.setattr(engine.read, "time", AsyncMock(return_value=2**45))
+    with pytest.raises(Rejection, match="timer whose time has come"):
+        await engine.mender.retry("run")
+
+
+async def test_one_that_gave_up_on_a_step_is_refused(engine):
+    await engine.start(HANG, race("{ seconds: 0 }", "ext.hangSubmit(set)"))
+    assert await engine.call("flow", id="run") == {"err": "timeout"}
+    with pytest.raises(Rejection, match="chose to end while steps were open"):
+        await engine.mender.retry("run")
+
+
+async def test_cancelling_a_retry_that_has_not_begun_runs_nothing_and_it_can_be_retried(engine):
+    await engine.start(BROKEN, flow := workflow("flow", "() => api.pay(1)"))
+    await engine.call("flow", id="run")
+    await pause_functions(engine.journal, engine.registry, "*.flow", True)
+    await engine.mender.retry("run")
+    await engine.cancel(force=True)
+    assert (await engine.status())["outcome_kind"] == "cancelled"
+    assert await engine.journal.listing.count(changeable(Filter(), "retry")) == 0
+    await pause_functions(engine.journal, engine.registry, "*.flow", False)
+    assert await mend(engine, flow) == {"ok": 10}
+    assert await attempts(engine, "run.o:1-pay_1") == 2
 
 
 async def test_only_a_failed_top_level_execution_is_retried(engine):

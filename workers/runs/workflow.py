@@ -92,18 +92,17 @@ class WorkflowRun(Run):
         """Do what a retry calls for, or the rest of it if an earlier holder began."""
         if (retried := rewinding.unwound(history)) is None:
             return history
-        plan = rewinding.plan(History(history.events[:retried], history.responses, history.size))
         done = {it.member for it in history.events[retried:] if isinstance(it, ev.Reopened)}
-        output: list[Output] = [
-            (
-                ev.Reopened(start.member),
-                Timer(start.member, start.due)
-                if type(start) is ev.Delayed
-                else Reopen(start.member),
-            )
-            for start in plan.again
-            if start.member not in done
-        ]
+        if self.lease.cancel in ("stop", "force") and not done:
+            return history
+        plan = rewinding.plan(History(history.events[:retried], history.responses, history.size))
+        output: list[Output] = []
+        for start in (it for it in plan.again if it.member not in done):
+            if isinstance(start, ev.Delayed):
+                due = plan.due(start, self.shop.journal.now())
+                output.append((ev.Reopened(start.member, due), Timer(start.member, due)))
+            else:
+                output.append((ev.Reopened(start.member), Reopen(start.member)))
         output.append((ev.Rewound(plan.keep), None))
         await self._scribe.write(output)
         events = [*history.events, *(event for event, _ in output if event)]

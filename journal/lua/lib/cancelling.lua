@@ -23,6 +23,12 @@ function cancelling.refusal(x, force)
   if x.kind == "workflow" and not x.on_cancel and not force then return "not_cancellable" end
 end
 
+-- Whether a workflow has done nothing since it was created or retried.
+local function is_untouched(x)
+  local last = string.match(redis.call("LINDEX", keys.history .. x.id, -1), '"event":"(%w+)"')
+  return last == "created" or last == "retried"
+end
+
 function cancelling.begin(x, force)
   x.cancel = force and "force" or x.on_cancel or "stop"
   x.paused = nil
@@ -30,9 +36,9 @@ function cancelling.begin(x, force)
     -- A running attempt is stopped before it counts as finished. A poller cannot be stopped.
     local stoppable = x.state == "running" and x.kind ~= "external"
     if stoppable then signals.tell_holder(x) else cancelling.finish(x) end
-  elseif redis.call("LLEN", keys.history .. x.id) == 1 then
+  elseif is_untouched(x) then
     if x.state == "running" then signals.tell_holder(x) end
-    cancelling.finish(x) -- it has done nothing yet, so there is nothing to close
+    cancelling.finish(x) -- there is nothing to close
   elseif x.state == "running" then
     lease.restart(x)
   elseif x.state ~= "queued" then

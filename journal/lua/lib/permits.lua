@@ -29,11 +29,16 @@ end
 function permits.wait_until(name, lane)
   local it = permits.limits(name)
   if not it then return end
-  if it.paused or it.at_once and redis.call("SCARD", keys.permits .. scope(name, lane)) >= it.at_once then
-    return clock.now + RECHECK_MS
+  local recheck, own = clock.now + RECHECK_MS, scope(name, lane)
+  if it.paused then return recheck end
+  if it.at_once then
+    -- Those that began before there was a key count against every value.
+    local taken = redis.call("SCARD", keys.permits .. name)
+    if own ~= name then taken = taken + redis.call("SCARD", keys.permits .. own) end
+    if taken >= it.at_once then return recheck end
   end
-  local start = it.rate and redis.call("LINDEX", keys.starts .. scope(name, lane), -it.rate.count)
-  if start and start + it.rate.per_ms > clock.now then return start + it.rate.per_ms end
+  local start = it.rate and redis.call("LINDEX", keys.starts .. own, -it.rate.count)
+  if start and start + it.rate.per_ms > clock.now then return math.min(start + it.rate.per_ms, recheck) end
 end
 
 function permits.take(x)
