@@ -2,17 +2,23 @@
 
 A python block is run. One in js, ts, py, toml or wit is a file, named by its first line's comment.
 In a console block each `$` line is run, and must print the lines under it; `…` matches anything.
+Also checks links, and that the reference is complete.
 """
 
 import re
 import shutil
 import subprocess
 
+import click
 import pytest
 
+from broker.settings import Settings
+from stele.cli.main import main as stele
 from tests.support.shell import ROOT
+from workers.__main__ import main as workers
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+REFERENCE = ROOT / "docs/commands.md"
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.M | re.S)
 NOT_RUN = "text", "sh"  # diagrams and synopses; and the scripts that set up and run these tests
 
@@ -31,12 +37,70 @@ def run_console(shell, block):
         assert re.search(pattern, printed, re.S), f"{command}\n{printed}"
 
 
+def sections(page):
+    """The text under each heading, by the anchor that GitHub gives it."""
+    _, *parts = re.split(r"^#+ (.*)\n", BLOCK.sub("", page.read_text()), flags=re.M)
+    anchors = (re.sub(r"[^\w -]", "", it.lower()).replace(" ", "-") for it in parts[::2])
+    return dict(zip(anchors, parts[1::2], strict=True))
+
+
+def commands(name, command):
+    if not isinstance(command, click.Group) or command.invoke_without_command:
+        yield name, command
+    if isinstance(command, click.Group):
+        context = click.Context(command)
+        for word in command.list_commands(context):
+            yield from commands(f"{name} {word}", command.get_command(context, word))
+
+
+def documented_options():
+    """By command. In a synopsis, `a\\|b` is two commands and FILTERS is that section's options."""
+    parts, options = sections(REFERENCE), {}
+    cells = " ".join(re.findall(r"^\| (`.*?`) \|", REFERENCE.read_text(), re.M))
+    for name, rest in re.findall(r"`((?:stele|python -m)(?: [a-z][a-z\\|-]*)+)(.*?)`", cells):
+        for word in re.findall(r"[A-Z]+", rest):
+            rest += " ".join(re.findall(r"^\| (`--.*?) \|", parts.get(word.lower(), ""), re.M))
+        group, _, words = name.rpartition(" ")
+        for word in words.split("\\|"):
+            options[f"{group} {word}"] = set(re.findall(r"--[a-z-]+", rest))
+    return options
+
+
+def test_the_reference_has_just_the_commands_and_options_that_there_are():
+    options = {
+        name: {max(it.opts, key=len) for it in command.params if is_shown(it)} - {"--redis"}
+        for name, command in [*commands("stele", stele), ("python -m workers", workers)]
+    }
+    assert documented_options() == options
+
+
+def is_shown(parameter):
+    return isinstance(parameter, click.Option) and not parameter.hidden
+
+
+def test_the_reference_has_every_setting_and_variable():
+    parts = sections(REFERENCE)
+    for name, default in Settings().show().items():
+        assert re.search(f"`{name}`.*{default.removesuffix(' events')}", parts["settings"]), name
+    packages = "broker", "journal", "sandbox", "stele", "stele_redis", "workers"
+    sources = [ROOT / "compose.yaml", *(it for at in packages for it in (ROOT / at).rglob("*.py"))]
+    for source in sources:
+        for name in re.findall(r"\bSTELE_[A-Z_]+", source.read_text()):
+            assert f"`{name}`" in parts["environment-variables"], source
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_examples_and_links_of_a_page_work(bare_shell, page):
+def test_the_links_of_a_page_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        assert not anchor or anchor in sections(target), f"{path}#{anchor}"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_examples_of_a_page_work(bare_shell, page):
     shell, text = bare_shell, page.read_text()
     assert text.startswith("# ")
-    for target in re.findall(r"\]\((?!https?:)([^)#]+)", text):
-        assert (page.parent / target).exists(), target
     shutil.copytree(ROOT / "examples", shell.folder / "examples")
     for language, block in BLOCK.findall(text):
         if language == "console":
