@@ -9,11 +9,13 @@ local function is_wanted(shelf)
   local any = query.outcomes
   if query.functions and not query.functions[name] then return false end
   if not any or any[outcome] then return true end
-  return outcome ~= "ok" and outcome ~= "open" and (any.err or any.failed and outcome ~= "cancelled")
+  if outcome == "ok" or outcome == "open" then return false end
+  return any.err or any.failed and outcome ~= "cancelled"
 end
 
 local function gather(key)
-  local page = redis.call("ZREVRANGEBYSCORE", key, query.before, floor, "WITHSCORES", "LIMIT", 0, query.most)
+  local page =
+    redis.call("ZREVRANGEBYSCORE", key, query.before, floor, "WITHSCORES", "LIMIT", 0, query.most)
   if #page == 0 then return end
   for i = 1, #page, 2 do found[#found + 1] = { tonumber(page[i + 1]), page[i] } end
   if #found < query.most then return end
@@ -27,7 +29,11 @@ for i = 1, #shelves, 2 do
   if tonumber(shelves[i + 1]) < floor then break end
   if is_wanted(shelves[i]) then
     local key = prefix .. shelves[i]
-    if query.most then gather(key) else total = total + redis.call("ZCOUNT", key, floor, query.before) end
+    if query.most then
+      gather(key)
+    else
+      total = total + redis.call("ZCOUNT", key, floor, query.before)
+    end
   end
 end
 return query.most and found or total

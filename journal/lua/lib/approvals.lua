@@ -10,7 +10,7 @@ end
 
 function approvals.refuse(x)
   local reason = "Its realm's approvals changed after this call was made. Call it again."
-  ending.finish(x, { kind = "not_approved", json = ending.failure(x.failure, "not_approved", reason) })
+  ending.fail(x, "not_approved", reason)
 end
 
 return approvals

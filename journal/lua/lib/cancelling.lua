@@ -1,12 +1,10 @@
 -- Cancellation. The field `cancel` says how: "stop", "throw" (workflow code is told) or "force".
 local cancelling = {}
 
-local function cancelled(failure)
-  return ending.failure(failure, "cancelled", "It was cancelled.")
-end
+local REASON = "It was cancelled."
 
 function cancelling.finish(x)
-  ending.finish(x, { kind = "cancelled", json = cancelled(x.failure) })
+  ending.fail(x, "cancelled", REASON)
 end
 
 -- Put work that has lost its holder back in line, unless it was only waiting to be stopped.
@@ -49,7 +47,7 @@ end
 
 function cancelling.delay(workflow, member)
   if timers.clear(workflow.id .. " " .. member) then
-    ending.respond(workflow, member, cancelled("null"))
+    ending.respond(workflow, member, ending.failure("null", "cancelled", REASON))
   end
 end
 

@@ -68,7 +68,12 @@ end
 
 -- The outcome of an execution that the engine ends. `mapped` is the error that its caller gets.
 function ending.failure(mapped, kind, reason)
-  return '{"err":' .. mapped .. ',"execution_failed":{"kind":"' .. kind .. '","reason":"' .. reason .. '"}}'
+  return '{"err":' .. mapped
+    .. ',"execution_failed":{"kind":"' .. kind .. '","reason":"' .. reason .. '"}}'
+end
+
+function ending.fail(x, kind, reason)
+  ending.finish(x, { kind = kind, json = ending.failure(x.failure, kind, reason) })
 end
 
 function ending.outcome(x)
@@ -84,7 +89,9 @@ function ending.await(x, source)
   local key = keys.waiters .. x.id
   local waiter = cjson.encode({ invocation = source.invocation, reply_to = source.reply_to })
   -- A server asks again each time that one of its clients does, and needs only one reply.
-  if source.invocation or not redis.call("LPOS", key, waiter) then redis.call("RPUSH", key, waiter) end
+  if source.invocation or not redis.call("LPOS", key, waiter) then
+    redis.call("RPUSH", key, waiter)
+  end
   x.awaited = true
 end
 

@@ -64,7 +64,9 @@ end
 
 -- For steps that go through many executions: one whose keys were tampered with is passed over.
 function execution.alone(handle, name, argument)
-  if not pcall(handle, name, argument) then redis.log(redis.LOG_WARNING, "stele: passed over " .. name) end
+  if not pcall(handle, name, argument) then
+    redis.log(redis.LOG_WARNING, "stele: passed over " .. name)
+  end
 end
 
 function execution.flush()

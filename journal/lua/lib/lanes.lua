@@ -14,7 +14,8 @@ end
 
 function lanes.join(x, order)
   redis.call("ZADD", lane_of(x.line, x.lane), order, x.id)
-  if redis.call("ZADD", keys.turns .. x.line, "NX", order, x.lane) == 1 then signals.announce("work") end
+  local is_new = redis.call("ZADD", keys.turns .. x.line, "NX", order, x.lane) == 1
+  if is_new then signals.announce("work") end
 end
 
 -- Whether the lane still holds any.
@@ -29,8 +30,8 @@ function lanes.leave(x)
 end
 
 -- Take the id whose turn it is out of its lane. Nothing, if every lane must wait.
-function lanes.next(line, name)
-  local turns = keys.turns .. line
+function lanes.next(line)
+  local turns, name = keys.turns .. line, string.match(line, "^%S*")
   while looks > 0 do
     local lane, turn = unpack(redis.call("ZRANGE", turns, 0, 0, "WITHSCORES"))
     if not lane then return end

@@ -67,7 +67,9 @@ function lease.taker(offer)
   function taker.runs(line)
     if answers[line] == nil then
       local name, wanted = string.match(line, "^%S*"), not offer.only
-      for _, pattern in ipairs(offer.only or {}) do wanted = wanted or string.find(name, pattern) ~= nil end
+      for _, pattern in ipairs(offer.only or {}) do
+        wanted = wanted or string.find(name, pattern) ~= nil
+      end
       answers[line] = wanted and answers[name] ~= false
     end
     return answers[line]
@@ -82,10 +84,11 @@ function lease.taker(offer)
       and (x.first_event ~= nil or redis.call("LLEN", keys.history .. id) == 1)
     local attempt = (x.attempt or 0) + 1 -- counted as it starts, so that a crash counts too
     -- As the class Lease has it.
-    local rest = (x.deaths or x.cancel or x.answer) and cjson.encode({ x.deaths or 0, x.cancel or NULL, x.answer })
+    local rest = (x.deaths or x.cancel or x.answer)
+      and cjson.encode({ x.deaths or 0, x.cancel or NULL, x.answer })
     lease.granted[#lease.granted + 1] = "[" .. created .. "," .. cjson.encode(id) .. ',"' .. token
-      .. '","' .. x.kind .. '","' .. x.version .. '",' .. digits(attempt) .. (unstarted and ",true" or ",false")
-      .. (rest and "," .. string.sub(rest, 2) or "]")
+      .. '","' .. x.kind .. '","' .. x.version .. '",' .. digits(attempt)
+      .. (unstarted and ",true" or ",false") .. (rest and "," .. string.sub(rest, 2) or "]")
     if not queue.has_begun(x) then permits.take(x) end
     x.state, x.token, x.attempt = "running", token, attempt
     lease.extend(x)

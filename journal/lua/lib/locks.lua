@@ -12,7 +12,7 @@ function locks.lapse(x)
   x.lapsed_on = x.worker
   if x.attempts and x.attempt >= x.attempts then
     local reason = "Its lock ran out on the last of its " .. x.attempt .. " attempts."
-    return ending.finish(x, { kind = "timed_out", json = ending.failure(x.failure, "timed_out", reason) })
+    return ending.fail(x, "timed_out", reason)
   end
   -- A lapse uses an attempt only for the kind of task that has a limit on them.
   if not x.attempts then x.attempt = x.attempt - 1 end
@@ -27,7 +27,8 @@ function locks.describe(x)
     worker = x.worker, due = x.due, process = parent_id and string.match(x.line, " (.+)"),
     failures = x.failures, retries = x.retries,
   })
-  return '{"created":' .. redis.call("LINDEX", keys.history .. x.id, 0) .. "," .. string.sub(terms, 2)
+  local created = redis.call("LINDEX", keys.history .. x.id, 0)
+  return '{"created":' .. created .. "," .. string.sub(terms, 2)
 end
 
 return locks

@@ -2,7 +2,9 @@
 local metrics = {}
 
 local KEPT_SECONDS = 26 * 3600
-local BOUNDS_MS = { 5, 25, 100, 500, 1000, 5000, 30000, 120000, 600000, 3600000, 86400000, math.huge }
+local BOUNDS_MS = {
+  5, 25, 100, 500, 1000, 5000, 30000, 120000, 600000, 3600000, 86400000, math.huge,
+}
 
 local ended = {} -- by function and outcome: how many in each bucket, and their `ms` in all
 
@@ -22,16 +24,20 @@ function metrics.flush()
     tally.add(keys.totals, name .. " ms", counts.ms)
     counts.ms = nil
     for bucket, count in pairs(counts) do
-      tally.add(keys.totals, kind .. " " .. (bucket < #BOUNDS_MS and digits(BOUNDS_MS[bucket]) or "inf"), count)
+      local bound = bucket < #BOUNDS_MS and digits(BOUNDS_MS[bucket]) or "inf"
+      tally.add(keys.totals, kind .. " " .. bound, count)
       total = total + count
     end
-    tally.add(keys.minutes .. digits(minute / 60), digits(minute) .. (outcome == "ok" and " ok" or " failed"), total)
+    local field = digits(minute) .. (outcome == "ok" and " ok" or " failed")
+    tally.add(keys.minutes .. digits(minute / 60), field, total)
   end
 end
 
 function metrics.tidy()
   local hour = math.floor(clock.now / 3600000)
-  for recent = hour - 1, hour do redis.call("EXPIRE", keys.minutes .. recent, KEPT_SECONDS, "NX") end
+  for recent = hour - 1, hour do
+    redis.call("EXPIRE", keys.minutes .. recent, KEPT_SECONDS, "NX")
+  end
 end
 
 return metrics

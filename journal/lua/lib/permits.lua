@@ -38,7 +38,9 @@ function permits.wait_until(name, lane)
     if taken >= it.at_once then return recheck end
   end
   local start = it.rate and redis.call("LINDEX", keys.starts .. own, -it.rate.count)
-  if start and start + it.rate.per_ms > clock.now then return math.min(start + it.rate.per_ms, recheck) end
+  if start and start + it.rate.per_ms > clock.now then
+    return math.min(start + it.rate.per_ms, recheck)
+  end
 end
 
 function permits.take(x)

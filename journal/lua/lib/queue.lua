@@ -92,7 +92,7 @@ local function hand_over_line(pool, name, most, taker)
   local oldest = not lanes.divide(name) and redis.call("ZRANGE", line, 0, most - 1)
   while #taken < most and taker.room(pool) > 0 and is_open(name) do
     local id
-    if oldest then id = oldest[#taken + 1] else id = lanes.next(name, string.match(name, "^%S*")) end
+    if oldest then id = oldest[#taken + 1] else id = lanes.next(name) end
     if not id then
       held_back[name] = not oldest
       break
@@ -121,8 +121,10 @@ function queue.hand_over_oldest(pool, taker)
   while taker.room(pool) > 0 do
     local name, rival = unpack(oldest_lines(pool, 2, taker))
     if not name then return end
-    local line, limit = line_of(pool, name), rival and redis.call("ZSCORE", keys.lines .. pool, rival)
-    for _, id in ipairs(redis.call("ZRANGEBYSCORE", line, "-inf", limit or "+inf", "LIMIT", 0, taker.room(pool))) do
+    local line = line_of(pool, name)
+    local limit = rival and redis.call("ZSCORE", keys.lines .. pool, rival) or "+inf"
+    local oldest = redis.call("ZRANGEBYSCORE", line, "-inf", limit, "LIMIT", 0, taker.room(pool))
+    for _, id in ipairs(oldest) do
       if taker.room(pool) == 0 then break end
       taker.take(id, pool)
       redis.call("ZREM", line, id)

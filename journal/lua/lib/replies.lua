@@ -18,8 +18,8 @@ function replies.missing(source)
   if not source.invocation then return "unknown" end
   for _, consumer in ipairs(redis.call("XPENDING", keys.invocations, keys.group)[4] or {}) do
     if consumer[1] ~= source.consumer then
-      local earlier =
-        redis.call("XPENDING", keys.invocations, keys.group, "-", "(" .. source.invocation, 1, consumer[1])
+      local earlier = redis.call("XPENDING", keys.invocations, keys.group,
+        "-", "(" .. source.invocation, 1, consumer[1])
       if #earlier > 0 then return "again" end
     end
   end
@@ -41,8 +41,8 @@ function replies.send(source, id, name, outcome)
 end
 
 function replies.publish(source, id, name, outcome)
-  redis.call("XADD", keys.results, "*",
-    "id", id or "", "function", name or "", "invocation", source.invocation or "", "outcome", outcome)
+  redis.call("XADD", keys.results, "*", "id", id or "", "function", name or "",
+    "invocation", source.invocation or "", "outcome", outcome)
   replies.send(source, id, name, outcome)
 end
 

@@ -22,12 +22,16 @@ end
 function shelves.forget(id, name, outcome)
   redis.call("ZREM", keys.shelf .. name_of(outcome, name), id)
   for _, shelf in ipairs({ name_of(outcome, name), name_of(nil, name) }) do
-    if redis.call("EXISTS", keys.shelf .. shelf) == 0 then redis.call("ZREM", keys.shelves, shelf) end
+    if redis.call("EXISTS", keys.shelf .. shelf) == 0 then
+      redis.call("ZREM", keys.shelves, shelf)
+    end
   end
 end
 
 function shelves.flush()
-  for name, order in pairs(newest) do redis.call("ZADD", keys.shelves, "GT", digits(order), name) end
+  for name, order in pairs(newest) do
+    redis.call("ZADD", keys.shelves, "GT", digits(order), name)
+  end
 end
 
 return shelves

@@ -42,19 +42,23 @@ end
 function stubs.locate(request)
   local x = execution.find(request.id)
   if request.join_set then
-    local open = redis.call("ZRANGE", keys.open_stubs .. request.id .. " " .. request.join_set, 0, 0)
-    if open[1] then return execution.find(open[1]) end
+    local key = keys.open_stubs .. request.id .. " " .. request.join_set
+    local oldest = redis.call("ZRANGE", key, 0, 0)[1]
+    if oldest then return execution.find(oldest) end
     return nil, x
   end
   if x then return x end
   local parent_id, member = execution.parent_of(request.id)
   local parent = parent_id and execution.find(parent_id)
-  if parent and parent.state ~= "finished" and execution.set_of(member) then return nil, parent, member end
+  if parent and parent.state ~= "finished" and execution.set_of(member) then
+    return nil, parent, member
+  end
 end
 
 function stubs.keep(workflow, member, name, answer)
   local key = keys.early_answers .. workflow.id
-  redis.call("HSET", key, member or name .. " " .. redis.call("HINCRBY", key, name .. " kept", 1), answer)
+  local field = member or name .. " " .. redis.call("HINCRBY", key, name .. " kept", 1)
+  redis.call("HSET", key, field, answer)
   workflow.keeps_answers = (workflow.keeps_answers or 0) + 1
 end
 

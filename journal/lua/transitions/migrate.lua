@@ -4,13 +4,15 @@ local MOST = 500
 local FLAGS = { paused = true, large_responses = true, awaited = true }
 local NUMBERS = {
   created = true, start_at = true, attempt = true, attempts = true, due = true, ended = true,
-  deaths = true, failures = true, retries = true, place = true, retention = true, keeps_answers = true,
+  deaths = true, failures = true, retries = true, place = true, retention = true,
+  keeps_answers = true,
 }
 
 local function repack(key)
   local fields, x = redis.call("HGETALL", key), {}
   for i = 1, #fields, 2 do
-    x[fields[i]] = FLAGS[fields[i]] or NUMBERS[fields[i]] and tonumber(fields[i + 1]) or fields[i + 1]
+    local name, value = fields[i], fields[i + 1]
+    x[name] = FLAGS[name] or NUMBERS[name] and tonumber(value) or value
   end
   redis.call("SET", key, cmsgpack.pack(x))
 end
@@ -29,7 +31,8 @@ if stage ~= "roots" then
   -- A cursor means nothing after a restart or a failover, so the scan then begins again.
   local process = string.match(redis.call("INFO", "server"), "run_id:(%x+)")
   local from = string.match(stage, "^" .. process .. " (%d+)$") or "0"
-  local cursor, found = unpack(redis.call("SCAN", from, "MATCH", keys.execution .. "*", "COUNT", MOST))
+  local cursor, found =
+    unpack(redis.call("SCAN", from, "MATCH", keys.execution .. "*", "COUNT", MOST))
   for _, key in ipairs(found) do
     if redis.call("TYPE", key).ok == "hash" then repack(key) end
   end

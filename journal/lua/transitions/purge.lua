@@ -21,7 +21,8 @@ end
 
 local function visit(id)
   work = work - 1
-  if redis.call("EXISTS", keys.responses .. id) == 1 then redis.call("RPUSH", keys.purging, id) else delete(id) end
+  if redis.call("EXISTS", keys.responses .. id) == 0 then return delete(id) end
+  redis.call("RPUSH", keys.purging, id)
 end
 
 local function descend(id)
@@ -38,19 +39,20 @@ local function descend(id)
   end
 end
 
-local function begin(index, ended_by)
-  local ids = redis.call("ZRANGEBYSCORE", index, "-inf", ended_by, "LIMIT", 0, 100)
+local function begin(index, latest)
+  local ids = redis.call("ZRANGEBYSCORE", index, "-inf", latest, "LIMIT", 0, 100)
   if #ids > 0 then redis.call("ZREM", index, unpack(ids)) end
   for _, id in ipairs(ids) do execution.alone(visit, id) end
   return #ids > 0
 end
 
+local ended_by = clock.now - step.retention_ms
 while work > 0 do
   work = work - 1
   local id = redis.call("LINDEX", keys.purging, -1)
   if id then
     if not pcall(descend, id) then redis.call("LREM", keys.purging, -1, id) end
-  elseif not (begin(keys.expiring, clock.now) or begin(keys.ended, clock.now - step.retention_ms)) then
+  elseif not (begin(keys.expiring, clock.now) or begin(keys.ended, ended_by)) then
     return "done"
   end
 end

@@ -1,7 +1,9 @@
 -- Reopen a failed top-level execution, if its history is still as long as the sender saw it.
 local x = execution.find(step.id)
 if not x then return "unknown" end
-if x.state ~= "finished" or redis.call("LLEN", keys.history .. x.id) ~= step.position then return "moved" end
+if x.state ~= "finished" or redis.call("LLEN", keys.history .. x.id) ~= step.position then
+  return "moved"
+end
 
 bulk.flush() -- so that what follows is not undone by an earlier step of this batch
 if redis.call("ZREM", keys.ended, x.id) + redis.call("ZREM", keys.expiring, x.id) == 0 then

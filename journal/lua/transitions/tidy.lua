@@ -1,6 +1,7 @@
 -- Drop old results and rejections, and forget workers and dispatchers that are gone.
 local trimmed = 0
-for stream, kept_ms in pairs({ [keys.results] = step.results_ms, [keys.rejected] = step.retention_ms }) do
+local kept = { [keys.results] = step.results_ms, [keys.rejected] = step.retention_ms }
+for stream, kept_ms in pairs(kept) do
   local oldest = digits(math.max(clock.now - kept_ms, 0))
   -- Whole blocks first, a bounded number of them; then the few old entries left in the next.
   local blocks = redis.call("XTRIM", stream, "MINID", "~", oldest, "LIMIT", 10000)
