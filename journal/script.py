@@ -12,8 +12,8 @@ from journal.keys import GROUP, Keys
 # Each is bound to its name, and may use those before it.
 LIBRARY = (
     "digits", "clock", "bulk", "tally", "shelves", "metrics", "execution", "signals", "timers",
-    "permits", "catalog", "lanes", "queue", "lease", "replies", "ending", "cancelling", "approvals",
-    "stubs", "starting", "reopening", "locks",
+    "permits", "lanes", "gates", "catalog", "queue", "lease", "replies", "ending", "cancelling",
+    "approvals", "stubs", "starting", "reopening", "locks",
 )  # fmt: skip
 _LUA = files("journal") / "lua"
 

@@ -14,9 +14,11 @@ from journal.transitions import (
     Append,
     Create,
     Expire,
+    Fetch,
     Fire,
     New,
     Offer,
+    Publish,
     Release,
     Renew,
     Settle,
@@ -229,3 +231,17 @@ async def test_a_redis_that_can_lose_everything_is_refused(tmp_path, options, pr
             if refused:
                 with pytest.raises(SteleError, match="--allow-volatile"):
                     journal.durability.require(allow_volatile=False)
+
+
+async def test_a_pause_holds_back_the_next_poll_even_in_the_same_batch(engine):
+    journal = engine.journal
+    for id in "a", "b":
+        await journal.send(Create(new(id, "external"), Source(), 0))
+    poll = Fetch("poller", {"f": {}}, 1, 60_000)
+
+    before, _, after = await asyncio.gather(
+        journal.send(poll),
+        journal.send(Publish(0, put={"limits": {"f": '{"paused":true}'}})),
+        journal.send(poll),
+    )
+    assert before != after == {"tasks": "[]"}

@@ -5,7 +5,7 @@ local catalog = {}
 function catalog.advance(mirrored)
   batch.revision = mirrored or math.max(batch.revision + 1, clock.now)
   redis.call("HSET", keys.meta, "revision", batch.revision)
-  permits.forget_limits()
+  gates.forget_limits()
   signals.announce("catalog")
 end
 

@@ -89,7 +89,7 @@ function lease.taker(offer)
     lease.granted[#lease.granted + 1] = "[" .. created .. "," .. cjson.encode(id) .. ',"' .. token
       .. '","' .. x.kind .. '","' .. x.version .. '",' .. digits(attempt)
       .. (unstarted and ",true" or ",false") .. (rest and "," .. string.sub(rest, 2) or "]")
-    if not queue.has_begun(x) then permits.take(x) end
+    if not gates.has_begun(x) then permits.take(x) end
     x.state, x.token, x.attempt = "running", token, attempt
     lease.extend(x)
     offer[pool], bytes = offer[pool] - 1, bytes + #created

@@ -4,8 +4,10 @@
 -- room, and nothing older that it could run is waiting, it is handed over and never joins a line.
 local queue = {}
 
-local PAGE, BEGUN = 100, " begun"
+local PAGE = 100
 local fresh = {}
+local held_back = {} -- lines that have no more to give in this batch
+local has_begun, is_open = gates.has_begun, gates.is_open
 
 -- The activity pool needs a slot, the workflow pool only memory, and the external pool a poller.
 local POOLS = {
@@ -21,29 +23,8 @@ local function line_of(pool, name)
   return keys.line .. pool .. ":" .. name
 end
 
--- Flow control is over starts, so a workflow that has begun waits in a line of its own.
-function queue.has_begun(x)
-  return x.kind == "workflow" and x.attempt ~= nil
-end
-
 local function name_of(x)
-  return queue.has_begun(x) and x.name .. BEGUN or x.line or x.name
-end
-
-local held_back = {} -- lines that have no more to give in this batch
-local unlimited = {}
-
--- Whether flow control lets work out of the line now. Each lane of a keyed one is asked later.
-local function is_open(line)
-  if unlimited[line] then return true end
-  local name = string.match(line, "^%S*")
-  local limits = permits.limits(name)
-  unlimited[line] = not limits or line == name .. BEGUN
-  if unlimited[line] then return true end
-  if limits.keyed and not limits.paused and lanes.divide(line) then return true end
-  local later = permits.wait_until(name)
-  if later and limits.rate then timers.wake_workers(later) end
-  return not later
+  return has_begun(x) and x.name .. gates.BEGUN or x.line or x.name
 end
 
 local function reindex(pool, name)
@@ -149,9 +130,8 @@ local function join_line(x)
 end
 
 function queue.flush(taker)
-  unlimited = {} -- a step may have changed the catalog
   for _, x in ipairs(fresh) do
-    if x.fresh and x.lane and not queue.has_begun(x) then join_line(x) end -- to take its turn
+    if x.fresh and x.lane and not has_begun(x) then join_line(x) end -- to take its turn
   end
   bulk.flush()
   hand_over_waiting("activity", taker)
