@@ -6,6 +6,7 @@ response of its member.
 
 import math
 from collections import Counter
+from collections.abc import Iterable, Iterator
 
 import msgspec
 from msgspec import Struct
@@ -69,45 +70,78 @@ def unwound(history: History) -> int | None:
 
 def plan(history: History) -> Plan:
     """For a history whose last event is its end."""
-    dues = {e.member: e.due for e in history.events if isinstance(e, ev.Delayed | ev.Reopened)}
-    ended, history = history.events[-1], standing(history)
-    assert isinstance(ended, ev.Finished)
-    events, responses = history.events, {r.member: r for r in reversed(history.responses)}
-    outcomes = {member: response.outcome for member, response in responses.items()}
-    starts = {event.member: event for event in events if isinstance(event, Start)}
-    failed = {m for m in starts if m in outcomes and not bytes(outcomes[m]).startswith(b'{"ok"')}
-    last = max((n for n, event in enumerate(events) if isinstance(event, Step)), default=0)
-    keep = _before_the_error(events, last, failed)
-
-    seen = {m for m in failed if m[0] == "o" and starts[m] is not events[last]}
-    joined = {event.member for event in events[:keep] if isinstance(event, ev.Joined)}
-    seen |= failed & joined
-    closed = {event.set for event in events[:keep] if isinstance(event, ev.Closed)}
-    again = [
-        starts[m] for m in starts if m in failed and m not in seen and ids.set_of(m) not in closed
-    ]
-
-    made = Plan(len(events) if keep is None else keep, again)
-
-    ending = msgspec.json.decode(ended.outcome)
-    errors = {m: msgspec.json.decode(outcomes[m])["err"] == ending["err"] for m in failed}
-    chose_to_end = keep is None and _kind(ending) not in _NOT_ITS_CHOICE
-    # A later step may have failed too, while it is an earlier error that the workflow gave.
-    gave_earlier = any(errors[m] for m in seen) and not any(errors[it.member] for it in again)
-    interrupted = any(isinstance(event, ev.Interrupted) for event in events[:keep])
-    if interrupted or (chose_to_end and seen) or (keep is not None and gave_earlier):
-        made.refusal = "took further steps after its error."
-    elif chose_to_end and again:
-        made.refusal = "chose to end while steps were open, and would do so again."
-
-    racing = {ids.set_of(it.member) for it in again if isinstance(it, ev.Submitted)}
-    for member in starts.keys() - joined:
-        if isinstance(delay := starts[member], ev.Delayed) and ids.set_of(member) in racing:
-            if member not in failed or delay.when.at is not None:
-                made.deadline = min(made.deadline, delay.due if member in failed else 0)
-            else:
-                made.time_left[member] = max(0, dues[member] - responses[member].at)
+    run = _FailedRun(history)
+    made = Plan(run.keep, run.again, refusal=run.refusal())
+    for delay in run.racing_delays():
+        if delay.member not in run.failed:
+            made.deadline = 0  # it has already fired
+        elif delay.when.at is not None:
+            made.deadline = min(made.deadline, delay.due)
+        else:
+            made.time_left[delay.member] = run.time_left(delay)
     return made
+
+
+class _FailedRun:
+    """Which children and delays failed, and which of those errors the code had already met."""
+
+    def __init__(self, history: History) -> None:
+        timed = (e for e in history.events if isinstance(e, ev.Delayed | ev.Reopened))
+        self._dues = {event.member: event.due for event in timed}
+        ended, history = history.events[-1], standing(history)
+        assert isinstance(ended, ev.Finished)
+        self._ending, events = msgspec.json.decode(ended.outcome), history.events
+        self._responses = {it.member: it for it in reversed(history.responses)}
+        self._starts = starts = {it.member: it for it in events if isinstance(it, Start)}
+        self.failed = {
+            member
+            for member, response in self._responses.items()
+            if member in starts and not bytes(response.outcome).startswith(b'{"ok"')
+        }
+
+        last = max((n for n, event in enumerate(events) if isinstance(event, Step)), default=0)
+        cut = _before_the_error(events, last, self.failed)
+        self._ended_on_an_error, kept = cut is not None, events[:cut]
+        self.keep = len(kept)
+        self._interrupted = any(isinstance(event, ev.Interrupted) for event in kept)
+        self._joined = {event.member for event in kept if isinstance(event, ev.Joined)}
+
+        # A direct call's error was met if any step came after it.
+        self._met = {m for m in self.failed if m[0] == "o" and starts[m] is not events[last]}
+        self._met |= self.failed & self._joined
+        unmet = self.failed - self._met
+        closed = {event.set for event in kept if isinstance(event, ev.Closed)}
+        self.again = [it for m, it in starts.items() if m in unmet and ids.set_of(m) not in closed]
+
+    def refusal(self) -> str | None:
+        chose_to_end = not self._ended_on_an_error and _kind(self._ending) not in _NOT_ITS_CHOICE
+        # A later step may have failed too, while it is an earlier error that the workflow gave.
+        gave_earlier = (
+            self._ended_on_an_error
+            and self._gave_an_error_of(self._met)
+            and not self._gave_an_error_of(it.member for it in self.again)
+        )
+        if self._interrupted or gave_earlier or (chose_to_end and self._met):
+            return "took further steps after its error."
+        if chose_to_end and self.again:
+            return "chose to end while steps were open, and would do so again."
+        return None
+
+    def racing_delays(self) -> Iterator[ev.Delayed]:
+        """Those not yet joined that share a set with a child that runs again."""
+        sets = {ids.set_of(it.member) for it in self.again if isinstance(it, ev.Submitted)}
+        for member, start in self._starts.items():
+            is_racing = member not in self._joined and ids.set_of(member) in sets
+            if is_racing and isinstance(start, ev.Delayed):
+                yield start
+
+    def time_left(self, delay: ev.Delayed) -> int:
+        """When it was cancelled."""
+        return max(0, self._dues[delay.member] - self._responses[delay.member].at)
+
+    def _gave_an_error_of(self, members: Iterable[str]) -> bool:
+        outcomes = (msgspec.json.decode(self._responses[member].outcome) for member in members)
+        return any(outcome["err"] == self._ending["err"] for outcome in outcomes)
 
 
 def _before_the_error(events: list[ev.Event], last: int, failed: set[str]) -> int | None:
