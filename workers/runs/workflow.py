@@ -7,14 +7,14 @@ from typing import Any
 
 from msgspec import Raw
 
-from broker import outcomes, rewinding
+from broker import outcomes
 from broker.functions import Function
 from journal import events as ev
 from journal import ids
 from journal.events import Event, Outcome
 from journal.logs import log
 from journal.queries import History
-from journal.transitions import Footing, Lease, Release, Reopen, Settle, Timer
+from journal.transitions import Footing, Lease, Release, Settle
 from sandbox.guest import Broke, Ending, Guest, Returned, Threw, Trapped
 from workers.drive import drive
 from workers.hosts.workflow import WorkflowHost
@@ -22,8 +22,9 @@ from workers.logbook import Logbook
 from workers.replay import commands as do
 from workers.replay.join_sets import JoinSet
 from workers.replay.machine import Fatal, Replay
-from workers.replay.record import Diverged, Output
+from workers.replay.record import Diverged
 from workers.residents import IDLE_SECONDS, Residents
+from workers.runs.rewind import rewind
 from workers.runs.run import SUSPECT_DEATHS, Owner, Run
 from workers.runs.scribe import LeaseLost, Scribe
 from workers.runs.world import LiveWorld
@@ -83,30 +84,10 @@ class WorkflowRun(Run):
         self._scribe = Scribe(shop.journal, lease, history, logbook)
         self.fetched = len(history.responses)
         if not lease.unstarted:
-            history = rewinding.standing(await self._rewind(history))
+            history = await rewind(history, lease, self._scribe, shop.journal.now())
         self._tried = {event.version for event in history.events if isinstance(event, ev.Stayed)}
         self._setbacks = _setbacks(history.events)
         return history
-
-    async def _rewind(self, history: History) -> History:
-        """Do what a retry calls for, or the rest of it if an earlier holder began."""
-        if (retried := rewinding.unwound(history)) is None:
-            return history
-        done = {it.member for it in history.events[retried:] if isinstance(it, ev.Reopened)}
-        if self.lease.cancel in ("stop", "force") and not done:
-            return history
-        plan = rewinding.plan(History(history.events[:retried], history.responses, history.size))
-        output: list[Output] = []
-        for start in (it for it in plan.again if it.member not in done):
-            if isinstance(start, ev.Delayed):
-                due = plan.due(start, self.shop.journal.now())
-                output.append((ev.Reopened(start.member, due), Timer(start.member, due)))
-            else:
-                output.append((ev.Reopened(start.member), Reopen(start.member)))
-        output.append((ev.Rewound(plan.keep), None))
-        await self._scribe.write(output)
-        events = [*history.events, *(event for event, _ in output if event)]
-        return History(events, history.responses, history.size)
 
     def _foregone_outcome(self, history: History) -> Outcome | None:
         """The outcome of a workflow whose code must not run again."""
@@ -199,7 +180,7 @@ class WorkflowRun(Run):
         registry, is_known = self.shop.registry, self._world.knows(command.function)
         if is_known and not registry.behind and not registry.pacer.is_overdue():
             return None
-        return self._catch_up(is_known)
+        return self._refresh_catalog(is_known)
 
     def after(self) -> Awaitable[None] | None:
         if self._take_output():
@@ -231,6 +212,17 @@ class WorkflowRun(Run):
     def hear(self, member: str, outcome: Outcome) -> bool:
         return self._loaded and self.deliver(member, Raw(outcome.json))
 
+    def deliver(self, member: str, outcome: Raw) -> bool:
+        if not self._replay.sets.deliver(member, outcome):
+            return False
+        self._scribe.known += 1
+        self._scribe.size += len(outcome)
+        if self._waiting and self._waiting[0] == ids.set_of(member):
+            self._waiting[1].set_result(None)
+            self._waiting = None
+            self._residents.unpark(self)
+        return True
+
     def look(self) -> None:
         self._look_later = not self._loaded
         super().look()
@@ -261,17 +253,6 @@ class WorkflowRun(Run):
         if self._look_later:
             self.look()
 
-    def deliver(self, member: str, outcome: Raw) -> bool:
-        if not self._replay.sets.deliver(member, outcome):
-            return False
-        self._scribe.known += 1
-        self._scribe.size += len(outcome)
-        if self._waiting and self._waiting[0] == ids.set_of(member):
-            self._waiting[1].set_result(None)
-            self._waiting = None
-            self._residents.unpark(self)
-        return True
-
     async def _note(self, event: Event) -> None:
         await self._scribe.write([(event, None)])
 
@@ -282,7 +263,7 @@ class WorkflowRun(Run):
         await self._scribe.commit()  # the stub may be a child that is not stored yet
         await self._world.find_stub(id)
 
-    async def _catch_up(self, is_known: bool) -> None:
+    async def _refresh_catalog(self, is_known: bool) -> None:
         registry = self.shop.registry
         await registry.pacer.wait()
         await (registry.current() if is_known else registry.refresh())

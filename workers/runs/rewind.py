@@ -1,0 +1,35 @@
+"""The first thing that a retried workflow's next holder does: carry out the retry's plan."""
+
+from broker import rewinding
+from journal import events as ev
+from journal.queries import History
+from journal.transitions import Lease, Reopen, Timer
+from workers.replay.record import Output
+from workers.runs.scribe import Scribe
+
+
+async def rewind(history: History, lease: Lease, scribe: Scribe, now: int) -> History:
+    """Returns the history as the code is to see it."""
+    if output := _outstanding(history, lease, now):
+        await scribe.write(output)
+        events = [*history.events, *(event for event, _ in output if event)]
+        history = History(events, history.responses, history.size)
+    return rewinding.standing(history)
+
+
+def _outstanding(history: History, lease: Lease, now: int) -> list[Output]:
+    """What a retry calls for, or the rest of it if an earlier holder began."""
+    if (retried := rewinding.unwound(history)) is None:
+        return []
+    done = {it.member for it in history.events[retried:] if isinstance(it, ev.Reopened)}
+    if lease.cancel in ("stop", "force") and not done:
+        return []
+    plan = rewinding.plan(History(history.events[:retried], history.responses, history.size))
+    output: list[Output] = []
+    for start in (it for it in plan.again if it.member not in done):
+        if isinstance(start, ev.Delayed):
+            due = plan.due(start, now)
+            output.append((ev.Reopened(start.member, due), Timer(start.member, due)))
+        else:
+            output.append((ev.Reopened(start.member), Reopen(start.member)))
+    return [*output, (ev.Rewound(plan.keep), None)]
