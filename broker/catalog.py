@@ -203,6 +203,8 @@ class Registry:
         program = Program(function.kind, code.entry, files, limit, code.interfaces)
         if function.handler:
             program.enter_by("bind", function.name.partition(".")[2], function.handler.class_name)
+        elif function.kind == "webhook":
+            program.enter_by("serve")
         return program
 
     def preview(self, version: str, deployment: Deployment, sources: dict[str, bytes]) -> None:

@@ -46,14 +46,12 @@ class Program(Struct):
     interfaces: Mapping[str, Bindings] = {}  # import specifier -> its functions
     adapter: str = ""  # a module of ours that stands before the entry
 
-    def enter_by(self, adapt: Literal["bind", "survey", "plain"], *arguments: object) -> None:
-        """Run what a function of js/handler.js makes of the entry, and not its default export."""
-        rest = msgspec.json.encode(arguments).decode()
-        made = f"{adapt}(entry{'.default' if adapt == 'plain' else ''}, ...{rest})"
+    def enter_by(self, adapt: Literal["serve", "bind", "survey", "plain"], *args: object) -> None:
+        """Run what this function of the runtime makes of the entry, and not its default export."""
         self.adapter = (
-            f'import {{ {adapt} }} from "stele:handler";'
+            f'import {{ {adapt} }} from "stele:{self.runtime}";'
             f"import * as entry from {msgspec.json.encode(f'./{self.entry}').decode()};"
-            f"export default {made if adapt == 'bind' else f'() => {made}'};"
+            f"export default {adapt}(entry, ...{msgspec.json.encode(args).decode()});"
         )
         self.entry = _ADAPTER
 

@@ -13,8 +13,6 @@ export const hooks = {
   wait: () => false,
   /** Each gives the fields of a `Threw` for a thrown value that it knows. */
   describers: [],
-  /** Call the entry function. */
-  enter: (main, params) => apply(main, undefined, params),
 };
 
 /** Send one request, as text, and stay parked until the host replies. */
@@ -120,7 +118,7 @@ function invoke(params) {
     return broke("Its module has no default export to call. Add `export default function`.");
   }
   try {
-    const result = hooks.enter(main, params);
+    const result = apply(main, undefined, params);
     if (typeof result?.then === "function") Promise.resolve(result).then(returned, threw);
     else returned(result);
   } catch (thrown) {

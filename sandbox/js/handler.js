@@ -60,14 +60,14 @@ export function bind(module, verb, className) {
   return code && ((input) => code(input, context));
 }
 
-/** For a build: how often each verb is supplied, and what the module schedules. */
-export function survey(module, handlers) {
+/** The function to run for a build: how often each verb is supplied, and what is scheduled. */
+export const survey = (module, handlers) => () => {
   const counts = handlers.map(([verb, className]) => supplied(module, verb, className).length);
   return { counts, schedules };
-}
+};
 
-/** For a build: a realm's definition as plain data, and where it was anything else. */
-export function plain(root) {
+/** The function to run for a build: the definition as plain data, and where it was not that. */
+export const plain = (module) => () => {
   const problems = [];
   const refuse = (path, what) => void problems.push(`${path} is ${what}`);
 
@@ -86,5 +86,5 @@ export function plain(root) {
     return Object.fromEntries(present.map(([key, item]) => [key, copy(item, `${path}.${key}`, within)]));
   }
 
-  return { definition: copy(root, "realm", []) ?? null, problems };
-}
+  return { definition: copy(module.default, "realm", []) ?? null, problems };
+};

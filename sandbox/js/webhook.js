@@ -2,7 +2,7 @@
 
 import { require } from "stele:activity";
 import { ChildError, listed, toWhen, unwrap } from "stele:calls";
-import { ask, define, hooks } from "stele:core";
+import { ask, define } from "stele:core";
 
 const { Response, receive, toHost } = require("fetch");
 const sendersFaults = new WeakSet();
@@ -56,7 +56,7 @@ function asIncoming(request) {
   });
 }
 
-hooks.enter = async (main, [incoming]) => {
+async function respond(main, incoming) {
   const request = asIncoming(receive(incoming));
   let response;
   try {
@@ -74,6 +74,11 @@ hooks.enter = async (main, [incoming]) => {
   const stale = ([name]) => response.type === "basic" && name === "content-encoding";
   const { status, statusText: reason } = response;
   return { status, reason, headers: headers.filter((header) => !stale(header)), ...body };
-};
+}
+
+/** The function to run for a webhook. */
+export function serve({ default: main }) {
+  return typeof main === "function" && ((incoming) => respond(main, incoming));
+}
 
 define({ obelisk: { ...api } });
