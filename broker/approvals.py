@@ -154,9 +154,8 @@ class Realms:
                     f"{realm.revision}, with the digest {realm.offered}. Preview it again.",
                 )
             offered = await self._registry.deployment(realm.offered or "")
-            await install(
-                change, self._registry, after := advanced(realm, decision(realm, offered))
-            )
+            after = advanced(realm, decision(realm, offered))
+            await install(change, self._registry, after)
             return after
 
         return await amend(self._journal, self._registry, edit)

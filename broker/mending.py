@@ -16,7 +16,7 @@ from broker.wording import quote
 from journal import ids
 from journal.events import Finished, Submitted
 from journal.journal import Journal
-from journal.listing import FAILED, LARGEST_PAGE, OPEN, Filter
+from journal.listing import FAILED, OPEN, Filter
 from journal.queries import Execution, History
 from journal.transitions import Resend, Retry, Source
 
@@ -90,7 +90,7 @@ class Mender:
             return x, None
 
         some: list[Execution] = []
-        async for x in self._journal.listing.each(wanted, at_once=LARGEST_PAGE):
+        async for x in self._journal.listing.each(wanted):
             if (x.ended or 0) <= counted_at:
                 some.append(x)
             if len(some) == _AT_ONCE:
@@ -160,12 +160,10 @@ def changeable(wanted: Filter, verb: str) -> Filter | None:
     """The part of a selection that `retry` or `cancel` can change, if there is one."""
     if verb == "cancel":
         return replace(wanted, outcomes=(OPEN,)) if wanted.outcomes in ((), (OPEN,)) else None
+    if wanted.outcomes in (("ok",), (OPEN,)):
+        return None
     # Mending an outage must not revive what someone cancelled on purpose.
-    return (
-        None
-        if wanted.outcomes in (("ok",), (OPEN,))
-        else replace(wanted, outcomes=wanted.outcomes or (FAILED,))
-    )
+    return replace(wanted, outcomes=wanted.outcomes or (FAILED,))
 
 
 def counted(wanted: Filter, verb: str, now: int) -> Filter:

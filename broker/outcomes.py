@@ -99,10 +99,8 @@ def check_answer(stub: Function | None, answer: bytes | msgspec.Raw, settings: S
     if len(answer) > settings.value_limit:
         raise Rejection("too_large", settings.excess("The outcome is", len(answer), "value_limit"))
     try:
-        value, check = (
-            values.decode(answer),
-            values.checker(stub.returns if stub else _ANY_RESULT, True),
-        )
+        value = values.decode(answer)
+        check = values.checker(stub.returns if stub else _ANY_RESULT, True)
         json = values.complete(check, value, settings.value_limit)
     except values.Overgrown:
         raise Rejection("too_large", _overgrown("The outcome", settings)) from None

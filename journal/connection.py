@@ -52,7 +52,7 @@ class Server:
         self._lines: list[Line] = []
         self._away = False
 
-    def line(self) -> "Line":
+    def line(self) -> Line:
         self._lines.append(Line(self._pool.make_connection()))
         return self._lines[-1]
 

@@ -248,7 +248,7 @@ class Publish(Transition):
     """-> published | stale"""
 
     revision: int
-    put: dict[CatalogPart, dict[str, str]] = {}
+    put: CatalogParts = {}
     drop: dict[CatalogPart, list[str]] = {}
     starts: dict[str, Restart] = {}
     becomes: int | None = None  # the revision, for a shard that copies the first one's catalog

@@ -69,10 +69,8 @@ class Instance:
                 if space in spaces
             },
         )
-        self._boot, self._run = (
-            fiber.function(linked, b"boot", 1),
-            fiber.function(linked, b"run", 3),
-        )
+        self._boot = fiber.function(linked, b"boot", 1)
+        self._run = fiber.function(linked, b"run", 3)
         self._mailbox = self._turn = 0
         self._reply = b""
 

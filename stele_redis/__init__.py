@@ -20,10 +20,8 @@ FOLLOW_SECONDS = 0.5
 MOVE_SECONDS = 30.0  # that even an impatient caller waits for a slot that is being moved
 
 _DERIVED = re.compile(r"(.+?)(?:\.[ogn]:[^.]*)+")
-_FIXED: dict[str, Any] = {
-    "protocol": 2,
-    "decode_responses": False,
-}  # we read replies as Redis sends them
+# We read replies as Redis sends them.
+_FIXED: dict[str, Any] = {"protocol": 2, "decode_responses": False}
 _OPTIONS: dict[str, Any] = {"socket_timeout": SOCKET_SECONDS, "socket_connect_timeout": 3}
 _REDIRECTS = exceptions.AskError, exceptions.TryAgainError  # MOVED is a kind of ASK
 _PASSING = ("UNBLOCKED", "BUSY ", "MISCONF", "NOREPLICAS", "MASTERDOWN")

@@ -146,9 +146,8 @@ class Linker:
         return name
 
     def source(self, name: str) -> str | None:
-        return {_ROOT: self._root, _HALT: f'throw "{_HALT}";'}.get(name) or self.program.source(
-            name
-        )
+        own = {_ROOT: self._root, _HALT: f'throw "{_HALT}";'}
+        return own.get(name) or self.program.source(name)
 
     def _follow(self, importer: str, specifier: str) -> str:
         place = self._sources.place(importer, rf"""["']{re.escape(specifier)}["']""")

@@ -148,10 +148,8 @@ class ComponentFiber(BaseFiber):
 
     def wrap(self, handle: int) -> int:
         """While it is parked: what a cell holds to give the guest this handle."""
-        hosted, wrapped = (
-            capi.wasmtime_component_resource_host_new(True, handle, _HOSTED),
-            _Resource(),
-        )
+        hosted = capi.wasmtime_component_resource_host_new(True, handle, _HOSTED)
+        wrapped = _Resource()
         failure = capi.wasmtime_component_resource_host_to_any(
             ctypes.cast(self._caller, _Context), hosted, ctypes.byref(wrapped)
         )

@@ -11,7 +11,9 @@ const clear = (ticket) => void (timers.delete(ticket) && abandon(ticket));
 
 function timer(repeat) {
   return (callback, delay = 0, ...args) => {
-    if (typeof callback !== "function") throw new TypeError("A timer's callback must be a function.");
+    if (typeof callback !== "function") {
+      throw new TypeError("A timer's callback must be a function.");
+    }
     const ms = Math.min(Math.max(Number(delay) || 0, 0), 2 ** 31 - 1);
     const fire = () => {
       if (repeat) begin("timer", { ms: Math.max(ms, 1) }, fire, ticket);

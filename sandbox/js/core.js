@@ -1,7 +1,8 @@
 // What every runtime shares: asking the host, the console, and running the entry function.
 
 const host = globalThis.host;
-const { parse, stringify } = JSON;
+const { parse } = JSON;
+export const { stringify } = JSON;
 const { apply } = Reflect;
 const NativeDate = Date;
 delete globalThis.host;
@@ -26,7 +27,6 @@ export function heed(reply) {
 }
 
 export const ask = (op, body = null) => heed(exchange(op + " " + stringify(body)));
-export { stringify };
 
 /** Define globals as the language does: writable, and not enumerable. */
 export function define(globals) {
@@ -60,7 +60,8 @@ define({
     error: logger("error"),
   },
   Date: new Proxy(NativeDate, {
-    construct: (target, args, kind) => Reflect.construct(target, args.length ? args : [now()], kind),
+    construct: (target, args, kind) =>
+      Reflect.construct(target, args.length ? args : [now()], kind),
     apply: () => new NativeDate(now()).toString(),
   }),
 });
@@ -78,7 +79,8 @@ function toJson(value) {
   return json;
 }
 
-const isExhausted = (thrown) => thrown instanceof InternalError && thrown.message === "out of memory";
+const isExhausted = (thrown) =>
+  thrown instanceof InternalError && thrown.message === "out of memory";
 
 function stackOf(thrown) {
   if (!(thrown instanceof Error)) return "";

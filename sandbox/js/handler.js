@@ -26,7 +26,9 @@ async function request(op, body) {
 
 /** An object that has every name. It must not look like a promise, or awaiting it would hang. */
 const anyName = (member) =>
-  new Proxy({}, { get: (_, name) => (typeof name !== "string" || name === "then" ? undefined : member(name)) });
+  new Proxy({}, {
+    get: (_, name) => (typeof name !== "string" || name === "then" ? undefined : member(name)),
+  });
 
 const context = {
   log: (message) => info(message),
@@ -45,13 +47,17 @@ function supplied(module, verb, className) {
   if (className !== null) {
     const Class = module[className];
     if (typeof Class?.prototype?.[verb] !== "function") return [];
-    const fill = (self) => Object.defineProperties(new Class(), Object.getOwnPropertyDescriptors(self));
-    return [({ self, args }) => Object.assign(fill(self), { gateway: context.gateway })[verb](args)];
+    const fill = (self) =>
+      Object.defineProperties(new Class(), Object.getOwnPropertyDescriptors(self));
+    const { gateway } = context;
+    return [({ self, args }) => Object.assign(fill(self), { gateway })[verb](args)];
   }
   const holder = module.default;
   const method = holder?.[verb] !== Object.prototype[verb] && holder?.[verb];
   const found = new Set([module[verb], method, ...defined.map(([name, f]) => name === verb && f)]);
-  return [...found].filter((f) => typeof f === "function").map((f) => f.bind(f === method ? holder : undefined));
+  return [...found]
+    .filter((f) => typeof f === "function")
+    .map((f) => f.bind(f === method ? holder : undefined));
 }
 
 /** The function to run for one handler. */
@@ -74,16 +80,21 @@ export const plain = (module) => () => {
   function copy(value, path, ancestors) {
     if (value === null || ["string", "boolean"].includes(typeof value)) return value;
     if (typeof value === "number") return Number.isFinite(value) ? value : refuse(path, value);
-    if (typeof value !== "object") return refuse(path, value === undefined ? value : `a ${typeof value}`);
+    if (value === undefined) return refuse(path, value);
+    if (typeof value !== "object") return refuse(path, `a ${typeof value}`);
     if (ancestors.includes(value)) return refuse(path, "a cycle");
     if (ancestors.length > 100) return refuse(path, "nested too deeply");
     const within = [...ancestors, value];
-    if (Array.isArray(value)) return Array.from(value, (item, i) => copy(item, `${path}[${i}]`, within));
+    if (Array.isArray(value)) {
+      return Array.from(value, (item, i) => copy(item, `${path}[${i}]`, within));
+    }
     if (![Object.prototype, null].includes(Object.getPrototypeOf(value))) {
       return refuse(path, `a ${value.constructor?.name ?? "class"}`);
     }
     const present = Object.entries(value).filter(([, item]) => item !== undefined);
-    return Object.fromEntries(present.map(([key, item]) => [key, copy(item, `${path}.${key}`, within)]));
+    return Object.fromEntries(
+      present.map(([key, item]) => [key, copy(item, `${path}.${key}`, within)]),
+    );
   }
 
   return { definition: copy(module.default, "realm", []) ?? null, problems };

@@ -49,12 +49,8 @@ class Outbound:
         settings: Settings,
         logbook: Logbook,
     ) -> None:
-        self._network, self._access, self._settings, self._logbook = (
-            network,
-            access,
-            settings,
-            logbook,
-        )
+        self._network, self._access = network, access
+        self._settings, self._logbook = settings, logbook
         self._secrets = {name: (text, access.secrets[name]) for name, text in placeholders.items()}
         self._turns = asyncio.Semaphore(MOST_AT_ONCE)
         self._held: dict[int, int] = {}  # bytes, by ticket

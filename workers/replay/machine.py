@@ -144,9 +144,8 @@ class Replay:
         if not join_set.unconsumed:
             return {"exhausted": True}
         if command.blocking:
-            waiting = type(record.peek()) is ev.Waiting and record.expect(
-                ev.Waiting, set=join_set.id
-            )
+            waited = type(record.peek()) is ev.Waiting
+            waiting = waited and record.take(ev.Waiting, set=join_set.id)
             if self._is_interrupted():
                 return INTERRUPTED
             while not record.replaying and not join_set.oldest_ready():

@@ -44,7 +44,11 @@
       const key = Object.freeze({
         type: "secret",
         extractable: Boolean(extractable),
-        algorithm: { name: "HMAC", hash: { name: hashOf(algorithm.hash) }, length: bytes.length * 8 },
+        algorithm: {
+          name: "HMAC",
+          hash: { name: hashOf(algorithm.hash) },
+          length: bytes.length * 8,
+        },
         usages: Object.freeze([...usages]),
       });
       secrets.set(key, bytes.toBase64());

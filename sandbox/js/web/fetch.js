@@ -115,7 +115,8 @@
   class Request extends Body {
     constructor(input, init) {
       const from = input instanceof Request ? input : { url: new URL(input).href, method: "GET" };
-      const { method = from.method, headers = from.headers, signal = from.signal, body } = init ?? {};
+      const { method = from.method, headers = from.headers, signal = from.signal, body } =
+        init ?? {};
       super(body, headers);
       if (body === undefined) bodies.set(this, bodies.get(from) ?? null);
       if (!TOKEN.test(method)) throw new TypeError(`"${method}" is not a valid HTTP method.`);

@@ -124,7 +124,8 @@
       [Symbol.iterator]: prototype.entries,
     };
     for (const key of Reflect.ownKeys(methods)) {
-      Object.defineProperty(prototype, key, { value: methods[key], writable: true, configurable: true });
+      const value = methods[key];
+      Object.defineProperty(prototype, key, { value, writable: true, configurable: true });
     }
   }
   iterable(URLSearchParams);
@@ -187,7 +188,8 @@
     }
 
     #bind() {
-      bind(this.#params, this.#parts.search, () => (this.#parts = this.#with("search", this.#params)));
+      const update = () => (this.#parts = this.#with("search", this.#params));
+      bind(this.#params, this.#parts.search, update);
     }
   }
 
