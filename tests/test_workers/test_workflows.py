@@ -1,6 +1,8 @@
 """The workflow API."""
 
+import gc
 import re
+import tracemalloc
 
 import pytest
 
@@ -395,3 +397,16 @@ async def test_large_responses_from_another_worker_do_not_ride_on_batches(engine
     parent.journal._evaluate = measuring
     assert await engine.call("flow") == {"ok": 900_002}
     assert max(sizes) < 5000
+
+
+async def test_the_worker_does_not_keep_the_huge_names_that_a_workflow_tries_to_call(engine):
+    body = "for (let n = 0; n < 20; n++) attempt(() => obelisk.call(n + 'x'.repeat(2e6), []))"
+    tracemalloc.start()
+    try:
+        await run(engine, body)
+        gc.collect()
+        kept, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert len(await engine.events(kind="refused")) == 20
+    assert kept < 20_000_000

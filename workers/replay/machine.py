@@ -105,7 +105,8 @@ class Replay:
             raise Refusal(f"A label must be {NAME_RULE}.", "invalid_name")
         if self._is_interrupted():
             return INTERRUPTED
-        id = self.sets.next_one_off(command.label or label_for(command.function))
+        # Cut short, as `label_for` remembers what it is given, and the name is not checked yet.
+        id = self.sets.next_one_off(command.label or label_for(command.function[:LONGEST_ID]))
         event = self._start_child(f"{id}_1", command)
         return (yield from self._await_one(id, event.member, event.kind))
 
