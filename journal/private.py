@@ -131,10 +131,8 @@ def server_program(alternative: str = "") -> str:
 def _start(folder: Path, url: str) -> subprocess.Popen[bytes] | None:
     if _answers(url):
         return None
-    program, parts = (
-        server_program(", or give an address with --redis or STELE_REDIS_URL"),
-        urlsplit(url),
-    )
+    program = server_program(", or give an address with --redis or STELE_REDIS_URL")
+    parts = urlsplit(url)
     # In a file, as a command line would show the password to every user of the machine.
     (folder / "redis.conf").write_text(
         f"bind 127.0.0.1\nport {parts.port}\nrequirepass {parts.password}\n"

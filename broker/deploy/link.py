@@ -3,6 +3,7 @@
 QuickJS itself does the parsing and the linking. None of the user's code runs.
 """
 
+import hashlib
 import re
 from collections import defaultdict
 from collections.abc import Iterable
@@ -46,6 +47,15 @@ def interfaces_of(functions: Iterable[Function]) -> dict[str, Bindings]:
         else:
             found[name.specifier("-obelisk-schedule")][f"{export}Schedule"] = "schedule", target
     return dict(found)
+
+
+def add_sources(program: Program, sources: dict[str, bytes]) -> dict[str, str]:
+    """Add its files to `sources` by digest. Returns their digests by path."""
+    digests = {}
+    for path, text in program.files.items():
+        digests[path] = hashlib.sha256(text.encode()).hexdigest()
+        sources[digests[path]] = text.encode()
+    return digests
 
 
 class Sources:

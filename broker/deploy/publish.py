@@ -14,7 +14,7 @@ from broker.catalog import Registry, load_deployment
 from broker.changes import Change, amend
 from broker.deploy import access
 from broker.deploy.components import Components
-from broker.deploy.link import Linker, LinkError, Sources, interfaces_of
+from broker.deploy.link import Linker, LinkError, Sources, add_sources, interfaces_of
 from broker.deploy.manifest import Manifest, read_manifest
 from broker.deploy.realm import REALM, read_realm
 from broker.deploy.tables import DeployError
@@ -295,10 +295,8 @@ async def _link(
         except LinkError as error:
             problems.append(str(error))
             continue
-        program, digests = linker.program, {}
-        for path, text in program.files.items():
-            digests[path] = hashlib.sha256(text.encode()).hexdigest()
-            sources[digests[path]] = text.encode()
+        program = linker.program
+        digests = add_sources(program, sources)
         function.code = linked[function.kind, entry.path] = Code(
             entry=program.entry, files=digests, interfaces=dict(program.interfaces)
         )

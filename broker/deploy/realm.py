@@ -1,6 +1,5 @@
 """Reads a realm: evaluates realm.ts and its entry in the sandbox, and checks what they say."""
 
-import hashlib
 import re
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -8,7 +7,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from broker.deploy import declarations
-from broker.deploy.link import Linker, LinkError, Sources
+from broker.deploy.link import Linker, LinkError, Sources, add_sources
 from broker.deploy.tables import DeployError, Table
 from broker.functions import Code, Function, Schedule
 from broker.wording import quote, suggest
@@ -66,10 +65,7 @@ async def read_realm(path: Path, sandbox: Sandbox) -> Realm:
 async def _read_entry(realm: Realm, sandbox: Sandbox, entry: str, top: Table) -> None:
     program = (await _link(sandbox, realm.files, entry, f"{top.place}: entry")).program
     realm.paths.extend(sorted(program.files))
-    digests = {}
-    for path, text in program.files.items():
-        digests[path] = hashlib.sha256(text.encode()).hexdigest()
-        realm.sources[digests[path]] = text.encode()
+    digests = add_sources(program, realm.sources)
     top.problems += _undeclared_references(realm)
 
     file = realm.files.folder / entry
