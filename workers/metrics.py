@@ -2,8 +2,6 @@
 
 import asyncio
 import contextlib
-import logging
-import os
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -16,20 +14,18 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from broker.catalog import Catalog, Registry
-from broker.wording import quote
 from journal.errors import SteleError
 from journal.journal import Journal
 from journal.queries import Backlog, WorkerReport
 from journal.statistics import BOUNDS, Totals
+from workers.ports import Port
 from workers.service import Doors
 from workers.workshop import Workshop
 
 HEALTH_SECONDS = 0.8  # within the second that a probe usually allows
 SCRAPE_SECONDS = 5.0
+CLOSE_SECONDS = 0.2
 EXPOSITION = "text/plain; version=0.0.4; charset=utf-8"
-
-# aiohttp would write a traceback for each request that it cannot parse.
-_SILENT = logging.Logger("silent", logging.CRITICAL + 1)
 
 
 @dataclass
@@ -148,20 +144,9 @@ async def listening(host: str, port: int, shop: Workshop) -> AsyncIterator[Doors
             return await route()
         return web.Response(status=404, text="This port has GET /metrics and GET /healthz.\n")
 
-    server = web.Server(answer, logger=_SILENT, access_log=None)
+    listener = Port(answer)
+    await listener.open(host, port, "--metrics-port or --metrics-host")
     try:
-        listener = await asyncio.get_running_loop().create_server(server, host, port)
-    except (OSError, UnicodeError) as error:
-        number = getattr(error, "errno", None) or 0
-        cause = os.strerror(number) if number > 0 else "The host is not known"
-        mend = "Change --metrics-port or --metrics-host."
-        message = f"Cannot listen on {quote(host)}, port {port}: {cause}. {mend}"
-        raise SteleError("cannot_listen", message) from None
-    address, port = listener.sockets[0].getsockname()[:2]
-    address = f"[{address}]" if ":" in address else address
-    try:
-        yield Doors({"metrics": f"http://{address}:{port}/metrics"})
+        yield Doors({"metrics": f"{listener.url}/metrics"})
     finally:
-        listener.close()
-        server.pre_shutdown()
-        await server.shutdown(0.1)
+        await listener.close(CLOSE_SECONDS)

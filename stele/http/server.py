@@ -13,11 +13,11 @@ from journal.signals import Signal
 from stele.http.access import ApiAccess, WebhookAccess
 from stele.http.api import Api
 from stele.http.catalog import CatalogRoutes
+from stele.http.doors import Doorway
 from stele.http.endings import Endings
 from stele.http.executions import ExecutionRoutes
 from stele.http.inspection import InspectionRoutes
 from stele.http.operating import OperatingRoutes
-from stele.http.ports import Port
 from stele.http.realms import RealmRoutes
 from stele.http.schedules import ScheduleRoutes
 from stele.http.tasks import TaskRoutes
@@ -55,11 +55,11 @@ class Server:
             **ScheduleRoutes(Schedules(journal, registry)).routes(),
             **RealmRoutes(registry, Realms(journal, registry)).routes(),
         }
-        self.api = Port(Site(Api(access, registry, self.routes), access, journal, registry))
+        self.api = Doorway(Site(Api(access, registry, self.routes), access, journal, registry))
         visitors = WebhookAccess(self._webhook_host, options.allow_host)
         webhooks = Webhooks(visitors, shop, self.endings, options.webhook_concurrency)
         # A browser sends its cookies to every port of a host, and this one runs users' code.
-        self.webhooks = Port(webhooks, withheld=COOKIE)
+        self.webhooks = Doorway(webhooks, withheld=COOKIE)
         self._catalog_changed = asyncio.Event()
         journal.signals.listeners.append(self._hear)
 

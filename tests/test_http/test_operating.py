@@ -5,6 +5,7 @@ import json
 import signal
 import socket
 import urllib.request
+from urllib.parse import urlsplit
 
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -136,6 +137,14 @@ def test_a_worker_serves_metrics_and_logs_the_id_of_what_fails(shell):
     with get(url) as metrics, get(url.replace("metrics", "healthz")) as health:
         assert f'stele_queue_depth{{function="{API}.pay"}} 0'.encode() in metrics.read()
         assert health.read() == b"ok\n"
+
+
+def test_a_workers_port_answers_a_request_line_with_a_malformed_host(shell):
+    worker = shell.spawn("python", "-m", "workers", "--metrics-port", "0")
+    url = next(it["metrics"] for it in map(json.loads, worker.stderr) if it["event"] == "Ready")
+    with socket.create_connection(("127.0.0.1", urlsplit(url).port), timeout=5) as connection:
+        connection.sendall(b"GET http://xn--/healthz HTTP/1.1\r\nHost: localhost\r\n\r\n")
+        assert connection.recv(100).startswith(b"HTTP/1.1 200")
 
 
 def test_a_worker_whose_port_is_taken_does_not_start(shell):

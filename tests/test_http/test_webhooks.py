@@ -166,7 +166,7 @@ async def test_a_client_that_leaves_stops_the_webhook_and_frees_its_slot(
 
 
 async def test_a_client_that_does_not_read_its_response_is_cut_off(engine, serve, monkeypatch):
-    monkeypatch.setattr("stele.http.ports.SEND_SECONDS", 0.05)
+    monkeypatch.setattr("workers.ports.SEND_SECONDS", 0.05)
     monkeypatch.setattr(webhooks, "QUEUE_SECONDS", PATIENCE)
     await engine.deploy(webhook("x", "() => new Response('x'.repeat(process.env.n))", '["/:n"]'))
     site, size = await serve(webhook_concurrency=1), 16 << 20
@@ -177,7 +177,7 @@ async def test_a_client_that_does_not_read_its_response_is_cut_off(engine, serve
 
 
 async def test_unread_responses_have_a_budget(engine, serve, monkeypatch):
-    monkeypatch.setattr("stele.http.ports.MOST_UNSENT", 1)
+    monkeypatch.setattr("workers.ports.MOST_UNSENT", 1)
     await engine.deploy(webhook("x", "() => new Response('x'.repeat(16 << 20))"))
     site = await serve()
     async with site.session.get(f"{site.hooks}/x") as unread:

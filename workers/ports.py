@@ -4,15 +4,14 @@ import asyncio
 import functools
 import logging
 import os
-from typing import Any, Protocol
+from collections.abc import Awaitable, Callable
+from typing import Any
 
 from aiohttp import web
 from aiohttp.http import RawRequestMessage
 
 from broker.wording import quote
 from journal.errors import SteleError
-from journal.logs import log
-from stele.http.refusals import Refused
 
 IDLE_SECONDS = 75.0  # for a connection between requests, or one that never finishes its headers
 LINGER_SECONDS = 2.0  # reading the rest of a refused body, so that its sender hears why
@@ -23,11 +22,8 @@ BACKLOG = 2048
 # aiohttp's own log quotes request lines, and a token may be in one.
 _SILENT = logging.Logger("silent", logging.CRITICAL + 1)
 
-
-class Door(Protocol):
-    async def answer(self, request: web.BaseRequest) -> web.StreamResponse: ...
-
-    def refuse(self, request: web.BaseRequest, refused: Refused) -> web.Response: ...
+Answer = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
+Screen = Callable[[RawRequestMessage], RawRequestMessage]
 
 
 class _Connection(web.RequestHandler):
@@ -72,36 +68,21 @@ class _Connection(web.RequestHandler):
         return super().handle_error(request, status, exc, message)
 
 
-def _without_cookies(message: RawRequestMessage, prefix: str) -> RawRequestMessage:
-    cookies = [
-        it.strip() for line in message.headers.getall("Cookie", ()) for it in line.split(";")
-    ]
-    kept = [cookie for cookie in cookies if not cookie.startswith(prefix)]
-    if kept == cookies:
-        return message
-    headers = message.headers.copy()
-    del headers["Cookie"]
-    if kept:
-        headers["Cookie"] = "; ".join(kept)
-    raw = [(k.encode(), v.encode(errors="surrogateescape")) for k, v in headers.items()]
-    return message._replace(headers=type(message.headers)(headers), raw_headers=tuple(raw))
-
-
-def _request(withheld: str | None, message: RawRequestMessage, *parts: Any) -> web.BaseRequest:
+def _request(screen: Screen | None, message: RawRequestMessage, *parts: Any) -> web.BaseRequest:
     """A request line may name a host. None is used, and aiohttp hangs on one that is malformed."""
     payload, protocol, writer, task = parts
     if message.url.absolute:
         message = message._replace(url=message.url.relative())
-    if withheld and "Cookie" in message.headers:
-        message = _without_cookies(message, withheld)
+    if screen:
+        message = screen(message)
     return web.BaseRequest(message, payload, protocol, writer, task, asyncio.get_running_loop())
 
 
 class Port:
-    def __init__(self, door: Door, withheld: str | None = None) -> None:
-        """The door never sees the cookies whose names start with `withheld`."""
-        self._door, request = door, functools.partial(_request, withheld)
-        self._http = web.Server(self._handle, request_factory=request, handler_cancellation=True)
+    def __init__(self, answer: Answer, screen: Screen | None = None) -> None:
+        """`screen` may take from a request what `answer` must not see."""
+        request = functools.partial(_request, screen)
+        self._http = web.Server(answer, request_factory=request, handler_cancellation=True)
         self._listener: asyncio.Server | None = None
         self._stalled: dict[_Connection, tuple[int, asyncio.TimerHandle]] = {}
         self.url = ""
@@ -141,21 +122,3 @@ class Port:
         )
         connection.stalled = self._stalled
         return connection
-
-    async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
-        try:
-            return await self._door.answer(request)
-        except SteleError as error:
-            refused = error if isinstance(error, Refused) else Refused.because(error)
-        except ConnectionError:
-            raise
-        except Exception:
-            log.exception("A request could not be handled")
-            refused = Refused(500, "internal", "Stele failed on this request. Its log says why.")
-        if request.writer.output_size:
-            raise ConnectionError  # an answer has begun, and only cutting it off can show a fault
-        response = self._door.refuse(request, refused)
-        response.headers.update({"X-Content-Type-Options": "nosniff", **refused.headers})
-        if not request.content.is_eof():
-            response.force_close()
-        return response

@@ -1,0 +1,58 @@
+"""What stands behind a port, and how its errors become refusals."""
+
+from functools import partial
+from typing import Protocol
+
+from aiohttp import web
+from aiohttp.http import RawRequestMessage
+
+from journal.errors import SteleError
+from journal.logs import log
+from stele.http.refusals import Refused
+from workers.ports import Port
+
+
+class Door(Protocol):
+    async def answer(self, request: web.BaseRequest) -> web.StreamResponse: ...
+
+    def refuse(self, request: web.BaseRequest, refused: Refused) -> web.Response: ...
+
+
+class Doorway(Port):
+    def __init__(self, door: Door, withheld: str | None = None) -> None:
+        """The door never sees the cookies whose names start with `withheld`."""
+        super().__init__(self._answer, partial(_without_cookies, withheld) if withheld else None)
+        self._door = door
+
+    async def _answer(self, request: web.BaseRequest) -> web.StreamResponse:
+        try:
+            return await self._door.answer(request)
+        except SteleError as error:
+            refused = error if isinstance(error, Refused) else Refused.because(error)
+        except ConnectionError:
+            raise
+        except Exception:
+            log.exception("A request could not be handled")
+            refused = Refused(500, "internal", "Stele failed on this request. Its log says why.")
+        if request.writer.output_size:
+            raise ConnectionError  # an answer has begun, and only cutting it off can show a fault
+        response = self._door.refuse(request, refused)
+        response.headers.update({"X-Content-Type-Options": "nosniff", **refused.headers})
+        if not request.content.is_eof():
+            response.force_close()
+        return response
+
+
+def _without_cookies(prefix: str, message: RawRequestMessage) -> RawRequestMessage:
+    if "Cookie" not in message.headers:  # what aiohttp cannot parse has a plain dict of them
+        return message
+    cookies = [it.strip() for line in message.headers.getall("Cookie") for it in line.split(";")]
+    kept = [cookie for cookie in cookies if not cookie.startswith(prefix)]
+    if kept == cookies:
+        return message
+    headers = message.headers.copy()
+    del headers["Cookie"]
+    if kept:
+        headers["Cookie"] = "; ".join(kept)
+    raw = [(k.encode(), v.encode(errors="surrogateescape")) for k, v in headers.items()]
+    return message._replace(headers=type(message.headers)(headers), raw_headers=tuple(raw))
