@@ -91,12 +91,6 @@ def timeline(id: str, history: History) -> list[View]:
     return views + [response_of(id, response) for response in responses]
 
 
-def open_children(id: str, history: History) -> list[str]:
-    started = (it for it in history.events if isinstance(it, ev.Submitted | ev.Reopened))
-    owed = Counter(it.member for it in started) - Counter(it.member for it in history.responses)
-    return [ids.member_id(id, member) for member in owed if not ids.is_delay(member)]
-
-
 def event_of(id: str, position: int, event: ev.Event) -> View:
     fields = msgspec.json.decode(msgspec.json.encode(event))
     fields.pop("at", None)

@@ -8,12 +8,10 @@ import click
 import msgspec
 
 from broker.desk import refusal
-from journal import ids
 from journal.errors import SteleError
-from journal.events import Submitted
 from journal.queries import Execution
 from journal.transitions import Source
-from stele import filters, views
+from stele import filters, steps, views
 from stele.cli.common import (
     TEXT,
     Session,
@@ -143,8 +141,8 @@ async def _held(session: Session, x: Execution) -> dict[str, str]:
         if why := views.held(x := waiting.pop(), catalog):
             held[x.name] = why
         elif x.phase == "waiting" and x.kind == "workflow":
-            history = await session.read.history(x.id)
-            children = await session.read.executions(views.open_children(x.id, history))
+            opened = await steps.unfinished(session.read, x.id)
+            children = [it for it in opened if isinstance(it, Execution)]
             held |= {it.name: why for it in children if (why := views.held(it, catalog))}
             waiting += [it for it in children if it.kind == "workflow" and it.phase == "waiting"]
     return held
@@ -215,9 +213,8 @@ async def _family(session: Session, id: str, tree: bool) -> AsyncIterator[str]:
     waiting = [id]
     while waiting:
         yield (member := waiting.pop())
-        for event in reversed((await session.read.history(member)).events) if tree else ():
-            if isinstance(event, Submitted):
-                waiting.append(ids.member_id(member, event.member))
+        if tree:
+            waiting += reversed(await steps.children(session.read, member))
 
 
 def _plain(value: Any, longest: int = 2000) -> str:

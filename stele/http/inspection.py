@@ -8,11 +8,11 @@ from aiohttp import web
 
 from broker.desk import refusal
 from journal import ids
-from journal.events import LogLine, Response, Submitted
+from journal.events import LogLine, Response
 from journal.journal import Journal
 from journal.listing import LARGEST_PAGE, OPEN, Filter
 from journal.queries import Execution
-from stele import filters, views
+from stele import filters, steps, views
 from stele.http.calls import Call, Routes, bad_query, reply
 
 T = TypeVar("T")
@@ -149,8 +149,7 @@ class InspectionRoutes:
     ) -> list[str]:
         if x.kind not in ("workflow", "handler") or not descend(x):
             return []
-        events = (await self._read.history(x.id)).events
-        found = [ids.member_id(x.id, e.member) for e in events if isinstance(e, Submitted)]
+        found = await steps.children(self._read, x.id)
         return found[: found.index(before)] if before in found else found
 
     async def _find(self, id: str) -> Execution:

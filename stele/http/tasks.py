@@ -20,6 +20,7 @@ from journal.transitions import Task
 from stele import views
 from stele.http.calls import Call, Routes, Wait, bad_query, reply
 from stele.http.polls import Poll, Polls
+from stele.steps import given_name
 
 ROOT = "/v1/external-tasks"
 STATES = "CREATED", "CLAIMED", "COMPLETED", "FAILED", "CANCELLED"
@@ -195,14 +196,12 @@ def _describe(
 ) -> views.View:
     topic = function.name.removeprefix(TOPIC)
     parent, member = ids.parent_of(id) or (id, "")
-    kind, _, name = ids.set_of(member).partition(":")
-    label = name if kind == "n" else name.partition("-")[2]
     return {
         "id": external.task_id(id),
         "topic": topic,
         "process_instance_id": parent,
         "process_definition_id": process,
-        "element_id": label or topic,
+        "element_id": given_name(ids.set_of(member)) or topic,
         "variables": external.variables(function, created),
         "retry_count": counts.failures,
         "max_retries": counts.retries or function.max_retries,

@@ -28,11 +28,12 @@ from journal.listing import OPEN, Filter
 from journal.queries import Execution
 from journal.transitions import Fire, Report, Source
 from sandbox.guest import Broke, Returned, Threw
+from stele.steps import Steps, given_name
 from stele.testing import names
 from stele.testing.clock import StoppedJournal
 from stele.testing.errors import Unfinished
 from stele.testing.mocks import Mocks, ending_of
-from stele.testing.waits import Wait, describe, outstanding, waits_of
+from stele.testing.waits import Wait, describe, waits_of
 from stele.testing.workshop import MockingWorkshop
 from workers.runs.run import Run
 from workers.worker import Worker
@@ -143,8 +144,8 @@ class Stage:
 
     async def _is_stuck(self, run: Run) -> bool:
         id, known = run.lease.id, run.known or 0
-        if not (
-            run.is_waiting or (run.lease.kind == "handler" and await outstanding(self.read, id))
+        if not run.is_waiting and not (
+            run.lease.kind == "handler" and Steps(await self.read.history(id)).unfinished
         ):
             return False
         return not await self.read.responses(id, known, 1)
@@ -202,6 +203,6 @@ def _is_answerable(x: Execution) -> bool:
 def _aliases(x: Execution) -> set[str]:
     aliases = {x.id, *names.spellings(x.name)}
     if parent := ids.parent_of(x.id):
-        kind, _, name = ids.set_of(parent[1]).partition(":")
-        aliases.add(name.partition("-")[2] if kind == "o" else name)
+        join_set = ids.set_of(parent[1])
+        aliases.add(join_set[2:] if join_set.startswith("g:") else given_name(join_set))
     return aliases

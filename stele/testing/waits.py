@@ -7,29 +7,22 @@ from broker.wording import moment
 from journal import events as ev
 from journal import ids
 from journal.queries import Execution, Queries
+from stele import steps
 
 Wait = Execution | ev.Delayed
-
-
-async def outstanding(read: Queries, id: str) -> list[ev.Submitted | ev.Delayed]:
-    """Its children and timers that have not ended, oldest first."""
-    history = await read.history(id)
-    ended = {response.member for response in history.responses}
-    starts = [it for it in history.events if isinstance(it, ev.Submitted | ev.Delayed)]
-    return [start for start in starts if start.member not in ended]
 
 
 async def waits_of(read: Queries, x: Execution) -> AsyncIterator[Wait]:
     """The unfinished leaves of its tree."""
     if x.state == "finished":
         return
-    if not (starts := await outstanding(read, x.id)):
+    if not (opened := await steps.unfinished(read, x.id)):
         yield x
-    for start in starts:
-        if isinstance(start, ev.Delayed):
-            yield start
-        elif child := await read.execution(ids.member_id(x.id, start.member)):
-            async for wait in waits_of(read, child):
+    for step in opened:
+        if isinstance(step, ev.Delayed):
+            yield step
+        else:
+            async for wait in waits_of(read, step):
                 yield wait
 
 

@@ -11,9 +11,9 @@ from journal.journal import Journal
 from journal.queries import Execution, History
 from journal.transitions import Source
 from stele.http.calls import USUAL_PAGE, Call, Routes, bad_query
+from stele.steps import Steps
 from stele.web import stacks
 from stele.web.rendering import page, redirect
-from stele.web.steps import Steps
 from stele.web.timeline import Timeline
 from stele.web.waits import Waits
 

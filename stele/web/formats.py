@@ -10,6 +10,7 @@ from msgspec import Raw
 
 from broker.wording import moment, printable
 from journal.queries import Execution
+from stele.steps import given_name
 
 LONGEST_VALUE = 16_000
 
@@ -102,6 +103,10 @@ def clock(at: int | str) -> str:
 
 def short(function: str) -> str:
     return function.rpartition("/")[2]
+
+
+def label(join_set: str) -> str:
+    return f"set {join_set[2:]}" if join_set.startswith("g:") else given_name(join_set)
 
 
 def counted(count: int, noun: str) -> str:

@@ -10,9 +10,9 @@ from broker.rewinding import Start
 from journal import events as ev
 from journal import ids
 from journal.queries import Execution, History, Queries
+from stele.steps import Steps, is_ok
 from stele.web import formats
-from stele.web.formats import State
-from stele.web.steps import Steps, is_ok, label
+from stele.web.formats import State, label
 
 MOST_NESTED = 100  # rows under the page's own steps
 DEEPEST = 5
@@ -55,7 +55,7 @@ class Timeline:
     async def draw(self, x: Execution, history: History, steps: Steps, shown: list[Start]) -> None:
         self.rows.append(root := self._row(x, history.events, 0))
         root.params = history.created.params
-        await self._add(x, history, steps, shown, 1)
+        await self._add(x, steps, shown, 1)
 
     @property
     def began(self) -> int:
@@ -84,18 +84,15 @@ class Timeline:
         size = min(size for size in sizes if size * 5 >= length)
         return [at for at in range(0, length, size) if at < 0.92 * length]
 
-    async def _add(
-        self, parent: Execution, history: History, steps: Steps, shown: list[Start], depth: int
-    ) -> None:
+    async def _add(self, parent: Execution, steps: Steps, shown: list[Start], depth: int) -> None:
         wanted = [ids.member_id(parent.id, step.member) for step in shown]
         children = {x.id: x for x in await self._read.executions(wanted)}
-        reopened = {e.member for e in history.events if type(e) is ev.Reopened}
         for id, step in zip(wanted, shown, strict=True):
             response = steps.responses.get(step.member)
             if isinstance(step, ev.Delayed):
                 self.rows.append(self._delay(id, step, response, depth))
             elif child := children.get(id):
-                await self._add_child(child, step, response, step.member in reopened, depth)
+                await self._add_child(child, step, response, step.member in steps.reopened, depth)
 
     async def _add_child(
         self,
@@ -118,11 +115,10 @@ class Timeline:
         row.folded = branches and not (opens and len(events) < MOST_EVENTS)
         if branches and not row.folded:
             responses = await self._read.responses(x.id, 0, MOST_EVENTS)
-            history = History([ev.Undone(), *events], responses, 0)  # its first event was not read
-            steps = Steps(history)
+            steps = Steps(History(events, responses, 0))
             shown = steps.all[: self._room]
             self._room, row.folded = self._room - len(shown), len(shown) < len(steps.all)
-            await self._add(x, history, steps, shown, depth + 1)
+            await self._add(x, steps, shown, depth + 1)
 
     def _row(self, x: Execution, events: Sequence[ev.Event], depth: int) -> Row:
         state, ended = formats.state(x), x.ended or max(self._now, x.created)

@@ -8,9 +8,9 @@ from journal import ids
 from journal.events import Delayed, Submitted
 from journal.queries import Execution, Queries, WorkerReport
 from stele import views
+from stele.steps import Steps
 from stele.web import samples
-from stele.web.formats import clock, counted, duration, relative
-from stele.web.steps import Steps, label
+from stele.web.formats import clock, counted, duration, label, relative
 
 MOST_BRANCHES = 3  # that are followed from one execution
 MOST_HISTORIES = 6

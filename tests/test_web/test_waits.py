@@ -1,6 +1,7 @@
 """An unfinished execution's page says what it waits for."""
 
 from broker.changes import pause_functions
+from stele.web.formats import clock
 from tests.support.apps import ADD, activity, stub, workflow
 
 FOREVER = "() => new Promise((done) => setTimeout(done, 1e6))"
@@ -28,6 +29,28 @@ async def test_a_timer_and_a_stub_which_is_answered_from_the_top(engine, visitor
     after = await visitor.press(page, "Answer", outcome='{"ok": {"signed_by": "Ada"}}')
     assert "Answered." in after.text and after.rows[0].startswith("api.flow")
     assert await engine.outcome() == {"ok": {"signed_by": "Ada"}}
+
+
+async def test_a_timer_that_a_retry_reopened_shows_its_new_time(engine, visitor):
+    code = """() => {
+      const race = obelisk.createJoinSet();
+      race.submitDelay({ hours: 1 });
+      ext.paySubmit(race);
+      return race.joinNext() }"""
+    flow = workflow("flow", code)
+    worker = await engine.start(activity("pay", "() => { throw 'no' }", max_retries=0), flow)
+    assert await engine.call("flow", id="run") == {"err": "no"}
+    await worker.stop()
+    await engine.deploy(activity("pay", FOREVER), flow)
+    worker, later = await engine.worker(dispatcher=False), await engine.read.time() + 86_400_000
+    worker.journal.now = lambda: later
+    await engine.mender.retry("run")
+    page = await visitor.told("The timer fires in 1 d")
+    first, again = [
+        it.due for it in (await engine.read.history("run")).events if getattr(it, "due", 0)
+    ]
+    assert clock(again) in page.part("waits") and clock(again) in page.part("timeline")
+    assert clock(first) not in page.html
 
 
 async def test_a_worker_that_can_run_it_or_its_paused_function(engine, visitor):
