@@ -1,18 +1,15 @@
 """The journal's records as users see them, in JSON."""
 
 from collections import Counter, deque
-from collections.abc import Collection
 from typing import Any
 
 import msgspec
 
-from broker.catalog import Catalog
 from broker.functions import Function
-from broker.wording import moment as moment
+from broker.wording import moment
 from journal import events as ev
 from journal import ids
-from journal.globs import matches
-from journal.queries import Backlog, Execution, History, WorkerReport
+from journal.queries import Execution, History
 
 View = dict[str, Any]
 
@@ -35,31 +32,6 @@ def function(function: Function, paused: bool = False) -> View:
         "paused": paused,
         "limits": {name: value for name, value in limits.items() if value},
     }
-
-
-def limits_in_words(function: Function) -> str:
-    parts = [f"{function.at_once:,} at once"] if function.at_once else []
-    if rate := function.rate:
-        parts.append(f"{rate.count:,} per {rate.per_ms / 1000:,.10g} s")
-    if function.key_position is None:
-        return " and ".join(parts)
-    return f"{' and '.join(parts) or 'a turn'} for each {function.limit_key}"
-
-
-def restraint(name: str, catalog: Catalog) -> str | None:
-    """What keeps a function's work from starting even when a worker has room."""
-    if name in catalog.paused:
-        return "paused until `stele functions resume`"
-    deployed = catalog.functions.get(name)
-    if deployed and (deployed.at_once or deployed.rate):
-        return f"limited to {limits_in_words(deployed)}"
-    return None
-
-
-def held(x: Execution, catalog: Catalog) -> str | None:
-    """The restraint on an execution that waits to start. A workflow that has begun has none."""
-    starting = x.phase == "queued" and not (x.kind == "workflow" and x.attempt)
-    return restraint(x.name, catalog) if starting else None
 
 
 def execution(x: Execution) -> View:
@@ -103,6 +75,10 @@ def event_of(id: str, position: int, event: ev.Event) -> View:
     return {"position": position, "at": moment(event.at), "event": fields.pop("event"), **fields}
 
 
+def log_line(line: ev.LogLine) -> View:
+    return {**msgspec.to_builtins(line), "at": moment(line.at)}
+
+
 def response_of(id: str, response: ev.Response) -> View:
     return {
         "at": moment(response.at),
@@ -110,24 +86,3 @@ def response_of(id: str, response: ev.Response) -> View:
         "id": ids.member_id(id, response.member),
         "outcome": msgspec.json.decode(response.outcome),
     }
-
-
-def unrunnable(
-    functions: Collection[Function], backlogs: list[Backlog], workers: list[WorkerReport]
-) -> dict[str, str]:
-    """The functions that no worker can run, and why."""
-    elsewhere = {f.name for f in functions if f.kind in ("stub", "external", "webhook")}
-    names = ({f.name for f in functions} | {b.function for b in backlogs}) - elsewhere
-    return {name: why for name in sorted(names) if (why := why_nobody_runs(name, workers))}
-
-
-def why_nobody_runs(function: str, workers: list[WorkerReport]) -> str | None:
-    if not workers:
-        return "no worker is running"
-    willing = [worker for worker in workers if matches(worker.only, function)]
-    if not willing:
-        return "no worker's --only matches it"
-    if any(function not in worker.lacks for worker in willing):
-        return None
-    fewest = min((worker.lacks[function] for worker in willing), key=len)
-    return f"no worker has {', '.join(fewest)}"

@@ -8,12 +8,11 @@ import click
 
 from broker.changes import Change, pause_functions
 from broker.functions import Function, Installation
-from stele import filters, views
+from stele import filters, holdups, views
 from stele.cli.common import (
     TEXT,
     Session,
     connected,
-    count,
     json_option,
     redis_option,
     say,
@@ -22,6 +21,7 @@ from stele.cli.common import (
     tell,
 )
 from stele.cli.schedules import say_coming
+from stele.wording import plural
 
 if TYPE_CHECKING:
     from broker.deploy.publish import Build
@@ -85,14 +85,14 @@ async def deploy(
             summary | {"removed": built.removed} | ({"staying": staying} if check else {})
         )
     verb = "Checked" if check else "Already deployed" if built.unchanged else "Deployed"
-    say(f"{verb} {app}, version {version}, with {count(len(functions), 'function')}:")
+    say(f"{verb} {app}, version {version}, with {plural(len(functions), 'function')}:")
     rows = [(f"  {it.kind}", it.name, _admission(it, realm)) for it in functions.values()]
     say_table(rows + [("  removed", removed, "") for removed in built.removed])
     if realm and any(row[2] for row in rows):
         say(f"Next, look at the realm with `stele realm preview {realm.name}`.")
     if not check:
         return await say_coming(session, [f"app {app}", f"realm {realm.name if realm else ''}"])
-    say(f"Nothing was changed. {count(len(staying), 'unfinished run')} would stay on old code.")
+    say(f"Nothing was changed. {plural(len(staying), 'unfinished run')} would stay on old code.")
     return say_table([(f"  {run['id']}", run["reason"]) for run in staying])
 
 
@@ -133,7 +133,7 @@ async def undeploy(session: Session, app: str) -> None:
     from broker.deploy import publish
 
     removed = await publish.undeploy(app, session.journal, session.registry)
-    say(f"Removed {app} and its {count(len(removed), 'function')}.")
+    say(f"Removed {app} and its {plural(len(removed), 'function')}.")
 
 
 @click.group(invoke_without_command=True)
@@ -155,7 +155,7 @@ async def _list_functions(session: Session, as_json: bool) -> None:
     rows: list[tuple[str, str, object]] = []
     for f in deployed:
         notes = "; ".join(
-            filter(None, ["paused" * (f.name in catalog.paused), views.limits_in_words(f)])
+            filter(None, ["paused" * (f.name in catalog.paused), holdups.limits_in_words(f)])
         )
         rows.append((f.app, f.kind, f"{f}  [{notes}]" if notes else f))
     rows += [
@@ -185,5 +185,5 @@ async def resume(session: Session, glob: str) -> None:
 
 async def _set_paused(session: Session, glob: str, paused: bool) -> None:
     names = await pause_functions(session.journal, session.registry, filters.glob(glob), paused)
-    say(f"{'Paused' if paused else 'Resumed'} {count(len(names), 'function')}:")
+    say(f"{'Paused' if paused else 'Resumed'} {plural(len(names), 'function')}:")
     say_table([(f"  {name}",) for name in names])

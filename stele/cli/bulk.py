@@ -12,9 +12,10 @@ import click
 from broker.mending import counted
 from broker.rejection import Rejection
 from journal.errors import SteleError
-from journal.listing import Filter
 from journal.queries import Execution
-from stele.cli.common import Session, count, say, say_json, say_table, tell
+from stele.cli.common import Session, say, say_json, say_table, tell
+from stele.cli.selection import Selection
+from stele.wording import plural
 
 _QUOTED = re.compile(r'"(?:[^"\\]|\\.)*"')
 
@@ -46,7 +47,7 @@ class _Summary:
             refused = [{"count": n, "example": text} for text, n in self.refused.most_common()]
             return say_json({"dry_run": bulk.dry_run, "changed": self.changed, "refused": refused})
         did = f"Would {bulk.verb}" if bulk.dry_run else bulk.done.capitalize()
-        say(f"{did} {count(self.changed.total(), 'execution')}{':' if self.changed else '.'}")
+        say(f"{did} {plural(self.changed.total(), 'execution')}{':' if self.changed else '.'}")
         say_table([(f"  {n:,}", name) for name, n in self.changed.most_common()])
         if self.refused:
             say(f"{'Would refuse' if bulk.dry_run else 'Refused'} {self.refused.total():,}:")
@@ -54,11 +55,12 @@ class _Summary:
         return None
 
 
-async def change_all(session: Session, bulk: Bulk, wanted: Filter, now: int) -> int:
-    """Returns the exit status. What starts or ends after `now` was not counted, and is left."""
-    wanted = counted(wanted, bulk.verb, now)
+async def change_all(session: Session, bulk: Bulk, selection: Selection) -> int:
+    """Returns the exit status. What starts or ends after the count is left."""
+    now = await session.read.time()
+    wanted = counted(selection.filter(now), bulk.verb, now)
     total = await session.journal.listing.count(wanted)
-    tell(f"Found {count(total, 'execution')}.")
+    tell(f"Found {plural(total, 'execution')}.")
     if total and not (bulk.yes or bulk.dry_run):
         await _confirm(bulk.verb, total)
     summary = _Summary()
@@ -83,7 +85,7 @@ async def _confirm(verb: str, total: int) -> None:
     if not (sys.stdin and sys.stdin.isatty()):
         message = f"Nothing was changed, as there is no terminal to ask at. Add --yes to {verb}."
         raise SteleError("unconfirmed", message)
-    click.echo(f"{verb.capitalize()} {count(total, 'execution')}? [y/N] ", nl=False, err=True)
+    click.echo(f"{verb.capitalize()} {plural(total, 'execution')}? [y/N] ", nl=False, err=True)
     # Not click.confirm, which would block the loop that hears Ctrl-C and keeps Redis's sockets.
     loop, typed = asyncio.get_running_loop(), asyncio.Event()
     loop.add_reader(sys.stdin, typed.set)

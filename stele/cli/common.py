@@ -30,6 +30,9 @@ redis_option = click.option(
     metavar="URL",
     help="Or STELE_REDIS_URL. With neither, a private Redis runs under ./.stele/.",
 )
+volatile_option = click.option(
+    "--allow-volatile", is_flag=True, help="Accept a Redis that can lose executions."
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
@@ -140,7 +143,3 @@ def say_table(rows: Sequence[Sequence[object]], head: Sequence[str] = ()) -> Non
         click.secho(line(head), bold=True)
     for row in cells:
         click.echo(line(row))
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -7,19 +7,20 @@ from broker import settings
 from broker.changes import configure
 from journal.private import private_url
 from journal.room import FULL
-from stele import views
+from stele import holdups
 from stele.cli.common import (
     TEXT,
     Session,
     connected,
-    count,
     errors_explained,
     json_option,
     redis_option,
     say,
     say_json,
     say_table,
+    volatile_option,
 )
+from stele.wording import plural
 
 
 @click.command()
@@ -30,9 +31,9 @@ async def status(session: Session, as_json: bool) -> None:
     catalog = await session.registry.refresh()
     functions = catalog.functions.values()
     workers, backlogs, counts = await read.workers(), await read.backlogs(), await read.counts()
-    unrunnable = views.unrunnable(functions, backlogs, workers)
+    unrunnable = holdups.unrunnable(functions, backlogs, workers)
     waiting_or_paused = sorted({it.function for it in backlogs} | catalog.paused)
-    held = {name: why for name in waiting_or_paused if (why := views.restraint(name, catalog))}
+    held = {name: why for name in waiting_or_paused if (why := holdups.restraint(name, catalog))}
     server = {"address": session.journal.server.address.name, "version": durability.version}
     is_full = any([await shard.room.is_full() for shard in session.journal.shards])
     if as_json:
@@ -56,11 +57,11 @@ async def status(session: Session, as_json: bool) -> None:
         ("Redis", f"{server['address']}, version {server['version']}"),
         ("Durability", durability.promise()),
         *([("Memory", FULL)] if is_full else []),
-        ("Functions", f"{len(functions):,} in {count(len({f.app for f in functions}), 'app')}"),
+        ("Functions", f"{len(functions):,} in {plural(len({f.app for f in functions}), 'app')}"),
         ("Executions", executions),
     ]
     rows += [
-        ("Worker", f"{w.host}, pid {w.pid}: {w.running} of {count(w.concurrency, 'slot')} in use")
+        ("Worker", f"{w.host}, pid {w.pid}: {w.running} of {plural(w.concurrency, 'slot')} in use")
         for w in workers
     ]
     rows += [
@@ -113,7 +114,7 @@ def url(redis: str | None) -> None:
 
 @click.command()
 @redis_option
-@click.option("--allow-volatile", is_flag=True, help="Accept a Redis that can lose executions.")
+@volatile_option
 def dispatcher(redis: str | None, allow_volatile: bool) -> None:
     """It reads invocations, fires timers and reclaims the work of dead workers."""
     from workers import service

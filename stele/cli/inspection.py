@@ -8,10 +8,11 @@ import click
 import msgspec
 
 from broker.desk import refusal
+from broker.wording import moment
 from journal.errors import SteleError
 from journal.queries import Execution
 from journal.transitions import Source
-from stele import filters, steps, views
+from stele import filters, holdups, steps, views
 from stele.cli.common import (
     TEXT,
     Session,
@@ -133,17 +134,17 @@ async def _held(session: Session, x: Execution) -> dict[str, str]:
     if x.state == "finished":
         return {}
     catalog, held, waiting = await session.registry.refresh(), {}, [x]
-    if not any(views.restraint(name, catalog) for name in {*catalog.functions, *catalog.paused}):
+    if not any(holdups.restraint(name, catalog) for name in {*catalog.functions, *catalog.paused}):
         return {}
     for _ in range(MOST_LOOKED_AT):
         if not waiting:
             break
-        if why := views.held(x := waiting.pop(), catalog):
+        if why := holdups.held(x := waiting.pop(), catalog):
             held[x.name] = why
         elif x.phase == "waiting" and x.kind == "workflow":
             opened = await steps.unfinished(session.read, x.id)
             children = [it for it in opened if isinstance(it, Execution)]
-            held |= {it.name: why for it in children if (why := views.held(it, catalog))}
+            held |= {it.name: why for it in children if (why := holdups.held(it, catalog))}
             waiting += [it for it in children if it.kind == "workflow" and it.phase == "waiting"]
     return held
 
@@ -195,17 +196,12 @@ async def logs(session: Session, id: str, tree: bool, as_json: bool) -> None:
     ]
     lines.sort(key=lambda pair: pair[0].at)
     if as_json:
-        return say_json(
-            [
-                {"id": member, **msgspec.to_builtins(line), "at": views.moment(line.at)}
-                for line, member in lines
-            ]
-        )
+        return say_json([{"id": member, **views.log_line(line)} for line, member in lines])
     for line, member in lines:
         source = f"{member} " if tree else ""
         attempt = f"(attempt {line.attempt}) " if (line.attempt or 1) > 1 else ""
         message = line.message.replace("\n", "\n    ")  # so that no line passes for another entry
-        say(f"{views.moment(line.at)} {line.level:5} {source}{attempt}{message}")
+        say(f"{moment(line.at)} {line.level:5} {source}{attempt}{message}")
     return None
 
 

@@ -55,11 +55,8 @@ async def retry(
     await session.registry.refresh()
     change = partial(session.mender.retry, from_start=from_start, dry_run=dry_run)
     if id is None:
-        bulk, now = (
-            Bulk("retry", "retried", change, dry_run, yes, as_json),
-            await session.read.time(),
-        )
-        return await change_all(session, bulk, selection.filter(now), now)
+        bulk = Bulk("retry", "retried", change, dry_run, yes, as_json)
+        return await change_all(session, bulk, selection)
 
     running = await change(id)
     report = f"{'Would retry' if dry_run else 'Retrying'} {id}"
@@ -95,9 +92,8 @@ async def cancel(
     _check_target(id, selection)
     change = partial(session.mender.cancel, force=force, dry_run=dry_run)
     if id is None:
-        wanted = selection.filter(now := await session.read.time())
         bulk = Bulk("cancel", "cancelled", change, dry_run, yes, as_json)
-        return await change_all(session, bulk, wanted, now)
+        return await change_all(session, bulk, selection)
 
     is_new = await change(id)
     if as_json:

@@ -14,7 +14,6 @@ from stele.cli.common import (
     TEXT,
     Session,
     connected,
-    count,
     errors_explained,
     json_option,
     say,
@@ -23,6 +22,7 @@ from stele.cli.common import (
     to_json,
 )
 from stele.cli.schedules import say_coming
+from stele.wording import plural
 
 realm_argument = click.argument("name", metavar="[REALM]", type=TEXT, required=False)
 revision_option = click.option(
@@ -69,7 +69,7 @@ def build(path: Path, types: Path | None) -> None:
         _write(outputs | ({types: realm_output.declarations(built)} if types else {}))
     for warning in built.warnings:
         tell(f"Warning: {warning}")
-    handlers = count(len(built.declared), "handler")
+    handlers = plural(len(built.declared), "handler")
     say(f"Built {built.about['name']}, with {handlers}: {file.parent / 'dist/manifest.json'}")
 
 
@@ -108,9 +108,8 @@ def _say_handler(handler: dict[str, Any], is_new: bool) -> None:
     name, changed = handler.pop("name"), handler.pop("changed")
     approval = "approved" if handler.pop("approved") else "not approved"
     say(f"\n{name}: {approval}{', new' if is_new else ', changed' if changed else ''}")
-    for key in (
-        handler | changed
-    ):  # as JSON, so that an author's text cannot pass for a line of ours
+    # As JSON, so that an author's text cannot pass for a line of ours.
+    for key in handler | changed:
         was = f"   (was {to_json(changed[key])})" if key in changed else ""
         say(f"  {key:12} {to_json(handler.get(key))}{was}")
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from stele.cli.common import TEXT, errors_explained, redis_option
+from stele.cli.common import TEXT, errors_explained, redis_option, volatile_option
 
 _PORT = click.IntRange(0, 65_535)
 _MANY = click.IntRange(1, 100_000)
@@ -50,7 +50,7 @@ _OPTIONS = [
         metavar="FILE",
         help="Once listening, write the API's and the webhooks' URLs here, a line each.",
     ),
-    click.option("--allow-volatile", is_flag=True, help="Accept a Redis that can lose executions."),
+    volatile_option,
     redis_option,
 ]
 

@@ -7,8 +7,9 @@ import msgspec
 from aiohttp import web
 
 from broker.desk import refusal
+from broker.wording import moment
 from journal import ids
-from journal.events import LogLine, Response
+from journal.events import Response
 from journal.journal import Journal
 from journal.listing import LARGEST_PAGE, OPEN, Filter
 from journal.queries import Execution
@@ -51,10 +52,7 @@ class InspectionRoutes:
         return await self._page(call, self._read.responses, show)
 
     async def _logs(self, call: Call) -> web.Response:
-        def show(_: int, line: LogLine) -> views.View:
-            return {**msgspec.to_builtins(line), "at": views.moment(line.at)}
-
-        return await self._page(call, self._read.logs, show)
+        return await self._page(call, self._read.logs, lambda _, line: views.log_line(line))
 
     async def _page(
         self,
@@ -164,8 +162,8 @@ def _status(x: Execution) -> views.View:
         "execution_id": x.id,
         "ffqn": x.name,
         "pending_state": _pending_state(x),
-        "created_at": views.moment(x.created),
-        "first_scheduled_at": views.moment(max(x.created, x.start_at or 0)),
+        "created_at": moment(x.created),
+        "first_scheduled_at": moment(max(x.created, x.start_at or 0)),
         "component_digest": x.version,
         "component_type": _COMPONENT_TYPES.get(x.kind, x.kind),
         "deployment_id": x.version,
@@ -176,9 +174,9 @@ def _pending_state(x: Execution) -> views.View:
     if x.ended is not None:
         kinds: dict[Any, object] = {"ok": "ok", "err": {"err": "error"}}
         kind = kinds.get(x.outcome, {"err": {"execution_failure": x.outcome}})
-        return {"status": "finished", "finished_at": views.moment(x.ended), "result_kind": kind}
+        return {"status": "finished", "finished_at": moment(x.ended), "result_kind": kind}
     if (due := x.pending_at) is not None:
-        return {"status": "pending_at", "scheduled_at": views.moment(due)}
+        return {"status": "pending_at", "scheduled_at": moment(due)}
     if x.phase == "waiting":
         return {"status": "blocked_by_join_set", "join_set_id": x.waits_on}
     return {"status": "locked" if x.phase == "running" else x.phase}

@@ -12,6 +12,7 @@ from broker.external import ExternalTasks
 from broker.functions import TOPIC, Function
 from broker.rejection import Rejection
 from broker.wit import camel
+from broker.wording import moment
 from journal import ids
 from journal.events import Created
 from journal.journal import Journal
@@ -136,7 +137,7 @@ class TaskRoutes:
             task = await self._hold(call, report, report.new_duration_ms)
         except Rejection as rejection:  # the protocol has one code for all of them here
             raise Rejection("TASK_NOT_FOUND", rejection.message) from None
-        return reply({"id": external.task_id(task.id), "locked_until": views.moment(task.due)})
+        return reply({"id": external.task_id(task.id), "locked_until": moment(task.due)})
 
     async def _hold(self, call: Call, report: _Report, lock_ms: int | None = None) -> Task:
         id = external.execution_id(call.named["id"])
@@ -170,13 +171,13 @@ class TaskRoutes:
     async def _show(self, task: Task) -> views.View:
         function = await self._external.function(task)
         view = _describe(task.id, function, task.created, task.process or "", task)
-        lock = {"worker_id": task.worker, "locked_until": views.moment(task.due)}
+        lock = {"worker_id": task.worker, "locked_until": moment(task.due)}
         return _in_both_spellings(view | lock | {"lock_token": task.token})
 
     async def _show_listed(self, x: Execution, created: Created) -> views.View:
         function, holder = await self._registry.function(x.name, x.version), _holder(x)
         view = _describe(x.id, function, created, x.line.partition(" ")[2], x)
-        until = None if holder is None or x.due is None else views.moment(x.due)
+        until = None if holder is None or x.due is None else moment(x.due)
         return _in_both_spellings(
             view | {"state": _state(x), "claimed_by": holder, "locked_until": until}
         )
@@ -205,7 +206,7 @@ def _describe(
         "variables": external.variables(function, created),
         "retry_count": counts.failures,
         "max_retries": counts.retries or function.max_retries,
-        "created_at": views.moment(created.at),
+        "created_at": moment(created.at),
     }
 
 

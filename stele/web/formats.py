@@ -8,9 +8,11 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import Raw
 
+from broker.functions import Function
 from broker.wording import moment, printable
 from journal.queries import Execution
 from stele.steps import given_name
+from stele.wording import plural
 
 LONGEST_VALUE = 16_000
 
@@ -109,12 +111,16 @@ def label(join_set: str) -> str:
     return f"set {join_set[2:]}" if join_set.startswith("g:") else given_name(join_set)
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+def limits(function: Function) -> list[str]:
+    each = f" for each {function.limit_key}" if function.key_position is not None else ""
+    found = [f"{function.at_once:,} at once{each}"] if function.at_once else []
+    if rate := function.rate:
+        found.append(f"{plural(rate.count, 'start')} in {duration(rate.per_ms)}{each}")
+    return found
 
 
 FILTERS: dict[str, Callable[..., Any]] = {
-    **{it.__name__: it for it in (cut, value, glimpse, error, plainly, state, short, counted)},
+    **{it.__name__: it for it in (cut, value, glimpse, error, plainly, state, short, plural)},
     **{it.__name__: it for it in (duration, relative, clock, moment)},
     "number": "{:,}".format,
     "percent": "{:.2%}".format,

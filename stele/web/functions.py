@@ -9,11 +9,11 @@ from broker.requests import Request, parse_time
 from journal.journal import Journal
 from journal.listing import Filter
 from journal.transitions import Source
-from stele import views
+from stele import holdups
 from stele.http.calls import Call, Routes
 from stele.web import samples
+from stele.web.formats import limits
 from stele.web.rendering import page, redirect
-from stele.web.waits import limits
 
 PAGE = 100
 RECENT = 10
@@ -49,7 +49,7 @@ class FunctionPages:
             catalog=catalog,
             waiting=waiting,
             totals=await self._journal.statistics.totals(),
-            unrunnable=views.unrunnable(functions, [], await read.workers()),
+            unrunnable=holdups.unrunnable(functions, [], await read.workers()),
         )
 
     async def _show(self, call: Call) -> web.Response:
@@ -63,7 +63,7 @@ class FunctionPages:
             catalog=catalog,
             limits=limits(function),
             sample=samples.params(function),
-            unrunnable=views.unrunnable([function], [], await read.workers()),
+            unrunnable=holdups.unrunnable([function], [], await read.workers()),
             executions=await self._journal.listing.page(Filter((function.name,)), RECENT),
         )
 

@@ -7,7 +7,7 @@ from aiohttp import web
 from broker.catalog import Registry
 from journal.journal import Journal
 from journal.listing import OPEN, Filter
-from stele import views
+from stele import holdups
 from stele.http.calls import Call, Routes, bad_query
 from stele.web.rendering import page
 
@@ -61,7 +61,7 @@ class OverviewPage:
             unfinished=await journal.listing.count(Filter(outcomes=(OPEN,))),
             backlogs=sorted(backlogs, key=lambda it: -it.oldest_seconds),
             workers=sorted(workers, key=lambda it: (it.host, it.pid)),
-            unrunnable=views.unrunnable(catalog.functions.values(), backlogs, workers),
+            unrunnable=holdups.unrunnable(catalog.functions.values(), backlogs, workers),
             catalog=catalog,
             promise=journal.durability.promise(),
         )

@@ -7,10 +7,10 @@ from broker.functions import Function
 from journal import ids
 from journal.events import Delayed, Submitted
 from journal.queries import Execution, Queries, WorkerReport
-from stele import views
+from stele import holdups
 from stele.steps import Steps
 from stele.web import samples
-from stele.web.formats import clock, counted, duration, label, relative
+from stele.web.formats import clock, label, limits, relative
 
 MOST_BRANCHES = 3  # that are followed from one execution
 MOST_HISTORIES = 6
@@ -31,14 +31,6 @@ class Reason(NamedTuple):
     words: str  # the rest of a sentence about it
     stuck: bool = False  # only a person can make it go on
     question: Question | None = None
-
-
-def limits(function: Function) -> list[str]:
-    each = f" for each {function.limit_key}" if function.key_position is not None else ""
-    found = [f"{function.at_once:,} at once{each}"] if function.at_once else []
-    if rate := function.rate:
-        found.append(f"{counted(rate.count, 'start')} in {duration(rate.per_ms)}{each}")
-    return found
 
 
 class Waits:
@@ -102,10 +94,10 @@ class Waits:
         return f"is running attempt {x.attempt}." if x.kind == "activity" else "is running.", False
 
     def _in_line(self, x: Execution, catalog: Catalog) -> tuple[str, bool]:
-        starts = not (x.kind == "workflow" and x.attempt)  # flow control is only over starts
+        starts = holdups.is_starting(x)
         if starts and x.name in catalog.paused:
             return "cannot start, as its function is paused.", True
-        if x.kind != "external" and (why := views.why_nobody_runs(x.name, self._workers)):
+        if x.kind != "external" and (why := holdups.why_nobody_runs(x.name, self._workers)):
             return f"cannot run, as {why}.", True
         taker = "an external worker to fetch it" if x.kind == "external" else "a worker with room"
         function = catalog.functions.get(x.name)
