@@ -47,7 +47,9 @@ class Task(Struct, kw_only=True):
     retry_count: int
     max_retries: int
     created_at: datetime
+    # Stele's own, which the protocol does not promise.
     lock_token: str | None = None
+    execution_id: str | None = None
 
 
 class TaskRefused(Rejected):

@@ -205,7 +205,7 @@ class Worker:
                     raise  # any other cancellation is one that the function let out
                 await self._fail(task, step, error)
         except _Unreported as error:
-            log.warning("A task's end was not recorded", task=task.id, cause=str(error))
+            log.warning("A task's end was not recorded", execution=_name(task), cause=str(error))
         finally:
             heartbeat.cancel()
 
@@ -223,7 +223,7 @@ class Worker:
         log.warning(
             "A task failed",
             topic=task.topic,
-            task=task.id,
+            execution=_name(task),
             cause=message,
             exc_info=None if meant else error,
         )
@@ -251,7 +251,7 @@ class Worker:
                 await asyncio.sleep(self._lock_ms / 3000)
                 await self._insist(lambda: self._client.extend_lock(task, self._lock_ms))
         except _Unreported as error:
-            log.warning("A task's lock was lost", task=task.id, cause=str(error))
+            log.warning("A task's lock was lost", execution=_name(task), cause=str(error))
 
     async def _insist(self, send: Callable[[], Awaitable[object]]) -> None:
         """Ride out an absent server for as long as a lock lasts. After that, it has lapsed."""
@@ -275,6 +275,11 @@ def _backoff() -> Iterator[float]:
     while True:
         yield wait * random.uniform(0.5, 1)
         wait = min(2 * wait, LONGEST_WAIT_SECONDS)
+
+
+def _name(task: Task) -> str:
+    """The id that `stele execution` and the other logs know it by."""
+    return task.execution_id or task.id
 
 
 def _describe(error: BaseException) -> str:

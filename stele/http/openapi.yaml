@@ -806,11 +806,12 @@ components:
     TaskState: {enum: [CREATED, CLAIMED, COMPLETED, FAILED, CANCELLED]}
     Task:
       type: object
-      required: [id, topic, variables, process_instance_id, process_definition_id, element_id,
-                 retry_count, max_retries, created_at, processInstanceId, processDefinitionId,
-                 elementId, retryCount, maxRetries, createdAt]
+      required: [id, execution_id, topic, variables, process_instance_id, process_definition_id,
+                 element_id, retry_count, max_retries, created_at, processInstanceId,
+                 processDefinitionId, elementId, retryCount, maxRetries, createdAt]
       properties:
         id: {type: string, pattern: "^[A-Za-z0-9_-]+$"}
+        execution_id: {type: string}
         topic: {type: string}
         variables: {type: object}
         process_instance_id: {type: string}

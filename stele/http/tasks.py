@@ -199,6 +199,7 @@ def _describe(
     parent, member = ids.parent_of(id) or (id, "")
     return {
         "id": external.task_id(id),
+        "execution_id": id,
         "topic": topic,
         "process_instance_id": parent,
         "process_definition_id": process,

@@ -235,6 +235,16 @@ async def test_it_waits_for_a_server_and_reports_to_its_successor(engine, serve,
     assert await engine.events(kind="abandoned") == []
 
 
+async def test_a_failure_is_logged_under_the_id_of_its_execution(engine, site, caplog):
+    await engine.deploy(TOPICS)
+    worker = Worker(site.url)
+    worker.topic("resize")(lambda task: task.variables["width"])
+    async with working(worker):
+        await do(engine, "resize", id="order-17")
+    [line] = [message for message in caplog.messages if "A task failed" in message]
+    assert "execution" in line and "order-17" in line
+
+
 async def test_a_wrong_token_stops_the_worker_and_is_not_shown(serve):
     worker = Worker((await serve(token="right")).url, token="s3cret")
     worker.topic("resize")(print)
