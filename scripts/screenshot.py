@@ -6,20 +6,19 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from bench_commands import STELE, started
 from playwright.sync_api import sync_playwright
 
+from scripts.bench_run.harness import FREE_PORTS, STELE, started
 from stele import Client
 
 ROOT = Path(__file__).resolve().parent.parent
-PORTS = "--port", "0", "--webhook-port", "0", "--url-file", "urls"
 
 for variable in "STELE_REDIS_URL", "STELE_API_TOKEN":
     os.environ.pop(variable, None)
 with (
     tempfile.TemporaryDirectory() as folder,
     contextlib.chdir(folder),
-    started(STELE, "dev", ROOT / "examples/saga", *PORTS),
+    started(STELE, "dev", ROOT / "examples/saga", *FREE_PORTS),
 ):
     with Client() as client:
         client.submit(".../flow.checkout", ["A-17", 3], id="order-17").outcome()

@@ -1,33 +1,19 @@
-"""The workloads of bench.py that use `stele serve`. As a script, this is their Python worker."""
+"""Workloads of external tasks, through `stele serve`."""
 
 import asyncio
-import contextlib
 import resource
 import statistics
 import sys
 import time
 from pathlib import Path
 
-import redis
-from bench_commands import STELE, started, stele
-
+from scripts.bench_run.harness import connect, cpu_seconds, require, started, stock_server
 from stele import AsyncClient
-from stele.channel import find_url
-from stele.external import TaskClient, Worker
+from stele.external import TaskClient
 
 POLLS, POLL_SECONDS = 1000, 20
-TASKS, CONCURRENCY = 10_000, 64
-
-
-@contextlib.contextmanager
-def stock_server():
-    """On the private Redis of the current folder, with one topic deployed."""
-    Path("topics").mkdir()
-    Path("topics/deployment.toml").write_text('[[external_task]]\ntopic = "add"\n')
-    stele("deploy", "topics")
-    ports = "--port", "0", "--webhook-port", "0", "--url-file", "urls"
-    with started(STELE, "serve", *ports) as server:
-        yield Path("urls").read_text().split()[0], server
+TASKS = 10_000
+POLLER = Path(__file__).resolve().with_name("poller.py")
 
 
 def idle_polls(_client, _worker):
@@ -36,7 +22,7 @@ def idle_polls(_client, _worker):
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 2 * POLLS), hard))
 
     def connections():
-        with redis.Redis.from_url(find_url(None), protocol=2) as client:
+        with connect() as client:
             return len(client.client_list())
 
     async def poll(tasks, number):
@@ -50,12 +36,11 @@ def idle_polls(_client, _worker):
         async with TaskClient(url) as tasks:
             pollers = [asyncio.create_task(poll(tasks, number)) for number in range(POLLS)]
             await asyncio.sleep(3)
-            before = sum(server.cpu_times()[:2])
+            before = cpu_seconds(server)
             await asyncio.sleep(POLL_SECONDS)
-            busy = (sum(server.cpu_times()[:2]) - before) / POLL_SECONDS
+            busy = (cpu_seconds(server) - before) / POLL_SECONDS
             count = connections()
-            if sum(poller.cancel() for poller in pollers) < POLLS:
-                sys.exit("A poller failed.")
+            require(sum(poller.cancel() for poller in pollers) == POLLS, "A poller failed.")
             await asyncio.wait(pollers)
         return busy, count
 
@@ -78,8 +63,7 @@ def task_latency(_client, _worker):
                 await client.submit("topic:add", {"n": number})
                 [task] = await polling
                 samples.append(time.perf_counter() - began)
-                if task.variables != {"n": number}:
-                    sys.exit("A poller got the wrong task.")
+                require(task.variables == {"n": number}, "A poller got the wrong task.")
                 await tasks.complete_task(task)
         return statistics.median(samples[10:])
 
@@ -93,18 +77,13 @@ def python_tasks(client, _worker):
     def timed(count):
         began = time.perf_counter()
         executions = client.submit_many("topic:add", [{"a": n, "b": 1} for n in range(count)])
-        if [execution.result()["sum"] for execution in executions] != list(range(1, count + 1)):
-            sys.exit("The Python worker gave wrong values.")
+        sums = [execution.result()["sum"] for execution in executions]
+        require(sums == list(range(1, count + 1)), "The Python worker gave wrong values.")
         return time.perf_counter() - began
 
-    with stock_server() as (url, _), started(sys.executable, __file__, url):
+    with stock_server() as (url, _), started(sys.executable, POLLER, url):
         timed(TASKS // 10)  # to warm up
         return {"tasks/s": TASKS / timed(TASKS)}
 
 
 WORKLOADS = {"polls": idle_polls, "pickup": task_latency, "python": python_tasks}
-
-if __name__ == "__main__":
-    worker = Worker(sys.argv[1], concurrency=CONCURRENCY)
-    worker.topic("add")(lambda task: {"sum": task.variables["a"] + task.variables["b"]})
-    worker.run()

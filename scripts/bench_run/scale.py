@@ -1,30 +1,32 @@
-"""The workloads of bench.py that take many executions, several workers or a long time."""
+"""Workloads that take many executions, several workers or a long time."""
 
 import asyncio
 import contextlib
 import json
 import signal
-import sys
 import time
 from collections import Counter
 from pathlib import Path
 
 import msgspec
-import peer
-import redis
 from aiohttp import web
-from bench_commands import MIB, STELE, started, stele
 
-from journal.keys import Keys
+from scripts import peer
+from scripts.bench_run.harness import (
+    ADD,
+    KEYS,
+    MIB,
+    STELE,
+    add_entries,
+    connect,
+    require,
+    started,
+    stele,
+    wait_for,
+)
 from stele import AsyncClient
-from stele.channel import find_url
 
-KEYS = Keys()
-ADD, WAIT = "bench:math/api.add", "bench:web/api.wait"
-
-
-def connect():
-    return redis.Redis.from_url(find_url(None), protocol=2, socket_timeout=60)
+WAIT = "bench:web/api.wait"
 
 
 def another_worker(concurrency=peer.CONCURRENCY):
@@ -38,25 +40,6 @@ def replace_with_dispatcher(worker):
         worker.terminate()
         worker.wait()
         yield
-
-
-def wait_for(probe, seconds=0.05):
-    while not probe():
-        time.sleep(seconds)
-
-
-def add_entries(server, function, params, count):
-    """With no reply list, so that nothing has to be read back."""
-    for start in range(0, count, 2000):
-        with server.pipeline(transaction=False) as pipeline:
-            for _ in range(min(2000, count - start)):
-                pipeline.xadd(KEYS.invocations, {"function": function, "params": params})
-            pipeline.execute()
-
-
-def require(condition, problem):
-    if not condition:
-        sys.exit(problem)
 
 
 @contextlib.asynccontextmanager

@@ -1,14 +1,13 @@
-"""The benchmark's workloads for handlers and schedules."""
+"""Workloads of handlers and schedules."""
 
 import json
-import sys
 import time
 from datetime import datetime
 from pathlib import Path
 
-from bench_commands import stele
+from scripts.bench_run.basics import idle
+from scripts.bench_run.harness import REALM, require, stele
 
-REALM = Path(__file__).resolve().with_name("bench-realm")
 SCHEDULES = 1000
 
 
@@ -18,8 +17,8 @@ def handler(client, _worker):
     for n in 5000, 50_000:  # the first warms up
         began = time.perf_counter()
         executions = client.submit_many("math.add", [{"a": i, "b": i + 1} for i in range(n)])
-        if [execution.result() for execution in executions] != list(range(1, 2 * n, 2)):
-            sys.exit("handler gave wrong values.")
+        sums = [execution.result() for execution in executions]
+        require(sums == list(range(1, 2 * n, 2)), "handler gave wrong values.")
     return {"calls/s": n / (time.perf_counter() - began)}
 
 
@@ -41,9 +40,16 @@ def ticks(client, _worker):
     deploy_schedules("*/5 * * * * *")
     time.sleep(17)
     listed = json.loads(stele("execution", "list", "--json", "--limit", "9999"))
-    if len(listed) < 3 * SCHEDULES:
-        sys.exit("Ticks went missing.")
+    require(len(listed) >= 3 * SCHEDULES, "Ticks went missing.")
     ids = [execution["id"] for execution in listed]
     dues = [datetime.fromisoformat(id.partition("@")[2]).timestamp() for id in ids]
     starts = [execution.result() for execution in [client.execution(id) for id in ids]]
     return {"ms late at most": max(at - 1000 * due for at, due in zip(starts, dues, strict=True))}
+
+
+def idle_with_schedules(client, worker):
+    deploy_schedules("0 0 0 29 2 *")
+    return idle(client, worker)
+
+
+WORKLOADS = {"handler": handler, "ticks": ticks, "idle-schedules": idle_with_schedules}

@@ -1,10 +1,9 @@
-"""The workloads of bench.py in which some work must not hold up the rest."""
+"""Workloads in which some work must not hold up the rest."""
 
 import statistics
 import time
 
-from bench_commands import timed
-from bench_scale import ADD, connect, require, wait_for
+from scripts.bench_run.harness import ADD, KEYS, connect, cpu_seconds, require, timed, wait_for
 
 FIBONACCI, FOR_TENANT = "bench:math/api.fibonacci", "bench:web/api.for-tenant"
 
@@ -12,14 +11,14 @@ FIBONACCI, FOR_TENANT = "bench:math/api.fibonacci", "bench:web/api.for-tenant"
 def heavy(client, worker):
     """Two guests that compute for seconds, and quick calls beside them."""
     client.call(ADD, (1, 2)), client.call(FIBONACCI, (2,))
-    before, began, quick = sum(worker.cpu_times()[:2]), time.perf_counter(), []
+    before, began, quick = cpu_seconds(worker), time.perf_counter(), []
     executions = client.submit_many(FIBONACCI, [(37,)] * 2)
     with connect() as server:
-        ended = server.xlen("{stele}:results")
-        while server.xlen("{stele}:results") == ended + len(quick):
+        ended = server.xlen(KEYS.results)
+        while server.xlen(KEYS.results) == ended + len(quick):
             quick.append(timed(lambda: client.call(ADD, (1, 2))))
             time.sleep(0.01)
-    cores = (sum(worker.cpu_times()[:2]) - before) / (time.perf_counter() - began)
+    cores = (cpu_seconds(worker) - before) / (time.perf_counter() - began)
     require([it.result() for it in executions] == [24_157_817] * 2, "Wrong values.")
     return {"cores": cores, "ms p99": 1000 * statistics.quantiles(quick, n=100)[98]}
 
@@ -28,10 +27,10 @@ def tenants(client, _worker):
     """Ten items of one tenant, submitted once 20,000 of another's are in line."""
     client.submit_many(FOR_TENANT, [("large",)] * 20_000)
     with connect() as server:
-        wait_for(lambda: not server.xlen("{stele}:invocations"), 0.005)
+        wait_for(lambda: not server.xlen(KEYS.invocations), 0.005)
         began = time.time()
         starts = [it.result() for it in client.submit_many(FOR_TENANT, [("small",)] * 10)]
-        left = 20_010 - server.xlen("{stele}:results")
+        left = 20_010 - server.xlen(KEYS.results)
     return {"ms until the last has begun": max(starts) - 1000 * began, "still in line": left}
 
 

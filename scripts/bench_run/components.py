@@ -1,13 +1,12 @@
-"""The workloads of bench.py whose guests are Python components."""
+"""Workloads whose guests are Python components."""
 
 import statistics
-import sys
 import time
 from pathlib import Path
 
-from bench_commands import stele
+from scripts.bench_run.harness import require, stele
 
-APP = Path(__file__).resolve().with_name("bench-python-app")
+APP = Path(__file__).resolve().with_name("python-app")
 
 
 def deploy():
@@ -17,8 +16,8 @@ def deploy():
 
 def timed(client, function, params, expected):
     began = time.perf_counter()
-    if client.submit(f"bench:python/{function}", params).result() != expected:
-        sys.exit(f"{function} gave a wrong value.")
+    value = client.submit(f"bench:python/{function}", params).result()
+    require(value == expected, f"{function} gave a wrong value.")
     return time.perf_counter() - began
 
 
@@ -41,3 +40,6 @@ def steps(client, _worker):
         "steps/s calling JavaScript": rate(3000, False),
         "steps/s calling Python": rate(500, True),
     }
+
+
+WORKLOADS = {"python-task": task, "python-steps": steps}

@@ -1,4 +1,4 @@
-"""The workload of bench.py that times the web UI and the listing over many stored executions."""
+"""The web UI and the listing, over many stored executions."""
 
 import asyncio
 import os
@@ -7,11 +7,19 @@ import time
 import urllib.request
 from pathlib import Path
 
-from bench_commands import stele, timed
-from bench_http import stock_server
-from bench_scale import ADD, KEYS, add_entries, connect, require, wait_for
-
 from journal.journal import open_journal
+from scripts.bench_run.harness import (
+    ADD,
+    KEYS,
+    REALM,
+    add_entries,
+    connect,
+    require,
+    stele,
+    stock_server,
+    timed,
+    wait_for,
+)
 from stele import filters
 from stele.channel import find_url
 
@@ -77,7 +85,7 @@ def time_pages():
         "function": f"function?name={ADD}",
         "schedules": "schedules",
         "realms": "realms",
-        "realm": "realm?name=bench-realm",
+        "realm": "realm?name=bench",
         "rejected": "rejected",
         "filtered GET": f"v1/executions?ffqn_prefix={FAIL}",
     }
@@ -93,7 +101,7 @@ def pages(client, _worker):
     Path("pages").mkdir()
     Path("pages/deployment.toml").write_text(MANIFEST)
     stele("deploy", "pages")
-    stele("deploy", Path(__file__).with_name("bench-realm"), "--approve", "all")
+    stele("deploy", REALM, "--approve", "all")
     with connect() as server:
         fill(server)
         wide = client.submit("bench:math/flows.fanout", (0, CHILDREN), id="wide")

@@ -1,40 +1,17 @@
-"""Stele's figures, each the median of three runs on a fresh Redis. See docs/performance.md."""
+"""One worker's rates, latency and cost when idle."""
 
-import argparse
 import asyncio
-import contextlib
-import os
 import statistics
-import sys
-import tempfile
 import time
 
-import bench_handlers
-import bench_http
-import bench_pages
-import bench_python
-import bench_scale
-import bench_sharing
-import peer
 from aiohttp import web
-from bench_commands import MIB, started, stele, timed
 
 from journal.journal import open_journal
 from journal.transitions import Pause
-from stele import AsyncClient, Client
+from scripts import peer
+from scripts.bench_run.harness import MIB, cpu_seconds, require, stele, timed
+from stele import AsyncClient
 from stele.channel import find_url
-
-
-@contextlib.contextmanager
-def stock_worker(concurrency):
-    """It runs a private Redis, with appendfsync always."""
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        contextlib.chdir(folder),
-        started(*peer.worker_command(concurrency)) as worker,
-        Client() as client,
-    ):
-        yield client, worker
 
 
 def checked(client, op, first, n):
@@ -42,8 +19,7 @@ def checked(client, op, first, n):
     values = peer.run(client, op, first, n)
     seconds = time.perf_counter() - began
     sums = [i + 55 if op == "chain" else 2 * i + 1 for i in range(first, first + n)]
-    if values != ([sum(sums)] if op == "fanout" else sums):
-        sys.exit(f"{op} gave wrong values.")
+    require(values == ([sum(sums)] if op == "fanout" else sums), f"{op} gave wrong values.")
     return seconds
 
 
@@ -76,7 +52,7 @@ def replay(client, _worker):
             client.stub("long", {"ok": ""}, join_set="ask")
             began = time.perf_counter()
             await journal.send(Pause("long", False))
-            bench_scale.require(execution.result() == steps, "Wrong value.")
+            require(execution.result() == steps, "Wrong value.")
             return time.perf_counter() - began
 
     return {"events/s": steps / asyncio.run(measure())}
@@ -89,15 +65,10 @@ def show_help(_client, _worker):
 def idle(client, worker):
     checked(client, "chain", 0, 1)
     time.sleep(3)
-    before = sum(worker.cpu_times()[:2])
+    before = cpu_seconds(worker)
     time.sleep(10)
-    busy = (sum(worker.cpu_times()[:2]) - before) / 10
+    busy = (cpu_seconds(worker) - before) / 10
     return {"MiB": worker.memory_info().rss / MIB, "% of a core": 100 * busy}
-
-
-def idle_with_schedules(client, worker):
-    bench_handlers.deploy_schedules("0 0 0 29 2 *")
-    return idle(client, worker)
 
 
 def http(_client, worker):
@@ -117,8 +88,8 @@ def http(_client, worker):
         async with AsyncClient() as client:
             began = time.perf_counter()
             executions = await client.submit_many("bench:web/api.get", [[url]] * 200)
-            if [await execution.result() for execution in executions] != [200] * 200:
-                sys.exit("http gave wrong values.")
+            statuses = [await execution.result() for execution in executions]
+            require(statuses == [200] * 200, "http gave wrong values.")
             return time.perf_counter() - began
 
     return {"s": asyncio.run(measure()), "MiB": peak / MIB}
@@ -133,36 +104,4 @@ WORKLOADS = {
     "help": show_help,
     "idle": idle,
     "http": http,
-    "handler": bench_handlers.handler,
-    "ticks": bench_handlers.ticks,
-    "idle-schedules": idle_with_schedules,
-    "python-task": bench_python.task,
-    "python-steps": bench_python.steps,
-    **bench_sharing.WORKLOADS,
-    **bench_http.WORKLOADS,
 }
-# Those take half an hour, and run only by name.
-EVERY = WORKLOADS | bench_scale.WORKLOADS | bench_pages.WORKLOADS
-
-
-def main():
-    parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
-    parser.add_argument("workloads", nargs="*", metavar="|".join(EVERY))
-    parser.add_argument("--concurrency", type=int, default=peer.CONCURRENCY)
-    parser.add_argument("--runs", type=int, default=3)
-    arguments = parser.parse_args()
-    if unknown := set(arguments.workloads) - set(EVERY):
-        parser.error(f"there is no workload {unknown.pop()}")
-    os.environ.pop("STELE_REDIS_URL", None)
-    for name in arguments.workloads or WORKLOADS:
-        runs = []
-        for _ in range(arguments.runs):
-            with stock_worker(200 if name == "http" else arguments.concurrency) as running:
-                runs.append(EVERY[name](*running))
-        medians = {unit: statistics.median(run[unit] for run in runs) for unit in runs[0]}
-        shown = (f"{value:,.{0 if value > 50 else 2}f} {unit}" for unit, value in medians.items())
-        print(f"{name:15} {', '.join(shown)}", flush=True)
-
-
-if __name__ == "__main__":
-    main()
