@@ -10,6 +10,7 @@ from broker.requests import Request
 from broker.wording import quote
 from journal import ids
 from journal.journal import Journal
+from journal.queries import Execution, Queries
 from journal.room import FULL
 from journal.transitions import Cancel, Create, New, Pause, Source, Stub, Transition, Verdict, Watch
 
@@ -50,6 +51,12 @@ def refusal(verdict: str, id: str) -> Refusal:
     refused = Refusal(code, message.format(id=quote(id, 400)))
     refused.verdict = verdict
     return refused
+
+
+async def find(read: Queries, id: str) -> Execution:
+    if (found := await read.execution(id)) is None:
+        raise refusal("unknown", id)
+    return found
 
 
 class Desk:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from broker import rewinding
 from broker.admission import from_arguments
 from broker.catalog import Registry
-from broker.desk import Desk, refusal
+from broker.desk import Desk, find, refusal
 from broker.rejection import Rejection
 from broker.requests import Request
 from broker.wording import quote
@@ -51,8 +51,7 @@ class Mender:
             return await self._desk.cancel(id, Source(), force) == "cancelled"
         if ids.find_delay(id):
             raise Rejection("invalid_request", "A delay has no dry run. Leave out --dry-run.")
-        if (x := await self._read.execution(id)) is None:
-            raise refusal("unknown", id)
+        x = await find(self._read, id)
         if x.state == "finished" and x.outcome != "cancelled":
             raise refusal("finished", id)
         if x.state == "finished" or x.cancel == "force" or (x.cancel and not force):

@@ -47,3 +47,7 @@ def size(count: int) -> str:
 
 def cannot_use(error: OSError) -> str:
     return f"Cannot use {quote(str(error.filename), 200)}: {error.strerror}. Correct the path."
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -8,6 +8,7 @@ import click
 
 from broker.changes import Change, pause_functions
 from broker.functions import Function, Installation
+from broker.wording import plural
 from stele import filters, holdups, views
 from stele.cli.common import (
     TEXT,
@@ -21,7 +22,6 @@ from stele.cli.common import (
     tell,
 )
 from stele.cli.schedules import say_coming
-from stele.wording import plural
 
 if TYPE_CHECKING:
     from broker.deploy.publish import Build

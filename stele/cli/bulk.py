@@ -11,11 +11,11 @@ import click
 
 from broker.mending import counted
 from broker.rejection import Rejection
+from broker.wording import plural
 from journal.errors import SteleError
 from journal.queries import Execution
 from stele.cli.common import Session, say, say_json, say_table, tell
 from stele.cli.selection import Selection
-from stele.wording import plural
 
 _QUOTED = re.compile(r'"(?:[^"\\]|\\.)*"')
 

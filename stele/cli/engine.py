@@ -5,6 +5,7 @@ import msgspec
 
 from broker import settings
 from broker.changes import configure
+from broker.wording import plural
 from journal.private import private_url
 from journal.room import FULL
 from stele import holdups
@@ -20,7 +21,6 @@ from stele.cli.common import (
     say_table,
     volatile_option,
 )
-from stele.wording import plural
 
 
 @click.command()

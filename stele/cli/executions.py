@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from broker import values
-from broker.desk import refusal
+from broker.desk import find, refusal
 from broker.functions import Function
 from broker.rejection import Rejection
 from broker.requests import Request, parse_time
@@ -26,7 +26,7 @@ from stele.cli.common import (
     tell,
     to_json,
 )
-from stele.cli.inspection import find, follow, follow_option, id_argument, say_outcome
+from stele.cli.inspection import follow, follow_option, id_argument, say_outcome
 
 UPGRADE_TRIES = 5
 
@@ -181,7 +181,7 @@ async def upgrade(session: Session, id: str) -> None:
 
 async def _versions(session: Session, id: str) -> tuple[Function, Function]:
     """The code that a workflow is on, and the newest that has its name."""
-    found = await find(session, id)
+    found = await find(session.read, id)
     if found.kind != "workflow":
         raise SteleError(
             "invalid_request", f"{id} is not a workflow, so it has no history to replay."

@@ -18,7 +18,7 @@ _NEXT = """
 Next:
 {cd}  pytest        # its tests, in which three days take a moment
   tsc           # check its types; run `stele generate types` after changing the manifest
-  stele dev .   # run it, and deploy on every save
+  stele dev .   # run it with a web UI at http://127.0.0.1:3000, and deploy on every save
 
 Then, in another terminal in that folder:
   stele execution submit -e first .../expenses.claim '["Ada", 12000]'

@@ -7,7 +7,7 @@ from typing import Any
 import click
 import msgspec
 
-from broker.desk import refusal
+from broker.desk import find
 from broker.wording import moment
 from journal.errors import SteleError
 from journal.queries import Execution
@@ -34,12 +34,6 @@ follow_option = click.option(
 )
 
 
-async def find(session: Session, id: str) -> Execution:
-    if (found := await session.read.execution(id)) is None:
-        raise refusal("unknown", id)
-    return found
-
-
 async def follow(session: Session, id: str, source: Source | None = None) -> bytes:
     """Wait for an outcome. `source` is one that is already waiting for it."""
     if source is None:
@@ -52,7 +46,7 @@ async def follow(session: Session, id: str, source: Source | None = None) -> byt
         await shard.read.next_reply(source.reply_to or "")  # only a wake-up: it can be lost
         if outcome := await session.read.outcome(id):
             return outcome
-        await find(session, id)
+        await find(session.read, id)
 
 
 def say_outcome(json: bytes, as_json: bool) -> int:
@@ -115,7 +109,7 @@ async def status(session: Session, id: str, following: bool, as_json: bool) -> N
     """Say where an execution is, and what it waits for."""
     if following:
         await follow(session, id)
-    view = views.execution(found := await find(session, id))
+    view = views.execution(found := await find(session.read, id))
     if held := await _held(session, found):
         view["held"] = held
     if view["state"] == "finished" and (outcome := await session.read.outcome(id)):
@@ -156,7 +150,7 @@ async def _held(session: Session, x: Execution) -> dict[str, str]:
 @connected
 async def result(session: Session, id: str, following: bool, as_json: bool) -> int:
     """Print an execution's outcome. The exit status is 0 only for ok."""
-    found = await find(session, id)
+    found = await find(session.read, id)
     outcome = await follow(session, id) if following else await session.read.outcome(id)
     if outcome is None:
         state = _in_words(views.execution(found))
@@ -170,7 +164,7 @@ async def result(session: Session, id: str, following: bool, as_json: bool) -> i
 @connected
 async def events(session: Session, id: str, as_json: bool) -> None:
     """Print an execution's history."""
-    await find(session, id)
+    await find(session.read, id)
     timeline = views.timeline(id, await session.read.history(id))
     if as_json:
         return say_json(timeline)
@@ -188,7 +182,7 @@ async def events(session: Session, id: str, as_json: bool) -> None:
 @connected
 async def logs(session: Session, id: str, tree: bool, as_json: bool) -> None:
     """Print what an execution logged."""
-    await find(session, id)
+    await find(session.read, id)
     lines = [
         (line, member)
         async for member in _family(session, id, tree)

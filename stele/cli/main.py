@@ -13,7 +13,7 @@ COMMANDS = {
     "execution": ("executions", "Submit, inspect and steer executions."),
     "realm": ("realms", "Build realms of handlers, and approve what may run."),
     "schedule": ("schedules", "List, add and pause schedules."),
-    "serve": ("serve", "Serve the HTTP API, external tasks and webhooks."),
+    "serve": ("serve", "Serve the web UI, the HTTP API, external tasks and webhooks."),
     "dev": ("serve", "Run a worker and `serve`, and deploy an app on every save."),
     "generate": ("generate", "Write TypeScript declarations, or WIT for components."),
     "status": ("engine", "Show workers, backlogs and what Redis can lose."),
@@ -41,7 +41,9 @@ class _Commands(click.Group):
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
-@click.option("--redis", metavar="URL", help="The Redis to use. Every command takes this too.")
+@click.option(
+    "--redis", metavar="URL", help="The Redis to use. Each command that uses one takes this too."
+)
 @click.version_option(package_name="stele-engine", prog_name="stele")
 def main(redis: str | None) -> None:
     """Durable functions on Redis. Run a worker with `python -m workers`."""

@@ -9,6 +9,7 @@ import click
 
 from broker.approvals import ALL, Realms
 from broker.functions import Installation
+from broker.wording import plural
 from journal.errors import SteleError
 from stele.cli.common import (
     TEXT,
@@ -22,7 +23,6 @@ from stele.cli.common import (
     to_json,
 )
 from stele.cli.schedules import say_coming
-from stele.wording import plural
 
 realm_argument = click.argument("name", metavar="[REALM]", type=TEXT, required=False)
 revision_option = click.option(

@@ -25,7 +25,7 @@ _OPTIONS = [
         "--outcome",
         type=TEXT,
         metavar="ok|err|KIND",
-        help="err covers every failure. A KIND is one, such as timed_out.",
+        help="err covers every failure. A KIND is one, such as timed_out, or unfinished.",
     ),
     click.option(
         "--since",

@@ -9,7 +9,7 @@ from msgspec import Meta, Raw, Struct
 
 from broker.admission import LATEST
 from broker.catalog import Catalog, Registry
-from broker.desk import Desk, Refusal, refusal
+from broker.desk import Desk, Refusal, find
 from broker.mending import Mender
 from broker.rejection import Rejection
 from broker.requests import LONGEST_TEXT, Request, parse_time
@@ -101,8 +101,7 @@ class ExecutionRoutes:
 
     async def _outcome(self, call: Call) -> web.Response | Wait:
         id, following, read = call.named["id"], call.flag("follow"), self._journal.read
-        if (found := await read.execution(id)) is None:
-            raise refusal("unknown", id)
+        found = await find(read, id)
         if found.state == "finished" and (outcome := await read.outcome(id)):
             return reply(Raw(outcome))
         if following:

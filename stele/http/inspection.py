@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import msgspec
 from aiohttp import web
 
-from broker.desk import refusal
+from broker.desk import find
 from broker.wording import moment
 from journal import ids
 from journal.events import Response
@@ -38,7 +38,7 @@ class InspectionRoutes:
         }
 
     async def _status(self, call: Call) -> web.Response:
-        return reply(_status(await self._find(call.named["id"])))
+        return reply(_status(await find(self._read, call.named["id"])))
 
     async def _events(self, call: Call) -> web.Response:
         id = call.named["id"]
@@ -62,7 +62,7 @@ class InspectionRoutes:
     ) -> web.Response:
         """Of a list that only grows, so that a cursor is a count of what came before."""
         start, length = call.number("cursor", 0), call.length
-        items = await read((await self._find(call.named["id"])).id, start, length + 1)
+        items = await read((await find(self._read, call.named["id"])).id, start, length + 1)
         shown = [show(number, item) for number, item in enumerate(items[:length], start + 1)]
         return call.page(list(filter(None, shown)), start + length if items[length:] else None)
 
@@ -149,11 +149,6 @@ class InspectionRoutes:
             return []
         found = await steps.children(self._read, x.id)
         return found[: found.index(before)] if before in found else found
-
-    async def _find(self, id: str) -> Execution:
-        if (found := await self._read.execution(id)) is None:
-            raise refusal("unknown", id)
-        return found
 
 
 def _status(x: Execution) -> views.View:

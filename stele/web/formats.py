@@ -9,10 +9,9 @@ import msgspec
 from msgspec import Raw
 
 from broker.functions import Function
-from broker.wording import moment, printable
+from broker.wording import moment, plural, printable
 from journal.queries import Execution
 from stele.steps import given_name
-from stele.wording import plural
 
 LONGEST_VALUE = 16_000
 
