@@ -107,9 +107,10 @@ class Dispatcher:
         """Nearly every entry is a valid `submit`, and costs no task. Returns the other actions."""
         await self._registry.current()
         sent: list[tuple[Entry, asyncio.Future[Verdict] | None]] = []
-        actions = []
+        actions, pacer = [], self._registry.pacer
         for entry in entries:
-            await self._registry.pacer.wait()
+            if pacer.is_overdue():
+                await pacer.wait()
             try:
                 request = requests.parse(entry[1])
                 if request.action == "submit":

@@ -33,7 +33,7 @@ class Invocations:
         )
         entries: list[Entry] = reply[0][1] if reply else []
         # Read more at a time while there is a backlog of small entries, and only then.
-        size = sum([len(value) for _, fields in entries for value in fields])
+        size = sum([sum(map(len, fields)) for _, fields in entries])
         grow = len(entries) == self._count and size < MOST_BYTES
         self._count = min(self._count * 4, MOST) if grow else max(len(entries) // 2, FEWEST)
         return entries

@@ -17,8 +17,10 @@ from stele.errors import Unreachable
 from stele_redis import MOVE_SECONDS, Address, is_passing, shard_of
 from stele_redis.line import Line
 
+PRIVATE_URL = Path(".stele/url")
 BLOCK_SECONDS = 5
 AT_ONCE = 500
+GATHER_SECONDS = 0.005  # for more replies while many are due, as each pop costs Redis an fsync
 RETRY_SECONDS = 2.0  # that a send keeps trying a Redis that is away
 
 
@@ -63,7 +65,7 @@ def find_url(given: str | None) -> str:
     if url := given or os.environ.get("STELE_REDIS_URL"):
         return url
     try:
-        return Path(".stele/url").read_text(encoding="utf-8-sig").strip()
+        return PRIVATE_URL.read_text(encoding="utf-8-sig").strip()
     except OSError:
         raise Unreachable(
             "There is no Redis to use. Pass its URL, set STELE_REDIS_URL, or run "
@@ -146,6 +148,8 @@ class Channel:
                 await asyncio.sleep(0.25)
             else:
                 await self._deliver([_decode(reply) for reply in popped[1]] if popped else [])
+                if len(self._waiting) > AT_ONCE and popped and len(popped[1]) < AT_ONCE:
+                    await asyncio.sleep(GATHER_SECONDS)
 
     async def _deliver(self, replies: list[_Reply]) -> None:
         if self._sending and any(reply.invocation not in self._waiting for reply in replies):
@@ -176,6 +180,10 @@ class Channel:
 
     def _explain(self, error: Exception) -> Unreachable:
         cause = " ".join(str(error).split())
+        if isinstance(error, exceptions.ConnectionError) and PRIVATE_URL.exists():
+            cause += (
+                " A folder's private Redis runs only while `python -m workers` or the like does."
+            )
         return Unreachable(f"Cannot use Redis at {self._address.name}: {cause}")
 
 

@@ -34,7 +34,7 @@ end
 
 -- The parent's id and this child's name within it, or nothing for a top-level execution.
 function execution.parent_of(id)
-  return string.match(id, "^(.*)%.([ogn]:[^.]*)$")
+  if string.find(id, ":", 1, true) then return string.match(id, "^(.*)%.([ogn]:[^.]*)$") end
 end
 
 function execution.set_of(member)

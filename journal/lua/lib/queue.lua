@@ -70,7 +70,7 @@ end
 
 local function hand_over_line(pool, name, most, taker)
   local line, taken = line_of(pool, name), {}
-  local oldest = not lanes.divide(name) and redis.call("ZRANGE", line, 0, most - 1)
+  local oldest = not lanes.divide(name) and redis.call("ZRANGE", line, "0", digits(most - 1))
   while #taken < most and taker.room(pool) > 0 and is_open(name) do
     local id
     if oldest then id = oldest[#taken + 1] else id = lanes.next(name) end

@@ -28,15 +28,19 @@ end
 
 local function quoted(text) -- cjson escapes every slash, and people read these
   if not text then return "null" end
-  if not string.find(text, '[%c"\\]') then return '"' .. text .. '"' end
-  return (string.gsub(cjson.encode(text), "\\/", "/"))
+  local json = cjson.encode(text)
+  return #json == #text + 2 and json or (string.gsub(json, "\\/", "/"))
 end
+
+local names = {} -- quoted
 
 function replies.send(source, id, name, outcome)
   if not source.reply_to then return end
-  local list = keys.reply .. source.reply_to
-  bulk.add("RPUSH", list, '{"id":' .. quoted(id) .. ',"function":' .. quoted(name)
-    .. ',"invocation":' .. quoted(source.invocation) .. ',"outcome":' .. outcome .. "}")
+  local list, invocation = keys.reply .. source.reply_to, source.invocation
+  if name and not names[name] then names[name] = quoted(name) end
+  bulk.add("RPUSH", list, '{"id":' .. quoted(id) .. ',"function":' .. (names[name] or "null")
+    .. (invocation and ',"invocation":"' .. invocation .. '"' or ',"invocation":null')
+    .. ',"outcome":' .. outcome .. "}")
   bulk.add("PEXPIRE", list, REPLY_MS)
 end
 
