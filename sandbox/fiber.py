@@ -42,6 +42,7 @@ class Fault(Exception):
     """The call trapped. Its store must not run anything again."""
 
 
+_libc = ctypes.CDLL(None)
 engines: list[wasmtime.Engine] = []  # those whose epochs must tick
 
 
@@ -51,6 +52,12 @@ def new_engine(config: wasmtime.Config) -> wasmtime.Engine:
     capi.wasmtime_config_async_stack_size_set(config.ptr(), NATIVE_STACK)
     engines.append(made := wasmtime.Engine(config))
     return made
+
+
+def after_compiling() -> None:
+    """glibc would keep the compiler's tens of megabytes for ever."""
+    if hasattr(_libc, "malloc_trim"):
+        _libc.malloc_trim(0)
 
 
 @functools.cache
@@ -81,7 +88,7 @@ _poll_call = _bare("wasmtime_call_future_poll", ctypes.c_bool)
 _delete_call = _bare("wasmtime_call_future_delete", None)
 # wasmtime asks a C function whether a parked call may go on. The length of a text of no
 # character or one answers that, and saves a way back into Python.
-_STRLEN = ctypes.cast(ctypes.CDLL(None).strlen, _Any).value
+_STRLEN = ctypes.cast(_libc.strlen, _Any).value
 
 
 class _Polling(threading.local):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import wasmtime
 
-from sandbox.fiber import PAGE, Fault, Fiber, engine
+from sandbox.fiber import PAGE, Fault, Fiber, after_compiling, engine
 
 GUEST_STACK = 1 << 20  # the C stack is the first MiB of memory, and holds nothing between calls
 MAILBOX_SIZE = 4096
@@ -43,6 +43,7 @@ def modules() -> tuple[_Module, ...]:
     wat = files("sandbox") / "wat"
     sources = wat / "imports.wat", Path(package.origin).with_name("_guest.wasm"), wat / "bridge.wat"
     compiled = [wasmtime.Module(engine(), source.read_bytes()) for source in sources]
+    after_compiling()
     return tuple(
         _Module(module, [(i.module.encode(), (i.name or "").encode()) for i in module.imports])
         for module in compiled

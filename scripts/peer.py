@@ -9,9 +9,6 @@ import sys
 import time
 from pathlib import Path
 
-from stele import Client
-from stele.errors import Rejected
-
 APP = Path(__file__).resolve().with_name("bench-app")
 CONCURRENCY = 256
 
@@ -36,6 +33,9 @@ def run(stele, op, first, n):
 
 
 def client():
+    from stele import Client  # here, or the worker would wait for it too
+    from stele.errors import Rejected
+
     with Client() as stele:
         while True:
             try:

@@ -12,6 +12,7 @@ from wasmtime.component import Component
 
 from sandbox import cache
 from sandbox.component.fiber import engine
+from sandbox.fiber import after_compiling
 
 HEADER = b"\0asm\x0d\0\x01\0"
 CORE_HEADER = b"\0asm\x01\0\0\0"
@@ -45,6 +46,7 @@ def compile(wasm: bytes) -> Component:
             component = Component(engine(), wasm)
         except wasmtime.WasmtimeError as error:
             raise Invalid(root_cause(str(error))) from None
+        after_compiling()
         if path:
             cache.keep(path, component.serialize())
         # Mapped from the file, its pages are shared with the machine's other workers.
