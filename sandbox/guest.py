@@ -60,10 +60,11 @@ def error(message: str, name: str = "Error", code: str = "") -> bytes:
 class Allowance:
     """A time limit. Time spent queued for a core behind other guests is given back."""
 
-    __slots__ = ("ends", "seconds")
+    __slots__ = ("ends", "rested", "seconds")
 
     def __init__(self, seconds: float) -> None:
-        self.seconds, self.ends = seconds, monotonic() + seconds
+        self.rested = monotonic()  # when it last let others run
+        self.seconds, self.ends = seconds, self.rested + seconds
 
     def renew(self) -> None:
         self.ends = monotonic() + self.seconds

@@ -18,7 +18,7 @@ async def drive(guest: Guest, params: bytes, host: Host) -> Ending:
 
 
 async def drive_on(guest: Guest, step: Step, host: Host) -> Ending:
-    allowance, resumed = guest.allowance, monotonic()
+    allowance = guest.allowance
     while isinstance(step, Asked):
         try:
             reply = await host(step)
@@ -27,9 +27,9 @@ async def drive_on(guest: Guest, step: Step, host: Host) -> Ending:
         if (now := monotonic()) > allowance.ends:
             return allowance.exceeded()
         # A guest whose every request is answered at once must not hog the loop.
-        if now - resumed > BREATH_SECONDS:
+        if now - allowance.rested > BREATH_SECONDS:
             await asyncio.sleep(0)
-            resumed = monotonic()
-            allowance.ends += resumed - now
+            allowance.rested = monotonic()
+            allowance.ends += allowance.rested - now
         step = await guest.reply(reply)
     return step

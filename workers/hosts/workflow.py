@@ -1,6 +1,7 @@
 """What a workflow may ask for: only what its history can repeat."""
 
 from collections.abc import Awaitable, Callable
+from time import monotonic
 from types import GeneratorType
 from typing import Any, Protocol, get_args
 
@@ -49,6 +50,7 @@ class WorkflowHost:
             result = self._replay.ask(command)
             while type(result) is GeneratorType:
                 await keeper.wait(next(result))
+                self._allowance.rested = monotonic()
             reply = answer(result)
         except StopIteration as stop:
             reply = _value(stop.value) if asked.op == "value" else answer(stop.value)
