@@ -22,6 +22,7 @@ from journal.transitions import LEASE_SECONDS, Lease, Offer, Transition, Verdict
 MOST_WEIGHT = 600  # keeps a script to some milliseconds
 MOST_BYTES = 8 << 20
 GATHERING_TURNS = 4
+FEW = 8  # leases, past which what follows from them is left to run during the next round trip
 WAVE = 32  # steps or leases that are worth a round trip by themselves
 
 
@@ -99,7 +100,7 @@ class Committer:
         while True:
             await self._wanted
             # With plenty to do, Redis takes one wave while this process runs the other.
-            if len(self._queue) < WAVE and self._granted < WAVE:
+            if len(self._queue) < WAVE and self._granted < FEW:
                 await self._gather()
             self._wanted = self._loop.create_future()
             await self._commit()

@@ -4,10 +4,10 @@ from collections import OrderedDict
 from time import monotonic
 from typing import Protocol
 
+from workers.intake import MOST_AT_ONCE
+
 BUDGET = 256 << 20
 TYPICAL = 400 << 10  # a guest that has just started
-MOST_AT_ONCE = 64  # taken in one batch, as each may need a new instance
-TRICKLE = 4  # while activities queue: more would only wait, and crowd the others out of the cache
 IDLE_SECONDS = 30.0  # a workflow that waits longer than this goes back to Redis
 GRACE_SECONDS = 0.5  # and one that has waited less is not pushed out by a newcomer
 
@@ -39,8 +39,8 @@ class Residents:
         self._used -= self._sizes.pop(resident, 0)
         self._parked.pop(resident, None)  # type: ignore[call-overload]
 
-    def make_room(self, is_behind: bool) -> int:
-        """Evict whom we should, and say how many more workflows to take. Replay brings one back."""
+    def make_room(self) -> int:
+        """Evict whom we should, and say how many more workflows fit. Replay brings one back."""
         now = monotonic()
         while self._parked:
             resident, since = next(iter(self._parked.items()))
@@ -48,8 +48,7 @@ class Residents:
             if now - since < (GRACE_SECONDS if crowded else IDLE_SECONDS):
                 break
             resident.hand_back()
-        most = TRICKLE if is_behind else MOST_AT_ONCE
-        return max(0, min(most, (BUDGET - self._used) // TYPICAL))
+        return max(0, (BUDGET - self._used) // TYPICAL)
 
     def _weigh(self, resident: object, size: int) -> None:
         self._used += size - self._sizes.get(resident, 0)

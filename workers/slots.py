@@ -32,12 +32,13 @@ class Slots:
         self._wake(free - share)
         return share
 
-    def settle(self, shard: Shard, taken: int, free: int) -> None:
-        """The batch has come back, with this many leases that need a slot."""
+    def settle(self, shard: Shard, taken: int, free: int) -> bool:
+        """The batch has brought this many leases that need a slot. Says if that filled its offer."""
         offered, _ = self._promised.pop(shard, (0, 0))
         if taken >= offered:
             self._hungry.add(shard)
         self._wake(self._unpromised(free))
+        return taken >= offered
 
     def _unpromised(self, free: int) -> int:
         now = monotonic()

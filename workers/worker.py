@@ -17,6 +17,7 @@ from journal.logs import log
 from journal.queries import WorkerReport
 from journal.signals import Signal
 from journal.transitions import Lease, Offer, Renew, Report
+from workers.intake import Intake
 from workers.lenders import Lenders
 from workers.residents import Residents
 from workers.runs.activity import ActivityRun
@@ -30,11 +31,10 @@ from workers.workshop import Workshop
 
 HEARTBEAT_SECONDS = 1.0
 LARGEST_WAVE = 512
-BUSY_WAVE = 64
 RENEWALS_AT_ONCE = 1000
 
 
-class _Intake:
+class _Taker:
     """One shard's `Taker`."""
 
     def __init__(self, worker: "Worker", shop: Workshop) -> None:
@@ -50,8 +50,8 @@ class Worker:
         # Half the slots at a time, so that one half runs while the other's results commit.
         self._slots = Slots(min(max(concurrency // 2, WAVE), LARGEST_WAVE))
         self._residents = Residents()
+        self._intake = Intake(min(concurrency, self._slots.wave), self._poke)
         self._busy = 0  # slots
-        self._is_behind = False  # its last batch brought a whole wave of activities
         self.lenders = Lenders()
         self._handlers: list[str] = []
         self._lacks: dict[str, list[str]] = {}
@@ -67,7 +67,7 @@ class Worker:
         self._review()
         shards = self._journal.shards
         for shard in shards:
-            shard.taker = _Intake(self, self._shop.on(shard))
+            shard.taker = _Taker(self, self._shop.on(shard))
             shard.signals.listeners.append(partial(self._hear, shard))
         self._shop.sandbox.cores.on_freed = self._poke
         try:
@@ -105,7 +105,7 @@ class Worker:
         skip += self.lenders.unwelcome(self._handlers)
         return Offer(
             self._slots.offer(shard, self._free),
-            self._residents.make_room(self._is_behind),
+            min(self._residents.make_room(), self._intake.room),
             self._patterns,
             skip or None,
         )
@@ -118,11 +118,11 @@ class Worker:
                 earlier.stop()
             run = self.runs[lease.id] = self._new_run(lease, shop)
             run.begin(doubtful)
-        self._is_behind = self._busy - busy >= min(self._slots.wave, BUSY_WAVE)
         if self._draining:
             self._hand_back()
         else:
-            self._slots.settle(shop.journal, self._busy - busy, self._free)
+            taken = self._busy - busy
+            self._intake.note(taken, self._slots.settle(shop.journal, taken, self._free))
         if shop.journal.revision != self._reviewed:
             self._catalog_changed.set()
 

@@ -1,5 +1,6 @@
 """The `stele` group. Each command's module is imported only when that command is used."""
 
+import gc
 import importlib
 import os
 
@@ -31,6 +32,7 @@ class _Commands(click.Group):
         if cmd_name not in COMMANDS:
             return None
         module, summary = COMMANDS[cmd_name]
+        gc.set_threshold(100_000)  # imports make no garbage, and looking for some is slow
         command: click.Command = getattr(importlib.import_module(f"stele.cli.{module}"), cmd_name)
         command.help = f"{summary}\n\n{command.help or ''}"
         return command
