@@ -33,7 +33,7 @@ class Slots:
         return share
 
     def settle(self, shard: Shard, taken: int, free: int) -> bool:
-        """The batch has brought this many leases that need a slot. Says if that filled its offer."""
+        """The batch has brought this many leases that need a slot. True if it offered no more."""
         offered, _ = self._promised.pop(shard, (0, 0))
         if taken >= offered:
             self._hungry.add(shard)

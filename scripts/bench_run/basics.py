@@ -9,7 +9,7 @@ from aiohttp import web
 from journal.journal import open_journal
 from journal.transitions import Pause
 from scripts import peer
-from scripts.bench_run.harness import MIB, cpu_seconds, require, stele, timed
+from scripts.bench_run.harness import MIB, connect, cpu_seconds, require, stele, timed
 from stele import AsyncClient
 from stele.channel import find_url
 
@@ -23,10 +23,19 @@ def checked(client, op, first, n):
     return seconds
 
 
+def redis_seconds():
+    with connect() as server:
+        used = server.info("cpu")
+    return used["used_cpu_user"] + used["used_cpu_sys"]
+
+
 def rate(op, n, unit, each=1):
     def measure(client, _worker):
         checked(client, op, 0, n // 10)  # to warm up
-        return {unit: n * each / checked(client, op, 0, n)}
+        before = redis_seconds()
+        seconds = checked(client, op, 0, n)
+        spent = redis_seconds() - before
+        return {unit: n * each / seconds, "µs of Redis each": 1e6 * spent / (n * each)}
 
     return measure
 

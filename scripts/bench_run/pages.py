@@ -91,7 +91,17 @@ def time_pages():
     }
     with stock_server() as (url, _):
         figures = {f"ms {name}": get(f"{url}/{path}") for name, path in paths.items()}
-    command = "execution", "list", "--function", "bench:*", "--outcome", "err", "--since", "1d"
+    command = (
+        "execution",
+        "list",
+        "--function",
+        "bench:*",
+        "--outcome",
+        "err",
+        "--since",
+        "1d",
+        "--json",
+    )
     took = statistics.median(timed(lambda: stele(*command)) for _ in range(REPEATS))
     return figures | {"ms filtered listing": listing, "ms list command": 1000 * took}
 
