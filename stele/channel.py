@@ -20,7 +20,7 @@ from stele_redis.line import Line
 PRIVATE_URL = Path(".stele/url")
 BLOCK_SECONDS = 5
 AT_ONCE = 500
-GATHER_SECONDS = 0.005  # for more replies while many are due, as each pop costs Redis an fsync
+GATHER_SECONDS = 0.02  # for more replies while 10,000 are due, as each pop costs Redis an fsync
 RETRY_SECONDS = 2.0  # that a send keeps trying a Redis that is away
 
 
@@ -149,7 +149,7 @@ class Channel:
             else:
                 await self._deliver([_decode(reply) for reply in popped[1]] if popped else [])
                 if len(self._waiting) > AT_ONCE and popped and len(popped[1]) < AT_ONCE:
-                    await asyncio.sleep(GATHER_SECONDS)
+                    await asyncio.sleep(GATHER_SECONDS * min(len(self._waiting) / 10_000, 1))
 
     async def _deliver(self, replies: list[_Reply]) -> None:
         if self._sending and any(reply.invocation not in self._waiting for reply in replies):
