@@ -7,6 +7,7 @@ from broker.changes import pause_functions
 from broker.deploy.tables import DeployError
 from broker.external import ExternalTasks
 from broker.rejection import Rejection
+from journal import commit
 from journal.transitions import Look
 from tests.support.apps import ADD, API, ASK, activity, workflow
 from tests.support.engine import KEYS, PATIENCE, until
@@ -70,25 +71,22 @@ async def test_a_rate_limits_starts_and_held_work_takes_no_slot_or_attempt(engin
 
 
 @pytest.mark.parametrize("key", [{}, {"limit_key": "tenant"}])
-async def test_no_window_of_time_holds_more_starts_than_the_rate(engine, key):
+async def test_no_window_of_time_holds_more_starts_than_the_rate(engine, monkeypatch, key):
     await engine.start(job("() => 1", rate_limit={"count": 3, "per": {"milliseconds": 60}}, **key))
     await engine.worker()
-    starts = []
-    for process in engine.processes:
-        taker = await until(lambda it=process: it.journal.taker)
+    starts, decode = [], commit._decode
 
-        def take(leases, *rest, journal=process.journal, take=taker.take):
-            starts.extend([journal.now()] * len(leases))
-            take(leases, *rest)
+    def noting_starts(text):
+        reply = decode(text)
+        starts.extend([reply.now] * len(reply.leases))
+        return reply
 
-        taker.take = take
+    monkeypatch.setattr(commit, "_decode", noting_starts)
     for execution in await submit(engine, "a" * 12):
         await execution.result()
     starts.sort()
     assert len(starts) == 12
-    assert (
-        min(later - earlier for earlier, later in zip(starts, starts[3:], strict=False)) >= 59
-    )  # `now` is an estimate
+    assert min(later - earlier for earlier, later in zip(starts, starts[3:], strict=False)) >= 60
 
 
 async def test_values_take_turns_even_with_no_limit(engine):

@@ -98,7 +98,7 @@ async def test_a_holder_that_dies_while_reopening_children_reopens_none_twice(en
       if (failed) throw failed }"""
     first = await engine.start(BROKEN, flow := workflow("flow", code), concurrency=64)
     await engine.call("flow", id="run")
-    await engine.deploy(MENDED, flow)
+    await engine.deploy(activity("pay", "(n) => n", "n: u32"), flow)  # which may outlive a worker
     send, appends = first.journal.send, 0
 
     def dying(step, **options):
