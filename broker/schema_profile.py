@@ -12,8 +12,8 @@ MOST_MEMBERS, MOST_BRANCHES = 256, 16
 
 TYPES = ("object", "array", "string", "number", "integer", "boolean", "null")
 _DRAFTS = ("json-schema.org/draft-07/schema", "json-schema.org/draft/2020-12/schema")
-_BRANCHING = ("allOf", "anyOf", "oneOf")
-_NESTING = ("not", "items", "additionalProperties")
+BRANCHING = ("allOf", "anyOf", "oneOf")
+NESTING = ("not", "items", "additionalProperties")
 
 
 def _is_number(value: Any) -> bool:
@@ -51,8 +51,8 @@ _KEYWORDS: dict[str, tuple[str, Callable[[Any], bool]]] = {
     "default": ("anything", lambda _: True),
     "examples": ("an array", lambda v: isinstance(v, list)),
     "$schema": ("the address of draft-07 or 2020-12", _is_draft),
-    **_each(" ".join(_BRANCHING), "an array of schemas", lambda v: isinstance(v, list) and bool(v)),
-    **_each(" ".join(_NESTING), "one schema", lambda v: isinstance(v, dict | bool)),
+    **_each(" ".join(BRANCHING), "an array of schemas", lambda v: isinstance(v, list) and bool(v)),
+    **_each(" ".join(NESTING), "one schema", lambda v: isinstance(v, dict | bool)),
     **_each("minimum maximum exclusiveMinimum exclusiveMaximum", "a number", _is_number),
     **_each("title description", "a string", lambda v: isinstance(v, str)),
     **_each("readOnly writeOnly deprecated", "true or false", lambda v: isinstance(v, bool)),
@@ -63,7 +63,7 @@ _KEYWORDS: dict[str, tuple[str, Callable[[Any], bool]]] = {
     ),
 }
 _COUNTED = dict.fromkeys(("properties", "required", "enum"), MOST_MEMBERS)
-_COUNTED |= dict.fromkeys(_BRANCHING, MOST_BRANCHES)
+_COUNTED |= dict.fromkeys(BRANCHING, MOST_BRANCHES)
 
 
 def problems(schema: Any, path: str) -> list[str]:
@@ -103,9 +103,9 @@ def _keyword_problems(keyword: str, value: Any, path: str, depth: int) -> Iterat
         yield f"{path} must be {wanted}."
     elif keyword in _COUNTED and len(value) > _COUNTED[keyword]:
         yield f"{path} has {len(value):,} members, and the limit is {_COUNTED[keyword]}."
-    elif keyword in _NESTING:
+    elif keyword in NESTING:
         yield from _problems(value, path, depth + 1)
-    elif keyword in _BRANCHING:
+    elif keyword in BRANCHING:
         for number, branch in enumerate(value):
             yield from _problems(branch, f"{path}[{number}]", depth + 1)
     elif keyword == "properties":

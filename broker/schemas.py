@@ -13,6 +13,7 @@ from typing import Any
 import jsonschema
 import msgspec
 
+from broker.schema_profile import BRANCHING, NESTING
 from broker.values import Mismatch
 
 DEEPEST, MOST_NODES, LONGEST_STRING = 32, 100_000, 65_536
@@ -108,7 +109,7 @@ def _counted(keyword: str, check: Any) -> Any:
     def counting(validator: Any, setting: Any, value: Any, schema: Any) -> Any:
         if keyword in ("enum", "required", "properties"):
             _work.steps += len(setting) // 8
-        elif keyword in ("allOf", "anyOf", "oneOf"):
+        elif keyword in BRANCHING:
             _work.steps += sum(isinstance(branch, bool) for branch in setting)
         elif keyword in ("items", "additionalProperties") and isinstance(value, list | dict):
             _work.steps += len(value) // 8
@@ -145,9 +146,9 @@ def _without_draft(schema: Any) -> Any:
     for key, value in plain.items():
         if key == "properties":
             plain[key] = {name: _without_draft(inner) for name, inner in value.items()}
-        elif key in ("allOf", "anyOf", "oneOf"):
+        elif key in BRANCHING:
             plain[key] = [_without_draft(branch) for branch in value]
-        elif key in ("not", "items", "additionalProperties"):
+        elif key in NESTING:
             plain[key] = _without_draft(value)
     return plain
 

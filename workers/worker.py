@@ -111,17 +111,17 @@ class Worker:
         )
 
     def take(self, shop: Workshop, leases: list[Lease], look: list[str], doubtful: bool) -> None:
-        busy = self._busy
         self._look_at(look)
+        taken = 0  # slots
         for lease in leases:
             if earlier := self.runs.get(lease.id):
                 earlier.stop()
             run = self.runs[lease.id] = self._new_run(lease, shop)
+            taken += lease.kind in ("activity", "handler")
             run.begin(doubtful)
         if self._draining:
             self._hand_back()
         else:
-            taken = self._busy - busy
             self._intake.note(taken, self._slots.settle(shop.journal, taken, self._free))
         if shop.journal.revision != self._reviewed:
             self._catalog_changed.set()

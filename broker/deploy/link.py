@@ -11,6 +11,7 @@ from pathlib import Path
 
 from broker.deploy.tables import read_text
 from broker.functions import Function
+from broker.idl.extensions import EXT, SCHEDULE, STUB
 from broker.wit import camel, parse_name
 from broker.wording import quote, suggest
 from sandbox import typescript
@@ -36,16 +37,16 @@ def interfaces_of(functions: Iterable[Function]) -> dict[str, Bindings]:
             continue
         export, target = camel(name.function), function.name
         found[name.specifier()][export] = "call", target
-        found[name.specifier("-obelisk-ext")] |= {
+        found[name.specifier(EXT)] |= {
             f"{export}Submit": ("submit", target),
             f"{export}AwaitNext": ("await_next", target),
             f"{export}Get": ("get", target),
             f"{export}Invoke": ("invoke", target),
         }
         if function.kind == "stub":
-            found[name.specifier("-obelisk-stub")][f"{export}Stub"] = "stub", target
+            found[name.specifier(STUB)][f"{export}Stub"] = "stub", target
         else:
-            found[name.specifier("-obelisk-schedule")][f"{export}Schedule"] = "schedule", target
+            found[name.specifier(SCHEDULE)][f"{export}Schedule"] = "schedule", target
     return dict(found)
 
 

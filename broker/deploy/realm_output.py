@@ -6,6 +6,7 @@ from typing import Any
 
 from broker.deploy.declarations import Declared
 from broker.deploy.realm import Realm
+from broker.schema_profile import BRANCHING
 
 _SCALARS = {"string": "string", "boolean": "boolean", "number": "number", "integer": "number"}
 
@@ -97,7 +98,7 @@ def _context(declared: list[Declared]) -> str:
 def _has_shape(schema: Any) -> bool:
     if not isinstance(schema, dict):
         return False
-    branches = [it for key in ("allOf", "anyOf", "oneOf") for it in schema.get(key, ())]
+    branches = [it for key in BRANCHING for it in schema.get(key, ())]
     return bool(schema.get("properties")) or any(map(_has_shape, branches))
 
 

@@ -8,7 +8,7 @@ from broker.idl.model import Interface, Use, member, named
 from sandbox.program import Bindings, Manner
 from sandbox.wit import Signature, Type
 
-SUFFIXES = _EXT, _SCHEDULE, _STUB = "-obelisk-ext", "-obelisk-schedule", "-obelisk-stub"
+SUFFIXES = EXT, SCHEDULE, STUB = "-obelisk-ext", "-obelisk-schedule", "-obelisk-stub"
 
 _HOMES = {"join-set": "join-set", "schedule-at": "time"}  # the rest are in `execution`
 _INVOKE_ERROR = Type("variant", (Type("string"),), ("invalid-name",))

@@ -14,7 +14,7 @@ Entries = Iterable[tuple[str, bytes]]
 
 _TYPES = "wasi:http/types"
 _TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
-_DECODED = (b"gzip", b"deflate")  # by the client
+_DECODED = (b"gzip", b"deflate", b"br", b"zstd")  # by the client
 _ENTRY_SIZE = 128  # what a header costs beside its text
 _DENIED = "ErrorCode::HttpRequestDenied"
 
