@@ -1,6 +1,7 @@
 """From a call to a new execution. Every front door, and every workflow, comes through here."""
 
 import hashlib
+import secrets
 from typing import Annotated, Any
 
 import msgspec
@@ -55,6 +56,8 @@ def admit(
         checked = _check(function, b"[]" if params is None else params)
     name, version = function.name, function.version
     created = Created(name, version, msgspec.Raw(_encode(checked)), start_at, missed, approval)
+    if function.kind == "workflow":
+        created.seed = secrets.token_hex(16)
     new = New(id, name, version, function.kind, function.failure, to_text(created))
     new.on_cancel, new.start_at, new.approval = function.on_cancel, start_at, approval
     new.line, new.retention_ms = function.line, function.retention_ms

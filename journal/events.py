@@ -36,6 +36,7 @@ class Created(_Event, tag="created"):
     start_at: int | None = None
     missed: int = 0  # later ticks of its schedule, which passed in an outage
     approval: str | None = None
+    seed: str | None = None  # the secret from which a workflow's entropy is derived
 
 
 class AttemptFailed(_Event, tag="attempt_failed"):
