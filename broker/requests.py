@@ -1,12 +1,9 @@
 """Entries of the invocations stream, read as requests."""
 
-import re
-from datetime import datetime
-
 from msgspec import Struct
 
-from broker.admission import LATEST
 from broker.rejection import Rejection
+from broker.times import parse_time
 from broker.wording import quote, suggest
 from journal import ids
 
@@ -23,7 +20,6 @@ _REQUIRED = {
     "stub": (b"id", b"outcome"),
 }
 _KNOWN = sorted({name.decode() for names in FIELDS.values() for name in names})
-_RFC_3339 = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)", re.ASCII)
 LONGEST_TEXT = 16_384  # of any field but the two that hold JSON; a deep child's id is long
 
 
@@ -85,21 +81,6 @@ def salvage(entry: list[bytes]) -> Request:
         function=usable(b"function") or "",
         id=usable(b"id"),
         reply_to=reply_to if reply_to and ids.is_printable(reply_to) else None,
-    )
-
-
-def parse_time(text: str) -> int:
-    """Epoch milliseconds, from those or from RFC 3339."""
-    try:
-        if re.fullmatch(r"[0-9]{1,15}", text) and int(text) <= LATEST:
-            return int(text)
-        if _RFC_3339.fullmatch(text.upper()):
-            return min(round(datetime.fromisoformat(text.upper()).timestamp() * 1000), LATEST)
-    except (ValueError, OverflowError):
-        pass
-    raise _invalid(
-        f"The time {quote(text)} must be epoch milliseconds, or RFC 3339 with an offset, "
-        "such as 2030-01-31T09:00:00Z."
     )
 
 

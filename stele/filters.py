@@ -6,7 +6,7 @@ from typing import get_args
 
 from broker.outcomes import FailureKind
 from broker.rejection import Rejection
-from broker.requests import parse_time
+from broker.times import parse_time
 from broker.wording import quote, suggest
 from journal.listing import OPEN, Filter
 

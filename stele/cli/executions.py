@@ -9,7 +9,8 @@ from broker import values
 from broker.desk import find, refusal
 from broker.functions import Function
 from broker.rejection import Rejection
-from broker.requests import Request, parse_time
+from broker.requests import Request
+from broker.times import parse_time
 from broker.wording import quote
 from journal.errors import SteleError
 from journal.events import Upgraded, to_text

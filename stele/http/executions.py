@@ -12,7 +12,8 @@ from broker.catalog import Catalog, Registry
 from broker.desk import Desk, Refusal, find
 from broker.mending import Mender
 from broker.rejection import Rejection
-from broker.requests import LONGEST_TEXT, Request, parse_time
+from broker.requests import LONGEST_TEXT, Request
+from broker.times import parse_time
 from broker.wording import quote
 from journal import ids
 from journal.journal import Journal

@@ -5,7 +5,8 @@ from aiohttp import web
 from broker.catalog import Registry
 from broker.changes import pause_functions
 from broker.desk import Desk
-from broker.requests import Request, parse_time
+from broker.requests import Request
+from broker.times import parse_time
 from journal.journal import Journal
 from journal.listing import Filter
 from journal.transitions import Source

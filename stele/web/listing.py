@@ -5,7 +5,7 @@ from aiohttp import web
 from broker.catalog import Registry
 from broker.mending import Mender, changeable, counted
 from broker.rejection import Rejection
-from broker.requests import parse_time
+from broker.times import parse_time
 from journal.journal import Journal
 from journal.listing import Filter
 from stele import filters
