@@ -14,7 +14,15 @@ export const hooks = {
   wait: () => false,
   /** Each gives the fields of a `Threw` for a thrown value that it knows. */
   describers: [],
+  /** Whether the run is replaying events of storage format 2. Only a workflow can be. */
+  replayingFormat2: () => false,
 };
+
+/**
+ * Whether to behave as the release that wrote storage format 2 did, so that its runs replay.
+ * It asks the host, so call it only on meeting a case whose behaviour has changed.
+ */
+export const replayingFormat2 = () => hooks.replayingFormat2();
 
 /** Send one request, as text, and stay parked until the host replies. */
 export const exchange = (request) => parse(host(request));

@@ -11,6 +11,7 @@ class JoinSetExhaustedError extends Error {
   code = "OBELISK_JOIN_SET_EXHAUSTED";
 }
 
+hooks.replayingFormat2 = () => ask("replaying_format_2");
 hooks.describers.unshift((thrown) => interruptions.has(thrown) && { cause: "cancelled" });
 
 /** The answer to a call that may wait may be where the workflow learns that it is cancelled. */
