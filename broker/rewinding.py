@@ -50,6 +50,9 @@ def standing(history: History) -> History:
         events[rewound.to : mark + 1] = [undone] * (mark + 1 - rewound.to)
     # It is tried on the newest code afresh, and what set it back before is forgiven.
     events[1 : marks[-1]] = [undone if isinstance(e, ev.Note) else e for e in events[1 : marks[-1]]]
+    for index, event in enumerate(history.events):
+        if type(event) is ev.Seeded:  # the seed outlasts every retry
+            events[index] = event
     responses = []
     for response in history.responses:
         stale[response.member] -= 1

@@ -1,5 +1,7 @@
 """What a history holds. These are stored: a change to them is a change of format."""
 
+import secrets
+from collections.abc import Iterable
 from typing import Literal
 
 import msgspec
@@ -66,6 +68,12 @@ class Isolated(_Event, tag="isolated"):
     """It is about to run as its worker's only suspect."""
 
 
+class Seeded(_Event, tag="seeded"):
+    """Gives a secret seed to a workflow that format 2 created, and ends that format's events."""
+
+    seed: str
+
+
 class Upgraded(_Event, tag="upgraded"):
     version: str
 
@@ -103,63 +111,67 @@ class Undone(_Event, tag="undone"):
 # What a workflow's code did. Replay holds each call against these.
 
 
-class Opened(_Event, tag="opened"):
+class _Act(_Event, kw_only=True):
+    clock: int = 0  # the time that the code was given, if it read its clock since the last event
+
+
+class Opened(_Act, tag="opened"):
     set: str
 
 
-class Submitted(_Event, tag="submitted"):
+class Submitted(_Act, tag="submitted"):
     member: str
     function: str
     params: Raw
     kind: Kind = "activity"
 
 
-class Delayed(_Event, tag="delayed"):
+class Delayed(_Act, tag="delayed"):
     member: str
     when: When
     due: int
 
 
-class Waiting(_Event, tag="waiting"):
+class Waiting(_Act, tag="waiting"):
     """A join found nothing ready. Logs are stored with an event, so this stores those so far."""
 
     set: str
 
 
-class Joined(_Event, tag="joined"):
+class Joined(_Act, tag="joined"):
     set: str
     member: str | None  # None when a join that does not block found nothing ready
     blocking: bool = True
 
 
-class Closed(_Event, tag="closed"):
+class Closed(_Act, tag="closed"):
     set: str
 
 
-class ClockRead(_Event, tag="clock_read"):
+class ClockRead(_Act, tag="clock_read"):
     value: int
 
 
-class Drew(_Event, tag="drew"):
+class Drew(_Act, tag="drew"):
     kind: Draw
     low: int
     high: int
     value: int | float | str
 
 
-class Scheduled(_Event, tag="scheduled"):
+class Scheduled(_Act, tag="scheduled"):
     id: str
     function: str
     params: Raw
     when: When
 
 
-class Stubbed(_Event, tag="stubbed"):
+class Stubbed(_Act, tag="stubbed"):
     id: str
     outcome: Raw
 
 
-class Refused(_Event, tag="refused"):
+class Refused(_Act, tag="refused"):
     """A call that started nothing. Replay throws the same error without asking the catalog."""
 
     target: str
@@ -168,7 +180,7 @@ class Refused(_Event, tag="refused"):
     code: str = ""
 
 
-class Interrupted(_Event, tag="interrupted"):
+class Interrupted(_Act, tag="interrupted"):
     """The code was told of its cancellation: in place of `member`'s response, or of a call."""
 
     member: str | None = None
@@ -176,7 +188,7 @@ class Interrupted(_Event, tag="interrupted"):
 
 Note = (
     Created | AttemptFailed | Abandoned | Finished | Retried
-    | Isolated | Upgraded | Stayed | Closing | Reopened | Rewound | Undone
+    | Isolated | Seeded | Upgraded | Stayed | Closing | Reopened | Rewound | Undone
 )  # fmt: skip
 Act = (
     Opened | Submitted | Delayed | Waiting | Joined | Closed
@@ -210,6 +222,16 @@ def to_text(value: Event | LogLine) -> str:
 
 def name_of(tagged: Struct) -> str:
     return str(tagged.__struct_config__.tag)
+
+
+def new_seed() -> str:
+    return secrets.token_hex(16)
+
+
+def seed_of(events: Iterable[Event]) -> str | None:
+    """A workflow's secret seed. One that format 2 created has none until it next runs."""
+    seeds = (event.seed for event in events if isinstance(event, Created | Seeded))
+    return next(filter(None, seeds), None)
 
 
 def is_cancellation(outcome: Raw) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from time import monotonic
 from types import GeneratorType
-from typing import Any, Protocol, get_args
+from typing import Annotated, Any, Protocol, get_args
 
 import msgspec
 
@@ -15,6 +15,7 @@ from workers.replay.machine import Refusal, Replay
 _DECODERS: dict[str, Callable[[bytes], Any]] = {
     kind.__name__.lower(): msgspec.json.Decoder(kind).decode for kind in get_args(Command)
 } | {"now": lambda _: Now(), "value": msgspec.json.Decoder(Call).decode}
+_decode_count = msgspec.json.Decoder(Annotated[int, msgspec.Meta(ge=0, le=65_536)]).decode
 
 
 class Keeper(Protocol):
@@ -70,6 +71,12 @@ class WorkflowHost:
                 return error(str(refusal), code=refusal.code)
         if asked.op == "id":
             return answer(self._replay.id)
+        if asked.op == "clock":
+            return answer(self._replay.clock())
+        if asked.op == "entropy":
+            return answer(self._replay.entropy(_decode_count(asked.body)))
+        if asked.op == "replaying_format_2":
+            return answer(self._replay.replaying_format_2)
         if asked.op != "log":
             return error("A workflow cannot do that. Do it in an activity.")
         if not self._replay.record.replaying:

@@ -5,6 +5,7 @@ A command that may wait gives a generator, which yields the join set that it wai
 the answer.
 """
 
+import functools
 import hashlib
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import Any, Protocol, TypeVar
@@ -19,6 +20,7 @@ from journal.events import Event, Outcome, Response, When
 from journal.transitions import Answer, Launch, New, Seal, Start, Stop, Timer
 from workers.replay import commands as do
 from workers.replay import draws
+from workers.replay.entropy import Entropy
 from workers.replay.join_sets import NAME, NAME_RULE, JoinSet, JoinSets, label_for
 from workers.replay.record import Record
 
@@ -73,7 +75,11 @@ class Replay:
         self._must_interrupt = cancelled and not any(type(e) is ev.Interrupted for e in events)
         self._consumed: set[str] = set()
         self._effects = JoinSet("effect")  # only Redis knows whether a schedule or a stub worked
-        self._time = 0
+        self._events = events
+        self._time = 0  # no later reading of any clock is below this
+        self._reading = 0  # the latest time that the code was given
+        self._read_at = -1  # the record's progress when `clock` last moved on
+        self._dues: dict[str, int] = {}  # of the delays that the code has not taken yet
         for response in responses:
             self.sets.deliver(response.member, response.outcome)
 
@@ -86,6 +92,31 @@ class Replay:
         if member == id or member not in self._consumed or ids.is_delay(member):
             raise Refusal(f"{id} is not a child that this workflow has joined. Join it first.")
         return self._response(member)
+
+    @property
+    def replaying_format_2(self) -> bool:
+        """Whether the next event to be replayed was recorded under storage format 2."""
+        return self.record.replaying and self.record.position <= self._format_2_length
+
+    def entropy(self, count: int) -> bytes:
+        """The next bytes of the run's own random stream, which every replay repeats."""
+        return self._entropy.read(count)
+
+    def clock(self) -> int:
+        """The time in epoch milliseconds. It moves on at most once between two events.
+
+        The next event stores the reading. If none is written, nothing came of the reading.
+        """
+        record = self.record
+        if self._read_at == record.progress:
+            return self._reading
+        self._read_at = record.progress
+        if record.replaying:
+            self._reading = max(self._reading, record.recorded_time())
+            self._time = max(self._time, self._reading)
+        elif self._maybe_world is not None:
+            self._reading = record.stamp = self._clock()
+        return self._reading
 
     def close(self) -> Iterator[JoinSet]:
         """End every child and delay, newest set first. The code need not have got this far."""
@@ -170,7 +201,7 @@ class Replay:
     def _now(self, _: do.Now) -> int:
         event = self.record.expect(ev.ClockRead) or self.record.write(ev.ClockRead(self._clock()))
         self.sets.skip_one_off()
-        self._time = event.value
+        self._time = self._reading = event.value
         return event.value
 
     def _random(self, command: do.Random) -> int | float | str:
@@ -210,6 +241,19 @@ class Replay:
         assert self._maybe_world is not None, "a trial replay stops where its history does"
         return self._maybe_world
 
+    @functools.cached_property
+    def _entropy(self) -> Entropy:
+        # Only a trial of a format 2 history has no seed, and that history depends on none.
+        return Entropy(ev.seed_of(self._events) or ev.new_seed())
+
+    @functools.cached_property
+    def _format_2_length(self) -> int:
+        """How many events at the start of the history were recorded under format 2."""
+        for index, event in enumerate(self._events):
+            if isinstance(event, ev.Created | ev.Seeded) and event.seed:
+                return index
+        return len(self._events)
+
     def _clock(self) -> int:
         self._time = max(self._time, self._world.now())
         return self._time
@@ -237,10 +281,12 @@ class Replay:
         return record.write(ev.Submitted(member, function, params, new.kind), Start(new))
 
     def _start_delay(self, member: str, command: do.Sleep | do.Delay) -> ev.Delayed:
-        if event := self.record.expect(ev.Delayed, member=member, when=command.when):
-            return event
-        due = self._due(command.when)
-        return self.record.write(ev.Delayed(member, command.when, due), Timer(member, due))
+        event = self.record.expect(ev.Delayed, member=member, when=command.when)
+        if event is None:
+            due = self._due(command.when)
+            event = self.record.write(ev.Delayed(member, command.when, due), Timer(member, due))
+        self._dues[member] = event.due
+        return event
 
     def _admit_member(self, event: ev.Submitted | ev.Delayed) -> None:
         self.sets.add(event.member, event.due if isinstance(event, ev.Delayed) else event.kind)
@@ -309,6 +355,10 @@ class Replay:
         self._consumed.add(member)
         outcome = self.sets.outcomes[member]
         if ids.is_delay(member):
+            due = self._dues.pop(member)
+            if bytes(outcome).startswith(b'{"ok"'):
+                # A worker's estimate of Redis's time may lag, and no timer may seem to end early.
+                self._time = max(self._time, due)
             return {"id": ids.member_id(self.id, member), "outcome": outcome, "delay": True}
         return {"id": f"{self.id}.{member}", "outcome": outcome}
 

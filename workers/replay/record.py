@@ -1,12 +1,13 @@
 """A cursor over what a workflow did before, which becomes a pen once that runs out."""
 
+import sys
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
 import msgspec
 from msgspec import Raw
 
-from journal.events import Act, Event, Note, name_of
+from journal.events import Act, ClockRead, Event, Note, name_of
 from journal.transitions import Effect
 
 A = TypeVar("A", bound=Act)
@@ -27,6 +28,13 @@ class Record:
         self.output: list[Output] = []
         self.replaying = bool(self._left)
         self.progress = 0  # how many events have been replayed or written
+        self.stamp = 0  # a reading of the clock, which the next event to be written will store
+        self._readings: list[tuple[int, int]] | None = None  # positions and times, last first
+
+    @property
+    def position(self) -> int:
+        """The position of the next event to be replayed. Call it only while replaying."""
+        return self._left[-1][0]
 
     def peek(self) -> Act | None:
         return self._left[-1][1] if self._left else None
@@ -60,9 +68,34 @@ class Record:
         return Diverged(f"At event {position} the history has {recorded}, but the code {instead}.")
 
     def write(self, event: A, effect: Effect | None = None) -> A:
+        if self.stamp:
+            event.clock = self.stamp
+            self.stamp = 0
         self.output.append((event, effect))
         self.progress += 1
         return event
+
+    def recorded_time(self) -> int:
+        """The time to give to code that reads its clock just before the next recorded event."""
+        position, event = self._left[-1]
+        if event.clock:
+            return event.clock
+        # Newer code may read the clock where the recorded code did not. It is told when the event
+        # was stored. A run goes ahead of its commits, so that can be past a later reading.
+        return min(event.at, self._next_reading(position))
+
+    def _next_reading(self, position: int) -> int:
+        """The first reading of the clock that is recorded at or after a position."""
+        if self._readings is None:
+            readings = ((n, _reading_in(event)) for n, event in self._left)
+            self._readings = [(n, time) for n, time in readings if time]
+        while self._readings and self._readings[-1][0] < position:
+            self._readings.pop()
+        return self._readings[-1][1] if self._readings else sys.maxsize
+
+
+def _reading_in(event: Act) -> int:
+    return event.clock or (event.value if isinstance(event, ClockRead) else 0)
 
 
 _COMPARED = {"set", "member", "function", "params", "when", "id", "outcome", "target", "blocking"}

@@ -85,6 +85,10 @@ class WorkflowRun(Run):
         self.fetched = len(history.responses)
         if not lease.unstarted:
             history = await rewind(history, lease, self._scribe, shop.journal.now())
+        if lease.created.seed is None and ev.seed_of(history.events) is None:
+            seeded = ev.Seeded(ev.new_seed())
+            await self._note(seeded)
+            history = History([*history.events, seeded], history.responses, history.size)
         self._tried = {event.version for event in history.events if isinstance(event, ev.Stayed)}
         self._setbacks = _setbacks(history.events)
         return history
