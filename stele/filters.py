@@ -6,7 +6,7 @@ from typing import get_args
 
 from broker.outcomes import FailureKind
 from broker.rejection import Rejection
-from broker.times import parse_time
+from broker.times import UnreadableTime, parse_duration, parse_time
 from broker.wording import quote, suggest
 from journal.listing import OPEN, Filter
 
@@ -14,8 +14,6 @@ UNFINISHED = "unfinished"
 OUTCOMES = ("ok", "err", *get_args(FailureKind), "not_approved", UNFINISHED)
 LONGEST_GLOB = 400
 
-_AGO = re.compile(r"([0-9]{1,9}) ?([smhd])")
-_UNITS = {"s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000}
 _DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
 
 
@@ -44,11 +42,12 @@ def glob(text: str) -> str:
 
 
 def _moment(text: str, now: int) -> int:
-    if ago := _AGO.fullmatch(text):
-        return max(0, now - int(ago[1]) * _UNITS[ago[2]])
+    """Nothing was created before 1970, so an earlier time selects the same as 0 does."""
+    if (ago := parse_duration(text)) is not None:
+        return max(0, now - ago)
     try:
-        return max(0, parse_time(f"{text}T00:00:00Z" if _DATE.fullmatch(text) else text))
-    except Rejection:
+        return max(0, parse_time(f"{text}T00:00:00Z" if _DATE.fullmatch(text) else text, now))
+    except UnreadableTime:
         raise Rejection(
             "invalid_request",
             f"The time {quote(text)} must be how long ago (90s, 15m, 2h, 7d), a date in UTC, "

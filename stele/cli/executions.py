@@ -67,7 +67,7 @@ def _params(given: tuple[str, ...]) -> bytes | None:
     "-e", "--execution-id", "id", type=TEXT, metavar="ID", help="Makes it safe to repeat."
 )
 @click.option(
-    "--at", type=TEXT, metavar="TIME", help="Start then: RFC 3339, or epoch milliseconds."
+    "--at", type=TEXT, metavar="TIME", help="Start then: RFC 3339, epoch milliseconds or 'in 2h'."
 )
 @follow_option
 @json_option
@@ -89,7 +89,7 @@ async def submit(
     source = Source(reply_to=secrets.token_hex(12) if following else None)
     await session.registry.refresh()
     try:
-        start_at = None if at is None else parse_time(at)
+        start_at = None if at is None else parse_time(at, await session.read.time())
         request = Request(function=function, id=id, params=_params(params), at=start_at)
         id = await session.desk.submit(request, source)
     except Rejection as rejection:

@@ -13,8 +13,8 @@ from broker.desk import Desk, Refusal, find
 from broker.mending import Mender
 from broker.rejection import Rejection
 from broker.requests import LONGEST_TEXT, Request
-from broker.times import parse_time
-from broker.wording import quote
+from broker.times import compact_date, parse_time
+from broker.wording import moment, quote
 from journal import ids
 from journal.journal import Journal
 from journal.transitions import Source
@@ -37,12 +37,12 @@ class _Submit(Struct, forbid_unknown_fields=True):
     ffqn: Annotated[str, Meta(max_length=LONGEST_TEXT)]
     params: Raw = Raw()
     paused: bool = False
-    at: str | int | None = None
+    at: str | int | float | None = None
 
 
 class _Instant(Struct, forbid_unknown_fields=True):
     seconds: _Count
-    nanoseconds: _Count = 0
+    nanoseconds: Annotated[int, Meta(ge=0, lt=10**9)] = 0
 
 
 class _When(Struct, forbid_unknown_fields=True, rename={"after": "in"}):
@@ -79,8 +79,12 @@ class ExecutionRoutes:
         asked, following = call.read(_Submit), call.flag("follow")
         request = Request(function=asked.ffqn, id=call.named.get("id"))
         request.params = bytes(asked.params) or None
-        request.at = None if asked.at is None else parse_time(str(asked.at))
+        if asked.at is not None:
+            request.at = parse_time(str(asked.at), self._journal.now())
         if delayed := _DELAYED.fullmatch(asked.ffqn):
+            if asked.at is not None:
+                message = "A -schedule function takes its time as its first param. Leave out `at`."
+                raise Rejection("invalid_request", message)
             request.function = delayed[1] + delayed[2]
             request.at, request.params = _take_time(asked.params, self._journal.now())
         id, is_new = await self._start(request, asked.paused)
@@ -179,7 +183,7 @@ def _take_time(params: Raw, now: int) -> tuple[int | None, bytes]:
         if when == "now":
             due = None
         elif when.after is None and when.at is not None:
-            due = when.at.seconds * 1000 + when.at.nanoseconds // 10**6
+            due = _from_instant(when.at)
         elif when.at is None and when.after:
             [(unit, count)] = when.after.items()
             due = now + count * _UNITS[unit]
@@ -191,4 +195,20 @@ def _take_time(params: Raw, now: int) -> tuple[int | None, bytes]:
             'The params of a -schedule function are an array that starts with "now", '
             '{"in": {"seconds": 60}} or {"at": {"seconds": …, "nanoseconds": …}}.',
         ) from None
-    return due and min(due, LATEST), msgspec.json.encode(others)
+    if due is not None and due > LATEST:
+        raise Rejection("invalid_params", "The start is past the year 9999. Give an earlier one.")
+    return due, msgspec.json.encode(others)
+
+
+def _from_instant(instant: _Instant) -> int:
+    seconds = instant.seconds
+    meant = compact_date(str(seconds))
+    if meant is None and seconds <= LATEST < seconds * 1000:
+        meant = seconds  # it was given in milliseconds
+    if meant is not None:
+        raise Rejection(
+            "invalid_params",
+            f"The start's seconds, {seconds}, do not look like epoch seconds. "
+            f"If you mean {moment(meant)}, write {meant // 1000}.",
+        )
+    return seconds * 1000 + round(instant.nanoseconds / 10**6)

@@ -624,8 +624,8 @@ components:
                 description: By position or by name. For a handler or a topic, its input.
               paused: {type: boolean, default: false}
               at:
-                type: [string, integer, "null"]
-                description: When to start, as RFC 3339 or epoch milliseconds.
+                type: [string, number, "null"]
+                description: When to start, as RFC 3339, epoch milliseconds or "in 2h".
 
   responses:
     Done:
