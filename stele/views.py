@@ -66,6 +66,7 @@ def timeline(id: str, history: History) -> list[View]:
 def event_of(id: str, position: int, event: ev.Event) -> View:
     fields = msgspec.json.decode(msgspec.json.encode(event))
     fields.pop("at", None)
+    fields.pop("seed", None)  # whoever knows it can predict the workflow's tokens and keys
     if member := fields.pop("member", None):
         fields = {"id": ids.member_id(id, member)} | fields
     for name in fields.keys() & {"due", "start_at"}:
