@@ -47,6 +47,11 @@ Ending = Returned | Threw | Broke | Trapped
 Step = Asked | Ending
 
 
+def value_size(ending: Ending) -> int:
+    """The bytes of JSON that a guest returned or threw."""
+    return len(ending.value) if isinstance(ending, (Returned, Threw)) else 0
+
+
 def answer(value: object = None) -> bytes:
     """A reply that the guest's call returns."""
     return msgspec.json.encode({"ok": value})

@@ -7,12 +7,12 @@ from typing import Any, Protocol
 import msgspec
 from msgspec import Raw, Struct
 
-from broker import handlers
+from broker import handlers, pacing
 from broker.functions import Function
 from broker.rejection import Rejection
 from broker.wording import quote
 from journal.events import Outcome
-from sandbox.guest import Allowance, Asked, Guest, answer, error
+from sandbox.guest import Allowance, Asked, Guest, answer, error, value_size
 from sandbox.web import SERVICES
 from workers.drive import drive
 from workers.hosts.tickets import Tickets
@@ -57,8 +57,8 @@ async def run_handler(caller: Caller, function: Function, guest: Guest, params: 
         caller.guests.remove(guest)
         guest.close()
         host.close()
-    await caller.shop.registry.pacer.wait()
-    return handlers.judge(function, ending, caller.shop.registry.catalog.settings)
+    settings = caller.shop.registry.catalog.settings
+    return await pacing.check(value_size(ending), handlers.judge, function, ending, settings)
 
 
 class _HandlerHost:
@@ -97,7 +97,6 @@ class _HandlerHost:
             self._tickets.close()
 
     async def _serve(self, op: str, call: _Call) -> dict[str, Any]:
-        await self._caller.shop.registry.pacer.wait()
         try:
             if op == "call":
                 return await self._caller.call(self._listed(call.function), call.params or None)
@@ -126,7 +125,10 @@ class _HandlerHost:
             raise Rejection("unknown_function", message)
         if catalog.approval(sibling) != caller.approval:
             raise Rejection("not_approved", "The realm's approvals have changed.")
-        checked = handlers.check_input(sibling, call.params or b"{}", catalog.settings)
+        given = call.params or b"{}"
+        checked = await pacing.check(
+            len(given), handlers.check_input, sibling, given, catalog.settings
+        )
         if caller.siblings + 1 >= MOST_GUESTS:
             raise Rejection(
                 "too_large", f"{MOST_GUESTS} handlers are running for this call, the limit."

@@ -3,10 +3,11 @@
 from functools import partial
 from time import monotonic
 
-from broker import outcomes
+from broker import outcomes, pacing
 from broker.functions import Function
 from broker.outcomes import Verdict
-from sandbox.guest import Asked, Guest
+from broker.settings import Settings
+from sandbox.guest import Asked, Ending, Guest, value_size
 from workers.drive import drive_on
 from workers.environment import Access
 from workers.hosts.activity import ActivityHost
@@ -32,11 +33,8 @@ class ActivityRun(Attempt):
             guest.close()
             if host:
                 host.close()
-        if registry.pacer.is_overdue():
-            await registry.pacer.wait()
-        if access.secrets:
-            step = access.redact_ending(step, function)
-        return outcomes.judge(function, step, registry.catalog.settings)
+        settings = registry.catalog.settings
+        return await pacing.check(value_size(step), _judge, function, access, step, settings)
 
     async def _serve(self, host: ActivityHost, guest: Guest, asked: Asked) -> bytes:
         if not (self.isolated and asked.op == "wait"):
@@ -52,3 +50,9 @@ class ActivityRun(Attempt):
         host = ActivityHost(self.lease, function, access, settings, guest.allowance, network)
         self.keep_logs(host.logbook)
         return host
+
+
+def _judge(function: Function, access: Access, ending: Ending, settings: Settings) -> Verdict:
+    if access.secrets:
+        ending = access.redact_ending(ending, function)
+    return outcomes.judge(function, ending, settings)

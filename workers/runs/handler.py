@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import Raw
 
-from broker import outcomes
+from broker import outcomes, pacing
 from broker.admission import admit
 from broker.functions import Function
 from broker.outcomes import Verdict
@@ -32,6 +32,7 @@ class HandlerRun(Attempt):
         self._children = self.siblings = 0
         self._unanswered: dict[str, asyncio.Future[Raw] | None] = {}
         self._awaited: list[str] = []
+        self._numbering = asyncio.Lock()  # a child takes its number only once its params pass
 
     @property
     def known(self) -> int:
@@ -61,9 +62,11 @@ class HandlerRun(Attempt):
     async def call(self, function: Function, params: Raw | None) -> dict[str, Any]:
         if ids.depth(self.lease.id) >= DEEPEST:
             raise Rejection("too_large", f"Calls are nested {DEEPEST} deep, which is the limit.")
-        member = f"o:{self._children + 1}-{label_for(function.name)}_1"
-        new = admit(self.shop.registry.catalog, function, f"{self.lease.id}.{member}", params)
-        self._children += 1
+        async with self._numbering:
+            member = f"o:{self._children + 1}-{label_for(function.name)}_1"
+            catalog, id = self.shop.registry.catalog, f"{self.lease.id}.{member}"
+            new = await pacing.check(len(params or b""), admit, catalog, function, id, params)
+            self._children += 1
         event = to_text(Submitted(member, function.name, params or Raw(b"null"), new.kind))
         response = self._unanswered[member] = asyncio.get_running_loop().create_future()
         self._awaited.append(function.name)
