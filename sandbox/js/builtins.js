@@ -1,0 +1,69 @@
+// Replaces the built-ins that QuickJS gets wrong: the parsing of dates, and the locale methods.
+// Every guest loads this file, so the real work is in scripts that are compiled on first use.
+
+import { ask, define, replayingFormat2 } from "stele:core";
+
+const evaluate = eval;
+const { apply, construct } = Reflect;
+const NativeDate = Date;
+const nativeParse = Date.parse;
+const scripts = new Map();
+
+/** What a script of web/ supplies. Each script is one function, which is called with `internals`. */
+export function loadScript(name, internals) {
+  if (!scripts.has(name)) scripts.set(name, evaluate(ask("script", name))(internals));
+  return scripts.get(name);
+}
+
+// The forms of `toISOString` and of a plain date, which QuickJS parses correctly or not at all.
+const PLAIN_ISO = /^[1-9]\d{3}-\d\d-(?!00)\d\d(?:T(?!24)\d\d:\d\d:\d\d(?:\.\d{3})?Z)?$/;
+
+function parse(value) {
+  const text = `${value}`;
+  const native = nativeParse(text);
+  if (!Number.isNaN(native) && PLAIN_ISO.test(text)) return native;
+  const time = loadScript("dates").parse(text);
+  return Object.is(time, native) || !replayingFormat2() ? time : native;
+}
+
+/** The one argument of `new Date`, with any text already parsed. */
+function timeOf(value) {
+  if (typeof value === "string") return parse(value);
+  if (typeof value !== "object" || value === null || value instanceof NativeDate) return value;
+  const primitive = loadScript("dates").toPrimitive(value);
+  return typeof primitive === "string" ? parse(primitive) : primitive;
+}
+
+const now = () => ask("now");
+
+define({
+  Date: new Proxy(NativeDate, {
+    construct(target, args, kind) {
+      if (args.length > 1) return construct(target, args, kind);
+      return construct(target, [args.length === 0 ? now() : timeOf(args[0])], kind);
+    },
+    apply: () => new NativeDate(now()).toString(),
+  }),
+});
+NativeDate.now = now;
+NativeDate.parse = parse;
+NativeDate.prototype.constructor = Date;
+
+/** Replace methods with those of the same names in one table of web/locale.js. */
+function localize({ prototype }, table, ...names) {
+  for (const name of names) {
+    const native = prototype[name];
+    const value = function (...args) {
+      if (replayingFormat2()) return apply(native, this, args);
+      return apply(loadScript("locale")[table][name], this, args);
+    };
+    Object.defineProperty(prototype, name, { value, writable: true, configurable: true });
+  }
+}
+
+localize(NativeDate, "dates", "toLocaleString", "toLocaleDateString", "toLocaleTimeString");
+localize(Number, "numbers", "toLocaleString");
+localize(BigInt, "numbers", "toLocaleString");
+localize(Array, "lists", "toLocaleString");
+localize(Object.getPrototypeOf(Uint8Array), "lists", "toLocaleString");
+localize(String, "strings", "localeCompare", "toLocaleLowerCase", "toLocaleUpperCase");

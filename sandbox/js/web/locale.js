@@ -1,0 +1,158 @@
+// The toLocale… methods and localeCompare. They give what Node gives for en-US in UTC, and throw
+// for any other locale or option.
+"use strict";
+() => {
+  const isEnglish = (locale) => /^en(-us)?$/i.test(locale);
+  const firstOf = (locales) => (Array.isArray(locales) ? locales[0] : locales);
+
+  function refuse(method, what, mend) {
+    throw new RangeError(`${method} does not support ${what}, as there is no Intl here. ${mend}`);
+  }
+
+  /** Throw unless the locale is the default one, and each option has its value in `defaults`. */
+  function requireDefaults(method, locales, options, defaults, mend) {
+    const locale = firstOf(locales);
+    if (locale !== undefined && !isEnglish(locale)) {
+      refuse(method, `the locale "${locale}"`, `Only "en-US" is known. ${mend}`);
+    }
+    for (const [name, value] of Object.entries(options ?? {})) {
+      if (value !== undefined && value !== defaults[name]) {
+        refuse(method, `the option ${name}: ${JSON.stringify(value)}`, mend);
+      }
+    }
+  }
+
+  // Dates.
+
+  function formatDate(date) {
+    const year = date.getUTCFullYear();
+    return `${date.getUTCMonth() + 1}/${date.getUTCDate()}/${year > 0 ? year : 1 - year}`;
+  }
+
+  function formatTime(date) {
+    const hour = date.getUTCHours();
+    const minutesAndSeconds = date.toISOString().slice(-10, -5);
+    return `${hour % 12 || 12}:${minutesAndSeconds} ${hour < 12 ? "AM" : "PM"}`;
+  }
+
+  function dateMethod(method, format) {
+    return function (locales, options) {
+      const mend = "Build the text from toISOString() or the getUTC… methods.";
+      requireDefaults(method, locales, options, { timeZone: "UTC" }, mend);
+      return Number.isNaN(this.getTime()) ? "Invalid Date" : format(this);
+    };
+  }
+
+  const dates = {
+    toLocaleDateString: dateMethod("toLocaleDateString", formatDate),
+    toLocaleTimeString: dateMethod("toLocaleTimeString", formatTime),
+    toLocaleString: dateMethod("toLocaleString", (it) => `${formatDate(it)}, ${formatTime(it)}`),
+  };
+
+  // Numbers.
+
+  /** A number's size in thousandths. It rounds the digits as they print, so 1.0005 is 1001. */
+  function toThousandths(number) {
+    const [mantissa, exponent = 0] = String(number).replace("-", "").split("e");
+    const [whole, fraction = ""] = mantissa.split(".");
+    const digits = BigInt(whole + fraction);
+    const shift = BigInt(Number(exponent) - fraction.length + 3);
+    if (shift >= 0n) return digits * 10n ** shift;
+    const divisor = 10n ** -shift;
+    return (digits + divisor / 2n) / divisor;
+  }
+
+  const numbers = {
+    toLocaleString(locales, options) {
+      requireDefaults("toLocaleString", locales, options, {}, "Build the text with toFixed().");
+      const number = this.valueOf();
+      const sign = number < 0 || Object.is(number, -0) ? "-" : "";
+      if (Number.isNaN(number)) return "NaN";
+      if (number === Infinity || number === -Infinity) return `${sign}∞`;
+      const digits = String(toThousandths(number)).padStart(4, "0");
+      const whole = digits.slice(0, -3).replace(/\B(?=(\d{3})+$)/g, ",");
+      const fraction = `.${digits.slice(-3)}`.replace(/\.?0*$/, "");
+      return sign + whole + fraction;
+    },
+  };
+
+  const lists = {
+    toLocaleString(locales, options) {
+      return Array.from(this, (item) => item?.toLocaleString(locales, options) ?? "").join(",");
+    },
+  };
+
+  // Text is compared by its letters, then by their accents, then with lower case first.
+
+  const ALPHABET =
+    "\t\n\v\f\r _-–—,;:!¡?¿.·'‘’\"“”«»()[]{}§¶@*/\\&#%`^°©®+±÷×<=>|~¢$£¥€" +
+    "0123456789abcdefghiıjklmnopqrstuvwxyzþ";
+  const ACCENTS = "\u0301\u0300\u0306\u0302\u030c\u030a\u0308\u030b\u0303\u0307\u0338\u0327\u0328" +
+    "\u0304\u0335\u0309\u030f\u0311\u031b\u0323\u0326";
+  const STROKED = { ø: "o\u0338", ł: "l\u0335", đ: "d\u0335" };
+  const IGNORED = /[\0-\b\x0e-\x1f\x7f]/g;
+  const CACHED_KEYS = 20_000;
+  const keys = new Map(); // a sort compares each text many times
+
+  /** A text that sorts by code unit as this one does in English, and a character with no known place. */
+  function sortKey(text) {
+    let letters = "";
+    let accents = "";
+    let cases = "";
+    let unknown;
+    for (const character of text.normalize("NFD").replace(IGNORED, "")) {
+      const lower = character.toLowerCase();
+      for (const part of STROKED[lower] ?? (lower === "ß" ? "ss" : lower)) {
+        if (ACCENTS.includes(part)) {
+          accents += String.fromCharCode(ACCENTS.indexOf(part) + 2);
+          continue;
+        }
+        const place = ALPHABET.indexOf(part);
+        if (place < 0) unknown ??= character;
+        letters += place < 0 ? `\uffff${part}` : String.fromCharCode(place + 1);
+        accents += "\x01";
+        cases += character === lower ? "a" : "b";
+      }
+      if (lower === "ß") accents = `${accents.slice(0, -1)}\xff\x01`;
+    }
+    return { key: `${letters}\0${accents}\0${cases}`, unknown };
+  }
+
+  function cachedKey(text) {
+    if (keys.size >= CACHED_KEYS) keys.clear();
+    if (!keys.has(text)) keys.set(text, sortKey(text));
+    return keys.get(text);
+  }
+
+  function caseMethod(method, convert) {
+    return function (locales) {
+      const locale = firstOf(locales);
+      // Every other language follows Unicode's default rules.
+      if (/^(az|el|hy|lt|tr)(-|$)/i.test(locale)) {
+        refuse(method, `the locale "${locale}"`, "Replace its special letters first.");
+      }
+      return String(this)[convert]();
+    };
+  }
+
+  const strings = {
+    localeCompare(other, locales, options) {
+      const mend = "Compare with < and >, or by a sort key of your own.";
+      const defaults = { usage: "sort", sensitivity: "variant", numeric: false };
+      requireDefaults("localeCompare", locales, options, defaults, mend);
+      const left = cachedKey(String(this));
+      const right = cachedKey(String(other));
+      // With no locale named, the language leaves the order to us: other scripts go by code point.
+      const unknown = left.unknown ?? right.unknown;
+      if (unknown && firstOf(locales) !== undefined) {
+        refuse("localeCompare", `the character "${unknown}" with a locale`, mend);
+      }
+      if (left.key === right.key) return 0;
+      return left.key < right.key ? -1 : 1;
+    },
+    toLocaleLowerCase: caseMethod("toLocaleLowerCase", "toLowerCase"),
+    toLocaleUpperCase: caseMethod("toLocaleUpperCase", "toUpperCase"),
+  };
+
+  return { dates, numbers, lists, strings };
+};
