@@ -65,7 +65,7 @@ class Change:
             resumed = old is not None and schedule.is_active and not old.is_active
             if afresh and schedule.cron == ONCE:
                 step.starts[name] = Restart(now, afresh)
-            elif (afresh or resumed) and schedule.cron != ONCE:
+            elif (afresh or resumed) and schedule.cron != ONCE and not schedule.problem:
                 step.starts[name] = Restart(next(schedule.calendar.after(now), None), afresh)
         return step if step.put or step.drop else None
 

@@ -1,16 +1,15 @@
 """When a schedule ticks. Times are epoch milliseconds."""
 
-import calendar
 import functools
-import heapq
-import itertools
 import re
 import time
+from bisect import bisect_left
 from collections.abc import Iterator
 from datetime import date, datetime, timedelta
 from typing import Literal
 from zoneinfo import ZoneInfo, available_timezones
 
+from broker import cron_fields as fields
 from broker.wording import quote, suggest
 
 Dialect = Literal["standard", "spring"]
@@ -23,115 +22,132 @@ _MACROS = {
     "@monthly": "0 0 1 * *",
     "@yearly": "0 0 1 1 *",
 }
-_WEEKDAYS = ("sun", "mon", "tue", "wed", "thu", "fri", "sat")
-_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-_NAMES = "|".join([*_WEEKDAYS, *_MONTHS])
-# croniter also takes R and H, which would give each dispatcher a different time.
-_FIELD = re.compile(rf"(?:[0-9*?,/#lw-]|{_NAMES}){{1,200}}")
-_EQUAL_ENDS = re.compile(r"(?<![^,])(\w+)-\1(?:/[0-9]+)?(?![^,])")  # croniter would wrap around
-_HORIZON = 50  # years
 _FIELDS = "second, minute, hour, day of month, month and day of week"
+_NAMES = "|".join([*fields.WEEKDAY.names, *fields.MONTH.names])
+_FIELD = re.compile(rf"(?:[0-9*?,/#lw-]|{_NAMES}){{1,200}}")
+_DAY_SECONDS = 86_400
+_HORIZON_SECONDS = 50 * 366 * _DAY_SECONDS  # a leap day may take 40 years to fall on a Monday
+_EPOCH = date(1970, 1, 1)
 
 
 class Calendar:
-    """Raises ValueError, with the cause and the mend, for a schedule that is not valid."""
+    """The ticks of a cron expression in a time zone.
+
+    Raises ValueError, with the cause and the mend, for a schedule that is not valid. Its private
+    methods count in seconds. A *local* time is what the zone's clocks read, counted as if in UTC.
+    """
 
     def __init__(self, expression: str, dialect: Dialect, timezone: str) -> None:
-        self._zone, self._both_days = parse_zone(timezone), dialect == "spring"
-        text = expression.strip().lower()
-        fields = (text if self._both_days else _MACROS.get(text, text)).split()
-        if len(fields) == 5 and not self._both_days:
-            fields.insert(0, "0")
-        if len(fields) != 6 or not all(map(_FIELD.fullmatch, fields)):
-            others = "" if self._both_days else f", the last five, or {', '.join([ONCE, *_MACROS])}"
+        self._zone = parse_zone(timezone)
+        spring = dialect == "spring"
+        second, minute, hour, day, month, weekday = _split(expression, spring)
+        try:
+            self._seconds = fields.parse_numbers(second, fields.SECOND)
+            self._minutes = fields.parse_numbers(minute, fields.MINUTE)
+            self._hours = fields.parse_numbers(hour, fields.HOUR)
+            self._is_day = fields.parse_days(day)
+            self._months = fields.parse_numbers(month, fields.MONTH)
+            self._is_weekday = fields.parse_weekdays(weekday, spring=spring)
+        except ValueError as error:
             raise ValueError(
-                f"{quote(expression)} must have six fields ({_FIELDS}){others}. "
-                'For every quarter of an hour, write "0 */15 * * * *".'
-            )
-        # An interval keeps its pace when the clocks go back, but a fixed time comes only once.
-        self._is_fixed = not re.search(r"[*/]", fields[1] + fields[2])
-        fields[4] = _numbered(fields[4], _MONTHS, 1)
-        fields[5] = _numbered(fields[5], _WEEKDAYS, 0)
-        fields = [_EQUAL_ENDS.sub(r"\1", re.sub(r"\b0+(?=[0-9])", "", field)) for field in fields]
-        self._from_end: int | Literal["weekday"] | None = None
-        if self._both_days:
-            fields[3], fields[5] = self._spring_day(fields[3]), _spring_weekday(fields[5])
-        self._written, self._alternatives = expression, [fields]
-        if not self._both_days and not {fields[3], fields[5]} & {"*", "?"}:
-            # croniter's own "either day" goes wrong with W and #.
-            self._alternatives = [[*fields[:5], "*"], [*fields[:3], "*", *fields[4:]]]
+                f"{quote(expression)} has a field that is out of range or malformed. {error}"
+            ) from None
+        # Vixie cron looks only at the first character, so */2 counts as a star too.
+        self._needs_both_days = spring or day[0] in "*?" or weekday[0] in "*?"
+        self._is_interval = _is_interval(minute, self._minutes) or _is_interval(hour, self._hours)
 
     def after(self, start: int) -> Iterator[int]:
-        ticks = heapq.merge(*(self._matches(" ".join(it), start) for it in self._alternatives))
-        return (tick for tick, _ in itertools.groupby(ticks))
+        tick: int | None = start // 1000
+        while tick is not None and (tick := self._next(tick)) is not None:
+            yield tick * 1000
 
-    def _matches(self, expression: str, start: int) -> Iterator[int]:
-        from croniter import CroniterBadDateError, CroniterError, croniter
+    def _next(self, after: int) -> int | None:
+        """The first tick after a time, found in one stretch of a constant UTC offset at a time."""
+        horizon = after + _HORIZON_SECONDS
+        earliest = after + 1
+        stretch = after  # a time in the stretch that is being searched
+        while True:
+            offset = self._offset(stretch)
+            if (local := self._first_local(earliest + offset, horizon)) is None:
+                return None
+            tick = local - offset
+            if (change := self._clock_change(stretch, tick)) is not None:
+                is_skipped = local < change + self._offset(change)
+                if is_skipped and not self._is_interval:
+                    return change
+                earliest = stretch = change
+            elif self._is_interval or not datetime.fromtimestamp(tick, self._zone).fold:
+                return tick
+            else:  # a fixed time, which came once already before the clocks went back
+                stretch = tick
+                earliest = tick + 1
 
-        try:
-            ticks = croniter(
-                expression,
-                datetime.fromtimestamp(start // 1000, self._zone),
-                second_at_beginning=True,
-                day_or=False,
-            )
-            while True:
-                tick: datetime = ticks.get_next(datetime)
-                if not self._is_wanted_day(tick.date()):
-                    if tick.year > time.gmtime(start // 1000).tm_year + _HORIZON:
-                        return
-                    ticks.set_current(tick.replace(hour=23, minute=59, second=59))
-                elif (due := int(tick.timestamp()) * 1000) > start and not self._is_repeat(due):
-                    yield (start := due)
-        except CroniterBadDateError:
-            return
-        except (CroniterError, ValueError, IndexError, KeyError):
-            raise ValueError(
-                f"{quote(self._written)} has a field that is out of range or malformed. "
-                f"The fields are {_FIELDS}."
-            ) from None
+    def _first_local(self, earliest: int, horizon: int) -> int | None:
+        """The first local time from `earliest` on that the fields match."""
+        first_day, time_of_day = divmod(earliest, _DAY_SECONDS)
+        for number in range(first_day, horizon // _DAY_SECONDS):
+            if self._matches(_EPOCH + timedelta(days=number)):
+                found = self._first_time_of_day(time_of_day if number == first_day else 0)
+                if found is not None:
+                    return number * _DAY_SECONDS + found
+        return None
 
-    def _is_repeat(self, due: int) -> bool:
-        return self._is_fixed and datetime.fromtimestamp(due // 1000, self._zone).fold == 1
+    def _matches(self, day: date) -> bool:
+        if day.month not in self._months:
+            return False
+        if self._needs_both_days:
+            return self._is_day(day) and self._is_weekday(day)
+        return self._is_day(day) or self._is_weekday(day)
 
-    def _spring_day(self, field: str) -> str:
-        """croniter knows neither `LW` nor `L-3`, so take the days that may be and sift them."""
-        if field == "lw":
-            self._from_end = "weekday"
-        elif (match := re.fullmatch(r"l-([0-9]{1,2})", field)) and int(match[1]) < 28:
-            self._from_end = int(match[1])
-        if self._from_end == "weekday":
-            return "26-31"
-        return field if self._from_end is None else f"{28 - self._from_end}-{31 - self._from_end}"
+    def _first_time_of_day(self, earliest: int) -> int | None:
+        hours = (hour * 3600 for hour in self._hours if hour >= earliest // 3600)
+        minutes = (hour + minute * 60 for hour in hours for minute in self._minutes)
+        times = (at + second for at in minutes if at + 60 > earliest for second in self._seconds)
+        return next((at for at in times if at >= earliest), None)
 
-    def _is_wanted_day(self, day: date) -> bool:
-        if self._from_end is None:
-            return True
-        last = day.replace(day=calendar.monthrange(day.year, day.month)[1])
-        back = max(0, last.weekday() - 4) if self._from_end == "weekday" else self._from_end
-        return day == last - timedelta(days=back)
+    def _clock_change(self, start: int, end: int) -> int | None:
+        """When the zone's offset first changes after `start`, if it does by `end`."""
+        offset = self._offset(start)
+        while start < end:
+            later = min(start + _DAY_SECONDS, end)  # no zone changes twice in a day
+            if self._offset(later) != offset:
+                seconds = range(start, later + 1)
+                return start + bisect_left(seconds, True, key=lambda at: self._offset(at) != offset)
+            start = later
+        return None
+
+    def _offset(self, at: int) -> int:
+        offset = datetime.fromtimestamp(at, self._zone).utcoffset() or timedelta()
+        return int(offset.total_seconds())
 
 
-def _numbered(field: str, names: tuple[str, ...], first: int) -> str:
-    return re.sub("|".join(names), lambda name: str(first + names.index(name[0])), field)
+def _split(expression: str, spring: bool) -> list[str]:
+    """The six fields, in lower case."""
+    text = expression.strip().lower()
+    parts = (text if spring else _MACROS.get(text, text)).split()
+    if len(parts) == 5 and not spring:
+        parts.insert(0, "0")
+    if len(parts) != 6 or not all(map(_FIELD.fullmatch, parts)):
+        others = "" if spring else f", the last five, or {', '.join([ONCE, *_MACROS])}"
+        raise ValueError(
+            f"{quote(expression)} must have six fields ({_FIELDS}){others}. "
+            'For every quarter of an hour, write "0 */15 * * * *".'
+        )
+    return parts
 
 
-def _spring_weekday(field: str) -> str:
-    """Spring writes the last Friday as `5L`, and counts its steps from Monday."""
-    parts = []
-    for part in field.split(","):
-        if match := re.fullmatch(r"([0-7])l", part):
-            part = f"l{match[1]}"
-        elif match := re.fullmatch(r"(\*|[1-7])/([1-7])", part):
-            first = int(match[1].replace("*", "1"))
-            part = ",".join(str(day % 7) for day in range(first, 8, int(match[2])))
-        parts.append(part)
-    return ",".join(parts)
+def _is_interval(text: str, values: list[int]) -> bool:
+    """Whether a field sets a pace, which follows the clocks when they change, or fixed times."""
+    return len(values) > 1 and ("*" in text or "/" in text)
+
+
+def is_zone(name: str) -> bool:
+    # By the list, as ZoneInfo would also read whatever else lies in this machine's database.
+    return name == "UTC" or name in _zones()
 
 
 def parse_zone(name: str) -> ZoneInfo:
-    # By the list, as ZoneInfo would also read whatever else lies in this machine's database.
-    if name != "UTC" and name not in _zones():
+    if not is_zone(name):
         hint = suggest(name, _zones()) or " Use a name such as Europe/Paris."
         raise ValueError(f"There is no time zone {quote(name)}.{hint}")
     return ZoneInfo(name)
@@ -150,3 +166,13 @@ def check(expression: str, dialect: Dialect, timezone: str) -> None:
         raise ValueError(
             f"{quote(expression)} can never fire: no date matches it. Correct the day."
         )
+
+
+@functools.lru_cache(16_384)
+def find_problem(expression: str, dialect: Dialect, timezone: str) -> str | None:
+    """What `check` finds wrong, if anything."""
+    try:
+        check(expression, dialect, timezone)
+    except ValueError as error:
+        return str(error)
+    return None

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from msgspec import Struct
 
 from broker import values
-from broker.cron import Calendar, Dialect
+from broker.cron import Calendar, Dialect, find_problem
 from broker.wit import Type, snake
 from journal.events import Kind
 from journal.transitions import Rate
@@ -81,9 +81,10 @@ class Function(_Stored):
     max_retries: int = 5
     backoff_ms: int = 100
     max_backoff_ms: int = 3_600_000
-    at_once: int | None = None  # across the fleet
-    rate: Rate | None = None  # of starts, across the fleet
+    at_once: int | None = None  # across a shard's workers
+    rate: Rate | None = None  # of starts, across a shard's workers
     limit_key: str | None = None  # the param to each value of which those two apply
+    limit_per_shard: bool = False  # its author accepts that each shard counts those by itself
     retention_ms: int | None = None  # of a tree with this at its root
     pinned: bool = False  # its executions do not move to new code by themselves
     on_cancel: Literal["stop", "throw"] | None = None
@@ -189,7 +190,12 @@ class Schedule(_Stored):
 
     @property
     def is_active(self) -> bool:
-        return not (self.paused or self.awaits)
+        return not (self.paused or self.awaits or self.problem)
+
+    @property
+    def problem(self) -> str | None:
+        """Why its times are not valid. An earlier release may have accepted and stored them."""
+        return find_problem(self.cron, self.dialect, self.timezone)
 
     @property
     def calendar(self) -> Calendar:

@@ -39,6 +39,12 @@ def view(schedule: Schedule, progress: Progress) -> dict[str, Any]:
     if coming and schedule.cron != cron.ONCE:
         coming += itertools.islice(schedule.calendar.after(coming[0]), 2)
     state = "active" if coming else "waiting" if schedule.awaits else "done"
+    if schedule.paused:
+        state = "paused"
+    problem = progress.problem
+    if schedule.problem:
+        state = "invalid"
+        problem = f"It does not tick until it is corrected. {schedule.problem}"
     return {
         "name": schedule.name,
         "function": schedule.function,
@@ -46,9 +52,10 @@ def view(schedule: Schedule, progress: Progress) -> dict[str, Any]:
         "timezone": schedule.timezone,
         "overlap": "allow" if schedule.overlap else "skip",
         "origin": schedule.origin,
-        "state": "paused" if schedule.paused else state,
+        "state": state,
         "awaits": schedule.awaits,
         **msgspec.structs.asdict(progress),
+        "problem": problem,
         "next": [moment(time) for time in coming],
     }
 

@@ -15,7 +15,8 @@ from broker.rejection import Rejection
 from broker.wording import moment
 from journal.journal import Journal
 from journal.logs import log
-from journal.transitions import Tick
+from journal.queries import Progress
+from journal.transitions import Publish, Restart, Tick
 
 if TYPE_CHECKING:
     from journal.ticks import Held, Ticks
@@ -29,6 +30,7 @@ class Timekeeper:
         self._journal, self._registry = journal, registry
         self._store: Ticks | None = None
         self._reconciled = (-1, 0.0)  # the catalog's revision, and when
+        self._has_checked = False
 
     async def run(self) -> None:
         try:
@@ -46,6 +48,9 @@ class Timekeeper:
         if not catalog.schedules and self._store is None:
             return await self._until(second)
         store = self._store or await self._open_store()
+        while not self._has_checked:
+            self._has_checked = await self._check_stored(catalog)
+            catalog = await self._registry.refresh()
         revision, at = self._reconciled
         if revision != catalog.revision or monotonic() - at > RECONCILE_SECONDS:
             await self._reconcile(store, catalog)
@@ -71,6 +76,18 @@ class Timekeeper:
         self._store = self._journal.ticks()
         return self._store
 
+    async def _check_stored(self, catalog: Catalog) -> bool:
+        """Correct the coming ticks that were worked out by another release or other zone rules.
+
+        Returns False if the catalog changed meanwhile.
+        """
+        progress = await self._journal.read.progress()
+        now = await self._journal.read.time()
+        starts = await asyncio.to_thread(_corrections, catalog, progress, now)
+        if not starts:
+            return True
+        return bool(await self._journal.send(Publish(catalog.revision, starts=starts)) != "stale")
+
     async def _reconcile(self, store: "Ticks", catalog: Catalog) -> None:
         progress = await self._journal.read.progress()
         active = [name for name, schedule in catalog.schedules.items() if schedule.is_active]
@@ -82,6 +99,21 @@ class Timekeeper:
         # In short sleeps, as our idea of Redis's time may be corrected meanwhile.
         while (left := time - self._journal.now()) > 0:
             await asyncio.sleep(min(left / 1000, 1))
+
+
+def _corrections(catalog: Catalog, progress: dict[str, Progress], now: int) -> dict[str, Restart]:
+    starts = {}
+    for name, schedule in catalog.schedules.items():
+        if schedule.problem:
+            log.warning(
+                "A schedule is invalid and cannot tick", schedule=name, cause=schedule.problem
+            )
+        stored = progress.get(name, Progress()).next
+        if schedule.is_active and schedule.cron != ONCE and stored and stored > now:
+            due = next(schedule.calendar.after(now), None)
+            if due != stored:
+                starts[name] = Restart(due, False)
+    return starts
 
 
 def _steps(journal: Journal, catalog: Catalog, held: list["Held"], now: int) -> list[Tick]:

@@ -160,10 +160,9 @@ def _schedule(declared: Declared, expression: str) -> list[str]:
     """Give a handler its schedule, or say why it cannot have it."""
     data, problems = declared.table.data, []
     zone = data["timezone"] if isinstance(data.get("timezone"), str) else "UTC"
-    try:
-        cron.check(expression, "spring", "UTC")
-    except ValueError as error:
-        problems.append(str(error))
+    checked_in = zone if cron.is_zone(zone) else "UTC"  # an unknown zone is reported by itself
+    if problem := cron.find_problem(expression, "spring", checked_in):
+        problems.append(problem)
     if declared.handler.input.get("required"):
         problems.append("A tick passes {}, so the input can have no required names. Remove them.")
     if "onType" in data:
