@@ -27,11 +27,42 @@ _encode = msgspec.json.Encoder().encode
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode
 
 
+class Checked(msgspec.Struct, gc=False):
+    """Params that fit a function, in their standard spelling."""
+
+    params: msgspec.Raw
+    lane: str | None = None  # the digest of the value of its limit_key
+    request: str | None = None  # the digest that tells a repeat from a conflict
+
+
+def check_params(
+    catalog: Catalog, function: Function, params: Params, repeatable: bool = False
+) -> Checked:
+    """The part of admission whose cost grows with the params. It may run on any thread."""
+    settings = catalog.settings
+    if function.kind == "handler":
+        given = [handlers.check_input(function, b"{}" if params is None else params, settings)]
+    elif params is not None and len(params) > settings.value_limit:
+        raise Rejection("too_large", settings.excess("The params are", len(params), "value_limit"))
+    elif function.takes_input:
+        given = [_check_input(function, b"{}" if params is None else params)]
+    else:
+        given = _check(function, b"[]" if params is None else params)
+    checked = Checked(msgspec.Raw(_encode(given)))
+    if function.key_position is not None:
+        key = _encode_sorted(given[function.key_position])
+        checked.lane = hashlib.blake2b(key, digest_size=8).hexdigest()
+    if repeatable:
+        text = function.name.encode() + _encode_sorted(given)
+        checked.request = hashlib.blake2b(text, digest_size=12).hexdigest()
+    return checked
+
+
 def admit(
     catalog: Catalog,
     function: Function,
     id: str,
-    params: Params,
+    params: Params | Checked,
     *,
     start_at: int | None = None,
     missed: int = 0,
@@ -44,29 +75,18 @@ def admit(
     """
     if function.kind == "webhook":
         raise Rejection("invalid_request", f"{function.name} is a webhook. Call it over HTTP.")
-    settings = catalog.settings
     if function.kind == "handler":
         approval = approval or catalog.approval(function)
-        checked = [handlers.check_input(function, b"{}" if params is None else params, settings)]
-    elif params is not None and len(params) > settings.value_limit:
-        raise Rejection("too_large", settings.excess("The params are", len(params), "value_limit"))
-    elif function.takes_input:
-        checked = [_check_input(function, b"{}" if params is None else params)]
-    else:
-        checked = _check(function, b"[]" if params is None else params)
+    if not isinstance(params, Checked):
+        params = check_params(catalog, function, params, repeatable)
     name, version = function.name, function.version
-    created = Created(name, version, msgspec.Raw(_encode(checked)), start_at, missed, approval)
+    created = Created(name, version, params.params, start_at, missed, approval)
     if function.kind == "workflow":
         created.seed = secrets.token_hex(16)
     new = New(id, name, version, function.kind, function.failure, to_text(created))
     new.on_cancel, new.start_at, new.approval = function.on_cancel, start_at, approval
     new.line, new.retention_ms = function.line, function.retention_ms
-    if function.key_position is not None:
-        key = _encode_sorted(checked[function.key_position])
-        new.lane = hashlib.blake2b(key, digest_size=8).hexdigest()
-    if repeatable:
-        text = function.name.encode() + _encode_sorted(checked)
-        new.request = hashlib.blake2b(text, digest_size=12).hexdigest()
+    new.lane, new.request = params.lane, params.request
     if function.kind == "external" and not function.takes_input:
         new.attempts = function.max_retries + 1
     return new
@@ -76,7 +96,7 @@ def admit_root(
     catalog: Catalog,
     function: Function,
     id: str | None,
-    params: Params,
+    params: Params | Checked,
     start_at: int | None = None,
 ) -> New:
     if function.kind == "stub":

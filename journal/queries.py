@@ -34,6 +34,7 @@ class Execution(Struct, omit_defaults=True, kw_only=True):
     cancel: str | None = None
     note: str | None = None
     ended: int | None = None
+    retried: int | None = None  # when it was last reopened
     outcome: str | None = None  # its kind
     approval: str | None = None  # what a handler was called under
     # For an external task.

@@ -9,6 +9,7 @@ local SPENT = {
 function reopening.reopen(x)
   execution.record(x, '{"event":"retried"}')
   for _, field in ipairs(SPENT) do x[field] = nil end
+  x.retried = clock.now
   starting.enter(x)
 end
 
