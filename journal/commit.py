@@ -1,8 +1,10 @@
 """Group commit: all that gathers during one round trip goes in the next, and shares one fsync."""
 
 import asyncio
+import contextlib
 import secrets
 from collections import deque
+from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 from time import monotonic, time
 from typing import Any, Protocol
@@ -12,7 +14,14 @@ from msgspec import Struct
 from redis.exceptions import NoScriptError, ResponseError
 
 from journal.connection import Server
-from journal.errors import NewerFormat, OtherShards, TransitionFailed
+from journal.errors import (
+    ClaimedShards,
+    NewerFormat,
+    OlderFormat,
+    OtherShards,
+    SteleError,
+    TransitionFailed,
+)
 from journal.events import name_of
 from journal.keys import FORMAT, Keys
 from journal.logs import log
@@ -43,6 +52,7 @@ class _Header(Struct, omit_defaults=True):
     shards: int = 1
     offer: Offer | None = None
     stopped_at: int | None = None
+    migrating: bool = False
 
 
 class _Reply(Struct):
@@ -51,6 +61,7 @@ class _Reply(Struct):
     verdicts: list[Any]
     look: list[str]
     leases: list[Lease]
+    newer_format: int | None = None
 
 
 _LEASE_MS = int(LEASE_SECONDS * 1000)
@@ -62,11 +73,15 @@ _decode = msgspec.json.Decoder(_Reply).decode
 class Committer:
     """Sends transitions in order, one batch at a time. Nothing moves until `run` is running."""
 
-    def __init__(self, server: Server, keys: Keys) -> None:
+    def __init__(self, server: Server, keys: Keys, migrating: bool = False) -> None:
         self.holder = secrets.token_hex(6)
         self.revision = 0  # of the catalog, at the last batch
         self.taker: Taker | None = None
         self.stopped_at: int | None = None  # in place of Redis's time, for stele.testing
+        # Without these, meeting another format ends `run` with an error.
+        self.on_older_format: Callable[[list[Transition]], Awaitable[bool]] | None = None
+        self.on_newer_format: Callable[[NewerFormat], None] | None = None
+        self._migrating = migrating
         self._server, self._keys, self._script = server, keys, Script(keys)
         self._line = server.line()
         self._queue: deque[_Queued] = deque()
@@ -107,6 +122,20 @@ class Committer:
             if self._queue or self._granted >= WAVE:  # there may be more where those came from
                 self.poke()
 
+    async def send_alone(self, step: Transition) -> Verdict:
+        """Commit one step, on a committer that is not running."""
+        verdict = self.send(step)
+        await self._commit()
+        return await verdict
+
+    async def close(self) -> None:
+        """Delete the stored reply to the last batch, which would otherwise stay for a day."""
+        await self._line.close()
+        if self._number:
+            with contextlib.suppress(SteleError, TimeoutError):
+                async with asyncio.timeout(1):
+                    await self._server.once(lambda r: r.delete(self._keys.batch + self.holder))
+
     async def _gather(self) -> None:
         """Let the work that the last reply started run, so that its steps make this batch."""
         for _ in range(GATHERING_TURNS):
@@ -130,24 +159,53 @@ class Committer:
         batch, steps = self._next_batch()
         self._number += 1
         offer = self.taker.offer() if self.taker else None
-        shards = self._server.address.shards
         header = _Header(
-            self.holder, self._number, FORMAT, _LEASE_MS, shards, offer, self.stopped_at
+            holder=self.holder,
+            number=self._number,
+            format=FORMAT,
+            lease_ms=_LEASE_MS,
+            shards=self._server.address.shards,
+            offer=offer,
+            stopped_at=self.stopped_at,
+            migrating=self._migrating,
         )
         sent = monotonic()
-        reply = _decode(await self._server.persist(partial(self._evaluate, _encode(header), steps)))
+        reply = await self._exchange(header, batch, steps)
         now = monotonic()
         doubtful = now - sent > LEASE_SECONDS / 2
         if not doubtful:  # a stored reply has an old time in it
             self._clock_offset = (reply.now + 0.5) / 1000 - now
-        self.revision, self._granted = reply.revision, len(reply.leases)
-        for (_, step, future), verdict in zip(batch, reply.verdicts, strict=True):
+        self._granted = len(reply.leases)
+        answered: Iterable[tuple[_Queued, Verdict]] = zip(batch, reply.verdicts, strict=True)
+        if reply.newer_format is None:
+            self.revision = reply.revision
+        else:
+            self._meet_newer_format(reply.newer_format)
+            # Whoever sent a refused step waits until the process has drained and stops.
+            answered = [pair for pair in answered if pair[1] != "newer_format"]
+        for (_, step, future), verdict in answered:
             if type(verdict) is dict and "error" in verdict:
                 self._fail(step, future, verdict["error"])
             elif future is not None and not future.cancelled():
                 future.set_result(verdict)
         if self.taker:
             self.taker.take(reply.leases, reply.look, doubtful)
+
+    async def _exchange(self, header: _Header, batch: list[_Queued], steps: bytes) -> _Reply:
+        """Send a batch until it is answered, migrating the stored data first if need be."""
+        while True:
+            try:
+                return _decode(await self._server.persist(partial(self._evaluate, header, steps)))
+            except OlderFormat:
+                waiting = [step for _, step, _ in batch]
+                if self.on_older_format is None or not await self.on_older_format(waiting):
+                    raise
+
+    def _meet_newer_format(self, format: int) -> None:
+        error = NewerFormat(format, FORMAT)
+        if self.on_newer_format is None:
+            raise error
+        self.on_newer_format(error)
 
     def _fail(self, step: Transition, future: asyncio.Future[Verdict] | None, cause: str) -> None:
         error = TransitionFailed(name_of(step), self._script.locate(cause))
@@ -156,18 +214,20 @@ class Committer:
         else:
             future.set_exception(error)
 
-    async def _evaluate(self, header: bytes, steps: bytes) -> Any:
+    async def _evaluate(self, header: _Header, steps: bytes) -> Any:
         # These route the call, and all other keys share their hash tag. The second never exists,
         # so a cluster refuses the call while it moves the slot, when some keys are on each node.
-        arguments = 2, self._keys.meta, self._server.address.tag, header, steps
+        arguments = 2, self._keys.meta, self._server.address.tag, _encode(header), steps
         try:
             try:
                 return await self._line.call("EVALSHA", self._script.sha, *arguments)
             except NoScriptError:
                 return await self._line.call("EVAL", self._script.source, *arguments)
         except ResponseError as error:
-            if str(error).startswith("NEWERFORMAT"):
-                raise NewerFormat(str(error).split()[1], FORMAT) from None
+            if str(error).startswith("OLDERFORMAT"):
+                raise OlderFormat(int(str(error).split()[1]), FORMAT) from None
+            if str(error).startswith("CLAIMEDSHARDS"):
+                raise ClaimedShards(int(str(error).split()[1])) from None
             if str(error).startswith("OTHERSHARDS"):
                 raise OtherShards(int(str(error).split()[1])) from None
             raise

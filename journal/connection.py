@@ -60,6 +60,10 @@ class Server:
         """Run commands that are safe to repeat, on a pooled client."""
         return await self.persist(lambda: read(self._client))
 
+    async def once(self, read: Callable[[Any], Awaitable[T]]) -> T:
+        """As `query`, but a fault is an error even if this server is patient."""
+        return await self.persist(lambda: read(self._client), may_wait=False)
+
     async def pipeline(self, *commands: tuple[object, ...]) -> list[Any]:
         async def run(client: Any) -> list[Any]:
             if len(commands) == 1:
@@ -71,7 +75,7 @@ class Server:
 
         return await self.query(run)
 
-    async def persist(self, attempt: Callable[[], Awaitable[T]]) -> T:
+    async def persist(self, attempt: Callable[[], Awaitable[T]], may_wait: bool = True) -> T:
         wait, task = 0.02, asyncio.current_task()
         assert task is not None
         cancels, began, name = task.cancelling(), monotonic(), self.address.name
@@ -80,7 +84,9 @@ class Server:
                 result = await attempt()
             except (exceptions.RedisError, OSError) as error:
                 moving = self.address.is_redirect(error) and monotonic() - began < MOVE_SECONDS
-                if not (moving or (self.patient and is_passing(error))):
+                if not (moving or (self.patient and may_wait and is_passing(error))):
+                    if is_passing(error):  # the next attempt must look for the primary again
+                        await self._pool.disconnect(inuse_connections=False)
                     raise self._explain(error) from None
                 traceback.clear_frames(error.__traceback__)  # they hold a copy of what was sent
                 if self.restart is not None:

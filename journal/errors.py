@@ -16,7 +16,7 @@ class TransitionFailed(SteleError):
 
 
 class NewerFormat(SteleError):
-    def __init__(self, stored: str, known: int) -> None:
+    def __init__(self, stored: int, known: int) -> None:
         super().__init__(
             "newer_format",
             f"Redis holds Stele data in format {stored}, and this Stele knows formats up to "
@@ -30,4 +30,26 @@ class OtherShards(SteleError):
             "other_shards",
             f"This engine was created with shards={stored}, which cannot change. "
             f"End the Redis URL with ?shards={stored}.",
+        )
+
+
+class ClaimedShards(SteleError):
+    """No engine exists yet, but a client has sent invocations for another number of shards."""
+
+    def __init__(self, claimed: int) -> None:
+        super().__init__(
+            "other_shards",
+            f"A client has already sent invocations to this Redis with shards={claimed}. End the "
+            f"Redis URL with ?shards={claimed} to run them. If the client was wrong, correct its "
+            "URL, delete the keys that match {stele*, and send the invocations again.",
+        )
+
+
+class OlderFormat(SteleError):
+    def __init__(self, stored: int, known: int) -> None:
+        super().__init__(
+            "older_format",
+            f"Redis holds Stele data in format {stored}, and this needs format {known}. Use the "
+            "older `stele` command. Or stop the older workers, dispatchers and servers, and start "
+            "one of this version, which migrates the data.",
         )

@@ -6,10 +6,10 @@ import itertools
 from collections.abc import AsyncIterator, Coroutine
 from typing import TYPE_CHECKING, Any
 
-from journal import durability, ids
+from journal import durability, ids, migration
 from journal.commit import Committer
 from journal.connection import Server
-from journal.errors import NewerFormat, OtherShards, SteleError
+from journal.errors import NewerFormat, OtherShards
 from journal.invocations import Invocations
 from journal.keys import FORMAT
 from journal.listing import Listing
@@ -19,7 +19,7 @@ from journal.room import Room
 from journal.shards import ShardedQueries
 from journal.signals import Signals
 from journal.statistics import Statistics
-from journal.transitions import Migrate
+from journal.transitions import Transition
 from stele_redis import shard_of
 
 if TYPE_CHECKING:
@@ -39,6 +39,7 @@ class Journal(Committer):
         self.read = Queries(server)
         self.room = Room(server, keys)
         self.signals = Signals(server, keys, self.holder)
+        self.on_older_format = self._migrate_for
 
     @property
     def listing(self) -> Listing:
@@ -78,18 +79,21 @@ class Journal(Committer):
 
         return Ticks(self.server, self._keys)
 
-    async def _forget_answers(self) -> None:
-        """The stored reply to our last batch would otherwise stay for a day."""
-        self.server.patient = False
-        if self._number:
-            with contextlib.suppress(SteleError, TimeoutError):
-                async with asyncio.timeout(1):
-                    await self.server.query(lambda r: r.delete(self._keys.batch + self.holder))
+    async def migrate(self, wait: bool) -> None:
+        """Bring every shard to the current format. Older processes are waited for, or an error."""
+        await migration.migrate(self._servers, wait)
+
+    async def _migrate_for(self, steps: list[Transition]) -> bool:
+        """Migrate for these steps, unless they only read. Returns whether it did."""
+        if steps and all(migration.only_reads(step) for step in steps):
+            return False
+        await self.migrate(wait=self.server.patient)
+        return True
 
 
 @contextlib.asynccontextmanager
 async def open_journal(url: str) -> AsyncIterator[Journal]:
-    """The first shard, from which the others are reached."""
+    """The first shard, from which the others are reached. Opening writes nothing."""
     async with contextlib.AsyncExitStack() as stack:
         shards = [await stack.enter_async_context(_open_shard(url, 0))]
         for number in range(1, shards[0].server.address.shards):
@@ -107,18 +111,17 @@ async def _open_shard(url: str, number: int) -> AsyncIterator[Journal]:
         journal = Journal(server)
         journal.durability = await durability.inspect(server)
         format, shards, migrating = await journal.read.layout()
-        if format and format > FORMAT:
-            raise NewerFormat(str(format), FORMAT)
-        if format and shards != server.address.shards:
-            raise OtherShards(shards)
+        if format:
+            migration.check_supported(format, migrating)
+            if format > FORMAT:
+                raise NewerFormat(format, FORMAT)
+            if shards != server.address.shards:
+                raise OtherShards(shards)
         try:
             async with running(journal.run(), server.address.follow()):
-                migrating |= (format or FORMAT) < FORMAT
-                while migrating:
-                    migrating = await journal.send(Migrate()) == "more"
                 yield journal
         finally:
-            await journal._forget_answers()
+            await journal.close()
     finally:
         await server.close()
 

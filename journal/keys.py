@@ -1,6 +1,6 @@
 """The name of every key. docs/architecture.md says what each holds."""
 
-FORMAT = 2  # of all that is stored; a process leaves a newer format alone
+FORMAT = 3  # of all that is stored; see journal/migration.py
 GROUP = "dispatchers"
 
 
@@ -14,6 +14,7 @@ class Keys:
         self.results = f"{tag}:results"
         self.rejected = f"{tag}:rejected"
         self.reply = f"{tag}:reply:"
+        self.shards = f"{tag}:shards"  # what a client assumed before the engine existed
         # The engine.
         self.meta = f"{tag}:meta"
         self.settings = f"{tag}:settings"

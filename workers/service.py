@@ -14,7 +14,8 @@ import uvloop
 from broker.catalog import Registry
 from broker.dispatcher import Dispatcher
 from journal import private
-from journal.journal import open_journal, running
+from journal.errors import NewerFormat
+from journal.journal import Journal, open_journal, running
 from journal.logs import log
 from workers.telemetry import configure_logging
 from workers.worker import Worker
@@ -59,16 +60,48 @@ async def _serve(url: str, options: Options) -> None:
     async with open_journal(url) as journal:
         for shard in journal.shards:
             shard.durability.require(options.allow_volatile)
+        if not await _migrate(journal, stop):
+            return
+        newer_formats: list[NewerFormat] = []
+
+        def drain_and_stop(error: NewerFormat) -> None:
+            if not newer_formats:
+                log.warning("The stored data is now in a newer format, so this process must stop")
+                newer_formats.append(error)
+                stop.set()
+
         shop = Workshop(journal, Registry(journal), os.environ)
         try:
             if options.deploy is not None:
                 await _deploy(options.deploy, shop)
+            _set_patient(journal, True)
             for shard in journal.shards:
-                shard.server.patient = True
                 shard.server.restart = None if options.redis else private.restart
+                shard.on_newer_format = drain_and_stop
             await _work(shop, options, stop, hurry)
         finally:
             await shop.close()
+        if newer_formats:
+            raise newer_formats[0]
+
+
+async def _migrate(journal: Journal, stop: asyncio.Event) -> bool:
+    """Wait until the stored data is in this version's format. False if told to stop first."""
+    _set_patient(journal, True)
+    migrating = asyncio.create_task(journal.migrate(wait=True))
+    stopping = asyncio.create_task(stop.wait())
+    done, pending = await asyncio.wait([migrating, stopping], return_when=asyncio.FIRST_COMPLETED)
+    for task in pending:
+        task.cancel()
+    _set_patient(journal, False)
+    if migrating in done:
+        migrating.result()
+    return migrating in done
+
+
+def _set_patient(journal: Journal, patient: bool) -> None:
+    for shard in journal.shards:
+        shard.server.patient = patient
 
 
 async def _deploy(path: Path, shop: Workshop) -> None:

@@ -1,12 +1,20 @@
 -- Run a batch of steps, then hand its sender new work. Returns the reply as JSON.
 
 local meta = redis.call("HMGET", keys.meta, "format", "revision", "shards")
-if not meta[1] then
-  redis.call("HSET", keys.meta, "format", batch.format, "shards", batch.shards or 1)
-elseif tonumber(meta[1]) > batch.format then
-  return redis.error_reply("NEWERFORMAT " .. meta[1])
-elseif tonumber(meta[3] or 1) ~= (batch.shards or 1) then
+local format, shards = tonumber(meta[1]), batch.shards or 1
+if not format then
+  -- A client that came first has routed its invocations by its own number of shards.
+  local claimed = redis.call("GET", keys.shards)
+  if claimed and tonumber(claimed) ~= shards then
+    return redis.error_reply("CLAIMEDSHARDS " .. claimed)
+  end
+  format = batch.format
+  redis.call("HSET", keys.meta, "format", format, "shards", shards)
+  redis.call("DEL", keys.shards)
+elseif tonumber(meta[3] or 1) ~= shards then
   return redis.error_reply("OTHERSHARDS " .. (meta[3] or 1))
+elseif format < batch.format and not batch.migrating then
+  return redis.error_reply("OLDERFORMAT " .. format)
 end
 batch.revision = tonumber(meta[2]) or 0
 
@@ -18,9 +26,18 @@ if redis.call("GETRANGE", answers_key, "0", "15") >= number then
   return redis.call("GETRANGE", answers_key, "16", "-1")
 end
 
+-- Under a newer format a process may only finish the work that it holds. A migration that cannot
+-- accept those writes must take the leases away.
+local draining = format > batch.format
+local function perform(step)
+  local is_about_held_work = step.token or step.step == "renew" or step.step == "report"
+  if draining and not is_about_held_work then return true, "newer_format" end
+  return pcall(transition, step.step, step)
+end
+
 local verdicts = {}
 for i, step in ipairs({ cmsgpack.unpack(ARGV[2]) }) do
-  local ran, verdict = pcall(transition, step.step, step)
+  local ran, verdict = perform(step)
   if not ran then
     -- pcall undoes nothing, so stop whatever was built on this step.
     if step.token then pcall(lease.fence, step.id, step.token) end
@@ -30,7 +47,7 @@ for i, step in ipairs({ cmsgpack.unpack(ARGV[2]) }) do
   verdicts[i] = verdict
 end
 
-queue.flush(lease.taker(batch.offer or {}))
+queue.flush(lease.taker(not draining and batch.offer or {}))
 execution.flush()
 metrics.flush()
 tally.flush()
@@ -44,6 +61,7 @@ local function array(items) -- cjson would make an empty one an object
 end
 
 local reply = '{"now":' .. clock.text .. ',"revision":' .. digits(batch.revision)
+  .. (draining and ',"newer_format":' .. format or "")
   .. ',"verdicts":' .. array(verdicts) .. ',"look":' .. array(signals.own)
   .. ',"leases":[' .. table.concat(lease.granted, ",") .. "]}"
 if #verdicts > 0 or #lease.granted > 0 then

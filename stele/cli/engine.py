@@ -6,6 +6,7 @@ import msgspec
 from broker import settings
 from broker.changes import configure
 from broker.wording import plural
+from journal.migration import FORMAT, describe_older
 from journal.private import private_url
 from journal.room import FULL
 from stele import holdups
@@ -35,11 +36,13 @@ async def status(session: Session, as_json: bool) -> None:
     waiting_or_paused = sorted({it.function for it in backlogs} | catalog.paused)
     held = {name: why for name in waiting_or_paused if (why := holdups.restraint(name, catalog))}
     server = {"address": session.journal.server.address.name, "version": durability.version}
+    format = (await read.layout())[0] or FORMAT
     is_full = any([await shard.room.is_full() for shard in session.journal.shards])
     if as_json:
         return say_json(
             {
                 "redis": server | {"durability": durability.promise(), "full": is_full},
+                "format": format,
                 "functions": len(functions),
                 "executions": counts,
                 "workers": workers,
@@ -56,6 +59,7 @@ async def status(session: Session, as_json: bool) -> None:
     rows = [
         ("Redis", f"{server['address']}, version {server['version']}"),
         ("Durability", durability.promise()),
+        *([("Storage", describe_older(format))] if format < FORMAT else []),
         *([("Memory", FULL)] if is_full else []),
         ("Functions", f"{len(functions):,} in {plural(len({f.app for f in functions}), 'app')}"),
         ("Executions", executions),

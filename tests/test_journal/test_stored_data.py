@@ -1,23 +1,26 @@
 """Snapshots with runs in every state: one taken now, and one frozen in each stored format."""
 
 import contextlib
+import os
 import shutil
 import subprocess
 from datetime import UTC, datetime
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 from broker.external import ExternalTasks
 from broker.schedules import Schedules
+from journal import migration
 from journal.journal import open_journal
-from journal.keys import FORMAT, GROUP
+from journal.keys import GROUP
 from journal.listing import Filter
-from journal.transitions import Migrate
 from tests.support.apps import ADD, API, ASK, activity, realm, workflow
 from tests.support.engine import KEYS, Engine, until
 from tests.support.servers import RedisServer
 
+FORMATS = Path(__file__).with_name("formats")
 CENTURY = {"hours": 876_000}
 APP = (
     *(ADD, ASK, '[[external_task]]\ntopic = "pack"\n'),
@@ -118,13 +121,15 @@ async def finish_them(engine):
 
 @contextlib.asynccontextmanager
 async def engine_on(folder, snapshot=None):
-    """A snapshot is restored as docs/production.md says."""
+    """A snapshot is restored as docs/production.md says, and migrated."""
     folder.mkdir()
     if snapshot:
         shutil.copy(snapshot, folder / "dump.rdb")
     with RedisServer(folder, "--appendonly", "no") as server:
         async with open_journal(server.url) as journal:
             journal.server.patient = True
+            with mock.patch.object(migration, "POLL_SECONDS", 0):  # no older process is running
+                await journal.migrate(wait=False)
             engine = Engine(server.url, folder, journal)
             await engine.redis.config_set("appendonly", "yes")
             try:
@@ -135,7 +140,7 @@ async def engine_on(folder, snapshot=None):
 
 
 async def test_a_backup_is_restored_and_every_run_finishes(tmp_path, log):
-    """To freeze a new format, keep this test's backup.rdb as formats/<number>.rdb."""
+    """To freeze a new format, run this with FREEZE_AS=tests/test_journal/formats/<number>.rdb."""
     async with engine_on(tmp_path / "first") as engine:
         await leave_runs_in_every_state(engine)
         await engine.redis.config_set("repl-diskless-sync-delay", 0)
@@ -143,26 +148,12 @@ async def test_a_backup_is_restored_and_every_run_finishes(tmp_path, log):
         subprocess.run(command, check=True, capture_output=True)
     async with engine_on(tmp_path / "second", tmp_path / "backup.rdb") as engine:
         await finish_them(engine)
+    if frozen := os.environ.get("FREEZE_AS"):
+        with open(frozen, "xb") as file:  # a frozen format is never replaced
+            file.write((tmp_path / "backup.rdb").read_bytes())
 
 
-@pytest.mark.parametrize("format", range(1, FORMAT + 1))
-async def test_each_format_still_opens_and_every_run_finishes(tmp_path, log, format):
-    frozen = Path(__file__).with_name("formats") / f"{format}.rdb"
+@pytest.mark.parametrize("frozen", sorted(FORMATS.glob("*.rdb")), ids=lambda path: path.name)
+async def test_each_format_still_opens_and_every_run_finishes(tmp_path, log, frozen):
     async with engine_on(tmp_path / "redis", frozen) as engine:
         await finish_them(engine)
-
-
-async def test_a_migration_that_a_restart_interrupts_misses_nothing(tmp_path, log):
-    ids = [f"run-{n}" for n in range(3000)]
-    fields = {"name": "f", "version": "v", "state": "finished", "outcome": "ok", "created": 1}
-    async with engine_on(tmp_path / "first") as engine:
-        async with engine.redis.pipeline() as pipeline:
-            for order, id in enumerate(ids, 1):
-                pipeline.hset(KEYS.execution + id, mapping=fields).zadd(
-                    "{stele}:roots", {id: order}
-                )
-            await pipeline.hset(KEYS.meta, "format", 1).execute()
-        assert [await engine.journal.send(Migrate()) for _ in range(3)] == ["more"] * 3
-        await engine.redis.save()
-    async with engine_on(tmp_path / "second", tmp_path / "first/dump.rdb") as engine:
-        assert [x.id async for x in engine.journal.listing.each(Filter())] == ids[::-1]

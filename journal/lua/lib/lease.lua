@@ -5,11 +5,22 @@ local MOST_BYTES = 8 * 1024 * 1024 -- of parameters, in one batch's reply
 local NULL = cjson.null
 local DEADLINE = digits(clock.now + lease.MS)
 
+-- Whether a lease was granted before its holder found that Redis had restarted or failed over.
+local function predates_server(token)
+  return tonumber(string.match(token, "%d+$")) < batch.first_on_server
+end
+
 -- The execution, if the token still holds it. Compare tokens, not workers' names: one worker
 -- may hold the same execution again later.
 function lease.held(id, token, read)
   local x = (read or execution.find)(id)
-  if x and x.state == "running" and x.token == token then return x end
+  if not x or x.state ~= "running" or x.token ~= token then return nil end
+  if batch.first_on_server and x.kind == "workflow" and predates_server(token) then
+    -- The workflow may remember a result that Redis has lost, and now stores differently.
+    lease.restart(execution.find(id))
+    return nil
+  end
+  return x
 end
 
 function lease.extend(x)
