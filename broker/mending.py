@@ -2,7 +2,7 @@
 
 import asyncio
 import hashlib
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 
 from msgspec.structs import replace
 
@@ -14,14 +14,17 @@ from broker.rejection import Rejection
 from broker.requests import Request
 from broker.wording import quote
 from journal import ids
-from journal.events import Finished, Submitted
+from journal.events import Delayed, Finished, Submitted, is_ok
 from journal.journal import Journal
 from journal.listing import FAILED, OPEN, Filter
 from journal.queries import Execution, History
 from journal.transitions import Resend, Retry, Source
 
 _FROM_START = "`stele execution retry --from-start` runs a fresh copy."
+_BY_ID = "A bulk retry leaves that alone. To run it all the same, retry it by its id."
+_PARENTS = ("workflow", "handler")  # the kinds that can have children
 _AT_ONCE = 32
+_READ_AT_ONCE = 500
 
 
 class Mender:
@@ -29,21 +32,36 @@ class Mender:
         self._journal, self._registry, self._read = journal, registry, journal.read
         self._desk = Desk(journal, registry)
 
-    async def retry(self, id: str, *, from_start: bool = False, dry_run: bool = False) -> str:
-        """Returns the id that will run. A dry run refuses the same things, and changes nothing."""
+    async def retry(
+        self,
+        id: str,
+        *,
+        from_start: bool = False,
+        dry_run: bool = False,
+        ended_by: int | None = None,
+        revive_cancelled: bool = True,
+    ) -> str:
+        """Returns the id that will run. A dry run refuses the same things, and changes nothing.
+
+        `ended_by` refuses a failure that is newer than the one the caller saw. A bulk retry passes
+        the time of its count, and `revive_cancelled=asks_for_cancelled(its filter)`.
+        """
         while True:
             x = await self._failed(id)
+            if ended_by is not None and (x.ended or 0) > ended_by:
+                raise _conflict(id, "has been retried since, and failed again. Look at it first.")
+            history = await self._ended_history(x, x)
+            if not revive_cancelled:
+                await self._check_nothing_cancelled(x, history, from_start)
             if from_start:
-                return await self._copy(x, dry_run)
-            history = await self._read.history(id)
-            if isinstance(history.events[-1], Finished):
-                await self._check_tree(x, history)
-                step = Retry(id, len(history.events))
-                verdict = "reopened" if dry_run else await self._journal.of(id).send(step)
-                if verdict == "reopened":
-                    return id
-                if verdict == "unknown":
-                    raise refusal(verdict, id)
+                return await self._copy(x, history, dry_run)
+            await self._check_tree(x, history)
+            step = Retry(id, len(history.events))
+            verdict = "reopened" if dry_run else await self._journal.of(id).send(step)
+            if verdict == "reopened":
+                return id
+            if verdict == "unknown":
+                raise _being_deleted(id)
 
     async def cancel(self, id: str, *, force: bool = False, dry_run: bool = False) -> bool:
         """False if it was already cancelled. A dry run judges as cancelling.lua does."""
@@ -113,33 +131,82 @@ class Mender:
             raise _conflict(id, f"has already been run from the start, as {quote(copy, 400)}.")
         return x
 
-    async def _check_tree(self, root: Execution, history: History) -> None:
-        """Every workflow and handler that would be reopened must be able to go on."""
+    async def _ended_history(self, root: Execution, x: Execution) -> History:
+        """The whole history of a finished execution in the tree of `root`."""
+        history = await self._read.history(x.id)
+        if history.events and isinstance(history.events[-1], Finished):
+            # Deletion takes responses first, and a plan made without some would be wrong.
+            answered = {response.member for response in history.responses}
+            starts = (it for it in history.events if isinstance(it, rewinding.Start))
+            if x.kind != "workflow" or all(start.member in answered for start in starts):
+                return history
+        elif await self._read.execution(x.id):
+            raise _conflict(root.id, "has just been retried by someone else.")
+        raise _being_deleted(root.id)
+
+    async def _children(
+        self, root: Execution, parent: Execution, starts: Iterable[rewinding.Start]
+    ) -> AsyncIterator[tuple[str, Execution]]:
+        """The member and the execution of each child among `starts`."""
+        members = [start.member for start in starts if isinstance(start, Submitted)]
+        for at in range(0, len(members), _READ_AT_ONCE):
+            some = members[at : at + _READ_AT_ONCE]
+            found = await self._read.executions([ids.member_id(parent.id, it) for it in some])
+            if len(found) < len(some):
+                raise _being_deleted(root.id)
+            for pair in zip(some, found, strict=True):
+                yield pair
+
+    async def _check_tree(self, root: Execution, root_history: History) -> None:
+        """Every workflow and handler that could be reopened must be able to go on."""
         catalog, now, waiting = await self._registry.current(), await self._read.time(), [root]
         while waiting:
             x = waiting.pop()
-            who = "" if x is root else f"has a child, {quote(x.id, 400)}, that "
+            history = root_history if x is root else await self._ended_history(root, x)
+            obstacle = None
             if x.kind == "handler" and not catalog.is_in_force(x.approval):
-                raise _conflict(
-                    root.id, f"{who}was approved under an earlier revision. {_FROM_START}"
-                )
-            if x.kind != "workflow":
-                continue
-            plan = rewinding.plan(history if x is root else await self._read.history(x.id))
-            if obstacle := plan.obstacle(now):
+                obstacle = "was approved under an earlier revision."
+            elif x.kind == "handler" and any(is_ok(it.outcome) for it in history.responses):
+                obstacle = "is a handler that has completed calls, and would make them again."
+            elif x.kind == "workflow":
+                plan = rewinding.plan(history)
+                obstacle = plan.obstacle(now)
+                parents = filter(_may_have_children, (*plan.again, *plan.deferred))
+                waiting += [child async for _, child in self._children(root, x, parents)]
+            if obstacle:
+                who = "" if x is root else f"has a child, {quote(x.id, 400)}, that "
                 raise _conflict(root.id, f"{who}{obstacle} {_FROM_START}")
-            waiting += await self._read.executions(
-                [
-                    ids.member_id(x.id, start.member)
-                    for start in plan.again
-                    if isinstance(start, Submitted) and start.kind in ("workflow", "handler")
-                ]
-            )
 
-    async def _copy(self, x: Execution, dry_run: bool) -> str:
-        [created] = await self._read.created([x.id])
-        if created is None:
-            raise refusal("unknown", x.id)
+    async def _check_nothing_cancelled(
+        self, root: Execution, root_history: History, from_start: bool
+    ) -> None:
+        """Refuse a retry that could run anything that was cancelled from outside its tree."""
+        # A workflow that is told of its cancellation may end with an error of its own.
+        if root.cancel or root.outcome == "cancelled":
+            raise _conflict(root.id, f"was cancelled. {_BY_ID}")
+        waiting = [root]
+        while waiting:
+            x = waiting.pop()
+            history = root_history if x is root else await self._ended_history(root, x)
+            starts: Sequence[rewinding.Start]
+            if x.kind == "workflow":
+                plan = rewinding.plan(history)
+                starts = plan.failed if from_start else [*plan.again, *plan.deferred]
+                stopped = plan.stopped
+            else:  # a handler makes all its calls again, and stops the open ones when it is stopped
+                starts = [event for event in history.events if isinstance(event, Submitted)]
+                stopped = {start.member for start in starts}
+            for start in starts:
+                if isinstance(start, Delayed) and start.member not in stopped:
+                    raise _has_cancelled_step(root.id, ids.member_id(x.id, start.member))
+            async for member, child in self._children(root, x, starts):
+                if child.cancel and member not in stopped:
+                    raise _has_cancelled_step(root.id, child.id)
+                if child.kind in _PARENTS:
+                    waiting.append(child)
+
+    async def _copy(self, x: Execution, history: History, dry_run: bool) -> str:
+        created = history.created
         old = await self._registry.function(x.name, x.version)
         params = from_arguments(old, created.params)
         request = Request(function=x.name, id=self._copy_id(x.id), params=params and bytes(params))
@@ -162,7 +229,13 @@ def changeable(wanted: Filter, verb: str) -> Filter | None:
     if wanted.outcomes in (("ok",), (OPEN,)):
         return None
     # Mending an outage must not revive what someone cancelled on purpose.
-    return replace(wanted, outcomes=wanted.outcomes or (FAILED,))
+    outcomes = (FAILED if outcome == "err" else outcome for outcome in wanted.outcomes)
+    return replace(wanted, outcomes=tuple(outcomes) or (FAILED,))
+
+
+def asks_for_cancelled(wanted: Filter) -> bool:
+    """Whether a bulk retry of this selection may run what someone had cancelled."""
+    return "cancelled" in wanted.outcomes
 
 
 def counted(wanted: Filter, verb: str, now: int) -> Filter:
@@ -171,6 +244,19 @@ def counted(wanted: Filter, verb: str, now: int) -> Filter:
         message = f"There is nothing to {verb} with that outcome. Choose another, or leave it out."
         raise Rejection("invalid_request", message)
     return replace(part, until=now + 1 if part.until is None else min(part.until, now + 1))
+
+
+def _may_have_children(start: rewinding.Start) -> bool:
+    return isinstance(start, Submitted) and start.kind in _PARENTS
+
+
+def _being_deleted(id: str) -> Rejection:
+    message = f"{quote(id, 400)} is being deleted, as its retention has passed. Submit it anew."
+    return Rejection("unknown_execution", message)
+
+
+def _has_cancelled_step(id: str, step: str) -> Rejection:
+    return _conflict(id, f"has a step, {quote(step, 400)}, that was cancelled. {_BY_ID}")
 
 
 def _conflict(id: str, problem: str) -> Rejection:

@@ -2,11 +2,15 @@
 
 Nothing is deleted. `Rewound` undoes the events after a position, and each `Reopened` undoes one
 response of its member.
+
+A history cannot say whether the workflow still wanted a child that it had not joined: the loser
+of a race looks just like the rest of a fan-out. So such a child is *deferred*. The replay machine
+reopens it only when the code waits for it again.
 """
 
 import math
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 
 import msgspec
 from msgspec import Struct
@@ -23,7 +27,10 @@ _NOT_ITS_CHOICE = ("timed_out", "nondeterminism_detected", "cancelled")
 
 class Plan(Struct):
     keep: int  # how many events stand
-    again: list[Start]  # the children and delays that run again
+    again: list[Start]  # the children and delays that run again at once
+    deferred: list[ev.Submitted]  # the children that run again if the code waits for them
+    failed: list[Start]  # every child and delay that did not end well, whether it runs again or not
+    stopped: set[str]  # those that ended while the workflow itself was cancelling them
     time_left: dict[str, int] = {}  # of those delays that race a child, and are not at a set time
     deadline: float = math.inf  # the first of those that are
     refusal: str | None = None
@@ -43,7 +50,8 @@ def standing(history: History) -> History:
     if not marks:
         return history
     events, undone = list(history.events), ev.Undone()
-    stale = Counter(event.member for event in events[: marks[-1]] if type(event) is ev.Reopened)
+    reopenings = (event for event in events[: unwound(history)] if type(event) is ev.Reopened)
+    stale = Counter(event.member for event in reopenings)
     for mark in marks:
         rewound = history.events[mark]
         assert isinstance(rewound, ev.Rewound)
@@ -51,7 +59,8 @@ def standing(history: History) -> History:
     # It is tried on the newest code afresh, and what set it back before is forgiven.
     events[1 : marks[-1]] = [undone if isinstance(e, ev.Note) else e for e in events[1 : marks[-1]]]
     for index, event in enumerate(history.events):
-        if type(event) is ev.Seeded:  # the seed outlasts every retry
+        # The seed outlasts every retry, and the latest retry says which children are deferred.
+        if type(event) is ev.Seeded or index == marks[-1]:
             events[index] = event
     responses = []
     for response in history.responses:
@@ -59,6 +68,17 @@ def standing(history: History) -> History:
         if stale[response.member] < 0:
             responses.append(response)
     return History(events, responses, history.size)
+
+
+def deferred(events: Sequence[ev.Event]) -> set[str]:
+    """The children that the latest retry deferred, and that have not been reopened since."""
+    members: set[str] = set()
+    for event in events:
+        if type(event) is ev.Rewound:
+            members = set(event.deferred)
+        elif type(event) is ev.Reopened:
+            members.discard(event.member)
+    return members
 
 
 def unwound(history: History) -> int | None:
@@ -74,7 +94,12 @@ def unwound(history: History) -> int | None:
 def plan(history: History) -> Plan:
     """For a history whose last event is its end."""
     run = _FailedRun(history)
-    made = Plan(run.keep, run.again, refusal=run.refusal())
+    made = Plan(run.keep, [], [], run.failed_starts(), run.stopped(), refusal=run.refusal())
+    for start in run.again:
+        if isinstance(start, ev.Submitted) and run.may_be_unwanted(start):
+            made.deferred.append(start)
+        else:
+            made.again.append(start)
     for delay in run.racing_delays():
         if delay.member not in run.failed:
             made.deadline = 0  # it has already fired
@@ -91,6 +116,7 @@ class _FailedRun:
     def __init__(self, history: History) -> None:
         timed = (e for e in history.events if isinstance(e, ev.Delayed | ev.Reopened))
         self._dues = {event.member: event.due for event in timed}
+        self._all_events = history.events
         ended, history = history.events[-1], standing(history)
         assert isinstance(ended, ev.Finished)
         self._ending, events = msgspec.json.decode(ended.outcome), history.events
@@ -99,7 +125,7 @@ class _FailedRun:
         self.failed = {
             member
             for member, response in self._responses.items()
-            if member in starts and not bytes(response.outcome).startswith(b'{"ok"')
+            if member in starts and not ev.is_ok(response.outcome)
         }
 
         last = max((n for n, event in enumerate(events) if isinstance(event, Step)), default=0)
@@ -116,6 +142,38 @@ class _FailedRun:
         closed = {event.set for event in kept if isinstance(event, ev.Closed)}
         self.again = [it for m, it in starts.items() if m in unmet and ids.set_of(m) not in closed]
 
+        # The errors that the code was handed after its last step, or was about to be.
+        self._final = {event.member for event in events[self.keep :] if type(event) is ev.Joined}
+        self._final |= {member for member in unmet if member[0] == "o"}
+        self._passed_over = _passed_over(kept)
+        self._lost = _lost_to_a_timer(events[: last + 1], self.failed)
+
+    def may_be_unwanted(self, child: ev.Submitted) -> bool:
+        """Whether the workflow may have given up on a child that failed or was cancelled."""
+        if child.member in self._final:
+            return False
+        # A stub has no effect, and its answer may come before the workflow waits for it.
+        return child.kind != "stub" or child.member in self._passed_over
+
+    def failed_starts(self) -> list[Start]:
+        return [start for member, start in self._starts.items() if member in self.failed]
+
+    def stopped(self) -> set[str]:
+        """The failed members that ended while the workflow was closing their set.
+
+        Any other that was cancelled was cancelled from outside.
+        """
+        closings = _closings(self._all_events)
+        was_told = self._final | self._joined
+        if _kind(self._ending) in _NOT_ITS_CHOICE:
+            was_told = self._joined
+        stopped = {it.member for it in self._all_events if type(it) is ev.Interrupted and it.member}
+        for member in self.failed - was_told:
+            spans = closings[None] + closings[ids.set_of(member)]
+            if any(start <= self._responses[member].at <= end for start, end in spans):
+                stopped.add(member)
+        return stopped
+
     def refusal(self) -> str | None:
         chose_to_end = not self._ended_on_an_error and _kind(self._ending) not in _NOT_ITS_CHOICE
         # A later step may have failed too, while it is an earlier error that the workflow gave.
@@ -128,6 +186,8 @@ class _FailedRun:
             return "took further steps after its error."
         if chose_to_end and self.again:
             return "chose to end while steps were open, and would do so again."
+        if any(it.member in self._lost and it.member in self._final for it in self.again):
+            return "went on without a step that lost to a timer, and would now run that step again."
         return None
 
     def racing_delays(self) -> Iterator[ev.Delayed]:
@@ -153,11 +213,55 @@ def _before_the_error(events: list[ev.Event], last: int, failed: set[str]) -> in
         return last + 1
     for index in range(last + 1, len(events)):
         event = events[index]
-        if isinstance(event, ev.Interrupted) or (
+        if isinstance(event, ev.Interrupted | ev.Refused) or (
             isinstance(event, ev.Joined) and event.member in failed
         ):
             return index
     return None
+
+
+def _passed_over(events: list[ev.Event]) -> set[str]:
+    """The children whose set the code looked at, once they had started."""
+    unseen, passed_over = defaultdict[str, list[str]](list), set[str]()
+    for event in events:
+        if type(event) is ev.Submitted:
+            unseen[ids.set_of(event.member)].append(event.member)
+        elif type(event) is ev.Joined:
+            passed_over.update(unseen.pop(event.set, ()))
+    return passed_over
+
+
+def _lost_to_a_timer(events: list[ev.Event], failed: set[str]) -> set[str]:
+    """The children, other than stubs, whose set ran out of timers after they had started.
+
+    A workflow that sets another timer is still waiting for them.
+    """
+    racing, outrun = defaultdict[str, list[str]](list), list[str]()
+    timers = Counter[str]()  # not yet joined, by set
+    for event in events:
+        if type(event) is ev.Submitted and event.kind != "stub":
+            racing[ids.set_of(event.member)].append(event.member)
+        elif type(event) is ev.Delayed:
+            timers[ids.set_of(event.member)] += 1
+        elif type(event) is ev.Joined and event.member and ids.is_delay(event.member):
+            timers[event.set] -= 1
+            if event.member not in failed:
+                outrun += racing.pop(event.set, ())
+    return {member for member in outrun if not timers[ids.set_of(member)]}
+
+
+def _closings(events: list[ev.Event]) -> defaultdict[str | None, list[tuple[int, int]]]:
+    """From when to when the workflow was closing each set or, under None, all of them."""
+    closings = defaultdict[str | None, list[tuple[int, int]]](list)
+    finished_at = 0
+    for event in reversed(events):
+        if type(event) is ev.Finished:
+            finished_at = event.at
+        elif type(event) is ev.Closing:
+            closings[None].append((event.at, finished_at))
+        elif type(event) is ev.Closed:
+            closings[event.set].append((event.at, finished_at))
+    return closings
 
 
 def _kind(outcome: dict[str, dict[str, str]]) -> str | None:

@@ -102,6 +102,7 @@ class Rewound(_Event, tag="rewound"):
     """After a retry, the events past position `to` no longer count."""
 
     to: int
+    deferred: list[str] = []  # failed children that are reopened only if the code waits for them
 
 
 class Undone(_Event, tag="undone"):
@@ -232,6 +233,10 @@ def seed_of(events: Iterable[Event]) -> str | None:
     """A workflow's secret seed. One that format 2 created has none until it next runs."""
     seeds = (event.seed for event in events if isinstance(event, Created | Seeded))
     return next(filter(None, seeds), None)
+
+
+def is_ok(outcome: Raw) -> bool:
+    return memoryview(outcome)[:5] == b'{"ok"'
 
 
 def is_cancellation(outcome: Raw) -> bool:

@@ -11,6 +11,7 @@ from journal.events import Kind
 
 NAME = re.compile(r"[A-Za-z0-9_/-]{1,200}")
 NAME_RULE = "1 to 200 ASCII letters, digits, _, - and /"
+_NOBODY = frozenset[str]()
 
 
 @functools.lru_cache(1024)
@@ -21,7 +22,16 @@ def label_for(function: str) -> str:
 
 
 class JoinSet:
-    __slots__ = ("arrived", "children", "delays", "id", "pending", "unconsumed")
+    __slots__ = (
+        "arrived",
+        "children",
+        "deferred",
+        "delays",
+        "id",
+        "outrun",
+        "pending",
+        "unconsumed",
+    )
 
     def __init__(self, id: str) -> None:
         self.id = id
@@ -30,6 +40,10 @@ class JoinSet:
         # Members with no response yet, oldest first: a child's kind, or when a delay is due.
         self.pending: dict[str, Kind | int] = {}
         self.arrived: deque[str] = deque()
+        # After a retry: failed children that are reopened only if the code waits for them, and
+        # those of them that a timer of the set has beaten.
+        self.deferred: dict[str, Kind] = {}
+        self.outrun: frozenset[str] = _NOBODY
 
     def next_child(self) -> str:
         return f"{self.id}_{self.children + 1}"
@@ -55,7 +69,8 @@ class JoinSet:
 
 
 class JoinSets:
-    def __init__(self) -> None:
+    def __init__(self, deferred: set[str]) -> None:
+        self._deferred = deferred
         self.open: dict[str, JoinSet] = {}  # oldest first
         self.outcomes: dict[str, Raw] = {}
         self._early: dict[str, deque[str]] = {}  # arrivals for sets that replay has yet to reach
@@ -96,6 +111,28 @@ class JoinSets:
         join_set.unconsumed.add(member)
         if member not in self.outcomes:
             join_set.pending[member] = what
+        elif member in self._deferred and not isinstance(what, int):
+            join_set.deferred[member] = what
+
+    def resume(self, join_set: JoinSet) -> list[str]:
+        """The code waits on a set with deferred children. Returns those that are to run again.
+
+        A child that lost to a timer stays as it ended, unless the set has another timer running.
+        The code is given its old response once there is nothing else to wait for.
+        """
+        has_timer = any(isinstance(what, int) for what in join_set.pending.values())
+        wanted = [
+            member
+            for member, kind in join_set.deferred.items()
+            if has_timer or kind == "stub" or member not in join_set.outrun
+        ]
+        for member in wanted:
+            del self.outcomes[member]
+            self._deferred.remove(member)
+            join_set.pending[member] = join_set.deferred.pop(member)
+        if not join_set.pending:
+            join_set.arrived.extend(join_set.deferred)
+        return wanted
 
     def add_one_off(self, id: str, member: str, what: Kind | int) -> JoinSet | None:
         """Returns no set if the member's response is already here."""
@@ -111,6 +148,8 @@ class JoinSets:
         if member in self.outcomes:
             return False
         self.outcomes[member] = outcome
+        if member in self._deferred:
+            return True
         id = ids.set_of(member)
         if join_set := self.open.get(id):
             join_set.pending.pop(member, None)

@@ -12,12 +12,13 @@ from typing import Any, Protocol, TypeVar
 
 from msgspec import Raw
 
+from broker import rewinding
 from broker.admission import LATEST
 from broker.rejection import Rejection
 from journal import events as ev
 from journal import ids
 from journal.events import Event, Outcome, Response, When
-from journal.transitions import Answer, Launch, New, Seal, Start, Stop, Timer
+from journal.transitions import Answer, Launch, New, Reopen, Seal, Start, Stop, Timer
 from workers.replay import commands as do
 from workers.replay import draws
 from workers.replay.entropy import Entropy
@@ -70,7 +71,7 @@ class Replay:
         """`cancelled` has the code told so, once. A trial replay has no world."""
         self.id = id
         self.record = Record(events)
-        self.sets = JoinSets()
+        self.sets = JoinSets(rewinding.deferred(events))
         self._maybe_world = world
         self._must_interrupt = cancelled and not any(type(e) is ev.Interrupted for e in events)
         self._consumed: set[str] = set()
@@ -180,15 +181,20 @@ class Replay:
             waiting = waited and record.take(ev.Waiting, set=join_set.id)
             if self._is_interrupted():
                 return INTERRUPTED
-            while not record.replaying and not join_set.oldest_ready():
+            while not record.replaying and not self._has_response(join_set):
                 waiting = waiting or record.write(ev.Waiting(join_set.id))
                 yield join_set
-        event = record.expect(
-            ev.Joined, set=join_set.id, blocking=command.blocking
-        ) or record.write(ev.Joined(join_set.id, join_set.oldest_ready(), command.blocking))
+        event = record.expect(ev.Joined, set=join_set.id, blocking=command.blocking)
+        if event is None:
+            member = join_set.oldest_ready() if self._has_response(join_set) else None
+            event = record.write(ev.Joined(join_set.id, member, command.blocking))
         if event.member is None:
             return {"pending": True}
         join_set.unconsumed.remove(event.member)
+        if join_set.deferred:
+            join_set.deferred.pop(event.member, None)
+            if ids.is_delay(event.member) and ev.is_ok(self.sets.outcomes[event.member]):
+                join_set.outrun = frozenset(join_set.deferred)
         return self._response(event.member)
 
     def _close(self, command: do.Close) -> Asking:
@@ -266,6 +272,13 @@ class Replay:
         if id not in self.sets.open:
             raise Refusal(f"The join set {id} is closed. Create another.")
         return self.sets.open[id]
+
+    def _has_response(self, join_set: JoinSet) -> bool:
+        """Whether a join has a response to take. If not, deferred children run again."""
+        if join_set.deferred and not join_set.oldest_ready():
+            for member in self.sets.resume(join_set):
+                self.record.output.append((ev.Reopened(member), Reopen(member)))
+        return join_set.oldest_ready() is not None
 
     def _start_child(self, member: str, command: do.Call | do.Submit) -> ev.Submitted:
         function, params, record = command.function, command.params, self.record
@@ -356,7 +369,7 @@ class Replay:
         outcome = self.sets.outcomes[member]
         if ids.is_delay(member):
             due = self._dues.pop(member)
-            if bytes(outcome).startswith(b'{"ok"'):
+            if ev.is_ok(outcome):
                 # A worker's estimate of Redis's time may lag, and no timer may seem to end early.
                 self._time = max(self._time, due)
             return {"id": ids.member_id(self.id, member), "outcome": outcome, "delay": True}

@@ -32,4 +32,6 @@ def _outstanding(history: History, lease: Lease, now: int) -> list[Output]:
             output.append((ev.Reopened(start.member, due), Timer(start.member, due)))
         else:
             output.append((ev.Reopened(start.member), Reopen(start.member)))
-    return [*output, (ev.Rewound(plan.keep), None)]
+    # A holder from before children were deferred may already have reopened some of them.
+    deferred = [it.member for it in plan.deferred if it.member not in done]
+    return [*output, (ev.Rewound(plan.keep, deferred), None)]
