@@ -105,6 +105,10 @@ class Registry:
         self._mirroring: dict[Journal, asyncio.Task[None]] = {}
 
     @property
+    def shard_count(self) -> int:
+        return len(self._journal.shards)
+
+    @property
     def behind(self) -> bool:
         for shard in self._journal.shards:
             if shard.revision != self.catalog.revision and shard not in self._mirroring:

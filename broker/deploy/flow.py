@@ -14,6 +14,7 @@ def read_limits(execution: Table, function: Function) -> None:
     if execution.raw("instance_limiter") != "unlimited":
         function.at_once = execution.count("instance_limiter", None, least=1)
     function.limit_key = execution.get("limit_key", str)
+    function.limit_per_shard = execution.get("limit_per_shard", bool) or False
     if execution.get("rate_limit", dict) is None:
         return
     rate = execution.table("rate_limit")
@@ -22,6 +23,23 @@ def read_limits(execution: Table, function: Function) -> None:
         execution.problem("rate_limit", "Give both, as in { count = 10, per.seconds = 1 }.")
     if function.rate.count > MOST_STARTS:
         rate.problem("count", f"The most is {MOST_STARTS:,}. Give fewer, over a shorter time.")
+
+
+def multiplied_limits(function: Function, shard_count: int) -> list[str]:
+    """A problem for each limit that the shards would multiply without its author's consent."""
+    if shard_count == 1 or function.limit_per_shard:
+        return []
+    limits = {
+        "instance_limiter": function.at_once,
+        "rate_limit": function.rate.count if function.rate else None,
+    }
+    return [
+        f"exec.{key}: This engine has {shard_count} shards, and each counts by itself, so a limit "
+        f"of {limit:,} would let {limit * shard_count:,} through. Add exec.limit_per_shard = true "
+        "to set the limit for each shard, or deploy to an engine with one shard."
+        for key, limit in limits.items()
+        if limit
+    ]
 
 
 def missing_key(functions: Sequence[Function]) -> str | None:

@@ -62,6 +62,7 @@ class Manifest(NamedTuple):
     entries: list[Entry]
     schedules: list[tuple[Schedule, str]]  # each with its place
     components: list[ComponentEntry]
+    warnings: list[str]
 
 
 def read_manifest(path: Path) -> Manifest:
@@ -104,7 +105,8 @@ def read_manifest(path: Path) -> Manifest:
                 entries.append(entry)
             labels.append(table.data.get("name"))
             table.finish()
-    schedules = [_read_cron(table) for table in top.tables("cron")]
+    warnings: list[str] = []
+    schedules = [_read_cron(table, warnings) for table in top.tables("cron")]
     labels += [schedule.name for schedule, _ in schedules]
     for what, names in ("ffqn", [e.function.name for e in entries]), ("name", labels):
         for name, count in Counter(n for n in names if isinstance(n, str)).items():
@@ -114,15 +116,22 @@ def read_manifest(path: Path) -> Manifest:
         problems.append(f"{path} declares no functions. Add an [[activity_js]] or [[workflow_js]].")
     if problems:
         raise DeployError(problems)
-    return Manifest(path.parent, entries, schedules, components)
+    return Manifest(path.parent, entries, schedules, components, warnings)
 
 
-def _read_cron(item: Table) -> tuple[Schedule, str]:
+def _read_cron(item: Table, warnings: list[str]) -> tuple[Schedule, str]:
     """Its times, its function and its params are checked against the catalog, later."""
     table = Table(
         item.data, f"{item.place}: [[cron]] {quote(item.data.get('name'))}", item.problems
     )
-    table.table("exec").ignore("batch_size", "tick_sleep", "lock_expiry", "instance_limiter")
+    execution = table.table("exec")
+    execution.ignore("batch_size", "tick_sleep")  # nothing polls
+    for key in "lock_expiry", "instance_limiter":  # in Obelisk, they limit only the ticking itself
+        if execution.raw(key) not in (None, "unlimited"):
+            warnings.append(
+                f"{table.place}: exec.{key} does not limit the runs that a schedule starts. "
+                "Put it in the function's own entry."
+            )
     schedule = Schedule(
         name=table.parsed("name", table.require("name", "nightly"), parse_label) or "",
         function=table.require("ffqn", "shop:reports/api.send") or "",
@@ -289,6 +298,11 @@ def _read_retries(table: Table, function: Function) -> None:
     function.max_backoff_ms = table.duration_ms(
         "retry_max_backoff", max(function.max_backoff_ms, function.backoff_ms)
     )
+    if function.max_backoff_ms < function.backoff_ms and "retry_exp_backoff" in table.data:
+        table.problem(
+            "retry_max_backoff",
+            "It is shorter than retry_exp_backoff, and would cut that wait short. Lengthen it.",
+        )
 
 
 def _read_logging(table: Table, function: Function) -> None:

@@ -12,9 +12,10 @@ from msgspec.structs import replace
 from broker import approvals
 from broker.catalog import Registry, load_deployment
 from broker.changes import Change, amend
-from broker.deploy import access
+from broker.deploy import access, flow
 from broker.deploy.components import Components
 from broker.deploy.link import Linker, LinkError, Sources, add_sources, interfaces_of
+from broker.deploy.loading import load_failures
 from broker.deploy.manifest import Manifest, read_manifest
 from broker.deploy.realm import REALM, read_realm
 from broker.deploy.tables import DeployError
@@ -110,11 +111,17 @@ async def deploy(
     *,
     allow_broken: bool = True,
 ) -> Build:
+    """Without `allow_broken`, it also loads each module, and refuses one that can only fail."""
+
     async def edit(change: Change) -> Build:
         built = await plan(change, path, app, registry, sandbox, approve)
         if not allow_broken and (broken := [it for it in built.warnings if _BROKEN in it]):
             raise DeployError(broken)
         await journal.read.store_code(built.stored, built.sources)
+        if not allow_broken and (
+            broken := await load_failures(built.deployment, registry, sandbox)
+        ):
+            raise DeployError(broken)
         return built
 
     return await amend(journal, registry, edit)
@@ -190,10 +197,13 @@ async def _plan_manifest(
     entries = [*manifest.entries, *components.entries]
     functions = {entry.function.name: entry.function for entry in entries}
     problems = [it for e in entries for it in _taken(change, e.function.name, e.place)]
+    for entry in entries:
+        multiplied = flow.multiplied_limits(entry.function, registry.shard_count)
+        problems += [f"{entry.place}: {problem}" for problem in multiplied]
     sources, warnings = await _link(manifest, others | functions, sandbox, problems)
     sources |= await asyncio.to_thread(components.link, others | functions, problems)
     built.sources |= sources
-    built.warnings += warnings + components.warnings
+    built.warnings += warnings + manifest.warnings + components.warnings
 
     imported = {
         target

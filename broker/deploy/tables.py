@@ -12,6 +12,7 @@ T = TypeVar("T")
 LARGEST_FILE = 8 << 20
 _DURATIONS = {"milliseconds": 1, "seconds": 1000, "minutes": 60_000, "hours": 3_600_000}
 _LONGEST_MS = 10**12
+_LARGEST_COUNT = 2**32 - 1
 _KINDS = {str: "a string", bool: "true or false", list: "an array", dict: "a table"}
 
 
@@ -76,9 +77,11 @@ class Table:
     def count(self, key: str, default: T, least: int = 0) -> int | T:
         if (value := self.raw(key)) is None:
             return default
-        if type(value) is int and least <= value < 2**32:
+        if type(value) is int and least <= value <= _LARGEST_COUNT:
             return value
-        self.problem(key, f"It must be a whole number, {least} or more, and is {quote(value)}.")
+        is_large = type(value) is int and value > _LARGEST_COUNT
+        bound = f"at most {_LARGEST_COUNT:,}" if is_large else f"{least} or more"
+        self.problem(key, f"It must be a whole number, {bound}, and is {quote(value)}.")
         return default
 
     def choice(self, key: str, choices: Collection[str], default: T) -> str | T:
@@ -103,7 +106,11 @@ class Table:
         if isinstance(value, dict) and len(value) == 1:
             [(unit, amount)] = value.items()
             if unit in units and type(amount) is int and amount >= least:
-                return min(amount * units[unit], _LONGEST_MS)
+                if amount * units[unit] <= _LONGEST_MS:
+                    return int(amount * units[unit])
+                longest = f"{_LONGEST_MS // units[unit]:,} {unit}, about 31 years"
+                self.problem(key, f"It must be at most {longest}. It is {quote(value)}.")
+                return default
         self.problem(
             key,
             f"It must be a whole number, {least} or more, of one of {', '.join(units)}, "
