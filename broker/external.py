@@ -9,18 +9,19 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from broker import outcomes, values
+from broker import outcomes, pacing, values
 from broker.catalog import Registry
 from broker.functions import TOPIC, Function
 from broker.rejection import Rejection
 from broker.wit import parse_name, snake
+from broker.wording import quote
 from journal.events import AttemptFailed, Created, Outcome, to_text
 from journal.journal import Journal
 from journal.transitions import FailureReport, Fetch, Hold, Release, Settle, Task
 from sandbox.guest import Returned, Threw
 
 MOST_AT_ONCE = 500
-LONGEST_MS = 10**12
+LONGEST_MS = 1000 * 365 * 86_400_000  # of a lock or a wait, as Lua writes only 14 digits exactly
 
 _REFUSALS = {
     "unknown": ("TASK_NOT_FOUND", "There is no such task."),
@@ -57,6 +58,24 @@ def variables(function: Function, created: Created) -> Any:
     return {snake(param.name): value for param, value in zip(function.params, params, strict=True)}
 
 
+def _result_in(submitted: bytes | Raw, function: Function) -> bytes | Raw:
+    given = msgspec.json.decode(submitted, type=dict[str, Raw])
+    if given and "result" not in given and function.returns.of[0] is not None:
+        raise Rejection(
+            "ENGINE_REJECTED",
+            f"The variables have {quote(next(iter(given)))} but no result, which is all that "
+            f'{function.name} keeps. Send {{"result": value}}.',
+        )
+    return given.get("result", b"null")
+
+
+def _shortened(text: str) -> str:
+    if len(text) <= outcomes.LONGEST_TEXT:
+        return text
+    kept = outcomes.LONGEST_TEXT - 40
+    return f"{text[:kept]}… ({len(text) - kept:,} more characters)"
+
+
 class ExternalTasks:
     """A refusal is a `Rejection` with one of the wire protocol's codes."""
 
@@ -75,7 +94,7 @@ class ExternalTasks:
             function_name(topic): dict.fromkeys(processes, True)
             for topic, processes in subscriptions.items()
         }
-        step = Fetch(worker, wanted, min(most, MOST_AT_ONCE), min(lock_ms, LONGEST_MS))
+        step = Fetch(worker, wanted, min(most, MOST_AT_ONCE), lock_ms)
         self._turns.rotate()
         for shard in list(self._turns):
             if tasks := _decode_tasks((await shard.send(step))["tasks"]):
@@ -90,7 +109,7 @@ class ExternalTasks:
         self, id: str, worker: str, token: str | None, lock_ms: int | None = None
     ) -> Task:
         """The execution `id`, if this poller holds it. `lock_ms` moves the end of its lock."""
-        step = Hold(id, worker, token, None if lock_ms is None else min(lock_ms, LONGEST_MS))
+        step = Hold(id, worker, token, lock_ms)
         if isinstance(verdict := await self._journal.of(id).send(step), str):
             raise Rejection(*_REFUSALS[verdict])
         return _decode_task(verdict["task"])
@@ -99,9 +118,11 @@ class ExternalTasks:
         """`submitted` is a JSON object. A result that does not fit leaves the task locked."""
         function = await self.function(task)
         if not function.takes_input:
-            submitted = msgspec.json.decode(submitted, type=dict[str, Raw]).get("result", b"null")
+            submitted = _result_in(submitted, function)
         settings = (await self._registry.current()).settings
-        outcome = outcomes.judge(function, Returned(bytes(submitted)), settings).outcome
+        ending = Returned(bytes(submitted))
+        verdict = await pacing.check(len(submitted), outcomes.judge, function, ending, settings)
+        outcome = verdict.outcome
         if outcome.kind != "ok":
             reason = values.decode(outcome.json.encode())["execution_failed"]["reason"]
             raise Rejection("ENGINE_REJECTED", reason)
@@ -116,30 +137,38 @@ class ExternalTasks:
         wait_ms: int = 0,
         error: Raw | None = None,
         permanent: bool = False,
+        stack: str = "",
     ) -> None:
         """With `retries` the poller has it offered again. Otherwise its function's policy rules.
 
         `error` is a value of the function's error type, for one that is not a string.
+        A `wait_ms` above 0 takes the place of the function's backoff.
         """
         function = await self.function(task)
-        outcome, retry = self._judge_failure(function, message, error)
+        outcome, retry = await pacing.check(
+            len(error or b""), self._judge_failure, function, message, error, stack
+        )
         step = Settle(id=task.id, token=task.token, report=FailureReport())
         if retries > 0:
-            step.report, step.wait_ms = FailureReport(min(retries, 2**31)), min(wait_ms, LONGEST_MS)
+            step.report, step.wait_ms = FailureReport(min(retries, 2**31)), wait_ms
         elif retry and not permanent and task.attempt <= function.max_retries:
-            step.wait_ms = outcomes.backoff_ms(function, task.attempt)
+            step.wait_ms = wait_ms or outcomes.backoff_ms(function, task.attempt)
         if step.wait_ms is None:
             step.result = outcome
         else:
-            step.event = to_text(AttemptFailed(task.attempt, Raw(outcome.json), step.wait_ms))
+            failed = AttemptFailed(task.attempt, Raw(outcome.json), step.wait_ms, outcome.stack)
+            step.event = to_text(failed)
         await self._settle(step)
 
     def _judge_failure(
-        self, function: Function, message: str, error: Raw | None
+        self, function: Function, message: str, error: Raw | None, stack: str
     ) -> tuple[Outcome, bool]:
-        # Like a network fault, a bare message is worth a retry under every return type.
-        text = Raw(msgspec.json.encode(message[: outcomes.LONGEST_TEXT]))
-        threw = Threw(text, cause="network") if error is None else Threw(error)
+        if error is None:
+            # Like a network fault, a bare message is worth a retry under every return type.
+            text = Raw(msgspec.json.encode(_shortened(message)))
+            threw = Threw(text, _shortened(stack), cause="network")
+        else:
+            threw = Threw(error, _shortened(stack or message))
         verdict = outcomes.judge(function, threw, self._registry.catalog.settings)
         return verdict.outcome, verdict.retry
 

@@ -1,7 +1,8 @@
-"""The four calls of the external-task protocol."""
+"""The calls of the external-task protocol."""
 
 import os
 import re
+import threading
 from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any, Self, TypeVar
@@ -12,6 +13,7 @@ import msgspec
 from msgspec import UNSET, Struct
 
 from stele.errors import ClientError, Rejected, Unreachable
+from stele.values import encode
 
 T = TypeVar("T")
 
@@ -19,21 +21,7 @@ DEFAULT_URL = "http://127.0.0.1:3000"
 ANSWER_SECONDS = 15.0  # beyond any time that the server was asked to wait
 
 
-def _plain(value: object) -> object:
-    """msgspec takes only the exact types, and libraries are full of subclasses."""
-    if isinstance(value, str):
-        return str.__str__(value)
-    if isinstance(value, int | float):
-        return int(value) if isinstance(value, int) else float(value)
-    if isinstance(value, Mapping):
-        return dict(value)
-    raise TypeError(f"a {type(value).__name__} has no JSON form")
-
-
-encode = msgspec.json.Encoder(enc_hook=_plain).encode
-
-
-class Task(Struct, kw_only=True):
+class Task(Struct, kw_only=True, dict=True):
     """`id` stays the same however often it is offered, so it serves as an idempotency key."""
 
     id: str
@@ -50,6 +38,21 @@ class Task(Struct, kw_only=True):
     # Stele's own, which the protocol does not promise.
     lock_token: str | None = None
     execution_id: str | None = None
+
+    def __post_init__(self) -> None:
+        self._cancelled = threading.Event()
+
+    @property
+    def cancelled(self) -> bool:
+        """Whether its `Worker` has found it cancelled or has lost its lock. If so, stop work."""
+        return self._cancelled.is_set()
+
+    def wait_cancelled(self, seconds: float | None = None) -> bool:
+        """Block until it is cancelled, or for that long at most. Return `cancelled`."""
+        return self._cancelled.wait(seconds)
+
+    def mark_cancelled(self) -> None:
+        self._cancelled.set()
 
 
 class TaskRefused(Rejected):
@@ -69,6 +72,10 @@ class _Failed(Struct):
 
 class _Extended(Struct):
     locked_until: datetime
+
+
+class _Checked(Struct):
+    lost: dict[str, str]
 
 
 class TaskClient:
@@ -109,7 +116,8 @@ class TaskClient:
         return await self._post("fetch-and-lock", body, list[Task], request_timeout_ms / 1000)
 
     async def complete_task(self, task: Task, variables: Mapping[str, Any] | None = None) -> None:
-        await self._report(task, "complete", {"variables": variables or {}}, msgspec.Raw)
+        encoded = msgspec.Raw(encode({} if variables is None else variables, "variables"))
+        await self._report(task, "complete", {"variables": encoded}, msgspec.Raw)
 
     async def fail_task(
         self,
@@ -120,6 +128,7 @@ class TaskClient:
         retry_timeout_ms: int = 0,
         error: Any = UNSET,
         permanent: bool = False,
+        stack: str = "",
     ) -> int:
         """With `retries` it is offered again. Otherwise its manifest decides, unless `permanent`.
 
@@ -130,13 +139,21 @@ class TaskClient:
             "retries": retries,
             "retry_timeout_ms": retry_timeout_ms,
             "permanent": permanent,
-        } | ({} if error is UNSET else {"error": error})
+            "stack": stack,
+        }
+        if error is not UNSET:
+            body["error"] = msgspec.Raw(encode(error, "error"))
         return (await self._report(task, "failure", body, _Failed)).retry_count
 
     async def extend_lock(self, task: Task, new_duration_ms: int) -> datetime:
         """The lock then ends that long from now. Returns when that is."""
         body = {"new_duration_ms": new_duration_ms}
         return (await self._report(task, "extend-lock", body, _Extended)).locked_until
+
+    async def check_locks(self, worker_id: str, tasks: Iterable[Task]) -> dict[str, str]:
+        """Return, by id, the state of each of these tasks that the worker no longer holds."""
+        body = {"worker_id": worker_id, "ids": [task.id for task in tasks]}
+        return (await self._post("check-locks", body, _Checked)).lost
 
     async def close(self) -> None:
         session, self._session = self._session, None
@@ -163,7 +180,7 @@ class TaskClient:
         try:
             async with self._session.post(
                 f"{self.url}/v1/external-tasks/{path}",
-                data=aiohttp.BytesPayload(encode(body)),
+                data=aiohttp.BytesPayload(encode(body, "request")),
                 allow_redirects=False,
                 timeout=aiohttp.ClientTimeout(wait + ANSWER_SECONDS, sock_connect=5),
             ) as response:

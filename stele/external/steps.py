@@ -2,15 +2,19 @@
 
 import asyncio
 import contextvars
-import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import Executor
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import Any
 
 import msgspec
 
-from stele.external.client import Task, encode
+from stele.external.client import Task
+from stele.external.parameters import Mismatch, Parameters
+from stele.values import Unencodable, encode
+
+Variables = dict[str, msgspec.Raw]
 
 _current: contextvars.ContextVar[Task] = contextvars.ContextVar("task")
 
@@ -27,55 +31,93 @@ class PermanentError(TaskError):
     """Fails the task, whatever retries are left."""
 
 
+class Unusable(Exception):
+    """A function's arguments or result do not fit, and would not on another attempt."""
+
+
 def current_task() -> Task:
     """The task that the calling function is doing."""
     return _current.get()
 
 
-class Step(NamedTuple):
+@dataclass
+class Step:
     function: Callable[..., Any]
     is_activity: bool  # called with keywords, and not with the task
-    processes: list[str]
+    processes: list[str] = field(default_factory=list)
     retries: int = 0
     retry_ms: int = 0
+    local_names: Mapping[str, Any] = field(default_factory=dict)  # where it was decorated
+    _parameters: Parameters | None = None
 
-    async def perform(self, task: Task, threads: Executor) -> dict[str, msgspec.Raw]:
-        """The variables to complete the task with."""
+    def read_annotations(self) -> None:
+        """Call this once the function's module has loaded, as they may name later classes."""
+        if self.is_activity:
+            self._parameters = Parameters(self.function, self.local_names)
+
+    async def perform(
+        self, task: Task, threads: Executor, stop: asyncio.Event
+    ) -> Variables | BaseException:
+        """Return the variables to complete the task with, or whatever the function raised.
+
+        Setting `stop` cancels an `async` function. A thread cannot be stopped, and is waited for.
+        """
         _current.set(task)
-        call = (
-            functools.partial(self.function, **task.variables)
-            if self.is_activity
-            else functools.partial(self.function, task)
-        )
         if inspect.iscoroutinefunction(self.function):
-            value = call()
+            ended = self._call(task)
         else:  # on a thread, so that heartbeats go on while it blocks
-            loop = asyncio.get_running_loop()
-            value = await loop.run_in_executor(
-                threads, contextvars.copy_context().run, _plain, call
-            )
-        if inspect.isawaitable(value):
-            value = await value
-        return _as_variables({"result": value} if self.is_activity else value)
+            loop, context = asyncio.get_running_loop(), contextvars.copy_context()
+            ended = await loop.run_in_executor(threads, context.run, self._call, task)
+        if isinstance(ended, Awaitable):
+            return await self._await_unless_stopped(ended, stop)
+        return ended
 
+    def _call(self, task: Task) -> Variables | BaseException | Awaitable[Any]:
+        """Errors are returned, as a future cannot carry some, and others would stop the loop."""
+        try:
+            if self._parameters:
+                value = self.function(**self._arguments(self._parameters, task))
+            else:
+                value = self.function(task)
+            return value if isinstance(value, Awaitable) else self._as_variables(value)
+        except BaseException as error:
+            return error
 
-class Unusable(Exception):
-    """What a function returned cannot be its result, and would not be on another attempt."""
+    async def _await_unless_stopped(
+        self, awaitable: Awaitable[Any], stop: asyncio.Event
+    ) -> Variables | BaseException:
+        async def finish() -> Variables | BaseException:
+            try:
+                return self._as_variables(await awaitable)
+            except BaseException as error:
+                return error
 
+        running, stopping = asyncio.create_task(finish()), asyncio.create_task(stop.wait())
+        try:
+            await asyncio.wait([running, stopping], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            stopping.cancel()
+            running.cancel()
+            await asyncio.wait([running])  # for its `finally` blocks
+        return asyncio.CancelledError() if running.cancelled() else running.result()
 
-def _plain(call: Callable[[], Any]) -> Any:
-    try:
-        return call()
-    except StopIteration as error:  # which a future cannot carry, so its waiter would hang
-        raise RuntimeError("The function raised StopIteration.") from error
+    @staticmethod
+    def _arguments(parameters: Parameters, task: Task) -> dict[str, Any]:
+        try:
+            return parameters.decode(task.variables)
+        except Mismatch as mismatch:
+            raise Unusable(str(mismatch)) from None
 
-
-def _as_variables(value: Any) -> dict[str, msgspec.Raw]:
-    """Encoded now, as the report may be sent more than once and the value may change."""
-    try:
-        return msgspec.json.decode(encode(value), type=dict[str, msgspec.Raw] | None) or {}
-    except msgspec.ValidationError:
-        kind = type(value).__name__
-        raise Unusable(f"It returned a {kind}. Return a dict of variables, or None.") from None
-    except (TypeError, ValueError, OverflowError, RecursionError) as error:
-        raise Unusable(f"What it returned cannot be turned into JSON: {error}.") from None
+    def _as_variables(self, value: Any) -> Variables:
+        """Encoded now, as the report may be sent more than once and the value may change."""
+        try:
+            json = encode(value, "result")
+        except Unencodable as error:
+            raise Unusable(f"What it returned cannot be turned into JSON: {error}") from None
+        if self.is_activity:
+            return {"result": msgspec.Raw(json)}
+        try:
+            return msgspec.json.decode(json, type=Variables | None) or {}
+        except msgspec.ValidationError:
+            kind = type(value).__name__
+            raise Unusable(f"It returned a {kind}. Return a dict of variables, or None.") from None

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import logging
 import os
 import random
@@ -15,19 +16,20 @@ from concurrent.futures import Executor, ThreadPoolExecutor
 from time import monotonic
 from typing import Any, TypeVar
 
-import msgspec
 import structlog
 
 from stele.errors import Unreachable
-from stele.external.client import Task, TaskClient, TaskRefused, encode, listed
-from stele.external.steps import PermanentError, Step, TaskError, Unusable
+from stele.external import failures
+from stele.external.client import Task, TaskClient, TaskRefused, listed
+from stele.external.steps import PermanentError, Step, TaskError, Unusable, Variables
+from stele.values import Unencodable
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 FIRST_WAIT_SECONDS, LONGEST_WAIT_SECONDS = 0.05, 2.0  # while the server is away
 LAST_POLL_SECONDS = 0.25
-LONGEST_MESSAGE = 4000
-LONGEST_ERROR = 32 << 10  # which every server takes, whatever its limit on values
+CHECK_SECONDS = 0.2
+CHECKED_AT_ONCE = 100
 
 # Through `logging`, so that the program that hosts the worker decides where its log goes.
 _logger = logging.getLogger("stele.external")
@@ -64,6 +66,7 @@ class Worker:
         self._client, self._concurrency = TaskClient(url, token=token), concurrency
         self._lock_ms, self._poll_ms = lock_duration_ms, request_timeout_ms
         self._steps: dict[str, Step] = {}
+        self._locks: dict[str, _Lock] = {}  # by task id
         self._stopping = False
         self._polling: asyncio.Task[None] | None = None
 
@@ -85,8 +88,12 @@ class Worker:
         return self._adding(topic, lambda f: Step(f, False, processes, retries, retry_timeout_ms))
 
     def activity(self, name: str) -> Callable[[F], F]:
-        """Decorate the function behind an `activity_external`. Its params come as keywords."""
-        return self._adding(name, lambda function: Step(function, True, []))
+        """Decorate the function behind an `activity_external`.
+
+        Its params come as keywords, each decoded by its annotation.
+        """
+        local_names = sys._getframe(1).f_locals  # which annotations that are strings may name
+        return self._adding(name, lambda function: Step(function, True, local_names=local_names))
 
     def run(self) -> None:
         """Work until SIGINT or SIGTERM, and then finish what is in hand."""
@@ -107,10 +114,13 @@ class Worker:
         """Work until `stop`, on the running loop. Raises `TaskRefused` if polling is refused."""
         if not self._steps:
             raise ValueError("The worker has nothing to do. Use @worker.topic or @worker.activity.")
+        for step in self._steps.values():
+            step.read_annotations()
         log.info("Ready", server=self._client.url, worker_id=self.worker_id, topics=[*self._steps])
         jobs: set[asyncio.Task[None]] = set()
         threads = ThreadPoolExecutor(self._concurrency, thread_name_prefix="task")
         self._polling = polling = asyncio.create_task(self._poll(jobs, threads))
+        watching = asyncio.create_task(self._watch_locks())
         try:
             await asyncio.wait([polling])
             if jobs:
@@ -120,9 +130,9 @@ class Worker:
                 polling.result()
         finally:
             self._polling, self._stopping = None, False
-            for task in (polling, *jobs):
+            for task in (polling, watching, *jobs):
                 task.cancel()
-            await asyncio.wait([polling, *jobs])
+            await asyncio.wait([polling, watching, *jobs])
             threads.shutdown(wait=False)
             await self._client.close()
 
@@ -187,38 +197,47 @@ class Worker:
                 log.info("The server is back")
                 waits = None
             for task in tasks:
-                jobs.add(job := asyncio.create_task(self._do(task, threads)))
+                jobs.add(job := self._begin(task, threads))
                 job.add_done_callback(jobs.discard)
                 job.add_done_callback(lambda _: freed.set())
 
-    async def _do(self, task: Task, threads: Executor) -> None:
-        step = self._steps[task.topic]
-        heartbeat = asyncio.create_task(self._keep_locked(task))
+    def _begin(self, task: Task, threads: Executor) -> asyncio.Task[None]:
+        if earlier := self._locks.get(task.id):
+            earlier.lose("Its lock ran out, and this worker was given it again.")
+        self._locks[task.id] = lock = _Lock(task)
+        return asyncio.create_task(self._do(lock, threads))
+
+    async def _do(self, lock: "_Lock", threads: Executor) -> None:
+        task, step = lock.task, self._steps[lock.task.topic]
+        heartbeat = asyncio.create_task(self._keep_locked(lock))
         try:
-            try:
-                variables = await step.perform(task, threads)
-                await self._insist(lambda: self._complete(task, variables))
-            except _Unreported:
-                raise
-            except (Exception, SystemExit, asyncio.CancelledError) as error:
-                if (job := asyncio.current_task()) and job.cancelling():
-                    raise  # any other cancellation is one that the function let out
-                await self._fail(task, step, error)
-        except _Unreported as error:
+            ended = await step.perform(task, threads, lock.lost)
+            lock.in_use = False
+            if not lock.lost.is_set():
+                await self._report(task, step, ended)
+            elif isinstance(ended, Exception):
+                log.warning("A cancelled task raised", execution=_name(task), exc_info=ended)
+        except (_Unreported, Unusable) as error:
             log.warning("A task's end was not recorded", execution=_name(task), cause=str(error))
+        except asyncio.CancelledError:
+            task.mark_cancelled()  # its thread goes on, and nobody will extend its lock
+            raise
         finally:
             heartbeat.cancel()
+            if self._locks.get(task.id) is lock:
+                del self._locks[task.id]
 
-    async def _complete(self, task: Task, variables: dict[str, msgspec.Raw]) -> None:
+    async def _report(self, task: Task, step: Step, ended: Variables | BaseException) -> None:
+        if isinstance(ended, BaseException):
+            await self._fail(task, step, ended)
+            return
         try:
-            await self._client.complete_task(task, variables)
-        except TaskRefused as refused:
-            if refused.status in (400, 413, 422):
-                raise Unusable(refused.message) from None
-            raise
+            await self._insist(lambda: self._client.complete_task(task, ended))
+        except Unusable as error:
+            await self._fail(task, step, error)
 
     async def _fail(self, task: Task, step: Step, error: BaseException) -> None:
-        message = _describe(error)[:LONGEST_MESSAGE].encode(errors="replace").decode()
+        message = failures.describe(error)
         meant = isinstance(error, TaskError | Unusable)
         log.warning(
             "A task failed",
@@ -228,42 +247,92 @@ class Worker:
             exc_info=None if meant else error,
         )
         permanent = isinstance(error, PermanentError | Unusable)
-        value: Any = msgspec.UNSET
-        if isinstance(error, TaskError) and error.error is not None:
-            # One that cannot be sent goes as its message.
-            with contextlib.suppress(TypeError, ValueError, OverflowError, RecursionError):
-                if len(encoded := encode(error.error)) <= LONGEST_ERROR:
-                    value = msgspec.Raw(encoded)
-        await self._insist(
-            lambda: self._client.fail_task(
-                task,
-                message,
-                retries=0 if permanent else max(step.retries - task.retry_count, 0),
-                retry_timeout_ms=step.retry_ms,
-                error=value,
-                permanent=permanent,
-            )
+        retries = 0 if permanent else max(step.retries - task.retry_count, 0)
+        # Once its own retries are used up, the manifest's come with the manifest's waits.
+        wait_ms = step.retry_ms if retries or not step.retries else 0
+        send = functools.partial(
+            self._client.fail_task,
+            task,
+            retries=retries,
+            retry_timeout_ms=wait_ms,
+            permanent=permanent,
+            stack="" if isinstance(error, Unusable) else failures.stack(error),
         )
+        if isinstance(error, TaskError) and error.error is not None:
+            value = error.error
+            try:
+                await self._insist(lambda: send(message, error=value))
+                return
+            except (Unencodable, Unusable) as problem:
+                message = f"The value of its {type(error).__name__} cannot be sent: {problem}"
+        await self._insist(lambda: send(message))
 
-    async def _keep_locked(self, task: Task) -> None:
+    async def _keep_locked(self, lock: "_Lock") -> None:
+        loop, seconds = asyncio.get_running_loop(), self._lock_ms / 1000
         try:
-            while True:
-                await asyncio.sleep(self._lock_ms / 3000)
-                await self._insist(lambda: self._client.extend_lock(task, self._lock_ms))
-        except _Unreported as error:
-            log.warning("A task's lock was lost", execution=_name(task), cause=str(error))
+            async with asyncio.timeout(seconds) as lock_end:
+                while True:
+                    await asyncio.sleep(seconds / 3)
+                    await self._insist(lambda: self._client.extend_lock(lock.task, self._lock_ms))
+                    lock_end.reschedule(loop.time() + seconds)
+        except TimeoutError:
+            lock.lose("Its lock ran out before the server could be reached to extend it.")
+        except (_Unreported, Unusable) as error:
+            lock.lose(str(error))
+
+    async def _watch_locks(self) -> None:
+        """Ask often which tasks were cancelled or have passed on. Heartbeats tell only later."""
+        while True:
+            await asyncio.sleep(CHECK_SECONDS)
+            locks = [it for it in self._locks.values() if it.in_use]
+            for start in range(0, len(locks), CHECKED_AT_ONCE):
+                some = locks[start : start + CHECKED_AT_ONCE]
+                try:
+                    lost = await self._client.check_locks(self.worker_id, [it.task for it in some])
+                except Unreachable:
+                    break
+                except TaskRefused as refused:
+                    log.warning("Only heartbeats will show cancellations", cause=str(refused))
+                    return
+                for lock in some:
+                    if state := lost.get(lock.task.id):
+                        cause = "It was cancelled" if state == "CANCELLED" else "Its lock ran out"
+                        lock.lose(f"{cause}.")
 
     async def _insist(self, send: Callable[[], Awaitable[object]]) -> None:
-        """Ride out an absent server for as long as a lock lasts. After that, it has lapsed."""
+        """Ride out an absent server for as long as a lock lasts. After that, it has lapsed.
+
+        Raises `Unusable` if the server finds fault with the values that were sent.
+        """
         deadline = monotonic() + self._lock_ms / 1000
         for wait in _backoff():
             try:
                 await send()
                 return
-            except (TaskRefused, Unreachable) as error:
-                if isinstance(error, TaskRefused) or monotonic() > deadline:
+            except TaskRefused as refused:
+                if refused.status in (400, 413, 422):
+                    raise Unusable(refused.message) from None
+                raise _Unreported(str(refused)) from None
+            except Unreachable as error:
+                if monotonic() > deadline:
                     raise _Unreported(str(error)) from None
             await asyncio.sleep(wait)
+
+
+class _Lock:
+    """A worker's hold on one task."""
+
+    def __init__(self, task: Task) -> None:
+        self.task = task
+        self.lost = asyncio.Event()
+        self.in_use = True  # until the function ends, or is told to stop
+
+    def lose(self, cause: str) -> None:
+        if self.in_use:
+            log.warning("A task's lock was lost", execution=_name(self.task), cause=cause)
+            self.in_use = False
+            self.task.mark_cancelled()
+            self.lost.set()
 
 
 class _Unreported(Exception):
@@ -280,10 +349,3 @@ def _backoff() -> Iterator[float]:
 def _name(task: Task) -> str:
     """The id that `stele execution` and the other logs know it by."""
     return task.execution_id or task.id
-
-
-def _describe(error: BaseException) -> str:
-    name, text = type(error).__name__, ""
-    with contextlib.suppress(Exception):  # its __str__ is the user's code too
-        text = "" if error.args == (None,) else str(error)
-    return f"{name}: {text}" if isinstance(error, KeyError) else text or name

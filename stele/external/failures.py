@@ -1,0 +1,50 @@
+"""Words an exception for the report of a failed task."""
+
+import contextlib
+import traceback
+from pathlib import Path
+
+LONGEST_TEXT = 3900  # the server keeps 4,000 characters of a message, and of a stack
+MOST_CAUSES = 5
+
+_OUR_FOLDER = Path(__file__).parent
+
+
+def describe(error: BaseException) -> str:
+    """Return its text, followed by each error that it was raised from."""
+    parts = [_text(error, always_named=False)]
+    while (cause := error.__cause__) and len(parts) <= MOST_CAUSES:
+        parts.append(_text(cause, always_named=True))
+        error = cause
+    message = "; caused by ".join(parts)
+    if (excess := len(message) - LONGEST_TEXT) > 0:
+        message = f"{message[:LONGEST_TEXT]}… ({excess:,} more characters)"
+    return _well_formed(message)
+
+
+def stack(error: BaseException) -> str:
+    """Return its traceback and those of its causes, from the user's function down."""
+    frames = error.__traceback__
+    while frames and Path(frames.tb_frame.f_code.co_filename).parent == _OUR_FOLDER:
+        frames = frames.tb_next
+    text = "".join(traceback.format_exception(type(error), error, frames)).rstrip()
+    if (excess := len(text) - LONGEST_TEXT) > 0:
+        # The start has the first cause, and the end has the line that raised.
+        head, tail = text[: LONGEST_TEXT // 3], text[LONGEST_TEXT // 3 + excess :]
+        text = f"{head}\n… ({excess:,} more characters)\n{tail}"
+    return _well_formed(text)
+
+
+def _text(error: BaseException, *, always_named: bool) -> str:
+    name, text = type(error).__name__, ""
+    with contextlib.suppress(Exception):  # its __str__ is the user's code too
+        text = "" if error.args == (None,) else str(error)
+    if isinstance(error, BaseExceptionGroup):
+        text += ": " + ", ".join(_text(it, always_named=True) for it in error.exceptions)
+    # The text of these is only a key or an exit status, which says nothing without the type.
+    needs_name = isinstance(error, KeyError) or not isinstance(error, Exception)
+    return f"{name}: {text}" if text and (always_named or needs_name) else text or name
+
+
+def _well_formed(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()
