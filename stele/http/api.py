@@ -10,7 +10,7 @@ from journal.connection import promptly
 from stele.http import tasks
 from stele.http.access import ApiAccess, without_token
 from stele.http.bodies import Bodies
-from stele.http.calls import Call, Routes, Wait, reply, wants_text
+from stele.http.calls import Call, Routes, Wait, inputs_of, reply, wants_text
 from stele.http.refusals import Refused
 from stele.http.routing import Router
 
@@ -41,7 +41,9 @@ class Api:
             raise self._no_route(path)
         handler, named = found
         async with self.bodies.hold(request) as body, promptly():
-            return await handler(Call(request, {k: unquote(v) for k, v in named.items()}, body))
+            call = Call(request, {k: unquote(v) for k, v in named.items()}, body)
+            call.check(inputs_of(handler))
+            return await handler(call)
 
     def _no_route(self, path: str) -> Refused:
         if methods := ", ".join(self._router.methods(path)):

@@ -9,7 +9,7 @@ from urllib.parse import parse_qsl, urlencode
 import msgspec
 from aiohttp import web
 
-from broker.wording import quote
+from broker.wording import quote, suggest
 from stele.http.refusals import Refused
 from stele.views import View
 
@@ -17,6 +17,8 @@ T = TypeVar("T")
 
 JSON = "application/json"
 USUAL_PAGE, LONGEST_PAGE = 50, 200
+PAGING = "length", "cursor"
+MAY_BE_EMPTY = "ffqn_prefix", "execution_id_prefix", "cursor"  # each then means what it says
 MOST_FIELDS = 2000  # of a form
 
 # The rest of an answer that may take long. It has no time limit, and the body is let go first.
@@ -29,10 +31,49 @@ _ESCAPE = re.compile(rb"\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)", re.I)
 _encode = msgspec.json.Encoder().encode
 
 
+class Inputs(NamedTuple):
+    """What a route of the API reads from a request, besides its path."""
+
+    query: tuple[str, ...] = ()
+    body: bool = False
+
+
+def takes(*query: str, body: bool = False) -> Callable[[T], T]:
+    """Declare the query keys that a handler reads, and whether it reads a body."""
+
+    def declare(handler: T) -> T:
+        vars(handler)["inputs"] = Inputs(query, body)
+        return handler
+
+    return declare
+
+
+def inputs_of(handler: Handler) -> Inputs:
+    return getattr(handler, "inputs", Inputs())
+
+
 class Call(NamedTuple):
     request: web.BaseRequest
     named: Mapping[str, str]  # segments of the path, decoded
     body: bytes
+
+    def check(self, inputs: Inputs) -> None:
+        """Refuse whatever the request has that its handler would ignore."""
+        query = self.request.query
+        for key, text in query.items():
+            if key not in inputs.query:
+                shown = key.encode(errors="replace").decode()
+                hint = (
+                    suggest(key, inputs.query) or f" It takes {', '.join(inputs.query) or 'none'}."
+                )
+                raise _invalid(f"This route has no query key {quote(shown)}.{hint}")
+            if len(query.getall(key)) > 1:
+                raise _invalid(f"The query has {key} more than once. Give it once.")
+            if not text and key not in MAY_BE_EMPTY:
+                raise _invalid(f"The query's {key} is empty. Give it a value, or leave it out.")
+        if not inputs.body and self.body.strip() not in (b"", b"{}", b"null"):
+            instead = f" Its query takes {', '.join(inputs.query)}." if inputs.query else ""
+            raise _invalid(f"This route takes no body. Leave it out.{instead}")
 
     def read(self, shape: type[T]) -> T:
         """The body, as JSON of that shape."""
@@ -125,5 +166,8 @@ def wants_text(request: web.BaseRequest) -> bool:
 
 
 def bad_query(name: str, text: str, expected: str) -> Refused:
-    message = f"The query's {name} must be {expected}, and is {quote(text)}."
+    return _invalid(f"The query's {name} must be {expected}, and is {quote(text)}.")
+
+
+def _invalid(message: str) -> Refused:
     return Refused(400, "invalid_request", message)

@@ -6,7 +6,7 @@ from aiohttp import web
 
 from broker.catalog import Registry
 from stele import views
-from stele.http.calls import Call, Routes
+from stele.http.calls import PAGING, Call, Routes, takes
 
 
 class CatalogRoutes:
@@ -17,6 +17,7 @@ class CatalogRoutes:
     def routes(self) -> Routes:
         return {"GET /v1/functions": self._functions, "GET /v1/openapi.yaml": self._describe}
 
+    @takes(*PAGING)
     async def _functions(self, call: Call) -> web.Response:
         catalog = await self._registry.refresh()
         functions = catalog.functions.values()

@@ -9,6 +9,7 @@ from aiohttp.http import RawRequestMessage
 from journal.errors import SteleError
 from journal.logs import log
 from stele.http.refusals import Refused
+from stele.http.throttled import ThrottledLog
 from workers.ports import Port
 
 
@@ -23,6 +24,7 @@ class Doorway(Port):
         """The door never sees the cookies whose names start with `withheld`."""
         super().__init__(self._answer, partial(_without_cookies, withheld) if withheld else None)
         self._door = door
+        self._log = ThrottledLog()
 
     async def _answer(self, request: web.BaseRequest) -> web.StreamResponse:
         try:
@@ -34,6 +36,7 @@ class Doorway(Port):
         except Exception:
             log.exception("A request could not be handled")
             refused = Refused(500, "internal", "Stele failed on this request. Its log says why.")
+        self._log_refusal(request, refused)
         if request.writer.output_size:
             raise ConnectionError  # an answer has begun, and only cutting it off can show a fault
         response = self._door.refuse(request, refused)
@@ -41,6 +44,18 @@ class Doorway(Port):
         if not request.content.is_eof():
             response.force_close()
         return response
+
+    def _log_refusal(self, request: web.BaseRequest, refused: Refused) -> None:
+        """Log a refused token or poll, as Orrery's SDK repeats those at once and says nothing."""
+        is_poll = request.rel_url.raw_path.endswith("/fetch-and-lock")
+        if refused.code in ("unauthorized", "forbidden") or (is_poll and refused.status < 500):
+            # The path is left out, as it may hold a token.
+            self._log.warn(
+                "A poll for external tasks was refused" if is_poll else "A request was refused",
+                client=request.remote or "",
+                status=str(refused.status),
+                reason=refused.message,
+            )
 
 
 def _without_cookies(prefix: str, message: RawRequestMessage) -> RawRequestMessage:

@@ -7,6 +7,7 @@ import msgspec
 from aiohttp import web
 from msgspec import Meta, Raw, Struct
 
+from broker import pacing
 from broker.admission import LATEST
 from broker.catalog import Catalog, Registry
 from broker.desk import Desk, Refusal, find
@@ -18,7 +19,7 @@ from broker.wording import moment, quote
 from journal import ids
 from journal.journal import Journal
 from journal.transitions import Source
-from stele.http.calls import JSON, Call, Routes, Wait, reply
+from stele.http.calls import JSON, Call, Routes, Wait, reply, takes
 from stele.http.endings import Endings
 from stele.http.refusals import Refused
 
@@ -75,6 +76,7 @@ class ExecutionRoutes:
             return call.say(ids.generate())
         return web.Response(text=ids.generate())
 
+    @takes("follow", body=True)
     async def _submit(self, call: Call) -> web.Response | Wait:
         asked, following = call.read(_Submit), call.flag("follow")
         request = Request(function=asked.ffqn, id=call.named.get("id"))
@@ -86,7 +88,9 @@ class ExecutionRoutes:
                 message = "A -schedule function takes its time as its first param. Leave out `at`."
                 raise Rejection("invalid_request", message)
             request.function = delayed[1] + delayed[2]
-            request.at, request.params = _take_time(asked.params, self._journal.now())
+            request.at, request.params = await pacing.check(
+                len(asked.params), _take_time, asked.params, self._journal.now()
+            )
         id, is_new = await self._start(request, asked.paused)
         status = 201 if is_new else 200
         return self._follow(call, id, status) if following else call.say(id, status)
@@ -104,6 +108,7 @@ class ExecutionRoutes:
                     raise Refused.because(rejection, 404) from None
                 raise
 
+    @takes("follow")
     async def _outcome(self, call: Call) -> web.Response | Wait:
         id, following, read = call.named["id"], call.flag("follow"), self._journal.read
         found = await find(read, id)
@@ -126,6 +131,7 @@ class ExecutionRoutes:
 
         return wait
 
+    @takes("join_set", body=True)
     async def _stub(self, call: Call) -> web.Response:
         answer, join_set = bytes(call.read(Raw)), call.text("join_set") or None
         try:
@@ -137,6 +143,7 @@ class ExecutionRoutes:
                 raise Refused.because(rejection, 422) from None
             raise
 
+    @takes("force")
     async def _cancel(self, call: Call) -> web.Response:
         id = call.named["id"]
         try:
@@ -148,6 +155,7 @@ class ExecutionRoutes:
             raise Rejection("conflict", f"{quote(id, 400)} was already cancelled.")
         return call.say("cancelled")
 
+    @takes("from_start", "follow")
     async def _retry(self, call: Call) -> web.Response | Wait:
         from_start, following = call.flag("from_start"), call.flag("follow")
         id = await self._mender.retry(call.named["id"], from_start=from_start)

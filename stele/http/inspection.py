@@ -14,13 +14,17 @@ from journal.journal import Journal
 from journal.listing import LARGEST_PAGE, OPEN, Filter
 from journal.queries import Execution
 from stele import filters, steps, views
-from stele.http.calls import Call, Routes, bad_query, reply
+from stele.http.calls import PAGING, Call, Routes, bad_query, reply, takes
 
 T = TypeVar("T")
 
 MOST_SCANNED = 10_000  # for one page, which may therefore be short and still have a next
 CHILDREN_AT_ONCE = 200
 
+_FILTERS = (
+    *("function", "outcome", "since", "until"),
+    *("ffqn_prefix", "execution_id_prefix", "show_derived", "hide_finished"),
+)
 _COMPONENT_TYPES = {"stub": "activity_stub", "external": "activity_external"}
 
 
@@ -40,10 +44,12 @@ class InspectionRoutes:
     async def _status(self, call: Call) -> web.Response:
         return reply(_status(await find(self._read, call.named["id"])))
 
+    @takes(*PAGING)
     async def _events(self, call: Call) -> web.Response:
         id = call.named["id"]
         return await self._page(call, self._read.events, lambda n, e: views.event_of(id, n, e))
 
+    @takes(*PAGING)
     async def _responses(self, call: Call) -> web.Response:
         def show(_: int, response: Response) -> views.View | None:
             internal = ids.set_of(response.member) == "effect"
@@ -51,6 +57,7 @@ class InspectionRoutes:
 
         return await self._page(call, self._read.responses, show)
 
+    @takes(*PAGING)
     async def _logs(self, call: Call) -> web.Response:
         return await self._page(call, self._read.logs, lambda _, line: views.log_line(line))
 
@@ -66,6 +73,7 @@ class InspectionRoutes:
         shown = [show(number, item) for number, item in enumerate(items[:length], start + 1)]
         return call.page(list(filter(None, shown)), start + length if items[length:] else None)
 
+    @takes(*_FILTERS, *PAGING)
     async def _list(self, call: Call) -> web.Response:
         name, prefix = call.text("ffqn_prefix"), call.text("execution_id_prefix")
         hide_finished, derived = call.flag("hide_finished"), call.flag("show_derived")
@@ -93,8 +101,6 @@ class InspectionRoutes:
 
     async def _trees(self, call: Call) -> Filter | None:
         """As much of the query as the index can answer. None if it contradicts itself."""
-        if len(globs := call.request.query.getall("function", [])) > 1:  # a Link would keep one
-            raise bad_query("function", " ".join(globs), "one glob, given once")
         given = map(call.text, ("outcome", "since", "until"))
         trees = filters.parse(await self._read.time(), [call.text("function")], *given)
         # A child may have the prefix where its root does not.

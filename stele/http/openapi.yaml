@@ -5,6 +5,7 @@ info:
   description: >-
     The API port of `stele serve`: executions, functions, schedules, realms and external tasks.
     A server that has a token also takes it as the path prefix /t/<token>.
+    A query key that an operation does not list, or that is repeated, gets 400.
 servers: [{url: "http://127.0.0.1:3000"}]
 security: [{}, {token: []}]
 
@@ -500,14 +501,40 @@ paths:
                       topic: {type: string, maxLength: 1000}
                       process_definition_ids: {type: array, maxItems: 1000, items: {type: string}}
                 max_tasks: {type: integer, minimum: 0, default: 1}
-                lock_duration_ms: {type: integer, minimum: 0, default: 30000}
-                request_timeout_ms: {type: integer, minimum: 0, default: 20000}
+                lock_duration_ms: {$ref: "#/components/schemas/Duration", default: 30000}
+                request_timeout_ms: {$ref: "#/components/schemas/Duration", default: 20000}
       responses:
         "200":
           description: The tasks that are now locked. None if the timeout passed.
           content:
             application/json:
               schema: {type: array, maxItems: 500, items: {$ref: "#/components/schemas/LockedTask"}}
+        default: {$ref: "#/components/responses/TaskRefused"}
+
+  /v1/external-tasks/check-locks:
+    post:
+      operationId: checkLocks
+      summary: Say which of these tasks a worker no longer holds. It changes nothing.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [worker_id, ids]
+              properties:
+                worker_id: {type: string, maxLength: 1000}
+                ids: {type: array, maxItems: 1000, items: {type: string}}
+      responses:
+        "200":
+          description: The state of each task that was cancelled, has ended or has passed on, by id.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [lost]
+                properties:
+                  lost: {type: object, additionalProperties: {$ref: "#/components/schemas/TaskState"}}
         default: {$ref: "#/components/responses/TaskRefused"}
 
   /v1/external-tasks/{id}/complete:
@@ -543,9 +570,10 @@ paths:
               properties:
                 error_message: {type: string}
                 retries: {type: integer, default: 0, description: "Above 0, it is offered again."}
-                retry_timeout_ms: {type: integer, minimum: 0, default: 0}
+                retry_timeout_ms: {$ref: "#/components/schemas/Duration", default: 0}
                 error: {description: A value of the function's error type.}
                 permanent: {type: boolean, default: false, description: Skip the manifest's retries.}
+                stack: {type: string, description: A stack trace to keep with the failure.}
       responses:
         "200":
           description: It was recorded.
@@ -569,7 +597,7 @@ paths:
             schema:
               $ref: "#/components/schemas/Holder"
               required: [new_duration_ms]
-              properties: {new_duration_ms: {type: integer, minimum: 0}}
+              properties: {new_duration_ms: {$ref: "#/components/schemas/Duration"}}
       responses:
         "200":
           description: When the lock now ends.
@@ -665,6 +693,7 @@ components:
 
   schemas:
     Time: {type: string, format: date-time, pattern: "Z$"}
+    Duration: {type: integer, minimum: 0, maximum: 31536000000000, description: Milliseconds.}
     Text:
       type: object
       required: [ok]
@@ -753,7 +782,7 @@ components:
         timezone: {type: string}
         overlap: {enum: [skip, allow]}
         origin: {type: string}
-        state: {enum: [active, paused, waiting, done]}
+        state: {enum: [active, paused, waiting, done, invalid]}
         awaits: {type: [string, "null"], description: What must happen before it may tick.}
         next: {type: array, items: {$ref: "#/components/schemas/Time"}}
         last: {type: [string, "null"], description: The id of its latest execution.}

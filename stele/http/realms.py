@@ -10,7 +10,7 @@ from broker.approvals import ALL, Realms
 from broker.catalog import Registry
 from broker.functions import Installation
 from stele import views
-from stele.http.calls import Call, Routes, reply
+from stele.http.calls import PAGING, Call, Routes, reply, takes
 
 ADMISSION = "/api/v1/handlers/realms/:realm/admission"
 
@@ -48,15 +48,18 @@ class RealmRoutes:
             f"POST {ADMISSION}/revoke": self._revoke,
         }
 
+    @takes(*PAGING)
     async def _list(self, call: Call) -> web.Response:
         realms = (await self._registry.refresh()).realms.values()
         return call.page_by_name(_show(realm) for realm in realms if realm.offered)
 
+    @takes(body=True)
     async def _preview(self, call: Call) -> web.Response:
         call.read(_Body)
         view = await self._realms.preview(call.named["realm"])
         return reply(view | {"previewDigest": view["digest"], "expectedRevision": view["revision"]})
 
+    @takes(body=True)
     async def _adopt(self, call: Call) -> web.Response:
         asked = call.read(_Adopt)
         quoted = asked.preview_digest, asked.expected_revision
@@ -64,11 +67,13 @@ class RealmRoutes:
             _show(await self._realms.approve(call.named["realm"], asked.handlers, *quoted))
         )
 
+    @takes(body=True)
     async def _upgrade(self, call: Call) -> web.Response:
         asked = call.read(_Upgrade)
         quoted = asked.preview_digest, asked.expected_revision
         return reply(_show(await self._realms.upgrade(call.named["realm"], *quoted)))
 
+    @takes(body=True)
     async def _revoke(self, call: Call) -> web.Response:
         asked, name = call.read(_Revoke), call.named["realm"]
         return reply(

@@ -7,7 +7,7 @@ from msgspec import Meta, Raw, Struct
 
 from broker.functions import Schedule
 from broker.schedules import Schedules
-from stele.http.calls import Call, Routes, reply
+from stele.http.calls import PAGING, Call, Routes, reply, takes
 
 _Text = Annotated[str, Meta(max_length=1000)]
 
@@ -34,12 +34,14 @@ class ScheduleRoutes:
             "PUT /v1/schedules/:name/resume": self._resume,
         }
 
+    @takes(*PAGING)
     async def _list(self, call: Call) -> web.Response:
         return call.page_by_name(await self._schedules.list())
 
     async def _show(self, call: Call) -> web.Response:
         return reply(await self._schedules.show(call.named["name"]))
 
+    @takes(body=True)
     async def _add(self, call: Call) -> web.Response:
         declared = call.read(_Declared)
         await self._schedules.add(

@@ -1,35 +1,41 @@
 """The external-task protocol, as Orrery's clients speak it."""
 
-from typing import Annotated
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 from aiohttp import web
 from msgspec import Meta, Raw, Struct
 
-from broker import external
+from broker import external, pacing
 from broker.catalog import Registry
 from broker.external import ExternalTasks
 from broker.functions import TOPIC, Function
 from broker.rejection import Rejection
 from broker.wit import camel
-from broker.wording import moment
+from broker.wording import moment, quote, suggest
 from journal import ids
 from journal.events import Created
 from journal.journal import Journal
 from journal.queries import Execution
 from journal.transitions import Task
 from stele import views
-from stele.http.calls import Call, Routes, Wait, bad_query, reply
+from stele.http.calls import Call, Routes, Wait, bad_query, reply, takes
 from stele.http.polls import Poll, Polls
+from stele.http.refusals import Refused
+from stele.http.throttled import ThrottledLog
 from stele.steps import given_name
+
+Body = TypeVar("Body", bound=Struct)
 
 ROOT = "/v1/external-tasks"
 STATES = "CREATED", "CLAIMED", "COMPLETED", "FAILED", "CANCELLED"
 MOST_LISTED = 200
+MOST_KEYS_CHECKED = 20
 LARGEST_POLL = 64 << 10
 LISTED_AT_ONCE = 10  # each may carry a value of the largest size
 
 _Count = Annotated[int, Meta(ge=0)]
+_Duration = Annotated[int, Meta(ge=0, le=external.LONGEST_MS)]
 _Name = Annotated[str, Meta(max_length=1000)]
 # The TypeScript SDK declares these in camelCase, and passes the reply on as it is.
 _CAMEL = {
@@ -50,8 +56,8 @@ class _Fetch(Struct):
     worker_id: _Name
     subscriptions: Annotated[list[_Subscription], Meta(max_length=1000)]
     max_tasks: _Count = 1
-    lock_duration_ms: _Count = 30_000
-    request_timeout_ms: _Count = 20_000
+    lock_duration_ms: _Duration = 30_000
+    request_timeout_ms: _Duration = 20_000
 
 
 class _Report(Struct, kw_only=True):
@@ -66,13 +72,19 @@ class _Complete(_Report, kw_only=True):
 class _Failure(_Report, kw_only=True):
     error_message: str
     retries: int = 0
-    retry_timeout_ms: _Count = 0
+    retry_timeout_ms: _Duration = 0
     error: Raw = Raw()
     permanent: bool = False
+    stack: str = ""
 
 
 class _Extend(_Report, kw_only=True):
-    new_duration_ms: _Count
+    new_duration_ms: _Duration
+
+
+class _Check(Struct):
+    worker_id: _Name
+    ids: Annotated[list[str], Meta(max_length=1000)]
 
 
 class TaskRoutes:
@@ -80,23 +92,26 @@ class TaskRoutes:
         self._read, self._registry = journal.read, registry
         self._external = ExternalTasks(journal, registry)
         self.polls = Polls(journal, self._external)
+        self._log = ThrottledLog()
 
     def routes(self) -> Routes:
         return {
             f"GET {ROOT}": self._list,
             f"POST {ROOT}/fetch-and-lock": self._fetch,
+            f"POST {ROOT}/check-locks": self._check_locks,
             f"POST {ROOT}/:id/complete": self._complete,
             f"POST {ROOT}/:id/failure": self._fail,
             f"POST {ROOT}/:id/extend-lock": self._extend,
         }
 
+    @takes(body=True)
     async def _fetch(self, call: Call) -> Wait:
-        asked, request = call.read(_Fetch), call.request
+        asked, request = self._read_body(call, _Fetch), call.request
         if len(call.body) > LARGEST_POLL:  # which goes to Redis each time that it looks
             raise Rejection("too_large", "A poll is at most 64 KiB. Split its subscriptions.")
         wanted = _merge(asked.subscriptions)
         poll = Poll(asked.worker_id, wanted, asked.max_tasks, asked.lock_duration_ms)
-        seconds = min(asked.request_timeout_ms, external.LONGEST_MS) / 1000
+        seconds = asked.request_timeout_ms / 1000
 
         async def wait() -> web.StreamResponse:
             tasks = await self.polls.wait(poll, seconds)
@@ -111,15 +126,20 @@ class TaskRoutes:
 
         return wait
 
+    @takes(body=True)
     async def _complete(self, call: Call) -> web.Response:
-        report = call.read(_Complete)
+        report = self._read_body(call, _Complete)
         task, submitted = await self._hold(call, report), msgspec.json.encode(report.variables)
-        await self._registry.pacer.wait()
         await self._external.complete(task, submitted)
         return reply(await self._show(task) | {"variables": Raw(submitted)})
 
+    @takes(body=True)
     async def _fail(self, call: Call) -> web.Response:
-        report = call.well_formed().read(_Failure)  # a message may have been cut anywhere
+        # A message may have been cut anywhere, even inside a character.
+        report = self._read_body(await pacing.check(len(call.body), call.well_formed), _Failure)
+        if report.permanent and report.retries > 0:
+            message = "A permanent failure cannot have retries. Leave out one of the two."
+            raise Refused(422, "invalid_request", message)
         task = await self._hold(call, report)
         await self._external.fail(
             task,
@@ -128,21 +148,60 @@ class TaskRoutes:
             wait_ms=report.retry_timeout_ms,
             error=report.error or None,
             permanent=report.permanent,
+            stack=report.stack,
         )
         return reply({"id": external.task_id(task.id), "retry_count": task.failures + 1})
 
+    @takes(body=True)
     async def _extend(self, call: Call) -> web.Response:
-        report = call.read(_Extend)
+        report = self._read_body(call, _Extend)
         try:
             task = await self._hold(call, report, report.new_duration_ms)
         except Rejection as rejection:  # the protocol has one code for all of them here
             raise Rejection("TASK_NOT_FOUND", rejection.message) from None
         return reply({"id": external.task_id(task.id), "locked_until": moment(task.due)})
 
+    @takes(body=True)
+    async def _check_locks(self, call: Call) -> web.Response:
+        asked = self._read_body(call, _Check)
+        wanted = {id: external.execution_id(id) for id in asked.ids}
+        found = {x.id: x for x in await self._read.executions(list(wanted.values()))}
+        lost = {}
+        for id, execution_id in wanted.items():
+            if (x := found.get(execution_id)) is None:
+                lost[id] = "CANCELLED"  # it has been deleted
+            elif x.state != "running" or x.worker != asked.worker_id:
+                lost[id] = _state(x)
+        return reply({"lost": lost})
+
+    def _read_body(self, call: Call, shape: type[Body]) -> Body:
+        """Read a body. The protocol allows unknown keys, so only a likely slip is refused."""
+        body, given = call.read(shape), call.read(dict[str, Raw])
+        self._check_keys(given, shape)
+        if shape is _Fetch:
+            for subscription in msgspec.json.decode(
+                given["subscriptions"], type=list[dict[str, Raw]]
+            ):
+                self._check_keys(subscription, _Subscription)
+        return body
+
+    def _check_keys(self, given: dict[str, Any], shape: type[Struct]) -> None:
+        absent = [name for name in shape.__struct_fields__ if name not in given]
+        unknown = [key for key in given if key not in shape.__struct_fields__]
+        for key in unknown[:MOST_KEYS_CHECKED]:
+            hint = suggest(key, absent)
+            if not hint and "variables" in absent:
+                hint = " Put the task's result in variables."
+            if hint:
+                message = f"The body has no field {quote(key)}.{hint}"
+                raise Refused(422, "invalid_request", message)
+            self._log.warn("An external worker sent an unknown key, which is ignored", key=key[:80])
+
     async def _hold(self, call: Call, report: _Report, lock_ms: int | None = None) -> Task:
         id = external.execution_id(call.named["id"])
         return await self._external.hold(id, report.worker_id, report.lock_token, lock_ms)
 
+    @takes("topic", "state", "worker_id")
     async def _list(self, call: Call) -> Wait:
         topic, state, worker = call.text("topic"), call.text("state"), call.text("worker_id")
         if state and state not in STATES:

@@ -77,6 +77,8 @@ async def test_odd_text_and_numbers_are_refused_or_kept_but_break_nothing(engine
         for method, tail in ("GET", ""), ("GET", "/logs?cursor=9"), ("PUT", "/cancel"):
             assert (await site.api(method, f"/v1/executions/{id}{tail}")).status == 404
     failure = {"error_message": "\0" * 10_000, "retries": 10**30, "retry_timeout_ms": 10**30}
+    assert (await site.report(task, "failure", **failure)).status == 422
+    failure["retry_timeout_ms"] = 10**13
     assert (await site.report(task, "failure", **failure)).status == 200
     assert (await site.get("/v1/executions/run/status"))["state"] == "scheduled"
 

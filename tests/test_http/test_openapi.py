@@ -1,8 +1,11 @@
 """The OpenAPI file against the server. `Site.api` also holds every other test's answers to it."""
 
+import re
+
 import openapi_spec_validator
 import yaml
 
+from stele.http.calls import inputs_of
 from tests.support.apps import workflow
 from tests.support.engine import until
 from tests.test_http.support import ADMISSION, OPENAPI, TASKS, TOPICS, depot
@@ -21,6 +24,22 @@ async def test_the_file_is_valid_and_names_exactly_the_servers_routes(site):
     assert OPERATIONS.keys() == site.server.routes.keys()
 
 
+async def test_each_route_takes_exactly_the_query_keys_and_the_body_that_the_file_lists(site):
+    shared = OPENAPI["components"]["parameters"]
+    for route, handler in site.server.routes.items():
+        method, path = route.split()
+        operation = OPENAPI["paths"][re.sub(r":(\w+)", r"{\1}", path)][method.lower()]
+        listed = [
+            shared[it["$ref"].rpartition("/")[2]] if "$ref" in it else it
+            for it in operation.get("parameters", [])
+        ]
+        inputs = inputs_of(handler)
+        assert set(inputs.query) == {it["name"] for it in listed}, route
+        assert inputs.body == ("requestBody" in operation), route
+        status, refusal, _ = await site.api(method, f"{path}?customer=42")
+        assert status == 400 and "customer" in str(refusal), route
+
+
 async def test_every_operation_answers_as_the_file_says(engine, site):
     code = """() => {
       console.log("hello");
@@ -33,6 +52,7 @@ async def test_every_operation_answers_as_the_file_says(engine, site):
     for verb, fields in ("failure", {"error_message": "", "retries": 1}), ("complete", {}):
         [task] = await site.fetch("resize")
         await site.report(task, "extend-lock", new_duration_ms=60_000)
+        await site.api("POST", f"{TASKS}/check-locks", {"worker_id": "x", "ids": [task["id"]]})
         await site.report(task, verb, **fields)
     delay, *_ = await until(lambda: engine.events(kind="delayed"))
     await site.api("PUT", f"/v1/delays/{delay['id']}/cancel")

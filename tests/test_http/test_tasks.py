@@ -199,7 +199,7 @@ async def test_a_poll_with_nothing_to_take_is_answered_with_an_empty_list(engine
     assert await site.fetch("mail", "never-deployed", request_timeout_ms=20) == []
     assert await site.fetch("resize", max_tasks=0, request_timeout_ms=20) == []
     assert await site.fetch(request_timeout_ms=20) == []
-    huge = dict.fromkeys(("max_tasks", "lock_duration_ms", "request_timeout_ms"), 10**30)
+    huge = {"max_tasks": 10**30, "lock_duration_ms": 10**13, "request_timeout_ms": 10**13}
     assert len(await site.fetch("resize", **huge)) == 1
 
 
