@@ -19,6 +19,7 @@ FailureKind = Literal[
 ]
 
 LONGEST_TEXT = 4000  # of a reason, or of a stack
+_CAUSES = " (caused by "  # follows an Error's message; see sandbox/js/show.js
 
 _encode = msgspec.json.Encoder().encode
 
@@ -87,6 +88,8 @@ def _judge_throw(function: Function, threw: Threw, value: Any, limit: int) -> Ve
         # The type drops the value, so keep it where whoever debugs this will look.
         return Verdict(Outcome("err", '{"err":null}', f"{text}\n{threw.stack}"[:LONGEST_TEXT]))
 
+    if error_type is not None and error_type.kind == "variant" and isinstance(value, str):
+        value = value.partition(_CAUSES)[0]  # a case has no room for them, but the stack has them
     error = values.complete(values.checker(error_type, True), value, limit).decode()
     case = next(iter(value)) if isinstance(value, dict) else value
     permanent = error_type is not None and error_type.kind == "variant" and "permanent" in case

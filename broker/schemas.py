@@ -14,10 +14,11 @@ import jsonschema
 import msgspec
 
 from broker.schema_profile import BRANCHING, NESTING
-from broker.values import Mismatch
+from broker.values import SAFE_INTEGER, Mismatch, repeated_key
 
 DEEPEST, MOST_NODES, LONGEST_STRING = 32, 100_000, 65_536
 MOST_DIGITS, MOST_STEPS = 1000, 100_000
+_TOO_MANY_DIGITS = 10**MOST_DIGITS
 SMALL = 512  # bytes of JSON, whose repr costs too little to avoid
 
 
@@ -43,6 +44,8 @@ def read(json: bytes | msgspec.Raw) -> Any:
     """A value that is within the bounds."""
     try:
         value = _decode(json)
+        if repeated_key(json, value) is not None:
+            raise Mismatch("has a key twice in one object.")
     except RecursionError:
         raise OutOfBounds("is nested too deeply", f"{DEEPEST} levels") from None
     except msgspec.ValidationError:
@@ -63,16 +66,11 @@ def read(json: bytes | msgspec.Raw) -> Any:
 
 def _check_scalars(items: list[Any]) -> None:
     for item in items:
-        if type(item) is int and abs(item) > 2**53 and not _survives_javascript(item):
-            raise OutOfBounds("has an integer that JavaScript would round", "2^53. Use a string")
+        if type(item) is int and abs(item) >= _TOO_MANY_DIGITS:
+            raise OutOfBounds("has a number of too great a precision", "1,000 digits")
         longest = max(map(len, item), default=0) if type(item) is dict else 0
         if (len(item) if type(item) is str else longest) > LONGEST_STRING:
             raise OutOfBounds("has a string that is too long", f"{LONGEST_STRING:,} characters")
-
-
-def _survives_javascript(number: int) -> bool:
-    """It is a double, or is how one is printed."""
-    return abs(number) < 1e308 and number in (float(number), Decimal(repr(float(number))))
 
 
 class _Work(threading.local):
@@ -121,10 +119,19 @@ def _counted(keyword: str, check: Any) -> Any:
     return counting
 
 
+def _is_integer(_checker: Any, value: Any) -> bool:
+    """A whole float counts, unless it is so large that it may have been rounded."""
+    if type(value) is float:
+        return value.is_integer() and abs(value) <= SAFE_INTEGER
+    return type(value) is int
+
+
 _OURS = {"multipleOf": _multiple_of, "anyOf": _any_of, "oneOf": _one_of}
 _CHECKS = {**jsonschema.Draft202012Validator.VALIDATORS, **_OURS}
 _Validator: Any = jsonschema.validators.extend(  # type: ignore[no-untyped-call]
-    jsonschema.Draft202012Validator, {name: _counted(name, it) for name, it in _CHECKS.items()}
+    jsonschema.Draft202012Validator,
+    {name: _counted(name, it) for name, it in _CHECKS.items()},
+    type_checker=jsonschema.Draft202012Validator.TYPE_CHECKER.redefine("integer", _is_integer),
 )
 # jsonschema words each failure with reprs of the value and schema, even where failing is fine.
 _MUTE = {kind: type("Mute", (kind,), {"__repr__": lambda _: ""}) for kind in (dict, list, str)}

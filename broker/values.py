@@ -1,9 +1,11 @@
 """JSON values held against types."""
 
 import functools
+import json
 import math
 import struct
 import threading
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -15,7 +17,7 @@ from broker.wording import quote, suggest
 Check = Callable[[Any], Any]
 
 DEEPEST_JSON = 128
-_SAFE = 2**53 - 1
+SAFE_INTEGER = 2**53 - 1  # past it, two integers share one float
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder().decode
 
@@ -48,22 +50,42 @@ def complete(check: Check, value: Any, limit: int) -> bytes:
     """A result as JSON. `[{}, {}, …]` can grow a hundredfold, so stop once it is too large."""
     _padding.room = limit
     try:
-        json = _encode(check(value))
+        text = _encode(check(value))
     finally:
         _padding.room = math.inf
-    if len(json) > limit:
+    if len(text) > limit:
         raise Overgrown
-    return json
+    return text
 
 
 def decode(text: bytes | msgspec.Raw) -> Any:
     try:
-        return _decode(text)
+        value = _decode(text)
+        if (key := repeated_key(text, value)) is None:
+            return value
     except RecursionError:
         raise Mismatch("is nested too deeply.") from None
     except (msgspec.DecodeError, ValueError) as error:
         cause = str(error).removeprefix("JSON is malformed: ")
         raise Mismatch(f"is not valid JSON: {cause}.") from None
+    raise Mismatch(f"has the key {quote(key)} twice in one object. Give it once.")
+
+
+def repeated_key(text: bytes | msgspec.Raw, value: Any) -> str | None:
+    """A key that one object of the text has twice. `value` is the text decoded, with the last."""
+    text = bytes(text)
+    colons = text.count(b":")
+    # A lost member takes its colon with it, so counting spares most values a second, slow parse.
+    if colons < 2 or (b"\\u003" not in text and _encode(value).count(b":") == colons):
+        return None
+    repeated: list[str] = []
+
+    def note_repeats(members: list[tuple[str, Any]]) -> None:
+        counts = Counter(key for key, _ in members)
+        repeated.extend(key for key, count in counts.items() if count > 1)
+
+    json.loads(text, object_pairs_hook=note_repeats)
+    return repeated[0] if repeated else None
 
 
 @functools.lru_cache(4096)
@@ -96,7 +118,12 @@ def _integer(of: Type) -> Check:
     low, high = INTEGERS[of.kind]
 
     def check(value: Any) -> int:
-        if type(value) is float and value.is_integer() and abs(value) <= _SAFE:
+        if type(value) is float and value.is_integer() and low <= value <= high:
+            if abs(value) > SAFE_INTEGER:
+                raise Mismatch(
+                    f"is the float {value!r}, which is past 2^53 and so may have been rounded. "
+                    f"For {of}, use a BigInt in JavaScript, and plain digits in JSON."
+                )
             value = int(value)
         if type(value) is not int or not low <= value <= high:
             raise _wrong(f"a whole number from {low} to {high} ({of})", value)
@@ -106,15 +133,17 @@ def _integer(of: Type) -> Check:
 
 
 def _float(of: Type, *_: object) -> Check:
-    packing = struct.Struct("f" if of.kind == "f32" else "d")
+    packing = struct.Struct("<f" if of.kind == "f32" else "<d")
 
     def check(value: Any) -> Any:
+        if type(value) not in (int, float):
+            raise _wrong(f"a number ({of})", value)
         try:
-            if type(value) in (int, float) and packing.unpack(packing.pack(value))[0] == value:
-                return value
+            [nearest] = packing.unpack(packing.pack(value))
         except (OverflowError, struct.error):
-            pass
-        raise _wrong(f"a number that {of} holds exactly", value)
+            raise _wrong(f"a number within the range of {of}", value) from None
+        # Digits past 2^53 are written as a float, or JavaScript would read them as a BigInt.
+        return value if nearest == value and abs(value) <= SAFE_INTEGER else nearest
 
     return check
 

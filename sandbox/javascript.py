@@ -24,7 +24,7 @@ from sandbox.guest import (
     Trapped,
     answer,
 )
-from sandbox.program import Runtime
+from sandbox.program import Program, Runtime
 
 WEB_SCRIPTS = {
     "text": ("TextEncoder", "TextDecoder"),
@@ -33,6 +33,9 @@ WEB_SCRIPTS = {
     "fetch": ("fetch", "Request", "Response", "Headers"),
     "crypto": ("crypto",),
     "clone": ("structuredClone",),
+    "dates": (),
+    "locale": (),
+    "form": (),
 }
 
 Advance = Coroutine[Any, Any, Step]
@@ -41,6 +44,7 @@ _HALF_OF_A_PAIR = re.compile(rb"\\(?:\\|ud[89a-f]..)")
 _ENDINGS: dict[bytes, Callable[[bytes], Ending]] = {
     b"threw": msgspec.json.Decoder(Threw).decode,
     b"broke": msgspec.json.Decoder(Broke).decode,
+    b"unsendable": msgspec.json.Decoder(Broke).decode,
 }
 
 
@@ -81,9 +85,8 @@ class JsGuest:
         return self._instance.pages * PAGE - quickjs.GUEST_STACK
 
     async def boot(self, runtime: Runtime) -> None:
-        self._instance.boot(
-            f'import "stele:{runtime}"; export {{ turn }} from "stele:core";'.encode()
-        )
+        imports = f'import "stele:builtins"; import "stele:{runtime}";'
+        self._instance.boot(f'{imports} export {{ turn, onReject }} from "stele:core";'.encode())
         self._importer = "stele:"
         self._booting = True
         stopped = await self._advance()
@@ -128,9 +131,12 @@ class JsGuest:
                 kind, message = instance.parked()
                 if kind == quickjs.REQUEST:
                     op, _, body = _well_formed(message).partition(b" ")
-                    if op != b"script":
+                    if op == b"script":
+                        instance.reply(_web_script(body))
+                    elif op == b"time_left":
+                        instance.reply(answer(max(self.allowance.left(), 0) * 1000))
+                    else:
                         return Asked(op.decode(errors="replace"), body)
-                    instance.reply(_web_script(body))
                 elif kind != quickjs.COLLECT:
                     instance.reply(self._load(kind, message.decode(errors="replace")))
         except Fault as fault:
@@ -157,12 +163,17 @@ class JsGuest:
             elif how == b"exhausted" or self._memory_limit - self._instance.pages * PAGE < 2 * MIB:
                 # With no room left even for an Error, QuickJS throws null.
                 return self._out_of_memory()
+            elif how == b"unsendable" and self._ignores_result():
+                ending = Returned(b"null")
             else:
                 ending = _ENDINGS[how](body)
         except (Fault, KeyError, msgspec.DecodeError, RecursionError):
             return Broke("What it threw is nested too deeply.")
         self._reusable = True
         return ending
+
+    def _ignores_result(self) -> bool:
+        return isinstance(self._modules, Program) and self._modules.ignores_result
 
     def _trapped(self, message: str) -> Trapped:
         self._instance.pages = self._instance.fiber.pages()
@@ -180,7 +191,7 @@ class JsGuest:
 
 
 def _well_formed(json: bytes) -> bytes:
-    """With U+FFFD for each half of a surrogate pair, such as slicing an emoji leaves."""
+    """With U+FFFD for each lone surrogate of a log line or an error. In a value, one is refused."""
     if b"\\ud" not in json:
         return json
     return _HALF_OF_A_PAIR.sub(lambda it: it[0] if it[0] == b"\\\\" else "\ufffd".encode(), json)

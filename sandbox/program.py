@@ -45,6 +45,7 @@ class Program(Struct):
     memory_limit: int
     interfaces: Mapping[str, Bindings] = {}  # import specifier -> its functions
     adapter: str = ""  # a module of ours that stands before the entry
+    ignores_result: bool = False  # its type has no ok side, so it may return anything
 
     def enter_by(self, adapt: Literal["serve", "bind", "survey", "plain"], *args: object) -> None:
         """Run what this function of the runtime makes of the entry, and not its default export."""

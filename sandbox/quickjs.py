@@ -16,6 +16,10 @@ MAILBOX_SIZE = 4096
 # Why the guest parked; see wat/bridge.wat.
 REQUEST, COLLECT, IMPORTER, RESOLVE, LOAD = range(5)
 
+_FUNCTIONS = 609  # the size of the build's table of functions
+_TABLE_SECTION, _EXPORT_SECTION = 4, 7
+_TABLE_EXPORT = b"\x09functions\x01\x00"  # table 0, by the name "functions"
+
 
 class Image(NamedTuple):
     """An instance's memory above the stack, as it stood between two calls."""
@@ -41,13 +45,54 @@ def modules() -> tuple[_Module, ...]:
     package = find_spec("quickjs_rs")
     assert package is not None and package.origin is not None
     wat = files("sandbox") / "wat"
-    sources = wat / "imports.wat", Path(package.origin).with_name("_guest.wasm"), wat / "bridge.wat"
-    compiled = [wasmtime.Module(engine(), source.read_bytes()) for source in sources]
+    build = _with_spare_function(Path(package.origin).with_name("_guest.wasm").read_bytes())
+    sources = (wat / "imports.wat").read_bytes(), build, (wat / "bridge.wat").read_bytes()
+    compiled = [wasmtime.Module(engine(), source) for source in sources]
     after_compiling()
     return tuple(
         _Module(module, [(i.module.encode(), (i.name or "").encode()) for i in module.imports])
         for module in compiled
     )
+
+
+def _with_spare_function(wasm: bytes) -> bytes:
+    """The build with its table of functions exported, and one slot longer.
+
+    QuickJS tells of an unhandled rejection only through a C function pointer, and the build has
+    no way to set one. wat/bridge.wat puts its own function in the new slot.
+    """
+    rewritten, position = bytearray(wasm[:8]), 8
+    while position < len(wasm):
+        section = wasm[position]
+        size, start = _read_leb128(wasm, position + 1)
+        position = start + size
+        content = wasm[start:position]
+        if section == _TABLE_SECTION:
+            assert content == _table_of(_FUNCTIONS), "the QuickJS build is not the pinned one"
+            content = _table_of(_FUNCTIONS + 1)
+        elif section == _EXPORT_SECTION:
+            count, first = _read_leb128(content, 0)
+            content = _leb128(count + 1) + content[first:] + _TABLE_EXPORT
+        rewritten += bytes([section]) + _leb128(len(content)) + content
+    return bytes(rewritten)
+
+
+def _table_of(size: int) -> bytes:
+    """A table section that declares one table of functions, whose size is fixed."""
+    return b"\x01\x70\x01" + _leb128(size) * 2
+
+
+def _leb128(number: int) -> bytes:
+    low, rest = number & 0x7F, number >> 7
+    return bytes([low | 0x80]) + _leb128(rest) if rest else bytes([low])
+
+
+def _read_leb128(data: bytes, position: int) -> tuple[int, int]:
+    """The number at the position, and the position after it."""
+    if data[position] < 0x80:
+        return data[position], position + 1
+    rest, end = _read_leb128(data, position + 1)
+    return data[position] & 0x7F | rest << 7, end
 
 
 class Instance:

@@ -1,8 +1,9 @@
 // What all guests that call other functions share: arguments, times and errors.
 
-import { hooks } from "stele:core";
+import { hooks, stringify, toJson } from "stele:core";
+import { toWhen } from "stele:times";
 
-const UNITS = { milliseconds: 1, seconds: 1e3, minutes: 6e4, hours: 36e5, days: 864e5 };
+export { toWhen };
 
 export class ChildError extends Error {
   name = "ChildError";
@@ -26,28 +27,19 @@ export function unwrap({ id, delay, outcome }) {
   throw new ChildError(message, { value, childId: id, failureKind });
 }
 
-export function toWhen(when) {
-  if (when === null || when === undefined) return { after: 0 };
-  const keys = typeof when === "object" ? Object.keys(when) : [];
-  const [key] = keys;
-  let result;
-  if (when instanceof Date) result = { at: when.getTime() };
-  else if (keys.length === 1 && key === "at") {
-    const { seconds, nanoseconds = 0 } = when.at ?? {};
-    result = { at: Math.trunc(seconds) * 1000 + Math.trunc(nanoseconds / 1e6) };
-  } else if (keys.length === 1 && Object.hasOwn(UNITS, key) && typeof when[key] === "number") {
-    result = { after: Math.min(Math.max(Math.trunc(when[key]), 0), 2 ** 32 - 1) * UNITS[key] };
-  }
-  if (Number.isFinite(result?.at ?? result?.after)) return result;
-  throw new TypeError(
-    "A time must be a Date, { at: { seconds, nanoseconds } }, or have exactly one of " +
-      "milliseconds, seconds, minutes, hours and days, as in { seconds: 5 }.",
-  );
-}
-
 /** A call's arguments. A handler or a topic may be given its input object as it is. */
 export function listed(name, params) {
   if (Array.isArray(params)) return params;
   if (!String(name).includes("/") || String(name).startsWith("topic:")) return [params ?? {}];
   throw new TypeError("A function's arguments must be given as an array, even an empty one.");
+}
+
+/** A call's name and arguments, as two members of a JSON array. */
+export const callJson = (name, params) =>
+  `${stringify(String(name))},${toJson(listed(name, params), "arguments")}`;
+
+/** The members of a request to schedule a call, as JSON. */
+export function scheduleJson(id, name, params, when) {
+  const start = stringify(toWhen(when));
+  return `${stringify(id) ?? null},${callJson(name, params)},${start}`;
 }

@@ -1,31 +1,18 @@
 // What every runtime shares: asking the host, the console, and running the entry function.
 
+import { hooks, replayingFormat2 } from "stele:hooks";
+import { fromJson, stringify, toJson } from "stele:json";
+import { messageOf, show, stackOf } from "stele:show";
+
+export { hooks, replayingFormat2, stringify, toJson };
+
 const host = globalThis.host;
-const { parse } = JSON;
-export const { stringify } = JSON;
 const { apply } = Reflect;
-const NativeDate = Date;
 delete globalThis.host;
 delete globalThis.performance;
 
-/** What a runtime may replace. */
-export const hooks = {
-  /** Wait for something outside to happen. False if there is nothing to wait for. */
-  wait: () => false,
-  /** Each gives the fields of a `Threw` for a thrown value that it knows. */
-  describers: [],
-  /** Whether the run is replaying events of storage format 2. Only a workflow can be. */
-  replayingFormat2: () => false,
-};
-
-/**
- * Whether to behave as the release that wrote storage format 2 did, so that its runs replay.
- * It asks the host, so call it only on meeting a case whose behaviour has changed.
- */
-export const replayingFormat2 = () => hooks.replayingFormat2();
-
 /** Send one request, as text, and stay parked until the host replies. */
-export const exchange = (request) => parse(host(request));
+export const exchange = (request) => fromJson(host(request));
 
 /** What a reply gives, or throws. */
 export function heed(reply) {
@@ -36,6 +23,9 @@ export function heed(reply) {
 
 export const ask = (op, body = null) => heed(exchange(op + " " + stringify(body)));
 
+/** As `ask`, with an array whose members are JSON already. */
+export const askWith = (op, ...members) => heed(exchange(`${op} [${members.join()}]`));
+
 /** Define globals as the language does: writable, and not enumerable. */
 export function define(globals) {
   for (const [name, value] of Object.entries(globals)) {
@@ -43,20 +33,11 @@ export function define(globals) {
   }
 }
 
-function show(value) {
-  try {
-    if (typeof value === "string" || value instanceof Error) return String(value);
-    return stringify(value) ?? String(value);
-  } catch {
-    return typeof value === "object" ? Object.prototype.toString.call(value) : String(value);
-  }
-}
+export const log = (level, message) => void ask("log", [level, message]);
 
 function logger(level) {
-  return (...values) => void ask("log", [level, values.map(show).join(" ")]);
+  return (...values) => log(level, values.map(show).join(" "));
 }
-
-const now = () => ask("now");
 
 define({
   console: {
@@ -67,70 +48,85 @@ define({
     warn: logger("warn"),
     error: logger("error"),
   },
-  Date: new Proxy(NativeDate, {
-    construct: (target, args, kind) =>
-      Reflect.construct(target, args.length ? args : [now()], kind),
-    apply: () => new NativeDate(now()).toString(),
-  }),
 });
-NativeDate.now = now;
-NativeDate.prototype.constructor = Date;
 
-let ending = "";
+// How the run ends, as text for the host. A failure wins, even one that comes after the result.
+let result = "";
+let failure = "";
 let entry, main;
-
-function toJson(value) {
-  if (value === undefined) return "null";
-  if (typeof value === "number" && value - value === 0) return "" + value; // stringify is slow
-  const json = stringify(value);
-  if (json === undefined) throw new TypeError(`a ${typeof value} has no JSON form`);
-  return json;
-}
 
 const isExhausted = (thrown) =>
   thrown instanceof InternalError && thrown.message === "out of memory";
 
-function stackOf(thrown) {
-  if (!(thrown instanceof Error)) return "";
-  const frames = String(thrown.stack ?? "").split("\n");
-  return frames.filter((frame) => frame && !/\(stele:|\(<input>|\(native\)/.test(frame)).join("\n");
+function breakage(reason, thrown) {
+  const text = thrown === undefined ? reason : `${reason}: ${show(thrown)}`;
+  return stringify({ reason: text, stack: stackOf(thrown) });
 }
 
 function broke(reason, thrown) {
-  const text = thrown === undefined ? reason : `${reason}: ${show(thrown)}`;
-  const body = { reason: text, stack: stackOf(thrown) };
-  ending ||= isExhausted(thrown) ? "exhausted" : `broke ${stringify(body)}`;
+  failure ||= isExhausted(thrown) ? "exhausted" : `broke ${breakage(reason, thrown)}`;
 }
 
 function returned(value) {
   try {
-    ending ||= "returned " + toJson(value);
+    result = "returned " + toJson(value, "result");
   } catch (error) {
-    broke("What it returned cannot be turned into JSON", error);
+    if (isExhausted(error)) return broke("", error);
+    // Only the host knows whether the function's type has a use for the value.
+    result = `unsendable ${breakage("What it returned cannot be turned into JSON", error)}`;
   }
 }
 
-/** End the run as if the entry function had thrown this. */
-export function threw(thrown) {
+/** End the run as if the entry function had thrown this. `note` goes at the top of the stack. */
+export function threw(thrown, note = "") {
   try {
     if (isExhausted(thrown)) return broke("", thrown);
     const known = hooks.describers.map((describe) => describe(thrown)).find(Boolean) ?? {};
-    const plain = thrown instanceof Error ? String(thrown.message) : thrown;
-    const value = parse(toJson("value" in known ? known.value : plain));
-    ending ||= `threw ${stringify({ ...known, value, stack: stackOf(thrown) })}`;
+    const { value: _, ...fields } = known;
+    const plain = thrown instanceof Error ? messageOf(thrown) : thrown;
+    const value = "value" in known ? known.value : plain;
+    // An error's text is better recorded with a broken character than not at all.
+    const json = typeof value === "string" ? stringify(value) : toJson(value, "error");
+    const stack = [note, stackOf(thrown)].filter(Boolean).join("\n");
+    failure ||= `threw {"value":${json},${stringify({ ...fields, stack }).slice(1)}`;
   } catch (error) {
     broke("What it threw cannot be turned into JSON", error);
   }
 }
 
-function invoke(params) {
+const rejections = new Map(); // a rejected promise that has no handler -> its reason
+const excused = new Set(); // those that were rejected under format 2, which let the run go on
+
+/** QuickJS calls this when a promise is rejected with no handler, and if it then gets one. */
+export function onReject(promise, reason, isHandled) {
+  if (isHandled) {
+    rejections.delete(promise);
+    excused.delete(promise);
+    return;
+  }
+  rejections.set(promise, reason);
+  if (main !== undefined && replayingFormat2()) excused.add(promise);
+}
+
+/** Log each rejection that is still unhandled, and fail the run with the first. */
+function reportRejections() {
+  const unhandled = [...rejections];
+  rejections.clear();
+  if (main === undefined && failure) return; // the module's own failure to load is among them
+  for (const [promise, reason] of unhandled) {
+    if (!excused.has(promise)) threw(reason, "A promise was rejected, and nothing handled it.");
+    log("error", `Unhandled rejection: ${show(reason)}`);
+  }
+}
+
+function invoke(message) {
   if (typeof main !== "function") {
     return broke("Its module has no default export to call. Add `export default function`.");
   }
   try {
-    const result = apply(main, undefined, params);
-    if (typeof result?.then === "function") Promise.resolve(result).then(returned, threw);
-    else returned(result);
+    const value = apply(main, undefined, fromJson(message));
+    if (typeof value?.then === "function") Promise.resolve(value).then(returned, threw);
+    else returned(value);
   } catch (thrown) {
     threw(thrown);
   }
@@ -161,20 +157,31 @@ function prepare(command) {
   else ready();
 }
 
-/** The bridge calls this with params or a command, then with nothing whenever no job is left. */
+/** With no job left: wait for something that may make one. Returns false once the run is over. */
+function advance() {
+  if (result || failure ? hooks.finish(!failure) : hooks.wait()) return true;
+  if (rejections.size > 0) reportRejections();
+  if (!result && !failure) broke("It waits for a promise that nothing will ever settle.");
+  return false;
+}
+
+/**
+ * The bridge calls this with params or a command, then with nothing whenever no job is left.
+ * It returns the ending, or "" to be called again. An ending counts only if no job is left.
+ */
 export function turn(message) {
   try {
-    if (message !== undefined) {
-      ending = "";
-      const given = parse(message);
-      if (message[0] === "{") prepare(given);
-      else if (main === undefined) load(() => invoke(given));
-      else invoke(given);
-    } else if (!ending && !hooks.wait()) {
-      broke("It waits for a promise that nothing will ever settle.");
+    if (message === undefined) {
+      if (advance()) return "";
+    } else {
+      result = failure = "";
+      if (message[0] === "{") prepare(fromJson(message));
+      else if (main === undefined) load(() => invoke(message));
+      else invoke(message);
+      if (rejections.size > 0 || !hooks.isIdle()) return "";
     }
   } catch (thrown) {
     threw(thrown);
   }
-  return ending;
+  return failure || result;
 }

@@ -2,7 +2,7 @@
 
 import { unwrap } from "stele:calls";
 import { define } from "stele:core";
-import { begin } from "stele:live";
+import { beginCall } from "stele:live";
 
 const { info } = console;
 const defined = [];
@@ -18,8 +18,8 @@ export const api = {
 };
 define({ defineHandler: api.defineHandler, defineSchedule: api.defineSchedule });
 
-async function request(op, body) {
-  const reply = await new Promise((resolve) => begin(op, body, resolve));
+async function request(op, name, params) {
+  const reply = await new Promise((resolve) => beginCall(op, name, params, resolve));
   if ("refused" in reply) throw new Error(reply.refused);
   return reply;
 }
@@ -34,12 +34,12 @@ const context = {
   log: (message) => info(message),
   gateway: anyName((namespace) =>
     anyName((verb) => async (params = {}) => {
-      const { outcome } = await request("gateway", { function: `${namespace}.${verb}`, params });
+      const { outcome } = await request("gateway", `${namespace}.${verb}`, params);
       if ("ok" in outcome) return outcome.ok;
       throw new Error(outcome.execution_failed?.reason ?? outcome.err);
     }),
   ),
-  call: async (name, params) => unwrap(await request("call", { function: String(name), params })),
+  call: async (name, params) => unwrap(await request("call", String(name), params)),
 };
 
 /** Each piece of code that the module supplies for a verb. There should be one. */

@@ -1,7 +1,10 @@
 // A workflow's globals. Each engine call is one request, which the host checks against history.
 
-import { ChildError, listed, toWhen, unwrap } from "stele:calls";
-import { ask, define, exchange, heed, hooks, stringify } from "stele:core";
+import { ChildError, callJson, scheduleJson, toWhen, unwrap } from "stele:calls";
+import { ask, askWith, define, exchange, heed, hooks, stringify, toJson } from "stele:core";
+import { replayingFormat2 } from "stele:hooks";
+import { argumentsToJson } from "stele:json";
+import { show } from "stele:show";
 
 const interruptions = new WeakSet();
 const mergers = new Map(); // a child's id -> what to do with its value when it is joined
@@ -11,7 +14,8 @@ class JoinSetExhaustedError extends Error {
   code = "OBELISK_JOIN_SET_EXHAUSTED";
 }
 
-hooks.replayingFormat2 = () => ask("replaying_format_2");
+let mayReplayFormat2 = true; // once the host says no, it always will
+hooks.replayingFormat2 = () => (mayReplayFormat2 &&= ask("replaying_format_2"));
 hooks.describers.unshift((thrown) => interruptions.has(thrown) && { cause: "cancelled" });
 
 /** The answer to a call that may wait may be where the workflow learns that it is cancelled. */
@@ -31,7 +35,7 @@ function valueOf(request) {
 }
 
 const call = (name, params, label) =>
-  valueOf("value " + stringify([String(name), listed(name, params), label]));
+  valueOf(`value [${callJson(name, params)},${stringify(label)}]`);
 
 let next; // JoinSet's #next, for the …AwaitNext imports
 
@@ -57,7 +61,7 @@ class JoinSet {
   }
 
   submit(name, params) {
-    return ask("submit", [this.#id, String(name), listed(name, params)]);
+    return askWith("submit", stringify(this.#id), callJson(name, params));
   }
 
   submitDelay(when) {
@@ -98,9 +102,15 @@ function joinSet(set) {
   throw new TypeError("The first argument must be a join set, from createJoinSet().");
 }
 
-function draw(kind, low, high) {
-  return ask("random", [kind, Math.trunc(Number(low)), Math.trunc(Number(high))]);
+/** A bound of a random draw as JSON, with all of its digits. */
+function bound(value) {
+  if (Number.isSafeInteger(value)) return `${value}`;
+  if (replayingFormat2()) return stringify(Math.trunc(Number(value)));
+  if (typeof value === "bigint" || Number.isInteger(value)) return `${BigInt(value)}`;
+  throw new TypeError(`A random draw's bounds must be whole numbers, and one is ${show(value)}.`);
 }
+
+const draw = (kind, low, high) => askWith("random", `"${kind}"`, bound(low), bound(high));
 
 export const api = {
   call: (name, params) => call(name, params, null),
@@ -118,10 +128,10 @@ export const api = {
   executionIdCurrent: () => ask("id"),
   executionIdGenerate: () => draw("id", 0, 0),
   schedule(id, name, params, when) {
-    ask("schedule", [id, String(name), listed(name, params), toWhen(when)]);
+    askWith("schedule", scheduleJson(id, name, params, when));
   },
   stub(id, outcome) {
-    ask("stub", [String(id), outcome]);
+    askWith("stub", stringify(String(id)), toJson(outcome, "outcome"));
   },
   randomU64: (low, high) => draw("integer", low, high),
   randomU64Inclusive: (low, high) => draw("inclusive", low, high),
@@ -154,7 +164,7 @@ export const process = (() => {
 export const binders = {
   call(name) {
     const opening = `value [${stringify(name)},`;
-    return (...params) => valueOf(opening + stringify(params) + "]");
+    return (...params) => valueOf(opening + argumentsToJson(params) + "]");
   },
   submit: (name) => (set, ...params) => api.submit(set, name, params),
   await_next: () => (set) => {
@@ -174,6 +184,24 @@ export const binders = {
 };
 
 Math.random = () => draw("fraction", 0, 1);
+
+// Calls block, so by the time these got their promises, every call would have run in turn.
+const COMBINATORS = {
+  race: "Submit the calls to a join set, with submitDelay for a timeout, and take one joinNext().",
+  any: "Submit the calls to a join set, and call joinNext() until one does not throw.",
+  allSettled: "Submit the calls to a join set, and call joinNext() in a try for each.",
+};
+for (const [name, mend] of Object.entries(COMBINATORS)) {
+  const native = Promise[name];
+  Object.defineProperty(Promise, name, {
+    // A getter throws before the arguments are evaluated, so none of the calls is made.
+    get() {
+      if (replayingFormat2()) return native;
+      const cause = `Promise.${name} cannot be used in a workflow, whose calls block.`;
+      throw new TypeError(`${cause} ${mend}`);
+    },
+  });
+}
 
 // When the collector runs is not part of the history.
 delete globalThis.WeakRef;

@@ -15,6 +15,7 @@ MAPPED = {BARE: None, TEXT: "execution-failed", CASES: "execution_failed"}
 # The function's body, its return type, its outcome, and an activity's attempts out of two.
 TABLE = [
     ("return {a: 1}", "result", {"ok": None}, 1),
+    ("return new Map()", "result", {"ok": None}, 1),
     ("return 7", TEXT, {"ok": 7}, 1),
     ("return Promise.resolve(7)", TEXT, {"ok": 7}, 1),
     ("return", "result<option<u8>>", {"ok": None}, 1),
@@ -24,10 +25,10 @@ TABLE = [
     ("return '7'", BARE, FAILED, 1),
     ("return {ok: 7}", CASES, FAILED, 1),
     ("return NaN", TEXT, FAILED, 1),
-    ("return 7n", TEXT, FAILED, 1),
+    ("return 7n", TEXT, {"ok": 7}, 1),
     ("return Symbol()", TEXT, FAILED, 1),
     ("const a = []; a.push(a); return a", TEXT, FAILED, 1),
-    ("return '😀'[0] + '\\\\ud800'", "result<string>", {"ok": "\ufffd\\ud800"}, 1),
+    ("throw '😀'[0] + '\\\\ud800'", TEXT, {"err": "\ufffd\\ud800"}, 2),
     ("throw '😀'[1]", TEXT, {"err": "\ufffd"}, 2),
     ("return new Promise(() => {})", TEXT, FAILED, 1),
     ("throw null", BARE, {"err": None}, 2),

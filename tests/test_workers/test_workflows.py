@@ -210,10 +210,9 @@ async def test_sleep_returns_the_scheduled_time_and_never_wakes_early(engine):
     body = """
         const from = Date.now(), woke = obelisk.sleep({ milliseconds: 80.9 }), to = Date.now();
         const past = [new Date(5), { at: { seconds: 1, nanoseconds: 2e6 } }].map((t) => +obelisk.sleep(t));
-        obelisk.sleep({ days: -1 });
-        return [woke - from >= 80, to >= woke, ...past]"""
+        return [woke - from >= 81, to >= woke, ...past]"""
     assert await run(engine, body) == [True, True, 5, 1002]
-    assert (await engine.events(kind="delayed"))[0]["when"] == {"after": 80}
+    assert (await engine.events(kind="delayed"))[0]["when"] == {"after": 81}
 
 
 async def test_a_long_sleep_holds_no_lease_and_no_memory(engine):
@@ -223,7 +222,7 @@ async def test_a_long_sleep_holds_no_lease_and_no_memory(engine):
     await engine.submit("flow")
     status = await engine.reach(state="waiting", waits_on="o:1-cool-off")
     await until(lambda: not worker.worker.runs)
-    assert (await engine.events(kind="delayed"))[0]["when"] == {"after": 3 * 86_400_000}
+    assert (await engine.events(kind="delayed"))[0]["when"] == {"after": 336_960_000}
     await engine.skip_time()
     assert "ok" in await engine.outcome(status["id"])
 

@@ -1,6 +1,8 @@
 declare namespace Stele {
   type Name = keyof Functions;
   type Params<N extends Name> = Functions[N]["params"];
+  /** What a caller may pass. Bytes may be a `Uint8Array`, and arrive as an array. */
+  type Args<N extends Name> = Functions[N]["args"];
   type Ok<N extends Name> = Functions[N]["ok"];
   type Err<N extends Name> = Functions[N]["err"];
 
@@ -13,16 +15,16 @@ declare namespace Stele {
   /** The default export of a webhook's module. */
   type Webhook = (request: Request) => Response | Promise<Response>;
 
-  type Call<N extends Name> = (...params: Params<N>) => Ok<N>;
-  type Invoke<N extends Name> = (label: string, ...params: Params<N>) => Ok<N>;
-  type Submit<N extends Name> = (set: JoinSet, ...params: Params<N>) => string;
+  type Call<N extends Name> = (...params: Args<N>) => Ok<N>;
+  type Invoke<N extends Name> = (label: string, ...params: Args<N>) => Ok<N>;
+  type Submit<N extends Name> = (set: JoinSet, ...params: Args<N>) => string;
   type AwaitNext<N extends Name> = (set: JoinSet) => Ok<N>;
   type Get<N extends Name> = (id: string) => Ok<N>;
-  type Schedule<N extends Name> = (when: When | null | undefined, ...params: Params<N>) => string;
+  type Schedule<N extends Name> = (when: When | null | undefined, ...params: Args<N>) => string;
   type Stub<N extends Name> = (id: string, outcome: Functions[N]["answer"]) => void;
 
   /** Calls by name are checked if the name is known here. A handler or a topic takes its input. */
-  type ParamsOf<N> = N extends `topic:${string}` ? object : N extends Name ? Params<N> : object;
+  type ParamsOf<N> = N extends `topic:${string}` ? object : N extends Name ? Args<N> : object;
   type OkOf<N> = N extends Name ? Ok<N> : any;
 
   interface Instant {
@@ -88,8 +90,11 @@ declare namespace Stele {
     sleep(when?: When | null, name?: string): Date;
     getResult(id: string): any;
     stub(id: string, outcome: { ok: unknown } | { err: unknown }): void;
+    /** A result past 2^53 is a `bigint`, so give a bound past it as one. */
     randomU64(low: number, below: number): number;
+    randomU64(low: number | bigint, below: number | bigint): number | bigint;
     randomU64Inclusive(low: number, high: number): number;
+    randomU64Inclusive(low: number | bigint, high: number | bigint): number | bigint;
     randomString(shortest: number, below: number): string;
     JoinSetExhaustedError: new (message?: string) => JoinSetExhaustedError;
   }
