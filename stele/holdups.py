@@ -5,16 +5,21 @@ from collections.abc import Collection
 from broker.catalog import Catalog
 from broker.functions import Function
 from journal.globs import matches
-from journal.queries import Backlog, Execution, WorkerReport
+from journal.queries import Backlog, Execution, Queries, WorkerReport
+from stele import steps
+
+MOST_LOOKED_AT = 100  # workflows of one tree
+_WAITING_FOR_STEPS = "waiting", "cancelling"
 
 
 def limits_in_words(function: Function) -> str:
     parts = [f"{function.at_once:,} at once"] if function.at_once else []
     if rate := function.rate:
         parts.append(f"{rate.count:,} per {rate.per_ms / 1000:,.10g} s")
-    if function.key_position is None:
-        return " and ".join(parts)
-    return f"{' and '.join(parts) or 'a turn'} for each {function.limit_key}"
+    words = " and ".join(parts)
+    if function.key_position is not None:
+        words = f"{words or 'a turn'} for each {function.limit_key}"
+    return f"{words} on each shard" if parts and function.limit_per_shard else words
 
 
 def restraint(name: str, catalog: Catalog) -> str | None:
@@ -34,6 +39,29 @@ def is_starting(x: Execution) -> bool:
 
 def held(x: Execution, catalog: Catalog) -> str | None:
     return restraint(x.name, catalog) if is_starting(x) else None
+
+
+async def held_in_tree(read: Queries, x: Execution, catalog: Catalog) -> dict[str, str]:
+    """Return, by function, what holds back an execution or the steps under it."""
+    if x.state == "finished":
+        return {}
+    if not any(restraint(name, catalog) for name in {*catalog.functions, *catalog.paused}):
+        return {}
+    found: dict[str, str] = {}
+    waiting = [x]
+    for _ in range(MOST_LOOKED_AT):
+        if not waiting:
+            break
+        x = waiting.pop()
+        if why := held(x, catalog):
+            found[x.name] = why
+        elif x.phase in _WAITING_FOR_STEPS and x.kind == "workflow":
+            opened = await steps.unfinished(read, x.id)
+            children = [it for it in opened if isinstance(it, Execution)]
+            found |= {it.name: why for it in children if (why := held(it, catalog))}
+            workflows = (it for it in children if it.kind == "workflow")
+            waiting += [it for it in workflows if it.phase in _WAITING_FOR_STEPS]
+    return found
 
 
 def unrunnable(

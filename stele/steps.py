@@ -4,6 +4,7 @@ from collections import Counter
 
 from msgspec.structs import replace
 
+from broker.desk import find, refusal
 from broker.rewinding import Start
 from journal import ids
 from journal.events import Delayed, Reopened, Response, Submitted
@@ -37,6 +38,25 @@ class Steps:
         """A delay that was cancelled has not failed: that is how a timeout usually ends."""
         ended = ((step, self.responses.get(step.member)) for step in self.all)
         return [step for step, it in ended if it and type(step) is Submitted and not is_ok(it)]
+
+
+async def history(read: Queries, id: str) -> History:
+    """Return an execution's history, or raise `unknown_execution` if it is gone."""
+    found = await read.history(id)
+    if not found.events:
+        raise refusal("unknown", id)
+    return found
+
+
+async def outcome(read: Queries, id: str) -> bytes | Execution:
+    """Return an execution's outcome or, if it has not finished, the execution."""
+    for _ in range(2):  # it may be retried between the two reads
+        found = await find(read, id)
+        if found.state != "finished":
+            return found
+        if stored := await read.outcome(id):
+            return stored
+    raise refusal("unknown", id)  # its history has been deleted, and the rest will follow
 
 
 async def unfinished(read: Queries, id: str) -> list[Execution | Delayed]:

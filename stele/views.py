@@ -69,7 +69,7 @@ def event_of(id: str, position: int, event: ev.Event) -> View:
     fields.pop("seed", None)  # whoever knows it can predict the workflow's tokens and keys
     if member := fields.pop("member", None):
         fields = {"id": ids.member_id(id, member)} | fields
-    for name in fields.keys() & {"due", "start_at"}:
+    for name in fields.keys() & {"due", "start_at", "clock"}:
         fields[name] = moment(fields[name])
     if isinstance(event, ev.Closing):
         fields["outcome"] = msgspec.json.decode(event.outcome.json)

@@ -118,7 +118,10 @@ async def _staying(session: Session, built: "Build") -> list[dict[str, str]]:
         elif old.pinned or (new.pinned and run.kind == "workflow"):
             reason = "Its locking_strategy is by_component_digest."
         elif run.kind == "workflow":
-            reason = await session.shop.misfit(run.id, await session.read.history(run.id), old, new)
+            history = await session.read.history(run.id)  # empty if it has just been deleted
+            reason = (
+                await session.shop.misfit(run.id, history, old, new) if history.events else None
+            )
         else:
             reason = None if old.signature == new.signature else f"Its signature is now {new}."
         if reason:
@@ -142,6 +145,8 @@ async def undeploy(session: Session, app: str) -> None:
 def functions(as_json: bool, redis: str | None) -> None:
     if click.get_current_context().invoked_subcommand is None:
         _list_functions(redis=redis, as_json=as_json)
+    elif as_json:
+        raise click.UsageError("--json is only for the list of functions. Leave it out.")
     elif redis:
         os.environ["STELE_REDIS_URL"] = redis
 

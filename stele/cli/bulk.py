@@ -5,11 +5,12 @@ import re
 import sys
 from collections import Counter
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import NamedTuple
 
 import click
 
-from broker.mending import counted
+from broker.mending import asks_for_cancelled, counted
 from broker.rejection import Rejection
 from broker.wording import plural
 from journal.errors import SteleError
@@ -23,7 +24,7 @@ _QUOTED = re.compile(r'"(?:[^"\\]|\\.)*"')
 class Bulk(NamedTuple):
     verb: str
     done: str  # its past tense
-    change: Callable[[str], Awaitable[object]]  # which in a dry run only checks
+    change: Callable[..., Awaitable[object]]  # takes an id, and in a dry run only checks
     dry_run: bool
     yes: bool
     as_json: bool
@@ -59,6 +60,9 @@ async def change_all(session: Session, bulk: Bulk, selection: Selection) -> int:
     """Returns the exit status. What starts or ends after the count is left."""
     now = await session.read.time()
     wanted = counted(selection.filter(now), bulk.verb, now)
+    change = bulk.change
+    if bulk.verb == "retry":
+        change = partial(change, ended_by=now, revive_cancelled=asks_for_cancelled(wanted))
     total = await session.journal.listing.count(wanted)
     tell(f"Found {plural(total, 'execution')}.")
     if total and not (bulk.yes or bulk.dry_run):
@@ -73,7 +77,7 @@ async def change_all(session: Session, bulk: Bulk, selection: Selection) -> int:
     )
     try:
         with bar:
-            async for x, rejection in session.mender.each(wanted, bulk.change, now):
+            async for x, rejection in session.mender.each(wanted, change, now):
                 summary.add(x, rejection)
                 bar.update(1)
     finally:  # whoever interrupts it, or loses Redis, must learn how far it got

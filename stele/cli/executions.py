@@ -15,6 +15,7 @@ from broker.wording import quote
 from journal.errors import SteleError
 from journal.events import Upgraded, to_text
 from journal.transitions import Footing, Source, Upgrade
+from stele import steps
 from stele.cli import inspection, mending
 from stele.cli.common import (
     TEXT,
@@ -91,11 +92,14 @@ async def submit(
     try:
         start_at = None if at is None else parse_time(at, await session.read.time())
         request = Request(function=function, id=id, params=_params(params), at=start_at)
-        id = await session.desk.submit(request, source)
+        id, is_new = await session.desk.start(request, source)
     except Rejection as rejection:
         if not as_json:
             raise
         return say_outcome(rejection.outcome().encode(), as_json)
+    if not is_new:
+        ignored = "" if at is None else ", and --at has no effect"
+        tell(f"{id} already exists, so nothing new starts{ignored}.")
     if following:
         tell(id)
         return say_outcome(await follow(session, id, source), as_json)
@@ -128,6 +132,8 @@ async def pause(session: Session, id: str) -> None:
     """Hold an execution back. Children that it has started go on."""
     await session.desk.pause(id, True)
     say(f"Paused {id}.")
+    if (found := await session.read.execution(id)) and found.phase == "running":
+        tell("The attempt that is running goes on. The pause holds back only a later one.")
 
 
 @execution.command()
@@ -146,7 +152,7 @@ async def unpause(session: Session, id: str) -> None:
 async def replay(session: Session, id: str, as_json: bool) -> int:
     """Try a workflow's history on the newest code. Runs no step, and changes nothing."""
     old, new = await _versions(session, id)
-    reason = await session.shop.misfit(id, await session.read.history(id), old, new)
+    reason = await session.shop.misfit(id, await steps.history(session.read, id), old, new)
     if as_json:
         report: dict[str, Any] = {"id": id, "version": new.version, "replays": reason is None}
         say_json(report | ({"reason": reason} if reason else {}))
@@ -165,7 +171,7 @@ async def upgrade(session: Session, id: str) -> None:
         old, new = await _versions(session, id)
         if old.version == new.version:
             return say(f"{id} is already on the newest code.")
-        history = await session.read.history(id)
+        history = await steps.history(session.read, id)
         if reason := await session.shop.misfit(id, history, old, new):
             raise SteleError(
                 "conflict", f"{id} stays, as it does not replay on {new.version}. {reason}"

@@ -1,6 +1,7 @@
 """`stele execution`: the commands that only look."""
 
 import secrets
+import textwrap
 from collections.abc import AsyncIterator
 from typing import Any
 
@@ -10,6 +11,7 @@ import msgspec
 from broker.desk import find
 from broker.wording import moment
 from journal.errors import SteleError
+from journal.events import Finished
 from journal.queries import Execution
 from journal.transitions import Source
 from stele import filters, holdups, steps, views
@@ -25,8 +27,6 @@ from stele.cli.common import (
     to_json,
 )
 from stele.cli.selection import Selection, selecting
-
-MOST_LOOKED_AT = 100  # workflows of one tree, for a status
 
 id_argument = click.argument("id", type=TEXT)
 follow_option = click.option(
@@ -52,7 +52,7 @@ async def follow(session: Session, id: str, source: Source | None = None) -> byt
 def say_outcome(json: bytes, as_json: bool) -> int:
     """Returns the exit status."""
     outcome = msgspec.json.decode(json)
-    say_json(outcome)
+    say_json(msgspec.Raw(json))
     if not as_json and (failure := outcome.get("execution_failed")):
         tell(failure["reason"])
     return 0 if "ok" in outcome else 1
@@ -79,7 +79,14 @@ async def list_executions(
         say_json(found)
     elif found:
         rows = [(view["id"], view["function"], view["created"], _in_words(view)) for view in found]
-        say_table(rows, ("ID", "FUNCTION", "CREATED", "STATE"))
+        head = "ID", "FUNCTION", "CREATED", "STATE"
+        if any("note" in view for view in found):
+            notes = [_plain(view.get("note", ""), 200) for view in found]
+            say_table(
+                [(*row, note) for row, note in zip(rows, notes, strict=True)], (*head, "NOTE")
+            )
+        else:
+            say_table(rows, head)
     else:
         tell(
             "None match."
@@ -110,37 +117,22 @@ async def status(session: Session, id: str, following: bool, as_json: bool) -> N
     if following:
         await follow(session, id)
     view = views.execution(found := await find(session.read, id))
-    if held := await _held(session, found):
+    if held := await holdups.held_in_tree(session.read, found, await session.registry.refresh()):
         view["held"] = held
-    if view["state"] == "finished" and (outcome := await session.read.outcome(id)):
-        view["outcome"] = msgspec.json.decode(outcome)
+    last = await session.read.events(id, -1, 1) if found.state == "finished" else []
+    if last and isinstance(last[0], Finished):
+        view["outcome"] = last[0].outcome
+        view |= {"stack": last[0].stack} if last[0].stack else {}
     if as_json:
         return say_json(view)
     view["state"] = _in_words(view)
     if held:
         view["held"] = "; ".join(f"{name} is {why}" for name, why in held.items())
-    shown = {k: v for k, v in view.items() if k not in ("waits_on", "due", "outcome_kind")}
-    return say_table([(name, _plain(value)) for name, value in shown.items()])
-
-
-async def _held(session: Session, x: Execution) -> dict[str, str]:
-    """By function, what holds back an execution or the steps under it."""
-    if x.state == "finished":
-        return {}
-    catalog, held, waiting = await session.registry.refresh(), {}, [x]
-    if not any(holdups.restraint(name, catalog) for name in {*catalog.functions, *catalog.paused}):
-        return {}
-    for _ in range(MOST_LOOKED_AT):
-        if not waiting:
-            break
-        if why := holdups.held(x := waiting.pop(), catalog):
-            held[x.name] = why
-        elif x.phase == "waiting" and x.kind == "workflow":
-            opened = await steps.unfinished(session.read, x.id)
-            children = [it for it in opened if isinstance(it, Execution)]
-            held |= {it.name: why for it in children if (why := holdups.held(it, catalog))}
-            waiting += [it for it in children if it.kind == "workflow" and it.phase == "waiting"]
-    return held
+    apart = "waits_on", "due", "outcome_kind", "stack"
+    say_table([(name, _plain(value)) for name, value in view.items() if name not in apart])
+    if "stack" in view:
+        say(textwrap.indent(f"\n{view['stack'].strip()}", "    "))
+    return None
 
 
 @click.command()
@@ -150,10 +142,9 @@ async def _held(session: Session, x: Execution) -> dict[str, str]:
 @connected
 async def result(session: Session, id: str, following: bool, as_json: bool) -> int:
     """Print an execution's outcome. The exit status is 0 only for ok."""
-    found = await find(session.read, id)
-    outcome = await follow(session, id) if following else await session.read.outcome(id)
-    if outcome is None:
-        state = _in_words(views.execution(found))
+    outcome = await follow(session, id) if following else await steps.outcome(session.read, id)
+    if isinstance(outcome, Execution):
+        state = _in_words(views.execution(outcome))
         raise SteleError("unfinished", f"{id} has not finished: it is {state}. Add -f to wait.")
     return say_outcome(outcome, as_json)
 
@@ -164,8 +155,7 @@ async def result(session: Session, id: str, following: bool, as_json: bool) -> i
 @connected
 async def events(session: Session, id: str, as_json: bool) -> None:
     """Print an execution's history."""
-    await find(session.read, id)
-    timeline = views.timeline(id, await session.read.history(id))
+    timeline = views.timeline(id, await steps.history(session.read, id))
     if as_json:
         return say_json(timeline)
     rows = []

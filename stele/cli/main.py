@@ -6,6 +6,8 @@ import os
 
 import click
 
+from stele.cli.options import check_options
+
 COMMANDS = {
     "init": ("init", "Write a small working app, with a test."),
     "deploy": ("apps", "Check an app, and switch to it."),
@@ -25,6 +27,10 @@ COMMANDS = {
 
 
 class _Commands(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        check_options(self, ctx, args)
+        return super().parse_args(ctx, args)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
@@ -34,7 +40,8 @@ class _Commands(click.Group):
         module, summary = COMMANDS[cmd_name]
         gc.set_threshold(100_000)  # imports make no garbage, and looking for some is slow
         command: click.Command = getattr(importlib.import_module(f"stele.cli.{module}"), cmd_name)
-        command.help = f"{summary}\n\n{command.help or ''}"
+        if not (command.help or "").startswith(summary):
+            command.help = f"{summary}\n\n{command.help or ''}"
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

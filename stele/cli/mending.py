@@ -47,7 +47,8 @@ async def retry(
 ) -> int:
     """Reopen a failed execution, or all that match.
 
-    Finished steps are kept, and the one whose error ended it runs again.
+    Finished steps are kept, and the one whose error ended it runs again. With filters, nothing
+    that was cancelled runs again, unless --outcome cancelled asks for it.
     """
     _check_target(id, selection)
     if following and (id is None or dry_run):

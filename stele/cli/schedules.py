@@ -34,7 +34,16 @@ def _schedules(session: Session) -> Schedules:
 def _in_words(view: dict[str, Any]) -> str:
     if view["state"] == "active":
         return f"next at {', '.join(time.replace('.000', '') for time in view['next'])}"
+    if view["state"] == "invalid":
+        return f"invalid. {view['problem']}"
     return f"waiting for {view['awaits']}" if view["state"] == "waiting" else str(view["state"])
+
+
+def _state_and_problem(view: dict[str, Any]) -> str:
+    state = _in_words(view | {"next": view["next"][:1]})
+    return (
+        f"{state}. {view['problem']}" if view["problem"] and view["state"] != "invalid" else state
+    )
 
 
 def _say_one(view: dict[str, Any]) -> None:
@@ -61,7 +70,7 @@ async def list_schedules(session: Session, as_json: bool) -> None:
     rows = [
         (
             *(view[it] for it in columns),
-            view["problem"] or _in_words(view | {"next": view["next"][:1]}),
+            _state_and_problem(view),
         )
         for view in views
     ]

@@ -10,7 +10,7 @@ from msgspec import Meta, Raw, Struct
 from broker import pacing
 from broker.admission import LATEST
 from broker.catalog import Catalog, Registry
-from broker.desk import Desk, Refusal, find
+from broker.desk import Desk, Refusal
 from broker.mending import Mender
 from broker.rejection import Rejection
 from broker.requests import LONGEST_TEXT, Request
@@ -19,6 +19,7 @@ from broker.wording import moment, quote
 from journal import ids
 from journal.journal import Journal
 from journal.transitions import Source
+from stele import steps
 from stele.http.calls import JSON, Call, Routes, Wait, reply, takes
 from stele.http.endings import Endings
 from stele.http.refusals import Refused
@@ -111,9 +112,9 @@ class ExecutionRoutes:
     @takes("follow")
     async def _outcome(self, call: Call) -> web.Response | Wait:
         id, following, read = call.named["id"], call.flag("follow"), self._journal.read
-        found = await find(read, id)
-        if found.state == "finished" and (outcome := await read.outcome(id)):
-            return reply(Raw(outcome))
+        found = await steps.outcome(read, id)
+        if isinstance(found, bytes):
+            return reply(Raw(found))
         if following:
             return self._follow(call, id, 200)
         message = (

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import msgspec
 from aiohttp import web
 
+from broker.catalog import Registry
 from broker.desk import find
 from broker.wording import moment
 from journal import ids
@@ -13,7 +14,7 @@ from journal.events import Response
 from journal.journal import Journal
 from journal.listing import LARGEST_PAGE, OPEN, Filter
 from journal.queries import Execution
-from stele import filters, steps, views
+from stele import filters, holdups, steps, views
 from stele.http.calls import PAGING, Call, Routes, bad_query, reply, takes
 
 T = TypeVar("T")
@@ -29,7 +30,8 @@ _COMPONENT_TYPES = {"stub": "activity_stub", "external": "activity_external"}
 
 
 class InspectionRoutes:
-    def __init__(self, journal: Journal) -> None:
+    def __init__(self, journal: Journal, registry: Registry) -> None:
+        self._registry = registry
         self._read, self._listing = journal.read, journal.listing
 
     def routes(self) -> Routes:
@@ -42,7 +44,9 @@ class InspectionRoutes:
         }
 
     async def _status(self, call: Call) -> web.Response:
-        return reply(_status(await find(self._read, call.named["id"])))
+        found = await find(self._read, call.named["id"])
+        held = await holdups.held_in_tree(self._read, found, await self._registry.refresh())
+        return reply(_status(found) | ({"held": held} if held else {}))
 
     @takes(*PAGING)
     async def _events(self, call: Call) -> web.Response:

@@ -730,7 +730,11 @@ components:
         created: {$ref: "#/components/schemas/Time"}
         ended: {$ref: "#/components/schemas/Time"}
         outcome_kind: {type: string}
-        note: {type: string}
+        note: {type: string, description: "Why it is not going as usual, such as a deferred cancel."}
+        held:
+          description: By function, the pause or limit that holds back it or a step. Not in a list.
+          type: object
+          additionalProperties: {type: string}
         execution_id: {type: string}
         ffqn: {type: string}
         created_at: {$ref: "#/components/schemas/Time"}

@@ -49,7 +49,7 @@ class Server:
         self.routes = {
             **tasks.routes(),
             **ExecutionRoutes(journal, registry, desk, self.endings).routes(),
-            **InspectionRoutes(journal).routes(),
+            **InspectionRoutes(journal, registry).routes(),
             **OperatingRoutes(journal, registry).routes(),
             **CatalogRoutes(registry).routes(),
             **ScheduleRoutes(Schedules(journal, registry)).routes(),

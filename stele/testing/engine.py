@@ -11,6 +11,7 @@ from typing import Any, Self, TypeVar
 
 import msgspec
 
+from broker.admission import LATEST
 from journal.errors import SteleError
 from journal.events import Finished
 from journal.listing import Filter
@@ -23,6 +24,7 @@ from stele.testing.errors import Unfinished
 from stele.testing.mocks import Mocks
 from stele.testing.stage import Stage
 from stele.testing.throwaway import throwaway_url
+from stele.values import encode
 
 T = TypeVar("T")
 Mock = TypeVar("Mock", bound=Callable[..., Any])
@@ -48,6 +50,7 @@ class Engine:
     ) -> None:
         apps, start = [Path(it) for it in (path, *more)], _ms(now or datetime.now(UTC), "now")
         self._timeout = timeout
+        self._carried = timedelta()  # advanced, but less than the clock's one millisecond
         with contextlib.ExitStack() as stack:
             with _explained():
                 url = stack.enter_context(throwaway_url())
@@ -76,7 +79,8 @@ class Engine:
         self, function: str, *arguments: Any, id: str | None = None, at: datetime | None = None
     ) -> "Run":
         """Start an execution. A handler or a topic takes its input as the one argument."""
-        params, start = msgspec.json.encode(arguments), None if at is None else _ms(at, "at")
+        params = encode(arguments, "arguments")
+        start = None if at is None else _ms(at, "at")
         return Run(self, self._act(self._stage.submit(function, params, id, start)))
 
     def advance(
@@ -92,8 +96,13 @@ class Engine:
         """Move the clock on, stopping at each timer, retry and tick on the way."""
         __tracebackhide__ = True
         span = timedelta(days, seconds, 0, milliseconds, minutes, hours)
-        if (until := _ms((to or self.now) + span, "to")) < self._stage.journal.now():
+        start = _since_epoch(to, "to") if to else self.now - _EPOCH + self._carried
+        until, carried = divmod(start + span, _MS)
+        if until < self._stage.journal.now():
             raise ValueError(f"The clock is at {self.now}, and cannot go back. Give Engine a now=.")
+        if until > LATEST:
+            raise ValueError("The clock cannot go past the year 9999. Advance it by less.")
+        self._carried = carried
         self._wait(self._reach(until))
         self._mocks.raise_fault()
 
@@ -221,6 +230,10 @@ def _explained() -> Iterator[None]:
 
 
 def _ms(time: datetime, name: str) -> int:
+    return _since_epoch(time, name) // _MS
+
+
+def _since_epoch(time: datetime, name: str) -> timedelta:
     if time.utcoffset() is None:
         raise ValueError(f"`{name}` needs a time zone, as in datetime.now(UTC).")
-    return (time - _EPOCH) // _MS
+    return time - _EPOCH

@@ -13,6 +13,7 @@ from broker.settings import Settings
 from sandbox.guest import Broke, Returned, Threw
 from stele.testing.bridge import Bridge
 from stele.testing.errors import BadMock, Err
+from stele.values import Unencodable, encode
 
 
 class Mocks:
@@ -69,16 +70,17 @@ def ending_of(function: Function, value: Any, source: str) -> Returned | Threw:
         if isinstance(value, Err):
             if function.returns.of[1] is None and value.value is not None:
                 raise BadMock(f"{subject} gave {value!r}, but it has no error type. Give Err().")
-            ending = Threw(msgspec.Raw(msgspec.json.encode(value.value)))
+            ending = Threw(msgspec.Raw(encode(value.value, "error")))
         elif function.returns.of[0] is None:
             ending = Returned(b"null")
         elif value is None and function.kind == "external" and function.takes_input:
             ending = Returned(b"{}")
         else:
-            ending = Returned(msgspec.json.encode(value))
-    except (TypeError, ValueError):
+            ending = Returned(encode(value, "result"))
+    except Unencodable as error:
         raise BadMock(
-            f"{subject} gave {value!r}, which has no JSON form. It returns {function.returns}."
+            f"{subject} gave {value!r}, which has no JSON form: {error} "
+            f"It returns {function.returns}."
         ) from None
     if function.kind == "handler":
         outcome = handlers.judge(function, ending, Settings())
