@@ -40,7 +40,8 @@ services:
         save ""
         maxmemory-policy noeviction
         END
-    ports: ["127.0.0.1:6379:6379"]
+    # Not 6379 on the host, which a Redis that is installed there already holds.
+    ports: ["127.0.0.1:${STELE_REDIS_PORT:-16379}:6379"]
     volumes: ["journal:/data"]
     healthcheck:
       test: redis-cli -p 6379 ping | grep -q PONG

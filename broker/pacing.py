@@ -42,7 +42,12 @@ async def check(size: int, function: Callable[[*Args], T], *args: *Args) -> T:
     """
     if size > LARGEST_INLINE:
         thread = _large if size > LARGEST_MEDIUM else _medium
-        return await asyncio.get_running_loop().run_in_executor(thread, function, *args)
+        try:
+            checked = asyncio.get_running_loop().run_in_executor(thread, function, *args)
+        except RuntimeError:
+            pass  # the system refuses another thread, which is no fault of the value
+        else:
+            return await checked
     while (began := monotonic()) < _next_inline:
         await asyncio.sleep(_next_inline - began)
     try:

@@ -7,16 +7,22 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from time import monotonic
 
+from sandbox.budget import GROWTH, SMALL, current_claim, waiting
 from sandbox.fiber import SLICED, BaseFiber, Poll, engines
 from sandbox.guest import Allowance
+from sandbox.resources import Shortage, is_shortage
 
 TICK = 0.005
 LINGERING_TICKS = 10
 RESTING_TICK = 0.5
 QUICK = 0.001  # a guest that a tick catches sooner than this stays on the loop
 TURN = 0.04  # a heavy guest's turn on a thread
+CROWD = 8  # heavy guests of one function, past which its new guests start one at a time
+
+_NO_THREAD = "The system refuses this process another thread. Raise `ulimit -u` or pids.max."
 
 
 class _Ticker:
@@ -29,8 +35,13 @@ class _Ticker:
 
     def wake(self) -> None:
         if self._thread is None:
-            self._thread = threading.Thread(target=self._tick, name="epoch", daemon=True)
-            self._thread.start()
+            thread = threading.Thread(target=self._tick, name="epoch", daemon=True)
+            try:
+                thread.start()
+            except RuntimeError:
+                self.ticks_left = 0  # so that the next guest tries again, and none runs unchecked
+                raise Shortage(_NO_THREAD) from None
+            self._thread = thread
         self._wanted.set()
 
     def _tick(self) -> None:
@@ -68,7 +79,16 @@ class Cores:
         self._heavy: Counter[str] = Counter()
         self._going: dict[str, asyncio.Semaphore] = {}
         self._turns: dict[BaseFiber, Future[Poll]] = {}
+        self._has_thread = False
         self.on_freed: Callable[[], None] = lambda: None
+
+    def warm(self) -> None:
+        """Start the threads that no guest can do without, before a shortage can prevent it."""
+        _ticker.wake()
+        self._submit(lambda: SLICED)
+
+    def is_crowded_by(self, name: str) -> bool:
+        return self._heavy.get(name, 0) >= CROWD
 
     def crowding(self) -> list[str]:
         """The functions whose guests fill every core, or nothing while one is free."""
@@ -79,10 +99,16 @@ class Cores:
         self._heavy[name] += 1
         try:
             # Each may grow to its memory limit, so one function gets no more going than can run.
+            going = self._going.setdefault(name, asyncio.Semaphore(self._count))
             queued = monotonic()
-            async with self._going.setdefault(name, asyncio.Semaphore(self._count)):
+            _observe(fiber)
+            with waiting():
+                await going.acquire()
+            try:
                 allowance.ends += monotonic() - queued
                 return await self._take_turns(fiber, allowance)
+            finally:
+                going.release()
         finally:
             self._heavy -= Counter([name])
             if name not in self._heavy:
@@ -90,12 +116,30 @@ class Cores:
             self.on_freed()
 
     async def _take_turns(self, fiber: BaseFiber, allowance: Allowance) -> Poll:
+        claim = current_claim.get()
         while allowance.left() > 0:
-            turn = self._pool.submit(_take_turn, fiber, allowance, monotonic())
+            if claim and claim.needs_grant():
+                await claim.grow(GROWTH if claim.size > max(claim.granted, SMALL) else 0)
+            turn = self._submit(partial(_take_turn, fiber, allowance, monotonic()))
             self._turns[fiber] = turn
             if (state := await asyncio.wrap_future(turn)) is not SLICED:
                 return state
+            _observe(fiber)
         return SLICED
+
+    def _submit(self, work: Callable[[], Poll]) -> Future[Poll]:
+        """A pool that cannot add a thread raises, yet keeps the work. So the future is our own."""
+        turn: Future[Poll] = Future()
+        try:
+            self._pool.submit(_fulfil, turn, work)
+        except RuntimeError as error:
+            if not is_shortage(error):
+                raise
+            if not self._has_thread:
+                turn.cancel()
+                raise Shortage(_NO_THREAD) from None
+        self._has_thread = True
+        return turn
 
     def forget(self, fiber: BaseFiber) -> None:
         self._turns.pop(fiber, None)
@@ -109,6 +153,19 @@ class Cores:
 
     def close(self) -> None:
         self._pool.shutdown(cancel_futures=True)
+
+
+def _observe(fiber: BaseFiber) -> None:
+    if claim := current_claim.get():
+        claim.observe(fiber.resident_size())
+
+
+def _fulfil(turn: Future[Poll], work: Callable[[], Poll]) -> None:
+    if turn.set_running_or_notify_cancel():
+        try:
+            turn.set_result(work())
+        except BaseException as error:
+            turn.set_exception(error)
 
 
 def _take_turn(fiber: BaseFiber, allowance: Allowance, queued: float) -> Poll:

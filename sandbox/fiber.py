@@ -16,6 +16,9 @@ from typing import Any
 import wasmtime
 from wasmtime import _bindings as capi
 
+from sandbox import resources
+from sandbox.resources import Shortage
+
 PAGE = 1 << 16
 NATIVE_STACK = 8 << 20
 
@@ -56,8 +59,7 @@ def new_engine(config: wasmtime.Config) -> wasmtime.Engine:
 
 def after_compiling() -> None:
     """glibc would keep the compiler's tens of megabytes for ever."""
-    if hasattr(_libc, "malloc_trim"):
-        _libc.malloc_trim(0)
+    resources.return_freed_memory()
 
 
 @functools.cache
@@ -97,14 +99,31 @@ class _Polling(threading.local):
 
 polling = _Polling()
 _linking = threading.Lock()
+_open: set[int] = set()  # the ids of fibers; a set, as any thread may close one
+
+
+def _failure(message: str) -> Exception:
+    """The exception for an error of wasmtime's, which is the guest's unless the system refused."""
+    if resources.names_shortage(message):
+        cause = message.strip().splitlines()[-1].strip()
+        return Shortage(f"The system refuses this process another sandbox: {cause}.")
+    return Fault(message)
 
 
 class BaseFiber:
     """A store, and the one call that is in progress on it."""
 
+    touched = 0  # bytes of its memory, where a subclass counts them
+
     def __init__(self, engine: wasmtime.Engine) -> None:
         self._future: Any = None
+        if len(_open) >= (most := resources.most_instances()):
+            raise Shortage(
+                f"This process has room for {most:,} sandboxes, and all are in use. "
+                "Raise `ulimit -v` or vm.max_map_count."
+            )
         self._store = wasmtime.Store(engine)
+        _open.add(id(self))
         self._context = self._store._context()
         self._error = ctypes.POINTER(capi.wasmtime_error_t)()
         self._running = ctypes.create_string_buffer(b"1")
@@ -119,15 +138,20 @@ class BaseFiber:
         self._conclude()
         return DONE
 
+    def resident_size(self) -> int:
+        """The bytes of its memory that are in use. It works while a call is in progress."""
+        return self.touched
+
     def close(self) -> None:
         if self._future is not None:  # first, as the call borrows the store
             _delete_call(self._future)
             self._future = None
         self._release()
         self._store.close()
+        _open.discard(id(self))
 
     def __del__(self, is_finalizing: Any = sys.is_finalizing) -> None:
-        if not is_finalizing():  # by then, the bindings may be gone
+        if not is_finalizing() and id(self) in _open:  # at exit, the bindings may be gone
             self.close()
 
     def _yield_at_ticks(self) -> None:
@@ -142,9 +166,9 @@ class BaseFiber:
         self._running.value = b"1"
 
     def _conclude(self) -> None:
-        """The call has ended. Raises `Fault` if it trapped."""
+        """The call has ended. Raises `Fault` if it trapped, or `Shortage`."""
         if self._error:
-            raise Fault(str(wasmtime.WasmtimeError._from_ptr(self._error)))
+            raise _failure(str(wasmtime.WasmtimeError._from_ptr(self._error)))
 
     def _release(self) -> None:
         """Free whatever must go before the store does."""
@@ -200,7 +224,7 @@ class Fiber(BaseFiber):
             *(ctypes.byref(instance), self._faults[0]),
         )
         if failure:
-            raise wasmtime.WasmtimeError._from_ptr(failure)
+            raise _failure(str(wasmtime.WasmtimeError._from_ptr(failure)))
         return instance
 
     def link(self, module: wasmtime.Module, imports: Mapping[tuple[bytes, bytes], Extern]) -> Any:
@@ -243,13 +267,19 @@ class Fiber(BaseFiber):
         if (missing := pages - self.pages()) > 0:
             before = ctypes.byref(ctypes.c_uint64())
             if failure := capi.wasmtime_memory_grow(self._context, self._memory, missing, before):
-                raise wasmtime.WasmtimeError._from_ptr(failure)
+                raise _failure(str(wasmtime.WasmtimeError._from_ptr(failure)))
         base = ctypes.addressof(capi.wasmtime_memory_data(self._context, self._memory).contents)
         self.memory = memoryview((ctypes.c_char * self._memory_limit).from_address(base)).cast("B")
 
     def pages(self) -> int:
         """Not while a call is in progress: the call has borrowed the store."""
         return int(capi.wasmtime_memory_size(self._context, self._memory))
+
+    def resident_size(self) -> int:
+        states = ctypes.create_string_buffer(-(-self._memory_limit // resources.PAGE_SIZE))
+        if _libc.mincore(self.memory.obj, _Size(self._memory_limit), states):
+            return 0
+        return (len(states) - states.raw.count(0)) * resources.PAGE_SIZE
 
     def read_global(self, item: Extern) -> int:
         capi.wasmtime_global_get(

@@ -41,6 +41,7 @@ class Trapped(Struct, gc=False):
 
     reason: str
     timed_out: bool = False
+    stack: str = ""
 
 
 Ending = Returned | Threw | Broke | Trapped

@@ -1,18 +1,21 @@
 """Load a function once, then start each run by copying that memory back."""
 
 import asyncio
+import math
 import re
 from collections.abc import Awaitable, Callable, Hashable
 from functools import cached_property
 from time import monotonic
 from typing import TYPE_CHECKING, Protocol
 
-from sandbox import quickjs
+from sandbox import quickjs, resources
+from sandbox.budget import RECHECK_SECONDS, Claim, MemoryBudget, OverBudget, current_claim, waiting
 from sandbox.component.program import ComponentProgram
 from sandbox.cores import Cores
 from sandbox.guest import MIB, Allowance, Guest, Returned, Step
 from sandbox.javascript import WEB_SCRIPTS, JsGuest, Modules
 from sandbox.program import Program, Runtime
+from sandbox.resources import Shortage
 
 if TYPE_CHECKING:
     from sandbox.component.loading import Components
@@ -22,6 +25,8 @@ LOAD_SECONDS = 2.0  # a module that is slower or larger than these is evaluated 
 LARGEST_IMAGE = 32 * MIB
 UNUSED_INSTANCE_SECONDS = 5.0
 UNUSED_IMAGE_SECONDS = 300.0
+EVICTABLE_IMAGE_SECONDS = 1.0  # when memory is short
+INSTANCE_SECONDS = 1.0  # that a run waits for an instance when the process can have no more
 
 
 Fetch = Callable[[], Awaitable[Program | ComponentProgram]]
@@ -65,14 +70,18 @@ class LoadedScript:
 
 
 class Sandbox:
-    def __init__(self) -> None:
+    def __init__(self, memory_budget: int | None = None) -> None:
         self.cores = Cores()
+        self.budget = MemoryBudget(memory_budget)
+        self.budget.evictors.append(self._evict)
+        self._starting = asyncio.Lock()
         self._loaded: dict[Hashable, Loaded] = {}
         self._loading: dict[Hashable, asyncio.Task[Loaded]] = {}
 
     async def warm(self) -> None:
         """Compile QuickJS, off the event loop."""
         await asyncio.to_thread(quickjs.modules)
+        self.cores.warm()
 
     def ready(self, key: Hashable) -> Loaded | None:
         return self._loaded.get(key)
@@ -84,7 +93,31 @@ class Sandbox:
         if key not in self._loading:
             self._loading[key] = task = asyncio.create_task(self._load(key, name, fetch))
             task.add_done_callback(lambda _: self._loading.pop(key))
-        return await asyncio.shield(self._loading[key])
+        with waiting():
+            return await asyncio.shield(self._loading[key])
+
+    async def guest(self, name: str, loaded: Loaded, seconds: float) -> Guest:
+        """A guest for the current claim. Raises `Shortage` if the process has no room for one."""
+        if self.cores.is_crowded_by(name):
+            # Each computes on the loop for a tick first, and a whole wave would take seconds.
+            async with self._starting:
+                await asyncio.sleep(0)
+        claim, began = current_claim.get(), None
+        while True:
+            try:
+                if claim:
+                    claim.start()
+                return loaded.guest(seconds)
+            except OverBudget:
+                began = began or monotonic()
+                if claim is None or monotonic() >= began + claim.patience:
+                    raise
+            except Shortage:
+                began = began or monotonic()
+                self._drop_idle_instances()
+                if monotonic() >= began + INSTANCE_SECONDS:
+                    raise
+            await asyncio.sleep(RECHECK_SECONDS)
 
     async def check(self, runtime: Runtime, modules: Modules, root: str) -> Step:
         """Import the module `root` in an instance of its own."""
@@ -108,8 +141,10 @@ class Sandbox:
             loaded.trim(now - UNUSED_INSTANCE_SECONDS)
             if loaded.used < now - UNUSED_IMAGE_SECONDS:
                 del self._loaded[key]
+        self.budget.spare_runs()
 
     def close(self) -> None:
+        self.budget.close()
         for task in self._loading.values():
             task.cancel()
         self._loaded.clear()
@@ -122,18 +157,44 @@ class Sandbox:
 
         return Components(self.cores)
 
+    def _drop_idle_instances(self) -> None:
+        for loaded in self._loaded.values():
+            loaded.trim(math.inf)
+
+    def _evict(self, excess: int, _is_urgent: bool) -> int:
+        """Drop idle instances, and then the images that have been unused for longest."""
+        before = resources.memory_in_use()
+        self._drop_idle_instances()
+        recent = monotonic() - EVICTABLE_IMAGE_SECONDS
+        for key in sorted(self._loaded, key=lambda key: self._loaded[key].used):
+            if self._loaded[key].used > recent or before - resources.memory_in_use() >= excess:
+                break
+            del self._loaded[key]
+        return before - resources.memory_in_use()
+
     async def _load(self, key: Hashable, name: str, fetch: Fetch) -> Loaded:
+        # A claim of its own, as the run that asked for this may end first.
+        with Claim(self.budget, name) as claim:
+            try:
+                return await self._make_image(key, name, fetch, claim)
+            except Shortage:
+                self._drop_idle_instances()
+                raise
+
+    async def _make_image(self, key: Hashable, name: str, fetch: Fetch, claim: Claim) -> Loaded:
         program = await fetch()
         if isinstance(program, ComponentProgram):
             self._loaded[key] = await self._components.load(name, program)
             return self._loaded[key]
         guest, instance = await self._boot(program.runtime, program, name, program.memory_limit)
+        claim.guests.append(guest)
         try:
             await guest.prepare(program.entry, _web_globals_named(program))
             image = instance.snapshot()
             guest.allowance = Allowance(LOAD_SECONDS)
             # A module that asks the host anything, such as the time, must ask on every run.
             step = await guest.prepare(program.entry, load=True)
+            claim.observe()
             if isinstance(step, Returned) and guest.size <= LARGEST_IMAGE:
                 image = instance.snapshot()
         finally:

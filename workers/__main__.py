@@ -1,5 +1,6 @@
 """`python -m workers`"""
 
+import os
 import sys
 from functools import partial
 from pathlib import Path
@@ -24,6 +25,11 @@ from journal.errors import SteleError
     help="The most activities and handlers at once. A waiting workflow takes no slot.",
 )
 @click.option(
+    "--memory-budget",
+    metavar="SIZE",
+    help="Or STELE_MEMORY_BUDGET. The most memory to use, such as 2GiB. Default: from the cgroup.",
+)
+@click.option(
     "--redis",
     envvar="STELE_REDIS_URL",
     metavar="URL",
@@ -42,6 +48,7 @@ from journal.errors import SteleError
 @click.option("--allow-volatile", is_flag=True, help="Accept a Redis that can lose executions.")
 def main(
     concurrency: int,
+    memory_budget: str | None,
     redis: str | None,
     deploy: Path | None,
     only: tuple[str, ...],
@@ -52,6 +59,7 @@ def main(
 ) -> None:
     """Run a Stele worker until SIGINT or SIGTERM."""
     from workers import service
+    from workers.workshop import BUDGET_VARIABLE, parse_budget
 
     options = service.Options(redis, concurrency, not no_dispatcher, only, deploy, allow_volatile)
     if metrics_port is not None:
@@ -62,6 +70,9 @@ def main(
     elif metrics_host:
         raise click.UsageError("--metrics-host needs --metrics-port.")
     try:
+        if memory_budget is not None:
+            parse_budget(memory_budget, "--memory-budget")
+            os.environ[BUDGET_VARIABLE] = memory_budget
         service.run(options)
     except SteleError as error:
         raise click.ClickException(printable(error.message)) from None

@@ -1,33 +1,47 @@
 """Handlers that wait for a child. Each lends out its slot, but stays in memory."""
 
 from collections.abc import Collection
+from typing import NamedTuple
 
-BUDGET = 128 << 20
+from sandbox.budget import MemoryBudget
+
+SHARE = 8  # they may hold an eighth of the memory budget
 LEAST = 512 << 10  # that one counts for
 
 
+class _Waiting(NamedTuple):
+    name: str
+    size: int
+    awaited: Collection[str]
+
+
 class Lenders:
-    def __init__(self) -> None:
-        self._waiting: dict[object, tuple[int, Collection[str]]] = {}
+    def __init__(self, budget: MemoryBudget, most: int) -> None:
+        self._budget, self._most = budget, max(most, 1)
+        self._waiting: dict[object, _Waiting] = {}
         self._used = 0
 
     def __len__(self) -> int:
         return len(self._waiting)
 
-    def note(self, run: object, size: int, awaited: Collection[str]) -> None:
+    def note(self, run: object, name: str, size: int, awaited: Collection[str]) -> None:
         self.forget(run)
         if awaited:
-            self._waiting[run] = max(size, LEAST), awaited
+            self._waiting[run] = _Waiting(name, max(size, LEAST), awaited)
             self._used += max(size, LEAST)
 
     def forget(self, run: object) -> None:
-        self._used -= self._waiting.pop(run, (0,))[0]
+        if waiting := self._waiting.pop(run, None):
+            self._used -= waiting.size
 
-    def unwelcome(self, handlers: list[str]) -> list[str]:
-        """Past the budget, take only handlers that are waited for. Past twice that, take none."""
-        if self._used < BUDGET:
+    def unwelcome(self, handlers: list[str], is_full: bool) -> list[str]:
+        """Past their share, take only the handlers that are waited for.
+
+        With the whole budget used up, leave also those of them that would only wait in turn.
+        """
+        if self._used < self._budget.limit // SHARE and len(self._waiting) < self._most:
             return []
-        if self._used >= 2 * BUDGET:
-            return handlers
-        awaited = {name for _, names in self._waiting.values() for name in names}
-        return [name for name in handlers if name not in awaited]
+        welcome = {name for waiting in self._waiting.values() for name in waiting.awaited}
+        if is_full:
+            welcome -= {waiting.name for waiting in self._waiting.values()}
+        return [name for name in handlers if name not in welcome]

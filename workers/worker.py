@@ -7,16 +7,21 @@ import socket
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial
+from time import monotonic
 
 import msgspec
 
+from broker.settings import Settings
 from journal import globs
 from journal.commit import WAVE
+from journal.errors import SteleError
 from journal.journal import Journal, running
 from journal.logs import log
 from journal.queries import WorkerReport
 from journal.signals import Signal
 from journal.transitions import Lease, Offer, Renew, Report
+from sandbox import resources
+from sandbox.budget import default_limit
 from workers.intake import Intake
 from workers.lenders import Lenders
 from workers.residents import Residents
@@ -32,6 +37,9 @@ from workers.workshop import Workshop
 HEARTBEAT_SECONDS = 1.0
 LARGEST_WAVE = 512
 RENEWALS_AT_ONCE = 1000
+FEWEST_RUNS = 2  # small ones, which go on even while the memory budget is used up
+FEWEST_INSTANCES = 4
+SHORTAGE_LOG_SECONDS = 60.0
 
 
 class _Taker:
@@ -45,18 +53,25 @@ class Worker:
     def __init__(self, shop: Workshop, concurrency: int, only: Sequence[str] = ()) -> None:
         self.runs: dict[str, Run] = {}
         self._shop, self._journal = shop, shop.journal
+        instances = resources.most_instances()
+        concurrency = _affordable(concurrency, instances)
         self._concurrency, self._only = concurrency, list(only)
+        self._budget = shop.sandbox.budget
+        self._idle_size = resources.memory_in_use()
         self._patterns = [globs.to_lua(glob) for glob in only] or None
         # Half the slots at a time, so that one half runs while the other's results commit.
         self._slots = Slots(min(max(concurrency // 2, WAVE), LARGEST_WAVE))
-        self._residents = Residents()
+        self._residents = Residents(self._budget, instances // 4)
+        self._budget.evictors.append(self._residents.evict)
         self._intake = Intake(min(concurrency, self._slots.wave), self._poke)
         self._busy = 0  # slots
-        self.lenders = Lenders()
+        self._spare = 0  # runs that the memory budget had room for, at the last offer
+        self.lenders = Lenders(self._budget, instances // 8)
         self._handlers: list[str] = []
         self._lacks: dict[str, list[str]] = {}
         self._beyond_us: list[str] = []  # the lines of those functions
         self._declined: set[str] = set()
+        self._shortage_logged: dict[str, float] = {}
         self._reviewed: int | None = None
         self._catalog_changed = asyncio.Event()
         self._draining = self._drained = False
@@ -70,6 +85,7 @@ class Worker:
             shard.taker = _Taker(self, self._shop.on(shard))
             shard.signals.listeners.append(partial(self._hear, shard))
         self._shop.sandbox.cores.on_freed = self._poke
+        self._budget.on_freed = self._poke
         try:
             async with running(*map(self._keep_beating, shards)):
                 await self._follow_catalog()
@@ -102,10 +118,16 @@ class Worker:
         if self._draining:
             return Offer()
         skip = [*self._beyond_us, *self._declined, *self._shop.sandbox.cores.crowding()]
-        skip += self.lenders.unwelcome(self._handlers)
+        workflows = min(self._residents.make_room(), self._intake.room)
+        spare = self._budget.spare_runs()
+        skip += self._budget.refused
+        skip += self.lenders.unwelcome(self._handlers, is_full=not spare)
+        if spare < FEWEST_RUNS:
+            spare = max(spare, FEWEST_RUNS - self._small_runs())
+        self._spare = spare
         return Offer(
             self._slots.offer(shard, self._free),
-            min(self._residents.make_room(), self._intake.room),
+            min(workflows, spare),
             self._patterns,
             skip or None,
         )
@@ -142,9 +164,24 @@ class Worker:
     def decline(self, line: str) -> None:
         self._declined.add(line)
 
+    def report_shortage(self, function: str, cause: BaseException) -> None:
+        now = monotonic()
+        if now > self._shortage_logged.get(function, 0):
+            self._shortage_logged[function] = now + SHORTAGE_LOG_SECONDS
+            log.warning(
+                "This worker has no room for more of a function. Its calls wait, and lose nothing",
+                function=function,
+                cause=str(cause) or "The system refuses this process more memory.",
+            )
+
     @property
     def _free(self) -> int:
-        return self._concurrency - self._busy + len(self.lenders)
+        return min(self._concurrency - self._busy + len(self.lenders), self._spare)
+
+    def _small_runs(self) -> int:
+        """How many runs are going on with no grant of memory."""
+        claims = (run.claim for run in self.runs.values())
+        return sum(not (claim.granted or claim.is_parked or claim.waits) for claim in claims)
 
     def _poke(self) -> None:
         for shard in self._journal.shards:
@@ -216,6 +253,11 @@ class Worker:
     def _review(self) -> None:
         catalog = self._shop.registry.catalog
         self._reviewed = catalog.revision
+        if self._budget.is_default:
+            # On a large machine, no more than every slot and two workflows could need.
+            largest = max(catalog.settings.memory_limit, Settings().memory_limit)
+            needed = self._idle_size + (self._concurrency + 2) * largest
+            self._budget.limit = min(default_limit(), needed)
         mine = [f for f in catalog.functions.values() if globs.matches(self._only, f.name)]
         self._handlers = [function.name for function in mine if function.kind == "handler"]
         lacks = self._shop.environment.review(mine)
@@ -228,3 +270,17 @@ class Worker:
                 )
         self._lacks = lacks
         self._beyond_us = [it.line or it.name for it in mine if it.name in lacks]
+
+
+def _affordable(concurrency: int, instances: int) -> int:
+    """The concurrency that leaves half of the process's sandboxes for workflows and handlers."""
+    mend = "Each sandbox reserves 4 GiB of address space. Raise `ulimit -v` or vm.max_map_count"
+    if instances < FEWEST_INSTANCES:
+        raise SteleError(
+            "no_address_space",
+            f"This process has room for {instances} sandboxes, and a worker needs "
+            f"{FEWEST_INSTANCES}. {mend}, and limit memory with --memory-budget.",
+        )
+    if concurrency > instances // 2:
+        log.warning(f"This worker lowers its concurrency. {mend}", concurrency=instances // 2)
+    return min(concurrency, instances // 2)

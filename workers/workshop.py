@@ -2,11 +2,13 @@
 
 import asyncio
 import copy
+import re
 from collections.abc import Mapping
 
-from broker import rewinding
+from broker import rewinding, wording
 from broker.catalog import Registry
 from broker.functions import Function
+from journal.errors import SteleError
 from journal.journal import Journal
 from journal.queries import History
 from sandbox.guest import Guest
@@ -15,12 +17,33 @@ from workers import trial
 from workers.environment import Environment
 from workers.hosts.outbound import Network
 
+BUDGET_VARIABLE = "STELE_MEMORY_BUDGET"
+LEAST_BUDGET = 128 << 20
+
+
+def parse_budget(text: str, source: str) -> int:
+    """`source` names the option or variable that gave the text."""
+    scales = {unit.lower(): scale for unit, scale in wording.UNITS.items()}
+    match = re.fullmatch(r"\s*([0-9]{1,15})\s*([a-z]+)\s*", text.lower())
+    if match and (budget := int(match[1]) * scales.get(match[2], 0)) >= LEAST_BUDGET:
+        return budget
+    raise SteleError(
+        "invalid_setting",
+        f"{source} cannot be {wording.quote(text)}. Give a whole amount of at least "
+        f"{wording.size(LEAST_BUDGET)}, such as 512MiB or 4GiB.",
+    )
+
+
+def _memory_budget(variables: Mapping[str, str]) -> int | None:
+    text = variables.get(BUDGET_VARIABLE)
+    return parse_budget(text, BUDGET_VARIABLE) if text else None
+
 
 class Workshop:
     def __init__(self, journal: Journal, registry: Registry, variables: Mapping[str, str]) -> None:
         self.journal = journal
         self.registry = registry
-        self.sandbox = Sandbox()
+        self.sandbox = Sandbox(_memory_budget(variables))
         self.environment = Environment(variables)
         self.network = Network()
         # Work whose worker has died twice runs one at a time, so that the killer can be told
@@ -40,7 +63,7 @@ class Workshop:
         loaded = self.sandbox.ready(key) or await self.sandbox.load(
             key, function.name, lambda: self.registry.runnable(function)
         )
-        return loaded.guest(function.time_limit_ms / 1000)
+        return await self.sandbox.guest(function.name, loaded, function.time_limit_ms / 1000)
 
     async def peers(self, function: Function) -> dict[str, Function]:
         return await self.registry.peers(await self.registry.deployment(function.version))

@@ -3,9 +3,11 @@
 import pytest
 
 from broker.approvals import Realms
+from broker.changes import pause_functions
 from broker.deploy import publish
 from broker.deploy.tables import DeployError
 from broker.rejection import Rejection
+from sandbox.budget import MemoryBudget
 from tests.support.apps import ADD, API, ASK, HANG, realm, workflow, write_app
 from tests.support.engine import KEYS
 from workers import lenders
@@ -287,14 +289,27 @@ async def test_a_handler_that_calls_itself_is_stopped(engine):
     assert await codes(engine, "a") == [16]
 
 
-def test_waiting_handlers_have_a_memory_budget():
-    waiting, handlers = lenders.Lenders(), ["ns.parent", "ns.child"]
-    for run, unwelcome in enumerate([[], ["ns.parent"], ["ns.parent"], handlers]):
-        waiting.note(run, lenders.BUDGET // 2, ["ns.child"])
-        assert waiting.unwelcome(handlers) == unwelcome
-    for run in range(4):
-        waiting.note(run, lenders.BUDGET // 2, [])
-    assert (len(waiting), waiting.unwelcome(handlers)) == (0, [])
+def test_waiting_handlers_have_a_share_of_the_memory_budget():
+    waiting = lenders.Lenders(MemoryBudget(1 << 30), most=100)
+    handlers = ["ns.parent", "ns.middle", "ns.child"]
+    waiting.note(1, "ns.parent", 64 << 20, ["ns.middle"])
+    assert waiting.unwelcome(handlers, is_full=False) == []
+    waiting.note(2, "ns.middle", 64 << 20, ["ns.child"])
+    assert waiting.unwelcome(handlers, is_full=False) == ["ns.parent"]
+    assert waiting.unwelcome(handlers, is_full=True) == ["ns.parent", "ns.middle"]
+    waiting.note(1, "ns.parent", 64 << 20, [])
+    waiting.forget(2)
+    assert (len(waiting), waiting.unwelcome(handlers, is_full=True)) == (0, [])
+
+
+async def test_a_paused_handler_does_not_run_through_the_gateway(engine):
+    code = """export const a = (_, ctx) => ctx.gateway.ns.b({}).catch((error) => error.message);
+        export const b = () => 'ran'"""
+    await engine.start(files=realm(code, a=ANY, b=ANY))
+    await pause_functions(engine.journal, engine.registry, "ns.b", True)
+    assert "`stele functions resume ns.b`" in (await engine.handle("ns.a"))["ok"]
+    await pause_functions(engine.journal, engine.registry, "ns.b", False)
+    assert await engine.handle("ns.a") == {"ok": "ran"}
 
 
 def test_the_commands(shell):

@@ -32,12 +32,16 @@ class _Call(Struct):
     params: Raw = Raw()
 
 
+class _Timer(Struct):
+    ticket: int
+    ms: float
+
+
 class Caller(Protocol):
     """The execution on whose slot a handler and its siblings run."""
 
     shop: Workshop
     approval: str | None
-    guests: list[Guest]
     siblings: int  # running, or about to
 
     @property
@@ -50,11 +54,9 @@ class Caller(Protocol):
 
 async def run_handler(caller: Caller, function: Function, guest: Guest, params: bytes) -> Outcome:
     host = _HandlerHost(caller, function, guest.allowance)
-    caller.guests.append(guest)
     try:
         ending = await drive(guest, params, host)
     finally:
-        caller.guests.remove(guest)
         guest.close()
         host.close()
     settings = caller.shop.registry.catalog.settings
@@ -68,7 +70,10 @@ class _HandlerHost:
 
     async def __call__(self, asked: Asked) -> bytes:
         if asked.op == "wait" and self._tickets is not None:
-            return answer(await self._tickets.next(self._allowance.ends))
+            ended = None
+            while ended is None and self._allowance.left() > 0:  # a sibling's waits extend it
+                ended = await self._tickets.next(self._allowance.ends)
+            return answer(ended)
         if not await self._caller.is_approved():
             return error("The realm's approvals have changed, so this call may do no more.")
         match asked.op:
@@ -78,6 +83,9 @@ class _HandlerHost:
                 return answer(time.time_ns() // 1_000_000)
             case "entropy":
                 return answer(SERVICES[asked.op](asked.body))
+            case "timer" if self._tickets is not None and not self._tickets.full:
+                timer = msgspec.json.decode(asked.body, type=_Timer)
+                self._tickets.set_timer(timer.ticket, timer.ms / 1000)
             case "gateway" | "call":
                 if self._tickets is None:
                     self._tickets, self._turns = Tickets(), asyncio.Semaphore(SIBLINGS_AT_ONCE)
@@ -103,7 +111,7 @@ class _HandlerHost:
             async with self._turns:
                 return {"outcome": Raw((await self._run_sibling(call)).json)}
         except Rejection as rejection:
-            if rejection.code in ("invalid_params", "too_large"):
+            if rejection.code in ("invalid_params", "too_large", "paused"):
                 return {"refused": rejection.message}
             self._caller.logbook.write("error", rejection.message)
             return {"refused": REFUSED}
@@ -125,6 +133,12 @@ class _HandlerHost:
             raise Rejection("unknown_function", message)
         if catalog.approval(sibling) != caller.approval:
             raise Rejection("not_approved", "The realm's approvals have changed.")
+        if sibling.name in catalog.paused:
+            raise Rejection(
+                "paused",
+                f"{sibling.name} is paused, and a call through ctx.gateway cannot be queued. "
+                f"`stele functions resume {sibling.name}` lets it run again.",
+            )
         given = call.params or b"{}"
         checked = await pacing.check(
             len(given), handlers.check_input, sibling, given, catalog.settings

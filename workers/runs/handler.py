@@ -13,7 +13,6 @@ from broker.rejection import Rejection
 from journal import ids
 from journal.events import Submitted, to_text
 from journal.transitions import Append, Effect, Lease, Start, Stop
-from sandbox.guest import Guest
 from workers.hosts.handler import run_handler
 from workers.logbook import Logbook
 from workers.replay.join_sets import label_for
@@ -27,7 +26,6 @@ DEEPEST = 16  # executions above one that a handler starts
 class HandlerRun(Attempt):
     def __init__(self, lease: Lease, shop: Workshop, owner: Owner) -> None:
         super().__init__(lease, shop, owner)
-        self.guests: list[Guest] = []
         self.approval = lease.created.approval
         self._children = self.siblings = 0
         self._unanswered: dict[str, asyncio.Future[Raw] | None] = {}
@@ -74,7 +72,9 @@ class HandlerRun(Attempt):
         try:
             if await self.shop.journal.send(self._append([Start(new)], [event])) != "appended":
                 raise Rejection("not_approved", "The realm's approvals have changed.")
-            return {"id": ids.member_id(self.lease.id, member), "outcome": await response}
+            with self.claim.waiting():
+                outcome = await response
+            return {"id": ids.member_id(self.lease.id, member), "outcome": outcome}
         finally:
             self._awaited.remove(function.name)
             self._lend_slot()
@@ -94,7 +94,8 @@ class HandlerRun(Attempt):
     def _lend_slot(self) -> None:
         """A child needs a slot, and this may be holding the only one."""
         if not self.over:
-            self.owner.lenders.note(self, sum(it.size for it in self.guests), self._awaited)
+            name = self.lease.created.function
+            self.owner.lenders.note(self, name, self.claim.size, self._awaited)
 
     def _append(self, effects: list[Effect], events: list[str] | None = None) -> Append:
         return Append(id=self.lease.id, token=self.lease.token, effects=effects, events=events)

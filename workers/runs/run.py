@@ -11,6 +11,8 @@ from journal.events import Outcome
 from journal.logs import log
 from journal.queries import decode_responses
 from journal.transitions import Lease, Look, Release, Settle
+from sandbox.budget import Claim, OverBudget, current_claim
+from sandbox.resources import is_shortage
 from workers.lenders import Lenders
 from workers.workshop import Workshop
 
@@ -28,6 +30,8 @@ class Owner(Protocol):
     def decline(self, line: str) -> None:
         """Leave the work of a line, or of a whole function, to other workers for a while."""
 
+    def report_shortage(self, function: str, cause: BaseException) -> None: ...
+
 
 class Run:
     fetched = 0  # how far into its list of responses it has read
@@ -37,6 +41,7 @@ class Run:
     def __init__(self, lease: Lease, shop: Workshop, owner: Owner) -> None:
         self.lease, self.shop, self.owner = lease, shop, owner
         self.over = self.isolated = False
+        self.claim = Claim(shop.sandbox.budget, lease.created.function)
 
     @property
     def known(self) -> int | None:
@@ -94,7 +99,8 @@ class Run:
 
     async def isolate(self) -> None:
         """Wait to be the only suspect that computes in this process."""
-        await self.shop.isolation.acquire()
+        with self.claim.waiting():
+            await self.shop.isolation.acquire()
         self.isolated = True
 
     def leave_isolation(self) -> None:
@@ -140,6 +146,7 @@ class Run:
                 self.deliver(response.member, response.outcome)
 
     async def _guarded(self, doubtful: bool) -> None:
+        current_claim.set(self.claim)
         try:
             if doubtful:
                 await self._look()
@@ -149,9 +156,22 @@ class Run:
             log.error(error.message, execution=self.lease.id)
             self.owner.decline(self.lease.created.function)
             self.hand_back()
-        except Exception:
-            # Its lease will lapse. That counts as a death, so a fault that repeats ends it.
-            log.exception("A run failed inside Stele", execution=self.lease.id)
+        except Exception as error:
+            if is_shortage(error):
+                self._leave_for_shortage(error)
+            else:
+                # Its lease will lapse. That counts as a death, so a fault that repeats ends it.
+                log.exception("A run failed inside Stele", execution=self.lease.id)
         finally:
             self.leave_isolation()
+            self.claim.close()
             self._end()
+
+    def _leave_for_shortage(self, cause: Exception) -> None:
+        """The worker lacks something, so the run uses no attempt and counts no death."""
+        function = self.lease.created.function
+        self.owner.report_shortage(function, cause)
+        if not isinstance(cause, OverBudget):  # the budget says itself when there is room again
+            self.owner.decline(function)
+        if not self.over:
+            self.hand_back()
