@@ -16,14 +16,30 @@ UrlField = Literal[
     "hostname", "port", "pathname", "search", "hash",
 ]  # fmt: skip
 
+# On the web, each of these labels stands for the superset that Windows uses.
+_WINDOWS_1252_LABELS = ("windows-1252", "cp1252", "iso-8859-1", "latin1", "us-ascii", "ascii")
+_WINDOWS_1252 = {
+    byte: bytes([byte]).decode("cp1252", "ignore") or chr(byte) for byte in range(0x80, 0xA0)
+}
+_CODECS = {
+    **{f"windows-{page}": f"cp{page}" for page in (874, *range(1250, 1259))},
+    **{f"iso-8859-{part}": f"iso8859-{part}" for part in range(2, 17) if part != 12},
+    **{name: name for name in ("koi8-r", "koi8-u", "euc-jp", "utf-16", "utf-16le", "utf-16be")},
+    **dict.fromkeys(("gb2312", "gbk", "gb18030"), "gb18030"),
+    **dict.fromkeys(("shift_jis", "windows-31j"), "cp932"),
+    "big5": "big5hkscs",
+    "euc-kr": "cp949",
+}
+
 
 class Outgoing(Struct):
     ticket: int
     method: str
     url: str
-    headers: list[tuple[str, str]]
+    headers: list[tuple[str, str]]  # each character of a value is one byte
     text: str | None = None
     binary: bytes | None = None
+    redirect: str | None = None  # fetch's option, if it was given
 
 
 class _Decoding(Struct):
@@ -31,6 +47,11 @@ class _Decoding(Struct):
     encoding: Literal["utf-8", "utf-16le", "utf-16be"]
     fatal: bool
     stream: bool
+
+
+class _LegacyText(Struct):
+    data: bytes
+    charset: str
 
 
 class _Digesting(Struct):
@@ -53,6 +74,17 @@ def _decode(request: _Decoding) -> tuple[str, bytes] | None:
     try:
         return decoder.decode(request.data, not request.stream), decoder.getstate()[0]
     except UnicodeDecodeError:
+        return None
+
+
+def _decode_legacy(request: _LegacyText) -> str | None:
+    """Decode a body by its declared charset. None if that is unknown, or the data is invalid."""
+    charset = request.charset.lower()
+    if charset in _WINDOWS_1252_LABELS:
+        return request.data.decode("latin-1").translate(_WINDOWS_1252)
+    try:
+        return request.data.decode(_CODECS[charset])
+    except (KeyError, UnicodeDecodeError):
         return None
 
 
@@ -90,6 +122,7 @@ SERVICES = {
     "entropy": _service(Annotated[int, msgspec.Meta(ge=0, le=65536)], os.urandom),
     "encode": _service(str, str.encode),
     "decode": _service(_Decoding, _decode),
+    "decode_legacy": _service(_LegacyText, _decode_legacy),
     "digest": _service(_Digesting, _digest),
     "url": _service(_Url, _url),
 }

@@ -1,20 +1,37 @@
 // An activity's globals.
 
+import { loadScript } from "stele:builtins";
 import { ask, define, hooks, threw } from "stele:core";
 import { abandon, begin } from "stele:live";
 import scripts from "stele:web-scripts";
 
+const A_CENTURY_MS = 36525 * 864e5;
+
 const networkFaults = new WeakSet();
 
 const timers = new Set(); // a request has a ticket too, which clearTimeout must not end
-const clear = (ticket) => void (timers.delete(ticket) && abandon(ticket));
+
+function clear(id) {
+  const ticket = Number(id);
+  if (timers.delete(ticket)) abandon(ticket);
+}
+
+/** A timer's delay in milliseconds. A negative one is already due, and Infinity never is. */
+function delayOf(delay) {
+  const ms = typeof delay === "object" && delay !== null ? NaN : Number(delay);
+  if (Number.isNaN(ms)) {
+    const given = typeof delay === "number" ? delay : JSON.stringify(delay);
+    throw new TypeError(`A timer's delay must be a number of milliseconds, and this is ${given}.`);
+  }
+  return Math.min(Math.max(ms, 0), Number.MAX_VALUE);
+}
 
 function timer(repeat) {
   return (callback, delay = 0, ...args) => {
     if (typeof callback !== "function") {
       throw new TypeError("A timer's callback must be a function.");
     }
-    const ms = Math.min(Math.max(Number(delay) || 0, 0), 2 ** 31 - 1);
+    const ms = delayOf(delay);
     const fire = () => {
       if (repeat) begin("timer", { ms: Math.max(ms, 1) }, fire, ticket);
       else timers.delete(ticket);
@@ -33,6 +50,9 @@ class RetryAfter extends Error {
     if (!(Number.isFinite(milliseconds) && milliseconds >= 0)) {
       throw new TypeError("RetryAfter takes a number of milliseconds, zero or more.");
     }
+    if (milliseconds > A_CENTURY_MS) {
+      throw new RangeError(`RetryAfter takes at most 100 years, not ${milliseconds} ms. Check its unit.`);
+    }
     super(message);
     this.milliseconds = milliseconds;
   }
@@ -41,7 +61,7 @@ class RetryAfter extends Error {
 hooks.describers.push((thrown) => {
   if (networkFaults.has(thrown)) return { cause: "network" };
   if (thrown instanceof RetryAfter) {
-    return { cause: "retry_after", wait_ms: Math.min(Math.ceil(thrown.milliseconds), 2 ** 40) };
+    return { cause: "retry_after", wait_ms: Math.ceil(thrown.milliseconds) };
   }
 });
 
@@ -68,13 +88,10 @@ function bytesOf(source, what) {
 }
 
 // Each script of web/ is compiled when one of its globals is first touched.
-const evaluate = eval;
-const loaded = new Map();
 const internals = { ask, begin, abandon, bytesOf, networkFaults, threw, require };
 
 export function require(script) {
-  if (!loaded.has(script)) loaded.set(script, evaluate(ask("script", script))(internals));
-  return loaded.get(script);
+  return loadScript(script, internals);
 }
 
 for (const [script, names] of Object.entries(scripts)) {

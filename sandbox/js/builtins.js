@@ -16,7 +16,7 @@ export function loadScript(name, internals) {
 }
 
 // The forms of `toISOString` and of a plain date, which QuickJS parses correctly or not at all.
-const PLAIN_ISO = /^[1-9]\d{3}-\d\d-(?!00)\d\d(?:T(?!24)\d\d:\d\d:\d\d(?:\.\d{3})?Z)?$/;
+const PLAIN_ISO = /^[1-9]\d{3}-(?!00)\d\d-(?!00)\d\d(?:T(?!24)\d\d:\d\d:\d\d(?:\.\d{3})?Z)?$/;
 
 function parse(value) {
   const text = `${value}`;
@@ -57,6 +57,7 @@ function localize({ prototype }, table, ...names) {
       if (replayingFormat2()) return apply(native, this, args);
       return apply(loadScript("locale")[table][name], this, args);
     };
+    Object.defineProperty(value, "name", { value: name });
     Object.defineProperty(prototype, name, { value, writable: true, configurable: true });
   }
 }

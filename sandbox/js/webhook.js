@@ -69,11 +69,8 @@ async function respond(main, incoming) {
   if (!(response instanceof Response)) {
     throw new TypeError(`A webhook must return a Response, and this returned ${typeof response}.`);
   }
-  const { headers, ...body } = toHost(response);
-  // `fetch` has already decoded the body.
-  const stale = ([name]) => response.type === "basic" && name === "content-encoding";
   const { status, statusText: reason } = response;
-  return { status, reason, headers: headers.filter((header) => !stale(header)), ...body };
+  return { status, reason, ...toHost(response) };
 }
 
 /** The function to run for a webhook. */

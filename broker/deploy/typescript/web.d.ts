@@ -3,7 +3,7 @@
 declare namespace Stele {
   type Bytes = ArrayBuffer | ArrayBufferView;
   type Pairs = Iterable<readonly [string, string]> | Record<string, string>;
-  type BodyInit = string | Bytes | URLSearchParams | null;
+  type BodyInit = string | Bytes | URLSearchParams | BodyHandle | null;
   type Hash = "SHA-1" | "SHA-256" | "SHA-384" | "SHA-512";
   type Hmac = "HMAC" | { name: "HMAC" };
 
@@ -20,7 +20,23 @@ declare namespace Stele {
     [Symbol.iterator](): IterableIterator<[string, string]>;
   }
 
+  /** A whole body, which can only be passed on as another one. It is not a stream. */
+  class BodyHandle {
+    private constructor();
+    cancel(): Promise<void>;
+  }
+
+  /** Reading a field that has several values throws. Use `getAll` for it. */
+  type Form = Record<string, string> & {
+    get(name: string): string | null;
+    getAll(name: string): string[];
+    has(name: string): boolean;
+    entries(): IterableIterator<[string, string]>;
+    [Symbol.iterator](): IterableIterator<[string, string]>;
+  };
+
   class Body {
+    readonly body: BodyHandle | null;
     readonly headers: Headers;
     readonly url: string;
     readonly bodyUsed: boolean;
@@ -28,7 +44,7 @@ declare namespace Stele {
     json(): Promise<any>;
     bytes(): Promise<Uint8Array>;
     arrayBuffer(): Promise<ArrayBuffer>;
-    formData(): Promise<Record<string, string>>;
+    formData(): Promise<Form>;
     clone(): this;
   }
 }
@@ -38,6 +54,8 @@ interface RequestInit {
   headers?: Stele.Pairs;
   body?: Stele.BodyInit;
   signal?: AbortSignal | null;
+  redirect?: "manual" | "error";
+  cache?: "default" | "force-cache" | "no-cache" | "no-store" | "reload";
 }
 
 interface ResponseInit {
@@ -56,7 +74,7 @@ declare class Headers extends Stele.Fields {
 declare class Request extends Stele.Body {
   constructor(input: string | URL | Request, init?: RequestInit);
   readonly method: string;
-  readonly signal: AbortSignal | null;
+  readonly signal: AbortSignal;
 }
 
 declare class Response extends Stele.Body {
@@ -106,7 +124,11 @@ declare class AbortSignal {
   readonly aborted: boolean;
   readonly reason: any;
   throwIfAborted(): void;
-  addEventListener(type: "abort", listener: () => void): void;
+  addEventListener(
+    type: "abort",
+    listener: () => void,
+    options?: { once?: boolean; signal?: AbortSignal },
+  ): void;
   removeEventListener(type: "abort", listener: () => void): void;
 }
 
@@ -172,6 +194,6 @@ declare function setInterval(run: (...args: any[]) => void, ms?: number, ...args
 declare function clearTimeout(timer: number | undefined): void;
 declare function clearInterval(timer: number | undefined): void;
 declare function queueMicrotask(run: () => void): void;
-declare function structuredClone<Value>(value: Value): Value;
+declare function structuredClone<Value>(value: Value, options?: { transfer?: ArrayBuffer[] }): Value;
 declare function atob(base64: string): string;
 declare function btoa(binary: string): string;

@@ -14,8 +14,10 @@
         if (signal.#aborted) return signal;
         signal.#aborted = true;
         signal.#reason = reason;
-        const event = { type: "abort", target: signal };
-        for (const listener of [signal.onabort, ...signal.#listeners]) {
+        const event = { type: "abort", target: signal, currentTarget: signal };
+        const { onabort } = signal;
+        for (const listener of [onabort, ...signal.#listeners]) {
+          if (listener !== onabort && !signal.#listeners.has(listener)) continue; // removed
           try {
             if (typeof listener === "function") listener.call(signal, event);
             else listener?.handleEvent(event);
@@ -45,10 +47,17 @@
     static any(signals) {
       const combined = new AbortSignal();
       for (const signal of signals) {
+        if (!(signal instanceof AbortSignal)) {
+          throw new TypeError("AbortSignal.any takes AbortSignals, such as controller.signal.");
+        }
         if (signal.aborted) return abort(combined, signal.reason);
         signal.addEventListener("abort", () => abort(combined, signal.reason));
       }
       return combined;
+    }
+
+    get [Symbol.toStringTag]() {
+      return "AbortSignal";
     }
 
     get aborted() {
@@ -63,8 +72,13 @@
       if (this.#aborted) throw this.#reason;
     }
 
-    addEventListener(type, listener) {
-      if (type === "abort") this.#listeners.add(listener);
+    addEventListener(type, listener, options) {
+      if (!["function", "object", "undefined"].includes(typeof listener)) {
+        throw new TypeError("A listener must be a function, or an object with handleEvent.");
+      }
+      if (type !== "abort" || options?.signal?.aborted) return;
+      this.#listeners.add(listener);
+      options?.signal?.addEventListener("abort", () => this.#listeners.delete(listener));
     }
 
     removeEventListener(type, listener) {

@@ -1,8 +1,11 @@
-// structuredClone, without transfers.
+// structuredClone.
 "use strict";
 () => {
   const ERRORS = { EvalError, RangeError, ReferenceError, SyntaxError, TypeError, URIError };
-  const UNCLONEABLE = [Promise, WeakMap, WeakSet, WeakRef, Symbol];
+
+  function refuse(what) {
+    throw new DOMException(`${what} could not be cloned.`, "DataCloneError");
+  }
 
   /** An object of the same kind, still without the other objects that it refers to. */
   function shell(value, copy) {
@@ -16,22 +19,28 @@
     }
     if (value instanceof Map) return new Map();
     if (value instanceof Set) return new Set();
+    if (value instanceof DOMException) return new DOMException(value.message, value.name);
     if (value instanceof Error) {
       const Kind = Object.hasOwn(ERRORS, value.name) ? ERRORS[value.name] : Error;
       return Object.assign(new Kind(value.message), { stack: value.stack });
     }
     const boxed = [Boolean, Number, String, BigInt].some((kind) => value instanceof kind);
-    return boxed ? Object(value.valueOf()) : {};
+    if (boxed) return Object(value.valueOf());
+    // A built-in such as a Promise or a URL has a tag and hidden state, so its copy would be empty.
+    const tag = value[Symbol.toStringTag];
+    const isBuiltIn = typeof tag === "string" && (tag in globalThis || /Iterator|Generator/.test(tag));
+    return isBuiltIn ? refuse(`A ${tag}`) : {};
   }
 
-  function structuredClone(root) {
+  function structuredClone(root, options) {
+    const transferred = [...(options?.transfer ?? [])];
+    if (!transferred.every((item) => item instanceof ArrayBuffer)) {
+      throw new TypeError("structuredClone can transfer only ArrayBuffers.");
+    }
     const copies = new Map();
 
     function copy(value) {
-      const refused = ["function", "symbol"].includes(typeof value);
-      if (refused || UNCLONEABLE.some((kind) => value instanceof kind)) {
-        throw new DOMException(`${String(value)} could not be cloned.`, "DataCloneError");
-      }
+      if (typeof value === "function" || typeof value === "symbol") refuse(String(value));
       if (typeof value !== "object" || value === null) return value;
       if (copies.has(value)) return copies.get(value);
       const result = shell(value, copy);
@@ -52,7 +61,9 @@
       return result;
     }
 
-    return copy(root);
+    const clone = copy(root);
+    for (const buffer of transferred) buffer.transfer(0); // which detaches it
+    return clone;
   }
 
   return { structuredClone };

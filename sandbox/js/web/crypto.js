@@ -41,6 +41,10 @@
       }
       const bytes = bytesOf(data, "The key");
       if (bytes.length === 0) throw new DOMException("The key is empty.", "DataError");
+      if (algorithm.length !== undefined && algorithm.length !== bytes.length * 8) {
+        const message = `The key has ${bytes.length * 8} bits, but length is ${algorithm.length}.`;
+        throw new DOMException(message, "DataError");
+      }
       const key = Object.freeze({
         type: "secret",
         extractable: Boolean(extractable),

@@ -192,7 +192,7 @@
     const match = ISO_DATE.exec(text);
     if (!match) return new LooseParser(text, []).parse();
     const [prefix, year, month, day] = match;
-    if (year === "-000000") return NaN;
+    if (year === "-000000") return new LooseParser(text.slice(year.length), []).parse();
     const rest = text.slice(prefix.length);
     const date = [Number(year), Number(month ?? 1), Number(day ?? 1)];
     if (rest === "") return compose(date, [], 0);

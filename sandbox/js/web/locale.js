@@ -53,7 +53,7 @@
 
   /** A number's size in thousandths. It rounds the digits as they print, so 1.0005 is 1001. */
   function toThousandths(number) {
-    const [mantissa, exponent = 0] = String(number).replace("-", "").split("e");
+    const [mantissa, exponent = 0] = String(number).replace(/^-/, "").split("e");
     const [whole, fraction = ""] = mantissa.split(".");
     const digits = BigInt(whole + fraction);
     const shift = BigInt(Number(exponent) - fraction.length + 3);
@@ -85,11 +85,15 @@
   // Text is compared by its letters, then by their accents, then with lower case first.
 
   const ALPHABET =
-    "\t\n\v\f\r _-–—,;:!¡?¿.·'‘’\"“”«»()[]{}§¶@*/\\&#%`^°©®+±÷×<=>|~¢$£¥€" +
+    "\t\n\v\f\r _-–—,;:!¡?¿.·'\"«»()[]{}§¶@*/\\&#%`^°©®+±÷×<=>|~¢$£¥€" +
     "0123456789abcdefghiıjklmnopqrstuvwxyzþ";
   const ACCENTS = "\u0301\u0300\u0306\u0302\u030c\u030a\u0308\u030b\u0303\u0307\u0338\u0327\u0328" +
     "\u0304\u0335\u0309\u030f\u0311\u031b\u0323\u0326";
-  const STROKED = { ø: "o\u0338", ł: "l\u0335", đ: "d\u0335" };
+  // Characters that sort as others do, though Unicode does not decompose them.
+  const VARIANTS = {
+    ß: "ss", ø: "o\u0338", ł: "l\u0335", đ: "d\u0335",
+    "‘": "'\u0301", "’": "'\u0300", "“": '"\u0301', "”": '"\u0300',
+  };
   const IGNORED = /[\0-\b\x0e-\x1f\x7f]/g;
   const CACHED_KEYS = 20_000;
   const keys = new Map(); // a sort compares each text many times
@@ -102,7 +106,7 @@
     let unknown;
     for (const character of text.normalize("NFD").replace(IGNORED, "")) {
       const lower = character.toLowerCase();
-      for (const part of STROKED[lower] ?? (lower === "ß" ? "ss" : lower)) {
+      for (const part of VARIANTS[lower] ?? lower) {
         if (ACCENTS.includes(part)) {
           accents += String.fromCharCode(ACCENTS.indexOf(part) + 2);
           continue;

@@ -22,6 +22,9 @@
     }
 
     encodeInto(text, destination) {
+      if (!(destination instanceof Uint8Array)) {
+        throw new TypeError("encodeInto writes only to a Uint8Array.");
+      }
       const bytes = encode(text);
       let written = Math.min(bytes.length, destination.length);
       while (written > 0 && (bytes[written] & 0xc0) === 0x80) written--; // whole characters only
@@ -47,7 +50,10 @@
       data.set(bytes, this.#unfinished.length);
       const { encoding, fatal } = this;
       const decoded = ask("decode", { data: data.toBase64(), encoding, fatal, stream: !!stream });
-      if (!decoded) throw new TypeError(`The data is not valid ${encoding}.`);
+      if (!decoded) {
+        this.#unfinished = new Uint8Array();
+        throw new TypeError(`The data is not valid ${encoding}.`);
+      }
       const [text, unfinished] = decoded;
       const hasMark = !this.#started && !this.ignoreBOM && text.startsWith("\ufeff");
       this.#unfinished = Uint8Array.fromBase64(unfinished);

@@ -26,6 +26,10 @@
     });
   }
 
+  function requirePair({ length }) {
+    if (length < 2) throw new TypeError("Both a name and a value must be given.");
+  }
+
   let bind; // ties a URLSearchParams to its URL
 
   class URLSearchParams {
@@ -45,10 +49,14 @@
         return;
       }
       this.#pairs = Array.from(Symbol.iterator in init ? init : Object.entries(init), (pair) => {
-        const items = Array.from(pair, wellFormed);
+        const items = typeof pair === "string" ? [] : Array.from(pair, wellFormed);
         if (items.length !== 2) throw new TypeError("Each query pair must be a name and a value.");
         return items;
       });
+    }
+
+    get [Symbol.toStringTag]() {
+      return "URLSearchParams";
     }
 
     get size() {
@@ -68,11 +76,13 @@
     }
 
     append(name, value) {
+      requirePair(arguments);
       this.#pairs.push([wellFormed(name), wellFormed(value)]);
       this.#changed();
     }
 
     set(name, value) {
+      requirePair(arguments);
       const named = matcher(name);
       const first = this.#pairs.find(named);
       if (!first) return this.append(name, value);
@@ -167,6 +177,10 @@
       if (!this.#parts) throw new TypeError(`Invalid URL: ${href}`);
     }
 
+    get [Symbol.toStringTag]() {
+      return "URL";
+    }
+
     get searchParams() {
       if (!this.#params) {
         this.#params = new URLSearchParams();
@@ -193,5 +207,5 @@
     }
   }
 
-  return { URL, URLSearchParams, iterable };
+  return { URL, URLSearchParams, iterable, requirePair };
 };
