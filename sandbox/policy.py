@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from enum import IntEnum
 from typing import Any, Literal, NamedTuple
-from urllib.parse import parse_qsl, quote_plus, urlencode
+from urllib.parse import quote_plus
 
 import msgspec
 
@@ -146,10 +146,11 @@ class Secrets:
 
     def in_query(self, query: str) -> str:
         secrets = self._for["params"]
-        if not any(placeholder in query for placeholder in secrets):
+        if not secrets:
             return query
-        pairs = parse_qsl(query, keep_blank_values=True, errors="surrogateescape")
-        return urlencode([(k, _replace(v, secrets)) for k, v in pairs], errors="surrogateescape")
+        escaped = {placeholder: quote_plus(value) for placeholder, value in secrets.items()}
+        fields = (field.partition("=") for field in query.split("&"))
+        return "&".join(name + equals + _replace(it, escaped) for name, equals, it in fields)
 
     def in_body(self, body: bytes, content_type: str) -> bytes:
         secrets = self._for["body"]

@@ -10,7 +10,7 @@ from broker import values
 from broker.functions import AllowedHost, Function
 from broker.variables import Unset, interpolate
 from broker.wit import Type, snake
-from sandbox import policy
+from sandbox import policy, proxies
 from sandbox.guest import Broke, Ending, Returned, Threw
 
 _JSON_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"')
@@ -117,7 +117,7 @@ def _names_in(type: Type | None) -> set[str]:
 class Environment:
     def __init__(self, variables: Mapping[str, str]) -> None:
         self._variables = {
-            name: value.encode(errors="replace").decode()
+            name: proxies.without_credentials(name, value).encode(errors="replace").decode()
             for name, value in variables.items()
             if not name.startswith("STELE_")
         }

@@ -18,7 +18,9 @@ from broker.outcomes import LONGEST_TEXT
 from broker.settings import Settings
 from journal import ids
 from journal.connection import promptly
+from journal.errors import SteleError
 from journal.logs import log
+from sandbox.aiohttp_internals import header_text
 from sandbox.guest import Broke, Ending, Returned, Threw, Trapped
 from stele.http.access import WebhookAccess, name_in
 from stele.http.bodies import Bodies
@@ -34,13 +36,14 @@ QUEUE_SECONDS = 1.0  # that a request waits for one of the others to end
 # The server frames the message itself.
 _NOT_FOR_GUESTS = {"content-length", "transfer-encoding", "connection", "keep-alive", "upgrade"}
 _HeaderName = Annotated[str, Meta(pattern=r"\A[!#$%&'*+.^_`|~0-9a-z-]+\Z")]
+_HeaderValue = Annotated[str, Meta(pattern=r"\A[\t\x20-\x7e\x80-\xff]*\Z")]
 _HeaderText = Annotated[str, Meta(pattern=r"\A[^\x00-\x08\x0a-\x1f\x7f]*\Z")]
 
 
 class _Response(Struct):
     status: Annotated[int, Meta(ge=200, le=599)]
     reason: _HeaderText
-    headers: list[tuple[_HeaderName, _HeaderText]]
+    headers: list[tuple[_HeaderName, _HeaderValue]]
     text: str | None = None
     binary: bytes | None = None
 
@@ -69,7 +72,7 @@ class Webhooks:
         async with self._bodies.hold(request) as body, self._slot():
             body = b"" if request.method in ("GET", "HEAD") else body
             visit = Visit(ids.generate(), function, route_params, body)
-            response = await self._run(visit, _incoming(request, url.href, body))
+            response = await self._run(visit, request.method, _incoming(request, url.href, body))
             await response.prepare(request)
             await response.write_eof()  # on its slot
             return response
@@ -109,14 +112,21 @@ class Webhooks:
         finally:
             self._slots.release()
 
-    async def _run(self, visit: Visit, params: bytes) -> web.Response:
+    async def _run(self, visit: Visit, method: str, params: bytes) -> web.Response:
         shop, function = self._shop, visit.function
         guest = await shop.guest(function)
         host = WebhookHost(visit, shop, guest.allowance, self._endings.outcome)
-        with contextlib.closing(host), contextlib.closing(guest):
-            ending = await drive(guest, params, host)
         try:
-            return _response(ending, function, shop.registry.catalog.settings)
+            with contextlib.closing(host), contextlib.closing(guest):
+                ending = await drive(guest, params, host)
+        except (asyncio.CancelledError, SteleError) as error:
+            reason = str(error) or "Its client disconnected, or the server is stopping."
+            log.warning(
+                "A webhook was stopped", function=function.name, request=visit.id, reason=reason
+            )
+            raise
+        try:
+            return _response(ending, function, shop.registry.catalog.settings, method)
         except _Failed as failed:
             redact = shop.environment.access(function).redact
             reason = redact(str(failed))[:LONGEST_TEXT]
@@ -157,7 +167,7 @@ def _incoming(request: web.BaseRequest, url: str, body: bytes) -> bytes:
     return msgspec.json.encode([incoming])
 
 
-def _response(ending: Ending, function: Function, settings: Settings) -> web.Response:
+def _response(ending: Ending, function: Function, settings: Settings, method: str) -> web.Response:
     if not isinstance(ending, Returned):
         raise _Failed(_reason(ending, function))
     try:
@@ -167,7 +177,10 @@ def _response(ending: Ending, function: Function, settings: Settings) -> web.Res
     body = made.binary if made.text is None else made.text.encode()
     if body and len(body) > settings.body_limit:
         raise _Failed(settings.excess("Its response's body is", len(body), "body_limit"))
-    headers = [header for header in made.headers if header[0] not in _NOT_FOR_GUESTS]
+    headers = [(name, header_text(it)) for name, it in made.headers if name not in _NOT_FOR_GUESTS]
+    length = dict(made.headers).get("content-length", "")
+    if method == "HEAD" and not body and length.isascii() and length.isdigit():
+        headers.append(("content-length", length))  # of the body that GET would give
     return web.Response(body=body, status=made.status, reason=made.reason or None, headers=headers)
 
 

@@ -97,10 +97,13 @@ async def test_a_redirect_is_returned_and_never_followed(engine, server):
 
     server.routes["/"] = moved
     await engine.start(fetcher(server.allowed))
-    assert await engine.call("get", server.url, {"redirect": "follow"}, id="run") == {
-        "ok": [302, ""]
-    }
-    assert len(server.seen) == 1 and "never followed" in (await engine.logs())[0]
+    assert await engine.call("get", server.url, None, id="run") == {"ok": [302, ""]}
+    assert "never followed" in (await engine.logs())[0]
+    assert await engine.call("get", server.url, {"redirect": "manual"}) == {"ok": [302, ""]}
+    for mode in "follow", "error":
+        outcome = await engine.call("get", server.url, {"redirect": mode})
+        assert f'redirect (302), and redirect: "{mode}"' in outcome["err"]
+    assert [seen.path for seen in server.seen] == ["/"] * 4
 
 
 async def endless(request):

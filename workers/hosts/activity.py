@@ -57,10 +57,7 @@ class ActivityHost:
                 self._tickets.abandon(ticket)
                 self._outbound.release(ticket)
             case "wait":
-                # With nothing by the deadline, `drive` ends the run before the guest hears.
-                if ended := await self._tickets.next(self._allowance.ends):
-                    self._outbound.release(ended[0])
-                return answer(ended)
+                return answer(await self._wait())
             case op if op in SERVICES:
                 return answer(SERVICES[op](asked.body))
             case _:
@@ -69,6 +66,17 @@ class ActivityHost:
 
     def close(self) -> None:
         self._tickets.close()
+
+    async def _wait(self) -> tuple[int, object] | None:
+        """With nothing by the deadline, `drive` ends the run before the guest hears."""
+        while True:
+            ended = await self._tickets.next(self._allowance.ends)
+            self._outbound.credit_waiting()
+            if ended:
+                self._outbound.release(ended[0])
+                return ended
+            if self._allowance.left() < 0:
+                return None
 
     def _env(self) -> dict[str, str]:
         exposed = {name: self._access.secrets[name] for name in self._function.exposed_secrets}
@@ -95,5 +103,10 @@ class ActivityHost:
     @cached_property
     def _outbound(self) -> Outbound:
         return Outbound(
-            self._network, self._access, self._placeholders, self._settings, self.logbook
+            self._network,
+            self._access,
+            self._placeholders,
+            self._settings,
+            self.logbook,
+            self._allowance,
         )

@@ -1,35 +1,73 @@
 """One attempt's HTTP requests, and the memory that they may hold in the worker."""
 
 import asyncio
+import contextlib
 import importlib
-from collections.abc import Mapping
+import random
+from collections.abc import AsyncIterator, Callable, Mapping
+from time import monotonic
 from typing import TYPE_CHECKING
 
 from broker.settings import Settings
+from journal.logs import log
+from sandbox import shortage
+from sandbox.guest import Allowance
 from sandbox.policy import Denied
+from sandbox.proxies import Proxies
 from sandbox.web import Outgoing
 from workers.environment import Access
 from workers.logbook import Logbook
 
 if TYPE_CHECKING:
-    from sandbox.egress import Egress
+    from sandbox.egress import Egress, Incoming
 
 MOST_AT_ONCE = 256  # connections, for one attempt
+SHORTAGE_RETRY_SECONDS = 0.2
+SHORTAGE_WARNING_SECONDS = 60.0
 
 
 class Network:
     """The worker's HTTP client. A worker that never fetches never loads it."""
 
-    def __init__(self) -> None:
+    def __init__(self, variables: Mapping[str, str] | None = None) -> None:
+        self._proxies = Proxies(variables or {})
+        self._connection_limit = shortage.connection_limit()
+        self._connections = asyncio.Semaphore(self._connection_limit)
         self._egress: Egress | None = None
         self._loading = asyncio.Lock()
+        self._next_warning = 0.0
 
-    async def egress(self) -> "Egress":
+    @contextlib.asynccontextmanager
+    async def connection(self) -> AsyncIterator["Egress"]:
+        """Wait until the worker may open one more connection, and give the client."""
+        if self._connections.locked():
+            self._warn()
+        async with self._connections:
+            yield self._egress or await self._load()
+
+    async def wait_out_shortage(self) -> None:
+        self._warn()
+        await asyncio.sleep(SHORTAGE_RETRY_SECONDS * random.uniform(0.5, 1.5))
+
+    async def _load(self) -> "Egress":
         async with self._loading:
-            if self._egress is None:
+            while self._egress is None:
+                if shortage.lacks_descriptors():  # importing opens files
+                    await self.wait_out_shortage()
+                    continue
                 module = await asyncio.to_thread(importlib.import_module, "sandbox.egress")
-                self._egress = module.Egress()
+                self._egress = module.Egress(self._proxies, self._connection_limit)
             return self._egress
+
+    def _warn(self) -> None:
+        if monotonic() < self._next_warning:
+            return
+        self._next_warning = monotonic() + SHORTAGE_WARNING_SECONDS
+        log.warning(
+            "Outbound requests are waiting for file descriptors, ports or memory. "
+            "Raise `ulimit -n`, or add workers",
+            connection_limit=self._connection_limit,
+        )
 
     async def close(self) -> None:
         if self._egress is not None:
@@ -48,6 +86,7 @@ class Outbound:
         placeholders: Mapping[str, str],
         settings: Settings,
         logbook: Logbook,
+        allowance: Allowance,
     ) -> None:
         self._network, self._access = network, access
         self._settings, self._logbook = settings, logbook
@@ -55,6 +94,21 @@ class Outbound:
         self._turns = asyncio.Semaphore(MOST_AT_ONCE)
         self._held: dict[int, int] = {}  # bytes, by ticket
         self._total = 0
+        self._allowance = allowance
+        self._unfinished = 0
+        self._sending = 0  # of the unfinished requests, those that are not waiting for the worker
+        self._credited_at = monotonic()
+
+    def credit_waiting(self) -> None:
+        """Extend the time limit by the time for which the worker has held back every request.
+
+        An attempt that holds a connection gets no credit, so a hung request still times out and
+        frees its connection for the others.
+        """
+        now = monotonic()
+        if self._unfinished and not self._sending:
+            self._allowance.ends += now - self._credited_at
+        self._credited_at = now
 
     def hold(self, ticket: int, size: int) -> None:
         """Bodies that the guest has not been given yet count against its memory."""
@@ -69,8 +123,6 @@ class Outbound:
 
     async def fetch(self, request: Outgoing) -> object:
         """A response, or why there is none."""
-        egress = await self._network.egress()
-        from sandbox.egress import BadRequest, NetworkFault
 
         def received(size: int) -> None:
             if size > self._settings.body_limit:
@@ -78,18 +130,48 @@ class Outbound:
                 raise TooLarge(self._settings.excess(what, size, "body_limit"))
             self.hold(request.ticket, size)
 
+        self.credit_waiting()
+        self._unfinished += 1
         try:
-            async with self._turns:
-                response = await egress.fetch(request, self._access.rules, self._secrets, received)
+            async with self._turns, self._network.connection() as egress:
+                return await self._respond(egress, request, received)
+        finally:
+            self.credit_waiting()
+            self._unfinished -= 1
+
+    async def _respond(
+        self, egress: "Egress", request: Outgoing, received: Callable[[int], None]
+    ) -> object:
+        from sandbox.egress import BadRequest, NetworkFault
+
+        try:
+            response = await self._send(egress, request, received)
         except Denied as denied:
             self._logbook.write("error", str(denied))
             return {"failed": "ErrorCode::HttpRequestDenied"}
         except (BadRequest, NetworkFault, TooLarge) as fault:
             return {"failed": str(fault), "network": isinstance(fault, NetworkFault)}
-        if response.status in (301, 302, 303, 307, 308):
+        if response.status in (301, 302, 303, 307, 308) and request.redirect is None:
             self._logbook.write(
                 "warn",
                 f"fetch got a redirect ({response.status}), which is never followed. "
                 "To follow it, fetch the response's Location header.",
             )
         return response
+
+    async def _send(
+        self, egress: "Egress", request: Outgoing, received: Callable[[int], None]
+    ) -> "Incoming":
+        """Send a request, trying again for as long as the worker cannot open a connection."""
+        from sandbox.egress import Shortage
+
+        while True:
+            self.credit_waiting()
+            self._sending += 1
+            try:
+                with contextlib.suppress(Shortage):
+                    return await egress.fetch(request, self._access.rules, self._secrets, received)
+            finally:
+                self.credit_waiting()
+                self._sending -= 1
+            await self._network.wait_out_shortage()

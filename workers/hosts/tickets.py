@@ -17,7 +17,7 @@ class Tickets:
         self._set = 0
         self._tasks: dict[int, asyncio.Task[object]] = {}
         self._open: set[int] = set()
-        self._ended: deque[tuple[int, asyncio.Task[object]]] = deque()
+        self._ended: deque[tuple[float, int, asyncio.Task[object]]] = deque()
         self._changed = asyncio.Event()
 
     def __len__(self) -> int:
@@ -49,10 +49,12 @@ class Tickets:
         """The next ticket to end and its result, or nothing if the deadline comes first."""
         while (now := monotonic()) <= deadline:
             result = None
-            if self._timers and self._timers[0][0] <= now:
+            # Oldest first, or an interval that is always due would starve every request.
+            first_end = self._ended[0][0] if self._ended else now
+            if self._timers and self._timers[0][0] <= first_end:
                 ticket = heapq.heappop(self._timers)[2]
             elif self._ended:
-                ticket, task = self._ended.popleft()
+                _, ticket, task = self._ended.popleft()
                 result = task.result()
             else:
                 await self._sleep(
@@ -70,7 +72,7 @@ class Tickets:
 
     def _end(self, ticket: int, task: asyncio.Task[object]) -> None:
         if not task.cancelled():
-            self._ended.append((ticket, task))
+            self._ended.append((monotonic(), ticket, task))
             self._changed.set()
 
     async def _sleep(self, seconds: float) -> None:

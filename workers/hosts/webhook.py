@@ -115,7 +115,12 @@ class WebhookHost:
     async def _schedule(self, call: Schedule) -> None:
         when = call.when
         due = self._shop.journal.now() + (when.after or 0) if when.at is None else when.at
-        start_at = max(0, min(due, LATEST))
+        if due > LATEST:
+            raise Rejection(
+                "invalid_request",
+                f"The start time of {call.function} is past the year 9999. Check its unit.",
+            )
+        start_at = max(0, due)  # any time in the past means now
         await self._create(
             call.id, lambda world: world.root(call.id, call.function, call.params, start_at)
         )
