@@ -14,7 +14,7 @@ from broker.rejection import Rejection
 from broker.requests import Request
 from broker.wording import quote
 from journal import ids
-from journal.events import Delayed, Finished, Submitted, is_ok
+from journal.events import Delayed, Finished, Submitted
 from journal.journal import Journal
 from journal.listing import FAILED, OPEN, Filter
 from journal.queries import Execution, History
@@ -166,8 +166,8 @@ class Mender:
             obstacle = None
             if x.kind == "handler" and not catalog.is_in_force(x.approval):
                 obstacle = "was approved under an earlier revision."
-            elif x.kind == "handler" and any(is_ok(it.outcome) for it in history.responses):
-                obstacle = "is a handler that has completed calls, and would make them again."
+            elif x.kind == "handler" and any(type(it) is Submitted for it in history.events):
+                obstacle = "is a handler that has called functions, and would call them again."
             elif x.kind == "workflow":
                 plan = rewinding.plan(history)
                 obstacle = plan.obstacle(now)

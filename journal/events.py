@@ -85,6 +85,10 @@ class Stayed(_Event, tag="stayed"):
     reason: str
 
 
+class DropsLogged(_Event, tag="drops_logged"):
+    """Its log now gives the count of the lines that the events before this one had dropped."""
+
+
 class Closing(_Event, tag="closing"):
     """Its code has ended, with children still open. This will be the outcome."""
 
@@ -114,6 +118,7 @@ class Undone(_Event, tag="undone"):
 
 class _Act(_Event, kw_only=True):
     clock: int = 0  # the time that the code was given, if it read its clock since the last event
+    dropped: int = 0  # log lines since the last event that did not fit within `log_limit`
 
 
 class Opened(_Act, tag="opened"):
@@ -185,11 +190,12 @@ class Interrupted(_Act, tag="interrupted"):
     """The code was told of its cancellation: in place of `member`'s response, or of a call."""
 
     member: str | None = None
+    spares_steps: bool = False  # closing awaits the steps that are open now, and cancels none
 
 
 Note = (
-    Created | AttemptFailed | Abandoned | Finished | Retried
-    | Isolated | Seeded | Upgraded | Stayed | Closing | Reopened | Rewound | Undone
+    Created | AttemptFailed | Abandoned | Finished | Retried | Isolated | Seeded
+    | Upgraded | Stayed | DropsLogged | Closing | Reopened | Rewound | Undone
 )  # fmt: skip
 Act = (
     Opened | Submitted | Delayed | Waiting | Joined | Closed
@@ -236,7 +242,7 @@ def seed_of(events: Iterable[Event]) -> str | None:
 
 
 def is_ok(outcome: Raw) -> bool:
-    return memoryview(outcome)[:5] == b'{"ok"'
+    return bytes(memoryview(outcome)[:5]) == b'{"ok"'
 
 
 def is_cancellation(outcome: Raw) -> bool:

@@ -3,6 +3,7 @@
 import functools
 import re
 from collections import deque
+from collections.abc import Iterator
 
 from msgspec import Raw
 
@@ -36,9 +37,9 @@ class JoinSet:
     def __init__(self, id: str) -> None:
         self.id = id
         self.children = self.delays = 0
-        self.unconsumed: set[str] = set()
-        # Members with no response yet, oldest first: a child's kind, or when a delay is due.
-        self.pending: dict[str, Kind | int] = {}
+        # Members, oldest first, each with a child's kind or the time when a delay is due.
+        self.unconsumed: dict[str, Kind | int] = {}  # those that the code has not joined
+        self.pending: dict[str, Kind | int] = {}  # those with no response yet
         self.arrived: deque[str] = deque()
         # After a retry: failed children that are reopened only if the code waits for them, and
         # those of them that a timer of the set has beaten.
@@ -60,6 +61,12 @@ class JoinSet:
         """Activities, stubs and delays, newest first; then workflows."""
         newest_first = list(self.pending)[::-1]
         return sorted(newest_first, key=lambda member: self.pending[member] == "workflow")
+
+    def open_steps(self) -> Iterator[str]:
+        """The unfinished members that run code: all but stubs and delays."""
+        for member, what in self.pending.items():
+            if isinstance(what, str) and what != "stub":
+                yield member
 
     def is_quiet_until(self, time: int) -> bool:
         for due in self.pending.values():
@@ -108,7 +115,7 @@ class JoinSets:
             join_set.delays += 1
         else:
             join_set.children += 1
-        join_set.unconsumed.add(member)
+        join_set.unconsumed[member] = what
         if member not in self.outcomes:
             join_set.pending[member] = what
         elif member in self._deferred and not isinstance(what, int):

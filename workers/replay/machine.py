@@ -20,7 +20,7 @@ from journal import ids
 from journal.events import Event, Outcome, Response, When
 from journal.transitions import Answer, Launch, New, Reopen, Seal, Start, Stop, Timer
 from workers.replay import commands as do
-from workers.replay import draws
+from workers.replay import draws, unjoined
 from workers.replay.entropy import Entropy
 from workers.replay.join_sets import NAME, NAME_RULE, JoinSet, JoinSets, label_for
 from workers.replay.record import Record
@@ -67,13 +67,23 @@ class Replay:
         world: World | None,
         *,
         cancelled: bool = False,
+        forced: bool = False,
+        warn: Callable[[str], None] = lambda _: None,
     ) -> None:
-        """`cancelled` has the code told so, once. A trial replay has no world."""
+        """`cancelled` has the code told so, once, and `forced` has closing spare no step.
+
+        `warn` writes to the workflow's log. A trial replay has no world.
+        """
         self.id = id
         self.record = Record(events)
         self.sets = JoinSets(rewinding.deferred(events))
         self._maybe_world = world
         self._must_interrupt = cancelled and not any(type(e) is ev.Interrupted for e in events)
+        self._forced = forced
+        self._warn = warn
+        # Code that has been handed an error may be compensating, which a cancel must not stop.
+        self._may_be_compensating = False
+        self._spared: set[str] = set()  # the steps that were open when such code was interrupted
         self._consumed: set[str] = set()
         self._effects = JoinSet("effect")  # only Redis knows whether a schedule or a stub worked
         self._events = events
@@ -99,6 +109,14 @@ class Replay:
         """Whether the next event to be replayed was recorded under storage format 2."""
         return self.record.replaying and self.record.position <= self._format_2_length
 
+    @property
+    def is_cancel_deferred(self) -> bool:
+        """Whether a cancellation is waiting for steps that it must not cut short."""
+        if self._must_interrupt:
+            return self._may_be_compensating
+        open_sets = self.sets.open.values()
+        return any(not self._spared.isdisjoint(join_set.pending) for join_set in open_sets)
+
     def entropy(self, count: int) -> bytes:
         """The next bytes of the run's own random stream, which every replay repeats."""
         return self._entropy.read(count)
@@ -119,23 +137,25 @@ class Replay:
             self._reading = record.stamp = self._clock()
         return self._reading
 
-    def close(self) -> Iterator[JoinSet]:
+    def close(self, succeeded: bool = False) -> Iterator[JoinSet]:
         """End every child and delay, newest set first. The code need not have got this far."""
         while self.record.replaying:
-            event = self.record.advance()
-            if isinstance(event, ev.Opened):
-                self.sets.create(event.set)
-            elif isinstance(event, ev.Submitted | ev.Delayed):
-                self._admit_member(event)
-        for join_set in reversed(list(self.sets.open.values())):
+            self._apply(self.record.advance())
+        closing = list(self.sets.open.values())
+        for join_set in reversed(closing):
             yield from self._empty(join_set)
+        # Only now, or a holder that took over midway would repeat the warnings.
+        for join_set in closing:
+            self._warn_of_unjoined(join_set, names_cancelled=succeeded)
+        if self._must_interrupt and succeeded:
+            self._warn("It was cancelled, but it ended before any wait at which it could be told.")
 
     # Commands.
 
     def _call(self, command: do.Call) -> Asking:
         if command.label is not None and not NAME.fullmatch(command.label):
             raise Refusal(f"A label must be {NAME_RULE}.", "invalid_name")
-        if self._is_interrupted():
+        if self._is_interrupted(awaits_step=True):
             return INTERRUPTED
         # Cut short, as `label_for` remembers what it is given, and the name is not checked yet.
         id = self.sets.next_one_off(command.label or label_for(command.function[:LONGEST_ID]))
@@ -179,7 +199,7 @@ class Replay:
         if command.blocking:
             waited = type(record.peek()) is ev.Waiting
             waiting = waited and record.take(ev.Waiting, set=join_set.id)
-            if self._is_interrupted():
+            if self._is_interrupted(awaits_step=self._must_interrupt and _has_step(join_set)):
                 return INTERRUPTED
             while not record.replaying and not self._has_response(join_set):
                 waiting = waiting or record.write(ev.Waiting(join_set.id))
@@ -190,7 +210,7 @@ class Replay:
             event = record.write(ev.Joined(join_set.id, member, command.blocking))
         if event.member is None:
             return {"pending": True}
-        join_set.unconsumed.remove(event.member)
+        del join_set.unconsumed[event.member]
         if join_set.deferred:
             join_set.deferred.pop(event.member, None)
             if ids.is_delay(event.member) and ev.is_ok(self.sets.outcomes[event.member]):
@@ -203,6 +223,8 @@ class Replay:
             named = join_set.id.startswith("n:")
             self.record.write(ev.Closed(join_set.id), Seal(join_set.id[2:]) if named else None)
         yield from self._empty(join_set)
+        if not self.record.replaying:
+            self._warn_of_unjoined(join_set, names_cancelled=False)
 
     def _now(self, _: do.Now) -> int:
         event = self.record.expect(ev.ClockRead) or self.record.write(ev.ClockRead(self._clock()))
@@ -224,7 +246,7 @@ class Replay:
         id, function, params, when = command.id, command.function, command.params, command.when
         self._replay_refusal(function, params)
         if not self.record.expect(ev.Scheduled, id=id, function=function, params=params, when=when):
-            start_at = self._due(when)
+            start_at = self._consult(function, params, lambda _: self._due(when))
             new = self._consult(function, params, lambda w: w.root(id, function, params, start_at))
             effect = Launch(self._effects.next_child(), new)
             self.record.write(ev.Scheduled(id, function, params, when), effect)
@@ -266,7 +288,11 @@ class Replay:
 
     def _due(self, when: When) -> int:
         due = self._clock() + (when.after or 0) if when.at is None else when.at
-        return max(0, min(due, LATEST))
+        if not 0 <= due <= LATEST:
+            asked = f"{when.after:,} ms from now" if when.at is None else f"{due:,} ms after 1970"
+            problem = "before 1970" if due < 0 else "past the year 9999"
+            raise Rejection("invalid_request", f"The time {asked} is {problem}. Check its unit.")
+        return due
 
     def _set(self, id: str) -> JoinSet:
         if id not in self.sets.open:
@@ -294,15 +320,40 @@ class Replay:
         return record.write(ev.Submitted(member, function, params, new.kind), Start(new))
 
     def _start_delay(self, member: str, command: do.Sleep | do.Delay) -> ev.Delayed:
-        event = self.record.expect(ev.Delayed, member=member, when=command.when)
+        when = command.when
+        arguments = Raw(f"{when.after} {when.at}")  # what a refusal is recorded under
+        self._replay_refusal(member, arguments)
+        event = self.record.expect(ev.Delayed, member=member, when=when)
         if event is None:
-            due = self._due(command.when)
-            event = self.record.write(ev.Delayed(member, command.when, due), Timer(member, due))
+            due = self._consult(member, arguments, lambda _: self._due(when))
+            event = self.record.write(ev.Delayed(member, when, due), Timer(member, due))
         self._dues[member] = event.due
         return event
 
     def _admit_member(self, event: ev.Submitted | ev.Delayed) -> None:
         self.sets.add(event.member, event.due if isinstance(event, ev.Delayed) else event.kind)
+
+    def _apply(self, event: ev.Act) -> None:
+        """Bring the join sets up to date with an event, without the code that caused it."""
+        if isinstance(event, ev.Opened):
+            self.sets.create(event.set)
+        elif isinstance(event, ev.Submitted | ev.Delayed):
+            self._admit_member(event)
+            if event.member[0] == "o":  # a direct call is joined with no event
+                self.sets.open[ids.set_of(event.member)].unconsumed.clear()
+        elif isinstance(event, ev.Joined) and event.member is not None:
+            del self.sets.open[event.set].unconsumed[event.member]
+        elif isinstance(event, ev.Closed):
+            # The warnings about this set were stored with the next event, if there is one.
+            if self.record.replaying or any(type(it) is ev.Closing for it in self._events):
+                self.sets.open[event.set].unconsumed.clear()
+        elif isinstance(event, ev.Interrupted):
+            self._spare_steps(event)
+
+    def _warn_of_unjoined(self, join_set: JoinSet, names_cancelled: bool) -> None:
+        outcomes = self.sets.outcomes
+        for text in unjoined.warnings(self.id, join_set, outcomes, names_cancelled=names_cancelled):
+            self._warn(text)
 
     def _consult(self, target: str, arguments: Raw, ask: Callable[[World], T]) -> T:
         try:
@@ -313,17 +364,19 @@ class Replay:
     def _refuse(self, target: str, arguments: Raw, rejection: Rejection) -> Refusal:
         message, code = rejection.message, rejection.code
         self.record.write(ev.Refused(target[:400], _digest(arguments), message, code))
+        self._may_be_compensating = True
         return Refusal(message, code)
 
     def _replay_refusal(self, target: str, arguments: Raw) -> None:
         if type(event := self.record.peek()) is ev.Refused:
             self.record.expect(ev.Refused, target=target[:400], digest=_digest(arguments))
+            self._may_be_compensating = True
             raise Refusal(event.message, event.code)
 
     def _await_one(self, id: str, member: str, what: ev.Kind | int) -> Asking:
         """A one-off set has only one response to take, so taking it needs no event."""
         if join_set := self.sets.add_one_off(id, member, what):
-            if self._must_interrupt:
+            if self._must_interrupt and not (self._may_be_compensating and _has_step(join_set)):
                 self.record.output.append((None, Stop(member)))
             while join_set.pending:
                 yield join_set
@@ -339,27 +392,36 @@ class Replay:
         while member not in self.sets.outcomes:
             yield self._effects
         if bytes(self.sets.outcomes[member]).startswith(b'{"err"'):
+            self._may_be_compensating = True
             raise Refusal(conflict, "conflict")
 
-    def _is_interrupted(self, member: str | None = None) -> bool:
+    def _is_interrupted(self, member: str | None = None, awaits_step: bool = False) -> bool:
         """Whether the code learns of its cancellation here: at a wait, or as `member` ends."""
         if self.record.replaying:
             event = self.record.peek()
             if type(event) is not ev.Interrupted or event.member != member:
                 return False
             self.record.advance()
+            self._spare_steps(event)
             return True
-        if not self._must_interrupt:
+        if not self._must_interrupt or (awaits_step and self._may_be_compensating):
             return False
         if member and not ev.is_cancellation(self.sets.outcomes[member]):
             return False
-        self.record.write(ev.Interrupted(member))
+        self._spare_steps(self.record.write(ev.Interrupted(member, self._may_be_compensating)))
         self._must_interrupt = False
         return True
 
+    def _spare_steps(self, event: ev.Interrupted) -> None:
+        """The interrupted code will close its sets, which would cut short the steps in them."""
+        if event.spares_steps and not self._forced:
+            for join_set in self.sets.open.values():
+                self._spared.update(join_set.open_steps())
+
     def _empty(self, join_set: JoinSet) -> Iterator[JoinSet]:
         # Stopping a member twice does no harm, so whoever takes over midway just starts again.
-        self.record.output += [(None, Stop(member)) for member in join_set.order_of_stopping()]
+        members = (it for it in join_set.order_of_stopping() if it not in self._spared)
+        self.record.output += [(None, Stop(member)) for member in members]
         while join_set.pending:
             yield join_set
         del self.sets.open[join_set.id]
@@ -367,6 +429,8 @@ class Replay:
     def _response(self, member: str) -> dict[str, Any]:
         self._consumed.add(member)
         outcome = self.sets.outcomes[member]
+        if self._must_interrupt and not ev.is_ok(outcome):
+            self._may_be_compensating = True
         if ids.is_delay(member):
             due = self._dues.pop(member)
             if ev.is_ok(outcome):
@@ -389,6 +453,11 @@ _HANDLERS: dict[type, Callable[[Replay, Any], Any]] = {
     do.Schedule: Replay._schedule,
     do.Stub: Replay._stub,
 }
+
+
+def _has_step(join_set: JoinSet) -> bool:
+    """Whether joining the set is more than a wait for timers and stubs."""
+    return join_set.oldest_ready() is not None or any(join_set.open_steps())
 
 
 def _digest(arguments: Raw) -> str:

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Iterable
 
-from journal.events import to_text
+from journal.events import Act, Closing, DropsLogged, Event, Finished, to_text
 from journal.journal import Journal
 from journal.queries import History
 from journal.transitions import Append, Effect, Footing, Lease, Verdict
@@ -32,6 +32,7 @@ class Scribe:
         self._items = self._bytes = 0  # since we last waited for a commit
         self._in_flight: asyncio.Future[Verdict] | None = None
         self._waits_on: str | None = None
+        self._dropped = _unmentioned_drops(history.events)
 
     @property
     def has_unsent(self) -> bool:
@@ -41,10 +42,8 @@ class Scribe:
         """Returns whether it has run too far ahead. If so, await `catch_up` before all else."""
         for event, effect in (rest := iter(output)):
             if event is not None:
-                # Lines are stored with the event that follows them. Replay is silent up to its
-                # last event, so each line is stored exactly once.
-                if self.logbook.lines:
-                    self._logs += self.logbook.take() or ()
+                if self.logbook.lines or self.logbook.dropped or self._dropped:
+                    self._attach_log(event)
                 self._events.append(text := to_text(event))
                 self.length += 1
                 self.size += len(text)
@@ -71,12 +70,40 @@ class Scribe:
             await self.catch_up()
 
     def send(self, waits_on: str | None = None) -> None:
-        if self._events or self._effects or (waits_on and waits_on != self._waits_on):
+        waits_anew = waits_on and waits_on != self._waits_on
+        if self._events or self._effects or self.footing or waits_anew:
             self._journal.post(self._take(waits_on))
 
     async def commit(self) -> None:
         if await self._journal.send(self._take(None)) == "lease_lost":
             raise LeaseLost
+
+    def log_drops(self) -> None:
+        """Before leaving the worker: say in the log how many lines the events so far dropped."""
+        if self._dropped:
+            self._logs.append(self.logbook.notice(self._dropped))
+            self._dropped = 0
+            self._events.append(to_text(DropsLogged()))
+            self.length += 1
+
+    def last_lines(self) -> list[str] | None:
+        """The rest of the log of a workflow whose code has ended."""
+        self.logbook.dropped += self._dropped
+        self._dropped = 0
+        return self.logbook.take(last=True)
+
+    def _attach_log(self, event: Event) -> None:
+        """Store lines, and the count of dropped ones, with the event that follows them.
+
+        Replay is silent up to its last event, so each line is stored or counted exactly once.
+        """
+        if isinstance(event, Closing):
+            self._logs += self.last_lines() or ()
+        elif isinstance(event, Act):
+            self._logs += self.logbook.take() or ()
+            event.dropped = self.logbook.dropped
+            self._dropped += event.dropped
+            self.logbook.dropped = 0
 
     def _take(self, waits_on: str | None) -> Append:
         step = Append(
@@ -94,3 +121,14 @@ class Scribe:
         self._events, self._effects, self._logs = [], [], []
         self.footing, self._waits_on = None, waits_on
         return step
+
+
+def _unmentioned_drops(events: list[Event]) -> int:
+    """How many dropped lines the log does not mention yet, as a holder lost its lease."""
+    dropped = 0
+    for event in reversed(events):
+        if type(event) in (DropsLogged, Closing, Finished):
+            break
+        if isinstance(event, Act):
+            dropped += event.dropped
+    return dropped

@@ -2,12 +2,13 @@
 
 import asyncio
 import contextlib
+import functools
 from collections.abc import Awaitable
 from typing import Any
 
 from msgspec import Raw
 
-from broker import outcomes
+from broker import outcomes, pacing
 from broker.functions import Function
 from journal import events as ev
 from journal import ids
@@ -15,7 +16,7 @@ from journal.events import Event, Outcome
 from journal.logs import log
 from journal.queries import History
 from journal.transitions import Footing, Lease, Release, Settle
-from sandbox.guest import Broke, Ending, Guest, Returned, Threw, Trapped
+from sandbox.guest import Broke, Ending, Guest, Returned, Threw, Trapped, value_size
 from workers.drive import drive
 from workers.hosts.workflow import WorkflowHost
 from workers.logbook import Logbook
@@ -32,6 +33,11 @@ from workers.workshop import Workshop
 
 MOST_STRIKES = 3  # timeouts, or deaths as the only suspect, with no step in between
 WARN_AT = 0.8  # of a history's limits
+CANCEL_DEFERRED = (
+    "Its cancellation is waiting. It has been handed a step's error and may be compensating, so no "
+    "step is cut short, and it is told only at a wait for a timer or a stub. "
+    "`stele execution cancel --force` ends it now."
+)
 _STARTS = do.Call, do.Submit, do.Schedule
 
 
@@ -45,6 +51,7 @@ class WorkflowRun(Run):
         self._residents, self._loop = residents, asyncio.get_running_loop()
         self._guest: Guest | None = None
         self._loaded = self._look_later = self._warned = self._sending = False
+        self._is_cancel_deferred: bool | None = None  # as its note says, once this holder wrote it
         self._waiting: tuple[str, asyncio.Future[None]] | None = None
 
     @property
@@ -90,6 +97,7 @@ class WorkflowRun(Run):
             await self._note(seeded)
             history = History([*history.events, seeded], history.responses, history.size)
         self._tried = {event.version for event in history.events if isinstance(event, ev.Stayed)}
+        self._stayed = _last_stay(history.events)
         self._setbacks = _setbacks(history.events)
         return history
 
@@ -119,10 +127,9 @@ class WorkflowRun(Run):
             return outcomes.failure(self._function, "nondeterminism_detected", str(diverged))
         finally:
             self.leave_isolation()
-        await self.shop.registry.pacer.wait()
-        outcome = outcomes.judge(
-            self._function, ending, self.shop.registry.catalog.settings
-        ).outcome
+        settings, size = self.shop.registry.catalog.settings, value_size(ending)
+        verdict = await pacing.check(size, outcomes.judge, self._function, ending, settings)
+        outcome = verdict.outcome
         timeouts = self._setbacks.count("timed out") + 1
         if not (isinstance(ending, Trapped) and ending.timed_out) or timeouts >= MOST_STRIKES:
             return outcome
@@ -137,12 +144,13 @@ class WorkflowRun(Run):
         old = self._function
         if reason := await self.shop.misfit(self.lease.id, history, old, new):
             self._tried.add(new.version)
-            note = f"It stays on its code, as it does not replay on {new.version}. {reason}"
-            self._scribe.footing = Footing(old.version, old.on_cancel, note)
-            await self._note(ev.Stayed(new.version, reason))
+            self._stayed = ev.Stayed(new.version, reason)
+            self._update_footing()
+            await self._note(self._stayed)
         else:
             self._function = new
-            self._scribe.footing = Footing(new.version, new.on_cancel)
+            self._stayed = None
+            self._update_footing()
             await self._note(ev.Upgraded(new.version))
 
     async def _drive(self) -> Ending:
@@ -164,12 +172,13 @@ class WorkflowRun(Run):
         if not self._loaded:
             self._start_replay(history, None)
         noted = any(isinstance(e, ev.Closing) and e.outcome == outcome for e in history.events)
-        for join_set in self._replay.close():
+        for join_set in self._replay.close(succeeded=outcome.kind == "ok"):
             if not noted:
                 noted = True
                 self._replay.record.output.insert(0, (ev.Closing(outcome), None))
             await self.wait(join_set)
-        logs = self._scribe.logbook.take(last=True)
+        self._explain_cancel(is_deferred=False)
+        logs = self._scribe.last_lines()
         self.settle(Settle(**self._last_write(), logs=logs, result=outcome))
 
     # As the `Keeper` of its host.
@@ -178,13 +187,13 @@ class WorkflowRun(Run):
         if type(command) is not do.Close:  # closing must always be possible
             self._check_room()
         if type(command) is do.Stub:
-            return self._find_stub(command.id)
+            return self._find_stub(command)
         if not isinstance(command, _STARTS):
             return None
-        registry, is_known = self.shop.registry, self._world.knows(command.function)
-        if is_known and not registry.behind and not registry.pacer.is_overdue():
+        is_known = self._world.knows(command.function)
+        if is_known and not self.shop.registry.behind and pacing.is_quick(len(command.params)):
             return None
-        return self._refresh_catalog(is_known)
+        return self._prepare_start(command, is_known)
 
     def after(self) -> Awaitable[None] | None:
         if self._take_output():
@@ -198,6 +207,8 @@ class WorkflowRun(Run):
     def wait(self, join_set: JoinSet) -> Awaitable[None]:
         if self._take_output():
             return self._write_backlog()  # and it is asked again, as a response may come meanwhile
+        if self.lease.cancel:
+            self._explain_cancel(self._replay.is_cancel_deferred)
         self._scribe.send(join_set.id)
         woken = self._loop.create_future()
         self._waiting = join_set.id, woken
@@ -249,9 +260,14 @@ class WorkflowRun(Run):
         return None if new.version == old.version or settled else new
 
     def _start_replay(self, history: History, world: LiveWorld | None) -> None:
-        cancelled = self.lease.cancel == "throw"
         self._replay = Replay(
-            self.lease.id, history.events, history.responses, world, cancelled=cancelled
+            self.lease.id,
+            history.events,
+            history.responses,
+            world,
+            cancelled=self.lease.cancel == "throw",
+            forced=self.lease.cancel == "force",
+            warn=functools.partial(self._scribe.logbook.write, "warn"),
         )
         self._loaded = True
         if self._look_later:
@@ -263,14 +279,34 @@ class WorkflowRun(Run):
     def _far(self) -> int:
         return self.shop.journal.now() + int(IDLE_SECONDS * 1000)
 
-    async def _find_stub(self, id: str) -> None:
+    async def _find_stub(self, command: do.Stub) -> None:
         await self._scribe.commit()  # the stub may be a child that is not stored yet
-        await self._world.find_stub(id)
+        await self._world.prepare_answer(command.id, command.outcome)
 
-    async def _refresh_catalog(self, is_known: bool) -> None:
+    async def _prepare_start(
+        self, command: do.Call | do.Submit | do.Schedule, is_known: bool
+    ) -> None:
         registry = self.shop.registry
-        await registry.pacer.wait()
         await (registry.current() if is_known else registry.refresh())
+        is_root = type(command) is do.Schedule
+        await self._world.prepare_start(command.function, command.params, is_root)
+
+    def _explain_cancel(self, is_deferred: bool) -> None:
+        """Keep the execution's note true, whatever an earlier holder left in it."""
+        is_told = self.lease.cancel and self._function.on_cancel == "throw"
+        if is_told and is_deferred != self._is_cancel_deferred:
+            self._is_cancel_deferred = is_deferred
+            self._update_footing()
+
+    def _update_footing(self) -> None:
+        notes = [CANCEL_DEFERRED] if self._is_cancel_deferred else []
+        if stayed := self._stayed:
+            notes.append(
+                f"It stays on its code, as it does not replay on {stayed.version}. {stayed.reason}"
+            )
+        function = self._function
+        note = " ".join(notes) or None
+        self._scribe.footing = Footing(function.version, function.on_cancel, note)
 
     def _take_output(self) -> bool:
         """Returns whether the scribe is now too far ahead of its commits."""
@@ -294,6 +330,7 @@ class WorkflowRun(Run):
 
     def _last_write(self) -> dict[str, Any]:
         scribe, lease = self._scribe, self.lease
+        scribe.log_drops()
         scribe.send()
         return {
             "id": lease.id,
@@ -321,6 +358,16 @@ class WorkflowRun(Run):
             self._warned = True
             scribe.logbook.write("warn", message)
             log.warning(message, execution=self.lease.id)
+
+
+def _last_stay(events: list[Event]) -> ev.Stayed | None:
+    """Why the workflow is not on the newest code that it was tried on, if it is not."""
+    for event in reversed(events):
+        if type(event) is ev.Stayed:
+            return event
+        if type(event) is ev.Upgraded:
+            break
+    return None
 
 
 def _setbacks(events: list[Event]) -> list[str]:

@@ -2,7 +2,8 @@
 
 from msgspec import Raw
 
-from broker.admission import admit, admit_root, from_arguments
+from broker import pacing
+from broker.admission import Checked, Params, admit, admit_root, check_params, from_arguments
 from broker.functions import Function
 from broker.outcomes import check_answer
 from broker.rejection import Rejection
@@ -16,34 +17,72 @@ class LiveWorld:
     def __init__(self, shop: Workshop, peers: dict[str, Function]) -> None:
         self._registry, self._read, self._peers = shop.registry, shop.journal.read, peers
         self._journal, self.now, self.new_id = shop.journal, shop.journal.now, shop.journal.new_id
-        self._stub: Function | None = None
+        # The machine cannot await, so what takes time is worked out just before it asks.
+        self._prepared_start: tuple[Raw, Function, Checked | Rejection] | None = None
+        self._prepared_answer: Outcome | Rejection | None = None
 
     def knows(self, function: str) -> bool:
         return function in self._peers or function in self._registry.catalog.functions
 
-    async def find_stub(self, id: str) -> None:
-        """Call before `answer`, which cannot wait for Redis."""
-        found = await self._read.execution(id)
-        self._stub = None
-        if found is not None and found.kind == "stub":
-            self._stub = await self._registry.function(found.name, found.version)
+    async def prepare_start(self, function: str, params: Raw, is_root: bool) -> None:
+        """Check params off the event loop, for the `child` or `root` that comes next."""
+        try:
+            found = self._find(function)
+        except Rejection:
+            return  # `child` or `root` raises it again, at no cost
+        catalog = self._registry.catalog
+
+        def check() -> Checked:
+            return check_params(catalog, found, from_arguments(found, params), is_root)
+
+        try:
+            self._prepared_start = params, found, await pacing.check(len(params), check)
+        except Rejection as rejection:
+            self._prepared_start = params, found, rejection
+
+    async def prepare_answer(self, stub: str, outcome: Raw) -> None:
+        """Find a stub and check an outcome against its type. Call it before `answer`."""
+        self._prepared_answer = None
+        found = await self._read.execution(stub)
+        if found is None or found.kind != "stub":
+            return
+        function = await self._registry.function(found.name, found.version)
+        settings = self._registry.catalog.settings
+        try:
+            checked = await pacing.check(len(outcome), check_answer, function, outcome, settings)
+            self._prepared_answer = checked
+        except Rejection as rejection:
+            self._prepared_answer = rejection
 
     def child(self, id: str, function: str, params: Raw) -> New:
-        found = self._find(function)
-        return admit(self._registry.catalog, found, id, from_arguments(found, params))
+        found, checked = self._resolve(function, params)
+        return admit(self._registry.catalog, found, id, checked)
 
     def root(self, id: str, function: str, params: Raw, start_at: int) -> New:
         self._require_near(id)
-        found = self._find(function)
-        return admit_root(
-            self._registry.catalog, found, id, from_arguments(found, params), start_at
-        )
+        found, checked = self._resolve(function, params)
+        return admit_root(self._registry.catalog, found, id, checked, start_at)
 
     def answer(self, stub: str, outcome: Raw) -> Outcome:
         self._require_near(stub)
-        if self._stub is None:
+        prepared, self._prepared_answer = self._prepared_answer, None
+        if prepared is None:
             raise Rejection("unknown_execution", f"{quote(stub, 400)} is not the id of a stub.")
-        return check_answer(self._stub, outcome, self._registry.catalog.settings)
+        if isinstance(prepared, Rejection):
+            raise prepared
+        return prepared
+
+    def _resolve(self, function: str, params: Raw) -> tuple[Function, Params | Checked]:
+        """The function that a start names, and its params, checked already if they were large."""
+        prepared, self._prepared_start = self._prepared_start, None
+        # The machine may have refused the command that was prepared, without asking for it.
+        if prepared is None or prepared[0] is not params:
+            found = self._find(function)
+            return found, from_arguments(found, params)
+        _, found, checked = prepared
+        if isinstance(checked, Rejection):
+            raise checked
+        return found, checked
 
     def _require_near(self, id: str) -> None:
         """A step and its effect are stored at once, which can be done only within one shard."""

@@ -1,0 +1,56 @@
+"""Words for a workflow's log about children that it started and never joined."""
+
+from collections.abc import Iterator, Mapping
+
+from msgspec import Raw
+
+from broker.wording import plural
+from journal import events as ev
+from journal import ids
+from workers.replay.join_sets import JoinSet
+
+MOST_NAMED = 3
+LONGEST_OUTCOME = 200  # bytes
+
+
+def warnings(
+    workflow: str, join_set: JoinSet, outcomes: Mapping[str, Raw], *, names_cancelled: bool
+) -> Iterator[str]:
+    """For a set that has been closed: what became of children whose outcome nothing will read.
+
+    `names_cancelled` also reports the steps that closing cut short.
+    """
+    failed, answered, cancelled = list[str](), list[str](), list[str]()
+    for member, what in join_set.unconsumed.items():
+        if isinstance(what, int):
+            continue
+        if ev.is_ok(outcomes[member]):
+            if what == "stub":
+                answered.append(member)
+        elif not ev.is_cancellation(outcomes[member]):
+            failed.append(member)
+        elif names_cancelled and what != "stub":
+            cancelled.append(member)
+
+    def with_outcome(member: str) -> str:
+        outcome = memoryview(outcomes[member])
+        text = bytes(outcome[:LONGEST_OUTCOME]).decode(errors="ignore")
+        ellipsis = "…" if len(outcome) > LONGEST_OUTCOME else ""
+        return f"{ids.member_id(workflow, member)} {text}{ellipsis}"
+
+    if failed:
+        named = [with_outcome(member) for member in failed[:MOST_NAMED]]
+        yield _sentence(f"{plural(len(failed), 'step')} that failed", named, len(failed))
+    if answered:
+        named = [with_outcome(member) for member in answered[:MOST_NAMED]]
+        yield _sentence(plural(len(answered), "answered stub"), named, len(answered))
+    if cancelled:
+        named = [ids.member_id(workflow, member) for member in cancelled[:MOST_NAMED]]
+        steps = f"{plural(len(cancelled), 'step')} that its end then cancelled"
+        sentence = _sentence(steps, named, len(cancelled))
+        yield f"{sentence} Join a step that must finish, or start it with `schedule`."
+
+
+def _sentence(children: str, named: list[str], count: int) -> str:
+    rest = f" and {count - len(named):,} more" if count > len(named) else ""
+    return f"The workflow never joined {children}: {', '.join(named)}{rest}."
