@@ -5,7 +5,6 @@ import contextlib
 import functools
 import logging
 import os
-import random
 import secrets
 import signal
 import socket
@@ -13,38 +12,20 @@ import sys
 import threading
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
-from time import monotonic
 from typing import Any, TypeVar
-
-import structlog
 
 from stele.errors import Unreachable
 from stele.external import failures
 from stele.external.client import Task, TaskClient, TaskRefused, listed
+from stele.external.locks import Lock, LockKeeper
+from stele.external.log import log, logger, name_of
+from stele.external.retrying import Unreported, backoff, insist
 from stele.external.steps import PermanentError, Step, TaskError, Unusable, Variables
 from stele.values import Unencodable
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-FIRST_WAIT_SECONDS, LONGEST_WAIT_SECONDS = 0.05, 2.0  # while the server is away
 LAST_POLL_SECONDS = 0.25
-CHECK_SECONDS = 0.2
-CHECKED_AT_ONCE = 100
-
-# Through `logging`, so that the program that hosts the worker decides where its log goes.
-_logger = logging.getLogger("stele.external")
-log = structlog.wrap_logger(
-    _logger,
-    [
-        structlog.processors.format_exc_info,
-        structlog.dev.ConsoleRenderer(
-            colors=False, repr_native_str=True, exception_formatter=structlog.dev.plain_traceback
-        )
-        if sys.stderr and sys.stderr.isatty()
-        else structlog.processors.JSONRenderer(),
-    ],
-    structlog.stdlib.BoundLogger,
-)
 
 
 class Worker:
@@ -64,9 +45,9 @@ class Worker:
             raise ValueError("concurrency, lock_duration_ms and request_timeout_ms start at 1.")
         self.worker_id = worker_id or f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(3)}"
         self._client, self._concurrency = TaskClient(url, token=token), concurrency
+        self._lock_client = TaskClient(url, token=token)  # for the thread that keeps the locks
         self._lock_ms, self._poll_ms = lock_duration_ms, request_timeout_ms
         self._steps: dict[str, Step] = {}
-        self._locks: dict[str, _Lock] = {}  # by task id
         self._stopping = False
         self._polling: asyncio.Task[None] | None = None
 
@@ -97,9 +78,9 @@ class Worker:
 
     def run(self) -> None:
         """Work until SIGINT or SIGTERM, and then finish what is in hand."""
-        if not _logger.hasHandlers():
-            _logger.addHandler(logging.StreamHandler())
-            _logger.setLevel(logging.INFO)
+        if not logger.hasHandlers():
+            logger.addHandler(logging.StreamHandler())
+            logger.setLevel(logging.INFO)
 
         async def main() -> None:
             with self._stopping_on_signals():
@@ -117,10 +98,14 @@ class Worker:
         for step in self._steps.values():
             step.read_annotations()
         log.info("Ready", server=self._client.url, worker_id=self.worker_id, topics=[*self._steps])
+        keeper = LockKeeper(self._lock_client, self.worker_id, self._lock_ms)
+        async with keeper.running():
+            await self._work(keeper)
+
+    async def _work(self, keeper: LockKeeper) -> None:
         jobs: set[asyncio.Task[None]] = set()
         threads = ThreadPoolExecutor(self._concurrency, thread_name_prefix="task")
-        self._polling = polling = asyncio.create_task(self._poll(jobs, threads))
-        watching = asyncio.create_task(self._watch_locks())
+        self._polling = polling = asyncio.create_task(self._poll(jobs, threads, keeper))
         try:
             await asyncio.wait([polling])
             if jobs:
@@ -130,9 +115,9 @@ class Worker:
                 polling.result()
         finally:
             self._polling, self._stopping = None, False
-            for task in (polling, watching, *jobs):
+            for task in (polling, *jobs):
                 task.cancel()
-            await asyncio.wait([polling, watching, *jobs])
+            await asyncio.wait([polling, *jobs])
             threads.shutdown(wait=False)
             await self._client.close()
 
@@ -171,7 +156,9 @@ class Worker:
             for number, handler in before.items():
                 signal.signal(number, handler)
 
-    async def _poll(self, jobs: set[asyncio.Task[None]], threads: Executor) -> None:
+    async def _poll(
+        self, jobs: set[asyncio.Task[None]], threads: Executor, keeper: LockKeeper
+    ) -> None:
         subscriptions = {topic: step.processes for topic, step in self._steps.items()}
         freed, waits = asyncio.Event(), None
         while not self._stopping:
@@ -190,42 +177,37 @@ class Worker:
             except Unreachable as error:
                 if waits is None:
                     log.warning("The server is away; retrying", cause=str(error))
-                    waits = _backoff()
+                    waits = backoff()
                 await asyncio.sleep(next(waits))
                 continue
             if waits is not None:
                 log.info("The server is back")
                 waits = None
             for task in tasks:
-                jobs.add(job := self._begin(task, threads))
+                lock = Lock(task)
+                keeper.keep(
+                    lock
+                )  # at once, as an earlier job may block the loop before this starts
+                jobs.add(job := asyncio.create_task(self._do(lock, threads, keeper)))
                 job.add_done_callback(jobs.discard)
                 job.add_done_callback(lambda _: freed.set())
 
-    def _begin(self, task: Task, threads: Executor) -> asyncio.Task[None]:
-        if earlier := self._locks.get(task.id):
-            earlier.lose("Its lock ran out, and this worker was given it again.")
-        self._locks[task.id] = lock = _Lock(task)
-        return asyncio.create_task(self._do(lock, threads))
-
-    async def _do(self, lock: "_Lock", threads: Executor) -> None:
+    async def _do(self, lock: Lock, threads: Executor, keeper: LockKeeper) -> None:
         task, step = lock.task, self._steps[lock.task.topic]
-        heartbeat = asyncio.create_task(self._keep_locked(lock))
         try:
             ended = await step.perform(task, threads, lock.lost)
             lock.in_use = False
-            if not lock.lost.is_set():
+            if not task.cancelled:
                 await self._report(task, step, ended)
             elif isinstance(ended, Exception):
-                log.warning("A cancelled task raised", execution=_name(task), exc_info=ended)
-        except (_Unreported, Unusable) as error:
-            log.warning("A task's end was not recorded", execution=_name(task), cause=str(error))
+                log.warning("A cancelled task raised", execution=name_of(task), exc_info=ended)
+        except (Unreported, Unusable) as error:
+            log.warning("A task's end was not recorded", execution=name_of(task), cause=str(error))
         except asyncio.CancelledError:
             task.mark_cancelled()  # its thread goes on, and nobody will extend its lock
             raise
         finally:
-            heartbeat.cancel()
-            if self._locks.get(task.id) is lock:
-                del self._locks[task.id]
+            keeper.release(lock)
 
     async def _report(self, task: Task, step: Step, ended: Variables | BaseException) -> None:
         if isinstance(ended, BaseException):
@@ -242,7 +224,7 @@ class Worker:
         log.warning(
             "A task failed",
             topic=task.topic,
-            execution=_name(task),
+            execution=name_of(task),
             cause=message,
             exc_info=None if meant else error,
         )
@@ -267,85 +249,5 @@ class Worker:
                 message = f"The value of its {type(error).__name__} cannot be sent: {problem}"
         await self._insist(lambda: send(message))
 
-    async def _keep_locked(self, lock: "_Lock") -> None:
-        loop, seconds = asyncio.get_running_loop(), self._lock_ms / 1000
-        try:
-            async with asyncio.timeout(seconds) as lock_end:
-                while True:
-                    await asyncio.sleep(seconds / 3)
-                    await self._insist(lambda: self._client.extend_lock(lock.task, self._lock_ms))
-                    lock_end.reschedule(loop.time() + seconds)
-        except TimeoutError:
-            lock.lose("Its lock ran out before the server could be reached to extend it.")
-        except (_Unreported, Unusable) as error:
-            lock.lose(str(error))
-
-    async def _watch_locks(self) -> None:
-        """Ask often which tasks were cancelled or have passed on. Heartbeats tell only later."""
-        while True:
-            await asyncio.sleep(CHECK_SECONDS)
-            locks = [it for it in self._locks.values() if it.in_use]
-            for start in range(0, len(locks), CHECKED_AT_ONCE):
-                some = locks[start : start + CHECKED_AT_ONCE]
-                try:
-                    lost = await self._client.check_locks(self.worker_id, [it.task for it in some])
-                except Unreachable:
-                    break
-                except TaskRefused as refused:
-                    log.warning("Only heartbeats will show cancellations", cause=str(refused))
-                    return
-                for lock in some:
-                    if state := lost.get(lock.task.id):
-                        cause = "It was cancelled" if state == "CANCELLED" else "Its lock ran out"
-                        lock.lose(f"{cause}.")
-
     async def _insist(self, send: Callable[[], Awaitable[object]]) -> None:
-        """Ride out an absent server for as long as a lock lasts. After that, it has lapsed.
-
-        Raises `Unusable` if the server finds fault with the values that were sent.
-        """
-        deadline = monotonic() + self._lock_ms / 1000
-        for wait in _backoff():
-            try:
-                await send()
-                return
-            except TaskRefused as refused:
-                if refused.status in (400, 413, 422):
-                    raise Unusable(refused.message) from None
-                raise _Unreported(str(refused)) from None
-            except Unreachable as error:
-                if monotonic() > deadline:
-                    raise _Unreported(str(error)) from None
-            await asyncio.sleep(wait)
-
-
-class _Lock:
-    """A worker's hold on one task."""
-
-    def __init__(self, task: Task) -> None:
-        self.task = task
-        self.lost = asyncio.Event()
-        self.in_use = True  # until the function ends, or is told to stop
-
-    def lose(self, cause: str) -> None:
-        if self.in_use:
-            log.warning("A task's lock was lost", execution=_name(self.task), cause=cause)
-            self.in_use = False
-            self.task.mark_cancelled()
-            self.lost.set()
-
-
-class _Unreported(Exception):
-    """The server did not take a report. The task has ended, or will be offered again."""
-
-
-def _backoff() -> Iterator[float]:
-    wait = FIRST_WAIT_SECONDS
-    while True:
-        yield wait * random.uniform(0.5, 1)
-        wait = min(2 * wait, LONGEST_WAIT_SECONDS)
-
-
-def _name(task: Task) -> str:
-    """The id that `stele execution` and the other logs know it by."""
-    return task.execution_id or task.id
+        await insist(send, self._lock_ms / 1000)  # after that, the lock has run out

@@ -259,3 +259,26 @@ async def test_a_step_is_stopped_when_its_lock_runs_out_with_the_server_away(eng
     async with working(worker):
         await engine.client.submit("topic:mail")
         await asyncio.wait_for(stopped.wait(), PATIENCE / 2)
+
+
+async def test_an_async_step_that_blocks_its_loop_keeps_its_lock(engine, site):
+    await engine.deploy(TOPICS)
+    worker, go = Worker(site.url, lock_duration_ms=900), threading.Event()
+
+    @worker.topic("mail")
+    async def mail(_):
+        go.wait(PATIENCE)
+
+    serving = asyncio.create_task(asyncio.to_thread(worker.run))
+    try:
+        await engine.client.submit("topic:mail", id="run")
+        await engine.reach(state="running")
+        first_end = (await engine.read.execution("run")).due
+        await until(lambda: site.journal.now() > first_end + 50)
+        go.set()
+        assert await engine.outcome() == {"ok": {}}
+    finally:
+        go.set()
+        worker.stop()
+        await serving
+    assert await engine.events(kind="abandoned") == []

@@ -1,0 +1,128 @@
+"""Keeps the locks of a worker's tasks, and finds out when one is cancelled or lost."""
+
+import asyncio
+import contextlib
+import threading
+from collections.abc import AsyncIterator
+from concurrent.futures import Future
+
+from stele.errors import Unreachable
+from stele.external.client import Task, TaskClient, TaskRefused
+from stele.external.log import log, name_of
+from stele.external.retrying import Unreported, insist
+from stele.external.steps import Unusable
+
+CHECK_SECONDS = 0.2
+CHECKED_AT_ONCE = 100
+
+
+class Lock:
+    """A worker's hold on one task. It is made on the worker's loop, and `lost` is set there."""
+
+    def __init__(self, task: Task) -> None:
+        self.task = task
+        self.lost = asyncio.Event()
+        self.in_use = True  # until the function ends, or is told to stop
+        self.heartbeat: asyncio.Task[None] | None = None
+        self._loop = asyncio.get_running_loop()
+
+    def lose(self, cause: str) -> None:
+        if self.in_use:
+            log.warning("A task's lock was lost", execution=name_of(self.task), cause=cause)
+            self.in_use = False
+            self.task.mark_cancelled()
+            self._loop.call_soon_threadsafe(self.lost.set)
+
+
+class LockKeeper:
+    """Runs on a thread and a loop of its own.
+
+    On the worker's loop, an `async` function that blocks would let its lock run out, and its task
+    would then be done again and again.
+    """
+
+    def __init__(self, client: TaskClient, worker_id: str, lock_ms: int) -> None:
+        self._client, self._worker_id, self._lock_ms = client, worker_id, lock_ms
+        self._locks: dict[str, Lock] = {}  # by task id
+        self._loop = asyncio.new_event_loop()
+        self._closing = asyncio.Event()
+
+    @contextlib.asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        ended: Future[None] = Future()
+
+        def run() -> None:
+            try:
+                with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
+                    runner.run(self._serve())
+            finally:
+                ended.set_result(None)
+
+        ended.set_running_or_notify_cancel()
+        threading.Thread(target=run, name="task-locks", daemon=True).start()
+        try:
+            yield
+        finally:
+            self._loop.call_soon_threadsafe(self._closing.set)
+            await asyncio.wrap_future(ended)
+
+    def keep(self, lock: Lock) -> None:
+        """Extend a lock until `release`."""
+        self._loop.call_soon_threadsafe(self._add, lock)
+
+    def release(self, lock: Lock) -> None:
+        self._loop.call_soon_threadsafe(self._remove, lock)
+
+    async def _serve(self) -> None:
+        async with self._client:
+            watching = asyncio.create_task(self._watch())
+            await self._closing.wait()
+            watching.cancel()
+            await asyncio.wait([watching])
+
+    def _add(self, lock: Lock) -> None:
+        if earlier := self._locks.get(lock.task.id):
+            earlier.lose("Its lock ran out, and this worker was given it again.")
+        self._locks[lock.task.id] = lock
+        lock.heartbeat = asyncio.create_task(self._extend(lock))
+
+    def _remove(self, lock: Lock) -> None:
+        if lock.heartbeat:
+            lock.heartbeat.cancel()
+        if self._locks.get(lock.task.id) is lock:
+            del self._locks[lock.task.id]
+
+    async def _extend(self, lock: Lock) -> None:
+        seconds = self._lock_ms / 1000
+        try:
+            async with asyncio.timeout(seconds) as lock_end:
+                while True:
+                    await asyncio.sleep(seconds / 3)
+                    await insist(
+                        lambda: self._client.extend_lock(lock.task, self._lock_ms), seconds
+                    )
+                    lock_end.reschedule(self._loop.time() + seconds)
+        except TimeoutError:
+            lock.lose("Its lock ran out before the server could be reached to extend it.")
+        except (Unreported, Unusable) as error:
+            lock.lose(str(error))
+
+    async def _watch(self) -> None:
+        """Ask often which tasks were cancelled or have passed on. Heartbeats tell only later."""
+        while True:
+            await asyncio.sleep(CHECK_SECONDS)
+            locks = [it for it in self._locks.values() if it.in_use]
+            try:
+                for start in range(0, len(locks), CHECKED_AT_ONCE):
+                    await self._check(locks[start : start + CHECKED_AT_ONCE])
+            except Unreachable:
+                continue
+            except TaskRefused as refused:
+                log.warning("Only heartbeats will show cancellations", cause=str(refused))
+                return
+
+    async def _check(self, locks: list[Lock]) -> None:
+        lost = await self._client.check_locks(self._worker_id, [it.task for it in locks])
+        for lock in locks:
+            if state := lost.get(lock.task.id):
+                lock.lose("It was cancelled." if state == "CANCELLED" else "Its lock ran out.")
