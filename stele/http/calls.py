@@ -84,7 +84,10 @@ class Call(NamedTuple):
         try:
             # The syntax first, so that a wrong type does not hide a fault that comes after it.
             msgspec.json.decode(self.body.decode(), type=msgspec.Raw)
-            return msgspec.json.decode(self.body, type=shape)
+            body = msgspec.json.decode(self.body, type=shape)
+            if not (isinstance(body, msgspec.Struct) and _repeats_a_field(self.body)):
+                return body
+            problem = "has one of its fields twice. Give each once"
         except msgspec.ValidationError as error:
             message = f"The body does not fit this request: {str(error)[:300]}. Correct that field."
             raise Refused(422, "invalid_request", message) from None
@@ -158,6 +161,12 @@ class Call(NamedTuple):
 
 def reply(value: object, status: int = 200) -> web.Response:
     return web.Response(body=_encode(value), status=status, content_type=JSON)
+
+
+def _repeats_a_field(json_object: bytes) -> bool:
+    """A field that a later one replaces is lost with its colon, so counting those shows it."""
+    fields = msgspec.json.decode(json_object, type=dict[str, msgspec.Raw])
+    return _encode(fields).count(b":") < json_object.count(b":")
 
 
 def wants_text(request: web.BaseRequest) -> bool:

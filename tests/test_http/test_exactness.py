@@ -51,6 +51,10 @@ async def test_a_query_or_a_body_that_would_be_ignored_is_refused(engine, site):
         status, refusal, _ = await site.api(method, path, body)
         assert status == 400 and words in refusal["err"], path
     assert (await engine.status())["state"] == "queued"
+    twice = b'{"ffqn": "t:app/api.act", "paused": true, "paused": false}'
+    as_json = {"Content-Type": "application/json"}
+    refused = await site.api("POST", "/v1/executions", data=twice, headers=as_json)
+    assert refused.status == 400 and "twice" in refused.body["err"]
 
 
 async def test_a_workers_report_loses_no_field(engine, site, log):
