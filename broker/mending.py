@@ -96,7 +96,7 @@ class Mender:
     ) -> AsyncIterator[tuple[Execution, Rejection | None]]:
         """Change every execution that matches. One that is refused does not stop the others.
 
-        Those that only came to match by ending after `counted_at` are left out.
+        Those that only came to match by ending or being retried after `counted_at` are left out.
         """
 
         async def attempt(x: Execution) -> tuple[Execution, Rejection | None]:
@@ -108,7 +108,7 @@ class Mender:
 
         some: list[Execution] = []
         async for x in self._journal.listing.each(wanted):
-            if (x.ended or 0) <= counted_at:
+            if max(x.ended or 0, x.retried or 0) <= counted_at:
                 some.append(x)
             if len(some) == _AT_ONCE:
                 for result in await asyncio.gather(*map(attempt, some)):

@@ -71,9 +71,12 @@ async def test_the_cancel_is_thrown_at_the_next_wait_for_a_timer_or_a_stub(engin
 async def test_the_closing_that_the_cancel_causes_awaits_a_step_that_is_open(engine, ending):
     await start(engine, f"{SUBMIT} try {{ obelisk.sleep({{ days: 1 }}) }} finally {{ {ending} }}")
     await cancel_during(engine, "run.g:1_1")
+    await engine.reach(waits_on="g:1")
     assert await engine.events(kind="interrupted")
-    engine.processes[0].worker.runs["run"].hand_back()  # the next holder must spare it too
-    await until(lambda: engine.processes[0].worker.runs.keys() == {"run.g:1_1"})
+    await engine.processes[0].crash()  # the next holder must spare it too
+    await engine.lapse_leases()
+    worker = await engine.worker()
+    await until(lambda: "run" in worker.worker.runs and worker.worker.runs["run"].is_waiting)
     await engine.answer("run.g:1_1", {"ok": "refunded"}, "ask")
     assert (await engine.outcome())["execution_failed"]["kind"] == "cancelled"
     assert await engine.outcome("run.g:1_1") == {"ok": "refunded"}
