@@ -106,3 +106,12 @@ async def test_what_was_joined_is_not_logged_even_if_another_holder_closes(engin
     await engine.answer("run.g:1_3", {"ok": None}, "ask")
     assert await engine.outcome() == {"ok": None}
     assert await engine.logs() == []
+
+
+async def test_a_compensation_that_a_throw_cancels_is_logged(engine):
+    code = """() => { try { api.fail() } catch (error) {
+        ext.hangSubmit(obelisk.createJoinSet()); throw error } }"""
+    await engine.start(FAIL, HANG, workflow("flow", code))
+    assert await engine.call("flow", id="run") == {"err": "declined"}
+    [line] = await engine.logs()
+    assert "1 step that its end then cancelled: run.g:1_1." in line

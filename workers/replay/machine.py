@@ -137,8 +137,11 @@ class Replay:
             self._reading = record.stamp = self._clock()
         return self._reading
 
-    def close(self, succeeded: bool = False) -> Iterator[JoinSet]:
-        """End every child and delay, newest set first. The code need not have got this far."""
+    def close(self, ended_itself: bool = False) -> Iterator[JoinSet]:
+        """End every child and delay, newest set first. The code need not have got this far.
+
+        `ended_itself` is false for a workflow that ends as cancelled.
+        """
         while self.record.replaying:
             self._apply(self.record.advance())
         closing = list(self.sets.open.values())
@@ -146,8 +149,8 @@ class Replay:
             yield from self._empty(join_set)
         # Only now, or a holder that took over midway would repeat the warnings.
         for join_set in closing:
-            self._warn_of_unjoined(join_set, names_cancelled=succeeded)
-        if self._must_interrupt and succeeded:
+            self._warn_of_unjoined(join_set, names_cancelled=ended_itself)
+        if self._must_interrupt and ended_itself:
             self._warn("It was cancelled, but it ended before any wait at which it could be told.")
 
     # Commands.

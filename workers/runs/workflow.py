@@ -172,7 +172,7 @@ class WorkflowRun(Run):
         if not self._loaded:
             self._start_replay(history, None)
         noted = any(isinstance(e, ev.Closing) and e.outcome == outcome for e in history.events)
-        for join_set in self._replay.close(succeeded=outcome.kind == "ok"):
+        for join_set in self._replay.close(ended_itself=outcome.kind != "cancelled"):
             if not noted:
                 noted = True
                 self._replay.record.output.insert(0, (ev.Closing(outcome), None))
