@@ -3,7 +3,7 @@
 import asyncio
 import re
 import socket
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
 import ada_url
@@ -15,6 +15,7 @@ from msgspec import Struct
 from sandbox import aiohttp_internals, policy, shortage
 from sandbox.policy import Denied, Reach, Rule, Target
 from sandbox.proxies import BadProxy, Proxies, Proxy
+from sandbox.resources import Shortage
 from sandbox.web import Outgoing
 
 LONGEST_HEADER, MOST_HEADERS = 64 << 10, 512
@@ -45,8 +46,8 @@ class BadRequest(Exception):
     pass
 
 
-class Shortage(Exception):
-    """The worker has no descriptor, port or memory for a connection. Nothing was sent."""
+class NoConnection(Shortage):
+    """The worker has no descriptor, port or memory for a connection."""
 
 
 class _OutOfReach(OSError):
@@ -83,9 +84,12 @@ class Egress:
         request: Outgoing,
         rules: Sequence[Rule],
         secrets: Mapping[str, tuple[str, str]],
-        received: Callable[[int], None],
+        received: Callable[[int], Awaitable[None]],
     ) -> Incoming:
-        """`received` is told how much of the body there is so far, and may raise to stop it."""
+        """Send a request. `received` is told the body's size so far, and may wait or raise.
+
+        Raises `NoConnection`, with nothing sent, if the worker is too short to connect.
+        """
         url, target = _parse(request)
         allowing = policy.matching(rules, target)
         reach = max(rule.pattern.reach for rule in allowing)
@@ -126,7 +130,7 @@ class Egress:
                 raise _out_of_reach(target) from None
             if _is_shortage(error):
                 self._close_idle(keep=0)
-                raise Shortage from None
+                raise NoConnection from None
             raise _network_fault(target, _cause(error, proxy)) from None
         finally:
             self._in_progress -= 1
@@ -212,7 +216,7 @@ async def _pinned(url: yarl.URL, headers: Headers, target: Target, reach: Reach)
         found = await _Resolver(reach).resolve(target.host, target.port, socket.AF_UNSPEC)
     except socket.gaierror as error:
         if shortage.caused(error, target.host):
-            raise Shortage from None
+            raise NoConnection from None
         raise _network_fault(
             target,
             "the worker cannot look up the host's name, so it cannot check the address that a "
@@ -254,10 +258,10 @@ def _checked_for_proxy(incoming: Incoming, proxy: Proxy, target: Target) -> Inco
     return incoming
 
 
-async def _read(response: aiohttp.ClientResponse, received: Callable[[int], None]) -> Incoming:
+async def _read(response: aiohttp.ClientResponse, received: Callable[[int], Awaitable[None]]) -> Incoming:
     body = bytearray()
     async for chunk in response.content.iter_any():
-        received(len(body) + len(chunk))
+        await received(len(body) + len(chunk))
         body += chunk
     headers = [(name.decode("latin-1"), v.decode("latin-1")) for name, v in response.raw_headers]
     if body and response.headers.get("Content-Encoding", "").lower() in _DECODED:

@@ -6,10 +6,11 @@ import re
 import resource
 import socket
 
+from sandbox.resources import is_shortage
+
 RESERVED_DESCRIPTORS = 64
 MOST_CONNECTIONS = 20_000  # Linux has about 28,000 ports for outbound connections
 
-_EXHAUSTED = {errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM}
 _NO_FREE_PORT = {errno.EADDRNOTAVAIL, errno.EADDRINUSE}
 
 
@@ -28,7 +29,7 @@ def lacks_descriptors() -> bool:
             for _ in range(4):
                 opened.enter_context(socket.socket())
     except OSError as error:
-        return error.errno in _EXHAUSTED
+        return is_shortage(error)
     return False
 
 
@@ -36,7 +37,7 @@ def caused(error: OSError, host: str) -> bool:
     """Whether a failure to connect to `host` came from a shortage on this machine."""
     # When a host has several addresses, their errors are merged into one message.
     codes = {error.errno, *map(int, re.findall(r"\[Errno (\d+)\]", str(error)))}
-    if codes & _EXHAUSTED:
+    if any(is_shortage(OSError(code, "")) for code in codes):
         return True
     if isinstance(error, socket.gaierror):
         # A resolver that cannot open its files reports an unknown name.

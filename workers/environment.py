@@ -11,7 +11,7 @@ from broker.functions import AllowedHost, Function
 from broker.variables import Unset, interpolate
 from broker.wit import Type, snake
 from sandbox import policy, proxies
-from sandbox.guest import Broke, Ending, Returned, Threw
+from sandbox.guest import Broke, Ending, Returned, Threw, Trapped
 
 _JSON_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"')
 
@@ -51,8 +51,9 @@ class Access:
         if isinstance(ending, Threw):
             value = msgspec.Raw(self._redact_json(bytes(ending.value), function))
             return msgspec.structs.replace(ending, value=value, stack=self.redact(ending.stack))
-        if isinstance(ending, Broke):
-            return Broke(self.redact(ending.reason), self.redact(ending.stack), ending.too_large)
+        if isinstance(ending, Broke | Trapped):
+            reason, stack = self.redact(ending.reason), self.redact(ending.stack)
+            return msgspec.structs.replace(ending, reason=reason, stack=stack)
         if isinstance(ending, Returned):
             try:
                 values.checker(function.returns.of[0], False)(values.decode(ending.value))

@@ -21,7 +21,9 @@ from journal.connection import promptly
 from journal.errors import SteleError
 from journal.logs import log
 from sandbox.aiohttp_internals import header_text
+from sandbox.budget import Claim
 from sandbox.guest import Broke, Ending, Returned, Threw, Trapped
+from sandbox.resources import is_shortage
 from stele.http.access import WebhookAccess, name_in
 from stele.http.bodies import Bodies
 from stele.http.endings import Endings
@@ -112,13 +114,25 @@ class Webhooks:
         finally:
             self._slots.release()
 
+    async def _drive(self, visit: Visit, params: bytes) -> Ending:
+        shop, name = self._shop, visit.function.name
+        try:
+            with Claim(shop.sandbox.budget, name, patience=QUEUE_SECONDS):
+                guest = await shop.guest(visit.function)
+                host = WebhookHost(visit, shop, guest.allowance, self._endings.outcome)
+                with contextlib.closing(host), contextlib.closing(guest):
+                    return await drive(guest, params, host)
+        except Exception as error:
+            if not is_shortage(error):
+                raise
+            log.warning("This server has no room for a webhook", function=name, cause=str(error))
+            message = "The server has no room for this webhook now. Try again shortly."
+            raise unavailable(message) from None
+
     async def _run(self, visit: Visit, method: str, params: bytes) -> web.Response:
         shop, function = self._shop, visit.function
-        guest = await shop.guest(function)
-        host = WebhookHost(visit, shop, guest.allowance, self._endings.outcome)
         try:
-            with contextlib.closing(host), contextlib.closing(guest):
-                ending = await drive(guest, params, host)
+            ending = await self._drive(visit, params)
         except (asyncio.CancelledError, SteleError) as error:
             reason = str(error) or "Its client disconnected, or the server is stopping."
             log.warning(

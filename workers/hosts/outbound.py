@@ -4,13 +4,13 @@ import asyncio
 import contextlib
 import importlib
 import random
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from time import monotonic
 from typing import TYPE_CHECKING
 
 from broker.settings import Settings
 from journal.logs import log
-from sandbox import shortage
+from sandbox import budget, shortage
 from sandbox.guest import Allowance
 from sandbox.policy import Denied
 from sandbox.proxies import Proxies
@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 MOST_AT_ONCE = 256  # connections, for one attempt
 SHORTAGE_RETRY_SECONDS = 0.2
 SHORTAGE_WARNING_SECONDS = 60.0
+
+Received = Callable[[int], Awaitable[None]]
 
 
 class Network:
@@ -42,12 +44,17 @@ class Network:
         """Wait until the worker may open one more connection, and give the client."""
         if self._connections.locked():
             self._warn()
-        async with self._connections:
+        with budget.waiting():  # a run that holds a connection may be waiting for memory
+            await self._connections.acquire()
+        try:
             yield self._egress or await self._load()
+        finally:
+            self._connections.release()
 
     async def wait_out_shortage(self) -> None:
         self._warn()
-        await asyncio.sleep(SHORTAGE_RETRY_SECONDS * random.uniform(0.5, 1.5))
+        with budget.waiting():
+            await asyncio.sleep(SHORTAGE_RETRY_SECONDS * random.uniform(0.5, 1.5))
 
     async def _load(self) -> "Egress":
         async with self._loading:
@@ -120,15 +127,18 @@ class Outbound:
 
     def release(self, ticket: int) -> None:
         self._total -= self._held.pop(ticket, 0)
+        if claim := budget.current_claim.get():
+            claim.buffered = self._total
 
     async def fetch(self, request: Outgoing) -> object:
         """A response, or why there is none."""
 
-        def received(size: int) -> None:
+        async def received(size: int) -> None:
             if size > self._settings.body_limit:
                 what = "The response's body is at least"
                 raise TooLarge(self._settings.excess(what, size, "body_limit"))
             self.hold(request.ticket, size)
+            await budget.hold(self._total)
 
         self.credit_waiting()
         self._unfinished += 1
@@ -140,7 +150,7 @@ class Outbound:
             self._unfinished -= 1
 
     async def _respond(
-        self, egress: "Egress", request: Outgoing, received: Callable[[int], None]
+        self, egress: "Egress", request: Outgoing, received: Received
     ) -> object:
         from sandbox.egress import BadRequest, NetworkFault
 
@@ -160,16 +170,16 @@ class Outbound:
         return response
 
     async def _send(
-        self, egress: "Egress", request: Outgoing, received: Callable[[int], None]
+        self, egress: "Egress", request: Outgoing, received: Received
     ) -> "Incoming":
         """Send a request, trying again for as long as the worker cannot open a connection."""
-        from sandbox.egress import Shortage
+        from sandbox.egress import NoConnection
 
         while True:
             self.credit_waiting()
             self._sending += 1
             try:
-                with contextlib.suppress(Shortage):
+                with contextlib.suppress(NoConnection):
                     return await egress.fetch(request, self._access.rules, self._secrets, received)
             finally:
                 self.credit_waiting()

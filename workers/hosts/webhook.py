@@ -20,6 +20,7 @@ from journal.events import Created, LogLine
 from journal.logs import log
 from journal.queries import Execution
 from journal.transitions import Create, Lease, New, Source
+from sandbox import budget
 from sandbox.guest import Allowance, Asked, answer, error
 from workers.hosts.activity import ActivityHost
 from workers.replay.commands import Call, Schedule
@@ -142,7 +143,8 @@ class WebhookHost:
         """The wait is not held against its time limit: the client decides how long to stay."""
         left = self._allowance.left()
         try:
-            return {"id": id, "outcome": Raw(await self._await_outcome(id))}
+            with budget.waiting():
+                return {"id": id, "outcome": Raw(await self._await_outcome(id))}
         finally:
             self._allowance.ends = monotonic() + left
 
