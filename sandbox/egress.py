@@ -258,7 +258,9 @@ def _checked_for_proxy(incoming: Incoming, proxy: Proxy, target: Target) -> Inco
     return incoming
 
 
-async def _read(response: aiohttp.ClientResponse, received: Callable[[int], Awaitable[None]]) -> Incoming:
+async def _read(
+    response: aiohttp.ClientResponse, received: Callable[[int], Awaitable[None]]
+) -> Incoming:
     body = bytearray()
     async for chunk in response.content.iter_any():
         await received(len(body) + len(chunk))

@@ -1,16 +1,15 @@
 // An activity's globals.
 
 import { loadScript } from "stele:builtins";
-import { ask, define, hooks, threw } from "stele:core";
-import { abandon, begin } from "stele:live";
+import { ask, define, hooks, threw, toJson } from "stele:core";
+import { abandon, begin, timers } from "stele:live";
 import scripts from "stele:web-scripts";
 
 const A_CENTURY_MS = 36525 * 864e5;
 
 const networkFaults = new WeakSet();
 
-const timers = new Set(); // a request has a ticket too, which clearTimeout must not end
-
+/** A request has a ticket too, which clearTimeout must not end. */
 function clear(id) {
   const ticket = Number(id);
   if (timers.delete(ticket)) abandon(ticket);
@@ -51,7 +50,7 @@ class RetryAfter extends Error {
       throw new TypeError("RetryAfter takes a number of milliseconds, zero or more.");
     }
     if (milliseconds > A_CENTURY_MS) {
-      throw new RangeError(`RetryAfter takes at most 100 years, not ${milliseconds} ms. Check its unit.`);
+      throw new RangeError(`RetryAfter takes at most 100 years, and got ${milliseconds} ms.`);
     }
     super(message);
     this.milliseconds = milliseconds;
@@ -88,7 +87,7 @@ function bytesOf(source, what) {
 }
 
 // Each script of web/ is compiled when one of its globals is first touched.
-const internals = { ask, begin, abandon, bytesOf, networkFaults, threw, require };
+const internals = { ask, begin, abandon, bytesOf, networkFaults, threw, toJson, require };
 
 export function require(script) {
   return loadScript(script, internals);

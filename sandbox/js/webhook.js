@@ -1,16 +1,17 @@
 // A webhook's globals: an activity's, and calls that start executions and ask after them.
 
 import { require } from "stele:activity";
-import { ChildError, listed, toWhen, unwrap } from "stele:calls";
-import { ask, define } from "stele:core";
+import { ChildError, callJson, scheduleJson, unwrap } from "stele:calls";
+import { ask, askWith, define, log } from "stele:core";
+import { show } from "stele:show";
 
 const { Response, receive, toHost } = require("fetch");
 const sendersFaults = new WeakSet();
 
 export const api = {
-  call: (name, params) => unwrap(ask("call", [String(name), listed(name, params)])),
+  call: (name, params) => unwrap(askWith("call", callJson(name, params))),
   schedule(id, name, params, when) {
-    ask("schedule", [String(id), String(name), listed(name, params), toWhen(when)]);
+    askWith("schedule", scheduleJson(String(id), name, params, when));
   },
   executionIdCurrent: () => ask("id"),
   executionIdGenerate: () => ask("new_id"),
@@ -36,8 +37,8 @@ export const binders = {
 
 /** The incoming request's `json`. A body that it cannot read is the fault of its sender. */
 async function json() {
-  const text = await this.text();
   try {
+    const text = await this.text();
     if (text.length > 256) ask("check_depth"); // the parser would run out of stack
     return JSON.parse(text);
   } catch (cause) {
@@ -56,14 +57,22 @@ function asIncoming(request) {
   });
 }
 
+/** An error whose message names the child. The child's value is in the stack, for the log only. */
+function childFailure({ message, value, stack }) {
+  const error = new Error(message);
+  error.stack = value === undefined ? stack : `The child's error: ${show(value)}\n${stack}`;
+  return error;
+}
+
 async function respond(main, incoming) {
   const request = asIncoming(receive(incoming));
   let response;
   try {
     response = await main(request);
   } catch (thrown) {
-    if (thrown instanceof ChildError) throw new Error(thrown.message); // which names the child
+    if (thrown instanceof ChildError) throw childFailure(thrown);
     if (!sendersFaults.has(thrown)) throw thrown;
+    log("warn", thrown.message);
     response = new Response(`${thrown.message}\n`, { status: 400 });
   }
   if (!(response instanceof Response)) {

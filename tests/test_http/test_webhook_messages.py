@@ -4,7 +4,7 @@ import asyncio
 
 import aiohttp
 
-from tests.support.apps import ADD
+from tests.support.apps import ADD, activity
 from tests.support.engine import until
 from tests.test_http.support import raw, webhook
 
@@ -51,6 +51,33 @@ async def test_a_start_time_is_kept_exactly_or_refused(engine, site):
     status, body, _ = await site.hook("/never/2920000")
     assert status == 500 and "year 9999" in body
     assert await engine.read.execution("never") is None
+
+
+async def test_a_calls_arguments_are_exact_or_refused(engine, site):
+    code = """async (request) => {
+        const given = await request.json();
+        return Response.json(obelisk.call("t:app/api.echo", [given ?? new Set()])) }"""
+    await engine.start(activity("echo", "(it) => it", "it: json"), webhook("echo", code))
+    assert (await site.hook("/echo", "POST", [2**63 + 1])).body == [2**63 + 1]
+    assert "arguments[0] is a Set" in (await site.hook("/echo", "POST", data="null")).body
+
+
+async def test_errors_outside_the_response_reach_the_log(engine, site, log):
+    returns = "result<_, variant { execution-failed, declined(u32) }>"
+    await engine.start(
+        activity("pay", "() => { throw { declined: 51 } }", "", returns, max_retries=0),
+        webhook("child", "() => obelisk.call('t:app/api.pay', [])"),
+        webhook("loose", "() => { Promise.reject(new Error('loose end')); return new Response() }"),
+        webhook("timer", "() => { setTimeout(() => {}, 1e6); return new Response() }"),
+    )
+    cases = {
+        "child": (500, '{"declined":51}'),
+        "loose": (500, "loose end"),
+        "timer": (200, "1 timer"),
+    }
+    for name, (status, words) in cases.items():
+        assert (await site.hook(f"/{name}")).status == status
+        assert any(words in str(value) for entry in log for value in entry.values())
 
 
 async def test_a_webhook_that_is_cut_short_is_logged(engine, site, log):

@@ -9,6 +9,9 @@ import subprocess
 
 import pytest
 
+from sandbox.guest import Asked, answer
+from sandbox.images import Sandbox
+from sandbox.program import Program
 from tests.support.apps import activity, realm, workflow
 
 DATES = [
@@ -120,3 +123,18 @@ async def test_any_other_locale_or_option_is_refused_by_name(engine):
     await engine.start(workflow("flow", code))
     for message, words in zip((await engine.call("flow"))["ok"], cases.values(), strict=True):
         assert words in message
+
+
+async def test_a_workflow_that_replays_format_2_gets_the_results_that_it_recorded():
+    code = """export default () => [
+        new Date("2027-01-15 18:30:00-05:00").toISOString(), new Date(0).toLocaleDateString("en-GB"),
+        [1234.5, 1000n].toLocaleString("de"), "a".localeCompare("B")]"""
+    sandbox = Sandbox()
+    guest = await sandbox.once(Program("workflow", "main.js", {"main.js": code}, 64 << 20), 30)
+    step = await guest.start(b"[]")
+    while isinstance(step, Asked):
+        assert step.op == "replaying_format_2"
+        step = await guest.reply(answer(True))
+    guest.close()
+    sandbox.close()
+    assert json.loads(step.value) == ["2027-01-15T05:00:00.000Z", "01/01/1970", "1234.5,1000", 1]

@@ -13,6 +13,7 @@ SLEEP = "const sleep = (ms) => new Promise((done) => setTimeout(done, ms));"
 
 RESULTS = {
     "new Response(new Response('hé').body).text()": "hé",
+    "new Response('[1234567890123456789]').json().then((it) => Response.json(it).text())": "[1234567890123456789]",
     "new Response(null).body": None,
     "new Request('http://a.test', new Request('http://b.test', { method: 'PUT', body: 'x' })).text()": "x",
     "new Request(new Request('http://a.test', { method: 'PUT', body: 'x' }), { body: null }).text()": "x",
@@ -40,6 +41,7 @@ REFUSALS = {
     "new Response(Promise.resolve('x'))": "[object Promise]",
     "new Response('x', 404)": "{ status: 404 }",
     "new Response('x', { status: 204 })": "204 cannot have a body",
+    "Response.json({ totals: new Map() })": ".totals is a Map",
     "Response.json(undefined)": "undefined",
     "fetch('http://a.test', 'POST')": "must be an object",
     "fetch('http://a.test', { integrity: 'sha256-x' })": "integrity",

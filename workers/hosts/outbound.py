@@ -149,9 +149,7 @@ class Outbound:
             self.credit_waiting()
             self._unfinished -= 1
 
-    async def _respond(
-        self, egress: "Egress", request: Outgoing, received: Received
-    ) -> object:
+    async def _respond(self, egress: "Egress", request: Outgoing, received: Received) -> object:
         from sandbox.egress import BadRequest, NetworkFault
 
         try:
@@ -169,9 +167,7 @@ class Outbound:
             )
         return response
 
-    async def _send(
-        self, egress: "Egress", request: Outgoing, received: Received
-    ) -> "Incoming":
+    async def _send(self, egress: "Egress", request: Outgoing, received: Received) -> "Incoming":
         """Send a request, trying again for as long as the worker cannot open a connection."""
         from sandbox.egress import NoConnection
 

@@ -1,6 +1,6 @@
 // fetch, Headers, Request and Response. A body is whole: null, a string or a Uint8Array.
 "use strict";
-({ ask, begin, abandon, bytesOf, networkFaults, require }) => {
+({ ask, begin, abandon, bytesOf, networkFaults, toJson, require }) => {
   const { URL, URLSearchParams, iterable, requirePair } = require("url");
   const TOKEN = /^[!#$%&'*+.^_`|~0-9a-z-]+$/i;
   const REDIRECTS = [301, 302, 303, 307, 308];
@@ -280,9 +280,8 @@
     static json(value, init) {
       const headers = new Headers(init?.headers);
       if (!headers.has("content-type")) headers.set("content-type", "application/json");
-      const json = JSON.stringify(value);
-      if (json === undefined) throw new TypeError(`Response.json was given ${typeof value}.`);
-      return new Response(json, { ...init, headers });
+      if (value === undefined) throw new TypeError("Response.json was given undefined.");
+      return new Response(toJson(value, "Response.json's value"), { ...init, headers });
     }
 
     static redirect(url, status = 302) {
