@@ -4,7 +4,7 @@
 import { ask, define, replayingFormat2 } from "stele:core";
 
 const evaluate = eval;
-const { apply, construct } = Reflect;
+const { construct } = Reflect;
 const NativeDate = Date;
 const nativeParse = Date.parse;
 const scripts = new Map();
@@ -15,8 +15,9 @@ export function loadScript(name, internals) {
   return scripts.get(name);
 }
 
-// The forms of `toISOString` and of a plain date, which QuickJS parses correctly or not at all.
-const PLAIN_ISO = /^[1-9]\d{3}-(?!00)\d\d-(?!00)\d\d(?:T(?!24)\d\d:\d\d:\d\d(?:\.\d{3})?Z)?$/;
+// The usual ISO forms, which QuickJS parses correctly or not at all.
+const PLAIN_ISO =
+  /^[1-9]\d{3}-(?!00)\d\d-(?!00)\d\d(T(?!24)\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-][01]\d:[0-5]\d)?)?$/;
 
 function parse(value) {
   const text = `${value}`;
@@ -53,9 +54,10 @@ NativeDate.prototype.constructor = Date;
 function localize({ prototype }, table, ...names) {
   for (const name of names) {
     const native = prototype[name];
-    const value = function (...args) {
-      if (replayingFormat2()) return apply(native, this, args);
-      return apply(loadScript("locale")[table][name], this, args);
+    let method;
+    const value = function (first, second, third) {
+      const chosen = replayingFormat2() ? native : (method ??= loadScript("locale")[table][name]);
+      return chosen.call(this, first, second, third);
     };
     Object.defineProperty(value, "name", { value: name });
     Object.defineProperty(prototype, name, { value, writable: true, configurable: true });

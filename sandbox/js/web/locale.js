@@ -84,48 +84,72 @@
 
   // Text is compared by its letters, then by their accents, then with lower case first.
 
-  const ALPHABET =
-    "\t\n\v\f\r _-–—,;:!¡?¿.·'\"«»()[]{}§¶@*/\\&#%`^°©®+±÷×<=>|~¢$£¥€" +
-    "0123456789abcdefghiıjklmnopqrstuvwxyzþ";
-  const ACCENTS = "\u0301\u0300\u0306\u0302\u030c\u030a\u0308\u030b\u0303\u0307\u0338\u0327\u0328" +
-    "\u0304\u0335\u0309\u030f\u0311\u031b\u0323\u0326";
+  const PUNCTUATION = "_-–—,;:!¡?¿.·'\"«»()[]{}§¶@*/\\&#%`^°©®+±÷×<=>|~¢$£¥€";
+  const ACCENTS =
+    "\u0301\u0300\u0306\u0302\u030c\u030a\u0308\u030b\u0303\u0307\u0338\u0327\u0328\u0304\u0335" +
+    "\u0309\u030f\u0311\u031b\u0323\u0326";
+  const SHARP_S = "\ufffe"; // stands for the accent that tells ß from ss
   // Characters that sort as others do, though Unicode does not decompose them.
   const VARIANTS = {
-    ß: "ss", ø: "o\u0338", ł: "l\u0335", đ: "d\u0335",
-    "‘": "'\u0301", "’": "'\u0300", "“": '"\u0301', "”": '"\u0300',
+    ß: `s${SHARP_S}s`, ø: "o\u0338", Ø: "O\u0338", ł: "l\u0335", Ł: "L\u0335",
+    đ: "d\u0335", Đ: "D\u0335", "‘": "'\u0301", "’": "'\u0300", "“": '"\u0301', "”": '"\u0300',
   };
-  const IGNORED = /[\0-\b\x0e-\x1f\x7f]/g;
+  // White space, digits and a to z sort by their own codes. These place the rest among them.
+  const WEIGHTS = new Map([
+    ...Array.from(PUNCTUATION, (mark, rank) => [mark, `!${String.fromCharCode(rank)}`]),
+    ...Array.from(ACCENTS + SHARP_S, (accent) => [accent, ""]),
+    ["ı", "i~"],
+    ["þ", "{"],
+  ]);
   const CACHED_KEYS = 20_000;
   const keys = new Map(); // a sort compares each text many times
 
-  /** A text that sorts by code unit as this one does in English, and a character with no known place. */
-  function sortKey(text) {
-    let letters = "";
-    let accents = "";
-    let cases = "";
-    let unknown;
-    for (const character of text.normalize("NFD").replace(IGNORED, "")) {
-      const lower = character.toLowerCase();
-      for (const part of VARIANTS[lower] ?? lower) {
-        if (ACCENTS.includes(part)) {
-          accents += String.fromCharCode(ACCENTS.indexOf(part) + 2);
-          continue;
-        }
-        const place = ALPHABET.indexOf(part);
-        if (place < 0) unknown ??= character;
-        letters += place < 0 ? `\uffff${part}` : String.fromCharCode(place + 1);
-        accents += "\x01";
-        cases += character === lower ? "a" : "b";
-      }
-      if (lower === "ß") accents = `${accents.slice(0, -1)}\xff\x01`;
-    }
-    return { key: `${letters}\0${accents}\0${cases}`, unknown };
+  function decompose(text) {
+    if (!/[^ -~]/.test(text)) return text;
+    const printable = text.normalize("NFD").replace(/[\0-\b\x0e-\x1f\x7f]/g, "");
+    return printable.replace(/[^ -~]/g, (character) => VARIANTS[character] ?? character);
   }
 
-  function cachedKey(text) {
+  /** A key that orders texts by their letters alone, and any character that has no known place. */
+  function letterKey(text) {
+    let unknown;
+    const weigh = (character) => {
+      if (WEIGHTS.has(character)) return WEIGHTS.get(character);
+      unknown ??= character;
+      return `|${character}`;
+    };
+    const letters = decompose(text).toLowerCase().replace(/[^a-z0-9 \t-\r]/gu, weigh);
+    const key = { letters, unknown };
     if (keys.size >= CACHED_KEYS) keys.clear();
-    if (!keys.has(text)) keys.set(text, sortKey(text));
-    return keys.get(text);
+    keys.set(text, key);
+    return key;
+  }
+
+  /** A key that orders texts whose letters are the same. */
+  function tieBreakKey(text) {
+    let accents = "";
+    let cases = "";
+    for (const character of decompose(text)) {
+      const rank = (ACCENTS + SHARP_S).indexOf(character);
+      accents += String.fromCharCode(rank + 2);
+      cases += character === character.toLowerCase() ? "a" : "b";
+    }
+    return `${accents}\0${cases}`;
+  }
+
+  function compare(left, right) {
+    if (left === right) return 0;
+    return left < right ? -1 : 1;
+  }
+
+  function checkComparison(locales, options, unknown) {
+    const mend = "Compare with < and >, or by a sort key of your own.";
+    const defaults = { usage: "sort", sensitivity: "variant", numeric: false };
+    requireDefaults("localeCompare", locales, options, defaults, mend);
+    // With no locale named, the language leaves the order to us: other scripts go by code point.
+    if (unknown && firstOf(locales) !== undefined) {
+      refuse("localeCompare", `the character "${unknown}" with a locale`, mend);
+    }
   }
 
   function caseMethod(method, convert) {
@@ -141,18 +165,15 @@
 
   const strings = {
     localeCompare(other, locales, options) {
-      const mend = "Compare with < and >, or by a sort key of your own.";
-      const defaults = { usage: "sort", sensitivity: "variant", numeric: false };
-      requireDefaults("localeCompare", locales, options, defaults, mend);
-      const left = cachedKey(String(this));
-      const right = cachedKey(String(other));
-      // With no locale named, the language leaves the order to us: other scripts go by code point.
-      const unknown = left.unknown ?? right.unknown;
-      if (unknown && firstOf(locales) !== undefined) {
-        refuse("localeCompare", `the character "${unknown}" with a locale`, mend);
+      const leftText = `${this}`;
+      const rightText = `${other}`;
+      const left = keys.get(leftText) ?? letterKey(leftText);
+      const right = keys.get(rightText) ?? letterKey(rightText);
+      if (locales !== undefined || options !== undefined) {
+        checkComparison(locales, options, left.unknown ?? right.unknown);
       }
-      if (left.key === right.key) return 0;
-      return left.key < right.key ? -1 : 1;
+      if (left.letters !== right.letters) return left.letters < right.letters ? -1 : 1;
+      return leftText === rightText ? 0 : compare(tieBreakKey(leftText), tieBreakKey(rightText));
     },
     toLocaleLowerCase: caseMethod("toLocaleLowerCase", "toLowerCase"),
     toLocaleUpperCase: caseMethod("toLocaleUpperCase", "toUpperCase"),
