@@ -209,6 +209,8 @@ class Registry:
             program.enter_by("bind", function.name.partition(".")[2], function.handler.class_name)
         elif function.kind == "webhook":
             program.enter_by("serve")
+        else:
+            program.ignores_result = function.returns.of[0] is None
         return program
 
     def preview(self, version: str, deployment: Deployment, sources: dict[str, bytes]) -> None:

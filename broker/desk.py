@@ -1,8 +1,13 @@
 """Carries out requests, whichever door they came through. A refusal is a `Rejection`."""
 
 import asyncio
+import hashlib
+from weakref import WeakValueDictionary
 
-from broker.admission import admit, admit_root
+import msgspec
+
+from broker import pacing
+from broker.admission import admit, admit_root, check_params
 from broker.catalog import Registry
 from broker.outcomes import check_answer
 from broker.rejection import Rejection
@@ -12,7 +17,18 @@ from journal import ids
 from journal.journal import Journal
 from journal.queries import Execution, Queries
 from journal.room import FULL
-from journal.transitions import Cancel, Create, New, Pause, Source, Stub, Transition, Verdict, Watch
+from journal.transitions import (
+    Acknowledge,
+    Cancel,
+    Create,
+    New,
+    Pause,
+    Source,
+    Stub,
+    Transition,
+    Verdict,
+    Watch,
+)
 
 AGAIN_SECONDS = 0.05
 
@@ -35,6 +51,16 @@ _REFUSALS = {
     "is_a_stub": ("invalid_request", "{id} is a stub, which has no code to pause."),
     "conflict": ("conflict", "{id} already has a different outcome. The first answer stands."),
     "closed": ("conflict", "{id} has closed that join set, so the answer comes too late."),
+    "repeat": (
+        "conflict",
+        "That join set of {id} has already had an equal answer, so this one is taken for a "
+        "repeat. If it is meant for another stub, give each answer a key of its own.",
+    ),
+    "key_reused": (
+        "conflict",
+        "That join set of {id} has already had a different answer with this key. "
+        "Give each answer a key of its own.",
+    ),
     "no_timer": ("conflict", "{id} is not a running timer: it has ended, or was never set."),
     "too_many": ("too_large", "{id} holds 10,000 unused answers, which is the limit."),
 }
@@ -62,7 +88,7 @@ async def find(read: Queries, id: str) -> Execution:
 class Desk:
     def __init__(self, journal: Journal, registry: Registry) -> None:
         self._journal, self._registry = journal, registry
-        self._answering = asyncio.Lock()
+        self._answering: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def perform(self, request: Request, source: Source) -> None:
         id = request.id or ""
@@ -73,7 +99,8 @@ class Desk:
         elif request.action == "cancel":
             await self.cancel(id, source)
         else:
-            await self.stub(id, request.outcome, request.join_set, source)
+            answer, join_set = request.outcome, request.join_set
+            await self.stub(id, answer, join_set, source, request.key, request.delivery)
 
     def creation(self, request: Request, source: Source) -> Create:
         catalog = self._registry.catalog
@@ -94,10 +121,11 @@ class Desk:
     ) -> tuple[str, bool]:
         """Returns the execution's id, and whether it is new."""
         while True:
-            await self._registry.pacer.wait()
             catalog = await self._registry.current()
             try:
-                step = self.creation(request, source)
+                step = await pacing.check(
+                    len(request.params or b""), self.creation, request, source
+                )
             except Rejection:
                 if (repeat := await self._repeat(request)) is None:
                     raise
@@ -122,30 +150,60 @@ class Desk:
         await self._send(id, Watch(id, source))
 
     async def cancel(self, id: str, source: Source, force: bool = False) -> str:
-        target, member = ids.find_delay(id) or (id, None)
-        return str(await self._send(id, Cancel(target, id, source, member, force)))
+        if not (delays := ids.find_delay(id)):
+            return str(await self._send(id, Cancel(id, id, source, force=force)))
+        found = await self._journal.read.executions([workflow for workflow, _ in delays])
+        workflow, member = (found[0].id if found else delays[0][0]), delays[0][1]
+        if source.invocation is None or not found or self._journal.of(workflow) is self._journal:
+            return str(await self._send(id, Cancel(workflow, id, source, member), workflow))
+        # Its sender could not tell from the delay's id which shard has the workflow.
+        verdict = await self._send(id, Cancel(workflow, id, Source(), member), workflow)
+        await self._journal.send(Acknowledge(id, found[0].name, source))
+        return str(verdict)
 
-    async def stub(self, id: str, answer: bytes, join_set: str | None, source: Source) -> str:
-        """Returns "answered", or "kept" for an answer that came before its stub."""
+    async def stub(
+        self,
+        id: str,
+        answer: bytes,
+        join_set: str | None,
+        source: Source,
+        key: str | None = None,
+        delivery: str | None = None,
+    ) -> str:
+        """Returns "answered", "kept" for an answer that came before its stub, or "repeated".
+
+        Equal answers to a join set count twice only if each has its own `key`. A client that may
+        send one call's answer again gives it a `delivery`, and is then acknowledged again.
+        """
         if join_set is not None:
             join_set = join_set.removeprefix("n:")
             if not ids.is_printable(join_set):
                 raise Rejection("invalid_request", f"{quote(join_set)} is not a join set's name.")
-        async with self._answering:  # answers to one join set are used in the order they came
+        for name, text in ("key", key), ("delivery", delivery):
+            if text is not None and not ids.is_printable(text):
+                rule = f"1 to {ids.LONGEST} printable characters, with no spaces"
+                raise Rejection("invalid_request", f"The {name} {quote(text)} must be {rule}.")
+        # Answers to one join set are used in the order they came.
+        async with self._answering.setdefault(id, asyncio.Lock()):
             settings = (await self._registry.current()).settings
-            step = Stub(id, check_answer(None, answer, settings).json, source, join_set)
+            size = len(answer)
+            shape = await pacing.check(size, check_answer, None, answer, settings)
+            step = Stub(id, shape.json, source, join_set, key=key, delivery=delivery)
+            if join_set is not None:
+                step.digest = await pacing.check(size, _digest, shape.json)
             while isinstance(verdict := await self._send(id, step), dict):
                 function = await self._registry.function(verdict["name"], verdict["version"])
                 step.name, step.version = function.name, function.version
-                step.result = check_answer(function, answer, settings)
+                step.result = await pacing.check(size, check_answer, function, answer, settings)
             return str(verdict)
 
     async def pause(self, id: str, paused: bool) -> None:
         if await self._send(id, Pause(id, paused)) == "cancelling":
             raise Rejection("conflict", f"{quote(id, 400)} is being cancelled.")
 
-    async def _send(self, id: str, step: Transition) -> Verdict:
-        shard = self._shard(id, getattr(step, "source", None))
+    async def _send(self, id: str, step: Transition, workflow: str | None = None) -> Verdict:
+        """`workflow` is given if `id` names one of its delays."""
+        shard = self._shard(workflow or id, getattr(step, "source", None))
         while (verdict := await shard.send(step)) == "again":
             await asyncio.sleep(AGAIN_SECONDS)
         if isinstance(verdict, str) and verdict in _REFUSALS:
@@ -170,4 +228,13 @@ class Desk:
             return None
         function = await self._registry.function(earlier.name, earlier.version)
         catalog, params, approval = self._registry.catalog, request.params, earlier.approval
-        return admit(catalog, function, earlier.id, params, repeatable=True, approval=approval)
+        checked = await pacing.check(
+            len(params or b""), check_params, catalog, function, params, True
+        )
+        return admit(catalog, function, earlier.id, checked, approval=approval)
+
+
+def _digest(json: str) -> str:
+    """The same for equal values, whatever the order of their keys."""
+    canonical = msgspec.json.encode(msgspec.json.decode(json), order="sorted")
+    return hashlib.blake2b(canonical, digest_size=12).hexdigest()

@@ -3,19 +3,17 @@
 import asyncio
 import contextlib
 
-from broker import requests
+from broker import pacing, requests
 from broker.catalog import Registry
 from broker.desk import Desk
 from broker.rejection import Rejection
 from broker.timekeeper import Timekeeper
 from broker.upkeep import Upkeep
-from journal import ids
 from journal.errors import TransitionFailed
-from journal.invocations import Entry, Invocations
+from journal.invocations import Entry
 from journal.journal import Journal, running
 from journal.logs import log
-from journal.room import RECHECK_SECONDS
-from journal.transitions import Reject, Source, Verdict
+from journal.transitions import Overtake, Reject, Source, Verdict
 
 RECOVER_SECONDS = 1.0
 MOST_IN_HAND = 1024
@@ -35,10 +33,12 @@ class Dispatcher:
         upkeep = Upkeep(self._journal, self._registry)
         loops = [
             upkeep.fire_timers(),
+            upkeep.follow_up(),
             upkeep.reclaim(),
             upkeep.tidy(),
             upkeep.purge(),
             self._recover(),
+            self._overtake(upkeep.expedited),
             self._read(),
         ]
         if self._journal is self._journal.shards[0]:
@@ -56,34 +56,25 @@ class Dispatcher:
         stream = self._journal.invocations()
         earlier = self._tasks.create_task(self._dispatch([], stream.consumer))
         while not self._stopping:
-            await self._wait_for_room(stream)
+            await self._journal.room.wait()
             entries = await stream.read()  # while the entries before these commit
             await earlier
             earlier = self._tasks.create_task(self._dispatch(entries, stream.consumer))
         await earlier
         self._stopped.set()
 
-    async def _wait_for_room(self, stream: Invocations) -> None:
-        """Meanwhile, answers and cancellations overtake the submits: they let work end."""
-        after = b"0-0"
-        while await self._journal.room.is_full():
-            if not (entries := await stream.peek(after)):
-                await asyncio.sleep(RECHECK_SECONDS)
-            for entry in entries:
-                after = entry[0]
-                if await self._is_about_existing(entry) and await stream.claim(entry):
-                    await self._handle(entry, stream.consumer, self._desk)
+    async def _overtake(self, expedited: asyncio.Event) -> None:
+        """Handle requests about existing executions ahead of a backlog of submits.
 
-    async def _is_about_existing(self, entry: Entry) -> bool:
-        await self._registry.pacer.wait()
-        try:
-            request = requests.parse(entry[1])
-        except Rejection:
-            return False
-        if request.action == "submit" or request.id is None:
-            return False
-        id = (ids.find_delay(request.id) or [request.id])[0]
-        return await self._journal.read.execution(id) is not None
+        It goes on while Redis is too full for submits, as answers and cancels let work end.
+        """
+        stream = self._journal.invocations()
+        desk = Desk(self._journal, self._registry)
+        while await expedited.wait():
+            expedited.clear()
+            while (verdict := await self._journal.send(Overtake(stream.consumer))) != "done":
+                entries = [] if verdict == "more" else await stream.fetch(verdict["entries"])
+                await asyncio.gather(*(self._handle(it, stream.consumer, desk) for it in entries))
 
     async def _recover(self) -> None:
         stream = self._journal.invocations()
@@ -107,15 +98,15 @@ class Dispatcher:
         """Nearly every entry is a valid `submit`, and costs no task. Returns the other actions."""
         await self._registry.current()
         sent: list[tuple[Entry, asyncio.Future[Verdict] | None]] = []
-        actions, pacer = [], self._registry.pacer
+        actions = []
         for entry in entries:
-            if pacer.is_overdue():
-                await pacer.wait()
             try:
                 request = requests.parse(entry[1])
                 if request.action == "submit":
                     source = Source(entry[0].decode(), None, request.reply_to)
-                    sent.append((entry, self._journal.send(self._desk.creation(request, source))))
+                    size = len(request.params or b"")
+                    step = await pacing.check(size, self._desk.creation, request, source)
+                    sent.append((entry, self._journal.send(step)))
                 else:
                     actions.append(entry)
             except Exception:  # `_handle` meets it again, and reports it

@@ -11,7 +11,7 @@ FIELDS = {
     "submit": {b"action", b"function", b"params", b"id", b"reply_to", b"at"},
     "await": {b"action", b"id", b"reply_to"},
     "cancel": {b"action", b"id", b"reply_to"},
-    "stub": {b"action", b"id", b"reply_to", b"outcome", b"join_set"},
+    "stub": {b"action", b"id", b"reply_to", b"outcome", b"join_set", b"key", b"delivery"},
 }
 _REQUIRED = {
     "submit": (b"function",),
@@ -32,6 +32,8 @@ class Request(Struct, gc=False):
     params: bytes | None = None
     outcome: bytes = b""
     at: int | None = None
+    key: str | None = None
+    delivery: str | None = None
 
 
 def parse(entry: list[bytes]) -> Request:
@@ -63,6 +65,8 @@ def parse(entry: list[bytes]) -> Request:
         fields.get(b"params"),
         fields.get(b"outcome", b""),
         None if at is None else parse_time(at),
+        _text(fields, b"key"),
+        _text(fields, b"delivery"),
     )
 
 

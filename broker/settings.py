@@ -5,12 +5,14 @@ import re
 from msgspec import Struct, structs
 
 from broker import wording
+from journal import defaults
 from journal.errors import SteleError
 
 KIB, MIB = 1 << 10, 1 << 20
 DAY = 86_400_000
 
 _TIME_UNITS = {"days": DAY, "hours": 3_600_000, "minutes": 60_000, "seconds": 1000}
+_COUNTED = {"event_limit": "events", "tree_limit": "executions", "depth_limit": "levels"}
 
 
 class Settings(Struct, frozen=True):
@@ -22,6 +24,9 @@ class Settings(Struct, frozen=True):
     log_limit: int = 256 * KIB
     history_limit: int = 256 * MIB
     event_limit: int = 500_000
+    tree_limit: int = defaults.TREE_LIMIT
+    depth_limit: int = defaults.DEPTH_LIMIT
+    rejected_limit: int = defaults.REJECTED_LIMIT
     retention: int = 7 * DAY  # in milliseconds
     results_retention: int = DAY
 
@@ -47,6 +52,9 @@ _RANGES = {
     "log_limit": (0, 64 * MIB),
     "history_limit": (KIB, 4096 * MIB),
     "event_limit": (10, 10_000_000),
+    "tree_limit": (10, 100_000_000),
+    "depth_limit": (1, 10_000),
+    "rejected_limit": (64 * KIB, 4096 * MIB),
     "retention": (1000, 3650 * DAY),
     "results_retention": (1000, 3650 * DAY),
 }
@@ -57,14 +65,14 @@ def _show(name: str, value: int) -> str:
         unit = next(unit for unit, scale in _TIME_UNITS.items() if value % scale == 0)
         amount = value // _TIME_UNITS[unit]
         return f"{amount:,} {unit[:-1] if amount == 1 else unit}"
-    return f"{value:,} events" if name == "event_limit" else wording.size(value)
+    return f"{value:,} {_COUNTED[name]}" if name in _COUNTED else wording.size(value)
 
 
 def _scales(name: str) -> dict[str, int]:
     """By each way to write a unit. A time must have one."""
     if name.endswith("retention"):
         return {it: ms for unit, ms in _TIME_UNITS.items() for it in (unit, unit[:-1], unit[0])}
-    units = {"events": 1} if name == "event_limit" else {**wording.UNITS, "bytes": 1}
+    units = {_COUNTED[name]: 1} if name in _COUNTED else {**wording.UNITS, "bytes": 1}
     return {"": 1} | {unit.lower(): scale for unit, scale in units.items()}
 
 

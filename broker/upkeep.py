@@ -10,7 +10,7 @@ from broker.sweeper import Sweeper
 from journal.errors import SteleError
 from journal.journal import Journal
 from journal.signals import Signal
-from journal.transitions import Expire, Fire, Purge, Tidy, Transition
+from journal.transitions import Expire, Fire, FollowUp, Purge, Tidy, Transition
 
 PULSE_SECONDS = 1.0
 TIDY_SECONDS = 5.0
@@ -22,16 +22,29 @@ class Upkeep:
     def __init__(self, journal: Journal, registry: Registry) -> None:
         self._journal, self._registry = journal, registry
         self._timer_set = asyncio.Event()
+        self._follow_ups_wait = asyncio.Event()
+        self.expedited = asyncio.Event()  # set when entries wait to overtake a backlog of submits
         journal.signals.listeners.append(self._hear)
 
     async def fire_timers(self) -> None:
         while True:
             self._timer_set.clear()
             verdict = await self._journal.send(Fire())
-            wait = PULSE_SECONDS if verdict == "none" else verdict["wait_ms"] / 1000
+            found = {} if verdict == "none" else verdict
+            if found.get("overtake"):
+                self.expedited.set()
+            if found.get("follow_up"):
+                self._follow_ups_wait.set()
+            wait = found["wait_ms"] / 1000 if "wait_ms" in found else PULSE_SECONDS
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(min(wait, PULSE_SECONDS)):
                     await self._timer_set.wait()
+
+    async def follow_up(self) -> None:
+        while await self._follow_ups_wait.wait():
+            self._follow_ups_wait.clear()
+            while await self._journal.send(FollowUp()) == "more":
+                pass
 
     async def reclaim(self) -> None:
         await self._repeat(lambda _: Expire(), PULSE_SECONDS, first=True)

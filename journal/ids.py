@@ -67,10 +67,14 @@ def member_id(workflow: str, member: str) -> str:
     return f"Delay_{stem}.{join_set}_{count[1:]}"
 
 
-def find_delay(id: str) -> tuple[str, str] | None:
-    """The workflow and the member that a delay's id stands for."""
+def find_delay(id: str) -> list[tuple[str, str]] | None:
+    """The workflows and the member that a delay's id may stand for.
+
+    There are two if it has a ULID, as the workflow's id may have `E_` before that, or not.
+    """
     parts = parent_of(id.removeprefix("Delay_")) if id.startswith("Delay_") else None
-    if parts is None or not (member := _MEMBER.fullmatch(parts[1])):
+    if parts is None or not (match := _MEMBER.fullmatch(parts[1])):
         return None
-    workflow = f"E_{parts[0]}" if _GENERATED.match(f"E_{parts[0]}") else parts[0]
-    return workflow, f"{member[1]}_d{member[2]}"
+    stem, member = parts[0], f"{match[1]}_d{match[2]}"
+    workflows = [f"E_{stem}", stem] if _GENERATED.match(f"E_{stem}") else [stem]
+    return [(workflow, member) for workflow in workflows]

@@ -56,15 +56,11 @@ class Invocations:
             log.warning("Invocations were trimmed before they were handled", count=len(deleted))
         return entries, self._cursor != b"0-0"
 
-    async def peek(self, after: bytes) -> list[Entry]:
-        """The next entries, which stay unread."""
-        command = "XRANGE", self._stream, b"(" + after, "+", "COUNT", FEWEST * 4
-        return list(await self._server.persist(lambda: self._call(*command)))
-
-    async def claim(self, entry: Entry) -> bool:
-        """Read one out of its turn. False if it has been handled since."""
-        command = "XCLAIM", self._stream, GROUP, self.consumer, 0, entry[0], "FORCE", "JUSTID"
-        return bool(await self._server.persist(lambda: self._call(*command)))
+    async def fetch(self, ids: list[str]) -> list[Entry]:
+        """Those of these entries that are still there."""
+        commands: list[tuple[object, ...]] = [("XRANGE", self._stream, id, id) for id in ids]
+        found = await self._server.persist(lambda: self._line.call_each(commands))
+        return [entry for entries in found for entry in entries]
 
     async def _call(self, *command: object) -> Any:
         try:

@@ -58,6 +58,7 @@ class Keys:
         self.actions = f"{tag}:actions"
         self.expedited = f"{tag}:expedited"
         self.follow_ups = f"{tag}:follow-ups"
+        self.faults = f"{tag}:faults"
         self.leases = f"{tag}:leases"
         self.timers = f"{tag}:timers"
         self.totals = f"{tag}:totals"

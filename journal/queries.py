@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from typing import Any, get_args
 
 import msgspec
@@ -14,6 +14,8 @@ from journal.transitions import LEASE_SECONDS, CatalogPart, CatalogParts
 
 POOLS = ("activity", "workflow", "external")
 PAGE_BYTES = 1 << 20
+
+OnPage = Callable[[int], Awaitable[None]]
 
 
 class Execution(Struct, omit_defaults=True, kw_only=True):
@@ -27,11 +29,13 @@ class Execution(Struct, omit_defaults=True, kw_only=True):
     created: int
     order: int | None = None  # for a top-level one, about its creation in microseconds
     start_at: int | None = None
-    attempt: int = 0
+    attempts_used: int | None = msgspec.field(default=None, name="attempt")  # None until leased
     due: int | None = None
     waits_on: str | None = None
     paused: bool = False
+    pauses: int = 0  # how many times it has been paused
     cancel: str | None = None
+    cancel_requested: bool = False  # by a request, not by its parent
     note: str | None = None
     ended: int | None = None
     retried: int | None = None  # when it was last reopened
@@ -42,6 +46,15 @@ class Execution(Struct, omit_defaults=True, kw_only=True):
     line: str = ""  # its function and, after a space, that of its workflow
     failures: int = 0
     retries: int = 0
+
+    @property
+    def attempt(self) -> int:
+        return self.attempts_used or 0
+
+    @property
+    def has_begun(self) -> bool:
+        """Whether it is a workflow that has started, which flow control no longer holds back."""
+        return self.kind == "workflow" and self.attempts_used is not None
 
     @property
     def phase(self) -> str:
@@ -73,6 +86,7 @@ class WorkerReport(Struct, omit_defaults=True):
     only: list[str] = []
     lacks: dict[str, list[str]] = {}  # function -> the variables that it would need
     at: int = 0
+    revision: int = 0  # of the catalog that `lacks` is about
     by_function: dict[str, int] = {}  # what it is running; a waiting workflow does not count
 
 
@@ -80,6 +94,7 @@ class Backlog(Struct):
     function: str
     waiting: int
     oldest_seconds: float
+    begun: int = 0  # of those that wait, the workflows that flow control no longer holds back
 
 
 class Progress(Struct):
@@ -168,10 +183,15 @@ class Queries:
         event = _decode_event(last) if last else None
         return bytes(event.outcome) if isinstance(event, Finished) else None
 
-    async def history(self, id: str) -> History:
+    async def history(self, id: str, on_page: OnPage | None = None) -> History:
+        """`on_page` is awaited between pages with the bytes read so far, and may delay the rest."""
         # Events first: each response that they rely on was stored before them.
-        events, size = await self._list(self._keys.history + id, _decode_events)
-        responses, more = await self._list(self._keys.responses + id, decode_responses)
+        events, size = await self._list(self._keys.history + id, _decode_events, on_page=on_page)
+        responses, more = await self._list(
+            self._keys.responses + id,
+            decode_responses,
+            on_page=on_page and (lambda read: on_page(size + read)),
+        )
         return History(events, responses, size + more)
 
     async def events(self, id: str, start: int, most: int) -> list[Event]:
@@ -195,23 +215,29 @@ class Queries:
         return [report for report in decoded if report.at / 1000 > seconds - LEASE_SECONDS]
 
     async def backlogs(self) -> list[Backlog]:
-        (seconds, micros), *indexes = await self._pipeline(
-            ("TIME",), *(("ZRANGE", self._keys.lines + pool, 0, -1, "WITHSCORES") for pool in POOLS)
-        )
-        lines = [
-            (pool, name.decode(), float(oldest))
-            for pool, index in zip(POOLS, indexes, strict=True)
-            for name, oldest in zip(index[::2], index[1::2], strict=True)
-        ]
-        depths = await self._pipeline(
-            *(("ZCARD", f"{self._keys.line}{pool}:{name}") for pool, name, _ in lines)
-        )
-        return [
-            Backlog(
-                name.partition(" ")[0], depth, max(0, round(seconds + (micros - oldest) / 1e6, 3))
-            )
-            for (_, name, oldest), depth in zip(lines, depths, strict=True)
-        ]
+        keys = self._keys
+        indexes = await self._pipeline(*(("ZRANGE", keys.lines + pool, 0, -1) for pool in POOLS))
+        lines = {
+            f"{keys.line}{pool}:{name.decode()}": name.decode()
+            for pool, names in zip(POOLS, indexes, strict=True)
+            for name in names
+        }
+        depths = await self._pipeline(*(("ZCARD", key) for key in lines))
+        heads = await self._pipeline(*(("ZRANGE", key, 0, 0, "WITHSCORES") for key in lines))
+        [(seconds, micros)] = await self._pipeline(("TIME",))
+        now, backlogs = seconds + micros / 1e6, []
+        for line, depth, head in zip(lines.values(), depths, heads, strict=True):
+            if head:
+                function, _, flags = line.partition(" ")
+                age = max(0, round(now - float(head[1]) / 1e6, 3))
+                backlogs.append(Backlog(function, depth, age, depth if flags == "begun" else 0))
+        return backlogs
+
+    async def faults(self, most: int) -> dict[str, str]:
+        """Some of the executions on which Stele itself failed, each with the error."""
+        [pairs] = await self._pipeline(("HRANDFIELD", self._keys.faults, most, "WITHVALUES"))
+        texts = [text.decode(errors="replace") for text in pairs]
+        return dict(zip(texts[::2], texts[1::2], strict=True))
 
     async def counts(self) -> dict[str, int]:
         keys = self._keys
@@ -223,6 +249,7 @@ class Queries:
             "finished": ("ZCARD", keys.ended),
             "expiring": ("ZCARD", keys.expiring),
             "rejected": ("XLEN", keys.rejected),
+            "awaiting_memory": ("ZCARD", keys.awaiting_memory),
         }
         counts = dict(zip(commands, await self._pipeline(*commands.values()), strict=True))
         counts["finished"] += counts.pop("expiring")
@@ -286,7 +313,13 @@ class Queries:
         return found
 
     async def _list(
-        self, key: str, decode: Any, start: int = 0, most: int = sys.maxsize, count: int = 16
+        self,
+        key: str,
+        decode: Any,
+        start: int = 0,
+        most: int = sys.maxsize,
+        count: int = 16,
+        on_page: OnPage | None = None,
     ) -> tuple[list[Any], int]:
         """Items of a list and their size, read in pages that grow while the items are small."""
         items: list[Any] = []
@@ -299,6 +332,8 @@ class Queries:
             size += len(text)
             if len(page) < count or len(items) == most:
                 return items, size
+            if on_page:
+                await on_page(size)
             count = max(2, min(4 * count, 4096, count * PAGE_BYTES // len(text)))
 
 

@@ -7,13 +7,15 @@ from importlib.resources import files
 
 import msgspec
 
+from journal import defaults
 from journal.keys import GROUP, Keys
 
 # Each is bound to its name, and may use those before it.
 LIBRARY = (
-    "digits", "clock", "bulk", "tally", "shelves", "metrics", "execution", "signals", "timers",
-    "permits", "lanes", "gates", "catalog", "queue", "lease", "replies", "ending", "cancelling",
-    "approvals", "stubs", "starting", "reopening", "locks",
+    "digits", "clock", "bulk", "tally", "settings", "memory", "shelves", "metrics", "execution",
+    "signals", "follow_ups", "timers", "permits", "lanes", "gates", "faults", "catalog", "queue",
+    "lease", "actions", "replies", "rejections", "waiters", "trees", "answers", "ending", "delays",
+    "cancelling", "growth", "approvals", "stubs", "starting", "reopening", "locks",
 )  # fmt: skip
 _LUA = files("journal") / "lua"
 
@@ -26,6 +28,8 @@ class Script:
         )
         # Running work must be able to commit even when Redis is at maxmemory.
         self._lines = ["#!lua flags=allow-oom", f"local keys = {{ {table} }}"]
+        numbers = ", ".join(f"{name} = {value}" for name, value in defaults.BY_NAME.items())
+        self._lines.append(f"local defaults = {{ {numbers} }}")
         self._lines.append("local batch = cmsgpack.unpack(ARGV[1])")
         self._starts: list[tuple[int, str]] = []
         for name in LIBRARY:

@@ -58,8 +58,12 @@ class ShardedQueries(Queries):
         for backlog in [it for shard in self._shards for it in await shard.backlogs()]:
             total = merged.setdefault(backlog.function, Backlog(backlog.function, 0, 0))
             total.waiting += backlog.waiting
+            total.begun += backlog.begun
             total.oldest_seconds = max(total.oldest_seconds, backlog.oldest_seconds)
         return list(merged.values())
+
+    async def faults(self, most: int) -> dict[str, str]:
+        return {id: it for shard in self._shards for id, it in (await shard.faults(most)).items()}
 
     async def counts(self) -> dict[str, int]:
         total = Counter[str]()

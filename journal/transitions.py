@@ -177,8 +177,8 @@ class Cancel(Transition):
 
 
 class Stub(Transition):
-    """-> answered | kept | {name, version} | conflict | not_a_stub | finished | closed
-    | too_many | unknown | again | taken
+    """-> answered | kept | repeated | {name, version} | conflict | repeat | key_reused
+    | not_a_stub | finished | closed | too_many | unknown | again | taken
     """
 
     id: str
@@ -188,6 +188,24 @@ class Stub(Transition):
     name: str | None = None
     version: str | None = None
     result: Outcome | None = None
+    # For an answer to a join set, what tells a repeat from a new answer.
+    digest: str | None = None  # of `outcome`
+    key: str | None = None
+    delivery: str | None = None
+
+
+class Acknowledge(Transition):
+    """-> acknowledged | taken"""
+
+    id: str
+    name: str
+    source: Source
+
+
+class Overtake(Transition):
+    """-> {entries} | more | done"""
+
+    consumer: str
 
 
 class Pause(Transition):
@@ -214,9 +232,16 @@ class Retry(Transition):
 
 
 class Resend(Transition):
-    """-> sent | empty | unknown"""
+    """-> sent | empty | cut | unknown"""
 
     entry: str  # of the stream of rejections
+
+
+class DropRejected(Transition):
+    """-> {dropped, more}"""
+
+    entry: str
+    and_older: bool = False
 
 
 class Rate(_Part):
@@ -291,7 +316,7 @@ class _Held(Transition, kw_only=True):
 
 
 class Append(_Held, kw_only=True):
-    """-> appended | not_approved | lease_lost"""
+    """-> appended | not_approved | no_room | lease_lost"""
 
     events: list[str] | None = None
     effects: list[Effect] | None = None
@@ -393,7 +418,14 @@ class Hold(Transition):
 
 
 class Fire(Transition):
-    """-> {wait_ms} | none"""
+    """-> {wait_ms, overtake, follow_up} | none. Each field may be absent."""
+
+
+class FollowUp(Transition):
+    """-> done | more"""
+
+    def weight(self) -> int:
+        return 250
 
 
 class Expire(Transition):
@@ -415,10 +447,6 @@ class Purge(Transition):
 
     def weight(self) -> int:
         return 250
-
-
-class Migrate(Transition):
-    """-> done | more"""
 
 
 class Forget(Transition):

@@ -132,6 +132,7 @@ async def test_near_maxmemory_admission_stops_running_work_commits_and_all_resum
         await engine.redis.setrange("{stele}:ballast", 36 << 20, "x")
         await until(lambda: [entry for entry in log if "near its maxmemory" in entry["event"]])
         await engine.redis.config_set("maxmemory", 1)
+        await engine.redis.hdel(KEYS.meta, "unlimited_until")
         with pytest.raises(OutOfMemoryError):
             await engine.redis.xadd(KEYS.invocations, {"function": "f"})
         with pytest.raises(Rejection, match="maxmemory"):
@@ -139,10 +140,11 @@ async def test_near_maxmemory_admission_stops_running_work_commits_and_all_resum
         await engine.configure("retention", "1 day")
         assert (await Registry(engine.journal).refresh()).functions
         await engine.answer("run", {"ok": 1}, "ask")
-        assert await engine.outcome() == {"ok": 2}
+        await engine.reach(state="waiting", waits_on="room in Redis")
 
         nearly_all = (await engine.redis.info("memory"))["used_memory"]
         await engine.redis.config_set("maxmemory", int(nearly_all / 0.95))
+        assert await engine.outcome() == {"ok": 2}
         await engine.client.submit(f"{API}.add", [1, 1], id="early")  # for a read still blocked
         await engine.client.stub("other", {"ok": 5}, join_set="ask", timeout=PATIENCE)
         held = await engine.client.submit(f"{API}.add", [1, 1], id="held")

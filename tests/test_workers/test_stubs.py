@@ -70,7 +70,8 @@ async def test_early_answers_are_kept_in_order_and_an_ill_typed_one_is_rejected_
     await engine.client.stub("run", {"ok": None}, join_set="gate")
 
     assert await engine.outcome() == {"ok": ["ann", "bob"]}
-    [(_, kept)] = await engine.redis.xrange(KEYS.rejected)
+    [(_, kept), (_, spare)] = await engine.redis.xrange(KEYS.rejected)
+    assert spare["outcome"] == '{"ok":{"by":"spare"}}'
     assert (kept["join_set"], kept["outcome"]) == ("approval", '{"ok":{"by":404}}')
     assert "outcome.ok.by must be a string" in kept["rejection"]
     assert "early answer was rejected" in (await engine.logs())[0]
@@ -117,4 +118,4 @@ async def test_an_answer_to_a_closed_set_is_refused_and_so_is_one_too_many(engin
     assert await code_of(stub("run.n:approval_1", {"ok": 1})) == "conflict"
     await engine.tamper("run", keeps_answers=9999)
     await stub("run", {"ok": 1}, join_set="later")
-    assert await code_of(stub("run", {"ok": 1}, join_set="later")) == "too_large"
+    assert await code_of(stub("run", {"ok": 2}, join_set="later")) == "too_large"

@@ -2,6 +2,7 @@
 
 import msgspec
 
+from broker import pacing
 from broker.outcomes import check_answer
 from broker.rejection import Rejection
 from journal.events import LogLine, to_text
@@ -15,7 +16,8 @@ class StubRun(Run):
         function = await registry.function(lease.created.function, lease.version)
         answer = msgspec.json.decode(lease.answer or "")["outcome"].encode()
         try:
-            result = check_answer(function, answer, registry.catalog.settings)
+            settings = registry.catalog.settings
+            result = await pacing.check(len(answer), check_answer, function, answer, settings)
         except Rejection as rejection:
             step = Dismiss(id=lease.id, token=lease.token, outcome=rejection.outcome())
             step.logs = [
@@ -23,4 +25,5 @@ class StubRun(Run):
             ]
             self.shop.journal.post(step)
         else:
-            self.settle(Settle(id=lease.id, token=lease.token, result=result))
+            # Not handed to the workflow ahead of the commit: an earlier timer may come first.
+            self.shop.journal.post(Settle(id=lease.id, token=lease.token, result=result))

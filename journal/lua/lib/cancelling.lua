@@ -29,7 +29,9 @@ end
 
 function cancelling.begin(x, force)
   x.cancel = force and "force" or x.on_cancel or "stop"
+  x.cancel_is_news = x.cancel == "throw" or nil -- until a worker has replayed it
   x.paused = nil
+  faults.clear(x)
   if x.kind ~= "workflow" then
     -- A running attempt is stopped before it counts as finished. A poller cannot be stopped.
     local stoppable = x.state == "running" and x.kind ~= "external"
@@ -45,8 +47,24 @@ function cancelling.begin(x, force)
   end
 end
 
+-- If the workflows above this execution are sure to cancel it as they close, do that now.
+function cancelling.inherit(x)
+  local is_sure, above = true, x
+  while not above.order do
+    is_sure = is_sure and (above.kind ~= "workflow" or above.on_cancel ~= nil)
+      and (above == x or above.on_cancel == "stop")
+    above = trees.parent(above, execution.peek)
+    if not above then return end
+    local force = above.cancel == "force"
+    if force or (is_sure and above.cancel == "stop") then
+      if not cancelling.refusal(x, force) then cancelling.begin(x, force) end
+      return
+    end
+  end
+end
+
 function cancelling.delay(workflow, member)
-  if timers.clear(workflow.id .. " " .. member) then
+  if delays.clear(workflow, member) then
     ending.respond(workflow, member, ending.failure("null", "cancelled", REASON))
   end
 end

@@ -31,6 +31,9 @@ end
 
 -- `result` has the outcome as `json`, and its `kind`: ok, err, or the kind of failure.
 function ending.finish(x, result, ahead)
+  if x.excess and result.kind == "cancelled" then -- the engine cancelled it, and not a person
+    result = { kind = "uncategorized", json = ending.failure(x.failure, "uncategorized", x.excess) }
+  end
   local outcome = result.json
   local stack = result.stack and '"stack":' .. cjson.encode(result.stack) .. "," or ""
   redis.call("RPUSH", keys.history .. x.id,
@@ -42,12 +45,16 @@ function ending.finish(x, result, ahead)
   x.outcome = result.kind
   if x.order then shelves.add(x) end
   metrics.count(x)
-  x.ended, x.answer, x.token = clock.now, nil, nil
-  if x.kind == "workflow" then bulk.add("ZREM", keys.workflows, x.id) end
-  if x.keeps_answers then redis.call("DEL", keys.early_answers .. x.id) end
+  faults.clear(x)
+  x.ended = clock.now
+  x.token = nil
+  if x.kind == "workflow" then
+    bulk.add("ZREM", keys.workflows, x.id)
+    x.cancel_is_news = nil
+    if x.keeps_answers then answers.conclude(x) end
+  end
 
-  local parent_id, member = execution.parent_of(x.id)
-  local parent = parent_id and execution.find(parent_id) -- a webhook's children have none stored
+  local parent, member = trees.parent(x)
   if not parent then
     if x.retention then
       bulk.add("ZADD", keys.expiring, clock.now + x.retention, x.id)
@@ -56,14 +63,14 @@ function ending.finish(x, result, ahead)
     end
     replies.publish(x, x.id, x.name, outcome)
   else
+    if x.answer then -- a stub was cancelled before its early answer could be checked
+      answers.keep(parent, member, nil, answers.detach(x, parent))
+      parent.has_sealed = true
+    end
+    trees.count_end((trees.root(parent)), outcome)
     ending.respond(parent, member, outcome, ahead)
   end
-  if x.awaited then
-    for _, source in ipairs(redis.call("LRANGE", keys.waiters .. x.id, 0, -1)) do
-      replies.send(cjson.decode(source), x.id, x.name, outcome)
-    end
-    redis.call("DEL", keys.waiters .. x.id)
-  end
+  if x.awaited then waiters.answer(x, outcome) end
 end
 
 -- The outcome of an execution that the engine ends. `mapped` is the error that its caller gets.
@@ -83,16 +90,10 @@ function ending.outcome(x)
 end
 
 -- Send the execution's outcome to a request's sender, now or when it ends.
-function ending.await(x, source)
+function ending.await(x, source, is_await)
   if not source.reply_to then return end
-  if x.state == "finished" then return replies.send(source, x.id, x.name, ending.outcome(x)) end
-  local key = keys.waiters .. x.id
-  local waiter = cjson.encode({ invocation = source.invocation, reply_to = source.reply_to })
-  -- A server asks again each time that one of its clients does, and needs only one reply.
-  if source.invocation or not redis.call("LPOS", key, waiter) then
-    redis.call("RPUSH", key, waiter)
-  end
-  x.awaited = true
+  if x.state ~= "finished" then return waiters.add(x, source, is_await) end
+  replies.send(source, x.id, x.name, ending.outcome(x))
 end
 
 return ending

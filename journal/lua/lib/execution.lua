@@ -24,6 +24,11 @@ function execution.find(id)
   return changed[id]
 end
 
+-- Whether this batch has read or created it.
+function execution.is_loaded(id)
+  return loaded[id] ~= nil
+end
+
 function execution.adopt(x)
   loaded[x.id], changed[x.id] = x, x
 end
@@ -62,17 +67,10 @@ function execution.log(x, lines)
   for _, line in ipairs(lines) do bulk.add("RPUSH", keys.logs .. x.id, clock.stamp(line)) end
 end
 
--- For steps that go through many executions: one whose keys were tampered with is passed over.
-function execution.alone(handle, name, argument)
-  if not pcall(handle, name, argument) then
-    redis.log(redis.LOG_WARNING, "stele: passed over " .. name)
-  end
-end
-
 function execution.flush()
   local values, count = {}, 0
   for id, x in pairs(changed) do
-    x.id, x.fresh, x.told, x.first_event, x.responses = nil -- these last only for the batch
+    x.id, x.fresh, x.told, x.first_event, x.responses, x.old_place = nil -- only for the batch
     if x.kind == KIND then x.kind = nil end
     if x.state == STATE then x.state = nil end
     if x.failure == FAILURE then x.failure = nil end

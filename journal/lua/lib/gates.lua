@@ -9,17 +9,16 @@ function gates.has_begun(x)
   return x.kind == "workflow" and x.attempt ~= nil
 end
 
--- Each lane of a keyed line is asked later, as its turn comes.
-function gates.is_open(line)
-  if unlimited[line] then return true end
+-- Nothing if the line may give work now, and otherwise as `permits.wait_until`. Each lane of a
+-- keyed line is asked later, as its turn comes.
+function gates.wait_until(line)
+  if unlimited[line] then return end
   local name = string.match(line, "^%S*")
   local limits = permits.limits(name)
   unlimited[line] = not limits or line == name .. gates.BEGUN
-  if unlimited[line] then return true end
-  if limits.keyed and not limits.paused and lanes.divide(line) then return true end
-  local later = permits.wait_until(name)
-  if later and limits.rate then timers.wake_workers(later) end
-  return not later
+  if unlimited[line] then return end
+  if limits.keyed and not limits.paused and lanes.divide(line) then return end
+  return permits.wait_until(name)
 end
 
 function gates.forget_limits()

@@ -97,17 +97,18 @@ function lease.taker(offer)
     -- As the class Lease has it.
     local rest = (x.deaths or x.cancel or x.answer)
       and cjson.encode({ x.deaths or 0, x.cancel or NULL, x.answer })
-    lease.granted[#lease.granted + 1] = "[" .. created .. "," .. cjson.encode(id) .. ',"' .. token
+    local granted = "[" .. created .. "," .. cjson.encode(id) .. ',"' .. token
       .. '","' .. x.kind .. '","' .. x.version .. '",' .. digits(attempt)
       .. (unstarted and ",true" or ",false") .. (rest and "," .. string.sub(rest, 2) or "]")
     if not gates.has_begun(x) then permits.take(x) end
     x.state, x.token, x.attempt = "running", token, attempt
     lease.extend(x)
+    lease.granted[#lease.granted + 1] = granted -- last, so that a grant that raises hands out nothing
     offer[pool], bytes = offer[pool] - 1, bytes + #created
   end
 
   function taker.take(id, pool)
-    execution.alone(grant, id, pool)
+    faults.guard(grant, id, pool)
   end
 
   return taker

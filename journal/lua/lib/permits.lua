@@ -2,9 +2,9 @@
 --
 -- A permit goes with an attempt's lease, so a worker that dies cannot leak one. A workflow keeps
 -- its permit until it ends. With `keyed` limits, each lane has permits and a rate of its own.
-local permits = {}
-
-local RECHECK_MS = 5000 -- a returned permit wakes its lane; this is for a limit that has changed
+--
+-- `returned` has, for each function that got permits back in this batch, the set of their lanes.
+local permits = { returned = {}, EVERY_LANE = "*" }
 
 local limits = {}
 
@@ -25,22 +25,21 @@ local function scope(name, lane)
   return lane and limits[name].keyed and name .. " " .. lane or name
 end
 
--- When to ask again, or nothing if one may start now.
+-- Nothing if one may start now. Otherwise the time at which its rate allows one, or math.huge if
+-- it waits for a permit or a change of its limits.
 function permits.wait_until(name, lane)
   local it = permits.limits(name)
   if not it then return end
-  local recheck, own = clock.now + RECHECK_MS, scope(name, lane)
-  if it.paused then return recheck end
+  if it.paused then return math.huge end
+  local own = scope(name, lane)
   if it.at_once then
     -- Those that began before there was a key count against every value.
     local taken = redis.call("SCARD", keys.permits .. name)
     if own ~= name then taken = taken + redis.call("SCARD", keys.permits .. own) end
-    if taken >= it.at_once then return recheck end
+    if taken >= it.at_once then return math.huge end
   end
   local start = it.rate and redis.call("LINDEX", keys.starts .. own, -it.rate.count)
-  if start and start + it.rate.per_ms > clock.now then
-    return math.min(start + it.rate.per_ms, recheck)
-  end
+  if start and start + it.rate.per_ms > clock.now then return start + it.rate.per_ms end
 end
 
 function permits.take(x)
@@ -61,9 +60,10 @@ end
 function permits.give_back(x)
   if not x.permit then return end
   redis.call("SREM", keys.permits .. x.name .. (x.permit == "lane" and " " .. x.lane or ""), x.id)
+  local returned = permits.returned[x.name] or {}
+  permits.returned[x.name] = returned
+  returned[x.permit == "lane" and x.lane or permits.EVERY_LANE] = true
   x.permit = nil
-  if x.lane then redis.call("ZADD", keys.turns .. x.line, "XX", "LT", clock.order(), x.lane) end
-  signals.announce("work")
 end
 
 return permits

@@ -3,12 +3,13 @@ local reopening = {}
 
 local SPENT = {
   "outcome", "ended", "cancel", "attempt", "deaths", "failures", "retries", "lapsed_on",
-  "waits_on", "keeps_answers", "awaited", "note",
+  "waits_on", "note", "excess", "cancel_requested",
 }
 
 function reopening.reopen(x)
   execution.record(x, '{"event":"retried"}')
   for _, field in ipairs(SPENT) do x[field] = nil end
+  answers.unseal(x)
   x.retried = clock.now
   starting.enter(x)
 end

@@ -5,8 +5,10 @@ local replies = {}
 local REPLY_MS = "3600000"
 
 -- Take a request's entry off the stream. False if another dispatcher already has.
-function replies.accept(source)
+-- `id` is the execution that the entry names, unless it is a submit or an await.
+function replies.accept(source, id)
   if not source.invocation then return true end
+  actions.forget(id, source.invocation)
   if redis.call("XACK", keys.invocations, keys.group, source.invocation) == 0 then return false end
   bulk.add("XDEL", keys.invocations, source.invocation)
   return true
@@ -48,15 +50,6 @@ function replies.publish(source, id, name, outcome)
   redis.call("XADD", keys.results, "*", "id", id or "", "function", name or "",
     "invocation", source.invocation or "", "outcome", outcome)
   replies.send(source, id, name, outcome)
-end
-
--- Keep a rejected entry's fields, followed by which entry it was and why it was rejected.
-function replies.keep(fields, invocation, outcome)
-  if #fields > 2000 then fields = { "fields", cjson.encode(fields) } end -- too many to unpack
-  for _, item in ipairs({ "invocation", invocation or "", "rejection", outcome }) do
-    fields[#fields + 1] = item
-  end
-  redis.call("XADD", keys.rejected, "*", unpack(fields))
 end
 
 return replies

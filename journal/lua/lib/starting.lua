@@ -13,26 +13,23 @@ function starting.enter(x)
   end
 end
 
-function starting.shelve(x, order)
-  x.order = order
-  shelves.add(x)
-  tally.add(keys.meta, "roots", 1)
-end
-
-function starting.create(new)
+-- Returns nothing if the id is taken.
+function starting.create(new, parent)
   local x = {
     id = new.id, name = new.name, version = new.version, kind = new.kind, failure = new.failure,
-    created = clock.now, start_at = new.start_at, paused = new.paused, on_cancel = new.on_cancel,
+    start_at = new.start_at, paused = new.paused, on_cancel = new.on_cancel,
     line = new.line, lane = new.lane, approval = new.approval, request = new.request,
     first_event = clock.stamp(new.created),
   }
-  redis.call("RPUSH", keys.history .. x.id, x.first_event)
+  x.created = parent and math.max(clock.now, parent.created) or clock.now -- see trees.parent
+  if redis.call("RPUSH", keys.history .. x.id, x.first_event) > 1 then
+    redis.call("RPOP", keys.history .. x.id)
+    return
+  end
   execution.adopt(x)
   tally.add(keys.usage, x.version, 1) -- code that no stored execution is on can be deleted
   if new.kind == "external" then
     -- Pollers may ask for one workflow's tasks only, and a task that comes back keeps its place.
-    local parent_id = execution.parent_of(x.id)
-    local parent = parent_id and execution.find(parent_id)
     x.line = x.name .. " " .. (parent and parent.name or "")
     x.place = clock.order()
     x.attempts = new.attempts
@@ -43,9 +40,12 @@ function starting.create(new)
 end
 
 function starting.create_root(new)
-  local x = starting.create(new)
-  starting.shelve(x, clock.order())
+  local x = assert(starting.create(new), "its id has a history, but no state")
+  x.order = clock.order()
   x.retention = new.retention_ms
+  shelves.add(x)
+  tally.add(keys.meta, "roots", 1)
+  actions.expedite(x.id)
   return x
 end
 

@@ -1,39 +1,13 @@
 -- Stubs wait to be answered. They are found by id, or by the name or label of their join set.
---
--- An answer that comes before its stub cannot be type-checked yet. It is kept in a hash, under
--- the child's name or in a line for the set, and the stub goes to a worker to have it checked.
-local stubs = { MOST_KEPT = 10000 }
-
-local function set_name(member)
-  local set = execution.set_of(member)
-  return string.match(set, "^n:(.*)") or string.match(set, "^o:%d+%-(.*)") or set
-end
-
-local function take(key, field)
-  local answer = redis.call("HGET", key, field)
-  if answer then redis.call("HDEL", key, field) end
-  return answer
-end
-
-local function kept_for(parent, member)
-  local key, name = keys.early_answers .. parent.id, set_name(member)
-  local answer = take(key, member)
-  if answer then return answer end
-  answer = take(key, name .. " " .. (redis.call("HGET", key, name .. " taken") or 0) + 1)
-  if answer then redis.call("HINCRBY", key, name .. " taken", 1) end
-  return answer
-end
+-- One whose answer came early goes to a worker, to have that answer checked against its type.
+local stubs = {}
 
 function stubs.open(x)
-  local parent_id, member = execution.parent_of(x.id)
-  local parent = execution.find(parent_id)
-  x.answer = parent.keeps_answers and kept_for(parent, member) or nil
-  if x.answer then
-    parent.keeps_answers = parent.keeps_answers - 1
-    return queue.ready(x)
-  end
+  local parent, member = trees.parent(x)
+  answers.attach(x, parent, member)
+  if x.answer then return queue.ready(x) end
   x.state = "blocked"
-  x.open_in = parent_id .. " " .. set_name(member)
+  x.open_in = parent.id .. " " .. answers.set_name(member)
   redis.call("ZADD", keys.open_stubs .. x.open_in, clock.order(), x.id)
 end
 
@@ -55,31 +29,19 @@ function stubs.locate(request)
   end
 end
 
-function stubs.keep(workflow, member, name, answer)
-  local key = keys.early_answers .. workflow.id
-  local field = member or name .. " " .. redis.call("HINCRBY", key, name .. " kept", 1)
-  redis.call("HSET", key, field, answer)
-  workflow.keeps_answers = (workflow.keeps_answers or 0) + 1
-end
-
-function stubs.seal(workflow, name)
-  redis.call("HSET", keys.early_answers .. workflow.id, name .. " closed", 1)
-  workflow.keeps_answers = workflow.keeps_answers or 0 -- so that the hash is deleted
-end
-
-function stubs.is_sealed(workflow, member, name)
-  local key = keys.early_answers .. workflow.id
-  return redis.call("HEXISTS", key, (name or set_name(member)) .. " closed") == 1
-end
-
 -- The first answer wins, and the same answer may be given again.
 function stubs.conflicts(x, result)
   if x.state == "finished" then return ending.outcome(x) ~= result.json end
   return x.answer ~= nil
 end
 
-function stubs.answer(x, result)
-  if x.state ~= "finished" then ending.finish(x, result) end
+-- `stored_at` is when the answer reached Redis. Timers that were due by then come before it.
+function stubs.answer(x, result, stored_at)
+  if x.state == "finished" then return end
+  local parent, member = trees.parent(x)
+  if parent and x.answer then answers.detach(x, parent) end
+  if parent then delays.fire_before(parent, member, stored_at) end
+  ending.finish(x, result)
 end
 
 return stubs

@@ -1,5 +1,6 @@
--- Start times, retry waits and delays. A timer is named "<id>", or "<workflow id> <member>".
-local timers = { WORKERS = " workers" }
+-- Start times, retry waits and delays. A timer is named "<id>" or "<workflow id> <member>".
+-- One that is named " <function>" ends a wait for that function's rate limit.
+local timers = {}
 
 local UPKEEP_MS = 2000 -- upkeep finds any later timer by itself
 
@@ -8,9 +9,9 @@ function timers.set(name, due)
   if due < clock.now + UPKEEP_MS then signals.announce("timer") end
 end
 
--- Have workers look again by then, for work that flow control holds back.
-function timers.wake_workers(due)
-  local sooner = redis.call("ZADD", keys.timers, "LT", "CH", due, timers.WORKERS) == 1
+-- Have the function's held lines looked at again by then.
+function timers.wake_function(name, due)
+  local sooner = redis.call("ZADD", keys.timers, "LT", "CH", due, " " .. name) == 1
   if sooner and due < clock.now + UPKEEP_MS then signals.announce("timer") end
 end
 

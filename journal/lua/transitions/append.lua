@@ -3,18 +3,44 @@ local x = lease.writer(step)
 if not x then return "lease_lost" end
 if step.events and not approvals.holds(x) then return "not_approved" end
 
+local starts, launches = 0, 0
+for _, effect in ipairs(step.effects or {}) do
+  if effect.effect == "start" then starts = starts + 1 end
+  if effect.effect == "launch" then launches = launches + 1 end
+end
+
+local root
+if starts + launches > 0 then
+  local refusal
+  root, refusal = growth.admit(x, starts, launches)
+  if refusal then return refusal end
+end
+x.cancel_is_news = nil
+
 local function answer(effect, refusal)
   ending.respond(x, effect.member, refusal and '{"err":"' .. refusal .. '"}' or '{"ok":null}')
 end
 
+local function start(new)
+  if starting.create(new, x) then return trees.count_start(root, new.id, new.created) end
+  local reason = "An older execution still has this child's id. Use another id for its parent."
+  local _, member = execution.parent_of(new.id)
+  ending.respond(x, member, ending.failure(new.failure, "uncategorized", reason))
+end
+
+local function reopen(child)
+  reopening.reopen(child)
+  trees.count_start((trees.root(x)), child.id, "")
+end
+
 for _, effect in ipairs(step.effects or {}) do
   local kind = effect.effect
+  -- No retry goes back past a step, so the sets that were closed before it stay closed.
+  if x.has_sealed and (kind == "start" or kind == "timer") then answers.sweep(x) end
   if kind == "start" then
-    starting.create(effect.new)
-  elseif kind == "timer" and effect.due <= clock.now then
-    ending.respond(x, effect.member, '{"ok":null}')
+    start(effect.new)
   elseif kind == "timer" then
-    timers.set(x.id .. " " .. effect.member, effect.due)
+    delays.set(x, effect.member, effect.due)
   elseif kind == "stop" then
     local child, force = execution.find(x.id .. "." .. effect.member), x.cancel == "force"
     if not child then
@@ -24,9 +50,9 @@ for _, effect in ipairs(step.effects or {}) do
     end
   elseif kind == "reopen" then
     local child = execution.find(x.id .. "." .. effect.member)
-    if child and child.state == "finished" then reopening.reopen(child) end
+    if child and child.state == "finished" then reopen(child) end
   elseif kind == "seal" then
-    stubs.seal(x, effect.name)
+    answers.seal(x, effect.name)
   elseif kind == "launch" then
     local other = execution.find(effect.new.id)
     if not other then starting.create_root(effect.new) end
@@ -34,7 +60,7 @@ for _, effect in ipairs(step.effects or {}) do
   elseif kind == "answer" then
     local stub = execution.find(effect.id)
     local conflict = not stub or stubs.conflicts(stub, effect.result)
-    if not conflict then stubs.answer(stub, effect.result) end
+    if not conflict then stubs.answer(stub, effect.result, clock.now) end
     answer(effect, conflict and "conflict")
   end
 end

@@ -6,12 +6,9 @@ if x.cancel then
   return "cancelled"
 end
 
-local answer = cjson.decode(x.answer)
-local fields = { "action", "stub", "id", answer.id, "outcome", answer.outcome }
-if answer.join_set then fields[7], fields[8] = "join_set", answer.join_set end
-replies.keep(fields, answer.invocation, step.outcome)
-replies.publish(answer, answer.id, x.name, step.outcome)
-execution.log(execution.find((execution.parent_of(x.id))), step.logs)
+local workflow = trees.parent(x)
+answers.reject(answers.detach(x, workflow), x.name, step.outcome)
+execution.log(workflow, step.logs)
 lease.drop(x)
 stubs.open(x)
 return "dismissed"

@@ -24,5 +24,5 @@ end
 
 bulk.flush() -- so that this batch's renewals count
 local lapsed = redis.call("ZRANGEBYSCORE", keys.leases, "-inf", clock.now, "LIMIT", 0, MOST)
-for _, id in ipairs(lapsed) do execution.alone(reclaim, id) end
+for _, id in ipairs(lapsed) do faults.guard(reclaim, id) end
 return #lapsed == MOST and "more" or "done"

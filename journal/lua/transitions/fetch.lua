@@ -27,7 +27,7 @@ local function lock(id)
 end
 
 function taker.take(id)
-  execution.alone(lock, id)
+  faults.guard(lock, id)
 end
 
 queue.hand_over_oldest("external", taker)

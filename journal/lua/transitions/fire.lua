@@ -1,21 +1,62 @@
--- Fire some of the timers that are due. Says how long it is until the next.
-local MOST = 250
+-- Fire some of the timers that are due, but none past an older answer or cancel about its tree.
+-- Says how long it is until the next, and what else a dispatcher should do.
+local PAGE, MOST_PASSED = 250, 1000
+local BACKLOG_MS = 500 -- an entry that is older may have answers and cancels stuck behind it
+local BLOCKED_MS, POSTPONED_MS, FAILED_MS = 20, 500, 60000
 
-local function fire(name)
-  timers.clear(name)
-  if name == timers.WORKERS then return signals.announce("work") end
-  local id, member = string.match(name, "^(%S+) ?(.*)$")
+local function fire(name, id, member)
   local x = execution.find(id)
+  if x and x.state ~= "finished" then cancelling.inherit(x) end
   if x and member ~= "" then
-    ending.respond(x, member, '{"ok":null}')
-  elseif x and x.state == "scheduled" then
+    if delays.must_wait(x) then return timers.set(name, clock.now + POSTPONED_MS) end
+    return delays.fire(x, member)
+  end
+  timers.clear(name)
+  if x and x.state == "scheduled" then
     queue.ready(x)
   elseif x and x.state == "running" and x.kind == "external" then
     locks.lapse(x)
   end
 end
 
-local due = redis.call("ZRANGEBYSCORE", keys.timers, "-inf", clock.now, "LIMIT", 0, MOST)
-for _, name in ipairs(due) do execution.alone(fire, name) end
+-- Returns whether the timer could be dealt with.
+local function try(name, due)
+  local id, member = string.match(name, "^(%S*) ?(.*)$")
+  if id == "" then
+    timers.clear(name)
+    queue.wake(member, {})
+    return true
+  end
+  if not actions.are_handled(id, due) then return false end
+  local ran, problem = pcall(fire, name, id, member)
+  if not ran then
+    timers.set(name, clock.now + FAILED_MS)
+    faults.record(id, problem, "Its timer is tried again every minute.")
+  end
+  return true
+end
+
+local fired, passed = 0, 0
+repeat
+  local due = redis.call("ZRANGEBYSCORE", keys.timers, "-inf", clock.now,
+    "WITHSCORES", "LIMIT", passed, PAGE)
+  for i = 1, #due, 2 do
+    if try(due[i], tonumber(due[i + 1])) then fired = fired + 1 else passed = passed + 1 end
+  end
+until #due < 2 * PAGE or fired > 0 or passed >= MOST_PASSED
+
 local soonest = redis.call("ZRANGE", keys.timers, 0, 0, "WITHSCORES")[2]
-return soonest and { wait_ms = math.min(math.max(soonest - clock.now, 0), 60000) } or "none"
+local wait_ms = soonest and math.min(math.max(soonest - clock.now, 0), 60000)
+if passed > 0 and fired == 0 then wait_ms = BLOCKED_MS end
+if not actions.scan(clock.now - BACKLOG_MS) then
+  wait_ms = 0
+elseif actions.has_backlog() then
+  wait_ms = math.min(wait_ms or BACKLOG_MS, BACKLOG_MS)
+end
+
+local verdict = {
+  wait_ms = wait_ms,
+  overtake = redis.call("EXISTS", keys.expedited) == 1 or nil,
+  follow_up = redis.call("EXISTS", keys.follow_ups, keys.awaiting_memory) > 0 or nil,
+}
+return next(verdict) and verdict or "none"

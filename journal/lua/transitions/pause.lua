@@ -5,7 +5,9 @@ if x.state == "finished" then return "finished" end
 if x.cancel then return "cancelling" end
 if x.kind == "stub" then return "is_a_stub" end
 
+if step.paused and not x.paused then x.pauses = (x.pauses or 0) + 1 end
 x.paused = step.paused or nil
+if not step.paused then faults.clear(x) end
 if step.paused and x.state == "queued" then
   queue.remove(x)
   queue.ready(x)

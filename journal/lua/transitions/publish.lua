@@ -18,5 +18,7 @@ for name, start in pairs(step.starts or {}) do
 end
 
 catalog.advance(step.becomes)
-signals.announce("tasks") -- a topic may have been resumed
+local every_lane = { [permits.EVERY_LANE] = true }
+for _, name in ipairs((step.drop or {}).limits or {}) do queue.wake(name, every_lane) end
+for name in pairs((step.put or {}).limits or {}) do queue.wake(name, every_lane) end
 return "published"

@@ -5,32 +5,51 @@
 -- the children that remain, so any dispatcher can carry on from here.
 local work = 500 -- executions, with a large response counting as many
 local POP = 16
+local RECHECK_MS = 60000
 
+-- Returns false if it needs another turn.
 local function delete(id)
   local x = execution.peek(id)
+  if x and x.keeps_answers then
+    work = work - 100
+    execution.find(id)
+    local more = answers.reject_unread(x, "0")
+    bulk.flush() -- its log lines, which would otherwise be written after its log is deleted
+    if more then return false end
+  end
   execution.forget(id)
   redis.call("UNLINK", keys.execution .. id, keys.history .. id, keys.logs .. id)
-  if not x then return end -- a child that was retried has two responses
+  if not x then return true end -- a child that was retried has two responses
+  if x.kind == "workflow" then redis.call("UNLINK", keys.answered .. id) end
+  if x.awaited then redis.call("UNLINK", keys.waiters .. id) end
   tally.add(keys.usage, x.version, -1)
   if x.kind == "external" then redis.call("ZREM", keys.tasks, id) end
   if x.order then
     shelves.forget(id, x.name, x.outcome)
     tally.add(keys.meta, "roots", -1)
   end
+  return true
 end
 
 local function visit(id)
   work = work - 1
-  if redis.call("EXISTS", keys.responses .. id) == 0 then return delete(id) end
+  if redis.call("EXISTS", keys.responses .. id) == 0 and delete(id) then return end
   redis.call("RPUSH", keys.purging, id)
+end
+
+-- A handler's children can outlive it, and its id stays taken until they have ended.
+local function visit_root(id)
+  local root = execution.peek(id)
+  if not (root and root.tree_open) then return visit(id) end
+  work = work - 1
+  redis.call("ZADD", keys.expiring, clock.now + math.min(step.retention_ms, RECHECK_MS) + 1, id)
 end
 
 local function descend(id)
   local large = (execution.peek(id) or {}).large_responses
   local responses = redis.call("LPOP", keys.responses .. id, large and 1 or POP)
   if not responses then
-    redis.call("RPOP", keys.purging)
-    return delete(id)
+    return delete(id) and redis.call("RPOP", keys.purging)
   end
   for _, response in ipairs(responses) do
     local member = string.match(response, '"member":"([^"]*)"')
@@ -42,7 +61,9 @@ end
 local function begin(index, latest)
   local ids = redis.call("ZRANGEBYSCORE", index, "-inf", latest, "LIMIT", 0, 100)
   if #ids > 0 then redis.call("ZREM", index, unpack(ids)) end
-  for _, id in ipairs(ids) do execution.alone(visit, id) end
+  for _, id in ipairs(ids) do
+    if not pcall(visit_root, id) then redis.log(redis.LOG_WARNING, "stele: cannot delete " .. id) end
+  end
   return #ids > 0
 end
 

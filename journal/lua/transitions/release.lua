@@ -9,6 +9,12 @@ if step.waits_on and x.responses == step.known then
   x.state = "blocked"
   x.waits_on = step.waits_on
 else
+  local is_first_try = x.attempt == 0 and not (x.retried or x.place)
+    and (x.kind ~= "workflow" or redis.call("LLEN", keys.history .. x.id) == 1)
+  if is_first_try then -- it gets back the place that it had, ahead of later calls
+    local due = math.max(x.created, x.start_at or 0) * 1000 + clock.order() % 1000
+    x.old_place = not x.start_at and x.order or due
+  end
   cancelling.requeue(x)
 end
 return "released"

@@ -3,7 +3,9 @@ local entry = redis.call("XRANGE", keys.rejected, step.entry, step.entry)[1]
 if not entry then return "unknown" end
 
 local fields = entry[2]
-if #fields <= 4 then return "empty" end
-redis.call("XADD", keys.invocations, "*", unpack(fields, 1, #fields - 4)) -- see replies.keep
-redis.call("XDEL", keys.rejected, step.entry)
+local own = #fields - 4 -- see rejections.keep
+if own <= 0 then return "empty" end
+if fields[own - 1] == rejections.CUT then return "cut" end
+redis.call("XADD", keys.invocations, "*", unpack(fields, 1, own))
+rejections.drop(entry)
 return "sent"

@@ -23,7 +23,11 @@ if not stands then
   if x.cancel then cancelling.finish(x) else approvals.refuse(x) end
   return "overruled"
 end
-if step.result then
+if step.result and x.answer then
+  local stored_at = tonumber(string.match(x.answer, '^{"at":(%d+)')) or 0 -- format 2 has no time
+  stubs.answer(x, step.result, stored_at)
+  return "finished"
+elseif step.result then
   ending.finish(x, step.result, step.ahead)
   return "finished"
 end

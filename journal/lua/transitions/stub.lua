@@ -3,30 +3,40 @@
 -- another, the verdict says which, and the sender checks against that and sends again.
 local source = step.source
 local x, workflow, member = stubs.locate(step)
+if not (x or workflow) then return replies.missing(source) end
+if not actions.is_next(step.id, source) then return "again" end
 
-if x then
+local earlier = step.join_set and answers.earlier(step)
+if earlier and earlier ~= "same" then return earlier end
+local stored_at = source.invocation and actions.time_of(source.invocation) or clock.now
+
+if earlier then
+  if not replies.accept(source, step.id) then return "taken" end
+elseif x then
   if x.kind ~= "stub" then return "not_a_stub" end
   if x.name ~= step.name or x.version ~= step.version then
     return { name = x.name, version = x.version }
   end
-  if stubs.conflicts(x, step.result) then return "conflict" end
-  if not replies.accept(source) then return "taken" end
-  stubs.answer(x, step.result)
-elseif workflow then
+  local is_resent = x.answer and cjson.decode(x.answer).outcome == step.outcome
+  if not is_resent and stubs.conflicts(x, step.result) then return "conflict" end
+  if not replies.accept(source, step.id) then return "taken" end
+  if not is_resent then stubs.answer(x, step.result, stored_at) end
+else
   if workflow.kind ~= "workflow" then return "not_a_stub" end
   if workflow.state == "finished" then return "finished" end
-  if stubs.is_sealed(workflow, member, step.join_set) then return "closed" end
-  if (workflow.keeps_answers or 0) >= stubs.MOST_KEPT then return "too_many" end
-  local key = keys.early_answers .. workflow.id
-  local earlier = member and redis.call("HGET", key, member)
-  if earlier and cjson.decode(earlier).outcome ~= step.outcome then return "conflict" end
-  if not replies.accept(source) then return "taken" end
-  stubs.keep(workflow, member, step.join_set, cjson.encode({
+  if answers.is_sealed(workflow, step.join_set or answers.set_name(member)) then return "closed" end
+  if (workflow.keeps_answers or 0) >= answers.MOST_KEPT then return "too_many" end
+  local kept = member and redis.call("HGET", keys.early_answers .. workflow.id, member)
+  if kept and cjson.decode(kept).outcome ~= step.outcome then return "conflict" end
+  if not replies.accept(source, step.id) then return "taken" end
+  local fields = cjson.encode({
     id = step.id, join_set = step.join_set, outcome = step.outcome, invocation = source.invocation,
-  }))
-else
-  return replies.missing(source)
+    key = step.key, delivery = step.delivery, digest = step.digest,
+  })
+  local json = '{"at":' .. digits(stored_at) .. "," .. string.sub(fields, 2)
+  answers.keep(workflow, member, step.join_set, json)
 end
 
+if step.join_set and not earlier then answers.remember(step) end
 replies.send(source, step.id, (x or workflow).name, '{"ok":null}')
-return x and "answered" or "kept"
+return earlier and "repeated" or x and "answered" or "kept"

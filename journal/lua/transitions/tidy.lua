@@ -1,13 +1,14 @@
 -- Drop old results and rejections, and forget workers and dispatchers that are gone.
-local trimmed = 0
-local kept = { [keys.results] = step.results_ms, [keys.rejected] = step.retention_ms }
-for stream, kept_ms in pairs(kept) do
-  local oldest = digits(math.max(clock.now - kept_ms, 0))
-  -- Whole blocks first, a bounded number of them; then the few old entries left in the next.
-  local blocks = redis.call("XTRIM", stream, "MINID", "~", oldest, "LIMIT", 10000)
-  if blocks == 0 then redis.call("XTRIM", stream, "MINID", oldest) end
-  trimmed = trimmed + blocks
-end
+local oldest_result = digits(math.max(clock.now - step.results_ms, 0))
+-- Whole blocks first, a bounded number of them; then the few old entries left in the next.
+local blocks = redis.call("XTRIM", keys.results, "MINID", "~", oldest_result, "LIMIT", 10000)
+if blocks == 0 then redis.call("XTRIM", keys.results, "MINID", oldest_result) end
+
+local _, more_rejections = rejections.drop_oldest(digits(math.max(clock.now - step.retention_ms, 0)))
+local rejected_bytes = redis.call("HGET", keys.meta, "rejected_bytes")
+if rejected_bytes then rejections.trim(tonumber(rejected_bytes)) end -- the budget may be lower now
+
+if not actions.has_backlog() then redis.call("UNLINK", keys.actions, keys.expedited) end
 
 metrics.tidy()
 
@@ -26,4 +27,4 @@ for _, fields in ipairs(redis.pcall("XINFO", "CONSUMERS", keys.invocations, keys
     redis.call("XGROUP", "DELCONSUMER", keys.invocations, keys.group, consumer.name)
   end
 end
-return trimmed > 0 and "more" or "done"
+return (blocks > 0 or more_rejections) and "more" or "done"

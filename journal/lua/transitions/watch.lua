@@ -2,5 +2,5 @@
 local x = execution.find(step.id)
 if not x then return replies.missing(step.source) end
 if not replies.accept(step.source) then return "taken" end
-ending.await(x, step.source)
+ending.await(x, step.source, true)
 return "watching"

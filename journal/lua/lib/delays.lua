@@ -1,0 +1,61 @@
+-- A workflow's timers. Those in a join set race its stubs, so `delays:<id> <set>` lists them by
+-- when they are due, and an answer takes its place among them by when it was stored.
+local delays = {}
+
+local FIRED = '{"ok":null}'
+local AT_ONCE = 250
+
+-- Nothing for a sleep, which is alone in its set.
+local function index_of(workflow, member)
+  if string.sub(member, 1, 1) == "o" then return end
+  return keys.delays .. workflow.id .. " " .. (execution.set_of(member) or "")
+end
+
+-- Whether the timer was still set.
+function delays.clear(workflow, member)
+  local index = index_of(workflow, member)
+  if index then redis.call("ZREM", index, member) end
+  return timers.clear(workflow.id .. " " .. member)
+end
+
+-- Whether a worker has yet to pass on an answer or a cancel, which may be older than the timer.
+function delays.must_wait(workflow)
+  return workflow.unchecked or workflow.cancel_is_news
+end
+
+function delays.set(workflow, member, due)
+  local is_over = due <= clock.now and (workflow.keeps_answers or 0) == 0
+    and not delays.must_wait(workflow) and actions.are_handled(workflow.id, due)
+  if is_over then return ending.respond(workflow, member, FIRED) end
+  timers.set(workflow.id .. " " .. member, due)
+  local index = index_of(workflow, member)
+  if index then redis.call("ZADD", index, due, member) end
+end
+
+local function fire(workflow, member)
+  if not redis.call("ZSCORE", keys.timers, workflow.id .. " " .. member) then return end
+  ending.respond(workflow, member, FIRED)
+  delays.clear(workflow, member)
+end
+
+-- Fire the timers in the set of `member` that were due before this time.
+function delays.fire_before(workflow, member, time)
+  local index = index_of(workflow, member)
+  if not index or delays.must_wait(workflow) then return end
+  local due = redis.call("ZRANGEBYSCORE", index, "-inf", "(" .. digits(time),
+    "WITHSCORES", "LIMIT", 0, AT_ONCE)
+  for i = 1, #due, 2 do
+    if not actions.are_handled(workflow.id, tonumber(due[i + 1])) then return end
+    fire(workflow, due[i])
+  end
+end
+
+-- Earlier timers of its set go first, in case they had to wait.
+function delays.fire(workflow, member)
+  local index = index_of(workflow, member)
+  local due = index and redis.call("ZSCORE", index, member)
+  if due then delays.fire_before(workflow, member, tonumber(due)) end
+  fire(workflow, member)
+end
+
+return delays
