@@ -87,9 +87,13 @@ class Claim:
     def needs_grant(self) -> bool:
         return self._budget.expected.get(self.name, 0) > self.granted
 
-    async def grow(self, ahead: int = 0) -> None:
+    def try_to_grow(self, ahead: int) -> bool:
+        """Take a grant, with `ahead` bytes beyond its size, if that needs no wait."""
+        return self._budget.try_grant(self, ahead)
+
+    async def grow(self) -> None:
         """Wait for a grant. The wait does not count against its guests' time limits."""
-        await self._budget.grant(self, ahead)
+        await self._budget.grant(self)
 
     async def hold(self, buffered: int) -> None:
         """Note how many bytes the host now holds for it, and wait until it may take more."""
@@ -161,6 +165,10 @@ class MemoryBudget:
         self._evict(committed - self.soft_limit)
         return max(0, self.limit - committed) // SMALL
 
+    def can_cache(self, size: int) -> bool:
+        """Whether there is room for something that only saves time."""
+        return size <= SMALL or self._fits(size, may_use_reserve=False)
+
     def admit(self, claim: Claim) -> None:
         if not self._may_start(claim.name):
             self.refused.add(claim.name)
@@ -171,13 +179,22 @@ class MemoryBudget:
             )
         self.record(claim, self.expected[claim.name])
 
-    async def grant(self, claim: Claim, ahead: int) -> None:
-        if claim not in self._blocked and self._try_grant(claim, ahead):
+    async def grant(self, claim: Claim) -> None:
+        if claim not in self._blocked and self.try_grant(claim):
             return
         granted = asyncio.get_running_loop().create_future()
         self._blocked.setdefault(claim, []).append(granted)
         self._keep_rechecking()
         await granted
+
+    def try_grant(self, claim: Claim, ahead: int = 0) -> bool:
+        wanted = max(self.expected.get(claim.name, 0), claim.size + ahead)
+        is_oldest = self._oldest_of(claim.name) in (claim, None)
+        more = wanted - max(claim.granted, claim.size)
+        if self._fits(more, may_use_reserve=is_oldest) or self._is_last_resort(claim):
+            self.record(claim, wanted)
+            return True
+        return False
 
     def record(self, claim: Claim, granted: int) -> None:
         claim.granted = granted
@@ -204,15 +221,6 @@ class MemoryBudget:
         if is_fair and self._fits(size, may_use_reserve=is_first):
             return True
         return all(claim.waits and claim not in self._blocked for claim in self._claims)
-
-    def _try_grant(self, claim: Claim, ahead: int = 0) -> bool:
-        wanted = max(self.expected.get(claim.name, 0), claim.size + ahead)
-        is_oldest = self._oldest_of(claim.name) in (claim, None)
-        more = wanted - max(claim.granted, claim.size)
-        if self._fits(more, may_use_reserve=is_oldest) or self._is_last_resort(claim):
-            self.record(claim, wanted)
-            return True
-        return False
 
     def _is_last_resort(self, claim: Claim) -> bool:
         """Whether every other claim is waiting too, so that none would end or be evicted."""
@@ -269,7 +277,7 @@ class MemoryBudget:
             is_oldest = claim is self._oldest_of(claim.name)
             if waiters and claim.name in failed and not is_oldest:
                 continue
-            if waiters and not self._try_grant(claim):
+            if waiters and not self.try_grant(claim):
                 failed.add(claim.name)
                 continue
             del self._blocked[claim]

@@ -10,7 +10,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from time import monotonic
 
-from sandbox.budget import GROWTH, SMALL, current_claim, waiting
+from sandbox.budget import GROWTH, SMALL, Claim, current_claim
 from sandbox.fiber import SLICED, BaseFiber, Poll, engines
 from sandbox.guest import Allowance
 from sandbox.resources import Shortage, is_shortage
@@ -100,31 +100,34 @@ class Cores:
         try:
             # Each may grow to its memory limit, so one function gets no more going than can run.
             going = self._going.setdefault(name, asyncio.Semaphore(self._count))
-            queued = monotonic()
-            _observe(fiber)
-            with waiting():
-                await going.acquire()
-            try:
-                allowance.ends += monotonic() - queued
-                return await self._take_turns(fiber, allowance)
-            finally:
-                going.release()
+            claim = current_claim.get()
+            state = SLICED
+            while state is SLICED and allowance.left() > 0:
+                # Wait for memory outside the semaphore, or the guest that has it could not go on.
+                if claim and not _may_go_on(claim, fiber):
+                    await claim.grow()
+                queued = monotonic()
+                async with going:
+                    allowance.ends += monotonic() - queued
+                    state = await self._take_turns(fiber, allowance, claim)
+            return state
         finally:
             self._heavy -= Counter([name])
             if name not in self._heavy:
                 del self._going[name]
             self.on_freed()
 
-    async def _take_turns(self, fiber: BaseFiber, allowance: Allowance) -> Poll:
-        claim = current_claim.get()
+    async def _take_turns(
+        self, fiber: BaseFiber, allowance: Allowance, claim: Claim | None
+    ) -> Poll:
+        """Returns `SLICED` if its time has run out, or if it must wait for memory."""
         while allowance.left() > 0:
-            if claim and claim.needs_grant():
-                await claim.grow(GROWTH if claim.size > max(claim.granted, SMALL) else 0)
             turn = self._submit(partial(_take_turn, fiber, allowance, monotonic()))
             self._turns[fiber] = turn
             if (state := await asyncio.wrap_future(turn)) is not SLICED:
                 return state
-            _observe(fiber)
+            if claim and not _may_go_on(claim, fiber):
+                break
         return SLICED
 
     def _submit(self, work: Callable[[], Poll]) -> Future[Poll]:
@@ -155,9 +158,11 @@ class Cores:
         self._pool.shutdown(cancel_futures=True)
 
 
-def _observe(fiber: BaseFiber) -> None:
-    if claim := current_claim.get():
-        claim.observe(fiber.resident_size())
+def _may_go_on(claim: Claim, fiber: BaseFiber) -> bool:
+    """Whether a guest that is still computing has the memory for another turn."""
+    claim.observe(fiber.resident_size())
+    is_growing = claim.size > max(claim.granted, SMALL)
+    return not claim.needs_grant() or claim.try_to_grow(GROWTH if is_growing else 0)
 
 
 def _fulfil(turn: Future[Poll], work: Callable[[], Poll]) -> None:

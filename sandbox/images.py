@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 BOOT_SECONDS = 60.0
 LOAD_SECONDS = 2.0  # a module that is slower or larger than these is evaluated on every run
+LOADS_AT_ONCE = 4
 LARGEST_IMAGE = 32 * MIB
 UNUSED_INSTANCE_SECONDS = 5.0
 UNUSED_IMAGE_SECONDS = 300.0
@@ -75,6 +76,7 @@ class Sandbox:
         self.budget = MemoryBudget(memory_budget)
         self.budget.evictors.append(self._evict)
         self._starting = asyncio.Lock()
+        self._evaluating = asyncio.Semaphore(LOADS_AT_ONCE)
         self._loaded: dict[Hashable, Loaded] = {}
         self._loading: dict[Hashable, asyncio.Task[Loaded]] = {}
 
@@ -176,16 +178,23 @@ class Sandbox:
         # A claim of its own, as the run that asked for this may end first.
         with Claim(self.budget, name) as claim:
             try:
-                return await self._make_image(key, name, fetch, claim)
+                return await self._load_program(key, name, fetch, claim)
             except Shortage:
                 self._drop_idle_instances()
                 raise
 
-    async def _make_image(self, key: Hashable, name: str, fetch: Fetch, claim: Claim) -> Loaded:
+    async def _load_program(self, key: Hashable, name: str, fetch: Fetch, claim: Claim) -> Loaded:
         program = await fetch()
         if isinstance(program, ComponentProgram):
             self._loaded[key] = await self._components.load(name, program)
             return self._loaded[key]
+        # A module's size is unknown until it has run, so a wave of new functions takes turns.
+        async with self._evaluating:
+            image = await self._evaluate(name, program, claim)
+        self._loaded[key] = LoadedScript(name, program, image, self.cores)
+        return self._loaded[key]
+
+    async def _evaluate(self, name: str, program: Program, claim: Claim) -> quickjs.Image:
         guest, instance = await self._boot(program.runtime, program, name, program.memory_limit)
         claim.guests.append(guest)
         try:
@@ -195,12 +204,12 @@ class Sandbox:
             # A module that asks the host anything, such as the time, must ask on every run.
             step = await guest.prepare(program.entry, load=True)
             claim.observe()
-            if isinstance(step, Returned) and guest.size <= LARGEST_IMAGE:
+            is_complete = isinstance(step, Returned) and guest.size <= LARGEST_IMAGE
+            if is_complete and self.budget.can_cache(guest.size):
                 image = instance.snapshot()
         finally:
             guest.close()
-        self._loaded[key] = LoadedScript(name, program, image, self.cores)
-        return self._loaded[key]
+        return image
 
     async def _boot(
         self, runtime: Runtime, modules: Modules, name: str, memory_limit: int

@@ -61,7 +61,7 @@ class Worker:
         self._patterns = [globs.to_lua(glob) for glob in only] or None
         # Half the slots at a time, so that one half runs while the other's results commit.
         self._slots = Slots(min(max(concurrency // 2, WAVE), LARGEST_WAVE))
-        self._residents = Residents(self._budget, instances // 4)
+        self._residents = Residents(self._budget, instances * 3 // 4 - concurrency)
         self._budget.evictors.append(self._residents.evict)
         self._intake = Intake(min(concurrency, self._slots.wave), self._poke)
         self._busy = 0  # slots
