@@ -22,6 +22,7 @@ RESERVE = 256 * MIB  # at the top of the budget, so that one run can reach the d
 CGROUP_SHARE = 0.8
 MACHINE_SHARE = 0.5  # as Redis and other workers may be on the same machine
 RECHECK_SECONDS = 0.01
+TRIM_SECONDS = 0.1
 COLLECT_SECONDS = 2.0
 
 # Frees about this many bytes if it can, and returns how many. The flag says that it is urgent.
@@ -152,7 +153,7 @@ class MemoryBudget:
         self.on_freed: Callable[[], None] = lambda: None
         self._claims: dict[Claim, None] = {}  # those with a grant, oldest first
         self._blocked: dict[Claim, list[asyncio.Future[None]]] = {}
-        self._evicted_at = self._collected_at = 0.0
+        self._evicted_at = self._trimmed_at = self._collected_at = 0.0
         self._rechecking: asyncio.Task[None] | None = None
 
     @property
@@ -251,6 +252,8 @@ class MemoryBudget:
         if excess > 0 and now > self._collected_at + COLLECT_SECONDS:
             self._collected_at = now
             gc.collect()
+        if excess > 0 and now > self._trimmed_at + TRIM_SECONDS:
+            self._trimmed_at = now
             resources.return_freed_memory()
         return True
 

@@ -1,6 +1,7 @@
 """Load a function once, then start each run by copying that memory back."""
 
 import asyncio
+import contextlib
 import math
 import re
 from collections.abc import Awaitable, Callable, Hashable
@@ -175,41 +176,44 @@ class Sandbox:
         return before - resources.memory_in_use()
 
     async def _load(self, key: Hashable, name: str, fetch: Fetch) -> Loaded:
-        # A claim of its own, as the run that asked for this may end first.
-        with Claim(self.budget, name) as claim:
-            try:
-                return await self._load_program(key, name, fetch, claim)
-            except Shortage:
-                self._drop_idle_instances()
-                raise
-
-    async def _load_program(self, key: Hashable, name: str, fetch: Fetch, claim: Claim) -> Loaded:
+        current_claim.set(None)  # the run that asked for this may end first
         program = await fetch()
         if isinstance(program, ComponentProgram):
             self._loaded[key] = await self._components.load(name, program)
             return self._loaded[key]
         # A module's size is unknown until it has run, so a wave of new functions takes turns.
         async with self._evaluating:
-            image = await self._evaluate(name, program, claim)
+            try:
+                image = await self._make_image(name, program)
+            except Shortage:
+                self._drop_idle_instances()
+                raise
         self._loaded[key] = LoadedScript(name, program, image, self.cores)
         return self._loaded[key]
 
-    async def _evaluate(self, name: str, program: Program, claim: Claim) -> quickjs.Image:
+    async def _make_image(self, name: str, program: Program) -> quickjs.Image:
         guest, instance = await self._boot(program.runtime, program, name, program.memory_limit)
-        claim.guests.append(guest)
-        try:
+        with contextlib.closing(guest):
             await guest.prepare(program.entry, _web_globals_named(program))
             image = instance.snapshot()
-            guest.allowance = Allowance(LOAD_SECONDS)
-            # A module that asks the host anything, such as the time, must ask on every run.
-            step = await guest.prepare(program.entry, load=True)
-            claim.observe()
-            is_complete = isinstance(step, Returned) and guest.size <= LARGEST_IMAGE
-            if is_complete and self.budget.can_cache(guest.size):
+            if await self._evaluate(name, guest, program) and self.budget.can_cache(guest.size):
                 image = instance.snapshot()
-        finally:
-            guest.close()
         return image
+
+    async def _evaluate(self, name: str, guest: JsGuest, program: Program) -> bool:
+        """Run the module's top level. Returns whether an image may be taken of the result."""
+        guest.allowance = Allowance(LOAD_SECONDS)
+        with Claim(self.budget, name) as claim:
+            claim.guests.append(guest)
+            try:
+                # A wait for memory would otherwise hold up the loading of other functions.
+                async with asyncio.timeout(2 * LOAD_SECONDS):
+                    step = await guest.prepare(program.entry, load=True)
+            except TimeoutError:
+                return False
+            claim.observe()
+        # A module that asks the host anything, such as the time, must ask on every run.
+        return isinstance(step, Returned) and guest.size <= LARGEST_IMAGE
 
     async def _boot(
         self, runtime: Runtime, modules: Modules, name: str, memory_limit: int

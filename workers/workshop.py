@@ -45,7 +45,7 @@ class Workshop:
         self.registry = registry
         self.sandbox = Sandbox(_memory_budget(variables))
         self.environment = Environment(variables)
-        self.network = Network()
+        self.network = Network(variables)
         # Work whose worker has died twice runs one at a time, so that the killer can be told
         # from its neighbours. One death proves little, and its work must restart promptly.
         self.isolation = asyncio.Lock()

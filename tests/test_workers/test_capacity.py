@@ -81,6 +81,30 @@ async def test_activities_that_grow_take_turns_and_never_fail(engine, shell, ste
     assert peak(worker) < 320 * MIB
 
 
+@on_linux
+async def test_activities_that_grow_step_by_step_do_not_all_pass_the_budget(engine, shell):
+    code = """async () => {
+        const held = [];
+        while (held.push(new Uint8Array(16 << 20).fill(1)) < 4) await new Promise((done) => setTimeout(done, 1));
+        return held.length }"""
+    await engine.deploy(activity("heavy", code, max_retries=0))
+    ids = await submit_all(engine, "heavy", 10)
+    worker = await start_worker(engine, shell, "--concurrency", "16", "--memory-budget", "320MiB")
+    assert [await engine.outcome(id) for id in ids] == [{"ok": 4}] * len(ids)
+    assert peak(worker) < 320 * MIB
+
+
+@on_linux
+async def test_many_functions_with_large_modules_stay_within_the_budget(engine, shell):
+    code = f"{fill(24)}; export default () => held[0]"
+    names = [f"f{letter}" for letter in "abcdefghijkl"]
+    await engine.deploy(*(activity(name, code) for name in names))
+    ids = [id for name in names for id in await submit_all(engine, name, 1)]
+    worker = await start_worker(engine, shell, "--concurrency", "16", "--memory-budget", "320MiB")
+    assert [await engine.outcome(id) for id in ids] == [{"ok": 1}] * len(ids)
+    assert peak(worker) < 320 * MIB
+
+
 async def test_a_run_larger_than_the_budget_runs_alone_and_small_ones_go_on(engine, shell):
     hog = f"async () => {{ {fill(150)}; console.log('full'); await new Promise((done) => setTimeout(done, 1e6)) }}"
     await engine.deploy(ADD, HEALTHY, activity("hog", hog, exec={"lock_expiry": {"seconds": 100}}))
