@@ -32,6 +32,12 @@ from stele.cli.inspection import follow, follow_option, id_argument, say_outcome
 
 UPGRADE_TRIES = 5
 
+_ANSWERED = {
+    "answered": "Answered.",
+    "kept": "No such stub is open yet. The answer is kept for it.",
+    "repeated": "That answer was already given, so nothing has changed.",
+}
+
 
 @click.group(commands=[*inspection.COMMANDS, *mending.COMMANDS])
 def execution() -> None:
@@ -113,16 +119,17 @@ async def submit(
 @click.option(
     "--join-set", type=TEXT, metavar="NAME", help="ID is a workflow: answer its next stub here."
 )
+@click.option(
+    "--key", type=TEXT, help="Names this answer to the join set, and makes it safe to repeat."
+)
 @connected
-async def stub(session: Session, id: str, outcome: str, join_set: str | None) -> None:
+async def stub(
+    session: Session, id: str, outcome: str, join_set: str | None, key: str | None
+) -> None:
     """Answer a stub. OUTCOME is '{"ok": value}', '{"err": error}' or @FILE."""
     await session.registry.refresh()
-    verdict = await session.desk.stub(id, json_argument(outcome), join_set, Source())
-    say(
-        "Answered."
-        if verdict == "answered"
-        else "No such stub is open yet. The answer is kept for it."
-    )
+    verdict = await session.desk.stub(id, json_argument(outcome), join_set, Source(), key)
+    say(_ANSWERED[verdict])
 
 
 @execution.command()

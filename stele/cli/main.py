@@ -16,6 +16,7 @@ COMMANDS = {
     "execution": ("executions", "Submit, inspect and steer executions."),
     "realm": ("realms", "Build realms of handlers, and approve what may run."),
     "schedule": ("schedules", "List, add and pause schedules."),
+    "rejected": ("rejected", "List and drop the entries that were turned away."),
     "serve": ("serve", "Serve the web UI, the HTTP API, external tasks and webhooks."),
     "dev": ("serve", "Run a worker and `serve`, and deploy an app on every save."),
     "generate": ("generate", "Write TypeScript declarations, or WIT for components."),

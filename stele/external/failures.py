@@ -12,11 +12,13 @@ _OUR_FOLDER = Path(__file__).parent
 
 def describe(error: BaseException) -> str:
     """Return its text, followed by each error that it was raised from."""
-    parts = [_text(error, always_named=False)]
-    while (cause := error.__cause__) and len(parts) <= MOST_CAUSES:
-        parts.append(_text(cause, always_named=True))
+    message = _text(error, always_named=False)
+    causes: list[str] = []
+    while (cause := error.__cause__) is not None and len(causes) < MOST_CAUSES:
+        causes.append(_text(cause, always_named=True))
         error = cause
-    message = "; caused by ".join(parts)
+    if causes:
+        message += f" (caused by {'; '.join(causes)})"
     if (excess := len(message) - LONGEST_TEXT) > 0:
         message = f"{message[:LONGEST_TEXT]}… ({excess:,} more characters)"
     return _well_formed(message)

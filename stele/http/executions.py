@@ -132,11 +132,12 @@ class ExecutionRoutes:
 
         return wait
 
-    @takes("join_set", body=True)
+    @takes("join_set", "key", body=True)
     async def _stub(self, call: Call) -> web.Response:
         answer, join_set = bytes(call.read(Raw)), call.text("join_set") or None
+        id, key = call.named["id"], call.text("key") or None
         try:
-            return call.say(await self._desk.stub(call.named["id"], answer, join_set, Source()))
+            return call.say(await self._desk.stub(id, answer, join_set, Source(), key))
         except Rejection as rejection:
             if isinstance(rejection, Refusal) and rejection.verdict == "not_a_stub":
                 raise Refused.because(rejection, 404) from None

@@ -177,6 +177,12 @@ paths:
           in: query
           description: The id is a workflow's. Answer the next stub of this join set.
           schema: {type: string}
+        - name: key
+          in: query
+          description: >-
+            Names this answer to the join set, so that sending it again has no effect. Without
+            keys, an answer that equals an earlier one is refused with 409, as a repeat.
+          schema: {type: string}
       requestBody:
         required: true
         content: {application/json: {schema: {$ref: "#/components/schemas/Outcome"}}}
@@ -270,6 +276,46 @@ paths:
       summary: Let them start again. 404 if none matches.
       responses:
         "200": {$ref: "#/components/responses/Names"}
+        default: {$ref: "#/components/responses/Refused"}
+
+  /v1/rejected:
+    get:
+      operationId: listRejected
+      summary: Entries of the invocations stream that were turned away, newest first.
+      parameters: [{$ref: "#/components/parameters/length"}, {$ref: "#/components/parameters/cursor"}]
+      responses:
+        "200":
+          description: A page. It is short if the entries are large.
+          headers: {Link: {$ref: "#/components/headers/Link"}}
+          content:
+            application/json:
+              schema:
+                type: array
+                items:
+                  $ref: "#/components/schemas/Error"
+                  required: [id, at, fields]
+                  properties:
+                    id: {type: string}
+                    at: {$ref: "#/components/schemas/Time"}
+                    fields:
+                      description: Pairs of a name and a value, as they were sent.
+                      type: array
+                      items: {type: array, items: {type: string}, minItems: 2, maxItems: 2}
+        default: {$ref: "#/components/responses/Refused"}
+    delete:
+      operationId: dropAllRejected
+      summary: Delete every rejected entry.
+      responses:
+        "200": {$ref: "#/components/responses/Dropped"}
+        default: {$ref: "#/components/responses/Refused"}
+
+  /v1/rejected/{id}:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    delete:
+      operationId: dropRejected
+      summary: Delete a rejected entry. 404 if it is gone.
+      responses:
+        "200": {$ref: "#/components/responses/Dropped"}
         default: {$ref: "#/components/responses/Refused"}
 
   /metrics:
@@ -667,6 +713,10 @@ components:
         application/json:
           schema: {anyOf: [{$ref: "#/components/schemas/Text"}, {$ref: "#/components/schemas/Outcome"}]}
         text/plain: {schema: {type: string}}
+    Dropped:
+      description: How many entries were deleted.
+      content:
+        application/json: {schema: {type: object, required: [ok], properties: {ok: {type: integer}}}}
     Names:
       description: The functions that matched.
       content:

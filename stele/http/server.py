@@ -19,6 +19,7 @@ from stele.http.executions import ExecutionRoutes
 from stele.http.inspection import InspectionRoutes
 from stele.http.operating import OperatingRoutes
 from stele.http.realms import RealmRoutes
+from stele.http.rejected import RejectedRoutes
 from stele.http.schedules import ScheduleRoutes
 from stele.http.tasks import TaskRoutes
 from stele.http.webhooks import Webhooks
@@ -51,6 +52,7 @@ class Server:
             **ExecutionRoutes(journal, registry, desk, self.endings).routes(),
             **InspectionRoutes(journal, registry).routes(),
             **OperatingRoutes(journal, registry).routes(),
+            **RejectedRoutes(journal).routes(),
             **CatalogRoutes(registry).routes(),
             **ScheduleRoutes(Schedules(journal, registry)).routes(),
             **RealmRoutes(registry, Realms(journal, registry)).routes(),

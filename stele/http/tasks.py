@@ -66,7 +66,7 @@ class _Report(Struct, kw_only=True):
 
 
 class _Complete(_Report, kw_only=True):
-    variables: dict[str, Raw] = {}
+    variables: Raw = Raw(b"{}")  # as it was sent, since a dict would hide a repeated key
 
 
 class _Failure(_Report, kw_only=True):
@@ -129,7 +129,10 @@ class TaskRoutes:
     @takes(body=True)
     async def _complete(self, call: Call) -> web.Response:
         report = self._read_body(call, _Complete)
-        task, submitted = await self._hold(call, report), msgspec.json.encode(report.variables)
+        submitted = bytes(report.variables)
+        if not submitted.startswith(b"{"):
+            raise Refused(422, "invalid_request", "The body's variables must be an object.")
+        task = await self._hold(call, report)
         await self._external.complete(task, submitted)
         return reply(await self._show(task) | {"variables": Raw(submitted)})
 

@@ -106,9 +106,12 @@ class Engine:
         self._wait(self._reach(until))
         self._mocks.raise_fault()
 
-    def stub(self, target: str, value: Any = None) -> None:
-        """Answer the first open stub or external task with this function, join set or id."""
-        self._act(self._stage.answer(target, value, None))
+    def stub(self, target: str, value: Any = None, *, key: str | None = None) -> None:
+        """Answer the first open stub or external task with this function, join set or id.
+
+        With a `key` the answer goes to the stub's join set, where a repeat of it has no effect.
+        """
+        self._act(self._stage.answer(target, value, None, key))
 
     def runs(self, function: str | None = None) -> list["Run"]:
         """Top-level executions, oldest first, with those that schedules and workflows started."""
@@ -188,9 +191,9 @@ class Run:
             failed.add_note(last.stack)
         raise failed
 
-    def stub(self, target: str, value: Any = None) -> None:
+    def stub(self, target: str, value: Any = None, *, key: str | None = None) -> None:
         """As `Engine.stub`, among this run and its children."""
-        self._engine._act(self._stage.answer(target, value, self.id))
+        self._engine._act(self._stage.answer(target, value, self.id, key))
 
     def cancel(self, *, force: bool = False) -> None:
         self._engine._act(self._stage.cancel(self.id, force))

@@ -54,6 +54,8 @@ class Stage:
         self._worker = Worker(self._shop, CONCURRENCY)
         self._desk = Desk(journal, self.registry)
         self._tasks = ExternalTasks(journal, self.registry)
+        # The stub that each key first answered, so that a repeat goes to the same join set.
+        self._keyed: dict[tuple[str | None, str, str | None], Execution] = {}
         self._timekeeper = Timekeeper(journal, self.registry)
 
     @contextlib.asynccontextmanager
@@ -82,7 +84,24 @@ class Stage:
     async def cancel(self, id: str, force: bool) -> None:
         await self._desk.cancel(id, Source(), force)
 
-    async def answer(self, target: str, value: Any, root: str | None) -> None:
+    async def answer(self, target: str, value: Any, root: str | None, key: str | None) -> None:
+        x = self._keyed.get((root, target, key)) or await self._asker(target, root)
+        ending = ending_of(self.registry.catalog.find(x.name), value, "The answer to")
+        if key is None:
+            await self._give(x, ending)
+            return
+        workflow, member = ids.parent_of(x.id) or (x.id, "")
+        join_set = ids.set_of(member)
+        if x.kind != "stub" or not join_set.startswith("n:"):
+            message = (
+                f"A key is for a stub in a named join set, and {x.id} is not one. Leave it out."
+            )
+            raise Rejection("invalid_request", message)
+        await self._desk.stub(workflow, _as_outcome(ending), join_set, Source(), key)
+        self._keyed[root, target, key] = x
+
+    async def _asker(self, target: str, root: str | None) -> Execution:
+        """Return the first open stub or external task that `target` names."""
         waits = await self._waits(root)
         askers = [x for x in waits if isinstance(x, Execution) and _is_answerable(x)]
         if not (x := next((x for x in askers if names.shorten(target) in _aliases(x)), None)):
@@ -91,7 +110,7 @@ class Stage:
                 f"Nothing waits for an answer as {quote(target, 200)}. Give the function, join set "
                 f"or id of an open stub or external task. {await self.account(root)}",
             )
-        await self._give(x, ending_of(self.registry.catalog.find(x.name), value, "The answer to"))
+        return x
 
     async def advance(self, until: int) -> None:
         """Do all that can be done by then, in order of time. A fault of the test stops it."""
@@ -165,7 +184,7 @@ class Stage:
     async def _give(self, x: Execution, ending: Returned | Threw) -> None:
         side, value = "ok" if isinstance(ending, Returned) else "err", msgspec.Raw(ending.value)
         if x.kind == "stub":
-            await self._desk.stub(x.id, msgspec.json.encode({side: value}), None, Source())
+            await self._desk.stub(x.id, _as_outcome(ending), None, Source())
             return
         topics: dict[str, list[str]] = {x.name.removeprefix(TOPIC): []}
         locked = []
@@ -194,6 +213,11 @@ class Stage:
         progress = (await self.read.progress()).items()
         dues = [it.next for name, it in progress if it.next and schedules[name].is_active]
         return min(dues, default=None)
+
+
+def _as_outcome(ending: Returned | Threw) -> bytes:
+    side = "ok" if isinstance(ending, Returned) else "err"
+    return msgspec.json.encode({side: msgspec.Raw(ending.value)})
 
 
 def _is_answerable(x: Execution) -> bool:

@@ -1,11 +1,17 @@
 """The API drops, changes and leaks nothing in silence."""
 
 from broker.times import parse_time
-from tests.support.apps import activity, workflow
-from tests.test_http.support import TASKS, external
+from tests.support.apps import ASK, activity, workflow
+from tests.test_http.support import TASKS, TOPICS, external
 
 LATER = "2999-01-01T00:00:00.000Z"
 YEAR_MS = 365 * 86_400_000
+TWO_APPROVALS = workflow(
+    "flow",
+    """() => {
+      const set = obelisk.createJoinSet({ name: "approval" });
+      return [1, 2].map(() => { ext.askSubmit(set); return ext.askAwaitNext(set) }) }""",
+)
 
 
 async def test_a_start_time_that_would_be_misread_is_refused(engine, site):
@@ -95,3 +101,53 @@ async def test_a_refused_token_is_logged_once_a_minute_and_never_shown(serve, lo
     assert first["client"] == "127.0.0.1" and "The token is wrong" in first["reason"]
     assert second["repeats"] == 2
     assert "s3cret" not in str(log)
+
+
+async def test_an_answer_with_a_key_counts_once(engine, site):
+    await engine.start(ASK, TWO_APPROVALS)
+    await engine.submit("flow")
+    await engine.reach("run.n:approval_1", state="waiting")
+    path = "/v1/executions/run/stub?join_set=approval&key="
+    for key, value, status in ("a", 1, 200), ("a", 1, 200), ("a", 2, 409), ("b", 3, 200):
+        assert (await site.api("PUT", path + key, {"ok": value})).status == status
+    assert await engine.outcome() == {"ok": [1, 3]}
+
+
+async def test_rejected_entries_are_listed_in_pages_and_dropped(engine, site):
+    for name in "abc":
+        await engine.send(function=name)
+    pages = await site.pages("/v1/rejected?length=2")
+    assert [[it["fields"][0][1] for it in page] for page in pages] == [["c", "b"], ["a"]]
+    assert pages[0][0]["code"] == "unknown_function"
+    one = f"/v1/rejected/{pages[0][0]['id']}"
+    assert [(await site.api("DELETE", it)).status for it in (one, one, f"{one}@7")] == [
+        200,
+        404,
+        400,
+    ]
+    assert (await site.api("DELETE", "/v1/rejected")).body == {"ok": 2}
+    assert await site.get("/v1/rejected") == []
+
+
+async def test_a_result_with_a_repeated_key_is_refused(engine, site):
+    await engine.deploy(TOPICS)
+    await engine.client.submit("topic:mail")
+    [task] = await site.fetch("mail")
+    body = b'{"worker_id": "w", "variables": {"paid": 1, "paid": 2}}'
+    json = {"Content-Type": "application/json"}
+    refused = await site.api("POST", f"{TASKS}/{task['id']}/complete", data=body, headers=json)
+    assert refused.status == 422 and "twice" in refused.body["message"]
+
+
+async def test_an_evicted_workflow_of_a_paused_function_is_not_said_to_be_held(engine, site):
+    await engine.deploy(ASK, TWO_APPROVALS)
+    worker = await engine.worker()
+    await engine.submit("flow")
+    await engine.evicted()
+    await worker.stop()
+    await site.api("PUT", "/v1/functions/*.flow/pause")
+    await engine.answer("run", {"ok": 1}, "approval")
+    await engine.submit("flow", id="new")
+    begun, new = [await site.get(f"/v1/executions/{id}/status") for id in ("run", "new")]
+    assert begun["state"] == "queued" and "held" not in begun
+    assert "paused" in new["held"]["t:app/api.flow"]

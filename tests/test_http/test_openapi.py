@@ -74,6 +74,11 @@ async def test_every_operation_answers_as_the_file_says(engine, site):
         await site.api("PUT", f"/v1/functions/topic:*/{verb}")
     await site.api("PUT", f"{RUN}/retry?from_start=true")
 
+    await engine.send(function="missing")
+    [rejected] = await site.get("/v1/rejected")
+    for path in f"/v1/rejected/{rejected['id']}", "/v1/rejected":
+        await site.api("DELETE", path)
+
     daily = "/v1/schedules/daily"
     await site.api("PUT", daily, {"cron": "0 0 1 1 *", "function": "topic:mail", "params": {}})
     for verb in "pause", "resume":

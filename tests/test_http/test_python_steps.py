@@ -202,7 +202,7 @@ async def test_every_attempt_records_its_cause_and_its_traceback(engine, site):
         outcome = await do(engine, "resize", id="run")
         assert await do(engine, "mail", large=True) == {"err": "x" * 40_000}
         assert "TaskError cannot be sent: error[0] is inf" in (await do(engine, "mail"))["err"]
-    assert outcome == {"err": "no plan; caused by KeyError: 'plan'"}
+    assert outcome == {"err": "no plan (caused by KeyError: 'plan')"}
     stacks = [event["stack"] for event in await engine.events() if "stack" in event]
     assert len(stacks) == 2
     for stack in stacks:

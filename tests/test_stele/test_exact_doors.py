@@ -7,11 +7,13 @@ from datetime import timedelta
 import pytest
 from click.testing import CliRunner
 
+from journal.transitions import Source
 from stele.cli.main import main
-from stele.testing import BadMock
+from stele.testing import BadMock, Rejected
 from stele.values import Unencodable
 from tests.support.apps import API, ASK, activity, workflow
 from tests.support.engine import KEYS
+from tests.test_http.test_exactness import TWO_APPROVALS
 from tests.test_stele.test_testing import START, start  # noqa: F401
 
 ECHO = activity("echo", "(x) => x", "x: json")
@@ -91,3 +93,31 @@ def test_a_tests_values_are_exact_or_refused_by_name(start):  # noqa: F811
     engine.mock("echo", lambda _: [float("inf")])
     with pytest.raises(BadMock, match=rf"{API}.echo .* result\[0\] is inf"):
         engine.run("echo", 1)
+
+
+def test_a_tests_answer_with_a_key_counts_once(start):  # noqa: F811
+    run = start(ASK, TWO_APPROVALS).run("flow")
+    for _ in range(2):
+        run.stub("approval", 1, key="first")
+    with pytest.raises(Rejected, match="different answer with this key"):
+        run.stub("approval", 2, key="first")
+    assert run.state == "waiting"
+    run.stub("approval", 1, key="second")
+    assert run.result() == [1, 1]
+
+
+async def test_the_commands_take_an_answers_key_and_drop_rejected_entries(engine, stele):
+    await engine.start(ASK, TWO_APPROVALS)
+    await engine.submit("flow")
+    await engine.desk.stub("run", b'{"ok": 1}', "approval", Source(), "first")
+    again = await stele(
+        "execution", "stub", "run", '{"ok": 1}', "--join-set=approval", "--key=first"
+    )
+    assert "already given" in again.stdout
+
+    await engine.send(function="missing\x1b[2J")
+    listed = (await stele("rejected", "list")).stdout
+    assert "no function" in listed and "\x1b" not in listed
+    dropped = await stele("rejected", "drop", listed.splitlines()[1].split()[0])
+    assert dropped.stdout == "Dropped 1 rejected entry.\n"
+    assert await engine.journal.rejections(1) == []
