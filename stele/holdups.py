@@ -34,7 +34,7 @@ def restraint(name: str, catalog: Catalog) -> str | None:
 
 def is_starting(x: Execution) -> bool:
     """Flow control is only over starts, so a workflow that has begun is free of it."""
-    return x.phase == "queued" and not (x.kind == "workflow" and x.attempt)
+    return x.phase == "queued" and not x.has_begun
 
 
 def held(x: Execution, catalog: Catalog) -> str | None:

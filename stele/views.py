@@ -13,6 +13,9 @@ from journal.queries import Execution, History
 
 View = dict[str, Any]
 
+ROOM = "room in Redis"  # what a workflow waits on, in place of a join set, while Redis is full
+_NO_ROOM = "Its next steps wait, as Redis is near its maxmemory. Raise that, or shorten retention."
+
 
 def function(function: Function, paused: bool = False) -> View:
     limits = {"at_once": function.at_once, "rate": msgspec.to_builtins(function.rate)}
@@ -45,7 +48,10 @@ def execution(x: Execution) -> View:
     view |= {"version": x.version, "created": moment(x.created)}
     if x.ended is not None:
         view |= {"ended": moment(x.ended), "outcome_kind": x.outcome}
-    return view | ({"note": x.note} if x.note else {})
+    notes = [x.note] if x.note else []
+    if view.get("waits_on") == ROOM:
+        notes.append(_NO_ROOM)
+    return view | ({"note": " ".join(notes)} if notes else {})
 
 
 def timeline(id: str, history: History) -> list[View]:

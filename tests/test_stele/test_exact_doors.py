@@ -64,6 +64,11 @@ async def test_notes_stacks_and_exact_outcomes_are_printed(engine, stele):
     status = (await stele("execution", "status", "run")).stdout
     assert "Stele passed over it." in status and "at fail" in status
 
+    await engine.submit("fail", id="full", at=START)
+    await engine.tamper("full", state="blocked", waits_on="room in Redis")
+    assert "maxmemory" in (await engine.status("full"))["note"]
+    await engine.tamper("full", state="scheduled")
+
     stored = '{"ok":[18446744073709551617,0.10,-0.0,1e+300]}'
     await engine.redis.lset(KEYS.history + "run", -1, f'{{"event":"finished","outcome":{stored}}}')
     assert (await stele("execution", "result", "run")).stdout == stored + "\n"
@@ -117,7 +122,7 @@ async def test_the_commands_take_an_answers_key_and_drop_rejected_entries(engine
 
     await engine.send(function="missing\x1b[2J")
     listed = (await stele("rejected", "list")).stdout
-    assert "no function" in listed and "\x1b" not in listed
+    assert "No function" in listed and "\x1b" not in listed
     dropped = await stele("rejected", "drop", listed.splitlines()[1].split()[0])
     assert dropped.stdout == "Dropped 1 rejected entry.\n"
     assert await engine.journal.rejections(1) == []
