@@ -31,8 +31,8 @@ Received = Callable[[int], Awaitable[None]]
 class Network:
     """The worker's HTTP client. A worker that never fetches never loads it."""
 
-    def __init__(self, variables: Mapping[str, str] | None = None) -> None:
-        self._proxies = Proxies(variables or {})
+    def __init__(self, variables: Mapping[str, str]) -> None:
+        self._proxies = Proxies(variables)
         self._connection_limit = shortage.connection_limit()
         self._connections = asyncio.Semaphore(self._connection_limit)
         self._egress: Egress | None = None
