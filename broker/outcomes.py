@@ -51,7 +51,7 @@ def judge(function: Function, ending: Ending, settings: Settings) -> Verdict:
         return Verdict(Outcome("ok", '{"ok":null}'))
     if isinstance(ending, Trapped):
         kind: FailureKind = "timed_out" if ending.timed_out else "uncategorized"
-        return Verdict(failure(function, kind, ending.reason), retry=True)
+        return Verdict(failure(function, kind, ending.reason, ending.stack), retry=True)
     if isinstance(ending, Broke):
         kind = "value_too_large" if ending.too_large else "uncategorized"
         return Verdict(failure(function, kind, ending.reason, ending.stack))

@@ -3,6 +3,7 @@
 import functools
 import json
 import math
+import re
 import struct
 import threading
 from collections import Counter
@@ -18,6 +19,8 @@ Check = Callable[[Any], Any]
 
 DEEPEST_JSON = 128
 SAFE_INTEGER = 2**53 - 1  # past it, two integers share one float
+_PAIR_OR_BACKSLASH = re.compile(rb"\\ud[89ab]..\\ud[c-f]..|\\\\", re.IGNORECASE)
+_LONE_SURROGATE = re.compile(rb"\\ud[89a-f]", re.IGNORECASE)
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder().decode
 
@@ -67,6 +70,8 @@ def decode(text: bytes | msgspec.Raw) -> Any:
         raise Mismatch("is nested too deeply.") from None
     except (msgspec.DecodeError, ValueError) as error:
         cause = str(error).removeprefix("JSON is malformed: ")
+        if _LONE_SURROGATE.search(_PAIR_OR_BACKSLASH.sub(b"", bytes(text))):
+            cause = "a string has half of a surrogate pair, which UTF-8 cannot hold"
         raise Mismatch(f"is not valid JSON: {cause}.") from None
     raise Mismatch(f"has the key {quote(key)} twice in one object. Give it once.")
 

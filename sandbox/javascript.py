@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 import msgspec
 
-from sandbox import quickjs
+from sandbox import quickjs, resources
 from sandbox.cores import QUICK, Cores, run
 from sandbox.fiber import DONE, PAGE, SLICED, Fault
 from sandbox.guest import (
@@ -184,6 +184,8 @@ class JsGuest:
         return Trapped(f"The JavaScript engine crashed: {message.strip().splitlines()[-1].strip()}")
 
     def _out_of_memory(self) -> Trapped:
+        # To the guest, a worker that is refused memory looks the same as its own limit.
+        resources.require_memory(self._memory_limit - self._instance.pages * PAGE)
         return Trapped(
             f"It ran out of memory. The limit is {self._memory_limit // MIB} MiB for each run, "
             "which `stele config set memory_limit` changes."

@@ -48,6 +48,11 @@ define({
     warn: logger("warn"),
     error: logger("error"),
   },
+  // QuickJS's own discards whatever the callback throws.
+  queueMicrotask(callback) {
+    if (typeof callback !== "function") throw new TypeError("not a function");
+    Promise.resolve().then(() => void callback());
+  },
 });
 
 // How the run ends, as text for the host. A failure wins, even one that comes after the result.

@@ -63,6 +63,7 @@ def test_a_value_that_fits_comes_out_in_its_standard_form(type, text, standard):
         ("u8", "256", "from 0 to 255"),
         ("s8", "1.5", "from -128 to 127"),
         ("u64", "1e18", "may have been rounded"),
+        ("string", '"\\ud83d"', "half of a surrogate pair"),
         ("f64", "null", "must be a number"),
         ("f64", "1" + "0" * 400, "within the range of f64"),
         ("f32", "1e300", "within the range of f32"),
