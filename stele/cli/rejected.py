@@ -1,8 +1,8 @@
 """`stele rejected`."""
 
 import click
-from broker.rejected import drop_all_rejected, drop_rejected
 
+from broker.rejected import drop_all_rejected, drop_rejected
 from broker.wording import quote
 from stele import rejected as entries
 from stele.cli.common import TEXT, Session, connected, json_option, say, say_json, say_table, tell

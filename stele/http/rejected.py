@@ -1,8 +1,8 @@
 """The API's routes for the entries of the invocations stream that were turned away."""
 
 from aiohttp import web
-from broker.rejected import drop_all_rejected, drop_rejected
 
+from broker.rejected import drop_all_rejected, drop_rejected
 from journal.journal import Journal
 from stele import rejected
 from stele.http.calls import PAGING, Call, Routes, reply, takes
