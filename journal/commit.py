@@ -27,6 +27,7 @@ from journal.keys import FORMAT, Keys
 from journal.logs import log
 from journal.script import Script
 from journal.transitions import LEASE_SECONDS, Lease, Offer, Transition, Verdict
+from stele_redis.primaries import PrimaryInDoubt
 
 MOST_WEIGHT = 600  # keeps a script to some milliseconds
 MOST_BYTES = 8 << 20
@@ -53,6 +54,7 @@ class _Header(Struct, omit_defaults=True):
     offer: Offer | None = None
     stopped_at: int | None = None
     migrating: bool = False
+    first_on_server: int | None = None  # the first batch since Redis restarted or failed over
 
 
 class _Reply(Struct):
@@ -83,7 +85,11 @@ class Committer:
         self.on_newer_format: Callable[[NewerFormat], None] | None = None
         self._migrating = migrating
         self._server, self._keys, self._script = server, keys, Script(keys)
-        self._line = server.line()
+        self._line = server.replicated_line()
+        self._line.on_replica_lost = server.warn_of_lost_replica
+        self._doubt: str | None = None  # why the batch in flight is held
+        self._generation: int | None = None
+        self._first_on_server: int | None = None
         self._queue: deque[_Queued] = deque()
         self._number = self._granted = 0
         self._loop = asyncio.get_running_loop()
@@ -135,6 +141,13 @@ class Committer:
             with contextlib.suppress(SteleError, TimeoutError):
                 async with asyncio.timeout(1):
                     await self._server.once(lambda r: r.delete(self._keys.batch + self.holder))
+
+    async def check_writable(self) -> None:
+        """Raises, with the cause, if a commit would not go through now."""
+        if self._doubt is not None:
+            message = f"Commits are held until the primary is confirmed ({self._doubt})."
+            raise SteleError("redis_unreachable", message)
+        await self._server.check_writable()
 
     async def _gather(self) -> None:
         """Let the work that the last reply started run, so that its steps make this batch."""
@@ -195,7 +208,7 @@ class Committer:
         """Send a batch until it is answered, migrating the stored data first if need be."""
         while True:
             try:
-                return _decode(await self._server.persist(partial(self._evaluate, header, steps)))
+                return _decode(await self._server.persist(partial(self._attempt, header, steps)))
             except OlderFormat:
                 waiting = [step for _, step, _ in batch]
                 if self.on_older_format is None or not await self.on_older_format(waiting):
@@ -214,15 +227,34 @@ class Committer:
         else:
             future.set_exception(error)
 
+    async def _attempt(self, header: _Header, steps: bytes) -> Any:
+        try:
+            await self._line.connect()
+            self._note_server(header)
+            reply = await self._evaluate(header, steps)
+        except PrimaryInDoubt as doubt:
+            self._doubt = str(doubt)
+            raise
+        self._doubt = None
+        return reply
+
+    def _note_server(self, header: _Header) -> None:
+        """If Redis has restarted or failed over, have the batch replay every workflow we hold."""
+        generation = self._server.address.generation
+        if self._generation not in (None, generation):
+            self._first_on_server = header.number
+        self._generation = generation
+        header.first_on_server = self._first_on_server
+
     async def _evaluate(self, header: _Header, steps: bytes) -> Any:
         # These route the call, and all other keys share their hash tag. The second never exists,
         # so a cluster refuses the call while it moves the slot, when some keys are on each node.
         arguments = 2, self._keys.meta, self._server.address.tag, _encode(header), steps
         try:
             try:
-                return await self._line.call("EVALSHA", self._script.sha, *arguments)
+                return await self._write(("EVALSHA", self._script.sha, *arguments))
             except NoScriptError:
-                return await self._line.call("EVAL", self._script.source, *arguments)
+                return await self._write(("EVAL", self._script.source, *arguments))
         except ResponseError as error:
             if str(error).startswith("OLDERFORMAT"):
                 raise OlderFormat(int(str(error).split()[1]), FORMAT) from None
@@ -231,3 +263,11 @@ class Committer:
             if str(error).startswith("OTHERSHARDS"):
                 raise OtherShards(int(str(error).split()[1])) from None
             raise
+
+    async def _write(self, command: tuple[object, ...]) -> Any:
+        return (await self._line.write([command], matters=_has_news))[0]
+
+
+def _has_news(replies: list[bytes]) -> bool:
+    """False for the reply to a batch that had no steps and got no leases."""
+    return not replies[0].endswith(b'"verdicts":[],"look":[],"leases":[]}')

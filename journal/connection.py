@@ -15,11 +15,20 @@ from journal.keys import Keys
 from journal.logs import log
 from stele_redis import MOVE_SECONDS, Address, is_passing
 from stele_redis.line import Line
+from stele_redis.primaries import Node, PrimaryInDoubt
+from stele_redis.replication import Command, Replicas, ReplicatedLine
 
 T = TypeVar("T")
 
 ANSWER_SECONDS = 10.0
 BLOCK_MS = 5000  # every blocking read ends well before its socket times out
+
+# Redis refuses a script that may write whenever it would refuse a commit, without running it.
+_WRITE_PROBE = "#!lua flags=allow-oom\nreturn 1"
+_WRITE_REFUSALS = {
+    "MISCONF": "it cannot save to its disk. Free some space, or mend what its log names",
+    "NOREPLICAS": "it has fewer replicas than min-replicas-to-write. Bring one back",
+}
 
 
 @contextlib.asynccontextmanager
@@ -36,6 +45,16 @@ async def promptly() -> AsyncIterator[None]:
         ) from None
 
 
+async def if_allowed(command: Awaitable[T]) -> T | None:
+    """A command's reply, or None if the host has taken the command away."""
+    try:
+        return await command
+    except exceptions.ResponseError as error:
+        if is_passing(error):
+            raise
+        return None
+
+
 class Server:
     """One Redis. Until `patient` is set, a fault is an error instead of a reason to try again."""
 
@@ -50,11 +69,44 @@ class Server:
         self._pool = self.address.pool(8)
         self._client = redis.asyncio.Redis(connection_pool=self._pool)
         self._lines: list[Line] = []
+        self._idle_writers: list[ReplicatedLine] = []
         self._away = False
 
     def line(self) -> Line:
         self._lines.append(Line(self._pool.make_connection()))
         return self._lines[-1]
+
+    def replicated_line(self) -> ReplicatedLine:
+        return ReplicatedLine(self.address, self.line())
+
+    async def write(
+        self, *commands: Command, matters: Callable[[list[Any]], object] = bool
+    ) -> list[Any]:
+        """Run writes that are safe to repeat, and wait for the replicas. Replies are left raw."""
+        line = self._idle_writers.pop() if self._idle_writers else self.replicated_line()
+        try:
+            return await self.persist(lambda: line.write(list(commands), matters))
+        finally:
+            self._idle_writers.append(line)
+
+    async def check_writable(self) -> None:
+        """Raises, with the cause, if Redis would refuse a commit now."""
+        await self.once(lambda client: client.eval(_WRITE_PROBE, 1, self.keys.meta))
+
+    async def count_replicas(self) -> Replicas:
+        line = ReplicatedLine(self.address, Line(self._pool.make_connection()))
+        try:
+            return await self.persist(line.count_replicas, may_wait=False)
+        finally:
+            await line.close()
+
+    def warn_of_lost_replica(self, replica: Node) -> None:
+        if self.patient:
+            log.warning(
+                "A replica has fallen out of step, so commits go on without it",
+                redis=self.address.name,
+                replica=f"{replica[0]}:{replica[1]}",
+            )
 
     async def query(self, read: Callable[[Any], Awaitable[T]]) -> T:
         """Run commands that are safe to repeat, on a pooled client."""
@@ -83,7 +135,7 @@ class Server:
             try:
                 result = await attempt()
             except (exceptions.RedisError, OSError) as error:
-                moving = self.address.is_redirect(error) and monotonic() - began < MOVE_SECONDS
+                moving = self.address.is_moving(error) and monotonic() - began < MOVE_SECONDS
                 if not (moving or (self.patient and may_wait and is_passing(error))):
                     if is_passing(error):  # the next attempt must look for the primary again
                         await self._pool.disconnect(inuse_connections=False)
@@ -91,7 +143,7 @@ class Server:
                 traceback.clear_frames(error.__traceback__)  # they hold a copy of what was sent
                 if self.restart is not None:
                     await asyncio.to_thread(self.restart)
-                if not (self._away or moving):
+                if self.patient and not (self._away or self.address.is_redirect(error)):
                     self._away = True
                     log.warning("Redis is away; retrying", redis=name, cause=str(error))
                 await self._pool.disconnect(inuse_connections=False)
@@ -130,6 +182,10 @@ class Server:
                 f"Redis at {self.address.name} refused a command: {cause}. "
                 "Give this user the rights that docs/production.md lists.",
             )
+        if why := _why_unwritable(error):
+            return SteleError(
+                "redis_unreachable", f"Redis at {self.address.name} cannot write: {why}."
+            )
         if is_passing(error) or isinstance(error, exceptions.InvalidResponse):
             return SteleError(
                 "redis_unreachable",
@@ -139,3 +195,11 @@ class Server:
         return SteleError(
             "redis_refused", f"Redis at {self.address.name} refused a command: {cause}."
         )
+
+
+def _why_unwritable(error: Exception) -> str | None:
+    if isinstance(error, exceptions.ReadOnlyError):
+        return "it is a read-only replica. Point --redis or STELE_REDIS_URL at the primary"
+    if isinstance(error, PrimaryInDoubt):
+        return f"{error}. Check the failover, and try again"
+    return _WRITE_REFUSALS.get(str(error).partition(" ")[0])

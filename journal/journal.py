@@ -11,7 +11,7 @@ from journal.commit import Committer
 from journal.connection import Server
 from journal.errors import NewerFormat, OtherShards
 from journal.invocations import Invocations
-from journal.keys import FORMAT
+from journal.keys import FORMAT, Keys
 from journal.listing import Listing
 from journal.queries import Queries
 from journal.rejections import Rejected, rejections
@@ -20,7 +20,7 @@ from journal.shards import ShardedQueries
 from journal.signals import Signals
 from journal.statistics import Statistics
 from journal.transitions import Transition
-from stele_redis import shard_of
+from stele_redis import MOST_SHARDS, shard_of, tag_of
 
 if TYPE_CHECKING:
     from journal.ticks import Ticks
@@ -78,6 +78,18 @@ class Journal(Committer):
         from journal.ticks import Ticks
 
         return Ticks(self.server, self._keys)
+
+    async def promise(self) -> str:
+        """What the engine can lose as of now, in sentences."""
+        return await durability.current_promise(self._servers)
+
+    async def stray_invocations(self) -> dict[str, int]:
+        """How many entries wait in the stream of each shard that this engine does not have."""
+        if self.server.address.is_cluster:  # where those streams would be on other nodes
+            return {}
+        streams = [Keys(tag_of(n)).invocations for n in range(len(self.shards), MOST_SHARDS)]
+        lengths = await self.server.pipeline(*(("XLEN", stream) for stream in streams))
+        return {stream: length for stream, length in zip(streams, lengths, strict=True) if length}
 
     async def migrate(self, wait: bool) -> None:
         """Bring every shard to the current format. Older processes are waited for, or an error."""

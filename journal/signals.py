@@ -1,6 +1,7 @@
 """The one blocking reader of a process, for hints that there is something to look at."""
 
 from collections.abc import Callable
+from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -29,13 +30,18 @@ class Signals:
     async def run(self) -> None:
         line = self._server.line()
         # From the start: a few old hints do no harm, and none is missed while we dial.
-        cursors = {stream.encode(): b"0" for stream in self._streams}
-        while True:
-            reply = await self._server.persist(
-                lambda: line.call(
-                    "XREAD", "BLOCK", BLOCK_MS, "STREAMS", *cursors, *cursors.values()
-                )
+        start = {stream.encode(): b"0" for stream in self._streams}
+        cursors = dict(start)
+
+        async def read() -> Any:
+            if not line.is_connected:  # another server's entries may have lower ids
+                cursors.update(start)
+            return await line.call(
+                "XREAD", "BLOCK", BLOCK_MS, "STREAMS", *cursors, *cursors.values()
             )
+
+        while True:
+            reply = await self._server.persist(read)
             for stream, entries in reply or ():
                 cursors[stream] = entries[-1][0]
                 for body in {fields[1] for _, fields in entries}:

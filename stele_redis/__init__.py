@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import re
 import weakref
+from time import monotonic
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 from zlib import crc32
@@ -14,10 +15,14 @@ from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 from redis.retry import Retry as BlockingRetry
 
+from stele_redis.primaries import Node, PrimaryInDoubt, Sentinels, confirm_in_cluster
+
 MOST_SHARDS = 64
 SOCKET_SECONDS = 10.0
 FOLLOW_SECONDS = 0.5
-MOVE_SECONDS = 30.0  # that even an impatient caller waits for a slot that is being moved
+MOVE_SECONDS = 30.0  # that even an impatient caller waits for a failover or a slot's move
+ASK_SECONDS = 1.5  # for a sentinel's or another node's answer, while a commit waits
+SETTLE_SECONDS = 5.0  # after a failover, in which broken connections are put down to it
 
 _DERIVED = re.compile(r"(.+?)(?:\.[ogn]:[^.]*)+")
 # We read replies as Redis sends them.
@@ -55,6 +60,10 @@ class Address:
         self.tag = tag_of(shard)
         self._dialled: weakref.WeakKeyDictionary[asyncio.StreamWriter, object]
         self._dialled = weakref.WeakKeyDictionary()
+        # Raised whenever the shard is found on a server that may lack some earlier writes.
+        self.generation = 0
+        self._history: bytes | None = None
+        self._unsettled_until = 0.0
         try:
             self._parse(url)
             self.pool(1).make_connection()  # which checks the options
@@ -89,6 +98,9 @@ class Address:
         self._url = f"{scheme}://{user}{at}{hosts.partition(',')[0]}{path}?{urlencode(query)}"
         given = redis.asyncio.connection.parse_url(self._url)
         self._options: dict[str, Any] = _OPTIONS | dict(given) | _FIXED
+        self.sentinels: Sentinels | None = None
+        if self._service:
+            self.sentinels = Sentinels(self._nodes, self._service, self._ask_sentinel)
 
     def pool(self, size: int) -> Any:
         """Its connections look for the shard each time that they dial."""
@@ -131,33 +143,71 @@ class Address:
         self.is_cluster |= (redirected := isinstance(error, _REDIRECTS))
         return redirected
 
+    def is_moving(self, error: BaseException) -> bool:
+        """Whether an error comes of a failover or a slot's move, and so will soon pass."""
+        if isinstance(error, PrimaryInDoubt):
+            self._unsettled_until = monotonic() + SETTLE_SECONDS
+        if self.is_redirect(error):
+            return True
+        return is_passing(error) and monotonic() < self._unsettled_until
+
     async def follow(self) -> None:
-        """After a planned failover, the old primary goes on taking writes that will be lost."""
+        """Keep looking for the primary, as the old one goes on answering reads after a failover."""
         while self._service:
             await asyncio.sleep(FOLLOW_SECONDS)
             with contextlib.suppress(exceptions.RedisError, OSError):
-                primary = await self._find()
-                for writer in [it for it, to in self._dialled.items() if to != primary]:
-                    del self._dialled[writer]
-                    if not writer.is_closing():
-                        writer.transport.abort()
+                await self._find()
 
-    async def _find(self) -> tuple[str, int] | None:
-        if self._service:
-            self._found = await self._ask_sentinels(self._service)
+    async def confirm(self, connection: Any, replicas_in_step: int) -> None:
+        """Raises `PrimaryInDoubt` unless the sentinels or the cluster stand by this server."""
+        node = connection.host, connection.port
+        if self.sentinels:
+            await self.sentinels.confirm(node, replicas_in_step)
+        else:
+            await confirm_in_cluster(self._nodes, self.ask, self.tag, node)
+
+    def note_history(self, history: bytes | None, connection: Any = None) -> None:
+        """Record the replication id that a new connection found, or None if it is hidden."""
+        if history is not None and history == self._history:
+            return
+        self.generation += 1
+        if self._history is not None and history is not None:
+            # The others may still lead to the old primary, and read what has been lost.
+            self._abort([writer for writer in self._dialled if writer is not connection._writer])
+        self._history = history
+
+    def rename_history(self, old: bytes, new: bytes) -> None:
+        """Record that the same server, with the same data, has a new replication id."""
+        if self._history == old:
+            self._history = new
+
+    async def ask(self, node: Node | None, commands: list[tuple[object, ...]]) -> list[Any] | None:
+        """The replies of one server, or None. With no node, of the one that the URL names now."""
+        options = self._options | ({"host": node[0], "port": node[1]} if node else {})
+        if node and "path" in options:  # a replica is not behind our Unix socket
+            return None
+        return await _ask(options, commands)
+
+    async def _ask_sentinel(
+        self, node: Node, commands: list[tuple[object, ...]]
+    ) -> list[Any] | None:
+        login = {"username": None, "password": self._sentinel_password, "db": 0}
+        return await _ask(self._options | login | {"host": node[0], "port": node[1]}, commands)
+
+    async def _find(self) -> Node | None:
+        if self.sentinels:
+            self._found = await self.sentinels.find()
+            self._abort([writer for writer, node in self._dialled.items() if node != self._found])
         elif self.is_cluster:
             self._found = await self._ask_cluster()
         return self._found
 
-    async def _ask_sentinels(self, service: str) -> tuple[str, int]:
-        options = self._transport() | {"password": self._sentinel_password, "username": None}
-        async with redis.asyncio.Sentinel(self._nodes, sentinel_kwargs=options) as sentinels:
-            try:
-                host, port = await sentinels.discover_master(service)
-            except exceptions.ConnectionError:
-                message = f"no sentinel answers with a live primary for {service}"
-                raise exceptions.ConnectionError(message) from None
-        return host, port
+    def _abort(self, writers: list[asyncio.StreamWriter]) -> None:
+        for writer in writers:
+            del self._dialled[writer]
+            if not writer.is_closing():
+                self._unsettled_until = monotonic() + SETTLE_SECONDS
+                writer.transport.abort()
 
     async def _ask_cluster(self) -> tuple[str, int]:
         nodes = [redis.asyncio.cluster.ClusterNode(*node) for node in self._nodes]
@@ -184,3 +234,16 @@ class Address:
         wanted = "ssl_", "username", "password", "protocol", "socket_connect_timeout"
         shared = {name: value for name, value in self._options.items() if name.startswith(wanted)}
         return shared | {"ssl": self._url.startswith("rediss:"), "socket_timeout": 3}
+
+
+async def _ask(options: dict[str, Any], commands: list[tuple[object, ...]]) -> list[Any] | None:
+    pool = redis.asyncio.ConnectionPool(**options, retry=Retry(NoBackoff(), 0))
+    connection = pool.make_connection()  # type: ignore[no-untyped-call]
+    try:
+        async with asyncio.timeout(ASK_SECONDS):
+            await connection.send_packed_command(connection.pack_commands(commands))
+            return [await connection.read_response() for _ in commands]
+    except (exceptions.RedisError, OSError):  # which includes the timeout
+        return None
+    finally:
+        await connection.disconnect(nowait=True)

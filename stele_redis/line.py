@@ -15,16 +15,20 @@ class Line:
     """Replies are left as Redis sent them."""
 
     def __init__(self, connection: Any) -> None:
-        self._connection = connection
+        self.connection = connection
         # With a timeout of its own, redis-py writes from a new task, behind all that is runnable.
         connection.socket_timeout = None
+
+    @property
+    def is_connected(self) -> bool:
+        return bool(self.connection.is_connected)
 
     async def call(self, *command: object) -> Any:
         return (await self.call_each([command]))[0]
 
     async def call_each(self, commands: list[tuple[object, ...]]) -> list[Any]:
         """In one round trip. Raises the first error, when every command has been answered."""
-        connection, replies, refusal = self._connection, [], None
+        connection, replies, refusal = self.connection, [], None
         try:
             async with asyncio.timeout(SOCKET_SECONDS):
                 await connection.send_packed_command(b"".join(map(_pack, commands)), False)
@@ -43,4 +47,4 @@ class Line:
         raise refusal
 
     async def close(self) -> None:
-        await self._connection.disconnect(nowait=True)
+        await self.connection.disconnect(nowait=True)

@@ -115,7 +115,7 @@ class Monitor:
 
     async def _probe(self) -> web.Response:
         for shard in self._journal.shards:
-            await shard.read.revision()  # of a key: a Redis that is still loading answers TIME
+            await shard.check_writable()
         return web.Response(text="ok\n")
 
 

@@ -120,6 +120,7 @@ async def _work(
     worker = Worker(shop, options.concurrency, options.only) if options.concurrency else None
     shards = journal.shards if options.dispatcher else []
     dispatchers = [Dispatcher(shard, shop.registry) for shard in shards]
+    promise = await journal.promise()
     if worker:
         await shop.sandbox.warm()
     # The ports first, so that a process that cannot have them takes no work.
@@ -132,7 +133,7 @@ async def _work(
             **doors.urls if doors else {},
             redis=journal.server.address.name,
             concurrency=options.concurrency or 0,
-            durability=journal.durability.promise(),
+            durability=promise,
         )
         await stop.wait()
         log.info("Stopping. Signal again to hand back running work at once")

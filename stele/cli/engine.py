@@ -6,6 +6,7 @@ import msgspec
 from broker import settings
 from broker.changes import configure
 from broker.wording import plural
+from journal.errors import SteleError
 from journal.migration import FORMAT, describe_older
 from journal.private import private_url
 from journal.room import FULL
@@ -23,6 +24,8 @@ from stele.cli.common import (
     volatile_option,
 )
 
+MOST_FAULTS = 10
+
 
 @click.command()
 @json_option
@@ -33,21 +36,39 @@ async def status(session: Session, as_json: bool) -> None:
     functions = catalog.functions.values()
     workers, backlogs, counts = await read.workers(), await read.backlogs(), await read.counts()
     unrunnable = holdups.unrunnable(functions, backlogs, workers)
-    waiting_or_paused = sorted({it.function for it in backlogs} | catalog.paused)
+    unstarted = {it.function for it in backlogs if it.waiting > it.begun}
+    waiting_or_paused = sorted(unstarted | catalog.paused)
     held = {name: why for name in waiting_or_paused if (why := holdups.restraint(name, catalog))}
-    server = {"address": session.journal.server.address.name, "version": durability.version}
+    address = session.journal.server.address.name
+    promise = await session.journal.promise()
+    replicas = [await shard.server.count_replicas() for shard in session.journal.shards]
+    in_step = sum(it.in_step for it in replicas)
+    expected = sum(it.expected for it in replicas)
+    unwritable = await _why_unwritable(session)
+    faults = await read.faults(MOST_FAULTS)
+    strays = await session.journal.stray_invocations()
     format = (await read.layout())[0] or FORMAT
     is_full = any([await shard.room.is_full() for shard in session.journal.shards])
     if as_json:
         return say_json(
             {
-                "redis": server | {"durability": durability.promise(), "full": is_full},
+                "redis": {
+                    "address": address,
+                    "product": durability.product,
+                    "version": durability.version,
+                    "durability": promise,
+                    "replicas": {"in_step": in_step, "expected": expected},
+                    "unwritable": unwritable,
+                    "full": is_full,
+                },
+                "stray_invocations": strays,
                 "format": format,
                 "functions": len(functions),
                 "executions": counts,
                 "workers": workers,
                 "backlogs": backlogs,
                 "held": held,
+                "faults": faults,
                 "unrunnable": unrunnable,
             }
         )
@@ -57,8 +78,10 @@ async def status(session: Session, as_json: bool) -> None:
         f"{counts['rejected']:,} rejected, {counts['undispatched']:,} not yet dispatched"
     )
     rows = [
-        ("Redis", f"{server['address']}, version {server['version']}"),
-        ("Durability", durability.promise()),
+        (durability.product, f"{address}, version {durability.version or 'hidden'}"),
+        ("Durability", promise),
+        *([("Replicas", f"{in_step} of {expected} in step")] if expected else []),
+        *([("Writes", unwritable)] if unwritable else []),
         *([("Storage", describe_older(format))] if format < FORMAT else []),
         *([("Memory", FULL)] if is_full else []),
         ("Functions", f"{len(functions):,} in {plural(len({f.app for f in functions}), 'app')}"),
@@ -72,12 +95,26 @@ async def status(session: Session, as_json: bool) -> None:
         ("Backlog", f"{b.function}: {b.waiting:,} waiting, the oldest for {b.oldest_seconds:.1f} s")
         for b in backlogs
     ]
+    rows += [
+        ("Unread", f"{stream}: {count:,} sent to a shard that this engine does not have")
+        for stream, count in strays.items()
+    ]
+    rows += [("Fault", f"{id}: {note}") for id, note in faults.items()]
     rows += [("Held", f"{name}: {why}") for name, why in held.items()]
     if workers:
         rows += [("Cannot run", f"{name}: {why}") for name, why in unrunnable.items()]
     else:
         rows.append(("Workers", "None. Start one with `python -m workers`."))
     return say_table(rows)
+
+
+async def _why_unwritable(session: Session) -> str | None:
+    try:
+        for shard in session.journal.shards:
+            await shard.check_writable()
+    except SteleError as error:
+        return error.message
+    return None
 
 
 @click.group()

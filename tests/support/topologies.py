@@ -36,15 +36,33 @@ def tls(folder):
         yield f"rediss://127.0.0.1:{port}?ssl_ca_certs={certificate}"
 
 
-class Sentinels(contextlib.ExitStack):
+def replica_of(primary, folder, *options):
+    return RedisServer(folder, *QUICK, "--replicaof", "127.0.0.1", str(primary.port), *options)
+
+
+def wait_in_step(primary, replica):
+    """A primary streams writes to a replica only once that has acknowledged its sync."""
+    wait_for(lambda: admin(replica).info()["master_link_status"] == "up")
+    with admin(primary) as client:
+        client.publish("in-step", "")
+        wait_for(lambda: client.wait(1, 100))
+
+
+class Pair(contextlib.ExitStack):
+    """A primary and its replica."""
+
+    def __init__(self, folder, *options):
+        super().__init__()
+        self.primary = self.enter_context(RedisServer(folder / "primary", *QUICK, *options))
+        self.replica = self.enter_context(replica_of(self.primary, folder / "replica", *options))
+        wait_in_step(self.primary, self.replica)
+
+
+class Sentinels(Pair):
     """A primary, its replica, and a sentinel that comes second in the URL."""
 
     def __init__(self, folder):
-        super().__init__()
-        self.primary = self.enter_context(RedisServer(folder / "primary", *QUICK))
-        follow = "--replicaof", "127.0.0.1", str(self.primary.port)
-        self.replica = self.enter_context(RedisServer(folder / "replica", *QUICK, *follow))
-        wait_for(lambda: admin(self.replica).info()["master_link_status"] == "up")
+        super().__init__(folder)
         (config := folder / "sentinel.conf").write_text(
             f"sentinel monitor main 127.0.0.1 {self.primary.port} 1\n"
             "sentinel down-after-milliseconds main 1000\n"

@@ -1,0 +1,122 @@
+"""Asks Sentinels, or the nodes of a Cluster, which server is the primary."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any, NamedTuple
+
+from redis import exceptions
+from redis.crc import key_slot
+
+Node = tuple[str, int]
+# Sends some commands to one node. Returns their replies, or None if the node did not give them.
+Ask = Callable[[Node, list[tuple[object, ...]]], Awaitable[list[Any] | None]]
+
+
+class PrimaryInDoubt(exceptions.ConnectionError):
+    """The server takes writes, but a failover may discard them. Dial again, and send them again."""
+
+
+class _View(NamedTuple):
+    """What one sentinel believes."""
+
+    id: bytes
+    epoch: int  # the highest is the latest failover's
+    primary: Node
+    is_replacing_it: bool
+    finds_it_down: bool
+    replicas: int
+    peers: dict[bytes, Node]
+
+
+class Sentinels:
+    def __init__(self, nodes: list[Node], service: str, ask: Ask) -> None:
+        self._nodes, self._service, self._ask = nodes, service, ask
+
+    async def find(self) -> Node:
+        views = await self._views(self._nodes)
+        if not views:
+            message = f"no sentinel answers with a live primary for {self._service}"
+            raise exceptions.ConnectionError(message)
+        return max(views, key=lambda view: view.epoch).primary
+
+    async def count_replicas(self) -> int:
+        """How many replicas the primary should have."""
+        return max((view.replicas for view in await self._views(self._nodes)), default=0)
+
+    async def confirm(self, primary: Node, replicas_in_step: int) -> None:
+        """Raises unless this is the primary, and no sentinel has begun to replace it."""
+        named = await self._views(self._nodes)
+        # At first only the sentinel that leads a failover knows of it, and the URL may omit it.
+        peers = {id: node for view in named for id, node in view.peers.items()}
+        for view in named:
+            peers.pop(view.id, None)
+        views = named + await self._views(set(peers.values()))
+        if not views:
+            raise PrimaryInDoubt("no sentinel answers to say which server is the primary")
+
+        epoch = max(view.epoch for view in views)
+        latest = [view for view in views if view.epoch == epoch]
+        if primary not in [view.primary for view in latest]:
+            raise PrimaryInDoubt("the sentinels have named another primary")
+        if any(view.is_replacing_it for view in latest):
+            raise PrimaryInDoubt("a failover is in progress")
+        if replicas_in_step >= max(view.replicas for view in latest):
+            return
+
+        # The others could be promoting the missing replica on the far side of a partition.
+        votes = {view.id for view in views if not view.finds_it_down}
+        known = 1 + max(len(view.peers) for view in views)
+        named_votes = votes & {view.id for view in named}
+        if 2 * len(votes) <= known and 2 * len(named_votes) <= len(self._nodes):
+            raise PrimaryInDoubt("a replica is missing, and too few sentinels confirm the primary")
+
+    async def _views(self, nodes: Iterable[Node]) -> list[_View]:
+        views = await asyncio.gather(*(self._view(node) for node in nodes))
+        return [view for view in views if view is not None]
+
+    async def _view(self, node: Node) -> _View | None:
+        questions = "MASTER", "GET-MASTER-ADDR-BY-NAME", "SENTINELS"
+        commands: list[tuple[object, ...]] = [("SENTINEL", it, self._service) for it in questions]
+        replies = await self._ask(node, [*commands, ("SENTINEL", "MYID")])
+        if replies is None:
+            return None
+        state, (host, port), peers, id = replies
+        state = _fields(state)
+        flags = state[b"flags"].split(b",")
+        # The address is the promoted replica's from its promotion on, while the state and its
+        # flags describe the old primary until the failover ends.
+        primary = host.decode(), int(port)
+        flags_are_its_own = _node(state) == primary
+        return _View(
+            id=id,
+            epoch=int(state[b"config-epoch"]),
+            primary=primary,
+            is_replacing_it=flags_are_its_own and b"failover_in_progress" in flags,
+            finds_it_down=flags_are_its_own and b"s_down" in flags,
+            replicas=int(state[b"num-slaves"]),
+            peers={peer[b"runid"]: _node(peer) for peer in map(_fields, peers)},
+        )
+
+
+async def confirm_in_cluster(nodes: list[Node], ask: Ask, tag: str, primary: Node) -> None:
+    """Raises unless every node that answers says that this primary owns the tag's slot."""
+    slot = key_slot(tag.encode())
+    replies = await asyncio.gather(*(ask(node, [("CLUSTER", "SLOTS")]) for node in nodes))
+    answers = {node: reply[0] for node, reply in zip(nodes, replies, strict=True) if reply}
+    primaries = set[Node]()
+    for (asked_host, _), ranges in answers.items():
+        for first, last, (host, port, *_), *_ in ranges:
+            owner = (host or b"").decode() or asked_host, port  # a node may not know its own host
+            primaries.add(owner)
+            if first <= slot <= last and owner != primary:
+                raise PrimaryInDoubt("a node of the cluster names another primary")
+    if 2 * len(primaries & answers.keys()) <= len(primaries):
+        raise PrimaryInDoubt("too few nodes of the cluster confirm the primary")
+
+
+def _fields(flat: list[bytes]) -> dict[bytes, bytes]:
+    return dict(zip(flat[::2], flat[1::2], strict=True))
+
+
+def _node(fields: dict[bytes, bytes]) -> Node:
+    return fields[b"ip"].decode(), int(fields[b"port"])
