@@ -10,6 +10,7 @@ from typing import TypeVar, TypeVarTuple
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
 
+TINY = 256  # bytes, for which a caller on the hot path may skip `check`
 LARGEST_INLINE = 32 << 10  # bytes of JSON, which take about 5 ms to check at worst
 LARGEST_MEDIUM = 512 << 10
 NEGLIGIBLE_SECONDS = 0.0002

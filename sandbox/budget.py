@@ -53,7 +53,9 @@ class Claim:
 
     def __init__(self, budget: "MemoryBudget", name: str, patience: float = 0) -> None:
         """`patience` is how many seconds it may wait to start."""
-        self._budget, self.name, self.patience = budget, name, patience
+        self.budget = budget
+        self.name = name
+        self.patience = patience
         self.guests: list[Guest] = []
 
     def __enter__(self) -> "Claim":
@@ -62,16 +64,12 @@ class Claim:
 
     def __exit__(self, *_: object) -> None:
         current_claim.reset(self._token)
-        self.close()
-
-    def close(self) -> None:
-        if self.granted or self.peak:
-            self._budget.release(self)
+        self.budget.release(self)
 
     def start(self) -> None:
         """Call before it has done anything. Raises `OverBudget` if it does not fit."""
-        if not self.has_started and self.name in self._budget.expected:
-            self._budget.admit(self)
+        if not self.has_started and self.name in self.budget.expected:
+            self.budget.admit(self)
         self.has_started = True
 
     def observe(self, at_least: int = 0) -> None:
@@ -81,20 +79,20 @@ class Claim:
             size += guest.size
         self.size = size = size if size > at_least else at_least
         if size > SMALL:
-            expected = self._budget.expected
+            expected = self.budget.expected
             self.peak = max(self.peak, size)
             expected[self.name] = max(expected.get(self.name, 0), size)
 
     def needs_grant(self) -> bool:
-        return self._budget.expected.get(self.name, 0) > self.granted
+        return self.budget.expected.get(self.name, 0) > self.granted
 
     def try_to_grow(self, ahead: int) -> bool:
         """Take a grant, with `ahead` bytes beyond its size, if that needs no wait."""
-        return self._budget.try_grant(self, ahead)
+        return self.budget.try_grant(self, ahead)
 
     async def grow(self) -> None:
         """Wait for a grant. The wait does not count against its guests' time limits."""
-        await self._budget.grant(self)
+        await self.budget.grant(self)
 
     async def hold(self, buffered: int) -> None:
         """Note how many bytes the host now holds for it, and wait until it may take more."""
@@ -109,7 +107,7 @@ class Claim:
         self.is_parked = True
         if size > SMALL or self.granted:
             self.observe(size)
-            self._budget.record(self, self.size)
+            self.budget.record(self, self.size)
 
     @contextlib.contextmanager
     def waiting(self) -> Iterator[None]:
@@ -170,6 +168,11 @@ class MemoryBudget:
         """Whether there is room for something that only saves time."""
         return size <= SMALL or self._fits(size, may_use_reserve=False)
 
+    def evict_some(self) -> None:
+        """Have every evictor free something, for a shortage that the budget cannot see."""
+        for evictor in self.evictors:
+            evictor(1, False)
+
     def admit(self, claim: Claim) -> None:
         if not self._may_start(claim.name):
             self.refused.add(claim.name)
@@ -203,7 +206,7 @@ class MemoryBudget:
 
     def release(self, claim: Claim) -> None:
         self._claims.pop(claim, None)
-        if claim.size:  # it ran, so let the estimate fall towards what it needed
+        if claim.size and (claim.granted or claim.peak):  # so that the estimate can fall again
             expected = max(claim.peak, self.expected.pop(claim.name, 0) * 3 // 4)
             if expected > SMALL:
                 self.expected[claim.name] = expected

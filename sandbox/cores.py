@@ -20,7 +20,6 @@ LINGERING_TICKS = 10
 RESTING_TICK = 0.5
 QUICK = 0.001  # a guest that a tick catches sooner than this stays on the loop
 TURN = 0.04  # a heavy guest's turn on a thread
-CROWD = 8  # heavy guests of one function, past which its new guests start one at a time
 
 _NO_THREAD = "The system refuses this process another thread. Raise `ulimit -u` or pids.max."
 
@@ -87,8 +86,9 @@ class Cores:
         _ticker.wake()
         self._submit(lambda: SLICED)
 
-    def is_crowded_by(self, name: str) -> bool:
-        return self._heavy.get(name, 0) >= CROWD
+    def count_heavy(self, name: str) -> int:
+        """How many of a function's guests are computing on a thread, or waiting for one."""
+        return self._heavy.get(name, 0)
 
     def crowding(self) -> list[str]:
         """The functions whose guests fill every core, or nothing while one is free."""

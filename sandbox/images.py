@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 BOOT_SECONDS = 60.0
 LOAD_SECONDS = 2.0  # a module that is slower or larger than these is evaluated on every run
 LOADS_AT_ONCE = 4
+CROWD = 8  # heavy guests of one function, past which its new guests start one at a time
 LARGEST_IMAGE = 32 * MIB
 UNUSED_INSTANCE_SECONDS = 5.0
 UNUSED_IMAGE_SECONDS = 300.0
@@ -99,9 +100,18 @@ class Sandbox:
         with waiting():
             return await asyncio.shield(self._loading[key])
 
+    def guest_at_once(self, name: str, loaded: Loaded, seconds: float) -> Guest | None:
+        """What `guest` gives, in the usual case of a small, quick function and no shortage."""
+        if name in self.budget.expected or self.cores.count_heavy(name):
+            return None
+        try:
+            return loaded.guest(seconds)
+        except Shortage:
+            return None
+
     async def guest(self, name: str, loaded: Loaded, seconds: float) -> Guest:
         """A guest for the current claim. Raises `Shortage` if the process has no room for one."""
-        if self.cores.is_crowded_by(name):
+        if self.cores.count_heavy(name) >= CROWD:
             # Each computes on the loop for a tick first, and a whole wave would take seconds.
             async with self._starting:
                 await asyncio.sleep(0)
@@ -117,7 +127,7 @@ class Sandbox:
                     raise
             except Shortage:
                 began = began or monotonic()
-                self._drop_idle_instances()
+                self.budget.evict_some()
                 if monotonic() >= began + INSTANCE_SECONDS:
                     raise
             await asyncio.sleep(RECHECK_SECONDS)
@@ -160,14 +170,11 @@ class Sandbox:
 
         return Components(self.cores)
 
-    def _drop_idle_instances(self) -> None:
-        for loaded in self._loaded.values():
-            loaded.trim(math.inf)
-
     def _evict(self, excess: int, _is_urgent: bool) -> int:
         """Drop idle instances, and then the images that have been unused for longest."""
         before = resources.memory_in_use()
-        self._drop_idle_instances()
+        for loaded in self._loaded.values():
+            loaded.trim(math.inf)
         recent = monotonic() - EVICTABLE_IMAGE_SECONDS
         for key in sorted(self._loaded, key=lambda key: self._loaded[key].used):
             if self._loaded[key].used > recent or before - resources.memory_in_use() >= excess:
@@ -186,7 +193,7 @@ class Sandbox:
             try:
                 image = await self._make_image(name, program)
             except Shortage:
-                self._drop_idle_instances()
+                self.budget.evict_some()
                 raise
         self._loaded[key] = LoadedScript(name, program, image, self.cores)
         return self._loaded[key]

@@ -6,8 +6,8 @@ from time import monotonic
 
 import msgspec
 
-from sandbox.budget import current_claim
-from sandbox.guest import Asked, Ending, Guest, error
+from sandbox.budget import SMALL, Claim, current_claim
+from sandbox.guest import Asked, Ending, Guest, Step, error
 
 Host = Callable[[Asked], Awaitable[bytes]]
 
@@ -15,31 +15,37 @@ BREATH_SECONDS = 0.002
 
 
 async def drive(guest: Guest, params: bytes, host: Host) -> Ending:
-    allowance, claim = guest.allowance, current_claim.get()
-    if claim:
-        claim.guests.append(guest)
+    """Run a guest to its end, with its memory counted in the current claim."""
+    if (claim := current_claim.get()) is None:
+        return await drive_on(guest, await guest.start(params), host, None)
+    claim.guests.append(guest)
     try:
-        step = await guest.start(params)
-        if claim:
-            claim.observe()
-        while isinstance(step, Asked):
-            try:
-                reply = await host(step)
-            except (msgspec.DecodeError, RecursionError) as cause:
-                reply = error(f"The arguments of this call cannot be used: {cause}", "TypeError")
-            if (now := monotonic()) > allowance.ends:
-                return allowance.exceeded()
-            # A guest whose every request is answered at once must not hog the loop.
-            if now - allowance.rested > BREATH_SECONDS:
-                await asyncio.sleep(0)
-                allowance.rested = monotonic()
-                allowance.ends += allowance.rested - now
-            if claim and claim.needs_grant():
-                await claim.grow()
-            step = await guest.reply(reply)
-            if claim:
-                claim.observe()
-        return step
+        return await drive_on(guest, await guest.start(params), host, claim)
     finally:
-        if claim:
-            claim.guests.remove(guest)
+        claim.guests.remove(guest)
+
+
+async def drive_on(guest: Guest, step: Step, host: Host, claim: Claim | None) -> Ending:
+    """Go on with a guest that has started, and is among the claim's guests."""
+    allowance = guest.allowance
+    if claim:
+        claim.has_started = True
+        claim.observe()
+    while isinstance(step, Asked):
+        try:
+            reply = await host(step)
+        except (msgspec.DecodeError, RecursionError) as cause:
+            reply = error(f"The arguments of this call cannot be used: {cause}", "TypeError")
+        if (now := monotonic()) > allowance.ends:
+            return allowance.exceeded()
+        # A guest whose every request is answered at once must not hog the loop.
+        if now - allowance.rested > BREATH_SECONDS:
+            await asyncio.sleep(0)
+            allowance.rested = monotonic()
+            allowance.ends += allowance.rested - now
+        if claim and claim.name in claim.budget.expected and claim.needs_grant():
+            await claim.grow()
+        step = await guest.reply(reply)
+        if claim and guest.size > SMALL:
+            claim.observe()
+    return step

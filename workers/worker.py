@@ -231,6 +231,7 @@ class Worker:
             report = WorkerReport(
                 *(socket.gethostname(), os.getpid(), self._concurrency, self._busy),
                 *(self._only, self._lacks),
+                revision=self._reviewed or 0,
                 by_function=Counter(
                     run.lease.created.function for run in self.runs.values() if not run.is_waiting
                 ),

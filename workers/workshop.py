@@ -63,7 +63,9 @@ class Workshop:
         loaded = self.sandbox.ready(key) or await self.sandbox.load(
             key, function.name, lambda: self.registry.runnable(function)
         )
-        return await self.sandbox.guest(function.name, loaded, function.time_limit_ms / 1000)
+        seconds = function.time_limit_ms / 1000
+        guest = self.sandbox.guest_at_once(function.name, loaded, seconds)
+        return guest or await self.sandbox.guest(function.name, loaded, seconds)
 
     async def peers(self, function: Function) -> dict[str, Function]:
         return await self.registry.peers(await self.registry.deployment(function.version))

@@ -111,7 +111,7 @@ class _HandlerHost:
             async with self._turns:
                 return {"outcome": Raw((await self._run_sibling(call)).json)}
         except Rejection as rejection:
-            if rejection.code in ("invalid_params", "too_large", "paused"):
+            if rejection.code in ("invalid_params", "too_large", "paused", "no_room"):
                 return {"refused": rejection.message}
             self._caller.logbook.write("error", rejection.message)
             return {"refused": REFUSED}

@@ -7,8 +7,9 @@ from broker import outcomes, pacing
 from broker.functions import Function
 from broker.outcomes import Verdict
 from broker.settings import Settings
-from sandbox.guest import Asked, Ending, Guest, value_size
-from workers.drive import drive
+from sandbox.budget import SMALL
+from sandbox.guest import Asked, Ending, Guest, Returned, value_size
+from workers.drive import drive_on
 from workers.environment import Access
 from workers.hosts.activity import ActivityHost
 from workers.runs.attempt import Attempt
@@ -16,8 +17,6 @@ from workers.runs.run import SUSPECT_DEATHS
 
 
 class ActivityRun(Attempt):
-    _host: ActivityHost | None = None  # many ask nothing, and need none
-
     async def attempt(self, function: Function) -> Verdict | None:
         shop, registry = self.shop, self.shop.registry
         access = shop.environment.access(function)
@@ -25,21 +24,25 @@ class ActivityRun(Attempt):
             return None
         if self.lease.deaths >= SUSPECT_DEATHS:
             await self.isolate()
-        guest = await shop.guest(function)
+        guest, host = await shop.guest(function), None
+        self.claim.guests.append(guest)
         try:
-            serve = partial(self._serve, function, access, guest)
-            step = await drive(guest, bytes(self.lease.created.params), serve)
+            step = await guest.start(bytes(self.lease.created.params))
+            if isinstance(step, Asked):  # many ask nothing, and need no host
+                host = self._open_host(function, access, guest)
+                step = await drive_on(guest, step, partial(self._serve, host, guest), self.claim)
+            elif self.claim.granted or guest.size > SMALL:
+                self.claim.observe()
         finally:
             guest.close()
-            if self._host:
-                self._host.close()
+            if host:
+                host.close()
         settings = registry.catalog.settings
+        if type(step) is Returned and len(step.value) < pacing.TINY and not access.secrets:
+            return outcomes.judge(function, step, settings)
         return await pacing.check(value_size(step), _judge, function, access, step, settings)
 
-    async def _serve(self, function: Function, access: Access, guest: Guest, asked: Asked) -> bytes:
-        if self._host is None:
-            self._host = self._open_host(function, access, guest)
-        host = self._host
+    async def _serve(self, host: ActivityHost, guest: Guest, asked: Asked) -> bytes:
         if not (self.isolated and asked.op == "wait"):
             return await host(asked)
         self.leave_isolation()  # waiting kills nobody, and may take hours

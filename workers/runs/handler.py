@@ -12,6 +12,7 @@ from broker.outcomes import Verdict
 from broker.rejection import Rejection
 from journal import ids
 from journal.events import Submitted, to_text
+from journal.room import FULL
 from journal.transitions import Append, Effect, Lease, Start, Stop
 from workers.hosts.handler import run_handler
 from workers.logbook import Logbook
@@ -45,7 +46,8 @@ class HandlerRun(Attempt):
         if not self.lease.unstarted:  # an earlier holder may have left children behind
             history = await self.shop.journal.read.history(self.lease.id)
             members = [event.member for event in history.events if isinstance(event, Submitted)]
-            self._children, self._unanswered = len(members), dict.fromkeys(members)
+            self._unanswered = dict.fromkeys(members)
+            self._children = max(map(_number_of, members), default=0)  # a refusal leaves a gap
         await super().perform()
 
     async def attempt(self, function: Function) -> Verdict:
@@ -70,8 +72,10 @@ class HandlerRun(Attempt):
         self._awaited.append(function.name)
         self._lend_slot()
         try:
-            if await self.shop.journal.send(self._append([Start(new)], [event])) != "appended":
-                raise Rejection("not_approved", "The realm's approvals have changed.")
+            verdict = await self.shop.journal.send(self._append([Start(new)], [event]))
+            if verdict != "appended":
+                self._unanswered.pop(member, None)
+                raise _refusal(verdict)
             with self.claim.waiting():
                 outcome = await response
             return {"id": ids.member_id(self.lease.id, member), "outcome": outcome}
@@ -99,3 +103,16 @@ class HandlerRun(Attempt):
 
     def _append(self, effects: list[Effect], events: list[str] | None = None) -> Append:
         return Append(id=self.lease.id, token=self.lease.token, effects=effects, events=events)
+
+
+def _number_of(member: str) -> int:
+    return int(member.removeprefix("o:").partition("-")[0])
+
+
+def _refusal(verdict: object) -> Rejection:
+    """Why Redis did not start a child."""
+    if verdict == "no_room":
+        return Rejection("no_room", FULL)
+    if verdict == "not_approved":
+        return Rejection("not_approved", "The realm's approvals have changed.")
+    return Rejection("conflict", "This call is being stopped, so it may start nothing more.")

@@ -164,7 +164,8 @@ class Run:
                 log.exception("A run failed inside Stele", execution=self.lease.id)
         finally:
             self.leave_isolation()
-            self.claim.close()
+            if self.claim.granted or self.claim.peak:
+                self.claim.budget.release(self.claim)
             self._end()
 
     def _leave_for_shortage(self, cause: Exception) -> None:
