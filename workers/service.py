@@ -17,6 +17,7 @@ from journal import private
 from journal.errors import NewerFormat
 from journal.journal import Journal, open_journal, running
 from journal.logs import log
+from sandbox import resources
 from workers.telemetry import configure_logging
 from workers.worker import Worker
 from workers.workshop import Workshop
@@ -43,6 +44,7 @@ class Options(NamedTuple):
 
 def run(options: Options) -> None:
     configure_logging()
+    resources.raise_open_files_limit()
     # A batch makes thousands of short-lived objects, and few cycles.
     gc.freeze()
     gc.set_threshold(20_000)
@@ -133,6 +135,7 @@ async def _work(
             **doors.urls if doors else {},
             redis=journal.server.address.name,
             concurrency=options.concurrency or 0,
+            memory_budget=f"{shop.sandbox.budget.limit >> 20:,} MiB",
             durability=promise,
         )
         await stop.wait()

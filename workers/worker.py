@@ -58,6 +58,7 @@ class Worker:
         self._concurrency, self._only = concurrency, list(only)
         self._budget = shop.sandbox.budget
         self._idle_size = resources.memory_in_use()
+        self._fit_budget()
         self._patterns = [globs.to_lua(glob) for glob in only] or None
         # Half the slots at a time, so that one half runs while the other's results commit.
         self._slots = Slots(min(max(concurrency // 2, WAVE), LARGEST_WAVE))
@@ -251,14 +252,18 @@ class Worker:
                     run.hand_back()  # whoever takes it next tries it on the new code
             self._poke()
 
+    def _fit_budget(self) -> None:
+        """Lower a default budget to what every slot and two workflows could need."""
+        if self._budget.is_default:
+            settings = self._shop.registry.catalog.settings
+            largest = max(settings.memory_limit, Settings().memory_limit)
+            needed = self._idle_size + (self._concurrency + 2) * largest
+            self._budget.limit = min(default_limit(), needed)
+
     def _review(self) -> None:
         catalog = self._shop.registry.catalog
         self._reviewed = catalog.revision
-        if self._budget.is_default:
-            # On a large machine, no more than every slot and two workflows could need.
-            largest = max(catalog.settings.memory_limit, Settings().memory_limit)
-            needed = self._idle_size + (self._concurrency + 2) * largest
-            self._budget.limit = min(default_limit(), needed)
+        self._fit_budget()
         mine = [f for f in catalog.functions.values() if globs.matches(self._only, f.name)]
         self._handlers = [function.name for function in mine if function.kind == "handler"]
         lacks = self._shop.environment.review(mine)

@@ -145,7 +145,8 @@ async def test_a_small_address_space_fails_nothing(engine, shell):
 @on_linux
 async def test_an_mmap_that_fails_uses_no_attempt(engine, shell):
     await engine.deploy(activity("once", "() => 1", max_retries=0))
-    worker = await start_worker(engine, shell)
+    worker = await start_worker(engine, shell, ulimit="-Sn 256")
+    assert resource.prlimit(worker.pid, resource.RLIMIT_NOFILE)[0] > 256
     before = resource.prlimit(worker.pid, resource.RLIMIT_AS)
     resource.prlimit(worker.pid, resource.RLIMIT_AS, (3 << 30, before[1]))
     await engine.submit("once")
