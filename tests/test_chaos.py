@@ -23,6 +23,7 @@ async def test_a_fleet_keeps_its_promises_through_every_kind_of_fault(tmp_path):
     done = figures(evidence)
     assert done["executions"] >= 1500
     assert done["leases taken back"] > 0
+    assert done["failovers"] >= 2 and done["retried"] > 0 and done["deadlines missed"] > 0
     assert len({record.events[0]["version"] for record in evidence.records.values()}) > 1
 
     # With real histories at hand: no function's rule takes just any outcome.
@@ -107,6 +108,36 @@ def take_stale_result(story):
     story.effects[:] = [Effect(CHILD, 1, 7, 1, 15), Effect(CHILD, 2, 7, 2, 25)]
 
 
+CANCELLED = {"err": "execution-failed", "execution_failed": {"kind": "cancelled"}}
+
+
+def add(story, name, events, outcome, id="other"):
+    created = event(10, "created", function=plan.API + name, params=[0, 0, 0])
+    story.records[id] = Record(id, [created, *events, event(200, "finished", outcome=outcome)], [])
+
+
+def revive_cancelled(story):
+    add(story, plan.REPAIR, [event(20, "finished", outcome=CANCELLED), event(30, "retried")], {})
+
+
+def cut_refund_short(story):
+    steps = [event(11, "submitted", member=member, params=[]) for member in ("a", "b")]
+    add(story, "refund", steps, CANCELLED)
+    add(story, "effect", [], CANCELLED, id="other.b")
+
+
+def race_deadline(story, result, stored):
+    add(story, "deadline", [event(11, "delayed", member="n:approval_d1", due=100)], {"ok": result})
+    story.accepted[f"{stored}-0"] = {"action": "stub", "id": "other"}
+    story.first_sent[f"{stored}-0"] = stored
+
+
+def exceed_limit(story):
+    for id in "abc":
+        add(story, "limited", [], {"ok": 1}, id=id)
+        story.effects.append(Effect(id, 1, 0, 1, 100))
+
+
 DOCTORINGS = [
     ("lost", "has 0 replies", lambda s: s.replies.clear()),
     ("lost", "published []", lambda s: s.results.clear()),
@@ -140,6 +171,14 @@ DOCTORINGS = [
     ("outlived", "was unfinished", lambda s: child(s).events[-1].update(at=41)),
     ("outlived", "was unfinished", lambda s: child(s).events.pop()),
     ("outlived", "no response from", lambda s: parent(s).responses.pop()),
+    ("lost", "acknowledged by the client", lambda s: s.submitted.append("other")),
+    ("revived", "ran again", lambda s: child(s).events.append(event(50, "retried"))),
+    ("revived", "cancelled", revive_cancelled),
+    ("cut short", "was a refund", cut_refund_short),
+    ("out of order", "stored 1 ms before", lambda s: race_deadline(s, "timed out", 99)),
+    ("out of order", "sent after", lambda s: race_deadline(s, "yes", 101)),
+    ("out of order", "its answers were", lambda s: add(s, "payouts", [], {"ok": [1, 1, 2, 2]})),
+    ("over limit", "3 ran at once", exceed_limit),
     ("crashed", "exited", lambda s: s.complaints.append("worker-1 exited by itself")),
 ]
 

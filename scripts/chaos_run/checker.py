@@ -2,25 +2,17 @@
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from typing import NamedTuple
+from itertools import pairwise
 
-from scripts.chaos_run import expected
+from scripts.chaos_run import expected, ordering, repair
 from scripts.chaos_run.evidence import Effect, Evidence, Json, Record
 from scripts.chaos_run.plan import NOBODY
-
-
-class Violation(NamedTuple):
-    kind: str
-    subject: str
-    detail: str
-
-
-Found = Iterator[Violation]
+from scripts.chaos_run.violation import Found, Violation
 
 
 def check(evidence: Evidence) -> list[Violation]:
     found = [*_invocations(evidence), *_results(evidence), *_effects(evidence)]
+    found += [*ordering.check(evidence), *repair.check(evidence)]
     for record in evidence.records.values():
         found += _ending(record, evidence)
         found += _cause(record, evidence)
@@ -46,7 +38,7 @@ def _invocations(evidence: Evidence) -> Found:
                 yield Violation("wrong", id, f"its {entry['action']} was answered {answers[0]}")
         elif record is None:
             yield Violation("lost", id, "was accepted, and has no history")
-        elif answers[0] != record.outcome:
+        elif answers[0] not in record.outcomes:
             yield Violation("wrong", id, f"the reply is {answers[0]}, not {record.outcome}")
         elif (record.events[0]["function"], record.params) != _call(entry):
             yield Violation("wrong", id, f"ran {record.name}{record.params}, not {_call(entry)}")
@@ -60,7 +52,7 @@ def _fits_action(id: str, outcome: Json) -> bool:
     code = outcome.get("rejected", {}).get("code")
     if id == NOBODY:
         return bool(code == "unknown_execution")
-    # An answer that the producer had to send again may find its stub gone.
+    # An answer may be a repeat, or come too late. So may a cancel.
     return bool(outcome == {"ok": None} or code == "conflict")
 
 
@@ -68,24 +60,26 @@ def _results(evidence: Evidence) -> Found:
     """Each top-level outcome is on the results stream once, beside the rejections of actions."""
     published = defaultdict(list)
     for result in evidence.results:
-        if result["function"] or not _fits_action(result["id"], result["outcome"]):
+        if "rejected" not in result["outcome"] or not _fits_action(result["id"], result["outcome"]):
             published[result["id"]].append(result["outcome"])
     for record in evidence.records.values():
         if not record.parent and record.outcome is not None:
             outcomes = published.pop(record.id, [])
-            if outcomes != [record.outcome]:
-                kind = {0: "lost", 1: "wrong"}.get(len(outcomes), "doubled")
+            if outcomes != record.outcomes:
+                extra = len(outcomes) - len(record.outcomes)
+                kind = "doubled" if extra > 0 else "lost" if extra else "wrong"
                 yield Violation(kind, record.id, f"ended {record.outcome}; published {outcomes}")
     for id, outcomes in published.items():
         yield Violation("wrong", id, f"published {outcomes}, and is no finished root")
 
 
 def _ending(record: Record, evidence: Evidence) -> Found:
-    endings = record.all("finished")
-    if not endings:
+    kinds = [event["event"] for event in record.events]
+    after_endings = {following for kind, following in pairwise(kinds) if kind == "finished"}
+    if "finished" not in kinds or record.outcome is None:
         yield Violation("stuck", record.id, f"its last event is {record.events[-1]}")
-    elif len(record.all("created")) > 1 or record.events.index(endings[0]) < len(record.events) - 1:
-        story = ", ".join(event["event"] for event in record.events)
+    elif kinds.count("created") > 1 or after_endings - {"retried"}:
+        story = ", ".join(kinds)
         yield Violation("doubled", record.id, f"its history is {story}")
     elif not expected.is_right(record, evidence.records):
         yield Violation("wrong", record.id, f"{record.name}{record.params} gave {record.outcome}")
@@ -109,11 +103,15 @@ def _cause(record: Record, evidence: Evidence) -> Found:
 
 
 def _members(record: Record, evidence: Evidence) -> Found:
-    """Each child and timer starts once and responds once, and is joined only after that."""
+    """Each child and timer starts once and responds once, and is joined only after that.
+
+    One that a retry reopens responds once more.
+    """
     starts = record.all("submitted", "delayed")
+    reopened = Counter(event["member"] for event in record.all("reopened"))
     for what, items in ("started", starts), ("responded", record.responses):
         for member, times in Counter(item["member"] for item in items).items():
-            if times > 1:
+            if times > 1 + (reopened[member] if what == "responded" else 0):
                 yield Violation("doubled", record.id, f"{member} {what} {times} times")
     responses = {response["member"]: response for response in record.responses}
     for start in starts:
@@ -127,7 +125,7 @@ def _members(record: Record, evidence: Evidence) -> Found:
                 yield Violation("wrong", record.id, f"the timer {member} fired early")
         elif child is None or child.outcome != response["outcome"]:
             yield Violation("wrong", record.id, f"{member} did not end with {response['outcome']}")
-    for join in record.all("joined"):
+    for join in record.standing.all("joined"):
         if join["member"] not in responses or responses[join["member"]]["at"] > join["at"]:
             yield Violation("uncaused", record.id, f"joined {join['member']} before it responded")
 
@@ -139,6 +137,10 @@ def _effects(evidence: Evidence) -> Found:
     for record in evidence.records.values():
         if record.name in ("effect", "limited"):
             yield from _attempts(record, by_id.pop(record.id, []))
+        elif record.name == "fragile":
+            acted = len(by_id.pop(record.id, []))
+            if acted > len(record.all("created", "retried")):
+                yield Violation("ran again", record.id, f"acted {acted} times, unasked")
     for id in by_id:
         yield Violation("uncaused", id, "had a side effect, and has no history")
 

@@ -19,6 +19,10 @@ _WORKING = (
     "stubs",
     "answers",
     "waiters",
+    "delays",
+    "lane",
+    "turns",
+    "faults",
 )
 _PAGE = 2000
 
@@ -55,7 +59,23 @@ class Record:
 
     @property
     def outcome(self) -> Json:
-        return next((event["outcome"] for event in self.all("finished")), None)
+        """The latest, or nothing while it is unfinished."""
+        ends = self.all("finished", "retried")
+        return ends[-1].get("outcome") if ends else None
+
+    @property
+    def outcomes(self) -> list[Json]:
+        """One for each time that it ended, as it may have been retried."""
+        return [event["outcome"] for event in self.all("finished")]
+
+    @property
+    def standing(self) -> "Record":
+        """Without the events that a retry took back."""
+        events = list(self.events)
+        for position, event in enumerate(self.events):
+            if event["event"] == "rewound":
+                events[event["to"] : position] = [{"event": "undone"}] * (position - event["to"])
+        return Record(self.id, events, self.responses)
 
     def all(self, *kinds: str) -> list[Json]:
         return [event for event in self.events if event["event"] in kinds]
@@ -64,6 +84,9 @@ class Record:
 @dataclass
 class Evidence:
     accepted: dict[str, dict[str, str]] = field(default_factory=dict)  # entries, by stream id
+    first_sent: dict[str, int] = field(default_factory=dict)  # when each of those was first tried
+    submitted: list[str] = field(default_factory=list)  # ids that the Python client acknowledged
+    failovers: int = 0
     effects: list[Effect] = field(default_factory=list)
     complaints: list[str] = field(default_factory=list)  # of the processes
     records: dict[str, Record] = field(default_factory=dict)

@@ -7,7 +7,7 @@ from scripts.chaos_run.evidence import Json, Record
 Records = dict[str, Record]
 
 # The only callers that may leave an activity or a stub unfinished.
-_CANCELLERS = "race", "tree-cancellable", "saga"
+_CANCELLERS = "race", "tree-cancellable", "saga", "deadline", "refund", "repair-cancellable"
 
 
 def is_cancelled(outcome: Json) -> bool:
@@ -16,7 +16,7 @@ def is_cancelled(outcome: Json) -> bool:
 
 def is_right(record: Record, records: Records) -> bool:
     try:
-        return _RULES[record.name](record, records)
+        return _RULES[record.name](record.standing, records)
     except (LookupError, TypeError, ValueError):  # a step that it needs is missing, or failed
         return False
 
@@ -94,6 +94,42 @@ def _saga(record: Record, records: Records) -> bool:
     return is_cancelled(record.outcome) and undone
 
 
+def _fragile(record: Record, records: Records) -> bool:
+    """It has one attempt, so it also fails if its worker dies."""
+    kind = record.outcome.get("execution_failed", {}).get("kind")
+    return record.outcome == {"err": "broken"} or kind == "timed_out" or _leaf(record, records)
+
+
+def _deadline(record: Record, records: Records) -> bool:
+    """Which of the two should have won is a matter for ordering.py."""
+    [(id, value)] = _taken(record, records)
+    return bool(record.outcome == {"ok": "timed out" if id.startswith("Delay_") else value})
+
+
+def _payouts(record: Record, records: Records) -> bool:
+    """Whether they came in order and once each is a matter for ordering.py."""
+    values = [value for _, value in _taken(record, records)]
+    return len(values) == record.params[1] and record.outcome == {"ok": values}
+
+
+def _refund(record: Record, records: Records) -> bool:
+    """Whether the refund was left to finish is a matter for repair.py."""
+    steps = _children(record, records)
+    if not steps or is_cancelled(steps[0].outcome):
+        return is_cancelled(record.outcome) and len(steps) <= 1
+    refunds = 0 if "ok" in steps[0].outcome else 1
+    given = "ok" if "ok" in steps[0].outcome else "err"
+    return len(steps) == 1 + refunds and record.outcome[given] == steps[0].outcome[given]
+
+
+def _repair(record: Record, records: Records) -> bool:
+    """It is retried until it succeeds, unless it is cancelled."""
+    if is_cancelled(record.outcome):
+        return True
+    [winner], [_, last] = _taken(record, records), _children(record, records)
+    return bool(record.outcome == {"ok": [winner, last.outcome["ok"]]})
+
+
 _RULES: dict[str, Callable[[Record, Records], bool]] = {
     "effect": _leaf,
     "limited": _leaf,
@@ -106,4 +142,9 @@ _RULES: dict[str, Callable[[Record, Records], bool]] = {
     "answer": _answer,
     "tree-cancellable": _tree,
     "saga": _saga,
+    "fragile": _fragile,
+    "deadline": _deadline,
+    "payouts": _payouts,
+    "refund": _refund,
+    "repair-cancellable": _repair,
 }

@@ -1,78 +1,28 @@
-"""Redis, workers and dispatchers as real processes, and the faults that strike them."""
+"""Workers, dispatchers and commands as real processes, and the faults that strike them."""
 
 import asyncio
-import contextlib
 import os
 import shutil
 import signal
-import socket
 import sys
 from collections import defaultdict
 from pathlib import Path
 
 from scripts.chaos_run.link import Link
-from scripts.chaos_run.plan import DISPATCHERS, WORKERS, Fault
+from scripts.chaos_run.plan import DISPATCHERS, REPAIR, WORKERS, Fault
+from scripts.chaos_run.servers import Servers
+from scripts.chaos_run.service import PATIENCE_SECONDS, Service
 
 STELE = str(Path(sys.executable).with_name("stele"))
-PATIENCE_SECONDS = 90
-# A command that starts while Redis is away exits, and leaves the retry to whoever ran it.
-UNREACHABLE = "Cannot reach Redis"
-
-
-class Service:
-    """A process that is started again on request. Its output is added to one file."""
-
-    def __init__(self, command: list[str], env: dict[str, str], log: Path, ready: str) -> None:
-        self._command, self._env, self._ready, self.log = command, env, ready, log
-        self._process: asyncio.subprocess.Process | None = None
-        self._offset = 0
-
-    @property
-    def status(self) -> int | None:
-        return self._process.returncode if self._process else None
-
-    async def start(self) -> None:
-        async with asyncio.timeout(PATIENCE_SECONDS):
-            while not await self._start_once():
-                if UNREACHABLE not in self._said():
-                    raise RuntimeError(f"{self.log.stem} did not start:\n{self._said()}")
-                await asyncio.sleep(0.5)
-
-    def signal(self, number: int) -> None:
-        if self._process and self._process.returncode is None:
-            # The group is its own, and holds the child that Redis forks to rewrite its AOF.
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(self._process.pid, number)
-
-    async def end(self, number: int) -> int | None:
-        self.signal(number)
-        return await self.wait()
-
-    async def wait(self) -> int | None:
-        async with asyncio.timeout(PATIENCE_SECONDS):
-            return await self._process.wait() if self._process else None
-
-    async def _start_once(self) -> bool:
-        with self.log.open("ab") as log:
-            self._offset = log.tell()
-            self._process = await asyncio.create_subprocess_exec(
-                *self._command, env=self._env, stdout=log, stderr=log, start_new_session=True
-            )
-        while self.status is None and self._ready not in self._said():
-            await asyncio.sleep(0.05)
-        return self._ready in self._said()
-
-    def _said(self) -> str:
-        with self.log.open("rb") as log:
-            log.seek(self._offset)
-            return log.read().decode(errors="replace")
 
 
 class Fleet:
     def __init__(self, folder: Path, witness_url: str) -> None:
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.port = probe.getsockname()[1]
-        self.links = {name: Link(self.port) for name in (*WORKERS, *DISPATCHERS, "deployer")}
+        self.servers = Servers(folder)
+        self.links = {
+            name: Link(self.servers.ports, self.servers.sentinel_port)
+            for name in (*WORKERS, *DISPATCHERS, "deployer", "operator")
+        }
         self._folder, self._witness_url = folder, witness_url
         self._services: dict[str, Service] = {}
         self._struck: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
@@ -83,9 +33,7 @@ class Fleet:
         shutil.copytree(Path(__file__).with_name("app"), self._folder / "app")
         for link in self.links.values():
             await link.open()
-        redis = ["redis-server", "--bind", "127.0.0.1", "--port", str(self.port)]
-        redis += ["--dir", str(self._folder), "--appendonly", "yes", "--appendfsync", "always"]
-        await self._add("redis", [*redis, "--save", ""], "Ready to accept").start()
+        await self.servers.start()
         # It may say "Already deployed", if the reply to an earlier try was lost.
         deployer = self._add("deployer", [STELE, "deploy", str(self._folder / "app")], "functions:")
         worker = [sys.executable, "-m", "workers", "--concurrency", "64"]
@@ -99,6 +47,7 @@ class Fleet:
     async def close(self) -> None:
         for service in reversed(self._services.values()):
             await service.end(signal.SIGKILL)
+        await self.servers.close()
         for link in self.links.values():
             await link.close()
 
@@ -108,6 +57,31 @@ class Fleet:
 
     async def strike(self, fault: Fault) -> None:
         """After `reserve`. Returns once the target is whole again."""
+        if fault.target == "redis":
+            await self.servers.strike(fault)
+        elif fault.kind == "retry":
+            await self.retry_failures()
+        else:
+            await self._strike_process(fault)
+        self._struck[fault.target].release()
+
+    async def retry_failures(self) -> None:
+        """As an operator would. It may fail halfway, if a fault strikes Redis meanwhile."""
+        selection = "--function", f"*.{REPAIR}", "--outcome", "err"
+        with (self._folder / "operator.log").open("ab") as log:
+            command = await asyncio.create_subprocess_exec(
+                *(STELE, "execution", "retry", *selection, "--yes"),
+                env=self._environment("operator"),
+                stdout=log,
+                stderr=log,
+            )
+        try:
+            await asyncio.wait_for(command.wait(), PATIENCE_SECONDS)
+        finally:
+            if command.returncode is None:
+                command.kill()
+
+    async def _strike_process(self, fault: Fault) -> None:
         service = self._services[fault.target]
         match fault.kind:
             case "kill" | "terminate":
@@ -127,7 +101,6 @@ class Fleet:
                 self._edition += 1
                 (self._folder / "app/edition.js").write_text(f"export default {self._edition};\n")
                 await service.start()
-        self._struck[fault.target].release()
 
     async def retire(self) -> list[str]:
         """Stop all but Redis. Returns every error that was logged, and every exit out of turn."""
@@ -148,8 +121,10 @@ class Fleet:
             self._exits.append(f"{name} answered SIGTERM with status {service.status}")
 
     def _add(self, name: str, command: list[str], ready: str = '"Ready"') -> Service:
-        env = {key: value for key, value in os.environ.items() if not key.startswith("STELE_")}
-        if name in self.links:
-            env |= {"STELE_REDIS_URL": self.links[name].url, "WITNESS_URL": self._witness_url}
-        self._services[name] = Service(command, env, self._folder / f"{name}.log", ready)
+        log = self._folder / f"{name}.log"
+        self._services[name] = Service(command, self._environment(name), log, ready)
         return self._services[name]
+
+    def _environment(self, name: str) -> dict[str, str]:
+        env = {key: value for key, value in os.environ.items() if not key.startswith("STELE_")}
+        return env | {"STELE_REDIS_URL": self.links[name].url, "WITNESS_URL": self._witness_url}

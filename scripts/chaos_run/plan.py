@@ -9,6 +9,7 @@ API = "chaos:app/api."
 NOBODY = "nobody"  # the id of no execution
 WORKERS = "worker-1", "worker-2", "worker-3"
 DISPATCHERS = "dispatcher-1", "dispatcher-2"
+REPAIR = "repair-cancellable"  # the function whose failures an operator retries
 
 Entry = dict[str, str]
 
@@ -16,8 +17,9 @@ Entry = dict[str, str]
 class Job(NamedTuple):
     entry: Entry
     executions: int  # the fewest that it makes, itself included
-    follow_up: Entry | None = None
+    follow_ups: tuple[Entry, ...] = ()
     follow_up_seconds: float = 0
+    by_client: bool = False  # whether Stele's Python client sends it, and not a plain XADD
 
 
 class Fault(NamedTuple):
@@ -42,6 +44,10 @@ _DECK = [
     ("drop replies", DISPATCHERS, _SHORT),
     ("kill", ("redis",), _SHORT),
     ("pause", ("redis",), (0.1, 7.0)),
+    ("planned failover", ("redis",), (0, 0)),
+    ("lose primary", ("redis",), _SHORT),
+    ("lose replica", ("redis",), _SHORT),
+    ("retry", ("operator",), (0, 0)),
     ("redeploy", ("deployer",), (0, 0)),
     ("redeploy", ("deployer",), (0, 0)),
 ]
@@ -73,16 +79,20 @@ def _job(random: Random, id: str) -> Job:
     def submit(name: str, *params: int) -> Entry:
         return {"id": id, "function": API + name, "params": json.dumps(params)}
 
+    def approve(value: object, **fields: str) -> Entry:
+        outcome = json.dumps({"ok": value})
+        return {"action": "stub", "id": id, "join_set": "approval", "outcome": outcome, **fields}
+
     later, cancel = ms() / 1000, {"action": "cancel", "id": id}
     if random.random() < 0.01:  # it waits for every earlier entry before it can be rejected
         return Job({"action": "stub", "id": NOBODY, "outcome": '{"ok": 1}'}, 0)
-    match random.randrange(8):
+    match random.randrange(12):
         case 0:
             entry = submit("effect", random.randrange(1000), random.randrange(3), ms())
-            return Job(entry, 1, entry, later)  # sent twice, which must start nothing more
+            return Job(entry, 1, (entry,), later)  # sent twice, which must start nothing more
         case 1:
             steps = random.randint(1, 8)
-            return Job(submit("chain", steps, ms()), 1 + steps)
+            return Job(submit("chain", steps, ms()), 1 + steps, by_client=random.random() < 0.5)
         case 2:
             width = 300 if random.random() < 0.01 else random.randint(4, 20)
             return Job(submit("fan-out", width, ms()), 3 + width)
@@ -91,10 +101,22 @@ def _job(random: Random, id: str) -> Job:
         case 4:
             stub = random.choice([{"id": id, "join_set": "approval"}, {"id": f"{id}.n:approval_1"}])
             answer = {"action": "stub", "outcome": json.dumps({"ok": f"yes to {id}"}), **stub}
-            return Job(submit("approval", ms()), 2, answer, later)
+            return Job(submit("approval", ms()), 2, (answer,), later)
         case 5:
             return Job(submit("relay", ms()), 4)
         case 6:
-            return Job(submit("tree-cancellable", random.randrange(3), ms()), 1, cancel, later)
+            return Job(submit("tree-cancellable", random.randrange(3), ms()), 1, (cancel,), later)
+        case 7:
+            return Job(submit("deadline", ms()), 2, (approve("yes"),), later)
+        case 8:
+            # Each is delivered twice. Two are equal, and both count as each has its own key.
+            answers = approve(1), approve(2, key="a"), approve(2, key="b"), approve(3)
+            twice = tuple(answer for answer in answers for _ in range(2))
+            return Job(submit("payouts", ms(), len(answers)), 5, twice, later)
+        case 9:
+            return Job(submit("refund", ms()), 1, (cancel,), later)
+        case 10:
+            cancels = (cancel,) if random.random() < 0.3 else ()
+            return Job(submit(REPAIR, ms(), ms()), 1 if cancels else 3, cancels, later)
         case _:
-            return Job(submit("saga", ms()), 1, cancel, later)
+            return Job(submit("saga", ms()), 1, (cancel,), later)

@@ -17,6 +17,7 @@ from scripts.chaos_run.witness import witness
 
 ROUND_SECONDS = 0.6  # at the least; a round is one fault and its share of the jobs
 MOST_UNANSWERED = 1500
+LAST_RETRIES = 3  # one is enough, unless the faults had failed a step before it could act
 
 
 async def run(
@@ -27,16 +28,22 @@ async def run(
         fleet = Fleet(folder, await stack.enter_async_context(witness(evidence.effects)))
         stack.push_async_callback(fleet.close)
         await fleet.start()
-        producer = Producer(fleet.port, evidence.accepted)
+        producer = Producer(fleet.servers, evidence)
         stack.push_async_callback(producer.close)
         try:
             await _storm(fleet, producer, jobs, faults, announce)
             await producer.catch_up(0)
             await producer.await_stragglers()
+            for _ in range(LAST_RETRIES):
+                if await producer.has_failures_to_retry():
+                    await fleet.retry_failures()
+                    await producer.await_stragglers()
         except* Stuck:
             evidence.complaints.append("the fleet stopped answering")
         evidence.complaints += await fleet.retire()
-        with redis.Redis("127.0.0.1", fleet.port, protocol=2, decode_responses=True) as client:
+        evidence.failovers = fleet.servers.failovers
+        port = await fleet.servers.primary()
+        with redis.Redis("127.0.0.1", port, protocol=2, decode_responses=True) as client:
             evidence.gather(client)
     return evidence
 
@@ -79,6 +86,9 @@ def figures(evidence: Evidence) -> dict[str, int]:
         "side effects": len(evidence.effects),
         "cancelled": sum(expected.is_cancelled(record.outcome or {}) for record in records),
         "leases taken back": events["abandoned"],
+        "failovers": evidence.failovers,
+        "retried": sum(bool(record.all("retried")) for record in records if not record.parent),
+        "deadlines missed": sum(record.outcome == {"ok": "timed out"} for record in records),
         "moved to new code": events["upgraded"],
         "kept on old code": events["stayed"],
     }

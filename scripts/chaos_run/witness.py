@@ -13,7 +13,11 @@ from scripts.chaos_run.evidence import Effect
 
 @contextlib.asynccontextmanager
 async def witness(log: list[Effect]) -> AsyncIterator[str]:
-    """Yields its address. An effect's receipt is its place in the log, counted from 1."""
+    """Yields its address. An effect's receipt is its place in the log, counted from 1.
+
+    The header `first` says whether it is the first effect of its execution.
+    """
+    seen: set[str] = set()
 
     async def record(request: web.BaseRequest) -> web.Response:
         try:
@@ -22,8 +26,10 @@ async def witness(log: list[Effect]) -> AsyncIterator[str]:
             return web.Response(status=400)
         receipt, now = len(log) + 1, time.time_ns() // 1_000_000
         log.append(Effect(told["id"], told["attempt"], told["value"], receipt, now))
+        is_first = told["id"] not in seen
+        seen.add(told["id"])
         await asyncio.sleep(told["hold_ms"] / 1000)
-        return web.json_response(receipt)
+        return web.json_response(receipt, headers={"first": "yes" if is_first else "no"})
 
     runner = web.ServerRunner(web.Server(record, access_log=None), shutdown_timeout=0.1)
     await runner.setup()

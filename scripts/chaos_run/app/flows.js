@@ -1,5 +1,5 @@
 // expected.py says what each of these must end with.
-import { ask, effect } from "chaos:app/api";
+import { ask, effect, fragile } from "chaos:app/api";
 import * as ext from "chaos:app-obelisk-ext/api";
 import { answerSchedule } from "chaos:app-obelisk-schedule/api";
 import edition from "./edition.js";
@@ -18,7 +18,7 @@ export function chain(steps, napMs) {
 export function fanOut(width, holdMs) {
   const set = obelisk.createJoinSet();
   ext.chainSubmit(set, 2, holdMs);
-  ext.limitedSubmit(set, 0, 0, 0);
+  ext.limitedSubmit(set, width % 4, 0, holdMs % 40);
   for (let n = 2; n < width; n++) ext.effectSubmit(set, n, n === 2 ? 1 : 0, n === 3 ? holdMs : 0);
   return Array.from({ length: width }, () => take(set));
 }
@@ -68,6 +68,37 @@ export function saga(holdMs) {
     if (receipt) effect(receipt, 0, 0);
     throw error;
   }
+}
+
+export function deadline(delayMs) {
+  const set = obelisk.createJoinSet({ name: "approval" });
+  const timer = set.submitDelay({ milliseconds: delayMs });
+  ext.askSubmit(set);
+  const answer = set.joinNext();
+  return set.lastId === timer ? "timed out" : answer;
+}
+
+export function payouts(napMs, stubs) {
+  obelisk.sleep({ milliseconds: napMs });
+  const set = obelisk.createJoinSet({ name: "approval" });
+  return Array.from({ length: stubs }, () => (ext.askSubmit(set), set.joinNext()));
+}
+
+export function refund(holdMs) {
+  try {
+    return fragile();
+  } catch (error) {
+    if (!error.cancelled) effect(0, 0, holdMs);
+    throw error;
+  }
+}
+
+// It charges against a deadline, and then takes a step that fails until an operator retries it.
+export function repair(holdMs, delayMs) {
+  const set = obelisk.createJoinSet();
+  ext.effectSubmit(set, 0, 0, holdMs);
+  set.submitDelay({ milliseconds: delayMs });
+  return [take(set), fragile()];
 }
 
 function take(set) {

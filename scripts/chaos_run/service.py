@@ -1,0 +1,59 @@
+"""A process of the fleet."""
+
+import asyncio
+import contextlib
+import os
+from pathlib import Path
+
+PATIENCE_SECONDS = 90
+# A command that starts while Redis is away exits, and leaves the retry to whoever ran it.
+UNREACHABLE = "Cannot reach Redis"
+
+
+class Service:
+    """A process that is started again on request. Its output is added to one file."""
+
+    def __init__(self, command: list[str], env: dict[str, str], log: Path, ready: str) -> None:
+        self._command, self._env, self._ready, self.log = command, env, ready, log
+        self._process: asyncio.subprocess.Process | None = None
+        self._offset = 0
+
+    @property
+    def status(self) -> int | None:
+        return self._process.returncode if self._process else None
+
+    async def start(self) -> None:
+        async with asyncio.timeout(PATIENCE_SECONDS):
+            while not await self._start_once():
+                if UNREACHABLE not in self._said():
+                    raise RuntimeError(f"{self.log.stem} did not start:\n{self._said()}")
+                await asyncio.sleep(0.5)
+
+    def signal(self, number: int) -> None:
+        if self._process and self._process.returncode is None:
+            # The group is its own, and holds the child that Redis forks to rewrite its AOF.
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self._process.pid, number)
+
+    async def end(self, number: int) -> int | None:
+        self.signal(number)
+        return await self.wait()
+
+    async def wait(self) -> int | None:
+        async with asyncio.timeout(PATIENCE_SECONDS):
+            return await self._process.wait() if self._process else None
+
+    async def _start_once(self) -> bool:
+        with self.log.open("ab") as log:
+            self._offset = log.tell()
+            self._process = await asyncio.create_subprocess_exec(
+                *self._command, env=self._env, stdout=log, stderr=log, start_new_session=True
+            )
+        while self.status is None and self._ready not in self._said():
+            await asyncio.sleep(0.05)
+        return self._ready in self._said()
+
+    def _said(self) -> str:
+        with self.log.open("rb") as log:
+            log.seek(self._offset)
+            return log.read().decode(errors="replace")
