@@ -206,7 +206,9 @@ class Queries:
     async def next_reply(self, name: str, most: int = 1) -> list[bytes]:
         """Wait a while for the next entry of a reply list, and take up to `most`."""
         seconds, key = BLOCK_MS // 1000, self._keys.reply + name
-        [popped] = await self._pipeline(("BLMPOP", seconds, 1, key, "LEFT", "COUNT", most))
+        [popped] = await self._server.write(
+            ("BLMPOP", seconds, 1, key, "LEFT", "COUNT", most), matters=any
+        )
         return list(popped[1]) if popped else []
 
     async def workers(self) -> list[WorkerReport]:
@@ -299,8 +301,10 @@ class Queries:
     async def store_code(self, versions: Mapping[str, bytes], sources: Mapping[str, bytes]) -> None:
         """Both are named by content and unused until published, so this needs no transition."""
         for item in sources.items():  # one to a round trip, so that other work goes between them
-            await self._pipeline(("HSETNX", self._keys.sources, *item))
-        await self._pipeline(*(("HSETNX", self._keys.versions, *item) for item in versions.items()))
+            await self._server.write(("HSETNX", self._keys.sources, *item))
+        await self._server.write(
+            *(("HSETNX", self._keys.versions, *item) for item in versions.items())
+        )
 
     async def executions(self, ids: Sequence[str]) -> list[Execution]:
         """Those that exist."""
