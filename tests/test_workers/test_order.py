@@ -328,3 +328,30 @@ async def test_the_timer_of_a_workflow_whose_id_is_a_plain_ulid_can_be_cancelled
     assert "err" in await engine.outcome(id)
     with pytest.raises(Rejection, match="not a running timer"):
         await engine.desk.cancel(f"Delay_{id}.o:1-sleep_1", Source())
+
+
+async def test_an_early_answer_beats_a_deadline_that_passes_before_its_stub_is_made(engine):
+    code = """() => {
+        const set = obelisk.createJoinSet({ name: "approval" });
+        const deadline = set.submitDelay({ days: 1 });
+        api.gate();
+        ext.askSubmit(set);
+        const answer = set.joinNext();
+        return set.lastId === deadline ? "timed out" : answer }"""
+    await engine.start(ASK, GATE, workflow("flow", code))
+    await engine.submit("flow")
+    await engine.reach(waits_on="o:1-gate")
+    await engine.client.stub("run", {"ok": "yes"}, join_set="approval")
+    await move_timers(engine, await engine.read.time() + 1)
+    await engine.journal.send(Fire())
+    await engine.answer("run", {"ok": 1}, "gate")
+    assert await engine.outcome() == {"ok": "yes"}
+
+
+async def test_a_retry_sends_the_first_sender_no_second_reply(engine):
+    await engine.start(prepare("() => { throw 'down' }"))
+    assert (await engine.send(function=f"{API}.prepare", id="run"))["outcome"] == {"err": "down"}
+    await engine.deploy(prepare("() => 1"))
+    await engine.mender.retry("run")
+    assert await engine.outcome() == {"ok": 1}
+    assert not await engine.redis.exists(KEYS.reply + "me")

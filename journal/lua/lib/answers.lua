@@ -59,6 +59,15 @@ function answers.keep(workflow, member, name, json)
   workflow.keeps_answers = (workflow.keeps_answers or 0) + is_new
 end
 
+-- Whether an early answer is kept for a stub that is still to come in the set of `member`.
+function answers.await_stub(workflow, member)
+  if (workflow.keeps_answers or 0) == 0 then return false end
+  local name = answers.set_name(member)
+  local found = redis.call("HMGET", keys.early_answers .. workflow.id,
+    name .. " kept", name .. " taken", execution.set_of(member) .. "_1")
+  return tonumber(found[1] or 0) > tonumber(found[2] or 0) or found[3] ~= false
+end
+
 local function take_field(key, field)
   local json = redis.call("HGET", key, field)
   if json then redis.call("HDEL", key, field) end

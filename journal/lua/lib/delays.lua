@@ -23,6 +23,15 @@ function delays.must_wait(workflow)
   return workflow.unchecked or workflow.cancel_is_news
 end
 
+-- Whether the code may be on its way to making the stub for an answer that this timer races.
+-- It is not if it waits on the timer's set already, or sleeps.
+function delays.precedes_stub(workflow, member)
+  local waits_on = workflow.waits_on
+  if not index_of(workflow, member) or waits_on == execution.set_of(member) then return false end
+  if not answers.await_stub(workflow, member) then return false end
+  return not (waits_on and redis.call("ZSCORE", keys.timers, workflow.id .. " " .. waits_on .. "_d1"))
+end
+
 function delays.set(workflow, member, due)
   local is_over = due <= clock.now and (workflow.keeps_answers or 0) == 0
     and not delays.must_wait(workflow) and actions.are_handled(workflow.id, due)

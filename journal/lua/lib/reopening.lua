@@ -4,6 +4,7 @@ local reopening = {}
 local SPENT = {
   "outcome", "ended", "cancel", "attempt", "deaths", "failures", "retries", "lapsed_on",
   "waits_on", "note", "excess", "cancel_requested",
+  "reply_to", -- its sender has had its reply, and would take another for that of a later call
 }
 
 function reopening.reopen(x)

@@ -8,7 +8,8 @@ local function fire(name, id, member)
   local x = execution.find(id)
   if x and x.state ~= "finished" then cancelling.inherit(x) end
   if x and member ~= "" then
-    if delays.must_wait(x) then return timers.set(name, clock.now + POSTPONED_MS) end
+    local must_wait = delays.must_wait(x) or delays.precedes_stub(x, member)
+    if must_wait then return timers.set(name, clock.now + POSTPONED_MS) end
     return delays.fire(x, member)
   end
   timers.clear(name)
