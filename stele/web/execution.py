@@ -1,10 +1,13 @@
 """One execution's page, and what can be done to it from there."""
 
+from collections.abc import Callable
+
 from aiohttp import web
 
 from broker.catalog import Registry
-from broker.desk import Desk, refusal
+from broker.desk import Desk, find, refusal
 from broker.mending import Mender
+from broker.wording import quote
 from journal import events as ev
 from journal import ids
 from journal.journal import Journal
@@ -14,6 +17,7 @@ from stele.http.calls import USUAL_PAGE, Call, Routes, bad_query
 from stele.steps import Steps
 from stele.web import stacks
 from stele.web.rendering import page, redirect
+from stele.web.seen import pause_mark, require_seen, run_mark
 from stele.web.timeline import Timeline
 from stele.web.waits import Waits
 
@@ -30,11 +34,11 @@ class ExecutionPages:
 
     def routes(self) -> Routes:
         return {
-            "GET /execution": self._show,
-            "POST /cancel": self._cancel,
-            "POST /pause": self._pause,
-            "POST /retry": self._retry,
-            "POST /answer": self._answer,
+            "GET /execution?id&show&from&log&done": self._show,
+            "POST /cancel?id&force&seen": self._cancel,
+            "POST /pause?id&paused&seen": self._pause,
+            "POST /retry?id&from_start&seen": self._retry,
+            "POST /answer?id&on&seen": self._answer,
         }
 
     async def _show(self, call: Call) -> web.Response:
@@ -87,21 +91,33 @@ class ExecutionPages:
         return [(it, await stacks.latest(read, self._registry, it, h.events)) for it, h in found]
 
     async def _cancel(self, call: Call) -> web.Response:
-        await self._desk.cancel(call.text("id"), Source(), call.flag("force"))
+        x = await self._as_seen(call, run_mark)
+        await self._desk.cancel(x.id, Source(), call.flag("force"))
         return _back(call, "cancelled")
 
     async def _pause(self, call: Call) -> web.Response:
-        await self._desk.pause(call.text("id"), paused := call.flag("paused"))
+        x = await self._as_seen(call, pause_mark)
+        await self._desk.pause(x.id, paused := call.flag("paused"))
         return _back(call, "paused" if paused else "resumed")
 
     async def _retry(self, call: Call) -> web.Response:
-        id = await self._mender.retry(call.text("id"), from_start=(copy := call.flag("from_start")))
+        x = await self._as_seen(call, run_mark)
+        copy = call.flag("from_start")
+        # Another request may retry it between that check and this one, and it may fail at once.
+        id = await self._mender.retry(x.id, from_start=copy, ended_by=x.ended or 0)
         return redirect("execution", id=id, done="copied" if copy else "retried")
 
     async def _answer(self, call: Call) -> web.Response:
         outcome = call.form().get("outcome", "").encode()
-        await self._desk.stub(call.text("id"), outcome, None, Source())
+        stub = await self._as_seen(call, run_mark)
+        await self._desk.stub(stub.id, outcome, None, Source())
         return _back(call, "answered")
+
+    async def _as_seen(self, call: Call, mark: Callable[[Execution], str]) -> Execution:
+        """The execution that a form names, if it is still as the form's page showed it."""
+        x = await find(self._read, call.text("id"))
+        require_seen(call, mark(x), quote(x.id, 400))
+        return x
 
 
 def _back(call: Call, done: str) -> web.Response:

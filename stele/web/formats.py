@@ -90,6 +90,16 @@ def duration(ms: float) -> str:
     return f"{ms // size:,} {unit}" + (f" {rest} {lesser}" if rest else "")
 
 
+def exact_duration(ms: int) -> str:
+    """A duration that someone chose, with every unit that it needs."""
+    parts = []
+    for unit, size in *_UNITS, ("ms", 1):
+        count, ms = divmod(ms, size)
+        if count:
+            parts.append(f"{count:,} {unit}")
+    return " ".join(parts) or "0 ms"
+
+
 def relative(at: int, now: int) -> str:
     if abs(now - at) < 1000:
         return "just now" if at <= now else "in a moment"
@@ -110,17 +120,18 @@ def label(join_set: str) -> str:
     return f"set {join_set[2:]}" if join_set.startswith("g:") else given_name(join_set)
 
 
-def limits(function: Function) -> list[str]:
+def limits(function: Function, shard_count: int) -> list[str]:
     each = f" for each {function.limit_key}" if function.key_position is not None else ""
+    each += " on each shard" if shard_count > 1 else ""
     found = [f"{function.at_once:,} at once{each}"] if function.at_once else []
     if rate := function.rate:
-        found.append(f"{plural(rate.count, 'start')} in {duration(rate.per_ms)}{each}")
+        found.append(f"{plural(rate.count, 'start')} in {exact_duration(rate.per_ms)}{each}")
     return found
 
 
 FILTERS: dict[str, Callable[..., Any]] = {
     **{it.__name__: it for it in (cut, value, glimpse, error, plainly, state, short, plural)},
-    **{it.__name__: it for it in (duration, relative, clock, moment)},
+    **{it.__name__: it for it in (duration, exact_duration, relative, clock, moment)},
     "number": "{:,}".format,
     "percent": "{:.2%}".format,
 }

@@ -1,5 +1,8 @@
 """What is deployed, and the forms that invoke and pause it."""
 
+import hashlib
+import re
+
 from aiohttp import web
 
 from broker.catalog import Registry
@@ -7,14 +10,16 @@ from broker.changes import pause_functions
 from broker.desk import Desk
 from broker.requests import Request
 from broker.times import parse_time
+from journal import ids
 from journal.journal import Journal
 from journal.listing import Filter
 from journal.transitions import Source
 from stele import holdups
-from stele.http.calls import Call, Routes
+from stele.http.calls import Call, Routes, bad_query
 from stele.web import samples
 from stele.web.formats import limits
 from stele.web.rendering import page, redirect
+from stele.web.seen import catalog_mark, require_seen, signature_mark
 
 PAGE = 100
 RECENT = 10
@@ -26,10 +31,10 @@ class FunctionPages:
 
     def routes(self) -> Routes:
         return {
-            "GET /functions": self._list,
-            "GET /function": self._show,
-            "POST /invoke": self._invoke,
-            "POST /pause-function": self._pause,
+            "GET /functions?search&from": self._list,
+            "GET /function?name&done": self._show,
+            "POST /invoke?name&new&seen": self._invoke,
+            "POST /pause-function?name&paused&seen": self._pause,
         }
 
     async def _list(self, call: Call) -> web.Response:
@@ -62,7 +67,8 @@ class FunctionPages:
             now=await read.time(),
             function=function,
             catalog=catalog,
-            limits=limits(function),
+            limits=limits(function, self._registry.shard_count),
+            new_id=ids.generate(),
             sample=samples.params(function),
             unrunnable=holdups.unrunnable([function], [], await read.workers()),
             executions=await self._journal.listing.page(Filter((function.name,)), RECENT),
@@ -70,14 +76,29 @@ class FunctionPages:
 
     async def _invoke(self, call: Call) -> web.Response:
         form = {name: text.strip() for name, text in call.form().items() if text.strip()}
-        request = Request(function=call.text("name"), id=form.get("id"))
+        function = (await self._registry.refresh()).find(call.text("name"))
+        require_seen(call, signature_mark(function), f"The signature of {function.name}")
+        request = Request(function=function.name, id=form.get("id") or _new_id(call))
         request.params = form["params"].encode() if "params" in form else None
-        request.at = parse_time(form["at"]) if "at" in form else None
-        await self._registry.refresh()
+        if "at" in form:
+            request.at = parse_time(form["at"], await self._journal.read.time())
         id, is_new = await self._desk.start(request, Source())
-        return redirect("execution", id=id, done=is_new and "started")
+        return redirect("execution", id=id, done="started" if is_new else "repeated")
 
     async def _pause(self, call: Call) -> web.Response:
         name, paused = call.text("name"), call.flag("paused")
+        require_seen(
+            call, catalog_mark(await self._registry.refresh()), "What is deployed or paused"
+        )
         await pause_functions(self._journal, self._registry, name, paused)
         return redirect("function", name=name, done="paused" if paused else "resumed")
+
+
+def _new_id(call: Call) -> str | None:
+    """An id that is the same each time that one form is sent with the same fields."""
+    if not (offered := call.text("new")):
+        return None
+    if not re.fullmatch(r"E_[0-9A-Z]{26}", offered):
+        raise bad_query("new", offered, "a generated id")
+    digest = hashlib.sha256(offered.encode() + call.body).hexdigest()
+    return offered[:12] + digest[:16].upper()  # its time, then digits that are valid in a ULID

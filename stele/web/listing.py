@@ -3,7 +3,7 @@
 from aiohttp import web
 
 from broker.catalog import Registry
-from broker.mending import Mender, changeable, counted
+from broker.mending import Mender, asks_for_cancelled, changeable, counted
 from broker.rejection import Rejection
 from broker.times import parse_time
 from journal.journal import Journal
@@ -23,7 +23,12 @@ class ListingPages:
         self._mender = Mender(journal, registry)
 
     def routes(self) -> Routes:
-        return {"GET /executions": self._list, "GET /bulk": self._ask, "POST /bulk": self._change}
+        fields = "&".join(FIELDS)
+        return {
+            f"GET /executions?{fields}&after": self._list,
+            f"GET /bulk?{fields}&verb": self._ask,
+            f"POST /bulk?{fields}&verb&counted": self._change,
+        }
 
     async def _list(self, call: Call) -> web.Response:
         now, after = await self._read.time(), call.text("after")
@@ -56,12 +61,17 @@ class ListingPages:
 
     async def _change(self, call: Call) -> Wait:
         # As of the count, so that what happens while the user thinks is not swept along.
-        then = parse_time(call.text("counted")) if call.text("counted") else await self._read.time()
+        then = parse_time(call.text("counted"))
         (verb, wanted), form = _selection(call, then), call.form()
 
         async def change(id: str) -> None:
             if verb == "retry":
-                await self._mender.retry(id, from_start="from_start" in form)
+                await self._mender.retry(
+                    id,
+                    from_start="from_start" in form,
+                    ended_by=then,
+                    revive_cancelled=asks_for_cancelled(wanted),
+                )
             else:
                 await self._mender.cancel(id, force="force" in form)
 

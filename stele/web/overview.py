@@ -39,7 +39,7 @@ class OverviewPage:
         self._journal, self._registry = journal, registry
 
     def routes(self) -> Routes:
-        return {"GET /": self._show}
+        return {"GET /?period": self._show}
 
     async def _show(self, call: Call) -> web.Response:
         if (period := call.text("period") or "1h") not in PERIODS:

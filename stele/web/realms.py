@@ -16,10 +16,10 @@ class RealmPages:
     def routes(self) -> Routes:
         return {
             "GET /realms": self._list,
-            "GET /realm": self._show,
-            "POST /approve": self._approve,
-            "POST /upgrade": self._upgrade,
-            "POST /revoke": self._revoke,
+            "GET /realm?name&done": self._show,
+            "POST /approve?name&handler&digest&revision": self._approve,
+            "POST /upgrade?name&digest&revision": self._upgrade,
+            "POST /revoke?name&handler&digest&revision": self._revoke,
         }
 
     async def _list(self, call: Call) -> web.Response:

@@ -9,7 +9,7 @@ from urllib.parse import urlencode
 import jinja2
 from aiohttp import web
 
-from stele.web import formats
+from stele.web import formats, seen
 
 SIGNED_IN = web.RequestKey("signed_in", bool)
 HEADERS = {
@@ -26,6 +26,7 @@ HEADERS = {
 # A link names one of these and carries no text, so that it cannot put words in our mouth.
 _NOTICES = {
     "started": "Started.",
+    "repeated": "It had already been started, so nothing new was.",
     "cancelled": "Cancelled. Whatever is running is being stopped.",
     "paused": "Paused.",
     "resumed": "Resumed.",
@@ -36,6 +37,7 @@ _NOTICES = {
     "upgraded": "The new code is admitted.",
     "revoked": "Revoked.",
     "sent": "Sent again. If it is rejected again, it comes back to this list.",
+    "dropped": "Dropped.",
 }
 
 
@@ -72,4 +74,4 @@ _templates = jinja2.Environment(
     auto_reload=False,
 )
 _templates.globals["link"] = link
-_templates.filters |= formats.FILTERS
+_templates.filters |= formats.FILTERS | seen.MARKS

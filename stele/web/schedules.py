@@ -8,6 +8,7 @@ from journal.journal import Journal
 from journal.queries import Progress
 from stele.http.calls import USUAL_PAGE, Call, Routes
 from stele.web.rendering import page, redirect
+from stele.web.seen import catalog_mark, require_seen
 
 
 class SchedulePages:
@@ -16,16 +17,21 @@ class SchedulePages:
         self._schedules = Schedules(journal, registry)
 
     def routes(self) -> Routes:
-        return {"GET /schedules": self._list, "POST /pause-schedule": self._pause}
+        return {
+            "GET /schedules?from&done": self._list,
+            "POST /pause-schedule?name&paused&from&seen": self._pause,
+        }
 
     async def _list(self, call: Call) -> web.Response:
-        start, schedules = call.number("from", 0), (await self._registry.refresh()).schedules
+        catalog = await self._registry.refresh()
+        start, schedules = call.number("from", 0), catalog.schedules
         names, progress = sorted(schedules)[start : start + USUAL_PAGE], await self._read.progress()
         return page(
             call.request,
             "schedules",
             # Only this page's, as working out the coming ticks is slow.
             schedules=[view(schedules[name], progress.get(name, Progress())) for name in names],
+            catalog=catalog,
             view={"from": start},
             count=len(schedules),
             page_size=USUAL_PAGE,
@@ -33,5 +39,8 @@ class SchedulePages:
 
     async def _pause(self, call: Call) -> web.Response:
         place = {"from": call.number("from", 0)}
+        require_seen(
+            call, catalog_mark(await self._registry.refresh()), "What is deployed or paused"
+        )
         await self._schedules.pause(call.text("name"), paused := call.flag("paused"))
         return redirect("schedules", **place, done="paused" if paused else "resumed")

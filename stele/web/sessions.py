@@ -28,7 +28,7 @@ class Sessions:
         self._access = access
 
     def routes(self) -> Routes:
-        return {f"POST {SIGN_IN}": self._sign_in, "POST /sign-out": self._sign_out}
+        return {f"POST {SIGN_IN}?next": self._sign_in, "POST /sign-out": self._sign_out}
 
     def admit(self, request: web.BaseRequest) -> None:
         if request.method == "POST":

@@ -1,15 +1,17 @@
 """The door of the API port. It answers for the pages, and passes all else on to the API."""
 
 from importlib.resources import files
+from typing import NamedTuple
 
 from aiohttp import web
 
 from broker.catalog import Registry
+from broker.wording import quote, suggest
 from journal.connection import promptly
 from journal.journal import Journal
 from stele.http.access import ApiAccess
 from stele.http.api import Api
-from stele.http.calls import Call
+from stele.http.calls import Call, Handler, Routes
 from stele.http.refusals import Refused
 from stele.http.routing import Router
 from stele.web import sessions
@@ -22,13 +24,23 @@ from stele.web.rejected import RejectedPages
 from stele.web.rendering import HEADERS, SIGNED_IN, page
 from stele.web.schedules import SchedulePages
 
-_STATIC = {"/stele.css": "text/css", "/stele.js": "text/javascript", "/stele.svg": "image/svg+xml"}
+_STATIC = {
+    "/guard.js": "text/javascript",
+    "/stele.css": "text/css",
+    "/stele.js": "text/javascript",
+    "/stele.svg": "image/svg+xml",
+}
+
+
+class _Target(NamedTuple):
+    handler: Handler
+    keys: list[str]  # that its query may have
 
 
 class Site:
     def __init__(self, api: Api, access: ApiAccess, journal: Journal, registry: Registry) -> None:
         self._api, self._sessions = api, sessions.Sessions(access)
-        self._router = Router.of(
+        self._router = _router(
             {
                 **{f"GET {path}": _static for path in _STATIC},
                 **self._sessions.routes(),
@@ -38,7 +50,7 @@ class Site:
                 **FunctionPages(journal, registry).routes(),
                 **SchedulePages(journal, registry).routes(),
                 **RealmPages(journal, registry).routes(),
-                **RejectedPages(journal, registry).routes(),
+                **RejectedPages(journal).routes(),
             }
         )
 
@@ -49,11 +61,12 @@ class Site:
             methods = ", ".join(self._router.methods(request.rel_url.raw_path))
             message = f"This address takes only {methods}. Start from the overview."
             raise Refused(405, "method_not_allowed", message, {"Allow": methods})
-        handler = found[0]
+        handler, keys = found[0]
         if handler is _static:  # the sign-in page needs these too
             return await _static(Call(request, {}, b""))
         self._sessions.admit(request)
         request[SIGNED_IN] = self._sessions.is_signed_in(request)
+        _check_query(request, keys)
         async with self._api.bodies.hold(request) as body, promptly():
             answer = await handler(Call(request, {}, body))
         return answer if isinstance(answer, web.StreamResponse) else await answer()
@@ -70,6 +83,26 @@ class Site:
 
     def _is_ours(self, request: web.BaseRequest) -> bool:
         return bool(self._router.methods(request.rel_url.raw_path))
+
+
+def _router(routes: Routes) -> Router[_Target]:
+    """A page's route lists the keys of its query, as in "GET /execution?id&show"."""
+    targets = {}
+    for route, handler in routes.items():
+        address, _, keys = route.partition("?")
+        targets[address] = _Target(handler, keys.split("&") if keys else [])
+    return Router.of(targets)
+
+
+def _check_query(request: web.BaseRequest, keys: list[str]) -> None:
+    """A key that was ignored would look like a filter that had been applied."""
+    for key in request.query:
+        if key not in keys:
+            known = f" Its keys are {', '.join(keys)}." if keys else " Leave the query out."
+            problem = f"This page has no query key {quote(key)}.{suggest(key, keys) or known}"
+            raise Refused(400, "invalid_request", problem)
+        if len(request.query.getall(key)) > 1:
+            raise Refused(400, "invalid_request", f"The query has {key} twice. Give it once.")
 
 
 async def _static(call: Call) -> web.Response:

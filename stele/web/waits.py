@@ -19,6 +19,7 @@ MOST_HISTORIES = 6
 class Question(NamedTuple):
     """An open stub, as the form that answers it needs it."""
 
+    stub: Execution
     step: Submitted | None  # none on the stub's own page
     function: Function
     sample: str
@@ -47,7 +48,7 @@ class Waits:
             return []
         if x.kind == "stub" and x.state == "blocked":
             function = await self._registry.function(x.name, x.version)
-            question = Question(step, function, samples.outcome(function))
+            question = Question(x, step, function, samples.outcome(function))
             return [
                 Reason(x.id, x.name, depth, "is a stub, and waits for an answer.", True, question)
             ]
@@ -87,6 +88,8 @@ class Waits:
             return f"{wait} {self._when(x.due or 0)}.", False
         if x.cancel:
             return "is being cancelled, and waits for its work to stop.", False
+        if x.paused and x.kind != "workflow":
+            return "is running, and that attempt goes on. The pause holds back any next one.", False
         if x.kind == "external":
             return f"is with the external worker {x.worker}, and waits for its report.", False
         if x.phase == "waiting":
@@ -101,7 +104,7 @@ class Waits:
             return f"cannot run, as {why}.", True
         taker = "an external worker to fetch it" if x.kind == "external" else "a worker with room"
         function = catalog.functions.get(x.name)
-        if starts and function and (held := limits(function)):
+        if starts and function and (held := limits(function, self._registry.shard_count)):
             return f"waits for its turn under the limit of {' and '.join(held)}.", False
         return f"is in line, and waits for {taker}.", False
 

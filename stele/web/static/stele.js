@@ -4,6 +4,7 @@ const notice = document.getElementById("notice");
 const stale = document.getElementById("stale");
 let turn = 0; // so that a slow refresh cannot undo what a later one showed
 let fading;
+const unanswered = new WeakMap(); // form -> where it was last sent, until that succeeds
 
 function say(text, failed = false) {
   notice.textContent = text;
@@ -23,7 +24,7 @@ function morph(old, next) {
   }
   if (old.matches("input, textarea, select")) return; // they hold what the user typed
   for (const name of old.getAttributeNames()) {
-    if (name !== "open" && name !== "aria-busy" && !next.hasAttribute(name)) old.removeAttribute(name);
+    if (name !== "open" && !next.hasAttribute(name)) old.removeAttribute(name);
   }
   for (const { name, value } of next.attributes) {
     if (old.getAttribute(name) !== value) old.setAttribute(name, value);
@@ -59,17 +60,21 @@ async function load(url, options) {
   });
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
   if (response.ok) return { page, url: new URL(response.url) };
-  throw new Error(page.getElementById("problem")?.textContent ?? `The answer was ${response.status}.`);
+  const problem = page.getElementById("problem")?.textContent ?? `The answer was ${response.status}.`;
+  throw Object.assign(new Error(problem), { status: response.status });
 }
 
 async function refresh() {
   const mine = ++turn;
   try {
     const { page } = await load(location.href);
-    if (mine === turn) morph(main, page.querySelector("main"));
-    stale.textContent = "";
+    if (mine !== turn) return;
+    guard.redraw(() => {
+      morph(main, page.querySelector("main"));
+      stale.textContent = "";
+    });
   } catch (error) {
-    stale.textContent = `This page is out of date. ${error.message}`;
+    guard.redraw(() => (stale.textContent = `This page is out of date. ${error.message}`));
   }
 }
 
@@ -83,24 +88,48 @@ async function keepCurrent() {
   }
 }
 
+/** Send a form. After an error it goes again under the same id, as it may have been acted on. */
+async function post(form) {
+  const url = new URL(form.getAttribute("action"), location);
+  const earlier = unanswered.get(form)?.searchParams.get("new");
+  if (earlier) url.searchParams.set("new", earlier);
+  unanswered.set(form, url);
+  const answer = await load(url, { method: "POST", body: new URLSearchParams(new FormData(form)) });
+  unanswered.delete(form);
+  return answer;
+}
+
+/** Send a form and show what came of it. Returns false if the browser is leaving for another page. */
 async function send(form) {
-  const body = new URLSearchParams(new FormData(form));
-  const { page, url } = await load(form.getAttribute("action"), { method: "POST", body });
   const place = (it) => [it.pathname, it.searchParams.get("id")].join();
-  if (place(url) !== place(new URL(location))) return location.assign(url);
-  await refresh();
-  say(page.getElementById("notice").textContent);
+  try {
+    const { page, url } = await post(form);
+    if (place(url) !== place(new URL(location))) {
+      location.assign(url);
+      return false;
+    }
+    await refresh();
+    say(page.getElementById("notice").textContent);
+  } catch (error) {
+    if (error.status === 409) await refresh(); // the page may show what is no longer so
+    say(error.message, true);
+  }
+  return true;
 }
 
 document.addEventListener("submit", async (event) => {
   const form = event.target;
-  if (form.method !== "post" || "plain" in form.dataset) return;
+  if (form.method !== "post") return;
+  if ("plain" in form.dataset) return guard.sent();
   event.preventDefault();
-  if (form.ariaBusy || (form.dataset.confirm && !confirm(form.dataset.confirm))) return;
-  form.ariaBusy = "true";
-  await send(form).catch((error) => say(error.message, true));
-  form.ariaBusy = null;
+  if (form.dataset.confirm && !confirm(form.dataset.confirm)) return guard.sent();
+  guard.sending();
+  if (await send(form)) guard.sent();
 });
+
+// A page that comes back from the browser's history, or from behind another tab, is out of date.
+addEventListener("pageshow", (event) => event.persisted && location.reload());
+document.addEventListener("visibilitychange", () => main.dataset.live && !document.hidden && refresh());
 
 document.addEventListener("keydown", (event) => {
   if (event.key === "Escape") say("");
