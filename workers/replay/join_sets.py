@@ -45,6 +45,7 @@ class JoinSet:
         # those of them that a timer of the set has beaten.
         self.deferred: dict[str, Kind] = {}
         self.outrun: frozenset[str] = _NOBODY
+        self.outrun_at = -1  # the record's progress when that timer was taken
 
     def next_child(self) -> str:
         return f"{self.id}_{self.children + 1}"
@@ -124,14 +125,15 @@ class JoinSets:
     def resume(self, join_set: JoinSet) -> list[str]:
         """The code waits on a set with deferred children. Returns those that are to run again.
 
-        A child that lost to a timer stays as it ended, unless the set has another timer running.
-        The code is given its old response once there is nothing else to wait for.
+        A child that lost to a timer stays as it ended, unless the code has set another timer and
+        can be waiting for no other step. It is given the old response once nothing else is open.
         """
         has_timer = any(isinstance(what, int) for what in join_set.pending.values())
+        is_awaited = has_timer and not any(join_set.open_steps())
         wanted = [
             member
             for member, kind in join_set.deferred.items()
-            if has_timer or kind == "stub" or member not in join_set.outrun
+            if is_awaited or kind == "stub" or member not in join_set.outrun
         ]
         for member in wanted:
             del self.outcomes[member]
