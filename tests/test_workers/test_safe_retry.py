@@ -13,7 +13,7 @@ from journal.listing import Filter
 from journal.queries import History
 from journal.transitions import Lease, Purge
 from tests.support.apps import ADD, ASK, HANG, activity, realm, workflow
-from tests.support.engine import KEYS
+from tests.support.engine import KEYS, until
 from workers.runs.rewind import _outstanding
 
 BROKEN = (
@@ -43,6 +43,7 @@ async def reopened(engine):
         LOSE + "return api.undo()",
         LOSE + "try { return api.undo() } finally { set.close() }",
         LOSE + "ext.undoSubmit(set); return set.joinNext()",
+        LOSE + "ext.undoSubmit(set); set.submitDelay({ days: 1 }); return set.joinNext()",
         LOSE + "const undone = api.undo(); try { set.joinNext() } catch { return undone }",
         RACE + "ext.addSubmit(set, 1, 2); set.joinNext(); return api.undo()",
         RACE + "obelisk.sleep({ milliseconds: 1 }); set.joinNextTry(); return api.undo()",
@@ -68,6 +69,20 @@ async def test_a_step_that_the_workflow_waits_for_again_does_run_again(engine, b
     await fail_then_retry(engine, body)
     assert await engine.outcome() == {"ok": "charged"}
     assert await reopened(engine) == ["run.o:1-undo_1", "run.g:1_1"]
+
+
+async def test_a_timer_that_the_workflow_waits_past_makes_no_step_a_loser(engine):
+    code = """() => { const set = obelisk.createJoinSet(); ext.chargeSubmit(set); ext.askSubmit(set);
+        set.submitDelay({ milliseconds: 0 }); set.joinNext(); set.joinNext(); return set.joinNext() }"""
+    await engine.start(*BROKEN, ASK, flow := workflow("flow", code))
+    await engine.submit("flow")
+    await engine.reach(state="waiting")
+    await engine.answer("run.g:1_2", {"err": "down"})
+    assert await engine.outcome() == {"err": "down"}
+    await engine.deploy(*MENDED, ASK, flow)
+    await engine.mender.retry("run")
+    await until(lambda: engine.events("run.g:1_1", "retried"))
+    assert await engine.outcome("run.g:1_1") == {"ok": "charged"}
 
 
 async def test_a_deferred_step_is_reopened_once_across_evictions(engine):

@@ -30,6 +30,7 @@ class JoinSet:
         "delays",
         "id",
         "outrun",
+        "outrun_at",
         "pending",
         "unconsumed",
     )

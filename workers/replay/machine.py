@@ -200,6 +200,8 @@ class Replay:
         if not join_set.unconsumed:
             return {"exhausted": True}
         if command.blocking:
+            if join_set.outrun_at == record.progress:  # it waits on, so it gave up on nothing
+                join_set.outrun = frozenset()
             waited = type(record.peek()) is ev.Waiting
             waiting = waited and record.take(ev.Waiting, set=join_set.id)
             if self._is_interrupted(awaits_step=self._must_interrupt and _has_step(join_set)):
@@ -218,6 +220,7 @@ class Replay:
             join_set.deferred.pop(event.member, None)
             if ids.is_delay(event.member) and ev.is_ok(self.sets.outcomes[event.member]):
                 join_set.outrun = frozenset(join_set.deferred)
+                join_set.outrun_at = record.progress
         return self._response(event.member)
 
     def _close(self, command: do.Close) -> Asking:
