@@ -125,10 +125,9 @@ def _bad_step(step: int, field: Field) -> str:
     problem = f"A step in the {field.name} must be from 1 to {field.size}, and is {step}."
     if step == 0:
         return problem
-    return (
-        f"{problem} A step counts only within its field, so put it in a larger field, or list "
-        'the times: every 90 minutes is the two schedules "0 0-21/3 * * *" and "30 1-22/3 * * *".'
-    )
+    mend = "A step counts only within its field, so use a larger field, or several schedules."
+    example = ' Every 90 minutes is "0 0 0-21/3 * * *" with "0 30 1-22/3 * * *".'
+    return f"{problem} {mend}{example if field is MINUTE else ''}"
 
 
 def _month_length(day: date) -> int:

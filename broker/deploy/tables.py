@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 LARGEST_FILE = 8 << 20
 _DURATIONS = {"milliseconds": 1, "seconds": 1000, "minutes": 60_000, "hours": 3_600_000}
-_LONGEST_MS = 10**12
+_LONGEST_MS = 365_000 * 86_400_000  # a time this far off still has the 14 digits that Lua keeps
 _LARGEST_COUNT = 2**32 - 1
 _KINDS = {str: "a string", bool: "true or false", list: "an array", dict: "a table"}
 
@@ -108,7 +108,7 @@ class Table:
             if unit in units and type(amount) is int and amount >= least:
                 if amount * units[unit] <= _LONGEST_MS:
                     return int(amount * units[unit])
-                longest = f"{_LONGEST_MS // units[unit]:,} {unit}, about 31 years"
+                longest = f"{_LONGEST_MS // units[unit]:,} {unit}, about 1,000 years"
                 self.problem(key, f"It must be at most {longest}. It is {quote(value)}.")
                 return default
         self.problem(

@@ -64,6 +64,7 @@ async def deploy(
 ) -> None:
     """PATH is a folder with a deployment.toml, a realm.ts or both, or is one such file."""
     from broker.deploy import publish
+    from broker.deploy.readiness import missing_variables
 
     journal, registry, sandbox = session.journal, session.registry, session.shop.sandbox
     if check:
@@ -72,6 +73,7 @@ async def deploy(
         staying = await _staying(session, built)
     else:
         built = await publish.deploy(path, name, journal, registry, sandbox, approve)
+        built.warnings += await missing_variables(built.deployment, registry.catalog, journal.read)
     for warning in built.warnings:
         tell(f"Warning: {warning}")
 

@@ -63,5 +63,5 @@ class OverviewPage:
             workers=sorted(workers, key=lambda it: (it.host, it.pid)),
             unrunnable=holdups.unrunnable(catalog.functions.values(), backlogs, workers),
             catalog=catalog,
-            promise=journal.durability.promise(),
+            promise=await journal.promise(),
         )

@@ -3,6 +3,7 @@
 import pytest
 
 from broker.deploy import publish
+from broker.deploy.readiness import missing_variables
 from broker.deploy.tables import DeployError
 from tests.support.apps import API, activity, entry, workflow, write_app
 
@@ -49,3 +50,25 @@ async def test_a_save_that_throws_as_it_loads_leaves_the_last_good_code(engine):
 )
 async def test_a_module_that_needs_a_run_to_load_is_not_blamed(engine, code):
     assert (await save(engine, activity("f", code + MAIN))).warnings == []
+
+
+async def test_a_variable_that_no_running_worker_has_is_reported(engine):
+    async def warnings():
+        built = await engine.deploy(
+            activity("pay", "() => 1", env_vars=["BANK_KEY"]),
+            activity("mail", "() => 1", env_vars=["MAIL_KEY"]),
+        )
+        return await missing_variables(built.deployment, engine.registry.catalog, engine.read)
+
+    await engine.worker(env={"MAIL_KEY": "1"})
+    await engine.worker(env={"BANK_KEY": "1"}, only=["*.mail"])
+    [warning] = await warnings()
+    assert f"No running worker has BANK_KEY, so the calls of {API}.pay will wait" in warning
+    await engine.worker(env={"BANK_KEY": "1"})
+    assert await warnings() == []
+
+
+def test_the_command_warns_of_a_missing_variable(shell):
+    shell.worker()
+    app = write_app(shell.folder / "app", activity("pay", "() => 1", env_vars=["BANK_KEY"]))
+    assert "Warning: No running worker has BANK_KEY" in shell.stele("deploy", app).stderr

@@ -10,10 +10,11 @@ from broker.deploy.manifest import read_manifest
 from broker.deploy.tables import DeployError
 from journal.journal import open_journal
 from tests.support.apps import ADD, API, activity, entry, workflow, write_app
-from tests.support.engine import Engine
+from tests.support.engine import Engine, until
 from tests.test_broker.test_schedules import fire, started
 
 UNITS = {"milliseconds": 1, "seconds": 1000, "minutes": 60_000, "hours": 3_600_000}
+LONGEST_MS = 365_000 * 86_400_000
 DURATIONS = {
     "exec.lock_expiry": lambda function: function.time_limit_ms,
     "exec.rate_limit.per": lambda function: function.rate.per_ms,
@@ -38,7 +39,7 @@ def test_a_duration_in_any_unit_is_exact_or_refused_by_name(tmp_path, key):
     chance = random.Random(key)
     extra = "exec.rate_limit.count = 1\n" if "rate_limit" in key else ""
     for unit, ms in (UNITS | {"days": 86_400_000, "weeks": 604_800_000}).items():
-        longest = 10**12 // ms
+        longest = LONGEST_MS // ms
         for amount in 1, longest, chance.randint(1, longest):
             lines = f"{extra}{key}.{unit} = {amount}"
             if unit in UNITS or (unit == "days" and key in ("retention", "exec.rate_limit.per")):
@@ -54,7 +55,7 @@ def test_a_duration_in_any_unit_is_exact_or_refused_by_name(tmp_path, key):
 @pytest.mark.parametrize(
     ("lines", "cause"),
     [
-        ("retention.days = 36500", "retention: It must be at most 11,574 days"),
+        ("retention.days = 365001", "retention: It must be at most 365,000 days"),
         ("retention = { hours = 1, minutes = 30 }", "retention: It must be"),
         ("max_retries = 4294967296", "max_retries: It must be a whole number, at most 4,294,967,295"),
         ("max_retries = 2.5", "max_retries: It must be a whole number"),
@@ -66,6 +67,22 @@ def test_a_duration_in_any_unit_is_exact_or_refused_by_name(tmp_path, key):
 def test_a_number_that_cannot_be_kept_is_refused(tmp_path, lines, cause):
     with pytest.raises(DeployError, match=cause):
         read(tmp_path, lines)
+
+
+async def test_the_longest_durations_are_kept_when_a_function_runs(engine):
+    longest = {"milliseconds": LONGEST_MS}
+    limits = {"lock_expiry": longest, "rate_limit": {"count": 5, "per": longest}}
+    code = (
+        "async (fails) => { await new Promise((go) => setTimeout(go, 1)); if (fails) throw 'no' }"
+    )
+    keys = {"exec": limits, "retention": longest, "retry_exp_backoff": longest}
+    await engine.start(activity("f", code, "fails: bool", "result<_, string>", **keys))
+    assert await engine.call("f", False) == {"ok": None}
+    await engine.submit("f", True)
+    [failed] = await until(lambda: engine.events("run", "attempt_failed"))
+    assert LONGEST_MS <= failed["wait_ms"] <= 1.1 * LONGEST_MS
+    waiting = await engine.read.execution("run")
+    assert waiting.created <= waiting.due - failed["wait_ms"] <= await engine.read.time()
 
 
 async def test_a_limit_on_a_schedule_is_reported_as_having_no_effect(engine):

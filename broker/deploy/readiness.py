@@ -1,0 +1,54 @@
+"""Asks the running workers whether they have the variables that a deployment needs."""
+
+import asyncio
+import contextlib
+
+from broker.catalog import Catalog
+from broker.functions import Deployment, Function
+from broker.variables import names_in
+from journal.globs import matches
+from journal.queries import Queries, WorkerReport
+
+WAIT_SECONDS = 3.0  # a worker reports once a second
+POLL_SECONDS = 0.05
+
+
+async def missing_variables(deployment: Deployment, catalog: Catalog, read: Queries) -> list[str]:
+    """A warning for each function that every worker which would take it lacks a variable for.
+
+    `catalog` holds the deployment, and only reports on it or on a later one count.
+    """
+    needy = [function for function in deployment.functions.values() if _needs_variables(function)]
+    if not needy:
+        return []
+    workers = await _reports_since(catalog.revision, read)
+    warnings = []
+    for function in needy:
+        willing = [worker for worker in workers if matches(worker.only, function.name)]
+        lacks = [worker.lacks.get(function.name, []) for worker in willing]
+        if lacks and all(lacks):
+            warnings.append(
+                f"No running worker has {', '.join(min(lacks, key=len))}, so the calls of "
+                f"{function.name} will wait. Start a worker that has what it needs."
+            )
+    return warnings
+
+
+def _needs_variables(function: Function) -> bool:
+    """Whether a worker reads variables for it. A webhook runs in the server, which has its own."""
+    templates = [*function.env.values()]
+    for host in function.allowed_hosts:
+        templates += [host.pattern, host.url_regex or ""]
+    return function.kind != "webhook" and bool(function.secrets or any(map(names_in, templates)))
+
+
+async def _reports_since(revision: int, read: Queries) -> list[WorkerReport]:
+    """Every worker's report, or none if one of them does not catch up in time."""
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(WAIT_SECONDS):
+            while True:
+                workers = await read.workers()
+                if all(worker.revision >= revision for worker in workers):
+                    return workers
+                await asyncio.sleep(POLL_SECONDS)
+    return []
