@@ -3,10 +3,12 @@
 import asyncio
 import resource
 import sys
+import threading
 from pathlib import Path
 
 import pytest
 
+from broker import pacing, values
 from tests.support.apps import ADD, API, ASK, activity, realm, workflow
 from tests.support.engine import until
 from tests.support.shell import BIN
@@ -103,6 +105,25 @@ async def test_many_functions_with_large_modules_stay_within_the_budget(engine, 
     worker = await start_worker(engine, shell, "--concurrency", "16", "--memory-budget", "320MiB")
     assert [await engine.outcome(id) for id in ids] == [{"ok": 1}] * len(ids)
     assert peak(worker) < 320 * MIB
+
+
+async def test_large_params_and_results_are_checked_off_the_loop(engine, monkeypatch):
+    decode, threads = values.decode, set()
+
+    def noting_thread(text):
+        if len(text) > pacing.LARGEST_INLINE:
+            threads.add(threading.current_thread())
+        return decode(text)
+
+    monkeypatch.setattr(values, "decode", noting_thread)
+    echo = activity("echo", "(list) => list", "list: list<u8>", "result<list<u8>, string>")
+    flow = workflow("flow", "(list) => api.echo(list).concat(api.ask())", "list: list<u8>")
+    await engine.start(ASK, echo, flow)
+    large = [1] * 30_000
+    await engine.submit("flow", large)
+    await engine.answer("run", {"ok": large}, "ask")
+    assert await engine.outcome() == {"ok": large + large}
+    assert threads and threading.current_thread() not in threads
 
 
 async def test_a_run_larger_than_the_budget_runs_alone_and_small_ones_go_on(engine, shell):

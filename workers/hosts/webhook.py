@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct
 
+from broker import pacing
 from broker.admission import LATEST
 from broker.desk import Desk, refusal
 from broker.functions import Function
@@ -88,7 +89,8 @@ class WebhookHost:
                 env = msgspec.json.decode(await self._activity(asked))["ok"]
                 return answer(env | dict(self._visit.route_params))
             case "check_depth":
-                if _is_too_deep(self._visit.body):
+                body = self._visit.body
+                if await pacing.check(len(body), _is_too_deep, body):
                     return error(f"it is nested more than {DEEPEST_JSON} levels deep, the limit.")
             case "call":
                 return answer(await self._call(msgspec.json.decode(asked.body, type=Call)))
@@ -110,7 +112,9 @@ class WebhookHost:
     async def _call(self, call: Call) -> dict[str, Any]:
         self._children += 1
         id = f"{self._visit.id}.o:{self._children}_1"
-        await self._create(id, lambda world: world.child(id, call.function, call.params))
+        await self._create(
+            id, call.params, lambda world: world.child(id, call.function, call.params)
+        )
         return await self._wait_for(id)
 
     async def _schedule(self, call: Schedule) -> None:
@@ -123,20 +127,24 @@ class WebhookHost:
             )
         start_at = max(0, due)  # any time in the past means now
         await self._create(
-            call.id, lambda world: world.root(call.id, call.function, call.params, start_at)
+            call.id,
+            call.params,
+            lambda world: world.root(call.id, call.function, call.params, start_at),
         )
 
-    async def _create(self, id: str, admit: Callable[[LiveWorld], New]) -> None:
+    async def _create(self, id: str, params: Raw, admit: Callable[[LiveWorld], New]) -> None:
         shop, verdict = self._shop.on(self._shop.journal.of(id)), "stale"
         desk = Desk(shop.journal, shop.registry)
         async with promptly():
             world = LiveWorld(shop, await shop.peers(self._visit.function))
-            while verdict == "stale":
-                await shop.registry.pacer.wait()
+        while verdict == "stale":
+            async with promptly():
                 revision = (await shop.registry.current()).revision
-                if (new := admit(world)).kind == "stub":
-                    message = f"{new.name} is a stub, which only a workflow can call."
-                    raise Rejection("invalid_request", message)
+            new = await pacing.check(len(params), admit, world)
+            if new.kind == "stub":
+                message = f"{new.name} is a stub, which only a workflow can call."
+                raise Rejection("invalid_request", message)
+            async with promptly():
                 verdict = await desk.create(Create(new, Source(), revision))
 
     async def _wait_for(self, id: str) -> dict[str, Any]:
