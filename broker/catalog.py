@@ -8,7 +8,6 @@ from typing import TypeVar
 import msgspec
 
 from broker.functions import Deployment, Function, Installation, Schedule
-from broker.pacing import Pacer
 from broker.rejection import Rejection
 from broker.settings import Settings
 from broker.wit import parse_name
@@ -97,7 +96,6 @@ class Registry:
 
     def __init__(self, journal: Journal) -> None:
         self.catalog = Catalog(-1, {}, Settings(), {}, {})
-        self.pacer = Pacer()  # for all who check values against its functions
         self._journal = journal
         self._deployments: dict[str, Deployment] = {}
         self._unpublished: dict[str, bytes] = {}

@@ -36,6 +36,8 @@ class Invocations:
         size = sum([sum(map(len, fields)) for _, fields in entries])
         grow = len(entries) == self._count and size < MOST_BYTES
         self._count = min(self._count * 4, MOST) if grow else max(len(entries) // 2, FEWEST)
+        if size > MOST_BYTES:
+            self._count = max(1, len(entries) * MOST_BYTES // size)
         return entries
 
     async def recover(self) -> tuple[list[Entry], bool]:
