@@ -18,7 +18,7 @@ from journal.events import Delayed, Finished, Submitted
 from journal.journal import Journal
 from journal.listing import FAILED, OPEN, Filter
 from journal.queries import Execution, History
-from journal.transitions import Resend, Retry, Source
+from journal.transitions import Retry, Source
 
 _FROM_START = "`stele execution retry --from-start` runs a fresh copy."
 _BY_ID = "A bulk retry leaves that alone. To run it all the same, retry it by its id."
@@ -78,15 +78,6 @@ class Mender:
         if asks and not (await self._registry.function(x.name, x.version)).on_cancel:
             raise refusal("not_cancellable", id)
         return True
-
-    async def resend(self, shard: int, entry: str) -> None:
-        """Put a rejected entry back on its invocations stream."""
-        verdict = await self._journal.shards[shard].send(Resend(entry))
-        if verdict == "unknown":
-            message = "That entry has already been sent again, or its retention has passed."
-            raise Rejection("unknown_execution", message)
-        if verdict == "empty":
-            raise Rejection("invalid_request", "That entry was trimmed before it could be kept.")
 
     async def each(
         self,
@@ -182,7 +173,7 @@ class Mender:
     ) -> None:
         """Refuse a retry that could run anything that was cancelled from outside its tree."""
         # A workflow that is told of its cancellation may end with an error of its own.
-        if root.cancel or root.outcome == "cancelled":
+        if root.outcome == "cancelled" or root.cancel == "throw":
             raise _conflict(root.id, f"was cancelled. {_BY_ID}")
         waiting = [root]
         while waiting:
@@ -200,7 +191,9 @@ class Mender:
                 if isinstance(start, Delayed) and start.member not in stopped:
                     raise _has_cancelled_step(root.id, ids.member_id(x.id, start.member))
             async for member, child in self._children(root, x, starts):
-                if child.cancel and member not in stopped:
+                # Format 2 did not record requests, so its parent's history has to tell.
+                is_unexplained = child.cancel and not x.cancel and member not in stopped
+                if child.cancel_requested or is_unexplained:
                     raise _has_cancelled_step(root.id, child.id)
                 if child.kind in _PARENTS:
                     waiting.append(child)

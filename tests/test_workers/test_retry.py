@@ -5,6 +5,7 @@ import pytest
 
 from broker.changes import pause_functions
 from broker.mending import changeable
+from broker.rejected import resend_rejected
 from broker.rejection import Rejection
 from journal.listing import Filter
 from journal.transitions import Purge
@@ -268,8 +269,8 @@ async def test_a_rejected_entry_is_sent_again_once(engine):
     assert dict(rejected.fields)[b"params"] == b"[2]"
     assert b"unknown_function" in rejected.outcome
     await engine.deploy(MENDED)
-    await engine.mender.resend(rejected.shard, rejected.entry)
+    await resend_rejected(engine.journal, rejected.shard, rejected.entry)
     assert (await engine.reply("me"))["outcome"] == {"ok": 20}
     assert await engine.journal.rejections(10) == []
     with pytest.raises(Rejection, match="already been sent"):
-        await engine.mender.resend(rejected.shard, rejected.entry)
+        await resend_rejected(engine.journal, rejected.shard, rejected.entry)

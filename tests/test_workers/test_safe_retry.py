@@ -216,6 +216,26 @@ async def test_a_bulk_retry_tells_a_cancelled_sibling_from_one_that_the_failure_
         await engine.mender.retry("other", revive_cancelled=False)
 
 
+async def test_a_bulk_retry_sees_a_cancel_that_was_still_under_way_at_the_failure(engine):
+    code = """() => { const set = obelisk.createJoinSet(); ext.slowCancellableSubmit(set);
+        api.ask(); set.joinNext() }"""
+    await engine.start(
+        ASK,
+        workflow("sturdy", "() => api.ask()"),
+        workflow("slow-cancellable", "() => api.sturdy()"),
+        workflow("flow", code),
+    )
+    await engine.submit("flow")
+    await engine.reach("run.g:1_1.o:1-sturdy_1", state="waiting")
+    await engine.cancel("run.g:1_1")
+    await engine.answer("run.o:1-ask_1", {"err": "no"})
+    await until(lambda: engine.events(kind="closing"))
+    await engine.answer("run.g:1_1.o:1-sturdy_1", {"ok": None}, "ask")
+    await engine.outcome()
+    with pytest.raises(Rejection, match=r'"run.g:1_1", that was cancelled'):
+        await bulk_retry(engine)
+
+
 async def test_a_failure_newer_than_the_one_that_was_seen_is_not_retried(engine):
     await engine.start(*BROKEN)
     await engine.call("undo", id="run")

@@ -86,7 +86,7 @@ class WorkflowRun(Run):
         if lease.unstarted:
             history = History([lease.created], [], len(lease.created.params))
         else:
-            history = await shop.journal.read.history(lease.id)
+            history = await shop.journal.read.history(lease.id, self.claim.hold)
         logbook = Logbook(self._function.log_level, settings.log_limit)
         self._scribe = Scribe(shop.journal, lease, history, logbook)
         self.fetched = len(history.responses)
