@@ -57,7 +57,10 @@ class Unit:
         if entry.wit is not None:
             # An activity cannot use stubs, so one that comes or goes must not rebuild it.
             stubs = callables.stubs if entry.template.kind == "workflow" else set()
-            built = python.build(self._file, self._folder, self._library, self._exported, stubs)
+            variables = _variables_of(entry.template)
+            built = python.build(
+                self._file, self._folder, self._library, self._exported, stubs, variables
+            )
             self._wasm, self._shape = _load(built, self._file)
         imports = Imports(entry, self._shape.imports, callables)
         problems += imports.problems
@@ -141,6 +144,13 @@ class Components:
             except ValueError as error:
                 problems.append(f"{unit.entry.place}: {error}")
         return pieces
+
+
+def _variables_of(function: Function) -> list[str]:
+    """Returns the names of the environment variables that a function's runs are given."""
+    if function.kind != "activity":
+        return []
+    return [*function.env, *function.secrets, "STELE_EXECUTION_ID", "STELE_ATTEMPT"]
 
 
 def _check_file(file: Path, folder: Path) -> None:

@@ -13,6 +13,7 @@ from broker.idl.model import package_of
 from broker.idl.printer import declare
 from broker.wit import parse_name
 from broker.wording import suggest
+from sandbox.component.python import PYTHON_HOST
 from sandbox.component.shape import Interface
 from sandbox.program import Bindings
 from sandbox.wit import Signature
@@ -58,6 +59,8 @@ class Imports:
                 self._refuse(f"{name}, which is not an interface. Move it into one.")
             elif name.startswith("wasi:"):
                 self._check_wasi(name)
+            elif name == PYTHON_HOST:
+                pass  # our own adapter imports it, in every Python guest
             elif name.startswith("obelisk:") and name not in callables.bindings:
                 self._check_host(name, interface)
             elif interface.functions or interface.resources:  # not just a home for types
@@ -78,8 +81,8 @@ class Imports:
             self._refuse("wasi:http, which a replay could not repeat. Do HTTP in an activity.")
         elif self._kind == "workflow" and not self._entry.stub_wasi:
             self._refuse(
-                "WASI, which a replay could not repeat. Build it without WASI, or set "
-                "stub_wasi = true to give it fixed clocks and randomness."
+                "WASI, most of which a replay could not repeat. Build it without WASI, or set "
+                "stub_wasi = true to give it clocks and randomness that replay."
             )
 
     def _check_host(self, name: str, interface: Interface) -> None:

@@ -3,8 +3,10 @@
 The author writes interfaces and plain functions. The world is made from what the code imports.
 """
 
+import functools
 import hashlib
 import importlib.metadata
+import importlib.resources
 import os
 import re
 import subprocess
@@ -13,6 +15,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Collection, Iterator
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -22,28 +25,45 @@ from broker.idl.extensions import extend, is_generated
 from broker.idl.library import Library, host_packages
 from broker.idl.model import Interface, package_of, short_name
 from broker.idl.printer import print_packages, print_path
+from broker.idl.python_types import Describer
 from broker.idl.reader import read_source
-from broker.wit import Type, snake
+from broker.wit import snake
 from broker.wording import suggest
 from journal.logs import log
 from sandbox import cache
+from sandbox.component.python import PYTHON_HOST
 
 BUILD_SECONDS = 600
 MOST_BYTES = 256 << 20  # of one module and all that it imports
 HELPERS = Path(sandbox.__file__).with_name("python")
 
+_HELPER_NAMES = ("stele_adapter", "stele_http", "stele_workflow")
 _IMPORT = re.compile(rb"^[ \t]*(?:from[ \t]+(\w+)|import[ \t]+([\w., \t]+))", re.M)
 _WIT_IMPORT = re.compile(
     rb"^[ \t]*(?:from|import) +wit_world\.imports(?:\.(\w+)| +import *(\([^)]*\)|.*))", re.M
 )
 _BOM = b"\xef\xbb\xbf"
-_APP = """\
-from stele_adapter import implement
+_APP = b"""\
+from stele_adapter.exports import implement
 
-globals().update(implement({module!r}, {textual}))
+globals().update(implement())
 """
 
 Files = dict[str, bytes]
+
+
+class Findings(msgspec.Struct):
+    """What an app's top level did as it was built. A place is `file:line`."""
+
+    varies: str | None = None  # where it read a clock or drew random numbers
+    reads_files: str | None = None
+    variables: dict[str, str] = {}  # where it read each one, or with `*` where it listed them
+    modules: list[str] = []  # those that it imported
+
+
+class Built(msgspec.Struct):
+    wasm: bytes
+    findings: Findings
 
 
 def interface_of(module: Path, library: Library) -> str:
@@ -59,41 +79,101 @@ def interface_of(module: Path, library: Library) -> str:
 
 
 def build(
-    module: Path, root: Path, library: Library, exported: str, stubs: Collection[str]
+    module: Path,
+    root: Path,
+    library: Library,
+    exported: str,
+    stubs: Collection[str],
+    variables: Collection[str],
 ) -> bytes:
+    """Returns the component. `variables` names those that its runs will have."""
+    code = _gather(module, root)
+    wit, interfaces = _packages(library, stubs)
+    modules = _module_names(list(interfaces))
+    imported = _imported(code, modules, module.parent)
+    wit["world.wit"] = _world(exported, imported)
+    files = {f"app/{path}": text for path, text in code.items()}
+    files["app/stele_app.py"] = _APP
+    files |= {f"app/stele_zones/{key}": data for key, data in _time_zones().items()}
+    files |= {f"wit/{path}": text.encode() for path, text in wit.items()}
+    options = [f"--import-interface-name={name}={it}" for it, name in modules.items()]
+    options.append(f"--export-interface-name={exported}={module.stem}")
+
+    plan = _plan(module.stem, interfaces, modules, exported, imported)
+    built = _build_once(files, plan, options, module)
+    if _must_defer(built.findings, variables, module):
+        built = _build_once(files, plan | {"deferred": built.findings.modules}, options, module)
+    return built.wasm
+
+
+def _plan(
+    stem: str,
+    interfaces: dict[str, Interface],
+    modules: dict[str, str],
+    exported: str,
+    imported: list[str],
+) -> dict[str, Any]:
+    """Returns what sandbox/python/stele_adapter/exports.py needs to know about the app."""
+    homes = {name: [f"wit_world.imports.{it}"] for it, name in modules.items()}
+    homes[exported].append(f"wit_world.exports.{stem}")
+    describer = Describer(interfaces, homes)
+    return {
+        "module": stem,
+        "exports": describer.functions(exported),
+        "imports": {
+            it: describer.functions(name)
+            for it, name in modules.items()
+            if name in imported and name != PYTHON_HOST and not name.startswith("wasi:")
+        },
+        "deferred": None,
+    }
+
+
+def _must_defer(findings: Findings, variables: Collection[str], module: Path) -> bool:
+    """Whether the top level must run anew in each run, since a snapshot of it would be wrong."""
+    places = [
+        place
+        for name, place in findings.variables.items()
+        if name in variables or (name == "*" and variables)
+    ]
+    place = findings.varies or next(iter(places), None)
+    if place and findings.reads_files:
+        what = "uses the clock or random numbers" if findings.varies else "reads a variable"
+        raise ValueError(
+            f"{module.parent / place}: The top level {what}, which must be done in each run. But "
+            f"{findings.reads_files} reads a file, which can be done only at the build. "
+            "Move the first of these into a function."
+        )
+    return place is not None
+
+
+def _build_once(files: Files, plan: dict[str, Any], options: list[str], module: Path) -> Built:
     """Cached, also because two builds of one source differ, and so would be two versions."""
     try:
         version = importlib.metadata.version("componentize-py")
     except importlib.metadata.PackageNotFoundError:
         raise ValueError(
             "Building Python needs componentize-py. Install Stele with its extra `python`, "
-            "as in `pip install '.[python]'`."
+            "as in `pip install --prefer-binary '.[python]'`."
         ) from None
-    textual = sorted(
-        snake(name).lower()
-        for name, signature in library.signatures(exported).items()
-        if signature.returns and signature.returns.of[1:] == (Type("string"),)
-    )
-    code = _gather(module, root)
-    code["stele_app.py"] = _APP.format(module=module.stem, textual=textual).encode()
-    wit, interfaces = _packages(library, stubs)
-    modules = _module_names(interfaces)
-    wit["world.wit"] = _world(exported, _imported(code, modules, module.parent))
-    files = {f"app/{path}": text for path, text in code.items()}
-    files |= {f"wit/{path}": text.encode() for path, text in wit.items()}
-    options = [f"--import-interface-name={name}={it}" for it, name in modules.items()]
-    options.append(f"--export-interface-name={exported}={module.stem}")
-
+    files = files | {"app/stele_plan.json": msgspec.json.encode(plan)}
     recipe = msgspec.json.encode([version, options, files], order="deterministic")
-    with cache.making(path := cache.locate(f"{hashlib.sha256(recipe).hexdigest()}.wasm")):
+    with cache.making(path := cache.locate(f"{hashlib.sha256(recipe).hexdigest()}.built")):
         if path and path.exists():
             cache.touch(path)
-            return path.read_bytes()
+            return msgspec.msgpack.decode(path.read_bytes(), type=Built)
         log.info("Building with componentize-py, which takes some seconds", module=str(module))
-        wasm = _componentize(files, options, module)
+        built = _componentize(files, options, module)
         if path:
-            cache.keep(path, wasm)
-        return wasm
+            cache.keep(path, msgspec.msgpack.encode(built))
+        return built
+
+
+@functools.cache
+def _time_zones() -> Files:
+    package = importlib.resources.files("tzdata")
+    keys = package.joinpath("zones").read_text("utf-8").split()
+    return {key: package.joinpath(f"zoneinfo/{key}").read_bytes() for key in keys}
 
 
 def _gather(module: Path, root: Path) -> Files:
@@ -101,7 +181,7 @@ def _gather(module: Path, root: Path) -> Files:
     files: Files = {}
     names, size = ["stele_adapter", module.stem], 0
     for name in names:  # which grows as it goes
-        folder = HELPERS if (HELPERS / f"{name}.py").exists() else module.parent
+        folder = HELPERS if name in _HELPER_NAMES else module.parent
         for path in sorted([folder / f"{name}.py", *(folder / name).rglob("*")]):
             if not path.is_file() or "__pycache__" in path.parts:
                 continue
@@ -141,7 +221,9 @@ def _first_words(listed: bytes) -> list[str]:
     return [word[0].decode() for item in items if (word := re.search(rb"\w+", item))]
 
 
-def _packages(library: Library, stubs: Collection[str]) -> tuple[dict[str, str], list[str]]:
+def _packages(
+    library: Library, stubs: Collection[str]
+) -> tuple[dict[str, str], dict[str, Interface]]:
     """The files under deps/, and the interfaces in them."""
     own = [
         source
@@ -149,9 +231,9 @@ def _packages(library: Library, stubs: Collection[str]) -> tuple[dict[str, str],
         if source.package not in host_packages() and not is_generated(source.package)
     ]
     sources = [*own, *host_packages().values()]
-    if not any(source.package.startswith("wasi:") for source in own):
-        texts = [{path.name: path.read_text("utf-8")} for path in sorted(HELPERS.glob("*.wit"))]
-        sources += map(read_source, texts)
+    has_wasi = any(source.package.startswith("wasi:") for source in own)
+    for path in sorted(HELPERS.glob("stele-*.wit" if has_wasi else "*.wit")):
+        sources.append(read_source({path.name: path.read_text("utf-8")}))
     generated: list[Interface] = []
     for name, interface in (item for source in own for item in source.interfaces.items()):
         if not name.startswith("wasi:"):
@@ -164,7 +246,8 @@ def _packages(library: Library, stubs: Collection[str]) -> tuple[dict[str, str],
         for number, texts in enumerate(folders)
         for count, text in enumerate(texts)
     }
-    return files, [*(n for s in sources for n in s.interfaces), *(it.name for it in generated)]
+    declared = {name: it for source in sources for name, it in source.interfaces.items()}
+    return files, declared | {it.name: it for it in generated}
 
 
 def _module_names(interfaces: list[str]) -> dict[str, str]:
@@ -201,7 +284,7 @@ def _world(exported: str, imported: list[str]) -> str:
     return f"package stele:guest;\n\nworld guest {{\n{items}  export {print_path(exported)};\n}}\n"
 
 
-def _componentize(files: Files, options: list[str], module: Path) -> bytes:
+def _componentize(files: Files, options: list[str], module: Path) -> Built:
     with tempfile.TemporaryDirectory(prefix="stele-build-") as name:
         folder = Path(name)
         for path, content in files.items():
@@ -229,7 +312,10 @@ def _componentize(files: Files, options: list[str], module: Path) -> bytes:
             ) from None
         if done.returncode:
             raise ValueError(_explain(done.stderr.decode(errors="replace"), files, module))
-        return (folder / "index.wasm").read_bytes()
+        report = folder / "app/stele_findings.json"  # absent if the top level did not run
+        findings = report.read_bytes() if report.exists() else b"{}"
+        wasm = (folder / "index.wasm").read_bytes()
+        return Built(wasm, msgspec.json.decode(findings, type=Findings))
 
 
 def _explain(output: str, files: Files, module: Path) -> str:

@@ -10,7 +10,7 @@ from pathlib import Path
 import wasmtime
 from wasmtime.component import Component
 
-from sandbox import cache
+from sandbox import cache, resources
 from sandbox.component.fiber import engine
 from sandbox.fiber import after_compiling
 
@@ -45,6 +45,8 @@ def compile(wasm: bytes) -> Component:
         try:
             component = Component(engine(), wasm)
         except wasmtime.WasmtimeError as error:
+            if resources.names_shortage(str(error)):
+                raise resources.Shortage(root_cause(str(error))) from None
             raise Invalid(root_cause(str(error))) from None
         after_compiling()
         if path:

@@ -4,18 +4,20 @@ import struct
 from collections.abc import Callable, Generator
 from time import monotonic
 from types import GeneratorType
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 from wasmtime.component import ExportIndex
 
+from sandbox import resources
 from sandbox.component.compiler import root_cause
 from sandbox.component.fiber import ComponentFiber
 from sandbox.component.program import ComponentProgram
-from sandbox.component.requests import Asking, Refused, Trap
-from sandbox.component.values import BadJson, NotFinite, Reader, TooLarge, Writer
+from sandbox.component.python import Failed, PythonHost
+from sandbox.component.requests import Asking, Refused, Trap, ask
+from sandbox.component.values import BadJson, Inexact, Reader, SomeNone, TooLarge, Writer
 from sandbox.component.wasi import System
-from sandbox.component.workflow import JoinSet, Workflow
+from sandbox.component.workflow import JoinSet, Workflow, failure_of
 from sandbox.cores import QUICK, Cores, run
 from sandbox.fiber import DONE, SLICED, Fault
 from sandbox.guest import MIB, Allowance, Asked, Broke, Ending, Returned, Step, Threw, Trapped
@@ -25,7 +27,7 @@ MOST_HANDLES = 100_000
 SYSTEM_ROOM = 8 * MIB  # for the arguments of one call to WASI or to the log
 
 # What goes wrong when a guest declares a WASI function with types of its own.
-_MISUSE = (AttributeError, LookupError, OverflowError, TypeError, ValueError, struct.error)
+_MISUSE = (AttributeError, Inexact, LookupError, OverflowError, TypeError, ValueError, struct.error)
 
 # Yields a request and is sent the reply, or yields None to have the guest compute.
 Running = Generator[Asked | None, Any, Any]
@@ -34,7 +36,7 @@ Running = Generator[Asked | None, Any, Any]
 class Import(NamedTuple):
     name: str
     signature: Signature
-    durable: bool  # it is served by the run's `Workflow`, and not by its `System`
+    owner: Literal["workflow", "system", "python"]  # which of the run's objects serves it
     serve: Callable[..., Any]
 
 
@@ -78,8 +80,10 @@ class ComponentGuest:
         self.allowance = allowance
         self._fiber, self._plan, self._cores = fiber, plan, cores
         self._program, self._handles = plan.program, _Handles(fiber)
-        self._system = System(plan.program.memory_limit, plan.program.muted)
+        is_workflow = plan.program.runtime == "workflow"
+        self._system = System(plan.program.memory_limit, plan.program.muted, is_workflow)
         self._workflow = Workflow()
+        self._python = PythonHost(self._system, self._workflow)
         self._running: Running | None = None
         self._closed = False
 
@@ -130,8 +134,8 @@ class ComponentGuest:
             ending = Trapped(str(trap))
         except Refused as refused:
             ending = Broke(str(refused))
-        except NotFinite:
-            ending = Broke("It gave a NaN or an infinity, which JSON cannot hold. Use an option.")
+        except Failed as failed:
+            ending = failed.ending
         except TooLarge:
             ending = self._too_large()
         yield from self._system.flush()
@@ -144,14 +148,24 @@ class ComponentGuest:
         args = writer.row(signature.params, msgspec.json.decode(params))
         fiber.call(self._plan.export, args, len(signature.params))
         yield from self._compute()
-        result = Reader(self._handles, self._program.value_limit).at(
-            signature.returns, fiber.result
-        )
+        reader = Reader(self._handles, self._program.value_limit)
+        try:
+            result = reader.at(signature.returns, fiber.result)
+        except Inexact as inexact:
+            path = inexact.path.removeprefix(".")
+            raise Refused(f"In its result, {path} {inexact.problem}") from None
         yield from self._workflow.close_dropped()
         if "ok" in result:
             return Returned(msgspec.json.encode(result["ok"]))
-        error = msgspec.Raw(msgspec.json.encode(result["err"]))
-        return Threw(error, cause="cancelled" if self._workflow.interrupted else None)
+        error = msgspec.json.encode(result["err"])
+        if not self._workflow.interrupted:
+            return Threw(msgspec.Raw(error), self._python.stack)
+        if result["err"] is not None and result != failure_of(signature.returns):
+            # The outcome will say only that it was cancelled.
+            yield from ask(
+                "log", ["warn", f"It was cancelled, and gave the error {error.decode()}"]
+            )
+        return Threw(msgspec.Raw(error), cause="cancelled")
 
     def _compute(self) -> Running:
         """Serve the guest's imports until the call in progress ends."""
@@ -165,20 +179,38 @@ class ComponentGuest:
             if state is DONE:
                 return
             called = self._plan.imports[self._fiber.called]
-            yield from (self._serve_workflow if called.durable else self._serve_system)(called)
+            yield from (self._serve_workflow if called.owner == "workflow" else self._serve_system)(
+                called
+            )
 
     def _serve_workflow(self, called: Import) -> Asking[None]:
         yield from self._workflow.close_dropped()
+        self._workflow.just_interrupted = False
         try:
-            reader = Reader(self._handles, self._program.value_limit)
-            yield from self._serve(called, self._workflow, reader)
+            args = yield from self._durable_arguments(called.signature)
         except BadJson as cause:
             raise Refused(f"It gave {called.name} a string that must be JSON: {cause}.") from None
+        except Inexact as inexact:
+            path = inexact.path.removeprefix(".")
+            raise Refused(f"In its call of {called.name}, {path} {inexact.problem}") from None
+        yield from self._serve(called, self._workflow, args)
+
+    def _durable_arguments(self, signature: Signature) -> Asking[list[Any]]:
+        reader = Reader(self._handles, self._program.value_limit)
+        try:
+            return reader.row(signature.params, self._fiber.args, signature.names)
+        except SomeNone:
+            if not (yield from self._system.replaying_format_2()):
+                raise
+        reader.allow_some_none()
+        return reader.row(signature.params, self._fiber.args, signature.names)
 
     def _serve_system(self, called: Import) -> Asking[None]:
+        owner = self._python if called.owner == "python" else self._system
         try:
             reader = Reader(self._handles, SYSTEM_ROOM, binary=True)
-            yield from self._serve(called, self._system, reader)
+            args = reader.row(called.signature.params, self._fiber.args)
+            yield from self._serve(called, owner, args)
         except TooLarge:
             raise Trap(f"It gave {called.name} over {SYSTEM_ROOM // MIB} MiB. Give less.") from None
         except _MISUSE:
@@ -187,8 +219,8 @@ class ComponentGuest:
                 "Build it against the standard WIT."
             ) from None
 
-    def _serve(self, called: Import, owner: object, reader: Reader) -> Asking[None]:
-        result = called.serve(owner, *reader.row(called.signature.params, self._fiber.args))
+    def _serve(self, called: Import, owner: object, args: list[Any]) -> Asking[None]:
+        result = called.serve(owner, *args)
         if isinstance(result, GeneratorType):
             result = yield from result
         writer = Writer(self._handles)
@@ -209,6 +241,8 @@ class ComponentGuest:
             return Broke(f"It cannot start: {cause}. Build it as one module, with one memory.")
         if "unreachable" not in cause:
             return Trapped(f"It trapped: {cause}.")
+        # If the system refused it memory below its limit, that is not the function's failure.
+        resources.require_memory(self._program.memory_limit - self.size)
         return Trapped(f"It aborted, and its log may say why. If it ran out of memory, {memory}")
 
     def _too_large(self) -> Broke:

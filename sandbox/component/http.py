@@ -14,7 +14,6 @@ Entries = Iterable[tuple[str, bytes]]
 
 _TYPES = "wasi:http/types"
 _TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
-_DECODED = (b"gzip", b"deflate", b"br", b"zstd")  # by the client
 _ENTRY_SIZE = 128  # what a header costs beside its text
 _DENIED = "ErrorCode::HttpRequestDenied"
 
@@ -114,7 +113,8 @@ class Request(Settable):
     def describe(self) -> dict[str, Any]:
         headers: dict[str, list[str]] = {}
         for name, value in self._headers.entries():
-            headers.setdefault(name.lower(), []).append(value.decode(errors="replace"))
+            # The host takes a value as text with one character for each byte.
+            headers.setdefault(name.lower(), []).append(value.decode("latin-1"))
         return {
             "method": _case(self.properties["method"]).upper(),
             "url": self.url(),
@@ -203,8 +203,6 @@ class Exchange(Pollable):
 class Response:
     def __init__(self, system: System, incoming: dict[str, Any]) -> None:
         entries = [(name.lower(), value.encode("latin-1")) for name, value in incoming["headers"]]
-        if dict(entries).get("content-encoding", b"").lower() in _DECODED:
-            entries = [it for it in entries if it[0] not in ("content-encoding", "content-length")]
         self._status: int = incoming["status"]
         self._headers = Fields(system, entries, frozen=True)
         text = incoming.get("text")

@@ -14,15 +14,16 @@ from sandbox.component.fiber import ComponentFiber, link
 from sandbox.component.guest import ComponentGuest, Import, Plan
 from sandbox.component.http import HTTP
 from sandbox.component.program import ComponentProgram
+from sandbox.component.python import PYTHON
 from sandbox.component.requests import Refused
 from sandbox.component.shape import Shape
-from sandbox.component.wasi import FIXED, REAL
+from sandbox.component.wasi import REAL, REPLAYABLE
 from sandbox.component.workflow import WORKFLOW, Workflow
 from sandbox.cores import Cores
 from sandbox.guest import Allowance, Guest
 from sandbox.wit import Signature
 
-_TABLES = {"activity": REAL | HTTP, "workflow": FIXED}
+_TABLES = {"activity": REAL | HTTP, "workflow": REPLAYABLE}
 
 
 class Linked:
@@ -91,12 +92,17 @@ def _import(program: ComponentProgram, interface: str, function: str, own: Signa
         signature = it if (it := program.with_json.get(name)) and it.fits(own) else own
         manner, target = getattr(Workflow, binding[0]), binding[1]
         return Import(
-            name, signature, True, lambda flow, *args: manner(flow, target, own.returns, *args)
+            name,
+            signature,
+            "workflow",
+            lambda flow, *args: manner(flow, target, own.returns, *args),
         )
     if program.runtime == "workflow" and key in WORKFLOW:
-        return Import(name, own, True, WORKFLOW[key])
+        return Import(name, own, "workflow", WORKFLOW[key])
+    if key in PYTHON:
+        return Import(name, own, "python", PYTHON[key])
     missing: Callable[..., Any] = functools.partial(_missing, name, program.runtime)
-    return Import(name, own, False, _TABLES[program.runtime].get(key, missing))
+    return Import(name, own, "system", _TABLES[program.runtime].get(key, missing))
 
 
 def _missing(name: str, runtime: str, *_: object) -> None:

@@ -1,5 +1,6 @@
 """`wasi:io`: streams that are always ready, and waiting for timers and requests."""
 
+import codecs
 from collections.abc import Callable
 from time import monotonic
 from typing import Any
@@ -134,21 +135,24 @@ class Console:
     """Turns standard output or error into log lines."""
 
     def __init__(self, level: str | None) -> None:
-        self._level, self._partial = level, b""
+        self._level, self._partial = level, ""
+        # A write may end in the middle of a character.
+        self._decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
 
     def write(self, data: bytes) -> Asking[None]:
-        *lines, self._partial = (self._partial + data).split(b"\n")
+        *lines, self._partial = (self._partial + self._decoder.decode(data)).split("\n")
+        if len(self._partial) > LONGEST_LINE:
+            lines.append(self._partial)
+            self._partial = ""
         for line in lines:
             yield from self._log(line)
-        if len(self._partial) > LONGEST_LINE:
-            yield from self.flush()
 
     def flush(self) -> Asking[None]:
-        line, self._partial = self._partial, b""
+        line, self._partial = self._partial + self._decoder.decode(b"", final=True), ""
         yield from self._log(line)
 
-    def _log(self, line: bytes) -> Asking[None]:
-        if self._level and (text := line.decode(errors="replace").rstrip()):
+    def _log(self, line: str) -> Asking[None]:
+        if self._level and (text := line.rstrip()):
             yield from ask("log", [self._level, text])
 
 

@@ -8,7 +8,7 @@ import functools
 import math
 import struct
 from array import array
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from ctypes import string_at
 from typing import Any, Protocol
 
@@ -34,8 +34,22 @@ class TooLarge(Exception):
     pass
 
 
-class NotFinite(Exception):
-    """JSON would make it null, and so the `none` of an option."""
+class Inexact(Exception):
+    """JSON would change a part of a value. `path` leads to that part."""
+
+    def __init__(self, problem: str) -> None:
+        self.problem = problem
+        self.path = ""
+
+
+class NotFinite(Inexact):
+    def __init__(self) -> None:
+        super().__init__("is a NaN or an infinity, which JSON cannot hold. Use an option.")
+
+
+class SomeNone(Inexact):
+    def __init__(self) -> None:
+        super().__init__("is some(none), which JSON cannot tell from none. Use a variant.")
 
 
 class BadJson(Exception):
@@ -65,14 +79,38 @@ class Reader:
 
     def __init__(self, handles: Handles, room: int, binary: bool = False) -> None:
         """With `binary`, a `list<u8>` is read as bytes."""
-        self._handles, self._room, self._binary = handles, room, binary
+        self._handles, self._binary = handles, binary
+        self._limit = self._room = room
+        self._taken: dict[int, object] = {}  # a handle can be taken only once
+        self._allows_some_none = False
 
-    def row(self, types: tuple[Type | None, ...], address: int) -> list[Any]:
+    def allow_some_none(self) -> None:
+        """Makes ready to read the same cells again, this time with `some(none)` as `none`."""
+        self._allows_some_none = True
+        self._room = self._limit
+
+    def row(
+        self, types: Sequence[Type | None], address: int, names: Sequence[str] | None = None
+    ) -> list[Any]:
         cells = string_at(address, _CELL * len(types)) if types else b""
-        return [self._read(type, cells, _CELL * n) for n, type in enumerate(types)]
+        return [
+            self._part(names[n] if names else n, type, cells, _CELL * n)
+            for n, type in enumerate(types)
+        ]
 
     def at(self, type: Type | None, address: int) -> Any:
         return self._read(type, string_at(address, _CELL), 0) if address else None
+
+    def _part(self, step: str | int, type: Type | None, cells: bytes, at: int) -> Any:
+        """Reads the item or the member that `step` leads to."""
+        try:
+            return self._read(type, cells, at)
+        except Inexact as inexact:
+            inexact.path = (f"[{step}]" if isinstance(step, int) else f".{step}") + inexact.path
+            raise
+
+    def _case(self, name: str, type: Type | None, address: int) -> dict[str, Any]:
+        return {name: self._part(name, type, string_at(address, _CELL), 0) if address else None}
 
     def _read(self, type: Type | None, cells: bytes, at: int) -> Any:
         assert type is not None
@@ -89,17 +127,17 @@ class Reader:
                 fields = string_at(second, _FIELD * first)
                 self._spend(4 * first)
                 return {
-                    name: self._read(of, fields, _FIELD * n + _NAME.size)
+                    name: self._part(name, of, fields, _FIELD * n + _NAME.size)
                     for n, (name, (_, of)) in enumerate(_members(type).items())
                 }
             case "result":
                 failed = not first & 0xFF
-                return {"err" if failed else "ok": self.at(type.of[failed], second)}
+                return self._case("err" if failed else "ok", type.of[failed], second)
             case "option":
-                return self.at(type.of[0], first)
+                return self._option(type.of[0], first)
             case "variant":
                 name = snake(self._text(first, second))
-                return {name: self.at(_members(type)[name][1], third)} if third else name
+                return self._case(name, _members(type)[name][1], third) if third else name
             case "enum":
                 return snake(self._text(first, second))
             case "list":
@@ -115,8 +153,17 @@ class Reader:
             case "json":
                 return _parse(self._text(first, second))
             case "own" | "borrow":
-                return self._handles.take(first, kind == "own")
+                if first not in self._taken:
+                    self._taken[first] = self._handles.take(first, kind == "own")
+                return self._taken[first]
         raise TypeError(f"a {kind} cannot leave a guest")
+
+    def _option(self, of: Type | None, address: int) -> Any:
+        assert of is not None
+        value = self.at(of, address)
+        if address and value is None and of.kind == "option" and not self._allows_some_none:
+            raise SomeNone
+        return value
 
     def _list(self, of: Type | None, count: int, address: int) -> Any:
         assert of is not None
@@ -126,10 +173,10 @@ class Reader:
             return cells[8::_CELL]
         if of.kind in _BULK and count:
             numbers = _strided(cells, of.kind).tolist()
-            if of.kind in ("f32", "f64") and not all(map(math.isfinite, numbers)):
-                raise NotFinite
-            return numbers
-        return [self._read(of, cells, at) for at in range(0, len(cells), _CELL)]
+            # Otherwise they are read one by one, which finds the place of the bad one.
+            if of.kind not in ("f32", "f64") or all(map(math.isfinite, numbers)):
+                return numbers
+        return [self._part(n, of, cells, _CELL * n) for n in range(count)]
 
     def _text(self, size: int, address: int) -> str:
         self._spend(size)

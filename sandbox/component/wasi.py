@@ -1,4 +1,4 @@
-"""WASI 0.2: the real clock and entropy for an activity, and fixed ones for a workflow.
+"""WASI 0.2. A workflow's clocks and entropy are real too, and a replay repeats them.
 
 wasmtime's own WASI is never linked, as it has no hook for a policy and its sleeps ignore epochs.
 """
@@ -7,7 +7,7 @@ import base64
 from collections.abc import Callable, Sequence
 from time import monotonic_ns
 
-from sandbox.component.requests import Asking, Table, Trap, ask, err
+from sandbox.component.requests import Asking, Refused, Table, Trap, ask, err
 from sandbox.component.streams import (
     STREAMS,
     Budget,
@@ -20,16 +20,31 @@ from sandbox.component.streams import (
 
 MOST_RANDOM_BYTES = 1 << 20
 _ENTROPY_AT_ONCE = 65_536
+_SEED_SIZE = 32
 _MS = 1_000_000  # in nanoseconds
 
 
 class System:
     """One run's view of its machine."""
 
-    def __init__(self, memory_limit: int, muted: Sequence[str]) -> None:
+    def __init__(self, memory_limit: int, muted: Sequence[str], is_workflow: bool) -> None:
         self.waiter, self.budget = Waiter(), Budget(memory_limit)
         self.stdout = Console(None if "stdout" in muted else "info")
         self.stderr = Console(None if "stderr" in muted else "warn")
+        self._may_be_format_2 = is_workflow
+        self._seed = b""
+
+    def replaying_format_2(self) -> Asking[bool]:
+        """Whether the next event was recorded when a workflow's clocks and entropy were zeros."""
+        if self._may_be_format_2:
+            self._may_be_format_2 = yield from ask("replaying_format_2")
+        return self._may_be_format_2
+
+    def seed(self) -> Asking[bytes]:
+        """Returns the first bytes of the run's entropy, which WASI never gives out."""
+        if not self._seed:
+            self._seed = yield from _entropy(_SEED_SIZE)
+        return self._seed
 
     def flush(self) -> Asking[None]:
         yield from self.stdout.flush()
@@ -44,27 +59,45 @@ def _exit(_: System, _status: object) -> None:
     raise Trap("It called exit. Return a result instead.")
 
 
-def _checked(count: int) -> int:
-    if count > MOST_RANDOM_BYTES:
-        raise Trap(f"It asked for {count:,} random bytes, and the limit is 1 MiB at a time.")
-    return count
-
-
-def _random_bytes(_: System, count: int) -> Asking[bytes]:
+def _entropy(count: int) -> Asking[bytes]:
     data = b""
-    while len(data) < _checked(count):
+    while len(data) < count:
         data += base64.b64decode(
             (yield from ask("entropy", min(count - len(data), _ENTROPY_AT_ONCE)))
         )
     return data
 
 
-def _random_u64(system: System) -> Asking[int]:
-    return int.from_bytes((yield from _random_bytes(system, 8)))
+def _random_bytes(system: System, count: int) -> Asking[bytes]:
+    if count > MOST_RANDOM_BYTES:
+        raise Trap(f"It asked for {count:,} random bytes, and the limit is 1 MiB at a time.")
+    return (yield from _entropy(count))
 
 
-def _seed(system: System) -> Asking[list[int]]:
-    return [(yield from _random_u64(system)), (yield from _random_u64(system))]
+def _replayable_bytes(system: System, count: int) -> Asking[bytes]:
+    if count <= MOST_RANDOM_BYTES and (yield from system.replaying_format_2()):
+        return bytes(count)
+    # Setting the seed aside gives a run the same bytes whether or not its build asks for that.
+    yield from system.seed()
+    return (yield from _random_bytes(system, count))
+
+
+def _randomness(draw: Callable[[System, int], Asking[bytes]]) -> Table:
+    """Makes all of `wasi:random` from a source of bytes."""
+
+    def draw_u64(system: System) -> Asking[int]:
+        return int.from_bytes((yield from draw(system, 8)))
+
+    def draw_pair(system: System) -> Asking[list[int]]:
+        return [(yield from draw_u64(system)), (yield from draw_u64(system))]
+
+    return {
+        "wasi:random/random.get-random-bytes": draw,
+        "wasi:random/random.get-random-u64": draw_u64,
+        "wasi:random/insecure.get-insecure-random-bytes": draw,
+        "wasi:random/insecure.get-insecure-random-u64": draw_u64,
+        "wasi:random/insecure-seed.insecure-seed": draw_pair,
+    }
 
 
 def _environment(_: System) -> Asking[list[tuple[str, str]]]:
@@ -77,6 +110,36 @@ def _datetime(ms: int) -> dict[str, int]:
 
 def _wall_clock(_: System) -> Asking[dict[str, int]]:
     return _datetime((yield from ask("now")))
+
+
+def _replayable_time(system: System) -> Asking[int]:
+    """Returns a workflow's time, in epoch milliseconds."""
+    if (yield from system.replaying_format_2()):
+        return 0
+    return int((yield from ask("clock")))
+
+
+def _replayable_wall_clock(system: System) -> Asking[dict[str, int]]:
+    return _datetime((yield from _replayable_time(system)))
+
+
+def _replayable_monotonic_clock(system: System) -> Asking[int]:
+    return (yield from _replayable_time(system)) * _MS
+
+
+def _replayable_timer_after(system: System, ns: int) -> Pollable:
+    """Only a timer that is already due can be replayed. libc makes those as it polls."""
+    if ns > 0:
+        raise Refused(
+            "It started a timer, as time.sleep() does, and that would not survive a restart. "
+            "Wait with the engine's sleep, which in Python is stele_workflow.sleep."
+        )
+    return Pollable(system.waiter)
+
+
+def _replayable_timer_at(system: System, ns: int) -> Asking[Pollable]:
+    now = yield from _replayable_monotonic_clock(system)
+    return _replayable_timer_after(system, ns - now)
 
 
 def _timer_at(system: System, ns: int) -> Pollable:
@@ -106,22 +169,25 @@ _COMMON: Table = {
     "wasi:cli/exit.exit-with-code": _exit,
     "wasi:filesystem/preopens.get-directories": _always([]),
     "wasi:filesystem/types.filesystem-error-code": _always(None),
+    "wasi:sockets/instance-network.instance-network": lambda *_: object(),
+    "wasi:sockets/ip-name-lookup.resolve-addresses": _always(err("access_denied")),
 }
 
-FIXED: Table = {
+REPLAYABLE: Table = {
     **_COMMON,
+    **_randomness(_replayable_bytes),
     "wasi:cli/environment.get-environment": _always([]),
-    "wasi:clocks/wall-clock.now": _always(_datetime(0)),
-    "wasi:clocks/monotonic-clock.now": _always(0),
-    "wasi:random/random.get-random-bytes": lambda _, count: b"\0" * _checked(count),
-    "wasi:random/random.get-random-u64": _always(0),
-    "wasi:random/insecure.get-insecure-random-bytes": lambda _, count: b"\0" * _checked(count),
-    "wasi:random/insecure.get-insecure-random-u64": _always(0),
-    "wasi:random/insecure-seed.insecure-seed": _always([0, 0]),
+    "wasi:clocks/wall-clock.now": _replayable_wall_clock,
+    "wasi:clocks/wall-clock.resolution": _always(_datetime(1)),
+    "wasi:clocks/monotonic-clock.now": _replayable_monotonic_clock,
+    "wasi:clocks/monotonic-clock.resolution": _always(_MS),
+    "wasi:clocks/monotonic-clock.subscribe-instant": _replayable_timer_at,
+    "wasi:clocks/monotonic-clock.subscribe-duration": _replayable_timer_after,
 }
 
 REAL: Table = {
     **_COMMON,
+    **_randomness(_random_bytes),
     "wasi:cli/environment.get-environment": _environment,
     "wasi:clocks/wall-clock.now": _wall_clock,
     "wasi:clocks/wall-clock.resolution": _always(_datetime(1)),
@@ -129,13 +195,6 @@ REAL: Table = {
     "wasi:clocks/monotonic-clock.resolution": _always(1),
     "wasi:clocks/monotonic-clock.subscribe-instant": _timer_at,
     "wasi:clocks/monotonic-clock.subscribe-duration": _timer_after,
-    "wasi:random/random.get-random-bytes": _random_bytes,
-    "wasi:random/random.get-random-u64": _random_u64,
-    "wasi:random/insecure.get-insecure-random-bytes": _random_bytes,
-    "wasi:random/insecure.get-insecure-random-u64": _random_u64,
-    "wasi:random/insecure-seed.insecure-seed": _seed,
-    "wasi:sockets/instance-network.instance-network": lambda *_: object(),
     "wasi:sockets/tcp-create-socket.create-tcp-socket": _always(err("access_denied")),
     "wasi:sockets/udp-create-socket.create-udp-socket": _always(err("access_denied")),
-    "wasi:sockets/ip-name-lookup.resolve-addresses": _always(err("access_denied")),
 }

@@ -13,7 +13,10 @@ Response = dict[str, Any]
 
 _UNITS = {"milliseconds": 1, "seconds": 1000, "minutes": 60_000, "hours": 3_600_000}
 _UNITS["days"] = 24 * _UNITS["hours"]
-_LATEST_MS = 2**53
+_LATEST_MS = 253_402_300_799_999  # the end of the year 9999
+_FORMAT_2_LATEST_MS = 2**53
+_MISTAKEN_SECONDS = range(10**4, 10**8)  # such as 20300131, or epoch seconds divided by 1,000
+_MS = 1_000_000  # in nanoseconds
 _FAILURE_KINDS = ("timed_out", "nondeterminism_detected", "cancelled")
 _INTERFACE = re.compile(r"[\w-]+:[\w-]+/[\w-]+(@[\w.+-]+)?")
 
@@ -35,7 +38,8 @@ class Workflow:
 
     def __init__(self) -> None:
         self.dropped: deque[JoinSet] = deque()
-        self.interrupted = False
+        self.interrupted = False  # so that any error it returns ends it as cancelled
+        self.just_interrupted = False  # by its latest call
         self._functions: dict[str, str] = {}  # by child
         self._last_call: object = None
         self._last_one_off: object = None
@@ -63,7 +67,8 @@ class Workflow:
         return ask("random", ["string", low, high])
 
     def sleep(self, at: Any, name: str | None) -> Asking[object]:
-        response = yield from self._wait("sleep", [_when(at), name])
+        when = yield from _when(at)
+        response = yield from self._wait("sleep", [when, name])
         if "id" in response:
             self._last_one_off = {"delay_id": {"id": response["id"]}}
         if "ok" not in response.get("outcome", ()):
@@ -91,7 +96,8 @@ class Workflow:
             return _call_error(function, refused)
 
     def submit_delay(self, join_set: JoinSet, at: Any) -> Asking[object]:
-        return {"id": (yield from ask("delay", [join_set.id(), _when(at)]))}
+        when = yield from _when(at)
+        return {"id": (yield from ask("delay", [join_set.id(), when]))}
 
     def join_next(self, join_set: JoinSet, blocking: bool = True) -> Asking[object]:
         response = yield from self._join(join_set, blocking)
@@ -123,8 +129,9 @@ class Workflow:
             return _call_error(function, refused)
 
     def schedule_json(self, root: Any, at: Any, function: Any, params: str) -> Asking[object]:
+        when = yield from _when(at)
         try:
-            yield from ask("schedule", [root["id"], _name(function), _params(params), _when(at)])
+            yield from ask("schedule", [root["id"], _name(function), _params(params), when])
         except Refused as refused:
             return _call_error(function, refused)
         return ok()
@@ -173,7 +180,8 @@ class Workflow:
 
     def schedule(self, function: str, _: Type, at: Any, *params: object) -> Asking[object]:
         id = yield from ask("random", ["id", 0, 0])
-        yield from ask("schedule", [id, function, params, _when(at)])
+        when = yield from _when(at)
+        yield from ask("schedule", [id, function, params, when])
         return {"id": id}
 
     def stub(self, _function: str, _: Type, child: Any, outcome: object) -> Asking[object]:
@@ -188,7 +196,8 @@ class Workflow:
     def _wait(self, op: str, body: object) -> Asking[Response]:
         """If this is where the workflow learns that it is cancelled, there is no outcome."""
         response: Response = yield from ask(op, body)
-        self.interrupted |= "interrupted" in response
+        self.just_interrupted = "interrupted" in response
+        self.interrupted |= self.just_interrupted
         return response
 
     def _call(self, function: str, params: object, label: str | None) -> Asking[Response]:
@@ -221,13 +230,36 @@ class Workflow:
         return err({"function_mismatch": mismatch})
 
 
-def _when(at: Any) -> dict[str, int]:
+def _when(at: Any) -> Asking[dict[str, int]]:
+    """Turns a `schedule-at` into milliseconds. A part of one rounds up, so nothing is early."""
     if at == "now":
         return {"after": 0}
     if moment := at.get("at"):
-        return {"at": min(moment["seconds"] * 1000 + moment["nanoseconds"] // 10**6, _LATEST_MS)}
+        return {"at": (yield from _time(moment["seconds"], moment["nanoseconds"]))}
     [(unit, amount)] = at["in"].items()
-    return {"after": min(amount * _UNITS[unit], _LATEST_MS)}
+    ms = amount * _UNITS[unit]
+    if ms > _LATEST_MS and not (yield from ask("replaying_format_2")):
+        raise Refused(f"A wait of {amount:,} {unit} would end after the year 9999. Check its unit.")
+    return {"after": min(ms, _FORMAT_2_LATEST_MS)}
+
+
+def _time(seconds: int, nanoseconds: int) -> Asking[int]:
+    whole_ms, rest = divmod(seconds * 1000 * _MS + nanoseconds, _MS)
+    rounded_ms = whole_ms + bool(rest)
+    is_usual = not rest and whole_ms <= _LATEST_MS and seconds not in _MISTAKEN_SECONDS
+    if not is_usual and (yield from ask("replaying_format_2")):
+        return min(whole_ms, _FORMAT_2_LATEST_MS)
+    if seconds in _MISTAKEN_SECONDS:
+        raise Refused(
+            f"A datetime of {seconds:,} seconds is in the early 1970s. Give the seconds since "
+            "1970, not a date's digits, and give a duration as `in`."
+        )
+    if rounded_ms > _LATEST_MS:
+        raise Refused(
+            f"A datetime of {seconds:,} seconds is after the year 9999. "
+            "If those are milliseconds, divide them by 1,000."
+        )
+    return rounded_ms
 
 
 def _name(function: Any) -> str:
@@ -261,6 +293,11 @@ def _typed(response: Response, returns: Type | None) -> object:
     """A child's `result`. A failure is already inside it, and an interruption is put there."""
     if outcome := response.get("outcome"):
         return ok(outcome["ok"]) if "ok" in outcome else err(outcome["err"])
+    return failure_of(returns)
+
+
+def failure_of(returns: Type | None) -> object:
+    """Returns the error that stands for a failure in a return type."""
     assert returns is not None
     is_text = returns.of[1] == Type("string")
     return err("execution-failed" if is_text else "execution_failed")

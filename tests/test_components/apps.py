@@ -19,6 +19,13 @@ STEPS, FLOW = "t:py/steps", "t:py/flow"
 RUN = "run: func(code: string) -> result<string, string>;"
 MORE_STEPS = """
   variant oops { execution-failed, busy, permanent-no(string) }
+  enum speed { slow, next-day }
+  flags extras { gift, insured }
+  record line { sku: string, count: u32, %from: option<char> }
+  record order { lines: list<line>, paid: bool, speed: speed, extras: extras, last: option<oops> }
+  echo-order: func(order: order) -> result<order, string>;
+  run-order: func(code: string) -> result<order, string>;
+  run-nothing: func(code: string) -> result;
   run-floats: func(code: string) -> result<tuple<option<f64>, list<f32>>, string>;
   run-bare: func(code: string) -> result;
   run-variant: func(code: string) -> result<_, oops>;
@@ -62,6 +69,20 @@ def both(*more, **flow_keys):
 async def result_of(engine, interface, code, id=None):
     """What the code left in `result`."""
     return value_of(await engine.call(f"{interface}.run", textwrap.dedent(code), id=id))
+
+
+async def raised_by(engine, interface, expressions, setup=""):
+    """For each expression, the exception that it raises, as `Type: message`, or None."""
+    code = f"""{textwrap.dedent(setup)}
+result = []
+for expression in {list(expressions)!r}:
+    try:
+        eval(expression)
+        result.append(None)
+    except Exception as error:
+        result.append(f"{{type(error).__name__}}: {{error}}")
+"""
+    return await result_of(engine, interface, code)
 
 
 def value_of(outcome):

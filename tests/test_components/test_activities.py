@@ -5,6 +5,7 @@ import time
 
 from aiohttp import web
 
+from sandbox import resources
 from tests.support.apps import entry, ms, workflow
 from tests.support.servers import free_port
 from tests.test_components.apps import FILES, MAY_BUILD, STEPS, component, result_of, steps
@@ -43,7 +44,7 @@ async def test_errors_and_traps_are_retried_unless_permanent(engine):
     for id, (name, code, error, attempts) in enumerate(
         [
             ("run", "raise Err('no')", "no", 3),
-            ("run", "{}['key']", "'key'", 3),
+            ("run", "{}['key']", "KeyError: 'key'", 3),
             ("run-bare", "raise Err(None)", None, 3),
             ("run-bare", "1 / 0", None, 3),
             ("run-variant", "raise Err(types.Oops_Busy())", "busy", 3),
@@ -98,24 +99,6 @@ async def test_an_err_passes_through_a_context_manager(engine):
     assert await engine.call(f"{STEPS}.run", code) == {"err": "declined"}
 
 
-async def test_what_the_standard_library_loads_on_first_use_is_there(engine):
-    await engine.start(steps(), files=FILES)
-    code = """
-        text = "é".encode("utf-8-sig").decode("utf-8-sig").encode("cp1252").hex()
-        result = [datetime.strptime("3 May 2020", "%d %b %Y").month, text]
-    """
-    assert await result_of(engine, STEPS, code) == [5, "e9"]
-    assert "err" in await engine.call(f"{STEPS}.run", "import wave", id="run")
-    assert "Import it at the top level" in (await engine.logs())[-1]
-
-
-async def test_a_variable_that_was_read_at_the_build_is_pointed_out(engine):
-    await engine.start(steps(env_vars=[{"key": "READ_EARLY", "value": "x"}]), files=FILES)
-    assert await result_of(engine, STEPS, "result = READ_EARLY", "run") is None
-    [warning] = await engine.logs()
-    assert warning.startswith("READ_EARLY was read at the build")
-
-
 async def test_a_number_that_json_cannot_hold_does_not_become_none(engine):
     await engine.start(steps(), files=FILES)
     assert await engine.call(f"{STEPS}.run-floats", "1.5, [2.5]") == {"ok": [1.5, [2.5]]}
@@ -162,6 +145,25 @@ async def test_http_goes_through_the_policy_and_gets_its_secrets(engine, server)
     assert "allowed_host" in (await engine.logs())[0]
 
 
+async def test_headers_and_text_arrive_as_they_were_sent(engine, server):
+    async def reply(request):
+        headers = [("Set-Cookie", "a=1, x"), ("Set-Cookie", "b=2"), ("ETag", '"é"')]
+        headers.append(("Content-Type", "text/plain; charset=windows-1251"))
+        return web.Response(body="Счёт".encode("cp1251"), headers=headers)
+
+    server.routes["/page"] = reply
+    await engine.start(steps(allowed_host=server.allowed), files=FILES)
+    code = f"""
+        got = fetch("{server.url}/page")
+        fetch("{server.url}/page", headers={{"If-None-Match": got.headers["ETag"]}})
+        result = [got.headers.get_all("set-cookie"), got.headers.get("Set-Cookie"), got.text]
+    """
+    assert await result_of(engine, STEPS, code) == [["a=1, x", "b=2"], "a=1, x, b=2", "Счёт"]
+    assert server.seen[1].headers["if-none-match"] == '"é"'
+    code = f"fetch('{server.url}/page', headers={{'Name': 'Счёт'}})"
+    assert "Name has a character outside" in (await engine.call(f"{STEPS}.run", code))["err"]
+
+
 async def test_a_request_waits_for_its_body_and_several_run_at_once(engine, server):
     await engine.start(steps(allowed_host=server.allowed), files=FILES)
     code = f"""
@@ -192,12 +194,26 @@ async def test_a_request_waits_for_its_body_and_several_run_at_once(engine, serv
 
 
 async def test_what_a_guest_makes_the_worker_hold_is_limited(engine):
-    await engine.configure("memory_limit", "32MiB")
+    await engine.configure("memory_limit", "48MiB")
     await engine.start(steps(), files=FILES)
-    hoard = "held = [http.Fields.from_list([('a', b'')] * 10_000) for _ in range(27)]"
+    hoard = "held = [http.Fields.from_list([('a', b'')] * 10_000) for _ in range(40)]"
     for code, words in (hoard, "memory_limit"), ("log.info('x' * 9_000_000)", "over 8 MiB"):
         assert words in (await engine.call(f"{STEPS}.run", code))["execution_failed"]["reason"]
     assert await result_of(engine, STEPS, hoard.replace(" for ", " and 1 for ")) is None
+
+
+async def test_an_abort_for_want_of_the_systems_memory_is_not_an_attempt(engine, monkeypatch):
+    refusals = [resources.Shortage("The system refuses this process more memory.")]
+
+    def require_memory(size):
+        if refusals:
+            raise refusals.pop()
+
+    monkeypatch.setattr(resources, "require_memory", require_memory)
+    declared = entry("activity_wasm", location="a.wasm", max_retries=0)
+    await engine.start(declared, files={"a.wasm": component("unreachable")})
+    assert "It aborted" in (await engine.call(".../api.go", id="run"))["execution_failed"]["reason"]
+    assert not refusals and (await engine.status())["attempts"] == 1
 
 
 async def test_traps_are_explained(engine):

@@ -74,6 +74,30 @@ async def test_a_list_longer_than_the_limit_is_refused_unread(engine):
     assert "out of bounds" in failed["reason"]
 
 
+async def test_the_host_refuses_what_json_would_change_and_names_its_path(engine):
+    wasm = wat2wasm("""(component
+      (core module $m
+        (memory (export "memory") 1)
+        (func (export "make") (result i32)
+          (i32.store (i32.const 4) (i32.const 16))
+          (i32.store (i32.const 8) (i32.const 2))
+          (f32.store (i32.const 20) (f32.const nan))
+          (i32.const 0)))
+      (core instance $i (instantiate $m))
+      (func $make (result (result (list f32)))
+        (canon lift (core func $i "make") (memory (core memory $i "memory"))))
+      (instance $api (export "make" (func $make)))
+      (export "t:wat/api" (instance $api)))""")
+    declared = entry("activity_wasm", location="a.wasm")
+    await engine.start(*both(declared), files=FILES | {"a.wasm": bytes(wasm)})
+    failed = (await engine.call("t:wat/api.make"))["execution_failed"]
+    assert "In its result, ok[1] is a NaN or an infinity" in failed["reason"]
+
+    unchecked = "steps.echo_n3.__wrapped__(Some(None))"  # as another language would send it
+    failed = (await engine.call(f"{FLOW}.run", unchecked))["execution_failed"]
+    assert "steps.echo-n3, value is some(none)" in failed["reason"]
+
+
 def test_wasmtimes_cells_are_laid_out_as_we_read_them():
     cell = _ffi.wasmtime_component_val_t
     assert values.WORDS.size == fiber.CELL and cell.of.offset == 8

@@ -3,6 +3,8 @@
 import textwrap
 import time
 
+import pytest
+
 from tests.support.apps import workflow, write_app
 from tests.support.engine import until
 from tests.test_components.apps import FILES, FLOW, MAY_BUILD, both, result_of, value_of
@@ -11,6 +13,7 @@ pytestmark = MAY_BUILD
 
 LONG_STORY = """
     result = [api.add(1, 2), support.random_string(20, 21), random.random(), hash("text")]
+    result += [str(uuid.uuid4()), os.urandom(8).hex(), time.time(), time.monotonic()]
     print("before")
     with join_set("pair") as pair:
         api_ext.add_submit(pair, 10, 20)
@@ -97,7 +100,7 @@ async def test_the_generated_functions(engine):
                 result["mismatches"].append([it.specified_function.function_name, actual])
 
         steps_ext.run_submit(s, "os.abort()")
-        result["trap"] = steps_ext.run_await_next(s).value
+        result["trap"] = error_of(steps_ext.run_await_next, s)
         result["kind"] = support.get_execution_failure_kind(s.last_id().value).name
 
         result["invoked"] = [api_ext.add_invoke("my-label", 4, 5).value, support.last_direct_call_id().id]
@@ -155,7 +158,7 @@ async def test_workflow_support_answers_alike_on_replay(engine):
         question = support.submit_json(s, function("t:app/api.ask"), "[]")
         result["pending"] = [case(support.join_next_try, s), case(support.stub_json, question, "7")]
         support.stub_json(question, '{"err": "no"}')
-        result["answer"] = support.join_next(s) == Err('"no"')
+        result["answer"] = error_of(support.join_next, s) == '"no"'
         support.submit_delay(s, when())
         result["timer"] = support.join_next(s) == Ok(None)
         result["due"] = sleep(datetime(2001, 2, 3, 4, 5, 6, 7000, UTC), name="past").isoformat()
@@ -213,21 +216,14 @@ async def test_closing_a_join_set_or_dropping_it_cancels_its_members_before_the_
     assert (await engine.status("run.n:kept_1"))["outcome_kind"] == "cancelled"
 
 
-async def test_wasi_gives_a_workflow_nothing_that_varies(engine):
-    await engine.start(*both(), files=FILES, env={"HOME": "/home/worker"})
-    code = "result = [time.time(), time.monotonic(), os.urandom(4).hex(), os.getenv('HOME'), random.random()]"
-    first, second = [await result_of(engine, FLOW, code) for _ in range(2)]
-    assert first == second and first[:4] == [0, 0, "00000000", None]
-    failed = await engine.call(f"{FLOW}.run", "time.sleep(1)")
-    assert "engine's sleep" in failed["execution_failed"]["reason"]
-
-
 async def test_a_cancelled_workflow_can_compensate(engine):
     await engine.start(*both(on_cancel="throw"), files=FILES)
     code = """
         try:
             sleep(days=30)
-        except Err:
+        except Exception:
+            print("swallowed")
+        except Cancelled:
             print("undone:", api.add(1, 1))
             raise
     """
@@ -236,3 +232,54 @@ async def test_a_cancelled_workflow_can_compensate(engine):
     await engine.cancel()
     assert (await engine.outcome())["execution_failed"]["kind"] == "cancelled"
     assert await engine.logs() == ["undone: 2"]
+
+
+@pytest.mark.parametrize(
+    "wait",
+    [
+        "api.ask()",
+        "call('t:app/api.ask')",
+        "api_ext.ask_invoke('label')",
+        "api_ext.ask_submit(s := join_set()); api_ext.ask_await_next(s)",
+        "api_ext.ask_submit(s := join_set()); support.join_next(s)",
+    ],
+)
+async def test_no_kind_of_wait_lets_except_exception_swallow_the_cancel(engine, wait):
+    await engine.start(*both(on_cancel="throw"), files=FILES)
+    await begin(engine, f"try: {wait}\nexcept Exception: pass")
+    await engine.reach(state="waiting")
+    await engine.cancel()
+    assert (await engine.outcome())["execution_failed"]["kind"] == "cancelled"
+
+
+async def test_a_compensation_that_fails_is_not_hidden_by_the_cancel(engine):
+    await engine.start(*both(on_cancel="throw"), files=FILES)
+    await begin(engine, "try: api.ask()\nfinally: steps.run('raise Err(\"no refund\")')")
+    await engine.reach(state="waiting")
+    await engine.cancel()
+    assert await engine.outcome() == {"err": "no refund"}
+
+
+async def test_a_component_that_sees_the_cancel_as_an_error_has_its_own_error_logged(engine):
+    await engine.start(*both(on_cancel="throw"), files=FILES)
+    # Unwrapped, the import behaves as it does in other languages.
+    await begin(engine, "try: api.ask.__wrapped__()\nexcept Err: pass\nraise Err('no refund')")
+    await engine.reach(state="waiting")
+    await engine.cancel()
+    assert (await engine.outcome())["execution_failed"]["kind"] == "cancelled"
+    assert await engine.logs() == ['It was cancelled, and gave the error "no refund"']
+
+
+async def test_every_way_to_take_a_failed_childs_outcome_raises(engine):
+    await engine.start(*both(), files=FILES)
+    code = """
+        failing, s = "raise Err('declined')", join_set()
+        run, params = function("t:py/steps.run"), json.dumps([failing])
+        child = steps_ext.run_submit(s, failing)
+        result = [
+            error_of(steps_ext.run_await_next, s), error_of(steps_ext.run_get, child),
+            error_of(steps_ext.run_invoke, "label", failing), error_of(call, "t:py/steps.run", failing),
+            error_of(support.get_result_json, child), error_of(support.call_json, run, params),
+        ]
+    """
+    assert await result_of(engine, FLOW, code) == ["declined"] * 4 + ['"declined"'] * 2

@@ -4,10 +4,11 @@ import json
 import os
 import random
 import time
+import uuid
 from datetime import UTC, datetime, timedelta
 
-from componentize_py_types import Ok
-from stele_workflow import Err, call, join_set, now, sleep, when
+from componentize_py_types import Ok, Some
+from stele_workflow import Cancelled, Err, call, join_set, now, sleep, when
 from wit_world.imports import (
     api,
     api_ext,
@@ -20,6 +21,7 @@ from wit_world.imports import (
     steps,
     steps_ext,
 )
+from wit_world.imports import time as wit_time
 from wit_world.imports import workflow_support as support
 
 
@@ -29,6 +31,14 @@ def case(attempt, *params):
         attempt(*params)
     except Err as error:
         return type(error.value).__name__.rpartition("_")[2]
+
+
+def error_of(attempt, *params):
+    """The value of the error that it raises."""
+    try:
+        attempt(*params)
+    except Err as error:
+        return error.value
 
 
 def function(name):

@@ -8,6 +8,7 @@ import random
 import socket
 import sys
 import time
+import uuid
 from datetime import datetime
 
 from componentize_py_types import Err
@@ -18,6 +19,10 @@ from wit_world.imports import wasi_http_outgoing_handler as handler
 from wit_world.imports import wasi_http_types as http
 
 READ_EARLY = os.environ.get("READ_EARLY")
+if READ_EARLY:  # which is so only where the top level is left to each run
+    EARLY_ID = uuid.uuid4().hex
+    EARLY_GENERATOR = random.Random()
+    EARLY_TIME = time.time()
 
 
 def run(code):
@@ -35,6 +40,9 @@ def run_variant(code):
 
 def run_floats(code):
     return eval(code)
+
+
+run_order = run_nothing = run_floats
 
 
 def __getattr__(name):
