@@ -39,6 +39,11 @@ def encode(value: object, subject: str = "The value") -> bytes:
         raise Unencodable(f"{subject}{found.path} {found.problem}") from None
     except RecursionError:
         raise Unencodable(f"{subject} holds itself, or is nested too deeply.") from None
+    except ValueError as error:
+        if "integer string conversion" not in str(error):
+            raise
+        problem = "holds an integer of more digits than Python converts to text. Use bytes."
+        raise Unencodable(f"{subject} {problem}") from None
 
 
 def _plain(value: Any) -> Any:

@@ -29,7 +29,7 @@ _DERIVED = re.compile(r"(.+?)(?:\.[ogn]:[^.]*)+")
 _FIXED: dict[str, Any] = {"protocol": 2, "decode_responses": False}
 _OPTIONS: dict[str, Any] = {"socket_timeout": SOCKET_SECONDS, "socket_connect_timeout": 3}
 _REDIRECTS = exceptions.AskError, exceptions.TryAgainError  # MOVED is a kind of ASK
-_PASSING = ("UNBLOCKED", "BUSY ", "MISCONF", "NOREPLICAS", "MASTERDOWN")
+_PASSING = ("UNBLOCKED", "BUSY ", "MISCONF", "NOREPLICAS", "MASTERDOWN", "WAIT cannot be used")
 _PASSING_TYPES = (
     *(exceptions.ConnectionError, exceptions.TimeoutError, exceptions.ReadOnlyError, OSError),
     *(exceptions.OutOfMemoryError, exceptions.ClusterDownError, *_REDIRECTS),

@@ -27,7 +27,8 @@ REPOINT_SECONDS = 15.0  # that a fixed address is given to move to a promoted re
 
 _OFFSET: Command = "INFO", "replication"
 _STATE: Command = "INFO", "replication", "stats"
-_REPLICA = re.compile(rb"\nslave\d+:ip=(.*?),port=(\d+),state=(\w+),offset=(\d+),lag=(\d+)")
+# The lag is -1 for a moment after each second begins, as Redis reads two clocks for it.
+_REPLICA = re.compile(rb"\nslave\d+:ip=(.*?),port=(\d+),state=(\w+),offset=(\d+),lag=(-?\d+)")
 
 
 class _Replica(NamedTuple):

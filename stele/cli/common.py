@@ -19,6 +19,7 @@ from broker.wording import cannot_use, printable
 from journal.errors import SteleError
 from journal.journal import Journal, open_journal
 from journal.private import redis_url
+from sandbox.resources import Shortage
 from workers.telemetry import configure_logging
 
 if TYPE_CHECKING:
@@ -57,6 +58,8 @@ def errors_explained() -> Iterator[None]:
         yield
     except SteleError as error:
         raise click.ClickException(printable(error.message)) from None
+    except Shortage as error:
+        raise click.ClickException(str(error)) from None
     except OSError as error:
         if error.filename is None:
             raise

@@ -77,6 +77,10 @@ async def status(session: Session, as_json: bool) -> None:
         f"{counts['started']:,} started, {counts['finished']:,} finished, "
         f"{counts['rejected']:,} rejected, {counts['undispatched']:,} not yet dispatched"
     )
+    awaiting_memory = (
+        f"{plural(counts['awaiting_memory'], 'workflow')} cannot start a step until Redis has "
+        "room. Raise maxmemory, or cancel a tree that has run away."
+    )
     rows = [
         (durability.product, f"{address}, version {durability.version or 'hidden'}"),
         ("Durability", promise),
@@ -84,6 +88,7 @@ async def status(session: Session, as_json: bool) -> None:
         *([("Writes", unwritable)] if unwritable else []),
         *([("Storage", describe_older(format))] if format < FORMAT else []),
         *([("Memory", FULL)] if is_full else []),
+        *([("Memory", awaiting_memory)] if counts["awaiting_memory"] else []),
         ("Functions", f"{len(functions):,} in {plural(len({f.app for f in functions}), 'app')}"),
         ("Executions", executions),
     ]

@@ -216,3 +216,8 @@ async def test_a_batch_that_is_resent_to_a_restarted_redis_writes_no_history(tmp
             [again] = await hand.claim(workflow=1)
             append = Append(id="flow", token=again.token, position=1, known=0, events=[EVENT])
             assert await engine.journal.send(append) == "appended"
+
+
+def test_a_replica_whose_lag_is_negative_is_still_there():
+    info = b"# Replication\r\nslave0:ip=::1,port=7,state=online,offset=42,lag=-1\r\n"
+    assert replication._State.parse(info).replicas["::1", 7].offset == 42

@@ -153,7 +153,7 @@ async def test_a_backup_is_restored_and_every_run_finishes(tmp_path, log):
             file.write((tmp_path / "backup.rdb").read_bytes())
 
 
-@pytest.mark.parametrize("frozen", sorted(FORMATS.glob("*.rdb")), ids=lambda path: path.name)
+@pytest.mark.parametrize("frozen", sorted(FORMATS.glob("[0-9].rdb")), ids=lambda path: path.name)
 async def test_each_format_still_opens_and_every_run_finishes(tmp_path, log, frozen):
     async with engine_on(tmp_path / "redis", frozen) as engine:
         await finish_them(engine)

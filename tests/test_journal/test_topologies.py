@@ -16,6 +16,8 @@ from journal.journal import open_journal
 from stele import AsyncClient, Client
 from stele.errors import Unreachable
 from stele.external import TaskClient
+from stele_redis import Address
+from stele_redis.primaries import PrimaryInDoubt, confirm_in_cluster
 from tests.support import topologies
 from tests.support.apps import ADD, API, workflow, write_app
 from tests.support.engine import PATIENCE, Engine, until
@@ -135,6 +137,15 @@ async def test_a_cluster_with_a_slot_moved_under_load(tmp_path, log):
             {key.partition(":")[0] for key in node.scan_iter(count=5000)} for node in cluster.nodes
         ]
         assert tags == [{"{stele.1}"}, {"{stele}"}, {"{stele.2}"}]
+
+        # The node that gave the slot away is no longer confirmed as its primary.
+        nodes = [("127.0.0.1", port) for port in cluster.ports]
+        ask = Address(cluster.url).ask
+        await confirm_in_cluster(nodes, ask, "{stele}", nodes[1])
+        with pytest.raises(PrimaryInDoubt, match="another primary"):
+            await confirm_in_cluster(nodes, ask, "{stele}", nodes[0])
+        with pytest.raises(PrimaryInDoubt, match="too few"):
+            await confirm_in_cluster(nodes[1:2], ask, "{stele}", nodes[1])
 
 
 @pytest.mark.parametrize(

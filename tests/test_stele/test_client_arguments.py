@@ -49,6 +49,7 @@ async def test_a_huge_integer_is_stored_exactly(engine, number):
         ([datetime(2030, 1, 1)], "no time zone"),
         ([{1: "a"}], "has the key 1"),
         ([object()], "of type object"),
+        ([10**5000], "params holds an integer of more digits"),
         ("Ada", r"of type str. To pass one value, write \[value\]"),
         (b"Ada", "of type bytes"),
         ({1, 2}, "of type set"),

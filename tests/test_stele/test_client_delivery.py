@@ -14,7 +14,7 @@ from stele.errors import Rejected, Unreachable
 from tests.support.apps import ADD, API, ASK, HANG, workflow
 from tests.support.engine import KEYS, PATIENCE, until
 from tests.support.servers import Proxy
-from tests.support.topologies import wait_for
+from tests.support.topologies import Sentinels, admin, wait_for
 
 F = f"{API}.add"
 ONCE = workflow("once", "() => api.ask()")
@@ -151,3 +151,12 @@ async def test_a_blocking_client_that_is_dropped_frees_its_thread(url):
         wait_for(lambda: not thread.is_alive())
 
     await asyncio.to_thread(use_and_drop)
+
+
+async def test_under_sentinel_a_producer_that_cannot_wait_for_replicas_is_told(tmp_path):
+    with Sentinels(tmp_path) as group:
+        admin(group.primary).execute_command(*OLDER_PRODUCER)
+        async with AsyncClient(group.url.replace("//", "//older:secret@")) as client:
+            with pytest.raises(Unreachable, match="wait for replicas"):
+                await client.submit(F, [1, 2])
+        assert not admin(group.primary).exists(KEYS.invocations)
