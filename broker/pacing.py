@@ -63,26 +63,3 @@ def _charge(began: float, seconds: float) -> None:
     global _next_inline
     earliest = max(_next_inline, began - BURST_SECONDS)
     _next_inline = min(earliest + 2 * seconds, began + seconds + BURST_SECONDS)
-
-
-STRETCH_SECONDS = 0.05
-REST_SECONDS = 0.005
-
-
-class Pacer:
-    def __init__(self) -> None:
-        self._began: float | None = None
-
-    def is_overdue(self) -> bool:
-        """Ask before such a check: whether the event loop must have a turn first."""
-        if self._began is None:
-            self._began = monotonic()
-            asyncio.get_running_loop().call_later(STRETCH_SECONDS, self._end_stretch)
-        return monotonic() - self._began > 2 * STRETCH_SECONDS
-
-    async def wait(self) -> None:
-        while self.is_overdue():
-            await asyncio.sleep(REST_SECONDS)
-
-    def _end_stretch(self) -> None:
-        self._began = None
