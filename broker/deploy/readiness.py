@@ -27,8 +27,9 @@ async def missing_variables(deployment: Deployment, catalog: Catalog, read: Quer
         willing = [worker for worker in workers if matches(worker.only, function.name)]
         lacks = [worker.lacks.get(function.name, []) for worker in willing]
         if lacks and all(lacks):
+            fewest = min(lacks, key=len)
             warnings.append(
-                f"No running worker has {', '.join(min(lacks, key=len))}, so the calls of "
+                f"No running worker has {', '.join(fewest)}, so the calls of "
                 f"{function.name} will wait. Start a worker that has what it needs."
             )
     return warnings
