@@ -47,7 +47,10 @@ class Response(NamedTuple):
     def text(self) -> str:
         """The body, decoded by the charset of its `Content-Type`, or else as UTF-8."""
         charset = _CHARSET.search(self.headers.get("content-type", ""))
-        return self.body.decode(charset[1] if charset else "utf-8", errors="replace")
+        try:
+            return self.body.decode(charset[1] if charset else "utf-8", errors="replace")
+        except LookupError:
+            return self.body.decode()  # strictly, as this is only a guess
 
     def json(self) -> Any:
         return jsonlib.loads(self.body)

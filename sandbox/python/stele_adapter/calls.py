@@ -9,7 +9,7 @@ from typing import Any
 from componentize_py_types import Err
 from wit_world.imports import stele_host
 
-from . import checks, format_2, signed_bytes
+from stele_adapter import checks, format_2, signed_bytes
 
 
 class Cancelled(BaseException):

@@ -5,7 +5,7 @@ import traceback
 
 from componentize_py_types import Err
 
-from .library import APP_FOLDER
+from stele_adapter.library import APP_FOLDER
 
 _MOST_PARTS = 10  # causes and members of groups that one summary names
 

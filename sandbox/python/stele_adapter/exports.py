@@ -12,7 +12,7 @@ from typing import Any
 from componentize_py_types import Err
 from wit_world import exports
 
-from . import calls, library, patches, runs, top_level
+from stele_adapter import calls, library, patches, runs, top_level
 
 # It is made frozen, so `@contextmanager`, which sets `__traceback__`, would raise another error.
 Err.__setattr__ = BaseException.__setattr__

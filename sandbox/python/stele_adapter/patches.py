@@ -9,7 +9,7 @@ import threading
 import time
 from typing import Any
 
-from . import format_2
+from stele_adapter import format_2
 
 
 def apply() -> None:

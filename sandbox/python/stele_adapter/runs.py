@@ -14,8 +14,8 @@ from componentize_py_types import Err
 from wit_world.imports import stele_host
 from wit_world.imports.stele_host import Failure
 
-from . import checks, errors, format_2, signed_bytes
-from .calls import Cancelled
+from stele_adapter import checks, errors, format_2, signed_bytes
+from stele_adapter.calls import Cancelled
 
 _NEVER_AWAITED = "was never awaited"
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from componentize_py_types import Ok, Some
 
-from .checks import Type
+from stele_adapter.checks import Type
 
 
 def occur_in(type: Type | None) -> bool:
