@@ -20,6 +20,7 @@ from broker.functions import Code, Component, Function
 from broker.wording import suggest
 from sandbox.component import compiler
 from sandbox.component.shape import Interface, Shape
+from sandbox.resources import Shortage
 
 LARGEST = 256 << 20
 PIECE = 256 << 10  # Redis serves nobody else while it copies one
@@ -192,6 +193,10 @@ def _as_component(file: Path) -> bytes:
 def _load(wasm: bytes, file: Path) -> tuple[bytes, Shape]:
     try:
         return wasm, Shape(compiler.compile(wasm))
+    except Shortage as shortage:
+        raise ValueError(
+            f"{file} cannot be compiled here: {shortage}. Free some memory, or raise `ulimit -v`."
+        ) from None
     except compiler.Invalid as invalid:
         cut_short = "end-of-file" in str(invalid) or "out of bounds" in str(invalid)
         mend = (
