@@ -53,6 +53,7 @@ def _wit():
 FILES = {
     "steps.py": (GUESTS / "steps.py").read_text(),
     "flow.py": (GUESTS / "flow.py").read_text(),
+    "pricing/rates.py": "RATE = 7",
     "wit/py.wit": _wit(),
     "wit/deps/app/api.wit": (GUESTS / "api.wit").read_text(),
 }

@@ -194,11 +194,14 @@ async def test_a_request_waits_for_its_body_and_several_run_at_once(engine, serv
 
 
 async def test_what_a_guest_makes_the_worker_hold_is_limited(engine):
-    await engine.configure("memory_limit", "48MiB")
     await engine.start(steps(), files=FILES)
-    hoard = "held = [http.Fields.from_list([('a', b'')] * 10_000) for _ in range(40)]"
-    for code, words in (hoard, "memory_limit"), ("log.info('x' * 9_000_000)", "over 8 MiB"):
-        assert words in (await engine.call(f"{STEPS}.run", code))["execution_failed"]["reason"]
+    failed = await engine.call(f"{STEPS}.run", "log.info('x' * 9_000_000)")
+    assert "over 8 MiB" in failed["execution_failed"]["reason"]
+
+    await engine.configure("memory_limit", "32MiB")
+    hoard = "held = [http.Fields.from_list([('a', b'')] * 10_000) for _ in range(27)]"
+    failed = await engine.call(f"{STEPS}.run", hoard)
+    assert "requests and responses hold over 32 MiB" in failed["execution_failed"]["reason"]
     assert await result_of(engine, STEPS, hoard.replace(" for ", " and 1 for ")) is None
 
 

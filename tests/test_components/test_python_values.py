@@ -119,7 +119,7 @@ async def test_an_ill_typed_result_fails_for_good_and_names_its_path(engine, fun
     assert (await engine.status())["attempts"] == 1
 
 
-async def test_the_standard_library_loads_on_first_use(engine):
+async def test_modules_codecs_and_time_zones_load_on_first_use(engine):
     await engine.start(steps(), files=FILES)
     code = """
         import email, email.policy, zoneinfo
@@ -130,10 +130,10 @@ async def test_the_standard_library_loads_on_first_use(engine):
             [datetime(2027, month, 1, tzinfo=paris).isoformat()[-6:] for month in (1, 7)],
             "Asia/Tokyo" in zoneinfo.available_timezones(),
             "日本".encode("shift_jis").hex(), "é".encode("cp437").hex(), "bücher".encode("idna").decode(),
-            datetime.strptime("3 May 2020", "%d %b %Y").month,
+            datetime.strptime("3 May 2020", "%d %b %Y").month, late_rate(),
         ]
     """
-    expected = ["Счёт", ["+01:00", "+02:00"], True, "93fa967b", "82", "xn--bcher-kva", 5]
+    expected = ["Счёт", ["+01:00", "+02:00"], True, "93fa967b", "82", "xn--bcher-kva", 5, 7]
     assert await result_of(engine, STEPS, code) == expected
     missing = "zoneinfo.ZoneInfo('Europe/Atlantis')", "__import__('requests')"
     errors = await raised_by(engine, STEPS, missing, "import zoneinfo")

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import random
 import runpy
 import time
 from pathlib import Path
@@ -88,6 +89,26 @@ async def test_a_duration_or_a_time_is_never_cut(engine):
     events = (await engine.read.history("run")).events
     asked = [it.when.after or it.when.at for it in events if hasattr(it, "when")]
     assert asked == [43_200_000, 2, 2_000_000 * 86_400_000, 10**12 + 1, 10**12 + 1, 2**32 * 1000]
+
+
+async def test_a_duration_in_any_unit_is_kept_exactly(engine):
+    await engine.start(*both(), files=FILES)
+    draw = random.Random(13)
+    units = {"Milliseconds": 1, "Seconds": 1000, "Minutes": 60_000, "Hours": 3_600_000}
+    units["Days"] = 86_400_000
+    cases = [
+        (unit, draw.randrange(10**14 // ms >> n)) for unit, ms in units.items() for n in (0, 9, 18)
+    ]
+    code = f"""
+        s = join_set()
+        for unit, amount in {cases}:
+            duration = getattr(wit_time, "Duration_" + unit)(amount)
+            support.submit_delay(s, wit_time.ScheduleAt_In(duration))
+    """
+    await result_of(engine, FLOW, code, "run")
+    events = (await engine.read.history("run")).events
+    asked = [it.when.after for it in events if hasattr(it, "when")]
+    assert asked == [amount * units[unit] for unit, amount in cases]
 
 
 async def test_a_duration_or_a_time_that_cannot_be_kept_is_refused(engine):

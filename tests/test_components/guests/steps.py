@@ -30,6 +30,12 @@ def run(code):
     return json.dumps(scope.get("result"))
 
 
+def late_rate():
+    from pricing.rates import RATE
+
+    return RATE
+
+
 def run_bare(code):
     run(code)
 
