@@ -3,17 +3,18 @@
 import asyncio
 import contextlib
 
-from broker import pacing, requests
-from broker.catalog import Registry
-from broker.desk import Desk
-from broker.rejection import Rejection
-from broker.timekeeper import Timekeeper
-from broker.upkeep import Upkeep
+from broker.catalog.registry import Registry
+from broker.executions import requests
+from broker.executions.rejection import Rejection
+from broker.executions.service import Desk
+from broker.maintenance.loops import Upkeep
+from broker.schedules.scheduler import Timekeeper
+from broker.types import offloading
 from journal.errors import TransitionFailed
-from journal.invocations import Entry
 from journal.journal import Journal, running
-from journal.logs import log
-from journal.transitions import Overtake, Reject, Source, Verdict
+from journal.model.transitions import Overtake, Reject, Source, Verdict
+from journal.redis.invocations import Entry
+from stele_core.logs import log
 
 RECOVER_SECONDS = 1.0
 MOST_IN_HAND = 1024
@@ -105,7 +106,7 @@ class Dispatcher:
                 if request.action == "submit":
                     source = Source(entry[0].decode(), None, request.reply_to)
                     size = len(request.params or b"")
-                    step = await pacing.check(size, self._desk.creation, request, source)
+                    step = await offloading.check(size, self._desk.creation, request, source)
                     sent.append((entry, self._journal.send(step)))
                 else:
                     actions.append(entry)

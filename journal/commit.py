@@ -13,7 +13,6 @@ import msgspec
 from msgspec import Struct
 from redis.exceptions import NoScriptError, ResponseError
 
-from journal.connection import Server
 from journal.errors import (
     ClaimedShards,
     NewerFormat,
@@ -22,12 +21,13 @@ from journal.errors import (
     SteleError,
     TransitionFailed,
 )
-from journal.events import name_of
-from journal.keys import FORMAT, Keys
-from journal.logs import log
-from journal.script import Script
-from journal.transitions import LEASE_SECONDS, Lease, Offer, Transition, Verdict
-from stele_redis.primaries import PrimaryInDoubt
+from journal.model.events import name_of
+from journal.model.keys import FORMAT, Keys
+from journal.model.transitions import LEASE_SECONDS, Lease, Offer, Transition, Verdict
+from journal.redis.script import Script
+from journal.redis.server import Server
+from stele_core.logs import log
+from stele_core.redis.primaries import PrimaryInDoubt
 
 MOST_WEIGHT = 600  # keeps a script to some milliseconds
 MOST_BYTES = 8 << 20

@@ -6,24 +6,25 @@ import itertools
 from collections.abc import AsyncIterator, Coroutine
 from typing import TYPE_CHECKING, Any
 
-from journal import durability, ids, migration
 from journal.commit import Committer
-from journal.connection import Server
 from journal.errors import NewerFormat, OtherShards
-from journal.invocations import Invocations
-from journal.keys import FORMAT, Keys
-from journal.listing import Listing
-from journal.queries import Queries
-from journal.rejections import Rejected, rejections
-from journal.room import Room
-from journal.shards import ShardedQueries
-from journal.signals import Signals
-from journal.statistics import Statistics
-from journal.transitions import Transition
-from stele_redis import MOST_SHARDS, shard_of, tag_of
+from journal.model.keys import FORMAT, Keys
+from journal.model.transitions import Transition
+from journal.read.listing import Listing
+from journal.read.queries import Queries
+from journal.read.rejections import Rejected, rejections
+from journal.read.shards import ShardedQueries
+from journal.read.statistics import Statistics
+from journal.redis import durability, migration
+from journal.redis.invocations import Invocations
+from journal.redis.memory import Room
+from journal.redis.notifications import Signals
+from journal.redis.server import Server
+from stele_core import ids
+from stele_core.redis.address import MOST_SHARDS, shard_of, tag_of
 
 if TYPE_CHECKING:
-    from journal.ticks import Ticks
+    from journal.redis.cron_ticks import Ticks
 
 
 class Journal(Committer):
@@ -75,7 +76,7 @@ class Journal(Committer):
         return Invocations(self.server, self._keys)
 
     def ticks(self) -> "Ticks":
-        from journal.ticks import Ticks
+        from journal.redis.cron_ticks import Ticks
 
         return Ticks(self.server, self._keys)
 

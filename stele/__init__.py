@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from stele.client import AsyncClient, Client
+    from stele.client.clients import AsyncClient, Client
 
 __all__ = ["AsyncClient", "Client"]
 
@@ -12,6 +12,6 @@ def __getattr__(name: str) -> Any:
     """On first use, so that `stele --help` does not wait for redis to load."""
     if name not in __all__:
         raise AttributeError(f"module 'stele' has no attribute {name!r}")
-    from stele import client
+    from stele.client import clients
 
-    return getattr(client, name)
+    return getattr(clients, name)

@@ -5,9 +5,9 @@ from hypothesis import HealthCheck, settings
 
 from journal.journal import open_journal
 from tests.support.engine import Engine
-from tests.support.servers import RedisServer
+from tests.support.mock_server import MockServer
+from tests.support.redis_server import RedisServer
 from tests.support.shell import Shell
-from tests.support.web import MockServer
 
 settings.register_profile(
     "seeded",

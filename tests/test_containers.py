@@ -14,9 +14,9 @@ import redis
 import yaml
 
 from tests.support.engine import until
-from tests.support.servers import free_port
+from tests.support.redis_server import free_port
 from tests.support.shell import BIN, ROOT, Shell
-from workers.service import DRAIN_SECONDS
+from workers.process import DRAIN_SECONDS
 
 SECRETS = {"REDIS_PASSWORD": "pass-4f1c", "STELE_API_TOKEN": "token-9b2e"}
 DOCKERFILE = (ROOT / "Dockerfile").read_text()

@@ -12,7 +12,7 @@ import subprocess
 import click
 import pytest
 
-from broker.settings import Settings
+from broker.catalog.settings import Settings
 from stele.cli.main import main as stele
 from tests.support.shell import ROOT
 from workers.__main__ import main as workers
@@ -82,7 +82,7 @@ def test_the_reference_has_every_setting_and_variable():
     parts = sections(REFERENCE)
     for name, default in Settings().show().items():
         assert re.search(f"`{name}`.*{default.removesuffix(' events')}", parts["settings"]), name
-    packages = "broker", "journal", "sandbox", "stele", "stele_redis", "workers"
+    packages = "broker", "journal", "sandbox", "stele", "stele_core", "workers"
     sources = [ROOT / "compose.yaml", *(it for at in packages for it in (ROOT / at).rglob("*.py"))]
     for source in sources:
         for name in re.findall(r"\bSTELE_[A-Z_]+", source.read_text()):

@@ -42,28 +42,33 @@ def test_a_package_imports_only_those_below_it(package):
 
 
 def test_only_the_journal_knows_private_keys():
-    assert {path.split("/")[0] for path in importers("journal.keys")} == {"journal"}
+    assert {path.split("/")[0] for path in importers("journal.model.keys")} == {"journal"}
 
 
 def test_only_the_journal_and_the_client_talk_to_redis():
-    assert {p for p in importers("redis") if not p.startswith("journal/")} == {"stele/channel.py"}
+    assert {p for p in importers("redis") if not p.startswith("journal/")} == {
+        "stele/client/channel.py"
+    }
     for package in MAY_IMPORT:
-        assert importers(package, ["stele_redis"]) == set()
+        assert importers(package, ["stele_core"]) == set()
 
 
 def test_wasmtimes_private_api_is_used_only_for_fibers():
-    assert importers("wasmtime._bindings") == {"sandbox/fiber.py", "sandbox/component/fiber.py"}
+    assert importers("wasmtime._bindings") == {
+        "sandbox/engine/fiber.py",
+        "sandbox/component/fiber.py",
+    }
 
 
 def test_replay_has_no_io_and_no_guest():
-    for module in "asyncio", "sandbox", "journal.journal", "journal.queries":
+    for module in "asyncio", "sandbox", "journal.journal", "journal.read.queries":
         assert importers(module, ["workers/replay"]) == set()
 
 
 def test_the_clients_load_nothing_of_the_engine():
     code = "import sys; from stele import Client, AsyncClient; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert "stele.client" in loaded
+    assert "stele.client.clients" in loaded
     assert not {"wasmtime", "journal", "sandbox", "broker", "workers"} & set(loaded)
 
 

@@ -10,7 +10,7 @@ import pytest
 
 from tests.support.shell import ROOT, Shell
 
-PACKAGES = "broker", "journal", "sandbox", "stele", "stele_redis", "workers"
+PACKAGES = "broker", "journal", "sandbox", "stele", "stele_core", "workers"
 
 
 def run(*command, **options):

@@ -10,15 +10,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from broker.wit import INTEGERS, Type
+from broker.types.names import INTEGERS, Type
 from stele.external import Worker
 from tests.support.apps import API, activity, realm, stub, workflow
 from tests.support.engine import KEYS, until
-from tests.test_components import shapes
-from tests.test_components.apps import FILES, FLOW, MAY_BUILD, STEPS, both
-from tests.test_http.conftest import serve, site  # noqa: F401
-from tests.test_http.support import external, webhook
-from tests.test_http.test_sdk import working
+from tests.support.server import external, webhook
+from tests.test_sandbox.component import shapes
+from tests.test_sandbox.component.apps import FILES, FLOW, MAY_BUILD, STEPS, both
+from tests.test_stele.external.test_worker import working
 
 pytestmark = MAY_BUILD
 
@@ -90,7 +89,7 @@ def exactly(value):
 class Routes:
     """Each method calls a function, or answers a stub, by one route."""
 
-    def __init__(self, engine, site, shell):  # noqa: F811
+    def __init__(self, engine, site, shell):
         self.engine, self.site, self.shell = engine, site, shell
         self.replies = 0
 
@@ -148,7 +147,7 @@ def calls_for(value, numbers):
             yield f"{interface}.echo-n{number}", [value[number]], value[number]
 
 
-async def test_every_value_crosses_every_pair_of_routes(engine, site, shell):  # noqa: F811
+async def test_every_value_crosses_every_pair_of_routes(engine, site, shell):
     handlers = {"echo": {"output": {}}, "call": {"output": {}, "calls": RECEIVERS + COMPONENTS}}
     await engine.start(
         *both(
@@ -188,7 +187,7 @@ async def test_every_value_crosses_every_pair_of_routes(engine, site, shell):  #
             assert exactly(await engine.outcome(id)) == exactly({"ok": value}), sender
 
 
-async def test_json_that_would_lose_a_part_is_refused_at_every_door(engine, site):  # noqa: F811
+async def test_json_that_would_lose_a_part_is_refused_at_every_door(engine, site):
     await engine.start(activity("keep", "(value) => value", "value: json"))
     for text, problem in {
         '{"a": 1, "a": 2}': "twice",
@@ -233,7 +232,7 @@ SCHEDULE = f"""async (request) => {{
     return new Response(id) }}"""
 
 
-async def test_every_duration_is_as_long_as_it_was_written(engine, site):  # noqa: F811
+async def test_every_duration_is_as_long_as_it_was_written(engine, site):
     await engine.start(
         *both(
             workflow("delays", DELAYS, "all: json"),

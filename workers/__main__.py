@@ -11,8 +11,8 @@ if Path.cwd().resolve() != Path(__file__).resolve().parent.parent:
 
 import click
 
-from broker.wording import printable
 from journal.errors import SteleError
+from stele_core.text import printable
 
 
 @click.command(context_settings={"help_option_names": ["-h", "--help"]})
@@ -58,12 +58,12 @@ def main(
     allow_volatile: bool,
 ) -> None:
     """Run a Stele worker until SIGINT or SIGTERM."""
-    from workers import service
-    from workers.workshop import BUDGET_VARIABLE, parse_budget
+    from workers import process
+    from workers.context import BUDGET_VARIABLE, parse_budget
 
-    options = service.Options(redis, concurrency, not no_dispatcher, only, deploy, allow_volatile)
+    options = process.Options(redis, concurrency, not no_dispatcher, only, deploy, allow_volatile)
     if metrics_port is not None:
-        from workers.metrics import listening
+        from workers.monitoring.metrics import listening
 
         doors = partial(listening, metrics_host or "127.0.0.1", metrics_port)
         options = options._replace(doors=doors)
@@ -73,7 +73,7 @@ def main(
         if memory_budget is not None:
             parse_budget(memory_budget, "--memory-budget")
             os.environ[BUDGET_VARIABLE] = memory_budget
-        service.run(options)
+        process.run(options)
     except SteleError as error:
         raise click.ClickException(printable(error.message)) from None
 

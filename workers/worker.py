@@ -11,28 +11,28 @@ from time import monotonic
 
 import msgspec
 
-from broker.settings import Settings
-from journal import globs
+from broker.catalog.settings import Settings
 from journal.commit import WAVE
 from journal.errors import SteleError
 from journal.journal import Journal, running
-from journal.logs import log
-from journal.queries import WorkerReport
-from journal.signals import Signal
-from journal.transitions import Lease, Offer, Renew, Report
-from sandbox import resources
-from sandbox.budget import default_limit
-from workers.intake import Intake
-from workers.lenders import Lenders
-from workers.residents import Residents
+from journal.model.transitions import Lease, Offer, Renew, Report
+from journal.read.queries import WorkerReport
+from journal.redis.notifications import Signal
+from sandbox.engine import resources
+from sandbox.engine.memory_budget import default_limit
+from stele_core import globs
+from stele_core.logs import log
+from workers.capacity.slots import Slots
+from workers.capacity.start_throttle import Intake
+from workers.capacity.suspended_handlers import Lenders
+from workers.capacity.workflow_cache import Residents
+from workers.context import Workshop
 from workers.runs.activity import ActivityRun
 from workers.runs.attempt import Attempt
 from workers.runs.handler import HandlerRun
 from workers.runs.run import Run
 from workers.runs.stub import StubRun
 from workers.runs.workflow import WorkflowRun
-from workers.slots import Slots
-from workers.workshop import Workshop
 
 HEARTBEAT_SECONDS = 1.0
 LARGEST_WAVE = 512

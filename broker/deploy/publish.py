@@ -9,23 +9,23 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from broker import approvals
-from broker.catalog import Registry, load_deployment
-from broker.changes import Change, amend
-from broker.deploy import access, flow
-from broker.deploy.components import Components
-from broker.deploy.link import Linker, LinkError, Sources, add_sources, interfaces_of
-from broker.deploy.loading import load_failures
-from broker.deploy.manifest import Manifest, read_manifest
-from broker.deploy.realm import REALM, read_realm
-from broker.deploy.tables import DeployError
-from broker.functions import Code, Deployment, Function, Installation
-from broker.rejection import Rejection
-from broker.schedules import check_schedule
-from broker.wording import cannot_use, quote, suggest
+from broker.catalog.changes import Change, amend
+from broker.catalog.definitions import Code, Deployment, Function, Installation
+from broker.catalog.registry import Registry, load_deployment
+from broker.deploy.component.entries import Components
+from broker.deploy.javascript.linker import Linker, LinkError, Sources, add_sources, interfaces_of
+from broker.deploy.javascript.load_check import load_failures
+from broker.deploy.manifest import access, flow_control
+from broker.deploy.manifest.reader import Manifest, read_manifest
+from broker.deploy.manifest.tables import DeployError
+from broker.deploy.realm.reader import REALM, read_realm
+from broker.executions.rejection import Rejection
+from broker.realms import approvals
+from broker.schedules.service import check_schedule
 from journal.errors import SteleError
 from journal.journal import Journal
-from sandbox.images import Sandbox
+from sandbox.loader import Sandbox
+from stele_core.text import cannot_use, quote, suggest
 
 MANIFEST = "deployment.toml"
 
@@ -198,7 +198,7 @@ async def _plan_manifest(
     functions = {entry.function.name: entry.function for entry in entries}
     problems = [it for e in entries for it in _taken(change, e.function.name, e.place)]
     for entry in entries:
-        multiplied = flow.multiplied_limits(entry.function, registry.shard_count)
+        multiplied = flow_control.multiplied_limits(entry.function, registry.shard_count)
         problems += [f"{entry.place}: {problem}" for problem in multiplied]
     sources, warnings = await _link(manifest, others | functions, sandbox, problems)
     sources |= await asyncio.to_thread(components.link, others | functions, problems)

@@ -3,11 +3,11 @@
 import asyncio
 import contextlib
 
-from broker.catalog import Catalog
-from broker.functions import Deployment, Function
-from broker.variables import names_in
-from journal.globs import matches
-from journal.queries import Queries, WorkerReport
+from broker.catalog.definitions import Deployment, Function
+from broker.catalog.registry import Catalog
+from broker.catalog.variables import names_in
+from journal.read.queries import Queries, WorkerReport
+from stele_core.globs import matches
 
 WAIT_SECONDS = 3.0  # a worker reports once a second
 POLL_SECONDS = 0.05

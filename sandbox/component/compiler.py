@@ -10,9 +10,9 @@ from pathlib import Path
 import wasmtime
 from wasmtime.component import Component
 
-from sandbox import cache, resources
 from sandbox.component.fiber import engine
-from sandbox.fiber import after_compiling
+from sandbox.engine import disk_cache, resources
+from sandbox.engine.fiber import after_compiling
 
 HEADER = b"\0asm\x0d\0\x01\0"
 CORE_HEADER = b"\0asm\x01\0\0\0"
@@ -33,13 +33,13 @@ def cached(digest: str) -> Component | None:
         component = Component.deserialize_file(engine(), str(path))
     except wasmtime.WasmtimeError:
         return None  # absent, or compiled for other settings or another processor
-    cache.touch(path)
+    disk_cache.touch(path)
     return component
 
 
 def compile(wasm: bytes) -> Component:
     digest = digest_of(wasm)
-    with cache.making(path := _path(digest)):
+    with disk_cache.making(path := _path(digest)):
         if component := cached(digest):
             return component
         try:
@@ -50,7 +50,7 @@ def compile(wasm: bytes) -> Component:
             raise Invalid(root_cause(str(error))) from None
         after_compiling()
         if path:
-            cache.keep(path, component.serialize())
+            disk_cache.keep(path, component.serialize())
         # Mapped from the file, its pages are shared with the machine's other workers.
         return cached(digest) or component
 
@@ -61,7 +61,7 @@ def root_cause(message: str) -> str:
 
 
 def _path(digest: str) -> Path | None:
-    return cache.locate(f"{digest}-{_compiler()}.compiled")
+    return disk_cache.locate(f"{digest}-{_compiler()}.compiled")
 
 
 @functools.cache

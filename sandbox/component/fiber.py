@@ -1,6 +1,6 @@
 """Calls into a component that can be parked, resumed on any thread, or dropped.
 
-Like sandbox/fiber.py, this uses wasmtime's C bindings. Values are the addresses of *cells*, which
+Like sandbox/engine/fiber.py, this uses wasmtime's C bindings. Values are the addresses of *cells*, which
 values.py reads and writes.
 """
 
@@ -15,7 +15,7 @@ import wasmtime
 from wasmtime import _bindings as capi
 from wasmtime.component import Component, ExportIndex, Linker, ResourceType
 
-from sandbox.fiber import BaseFiber, Fault, Poll, new_engine, polling
+from sandbox.engine.fiber import BaseFiber, Fault, Poll, new_engine, polling
 
 CELL = ctypes.sizeof(capi.wasmtime_component_val_t)
 MOST_TABLE_ELEMENTS = 500_000

@@ -9,7 +9,6 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 from wasmtime.component import ExportIndex
 
-from sandbox import resources
 from sandbox.component.compiler import root_cause
 from sandbox.component.fiber import ComponentFiber
 from sandbox.component.program import ComponentProgram
@@ -18,10 +17,11 @@ from sandbox.component.requests import Asking, Refused, Trap, ask
 from sandbox.component.values import BadJson, Inexact, Reader, SomeNone, TooLarge, Writer
 from sandbox.component.wasi import System
 from sandbox.component.workflow import JoinSet, Workflow, failure_of
-from sandbox.cores import QUICK, Cores, run
-from sandbox.fiber import DONE, SLICED, Fault
+from sandbox.engine import resources
+from sandbox.engine.cores import QUICK, Cores, run
+from sandbox.engine.fiber import DONE, SLICED, Fault
 from sandbox.guest import MIB, Allowance, Asked, Broke, Ending, Returned, Step, Threw, Trapped
-from sandbox.wit import Signature
+from sandbox.types import Signature
 
 MOST_HANDLES = 100_000
 SYSTEM_ROOM = 8 * MIB  # for the arguments of one call to WASI or to the log

@@ -19,9 +19,9 @@ from sandbox.component.requests import Refused
 from sandbox.component.shape import Shape
 from sandbox.component.wasi import REAL, REPLAYABLE
 from sandbox.component.workflow import WORKFLOW, Workflow
-from sandbox.cores import Cores
+from sandbox.engine.cores import Cores
 from sandbox.guest import Allowance, Guest
-from sandbox.wit import Signature
+from sandbox.types import Signature
 
 _TABLES = {"activity": REAL | HTTP, "workflow": REPLAYABLE}
 

@@ -4,8 +4,8 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 
 from msgspec import Struct
 
-from sandbox.program import Bindings, Runtime
-from sandbox.wit import Signature
+from sandbox.js.program import Bindings, Runtime
+from sandbox.types import Signature
 
 
 class ComponentProgram(Struct, kw_only=True):

@@ -1,4 +1,4 @@
-"""What the adapter of a Python guest asks for, as sandbox/python/stele-host.wit declares it."""
+"""What the adapter of a Python guest asks for, as sandbox/component/python_runtime/stele-host.wit declares it."""
 
 import msgspec
 

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from sandbox.guest import Asked
-from sandbox.wit import snake
+from sandbox.types import snake
 
 T = TypeVar("T")
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from wasmtime import component as wasm
 
 from sandbox.component.fiber import engine
-from sandbox.wit import Signature, Type
+from sandbox.types import Signature, Type
 
 
 class Interface(NamedTuple):

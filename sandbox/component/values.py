@@ -14,7 +14,7 @@ from typing import Any, Protocol
 
 import msgspec
 
-from sandbox.wit import Type, snake
+from sandbox.types import Type, snake
 
 _KINDS = (
     *("bool", "s8", "u8", "s16", "u16", "s32", "u32", "s64", "u64", "f32", "f64", "char"),

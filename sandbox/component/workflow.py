@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from sandbox.component.requests import Asking, Refused, Table, ask, err, methods, ok, served
-from sandbox.wit import Type
+from sandbox.types import Type
 
 Response = dict[str, Any]
 

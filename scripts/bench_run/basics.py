@@ -7,11 +7,11 @@ import time
 from aiohttp import web
 
 from journal.journal import open_journal
-from journal.transitions import Pause
+from journal.model.transitions import Pause
 from scripts import peer
 from scripts.bench_run.harness import MIB, connect, cpu_seconds, require, stele, timed
 from stele import AsyncClient
-from stele.channel import find_url
+from stele.client.channel import find_url
 
 
 def checked(client, op, first, n):

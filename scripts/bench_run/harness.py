@@ -11,10 +11,10 @@ from pathlib import Path
 import psutil
 import redis
 
-from journal.keys import Keys
+from journal.model.keys import Keys
 from scripts import peer
 from stele import Client
-from stele.channel import find_url
+from stele.client.channel import find_url
 
 STELE = Path(sys.executable).with_name("stele")
 MIB = 1 << 20

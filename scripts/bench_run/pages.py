@@ -20,8 +20,8 @@ from scripts.bench_run.harness import (
     timed,
     wait_for,
 )
-from stele import filters
-from stele.channel import find_url
+from stele.client.channel import find_url
+from stele.views import filters
 
 STORED = int(os.environ.get("BENCH_STORED", 1_000_000))
 CHILDREN, REJECTED, REPEATS = 10_000, 200, 7

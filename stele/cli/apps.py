@@ -6,10 +6,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from broker.changes import Change, pause_functions
-from broker.functions import Function, Installation
-from broker.wording import plural
-from stele import filters, holdups, views
+from broker.catalog.changes import Change, pause_functions
+from broker.catalog.definitions import Function, Installation
 from stele.cli.common import (
     TEXT,
     Session,
@@ -22,6 +20,8 @@ from stele.cli.common import (
     tell,
 )
 from stele.cli.schedules import say_coming
+from stele.views import blocked_reasons, filters, records
+from stele_core.text import plural
 
 if TYPE_CHECKING:
     from broker.deploy.publish import Build
@@ -158,11 +158,13 @@ async def _list_functions(session: Session, as_json: bool) -> None:
     catalog = await session.registry.refresh()
     deployed = sorted(catalog.functions.values(), key=lambda f: f.name)
     if as_json:
-        return say_json([views.function(f, f.name in catalog.paused) for f in deployed])
+        return say_json([records.function(f, f.name in catalog.paused) for f in deployed])
     rows: list[tuple[str, str, object]] = []
     for f in deployed:
         notes = "; ".join(
-            filter(None, ["paused" * (f.name in catalog.paused), holdups.limits_in_words(f)])
+            filter(
+                None, ["paused" * (f.name in catalog.paused), blocked_reasons.limits_in_words(f)]
+            )
         )
         rows.append((f.app, f.kind, f"{f}  [{notes}]" if notes else f))
     rows += [

@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 import click
 
-from broker.mending import asks_for_cancelled, counted
-from broker.rejection import Rejection
-from broker.wording import plural
+from broker.executions.rejection import Rejection
+from broker.executions.retry import asks_for_cancelled, counted
 from journal.errors import SteleError
-from journal.queries import Execution
+from journal.read.queries import Execution
 from stele.cli.common import Session, say, say_json, say_table, tell
 from stele.cli.selection import Selection
+from stele_core.text import plural
 
 _QUOTED = re.compile(r'"(?:[^"\\]|\\.)*"')
 

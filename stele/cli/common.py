@@ -12,18 +12,18 @@ from typing import TYPE_CHECKING, Any
 import click
 import msgspec
 
-from broker.catalog import Registry
-from broker.desk import Desk
-from broker.mending import Mender
-from broker.wording import cannot_use, printable
+from broker.catalog.registry import Registry
+from broker.executions.retry import Mender
+from broker.executions.service import Desk
 from journal.errors import SteleError
 from journal.journal import Journal, open_journal
-from journal.private import redis_url
-from sandbox.resources import Shortage
-from workers.telemetry import configure_logging
+from journal.redis.embedded import redis_url
+from sandbox.engine.resources import Shortage
+from stele_core.log_format import configure_logging
+from stele_core.text import cannot_use, printable
 
 if TYPE_CHECKING:
-    from workers.workshop import Workshop
+    from workers.context import Workshop
 
 redis_option = click.option(
     "--redis",
@@ -47,7 +47,7 @@ class Session:
     @cached_property
     def shop(self) -> "Workshop":
         """For the few commands that run a guest. The others do not load wasmtime."""
-        from workers.workshop import Workshop
+        from workers.context import Workshop
 
         return Workshop(self.journal, self.registry, {})
 

@@ -3,14 +3,12 @@
 import click
 import msgspec
 
-from broker import settings
-from broker.changes import configure
-from broker.wording import plural
+from broker.catalog import settings
+from broker.catalog.changes import configure
 from journal.errors import SteleError
-from journal.migration import FORMAT, describe_older
-from journal.private import private_url
-from journal.room import FULL
-from stele import holdups
+from journal.redis.embedded import private_url
+from journal.redis.memory import FULL
+from journal.redis.migration import FORMAT, describe_older
 from stele.cli.common import (
     TEXT,
     Session,
@@ -23,6 +21,8 @@ from stele.cli.common import (
     say_table,
     volatile_option,
 )
+from stele.views import blocked_reasons
+from stele_core.text import plural
 
 MOST_FAULTS = 10
 
@@ -35,10 +35,12 @@ async def status(session: Session, as_json: bool) -> None:
     catalog = await session.registry.refresh()
     functions = catalog.functions.values()
     workers, backlogs, counts = await read.workers(), await read.backlogs(), await read.counts()
-    unrunnable = holdups.unrunnable(functions, backlogs, workers)
+    unrunnable = blocked_reasons.unrunnable(functions, backlogs, workers)
     unstarted = {it.function for it in backlogs if it.waiting > it.begun}
     waiting_or_paused = sorted(unstarted | catalog.paused)
-    held = {name: why for name in waiting_or_paused if (why := holdups.restraint(name, catalog))}
+    held = {
+        name: why for name in waiting_or_paused if (why := blocked_reasons.restraint(name, catalog))
+    }
     address = session.journal.server.address.name
     promise = await session.journal.promise()
     replicas = [await shard.server.count_replicas() for shard in session.journal.shards]
@@ -163,7 +165,7 @@ def url(redis: str | None) -> None:
 @volatile_option
 def dispatcher(redis: str | None, allow_volatile: bool) -> None:
     """It reads invocations, fires timers and reclaims the work of dead workers."""
-    from workers import service
+    from workers import process
 
     with errors_explained():
-        service.run(service.Options(redis, concurrency=None, allow_volatile=allow_volatile))
+        process.run(process.Options(redis, concurrency=None, allow_volatile=allow_volatile))

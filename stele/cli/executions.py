@@ -5,18 +5,16 @@ from typing import Any
 
 import click
 
-from broker import values
-from broker.desk import find, refusal
-from broker.functions import Function
-from broker.rejection import Rejection
-from broker.requests import Request
-from broker.times import parse_time
-from broker.wording import quote
+from broker.catalog.definitions import Function
+from broker.executions.rejection import Rejection
+from broker.executions.requests import Request
+from broker.executions.service import find, refusal
+from broker.executions.times import parse_time
+from broker.types import values
 from journal.errors import SteleError
-from journal.events import Upgraded, to_text
-from journal.transitions import Footing, Source, Upgrade
-from stele import steps
-from stele.cli import inspection, mending
+from journal.model.events import Upgraded, to_text
+from journal.model.transitions import Footing, Source, Upgrade
+from stele.cli import inspection, retry_cancel
 from stele.cli.common import (
     TEXT,
     Session,
@@ -29,6 +27,8 @@ from stele.cli.common import (
     to_json,
 )
 from stele.cli.inspection import follow, follow_option, id_argument, say_outcome
+from stele.views import steps
+from stele_core.text import quote
 
 UPGRADE_TRIES = 5
 
@@ -39,7 +39,7 @@ _ANSWERED = {
 }
 
 
-@click.group(commands=[*inspection.COMMANDS, *mending.COMMANDS])
+@click.group(commands=[*inspection.COMMANDS, *retry_cancel.COMMANDS])
 def execution() -> None:
     pass
 

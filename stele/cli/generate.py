@@ -5,9 +5,9 @@ from pathlib import Path
 
 import click
 
-from broker.deploy import generate as wit
-from broker.deploy import typings
-from broker.idl.model import WitError
+from broker.deploy.component import wit_output as wit
+from broker.deploy.javascript import typings
+from broker.types.wit.model import WitError
 from journal.errors import SteleError
 from stele.cli.common import errors_explained, say_json, say_table, tell
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from broker.deploy import typings
+from broker.deploy.javascript import typings
 from journal.errors import SteleError
 from stele.cli.common import errors_explained, say, say_table
 

@@ -8,13 +8,11 @@ from typing import Any
 import click
 import msgspec
 
-from broker.desk import find
-from broker.wording import moment
+from broker.executions.service import find
 from journal.errors import SteleError
-from journal.events import Finished
-from journal.queries import Execution
-from journal.transitions import Source
-from stele import filters, holdups, steps, views
+from journal.model.events import Finished
+from journal.model.transitions import Source
+from journal.read.queries import Execution
 from stele.cli.common import (
     TEXT,
     Session,
@@ -27,6 +25,8 @@ from stele.cli.common import (
     to_json,
 )
 from stele.cli.selection import Selection, selecting
+from stele.views import blocked_reasons, filters, records, steps
+from stele_core.text import moment
 
 id_argument = click.argument("id", type=TEXT)
 follow_option = click.option(
@@ -74,7 +74,7 @@ async def list_executions(
         selection = selection._replace(outcome=filters.UNFINISHED)
     listing, wanted = session.journal.listing, selection.filter(await session.read.time())
     page = await listing.page(wanted, limit + 1)
-    found = [views.execution(root) for root in page[:limit]]
+    found = [records.execution(root) for root in page[:limit]]
     if as_json:
         say_json(found)
     elif found:
@@ -98,7 +98,7 @@ async def list_executions(
         tell(f"These are the newest {limit:,} of {total:,}. --limit shows more.")
 
 
-def _in_words(view: views.View) -> str:
+def _in_words(view: records.View) -> str:
     if "outcome_kind" in view:
         return f"finished: {view['outcome_kind']}"
     if "waits_on" in view:
@@ -116,8 +116,10 @@ async def status(session: Session, id: str, following: bool, as_json: bool) -> N
     """Say where an execution is, and what it waits for."""
     if following:
         await follow(session, id)
-    view = views.execution(found := await find(session.read, id))
-    if held := await holdups.held_in_tree(session.read, found, await session.registry.refresh()):
+    view = records.execution(found := await find(session.read, id))
+    if held := await blocked_reasons.held_in_tree(
+        session.read, found, await session.registry.refresh()
+    ):
         view["held"] = held
     last = await session.read.events(id, -1, 1) if found.state == "finished" else []
     if last and isinstance(last[0], Finished):
@@ -144,7 +146,7 @@ async def result(session: Session, id: str, following: bool, as_json: bool) -> i
     """Print an execution's outcome. The exit status is 0 only for ok."""
     outcome = await follow(session, id) if following else await steps.outcome(session.read, id)
     if isinstance(outcome, Execution):
-        state = _in_words(views.execution(outcome))
+        state = _in_words(records.execution(outcome))
         raise SteleError("unfinished", f"{id} has not finished: it is {state}. Add -f to wait.")
     return say_outcome(outcome, as_json)
 
@@ -155,7 +157,7 @@ async def result(session: Session, id: str, following: bool, as_json: bool) -> i
 @connected
 async def events(session: Session, id: str, as_json: bool) -> None:
     """Print an execution's history."""
-    timeline = views.timeline(id, await steps.history(session.read, id))
+    timeline = records.timeline(id, await steps.history(session.read, id))
     if as_json:
         return say_json(timeline)
     rows = []
@@ -180,7 +182,7 @@ async def logs(session: Session, id: str, tree: bool, as_json: bool) -> None:
     ]
     lines.sort(key=lambda pair: pair[0].at)
     if as_json:
-        return say_json([{"id": member, **views.log_line(line)} for line, member in lines])
+        return say_json([{"id": member, **records.log_line(line)} for line, member in lines])
     for line, member in lines:
         source = f"{member} " if tree else ""
         attempt = f"(attempt {line.attempt}) " if (line.attempt or 1) > 1 else ""

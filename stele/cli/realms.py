@@ -7,9 +7,8 @@ from typing import Any
 
 import click
 
-from broker.approvals import ALL, Realms
-from broker.functions import Installation
-from broker.wording import plural
+from broker.catalog.definitions import Installation
+from broker.realms.approvals import ALL, Realms
 from journal.errors import SteleError
 from stele.cli.common import (
     TEXT,
@@ -23,6 +22,7 @@ from stele.cli.common import (
     to_json,
 )
 from stele.cli.schedules import say_coming
+from stele_core.text import plural
 
 realm_argument = click.argument("name", metavar="[REALM]", type=TEXT, required=False)
 revision_option = click.option(
@@ -45,10 +45,10 @@ def realm() -> None:
 @click.option("--types", type=Path, metavar="FILE", help="Also write TypeScript declarations.")
 def build(path: Path, types: Path | None) -> None:
     """Check realm.ts, and write realm.yml and dist/ beside it. Needs no Redis."""
-    from broker.deploy import realm_output
-    from broker.deploy.realm import REALM, read_realm
-    from broker.deploy.tables import DeployError
-    from sandbox.images import Sandbox
+    from broker.deploy.manifest.tables import DeployError
+    from broker.deploy.realm import output
+    from broker.deploy.realm.reader import REALM, read_realm
+    from sandbox.loader import Sandbox
 
     with errors_explained():
         file = path / REALM if path.is_dir() else path
@@ -63,10 +63,8 @@ def build(path: Path, types: Path | None) -> None:
             raise SteleError(
                 "invalid_request", f"{types} is a source of the realm. Give --types a new file."
             )
-        outputs = {
-            file.parent / name: text for name, text in realm_output.built_files(built).items()
-        }
-        _write(outputs | ({types: realm_output.declarations(built)} if types else {}))
+        outputs = {file.parent / name: text for name, text in output.built_files(built).items()}
+        _write(outputs | ({types: output.declarations(built)} if types else {}))
     for warning in built.warnings:
         tell(f"Warning: {warning}")
     handlers = plural(len(built.declared), "handler")

@@ -2,11 +2,11 @@
 
 import click
 
-from broker.rejected import drop_all_rejected, drop_rejected
-from broker.wording import quote
-from stele import rejected as entries
+from broker.executions.rejected_entries import drop_all_rejected, drop_rejected
 from stele.cli.common import TEXT, Session, connected, json_option, say, say_json, say_table, tell
-from stele.views import View
+from stele.views import rejected_entries as entries
+from stele.views.records import View
+from stele_core.text import quote
 
 SHOWN_FIELDS = 8
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import click
 
-from broker.functions import Schedule
-from broker.schedules import Schedules
+from broker.catalog.definitions import Schedule
+from broker.schedules.service import Schedules
 from stele.cli.common import (
     TEXT,
     Session,

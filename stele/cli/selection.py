@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import click
 
-from broker.rejection import Rejection
-from broker.wording import printable
-from journal.listing import Filter
-from stele import filters
+from broker.executions.rejection import Rejection
+from journal.read.listing import Filter
 from stele.cli.common import TEXT
+from stele.views import filters
+from stele_core.text import printable
 
 _OPTIONS = [
     click.option(

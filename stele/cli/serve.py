@@ -92,8 +92,8 @@ def dev(**options: Any) -> None:
 
 
 def _run(**given: Any) -> None:
-    from stele.http import server, service
+    from stele.server import process, server
 
     http = server.Options(**{name: given.pop(name) for name in server.Options._fields})
     with errors_explained():
-        service.run(service.Options(http, **given))
+        process.run(process.Options(http, **given))

@@ -13,7 +13,7 @@ import msgspec
 from msgspec import UNSET, Struct
 
 from stele.errors import ClientError, Rejected, Unreachable
-from stele.values import encode
+from stele_core.exact_json import encode
 
 T = TypeVar("T")
 

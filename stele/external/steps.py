@@ -12,7 +12,7 @@ import msgspec
 
 from stele.external.client import Task
 from stele.external.parameters import Mismatch, Parameters
-from stele.values import Unencodable, encode
+from stele_core.exact_json import Unencodable, encode
 
 Variables = dict[str, msgspec.Raw]
 

@@ -21,7 +21,7 @@ from stele.external.locks import Lock, LockKeeper
 from stele.external.log import log, logger, name_of
 from stele.external.retrying import Unreported, backoff, insist
 from stele.external.steps import PermanentError, Step, TaskError, Unusable, Variables
-from stele.values import Unencodable
+from stele_core.exact_json import Unencodable
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -3,10 +3,10 @@
 import asyncio
 from collections.abc import Callable
 
-from journal.connection import Server
 from journal.journal import Journal
-from journal.queries import Queries
-from journal.transitions import Transition, Verdict
+from journal.model.transitions import Transition, Verdict
+from journal.read.queries import Queries
+from journal.redis.server import Server
 
 
 class _Queries(Queries):

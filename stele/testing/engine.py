@@ -11,20 +11,20 @@ from typing import Any, Self, TypeVar
 
 import msgspec
 
-from broker.admission import LATEST
+from broker.executions.admission import LATEST
 from journal.errors import SteleError
-from journal.events import Finished
-from journal.listing import Filter
-from journal.queries import Execution
-from stele import views
+from journal.model.events import Finished
+from journal.read.listing import Filter
+from journal.read.queries import Execution
 from stele.errors import Failed, Rejected
 from stele.testing import names
 from stele.testing.bridge import Bridge
 from stele.testing.errors import Unfinished
 from stele.testing.mocks import Mocks
-from stele.testing.stage import Stage
-from stele.testing.throwaway import throwaway_url
-from stele.values import encode
+from stele.testing.redis_server import throwaway_url
+from stele.testing.runtime import Stage
+from stele.views import records
+from stele_core.exact_json import encode
 
 T = TypeVar("T")
 Mock = TypeVar("Mock", bound=Callable[..., Any])
@@ -170,7 +170,7 @@ class Run:
     @property
     def events(self) -> list[dict[str, Any]]:
         """Its history, as `stele execution events --json` has it."""
-        return views.timeline(self.id, self._wait(self._stage.read.history(self.id)))
+        return records.timeline(self.id, self._wait(self._stage.read.history(self.id)))
 
     def outcome(self) -> dict[str, Any]:
         """`{"ok": …}` or `{"err": …}`. Raises `Unfinished` if there is none yet."""

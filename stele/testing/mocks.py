@@ -7,13 +7,14 @@ from typing import Any
 
 import msgspec
 
-from broker import handlers, outcomes
-from broker.functions import Function
-from broker.settings import Settings
+from broker.catalog.definitions import Function
+from broker.catalog.settings import Settings
+from broker.executions import outcomes
+from broker.realms import handler_values
 from sandbox.guest import Broke, Returned, Threw
 from stele.testing.bridge import Bridge
 from stele.testing.errors import BadMock, Err
-from stele.values import Unencodable, encode
+from stele_core.exact_json import Unencodable, encode
 
 
 class Mocks:
@@ -83,7 +84,7 @@ def ending_of(function: Function, value: Any, source: str) -> Returned | Threw:
             f"It returns {function.returns}."
         ) from None
     if function.kind == "handler":
-        outcome = handlers.judge(function, ending, Settings())
+        outcome = handler_values.judge(function, ending, Settings())
     else:
         outcome = outcomes.judge(function, ending, Settings()).outcome
     if failure := msgspec.json.decode(outcome.json).get("execution_failed"):

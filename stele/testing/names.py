@@ -1,10 +1,10 @@
 """Short names for functions, which a test can afford as it knows all that is deployed."""
 
-from broker.catalog import Catalog
-from broker.functions import TOPIC, Function
-from broker.rejection import Rejection
-from broker.wit import camel, parse_name, snake
-from broker.wording import quote, suggest
+from broker.catalog.definitions import TOPIC, Function
+from broker.catalog.registry import Catalog
+from broker.executions.rejection import Rejection
+from broker.types.names import camel, parse_name, snake
+from stele_core.text import quote, suggest
 
 
 def spellings(name: str) -> set[str]:

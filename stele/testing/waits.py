@@ -3,11 +3,11 @@
 from collections.abc import AsyncIterator
 from datetime import timedelta
 
-from broker.wording import moment
-from journal import events as ev
-from journal import ids
-from journal.queries import Execution, Queries
-from stele import steps
+from journal.model import events as ev
+from journal.read.queries import Execution, Queries
+from stele.views import steps
+from stele_core import ids
+from stele_core.text import moment
 
 Wait = Execution | ev.Delayed
 

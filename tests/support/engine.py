@@ -8,20 +8,21 @@ import json
 
 import redis.asyncio
 
-from broker.catalog import Registry
-from broker.changes import configure
+from broker.catalog.changes import configure
+from broker.catalog.registry import Registry
 from broker.deploy import publish
-from broker.desk import Desk
 from broker.dispatcher import Dispatcher
-from broker.mending import Mender
+from broker.executions.retry import Mender
+from broker.executions.service import Desk
 from journal.journal import open_journal, running
-from journal.keys import Keys
-from journal.listing import OPEN, Filter
-from journal.transitions import Expire, Fire, Source
-from stele import AsyncClient, views
+from journal.model.keys import Keys
+from journal.model.transitions import Expire, Fire, Source
+from journal.read.listing import OPEN, Filter
+from stele import AsyncClient
+from stele.views import records
 from tests.support.apps import API, write_app
+from workers.context import Workshop
 from workers.worker import Worker
-from workers.workshop import Workshop
 
 KEYS = Keys()
 PATIENCE = 30
@@ -142,7 +143,7 @@ class Engine:
 
     async def status(self, id="run"):
         found = await self.read.execution(id)
-        return views.execution(found) if found else {}
+        return records.execution(found) if found else {}
 
     async def reach(self, id="run", **expected):
         """Wait for an execution's status to have these fields."""
@@ -166,7 +167,7 @@ class Engine:
         await until(blocked)
 
     async def events(self, id="run", kind=None):
-        timeline = views.timeline(id, await self.read.history(id))
+        timeline = records.timeline(id, await self.read.history(id))
         return [event for event in timeline if kind in (None, event["event"])]
 
     async def logs(self, id="run"):

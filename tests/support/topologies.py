@@ -8,7 +8,7 @@ import time
 import redis
 from redis.crc import key_slot
 
-from tests.support.servers import RedisServer, free_port
+from tests.support.redis_server import RedisServer, free_port
 
 QUICK = "--appendfsync", "no", "--repl-diskless-sync-delay", "0"
 

@@ -4,11 +4,11 @@ import contextlib
 import json
 import tomllib
 
-from broker.catalog import Registry
-from broker.deploy import declarations
-from broker.deploy.manifest import read_manifest
-from broker.deploy.tables import DeployError, Table
-from broker.variables import Unset, interpolate, names_in
+from broker.catalog.registry import Registry
+from broker.catalog.variables import Unset, interpolate, names_in
+from broker.deploy.manifest.reader import read_manifest
+from broker.deploy.manifest.tables import DeployError, Table
+from broker.deploy.realm import declarations
 from tests.support.apps import write_app
 from tests.test_fuzz.fuzzer import trying
 

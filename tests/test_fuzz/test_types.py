@@ -2,9 +2,9 @@
 
 import json
 
-from broker import values
-from broker.deploy.grammar import BadType, parse_type
-from broker.wit import PRIMITIVES
+from broker.deploy.manifest.type_grammar import BadType, parse_type
+from broker.types import values
+from broker.types.names import PRIMITIVES
 from tests.test_fuzz.fuzzer import trying
 
 WORDS = [*PRIMITIVES, "list", "option", "tuple", "result", "record", "variant", "enum", "flags"]

@@ -2,10 +2,10 @@
 
 import re
 
-from broker.deploy import generate
-from broker.deploy.signatures import named_types, read_library, unfit
-from broker.idl.model import WitError
-from broker.idl.reader import read_source
+from broker.deploy.component import wit_output
+from broker.deploy.component.signatures import named_types, read_library, unfit
+from broker.types.wit.model import WitError
+from broker.types.wit.reader import read_source
 from tests.support.apps import write_app
 from tests.test_fuzz.fuzzer import trying
 
@@ -49,7 +49,7 @@ def test_wit_is_refused_or_gives_extensions_that_read_back(fuzz, tmp_path):
                 named_types(library, interface)
                 for name, signature in library.signatures(interface).items():
                     unfit(name, signature)
-            for package, written in generate.extensions("activity_stub", tmp_path, []).items():
+            for package, written in wit_output.extensions("activity_stub", tmp_path, []).items():
                 generated += 1
                 try:
                     assert read_source({"generated.wit": written}).package == package

@@ -9,7 +9,7 @@ import redis
 from journal.errors import SteleError
 from journal.journal import open_journal
 from tests.support.engine import until
-from tests.support.servers import RedisServer
+from tests.support.redis_server import RedisServer
 
 
 async def test_a_redis_that_is_loading_counts_as_away_and_not_as_volatile(tmp_path):

@@ -7,10 +7,10 @@ from msgspec import Raw
 
 from journal.commit import MOST_WEIGHT
 from journal.errors import NewerFormat, SteleError, TransitionFailed
-from journal.events import Created, Opened, Outcome, to_text
 from journal.journal import open_journal
-from journal.keys import FORMAT, GROUP
-from journal.transitions import (
+from journal.model.events import Created, Opened, Outcome, to_text
+from journal.model.keys import FORMAT, GROUP
+from journal.model.transitions import (
     Append,
     Create,
     Expire,
@@ -28,7 +28,7 @@ from journal.transitions import (
     Timer,
 )
 from tests.support.engine import KEYS
-from tests.support.servers import RedisServer
+from tests.support.redis_server import RedisServer
 
 OK = Outcome("ok", '{"ok":1}')
 EVENT = to_text(Opened("g:1"))

@@ -7,15 +7,15 @@ from functools import cached_property
 import msgspec
 from msgspec import Struct
 
-from broker.functions import Function
-from broker.settings import Settings
-from journal.transitions import Lease
+from broker.catalog.definitions import Function
+from broker.catalog.settings import Settings
+from journal.model.transitions import Lease
 from sandbox.guest import Allowance, Asked, answer, error
-from sandbox.web import SERVICES, Outgoing
-from workers.environment import Access
-from workers.hosts import tickets
+from sandbox.js.web_services import SERVICES, Outgoing
+from workers.hosts import pending_operations
+from workers.hosts.environment import Access
+from workers.hosts.execution_log import Logbook
 from workers.hosts.outbound import Network, Outbound, TooLarge
-from workers.logbook import Logbook
 
 
 class _Timer(Struct):
@@ -46,7 +46,9 @@ class ActivityHost:
             case "env":
                 return answer(self._env())
             case "timer" | "fetch" if self._tickets.full:
-                return error(f"{tickets.MOST:,} timers and requests are unfinished, the limit.")
+                return error(
+                    f"{pending_operations.MOST:,} timers and requests are unfinished, the limit."
+                )
             case "timer":
                 timer = msgspec.json.decode(asked.body, type=_Timer)
                 self._tickets.set_timer(timer.ticket, timer.ms / 1000)
@@ -93,8 +95,8 @@ class ActivityHost:
         return answer()
 
     @cached_property
-    def _tickets(self) -> tickets.Tickets:
-        return tickets.Tickets()
+    def _tickets(self) -> pending_operations.Tickets:
+        return pending_operations.Tickets()
 
     @cached_property
     def _placeholders(self) -> dict[str, str]:

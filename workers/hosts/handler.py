@@ -7,17 +7,18 @@ from typing import Any, Protocol
 import msgspec
 from msgspec import Raw, Struct
 
-from broker import handlers, pacing
-from broker.functions import Function
-from broker.rejection import Rejection
-from broker.wording import quote
-from journal.events import Outcome
+from broker.catalog.definitions import Function
+from broker.executions.rejection import Rejection
+from broker.realms import handler_values
+from broker.types import offloading
+from journal.model.events import Outcome
 from sandbox.guest import Allowance, Asked, Guest, answer, error, value_size
-from sandbox.web import SERVICES
-from workers.drive import drive
-from workers.hosts.tickets import Tickets
-from workers.logbook import Logbook
-from workers.workshop import Workshop
+from sandbox.js.web_services import SERVICES
+from stele_core.text import quote
+from workers.context import Workshop
+from workers.hosts.drive import drive
+from workers.hosts.execution_log import Logbook
+from workers.hosts.pending_operations import Tickets
 
 MOST_UNFINISHED = 256  # calls of one guest
 SIBLINGS_AT_ONCE = 4  # of one guest; the others wait their turn
@@ -60,7 +61,9 @@ async def run_handler(caller: Caller, function: Function, guest: Guest, params: 
         guest.close()
         host.close()
     settings = caller.shop.registry.catalog.settings
-    return await pacing.check(value_size(ending), handlers.judge, function, ending, settings)
+    return await offloading.check(
+        value_size(ending), handler_values.judge, function, ending, settings
+    )
 
 
 class _HandlerHost:
@@ -140,8 +143,8 @@ class _HandlerHost:
                 f"`stele functions resume {sibling.name}` lets it run again.",
             )
         given = call.params or b"{}"
-        checked = await pacing.check(
-            len(given), handlers.check_input, sibling, given, catalog.settings
+        checked = await offloading.check(
+            len(given), handler_values.check_input, sibling, given, catalog.settings
         )
         if caller.siblings + 1 >= MOST_GUESTS:
             raise Rejection(

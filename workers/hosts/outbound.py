@@ -8,18 +8,19 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from time import monotonic
 from typing import TYPE_CHECKING
 
-from broker.settings import Settings
-from journal.logs import log
-from sandbox import budget, shortage
+from broker.catalog.settings import Settings
+from sandbox.engine import memory_budget
 from sandbox.guest import Allowance
-from sandbox.policy import Denied
-from sandbox.proxies import Proxies
-from sandbox.web import Outgoing
-from workers.environment import Access
-from workers.logbook import Logbook
+from sandbox.js.web_services import Outgoing
+from sandbox.net import shortage
+from sandbox.net.policy import Denied
+from sandbox.net.proxies import Proxies
+from stele_core.logs import log
+from workers.hosts.environment import Access
+from workers.hosts.execution_log import Logbook
 
 if TYPE_CHECKING:
-    from sandbox.egress import Egress, Incoming
+    from sandbox.net.egress import Egress, Incoming
 
 MOST_AT_ONCE = 256  # connections, for one attempt
 SHORTAGE_RETRY_SECONDS = 0.2
@@ -44,7 +45,7 @@ class Network:
         """Wait until the worker may open one more connection, and give the client."""
         if self._connections.locked():
             self._warn()
-        with budget.waiting():  # a run that holds a connection may be waiting for memory
+        with memory_budget.waiting():  # a run that holds a connection may be waiting for memory
             await self._connections.acquire()
         try:
             yield self._egress or await self._load()
@@ -53,7 +54,7 @@ class Network:
 
     async def wait_out_shortage(self) -> None:
         self._warn()
-        with budget.waiting():
+        with memory_budget.waiting():
             await asyncio.sleep(SHORTAGE_RETRY_SECONDS * random.uniform(0.5, 1.5))
 
     async def _load(self) -> "Egress":
@@ -62,7 +63,7 @@ class Network:
                 if shortage.lacks_descriptors():  # importing opens files
                     await self.wait_out_shortage()
                     continue
-                module = await asyncio.to_thread(importlib.import_module, "sandbox.egress")
+                module = await asyncio.to_thread(importlib.import_module, "sandbox.net.egress")
                 self._egress = module.Egress(self._proxies, self._connection_limit)
             return self._egress
 
@@ -127,7 +128,7 @@ class Outbound:
 
     def release(self, ticket: int) -> None:
         self._total -= self._held.pop(ticket, 0)
-        if claim := budget.current_claim.get():
+        if claim := memory_budget.current_claim.get():
             claim.buffered = self._total
 
     async def fetch(self, request: Outgoing) -> object:
@@ -138,7 +139,7 @@ class Outbound:
                 what = "The response's body is at least"
                 raise TooLarge(self._settings.excess(what, size, "body_limit"))
             self.hold(request.ticket, size)
-            await budget.hold(self._total)
+            await memory_budget.hold(self._total)
 
         self.credit_waiting()
         self._unfinished += 1
@@ -150,7 +151,7 @@ class Outbound:
             self._unfinished -= 1
 
     async def _respond(self, egress: "Egress", request: Outgoing, received: Received) -> object:
-        from sandbox.egress import BadRequest, NetworkFault
+        from sandbox.net.egress import BadRequest, NetworkFault
 
         try:
             response = await self._send(egress, request, received)
@@ -169,7 +170,7 @@ class Outbound:
 
     async def _send(self, egress: "Egress", request: Outgoing, received: Received) -> "Incoming":
         """Send a request, trying again for as long as the worker cannot open a connection."""
-        from sandbox.egress import NoConnection
+        from sandbox.net.egress import NoConnection
 
         while True:
             self.credit_waiting()

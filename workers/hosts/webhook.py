@@ -9,24 +9,24 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct
 
-from broker import pacing
-from broker.admission import LATEST
-from broker.desk import Desk, refusal
-from broker.functions import Function
-from broker.rejection import Rejection
-from broker.values import DEEPEST_JSON
-from journal import ids
-from journal.connection import promptly
-from journal.events import Created, LogLine
-from journal.logs import log
-from journal.queries import Execution
-from journal.transitions import Create, Lease, New, Source
-from sandbox import budget
+from broker.catalog.definitions import Function
+from broker.executions.admission import LATEST
+from broker.executions.rejection import Rejection
+from broker.executions.service import Desk, refusal
+from broker.types import offloading
+from broker.types.values import DEEPEST_JSON
+from journal.model.events import Created, LogLine
+from journal.model.transitions import Create, Lease, New, Source
+from journal.read.queries import Execution
+from journal.redis.server import promptly
+from sandbox.engine import memory_budget
 from sandbox.guest import Allowance, Asked, answer, error
+from stele_core import ids
+from stele_core.logs import log
+from workers.context import Workshop
 from workers.hosts.activity import ActivityHost
 from workers.replay.commands import Call, Schedule
-from workers.runs.world import LiveWorld
-from workers.workshop import Workshop
+from workers.runs.live_services import LiveWorld
 
 _STATUSES = {"running": "locked", "waiting": "blockedByJoinSet"}
 # One that is never closed runs to the end, so that no stretch is scanned twice.
@@ -90,7 +90,7 @@ class WebhookHost:
                 return answer(env | dict(self._visit.route_params))
             case "check_depth":
                 body = self._visit.body
-                if await pacing.check(len(body), _is_too_deep, body):
+                if await offloading.check(len(body), _is_too_deep, body):
                     return error(f"it is nested more than {DEEPEST_JSON} levels deep, the limit.")
             case "call":
                 return answer(await self._call(msgspec.json.decode(asked.body, type=Call)))
@@ -140,7 +140,7 @@ class WebhookHost:
         while verdict == "stale":
             async with promptly():
                 revision = (await shop.registry.current()).revision
-            new = await pacing.check(len(params), admit, world)
+            new = await offloading.check(len(params), admit, world)
             if new.kind == "stub":
                 message = f"{new.name} is a stub, which only a workflow can call."
                 raise Rejection("invalid_request", message)
@@ -151,7 +151,7 @@ class WebhookHost:
         """The wait is not held against its time limit: the client decides how long to stay."""
         left = self._allowance.left()
         try:
-            with budget.waiting():
+            with memory_budget.waiting():
                 return {"id": id, "outcome": Raw(await self._await_outcome(id))}
         finally:
             self._allowance.ends = monotonic() + left

@@ -2,7 +2,7 @@
 
 from msgspec import Raw, Struct
 
-from journal.events import Draw, When
+from journal.model.events import Draw, When
 
 
 class _Command(Struct, array_like=True, gc=False):

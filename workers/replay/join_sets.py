@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 from msgspec import Raw
 
-from journal import ids
-from journal.events import Kind
+from journal.model.events import Kind
+from stele_core import ids
 
 NAME = re.compile(r"[A-Za-z0-9_/-]{1,200}")
 NAME_RULE = "1 to 200 ASCII letters, digits, _, - and /"

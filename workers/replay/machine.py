@@ -12,18 +12,18 @@ from typing import Any, Protocol, TypeVar
 
 from msgspec import Raw
 
-from broker import rewinding
-from broker.admission import LATEST
-from broker.rejection import Rejection
-from journal import events as ev
-from journal import ids
-from journal.events import Event, Outcome, Response, When
-from journal.transitions import Answer, Launch, New, Reopen, Seal, Start, Stop, Timer
+from broker.executions import retry_plan
+from broker.executions.admission import LATEST
+from broker.executions.rejection import Rejection
+from journal.model import events as ev
+from journal.model.events import Event, Outcome, Response, When
+from journal.model.transitions import Answer, Launch, New, Reopen, Seal, Start, Stop, Timer
+from stele_core import ids
 from workers.replay import commands as do
-from workers.replay import draws, unjoined
+from workers.replay import random_values, unjoined
 from workers.replay.entropy import Entropy
+from workers.replay.history_cursor import Record
 from workers.replay.join_sets import NAME, NAME_RULE, JoinSet, JoinSets, label_for
-from workers.replay.record import Record
 
 T = TypeVar("T")
 Asking = Generator[JoinSet, None, Any]
@@ -76,7 +76,7 @@ class Replay:
         """
         self.id = id
         self.record = Record(events)
-        self.sets = JoinSets(rewinding.deferred(events))
+        self.sets = JoinSets(retry_plan.deferred(events))
         self._maybe_world = world
         self._must_interrupt = cancelled and not any(type(e) is ev.Interrupted for e in events)
         self._forced = forced
@@ -239,12 +239,12 @@ class Replay:
         return event.value
 
     def _random(self, command: do.Random) -> int | float | str:
-        if problem := draws.problem(command):
+        if problem := random_values.problem(command):
             raise Fatal(problem)
         kind, low, high = command.kind, command.low, command.high
         event = self.record.expect(ev.Drew, kind=kind, low=low, high=high)
         if event is None:
-            value = self._world.new_id() if kind == "id" else draws.draw(command)
+            value = self._world.new_id() if kind == "id" else random_values.draw(command)
             event = self.record.write(ev.Drew(kind, low, high, value))
         return event.value
 

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping
 
 from msgspec import Raw
 
-from broker.wording import plural
-from journal import events as ev
-from journal import ids
+from journal.model import events as ev
+from stele_core import ids
+from stele_core.text import plural
 from workers.replay.join_sets import JoinSet
 
 MOST_NAMED = 3

@@ -3,15 +3,16 @@
 from functools import partial
 from time import monotonic
 
-from broker import outcomes, pacing
-from broker.functions import Function
-from broker.outcomes import Verdict
-from broker.settings import Settings
-from sandbox.budget import SMALL
+from broker.catalog.definitions import Function
+from broker.catalog.settings import Settings
+from broker.executions import outcomes
+from broker.executions.outcomes import Verdict
+from broker.types import offloading
+from sandbox.engine.memory_budget import SMALL
 from sandbox.guest import Asked, Ending, Guest, Returned, value_size
-from workers.drive import drive_on
-from workers.environment import Access
 from workers.hosts.activity import ActivityHost
+from workers.hosts.drive import drive_on
+from workers.hosts.environment import Access
 from workers.runs.attempt import Attempt
 from workers.runs.run import SUSPECT_DEATHS
 
@@ -38,9 +39,9 @@ class ActivityRun(Attempt):
             if host:
                 host.close()
         settings = registry.catalog.settings
-        if type(step) is Returned and len(step.value) < pacing.TINY and not access.secrets:
+        if type(step) is Returned and len(step.value) < offloading.TINY and not access.secrets:
             return outcomes.judge(function, step, settings)
-        return await pacing.check(value_size(step), _judge, function, access, step, settings)
+        return await offloading.check(value_size(step), _judge, function, access, step, settings)
 
     async def _serve(self, host: ActivityHost, guest: Guest, asked: Asked) -> bytes:
         if not (self.isolated and asked.op == "wait"):

@@ -4,12 +4,12 @@ import asyncio
 
 from msgspec import Raw
 
-from broker import outcomes
-from broker.functions import Function
-from broker.outcomes import Verdict
-from journal.events import AttemptFailed, to_text
-from journal.transitions import Append, Release, Settle
-from workers.logbook import Logbook
+from broker.catalog.definitions import Function
+from broker.executions import outcomes
+from broker.executions.outcomes import Verdict
+from journal.model.events import AttemptFailed, to_text
+from journal.model.transitions import Append, Release, Settle
+from workers.hosts.execution_log import Logbook
 from workers.runs.run import Run
 
 LOG_DELAY_SECONDS = 0.2

@@ -5,21 +5,22 @@ from typing import Any
 
 from msgspec import Raw
 
-from broker import outcomes, pacing
-from broker.admission import admit
-from broker.functions import Function
-from broker.outcomes import Verdict
-from broker.rejection import Rejection
-from journal import ids
-from journal.events import Submitted, to_text
-from journal.room import FULL
-from journal.transitions import Append, Effect, Lease, Start, Stop
+from broker.catalog.definitions import Function
+from broker.executions import outcomes
+from broker.executions.admission import admit
+from broker.executions.outcomes import Verdict
+from broker.executions.rejection import Rejection
+from broker.types import offloading
+from journal.model.events import Submitted, to_text
+from journal.model.transitions import Append, Effect, Lease, Start, Stop
+from journal.redis.memory import FULL
+from stele_core import ids
+from workers.context import Workshop
+from workers.hosts.execution_log import Logbook
 from workers.hosts.handler import run_handler
-from workers.logbook import Logbook
 from workers.replay.join_sets import label_for
 from workers.runs.attempt import Attempt
 from workers.runs.run import Owner
-from workers.workshop import Workshop
 
 DEEPEST = 16  # executions above one that a handler starts
 
@@ -65,7 +66,7 @@ class HandlerRun(Attempt):
         async with self._numbering:
             member = f"o:{self._children + 1}-{label_for(function.name)}_1"
             catalog, id = self.shop.registry.catalog, f"{self.lease.id}.{member}"
-            new = await pacing.check(len(params or b""), admit, catalog, function, id, params)
+            new = await offloading.check(len(params or b""), admit, catalog, function, id, params)
             self._children += 1
         event = to_text(Submitted(member, function.name, params or Raw(b"null"), new.kind))
         response = self._unanswered[member] = asyncio.get_running_loop().create_future()

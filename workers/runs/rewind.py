@@ -1,11 +1,11 @@
 """The first thing that a retried workflow's next holder does: carry out the retry's plan."""
 
-from broker import rewinding
-from journal import events as ev
-from journal.queries import History
-from journal.transitions import Lease, Reopen, Timer
-from workers.replay.record import Output
-from workers.runs.scribe import Scribe
+from broker.executions import retry_plan
+from journal.model import events as ev
+from journal.model.transitions import Lease, Reopen, Timer
+from journal.read.queries import History
+from workers.replay.history_cursor import Output
+from workers.runs.history_writer import Scribe
 
 
 async def rewind(history: History, lease: Lease, scribe: Scribe, now: int) -> History:
@@ -14,17 +14,17 @@ async def rewind(history: History, lease: Lease, scribe: Scribe, now: int) -> Hi
         await scribe.write(output)
         events = [*history.events, *(event for event, _ in output if event)]
         history = History(events, history.responses, history.size)
-    return rewinding.standing(history)
+    return retry_plan.standing(history)
 
 
 def _outstanding(history: History, lease: Lease, now: int) -> list[Output]:
     """What a retry calls for, or the rest of it if an earlier holder began."""
-    if (retried := rewinding.unwound(history)) is None:
+    if (retried := retry_plan.unwound(history)) is None:
         return []
     done = {it.member for it in history.events[retried:] if isinstance(it, ev.Reopened)}
     if lease.cancel in ("stop", "force") and not done:
         return []
-    plan = rewinding.plan(History(history.events[:retried], history.responses, history.size))
+    plan = retry_plan.plan(History(history.events[:retried], history.responses, history.size))
     output: list[Output] = []
     for start in (it for it in plan.again if it.member not in done):
         if isinstance(start, ev.Delayed):

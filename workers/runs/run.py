@@ -5,16 +5,16 @@ from typing import Protocol
 
 from msgspec import Raw
 
-from journal import ids
 from journal.errors import SteleError
-from journal.events import Outcome
-from journal.logs import log
-from journal.queries import decode_responses
-from journal.transitions import Lease, Look, Release, Settle
-from sandbox.budget import Claim, OverBudget, current_claim
-from sandbox.resources import is_shortage
-from workers.lenders import Lenders
-from workers.workshop import Workshop
+from journal.model.events import Outcome
+from journal.model.transitions import Lease, Look, Release, Settle
+from journal.read.queries import decode_responses
+from sandbox.engine.memory_budget import Claim, OverBudget, current_claim
+from sandbox.engine.resources import is_shortage
+from stele_core import ids
+from stele_core.logs import log
+from workers.capacity.suspended_handlers import Lenders
+from workers.context import Workshop
 
 SUSPECT_DEATHS = 2
 

@@ -2,11 +2,11 @@
 
 import msgspec
 
-from broker import pacing
-from broker.outcomes import check_answer
-from broker.rejection import Rejection
-from journal.events import LogLine, to_text
-from journal.transitions import Dismiss, Settle
+from broker.executions.outcomes import check_answer
+from broker.executions.rejection import Rejection
+from broker.types import offloading
+from journal.model.events import LogLine, to_text
+from journal.model.transitions import Dismiss, Settle
 from workers.runs.run import Run
 
 
@@ -17,7 +17,7 @@ class StubRun(Run):
         answer = msgspec.json.decode(lease.answer or "")["outcome"].encode()
         try:
             settings = registry.catalog.settings
-            result = await pacing.check(len(answer), check_answer, function, answer, settings)
+            result = await offloading.check(len(answer), check_answer, function, answer, settings)
         except Rejection as rejection:
             step = Dismiss(id=lease.id, token=lease.token, outcome=rejection.outcome())
             step.logs = [

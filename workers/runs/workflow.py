@@ -8,28 +8,29 @@ from typing import Any
 
 from msgspec import Raw
 
-from broker import outcomes, pacing
-from broker.functions import Function
-from journal import events as ev
-from journal import ids
-from journal.events import Event, Outcome
-from journal.logs import log
-from journal.queries import History
-from journal.transitions import Footing, Lease, Release, Settle
+from broker.catalog.definitions import Function
+from broker.executions import outcomes
+from broker.types import offloading
+from journal.model import events as ev
+from journal.model.events import Event, Outcome
+from journal.model.transitions import Footing, Lease, Release, Settle
+from journal.read.queries import History
 from sandbox.guest import Broke, Ending, Guest, Returned, Threw, Trapped, value_size
-from workers.drive import drive
+from stele_core import ids
+from stele_core.logs import log
+from workers.capacity.workflow_cache import IDLE_SECONDS, Residents
+from workers.context import Workshop
+from workers.hosts.drive import drive
+from workers.hosts.execution_log import Logbook
 from workers.hosts.workflow import WorkflowHost
-from workers.logbook import Logbook
 from workers.replay import commands as do
+from workers.replay.history_cursor import Diverged
 from workers.replay.join_sets import JoinSet
 from workers.replay.machine import Fatal, Replay
-from workers.replay.record import Diverged
-from workers.residents import IDLE_SECONDS, Residents
+from workers.runs.history_writer import LeaseLost, Scribe
+from workers.runs.live_services import LiveWorld
 from workers.runs.rewind import rewind
 from workers.runs.run import SUSPECT_DEATHS, Owner, Run
-from workers.runs.scribe import LeaseLost, Scribe
-from workers.runs.world import LiveWorld
-from workers.workshop import Workshop
 
 MOST_STRIKES = 3  # timeouts, or deaths as the only suspect, with no step in between
 WARN_AT = 0.8  # of a history's limits
@@ -128,7 +129,7 @@ class WorkflowRun(Run):
         finally:
             self.leave_isolation()
         settings, size = self.shop.registry.catalog.settings, value_size(ending)
-        verdict = await pacing.check(size, outcomes.judge, self._function, ending, settings)
+        verdict = await offloading.check(size, outcomes.judge, self._function, ending, settings)
         outcome = verdict.outcome
         timeouts = self._setbacks.count("timed out") + 1
         if not (isinstance(ending, Trapped) and ending.timed_out) or timeouts >= MOST_STRIKES:
@@ -191,7 +192,7 @@ class WorkflowRun(Run):
         if not isinstance(command, _STARTS):
             return None
         is_known = self._world.knows(command.function)
-        if is_known and not self.shop.registry.behind and pacing.is_quick(len(command.params)):
+        if is_known and not self.shop.registry.behind and offloading.is_quick(len(command.params)):
             return None
         return self._prepare_start(command, is_known)
 

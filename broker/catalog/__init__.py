@@ -1,0 +1,1 @@
+"""The deployed functions, and the settings that hold for the whole engine."""

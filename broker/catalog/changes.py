@@ -1,0 +1,134 @@
+"""Every change to the catalog: made on a copy, then published whole or made again."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from typing import TypeVar
+
+import msgspec
+
+from broker.catalog import settings
+from broker.catalog.definitions import Schedule
+from broker.catalog.registry import Catalog, Registry
+from broker.executions.rejection import Rejection
+from broker.schedules.cron import ONCE
+from journal.journal import Journal
+from journal.model.transitions import CatalogParts, Limits, Publish, Restart
+from stele_core import globs
+from stele_core.text import quote
+
+T = TypeVar("T")
+
+APPROVAL = "its handler's approval"
+
+
+class Change:
+    def __init__(self, catalog: Catalog) -> None:
+        self.catalog = catalog
+        self.functions = dict(catalog.functions)
+        self.realms = dict(catalog.realms)
+        self.schedules = dict(catalog.schedules)
+        self.settings, self.paused = catalog.settings, catalog.paused
+
+    def outcome(self) -> Catalog:
+        """The catalog as it will be."""
+        parts = self.functions, self.settings, self.realms, self.schedules, self.paused
+        return Catalog(self.catalog.revision, *parts)
+
+    def replace_schedules(self, origin: str, schedules: list[Schedule]) -> None:
+        """Swap all that came from one manifest or realm. One that was paused stays paused."""
+        kept = {name: it for name, it in self.schedules.items() if it.origin != origin}
+        for schedule in schedules:
+            if (other := kept.get(schedule.name)) and other.origin != origin:
+                taken = (
+                    f"The schedule {schedule.name} already comes from elsewhere ({other.origin})."
+                )
+                raise Rejection("conflict", f"{taken} Rename it, or remove the other.")
+            paused = (old := self.catalog.schedules.get(schedule.name)) is not None and old.paused
+            kept[schedule.name] = msgspec.structs.replace(schedule, origin=origin, paused=paused)
+        self.schedules = kept
+
+    def _hold_back_unapproved(self) -> None:
+        """A realm sees to its own schedules. These are the others that name a handler."""
+        for name, schedule in self.schedules.items():
+            target = self.functions.get(schedule.function)
+            if not schedule.origin.startswith("realm "):
+                realm = self.realms[target.realm] if target and target.realm else None
+                waits = realm is not None and schedule.function not in realm.approved
+                awaits = APPROVAL if waits else None
+                self.schedules[name] = msgspec.structs.replace(schedule, awaits=awaits)
+
+    def step(self, now: int) -> Publish | None:
+        self._hold_back_unapproved()
+        step = Publish.between(self.catalog.revision, _stored(Change(self.catalog)), _stored(self))
+        for name, schedule in self.schedules.items():
+            old = self.catalog.schedules.get(name)
+            afresh = old is None or old.identity != schedule.identity
+            resumed = old is not None and schedule.is_active and not old.is_active
+            if afresh and schedule.cron == ONCE:
+                step.starts[name] = Restart(now, afresh)
+            elif (afresh or resumed) and schedule.cron != ONCE and not schedule.problem:
+                step.starts[name] = Restart(next(schedule.calendar.after(now), None), afresh)
+        return step if step.put or step.drop else None
+
+
+def _stored(change: Change) -> CatalogParts:
+    def as_json(entries: Mapping[str, object]) -> dict[str, str]:
+        return {name: msgspec.json.encode(value).decode() for name, value in entries.items()}
+
+    functions = change.functions.items()
+    limits = {
+        name: Limits(it.at_once, it.rate, it.key_position is not None)
+        for name, it in functions
+        if it.at_once or it.rate
+    }
+    for name in change.paused:
+        limits.setdefault(name, Limits()).paused = True
+    return {
+        "catalog": {name: function.version for name, function in functions},
+        "limits": as_json(limits),
+        "settings": as_json(msgspec.structs.asdict(change.settings)),
+        "realms": as_json(change.realms),
+        "schedules": as_json(change.schedules),
+    }
+
+
+async def amend(journal: Journal, registry: Registry, edit: Callable[[Change], Awaitable[T]]) -> T:
+    """`edit` is run again if someone else changes the catalog first."""
+    while True:
+        change = Change(await registry.refresh())
+        result = await edit(change)
+        step = change.step(await journal.read.time())
+        if step is None or await journal.send(step) == "published":
+            await registry.refresh()
+            await registry.spread()
+            return result
+
+
+async def configure(
+    journal: Journal, registry: Registry, name: str, value: str
+) -> settings.Settings:
+    async def edit(change: Change) -> settings.Settings:
+        change.settings = msgspec.structs.replace(change.settings, **{name: parsed})
+        return change.settings
+
+    parsed = settings.parse(name, value)
+    return await amend(journal, registry, edit)
+
+
+async def pause_functions(
+    journal: Journal, registry: Registry, glob: str, paused: bool
+) -> list[str]:
+    """Hold back the starts of the functions that match, or let them go on. Returns their names."""
+
+    async def edit(change: Change) -> list[str]:
+        queued = {it.name for it in change.functions.values() if it.kind not in ("stub", "webhook")}
+        names = {name for name in queued | change.paused if globs.matches([glob], name)}
+        if not names:
+            raise Rejection(
+                "unknown_function",
+                f"No function that can be paused matches {quote(glob)}. Give a full name, or use *"
+                " as in 'shop:billing/*'. `stele functions` lists them.",
+            )
+        change.paused = change.paused | names if paused else change.paused - names
+        return sorted(names)
+
+    return await amend(journal, registry, edit)

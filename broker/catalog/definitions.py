@@ -1,0 +1,228 @@
+"""What a deployment is made of. These are stored: a change to them is a change of format."""
+
+import zlib
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal
+
+from msgspec import Struct
+
+from broker.schedules.cron import Calendar, Dialect, find_problem
+from broker.types import values
+from broker.types.names import Type, snake
+from journal.model.events import Kind
+from journal.model.transitions import Rate
+from sandbox.js.program import Bindings
+from sandbox.types import Signature
+
+if TYPE_CHECKING:
+    from broker.realms.schemas import Schema
+
+FunctionKind = Kind | Literal["webhook"]  # which HTTP requests call, and which leaves no execution
+
+TOPIC = "topic:"
+WEBHOOK = "webhook:"
+
+
+class _Stored(Struct, omit_defaults=True, kw_only=True, dict=True):
+    pass
+
+
+class Param(_Stored):
+    name: str
+    type: Type
+
+
+class Component(_Stored):
+    digest: str
+    with_json: dict[str, Signature] = {}  # imports some of whose strings stand for `json`
+    muted: list[str] = []  # of stdout and stderr
+
+
+class Code(_Stored):
+    entry: str
+    files: dict[str, str]  # path -> the digest under which its JavaScript is stored
+    interfaces: dict[str, Bindings] = {}
+    component: Component | None = None  # if so, `files` holds its pieces, by number
+
+
+class AllowedHost(_Stored):
+    """As written: `pattern` and `url_regex` may name variables, which the worker fills in."""
+
+    pattern: str
+    methods: list[str] | Literal["*"]
+    url_regex: str | None = None
+    secrets: list[str] = []
+    replace_in: list[str] = []
+
+
+class Route(_Stored):
+    path: str
+    methods: list[str] = []  # any, if empty
+
+
+class Handler(_Stored):
+    """A handler's declaration, as its owner sees it."""
+
+    input: dict[str, Any]
+    output: dict[str, Any]
+    description: str | None = None
+    on_type: str | None = None
+    class_name: str | None = None
+    calls: list[str] = []
+
+
+class Function(_Stored):
+    name: str
+    kind: FunctionKind
+    params: list[Param]
+    returns: Type
+    code: Code | None = None
+    time_limit_ms: int = 30_000
+    max_retries: int = 5
+    backoff_ms: int = 100
+    max_backoff_ms: int = 3_600_000
+    at_once: int | None = None  # across a shard's workers
+    rate: Rate | None = None  # of starts, across a shard's workers
+    limit_key: str | None = None  # the param to each value of which those two apply
+    limit_per_shard: bool = False  # its author accepts that each shard counts those by itself
+    retention_ms: int | None = None  # of a tree with this at its root
+    pinned: bool = False  # its executions do not move to new code by themselves
+    on_cancel: Literal["stop", "throw"] | None = None
+    env: dict[str, str] = {}  # name -> template
+    allowed_hosts: list[AllowedHost] = []
+    exposed_secrets: list[str] = []
+    log_level: str = "debug"
+    routes: list[Route] = []
+    handler: Handler | None = None
+    # Those of its deployment, set when that is loaded.
+    app: str = ""
+    realm: str | None = None
+    version: str = ""
+
+    @property
+    def takes_input(self) -> bool:
+        """Whether it is called with one object, and not with parameters."""
+        return self.kind == "handler" or self.name.startswith(TOPIC)
+
+    @cached_property
+    def signature(self) -> tuple[object, ...]:
+        return self.kind, *(param.type for param in self.params), self.returns
+
+    @cached_property
+    def line(self) -> str | None:
+        """Where its work waits, if not under its name. A worker that lacks a variable passes over
+        this line, and must still find the work of a version with another signature.
+        """
+        parts = [self.name]
+        if self.env or self.allowed_hosts or self.exposed_secrets:
+            parts.append(f"{zlib.crc32(' '.join(map(str, self.signature)).encode()):08x}")
+        if self.key_position is not None:
+            parts.append("turns")  # see lanes.lua
+        return " ".join(parts) if len(parts) > 1 else None
+
+    @cached_property
+    def key_position(self) -> int | None:
+        """Which of its params `limit_key` names."""
+        names = [snake(param.name) for param in self.params]
+        key = snake(self.limit_key or "")
+        return names.index(key) if key in names else None
+
+    @cached_property
+    def param_checks(self) -> list[values.Check]:
+        return [values.checker(param.type, False) for param in self.params]
+
+    @cached_property
+    def check_ok(self) -> values.Check:
+        return values.checker(self.returns.of[0], True)
+
+    @cached_property
+    def schemas(self) -> tuple["Schema", "Schema"]:
+        """For a handler's input and output. A method's own schema is that of `args`."""
+        from broker.realms.schemas import Schema
+
+        assert self.handler is not None
+        given = self.handler.input
+        if self.handler.on_type:
+            members = {"self": {"type": "object"}, "args": given}
+            given = {"properties": members, "required": [*members], "additionalProperties": False}
+        return Schema(given), Schema(self.handler.output)
+
+    @cached_property
+    def failure(self) -> str:
+        """As JSON, the error that a caller gets when the engine ends an execution."""
+        if (error := self.returns.of[1]) is None:
+            return "null"
+        return '"execution-failed"' if error.kind == "string" else '"execution_failed"'
+
+    @property
+    def secrets(self) -> list[str]:
+        placed = [name for host in self.allowed_hosts for name in host.secrets]
+        return list(dict.fromkeys([*placed, *self.exposed_secrets]))
+
+    def __str__(self) -> str:
+        if self.takes_input:
+            return self.name
+        params = ", ".join(f"{param.name}: {param.type}" for param in self.params)
+        return f"{self.name}({params}) -> {self.returns}"
+
+
+class Schedule(_Stored):
+    name: str
+    function: str
+    cron: str
+    dialect: Dialect = "standard"
+    timezone: str = "UTC"
+    params: str | None = None  # as JSON
+    overlap: bool = False
+    # Only in the catalog.
+    origin: str = ""
+    paused: bool = False
+    awaits: str | None = None  # what must happen before it may tick
+
+    @property
+    def identity(self) -> tuple[object, ...]:
+        """Deploying a schedule again neither fires nor resets it, unless this changes."""
+        return self.function, self.params, self.cron, self.dialect, self.timezone
+
+    @property
+    def arguments(self) -> bytes | None:
+        return None if self.params is None else self.params.encode()
+
+    @property
+    def is_active(self) -> bool:
+        return not (self.paused or self.awaits or self.problem)
+
+    @property
+    def problem(self) -> str | None:
+        """Why its times are not valid. An earlier release may have accepted and stored them."""
+        return find_problem(self.cron, self.dialect, self.timezone)
+
+    @property
+    def calendar(self) -> Calendar:
+        return Calendar(self.cron, self.dialect, self.timezone)
+
+
+class Installation(_Stored):
+    """A realm, as its owner has admitted it. The record outlasts an undeploy, for its revision."""
+
+    name: str
+    app: str
+    revision: int
+    offered: str | None = None  # the version last deployed
+    admitted: str | None = None  # the version that runs
+    approved: list[str] = []
+    last_admitted: str | None = None  # outlasts a revocation, for `preview` to compare with
+
+
+class Deployment(_Stored):
+    """An app's manifest or its realm. Its *version*, and so its functions', is a digest of this."""
+
+    app: str
+    functions: dict[str, Function]
+    borrowed: dict[str, str] = {}  # what it imports from other apps -> the version that it saw
+    schedules: list[Schedule] = []
+    about: dict[str, Any] = {}  # all of a realm's definition but its handlers
+
+    @property
+    def realm(self) -> str | None:
+        return self.about.get("name")

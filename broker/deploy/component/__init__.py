@@ -1,0 +1,1 @@
+"""Prepares WebAssembly components, and builds Python modules into them."""

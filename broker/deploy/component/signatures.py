@@ -1,0 +1,91 @@
+"""Signatures that come from WIT or from a component, and which of them the engine can run."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from broker.catalog.definitions import Function, Param
+from broker.deploy.manifest.tables import read_text
+from broker.deploy.manifest.type_grammar import BadType, check_return_type
+from broker.types.names import Name
+from broker.types.wit.library import Library
+from broker.types.wit.model import Source, WitError, named
+from broker.types.wit.reader import read_source
+from sandbox.types import Signature, Type
+from stele_core.text import suggest
+
+_UNSUPPORTED = {"future", "stream", "map", "fixed-length list", "errorcontext"}
+
+
+def read_library(folder: Path) -> Library:
+    """A package's files, and the packages under its deps/."""
+    if not folder.is_dir():
+        raise WitError(f"{folder} is not a folder. Name the one that holds the .wit files.")
+    if not (root := sorted(folder.glob("*.wit"))):
+        raise WitError(f"{folder} holds no .wit file. Write one there, or name another folder.")
+    deps = [
+        sorted(path.glob("*.wit")) if path.is_dir() else [path]
+        for path in sorted(folder.glob("deps/*"))
+        if path.is_dir() or path.suffix == ".wit"
+    ]
+    return Library(_read_files(paths) for paths in [root, *deps] if paths)
+
+
+def _read_files(paths: Iterable[Path]) -> Source:
+    texts = {}
+    for path in paths:
+        try:
+            texts[str(path)] = read_text(path)
+        except ValueError as error:
+            raise WitError(f"{path} {error}") from None
+    return read_source(texts)
+
+
+def unfit(name: str, signature: Signature) -> str | None:
+    """Why the function must be skipped, if it must. Raises for a type that nothing can carry."""
+    kinds = signature.kinds()
+    if unsupported := kinds & _UNSUPPORTED:
+        raise WitError(
+            f"{name} has a {min(unsupported)} in its signature, which a history cannot hold. "
+            "Use a plain list or record."
+        )
+    if kinds & {"own", "borrow"} or "[" in name:
+        return "It uses a resource, which cannot be stored. Pass plain values."
+    if signature.returns is None:
+        return 'Every function can fail, so give it the return type "result".'
+    try:
+        check_return_type(signature.returns)
+    except BadType as error:
+        return str(error)
+    return None
+
+
+def declared_signature(library: Library, name: Name) -> Signature:
+    """Of the one function that an entry takes from a folder of WIT."""
+    interface, exports = name.specifier(), library.exports()
+    if interface not in exports:
+        hint = suggest(interface, exports) or f" Add `export {interface};` to its world."
+        raise WitError(f"The WIT does not export {interface}.{hint}")
+    if name.function not in (functions := library.interface(interface).functions):
+        hint = suggest(name.function, functions) or " Declare it there."
+        raise WitError(f"{interface} has no function {name.function}.{hint}")
+    signature = library.signature(interface, name.function)
+    if reason := unfit(name.function, signature):
+        raise WitError(f"{name.function} cannot be deployed. {reason}")
+    return signature
+
+
+def named_types(library: Library, name: str) -> dict[str, Type]:
+    interface = library.interface(name)
+    return {it: library.resolve(interface, named(it)) for it in (*interface.types, *interface.uses)}
+
+
+def signature_of(function: Function) -> Signature:
+    names, types = [p.name for p in function.params], [p.type for p in function.params]
+    return Signature(tuple(names), tuple(types), function.returns)
+
+
+def give_signature(function: Function, signature: Signature) -> None:
+    assert signature.returns is not None
+    pairs = zip(signature.names, signature.params, strict=True)
+    function.params = [Param(name=name, type=type) for name, type in pairs]
+    function.returns = signature.returns

@@ -1,0 +1,1 @@
+"""Prepares JavaScript and TypeScript modules for a deployment."""

@@ -1,0 +1,61 @@
+"""Loads an app's modules in the sandbox, to find those that throw before they are deployed."""
+
+import time
+
+from broker.catalog.definitions import Deployment
+from broker.catalog.registry import Registry
+from sandbox.guest import Asked, Broke, answer
+from sandbox.js.guest import JsGuest
+from sandbox.js.program import Program
+from sandbox.js.web_services import SERVICES
+from sandbox.loader import Sandbox
+
+SECONDS = 1.0
+
+
+async def load_failures(deployment: Deployment, registry: Registry, sandbox: Sandbox) -> list[str]:
+    """A problem for each JavaScript module of a stored deployment that fails as it loads."""
+    modules = {
+        (function.kind, function.code.entry): function
+        for function in deployment.functions.values()
+        if function.code and not function.code.component
+    }
+    problems = []
+    for (_, path), function in modules.items():
+        if failure := await _load(await registry.program(function), sandbox):
+            cause = failure.reason.removeprefix("Its module failed to load: ").rstrip(".")
+            frame = failure.stack.strip().partition("\n")[0]
+            problems.append(
+                f"{path} throws as it loads, so every call of {function.name} would fail: "
+                f"{cause}{f', {frame}' if frame else ''}. Correct the code."
+            )
+    return problems
+
+
+async def _load(program: Program, sandbox: Sandbox) -> Broke | None:
+    """How the module fails as it loads, if it does.
+
+    A module that is slow to load, or that asks for what only a run has (its variables, the
+    network, other functions), is given the benefit of the doubt.
+    """
+    guest = await sandbox.once(program, SECONDS)
+    assert isinstance(guest, JsGuest)
+    try:
+        step = await guest.prepare(program.entry, load=True)
+        while isinstance(step, Asked) and guest.allowance.left() > 0:
+            if (reply := _reply(step)) is None:
+                break
+            step = await guest.reply(reply)
+    finally:
+        guest.close()
+    return step if isinstance(step, Broke) else None
+
+
+def _reply(asked: Asked) -> bytes | None:
+    if asked.op == "log":
+        return answer()
+    if asked.op in ("now", "clock"):
+        return answer(time.time_ns() // 1_000_000)
+    if asked.op in SERVICES:
+        return answer(SERVICES[asked.op](asked.body))
+    return None

@@ -1,0 +1,29 @@
+"""Reads a webhook's routes."""
+
+import re
+
+from broker.catalog.definitions import Route
+from broker.deploy.manifest.tables import Table
+from stele_core.text import quote
+
+_PATH = re.compile(r"|(/[^/*?#\s]*)*(/\*)?")
+
+
+def read_routes(table: Table) -> list[Route]:
+    items = table.get("routes", list)
+    if not items:
+        table.problem("routes", 'List at least one, as in routes = ["/orders/:id"].')
+    routes = []
+    for number, item in enumerate(items or [], 1):
+        methods = []
+        if isinstance(item, dict):
+            inner = table.nested(item, f"routes[{number}]")
+            item, methods = inner.require("route", "/orders") or "", inner.strings("methods")
+        if not isinstance(item, str) or not _PATH.fullmatch(item) or re.search(r":(/|$)", item):
+            table.problem(
+                "routes",
+                f"{quote(item)} must look like /cart, /cart/:id or /files/*, with no query.",
+            )
+        else:
+            routes.append(Route(path=item, methods=[method.upper() for method in methods]))
+    return routes

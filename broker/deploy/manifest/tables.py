@@ -1,0 +1,145 @@
+"""Typed reading of TOML tables. Problems are collected, so that one run reports them all."""
+
+from collections.abc import Callable, Collection
+from pathlib import Path
+from typing import Any, TypeVar
+
+from journal.errors import SteleError
+from stele_core.text import quote, suggest
+
+T = TypeVar("T")
+
+LARGEST_FILE = 8 << 20
+_DURATIONS = {"milliseconds": 1, "seconds": 1000, "minutes": 60_000, "hours": 3_600_000}
+_LONGEST_MS = 365_000 * 86_400_000  # a time this far off still has the 14 digits that Lua keeps
+_LARGEST_COUNT = 2**32 - 1
+_KINDS = {str: "a string", bool: "true or false", list: "an array", dict: "a table"}
+
+
+class DeployError(SteleError):
+    def __init__(self, problems: list[str]) -> None:
+        self.problems = list(dict.fromkeys(problems))
+        super().__init__("invalid_deployment", "\n".join([*self.problems, "Nothing was deployed."]))
+
+
+def read_text(path: Path) -> str:
+    """Raises ValueError with the rest of a sentence that starts with the file's name."""
+    try:
+        if (size := path.stat().st_size) > LARGEST_FILE:
+            raise ValueError(f"is {size:,} bytes, and the limit is 8 MiB. Split it.")
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object[: error.start].count(b"\n") + 1
+        raise ValueError(f"is not UTF-8, at line {line}. Save it as UTF-8.") from None
+    except OSError as error:
+        raise ValueError(f"cannot be read: {error.strerror}.") from None
+
+
+class Table:
+    """Each getter gives its default for a key that is absent or wrong."""
+
+    def __init__(
+        self, data: dict[str, Any], place: str, problems: list[str], path: str = ""
+    ) -> None:
+        self.data, self.place, self.problems = data, place, problems
+        self._path = path
+        self._asked: set[str] = set()
+        self._inner: list[Table] = []
+
+    def problem(self, key: str, message: str) -> None:
+        self.problems.append(f"{self.place}: {self._path}{key}: {message}")
+
+    def raw(self, key: str) -> Any:
+        self._asked.add(key)
+        return self.data.get(key)
+
+    def ignore(self, *keys: str) -> None:
+        self._asked.update(keys)
+
+    def get(self, key: str, kind: type[T]) -> T | None:
+        if (value := self.raw(key)) is None or isinstance(value, kind):
+            return value
+        self.problem(key, f"It must be {_KINDS[kind]}, and is {quote(value)}.")
+        return None
+
+    def require(self, key: str, example: str) -> str | None:
+        if key not in self.data:
+            self.problem(key, f'It is missing. Add a line such as {key} = "{example}".')
+        return self.get(key, str)
+
+    def parsed(self, key: str, text: str | None, parse: Callable[[str], T]) -> T | None:
+        try:
+            return None if text is None else parse(text)
+        except ValueError as error:
+            self.problem(key, str(error))
+            return None
+
+    def count(self, key: str, default: T, least: int = 0) -> int | T:
+        if (value := self.raw(key)) is None:
+            return default
+        if type(value) is int and least <= value <= _LARGEST_COUNT:
+            return value
+        is_large = type(value) is int and value > _LARGEST_COUNT
+        bound = f"at most {_LARGEST_COUNT:,}" if is_large else f"{least} or more"
+        self.problem(key, f"It must be a whole number, {bound}, and is {quote(value)}.")
+        return default
+
+    def choice(self, key: str, choices: Collection[str], default: T) -> str | T:
+        if (value := self.get(key, str)) is None:
+            return default
+        if value in choices:
+            return value
+        self.problem(key, f"It must be one of {', '.join(choices)}, and is {quote(value)}.")
+        return default
+
+    def strings(self, key: str) -> list[str]:
+        items = self.get(key, list) or []
+        if all(isinstance(item, str) for item in items):
+            return items
+        self.problem(key, f"It must be an array of strings, and is {quote(items)}.")
+        return []
+
+    def duration_ms(self, key: str, default: int, least: int = 0, days: bool = False) -> int:
+        units = _DURATIONS | ({"days": 86_400_000} if days else {})
+        if (value := self.raw(key)) is None:
+            return default
+        if isinstance(value, dict) and len(value) == 1:
+            [(unit, amount)] = value.items()
+            if unit in units and type(amount) is int and amount >= least:
+                if amount * units[unit] <= _LONGEST_MS:
+                    return int(amount * units[unit])
+                longest = f"{_LONGEST_MS // units[unit]:,} {unit}, about 1,000 years"
+                self.problem(key, f"It must be at most {longest}. It is {quote(value)}.")
+                return default
+        self.problem(
+            key,
+            f"It must be a whole number, {least} or more, of one of {', '.join(units)}, "
+            f"as in {self._path}{key}.seconds = 5. It is {quote(value)}.",
+        )
+        return default
+
+    def table(self, key: str) -> "Table":
+        return self.nested(self.get(key, dict) or {}, key)
+
+    def tables(self, key: str) -> list["Table"]:
+        items = self.raw(key)
+        if isinstance(items, list) and all(isinstance(item, dict) for item in items):
+            return [self.nested(item, f"{key}[{n}]") for n, item in enumerate(items, 1)]
+        if items is not None:
+            self.problem(key, "It must be an array of tables: use [[double brackets]] or [{ … }].")
+        return []
+
+    def nested(self, data: dict[str, Any], key: str) -> "Table":
+        self._inner.append(Table(data, self.place, self.problems, f"{self._path}{key}."))
+        return self._inner[-1]
+
+    def finish(self) -> None:
+        """Report the keys that nobody asked for."""
+        for key in self.data.keys() - self._asked:
+            known = sorted(self._asked | {f"{t._path}{k}" for t in self._inner for k in t._asked})
+            hint = suggest(key, known) or f" The keys are {', '.join(sorted(self._asked))}."
+            self.problem(
+                key if key.isprintable() else quote(key), f"There is no such key here.{hint}"
+            )
+        for table in self._inner:
+            table.finish()

@@ -1,0 +1,193 @@
+"""Checks a realm's definition, and reads the handlers that it declares."""
+
+import posixpath
+import re
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from broker.catalog.definitions import Code, Function, Handler, Param, Schedule
+from broker.deploy.manifest.tables import Table
+from broker.realms import schema_profile
+from broker.schedules import cron
+from broker.types.names import Type, parse_label
+from stele_core.text import quote, suggest
+
+_VERB = re.compile(r"[A-Za-z_$][A-Za-z0-9_$]{0,79}")
+_NAMESPACE = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,69}")
+_RESERVED_TYPES = ("RealmTypes", "HandlerContext", "Handlers", "WriteProposal")
+_JSON = Type("json")
+
+
+class Declared(Struct):
+    verb: str
+    namespace: str
+    handler: Handler
+    table: Table
+    schedule: Schedule | None = None
+
+    @property
+    def name(self) -> str:
+        return f"{self.namespace}.{self.verb}"
+
+    @property
+    def type_name(self) -> str:
+        return self.verb[:1].upper() + self.verb[1:]
+
+    def function(self, code: Code) -> Function:
+        return Function(
+            name=self.name,
+            kind="handler",
+            params=[Param(name="input", type=_JSON)],
+            returns=Type("result", (_JSON, Type("string"))),
+            code=code,
+            max_retries=0,
+            pinned=True,
+            handler=self.handler,
+        )
+
+
+def read(top: Table) -> tuple[str | None, list[Declared]]:
+    """The entry's path, unless that is refused, and the handlers."""
+    top.parsed("name", _filled(top, "name", "depot"), parse_label)
+    _filled(top, "version", "1.0.0")
+    for key in "description", "url", "generatedAt":
+        top.get(key, str)
+    top.ignore("author")
+    top.strings("tags")
+    top.choice("execution", ["captured", "conventional"], None)  # both need approval here
+    if top.raw("runtime") not in ("typescript", None):
+        top.problem(
+            "runtime", 'Stele runs only "typescript" realms. Call other code with ctx.call.'
+        )
+    _check_types(top)
+    written = top.get("entry", str)
+    entry = top.parsed("entry", "wasm/handlers.ts" if written is None else written, _parse_entry)
+    inferred = "wasm" if (entry or "wasm/").startswith("wasm/") else "docker"
+    host = top.choice("host", ["wasm", "docker"], inferred)
+
+    handlers = top.table("handlers")
+    declared = [_read_handler(handlers, verb, host) for verb in handlers.data]
+    _check_together(handlers, declared)
+    top.finish()
+    return entry, declared
+
+
+def add_schedules(
+    declared: list[Declared], calls: list[list[Any]], file: Path, problems: list[str]
+) -> None:
+    """Those that the entry states with `defineSchedule`."""
+    by_verb = {it.verb: it for it in declared}
+    for verb, expression in calls:
+        place = f"{file}: defineSchedule({quote(verb)})"
+        if not isinstance(verb, str) or verb not in by_verb:
+            hint = suggest(str(verb), by_verb) or " Declare it in realm.ts."
+            problems.append(f"{place}: The realm declares no such verb.{hint}")
+        elif by_verb[verb].schedule or "schedule" in by_verb[verb].table.data:
+            problems.append(f"{place}: That verb already has a schedule. State it in one place.")
+        else:
+            problems += [f"{place}: {it}" for it in _schedule(by_verb[verb], str(expression))]
+
+
+def _filled(table: Table, key: str, example: str) -> str | None:
+    if key not in table.data:
+        table.problem(key, f'It is missing. Add {key}: "{example}".')
+    return _unless_blank(table, key)
+
+
+def _unless_blank(table: Table, key: str) -> str | None:
+    if (text := table.get(key, str)) is not None and not text.strip():
+        table.problem(key, "It is blank. Fill it in.")
+        return None
+    return text
+
+
+def _parse_entry(text: str) -> str:
+    if not text or text.startswith("/") or "\\" in text or ".." in text.split("/"):
+        raise ValueError("It must be a path inside the realm, with / between folders and no `..`.")
+    return posixpath.normpath(text)
+
+
+def _check_types(top: Table) -> None:
+    """Stele has no graph, so the types themselves have no effect."""
+    types = top.raw("types")
+    names = (
+        [it.get("name") for it in types if isinstance(it, dict)] if type(types) is list else types
+    )
+    for name in _RESERVED_TYPES:
+        if isinstance(names, list | dict) and name in names:
+            top.problem("types", f"{name} is the name of a generated type. Rename it.")
+
+
+def _read_handler(handlers: Table, verb: str, host: str) -> Declared:
+    table = handlers.table(verb)
+    if not _VERB.fullmatch(verb):
+        handlers.problem(verb, "A verb must be a JavaScript identifier in ASCII, such as sendMail.")
+    namespace = _filled(table, "namespace", "stock") or "_"
+    if not _NAMESPACE.fullmatch(namespace) or namespace.startswith("Delay_"):
+        table.problem(
+            "namespace", "It may hold letters, digits, _ and -, and starts with a letter."
+        )
+    schemas = {}
+    for key in "input", "output":
+        schema = {"type": "object"} if table.raw(key) is None else table.data[key]
+        found = schema_profile.problems(schema, f"handlers.{verb}.{key}")
+        table.problems += [f"{table.place}: {problem}" for problem in found]
+        schemas[key] = schema if isinstance(schema, dict) else {}
+    handler = Handler(
+        input=schemas["input"],
+        output=schemas["output"],
+        description=table.get("description", str),
+        on_type=_unless_blank(table, "onType"),
+        class_name=_unless_blank(table, "className"),
+        calls=sorted(set(table.strings("calls"))),
+    )
+    if handler.class_name and "onType" not in table.data:
+        table.problem("className", "It needs onType, the type whose method this is. Add that.")
+    if handler.class_name and host == "wasm":
+        table.problem("className", 'It cannot be used while host is "wasm". Export a function.')
+
+    declared = Declared(verb, namespace, handler, table)
+    table.parsed("timezone", table.get("timezone", str), cron.parse_zone)
+    table.choice("overlap", ["skip", "allow"], None)
+    if (expression := table.get("schedule", str)) is not None:
+        for problem in _schedule(declared, expression):
+            table.problem("schedule", problem)
+    return declared
+
+
+def _schedule(declared: Declared, expression: str) -> list[str]:
+    """Give a handler its schedule, or say why it cannot have it."""
+    data, problems = declared.table.data, []
+    zone = data["timezone"] if isinstance(data.get("timezone"), str) else "UTC"
+    checked_in = zone if cron.is_zone(zone) else "UTC"  # an unknown zone is reported by itself
+    if problem := cron.find_problem(expression, "spring", checked_in):
+        problems.append(problem)
+    if declared.handler.input.get("required"):
+        problems.append("A tick passes {}, so the input can have no required names. Remove them.")
+    if "onType" in data:
+        problems.append("A method needs its `self`, so it cannot have a schedule. Remove one.")
+    declared.schedule = Schedule(
+        name=declared.name,
+        function=declared.name,
+        cron=expression,
+        dialect="spring",
+        timezone=zone,
+        overlap=data.get("overlap") == "allow",
+    )
+    return problems
+
+
+def _check_together(handlers: Table, declared: list[Declared]) -> None:
+    names, namespaces = {it.name for it in declared}, {it.namespace for it in declared}
+    first: dict[str, str] = {}
+    for it in declared:
+        if (other := first.setdefault(it.type_name, it.verb)) != it.verb:
+            handlers.problem(
+                it.verb, f"It and {other} both give {it.type_name}Handler. Rename one."
+            )
+        for name in it.handler.calls:
+            if name.partition(".")[0] in namespaces and name not in names:
+                hint = suggest(name, names) or " Declare it."
+                it.table.problem("calls", f"The realm declares no handler {quote(name)}.{hint}")

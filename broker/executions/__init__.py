@@ -1,0 +1,1 @@
+"""Starting, answering, cancelling and retrying executions, and judging how they end."""

@@ -1,0 +1,190 @@
+"""From a call to a new execution. Every front door, and every workflow, comes through here."""
+
+import hashlib
+import secrets
+from typing import Annotated, Any
+
+import msgspec
+
+from broker.catalog.definitions import Function
+from broker.catalog.registry import Catalog
+from broker.executions.rejection import Rejection
+from broker.realms import handler_values
+from broker.types import values
+from broker.types.names import snake
+from journal.model.events import Created, to_text
+from journal.model.transitions import New
+from stele_core import ids
+from stele_core.text import quote, suggest
+
+LATEST = 253_402_300_799_999  # the end of the year 9999, in epoch milliseconds
+
+Params = bytes | msgspec.Raw | None  # as JSON, unless they were left out
+
+_decode_at_most_one = msgspec.json.Decoder(
+    Annotated[list[msgspec.Raw], msgspec.Meta(max_length=1)]
+).decode
+_encode = msgspec.json.Encoder().encode
+_encode_sorted = msgspec.json.Encoder(order="sorted").encode
+
+
+class Checked(msgspec.Struct, gc=False):
+    """Params that fit a function, in their standard spelling."""
+
+    params: msgspec.Raw
+    lane: str | None = None  # the digest of the value of its limit_key
+    request: str | None = None  # the digest that tells a repeat from a conflict
+
+
+def check_params(
+    catalog: Catalog, function: Function, params: Params, repeatable: bool = False
+) -> Checked:
+    """The part of admission whose cost grows with the params. It may run on any thread."""
+    settings = catalog.settings
+    if function.kind == "handler":
+        given = [
+            handler_values.check_input(function, b"{}" if params is None else params, settings)
+        ]
+    elif params is not None and len(params) > settings.value_limit:
+        raise Rejection("too_large", settings.excess("The params are", len(params), "value_limit"))
+    elif function.takes_input:
+        given = [_check_input(function, b"{}" if params is None else params)]
+    else:
+        given = _check(function, b"[]" if params is None else params)
+    checked = Checked(msgspec.Raw(_encode(given)))
+    if function.key_position is not None:
+        key = _encode_sorted(given[function.key_position])
+        checked.lane = hashlib.blake2b(key, digest_size=8).hexdigest()
+    if repeatable:
+        text = function.name.encode() + _encode_sorted(given)
+        checked.request = hashlib.blake2b(text, digest_size=12).hexdigest()
+    return checked
+
+
+def admit(
+    catalog: Catalog,
+    function: Function,
+    id: str,
+    params: Params | Checked,
+    *,
+    start_at: int | None = None,
+    missed: int = 0,
+    repeatable: bool = False,
+    approval: str | None = None,
+) -> New:
+    """`repeatable` is for an id that the caller chose, and so may send again.
+
+    A handler is called under the approval in force, unless one is given.
+    """
+    if function.kind == "webhook":
+        raise Rejection("invalid_request", f"{function.name} is a webhook. Call it over HTTP.")
+    if function.kind == "handler":
+        approval = approval or catalog.approval(function)
+    if not isinstance(params, Checked):
+        params = check_params(catalog, function, params, repeatable)
+    name, version = function.name, function.version
+    created = Created(name, version, params.params, start_at, missed, approval)
+    if function.kind == "workflow":
+        created.seed = secrets.token_hex(16)
+    new = New(id, name, version, function.kind, function.failure, to_text(created))
+    new.on_cancel, new.start_at, new.approval = function.on_cancel, start_at, approval
+    new.line, new.retention_ms = function.line, function.retention_ms
+    new.lane, new.request = params.lane, params.request
+    if function.kind == "external" and not function.takes_input:
+        new.attempts = function.max_retries + 1
+    return new
+
+
+def admit_root(
+    catalog: Catalog,
+    function: Function,
+    id: str | None,
+    params: Params | Checked,
+    start_at: int | None = None,
+) -> New:
+    if function.kind == "stub":
+        raise Rejection(
+            "invalid_request",
+            f"{function.name} is a stub, which only a workflow can call. "
+            "To answer one, use the action stub.",
+        )
+    if id is not None:
+        check_id(id)
+    return admit(
+        catalog, function, id or ids.generate(), params, start_at=start_at, repeatable=bool(id)
+    )
+
+
+def from_arguments(function: Function, arguments: bytes | msgspec.Raw) -> Params:
+    """Code always calls with an array. For a function that takes an input, that holds the input."""
+    if not function.takes_input:
+        return arguments
+    try:
+        return next(iter(_decode_at_most_one(arguments)), None)
+    except (msgspec.DecodeError, RecursionError):
+        raise Rejection("invalid_params", f"{function.name} takes one object.") from None
+
+
+def check_id(id: str) -> None:
+    if not ids.is_printable(id):
+        raise Rejection(
+            "invalid_request",
+            f"The id {quote(id)} must be 1 to {ids.LONGEST} printable characters, with no spaces.",
+        )
+    if ids.is_derived(id):
+        raise Rejection(
+            "invalid_request",
+            f"The id {quote(id)} is shaped like a child's or a delay's. Choose one that does not "
+            "start with Delay_, and whose last dot is not followed by o:, g: or n:.",
+        )
+
+
+def _check(function: Function, params: bytes | msgspec.Raw) -> list[Any]:
+    checked: list[Any] = []
+    given = None
+    try:
+        given = values.decode(params)
+        if type(given) is dict:
+            given = _by_position(function, given)
+        if type(given) is not list:
+            raise _invalid(
+                function, f"params must be an array or an object, and is {quote(given)}."
+            )
+        if len(given) != len(function.params):
+            raise _invalid(
+                function, f"Expected {len(function.params)} params, and got {len(given)}."
+            )
+        for check, value in zip(function.param_checks, given, strict=True):
+            checked.append(check(value))
+    except values.Mismatch as mismatch:
+        subject = "params" if given is None else function.params[len(checked)].name
+        raise _invalid(function, mismatch.describe(subject)) from None
+    return checked
+
+
+def _check_input(function: Function, given: bytes | msgspec.Raw) -> Any:
+    try:
+        if type(value := function.param_checks[0](values.decode(given))) is not dict:
+            raise values.Mismatch("must be an object.")
+    except values.Mismatch as mismatch:
+        raise Rejection(
+            "invalid_params", mismatch.describe(f"The input of {function.name}")
+        ) from None
+    return value
+
+
+def _by_position(function: Function, given: dict[str, Any]) -> list[Any]:
+    params = {snake(param.name): param for param in function.params}
+    named = {snake(key): value for key, value in given.items()}
+    if len(named) < len(given):
+        raise _invalid(function, "A param is given twice, in two spellings.")
+    for key in named.keys() - params.keys():
+        raise _invalid(function, f"There is no param {quote(key)}.{suggest(key, params)}")
+    for key, param in params.items():
+        if key not in named and param.type.kind != "option":
+            raise _invalid(function, f"The param {key} is missing.")
+    return [named.get(key) for key in params]
+
+
+def _invalid(function: Function, problem: str) -> Rejection:
+    return Rejection("invalid_params", f"{problem} The function is {function}.")

@@ -1,0 +1,178 @@
+"""External tasks: executions that a poller outside locks, does and reports on."""
+
+import base64
+import binascii
+from collections import deque
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import msgspec
+from msgspec import Raw
+
+from broker.catalog.definitions import TOPIC, Function
+from broker.catalog.registry import Registry
+from broker.executions import outcomes
+from broker.executions.rejection import Rejection
+from broker.types import offloading, values
+from broker.types.names import parse_name, snake
+from journal.journal import Journal
+from journal.model.events import AttemptFailed, Created, Outcome, to_text
+from journal.model.transitions import FailureReport, Fetch, Hold, Release, Settle, Task
+from sandbox.guest import Returned, Threw
+from stele_core.text import quote
+
+MOST_AT_ONCE = 500
+LONGEST_MS = 1000 * 365 * 86_400_000  # of a lock or a wait, as Lua writes only 14 digits exactly
+
+_REFUSALS = {
+    "unknown": ("TASK_NOT_FOUND", "There is no such task."),
+    "not_locked": ("TASK_STATE_CONFLICT", "The task is not locked: it is waiting, or has ended."),
+    "lapsed": ("TASK_LOCK_EXPIRED", "The lock ran out, so the task was offered again."),
+    "wrong_owner": ("TASK_WRONG_OWNER", "The task has passed on, and is held under another lock."),
+}
+_REFUSALS["lease_lost"] = _REFUSALS["lapsed"]
+_decode_tasks = msgspec.json.Decoder(list[Task]).decode
+_decode_task = msgspec.json.Decoder(Task).decode
+
+
+def task_id(execution: str) -> str:
+    """Pollers put it in a path unescaped."""
+    return base64.urlsafe_b64encode(execution.encode()).rstrip(b"=").decode()
+
+
+def execution_id(task: str) -> str:
+    try:
+        return base64.urlsafe_b64decode(task + "==").decode()
+    except (binascii.Error, ValueError):
+        raise Rejection(*_REFUSALS["unknown"]) from None
+
+
+def function_name(topic: str) -> str:
+    """An `activity_external` is offered on the topic of its full name."""
+    return topic if parse_name(topic) else TOPIC + topic
+
+
+def variables(function: Function, created: Created) -> Any:
+    params = msgspec.json.decode(created.params, type=list[Raw])
+    if function.takes_input:
+        return params[0]
+    return {snake(param.name): value for param, value in zip(function.params, params, strict=True)}
+
+
+def _result_in(submitted: bytes | Raw, function: Function) -> bytes | Raw:
+    given = msgspec.json.decode(submitted, type=dict[str, Raw])
+    if given and "result" not in given and function.returns.of[0] is not None:
+        raise Rejection(
+            "ENGINE_REJECTED",
+            f"The variables have {quote(next(iter(given)))} but no result, which is all that "
+            f'{function.name} keeps. Send {{"result": value}}.',
+        )
+    return given.get("result", b"null")
+
+
+def _shortened(text: str) -> str:
+    if len(text) <= outcomes.LONGEST_TEXT:
+        return text
+    kept = outcomes.LONGEST_TEXT - 40
+    return f"{text[:kept]}… ({len(text) - kept:,} more characters)"
+
+
+class ExternalTasks:
+    """A refusal is a `Rejection` with one of the wire protocol's codes."""
+
+    def __init__(self, journal: Journal, registry: Registry) -> None:
+        self._journal, self._registry = journal, registry
+        self._turns = deque(journal.shards)
+
+    async def function(self, task: Task) -> Function:
+        return await self._registry.function(task.created.function, task.version)
+
+    async def fetch(
+        self, worker: str, subscriptions: Mapping[str, Collection[str]], most: int, lock_ms: int
+    ) -> list[Task]:
+        """Look once. `subscriptions` has, by topic, the workflows wanted or none for all."""
+        wanted = {
+            function_name(topic): dict.fromkeys(processes, True)
+            for topic, processes in subscriptions.items()
+        }
+        step = Fetch(worker, wanted, min(most, MOST_AT_ONCE), lock_ms)
+        self._turns.rotate()
+        for shard in list(self._turns):
+            if tasks := _decode_tasks((await shard.send(step))["tasks"]):
+                return tasks
+        return []
+
+    def release(self, task: Task) -> None:
+        """For a task that never reached its poller. Uses no attempt."""
+        self._journal.of(task.id).post(Release(id=task.id, token=task.token))
+
+    async def hold(
+        self, id: str, worker: str, token: str | None, lock_ms: int | None = None
+    ) -> Task:
+        """The execution `id`, if this poller holds it. `lock_ms` moves the end of its lock."""
+        step = Hold(id, worker, token, lock_ms)
+        if isinstance(verdict := await self._journal.of(id).send(step), str):
+            raise Rejection(*_REFUSALS[verdict])
+        return _decode_task(verdict["task"])
+
+    async def complete(self, task: Task, submitted: bytes | Raw) -> None:
+        """`submitted` is a JSON object. A result that does not fit leaves the task locked."""
+        function = await self.function(task)
+        if not function.takes_input:
+            submitted = _result_in(submitted, function)
+        settings = (await self._registry.current()).settings
+        ending = Returned(bytes(submitted))
+        verdict = await offloading.check(len(submitted), outcomes.judge, function, ending, settings)
+        outcome = verdict.outcome
+        if outcome.kind != "ok":
+            reason = values.decode(outcome.json.encode())["execution_failed"]["reason"]
+            raise Rejection("ENGINE_REJECTED", reason)
+        await self._settle(Settle(id=task.id, token=task.token, result=outcome))
+
+    async def fail(
+        self,
+        task: Task,
+        message: str,
+        *,
+        retries: int = 0,
+        wait_ms: int = 0,
+        error: Raw | None = None,
+        permanent: bool = False,
+        stack: str = "",
+    ) -> None:
+        """With `retries` the poller has it offered again. Otherwise its function's policy rules.
+
+        `error` is a value of the function's error type, for one that is not a string.
+        A `wait_ms` above 0 takes the place of the function's backoff.
+        """
+        function = await self.function(task)
+        outcome, retry = await offloading.check(
+            len(error or b""), self._judge_failure, function, message, error, stack
+        )
+        step = Settle(id=task.id, token=task.token, report=FailureReport())
+        if retries > 0:
+            step.report, step.wait_ms = FailureReport(min(retries, 2**31)), wait_ms
+        elif retry and not permanent and task.attempt <= function.max_retries:
+            step.wait_ms = wait_ms or outcomes.backoff_ms(function, task.attempt)
+        if step.wait_ms is None:
+            step.result = outcome
+        else:
+            failed = AttemptFailed(task.attempt, Raw(outcome.json), step.wait_ms, outcome.stack)
+            step.event = to_text(failed)
+        await self._settle(step)
+
+    def _judge_failure(
+        self, function: Function, message: str, error: Raw | None, stack: str
+    ) -> tuple[Outcome, bool]:
+        if error is None:
+            # Like a network fault, a bare message is worth a retry under every return type.
+            text = Raw(msgspec.json.encode(_shortened(message)))
+            threw = Threw(text, _shortened(stack), cause="network")
+        else:
+            threw = Threw(error, _shortened(stack or message))
+        verdict = outcomes.judge(function, threw, self._registry.catalog.settings)
+        return verdict.outcome, verdict.retry
+
+    async def _settle(self, step: Settle) -> None:
+        if (verdict := await self._journal.of(step.id).send(step)) in _REFUSALS:
+            raise Rejection(*_REFUSALS[verdict])

@@ -1,0 +1,121 @@
+"""From the way a guest ended to an outcome, and whether to try again."""
+
+import random
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from broker.catalog.definitions import Function
+from broker.catalog.settings import Settings
+from broker.executions.rejection import Rejection
+from broker.types import values
+from broker.types.names import Type
+from journal.model.events import Outcome
+from sandbox.guest import Broke, Ending, Returned, Threw, Trapped
+
+FailureKind = Literal[
+    "timed_out", "nondeterminism_detected", "cancelled", "value_too_large", "uncategorized"
+]
+
+LONGEST_TEXT = 4000  # of a reason, or of a stack
+_CAUSES = " (caused by "  # follows an Error's message; see sandbox/js/scripts/show.js
+
+_encode = msgspec.json.Encoder().encode
+
+
+class Verdict(Struct, gc=False):
+    outcome: Outcome
+    retry: bool = False  # for an activity with attempts left
+    wait_ms: int | None = None  # in place of the backoff
+
+
+def failure(function: Function, kind: FailureKind, reason: str, stack: str = "") -> Outcome:
+    failed = _encode({"kind": kind, "reason": reason[:LONGEST_TEXT]}).decode()
+    json = f'{{"err":{function.failure},"execution_failed":{failed}}}'
+    return Outcome(kind, json, stack[:LONGEST_TEXT])
+
+
+def cancelled(function: Function) -> Outcome:
+    return failure(function, "cancelled", "It was cancelled.")
+
+
+def backoff_ms(function: Function, attempt: int) -> int:
+    """The wait after an unsuccessful attempt, counted from 1."""
+    wait = min(function.backoff_ms << min(attempt - 1, 64), function.max_backoff_ms)
+    return int(wait * (1 + random.random() / 10))
+
+
+def judge(function: Function, ending: Ending, settings: Settings) -> Verdict:
+    if type(ending) is Returned and function.returns.of[0] is None:
+        return Verdict(Outcome("ok", '{"ok":null}'))
+    if isinstance(ending, Trapped):
+        kind: FailureKind = "timed_out" if ending.timed_out else "uncategorized"
+        return Verdict(failure(function, kind, ending.reason, ending.stack), retry=True)
+    if isinstance(ending, Broke):
+        kind = "value_too_large" if ending.too_large else "uncategorized"
+        return Verdict(failure(function, kind, ending.reason, ending.stack))
+
+    verb, stack = ("threw", ending.stack) if isinstance(ending, Threw) else ("returned", "")
+    if len(ending.value) > settings.value_limit:
+        reason = settings.excess(f"What it {verb} is", len(ending.value), "value_limit")
+        return Verdict(failure(function, "value_too_large", reason, stack))
+    try:
+        value = values.decode(ending.value)
+        if isinstance(ending, Threw):
+            return _judge_throw(function, ending, value, settings.value_limit)
+        json = values.complete(function.check_ok, value, settings.value_limit)
+        return Verdict(Outcome("ok", f'{{"ok":{json.decode()}}}'))
+    except values.Overgrown:
+        reason = _overgrown(f"What it {verb}", settings)
+        return Verdict(failure(function, "value_too_large", reason, stack))
+    except values.Mismatch as mismatch:
+        reason = f"{mismatch.describe(f'What it {verb}')} Its return type is {function.returns}."
+        return Verdict(failure(function, "uncategorized", reason, stack))
+
+
+def _judge_throw(function: Function, threw: Threw, value: Any, limit: int) -> Verdict:
+    error_type = function.returns.of[1]
+    text = value if isinstance(value, str) else bytes(threw.value).decode()
+    wait_ms = threw.wait_ms if threw.cause == "retry_after" else None
+    if threw.cause == "cancelled":
+        return Verdict(cancelled(function))
+    if threw.cause and (error_type is None or error_type.kind != "string"):
+        return Verdict(failure(function, "uncategorized", text, threw.stack), True, wait_ms)
+    if error_type is None and value is not None:
+        if function.kind == "activity":
+            return Verdict(failure(function, "uncategorized", text, threw.stack))
+        # The type drops the value, so keep it where whoever debugs this will look.
+        return Verdict(Outcome("err", '{"err":null}', f"{text}\n{threw.stack}"[:LONGEST_TEXT]))
+
+    if error_type is not None and error_type.kind == "variant" and isinstance(value, str):
+        value = value.partition(_CAUSES)[0]  # a case has no room for them, but the stack has them
+    error = values.complete(values.checker(error_type, True), value, limit).decode()
+    case = next(iter(value)) if isinstance(value, dict) else value
+    permanent = error_type is not None and error_type.kind == "variant" and "permanent" in case
+    outcome = Outcome("err", f'{{"err":{error}}}', threw.stack[:LONGEST_TEXT])
+    return Verdict(outcome, not permanent, wait_ms)
+
+
+def check_answer(stub: Function | None, answer: bytes | msgspec.Raw, settings: Settings) -> Outcome:
+    """The outcome that an answer gives a stub. With no stub yet, only its shape is checked."""
+    if len(answer) > settings.value_limit:
+        raise Rejection("too_large", settings.excess("The outcome is", len(answer), "value_limit"))
+    try:
+        value = values.decode(answer)
+        check = values.checker(stub.returns if stub else _ANY_RESULT, True)
+        json = values.complete(check, value, settings.value_limit)
+    except values.Overgrown:
+        raise Rejection("too_large", _overgrown("The outcome", settings)) from None
+    except values.Mismatch as mismatch:
+        declared = f" {stub.name} returns {stub.returns}." if stub else ""
+        raise Rejection("invalid_params", mismatch.describe("outcome") + declared) from None
+    return Outcome(next(iter(value)), json.decode())
+
+
+def _overgrown(subject: str, settings: Settings) -> str:
+    what = f"{subject}, with its omitted fields filled in, is more than"
+    return settings.excess(what, settings.value_limit, "value_limit")
+
+
+_ANY_RESULT = Type("result", (Type("json"), Type("json")))

@@ -1,0 +1,111 @@
+"""Entries of the invocations stream, read as requests."""
+
+from msgspec import Struct
+
+from broker.executions.rejection import Rejection
+from broker.executions.times import parse_time
+from stele_core import ids
+from stele_core.text import quote, suggest
+
+FIELDS = {
+    "submit": {b"action", b"function", b"params", b"id", b"reply_to", b"at"},
+    "await": {b"action", b"id", b"reply_to"},
+    "cancel": {b"action", b"id", b"reply_to"},
+    "stub": {b"action", b"id", b"reply_to", b"outcome", b"join_set", b"key", b"delivery"},
+}
+_REQUIRED = {
+    "submit": (b"function",),
+    "await": (b"id", b"reply_to"),
+    "cancel": (b"id",),
+    "stub": (b"id", b"outcome"),
+}
+_KNOWN = sorted({name.decode() for names in FIELDS.values() for name in names})
+LONGEST_TEXT = 16_384  # of any field but the two that hold JSON; a deep child's id is long
+
+
+class Request(Struct, gc=False):
+    action: str = "submit"
+    function: str = ""
+    id: str | None = None
+    reply_to: str | None = None
+    join_set: str | None = None
+    params: bytes | None = None
+    outcome: bytes = b""
+    at: int | None = None
+    key: str | None = None
+    delivery: str | None = None
+
+
+def parse(entry: list[bytes]) -> Request:
+    """`entry` is names and values in turn."""
+    fields = dict(zip(entry[::2], entry[1::2], strict=True))
+    action = _text(fields, b"action")
+    action = "submit" if action is None else action
+    if action not in FIELDS:
+        hint = suggest(action, FIELDS) or f" The actions are {', '.join(FIELDS)}."
+        raise _invalid(f"There is no action {quote(action)}.{hint}")
+    if not fields.keys() <= FIELDS[action]:
+        raise _misplaced(next(name for name in fields if name not in FIELDS[action]), action)
+    if 2 * len(fields) < len(entry):
+        twice = next(name for name in fields if entry[::2].count(name) > 1)
+        raise _invalid(f"The field {twice.decode()} is given twice. Give it once.")
+    for name in _REQUIRED[action]:
+        if name not in fields:
+            raise _invalid(f"The action {action} needs the field {name.decode()}.")
+    reply_to = _text(fields, b"reply_to")
+    if reply_to is not None and not ids.is_printable(reply_to):
+        raise _invalid(f"reply_to must be 1 to {ids.LONGEST} printable characters, with no spaces.")
+    at = _text(fields, b"at")
+    return Request(
+        action,
+        _text(fields, b"function") or "",
+        _text(fields, b"id"),
+        reply_to,
+        _text(fields, b"join_set"),
+        fields.get(b"params"),
+        fields.get(b"outcome", b""),
+        None if at is None else parse_time(at),
+        _text(fields, b"key"),
+        _text(fields, b"delivery"),
+    )
+
+
+def salvage(entry: list[bytes]) -> Request:
+    """What can be made out of a malformed entry, so that its sender can be answered."""
+    fields = dict(zip(entry[::2], entry[1::2], strict=True))
+
+    def usable(name: bytes) -> str | None:
+        try:
+            return _text(fields, name)
+        except Rejection:
+            return None
+
+    reply_to = usable(b"reply_to")
+    return Request(
+        function=usable(b"function") or "",
+        id=usable(b"id"),
+        reply_to=reply_to if reply_to and ids.is_printable(reply_to) else None,
+    )
+
+
+def _text(fields: dict[bytes, bytes], name: bytes) -> str | None:
+    if (value := fields.get(name)) is None:
+        return None
+    if len(value) > LONGEST_TEXT:
+        raise _invalid(f"The field {name.decode()} is {len(value):,} bytes, which is too long.")
+    try:
+        return value.decode()
+    except UnicodeDecodeError:
+        raise _invalid(f"The field {name.decode()} is not UTF-8. Send it as UTF-8.") from None
+
+
+def _misplaced(field: bytes, action: str) -> Rejection:
+    name = field[:200].decode(errors="replace")
+    if name in _KNOWN:
+        return _invalid(f"The action {action} does not take the field {name}. Leave it out.")
+    hint = suggest(name, _KNOWN) or f" The fields are {', '.join(_KNOWN)}."
+    return _invalid(f"There is no field {quote(name)}.{hint}")
+
+
+def _invalid(message: str) -> Rejection:
+    return Rejection("invalid_request", message)

@@ -1,0 +1,240 @@
+"""Carries out requests, whichever door they came through. A refusal is a `Rejection`."""
+
+import asyncio
+import hashlib
+from weakref import WeakValueDictionary
+
+import msgspec
+
+from broker.catalog.registry import Registry
+from broker.executions.admission import admit, admit_root, check_params
+from broker.executions.outcomes import check_answer
+from broker.executions.rejection import Rejection
+from broker.executions.requests import Request
+from broker.types import offloading
+from journal.journal import Journal
+from journal.model.transitions import (
+    Acknowledge,
+    Cancel,
+    Create,
+    New,
+    Pause,
+    Source,
+    Stub,
+    Transition,
+    Verdict,
+    Watch,
+)
+from journal.read.queries import Execution, Queries
+from journal.redis.memory import FULL
+from stele_core import ids
+from stele_core.text import quote
+
+AGAIN_SECONDS = 0.05
+
+# What each verdict that refuses a request means to its sender.
+_REFUSALS = {
+    "unknown": (
+        "unknown_execution",
+        "There is no execution {id}. `stele execution list` shows ids.",
+    ),
+    "finished": ("conflict", "{id} has already finished."),
+    "not_cancellable": (
+        "conflict",
+        "The workflow {id} cannot be cancelled: its name does not end in -cancellable, and it has "
+        'no on_cancel = "throw". `stele execution cancel --force` ends it all the same.',
+    ),
+    "not_a_stub": (
+        "invalid_request",
+        "{id} cannot be answered. Give a stub's id, or a workflow's id and a join_set.",
+    ),
+    "is_a_stub": ("invalid_request", "{id} is a stub, which has no code to pause."),
+    "conflict": ("conflict", "{id} already has a different outcome. The first answer stands."),
+    "closed": ("conflict", "{id} has closed that join set, so the answer comes too late."),
+    "repeat": (
+        "conflict",
+        "That join set of {id} has already had an equal answer, so this one is taken for a "
+        "repeat. If it is meant for another stub, give each answer a key of its own.",
+    ),
+    "key_reused": (
+        "conflict",
+        "That join set of {id} has already had a different answer with this key. "
+        "Give each answer a key of its own.",
+    ),
+    "no_timer": ("conflict", "{id} is not a running timer: it has ended, or was never set."),
+    "too_many": ("too_large", "{id} holds 10,000 unused answers, which is the limit."),
+}
+
+
+class Refusal(Rejection):
+    """The journal's own. `verdict` tells apart those that share a code."""
+
+    verdict: str
+
+
+def refusal(verdict: str, id: str) -> Refusal:
+    code, message = _REFUSALS[verdict]
+    refused = Refusal(code, message.format(id=quote(id, 400)))
+    refused.verdict = verdict
+    return refused
+
+
+async def find(read: Queries, id: str) -> Execution:
+    if (found := await read.execution(id)) is None:
+        raise refusal("unknown", id)
+    return found
+
+
+class Desk:
+    def __init__(self, journal: Journal, registry: Registry) -> None:
+        self._journal, self._registry = journal, registry
+        self._answering: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    async def perform(self, request: Request, source: Source) -> None:
+        id = request.id or ""
+        if request.action == "submit":
+            await self.submit(request, source)
+        elif request.action == "await":
+            await self.watch(id, source)
+        elif request.action == "cancel":
+            await self.cancel(id, source)
+        else:
+            answer, join_set = request.outcome, request.join_set
+            await self.stub(id, answer, join_set, source, request.key, request.delivery)
+
+    def creation(self, request: Request, source: Source) -> Create:
+        catalog = self._registry.catalog
+        function = catalog.find(request.function)
+        new = admit_root(catalog, function, request.id, request.params, request.at)
+        if request.id is not None:
+            self._shard(request.id, source)
+        elif source.invocation is not None and self._journal.of(new.id) is not self._journal:
+            new.id = self._journal.new_id()
+        return Create(new, source, catalog.revision)
+
+    async def submit(self, request: Request, source: Source) -> str:
+        """Returns the execution's id."""
+        return (await self.start(request, source))[0]
+
+    async def start(
+        self, request: Request, source: Source, paused: bool = False
+    ) -> tuple[str, bool]:
+        """Returns the execution's id, and whether it is new."""
+        while True:
+            catalog = await self._registry.current()
+            try:
+                step = await offloading.check(
+                    len(request.params or b""), self.creation, request, source
+                )
+            except Rejection:
+                if (repeat := await self._repeat(request)) is None:
+                    raise
+                step = Create(repeat, source, catalog.revision)
+            step.new.paused = paused
+            if (verdict := await self.create(step)) != "stale":
+                return step.new.id, verdict == "created"
+
+    async def create(self, step: Create) -> Verdict:
+        shard = self._shard(step.new.id, step.source)
+        if step.source.invocation is None and await shard.room.is_full():
+            raise Rejection("no_room", FULL)  # an entry of the stream waits there instead
+        if (verdict := await shard.send(step)) == "conflict":
+            raise Rejection(
+                "conflict",
+                f"The id {quote(step.new.id, 200)} belongs to an execution with another "
+                "function or other params. Choose a new id.",
+            )
+        return verdict
+
+    async def watch(self, id: str, source: Source) -> None:
+        await self._send(id, Watch(id, source))
+
+    async def cancel(self, id: str, source: Source, force: bool = False) -> str:
+        if not (delays := ids.find_delay(id)):
+            return str(await self._send(id, Cancel(id, id, source, force=force)))
+        found = await self._journal.read.executions([workflow for workflow, _ in delays])
+        workflow, member = (found[0].id if found else delays[0][0]), delays[0][1]
+        if source.invocation is None or not found or self._journal.of(workflow) is self._journal:
+            return str(await self._send(id, Cancel(workflow, id, source, member), workflow))
+        # Its sender could not tell from the delay's id which shard has the workflow.
+        verdict = await self._send(id, Cancel(workflow, id, Source(), member), workflow)
+        await self._journal.send(Acknowledge(id, found[0].name, source))
+        return str(verdict)
+
+    async def stub(
+        self,
+        id: str,
+        answer: bytes,
+        join_set: str | None,
+        source: Source,
+        key: str | None = None,
+        delivery: str | None = None,
+    ) -> str:
+        """Returns "answered", "kept" for an answer that came before its stub, or "repeated".
+
+        Equal answers to a join set count twice only if each has its own `key`. A client that may
+        send one call's answer again gives it a `delivery`, and is then acknowledged again.
+        """
+        if join_set is not None:
+            join_set = join_set.removeprefix("n:")
+            if not ids.is_printable(join_set):
+                raise Rejection("invalid_request", f"{quote(join_set)} is not a join set's name.")
+        for name, text in ("key", key), ("delivery", delivery):
+            if text is not None and not ids.is_printable(text):
+                rule = f"1 to {ids.LONGEST} printable characters, with no spaces"
+                raise Rejection("invalid_request", f"The {name} {quote(text)} must be {rule}.")
+        # Answers to one join set are used in the order they came.
+        async with self._answering.setdefault(id, asyncio.Lock()):
+            settings = (await self._registry.current()).settings
+            size = len(answer)
+            shape = await offloading.check(size, check_answer, None, answer, settings)
+            step = Stub(id, shape.json, source, join_set, key=key, delivery=delivery)
+            if join_set is not None:
+                step.digest = await offloading.check(size, _digest, shape.json)
+            while isinstance(verdict := await self._send(id, step), dict):
+                function = await self._registry.function(verdict["name"], verdict["version"])
+                step.name, step.version = function.name, function.version
+                step.result = await offloading.check(size, check_answer, function, answer, settings)
+            return str(verdict)
+
+    async def pause(self, id: str, paused: bool) -> None:
+        if await self._send(id, Pause(id, paused)) == "cancelling":
+            raise Rejection("conflict", f"{quote(id, 400)} is being cancelled.")
+
+    async def _send(self, id: str, step: Transition, workflow: str | None = None) -> Verdict:
+        """`workflow` is given if `id` names one of its delays."""
+        shard = self._shard(workflow or id, getattr(step, "source", None))
+        while (verdict := await shard.send(step)) == "again":
+            await asyncio.sleep(AGAIN_SECONDS)
+        if isinstance(verdict, str) and verdict in _REFUSALS:
+            raise refusal(verdict, id)
+        return verdict
+
+    def _shard(self, id: str, source: Source | None) -> Journal:
+        """An entry is handled where it was added, or not at all."""
+        shard = self._journal.of(id)
+        if shard is not self._journal and source and source.invocation is not None:
+            raise Rejection(
+                "wrong_shard",
+                f"The id {quote(id, 400)} belongs in the stream {shard.stream}. Send it there. "
+                f"Stele's client does, if its URL ends with ?shards={len(shard.shards)}.",
+            )
+        return shard
+
+    async def _repeat(self, request: Request) -> New | None:
+        """A repeat is answered even if its function has since been removed, retyped or revoked."""
+        earlier = await self._journal.read.execution(request.id) if request.id else None
+        if earlier is None or earlier.name != request.function or ids.is_derived(earlier.id):
+            return None
+        function = await self._registry.function(earlier.name, earlier.version)
+        catalog, params, approval = self._registry.catalog, request.params, earlier.approval
+        checked = await offloading.check(
+            len(params or b""), check_params, catalog, function, params, True
+        )
+        return admit(catalog, function, earlier.id, checked, approval=approval)
+
+
+def _digest(json: str) -> str:
+    """The same for equal values, whatever the order of their keys."""
+    canonical = msgspec.json.encode(msgspec.json.decode(json), order="sorted")
+    return hashlib.blake2b(canonical, digest_size=12).hexdigest()

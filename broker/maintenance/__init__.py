@@ -1,0 +1,1 @@
+"""Background loops that every dispatcher runs: timers, lapsed leases and retention."""

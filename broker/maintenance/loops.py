@@ -1,0 +1,77 @@
+"""Work that the passing of time calls for. Every dispatcher does it, and none needs a lock."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+
+from broker.catalog.registry import Registry
+from broker.catalog.settings import Settings
+from broker.maintenance.unused_code import Sweeper
+from journal.errors import SteleError
+from journal.journal import Journal
+from journal.model.transitions import Expire, Fire, FollowUp, Purge, Tidy, Transition
+from journal.redis.notifications import Signal
+
+PULSE_SECONDS = 1.0
+TIDY_SECONDS = 5.0
+SWEEP_SECONDS = 30.0
+GONE_MS = 60_000
+
+
+class Upkeep:
+    def __init__(self, journal: Journal, registry: Registry) -> None:
+        self._journal, self._registry = journal, registry
+        self._timer_set = asyncio.Event()
+        self._follow_ups_wait = asyncio.Event()
+        self.expedited = asyncio.Event()  # set when entries wait to overtake a backlog of submits
+        journal.signals.listeners.append(self._hear)
+
+    async def fire_timers(self) -> None:
+        while True:
+            self._timer_set.clear()
+            verdict = await self._journal.send(Fire())
+            found = {} if verdict == "none" else verdict
+            if found.get("overtake"):
+                self.expedited.set()
+            if found.get("follow_up"):
+                self._follow_ups_wait.set()
+            wait = found["wait_ms"] / 1000 if "wait_ms" in found else PULSE_SECONDS
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(min(wait, PULSE_SECONDS)):
+                    await self._timer_set.wait()
+
+    async def follow_up(self) -> None:
+        while await self._follow_ups_wait.wait():
+            self._follow_ups_wait.clear()
+            while await self._journal.send(FollowUp()) == "more":
+                pass
+
+    async def reclaim(self) -> None:
+        await self._repeat(lambda _: Expire(), PULSE_SECONDS, first=True)
+
+    async def purge(self) -> None:
+        await self._repeat(lambda settings: Purge(settings.retention), PULSE_SECONDS)
+
+    async def tidy(self) -> None:
+        await self._repeat(
+            lambda it: Tidy(GONE_MS, it.results_retention, it.retention), TIDY_SECONDS
+        )
+
+    async def sweep(self) -> None:
+        sweeper = Sweeper(self._journal, self._registry)
+        while True:
+            await asyncio.sleep(SWEEP_SECONDS)
+            with contextlib.suppress(SteleError):  # another dispatcher deleted what we were reading
+                await sweeper.sweep()
+
+    async def _repeat(
+        self, step: Callable[[Settings], Transition], seconds: float, first: bool = False
+    ) -> None:
+        while True:
+            settings = (await self._registry.current()).settings
+            if await self._journal.send(step(settings), first=first) != "more":
+                await asyncio.sleep(seconds)
+
+    def _hear(self, signal: Signal) -> None:
+        if signal.timer:
+            self._timer_set.set()

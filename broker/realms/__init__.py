@@ -1,0 +1,1 @@
+"""Handlers that need approval, and the JSON Schemas of their values."""

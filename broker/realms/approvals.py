@@ -1,0 +1,195 @@
+"""A realm's admission. Deploying only offers its handlers: the owner decides what may run."""
+
+import difflib
+from collections.abc import Callable, Collection
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from broker.catalog.changes import APPROVAL, Change, amend
+from broker.catalog.definitions import Deployment, Function, Installation
+from broker.catalog.registry import Catalog, Registry
+from broker.executions.rejection import Rejection
+from journal.journal import Journal
+from stele_core.text import quote, suggest
+
+ALL = "all"
+
+Decision = Callable[[Installation, Deployment], Installation]
+
+
+def find_realm(catalog: Catalog, name: str | None) -> Installation:
+    """By its name or its app's. With neither, the only one."""
+    live = {key: realm for key, realm in catalog.realms.items() if realm.offered}
+    if name in live:
+        return live[name]
+    if len(found := [it for it in live.values() if name in (None, it.app)]) == 1:
+        return found[0]
+    listed = f" The realms are {', '.join(sorted(live))}." if live else " Deploy one first."
+    if name is None:
+        raise Rejection("unknown_realm", f"Name a realm.{listed}")
+    raise Rejection(
+        "unknown_realm", f"There is no realm {quote(name)}.{suggest(name, live) or listed}"
+    )
+
+
+async def install(change: Change, registry: Registry, realm: Installation) -> None:
+    """Record a realm's state, and the functions and schedules that follow from it."""
+    change.realms[realm.name] = realm
+    for name in [name for name, it in change.functions.items() if it.realm == realm.name]:
+        del change.functions[name]
+    schedules = []
+    # Those that are only offered are listed too, so that a caller is told `not_approved`.
+    for version in filter(None, (realm.offered, realm.admitted)):
+        deployment = await registry.deployment(version)
+        change.functions |= deployment.functions
+        schedules += deployment.schedules
+    waiting = None if realm.offered == realm.admitted else f"`stele realm upgrade {realm.name}`"
+    change.replace_schedules(
+        f"realm {realm.name}",
+        [
+            replace(it, awaits=waiting if it.function in realm.approved else APPROVAL)
+            for it in schedules
+        ],
+    )
+
+
+def approved(realm: Installation, offered: Deployment, names: Collection[str]) -> Installation:
+    if realm.admitted not in (None, realm.offered):
+        raise Rejection(
+            "conflict",
+            f"The realm {realm.name} has new code that is not admitted yet. Look at it with "
+            "`stele realm preview`, and run `stele realm upgrade` first.",
+        )
+    chosen = {*realm.approved, *_handlers(realm, offered.functions, names)}
+    return replace(realm, admitted=realm.offered, approved=sorted(chosen))
+
+
+def upgraded(realm: Installation, offered: Deployment) -> Installation:
+    """Approvals carry over to the handlers that the new code still has."""
+    carried = [name for name in realm.approved if name in offered.functions]
+    return replace(realm, admitted=realm.offered if carried else None, approved=carried)
+
+
+def advanced(before: Installation, after: Installation) -> Installation:
+    """A new revision refuses every call in progress, so one is made only for a real change."""
+    same = (before.admitted, before.approved) == (after.admitted, after.approved)
+    last = after.admitted or before.last_admitted
+    return after if same else replace(after, revision=before.revision + 1, last_admitted=last)
+
+
+def _handlers(realm: Installation, known: Collection[str], names: Collection[str]) -> set[str]:
+    for name in names:
+        if name != ALL and name not in known:
+            hint = suggest(name, known) or f" Name one of {', '.join([ALL, *sorted(known)])}."
+            raise Rejection("unknown_function", f"{realm.name} has no handler {quote(name)}.{hint}")
+    return set(known if ALL in names else names)
+
+
+class Realms:
+    """`digest` and `revision` are those of a preview. If either is out of date, nothing changes."""
+
+    def __init__(self, journal: Journal, registry: Registry) -> None:
+        self._journal, self._registry = journal, registry
+
+    async def approve(
+        self,
+        name: str | None,
+        handlers: Collection[str],
+        digest: str | None = None,
+        revision: int | None = None,
+    ) -> Installation:
+        return await self._decide(name, digest, revision, lambda r, d: approved(r, d, handlers))
+
+    async def upgrade(
+        self, name: str | None, digest: str | None = None, revision: int | None = None
+    ) -> Installation:
+        return await self._decide(name, digest, revision, upgraded)
+
+    async def revoke(
+        self, name: str | None, handlers: Collection[str] = (ALL,), revision: int | None = None
+    ) -> Installation:
+        def revoked(realm: Installation, offered: Deployment) -> Installation:
+            gone = _handlers(realm, {*realm.approved, *offered.functions}, handlers)
+            left = [handler for handler in realm.approved if handler not in gone]
+            return replace(realm, admitted=realm.admitted if left else None, approved=left)
+
+        return await self._decide(name, None, revision, revoked)
+
+    async def preview(self, name: str | None) -> dict[str, Any]:
+        """What is offered, and how it differs from what the owner last admitted."""
+        realm = find_realm(await self._registry.refresh(), name)
+        new = await self._registry.deployment(realm.offered or "")
+        last = realm.last_admitted
+        old = await self._registry.deployment(last) if last else None
+        before = old.functions if old else {}
+        return {
+            "realm": realm.name,
+            "version": new.about.get("version"),
+            "digest": realm.offered,
+            "admitted_digest": realm.admitted,
+            "compared_with": last,
+            "revision": realm.revision,
+            "handlers": [
+                {"name": name, "approved": name in realm.approved}
+                | _declaration(new, name)
+                | {"changed": _differences(old, new, name)}
+                for name in new.functions
+            ],
+            "added": [name for name in new.functions if name not in before] if old else [],
+            "removed": [name for name in before if name not in new.functions],
+            "code_changes": await self._code_changes(old, new) if old else "",
+        }
+
+    async def _decide(
+        self, name: str | None, digest: str | None, revision: int | None, decision: Decision
+    ) -> Installation:
+        async def edit(change: Change) -> Installation:
+            realm = find_realm(change.catalog, name)
+            if digest not in (None, realm.offered) or revision not in (None, realm.revision):
+                raise Rejection(
+                    "conflict",
+                    f"The realm {realm.name} has changed since that preview: it is at revision "
+                    f"{realm.revision}, with the digest {realm.offered}. Preview it again.",
+                )
+            offered = await self._registry.deployment(realm.offered or "")
+            after = advanced(realm, decision(realm, offered))
+            await install(change, self._registry, after)
+            return after
+
+        return await amend(self._journal, self._registry, edit)
+
+    async def _code_changes(self, old: Deployment, new: Deployment) -> str:
+        before, after = await self._files(old), await self._files(new)
+        return "\n".join(
+            line
+            for path in sorted(before.keys() | after.keys())
+            for line in difflib.unified_diff(
+                *(before.get(path, "").split("\n"), after.get(path, "").split("\n")),
+                *(f"admitted/{path}", f"offered/{path}"),
+                lineterm="",
+            )
+        )
+
+    async def _files(self, deployment: Deployment) -> dict[str, str]:
+        handler = next(iter(deployment.functions.values()), None)  # they all share their files
+        return dict((await self._registry.program(handler)).files) if handler else {}
+
+
+def _declaration(deployment: Deployment, name: str) -> dict[str, Any]:
+    function: Function = deployment.functions[name]
+    declared: dict[str, Any] = msgspec.to_builtins(function.handler)
+    for schedule in deployment.schedules:
+        if schedule.function == name:
+            declared |= {"schedule": schedule.cron, "timezone": schedule.timezone}
+            declared |= {"overlap": "allow"} if schedule.overlap else {}
+    return {"calls": []} | declared
+
+
+def _differences(old: Deployment | None, new: Deployment, name: str) -> dict[str, Any]:
+    """Each changed part of a declaration, with what it was before."""
+    if old is None or name not in old.functions:
+        return {}
+    before, after = _declaration(old, name), _declaration(new, name)
+    return {key: before.get(key) for key in before | after if before.get(key) != after.get(key)}

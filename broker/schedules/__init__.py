@@ -1,0 +1,1 @@
+"""Cron expressions, and the scheduler that fires their ticks."""

@@ -1,0 +1,147 @@
+"""Fires the ticks of schedules. Every dispatcher does, and each tick starts one execution."""
+
+import asyncio
+import functools
+import importlib
+import itertools
+from time import monotonic
+from typing import TYPE_CHECKING
+
+from broker.catalog.definitions import Schedule
+from broker.catalog.registry import Catalog, Registry
+from broker.executions.admission import admit
+from broker.executions.rejection import Rejection
+from broker.schedules.cron import ONCE, Calendar, Dialect
+from journal.journal import Journal
+from journal.model.transitions import Publish, Restart, Tick
+from journal.read.queries import Progress
+from stele_core.logs import log
+from stele_core.text import moment
+
+if TYPE_CHECKING:
+    from journal.redis.cron_ticks import Held, Ticks
+
+RECONCILE_SECONDS = 30.0
+MOST_COUNTED = 10_000  # missed ticks, in one outage
+
+
+class Timekeeper:
+    def __init__(self, journal: Journal, registry: Registry) -> None:
+        self._journal, self._registry = journal, registry
+        self._store: Ticks | None = None
+        self._reconciled = (-1, 0.0)  # the catalog's revision, and when
+        self._has_checked = False
+
+    async def run(self) -> None:
+        try:
+            while True:
+                await self._journal.room.wait()
+                now = self._journal.now()
+                await self.fire(now - now % 1000 + 1000)
+        finally:
+            if self._store:
+                self._store.close()
+
+    async def fire(self, second: int, *, again: bool = False) -> None:
+        """Get ready the ticks that are due by this second, wait for it, and fire them."""
+        catalog = await self._registry.current()
+        if not catalog.schedules and self._store is None:
+            return await self._until(second)
+        store = self._store or await self._open_store()
+        while not self._has_checked:
+            self._has_checked = await self._check_stored(catalog)
+            catalog = await self._registry.refresh()
+        revision, at = self._reconciled
+        if revision != catalog.revision or monotonic() - at > RECONCILE_SECONDS:
+            await self._reconcile(store, catalog)
+
+        held = await store.due_by(second)
+        steps = (
+            await asyncio.to_thread(_steps, self._journal, catalog, held, second) if held else []
+        )
+        for step in [] if again else steps:  # once only, or a slow dispatcher would fire nothing
+            step.expires = step.next
+        await self._until(second)
+        verdicts = await asyncio.gather(*(self._journal.send(step) for step in steps))
+        if "stale" in verdicts:
+            return await self.fire(max(second, self._journal.now() // 1000 * 1000), again=True)
+        nexts = [(step.name, it.get("next")) for step, it in zip(steps, verdicts, strict=True)]
+        if held:
+            await store.replace(held, [self._held(name, due) for name, due in nexts if due])
+        return None
+
+    async def _open_store(self) -> "Ticks":
+        module = await asyncio.to_thread(importlib.import_module, "journal.redis.cron_ticks")
+        self._held: type[Held] = module.Held
+        self._store = self._journal.ticks()
+        return self._store
+
+    async def _check_stored(self, catalog: Catalog) -> bool:
+        """Correct the coming ticks that were worked out by another release or other zone rules.
+
+        Returns False if the catalog changed meanwhile.
+        """
+        progress = await self._journal.read.progress()
+        now = await self._journal.read.time()
+        starts = await asyncio.to_thread(_corrections, catalog, progress, now)
+        if not starts:
+            return True
+        return bool(await self._journal.send(Publish(catalog.revision, starts=starts)) != "stale")
+
+    async def _reconcile(self, store: "Ticks", catalog: Catalog) -> None:
+        progress = await self._journal.read.progress()
+        active = [name for name, schedule in catalog.schedules.items() if schedule.is_active]
+        dues = {name: progress[name].next for name in active if name in progress}
+        await store.reconcile([self._held(name, due) for name, due in dues.items() if due])
+        self._reconciled = catalog.revision, monotonic()
+
+    async def _until(self, time: int) -> None:
+        # In short sleeps, as our idea of Redis's time may be corrected meanwhile.
+        while (left := time - self._journal.now()) > 0:
+            await asyncio.sleep(min(left / 1000, 1))
+
+
+def _corrections(catalog: Catalog, progress: dict[str, Progress], now: int) -> dict[str, Restart]:
+    starts = {}
+    for name, schedule in catalog.schedules.items():
+        if schedule.problem:
+            log.warning(
+                "A schedule is invalid and cannot tick", schedule=name, cause=schedule.problem
+            )
+        stored = progress.get(name, Progress()).next
+        if schedule.is_active and schedule.cron != ONCE and stored and stored > now:
+            due = next(schedule.calendar.after(now), None)
+            if due != stored:
+                starts[name] = Restart(due, False)
+    return starts
+
+
+def _steps(journal: Journal, catalog: Catalog, held: list["Held"], now: int) -> list[Tick]:
+    schedules = [(catalog.schedules.get(name), due) for name, due in held]
+    return [_step(journal, catalog, it, due, now) for it, due in schedules if it and it.is_active]
+
+
+def _step(journal: Journal, catalog: Catalog, schedule: Schedule, due: int, now: int) -> Tick:
+    missed, following = _catch_up(schedule.cron, schedule.dialect, schedule.timezone, due, now)
+    step = Tick(schedule.name, due, catalog.revision, following, missed, schedule.overlap)
+    id = journal.new_id(f"{schedule.name}@{moment(due).replace('.000', '')}")
+    try:
+        function = catalog.find(schedule.function)
+        step.new = admit(catalog, function, id, schedule.arguments, start_at=due, missed=missed)
+    except Rejection as rejection:
+        step.problem = rejection.message
+        log.warning("A tick starts nothing", schedule=schedule.name, cause=rejection.message)
+    return step
+
+
+@functools.lru_cache(4096)
+def _catch_up(cron: str, dialect: Dialect, zone: str, due: int, now: int) -> tuple[int, int | None]:
+    """How many further ticks have passed by now, and when the first one after now is."""
+    if cron == ONCE:
+        return 0, None
+    calendar = Calendar(cron, dialect, zone)
+    for missed, tick in enumerate(itertools.islice(calendar.after(due), MOST_COUNTED)):
+        if tick > now:
+            return missed, tick
+    following = next(calendar.after(now), None)
+    return MOST_COUNTED if following else 0, following

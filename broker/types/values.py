@@ -1,0 +1,302 @@
+"""JSON values held against types."""
+
+import functools
+import json
+import math
+import re
+import struct
+import threading
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+from broker.types.names import INTEGERS, Type, snake
+from stele_core.text import quote, suggest
+
+Check = Callable[[Any], Any]
+
+DEEPEST_JSON = 128
+SAFE_INTEGER = 2**53 - 1  # past it, two integers share one float
+_PAIR_OR_BACKSLASH = re.compile(rb"\\ud[89ab]..\\ud[c-f]..|\\\\", re.IGNORECASE)
+_LONE_SURROGATE = re.compile(rb"\\ud[89a-f]", re.IGNORECASE)
+_encode = msgspec.json.Encoder().encode
+_decode = msgspec.json.Decoder().decode
+
+
+class Mismatch(Exception):
+    def __init__(self, problem: str) -> None:
+        self.problem = problem
+        self.path = ""
+
+    def within(self, step: str) -> "Mismatch":
+        self.path = step + self.path
+        return self
+
+    def describe(self, subject: str) -> str:
+        return f"{subject}{self.path} {self.problem}"
+
+
+class Overgrown(Exception):
+    """With its omitted fields filled in, the value is over the limit."""
+
+
+class _Padding(threading.local):
+    room = math.inf
+
+
+_padding = _Padding()
+
+
+def complete(check: Check, value: Any, limit: int) -> bytes:
+    """A result as JSON. `[{}, {}, …]` can grow a hundredfold, so stop once it is too large."""
+    _padding.room = limit
+    try:
+        text = _encode(check(value))
+    finally:
+        _padding.room = math.inf
+    if len(text) > limit:
+        raise Overgrown
+    return text
+
+
+def decode(text: bytes | msgspec.Raw) -> Any:
+    try:
+        value = _decode(text)
+        if (key := repeated_key(text, value)) is None:
+            return value
+    except RecursionError:
+        raise Mismatch("is nested too deeply.") from None
+    except (msgspec.DecodeError, ValueError) as error:
+        cause = str(error).removeprefix("JSON is malformed: ")
+        if _LONE_SURROGATE.search(_PAIR_OR_BACKSLASH.sub(b"", bytes(text))):
+            cause = "a string has half of a surrogate pair, which UTF-8 cannot hold"
+        raise Mismatch(f"is not valid JSON: {cause}.") from None
+    raise Mismatch(f"has the key {quote(key)} twice in one object. Give it once.")
+
+
+def repeated_key(text: bytes | msgspec.Raw, value: Any) -> str | None:
+    """A key that one object of the text has twice. `value` is the text decoded, with the last."""
+    text = bytes(text)
+    colons = text.count(b":")
+    # A lost member takes its colon with it, so counting spares most values a second, slow parse.
+    if colons < 2 or (b"\\u003" not in text and _encode(value).count(b":") == colons):
+        return None
+    repeated: list[str] = []
+
+    def note_repeats(members: list[tuple[str, Any]]) -> None:
+        counts = Counter(key for key, _ in members)
+        repeated.extend(key for key, count in counts.items() if count > 1)
+
+    json.loads(text, object_pairs_hook=note_repeats)
+    return repeated[0] if repeated else None
+
+
+@functools.lru_cache(4096)
+def checker(type: Type | None, complete: bool) -> Check:
+    """A function that returns a value in its standard spelling, or raises `Mismatch`.
+
+    `complete` gives records every field, in order, as results have. Parameters keep their own.
+    """
+    if type is None:
+        return _exactly(None.__class__, "null")
+    if type.kind in INTEGERS:
+        return _integer(type)
+    return _BUILDERS[type.kind](type, [checker(inner, complete) for inner in type.of], complete)
+
+
+def _wrong(expected: object, value: Any) -> Mismatch:
+    return Mismatch(f"must be {expected}, and is {quote(value)}.")
+
+
+def _exactly(python_type: type, expected: str) -> Check:
+    def check(value: Any) -> Any:
+        if type(value) is not python_type:
+            raise _wrong(expected, value)
+        return value
+
+    return check
+
+
+def _integer(of: Type) -> Check:
+    low, high = INTEGERS[of.kind]
+
+    def check(value: Any) -> int:
+        if type(value) is float and value.is_integer() and low <= value <= high:
+            if abs(value) > SAFE_INTEGER:
+                raise Mismatch(
+                    f"is the float {value!r}, which is past 2^53 and so may have been rounded. "
+                    f"For {of}, use a BigInt in JavaScript, and plain digits in JSON."
+                )
+            value = int(value)
+        if type(value) is not int or not low <= value <= high:
+            raise _wrong(f"a whole number from {low} to {high} ({of})", value)
+        return value
+
+    return check
+
+
+def _float(of: Type, *_: object) -> Check:
+    packing = struct.Struct("<f" if of.kind == "f32" else "<d")
+
+    def check(value: Any) -> Any:
+        if type(value) not in (int, float):
+            raise _wrong(f"a number ({of})", value)
+        try:
+            [nearest] = packing.unpack(packing.pack(value))
+        except (OverflowError, struct.error):
+            raise _wrong(f"a number within the range of {of}", value) from None
+        # Digits past 2^53 are written as a float, or JavaScript would read them as a BigInt.
+        return value if nearest == value and abs(value) <= SAFE_INTEGER else nearest
+
+    return check
+
+
+def _char(value: Any) -> str:
+    if type(value) is not str or len(value) != 1:
+        raise _wrong("a string of one character", value)
+    return value
+
+
+def _json(value: Any) -> Any:
+    level = [value]
+    for _ in range(DEEPEST_JSON + 1):
+        nested = [item for item in level if type(item) in (list, dict)]
+        if not nested:
+            return value
+        level = [x for item in nested for x in (item.values() if type(item) is dict else item)]
+    raise Mismatch(f"is nested more than {DEEPEST_JSON} levels deep, which is the limit.")
+
+
+def _inside(step: str, check: Check, value: Any) -> Any:
+    try:
+        return check(value)
+    except Mismatch as mismatch:
+        raise mismatch.within(step) from None
+
+
+def _sequence(of: Type, inner: list[Check], _: bool) -> Check:
+    is_tuple = of.kind == "tuple"
+
+    def check(value: Any) -> list[Any]:
+        if type(value) is not list or (is_tuple and len(value) != len(inner)):
+            raise _wrong(f"an array of {len(inner)}" if is_tuple else "an array", value)
+        items: list[Any] = []
+        try:
+            for item in value:
+                items.append(inner[len(items) if is_tuple else 0](item))
+        except Mismatch as mismatch:
+            raise mismatch.within(f"[{len(items)}]") from None
+        return items
+
+    return check
+
+
+def _option(_of: Type, inner: list[Check], _: bool) -> Check:
+    return lambda value: None if value is None else inner[0](value)
+
+
+def _spellings(of: Type, what: str) -> Callable[[Any], str]:
+    """From either spelling of one of the type's names to the one that JSON uses."""
+    known = {spelling: snake(name) for name in of.names for spelling in (name, snake(name))}
+    listed = ", ".join(map(snake, of.names))
+
+    def find(name: Any) -> str:
+        if type(name) is str and name in known:
+            return known[name]
+        hint = suggest(name, known.values()) if type(name) is str else ""
+        raise Mismatch(f"has no {what} {quote(name)}.{hint or f' It has {listed}.'}")
+
+    return find
+
+
+def _record(of: Type, inner: list[Check], complete: bool) -> Check:
+    find, fields = _spellings(of, "field"), dict(zip(map(snake, of.names), inner, strict=True))
+    required = [
+        name for name, field in zip(fields, of.of, strict=True) if field and field.kind != "option"
+    ]
+
+    def check(value: Any) -> dict[str, Any]:
+        if type(value) is not dict:
+            raise _wrong("an object", value)
+        record = {}
+        for key, item in value.items():
+            if (name := find(key)) in record:
+                raise Mismatch(f"has the field {name} in two spellings.")
+            record[name] = _inside(f".{name}", fields[name], item)
+        for name in required:
+            if name not in record:
+                raise Mismatch(f"lacks the field {name}.")
+        if not complete:
+            return record
+        if len(record) < len(fields):
+            _padding.room -= sum(len(name) + 8 for name in fields if name not in record)
+            if _padding.room < 0:
+                raise Overgrown
+        return {name: record.get(name) for name in fields}
+
+    return check
+
+
+def _variant(of: Type, inner: list[Check], _: bool) -> Check:
+    find = _spellings(of, "case")
+    cases = zip(of.names, of.of, inner, strict=True)
+    payloads = {snake(name): check for name, payload, check in cases if payload}
+
+    def check(value: Any) -> Any:
+        if type(value) is str:
+            if (name := find(value)) in payloads:
+                raise _wrong(f'{{"{name}": its payload}}', value)
+            return name
+        if type(value) is not dict or len(value) != 1:
+            raise _wrong("a case's name, or an object with one key", value)
+        [(key, payload)] = value.items()
+        if (name := find(key)) not in payloads:
+            raise _wrong(f'"{name}", as that case has no payload', value)
+        return {name: _inside(f".{name}", payloads[name], payload)}
+
+    return check
+
+
+def _result(_of: Type, inner: list[Check], _: bool) -> Check:
+    sides = dict(zip(("ok", "err"), inner, strict=True))
+
+    def check(value: Any) -> dict[str, Any]:
+        if type(value) is not dict or len(value) != 1 or not value.keys() <= sides.keys():
+            raise _wrong('{"ok": value} or {"err": error}', value)
+        [(side, payload)] = value.items()
+        return {side: _inside(f".{side}", sides[side], payload)}
+
+    return check
+
+
+def _flags(of: Type, *_: object) -> Check:
+    find = _spellings(of, "flag")
+
+    def check(value: Any) -> list[str]:
+        if type(value) is not list:
+            raise _wrong("an array of flags", value)
+        if len(set(names := [find(name) for name in value])) < len(names):
+            raise Mismatch("names a flag twice.")
+        return names
+
+    return check
+
+
+_BUILDERS: dict[str, Callable[[Type, list[Check], bool], Check]] = {
+    "bool": lambda *_: _exactly(bool, "true or false"),
+    "string": lambda *_: _exactly(str, "a string"),
+    "char": lambda *_: _char,
+    "json": lambda *_: _json,
+    "enum": lambda of, *_: _spellings(of, "case"),
+    "f32": _float,
+    "f64": _float,
+    "list": _sequence,
+    "tuple": _sequence,
+    "option": _option,
+    "record": _record,
+    "variant": _variant,
+    "result": _result,
+    "flags": _flags,
+}

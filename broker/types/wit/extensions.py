@@ -1,0 +1,105 @@
+"""The generated packages: the ways to start a function other than calling it and waiting."""
+
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+from broker.types.wit.library import TYPES
+from broker.types.wit.model import Interface, Use, member, named
+from sandbox.js.program import Bindings, Manner
+from sandbox.types import Signature, Type
+
+SUFFIXES = EXT, SCHEDULE, STUB = "-obelisk-ext", "-obelisk-schedule", "-obelisk-stub"
+
+_HOMES = {"join-set": "join-set", "schedule-at": "time"}  # the rest are in `execution`
+_INVOKE_ERROR = Type("variant", (Type("string"),), ("invalid-name",))
+
+
+class Extension(NamedTuple):
+    interface: Interface
+    bindings: Bindings
+
+
+def is_generated(name: str) -> bool:
+    """Of a package or an interface."""
+    return name.partition("@")[0].partition("/")[0].endswith(SUFFIXES)
+
+
+def extend(
+    original: Interface, functions: Collection[str], stubs: Collection[str]
+) -> list[Extension]:
+    """For these functions of the interface. `stubs` holds full names."""
+    ext, schedule, stub = builders = [_Builder(original, functions, it) for it in SUFFIXES]
+    for name in functions:
+        returns = original.functions[name].returns
+        assert returns is not None
+        join_set = "join-set", Type("borrow", (ext.host("join-set"),))
+        child = "execution-id", ext.host("execution-id")
+        label = "label", Type("string")
+        ext.add(name, "submit", [join_set], child[1], with_params=True)
+        ext.add(
+            name, "await_next", [join_set], _result(returns, ext.host("await-next-extension-error"))
+        )
+        ext.add(name, "get", [child], _result(returns, ext.host("get-extension-error")))
+        ext.add(name, "invoke", [label], _result(returns, ext.invoke_error()), with_params=True)
+        if f"{original.name}.{name}" in stubs:
+            params = [("execution-id", stub.host("execution-id")), ("execution-result", returns)]
+            stub.add(name, "stub", params, _result(None, stub.host("stub-error")))
+        else:
+            at = "schedule-at", schedule.host("schedule-at")
+            schedule.add(name, "schedule", [at], schedule.host("execution-id"), with_params=True)
+    return [Extension(it.interface, it.bindings) for it in builders if it.bindings]
+
+
+def _result(ok: Type | None, error: Type) -> Type:
+    return Type("result", (ok, error))
+
+
+def _names_in(type: Type | None) -> Iterator[str]:
+    if type is not None:
+        yield from type.names
+        for inner in type.of:
+            yield from _names_in(inner)
+
+
+class _Builder:
+    def __init__(self, original: Interface, functions: Collection[str], suffix: str) -> None:
+        self._original = original
+        self.interface = Interface(original.name.replace("/", f"{suffix}/", 1))
+        self.bindings: Bindings = {}
+        self._ours: dict[str, Type] = {}
+        # The original's types come first, so that they keep their names if one of ours clashes.
+        for signature in map(original.functions.__getitem__, functions):
+            for name in _names_in(Type("tuple", (*signature.params, signature.returns))):
+                self.interface.uses[name] = Use(original.name, name)
+
+    def host(self, name: str) -> Type:
+        if name not in self._ours:
+            here = self.interface.free_name(name)
+            self.interface.uses[here] = Use(member(TYPES, _HOMES.get(name, "execution")), name)
+            self._ours[name] = named(here)
+        return self._ours[name]
+
+    def invoke_error(self) -> Type:
+        if (name := "invoke-extension-error") not in self._ours:
+            self.interface.types[here := self.interface.free_name(name)] = _INVOKE_ERROR
+            self._ours[name] = named(here)
+        return self._ours[name]
+
+    def add(
+        self,
+        function: str,
+        manner: Manner,
+        leading: list[tuple[str, Type]],
+        returns: Type,
+        *,
+        with_params: bool = False,
+    ) -> None:
+        own = self._original.functions[function]
+        params = dict(zip(own.names, own.params, strict=True)) if with_params else {}
+        for param, type in reversed(leading):
+            while param in params:
+                param = f"obelisk-{param}"
+            params = {param: type} | params
+        name = f"{function}-{manner.replace('_', '-')}"
+        self.interface.functions[name] = Signature(tuple(params), tuple(params.values()), returns)
+        self.bindings[name] = manner, f"{self._original.name}.{function}"

@@ -1,0 +1,92 @@
+"""WIT packages that may refer to each other, and their types with every name looked up."""
+
+import functools
+from collections.abc import Iterable
+from importlib.resources import files
+
+from broker.types.wit.model import Interface, Source, WitError, package_of
+from broker.types.wit.reader import read_source
+from sandbox.types import Signature, Type
+from stele_core.text import suggest
+
+DEEPEST = 64
+LARGEST = 20_000  # types within one type, as a few aliases can double it many times
+
+LOG, TYPES, WORKFLOW = "obelisk:log@1.0.0", "obelisk:types@5.0.0", "obelisk:workflow@6.0.0"
+
+
+@functools.cache
+def host_packages() -> dict[str, Source]:
+    found = sorted((files("broker.types.wit") / "packages").iterdir(), key=str)
+    sources = [read_source({file.name: file.read_text(encoding="utf-8")}) for file in found]
+    return {source.package: source for source in sources}
+
+
+class Library:
+    """The first source is the root. The host's packages are always there."""
+
+    def __init__(self, sources: Iterable[Source] = ()) -> None:
+        self.sources = list(sources)
+        everything = [*self.sources, *host_packages().values()]
+        self.interfaces = {name: it for s in everything for name, it in s.interfaces.items()}
+        self._worlds = {name: it for s in everything for name, it in s.worlds.items()}
+        self._room = LARGEST
+
+    def interface(self, name: str) -> Interface:
+        if name not in self.interfaces:
+            raise _missing("interface", name, self.interfaces)
+        return self.interfaces[name]
+
+    def exports(self) -> list[str]:
+        """The interfaces that the root's world exports. With no world, the root's own."""
+        root = self.sources[0]
+        worlds = [name for name in root.worlds if package_of(name) == root.package]
+        if len(worlds) > 1:
+            raise WitError(f"The WIT has the worlds {', '.join(worlds)}. Keep one in this folder.")
+        if not worlds:
+            return list(root.interfaces)
+        for name in worlds:  # which grows as it goes
+            if name not in self._worlds:
+                raise _missing("world", name, self._worlds)
+            worlds += [it for it in self._worlds[name].includes if it not in worlds]
+        return list(dict.fromkeys(it for name in worlds for it in self._worlds[name].exports))
+
+    def signatures(self, name: str) -> dict[str, Signature]:
+        return {it: self.signature(name, it) for it in self.interface(name).functions}
+
+    def signature(self, name: str, function: str) -> Signature:
+        interface = self.interface(name)
+        written = interface.functions[function]
+        params = tuple(self.resolve(interface, param) for param in written.params)
+        returns = written.returns and self.resolve(interface, written.returns)
+        return Signature(written.names, params, returns)
+
+    def resolve(self, interface: Interface, type: Type) -> Type:
+        self._room = LARGEST
+        return self._expand(interface, type, 0)
+
+    def _expand(self, interface: Interface, type: Type, depth: int) -> Type:
+        self._room -= 1
+        if depth > 2 * DEEPEST or self._room < 0:  # each level may take a step through a name
+            raise WitError(
+                f"A type of {interface.name} contains itself, or passes the limits of {DEEPEST} "
+                f"levels and {LARGEST:,} parts. WIT has no recursive types, so flatten it."
+            )
+        if type.kind != "named":
+            inner = tuple(of and self._expand(interface, of, depth + 1) for of in type.of)
+            if type.kind == "borrow" and inner and inner[0]:
+                return Type("borrow", (), inner[0].names)
+            return Type(type.kind, inner, type.names)
+        [name] = type.names
+        if use := interface.uses.get(name):
+            there = Type("named", (), (use.name,))
+            return self._expand(self.interface(use.interface), there, depth + 1)
+        if name not in interface.types:
+            hint = suggest(name, [*interface.types, *interface.uses]) or " Declare it, or `use` it."
+            raise WitError(f"{interface.name} has no type {name}.{hint}")
+        return self._expand(interface, interface.types[name], depth + 1)
+
+
+def _missing(what: str, name: str, known: Iterable[str]) -> WitError:
+    hint = suggest(name, known) or " Put its package under deps/."
+    return WitError(f"The WIT has no {what} {name}.{hint}")

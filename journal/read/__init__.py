@@ -1,0 +1,1 @@
+"""Queries of the journal. None of them writes."""

@@ -1,0 +1,348 @@
+"""Reading the journal."""
+
+import math
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from typing import Any, get_args
+
+import msgspec
+from msgspec import Struct
+
+from journal.model.events import Created, Event, Finished, Kind, LogLine, Response
+from journal.model.transitions import LEASE_SECONDS, CatalogPart, CatalogParts
+from journal.redis.server import BLOCK_MS, Server
+
+POOLS = ("activity", "workflow", "external")
+PAGE_BYTES = 1 << 20
+
+OnPage = Callable[[int], Awaitable[None]]
+
+
+class Execution(Struct, omit_defaults=True, kw_only=True):
+    """An execution's current state. See lua/lib/execution.lua."""
+
+    id: str = ""
+    name: str
+    version: str
+    kind: Kind = "activity"
+    state: str = "finished"  # or scheduled, queued, running, blocked or paused
+    created: int
+    order: int | None = None  # for a top-level one, about its creation in microseconds
+    start_at: int | None = None
+    attempts_used: int | None = msgspec.field(default=None, name="attempt")  # None until leased
+    due: int | None = None
+    waits_on: str | None = None
+    paused: bool = False
+    pauses: int = 0  # how many times it has been paused
+    cancel: str | None = None
+    cancel_requested: bool = False  # by a request, not by its parent
+    note: str | None = None
+    ended: int | None = None
+    retried: int | None = None  # when it was last reopened
+    outcome: str | None = None  # its kind
+    approval: str | None = None  # what a handler was called under
+    # For an external task.
+    worker: str | None = None  # the last to lock it
+    line: str = ""  # its function and, after a space, that of its workflow
+    failures: int = 0
+    retries: int = 0
+
+    @property
+    def attempt(self) -> int:
+        return self.attempts_used or 0
+
+    @property
+    def has_begun(self) -> bool:
+        """Whether it is a workflow that has started, which flow control no longer holds back."""
+        return self.kind == "workflow" and self.attempts_used is not None
+
+    @property
+    def phase(self) -> str:
+        """Its state as users are told it."""
+        if self.state == "finished":
+            return self.state
+        if self.cancel:
+            return "cancelling"
+        if self.paused and self.state != "running":
+            return "paused"
+        # A workflow that waits in a worker's memory keeps its lease.
+        waiting = self.state == "blocked" or (self.state == "running" and self.waits_on)
+        return "waiting" if waiting else self.state
+
+    @property
+    def pending_at(self) -> int | None:
+        """When it is or was due, if it waits only for that time or for someone to take it."""
+        if self.phase == "scheduled":
+            return self.due
+        untaken = self.phase == "queued" or (self.phase == "waiting" and self.kind == "stub")
+        return max(self.created, self.start_at or 0) if untaken else None
+
+
+class WorkerReport(Struct, omit_defaults=True):
+    host: str
+    pid: int
+    concurrency: int
+    running: int
+    only: list[str] = []
+    lacks: dict[str, list[str]] = {}  # function -> the variables that it would need
+    at: int = 0
+    revision: int = 0  # of the catalog that `lacks` is about
+    by_function: dict[str, int] = {}  # what it is running; a waiting workflow does not count
+
+
+class Backlog(Struct):
+    function: str
+    waiting: int
+    oldest_seconds: float
+    begun: int = 0  # of those that wait, the workflows that flow control no longer holds back
+
+
+class Progress(Struct):
+    """What a schedule has done."""
+
+    next: int | None = None
+    last: str | None = None  # the id of its latest execution
+    fired: int = 0
+    skipped: int = 0  # as the last one was still running
+    missed: int = 0  # in outages
+    problem: str | None = None  # why its latest tick started nothing
+
+
+class History(Struct):
+    events: list[Event]
+    responses: list[Response]
+    size: int  # in bytes
+
+    @property
+    def created(self) -> Created:
+        assert isinstance(self.events[0], Created)
+        return self.events[0]
+
+
+class Queries:
+    def __init__(self, server: Server) -> None:
+        self._server, self._pipeline, self._keys = server, server.pipeline, server.keys
+
+    async def layout(self) -> tuple[int | None, int, bool]:
+        """The format if anything is stored, the number of shards, and if a migration has begun."""
+        fields = "format", "shards", "migrating"
+        [(format, shards, migrating)] = await self._pipeline(("HMGET", self._keys.meta, *fields))
+        return format and int(format), int(shards or 1), bool(migrating)
+
+    async def execution(self, id: str) -> Execution | None:
+        return next(iter(await self.executions([id])), None)
+
+    async def tasks(self) -> AsyncIterator[Execution]:
+        """External tasks in any state, newest first."""
+        async for _, execution in self._placed_tasks():
+            yield execution
+
+    async def created(self, ids: Sequence[str]) -> list[Created | None]:
+        """Nothing for one that has since been deleted."""
+        firsts = await self._pipeline(*(("LINDEX", self._keys.history + id, 0) for id in ids))
+        return [first and msgspec.json.decode(first, type=Created) for first in firsts]
+
+    async def waiting_tasks(self) -> list[tuple[str, str]]:
+        """For each line of external tasks that holds any: their function, and their workflow's."""
+        [lines] = await self._pipeline(("ZRANGE", self._keys.lines + "external", 0, -1))
+        return [line.decode().partition(" ")[::2] for line in lines]
+
+    async def _placed_tasks(self) -> AsyncIterator[tuple[float, Execution]]:
+        key, before = self._keys.tasks, math.inf
+        while True:
+            [page] = await self._pipeline(
+                ("ZREVRANGEBYSCORE", key, f"({before}", "-inf", "WITHSCORES", "LIMIT", 0, 200)
+            )
+            if not page:
+                return
+            places = dict(zip(map(bytes.decode, page[::2]), map(float, page[1::2]), strict=True))
+            for execution in await self.executions(list(places)):
+                yield places[execution.id], execution
+            before = float(page[-1])
+
+    async def unfinished(self) -> AsyncIterator[Execution]:
+        """Workflows, and then whatever else is leased, waits in a line or waits for its time."""
+        keys, seen = self._keys, set[str]()
+        indexes = await self._pipeline(*(("ZRANGE", keys.lines + pool, 0, -1) for pool in POOLS))
+        lines = [
+            f"{keys.line}{pool}:{name.decode()}"
+            for pool, names in zip(POOLS, indexes, strict=True)
+            for name in names
+        ]
+        for key in keys.workflows, keys.leases, keys.timers, *lines:
+            cursor = None
+            while cursor != 0:
+                [(cursor, page)] = await self._pipeline(("ZSCAN", key, cursor or 0, "COUNT", 200))
+                ids = [id for member, _ in page if (id := member.decode()) not in seen]
+                seen.update(ids)
+                for execution in await self.executions(ids):
+                    yield execution
+
+    async def outcome(self, id: str) -> bytes | None:
+        [last] = await self._pipeline(("LINDEX", self._keys.history + id, -1))
+        event = _decode_event(last) if last else None
+        return bytes(event.outcome) if isinstance(event, Finished) else None
+
+    async def history(self, id: str, on_page: OnPage | None = None) -> History:
+        """`on_page` is awaited between pages with the bytes read so far, and may delay the rest."""
+        # Events first: each response that they rely on was stored before them.
+        events, size = await self._list(self._keys.history + id, _decode_events, on_page=on_page)
+        responses, more = await self._list(
+            self._keys.responses + id,
+            decode_responses,
+            on_page=on_page and (lambda read: on_page(size + read)),
+        )
+        return History(events, responses, size + more)
+
+    async def events(self, id: str, start: int, most: int) -> list[Event]:
+        return (await self._list(self._keys.history + id, _decode_events, start, most))[0]
+
+    async def responses(self, id: str, start: int, most: int = sys.maxsize) -> list[Response]:
+        return (await self._list(self._keys.responses + id, decode_responses, start, most, 2))[0]
+
+    async def logs(self, id: str, start: int = 0, most: int = sys.maxsize) -> list[LogLine]:
+        return (await self._list(self._keys.logs + id, _decode_logs, start, most))[0]
+
+    async def next_reply(self, name: str, most: int = 1) -> list[bytes]:
+        """Wait a while for the next entry of a reply list, and take up to `most`."""
+        seconds, key = BLOCK_MS // 1000, self._keys.reply + name
+        [popped] = await self._server.write(
+            ("BLMPOP", seconds, 1, key, "LEFT", "COUNT", most), matters=any
+        )
+        return list(popped[1]) if popped else []
+
+    async def workers(self) -> list[WorkerReport]:
+        (seconds, _), reports = await self._pipeline(("TIME",), ("HVALS", self._keys.workers))
+        decoded = [msgspec.json.decode(report, type=WorkerReport) for report in reports]
+        return [report for report in decoded if report.at / 1000 > seconds - LEASE_SECONDS]
+
+    async def backlogs(self) -> list[Backlog]:
+        keys = self._keys
+        indexes = await self._pipeline(*(("ZRANGE", keys.lines + pool, 0, -1) for pool in POOLS))
+        lines = {
+            f"{keys.line}{pool}:{name.decode()}": name.decode()
+            for pool, names in zip(POOLS, indexes, strict=True)
+            for name in names
+        }
+        depths = await self._pipeline(*(("ZCARD", key) for key in lines))
+        heads = await self._pipeline(*(("ZRANGE", key, 0, 0, "WITHSCORES") for key in lines))
+        [(seconds, micros)] = await self._pipeline(("TIME",))
+        now, backlogs = seconds + micros / 1e6, []
+        for line, depth, head in zip(lines.values(), depths, heads, strict=True):
+            if head:
+                function, _, flags = line.partition(" ")
+                age = max(0, round(now - float(head[1]) / 1e6, 3))
+                backlogs.append(Backlog(function, depth, age, depth if flags == "begun" else 0))
+        return backlogs
+
+    async def faults(self, most: int) -> dict[str, str]:
+        """Some of the executions on which Stele itself failed, each with the error."""
+        [pairs] = await self._pipeline(("HRANDFIELD", self._keys.faults, most, "WITHVALUES"))
+        texts = [text.decode(errors="replace") for text in pairs]
+        return dict(zip(texts[::2], texts[1::2], strict=True))
+
+    async def counts(self) -> dict[str, int]:
+        keys = self._keys
+        commands = {
+            "undispatched": ("XLEN", keys.invocations),
+            "leased": ("ZCARD", keys.leases),
+            "timers": ("ZCARD", keys.timers),
+            "started": ("HGET", keys.meta, "roots"),
+            "finished": ("ZCARD", keys.ended),
+            "expiring": ("ZCARD", keys.expiring),
+            "rejected": ("XLEN", keys.rejected),
+            "awaiting_memory": ("ZCARD", keys.awaiting_memory),
+        }
+        counts = dict(zip(commands, await self._pipeline(*commands.values()), strict=True))
+        counts["finished"] += counts.pop("expiring")
+        return counts | {"started": int(counts["started"] or 0)}
+
+    async def next_timer(self) -> int | None:
+        [first] = await self._pipeline(("ZRANGE", self._keys.timers, 0, 0, "WITHSCORES"))
+        return int(float(first[1])) if first else None
+
+    async def time(self) -> int:
+        [(seconds, micros)] = await self._pipeline(("TIME",))
+        return int(seconds * 1000 + micros // 1000)
+
+    async def revision(self) -> int:
+        [revision] = await self._pipeline(("HGET", self._keys.meta, "revision"))
+        return int(revision or 0)
+
+    async def catalog(self) -> tuple[int, CatalogParts]:
+        """Its revision and its parts, as of one moment."""
+        parts = get_args(CatalogPart)
+        revision, after = 0, 1
+        while revision != after:  # not MULTI, which Redis refuses at its maxmemory
+            revision, *hashes, after = await self._pipeline(
+                ("HGET", self._keys.meta, "revision"),
+                *(("HGETALL", getattr(self._keys, part)) for part in parts),
+                ("HGET", self._keys.meta, "revision"),
+            )
+        named = [{name.decode(): value.decode() for name, value in it.items()} for it in hashes]
+        return int(revision or 0), dict(zip(parts, named, strict=True))
+
+    async def progress(self) -> dict[str, Progress]:
+        [stored] = await self._pipeline(("HGETALL", self._keys.progress))
+        return {k.decode(): msgspec.json.decode(v, type=Progress) for k, v in stored.items()}
+
+    async def version_usage(self) -> tuple[set[str], set[str]]:
+        """The versions that are stored, and those that some execution is on."""
+        hashes = self._keys.versions, self._keys.usage
+        stored, used = await self._pipeline(*(("HKEYS", key) for key in hashes))
+        return {version.decode() for version in stored}, {version.decode() for version in used}
+
+    async def versions(self, versions: Sequence[str]) -> list[bytes | None]:
+        return await self._pipeline(*(("HGET", self._keys.versions, v) for v in versions))
+
+    async def sources(self, digests: Sequence[str]) -> list[bytes | None]:
+        return await self._pipeline(*(("HGET", self._keys.sources, d) for d in digests))
+
+    async def store_code(self, versions: Mapping[str, bytes], sources: Mapping[str, bytes]) -> None:
+        """Both are named by content and unused until published, so this needs no transition."""
+        for item in sources.items():  # one to a round trip, so that other work goes between them
+            await self._server.write(("HSETNX", self._keys.sources, *item))
+        await self._server.write(
+            *(("HSETNX", self._keys.versions, *item) for item in versions.items())
+        )
+
+    async def executions(self, ids: Sequence[str]) -> list[Execution]:
+        """Those that exist."""
+        keys, found = [self._keys.execution + id for id in ids], []
+        [stored] = await self._pipeline(("MGET", *keys)) if keys else [[]]
+        for id, packed in zip(ids, stored, strict=True):
+            if packed is not None:
+                found.append(execution := _decode_execution(packed))
+                execution.id = id
+        return found
+
+    async def _list(
+        self,
+        key: str,
+        decode: Any,
+        start: int = 0,
+        most: int = sys.maxsize,
+        count: int = 16,
+        on_page: OnPage | None = None,
+    ) -> tuple[list[Any], int]:
+        """Items of a list and their size, read in pages that grow while the items are small."""
+        items: list[Any] = []
+        size = 0
+        while True:
+            at, count = start + len(items), min(count, most - len(items))
+            [page] = await self._pipeline(("LRANGE", key, at, at + count - 1))
+            text = b"[%b]" % b",".join(page)
+            items += decode(text)
+            size += len(text)
+            if len(page) < count or len(items) == most:
+                return items, size
+            if on_page:
+                await on_page(size)
+            count = max(2, min(4 * count, 4096, count * PAGE_BYTES // len(text)))
+
+
+_decode_execution = msgspec.msgpack.Decoder(Execution).decode
+_decode_event = msgspec.json.Decoder(Event).decode
+_decode_events = msgspec.json.Decoder(list[Event]).decode
+_decode_logs = msgspec.json.Decoder(list[LogLine]).decode
+decode_responses = msgspec.json.Decoder(list[Response]).decode

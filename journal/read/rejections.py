@@ -1,0 +1,53 @@
+"""Entries of the invocations stream that were turned away, over all shards."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from journal.redis.server import Server
+
+PAGE_BYTES = 8 << 20
+_AT_ONCE = 5  # as each may be large
+
+
+class Rejected(Struct):
+    shard: int
+    entry: str  # its id on that shard's stream of rejections
+    fields: list[tuple[bytes, bytes]]  # as they were sent
+    outcome: bytes
+
+    @property
+    def at(self) -> int:
+        return self.place[0]
+
+    @property
+    def place(self) -> tuple[int, ...]:
+        return tuple(map(int, self.entry.split("-")))
+
+
+async def rejections(
+    servers: Sequence[Server], most: int, before: str | None = None
+) -> list[Rejected]:
+    """Newest first: up to `most`, but fewer if they are large. `before` is an earlier `entry`."""
+    found: list[Rejected] = []
+    cut: tuple[int, ...] = ()  # older than this, a shard may have some that were not read
+    for shard, server in enumerate(servers):
+        end, own, size = f"({before}" if before else "+", list[Rejected](), 0
+        while page := await _page(server, end):
+            for entry, fields in page:
+                sent = list(zip(fields[:-4:2], fields[1:-4:2], strict=True))
+                own.append(Rejected(shard, entry.decode(), sent, fields[-1]))
+                size += sum(map(len, fields))
+            end = f"({own[-1].entry}"
+            if len(own) >= most or size >= PAGE_BYTES:
+                cut = max(cut, own[-1].place)
+                break
+        found += own
+    return sorted((it for it in found if it.place >= cut), key=lambda it: it.place)[::-1][:most]
+
+
+async def _page(server: Server, end: str) -> list[tuple[bytes, list[bytes]]]:
+    # In a script, as redis-py would make a dict of the fields and lose any that came twice.
+    script = "#!lua flags=no-writes\nreturn redis.call('XREVRANGE', KEYS[1], unpack(ARGV))"
+    command = "EVAL", script, 1, server.keys.rejected, end, "-", "COUNT", _AT_ONCE
+    return list((await server.pipeline(command))[0])

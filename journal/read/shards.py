@@ -1,0 +1,96 @@
+"""Reading an engine that has several shards. The first has the code and the schedules' progress."""
+
+import heapq
+from collections import Counter
+from collections.abc import AsyncIterator, Mapping, Sequence
+from typing import Any
+
+from journal.model.events import Created
+from journal.read.queries import Backlog, Execution, Queries
+from stele_core.redis.address import shard_of
+
+
+def _by_id(name: str) -> Any:
+    def method(self: "ShardedQueries", id: str, *args: Any) -> Any:
+        return getattr(self._at(id), name)(id, *args)
+
+    return method
+
+
+def _from_first(name: str) -> Any:
+    return lambda self, *args: getattr(self._shards[0], name)(*args)
+
+
+class ShardedQueries(Queries):
+    """What is not overridden here, such as a reply list, is about one's own shard."""
+
+    def __init__(self, own: Queries, shards: Sequence[Queries]) -> None:
+        super().__init__(own._server)
+        self._shards = shards
+
+    outcome, history, events = _by_id("outcome"), _by_id("history"), _by_id("events")
+    responses, logs = _by_id("responses"), _by_id("logs")
+    workers, progress = _from_first("workers"), _from_first("progress")
+
+    def _at(self, id: str) -> Queries:
+        return self._shards[shard_of(id, len(self._shards))]
+
+    async def executions(self, ids: Sequence[str]) -> list[Execution]:
+        found = {x.id: x for at, own in self._split(ids).items() for x in await at.executions(own)}
+        return [found[id] for id in ids if id in found]
+
+    async def created(self, ids: Sequence[str]) -> list[Created | None]:
+        found: dict[str, Created | None] = {}
+        for at, own in self._split(ids).items():
+            found |= zip(own, await at.created(own), strict=True)
+        return [found[id] for id in ids]
+
+    async def unfinished(self) -> AsyncIterator[Execution]:
+        for shard in self._shards:
+            async for execution in shard.unfinished():
+                yield execution
+
+    async def waiting_tasks(self) -> list[tuple[str, str]]:
+        return [line for shard in self._shards for line in await shard.waiting_tasks()]
+
+    async def backlogs(self) -> list[Backlog]:
+        merged: dict[str, Backlog] = {}
+        for backlog in [it for shard in self._shards for it in await shard.backlogs()]:
+            total = merged.setdefault(backlog.function, Backlog(backlog.function, 0, 0))
+            total.waiting += backlog.waiting
+            total.begun += backlog.begun
+            total.oldest_seconds = max(total.oldest_seconds, backlog.oldest_seconds)
+        return list(merged.values())
+
+    async def faults(self, most: int) -> dict[str, str]:
+        return {id: it for shard in self._shards for id, it in (await shard.faults(most)).items()}
+
+    async def counts(self) -> dict[str, int]:
+        total = Counter[str]()
+        for shard in self._shards:
+            total.update(await shard.counts())
+        return dict(total)
+
+    async def version_usage(self) -> tuple[set[str], set[str]]:
+        each = [await shard.version_usage() for shard in self._shards]
+        return each[0][0], {version for _, used in each for version in used}
+
+    async def _placed_tasks(self) -> AsyncIterator[tuple[float, Execution]]:
+        streams = [shard._placed_tasks() for shard in self._shards]
+        heads: list[tuple[float, int, Execution]] = []
+        moved: Sequence[int] = range(len(streams))
+        while True:
+            for number in moved:
+                if head := await anext(streams[number], None):
+                    heapq.heappush(heads, (-head[0], number, head[1]))
+            if not heads:
+                return
+            place, number, execution = heapq.heappop(heads)
+            yield -place, execution
+            moved = [number]
+
+    def _split(self, ids: Sequence[str]) -> Mapping[Queries, list[str]]:
+        split: dict[Queries, list[str]] = {}
+        for id in ids:
+            split.setdefault(self._at(id), []).append(id)
+        return split

@@ -1,0 +1,57 @@
+"""Counts of what has ended, over all shards. lua/lib/metrics.lua keeps them."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+
+from msgspec import Struct, field
+
+from journal.model.keys import Keys
+from journal.redis.server import Server
+
+BOUNDS = (0.005, 0.025, 0.1, 0.5, 1, 5, 30, 120, 600, 3600, 86400, math.inf)  # in seconds
+MOST_MINUTES = 24 * 60
+
+
+class Totals(Struct):
+    """All of one function that has ever ended."""
+
+    outcomes: Counter[str] = field(default_factory=Counter)  # by kind
+    durations: Counter[float] = field(default_factory=Counter)  # by the least of BOUNDS that fits
+    seconds: float = 0  # from when each was due until its end
+
+
+class Minute(Struct):
+    at: int
+    ok: int
+    failed: int
+
+
+class Statistics:
+    def __init__(self, servers: Sequence[Server]) -> None:
+        self._servers = servers
+
+    async def totals(self) -> dict[str, Totals]:
+        totals: dict[str, Totals] = defaultdict(Totals)
+        for name, amount in (await self._summed(lambda keys: [keys.totals])).items():
+            function, outcome, *bound = name.split(" ")
+            if bound:
+                totals[function].outcomes[outcome] += amount
+                totals[function].durations[float(bound[0]) / 1000] += amount
+            else:
+                totals[function].seconds = amount / 1000
+        return dict(totals)
+
+    async def minutes(self, now: int, most: int) -> list[Minute]:
+        """Executions and steps that ended in each of the last minutes. The last is not over."""
+        minutes = range(now // 60_000 - min(most, MOST_MINUTES) + 1, now // 60_000 + 1)
+        hours = {minute // 60 for minute in minutes}
+        ended = await self._summed(lambda keys: [f"{keys.minutes}{hour}" for hour in hours])
+        return [Minute(m * 60_000, ended[f"{m} ok"], ended[f"{m} failed"]) for m in minutes]
+
+    async def _summed(self, hashes: Callable[[Keys], list[str]]) -> Counter[str]:
+        total = Counter[str]()
+        for server in self._servers:
+            for counters in await server.pipeline(*(("HGETALL", it) for it in hashes(server.keys))):
+                total.update({name.decode(): int(amount) for name, amount in counters.items()})
+        return total

@@ -1,0 +1,1 @@
+"""The Redis server: connecting, checking, migrating, and reading its streams."""

@@ -1,0 +1,82 @@
+"""Reading the public invocations stream, as one consumer of the dispatchers' group."""
+
+import secrets
+from typing import Any
+
+from redis.exceptions import ResponseError
+
+from journal.model.keys import GROUP, Keys
+from journal.redis.server import BLOCK_MS, Server
+from stele_core.logs import log
+
+Entry = tuple[bytes, list[bytes]]  # its id, and its names and values in turn
+
+FEWEST, MOST = 16, 256
+MOST_BYTES = 4 << 20
+STRANDED_MS = 5000
+
+
+class Invocations:
+    def __init__(self, server: Server, keys: Keys) -> None:
+        self._server, self._stream, self._line = server, keys.invocations, server.line()
+        self._count = FEWEST
+        self._cursor, self._has_recovered = b"0-0", False
+        self.consumer = secrets.token_hex(6)
+
+    async def read(self) -> list[Entry]:
+        """New entries, or none if none come for a while."""
+        reply = await self._server.persist(
+            lambda: self._call(
+                *("XREADGROUP", "GROUP", GROUP, self.consumer, "COUNT", self._count),
+                *("BLOCK", BLOCK_MS, "STREAMS", self._stream, ">"),
+            )
+        )
+        entries: list[Entry] = reply[0][1] if reply else []
+        # Read more at a time while there is a backlog of small entries, and only then.
+        size = sum([sum(map(len, fields)) for _, fields in entries])
+        grow = len(entries) == self._count and size < MOST_BYTES
+        self._count = min(self._count * 4, MOST) if grow else max(len(entries) // 2, FEWEST)
+        if size > MOST_BYTES:
+            self._count = max(1, len(entries) * MOST_BYTES // size)
+        return entries
+
+    async def recover(self) -> tuple[list[Entry], bool]:
+        """Entries that some dispatcher read and never handled, and whether more may follow."""
+        # An action waits only for the earlier entries of other names, and this page may hold some
+        # that actions of the last page are waiting for.
+        if self._has_recovered:
+            self.consumer = secrets.token_hex(6)
+        reply = await self._server.persist(
+            lambda: self._call(
+                *("XAUTOCLAIM", self._stream, GROUP, self.consumer, STRANDED_MS, self._cursor),
+                *("COUNT", FEWEST * 4),
+            )
+        )
+        self._cursor, entries, deleted = reply or (b"0-0", [], [])
+        self._has_recovered = bool(entries)
+        if deleted:
+            log.warning("Invocations were trimmed before they were handled", count=len(deleted))
+        return entries, self._cursor != b"0-0"
+
+    async def fetch(self, ids: list[str]) -> list[Entry]:
+        """Those of these entries that are still there."""
+        commands: list[tuple[object, ...]] = [("XRANGE", self._stream, id, id) for id in ids]
+        found = await self._server.persist(lambda: self._line.call_each(commands))
+        return [entry for entries in found for entry in entries]
+
+    async def _call(self, *command: object) -> Any:
+        try:
+            return await self._line.call(*command)
+        except ResponseError as error:
+            if not str(error).startswith("NOGROUP"):
+                raise
+        except BaseException:
+            # The reply may be lost. Under a new name, what it held counts as someone else's.
+            self.consumer = secrets.token_hex(6)
+            raise
+        try:  # from 0, so that entries added before any dispatcher ran are read too
+            await self._line.call("XGROUP", "CREATE", self._stream, GROUP, "0", "MKSTREAM")
+        except ResponseError as error:
+            if not str(error).startswith("BUSYGROUP"):
+                raise
+        return None

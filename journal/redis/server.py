@@ -1,0 +1,205 @@
+"""Dialling Redis, and riding out the faults that pass."""
+
+import asyncio
+import contextlib
+import traceback
+from collections.abc import AsyncIterator, Awaitable, Callable
+from time import monotonic
+from typing import Any, TypeVar
+
+import redis.asyncio
+from redis import exceptions
+
+from journal.errors import SteleError
+from journal.model.keys import Keys
+from stele_core.logs import log
+from stele_core.redis.address import MOVE_SECONDS, Address, is_passing
+from stele_core.redis.connection import Line
+from stele_core.redis.primaries import Node, PrimaryInDoubt
+from stele_core.redis.replication import Command, Replicas, ReplicatedLine
+
+T = TypeVar("T")
+
+ANSWER_SECONDS = 10.0
+BLOCK_MS = 5000  # every blocking read ends well before its socket times out
+
+# Redis refuses a script that may write whenever it would refuse a commit, without running it.
+_WRITE_PROBE = "#!lua flags=allow-oom\nreturn 1"
+_WRITE_REFUSALS = {
+    "MISCONF": "it cannot save to its disk. Free some space, or mend what its log names",
+    "NOREPLICAS": "it has fewer replicas than min-replicas-to-write. Bring one back",
+}
+
+
+@contextlib.asynccontextmanager
+async def promptly() -> AsyncIterator[None]:
+    """A patient `Server` waits for Redis for ever, and an HTTP client should not."""
+    try:
+        async with asyncio.timeout(ANSWER_SECONDS):
+            yield
+    except TimeoutError:
+        raise SteleError(
+            "unavailable",
+            f"Redis did not finish this request in {ANSWER_SECONDS:g} s, so it may or may not "
+            "take effect. Check Redis, and try again.",
+        ) from None
+
+
+async def if_allowed(command: Awaitable[T]) -> T | None:
+    """A command's reply, or None if the host has taken the command away."""
+    try:
+        return await command
+    except exceptions.ResponseError as error:
+        if is_passing(error):
+            raise
+        return None
+
+
+class Server:
+    """One Redis. Until `patient` is set, a fault is an error instead of a reason to try again."""
+
+    def __init__(self, url: str, shard: int = 0) -> None:
+        try:
+            self.address = Address(url, shard)
+        except ValueError as error:
+            raise SteleError("bad_url", str(error)) from None
+        self.keys = Keys(self.address.tag)
+        self.patient = False
+        self.restart: Callable[[], object] | None = None  # for a Redis that is ours to run
+        self._pool = self.address.pool(8)
+        self._client = redis.asyncio.Redis(connection_pool=self._pool)
+        self._lines: list[Line] = []
+        self._idle_writers: list[ReplicatedLine] = []
+        self._away = False
+
+    def line(self) -> Line:
+        self._lines.append(Line(self._pool.make_connection()))
+        return self._lines[-1]
+
+    def replicated_line(self) -> ReplicatedLine:
+        return ReplicatedLine(self.address, self.line())
+
+    async def write(
+        self, *commands: Command, matters: Callable[[list[Any]], object] = bool
+    ) -> list[Any]:
+        """Run writes that are safe to repeat, and wait for the replicas. Replies are left raw."""
+        line = self._idle_writers.pop() if self._idle_writers else self.replicated_line()
+        try:
+            return await self.persist(lambda: line.write(list(commands), matters))
+        finally:
+            self._idle_writers.append(line)
+
+    async def check_writable(self) -> None:
+        """Raises, with the cause, if Redis would refuse a commit now."""
+        await self.once(lambda client: client.eval(_WRITE_PROBE, 1, self.keys.meta))
+
+    async def count_replicas(self) -> Replicas:
+        line = ReplicatedLine(self.address, Line(self._pool.make_connection()))
+        try:
+            return await self.persist(line.count_replicas, may_wait=False)
+        finally:
+            await line.close()
+
+    def warn_of_lost_replica(self, replica: Node) -> None:
+        if self.patient:
+            log.warning(
+                "A replica has fallen out of step, so commits go on without it",
+                redis=self.address.name,
+                replica=f"{replica[0]}:{replica[1]}",
+            )
+
+    async def query(self, read: Callable[[Any], Awaitable[T]]) -> T:
+        """Run commands that are safe to repeat, on a pooled client."""
+        return await self.persist(lambda: read(self._client))
+
+    async def once(self, read: Callable[[Any], Awaitable[T]]) -> T:
+        """As `query`, but a fault is an error even if this server is patient."""
+        return await self.persist(lambda: read(self._client), may_wait=False)
+
+    async def pipeline(self, *commands: tuple[object, ...]) -> list[Any]:
+        async def run(client: Any) -> list[Any]:
+            if len(commands) == 1:
+                return [await client.execute_command(*commands[0])]
+            pipeline = client.pipeline(transaction=False)
+            for command in commands:
+                pipeline.execute_command(*command)
+            return list(await pipeline.execute())
+
+        return await self.query(run)
+
+    async def persist(self, attempt: Callable[[], Awaitable[T]], may_wait: bool = True) -> T:
+        wait, task = 0.02, asyncio.current_task()
+        assert task is not None
+        cancels, began, name = task.cancelling(), monotonic(), self.address.name
+        while True:
+            try:
+                result = await attempt()
+            except (exceptions.RedisError, OSError) as error:
+                moving = self.address.is_moving(error) and monotonic() - began < MOVE_SECONDS
+                if not (moving or (self.patient and may_wait and is_passing(error))):
+                    if is_passing(error):  # the next attempt must look for the primary again
+                        await self._pool.disconnect(inuse_connections=False)
+                    raise self._explain(error) from None
+                traceback.clear_frames(error.__traceback__)  # they hold a copy of what was sent
+                if self.restart is not None:
+                    await asyncio.to_thread(self.restart)
+                if self.patient and not (self._away or self.address.is_redirect(error)):
+                    self._away = True
+                    log.warning("Redis is away; retrying", redis=name, cause=str(error))
+                await self._pool.disconnect(inuse_connections=False)
+                await asyncio.sleep(wait)
+                wait = min(wait * 2, 0.5)
+            else:
+                if task.cancelling() > cancels:  # redis-py can swallow one that meets its reply
+                    raise asyncio.CancelledError
+                if self._away and wait > 0.02:
+                    self._away = False
+                    log.info("Redis is back", redis=name)
+                return result
+
+    async def close(self) -> None:
+        for line in self._lines:
+            await line.close()
+        await self._pool.disconnect()
+
+    def _explain(self, error: Exception) -> SteleError:
+        if isinstance(error, exceptions.AuthenticationError):
+            return SteleError(
+                "redis_refused",
+                f"Redis at {self.address.name} refused the user name or password. "
+                "Correct --redis or STELE_REDIS_URL.",
+            )
+        cause = " ".join(str(error).split()).rstrip(".")
+        if isinstance(error, exceptions.OutOfMemoryError):
+            return SteleError(
+                "no_room",
+                f"Redis at {self.address.name} is at its maxmemory. Raise that, or shorten the "
+                "retention with `stele config set retention`.",
+            )
+        if isinstance(error, exceptions.NoPermissionError):
+            return SteleError(
+                "redis_refused",
+                f"Redis at {self.address.name} refused a command: {cause}. "
+                "Give this user the rights that docs/production.md lists.",
+            )
+        if why := _why_unwritable(error):
+            return SteleError(
+                "redis_unreachable", f"Redis at {self.address.name} cannot write: {why}."
+            )
+        if is_passing(error) or isinstance(error, exceptions.InvalidResponse):
+            return SteleError(
+                "redis_unreachable",
+                f"Cannot reach Redis at {self.address.name} ({cause}). "
+                "Start it, or correct --redis or STELE_REDIS_URL.",
+            )
+        return SteleError(
+            "redis_refused", f"Redis at {self.address.name} refused a command: {cause}."
+        )
+
+
+def _why_unwritable(error: Exception) -> str | None:
+    if isinstance(error, exceptions.ReadOnlyError):
+        return "it is a read-only replica. Point --redis or STELE_REDIS_URL at the primary"
+    if isinstance(error, PrimaryInDoubt):
+        return f"{error}. Check the failover, and try again"
+    return _WRITE_REFUSALS.get(str(error).partition(" ")[0])

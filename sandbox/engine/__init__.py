@@ -1,0 +1,1 @@
+"""What every WebAssembly guest runs on: fibers, threads, memory and the compiler's cache."""

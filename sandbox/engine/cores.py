@@ -1,0 +1,179 @@
+"""Where guests compute: on the event loop while they are quick, on a thread once they are not."""
+
+import asyncio
+import os
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from time import monotonic
+
+from sandbox.engine.fiber import SLICED, BaseFiber, Poll, engines
+from sandbox.engine.memory_budget import GROWTH, SMALL, Claim, current_claim
+from sandbox.engine.resources import Shortage, is_shortage
+from sandbox.guest import Allowance
+
+TICK = 0.005
+LINGERING_TICKS = 10
+RESTING_TICK = 0.5
+QUICK = 0.001  # a guest that a tick catches sooner than this stays on the loop
+TURN = 0.04  # a heavy guest's turn on a thread
+
+_NO_THREAD = "The system refuses this process another thread. Raise `ulimit -u` or pids.max."
+
+
+class _Ticker:
+    """Advances the epoch while guests run, and rests otherwise so that an idle worker is idle."""
+
+    def __init__(self) -> None:
+        self.ticks_left = 0
+        self._wanted = threading.Event()
+        self._thread: threading.Thread | None = None
+
+    def wake(self) -> None:
+        if self._thread is None:
+            thread = threading.Thread(target=self._tick, name="epoch", daemon=True)
+            try:
+                thread.start()
+            except RuntimeError:
+                self.ticks_left = 0  # so that the next guest tries again, and none runs unchecked
+                raise Shortage(_NO_THREAD) from None
+            self._thread = thread
+        self._wanted.set()
+
+    def _tick(self) -> None:
+        while True:
+            # It never quite stops, in case a guest begins just as it comes to rest.
+            if self.ticks_left > 0:
+                self.ticks_left -= 1
+            elif self._wanted.wait(RESTING_TICK):
+                self._wanted.clear()
+            time.sleep(TICK)
+            for engine in engines:
+                engine.increment_epoch()
+
+
+_ticker = _Ticker()
+
+
+def run(fiber: BaseFiber, until: float) -> Poll:
+    """Run the fiber until it stops by itself, or until the first tick after `until`."""
+    while True:
+        resting, _ticker.ticks_left = _ticker.ticks_left <= 0, LINGERING_TICKS
+        if resting:
+            _ticker.wake()
+        if (state := fiber.poll()) is not SLICED or monotonic() >= until:
+            return state
+
+
+class Cores:
+    """One thread for each core, on which heavy guests take turns."""
+
+    def __init__(self) -> None:
+        usable = getattr(os, "sched_getaffinity", None)
+        self._count = len(usable(0)) if usable else os.cpu_count() or 1
+        self._pool = ThreadPoolExecutor(self._count, thread_name_prefix="guest")
+        self._heavy: Counter[str] = Counter()
+        self._going: dict[str, asyncio.Semaphore] = {}
+        self._turns: dict[BaseFiber, Future[Poll]] = {}
+        self._has_thread = False
+        self.on_freed: Callable[[], None] = lambda: None
+
+    def warm(self) -> None:
+        """Start the threads that no guest can do without, before a shortage can prevent it."""
+        _ticker.wake()
+        self._submit(lambda: SLICED)
+
+    def count_heavy(self, name: str) -> int:
+        """How many of a function's guests are computing on a thread, or waiting for one."""
+        return self._heavy.get(name, 0)
+
+    def crowding(self) -> list[str]:
+        """The functions whose guests fill every core, or nothing while one is free."""
+        return list(self._heavy) if self._heavy.total() >= self._count else []
+
+    async def finish(self, fiber: BaseFiber, allowance: Allowance, name: str) -> Poll:
+        """Continue a heavy guest. It is left `SLICED` only if its time ran out."""
+        self._heavy[name] += 1
+        try:
+            # Each may grow to its memory limit, so one function gets no more going than can run.
+            going = self._going.setdefault(name, asyncio.Semaphore(self._count))
+            claim = current_claim.get()
+            state = SLICED
+            while state is SLICED and allowance.left() > 0:
+                # Wait for memory outside the semaphore, or the guest that has it could not go on.
+                if claim and not _may_go_on(claim, fiber):
+                    await claim.grow()
+                queued = monotonic()
+                async with going:
+                    allowance.ends += monotonic() - queued
+                    state = await self._take_turns(fiber, allowance, claim)
+            return state
+        finally:
+            self._heavy -= Counter([name])
+            if name not in self._heavy:
+                del self._going[name]
+            self.on_freed()
+
+    async def _take_turns(
+        self, fiber: BaseFiber, allowance: Allowance, claim: Claim | None
+    ) -> Poll:
+        """Returns `SLICED` if its time has run out, or if it must wait for memory."""
+        while allowance.left() > 0:
+            turn = self._submit(partial(_take_turn, fiber, allowance, monotonic()))
+            self._turns[fiber] = turn
+            if (state := await asyncio.wrap_future(turn)) is not SLICED:
+                return state
+            if claim and not _may_go_on(claim, fiber):
+                break
+        return SLICED
+
+    def _submit(self, work: Callable[[], Poll]) -> Future[Poll]:
+        """A pool that cannot add a thread raises, yet keeps the work. So the future is our own."""
+        turn: Future[Poll] = Future()
+        try:
+            self._pool.submit(_fulfil, turn, work)
+        except RuntimeError as error:
+            if not is_shortage(error):
+                raise
+            if not self._has_thread:
+                turn.cancel()
+                raise Shortage(_NO_THREAD) from None
+        self._has_thread = True
+        return turn
+
+    def forget(self, fiber: BaseFiber) -> None:
+        self._turns.pop(fiber, None)
+
+    def discard(self, fiber: BaseFiber) -> None:
+        """Close the fiber, as soon as no thread is running it."""
+        if (turn := self._turns.pop(fiber, None)) is None:
+            fiber.close()
+        else:
+            turn.add_done_callback(lambda _: fiber.close())
+
+    def close(self) -> None:
+        self._pool.shutdown(cancel_futures=True)
+
+
+def _may_go_on(claim: Claim, fiber: BaseFiber) -> bool:
+    """Whether a guest that is still computing has the memory for another turn."""
+    claim.observe(fiber.resident_size())
+    is_growing = claim.size > max(claim.granted, SMALL)
+    return not claim.needs_grant() or claim.try_to_grow(GROWTH if is_growing else 0)
+
+
+def _fulfil(turn: Future[Poll], work: Callable[[], Poll]) -> None:
+    if turn.set_running_or_notify_cancel():
+        try:
+            turn.set_result(work())
+        except BaseException as error:
+            turn.set_exception(error)
+
+
+def _take_turn(fiber: BaseFiber, allowance: Allowance, queued: float) -> Poll:
+    began = monotonic()
+    allowance.ends += began - queued
+    return run(fiber, min(began + TURN, allowance.ends))

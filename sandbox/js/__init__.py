@@ -1,0 +1,1 @@
+"""JavaScript guests, on QuickJS. The globals that they see are in scripts/."""

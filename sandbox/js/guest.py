@@ -1,0 +1,205 @@
+"""A run of JavaScript, as a `Guest`. Serves its imports, and words the ways it can end."""
+
+import functools
+import re
+from collections.abc import Callable, Coroutine, Sequence
+from importlib.resources import files
+from time import monotonic
+from typing import Any, Protocol
+
+import msgspec
+
+from sandbox.engine import resources
+from sandbox.engine.cores import QUICK, Cores, run
+from sandbox.engine.fiber import DONE, PAGE, SLICED, Fault
+from sandbox.guest import (
+    MIB,
+    Allowance,
+    Asked,
+    Broke,
+    Ending,
+    Returned,
+    Step,
+    Threw,
+    Trapped,
+    answer,
+)
+from sandbox.js import quickjs
+from sandbox.js.program import Program, Runtime
+
+WEB_SCRIPTS = {
+    "text": ("TextEncoder", "TextDecoder"),
+    "url": ("URL", "URLSearchParams"),
+    "abort": ("AbortController", "AbortSignal"),
+    "fetch": ("fetch", "Request", "Response", "Headers"),
+    "crypto": ("crypto",),
+    "clone": ("structuredClone",),
+    "dates": (),
+    "locale": (),
+    "form": (),
+}
+
+Advance = Coroutine[Any, Any, Step]
+
+_HALF_OF_A_PAIR = re.compile(rb"\\(?:\\|ud[89a-f]..)")
+_ENDINGS: dict[bytes, Callable[[bytes], Ending]] = {
+    b"threw": msgspec.json.Decoder(Threw).decode,
+    b"broke": msgspec.json.Decoder(Broke).decode,
+    b"unsendable": msgspec.json.Decoder(Broke).decode,
+}
+
+
+class Modules(Protocol):
+    def resolve(self, importer: str, specifier: str) -> str | None: ...
+
+    def source(self, name: str) -> str | None: ...
+
+
+@functools.cache
+def _own_source(name: str) -> str:
+    if name == "web-scripts":
+        return f"export default {msgspec.json.encode(WEB_SCRIPTS).decode()};"
+    return (files("sandbox.js") / "scripts" / f"{name}.js").read_text(encoding="utf-8")
+
+
+class JsGuest:
+    _importer = ""
+    _booting = _reusable = _was_heavy = _closed = False
+
+    def __init__(
+        self,
+        instance: quickjs.Instance,
+        modules: Modules,
+        allowance: Allowance,
+        cores: Cores,
+        name: str,
+        memory_limit: int,
+        recycle: Callable[[quickjs.Instance], bool] = lambda _: False,
+    ) -> None:
+        self.allowance = allowance
+        self._instance, self._modules, self._cores = instance, modules, cores
+        self._name, self._memory_limit = name, memory_limit
+        self._recycle = recycle
+
+    @property
+    def size(self) -> int:
+        return self._instance.pages * PAGE - quickjs.GUEST_STACK
+
+    async def boot(self, runtime: Runtime) -> None:
+        imports = f'import "stele:builtins"; import "stele:{runtime}";'
+        self._instance.boot(f'{imports} export {{ turn, onReject }} from "stele:core";'.encode())
+        self._importer = "stele:"
+        self._booting = True
+        stopped = await self._advance()
+        assert isinstance(stopped, Returned), f"the {runtime} runtime did not load: {stopped}"
+        self._booting = False
+        self._instance.booted()
+
+    def prepare(self, entry: str, globals: Sequence[str] = (), *, load: bool = False) -> Advance:
+        return self.start(msgspec.json.encode({"entry": entry, "globals": globals, "load": load}))
+
+    def start(self, params: bytes) -> Advance:
+        self._reusable = False
+        self._instance.run(params)
+        return self._advance()
+
+    def reply(self, answer: bytes) -> Advance:
+        self._instance.reply(answer)
+        return self._advance()
+
+    def close(self) -> None:
+        if self._closed:
+            return
+        self._closed = True
+        if not (self._reusable and self._recycle(self._instance)):
+            self._cores.discard(self._instance.fiber)
+        elif self._was_heavy:
+            self._cores.forget(self._instance.fiber)
+
+    async def _advance(self) -> Step:
+        instance = self._instance
+        until = monotonic() + QUICK
+        try:
+            while True:
+                if (state := run(instance.fiber, until)) is SLICED:
+                    self._was_heavy = True
+                    state = await self._cores.finish(instance.fiber, self.allowance, self._name)
+                    if state is SLICED:
+                        return self.allowance.exceeded()
+                    until = monotonic() + QUICK
+                if state is DONE:
+                    return Returned(b"") if self._booting else self._ending()
+                kind, message = instance.parked()
+                if kind == quickjs.REQUEST:
+                    op, _, body = _well_formed(message).partition(b" ")
+                    if op == b"script":
+                        instance.reply(_web_script(body))
+                    elif op == b"time_left":
+                        instance.reply(answer(max(self.allowance.left(), 0) * 1000))
+                    else:
+                        return Asked(op.decode(errors="replace"), body)
+                elif kind != quickjs.COLLECT:
+                    instance.reply(self._load(kind, message.decode(errors="replace")))
+        except Fault as fault:
+            return self._trapped(str(fault))
+
+    def _load(self, kind: int, text: str) -> bytes:
+        if kind == quickjs.IMPORTER:
+            self._importer = text
+            return b""
+        if kind == quickjs.LOAD:
+            own = self._booting and text.startswith("stele:")
+            found = _own_source(text.removeprefix("stele:")) if own else self._modules.source(text)
+        elif self._booting or self._importer == "stele:core":
+            found = text
+        else:
+            found = self._modules.resolve(self._importer, text)
+        return (found or "").encode()
+
+    def _ending(self) -> Ending:
+        try:
+            how, _, body = _well_formed(self._instance.result()).partition(b" ")
+            if how == b"returned":
+                ending: Ending = Returned(body)
+            elif how == b"exhausted" or self._memory_limit - self._instance.pages * PAGE < 2 * MIB:
+                # With no room left even for an Error, QuickJS throws null.
+                return self._out_of_memory()
+            elif how == b"unsendable" and self._ignores_result():
+                ending = Returned(b"null")
+            else:
+                ending = _ENDINGS[how](body)
+        except (Fault, KeyError, msgspec.DecodeError, RecursionError):
+            return Broke("What it threw is nested too deeply.")
+        self._reusable = True
+        return ending
+
+    def _ignores_result(self) -> bool:
+        return isinstance(self._modules, Program) and self._modules.ignores_result
+
+    def _trapped(self, message: str) -> Trapped:
+        self._instance.pages = self._instance.fiber.pages()
+        if "call stack exhausted" in message or self._instance.overflowed():
+            return Trapped("It ran out of stack. Look for endless recursion or very deep nesting.")
+        if self._instance.pages * PAGE > self._memory_limit // 2:
+            return self._out_of_memory()  # outside QuickJS proper, a failed allocation aborts
+        return Trapped(f"The JavaScript engine crashed: {message.strip().splitlines()[-1].strip()}")
+
+    def _out_of_memory(self) -> Trapped:
+        # To the guest, a worker that is refused memory looks the same as its own limit.
+        resources.require_memory(self._memory_limit - self._instance.pages * PAGE)
+        return Trapped(
+            f"It ran out of memory. The limit is {self._memory_limit // MIB} MiB for each run, "
+            "which `stele config set memory_limit` changes."
+        )
+
+
+def _well_formed(json: bytes) -> bytes:
+    """With U+FFFD for each lone surrogate of a log line or an error. In a value, one is refused."""
+    if b"\\ud" not in json:
+        return json
+    return _HALF_OF_A_PAIR.sub(lambda it: it[0] if it[0] == b"\\\\" else "\ufffd".encode(), json)
+
+
+def _web_script(body: bytes) -> bytes:
+    name = body.decode(errors="replace").strip('"')
+    return answer(_own_source(f"web/{name}") if name in WEB_SCRIPTS else None)

@@ -1,0 +1,255 @@
+"""Load a function once, then start each run by copying that memory back."""
+
+import asyncio
+import contextlib
+import math
+import re
+from collections.abc import Awaitable, Callable, Hashable
+from functools import cached_property
+from time import monotonic
+from typing import TYPE_CHECKING, Protocol
+
+from sandbox.component.program import ComponentProgram
+from sandbox.engine import resources
+from sandbox.engine.cores import Cores
+from sandbox.engine.memory_budget import (
+    RECHECK_SECONDS,
+    Claim,
+    MemoryBudget,
+    OverBudget,
+    current_claim,
+    waiting,
+)
+from sandbox.engine.resources import Shortage
+from sandbox.guest import MIB, Allowance, Guest, Returned, Step
+from sandbox.js import quickjs
+from sandbox.js.guest import WEB_SCRIPTS, JsGuest, Modules
+from sandbox.js.program import Program, Runtime
+
+if TYPE_CHECKING:
+    from sandbox.component.loading import Components
+
+BOOT_SECONDS = 60.0
+LOAD_SECONDS = 2.0  # a module that is slower or larger than these is evaluated on every run
+LOADS_AT_ONCE = 4
+CROWD = 8  # heavy guests of one function, past which its new guests start one at a time
+LARGEST_IMAGE = 32 * MIB
+UNUSED_INSTANCE_SECONDS = 5.0
+UNUSED_IMAGE_SECONDS = 300.0
+EVICTABLE_IMAGE_SECONDS = 1.0  # when memory is short
+INSTANCE_SECONDS = 1.0  # that a run waits for an instance when the process can have no more
+
+
+Fetch = Callable[[], Awaitable[Program | ComponentProgram]]
+
+
+class Loaded(Protocol):
+    """A function that is ready to run."""
+
+    used: float
+
+    def guest(self, seconds: float) -> Guest: ...
+
+    def trim(self, before: float) -> None: ...
+
+
+class LoadedScript:
+    """A function's image, and the idle instances that have only ever run that function."""
+
+    def __init__(self, name: str, program: Program, image: quickjs.Image, cores: Cores) -> None:
+        self._name, self._program, self._image, self._cores = name, program, image, cores
+        self._pages = image.pages
+        self._idle: list[tuple[float, quickjs.Instance]] = []
+        self.used = monotonic()
+
+    def guest(self, seconds: float) -> Guest:
+        self.used = monotonic()
+        limit = self._program.memory_limit
+        instance = self._idle.pop()[1] if self._idle else quickjs.Instance(limit, self._pages)
+        instance.restore(self._image)
+        program, allowance = self._program, Allowance(seconds)
+        return JsGuest(instance, program, allowance, self._cores, self._name, limit, self._recycle)
+
+    def _recycle(self, instance: quickjs.Instance) -> bool:
+        if instance.pages != self._pages:
+            return False  # it grew, and the image would not cover what it left there
+        self._idle.append((self.used, instance))
+        return True
+
+    def trim(self, before: float) -> None:
+        self._idle = [(since, instance) for since, instance in self._idle if since > before]
+
+
+class Sandbox:
+    def __init__(self, memory_budget: int | None = None) -> None:
+        self.cores = Cores()
+        self.budget = MemoryBudget(memory_budget)
+        self.budget.evictors.append(self._evict)
+        self._starting = asyncio.Lock()
+        self._evaluating = asyncio.Semaphore(LOADS_AT_ONCE)
+        self._loaded: dict[Hashable, Loaded] = {}
+        self._loading: dict[Hashable, asyncio.Task[Loaded]] = {}
+
+    async def warm(self) -> None:
+        """Compile QuickJS, off the event loop."""
+        await asyncio.to_thread(quickjs.modules)
+        self.cores.warm()
+
+    def ready(self, key: Hashable) -> Loaded | None:
+        return self._loaded.get(key)
+
+    async def load(self, key: Hashable, name: str, fetch: Fetch) -> Loaded:
+        """`key` stands for the app, the function and its configuration."""
+        if loaded := self._loaded.get(key):
+            return loaded
+        if key not in self._loading:
+            self._loading[key] = task = asyncio.create_task(self._load(key, name, fetch))
+            task.add_done_callback(lambda _: self._loading.pop(key))
+        with waiting():
+            return await asyncio.shield(self._loading[key])
+
+    def guest_at_once(self, name: str, loaded: Loaded, seconds: float) -> Guest | None:
+        """What `guest` gives, in the usual case of a small, quick function and no shortage."""
+        if name in self.budget.expected or self.cores.count_heavy(name):
+            return None
+        try:
+            return loaded.guest(seconds)
+        except Shortage:
+            return None
+
+    async def guest(self, name: str, loaded: Loaded, seconds: float) -> Guest:
+        """A guest for the current claim. Raises `Shortage` if the process has no room for one."""
+        if self.cores.count_heavy(name) >= CROWD:
+            # Each computes on the loop for a tick first, and a whole wave would take seconds.
+            async with self._starting:
+                await asyncio.sleep(0)
+        claim, began = current_claim.get(), None
+        while True:
+            try:
+                if claim:
+                    claim.start()
+                return loaded.guest(seconds)
+            except OverBudget:
+                began = began or monotonic()
+                if claim is None or monotonic() >= began + claim.patience:
+                    raise
+            except Shortage:
+                began = began or monotonic()
+                self.budget.evict_some()
+                if monotonic() >= began + INSTANCE_SECONDS:
+                    raise
+            await asyncio.sleep(RECHECK_SECONDS)
+
+    async def check(self, runtime: Runtime, modules: Modules, root: str) -> Step:
+        """Import the module `root` in an instance of its own."""
+        guest, _ = await self._boot(runtime, modules, root, 256 * MIB)
+        try:
+            return await guest.prepare(root, load=True)
+        finally:
+            guest.close()
+
+    async def once(self, program: Program, seconds: float) -> Guest:
+        """A guest for a program that will not run again, and so needs no image."""
+        guest, _ = await self._boot(program.runtime, program, program.entry, program.memory_limit)
+        await guest.prepare(program.entry)
+        guest.allowance = Allowance(seconds)
+        return guest
+
+    def trim(self) -> None:
+        """Give back the memory of whatever has not been used lately."""
+        now = monotonic()
+        for key, loaded in list(self._loaded.items()):
+            loaded.trim(now - UNUSED_INSTANCE_SECONDS)
+            if loaded.used < now - UNUSED_IMAGE_SECONDS:
+                del self._loaded[key]
+        self.budget.spare_runs()
+
+    def close(self) -> None:
+        self.budget.close()
+        for task in self._loading.values():
+            task.cancel()
+        self._loaded.clear()
+        self.cores.close()
+
+    @cached_property
+    def _components(self) -> "Components":
+        """A worker that runs none never loads their code."""
+        from sandbox.component.loading import Components
+
+        return Components(self.cores)
+
+    def _evict(self, excess: int, _is_urgent: bool) -> int:
+        """Drop idle instances, and then the images that have been unused for longest."""
+        before = resources.memory_in_use()
+        for loaded in self._loaded.values():
+            loaded.trim(math.inf)
+        recent = monotonic() - EVICTABLE_IMAGE_SECONDS
+        for key in sorted(self._loaded, key=lambda key: self._loaded[key].used):
+            if self._loaded[key].used > recent or before - resources.memory_in_use() >= excess:
+                break
+            del self._loaded[key]
+        return before - resources.memory_in_use()
+
+    async def _load(self, key: Hashable, name: str, fetch: Fetch) -> Loaded:
+        current_claim.set(None)  # the run that asked for this may end first
+        program = await fetch()
+        if isinstance(program, ComponentProgram):
+            self._loaded[key] = await self._components.load(name, program)
+            return self._loaded[key]
+        # A module's size is unknown until it has run, so a wave of new functions takes turns.
+        async with self._evaluating:
+            try:
+                image = await self._make_image(name, program)
+            except Shortage:
+                self.budget.evict_some()
+                raise
+        self._loaded[key] = LoadedScript(name, program, image, self.cores)
+        return self._loaded[key]
+
+    async def _make_image(self, name: str, program: Program) -> quickjs.Image:
+        guest, instance = await self._boot(program.runtime, program, name, program.memory_limit)
+        with contextlib.closing(guest):
+            await guest.prepare(program.entry, _web_globals_named(program))
+            image = instance.snapshot()
+            if await self._evaluate(name, guest, program) and self.budget.can_cache(guest.size):
+                image = instance.snapshot()
+        return image
+
+    async def _evaluate(self, name: str, guest: JsGuest, program: Program) -> bool:
+        """Run the module's top level. Returns whether an image may be taken of the result."""
+        guest.allowance = Allowance(LOAD_SECONDS)
+        with Claim(self.budget, name) as claim:
+            claim.guests.append(guest)
+            try:
+                # A wait for memory would otherwise hold up the loading of other functions.
+                async with asyncio.timeout(2 * LOAD_SECONDS):
+                    step = await guest.prepare(program.entry, load=True)
+            except TimeoutError:
+                return False
+            claim.observe()
+        # A module that asks the host anything, such as the time, must ask on every run.
+        return isinstance(step, Returned) and guest.size <= LARGEST_IMAGE
+
+    async def _boot(
+        self, runtime: Runtime, modules: Modules, name: str, memory_limit: int
+    ) -> tuple[JsGuest, quickjs.Instance]:
+        instance = quickjs.Instance(memory_limit)
+        guest = JsGuest(
+            instance,
+            modules,
+            Allowance(BOOT_SECONDS),
+            cores=self.cores,
+            name=name,
+            memory_limit=memory_limit,
+        )
+        await guest.boot(runtime)
+        return guest, instance
+
+
+def _web_globals_named(program: Program) -> list[str]:
+    """Those to put in the image. Any other is loaded by the run that first touches it."""
+    if program.runtime not in ("activity", "webhook"):
+        return []
+    names = "|".join(name for names in WEB_SCRIPTS.values() for name in names)
+    pattern = re.compile(rf"\b(?:{names})\b")
+    return sorted({name for text in program.files.values() for name in pattern.findall(text)})

@@ -1,0 +1,1 @@
+"""Outbound HTTP for guests, and the rules that limit it."""

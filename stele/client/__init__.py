@@ -1,0 +1,1 @@
+"""The Python clients. They use only the public Redis contract."""

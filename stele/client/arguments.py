@@ -1,0 +1,117 @@
+"""Checks what a caller gives the Python client, so that each argument means what was written."""
+
+import math
+import numbers
+from collections.abc import Mapping, Sequence, Set
+from datetime import UTC, datetime, timedelta
+from time import monotonic
+from typing import Any
+from uuid import UUID
+
+import msgspec
+
+from stele_core.exact_json import encode
+
+Params = Sequence[Any] | Mapping[str, Any] | None
+Time = datetime | timedelta | float | str
+Timeout = float | timedelta | None
+
+# As epoch seconds, the years 2001 to 5138. A number outside them was meant as something else.
+_EARLIEST_SECONDS, _LATEST_SECONDS = 10**9, 10**11
+
+
+class Deadline:
+    """When a `timeout` that begins now ends."""
+
+    def __init__(self, timeout: Timeout) -> None:
+        self.seconds = _timeout_seconds(timeout)
+        self._end = monotonic() + self.seconds
+
+    def remaining(self) -> float | None:
+        return None if self.seconds == math.inf else self._end - monotonic()
+
+
+def check_text(value: object, name: str) -> str:
+    """Returns an id, a key or a name as text."""
+    if isinstance(value, int | UUID) and not isinstance(value, bool):
+        return str(value)
+    if not isinstance(value, str):
+        raise TypeError(f"{name} must be a string, and is of type {type(value).__name__}.")
+    if not value.isascii():
+        encode(value, name)  # which refuses a lone surrogate
+    return str.__str__(value)
+
+
+def encode_params(params: object) -> bytes:
+    """Returns one call's params as a JSON array or object."""
+    if type(params) in (list, tuple, dict):
+        return encode(params, "params")
+    if isinstance(params, msgspec.Raw):
+        return bytes(params)
+    # These two would become arrays, and so be taken for several params.
+    if not isinstance(params, bytes | bytearray | memoryview | Set):
+        encoded = encode(params, "params")
+        if encoded.startswith((b"[", b"{")):
+            return encoded
+    raise TypeError(
+        f"params must be a list or a dict, and is of type {type(params).__name__}. To pass one "
+        "value, write [value]."
+    )
+
+
+def encode_time(at: Time) -> str:
+    """Returns the time in RFC 3339."""
+    try:
+        return _as_datetime(at).astimezone(UTC).isoformat()
+    except OverflowError:
+        raise ValueError("`at` must be in the years 1 to 9999.") from None
+
+
+def _as_datetime(at: object) -> datetime:
+    if isinstance(at, timedelta):
+        return datetime.now(UTC) + at
+    if isinstance(at, numbers.Real) and not isinstance(at, bool):
+        return _from_epoch_seconds(float(at))
+    if isinstance(at, str):
+        try:
+            at = datetime.fromisoformat(at)
+        except ValueError:
+            raise ValueError(f"`at` is {at!r}. Write it as 2030-01-31T09:00:00Z.") from None
+    if not isinstance(at, datetime):
+        raise TypeError(
+            "`at` must be a datetime with a time zone, a timedelta from now, or epoch seconds, "
+            f"and is of type {type(at).__name__}."
+        )
+    if at.utcoffset() is None:
+        raise ValueError("`at` needs a time zone, as in datetime.now(UTC).")
+    return at
+
+
+def _from_epoch_seconds(seconds: float) -> datetime:
+    if _EARLIEST_SECONDS <= seconds < _LATEST_SECONDS:
+        return datetime.fromtimestamp(seconds, UTC)
+    if _LATEST_SECONDS <= seconds < 1000 * _LATEST_SECONDS:
+        mend = "It looks like milliseconds, so divide it by 1000."
+    else:
+        mend = "For a delay, pass a timedelta, and for a date, a datetime with a time zone."
+    raise ValueError(f"`at` is {seconds:.15g}, which is no likely time in epoch seconds. {mend}")
+
+
+def _timeout_seconds(timeout: object) -> float:
+    if timeout is None:
+        return math.inf
+    if isinstance(timeout, timedelta):
+        return timeout.total_seconds()
+    if not isinstance(timeout, numbers.Real) or isinstance(timeout, bool):
+        raise TypeError(
+            f"`timeout` must be seconds or a timedelta, and is of type {type(timeout).__name__}."
+        )
+    seconds = float(timeout)
+    if math.isnan(seconds):
+        raise ValueError("`timeout` is nan. Give seconds, or None to wait for ever.")
+    if _EARLIEST_SECONDS < seconds < 10 * _EARLIEST_SECONDS:
+        raise ValueError(
+            f"`timeout` is {seconds:.15g} seconds, which looks like a time and not a duration. "
+            "Subtract time.time() from it."
+        )
+    return seconds

@@ -1,0 +1,1 @@
+"""The REST API, including the protocol of external tasks."""

@@ -1,0 +1,29 @@
+"""The API's routes for what is deployed, and the API's own description."""
+
+from importlib.resources import files
+
+from aiohttp import web
+
+from broker.catalog.registry import Registry
+from stele.server.api.request import PAGING, Call, Routes, takes
+from stele.views import records
+
+
+class CatalogRoutes:
+    def __init__(self, registry: Registry) -> None:
+        self._registry = registry
+        self._description = (files("stele.server.api") / "openapi.yaml").read_bytes()
+
+    def routes(self) -> Routes:
+        return {"GET /v1/functions": self._functions, "GET /v1/openapi.yaml": self._describe}
+
+    @takes(*PAGING)
+    async def _functions(self, call: Call) -> web.Response:
+        catalog = await self._registry.refresh()
+        functions = catalog.functions.values()
+        return call.page_by_name(
+            records.function(it, it.name in catalog.paused) for it in functions
+        )
+
+    async def _describe(self, _: Call) -> web.Response:
+        return web.Response(body=self._description, content_type="application/yaml")

@@ -1,0 +1,288 @@
+"""The external-task protocol, as Orrery's clients speak it."""
+
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+from aiohttp import web
+from msgspec import Meta, Raw, Struct
+
+from broker.catalog.definitions import TOPIC, Function
+from broker.catalog.registry import Registry
+from broker.executions import external_tasks
+from broker.executions.external_tasks import ExternalTasks
+from broker.executions.rejection import Rejection
+from broker.types import offloading
+from broker.types.names import camel
+from journal.journal import Journal
+from journal.model.events import Created
+from journal.model.transitions import Task
+from journal.read.queries import Execution
+from stele.server.api.long_polls import Poll, Polls
+from stele.server.api.request import Call, Routes, Wait, bad_query, reply, takes
+from stele.server.http.errors import Refused
+from stele.server.http.throttled_log import ThrottledLog
+from stele.views import records
+from stele.views.steps import given_name
+from stele_core import ids
+from stele_core.text import moment, quote, suggest
+
+Body = TypeVar("Body", bound=Struct)
+
+ROOT = "/v1/external-tasks"
+STATES = "CREATED", "CLAIMED", "COMPLETED", "FAILED", "CANCELLED"
+MOST_LISTED = 200
+MOST_KEYS_CHECKED = 20
+LARGEST_POLL = 64 << 10
+LISTED_AT_ONCE = 10  # each may carry a value of the largest size
+
+_Count = Annotated[int, Meta(ge=0)]
+_Duration = Annotated[int, Meta(ge=0, le=external_tasks.LONGEST_MS)]
+_Name = Annotated[str, Meta(max_length=1000)]
+# The TypeScript SDK declares these in camelCase, and passes the reply on as it is.
+_CAMEL = {
+    key: camel(key.replace("_", "-"))
+    for key in (
+        *("process_instance_id", "process_definition_id", "element_id", "worker_id"),
+        *("locked_until", "retry_count", "max_retries", "created_at"),
+    )
+}
+
+
+class _Subscription(Struct):
+    topic: _Name
+    process_definition_ids: Annotated[list[_Name], Meta(max_length=1000)] = []
+
+
+class _Fetch(Struct):
+    worker_id: _Name
+    subscriptions: Annotated[list[_Subscription], Meta(max_length=1000)]
+    max_tasks: _Count = 1
+    lock_duration_ms: _Duration = 30_000
+    request_timeout_ms: _Duration = 20_000
+
+
+class _Report(Struct, kw_only=True):
+    worker_id: _Name
+    lock_token: _Name | None = None
+
+
+class _Complete(_Report, kw_only=True):
+    variables: Raw = Raw(b"{}")  # as it was sent, since a dict would hide a repeated key
+
+
+class _Failure(_Report, kw_only=True):
+    error_message: str
+    retries: int = 0
+    retry_timeout_ms: _Duration = 0
+    error: Raw = Raw()
+    permanent: bool = False
+    stack: str = ""
+
+
+class _Extend(_Report, kw_only=True):
+    new_duration_ms: _Duration
+
+
+class _Check(Struct):
+    worker_id: _Name
+    ids: Annotated[list[str], Meta(max_length=1000)]
+
+
+class TaskRoutes:
+    def __init__(self, journal: Journal, registry: Registry) -> None:
+        self._read, self._registry = journal.read, registry
+        self._external = ExternalTasks(journal, registry)
+        self.polls = Polls(journal, self._external)
+        self._log = ThrottledLog()
+
+    def routes(self) -> Routes:
+        return {
+            f"GET {ROOT}": self._list,
+            f"POST {ROOT}/fetch-and-lock": self._fetch,
+            f"POST {ROOT}/check-locks": self._check_locks,
+            f"POST {ROOT}/:id/complete": self._complete,
+            f"POST {ROOT}/:id/failure": self._fail,
+            f"POST {ROOT}/:id/extend-lock": self._extend,
+        }
+
+    @takes(body=True)
+    async def _fetch(self, call: Call) -> Wait:
+        asked, request = self._read_body(call, _Fetch), call.request
+        if len(call.body) > LARGEST_POLL:  # which goes to Redis each time that it looks
+            raise Rejection("too_large", "A poll is at most 64 KiB. Split its subscriptions.")
+        wanted = _merge(asked.subscriptions)
+        poll = Poll(asked.worker_id, wanted, asked.max_tasks, asked.lock_duration_ms)
+        seconds = asked.request_timeout_ms / 1000
+
+        async def wait() -> web.StreamResponse:
+            tasks = await self.polls.wait(poll, seconds)
+            try:
+                response = reply([await self._show(task) for task in tasks])
+                await response.prepare(request)
+                await response.write_eof()
+            except BaseException:
+                self.polls.release(tasks)
+                raise
+            return response
+
+        return wait
+
+    @takes(body=True)
+    async def _complete(self, call: Call) -> web.Response:
+        report = self._read_body(call, _Complete)
+        submitted = bytes(report.variables)
+        if not submitted.startswith(b"{"):
+            raise Refused(422, "invalid_request", "The body's variables must be an object.")
+        task = await self._hold(call, report)
+        await self._external.complete(task, submitted)
+        return reply(await self._show(task) | {"variables": Raw(submitted)})
+
+    @takes(body=True)
+    async def _fail(self, call: Call) -> web.Response:
+        # A message may have been cut anywhere, even inside a character.
+        report = self._read_body(await offloading.check(len(call.body), call.well_formed), _Failure)
+        if report.permanent and report.retries > 0:
+            message = "A permanent failure cannot have retries. Leave out one of the two."
+            raise Refused(422, "invalid_request", message)
+        task = await self._hold(call, report)
+        await self._external.fail(
+            task,
+            report.error_message,
+            retries=report.retries,
+            wait_ms=report.retry_timeout_ms,
+            error=report.error or None,
+            permanent=report.permanent,
+            stack=report.stack,
+        )
+        return reply({"id": external_tasks.task_id(task.id), "retry_count": task.failures + 1})
+
+    @takes(body=True)
+    async def _extend(self, call: Call) -> web.Response:
+        report = self._read_body(call, _Extend)
+        try:
+            task = await self._hold(call, report, report.new_duration_ms)
+        except Rejection as rejection:  # the protocol has one code for all of them here
+            raise Rejection("TASK_NOT_FOUND", rejection.message) from None
+        return reply({"id": external_tasks.task_id(task.id), "locked_until": moment(task.due)})
+
+    @takes(body=True)
+    async def _check_locks(self, call: Call) -> web.Response:
+        asked = self._read_body(call, _Check)
+        wanted = {id: external_tasks.execution_id(id) for id in asked.ids}
+        found = {x.id: x for x in await self._read.executions(list(wanted.values()))}
+        lost = {}
+        for id, execution_id in wanted.items():
+            if (x := found.get(execution_id)) is None:
+                lost[id] = "CANCELLED"  # it has been deleted
+            elif x.state != "running" or x.worker != asked.worker_id:
+                lost[id] = _state(x)
+        return reply({"lost": lost})
+
+    def _read_body(self, call: Call, shape: type[Body]) -> Body:
+        """Read a body. The protocol allows unknown keys, so only a likely slip is refused."""
+        body, given = call.read(shape), call.read(dict[str, Raw])
+        self._check_keys(given, shape)
+        if shape is _Fetch:
+            for subscription in msgspec.json.decode(
+                given["subscriptions"], type=list[dict[str, Raw]]
+            ):
+                self._check_keys(subscription, _Subscription)
+        return body
+
+    def _check_keys(self, given: dict[str, Any], shape: type[Struct]) -> None:
+        absent = [name for name in shape.__struct_fields__ if name not in given]
+        unknown = [key for key in given if key not in shape.__struct_fields__]
+        for key in unknown[:MOST_KEYS_CHECKED]:
+            hint = suggest(key, absent)
+            if not hint and "variables" in absent:
+                hint = " Put the task's result in variables."
+            if hint:
+                message = f"The body has no field {quote(key)}.{hint}"
+                raise Refused(422, "invalid_request", message)
+            self._log.warn("An external worker sent an unknown key, which is ignored", key=key[:80])
+
+    async def _hold(self, call: Call, report: _Report, lock_ms: int | None = None) -> Task:
+        id = external_tasks.execution_id(call.named["id"])
+        return await self._external.hold(id, report.worker_id, report.lock_token, lock_ms)
+
+    @takes("topic", "state", "worker_id")
+    async def _list(self, call: Call) -> Wait:
+        topic, state, worker = call.text("topic"), call.text("state"), call.text("worker_id")
+        if state and state not in STATES:
+            raise bad_query("state", state, f"one of {', '.join(STATES)}")
+        name, found = topic and external_tasks.function_name(topic), []
+        async for x in self._read.tasks():
+            if name in ("", x.name) and state in ("", _state(x)) and worker in ("", _holder(x)):
+                found.append(x)
+            if len(found) == MOST_LISTED:
+                break
+
+        async def send() -> web.StreamResponse:
+            response, comma = await call.begin(), b""
+            await response.write(b"[")
+            for at in range(0, len(found), LISTED_AT_ONCE):
+                some = found[at : at + LISTED_AT_ONCE]
+                pairs = zip(some, await self._read.created([x.id for x in some]), strict=True)
+                if items := [await self._show_listed(x, first) for x, first in pairs if first]:
+                    await response.write(comma + msgspec.json.encode(items)[1:-1])
+                    comma = b","
+            await response.write(b"]")
+            return response
+
+        return send
+
+    async def _show(self, task: Task) -> records.View:
+        function = await self._external.function(task)
+        view = _describe(task.id, function, task.created, task.process or "", task)
+        lock = {"worker_id": task.worker, "locked_until": moment(task.due)}
+        return _in_both_spellings(view | lock | {"lock_token": task.token})
+
+    async def _show_listed(self, x: Execution, created: Created) -> records.View:
+        function, holder = await self._registry.function(x.name, x.version), _holder(x)
+        view = _describe(x.id, function, created, x.line.partition(" ")[2], x)
+        until = None if holder is None or x.due is None else moment(x.due)
+        return _in_both_spellings(
+            view | {"state": _state(x), "claimed_by": holder, "locked_until": until}
+        )
+
+
+def _merge(subscriptions: list[_Subscription]) -> dict[str, frozenset[str]]:
+    merged: dict[str, frozenset[str]] = {}
+    for subscription in subscriptions:
+        wanted = frozenset(subscription.process_definition_ids)
+        earlier = merged.get(subscription.topic, wanted)
+        merged[subscription.topic] = wanted | earlier if wanted and earlier else frozenset()
+    return merged
+
+
+def _describe(
+    id: str, function: Function, created: Created, process: str, counts: Task | Execution
+) -> records.View:
+    topic = function.name.removeprefix(TOPIC)
+    parent, member = ids.parent_of(id) or (id, "")
+    return {
+        "id": external_tasks.task_id(id),
+        "execution_id": id,
+        "topic": topic,
+        "process_instance_id": parent,
+        "process_definition_id": process,
+        "element_id": given_name(ids.set_of(member)) or topic,
+        "variables": external_tasks.variables(function, created),
+        "retry_count": counts.failures,
+        "max_retries": counts.retries or function.max_retries,
+        "created_at": moment(created.at),
+    }
+
+
+def _in_both_spellings(view: records.View) -> records.View:
+    return view | {spelling: view[key] for key, spelling in _CAMEL.items() if key in view}
+
+
+def _state(x: Execution) -> str:
+    if x.state != "finished":
+        return "CLAIMED" if x.state == "running" else "CREATED"
+    return {"ok": "COMPLETED", "cancelled": "CANCELLED"}.get(x.outcome or "", "FAILED")
+
+
+def _holder(x: Execution) -> str | None:
+    return x.worker if x.state in ("running", "finished") else None

@@ -1,0 +1,30 @@
+"""The API's routes for those who run the fleet: pausing functions, metrics and health."""
+
+from functools import partial
+
+from aiohttp import web
+
+from broker.catalog.changes import pause_functions
+from broker.catalog.registry import Registry
+from journal.journal import Journal
+from stele.server.api.request import Call, Routes, reply
+from stele.views import filters
+from workers.monitoring.metrics import Monitor
+
+
+class OperatingRoutes:
+    def __init__(self, journal: Journal, registry: Registry) -> None:
+        self._journal, self._registry = journal, registry
+        self._monitor = Monitor(journal, registry)
+
+    def routes(self) -> Routes:
+        return {
+            "PUT /v1/functions/:glob/pause": partial(self._set_paused, True),
+            "PUT /v1/functions/:glob/resume": partial(self._set_paused, False),
+            "GET /metrics": lambda _: self._monitor.metrics(),
+            "GET /healthz": lambda _: self._monitor.health(),
+        }
+
+    async def _set_paused(self, paused: bool, call: Call) -> web.Response:
+        glob = filters.glob(call.named["glob"])
+        return reply({"ok": await pause_functions(self._journal, self._registry, glob, paused)})

@@ -1,0 +1,40 @@
+"""The API's routes for the entries of the invocations stream that were turned away."""
+
+from aiohttp import web
+
+from broker.executions.rejected_entries import drop_all_rejected, drop_rejected
+from journal.journal import Journal
+from stele.server.api.request import PAGING, Call, Routes, reply, takes
+from stele.views import rejected_entries
+
+
+class RejectedRoutes:
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+
+    def routes(self) -> Routes:
+        return {
+            "GET /v1/rejected": self._list,
+            "DELETE /v1/rejected": self._drop_all,
+            "DELETE /v1/rejected/:id": self._drop,
+        }
+
+    @takes(*PAGING)
+    async def _list(self, call: Call) -> web.Response:
+        journal, cursor = self._journal, call.text("cursor")
+        before = rejected_entries.locate(journal, cursor)[1] if cursor else None
+        found = await journal.rejections(call.length, before)
+        # A page of large entries is short, so its length does not say whether it is the last.
+        has_more = bool(found and await journal.rejections(1, found[-1].entry))
+        return call.page(
+            [rejected_entries.view(it) for it in found], found[-1].entry if has_more else None
+        )
+
+    async def _drop(self, call: Call) -> web.Response:
+        await drop_rejected(
+            self._journal, *rejected_entries.locate(self._journal, call.named["id"])
+        )
+        return reply({"ok": 1})
+
+    async def _drop_all(self, _: Call) -> web.Response:
+        return reply({"ok": await drop_all_rejected(self._journal)})

@@ -1,0 +1,69 @@
+"""The API's routes for schedules."""
+
+from typing import Annotated, Literal
+
+from aiohttp import web
+from msgspec import Meta, Raw, Struct
+
+from broker.catalog.definitions import Schedule
+from broker.schedules.service import Schedules
+from stele.server.api.request import PAGING, Call, Routes, reply, takes
+
+_Text = Annotated[str, Meta(max_length=1000)]
+
+
+class _Declared(Struct, forbid_unknown_fields=True):
+    cron: _Text
+    function: _Text
+    params: Raw = Raw()
+    timezone: _Text = "UTC"
+    overlap: Literal["skip", "allow"] = "skip"
+
+
+class ScheduleRoutes:
+    def __init__(self, schedules: Schedules) -> None:
+        self._schedules = schedules
+
+    def routes(self) -> Routes:
+        return {
+            "GET /v1/schedules": self._list,
+            "GET /v1/schedules/:name": self._show,
+            "PUT /v1/schedules/:name": self._add,
+            "DELETE /v1/schedules/:name": self._remove,
+            "PUT /v1/schedules/:name/pause": self._pause,
+            "PUT /v1/schedules/:name/resume": self._resume,
+        }
+
+    @takes(*PAGING)
+    async def _list(self, call: Call) -> web.Response:
+        return call.page_by_name(await self._schedules.list())
+
+    async def _show(self, call: Call) -> web.Response:
+        return reply(await self._schedules.show(call.named["name"]))
+
+    @takes(body=True)
+    async def _add(self, call: Call) -> web.Response:
+        declared = call.read(_Declared)
+        await self._schedules.add(
+            Schedule(
+                name=call.named["name"],
+                function=declared.function,
+                cron=declared.cron,
+                timezone=declared.timezone,
+                params=bytes(declared.params).decode() or None,
+                overlap=declared.overlap == "allow",
+            )
+        )
+        return await self._show(call)
+
+    async def _remove(self, call: Call) -> web.Response:
+        await self._schedules.remove(call.named["name"])
+        return call.say("removed")
+
+    async def _pause(self, call: Call) -> web.Response:
+        await self._schedules.pause(call.named["name"], True)
+        return await self._show(call)
+
+    async def _resume(self, call: Call) -> web.Response:
+        await self._schedules.pause(call.named["name"], False)
+        return await self._show(call)

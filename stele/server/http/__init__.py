@@ -1,0 +1,1 @@
+"""What the API, the web UI and webhooks share: access, routing, bodies and errors."""

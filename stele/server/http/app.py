@@ -1,0 +1,73 @@
+"""What stands behind a port, and how its errors become refusals."""
+
+from functools import partial
+from typing import Protocol
+
+from aiohttp import web
+from aiohttp.http import RawRequestMessage
+
+from journal.errors import SteleError
+from stele.server.http.errors import Refused
+from stele.server.http.throttled_log import ThrottledLog
+from stele_core.logs import log
+from workers.monitoring.http_port import Port
+
+
+class Door(Protocol):
+    async def answer(self, request: web.BaseRequest) -> web.StreamResponse: ...
+
+    def refuse(self, request: web.BaseRequest, refused: Refused) -> web.Response: ...
+
+
+class Doorway(Port):
+    def __init__(self, door: Door, withheld: str | None = None) -> None:
+        """The door never sees the cookies whose names start with `withheld`."""
+        super().__init__(self._answer, partial(_without_cookies, withheld) if withheld else None)
+        self._door = door
+        self._log = ThrottledLog()
+
+    async def _answer(self, request: web.BaseRequest) -> web.StreamResponse:
+        try:
+            return await self._door.answer(request)
+        except SteleError as error:
+            refused = error if isinstance(error, Refused) else Refused.because(error)
+        except ConnectionError:
+            raise
+        except Exception:
+            log.exception("A request could not be handled")
+            refused = Refused(500, "internal", "Stele failed on this request. Its log says why.")
+        self._log_refusal(request, refused)
+        if request.writer.output_size:
+            raise ConnectionError  # an answer has begun, and only cutting it off can show a fault
+        response = self._door.refuse(request, refused)
+        response.headers.update({"X-Content-Type-Options": "nosniff", **refused.headers})
+        if not request.content.is_eof():
+            response.force_close()
+        return response
+
+    def _log_refusal(self, request: web.BaseRequest, refused: Refused) -> None:
+        """Log a refused token or poll, as Orrery's SDK repeats those at once and says nothing."""
+        is_poll = request.rel_url.raw_path.endswith("/fetch-and-lock")
+        if refused.code in ("unauthorized", "forbidden") or (is_poll and refused.status < 500):
+            # The path is left out, as it may hold a token.
+            self._log.warn(
+                "A poll for external tasks was refused" if is_poll else "A request was refused",
+                client=request.remote or "",
+                status=str(refused.status),
+                reason=refused.message,
+            )
+
+
+def _without_cookies(prefix: str, message: RawRequestMessage) -> RawRequestMessage:
+    if "Cookie" not in message.headers:  # what aiohttp cannot parse has a plain dict of them
+        return message
+    cookies = [it.strip() for line in message.headers.getall("Cookie") for it in line.split(";")]
+    kept = [cookie for cookie in cookies if not cookie.startswith(prefix)]
+    if kept == cookies:
+        return message
+    headers = message.headers.copy()
+    del headers["Cookie"]
+    if kept:
+        headers["Cookie"] = "; ".join(kept)
+    raw = [(k.encode(), v.encode(errors="surrogateescape")) for k, v in headers.items()]
+    return message._replace(headers=type(message.headers)(headers), raw_headers=tuple(raw))

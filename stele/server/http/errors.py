@@ -1,0 +1,43 @@
+"""Requests that are turned away, and the status that each gets."""
+
+from collections.abc import Mapping
+
+from broker.executions.rejection import Rejection
+from journal.errors import SteleError
+
+_STATUSES = {
+    "invalid_request": 400,
+    "invalid_params": 400,
+    "not_approved": 403,
+    "unknown_function": 404,
+    "unknown_execution": 404,
+    "unknown_realm": 404,
+    "unknown_schedule": 404,
+    "conflict": 409,
+    "too_large": 413,
+    "no_room": 503,
+    "TASK_NOT_FOUND": 404,
+    "TASK_STATE_CONFLICT": 409,
+    "TASK_WRONG_OWNER": 409,
+    "TASK_LOCK_EXPIRED": 409,
+    "ENGINE_REJECTED": 422,
+}
+
+
+class Refused(SteleError):
+    def __init__(
+        self, status: int, code: str, message: str, headers: Mapping[str, str] | None = None
+    ) -> None:
+        super().__init__(code, message)
+        self.status, self.headers = status, headers or {}
+
+    @classmethod
+    def because(cls, error: SteleError, status: int | None = None) -> "Refused":
+        """An error that is not the request's fault leaves the engine unavailable to it."""
+        usual = _STATUSES.get(error.code, 400 if isinstance(error, Rejection) else 503)
+        headers = {"Retry-After": "1"} if usual == 503 else None
+        return cls(status or usual, error.code, error.message, headers)
+
+
+def unavailable(message: str) -> Refused:
+    return Refused(503, "unavailable", message, {"Retry-After": "1"})

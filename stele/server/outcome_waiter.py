@@ -1,0 +1,69 @@
+"""Waiting for executions to end. All who wait in one process share one reader."""
+
+import asyncio
+import secrets
+
+import msgspec
+from msgspec import Raw, Struct
+
+from broker.executions.service import Desk, refusal
+from journal.journal import Journal, running
+from journal.model.transitions import Source
+
+REPLIES_AT_ONCE = 64
+RECHECK_SECONDS = 10.0
+
+
+class _Reply(Struct):
+    id: str
+    outcome: Raw
+
+
+_decode = msgspec.json.Decoder(_Reply).decode
+
+
+class Endings:
+    def __init__(self, journal: Journal, desk: Desk) -> None:
+        self._read, self._desk, self._shards = journal.read, desk, journal.shards
+        self._name = secrets.token_hex(12)
+        self._waiting: dict[str, set[asyncio.Future[bytes | None]]] = {}
+
+    async def outcome(self, id: str) -> bytes:
+        """Now, or when the execution ends."""
+        arrival: asyncio.Future[bytes | None] = asyncio.get_running_loop().create_future()
+        self._waiting.setdefault(id, set()).add(arrival)
+        try:
+            await self._desk.watch(id, Source(reply_to=self._name))
+            if (outcome := await arrival) is None:
+                raise refusal("unknown", id)
+            return outcome
+        finally:
+            self._waiting[id].remove(arrival)
+            if not self._waiting[id]:
+                del self._waiting[id]
+
+    async def run(self) -> None:
+        async with running(*map(self._read_replies, self._shards)):
+            while True:
+                await asyncio.sleep(RECHECK_SECONDS)
+                await self.recheck()
+
+    async def recheck(self) -> None:
+        """A reply is lost if its connection drops, and Redis may forget an execution."""
+        ids = list(self._waiting)
+        unfinished = {x.id for x in await self._read.executions(ids) if x.state != "finished"}
+        for id in set(ids) - unfinished:
+            outcome = await self._read.outcome(id)
+            if outcome or not await self._read.execution(id):  # or else it has just been retried
+                self._tell(id, outcome)
+
+    async def _read_replies(self, shard: Journal) -> None:
+        while True:
+            for text in await shard.read.next_reply(self._name, REPLIES_AT_ONCE):
+                reply = _decode(text)
+                self._tell(reply.id, bytes(reply.outcome))
+
+    def _tell(self, id: str, outcome: bytes | None) -> None:
+        for arrival in self._waiting.get(id, ()):
+            if not arrival.done():
+                arrival.set_result(outcome)

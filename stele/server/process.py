@@ -1,0 +1,71 @@
+"""The process behind `stele serve` and `stele dev`: the usual service, with two ports."""
+
+import contextlib
+import os
+import resource
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import NamedTuple
+
+from journal.errors import SteleError
+from stele.server import server
+from stele.server.http.access import TOKEN_VARIABLE, ApiAccess
+from stele.server.reloader import Saves
+from workers import process
+from workers.context import Workshop
+
+MACOS_MOST_FILES = 10_240  # where the hard limit says that there is none
+
+
+class Options(NamedTuple):
+    http: server.Options
+    redis: str | None
+    allow_volatile: bool
+    url_file: Path | None
+    # For `stele dev`.
+    app: Path | None = None
+    approve: tuple[str, ...] = ()
+    concurrency: int | None = None
+
+
+def run(options: Options) -> None:
+    access = ApiAccess(options.http.host, os.environ.get(TOKEN_VARIABLE))
+
+    @contextlib.asynccontextmanager
+    async def open_ports(shop: Workshop) -> AsyncIterator[process.Doors]:
+        await shop.sandbox.warm()
+        async with contextlib.AsyncExitStack() as stack:
+            if options.app:
+                saves = Saves(options.app, options.approve, shop)
+                await stack.enter_async_context(saves.deploying())
+            http = server.Server(shop, options.http, access)
+            await stack.enter_async_context(http.listening())
+            if options.url_file:
+                _write_urls(options.url_file, http)
+            yield process.Doors({"api": http.api.url, "webhooks": http.webhooks.url}, http.drain)
+
+    _allow_many_connections()
+    # With a dispatcher of its own, locks lapse and retries fall due even if no worker runs.
+    volatile = options.allow_volatile
+    process.run(
+        process.Options(
+            options.redis, options.concurrency, allow_volatile=volatile, doors=open_ports
+        )
+    )
+
+
+def _write_urls(path: Path, http: server.Server) -> None:
+    try:
+        path.write_text(f"{http.api.url}\n{http.webhooks.url}\n")
+    except OSError as error:
+        message = f"Cannot write {path}: {error.strerror}. Change --url-file."
+        raise SteleError("unwritable", message) from None
+
+
+def _allow_many_connections() -> None:
+    """Each long poll holds a file descriptor, and the usual limit is 1,024 or fewer."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    for wanted in hard, MACOS_MOST_FILES:
+        with contextlib.suppress(ValueError, OSError):
+            return resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+    return None

@@ -1,0 +1,111 @@
+"""The door of the API port. It answers for the pages, and passes all else on to the API."""
+
+from importlib.resources import files
+from typing import NamedTuple
+
+from aiohttp import web
+
+from broker.catalog.registry import Registry
+from journal.journal import Journal
+from journal.redis.server import promptly
+from stele.server.api.app import Api
+from stele.server.api.request import Call, Handler, Routes
+from stele.server.http.access import ApiAccess
+from stele.server.http.errors import Refused
+from stele.server.http.routing import Router
+from stele.server.ui import sessions
+from stele.server.ui.execution import ExecutionPages
+from stele.server.ui.functions import FunctionPages
+from stele.server.ui.listing import ListingPages
+from stele.server.ui.overview import OverviewPage
+from stele.server.ui.realms import RealmPages
+from stele.server.ui.rejected import RejectedPages
+from stele.server.ui.rendering import HEADERS, SIGNED_IN, page
+from stele.server.ui.schedules import SchedulePages
+from stele_core.text import quote, suggest
+
+_STATIC = {
+    "/guard.js": "text/javascript",
+    "/stele.css": "text/css",
+    "/stele.js": "text/javascript",
+    "/stele.svg": "image/svg+xml",
+}
+
+
+class _Target(NamedTuple):
+    handler: Handler
+    keys: list[str]  # that its query may have
+
+
+class Site:
+    def __init__(self, api: Api, access: ApiAccess, journal: Journal, registry: Registry) -> None:
+        self._api, self._sessions = api, sessions.Sessions(access)
+        self._router = _router(
+            {
+                **{f"GET {path}": _static for path in _STATIC},
+                **self._sessions.routes(),
+                **OverviewPage(journal, registry).routes(),
+                **ListingPages(journal, registry).routes(),
+                **ExecutionPages(journal, registry).routes(),
+                **FunctionPages(journal, registry).routes(),
+                **SchedulePages(journal, registry).routes(),
+                **RealmPages(journal, registry).routes(),
+                **RejectedPages(journal).routes(),
+            }
+        )
+
+    async def answer(self, request: web.BaseRequest) -> web.StreamResponse:
+        if not self._is_ours(request):
+            return await self._api.answer(request)
+        if (found := self._router.find(request.method, request.rel_url.raw_path)) is None:
+            methods = ", ".join(self._router.methods(request.rel_url.raw_path))
+            message = f"This address takes only {methods}. Start from the overview."
+            raise Refused(405, "method_not_allowed", message, {"Allow": methods})
+        handler, keys = found[0]
+        if handler is _static:  # the sign-in page needs these too
+            return await _static(Call(request, {}, b""))
+        self._sessions.admit(request)
+        request[SIGNED_IN] = self._sessions.is_signed_in(request)
+        _check_query(request, keys)
+        async with self._api.bodies.hold(request) as body, promptly():
+            answer = await handler(Call(request, {}, body))
+        return answer if isinstance(answer, web.StreamResponse) else await answer()
+
+    def refuse(self, request: web.BaseRequest, refused: Refused) -> web.Response:
+        if not self._is_ours(request):
+            return self._api.refuse(request, refused)
+        if refused.status != 401:
+            return page(request, "error", refused.status, refused=refused)
+        # A link from another site arrives without the cookie, though the browser may have one.
+        linked = request.headers.get("Sec-Fetch-Site") == "cross-site"
+        wanted = sessions.wanted(request)
+        return page(request, "sign-in", 401, refused=refused, wanted=wanted, linked=linked)
+
+    def _is_ours(self, request: web.BaseRequest) -> bool:
+        return bool(self._router.methods(request.rel_url.raw_path))
+
+
+def _router(routes: Routes) -> Router[_Target]:
+    """A page's route lists the keys of its query, as in "GET /execution?id&show"."""
+    targets = {}
+    for route, handler in routes.items():
+        address, _, keys = route.partition("?")
+        targets[address] = _Target(handler, keys.split("&") if keys else [])
+    return Router.of(targets)
+
+
+def _check_query(request: web.BaseRequest, keys: list[str]) -> None:
+    """A key that was ignored would look like a filter that had been applied."""
+    for key in request.query:
+        if key not in keys:
+            known = f" Its keys are {', '.join(keys)}." if keys else " Leave the query out."
+            problem = f"This page has no query key {quote(key)}.{suggest(key, keys) or known}"
+            raise Refused(400, "invalid_request", problem)
+        if len(request.query.getall(key)) > 1:
+            raise Refused(400, "invalid_request", f"The query has {key} twice. Give it once.")
+
+
+async def _static(call: Call) -> web.Response:
+    path = call.request.path
+    body = (files("stele.server.ui") / f"static{path}").read_bytes()
+    return web.Response(body=body, content_type=_STATIC[path], charset="utf-8", headers=HEADERS)

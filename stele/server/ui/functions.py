@@ -1,0 +1,104 @@
+"""What is deployed, and the forms that invoke and pause it."""
+
+import hashlib
+import re
+
+from aiohttp import web
+
+from broker.catalog.changes import pause_functions
+from broker.catalog.registry import Registry
+from broker.executions.requests import Request
+from broker.executions.service import Desk
+from broker.executions.times import parse_time
+from journal.journal import Journal
+from journal.model.transitions import Source
+from journal.read.listing import Filter
+from stele.server.api.request import Call, Routes, bad_query
+from stele.server.ui import samples
+from stele.server.ui.formats import limits
+from stele.server.ui.rendering import page, redirect
+from stele.server.ui.stale_forms import catalog_mark, require_seen, signature_mark
+from stele.views import blocked_reasons
+from stele_core import ids
+
+PAGE = 100
+RECENT = 10
+
+
+class FunctionPages:
+    def __init__(self, journal: Journal, registry: Registry) -> None:
+        self._journal, self._registry, self._desk = journal, registry, Desk(journal, registry)
+
+    def routes(self) -> Routes:
+        return {
+            "GET /functions?search&from": self._list,
+            "GET /function?name&done": self._show,
+            "POST /invoke?name&new&seen": self._invoke,
+            "POST /pause-function?name&paused&seen": self._pause,
+        }
+
+    async def _list(self, call: Call) -> web.Response:
+        catalog, read = await self._registry.refresh(), self._journal.read
+        search, start = call.text("search").strip(), call.number("from", 0)
+        names = sorted(name for name in catalog.functions if search.lower() in name.lower())
+        functions = [catalog.functions[name] for name in names[start : start + PAGE]]
+        waiting = dict.fromkeys(names, 0)
+        for backlog in await read.backlogs():  # a function may have several lines
+            waiting[backlog.function] = waiting.get(backlog.function, 0) + backlog.waiting
+        return page(
+            call.request,
+            "functions",
+            functions=functions,
+            view={"search": search, "from": start},
+            count=len(names),
+            page_size=PAGE,
+            catalog=catalog,
+            waiting=waiting,
+            totals=await self._journal.statistics.totals(),
+            unrunnable=blocked_reasons.unrunnable(functions, [], await read.workers()),
+        )
+
+    async def _show(self, call: Call) -> web.Response:
+        catalog, read = await self._registry.refresh(), self._journal.read
+        function = catalog.find(call.text("name"))
+        return page(
+            call.request,
+            "function",
+            now=await read.time(),
+            function=function,
+            catalog=catalog,
+            limits=limits(function, self._registry.shard_count),
+            new_id=ids.generate(),
+            sample=samples.params(function),
+            unrunnable=blocked_reasons.unrunnable([function], [], await read.workers()),
+            executions=await self._journal.listing.page(Filter((function.name,)), RECENT),
+        )
+
+    async def _invoke(self, call: Call) -> web.Response:
+        form = {name: text.strip() for name, text in call.form().items() if text.strip()}
+        function = (await self._registry.refresh()).find(call.text("name"))
+        require_seen(call, signature_mark(function), f"The signature of {function.name}")
+        request = Request(function=function.name, id=form.get("id") or _new_id(call))
+        request.params = form["params"].encode() if "params" in form else None
+        if "at" in form:
+            request.at = parse_time(form["at"], await self._journal.read.time())
+        id, is_new = await self._desk.start(request, Source())
+        return redirect("execution", id=id, done="started" if is_new else "repeated")
+
+    async def _pause(self, call: Call) -> web.Response:
+        name, paused = call.text("name"), call.flag("paused")
+        require_seen(
+            call, catalog_mark(await self._registry.refresh()), "What is deployed or paused"
+        )
+        await pause_functions(self._journal, self._registry, name, paused)
+        return redirect("function", name=name, done="paused" if paused else "resumed")
+
+
+def _new_id(call: Call) -> str | None:
+    """An id that is the same each time that one form is sent with the same fields."""
+    if not (offered := call.text("new")):
+        return None
+    if not re.fullmatch(r"E_[0-9A-Z]{26}", offered):
+        raise bad_query("new", offered, "a generated id")
+    digest = hashlib.sha256(offered.encode() + call.body).hexdigest()
+    return offered[:12] + digest[:16].upper()  # its time, then digits that are valid in a ULID

@@ -1,0 +1,60 @@
+"""JSON of the right shape, to start a form with."""
+
+from typing import Any
+
+import msgspec
+
+from broker.catalog.definitions import Function
+from broker.types.names import INTEGERS, Type, snake
+from stele.server.ui import formats
+
+_EMPTY: dict[str, Any] = {
+    **dict.fromkeys([*INTEGERS, "f32", "f64", "integer", "number"], 0),
+    **dict.fromkeys(["bool", "boolean"], False),
+    **{kind: [] for kind in ("list", "flags", "array")},
+    "string": "",
+    "char": "a",
+    "object": {},
+}
+
+
+def params(function: Function) -> str:
+    if function.handler:
+        given = _of_schema(function.handler.input)
+        return _text({"self": {}, "args": given} if function.handler.on_type else given)
+    if function.takes_input:
+        return "{}"
+    return _text({snake(param.name): _of_type(param.type) for param in function.params})
+
+
+def outcome(function: Function) -> str:
+    return _text(_of_type(function.returns))
+
+
+def _text(sample: object) -> str:
+    return formats.value(msgspec.json.encode(sample))
+
+
+def _of_type(type: Type | None) -> object:
+    match type:
+        case None:
+            return None
+        case Type("record"):
+            return {snake(name): _of_type(of) for name, of in zip(type.names, type.of, strict=True)}
+        case Type("tuple"):
+            return list(map(_of_type, type.of))
+        case Type("result"):
+            return {"ok": _of_type(type.of[0])}
+        case Type("variant" | "enum"):
+            case, inner = snake(type.names[0]), next(iter(type.of), None)
+            return {case: _of_type(inner)} if inner else case
+    return _EMPTY.get(type.kind)
+
+
+def _of_schema(schema: dict[str, Any]) -> dict[str, object]:
+    """Its required members, one level deep."""
+    members = {name: schema.get("properties", {}).get(name) for name in schema.get("required", ())}
+    return {
+        name: _EMPTY.get(str(it.get("type"))) if isinstance(it, dict) else None
+        for name, it in members.items()
+    }

@@ -1,0 +1,83 @@
+"""A JavaScript stack, with the stored source that its line numbers refer to."""
+
+import contextlib
+import re
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from broker.catalog.registry import Registry
+from journal.errors import SteleError
+from journal.model import events as ev
+from journal.read.queries import Execution, Queries
+from sandbox.js.typescript import SUFFIXES
+
+MOST_FRAMES = 12
+AROUND = 2  # lines, at the first frame that has a source
+WIDEST = 200
+
+_FRAME = re.compile(r"\s*at (.*):([0-9]{1,9}):([0-9]{1,9})\)?")
+_ODD_BREAK = re.compile("\r(?!\n)|[\u2028\u2029]")  # which QuickJS counts only in some places
+
+
+class Frame(NamedTuple):
+    text: str
+    number: int = 0
+    source: Sequence[tuple[int, str]] = ()
+    stripped: bool = False  # of its types, so that it is not the file as it was written
+
+
+async def latest(
+    read: Queries, registry: Registry, x: Execution, events: Sequence[ev.Event]
+) -> list[Frame]:
+    """The stack of the last failure. Only of that one does the journal know the version."""
+    stack, moved, closing = "", False, False
+    for event in events:
+        if type(event) is ev.AttemptFailed or type(event) is ev.Finished:
+            # A workflow's code threw when it began to close, and it may have moved since.
+            stack, moved, closing = event.stack, moved and closing, False
+        elif type(event) is ev.Closing:
+            moved, closing = False, True
+        elif type(event) is ev.Upgraded:
+            moved = True
+    if not stack:
+        return []
+    # `x` was read before the events, and an attempt on newer code may have ended in between.
+    since = await read.execution(x.id)
+    certain = not moved and since is not None and since.version == x.version
+    return frames(stack, await _files(registry, x) if certain else {})
+
+
+def frames(stack: str, files: Mapping[str, str]) -> list[Frame]:
+    found: list[Frame] = []
+    for text in list(dict.fromkeys(stack.split("\n")))[:MOST_FRAMES]:  # recursion repeats itself
+        around = 0 if any(frame.source for frame in found) else AROUND
+        found.append(_frame(text, files, around) or Frame(text.strip()))
+    return found
+
+
+def _frame(text: str, files: Mapping[str, str], around: int) -> Frame | None:
+    if (match := _FRAME.fullmatch(text)) is None:
+        return None
+    place, number, column = match[1], int(match[2]), int(match[3])
+    paths = [path for path in files if place == path or place.endswith(f" ({path}")]
+    if len(paths) != 1 or _ODD_BREAK.search(files[paths[0]]):
+        return None
+    lines = files[paths[0]].rstrip().split("\n")
+    if not 1 <= number <= len(lines):
+        return None
+    numbers = range(max(1, number - around), min(len(lines), number + around) + 1)
+    source = [(n, _narrowed(lines[n - 1].rstrip(), column if n == number else 0)) for n in numbers]
+    return Frame(text.strip(), number, source, paths[0].endswith(SUFFIXES))
+
+
+def _narrowed(line: str, column: int) -> str:
+    start = max(0, min(column - WIDEST // 2, len(line) - WIDEST))
+    return "…" * (start > 0) + line[start : start + WIDEST] + "…" * (start + WIDEST < len(line))
+
+
+async def _files(registry: Registry, x: Execution) -> Mapping[str, str]:
+    with contextlib.suppress(SteleError):  # the stack is worth seeing even if its code is lost
+        function = await registry.function(x.name, x.version)
+        if function.code and not function.code.component:
+            return (await registry.program(function)).files
+    return {}

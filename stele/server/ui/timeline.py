@@ -1,0 +1,163 @@
+"""A tree of executions as rows of bars. However large the tree, the rows are bounded."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from msgspec import Raw
+
+from broker.executions.retry_plan import Start
+from journal.model import events as ev
+from journal.read.queries import Execution, History, Queries
+from stele.server.ui import formats
+from stele.server.ui.formats import State, label
+from stele.views.steps import Steps, is_ok
+from stele_core import ids
+
+MOST_NESTED = 100  # rows under the page's own steps
+DEEPEST = 5
+MOST_EVENTS = 120  # that are read of a step. One with more is left to its own page.
+MOST_SPANS = 60
+LOG_LINES = 5  # of each step
+
+
+class Span(NamedTuple):
+    began: int
+    ended: int
+    tone: str
+    title: str
+
+
+@dataclass
+class Row:
+    id: str
+    depth: int
+    function: str | None  # none for a delay
+    kind: str
+    state: State
+    began: int
+    ended: int
+    spans: list[Span]
+    label: str = ""
+    attempts: int = 0
+    params: Raw | None = None
+    outcome: Raw | None = None
+    logs: Sequence[ev.LogLine] = ()
+    due: int | None = None
+    folded: bool = False  # it may have steps that are not shown
+
+
+class Timeline:
+    def __init__(self, read: Queries, now: int) -> None:
+        self._read, self._now, self._room = read, now, MOST_NESTED
+        self.rows: list[Row] = []
+
+    async def draw(self, x: Execution, history: History, steps: Steps, shown: list[Start]) -> None:
+        self.rows.append(root := self._row(x, history.events, 0))
+        root.params = history.created.params
+        await self._add(x, steps, shown, 1)
+
+    @property
+    def began(self) -> int:
+        return self.rows[0].began
+
+    @property
+    def length(self) -> int:
+        return max(1, max(row.ended for row in self.rows) - self.began)
+
+    @property
+    def last_setback(self) -> Row | None:
+        """The last activity among the steps that has failed, or that is still being retried."""
+        for row in reversed(self.rows[1:]):
+            failed = any(span.tone == "err" for span in row.spans)
+            if failed and row.kind == "activity" and row.state.word not in ("ok", "cancelled"):
+                return row
+        return None
+
+    @property
+    def ticks(self) -> list[int]:
+        """Up to five round times on the axis."""
+        length = self.length
+        sizes = [n * 10**power for power in range(4) for n in (1, 2, 5)]
+        sizes += [n * unit for unit in (1000, 60_000) for n in (10, 15, 30, 60, 120, 300)]
+        sizes += [3_600_000 * 12, *(86_400_000 * 2**power for power in range(24))]
+        size = min(size for size in sizes if size * 5 >= length)
+        return [at for at in range(0, length, size) if at < 0.92 * length]
+
+    async def _add(self, parent: Execution, steps: Steps, shown: list[Start], depth: int) -> None:
+        wanted = [ids.member_id(parent.id, step.member) for step in shown]
+        children = {x.id: x for x in await self._read.executions(wanted)}
+        for id, step in zip(wanted, shown, strict=True):
+            response = steps.responses.get(step.member)
+            if isinstance(step, ev.Delayed):
+                self.rows.append(self._delay(id, step, response, depth))
+            elif child := children.get(id):
+                await self._add_child(child, step, response, step.member in steps.reopened, depth)
+
+    async def _add_child(
+        self,
+        x: Execution,
+        step: ev.Submitted,
+        response: ev.Response | None,
+        again: bool,
+        depth: int,
+    ) -> None:
+        branches = x.kind in ("workflow", "handler")
+        opens = branches and depth < DEEPEST and self._room > 0
+        # Most steps ended at their first attempt, and their hash says all that there is to draw.
+        eventful = again or x.attempt > 1 or x.failures or x.state in ("scheduled", "queued")
+        events = await self._read.events(x.id, 1, MOST_EVENTS) if opens or eventful else []
+        self.rows.append(row := self._row(x, events, depth))
+        row.params, row.outcome = step.params, response.outcome if response else None
+        row.logs = await self._read.logs(x.id, 0, LOG_LINES)
+        name = label(ids.set_of(step.member))
+        row.label = "" if x.name.endswith((f".{name}", f":{name}")) else name
+        row.folded = branches and not (opens and len(events) < MOST_EVENTS)
+        if branches and not row.folded:
+            responses = await self._read.responses(x.id, 0, MOST_EVENTS)
+            steps = Steps(History(events, responses, 0))
+            shown = steps.all[: self._room]
+            self._room, row.folded = self._room - len(shown), len(shown) < len(steps.all)
+            await self._add(x, steps, shown, depth + 1)
+
+    def _row(self, x: Execution, events: Sequence[ev.Event], depth: int) -> Row:
+        state, ended = formats.state(x), x.ended or max(self._now, x.created)
+        spans = _spans(x, events, ended, state)[-MOST_SPANS:]
+        attempts = x.attempt if x.kind in ("activity", "external") else 0
+        return Row(x.id, depth, x.name, x.kind, state, x.created, ended, spans, attempts=attempts)
+
+    def _delay(self, id: str, step: ev.Delayed, response: ev.Response | None, depth: int) -> Row:
+        state, ended = State("waiting", "wait"), max(self._now, step.at)
+        if response:
+            state = State("fired", "ok") if is_ok(response) else State("cancelled", "idle")
+            ended = response.at
+        spans = [Span(step.at, ended, "wait", f"A timer for {formats.clock(step.due)}")]
+        name = label(ids.set_of(step.member))
+        return Row(id, depth, None, "timer", state, step.at, ended, spans, name, due=step.due)
+
+
+def _spans(x: Execution, events: Sequence[ev.Event], ended: int, state: State) -> list[Span]:
+    """No event marks the start of an attempt, so its span includes its time in line."""
+    spans: list[Span] = []
+    since, held_until, held_for = x.created, x.start_at or 0, "Waiting for its start time"
+
+    def close(at: int, tone: str, title: str) -> None:
+        nonlocal since
+        if held_until > since:
+            spans.append(Span(since, since := min(held_until, at), "wait", held_for))
+        if held_until <= at or tone == "err":
+            spans.append(Span(since, max(since, at), tone, title))
+        since = max(since, at)
+
+    for event in events:
+        if type(event) is ev.AttemptFailed:
+            close(event.at, "err", f"Attempt {event.attempt} failed")
+            held_until, held_for = event.at + event.wait_ms, "Waiting to retry"
+        elif type(event) is ev.Abandoned and x.kind != "workflow":
+            close(event.at, "err", "Its worker died")
+        elif type(event) is ev.Finished and event is not events[-1]:
+            close(event.at, "err", "Failed, and was later retried")
+        elif type(event) is ev.Retried:
+            since, held_until = event.at, 0
+    close(ended, state.tone, state.word.capitalize())
+    return spans

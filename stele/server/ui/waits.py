@@ -1,0 +1,112 @@
+"""What an unfinished execution waits for, in words, down to the steps that hold it up."""
+
+from typing import NamedTuple
+
+from broker.catalog.definitions import Function
+from broker.catalog.registry import Catalog, Registry
+from journal.model.events import Delayed, Submitted
+from journal.read.queries import Execution, Queries, WorkerReport
+from stele.server.ui import samples
+from stele.server.ui.formats import clock, label, limits, relative
+from stele.views import blocked_reasons
+from stele.views.steps import Steps
+from stele_core import ids
+
+MOST_BRANCHES = 3  # that are followed from one execution
+MOST_HISTORIES = 6
+
+
+class Question(NamedTuple):
+    """An open stub, as the form that answers it needs it."""
+
+    stub: Execution
+    step: Submitted | None  # none on the stub's own page
+    function: Function
+    sample: str
+
+
+class Reason(NamedTuple):
+    id: str
+    function: str | None  # none for a delay
+    depth: int
+    words: str  # the rest of a sentence about it
+    stuck: bool = False  # only a person can make it go on
+    question: Question | None = None
+
+
+class Waits:
+    def __init__(
+        self, read: Queries, registry: Registry, workers: list[WorkerReport], now: int
+    ) -> None:
+        self._read, self._registry, self._workers, self._now = read, registry, workers, now
+        self._histories = MOST_HISTORIES
+
+    async def of(
+        self, x: Execution, steps: Steps | None, depth: int = 0, step: Submitted | None = None
+    ) -> list[Reason]:
+        if x.state == "finished":
+            return []
+        if x.kind == "stub" and x.state == "blocked":
+            function = await self._registry.function(x.name, x.version)
+            question = Question(x, step, function, samples.outcome(function))
+            return [
+                Reason(x.id, x.name, depth, "is a stub, and waits for an answer.", True, question)
+            ]
+        if x.kind in ("workflow", "handler") and x.state in ("running", "blocked"):
+            if steps is None and self._histories:
+                self._histories -= 1
+                steps = Steps(await self._read.history(x.id))
+            if steps and steps.unfinished and (x.waits_on or x.kind == "handler"):
+                return await self._of_steps(x, steps, depth)
+        return [Reason(x.id, x.name, depth, *self._own(x, self._registry.catalog))]
+
+    async def _of_steps(self, x: Execution, steps: Steps, depth: int) -> list[Reason]:
+        awaited = [it for it in steps.unfinished if ids.set_of(it.member) == x.waits_on]
+        is_joined = awaited and not awaited[0].member.startswith("o:")
+        where = f" in the join set “{label(x.waits_on or '')}”" if is_joined else ""
+        awaited = awaited or steps.unfinished
+        one = "a timer" if isinstance(awaited[0], Delayed) else "a child"
+        what = one if len(awaited) == 1 else f"the next of {len(awaited):,} steps"
+        cancelling = "is being cancelled, and " if x.cancel else ""
+        reasons = [Reason(x.id, x.name, depth, f"{cancelling}waits for {what}{where}.")]
+        for step in awaited[:MOST_BRANCHES]:
+            id = ids.member_id(x.id, step.member)
+            if isinstance(step, Delayed):
+                reasons.append(Reason(id, None, depth + 1, f"fires {self._when(step.due)}."))
+            elif child := await self._read.execution(id):
+                reasons += await self.of(child, None, depth + 1, step)
+        return reasons
+
+    def _own(self, x: Execution, catalog: Catalog) -> tuple[str, bool]:
+        if x.phase == "paused":
+            return "is paused, and waits to be unpaused.", True
+        if x.state == "queued":
+            return self._in_line(x, catalog)
+        if x.state == "scheduled":
+            retrying = (x.attempt or x.failures) and x.due != x.start_at
+            wait = "has failed, and waits to retry" if retrying else "is scheduled to start"
+            return f"{wait} {self._when(x.due or 0)}.", False
+        if x.cancel:
+            return "is being cancelled, and waits for its work to stop.", False
+        if x.paused and x.kind != "workflow":
+            return "is running, and that attempt goes on. The pause holds back any next one.", False
+        if x.kind == "external":
+            return f"is with the external worker {x.worker}, and waits for its report.", False
+        if x.phase == "waiting":
+            return "waits for one of its own steps.", False
+        return f"is running attempt {x.attempt}." if x.kind == "activity" else "is running.", False
+
+    def _in_line(self, x: Execution, catalog: Catalog) -> tuple[str, bool]:
+        starts = blocked_reasons.is_starting(x)
+        if starts and x.name in catalog.paused:
+            return "cannot start, as its function is paused.", True
+        if x.kind != "external" and (why := blocked_reasons.why_nobody_runs(x.name, self._workers)):
+            return f"cannot run, as {why}.", True
+        taker = "an external worker to fetch it" if x.kind == "external" else "a worker with room"
+        function = catalog.functions.get(x.name)
+        if starts and function and (held := limits(function, self._registry.shard_count)):
+            return f"waits for its turn under the limit of {' and '.join(held)}.", False
+        return f"is in line, and waits for {taker}.", False
+
+    def _when(self, at: int) -> str:
+        return f"{relative(at, self._now)}, at {clock(at)}"

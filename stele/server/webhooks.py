@@ -1,0 +1,210 @@
+"""The webhook port: each request runs a guest, which makes the response."""
+
+import asyncio
+import contextlib
+import string
+from collections.abc import AsyncIterator
+from typing import Annotated
+from urllib.parse import quote
+
+import ada_url
+import msgspec
+from aiohttp import web
+from msgspec import Meta, Struct
+
+from broker.catalog.definitions import Function
+from broker.catalog.registry import Catalog
+from broker.catalog.settings import Settings
+from broker.executions.outcomes import LONGEST_TEXT
+from journal.errors import SteleError
+from journal.redis.server import promptly
+from sandbox.engine.memory_budget import Claim
+from sandbox.engine.resources import is_shortage
+from sandbox.guest import Broke, Ending, Returned, Threw, Trapped
+from sandbox.net.aiohttp_internals import header_text
+from stele.server.http.access import WebhookAccess, name_in
+from stele.server.http.bodies import Bodies
+from stele.server.http.errors import Refused, unavailable
+from stele.server.http.routing import Router
+from stele.server.outcome_waiter import Endings
+from stele_core import ids
+from stele_core.logs import log
+from workers.context import Workshop
+from workers.hosts.drive import drive
+from workers.hosts.webhook import Visit, WebhookHost
+
+QUEUE_SECONDS = 1.0  # that a request waits for one of the others to end
+
+# The server frames the message itself.
+_NOT_FOR_GUESTS = {"content-length", "transfer-encoding", "connection", "keep-alive", "upgrade"}
+_HeaderName = Annotated[str, Meta(pattern=r"\A[!#$%&'*+.^_`|~0-9a-z-]+\Z")]
+_HeaderValue = Annotated[str, Meta(pattern=r"\A[\t\x20-\x7e\x80-\xff]*\Z")]
+_HeaderText = Annotated[str, Meta(pattern=r"\A[^\x00-\x08\x0a-\x1f\x7f]*\Z")]
+
+
+class _Response(Struct):
+    status: Annotated[int, Meta(ge=200, le=599)]
+    reason: _HeaderText
+    headers: list[tuple[_HeaderName, _HeaderValue]]
+    text: str | None = None
+    binary: bytes | None = None
+
+
+class _Failed(Exception):
+    """The webhook's code gave no response."""
+
+
+class Webhooks:
+    def __init__(
+        self, access: WebhookAccess, shop: Workshop, endings: Endings, concurrency: int
+    ) -> None:
+        self._access, self._shop, self._endings = access, shop, endings
+        self._bodies = Bodies(shop.registry)
+        self._concurrency, self._slots = concurrency, asyncio.Semaphore(concurrency)
+        self._routed: tuple[int, Router[Function]] | None = None
+
+    async def answer(self, request: web.BaseRequest) -> web.StreamResponse:
+        self._access.admit(request.headers)
+        url = _url(request)
+        async with promptly():
+            function, route_params = await self._route(request.method, url.pathname)
+        if lacks := ", ".join(self._shop.environment.access(function).lacks):
+            log.warning("To run a webhook, set what it lacks", function=function.name, lacks=lacks)
+            raise unavailable("The server lacks a variable of this webhook. Its log says which.")
+        async with self._bodies.hold(request) as body, self._slot():
+            body = b"" if request.method in ("GET", "HEAD") else body
+            visit = Visit(ids.generate(), function, route_params, body)
+            response = await self._run(visit, request.method, _incoming(request, url.href, body))
+            await response.prepare(request)
+            await response.write_eof()  # on its slot
+            return response
+
+    def refuse(self, _: web.BaseRequest, refused: Refused) -> web.Response:
+        return web.Response(text=f"{refused.message}\n", status=refused.status)
+
+    async def _route(self, method: str, path: str) -> tuple[Function, dict[str, str]]:
+        registry = self._shop.registry
+        found = self._router(await registry.current()).find(method, path)
+        # A miss is confirmed, as its webhook may have been deployed a moment ago.
+        if found := found or self._router(await registry.refresh()).find(method, path):
+            return found
+        raise Refused(404, "not_found", "No webhook has a route for this method and path.")
+
+    def _router(self, catalog: Catalog) -> Router[Function]:
+        if self._routed is None or self._routed[0] != catalog.revision:
+            functions = (catalog.functions[name] for name in sorted(catalog.functions))
+            routes = (
+                (route.methods, _spelt(route.path), f) for f in functions for route in f.routes
+            )
+            self._routed = catalog.revision, Router(routes)
+        return self._routed[1]
+
+    @contextlib.asynccontextmanager
+    async def _slot(self) -> AsyncIterator[None]:
+        try:
+            async with asyncio.timeout(QUEUE_SECONDS):
+                await self._slots.acquire()
+        except TimeoutError:
+            raise unavailable(
+                f"The server is running {self._concurrency:,} webhooks, which is its "
+                "--webhook-concurrency. Try again shortly."
+            ) from None
+        try:
+            yield
+        finally:
+            self._slots.release()
+
+    async def _drive(self, visit: Visit, params: bytes) -> Ending:
+        shop, name = self._shop, visit.function.name
+        try:
+            with Claim(shop.sandbox.budget, name, patience=QUEUE_SECONDS):
+                guest = await shop.guest(visit.function)
+                host = WebhookHost(visit, shop, guest.allowance, self._endings.outcome)
+                with contextlib.closing(host), contextlib.closing(guest):
+                    return await drive(guest, params, host)
+        except Exception as error:
+            if not is_shortage(error):
+                raise
+            log.warning("This server has no room for a webhook", function=name, cause=str(error))
+            message = "The server has no room for this webhook now. Try again shortly."
+            raise unavailable(message) from None
+
+    async def _run(self, visit: Visit, method: str, params: bytes) -> web.Response:
+        shop, function = self._shop, visit.function
+        try:
+            ending = await self._drive(visit, params)
+        except (asyncio.CancelledError, SteleError) as error:
+            reason = str(error) or "Its client disconnected, or the server is stopping."
+            log.warning(
+                "A webhook was stopped", function=function.name, request=visit.id, reason=reason
+            )
+            raise
+        try:
+            return _response(ending, function, shop.registry.catalog.settings, method)
+        except _Failed as failed:
+            redact = shop.environment.access(function).redact
+            reason = redact(str(failed))[:LONGEST_TEXT]
+            log.warning(
+                "A webhook failed",
+                function=function.name,
+                request=visit.id,
+                reason=reason,
+                stack=redact(getattr(ending, "stack", ""))[:LONGEST_TEXT],
+            )
+            raise Refused(500, "webhook_failed", f"{function.name} failed. {reason}") from None
+
+
+def _url(request: web.BaseRequest) -> ada_url.URL:
+    """Parsed as the guest will parse it, so that the route and the code see one path."""
+    host, target = request.headers.get("Host", ""), request.rel_url.raw_path_qs
+    with contextlib.suppress(ValueError):
+        if name_in(host) and target.startswith("/"):
+            return ada_url.URL(f"http://{host}{target}")
+    raise Refused(400, "invalid_request", "The request's Host and path do not make a valid URL.")
+
+
+def _spelt(route: str) -> str:
+    """As a URL spells it: all but ASCII is percent-encoded, apart from the names of segments."""
+    return "/".join(
+        segment if segment.startswith(":") else quote(segment, safe=string.punctuation)
+        for segment in route.split("/")
+    )
+
+
+def _incoming(request: web.BaseRequest, url: str, body: bytes) -> bytes:
+    headers = [(name.decode("latin-1"), v.decode("latin-1")) for name, v in request.raw_headers]
+    incoming: dict[str, object] = {"url": url, "method": request.method, "headers": headers}
+    try:  # text crosses into the guest far more cheaply than bytes do
+        incoming["text"] = body.decode()
+    except UnicodeDecodeError:
+        incoming["binary"] = body
+    return msgspec.json.encode([incoming])
+
+
+def _response(ending: Ending, function: Function, settings: Settings, method: str) -> web.Response:
+    if not isinstance(ending, Returned):
+        raise _Failed(_reason(ending, function))
+    try:
+        made = msgspec.json.decode(ending.value, type=_Response)
+    except (ValueError, RecursionError) as error:
+        raise _Failed(f"Its Response cannot be sent: {error}.") from None
+    body = made.binary if made.text is None else made.text.encode()
+    if body and len(body) > settings.body_limit:
+        raise _Failed(settings.excess("Its response's body is", len(body), "body_limit"))
+    headers = [(name, header_text(it)) for name, it in made.headers if name not in _NOT_FOR_GUESTS]
+    length = dict(made.headers).get("content-length", "")
+    if method == "HEAD" and not body and length.isascii() and length.isdigit():
+        headers.append(("content-length", length))  # of the body that GET would give
+    return web.Response(body=body, status=made.status, reason=made.reason or None, headers=headers)
+
+
+def _reason(ending: Threw | Broke | Trapped, function: Function) -> str:
+    if isinstance(ending, Trapped) and ending.timed_out:
+        seconds = function.time_limit_ms / 1000
+        return f"It ran past its time limit of {seconds:g} s. Leave long work to a workflow."
+    if not isinstance(ending, Threw):
+        return ending.reason
+    text = bytes(ending.value).decode(errors="replace")
+    with contextlib.suppress(ValueError, RecursionError):
+        text = msgspec.json.decode(text, type=str)
+    return f"It threw: {text}"

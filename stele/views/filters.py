@@ -1,0 +1,55 @@
+"""A selection of executions, as people write one at any front door."""
+
+import re
+from collections.abc import Sequence
+from typing import get_args
+
+from broker.executions.outcomes import FailureKind
+from broker.executions.rejection import Rejection
+from broker.executions.times import UnreadableTime, parse_duration, parse_time
+from journal.read.listing import OPEN, Filter
+from stele_core.text import quote, suggest
+
+UNFINISHED = "unfinished"
+OUTCOMES = ("ok", "err", *get_args(FailureKind), "not_approved", UNFINISHED)
+LONGEST_GLOB = 400
+
+_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
+
+
+def parse(
+    now: int, functions: Sequence[str], outcome: str | None, since: str | None, until: str | None
+) -> Filter:
+    """`now` is Redis's time. An empty text counts as left out."""
+    kind = (outcome or "").replace("-", "_")
+    if kind and kind not in OUTCOMES:
+        hint = suggest(kind, OUTCOMES) or f" The outcomes are {', '.join(OUTCOMES)}."
+        raise Rejection("invalid_request", f"There is no outcome {quote(outcome)}.{hint}")
+    return Filter(
+        tuple(glob(text) for text in functions if text.strip()),
+        (OPEN if kind == UNFINISHED else kind,) if kind else (),
+        _moment(since.strip(), now) if since else None,
+        _moment(until.strip(), now) if until else None,
+    )
+
+
+def glob(text: str) -> str:
+    """`.../interface.function` works here as it does in a call."""
+    if len(text := text.strip()) > LONGEST_GLOB:
+        message = f"A function's glob may have {LONGEST_GLOB} characters. Shorten it with *."
+        raise Rejection("invalid_request", message)
+    return f"*{text[3:]}" if text.startswith(".../") else text
+
+
+def _moment(text: str, now: int) -> int:
+    """Nothing was created before 1970, so an earlier time selects the same as 0 does."""
+    if (ago := parse_duration(text)) is not None:
+        return max(0, now - ago)
+    try:
+        return max(0, parse_time(f"{text}T00:00:00Z" if _DATE.fullmatch(text) else text, now))
+    except UnreadableTime:
+        raise Rejection(
+            "invalid_request",
+            f"The time {quote(text)} must be how long ago (90s, 15m, 2h, 7d), a date in UTC, "
+            "RFC 3339 with an offset (2030-01-31T09:00:00Z), or epoch milliseconds.",
+        ) from None

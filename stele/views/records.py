@@ -1,0 +1,95 @@
+"""The journal's records as users see them, in JSON."""
+
+from collections import Counter, deque
+from typing import Any
+
+import msgspec
+
+from broker.catalog.definitions import Function
+from journal.model import events as ev
+from journal.read.queries import Execution, History
+from stele_core import ids
+from stele_core.text import moment
+
+View = dict[str, Any]
+
+ROOM = "room in Redis"  # what a workflow waits on, in place of a join set, while Redis is full
+_NO_ROOM = "Its next steps wait, as Redis is near its maxmemory. Raise that, or shorten retention."
+
+
+def function(function: Function, paused: bool = False) -> View:
+    limits = {"at_once": function.at_once, "rate": msgspec.to_builtins(function.rate)}
+    limits["key"] = None if function.key_position is None else function.limit_key
+    return {
+        "name": function.name,
+        "kind": function.kind,
+        "app": function.app,
+        "version": function.version,
+        **(
+            {"input": function.handler.input, "output": function.handler.output}
+            if function.handler
+            else {}
+        ),
+        "params": [{"name": param.name, "type": str(param.type)} for param in function.params],
+        "return_type": str(function.returns),
+        "paused": paused,
+        "limits": {name: value for name, value in limits.items() if value},
+    }
+
+
+def execution(x: Execution) -> View:
+    view: View = {"id": x.id, "function": x.name, "kind": x.kind, "state": x.phase}
+    if x.state in ("blocked", "running") and x.waits_on not in (None, "effect"):
+        view["waits_on"] = x.waits_on
+    if x.state == "scheduled" and x.due is not None:
+        view["due"] = moment(x.due)
+    if x.kind in ("activity", "external"):
+        view["attempts"] = x.attempt
+    view |= {"version": x.version, "created": moment(x.created)}
+    if x.ended is not None:
+        view |= {"ended": moment(x.ended), "outcome_kind": x.outcome}
+    notes = [x.note] if x.note else []
+    if view.get("waits_on") == ROOM:
+        notes.append(_NO_ROOM)
+    return view | ({"note": " ".join(notes)} if notes else {})
+
+
+def timeline(id: str, history: History) -> list[View]:
+    """The events, with each response in its place among them."""
+    responses = deque(r for r in history.responses if ids.set_of(r.member) != "effect")
+    owed = Counter[str]()  # a member that a retry reopens responds once more
+    views = []
+    for position, event in enumerate(history.events, 1):
+        while responses and owed[responses[0].member] and responses[0].at <= event.at:
+            owed[responses[0].member] -= 1
+            views.append(response_of(id, responses.popleft()))
+        if isinstance(event, ev.Submitted | ev.Delayed | ev.Reopened):
+            owed[event.member] += 1
+        views.append(event_of(id, position, event))
+    return views + [response_of(id, response) for response in responses]
+
+
+def event_of(id: str, position: int, event: ev.Event) -> View:
+    fields = msgspec.json.decode(msgspec.json.encode(event))
+    fields.pop("at", None)
+    fields.pop("seed", None)  # whoever knows it can predict the workflow's tokens and keys
+    if member := fields.pop("member", None):
+        fields = {"id": ids.member_id(id, member)} | fields
+    for name in fields.keys() & {"due", "start_at", "clock"}:
+        fields[name] = moment(fields[name])
+    if isinstance(event, ev.Closing):
+        fields["outcome"] = msgspec.json.decode(event.outcome.json)
+    return {"position": position, "at": moment(event.at), "event": fields.pop("event"), **fields}
+
+
+def log_line(line: ev.LogLine) -> View:
+    return {**msgspec.to_builtins(line), "at": moment(line.at)}
+
+
+def response_of(id: str, response: ev.Response) -> View:
+    return {
+        "at": moment(response.at),
+        "event": "response",
+        "id": ids.member_id(id, response.member),
+        "outcome": msgspec.json.decode(response.outcome),
+    }

@@ -1,0 +1,86 @@
+"""The children and delays of one execution, and how each stands, going by its history alone."""
+
+from collections import Counter
+
+from msgspec.structs import replace
+
+from broker.executions.retry_plan import Start
+from broker.executions.service import find, refusal
+from journal.model.events import Delayed, Reopened, Response, Submitted
+from journal.read.queries import Execution, History, Queries
+from stele_core import ids
+
+
+class Steps:
+    """Each list is oldest first."""
+
+    def __init__(self, history: History) -> None:
+        starts = {it.member: it for it in history.events if isinstance(it, Start)}
+        self.reopened = Counter[str]()  # how often, by member
+        for event in history.events:
+            if type(event) is Reopened:
+                self.reopened[event.member] += 1
+                if event.due and isinstance(delay := starts[event.member], Delayed):
+                    starts[event.member] = replace(delay, due=event.due)
+        self.all = list(starts.values())
+
+        self.responses: dict[str, Response] = {}
+        undone = self.reopened.copy()  # each reopening takes back one response
+        for response in history.responses:
+            if undone[response.member]:
+                undone[response.member] -= 1
+            else:
+                self.responses[response.member] = response
+        self.unfinished = [step for step in self.all if step.member not in self.responses]
+
+    @property
+    def failed(self) -> list[Start]:
+        """A delay that was cancelled has not failed: that is how a timeout usually ends."""
+        ended = ((step, self.responses.get(step.member)) for step in self.all)
+        return [step for step, it in ended if it and type(step) is Submitted and not is_ok(it)]
+
+
+async def history(read: Queries, id: str) -> History:
+    """Return an execution's history, or raise `unknown_execution` if it is gone."""
+    found = await read.history(id)
+    if not found.events:
+        raise refusal("unknown", id)
+    return found
+
+
+async def outcome(read: Queries, id: str) -> bytes | Execution:
+    """Return an execution's outcome or, if it has not finished, the execution."""
+    for _ in range(2):  # it may be retried between the two reads
+        found = await find(read, id)
+        if found.state != "finished":
+            return found
+        if stored := await read.outcome(id):
+            return stored
+    raise refusal("unknown", id)  # its history has been deleted, and the rest will follow
+
+
+async def unfinished(read: Queries, id: str) -> list[Execution | Delayed]:
+    """The children and delays that an execution has open, oldest first."""
+    steps = Steps(await read.history(id)).unfinished
+    wanted = [ids.member_id(id, it.member) for it in steps if isinstance(it, Submitted)]
+    kept = {x.id: x for x in await read.executions(wanted)}
+    found = (
+        it if isinstance(it, Delayed) else kept.get(ids.member_id(id, it.member)) for it in steps
+    )
+    return [it for it in found if it]
+
+
+async def children(read: Queries, id: str) -> list[str]:
+    """The ids of all that it has started, oldest first."""
+    events = (await read.history(id)).events
+    return [ids.member_id(id, it.member) for it in events if isinstance(it, Submitted)]
+
+
+def is_ok(response: Response) -> bool:
+    return bytes(memoryview(response.outcome)[:5]) == b'{"ok"'
+
+
+def given_name(join_set: str) -> str:
+    """What the workflow's code called it, or nothing if it is only numbered."""
+    kind, _, name = join_set.partition(":")
+    return name if kind == "n" else name.partition("-")[2]

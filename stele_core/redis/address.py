@@ -1,0 +1,249 @@
+"""How to reach the Redis that a URL names. The client and the engine share this, and only this."""
+
+import asyncio
+import contextlib
+import re
+import weakref
+from time import monotonic
+from typing import Any
+from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
+from zlib import crc32
+
+import redis.asyncio
+from redis import exceptions
+from redis.asyncio.retry import Retry
+from redis.backoff import NoBackoff
+from redis.retry import Retry as BlockingRetry
+
+from stele_core.redis.primaries import Node, PrimaryInDoubt, Sentinels, confirm_in_cluster
+
+MOST_SHARDS = 64
+SOCKET_SECONDS = 10.0
+FOLLOW_SECONDS = 0.5
+MOVE_SECONDS = 30.0  # that even an impatient caller waits for a failover or a slot's move
+ASK_SECONDS = 1.5  # for a sentinel's or another node's answer, while a commit waits
+SETTLE_SECONDS = 5.0  # after a failover, in which broken connections are put down to it
+
+_DERIVED = re.compile(r"(.+?)(?:\.[ogn]:[^.]*)+")
+# We read replies as Redis sends them.
+_FIXED: dict[str, Any] = {"protocol": 2, "decode_responses": False}
+_OPTIONS: dict[str, Any] = {"socket_timeout": SOCKET_SECONDS, "socket_connect_timeout": 3}
+_REDIRECTS = exceptions.AskError, exceptions.TryAgainError  # MOVED is a kind of ASK
+_PASSING = ("UNBLOCKED", "BUSY ", "MISCONF", "NOREPLICAS", "MASTERDOWN", "WAIT cannot be used")
+_PASSING_TYPES = (
+    *(exceptions.ConnectionError, exceptions.TimeoutError, exceptions.ReadOnlyError, OSError),
+    *(exceptions.OutOfMemoryError, exceptions.ClusterDownError, *_REDIRECTS),
+)
+
+
+def is_passing(error: BaseException) -> bool:
+    return isinstance(error, _PASSING_TYPES) or str(error).startswith(_PASSING)
+
+
+def tag_of(shard: int) -> str:
+    return f"{{stele.{shard}}}" if shard else "{stele}"
+
+
+def shard_of(id: str, shards: int) -> int:
+    """A child or a delay is where the top of its tree is."""
+    if shards == 1:
+        return 0
+    if derived := _DERIVED.fullmatch(id):
+        id = re.sub(r"^Delay_(?=[0-9A-Z]{26}$)", "E_", derived[1]).removeprefix("Delay_")
+    return crc32(id.encode()) % shards
+
+
+class Address:
+    """Where one shard is. Raises ValueError, with the mend, for a URL that is not valid."""
+
+    def __init__(self, url: str, shard: int = 0) -> None:
+        self.tag = tag_of(shard)
+        self._dialled: weakref.WeakKeyDictionary[asyncio.StreamWriter, object]
+        self._dialled = weakref.WeakKeyDictionary()
+        # Raised whenever the shard is found on a server that may lack some earlier writes.
+        self.generation = 0
+        self._history: bytes | None = None
+        self._unsettled_until = 0.0
+        try:
+            self._parse(url)
+            self.pool(1).make_connection()  # which checks the options
+        except (ValueError, TypeError, exceptions.RedisError):
+            raise ValueError(
+                "The Redis address is not valid. Write it as redis://[:password@]host[:port], "
+                "with any special character in the password percent-encoded. For Sentinel, write "
+                "redis+sentinel://host:port,host:port/service. Any ?shards= is from 1 to "
+                f"{MOST_SHARDS}."
+            ) from None
+
+    def _parse(self, url: str) -> None:
+        parts = urlsplit(url)
+        # A password with a bare / or # in it is misread as a host or a path.
+        if "@" in parts.path + parts.query + parts.fragment:
+            raise ValueError
+        scheme, query, path = parts.scheme, dict(parse_qsl(parts.query)), parts.path
+        user, at, hosts = parts.netloc.rpartition("@")
+        self.name = hosts or path
+        self.shards = int(query.pop("shards", 1))
+        self._service, self._sentinel_password = None, query.pop("sentinel_password", None)
+        if scheme.endswith("+sentinel"):
+            scheme, (_, service, *database) = scheme.removesuffix("+sentinel"), path.split("/")
+            self._service, path = unquote(service), "/".join(["", *database])
+        if not 1 <= self.shards <= MOST_SHARDS or self._service == "":
+            raise ValueError
+        split = [urlsplit(f"//{host}") for host in hosts.split(",")]
+        usual = 26379 if self._service else 6379
+        self._nodes = [(it.hostname or "localhost", it.port or usual) for it in split]
+        self._found: tuple[str, int] | None = None
+        self.is_cluster = len(split) > 1 and not self._service
+        self._url = f"{scheme}://{user}{at}{hosts.partition(',')[0]}{path}?{urlencode(query)}"
+        given = redis.asyncio.connection.parse_url(self._url)
+        self._options: dict[str, Any] = _OPTIONS | dict(given) | _FIXED
+        self.sentinels: Sentinels | None = None
+        if self._service:
+            self.sentinels = Sentinels(self._nodes, self._service, self._ask_sentinel)
+
+    def pool(self, size: int) -> Any:
+        """Its connections look for the shard each time that they dial."""
+        address, base = self, self._options.get("connection_class", redis.asyncio.Connection)
+
+        class Connection(base):  # type: ignore[misc,valid-type]
+            async def _connect(self) -> None:
+                if found := await address._find():
+                    self.host, self.port = found
+                await super()._connect()
+                address._dialled[self._writer] = found
+
+        return redis.asyncio.BlockingConnectionPool(
+            **self._options | {"connection_class": Connection},
+            max_connections=size,
+            timeout=None,
+            retry=Retry(NoBackoff(), 0),  # only the caller knows what is safe to send twice
+        )
+
+    def blocking_client(self) -> Any:
+        """It goes to wherever a `pool` last found the shard."""
+        given = redis.connection.parse_url(self._url)  # type: ignore[no-untyped-call]
+        address, options = self, _OPTIONS | dict(given) | _FIXED
+
+        class Connection(options.pop("connection_class", redis.Connection)):  # type: ignore[misc]
+            def _connect(self) -> Any:
+                if address._found:
+                    self.host, self.port = address._found
+                return super()._connect()
+
+        retry = BlockingRetry(NoBackoff(), 0)
+        return redis.Redis.from_pool(redis.ConnectionPool(Connection, retry=retry, **options))
+
+    @property
+    def can_move(self) -> bool:
+        return self.is_cluster or self._service is not None
+
+    def is_redirect(self, error: BaseException) -> bool:
+        """Whether the command was not run, as the shard is elsewhere or is being moved."""
+        self.is_cluster |= (redirected := isinstance(error, _REDIRECTS))
+        return redirected
+
+    def is_moving(self, error: BaseException) -> bool:
+        """Whether an error comes of a failover or a slot's move, and so will soon pass."""
+        if isinstance(error, PrimaryInDoubt):
+            self._unsettled_until = monotonic() + SETTLE_SECONDS
+        if self.is_redirect(error):
+            return True
+        return is_passing(error) and monotonic() < self._unsettled_until
+
+    async def follow(self) -> None:
+        """Keep looking for the primary, as the old one goes on answering reads after a failover."""
+        while self._service:
+            await asyncio.sleep(FOLLOW_SECONDS)
+            with contextlib.suppress(exceptions.RedisError, OSError):
+                await self._find()
+
+    async def confirm(self, connection: Any, replicas_in_step: int) -> None:
+        """Raises `PrimaryInDoubt` unless the sentinels or the cluster stand by this server."""
+        node = connection.host, connection.port
+        if self.sentinels:
+            await self.sentinels.confirm(node, replicas_in_step)
+        else:
+            await confirm_in_cluster(self._nodes, self.ask, self.tag, node)
+
+    def note_history(self, history: bytes | None, connection: Any = None) -> None:
+        """Record the replication id that a new connection found, or None if it is hidden."""
+        if history is not None and history == self._history:
+            return
+        self.generation += 1
+        if self._history is not None and history is not None:
+            # The others may still lead to the old primary, and read what has been lost.
+            self._abort([writer for writer in self._dialled if writer is not connection._writer])
+        self._history = history
+
+    def rename_history(self, old: bytes, new: bytes) -> None:
+        """Record that the same server, with the same data, has a new replication id."""
+        if self._history == old:
+            self._history = new
+
+    async def ask(self, node: Node | None, commands: list[tuple[object, ...]]) -> list[Any] | None:
+        """The replies of one server, or None. With no node, of the one that the URL names now."""
+        options = self._options | ({"host": node[0], "port": node[1]} if node else {})
+        if node and "path" in options:  # a replica is not behind our Unix socket
+            return None
+        return await _ask(options, commands)
+
+    async def _ask_sentinel(
+        self, node: Node, commands: list[tuple[object, ...]]
+    ) -> list[Any] | None:
+        login = {"username": None, "password": self._sentinel_password, "db": 0}
+        return await _ask(self._options | login | {"host": node[0], "port": node[1]}, commands)
+
+    async def _find(self) -> Node | None:
+        if self.sentinels:
+            self._found = await self.sentinels.find()
+            self._abort([writer for writer, node in self._dialled.items() if node != self._found])
+        elif self.is_cluster:
+            self._found = await self._ask_cluster()
+        return self._found
+
+    def _abort(self, writers: list[asyncio.StreamWriter]) -> None:
+        for writer in writers:
+            del self._dialled[writer]
+            if not writer.is_closing():
+                self._unsettled_until = monotonic() + SETTLE_SECONDS
+                writer.transport.abort()
+
+    async def _ask_cluster(self) -> tuple[str, int]:
+        nodes = [redis.asyncio.cluster.ClusterNode(*node) for node in self._nodes]
+        cluster = redis.asyncio.RedisCluster(
+            startup_nodes=nodes, require_full_coverage=False, **self._transport()
+        )
+        try:
+            await cluster.initialize()
+            owner = cluster.get_node_from_key(self.tag)
+            # Any of them can tell us next time, should those in the URL be down.
+            known = [(node.host, int(node.port)) for node in cluster.get_nodes()]
+            self._nodes = list(dict.fromkeys(self._nodes + known))
+        except exceptions.RedisClusterException as error:
+            if isinstance(error.__cause__, exceptions.RedisError):
+                raise error.__cause__ from None
+            raise exceptions.ConnectionError(str(error)) from None
+        finally:
+            await cluster.aclose()
+        assert owner is not None
+        return owner.host, int(owner.port)
+
+    def _transport(self) -> dict[str, Any]:
+        """The options that are not about one server."""
+        wanted = "ssl_", "username", "password", "protocol", "socket_connect_timeout"
+        shared = {name: value for name, value in self._options.items() if name.startswith(wanted)}
+        return shared | {"ssl": self._url.startswith("rediss:"), "socket_timeout": 3}
+
+
+async def _ask(options: dict[str, Any], commands: list[tuple[object, ...]]) -> list[Any] | None:
+    pool = redis.asyncio.ConnectionPool(**options, retry=Retry(NoBackoff(), 0))
+    connection = pool.make_connection()  # type: ignore[no-untyped-call]
+    try:
+        async with asyncio.timeout(ASK_SECONDS):
+            await connection.send_packed_command(connection.pack_commands(commands))
+            return [await connection.read_response() for _ in commands]
+    except (exceptions.RedisError, OSError):  # which includes the timeout
+        return None
+    finally:
+        await connection.disconnect(nowait=True)

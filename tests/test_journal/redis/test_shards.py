@@ -1,0 +1,114 @@
+"""An engine with several shards."""
+
+import itertools
+import json
+from zlib import crc32
+
+import pytest
+
+from broker.catalog.changes import Change
+from journal.errors import SteleError
+from journal.journal import open_journal
+from journal.read.listing import Filter
+from stele_core import ids
+from stele_core.redis.address import shard_of, tag_of
+from tests.support.apps import ADD, API, HANG, activity, workflow
+from tests.support.engine import Engine, until
+from workers.capacity.slots import Slots
+
+
+@pytest.fixture
+async def engine(url, tmp_path, log):
+    async with open_journal(f"{url}?shards=3") as journal:
+        engine = Engine(f"{url}?shards=3", tmp_path, journal)
+        try:
+            yield engine
+        finally:
+            await engine.close()
+            await engine.redis.aclose()
+
+
+def id_on(shard):
+    return next(id for n in range(99) if crc32((id := f"run-{n}").encode()) % 3 == shard)
+
+
+@pytest.mark.parametrize("root", ["order.7", "Delayed", "E_" + "0A" * 13, "x" * 26])
+def test_a_tree_stays_on_one_shard(root):
+    child = ids.member_id(root, "n:a/b_1")
+    family = root, child, ids.member_id(root, "g:1_d1"), ids.member_id(child, "o:2-x_d1")
+    assert {shard_of(id, 61) for id in family} == {crc32(root.encode()) % 61}
+
+
+async def test_an_entry_goes_anywhere_without_an_id_and_to_one_stream_with_it(engine):
+    await engine.start(ADD)
+
+    async def send(shard, **more):
+        fields = {"function": f"{API}.add", "params": "[1, 2]", "reply_to": "me", **more}
+        await engine.redis.xadd(f"{tag_of(shard)}:invocations", fields)
+        return json.loads(await until(lambda: engine.redis.lpop(f"{tag_of(shard)}:reply:me")))
+
+    for shard in range(3):
+        reply = await send(shard)
+        assert (reply["outcome"], shard_of(reply["id"], 3)) == ({"ok": 3}, shard)
+    rejected = (await send(0, id=id_on(2)))["outcome"]["rejected"]
+    assert rejected["code"] == "wrong_shard" and "{stele.2}:invocations" in rejected["message"]
+
+
+async def test_the_number_of_shards_is_fixed(engine, url):
+    await engine.deploy(ADD)
+    with pytest.raises(SteleError, match=r"\?shards=3"):
+        await open_journal(url).__aenter__()
+
+
+async def test_lists_span_the_shards_in_order(engine):
+    await engine.start(HANG, concurrency=0)
+    names = [f"run-{n}" for n in range(12)]
+    for name in names:
+        await engine.submit("hang", id=name)
+    assert [x.id async for x in engine.journal.listing.each(Filter(), at_once=2)] == names[::-1]
+    assert [x.id async for x in engine.journal.listing.each(Filter(), "run-5")] == names[4::-1]
+    assert [it.waiting for it in await engine.read.backlogs()] == [12]
+
+
+async def test_a_workflow_starts_others_on_its_own_shard(engine):
+    code = f"""(id) => {{
+        try {{ obelisk.schedule(id ||= obelisk.executionIdGenerate(), "{API}.add", [1, 2]) }}
+        catch (error) {{ return error.message }}
+        return id;
+    }}"""
+    await engine.start(ADD, workflow("flow", code, "id: string"))
+    started = await engine.call("flow", "", id=id_on(1))
+    assert await engine.outcome(started["ok"]) == {"ok": 3}
+    assert "another shard" in (await engine.call("flow", id_on(0), id=id_on(2)))["ok"]
+
+
+async def test_a_deploy_that_reached_only_the_first_shard_is_completed_by_a_worker(engine):
+    await engine.start(ADD)
+    change = Change(await engine.registry.refresh())
+    change.functions.clear()
+    await engine.journal.send(change.step(0))
+
+    async def is_gone():
+        return not await engine.redis.exists("{stele.1}:catalog", "{stele.2}:catalog")
+
+    await until(is_gone)
+
+
+async def test_one_slot_serves_every_shard_and_one_run_at_a_time(engine):
+    span = "async () => { const t = Date.now(); await new Promise((r) => setTimeout(r, 3)); return [t, Date.now()] }"
+    await engine.start(activity("span", span), concurrency=1)
+    runs = await engine.client.submit_many(f"{API}.span", [[]] * 30)
+    spans = sorted([await run.result(30) for run in runs])
+    assert all(a[1] <= b[0] for a, b in itertools.pairwise(spans))
+
+
+def test_a_busy_shard_does_not_keep_a_slot_from_the_others():
+    class Shard:
+        def poke(self):
+            pass
+
+    slots, (busy, other) = Slots(32), (Shard(), Shard())
+    assert (slots.offer(busy, 1), slots.offer(other, 1)) == (1, 0)
+    slots.settle(busy, 1, 0)
+    slots.settle(other, 0, 0)
+    assert (slots.offer(busy, 1), slots.offer(other, 1)) == (0, 1)

@@ -1,0 +1,128 @@
+"""The commands and `stele.testing` drop nothing in silence, and say what is true."""
+
+import asyncio
+import json
+from datetime import timedelta
+
+import pytest
+from click.testing import CliRunner
+
+from journal.model.transitions import Source
+from stele.cli.main import main
+from stele.testing import BadMock, Rejected
+from stele_core.exact_json import Unencodable
+from tests.support.apps import API, ASK, activity, workflow
+from tests.support.engine import KEYS
+from tests.test_stele.server.api.test_exactness import TWO_APPROVALS
+from tests.test_stele.testing.test_testing import START
+
+ECHO = activity("echo", "(x) => x", "x: json")
+
+
+@pytest.fixture
+def stele(shell):
+    """On a thread, so that the test's own worker goes on."""
+
+    async def run(*words, status=0):
+        return await asyncio.to_thread(shell.stele, *words, status=status)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("words", "problem"),
+    [
+        ("execution retry --outcome err --outcome timed_out", "--outcome takes one value"),
+        ("execution submit -e a --execution-id=b f", "--execution-id takes one value"),
+        ("execution submit --at= f", "--at is empty"),
+        ("--redis= status", "--redis is empty"),
+        ("functions --json pause *", "--json is only for the list"),
+    ],
+)
+def test_an_option_that_would_be_dropped_is_refused(words, problem, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    result = CliRunner().invoke(main, words.split())
+    assert result.exit_code == 2 and problem in result.output
+
+
+async def test_a_bulk_retry_leaves_what_an_operator_cancelled(engine, stele):
+    await engine.start(ASK, workflow("flow", "() => api.ask()"))
+    await engine.submit("flow")
+    await engine.reach("run.o:1-ask_1", state="waiting")
+    await engine.cancel("run.o:1-ask_1")
+    await engine.outcome()
+    refused = await stele("execution", "retry", "--outcome", "err", "--yes", status=1)
+    assert "was cancelled" in refused.stdout
+    assert await engine.events(kind="retried") == []
+
+
+async def test_notes_stacks_and_exact_outcomes_are_printed(engine, stele):
+    await engine.start(activity("fail", "function fail() { throw new Error('no') }", max_retries=0))
+    await engine.call("fail", id="run")
+    await engine.tamper("run", note="Stele passed over it.")
+    assert "Stele passed over it." in (await stele("execution", "list")).stdout
+    status = (await stele("execution", "status", "run")).stdout
+    assert "Stele passed over it." in status and "at fail" in status
+
+    await engine.submit("fail", id="full", at=START)
+    await engine.tamper("full", state="blocked", waits_on="room in Redis")
+    assert "maxmemory" in (await engine.status("full"))["note"]
+    await engine.tamper("full", state="scheduled")
+
+    stored = '{"ok":[18446744073709551617,0.10,-0.0,1e+300]}'
+    await engine.redis.lset(KEYS.history + "run", -1, f'{{"event":"finished","outcome":{stored}}}')
+    assert (await stele("execution", "result", "run")).stdout == stored + "\n"
+    assert json.loads((await stele("execution", "status", "run", "--json")).stdout)["outcome"]
+
+
+def test_the_test_clock_keeps_fractions_and_fires_each_timer_on_time(start):
+    code = "(milliseconds) => { obelisk.sleep({ milliseconds }); return Date.now() }"
+    engine = start(workflow("nap", code, "ms: u32"))
+    runs = [engine.run("nap", ms) for ms in (1, 2, 3)]
+    for _ in range(4):
+        engine.advance(milliseconds=0.25)
+    assert engine.now == START + timedelta(milliseconds=1)
+    engine.advance(seconds=0.5)
+    assert [run.result() - START.timestamp() * 1000 for run in runs] == [1, 2, 3]
+    with pytest.raises(ValueError, match="past the year 9999"):
+        engine.advance(days=10**7)
+
+
+def test_a_tests_values_are_exact_or_refused_by_name(start):
+    engine = start(ECHO)
+    engine.mock("echo", lambda x: x)
+    value = [2**64 + 1, 0.1, -0.0, 5e-324]
+    assert repr(engine.run("echo", value).result()) == repr(value)
+    with pytest.raises(Unencodable, match=r"arguments\[0\].rate is nan"):
+        engine.run("echo", {"rate": float("nan")})
+    engine.mock("echo", lambda _: [float("inf")])
+    with pytest.raises(BadMock, match=rf"{API}.echo .* result\[0\] is inf"):
+        engine.run("echo", 1)
+
+
+def test_a_tests_answer_with_a_key_counts_once(start):
+    run = start(ASK, TWO_APPROVALS).run("flow")
+    for _ in range(2):
+        run.stub("approval", 1, key="first")
+    with pytest.raises(Rejected, match="different answer with this key"):
+        run.stub("approval", 2, key="first")
+    assert run.state == "waiting"
+    run.stub("approval", 1, key="second")
+    assert run.result() == [1, 1]
+
+
+async def test_the_commands_take_an_answers_key_and_drop_rejected_entries(engine, stele):
+    await engine.start(ASK, TWO_APPROVALS)
+    await engine.submit("flow")
+    await engine.desk.stub("run", b'{"ok": 1}', "approval", Source(), "first")
+    again = await stele(
+        "execution", "stub", "run", '{"ok": 1}', "--join-set=approval", "--key=first"
+    )
+    assert "already given" in again.stdout
+
+    await engine.send(function="missing\x1b[2J")
+    listed = (await stele("rejected", "list")).stdout
+    assert "No function" in listed and "\x1b" not in listed
+    dropped = await stele("rejected", "drop", listed.splitlines()[1].split()[0])
+    assert dropped.stdout == "Dropped 1 rejected entry.\n"
+    assert await engine.journal.rejections(1) == []

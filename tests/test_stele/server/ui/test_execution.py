@@ -1,0 +1,160 @@
+"""One execution's page: its timeline, its stack, and what can be done from it."""
+
+import re
+
+from stele.server.ui import stacks
+from tests.support.apps import ADD, ASK, activity, ms, workflow
+from tests.test_stele.server.ui.support import MARKUP
+
+FLAKY = activity(
+    "flaky",
+    "() => { console.log('trying'); if (process.env.STELE_ATTEMPT < 3) throw 'not yet' }",
+    retry_exp_backoff=ms(1),
+)
+
+
+def broken(line, above="", **keys):
+    code = f"{above}export default function step() {{\n  {line}\n}}"
+    return activity("step", code, **{"max_retries": 0, **keys})
+
+
+async def test_the_timeline_has_the_whole_tree(engine, visitor):
+    code = """(name) => {
+      console.warn(`hello ${name}`);
+      const set = obelisk.createJoinSet({ name: "sums" });
+      ext.addSubmit(set, 20, 22);
+      set.joinNext();
+      obelisk.sleep({ milliseconds: 1 }, "breather");
+      api.inner();
+      return "done" }"""
+    inner = workflow("inner", "() => api.flaky()")
+    await engine.start(ADD, FLAKY, inner, workflow("flow", code, "name: string"))
+    await engine.call("flow", "Ada", id="run")
+    page = await visitor.run()
+    assert [re.sub(r" [\d.]+ m?s\b", "", row) for row in page.rows] == [
+        "api.flow ok",
+        "api.add (20,22) sums ok",
+        "timer breather fired",
+        "api.inner () ok",
+        "api.flaky () 3 attempts ok",
+    ]
+    assert page.html.count("<title>Attempt ") == page.html.count("<title>Waiting to retry") == 2
+    assert '{"ok": 42}' in page.part("timeline") and "trying" in page.part("timeline")
+    assert '["Ada"]' in page.part("params") and '{"ok": "done"}' in page.part("outcome")
+    assert "warn hello Ada" in page.part("logs") and not page.part("waits")
+
+    step = await visitor.get(page.link("run.o:2-inner_1.o:1-flaky_1"))
+    assert "A step of run.o:2-inner_1" in step.text and "attempt 3 trying" in step.part("logs")
+    assert "Attempt 2 failed" in step.part("attempts") and "not yet" in step.part("attempts")
+
+
+async def test_many_children_are_paged_with_the_failed_and_unfinished_at_hand(engine, visitor):
+    code = """() => {
+      const set = obelisk.createJoinSet();
+      for (let n = 0; n < 130; n++) ext.oneSubmit(set, n);
+      for (let n = 0; n < 130; n++) try { set.joinNext() } catch {}
+      api.ask() }"""
+    one = activity("one", "(n) => { if (n == 77) throw 'unlucky' }", "n: u32", max_retries=0)
+    await engine.start(one, ASK, workflow("flow", code), workflow("outer", "() => api.flow()"))
+    await engine.submit("outer")
+    outer = await visitor.told("waits for an answer")
+    assert len(outer.rows) == 2 and "more inside" in outer.rows[1]
+    page = await visitor.run("run.o:1-flow_1")
+    assert len(page.rows) == 1 + 50 and "1 to 50 of 131" in page.text
+    assert len((await visitor.get(page.link("Last"))).rows) == 1 + 31
+    [_, failed] = (await visitor.get(page.link("Failed 1"))).rows
+    [_, unfinished] = (await visitor.get(page.link("Unfinished 1"))).rows
+    assert "api.one (77)" in failed and "unlucky" in failed and "api.ask" in unfinished
+
+
+async def test_a_stack_shows_the_stored_line_of_typescript(engine, visitor):
+    source = "interface A {\n  a: 1;\n}\n\n\ntype B = A;\nexport default function (): B {\n  throw new Error('typed');\n}"
+    step = '[[activity_js]]\nffqn = "t:app/api.step"\nlocation = "s.ts"\n'
+    await engine.start(step, workflow("flow", "() => api.step()"), files={"s.ts": source})
+    await engine.call("flow", id="run")
+    page = await visitor.run()
+    assert "types stripped" in page.part("step-stack")
+    own, of_step = page.marked
+    assert "api.step()" in own and 'throw new Error("typed")' in of_step
+
+
+async def test_a_stack_shows_the_version_that_the_attempt_ran(engine, visitor):
+    patient = {"max_retries": 1, "retry_exp_backoff": {"hours": 1}}
+    await engine.start(broken("throw new Error('old')", **patient))
+    await engine.submit("step")
+    await engine.reach(state="scheduled")
+    await engine.deploy(broken("throw new Error('new')", "\n\n", **patient))
+    assert (await visitor.run()).marked == ["2 throw new Error('old')"]
+    await engine.skip_time()
+    assert await engine.outcome() == {"err": "new"}
+    assert (await visitor.run()).marked == ["4 throw new Error('new')"]
+
+
+def test_a_frame_that_cannot_be_placed_for_certain_has_no_source():
+    files = {"a.js": "one\r\ntwo\r\n", "odd.js": "one\rtwo\nthree", "wide.js": "x" * 9000 + "here"}
+    for place in "a.js:3:1", "a.js:0:1", "lib/a.js:1:1", "odd.js:2:1", "native":
+        assert [frame.source for frame in stacks.frames(f"    at f ({place})", files)] == [()]
+    [plain, wide] = stacks.frames("    at f (a.js:2:1)\n    at g (wide.js:1:9001)", files)
+    assert plain.source == [(1, "one"), (2, "two")]
+    assert wide.source == [(1, "…" + "x" * 196 + "here")]
+
+
+async def test_a_failure_is_retried_and_its_last_response_counts(engine, visitor):
+    flow = workflow("flow", "() => api.step()")
+    await engine.start(broken("throw 'down'"), flow)
+    for id in "run", "other":
+        await engine.call("flow", id=id)
+    await engine.deploy(broken("return 'up'"), flow)
+    assert "Retried." in (await visitor.press(await visitor.run(), "Retry")).text
+    assert await engine.outcome() == {"ok": "up"}
+    page = await visitor.run()
+    assert "Failed 0" in page.text and "It was retried." in page.part("attempts")
+    assert page.rows[1].endswith("ok") and page.html.count("Failed, and was later retried") == 2
+
+    failed = await visitor.run("other")
+    assert "other~again" in (await visitor.press(failed, "Retry from start")).text
+    refused = await visitor.press(failed, "Retry")
+    assert refused.status == 409 and "already been run from the start" in refused.text
+
+
+async def test_a_run_is_paused_unpaused_and_cancelled(engine, visitor):
+    await engine.deploy(workflow("flow", "() => obelisk.sleep({ days: 1 })"))
+    await engine.submit("flow")
+    page = await visitor.press(await visitor.run(), "Pause")
+    assert "is paused" in page.part("waits")
+    await engine.worker()
+    await visitor.press(page, "Unpause")
+    page = await visitor.told("timer")
+    assert "cannot be cancelled" in (await visitor.press(page, "Cancel")).text
+    await visitor.press(page, "Force cancel")
+    assert (await engine.outcome())["execution_failed"]["kind"] == "cancelled"
+    assert all(row.endswith("cancelled") for row in (await visitor.run()).rows)
+
+
+async def test_any_id_has_a_page_and_markup_is_text(engine, visitor):
+    code = "(text) => { console.log(text); throw new Error(text) }"
+    await engine.start(activity("shout", code, "text: string", max_retries=0))
+    for id in ".", "..", "a/../b?c=d&e#f%2F+é", MARKUP:
+        await engine.call("shout", MARKUP, id=id)
+        listed = await visitor.get("executions")
+        page = await visitor.get(listed.link(id))
+        assert f"{id} err" in page.text and MARKUP in page.part("logs")
+        after = await visitor.press(page, "Retry")
+        assert id in after.text and len(await engine.events(id, "retried")) == 1
+        missing = await visitor.get("execution", id=id + MARKUP)
+        assert missing.status == 404
+        assert all("<img/" not in it.html for it in (listed, page, after, missing))
+
+
+async def test_large_values_and_logs_are_cut(engine, visitor):
+    code = """(text) => {
+      console.log(text.slice(0, 50_000));
+      for (let n = 1; n <= 250; n++) console.log(`line ${n}.`);
+      throw text }"""
+    big = activity("big", code, "text: string", max_retries=1, retry_exp_backoff=ms(1))
+    await engine.start(big, workflow("flow", "(text) => api.big(text)", "text: string"))
+    await engine.call("flow", "é" * 500_000, id="run")
+    pages = [await visitor.run(id) for id in ("run", "run.o:1-big_1")]
+    assert all(len(page.html) < 120_000 and "more bytes)" in page.text for page in pages)
+    assert "line 200." not in pages[1].text
+    assert "line 200." in (await visitor.get(pages[1].link("Later"))).text

@@ -1,0 +1,184 @@
+"""The overview, the lists, and the forms on them."""
+
+import re
+
+from journal.journal import open_journal
+from tests.support.apps import ADD, ASK, activity, entry, workflow
+from tests.support.engine import Engine, until
+from tests.support.server import Site, depot, webhook
+from tests.test_stele.server.ui.support import MARKUP, PAGES, Visitor
+
+FAIL = activity("fail", "() => { throw 'no' }", max_retries=0)
+
+
+def ids_on(page):
+    return re.findall(r'<tr id="x-(.*?)">', page.html)
+
+
+async def test_the_overview_shows_backlog_throughput_failures_and_workers(engine, visitor):
+    assert "No worker is running" in (await visitor.get("")).part("workers")
+    await engine.start(ADD, FAIL, activity("picky", "() => 1", env_vars=["KEY"]))
+    await engine.submit("picky")
+    await engine.call("add", 1, 2)
+    await engine.call("fail")
+    await visitor.told("no worker has KEY")
+    for period in "1h", "6h", "24h":
+        page = await visitor.get("", period=period)
+        assert f"2 in {period}" in page.part("throughput")
+        assert f"1 in {period}" in page.part("failures") and '<rect class="err"' in page.html
+    assert re.search(r"t:app/api.picky 1 [\d.]+ m?s", page.part("backlog"))
+    assert "t:app/api.picky no worker has KEY" in page.part("unrunnable")
+    assert "everything 0 8" in page.part("workers")
+
+
+async def test_executions_are_filtered_and_paged(engine, visitor):
+    await engine.start(ADD, FAIL)
+    await engine.call("fail", id="failed")
+    for n in range(55):
+        await engine.call("add", n, n, id=f"sum-{n}")
+    first = await visitor.get("executions", function="*.add", since="1h")
+    assert "Executions 55" in first.text
+    found = ids_on(first) + ids_on(await visitor.get(first.link("Older")))
+    assert found == [f"sum-{n}" for n in reversed(range(55))]
+    assert ids_on(await visitor.get("executions", outcome="err")) == ["failed"]
+    assert ids_on(await visitor.get("executions", until="1h")) == []
+
+
+async def test_all_that_match_are_changed_after_asking_and_no_others(engine, visitor):
+    await engine.start(FAIL, workflow("nap", "() => obelisk.sleep({ days: 1 })"))
+    for id in "a", "b", "c":
+        await engine.call("fail", id=id)
+    await engine.submit("nap")
+    await engine.reach(state="waiting")
+    listed = await visitor.get("executions", function="t:*")
+    asked = await visitor.get(listed.link("Retry 3 failed"))
+    assert "Retry 3 executions?" in asked.text
+    counted = int(re.search(r"counted=(\d+)", asked.html)[1])
+    await until(lambda: engine.journal.now() > counted)
+    await engine.call("fail", id="late")
+    assert "Retried 3 executions" in (await visitor.press(asked, "Retry 3 executions")).text
+    assert [len(await engine.events(id, "retried")) for id in ("a", "b", "c", "late")] == [
+        1,
+        1,
+        1,
+        0,
+    ]
+
+    listed = await visitor.get("executions", function="*.nap")
+    asked = await visitor.get(listed.link("Cancel 1 unfinished"))
+    done = await visitor.press(asked, "Cancel 1 execution")
+    assert "1 refused" in done.text and "cannot be cancelled" in done.text
+    assert "Cancelled 1" in (await visitor.press(asked, "Cancel 1 execution", force="on")).text
+
+
+async def test_a_function_is_invoked_paused_and_resumed(engine, visitor):
+    await engine.start(ADD, ASK, webhook("hook", "() => new Response()"), files=depot())
+    listed = await visitor.get("functions")
+    for name in "t:app/api.ask", "webhook:", "ns.count":
+        assert (await visitor.get(listed.link(name))).status == 200
+    assert "api.ask" not in (await visitor.get("functions", search="ADD")).text
+    page = await visitor.press(await visitor.get(listed.link("t:app/api.add")), "Pause")
+    assert '{"a": 0, "b": 0}' in page.text
+    refused = await visitor.press(page, "Invoke", params='["one", 2]')
+    assert refused.status == 400 and "a must be a whole number" in refused.text
+    started = await visitor.press(page, "Invoke", params='{"a": 1, "b": 2}', id="run", at="")
+    assert "its function is paused" in started.part("waits")
+    await visitor.press(page, "Resume")
+    assert await engine.outcome() == {"ok": 3}
+
+
+async def test_a_schedule_is_paused_and_resumed(engine, visitor):
+    await engine.deploy(
+        FAIL, entry("cron", name="yearly", ffqn="t:app/api.fail", schedule="0 0 1 1 *")
+    )
+    page = await visitor.get("schedules")
+    assert re.search(r"yearly .* active \d{4}-01-01 00:00:00 UTC", page.text)
+    page = await visitor.press(page, "Pause")
+    assert "UTC paused" in page.text and "active" in (await visitor.press(page, "Resume")).text
+
+
+async def test_an_owner_approves_only_what_was_shown(engine, visitor):
+    await engine.deploy(files=depot("one"))
+    old = await visitor.get((await visitor.get("realms")).link("depot"))
+    await engine.deploy(files=depot("two"))
+    refused = await visitor.press(old, "Approve all")
+    assert refused.status == 409 and "has changed since that preview" in refused.text
+    page = await visitor.press(await visitor.get("realm", name="depot"), "Approve")
+    assert "ns.count approved" in page.text and "ns.reset not approved" in page.text
+
+    await engine.deploy(files=depot("three\u202e<i>"))
+    assert "new code awaits you" in (await visitor.get("realms")).text
+    page = await visitor.get("realm", name="depot")
+    assert re.search(r"-.*two.*\+.*three\\u202e<i>", page.part("changes"), re.I)
+    page = await visitor.press(page, "Admit the new code")
+    assert "ns.count approved" in page.text and not page.part("changes")
+    assert "ns.count not approved" in (await visitor.press(page, "Revoke")).text
+
+
+async def test_a_rejected_entry_is_sent_again(engine, visitor):
+    for _ in range(25):
+        await engine.send(b"\xff" + MARKUP.encode(), b"\xfe" * 5000, function=MARKUP)
+    await engine.send(function="t:app/api.add", params="[1, 2]", id="run")
+    page = await visitor.get("rejected")
+    assert "unknown function" in page.text and MARKUP in page.text and "<img/" not in page.html
+    assert (await visitor.get(page.link("Older"))).html.count("Send again") == 1
+    await engine.start(ADD)
+    assert "Rejected entries 25" in (await visitor.press(page, "Send again")).text
+    assert await engine.outcome() == {"ok": 3}
+    assert "already been sent again" in (await visitor.press(page, "Send again")).text
+
+
+async def test_bad_input_gets_a_page_that_says_what_is_wrong(engine, visitor):
+    await engine.deploy(ADD)
+    await engine.submit("add", 1, 2)
+    for path, words in {
+        "?period=1y": "one of 1h, 6h, 24h",
+        "executions?outcome=fine": 'no outcome "fine"',
+        "executions?since=%ff": "how long ago",
+        "executions?after=gone": "still kept",
+        "execution": "There is no execution",
+        "execution?id=run&show=some": "failed or unfinished",
+        "execution?id=run&from=-1": "a whole number",
+        "function?name=t:app/api.ad": "Did you mean t:app/api.add?",
+        "realm?name=%00": "There is no realm",
+        "rejected?before=0-0": "a stream entry's id",
+        "bulk?verb=delete": "retry or cancel",
+        "bulk?verb=retry&outcome=ok": "nothing to retry",
+        "cancel?id=run": "takes only POST",
+    }.items():
+        page = await visitor.get(path)
+        assert 400 <= page.status < 500 and words in page.text and "<h1>" in page.html, path
+    for path in (
+        "execution?id=run&from=999&log=999",
+        "bulk?verb=cancel&until=0001-01-01T00:00:00%2B09:00",
+    ):
+        assert (await visitor.get(path)).status == 200
+    verbs = "cancel pause retry answer invoke pause-function pause-schedule approve upgrade revoke"
+    for verb in *verbs.split(), "bulk", "resend", "resend?shard=1&entry=1-1":
+        assert 400 <= (await visitor.post(verb)).status < 500, verb
+
+
+async def test_no_page_scans_the_keyspace(engine, visitor):
+    await engine.start(ADD, workflow("flow", "() => api.add(1, 2)"))
+    await engine.call("flow", id="run")
+    await engine.redis.config_resetstat()
+    for path in *PAGES, "execution?id=run", "function?name=t:app/api.add":
+        assert (await visitor.get(path)).status == 200
+    assert not {"cmdstat_scan", "cmdstat_keys"} & set(await engine.redis.info("commandstats"))
+
+
+async def test_the_pages_span_every_shard(url, tmp_path, log):
+    async with open_journal(sharded := f"{url}?shards=3") as journal:
+        engine, site = Engine(sharded, tmp_path, journal), Site(sharded, {}, None, {})
+        try:
+            await engine.start(FAIL, workflow("flow", "() => api.fail()"))
+            await site._ready.wait()
+            visitor, ids = Visitor(site), [f"run-{n}" for n in range(6)]
+            assert len({journal.of(id) for id in ids}) == 3
+            for id in ids:
+                await engine.call("flow", id=id)
+                assert len((await visitor.press(await visitor.run(id), "Retry")).rows) == 2
+            assert sorted(ids_on(await visitor.get("executions"))) == ids
+        finally:
+            await site.close()
+            await engine.close()

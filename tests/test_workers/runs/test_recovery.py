@@ -1,0 +1,214 @@
+"""Workers that die, stall or leave, and a Redis that goes away."""
+
+import asyncio
+
+import pytest
+from aiohttp import web
+
+from journal.journal import open_journal
+from journal.model.transitions import Look
+from tests.support.apps import ADD, API, ASK, HANG, activity, workflow
+from tests.support.engine import KEYS, Engine, until
+from tests.support.redis_server import Proxy, RedisServer
+
+SECOND_TIME = activity(
+    "second-time",
+    "() => process.env.STELE_ATTEMPT > 1 || new Promise((done) => setTimeout(done, 1e6))",
+)
+
+
+def visit(server, **keys):
+    code = f"async (path) => (await fetch('{server.url}/' + path)).text()"
+    return activity("visit", code, "path: string", allowed_host=server.allowed, **keys)
+
+
+async def kill(engine, process):
+    await process.crash()
+    await engine.lapse_leases()
+
+
+async def test_a_workflow_resumes_elsewhere_and_no_finished_step_runs_again(engine, server):
+    code = "() => [api.visit('one'), api.secondTime(), api.visit('two')]"
+    first = await engine.start(visit(server), SECOND_TIME, workflow("flow", code))
+    await engine.submit("flow")
+    await engine.reach("run.o:2-second-time_1", state="running")
+    await kill(engine, first)
+    await engine.worker()
+    assert await engine.outcome() == {"ok": ["ok", True, "ok"]}
+    assert [seen.path for seen in server.seen] == ["/one", "/two"]
+    assert (await engine.status("run.o:2-second-time_1"))["attempts"] == 2
+
+
+async def test_an_activity_starts_only_once_its_cause_is_stored(engine, server):
+    """Invariant 3."""
+
+    async def witness(request):
+        events = await engine.events()
+        return web.Response(text=" ".join(event["event"] for event in events))
+
+    server.routes["/witness"] = witness
+    await engine.start(
+        ADD, visit(server), workflow("flow", "() => (api.add(1, 1), api.visit('witness'))")
+    )
+    assert await engine.call("flow", id="run") == {"ok": "created submitted response submitted"}
+
+
+async def test_an_activity_that_keeps_killing_its_worker_is_given_up(engine):
+    """Pitfall 8."""
+    await engine.deploy(HANG.replace("ffqn", "max_retries = 2\nffqn"))
+    for attempt in 1, 2, 3:
+        worker = await engine.worker()
+        await engine.submit("hang")
+        await engine.reach(state="running", attempts=attempt)
+        await kill(engine, worker)
+    await engine.worker()
+    failure = (await engine.outcome())["execution_failed"]
+    assert failure["kind"] == "timed_out" and "deaths in all: 3" in failure["reason"]
+
+
+async def test_only_deaths_as_the_sole_suspect_fail_a_workflow(engine):
+    """Pitfall 45."""
+    await engine.deploy(
+        ASK, workflow("killer", "() => { for (;;); }"), workflow("bystander", "() => api.ask()")
+    )
+    worker = await engine.worker()
+    await engine.submit("bystander", id="bystander")
+    await engine.reach("bystander", state="waiting")
+    await engine.submit("killer")
+    for deaths in range(5):
+
+        async def at_work(deaths=deaths):
+            alone = len(await engine.events(kind="isolated"))
+            return "run" in engine.processes[-1].worker.runs and alone == max(0, deaths - 1)
+
+        await until(at_work)
+        await kill(engine, worker)
+        worker = await engine.worker()
+    assert "died 3 times" in (await engine.outcome())["execution_failed"]["reason"]
+    await engine.answer("bystander", {"ok": "fine"}, "ask")
+    assert await engine.outcome("bystander") == {"ok": "fine"}
+
+
+async def test_leases_are_renewed_while_guests_hog_every_core(engine):
+    """Pitfall 4."""
+    await engine.start(activity("spin", "() => { for (;;); }"))
+    await engine.client.submit_many(f"{API}.spin", [()] * 4, ids=["run", "a", "b", "c"])
+    first = await until(lambda: engine.redis.zscore(KEYS.leases, "run"))
+
+    async def renewed():
+        return await engine.redis.zscore(KEYS.leases, "run") > first
+
+    await until(renewed)
+    assert (await engine.status())["attempts"] == 1
+
+
+async def test_a_worker_that_lost_its_lease_stops_and_cannot_write(engine):
+    slow = await engine.start(SECOND_TIME, dispatcher=True)
+    await engine.submit("second-time")
+    stale = await until(lambda: slow.worker.runs.get("run"))
+    slow.worker.decline(f"{API}.second-time")
+    await engine.lapse_leases()
+    await engine.worker()
+    assert await engine.outcome() == {"ok": True}
+    await until(lambda: stale.over)
+    assert await engine.journal.send(Look(id="run", token=stale.lease.token)) == "lease_lost"
+
+
+async def test_a_parent_that_ran_ahead_on_a_refused_result_is_replayed(engine, server):
+    """Pitfall 41."""
+
+    async def cancel_unseen(request):
+        await engine.tamper("run.o:1-visit_1", cancel="stop")
+        return web.Response(text="too late")
+
+    server.routes["/race"] = cancel_unseen
+    code = (
+        "() => { try { return api.visit(api.visit('race')) } catch (e) { return e.failureKind } }"
+    )
+    await engine.start(visit(server), workflow("flow", code))
+    assert await engine.call("flow", id="run") == {"ok": "cancelled"}
+    assert [seen.path for seen in server.seen] == ["/race"]
+
+
+async def test_a_worker_that_remembers_more_than_redis_is_refused_and_replays(engine):
+    """Pitfall 11."""
+    code = "() => { const set = obelisk.createJoinSet(); ext.askSubmit(set); return [set.joinNext(), api.add(1, 2)] }"
+    await engine.start(ADD, ASK, workflow("flow", code))
+    await engine.submit("flow")
+    await engine.reach(state="waiting")
+    assert "waiting" in await engine.redis.rpop(KEYS.history + "run")
+    await engine.answer("run.g:1_1", {"ok": 0})
+    assert await engine.outcome() == {"ok": [0, 3]}
+    kinds = [event["event"] for event in await engine.events() if "position" in event]
+    assert kinds == ["created", "opened", "submitted", "joined", "submitted", "finished"]
+
+
+async def test_a_lost_signal_only_delays_a_wake(engine):
+    """Pitfall 27."""
+    worker = await engine.start(ASK, workflow("flow", "() => api.ask()"))
+    await engine.submit("flow")
+    await engine.reach(state="waiting")
+    worker.journal.signals.listeners.clear()
+    await engine.answer("run", {"ok": 1}, "ask")
+    assert await engine.outcome() == {"ok": 1}
+
+
+async def test_draining_lets_short_work_end_and_hands_back_the_rest_unused(engine):
+    """Pitfall 21."""
+    short = activity("short", "() => new Promise((done) => setTimeout(done, 100, 'done'))")
+    worker = await engine.start(HANG, short, workflow("flow", "() => api.hang()"))
+    await engine.submit("flow")
+    await engine.reach("run.o:1-hang_1", state="running")
+    await engine.submit("short", id="short")
+    hurry = asyncio.Event()
+    draining = asyncio.create_task(worker.worker.drain(25, hurry))
+    assert await engine.outcome("short") == {"ok": "done"}
+    hurry.set()
+    await draining
+    await engine.reach("run.o:1-hang_1", state="queued", attempts=0)
+    assert await engine.redis.zcard(KEYS.leases) == 0
+    assert await engine.read.workers() == []
+
+
+@pytest.mark.parametrize("marker", [b"step\xa6create", b"step\xa6append", b"step\xa6settle"])
+async def test_a_batch_whose_reply_is_lost_does_nothing_twice(engine, server, marker):
+    """Pitfalls 19 and 43."""
+    await engine.deploy(visit(server), workflow("flow", "() => [api.visit('a'), api.visit('b')]"))
+    async with Proxy(engine.url) as proxy:
+        await engine.worker(url=proxy.url)
+        proxy.lose_reply_to(marker)
+        assert await engine.call("flow", id="run") == {"ok": ["ok", "ok"]}
+        assert proxy.lost == 1
+    assert [seen.path for seen in server.seen] == ["/a", "/b"]
+    assert await engine.events(kind="abandoned") == []
+    assert await engine.redis.xlen(KEYS.results) == 1
+
+
+@pytest.mark.parametrize("fault", ["restart", "readonly", "script flush"])
+async def test_work_goes_on_after_a_fault_in_redis(tmp_path, log, fault):
+    """Pitfalls 12 and 13."""
+    with (
+        RedisServer(tmp_path / "redis", "--appendfsync", "always") as redis,
+        RedisServer(tmp_path / "other") as other,
+    ):
+        async with open_journal(redis.url) as journal:
+            journal.server.patient = True
+            engine = Engine(redis.url, tmp_path, journal)
+            await engine.start(ADD, ASK, workflow("flow", "() => api.add(api.ask(), 1)"))
+            execution = await engine.submit("flow")
+            await engine.reach(state="waiting")
+            if fault == "restart":
+                redis.kill()
+                await until(lambda: [e for e in log if "away" in e["event"]])
+                redis.start()
+            elif fault == "readonly":
+                await engine.redis.config_set("masterauth", "wrong, so that it never syncs")
+                await engine.redis.replicaof("127.0.0.1", other.port)
+                await until(lambda: [e for e in log if "away" in e["event"]])
+                await engine.redis.replicaof("NO", "ONE")
+            else:
+                await engine.redis.script_flush()
+            await engine.answer("run", {"ok": 1}, "ask")
+            assert await execution.result(30) == 2
+            await engine.close()
+            await engine.redis.aclose()

@@ -1,0 +1,51 @@
+"""The one loop that runs a guest: pass each request to its host, and each reply back."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from time import monotonic
+
+import msgspec
+
+from sandbox.engine.memory_budget import SMALL, Claim, current_claim
+from sandbox.guest import Asked, Ending, Guest, Step, error
+
+Host = Callable[[Asked], Awaitable[bytes]]
+
+BREATH_SECONDS = 0.002
+
+
+async def drive(guest: Guest, params: bytes, host: Host) -> Ending:
+    """Run a guest to its end, with its memory counted in the current claim."""
+    if (claim := current_claim.get()) is None:
+        return await drive_on(guest, await guest.start(params), host, None)
+    claim.guests.append(guest)
+    try:
+        return await drive_on(guest, await guest.start(params), host, claim)
+    finally:
+        claim.guests.remove(guest)
+
+
+async def drive_on(guest: Guest, step: Step, host: Host, claim: Claim | None) -> Ending:
+    """Go on with a guest that has started, and is among the claim's guests."""
+    allowance = guest.allowance
+    if claim:
+        claim.has_started = True
+        claim.observe()
+    while isinstance(step, Asked):
+        try:
+            reply = await host(step)
+        except (msgspec.DecodeError, RecursionError) as cause:
+            reply = error(f"The arguments of this call cannot be used: {cause}", "TypeError")
+        if (now := monotonic()) > allowance.ends:
+            return allowance.exceeded()
+        # A guest whose every request is answered at once must not hog the loop.
+        if now - allowance.rested > BREATH_SECONDS:
+            await asyncio.sleep(0)
+            allowance.rested = monotonic()
+            allowance.ends += allowance.rested - now
+        if claim and claim.name in claim.budget.expected and claim.needs_grant():
+            await claim.grow()
+        step = await guest.reply(reply)
+        if claim and guest.size > SMALL:
+            claim.observe()
+    return step

@@ -1,0 +1,1 @@
+"""The /metrics and /healthz endpoints, and the HTTP port that serves them."""

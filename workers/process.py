@@ -1,0 +1,147 @@
+"""A long-running process: a worker, a dispatcher, or both, until it is told to stop."""
+
+import asyncio
+import contextlib
+import gc
+import os
+import signal
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import uvloop
+
+from broker.catalog.registry import Registry
+from broker.dispatcher import Dispatcher
+from journal.errors import NewerFormat
+from journal.journal import Journal, open_journal, running
+from journal.redis import embedded
+from sandbox.engine import resources
+from stele_core.log_format import configure_logging
+from stele_core.logs import log
+from workers.context import Workshop
+from workers.worker import Worker
+
+DRAIN_SECONDS = 25.0
+
+
+class Doors(NamedTuple):
+    """Ports that are open."""
+
+    urls: dict[str, str]
+    drain: Callable[[], Awaitable[None]] | None = None
+
+
+class Options(NamedTuple):
+    redis: str | None
+    concurrency: int | None  # None for no worker
+    dispatcher: bool = True
+    only: tuple[str, ...] = ()
+    deploy: Path | None = None
+    allow_volatile: bool = False
+    doors: Callable[[Workshop], contextlib.AbstractAsyncContextManager[Doors]] | None = None
+
+
+def run(options: Options) -> None:
+    configure_logging()
+    resources.raise_open_files_limit()
+    # A batch makes thousands of short-lived objects, and few cycles.
+    gc.freeze()
+    gc.set_threshold(20_000)
+    with embedded.redis_url(options.redis) as url:
+        uvloop.run(_serve(url, options))
+
+
+async def _serve(url: str, options: Options) -> None:
+    stop, hurry = asyncio.Event(), asyncio.Event()
+    hang_up = [] if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN else [signal.SIGHUP]  # nohup
+    for number in signal.SIGINT, signal.SIGTERM, *hang_up:
+        asyncio.get_running_loop().add_signal_handler(
+            number, lambda: (hurry if stop.is_set() else stop).set()
+        )
+    async with open_journal(url) as journal:
+        for shard in journal.shards:
+            shard.durability.require(options.allow_volatile)
+        if not await _migrate(journal, stop):
+            return
+        newer_formats: list[NewerFormat] = []
+
+        def drain_and_stop(error: NewerFormat) -> None:
+            if not newer_formats:
+                log.warning("The stored data is now in a newer format, so this process must stop")
+                newer_formats.append(error)
+                stop.set()
+
+        shop = Workshop(journal, Registry(journal), os.environ)
+        try:
+            if options.deploy is not None:
+                await _deploy(options.deploy, shop)
+            _set_patient(journal, True)
+            for shard in journal.shards:
+                shard.server.restart = None if options.redis else embedded.restart
+                shard.on_newer_format = drain_and_stop
+            await _work(shop, options, stop, hurry)
+        finally:
+            await shop.close()
+        if newer_formats:
+            raise newer_formats[0]
+
+
+async def _migrate(journal: Journal, stop: asyncio.Event) -> bool:
+    """Wait until the stored data is in this version's format. False if told to stop first."""
+    _set_patient(journal, True)
+    migrating = asyncio.create_task(journal.migrate(wait=True))
+    stopping = asyncio.create_task(stop.wait())
+    done, pending = await asyncio.wait([migrating, stopping], return_when=asyncio.FIRST_COMPLETED)
+    for task in pending:
+        task.cancel()
+    _set_patient(journal, False)
+    if migrating in done:
+        migrating.result()
+    return migrating in done
+
+
+def _set_patient(journal: Journal, patient: bool) -> None:
+    for shard in journal.shards:
+        shard.server.patient = patient
+
+
+async def _deploy(path: Path, shop: Workshop) -> None:
+    from broker.deploy.publish import deploy
+
+    built = await deploy(path, None, shop.journal, shop.registry, shop.sandbox)
+    for warning in built.warnings:
+        log.warning("Check the deployment", problem=warning)
+    log.info("Deployed", app=built.deployment.app, functions=len(built.deployment.functions))
+
+
+async def _work(
+    shop: Workshop, options: Options, stop: asyncio.Event, hurry: asyncio.Event
+) -> None:
+    journal = shop.journal
+    worker = Worker(shop, options.concurrency, options.only) if options.concurrency else None
+    shards = journal.shards if options.dispatcher else []
+    dispatchers = [Dispatcher(shard, shop.registry) for shard in shards]
+    promise = await journal.promise()
+    if worker:
+        await shop.sandbox.warm()
+    # The ports first, so that a process that cannot have them takes no work.
+    async with (
+        options.doors(shop) if options.doors else contextlib.nullcontext() as doors,
+        running(journal.listen(), *(part.run() for part in (worker, *dispatchers) if part)),
+    ):
+        log.info(
+            "Ready",
+            **doors.urls if doors else {},
+            redis=journal.server.address.name,
+            concurrency=options.concurrency or 0,
+            memory_budget=f"{shop.sandbox.budget.limit >> 20:,} MiB",
+            durability=promise,
+        )
+        await stop.wait()
+        log.info("Stopping. Signal again to hand back running work at once")
+        if doors and doors.drain:
+            await doors.drain()
+        await asyncio.gather(*(dispatcher.stop() for dispatcher in dispatchers))
+        if worker:
+            await worker.drain(DRAIN_SECONDS, hurry)

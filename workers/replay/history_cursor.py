@@ -1,0 +1,122 @@
+"""A cursor over what a workflow did before, which becomes a pen once that runs out."""
+
+import sys
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Raw
+
+from journal.model.events import Act, ClockRead, Event, Note, name_of
+from journal.model.transitions import Effect
+
+A = TypeVar("A", bound=Act)
+
+Output = tuple[Event | None, Effect | None]  # the two are committed together
+
+
+class Diverged(Exception):
+    """The code does not do what its history says."""
+
+
+class Record:
+    def __init__(self, events: Iterable[Event]) -> None:
+        # Each with its position in the whole history, counted from 1. Last first, to pop.
+        self._left: list[tuple[int, Act]] = [
+            (n, event) for n, event in enumerate(events, 1) if not isinstance(event, Note)
+        ][::-1]
+        self.output: list[Output] = []
+        self.replaying = bool(self._left)
+        self.progress = 0  # how many events have been replayed or written
+        self.stamp = 0  # a reading of the clock, which the next event to be written will store
+        self._readings: list[tuple[int, int]] | None = None  # positions and times, last first
+
+    @property
+    def position(self) -> int:
+        """The position of the next event to be replayed. Call it only while replaying."""
+        return self._left[-1][0]
+
+    def peek(self) -> Act | None:
+        return self._left[-1][1] if self._left else None
+
+    def advance(self) -> Act:
+        event = self._left.pop()[1]
+        self.replaying = bool(self._left)
+        self.progress += 1
+        return event
+
+    def expect(self, kind: type[A], /, **asked: Any) -> A | None:
+        """As `take`, but None past the end."""
+        return self.take(kind, **asked) if self.replaying else None
+
+    def take(self, kind: type[A], /, **asked: Any) -> A:
+        """The next event, which must be of this kind and agree with `asked`."""
+        event = self._left[-1][1]
+        if type(event) is kind:
+            for field, value in asked.items():
+                if (recorded := getattr(event, field)) != value and not _alike(recorded, value):
+                    break
+            else:
+                self.advance()
+                return event
+        raise self.diverged(f"asked for {_describe(str(kind.__struct_config__.tag), asked)}")
+
+    def diverged(self, instead: str) -> Diverged:
+        position, event = self._left[-1]
+        fields = msgspec.structs.asdict(event)
+        recorded = _describe(name_of(event), {k: v for k, v in fields.items() if k in _COMPARED})
+        return Diverged(f"At event {position} the history has {recorded}, but the code {instead}.")
+
+    def write(self, event: A, effect: Effect | None = None) -> A:
+        if self.stamp:
+            event.clock = self.stamp
+            self.stamp = 0
+        self.output.append((event, effect))
+        self.progress += 1
+        return event
+
+    def recorded_time(self) -> int:
+        """The time to give to code that reads its clock just before the next recorded event."""
+        position, event = self._left[-1]
+        if event.clock:
+            return event.clock
+        # Newer code may read the clock where the recorded code did not. It is told when the event
+        # was stored. A run goes ahead of its commits, so that can be past a later reading.
+        return min(event.at, self._next_reading(position))
+
+    def _next_reading(self, position: int) -> int:
+        """The first reading of the clock that is recorded at or after a position."""
+        if self._readings is None:
+            readings = ((n, _reading_in(event)) for n, event in self._left)
+            self._readings = [(n, time) for n, time in readings if time]
+        while self._readings and self._readings[-1][0] < position:
+            self._readings.pop()
+        return self._readings[-1][1] if self._readings else sys.maxsize
+
+
+def _reading_in(event: Act) -> int:
+    return event.clock or (event.value if isinstance(event, ClockRead) else 0)
+
+
+_COMPARED = {"set", "member", "function", "params", "when", "id", "outcome", "target", "blocking"}
+
+
+def _alike(recorded: object, asked: object) -> bool:
+    if not (isinstance(recorded, Raw) and isinstance(asked, Raw)):
+        return False
+    try:  # the order of an object's keys does not count
+        return _canonical(recorded) == _canonical(asked)
+    except (msgspec.DecodeError, RecursionError):
+        return False
+
+
+def _canonical(json: Raw) -> bytes:
+    return msgspec.json.encode(msgspec.json.decode(json), order="sorted")
+
+
+def _describe(name: str, fields: dict[str, Any]) -> str:
+    def show(value: object) -> str:
+        text = value if isinstance(value, str) else msgspec.json.encode(value).decode()
+        return text if len(text) <= 200 else f"{text[:199]}…"
+
+    return f"{name}({', '.join(f'{field}={show(value)}' for field, value in fields.items())})"

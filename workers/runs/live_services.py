@@ -1,0 +1,108 @@
+"""What a running workflow is told about the present: the time, and what it may call."""
+
+from msgspec import Raw
+
+from broker.catalog.definitions import Function
+from broker.executions.admission import (
+    Checked,
+    Params,
+    admit,
+    admit_root,
+    check_params,
+    from_arguments,
+)
+from broker.executions.outcomes import check_answer
+from broker.executions.rejection import Rejection
+from broker.types import offloading
+from journal.model.events import Outcome
+from journal.model.transitions import New
+from stele_core.text import quote
+from workers.context import Workshop
+
+
+class LiveWorld:
+    def __init__(self, shop: Workshop, peers: dict[str, Function]) -> None:
+        self._registry, self._read, self._peers = shop.registry, shop.journal.read, peers
+        self._journal, self.now, self.new_id = shop.journal, shop.journal.now, shop.journal.new_id
+        # The machine cannot await, so what takes time is worked out just before it asks.
+        self._prepared_start: tuple[Raw, Function, Checked | Rejection] | None = None
+        self._prepared_answer: Outcome | Rejection | None = None
+
+    def knows(self, function: str) -> bool:
+        return function in self._peers or function in self._registry.catalog.functions
+
+    async def prepare_start(self, function: str, params: Raw, is_root: bool) -> None:
+        """Check params off the event loop, for the `child` or `root` that comes next."""
+        try:
+            found = self._find(function)
+        except Rejection:
+            return  # `child` or `root` raises it again, at no cost
+        catalog = self._registry.catalog
+
+        def check() -> Checked:
+            return check_params(catalog, found, from_arguments(found, params), is_root)
+
+        try:
+            self._prepared_start = params, found, await offloading.check(len(params), check)
+        except Rejection as rejection:
+            self._prepared_start = params, found, rejection
+
+    async def prepare_answer(self, stub: str, outcome: Raw) -> None:
+        """Find a stub and check an outcome against its type. Call it before `answer`."""
+        self._prepared_answer = None
+        found = await self._read.execution(stub)
+        if found is None or found.kind != "stub":
+            return
+        function = await self._registry.function(found.name, found.version)
+        settings = self._registry.catalog.settings
+        try:
+            checked = await offloading.check(
+                len(outcome), check_answer, function, outcome, settings
+            )
+            self._prepared_answer = checked
+        except Rejection as rejection:
+            self._prepared_answer = rejection
+
+    def child(self, id: str, function: str, params: Raw) -> New:
+        found, checked = self._resolve(function, params)
+        return admit(self._registry.catalog, found, id, checked)
+
+    def root(self, id: str, function: str, params: Raw, start_at: int) -> New:
+        self._require_near(id)
+        found, checked = self._resolve(function, params)
+        return admit_root(self._registry.catalog, found, id, checked, start_at)
+
+    def answer(self, stub: str, outcome: Raw) -> Outcome:
+        self._require_near(stub)
+        prepared, self._prepared_answer = self._prepared_answer, None
+        if prepared is None:
+            raise Rejection("unknown_execution", f"{quote(stub, 400)} is not the id of a stub.")
+        if isinstance(prepared, Rejection):
+            raise prepared
+        return prepared
+
+    def _resolve(self, function: str, params: Raw) -> tuple[Function, Params | Checked]:
+        """The function that a start names, and its params, checked already if they were large."""
+        prepared, self._prepared_start = self._prepared_start, None
+        # The machine may have refused the command that was prepared, without asking for it.
+        if prepared is None or prepared[0] is not params:
+            found = self._find(function)
+            return found, from_arguments(found, params)
+        _, found, checked = prepared
+        if isinstance(checked, Rejection):
+            raise checked
+        return found, checked
+
+    def _require_near(self, id: str) -> None:
+        """A step and its effect are stored at once, which can be done only within one shard."""
+        if self._journal.of(id) is not self._journal:
+            raise Rejection(
+                "wrong_shard",
+                f"{quote(id, 400)} is on another shard, which this code cannot reach. To start an "
+                "execution, use a generated id. To answer a stub, have an activity call the API.",
+            )
+
+    def _find(self, name: str) -> Function:
+        """A function that was since removed or retyped is still there for code that knew it."""
+        catalog = self._registry.catalog
+        return catalog.newest(peer) if (peer := self._peers.get(name)) else catalog.find(name)
