@@ -6,18 +6,18 @@ import contextlib
 from broker.catalog.registry import Registry
 from broker.executions import requests
 from broker.executions.rejection import Rejection
-from broker.executions.service import Desk
-from broker.maintenance.loops import Upkeep
-from broker.schedules.scheduler import Timekeeper
+from broker.executions.service import ExecutionService
+from broker.maintenance.loops import Maintenance
+from broker.schedules.scheduler import Scheduler
 from broker.types import offloading
 from journal.errors import TransitionFailed
 from journal.journal import Journal, running
-from journal.model.transitions import Overtake, Reject, Source, Verdict
+from journal.model.transitions import ClaimExpedited, RejectEntry, Requester, Verdict
 from journal.redis.invocations import Entry
 from stele_core.logs import log
 
 RECOVER_SECONDS = 1.0
-MOST_IN_HAND = 1024
+MAX_IN_HAND = 1024
 
 
 class Dispatcher:
@@ -25,25 +25,25 @@ class Dispatcher:
 
     def __init__(self, journal: Journal, registry: Registry) -> None:
         self._journal, self._registry = journal, registry
-        self._desk = Desk(journal, registry)
-        self._in_hand = asyncio.Semaphore(MOST_IN_HAND)
+        self._execution_service = ExecutionService(journal, registry)
+        self._in_hand = asyncio.Semaphore(MAX_IN_HAND)
         self._stopping = False
         self._stopped = asyncio.Event()
 
     async def run(self) -> None:
-        upkeep = Upkeep(self._journal, self._registry)
+        maintenance = Maintenance(self._journal, self._registry)
         loops = [
-            upkeep.fire_timers(),
-            upkeep.follow_up(),
-            upkeep.reclaim(),
-            upkeep.tidy(),
-            upkeep.purge(),
+            maintenance.fire_timers(),
+            maintenance.follow_up(),
+            maintenance.reclaim(),
+            maintenance.tidy(),
+            maintenance.purge(),
             self._recover(),
-            self._overtake(upkeep.expedited),
+            self._overtake(maintenance.expedited),
             self._read(),
         ]
         if self._journal is self._journal.shards[0]:
-            loops += [upkeep.sweep(), Timekeeper(self._journal, self._registry).run()]
+            loops += [maintenance.sweep(), Scheduler(self._journal, self._registry).run()]
         async with asyncio.TaskGroup() as self._tasks, running(*loops):
             await asyncio.Future()
 
@@ -70,21 +70,23 @@ class Dispatcher:
         It goes on while Redis is too full for submits, as answers and cancels let work end.
         """
         stream = self._journal.invocations()
-        desk = Desk(self._journal, self._registry)
+        execution_service = ExecutionService(self._journal, self._registry)
         while await expedited.wait():
             expedited.clear()
-            while (verdict := await self._journal.send(Overtake(stream.consumer))) != "done":
+            while (verdict := await self._journal.send(ClaimExpedited(stream.consumer))) != "done":
                 entries = [] if verdict == "more" else await stream.fetch(verdict["entries"])
-                await asyncio.gather(*(self._handle(it, stream.consumer, desk) for it in entries))
+                await asyncio.gather(
+                    *(self._handle(it, stream.consumer, execution_service) for it in entries)
+                )
 
     async def _recover(self) -> None:
         stream = self._journal.invocations()
         while True:
             entries, more = await stream.recover()
             # Later actions may be waiting for these, with the desk's lock and every turn in hand.
-            desk = Desk(self._journal, self._registry)
+            execution_service = ExecutionService(self._journal, self._registry)
             for entry in await self._submit(entries, stream.consumer):
-                self._tasks.create_task(self._handle(entry, stream.consumer, desk))
+                self._tasks.create_task(self._handle(entry, stream.consumer, execution_service))
             if not more:
                 await asyncio.sleep(RECOVER_SECONDS)
 
@@ -92,7 +94,7 @@ class Dispatcher:
         # Actions come after the submits that they may refer to, and can wait on other dispatchers.
         for entry in await self._submit(entries, consumer):
             await self._in_hand.acquire()
-            task = self._tasks.create_task(self._handle(entry, consumer, self._desk))
+            task = self._tasks.create_task(self._handle(entry, consumer, self._execution_service))
             task.add_done_callback(lambda _: self._in_hand.release())
 
     async def _submit(self, entries: list[Entry], consumer: str) -> list[Entry]:
@@ -104,9 +106,11 @@ class Dispatcher:
             try:
                 request = requests.parse(entry[1])
                 if request.action == "submit":
-                    source = Source(entry[0].decode(), None, request.reply_to)
+                    source = Requester(entry[0].decode(), None, request.reply_to)
                     size = len(request.params or b"")
-                    step = await offloading.check(size, self._desk.creation, request, source)
+                    step = await offloading.check(
+                        size, self._execution_service.creation, request, source
+                    )
                     sent.append((entry, self._journal.send(step)))
                 else:
                     actions.append(entry)
@@ -115,22 +119,28 @@ class Dispatcher:
         if verdicts := [verdict for _, verdict in sent if verdict]:
             await asyncio.wait(verdicts[-1:])
         unsettled = [entry for entry, verdict in sent if not _settled(verdict)]
-        await asyncio.gather(*(self._handle(entry, consumer, self._desk) for entry in unsettled))
+        await asyncio.gather(
+            *(self._handle(entry, consumer, self._execution_service) for entry in unsettled)
+        )
         return actions
 
-    async def _handle(self, entry: Entry, consumer: str, desk: Desk) -> None:
+    async def _handle(
+        self, entry: Entry, consumer: str, execution_service: ExecutionService
+    ) -> None:
         sender = requests.salvage(entry[1])
-        source = Source(entry[0].decode(), consumer, sender.reply_to)
+        source = Requester(entry[0].decode(), consumer, sender.reply_to)
         while True:
             revision = (await self._registry.current()).revision
             try:
-                return await desk.perform(requests.parse(entry[1]), source)
+                return await execution_service.perform(requests.parse(entry[1]), source)
             except Rejection as error:
                 rejection = error
             except Exception as error:  # one entry must never stop the stream
                 log.exception("An invocation could not be handled", invocation=source.invocation)
                 rejection = Rejection("internal", f"Stele failed on this entry: {error}")
-            step = Reject(source, rejection.outcome(), revision, sender.id, sender.function or None)
+            step = RejectEntry(
+                source, rejection.outcome(), revision, sender.id, sender.function or None
+            )
             try:
                 if await self._journal.send(step) != "stale":
                     return None

@@ -25,18 +25,18 @@ from journal.model.events import name_of
 from journal.model.keys import FORMAT, Keys
 from journal.model.transitions import LEASE_SECONDS, Lease, Offer, Transition, Verdict
 from journal.redis.script import Script
-from journal.redis.server import Server
+from journal.redis.server import RedisServer
 from stele_core.logs import log
 from stele_core.redis.primaries import PrimaryInDoubt
 
-MOST_WEIGHT = 600  # keeps a script to some milliseconds
-MOST_BYTES = 8 << 20
+MAX_WEIGHT = 600  # keeps a script to some milliseconds
+MAX_BYTES = 8 << 20
 GATHERING_TURNS = 4
 FEW = 8  # leases, past which what follows from them is left to run during the next round trip
 WAVE = 32  # steps or leases that are worth a round trip by themselves
 
 
-class Taker(Protocol):
+class LeaseReceiver(Protocol):
     """A worker. Each batch ends by leasing it work, so a claim costs no round trip of its own."""
 
     def offer(self) -> Offer: ...
@@ -75,10 +75,10 @@ _decode = msgspec.json.Decoder(_Reply).decode
 class Committer:
     """Sends transitions in order, one batch at a time. Nothing moves until `run` is running."""
 
-    def __init__(self, server: Server, keys: Keys, migrating: bool = False) -> None:
+    def __init__(self, server: RedisServer, keys: Keys, migrating: bool = False) -> None:
         self.holder = secrets.token_hex(6)
         self.revision = 0  # of the catalog, at the last batch
-        self.taker: Taker | None = None
+        self.lease_receiver: LeaseReceiver | None = None
         self.stopped_at: int | None = None  # in place of Redis's time, for stele.testing
         # Without these, meeting another format ends `run` with an error.
         self.on_older_format: Callable[[list[Transition]], Awaitable[bool]] | None = None
@@ -160,7 +160,7 @@ class Committer:
     def _next_batch(self) -> tuple[list[_Queued], bytes]:
         batch, parts, queue = [], [], self._queue
         weight = size = 0
-        while queue and weight < MOST_WEIGHT and size < MOST_BYTES:
+        while queue and weight < MAX_WEIGHT and size < MAX_BYTES:
             packed, step, _ = queued = queue.popleft()
             batch.append(queued)
             parts.append(packed)
@@ -171,7 +171,7 @@ class Committer:
     async def _commit(self) -> None:
         batch, steps = self._next_batch()
         self._number += 1
-        offer = self.taker.offer() if self.taker else None
+        offer = self.lease_receiver.offer() if self.lease_receiver else None
         header = _Header(
             holder=self.holder,
             number=self._number,
@@ -201,14 +201,16 @@ class Committer:
                 self._fail(step, future, verdict["error"])
             elif future is not None and not future.cancelled():
                 future.set_result(verdict)
-        if self.taker:
-            self.taker.take(reply.leases, reply.look, doubtful)
+        if self.lease_receiver:
+            self.lease_receiver.take(reply.leases, reply.look, doubtful)
 
     async def _exchange(self, header: _Header, batch: list[_Queued], steps: bytes) -> _Reply:
         """Send a batch until it is answered, migrating the stored data first if need be."""
         while True:
             try:
-                return _decode(await self._server.persist(partial(self._attempt, header, steps)))
+                return _decode(
+                    await self._server.with_retries(partial(self._attempt, header, steps))
+                )
             except OlderFormat:
                 waiting = [step for _, step, _ in batch]
                 if self.on_older_format is None or not await self.on_older_format(waiting):

@@ -12,19 +12,19 @@ from journal.model.keys import FORMAT, Keys
 from journal.model.transitions import Transition
 from journal.read.listing import Listing
 from journal.read.queries import Queries
-from journal.read.rejections import Rejected, rejections
+from journal.read.rejections import RejectedEntry, rejections
 from journal.read.shards import ShardedQueries
 from journal.read.statistics import Statistics
 from journal.redis import durability, migration
-from journal.redis.invocations import Invocations
-from journal.redis.memory import Room
-from journal.redis.notifications import Signals
-from journal.redis.server import Server
+from journal.redis.invocations import InvocationStream
+from journal.redis.memory import MemoryGuard
+from journal.redis.notifications import Notifications
+from journal.redis.server import RedisServer
 from stele_core import ids
-from stele_core.redis.address import MOST_SHARDS, shard_of, tag_of
+from stele_core.redis.address import MAX_SHARDS, shard_of, tag_of
 
 if TYPE_CHECKING:
-    from journal.redis.cron_ticks import Ticks
+    from journal.redis.cron_ticks import TickStore
 
 
 class Journal(Committer):
@@ -32,14 +32,14 @@ class Journal(Committer):
 
     durability: durability.Durability
 
-    def __init__(self, server: Server) -> None:
+    def __init__(self, server: RedisServer) -> None:
         super().__init__(server, keys := server.keys)
         self.server = server
         self.shards = [self]
         self.stream = keys.invocations
         self.read = Queries(server)
-        self.room = Room(server, keys)
-        self.signals = Signals(server, keys, self.holder)
+        self.room = MemoryGuard(server, keys)
+        self.signals = Notifications(server, keys, self.holder)
         self.on_older_format = self._migrate_for
 
     @property
@@ -50,11 +50,11 @@ class Journal(Committer):
     def statistics(self) -> Statistics:
         return Statistics(self._servers)
 
-    async def rejections(self, most: int, before: str | None = None) -> list[Rejected]:
+    async def rejections(self, most: int, before: str | None = None) -> list[RejectedEntry]:
         return await rejections(self._servers, most, before)
 
     @property
-    def _servers(self) -> list[Server]:
+    def _servers(self) -> list[RedisServer]:
         return [shard.server for shard in self.shards]
 
     def of(self, id: str) -> "Journal":
@@ -72,13 +72,13 @@ class Journal(Committer):
         async with running(*(shard.signals.run() for shard in self.shards)):
             await asyncio.Future()
 
-    def invocations(self) -> Invocations:
-        return Invocations(self.server, self._keys)
+    def invocations(self) -> InvocationStream:
+        return InvocationStream(self.server, self._keys)
 
-    def ticks(self) -> "Ticks":
-        from journal.redis.cron_ticks import Ticks
+    def ticks(self) -> "TickStore":
+        from journal.redis.cron_ticks import TickStore
 
-        return Ticks(self.server, self._keys)
+        return TickStore(self.server, self._keys)
 
     async def promise(self) -> str:
         """What the engine can lose as of now, in sentences."""
@@ -88,7 +88,7 @@ class Journal(Committer):
         """How many entries wait in the stream of each shard that this engine does not have."""
         if self.server.address.is_cluster:  # where those streams would be on other nodes
             return {}
-        streams = [Keys(tag_of(n)).invocations for n in range(len(self.shards), MOST_SHARDS)]
+        streams = [Keys(tag_of(n)).invocations for n in range(len(self.shards), MAX_SHARDS)]
         lengths = await self.server.pipeline(*(("XLEN", stream) for stream in streams))
         return {stream: length for stream, length in zip(streams, lengths, strict=True) if length}
 
@@ -100,7 +100,7 @@ class Journal(Committer):
         """Migrate for these steps, unless they only read. Returns whether it did."""
         if steps and all(migration.only_reads(step) for step in steps):
             return False
-        await self.migrate(wait=self.server.patient)
+        await self.migrate(wait=self.server.retry_forever)
         return True
 
 
@@ -119,7 +119,7 @@ async def open_journal(url: str) -> AsyncIterator[Journal]:
 
 @contextlib.asynccontextmanager
 async def _open_shard(url: str, number: int) -> AsyncIterator[Journal]:
-    server = Server(url, number)
+    server = RedisServer(url, number)
     try:
         journal = Journal(server)
         journal.durability = await durability.inspect(server)

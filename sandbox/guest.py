@@ -9,7 +9,7 @@ from msgspec import Struct
 MIB = 1 << 20
 
 
-class Asked(Struct, gc=False):
+class HostCall(Struct, gc=False):
     """The guest is parked until it gets a reply. `body` is JSON, and is not to be trusted."""
 
     op: str
@@ -28,7 +28,7 @@ class Threw(Struct, gc=False):
     wait_ms: int = 0
 
 
-class Broke(Struct, gc=False):
+class Faulted(Struct, gc=False):
     """The code is at fault in a way that running it again cannot mend."""
 
     reason: str
@@ -44,8 +44,8 @@ class Trapped(Struct, gc=False):
     stack: str = ""
 
 
-Ending = Returned | Threw | Broke | Trapped
-Step = Asked | Ending
+Ending = Returned | Threw | Faulted | Trapped
+Step = HostCall | Ending
 
 
 def value_size(ending: Ending) -> int:
@@ -63,7 +63,7 @@ def error(message: str, name: str = "Error", code: str = "") -> bytes:
     return msgspec.json.encode({"error": {"name": name, "message": message, "code": code}})
 
 
-class Allowance:
+class Deadline:
     """A time limit. Time spent queued for a core behind other guests is given back."""
 
     __slots__ = ("ends", "rested", "seconds")
@@ -89,7 +89,7 @@ class Allowance:
 class Guest(Protocol):
     """One run of one function."""
 
-    allowance: Allowance
+    deadline: Deadline
 
     @property
     def size(self) -> int:

@@ -21,19 +21,19 @@ from sandbox.engine.memory_budget import (
     waiting,
 )
 from sandbox.engine.resources import Shortage
-from sandbox.guest import MIB, Allowance, Guest, Returned, Step
+from sandbox.guest import MIB, Deadline, Guest, Returned, Step
 from sandbox.js import quickjs
 from sandbox.js.guest import WEB_SCRIPTS, JsGuest, Modules
 from sandbox.js.program import Program, Runtime
 
 if TYPE_CHECKING:
-    from sandbox.component.loading import Components
+    from sandbox.component.loading import ComponentLoader
 
 BOOT_SECONDS = 60.0
 LOAD_SECONDS = 2.0  # a module that is slower or larger than these is evaluated on every run
 LOADS_AT_ONCE = 4
 CROWD = 8  # heavy guests of one function, past which its new guests start one at a time
-LARGEST_IMAGE = 32 * MIB
+MAX_IMAGE_SIZE = 32 * MIB
 UNUSED_INSTANCE_SECONDS = 5.0
 UNUSED_IMAGE_SECONDS = 300.0
 EVICTABLE_IMAGE_SECONDS = 1.0  # when memory is short
@@ -67,8 +67,8 @@ class LoadedScript:
         limit = self._program.memory_limit
         instance = self._idle.pop()[1] if self._idle else quickjs.Instance(limit, self._pages)
         instance.restore(self._image)
-        program, allowance = self._program, Allowance(seconds)
-        return JsGuest(instance, program, allowance, self._cores, self._name, limit, self._recycle)
+        program, deadline = self._program, Deadline(seconds)
+        return JsGuest(instance, program, deadline, self._cores, self._name, limit, self._recycle)
 
     def _recycle(self, instance: quickjs.Instance) -> bool:
         if instance.pages != self._pages:
@@ -152,7 +152,7 @@ class Sandbox:
         """A guest for a program that will not run again, and so needs no image."""
         guest, _ = await self._boot(program.runtime, program, program.entry, program.memory_limit)
         await guest.prepare(program.entry)
-        guest.allowance = Allowance(seconds)
+        guest.deadline = Deadline(seconds)
         return guest
 
     def trim(self) -> None:
@@ -172,11 +172,11 @@ class Sandbox:
         self.cores.close()
 
     @cached_property
-    def _components(self) -> "Components":
+    def _components(self) -> "ComponentLoader":
         """A worker that runs none never loads their code."""
-        from sandbox.component.loading import Components
+        from sandbox.component.loading import ComponentLoader
 
-        return Components(self.cores)
+        return ComponentLoader(self.cores)
 
     def _evict(self, excess: int, _is_urgent: bool) -> int:
         """Drop idle instances, and then the images that have been unused for longest."""
@@ -217,7 +217,7 @@ class Sandbox:
 
     async def _evaluate(self, name: str, guest: JsGuest, program: Program) -> bool:
         """Run the module's top level. Returns whether an image may be taken of the result."""
-        guest.allowance = Allowance(LOAD_SECONDS)
+        guest.deadline = Deadline(LOAD_SECONDS)
         with Claim(self.budget, name) as claim:
             claim.guests.append(guest)
             try:
@@ -228,7 +228,7 @@ class Sandbox:
                 return False
             claim.observe()
         # A module that asks the host anything, such as the time, must ask on every run.
-        return isinstance(step, Returned) and guest.size <= LARGEST_IMAGE
+        return isinstance(step, Returned) and guest.size <= MAX_IMAGE_SIZE
 
     async def _boot(
         self, runtime: Runtime, modules: Modules, name: str, memory_limit: int
@@ -237,7 +237,7 @@ class Sandbox:
         guest = JsGuest(
             instance,
             modules,
-            Allowance(BOOT_SECONDS),
+            Deadline(BOOT_SECONDS),
             cores=self.cores,
             name=name,
             memory_limit=memory_limit,

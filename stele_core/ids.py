@@ -9,7 +9,7 @@ import os
 import re
 import time
 
-LONGEST = 200
+MAX_LENGTH = 200
 
 _CROCKFORD = b"0123456789ABCDEFGHJKMNPQRSTVWXYZ"
 _TO_CROCKFORD = _CROCKFORD * 8
@@ -31,7 +31,7 @@ def generate() -> str:
 
 def is_printable(text: str) -> bool:
     """Whether the text may be an id or the name of a reply list."""
-    return 0 < len(text) <= LONGEST and text.isprintable() and " " not in text
+    return 0 < len(text) <= MAX_LENGTH and text.isprintable() and " " not in text
 
 
 def is_derived(id: str) -> bool:

@@ -61,12 +61,14 @@ def main(
     from workers import process
     from workers.context import BUDGET_VARIABLE, parse_budget
 
-    options = process.Options(redis, concurrency, not no_dispatcher, only, deploy, allow_volatile)
+    options = process.ProcessOptions(
+        redis, concurrency, not no_dispatcher, only, deploy, allow_volatile
+    )
     if metrics_port is not None:
         from workers.monitoring.metrics import listening
 
-        doors = partial(listening, metrics_host or "127.0.0.1", metrics_port)
-        options = options._replace(doors=doors)
+        listeners = partial(listening, metrics_host or "127.0.0.1", metrics_port)
+        options = options._replace(listeners=listeners)
     elif metrics_host:
         raise click.UsageError("--metrics-host needs --metrics-port.")
     try:

@@ -40,7 +40,7 @@ def _memory_budget(variables: Mapping[str, str]) -> int | None:
     return parse_budget(text, BUDGET_VARIABLE) if text else None
 
 
-class Workshop:
+class WorkerContext:
     def __init__(self, journal: Journal, registry: Registry, variables: Mapping[str, str]) -> None:
         self.journal = journal
         self.registry = registry
@@ -51,7 +51,7 @@ class Workshop:
         # from its neighbours. One death proves little, and its work must restart promptly.
         self.isolation = asyncio.Lock()
 
-    def on(self, shard: Journal) -> "Workshop":
+    def on(self, shard: Journal) -> "WorkerContext":
         """The same, for runs of another shard."""
         other = copy.copy(self)
         other.journal = shard
@@ -71,14 +71,16 @@ class Workshop:
     async def peers(self, function: Function) -> dict[str, Function]:
         return await self.registry.peers(await self.registry.deployment(function.version))
 
-    async def misfit(self, id: str, history: History, old: Function, new: Function) -> str | None:
+    async def find_mismatch(
+        self, id: str, history: History, old: Function, new: Function
+    ) -> str | None:
         """Why a workflow cannot move from one version to another, or nothing if it can."""
         history = retry_plan.standing(history)
         if old.signature != new.signature:
             return f"Its signature is now {new}."
-        return replay_check.retyped(history, await self.peers(old), await self.peers(new)) or (
-            await replay_check.misfit(id, history, await self.guest(new))
-        )
+        return replay_check.find_retyped_call(
+            history, await self.peers(old), await self.peers(new)
+        ) or (await replay_check.find_mismatch(id, history, await self.guest(new)))
 
     async def close(self) -> None:
         await self.network.close()

@@ -19,30 +19,32 @@ from journal.redis import embedded
 from sandbox.engine import resources
 from stele_core.log_format import configure_logging
 from stele_core.logs import log
-from workers.context import Workshop
+from workers.context import WorkerContext
 from workers.worker import Worker
 
 DRAIN_SECONDS = 25.0
 
 
-class Doors(NamedTuple):
+class Listeners(NamedTuple):
     """Ports that are open."""
 
     urls: dict[str, str]
     drain: Callable[[], Awaitable[None]] | None = None
 
 
-class Options(NamedTuple):
+class ProcessOptions(NamedTuple):
     redis: str | None
     concurrency: int | None  # None for no worker
     dispatcher: bool = True
     only: tuple[str, ...] = ()
     deploy: Path | None = None
     allow_volatile: bool = False
-    doors: Callable[[Workshop], contextlib.AbstractAsyncContextManager[Doors]] | None = None
+    listeners: (
+        Callable[[WorkerContext], contextlib.AbstractAsyncContextManager[Listeners]] | None
+    ) = None
 
 
-def run(options: Options) -> None:
+def run(options: ProcessOptions) -> None:
     configure_logging()
     resources.raise_open_files_limit()
     # A batch makes thousands of short-lived objects, and few cycles.
@@ -52,7 +54,7 @@ def run(options: Options) -> None:
         uvloop.run(_serve(url, options))
 
 
-async def _serve(url: str, options: Options) -> None:
+async def _serve(url: str, options: ProcessOptions) -> None:
     stop, hurry = asyncio.Event(), asyncio.Event()
     hang_up = [] if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN else [signal.SIGHUP]  # nohup
     for number in signal.SIGINT, signal.SIGTERM, *hang_up:
@@ -72,17 +74,17 @@ async def _serve(url: str, options: Options) -> None:
                 newer_formats.append(error)
                 stop.set()
 
-        shop = Workshop(journal, Registry(journal), os.environ)
+        context = WorkerContext(journal, Registry(journal), os.environ)
         try:
             if options.deploy is not None:
-                await _deploy(options.deploy, shop)
+                await _deploy(options.deploy, context)
             _set_patient(journal, True)
             for shard in journal.shards:
                 shard.server.restart = None if options.redis else embedded.restart
                 shard.on_newer_format = drain_and_stop
-            await _work(shop, options, stop, hurry)
+            await _work(context, options, stop, hurry)
         finally:
-            await shop.close()
+            await context.close()
         if newer_formats:
             raise newer_formats[0]
 
@@ -101,47 +103,47 @@ async def _migrate(journal: Journal, stop: asyncio.Event) -> bool:
     return migrating in done
 
 
-def _set_patient(journal: Journal, patient: bool) -> None:
+def _set_patient(journal: Journal, retry_forever: bool) -> None:
     for shard in journal.shards:
-        shard.server.patient = patient
+        shard.server.retry_forever = retry_forever
 
 
-async def _deploy(path: Path, shop: Workshop) -> None:
+async def _deploy(path: Path, context: WorkerContext) -> None:
     from broker.deploy.publish import deploy
 
-    built = await deploy(path, None, shop.journal, shop.registry, shop.sandbox)
+    built = await deploy(path, None, context.journal, context.registry, context.sandbox)
     for warning in built.warnings:
         log.warning("Check the deployment", problem=warning)
     log.info("Deployed", app=built.deployment.app, functions=len(built.deployment.functions))
 
 
 async def _work(
-    shop: Workshop, options: Options, stop: asyncio.Event, hurry: asyncio.Event
+    context: WorkerContext, options: ProcessOptions, stop: asyncio.Event, hurry: asyncio.Event
 ) -> None:
-    journal = shop.journal
-    worker = Worker(shop, options.concurrency, options.only) if options.concurrency else None
+    journal = context.journal
+    worker = Worker(context, options.concurrency, options.only) if options.concurrency else None
     shards = journal.shards if options.dispatcher else []
-    dispatchers = [Dispatcher(shard, shop.registry) for shard in shards]
+    dispatchers = [Dispatcher(shard, context.registry) for shard in shards]
     promise = await journal.promise()
     if worker:
-        await shop.sandbox.warm()
+        await context.sandbox.warm()
     # The ports first, so that a process that cannot have them takes no work.
     async with (
-        options.doors(shop) if options.doors else contextlib.nullcontext() as doors,
+        options.listeners(context) if options.listeners else contextlib.nullcontext() as listeners,
         running(journal.listen(), *(part.run() for part in (worker, *dispatchers) if part)),
     ):
         log.info(
             "Ready",
-            **doors.urls if doors else {},
+            **listeners.urls if listeners else {},
             redis=journal.server.address.name,
             concurrency=options.concurrency or 0,
-            memory_budget=f"{shop.sandbox.budget.limit >> 20:,} MiB",
+            memory_budget=f"{context.sandbox.budget.limit >> 20:,} MiB",
             durability=promise,
         )
         await stop.wait()
         log.info("Stopping. Signal again to hand back running work at once")
-        if doors and doors.drain:
-            await doors.drain()
+        if listeners and listeners.drain:
+            await listeners.drain()
         await asyncio.gather(*(dispatcher.stop() for dispatcher in dispatchers))
         if worker:
             await worker.drain(DRAIN_SECONDS, hurry)

@@ -15,18 +15,18 @@ from broker.catalog.settings import Settings
 from journal.commit import WAVE
 from journal.errors import SteleError
 from journal.journal import Journal, running
-from journal.model.transitions import Lease, Offer, Renew, Report
+from journal.model.transitions import Heartbeat, Lease, Offer, RenewLeases
 from journal.read.queries import WorkerReport
-from journal.redis.notifications import Signal
+from journal.redis.notifications import Notification
 from sandbox.engine import resources
 from sandbox.engine.memory_budget import default_limit
 from stele_core import globs
 from stele_core.logs import log
 from workers.capacity.slots import Slots
-from workers.capacity.start_throttle import Intake
-from workers.capacity.suspended_handlers import Lenders
-from workers.capacity.workflow_cache import Residents
-from workers.context import Workshop
+from workers.capacity.start_throttle import StartThrottle
+from workers.capacity.suspended_handlers import SuspendedHandlers
+from workers.capacity.workflow_cache import WorkflowCache
+from workers.context import WorkerContext
 from workers.runs.activity import ActivityRun
 from workers.runs.attempt import Attempt
 from workers.runs.handler import HandlerRun
@@ -35,39 +35,42 @@ from workers.runs.stub import StubRun
 from workers.runs.workflow import WorkflowRun
 
 HEARTBEAT_SECONDS = 1.0
-LARGEST_WAVE = 512
+MAX_WAVE_SIZE = 512
 RENEWALS_AT_ONCE = 1000
-FEWEST_RUNS = 2  # small ones, which go on even while the memory budget is used up
-FEWEST_INSTANCES = 4
+MIN_RUNS = 2  # small ones, which go on even while the memory budget is used up
+MIN_INSTANCES = 4
 SHORTAGE_LOG_SECONDS = 60.0
 
 
-class _Taker:
+class _ShardReceiver:
     """One shard's `Taker`."""
 
-    def __init__(self, worker: "Worker", shop: Workshop) -> None:
-        self.offer, self.take = partial(worker.offer, shop.journal), partial(worker.take, shop)
+    def __init__(self, worker: "Worker", context: WorkerContext) -> None:
+        self.offer, self.take = (
+            partial(worker.offer, context.journal),
+            partial(worker.take, context),
+        )
 
 
 class Worker:
-    def __init__(self, shop: Workshop, concurrency: int, only: Sequence[str] = ()) -> None:
+    def __init__(self, context: WorkerContext, concurrency: int, only: Sequence[str] = ()) -> None:
         self.runs: dict[str, Run] = {}
-        self._shop, self._journal = shop, shop.journal
+        self._context, self._journal = context, context.journal
         instances = resources.most_instances()
         concurrency = _affordable(concurrency, instances)
         self._concurrency, self._only = concurrency, list(only)
-        self._budget = shop.sandbox.budget
+        self._budget = context.sandbox.budget
         self._idle_size = resources.memory_in_use()
         self._fit_budget()
         self._patterns = [globs.to_lua(glob) for glob in only] or None
         # Half the slots at a time, so that one half runs while the other's results commit.
-        self._slots = Slots(min(max(concurrency // 2, WAVE), LARGEST_WAVE))
-        self._residents = Residents(self._budget, instances * 3 // 4 - concurrency)
-        self._budget.evictors.append(self._residents.evict)
-        self._intake = Intake(min(concurrency, self._slots.wave), self._poke)
+        self._slots = Slots(min(max(concurrency // 2, WAVE), MAX_WAVE_SIZE))
+        self._workflow_cache = WorkflowCache(self._budget, instances * 3 // 4 - concurrency)
+        self._budget.evictors.append(self._workflow_cache.evict)
+        self._start_throttle = StartThrottle(min(concurrency, self._slots.wave), self._poke)
         self._busy = 0  # slots
         self._spare = 0  # runs that the memory budget had room for, at the last offer
-        self.lenders = Lenders(self._budget, instances // 8)
+        self.suspended_handlers = SuspendedHandlers(self._budget, instances // 8)
         self._handlers: list[str] = []
         self._lacks: dict[str, list[str]] = {}
         self._beyond_us: list[str] = []  # the lines of those functions
@@ -79,20 +82,20 @@ class Worker:
         self._emptied = asyncio.Event()
 
     async def run(self) -> None:
-        await self._shop.registry.refresh()
+        await self._context.registry.refresh()
         self._review()
         shards = self._journal.shards
         for shard in shards:
-            shard.taker = _Taker(self, self._shop.on(shard))
+            shard.lease_receiver = _ShardReceiver(self, self._context.on(shard))
             shard.signals.listeners.append(partial(self._hear, shard))
-        self._shop.sandbox.cores.on_freed = self._poke
+        self._context.sandbox.cores.on_freed = self._poke
         self._budget.on_freed = self._poke
         try:
             async with running(*map(self._keep_beating, shards)):
                 await self._follow_catalog()
         finally:
             for shard in shards:
-                shard.taker = None
+                shard.lease_receiver = None
             for run in list(self.runs.values()):
                 run.stop()
 
@@ -111,20 +114,20 @@ class Worker:
             async with asyncio.timeout(3):
                 # Twice, as a batch that was already in flight may bring leases to hand back.
                 for _ in range(2):
-                    await asyncio.gather(*(it.send(Report()) for it in self._journal.shards))
+                    await asyncio.gather(*(it.send(Heartbeat()) for it in self._journal.shards))
 
     # For each shard's `Taker`.
 
     def offer(self, shard: Journal) -> Offer:
         if self._draining:
             return Offer()
-        skip = [*self._beyond_us, *self._declined, *self._shop.sandbox.cores.crowding()]
-        workflows = min(self._residents.make_room(), self._intake.room)
+        skip = [*self._beyond_us, *self._declined, *self._context.sandbox.cores.crowding()]
+        workflows = min(self._workflow_cache.make_room(), self._start_throttle.room)
         spare = self._budget.spare_runs()
         skip += self._budget.refused
-        skip += self.lenders.unwelcome(self._handlers, is_full=not spare)
-        if spare < FEWEST_RUNS:
-            spare = max(spare, FEWEST_RUNS - self._small_runs())
+        skip += self.suspended_handlers.unwelcome(self._handlers, is_full=not spare)
+        if spare < MIN_RUNS:
+            spare = max(spare, MIN_RUNS - self._small_runs())
         self._spare = spare
         return Offer(
             self._slots.offer(shard, self._free),
@@ -133,20 +136,22 @@ class Worker:
             skip or None,
         )
 
-    def take(self, shop: Workshop, leases: list[Lease], look: list[str], doubtful: bool) -> None:
+    def take(
+        self, context: WorkerContext, leases: list[Lease], look: list[str], doubtful: bool
+    ) -> None:
         self._look_at(look)
         taken = 0  # slots
         for lease in leases:
             if earlier := self.runs.get(lease.id):
                 earlier.stop()
-            run = self.runs[lease.id] = self._new_run(lease, shop)
+            run = self.runs[lease.id] = self._new_run(lease, context)
             taken += lease.kind in ("activity", "handler")
             run.begin(doubtful)
         if self._draining:
             self._hand_back()
         else:
-            self._intake.note(taken, self._slots.settle(shop.journal, taken, self._free))
-        if shop.journal.revision != self._reviewed:
+            self._start_throttle.note(taken, self._slots.settle(context.journal, taken, self._free))
+        if context.journal.revision != self._reviewed:
             self._catalog_changed.set()
 
     # As the `Owner` of its runs.
@@ -155,10 +160,10 @@ class Worker:
         del self.runs[run.lease.id]
         if isinstance(run, Attempt):
             self._busy -= 1
-            self.lenders.forget(run)
+            self.suspended_handlers.forget(run)
         else:
-            self._residents.forget(run)
-        run.shop.journal.poke()
+            self._workflow_cache.forget(run)
+        run.context.journal.poke()
         if self._draining and not self.runs:
             self._emptied.set()
 
@@ -177,7 +182,7 @@ class Worker:
 
     @property
     def _free(self) -> int:
-        return min(self._concurrency - self._busy + len(self.lenders), self._spare)
+        return min(self._concurrency - self._busy + len(self.suspended_handlers), self._spare)
 
     def _small_runs(self) -> int:
         """How many runs are going on with no grant of memory."""
@@ -188,14 +193,14 @@ class Worker:
         for shard in self._journal.shards:
             shard.poke()
 
-    def _new_run(self, lease: Lease, shop: Workshop) -> Run:
+    def _new_run(self, lease: Lease, context: WorkerContext) -> Run:
         if lease.kind in ("activity", "handler"):
             self._busy += 1
-            return (ActivityRun if lease.kind == "activity" else HandlerRun)(lease, shop, self)
+            return (ActivityRun if lease.kind == "activity" else HandlerRun)(lease, context, self)
         if lease.kind == "stub":
-            return StubRun(lease, shop, self)
-        run = WorkflowRun(lease, shop, self, self._residents)
-        self._residents.admit(run)
+            return StubRun(lease, context, self)
+        run = WorkflowRun(lease, context, self, self._workflow_cache)
+        self._workflow_cache.admit(run)
         return run
 
     def _hand_back(self) -> None:
@@ -203,7 +208,7 @@ class Worker:
             if self._drained or not isinstance(run, Attempt):
                 run.hand_back()
 
-    def _hear(self, shard: Journal, signal: Signal) -> None:
+    def _hear(self, shard: Journal, signal: Notification) -> None:
         self._look_at(signal.look)
         if signal.work or signal.catalog:
             shard.poke()
@@ -221,11 +226,11 @@ class Worker:
     async def _beat(self, shard: Journal) -> None:
         """Renewals go to the front of the queue. They also find whatever a signal failed to say."""
         self._declined.clear()
-        self._shop.sandbox.trim()
-        runs = [run for run in self.runs.values() if run.shop.journal is shard]
+        self._context.sandbox.trim()
+        runs = [run for run in self.runs.values() if run.context.journal is shard]
         held = [(run.lease.id, run.lease.token, run.known or 0) for run in runs]
         renewals = [
-            shard.send(Renew(held[at : at + RENEWALS_AT_ONCE]), first=True)
+            shard.send(RenewLeases(held[at : at + RENEWALS_AT_ONCE]), first=True)
             for at in range(0, len(held), RENEWALS_AT_ONCE)
         ]
         if not self._drained:
@@ -237,7 +242,7 @@ class Worker:
                     run.lease.created.function for run in self.runs.values() if not run.is_waiting
                 ),
             )
-            shard.post(Report(msgspec.json.encode(report).decode()))
+            shard.post(Heartbeat(msgspec.json.encode(report).decode()))
         for verdict in await asyncio.gather(*renewals):
             if verdict != "renewed":
                 self._look_at(verdict["look"])
@@ -245,7 +250,7 @@ class Worker:
     async def _follow_catalog(self) -> None:
         while await self._catalog_changed.wait():
             self._catalog_changed.clear()
-            await self._shop.registry.current()
+            await self._context.registry.current()
             self._review()
             for run in list(self.runs.values()):
                 if isinstance(run, WorkflowRun) and run.is_outdated():
@@ -255,18 +260,18 @@ class Worker:
     def _fit_budget(self) -> None:
         """Lower a default budget to what every slot and two workflows could need."""
         if self._budget.is_default:
-            settings = self._shop.registry.catalog.settings
+            settings = self._context.registry.catalog.settings
             largest = max(settings.memory_limit, Settings().memory_limit)
             needed = self._idle_size + (self._concurrency + 2) * largest
             self._budget.limit = min(default_limit(), needed)
 
     def _review(self) -> None:
-        catalog = self._shop.registry.catalog
+        catalog = self._context.registry.catalog
         self._reviewed = catalog.revision
         self._fit_budget()
         mine = [f for f in catalog.functions.values() if globs.matches(self._only, f.name)]
         self._handlers = [function.name for function in mine if function.kind == "handler"]
-        lacks = self._shop.environment.review(mine)
+        lacks = self._context.environment.review(mine)
         for name, missing in lacks.items():
             if self._lacks.get(name) != missing:
                 log.warning(
@@ -281,11 +286,11 @@ class Worker:
 def _affordable(concurrency: int, instances: int) -> int:
     """The concurrency that leaves half of the process's sandboxes for workflows and handlers."""
     mend = "Each sandbox reserves 4 GiB of address space. Raise `ulimit -v` or vm.max_map_count"
-    if instances < FEWEST_INSTANCES:
+    if instances < MIN_INSTANCES:
         raise SteleError(
             "no_address_space",
             f"This process has room for {instances} sandboxes, and a worker needs "
-            f"{FEWEST_INSTANCES}. {mend}, and limit memory with --memory-budget.",
+            f"{MIN_INSTANCES}. {mend}, and limit memory with --memory-budget.",
         )
     if concurrency > instances // 2:
         log.warning(f"This worker lowers its concurrency. {mend}", concurrency=instances // 2)

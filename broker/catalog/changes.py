@@ -11,7 +11,7 @@ from broker.catalog.registry import Catalog, Registry
 from broker.executions.rejection import Rejection
 from broker.schedules.cron import ONCE
 from journal.journal import Journal
-from journal.model.transitions import CatalogParts, Limits, Publish, Restart
+from journal.model.transitions import CatalogParts, Limits, NextTick, PublishCatalog
 from stele_core import globs
 from stele_core.text import quote
 
@@ -20,7 +20,7 @@ T = TypeVar("T")
 APPROVAL = "its handler's approval"
 
 
-class Change:
+class CatalogChange:
     def __init__(self, catalog: Catalog) -> None:
         self.catalog = catalog
         self.functions = dict(catalog.functions)
@@ -56,21 +56,23 @@ class Change:
                 awaits = APPROVAL if waits else None
                 self.schedules[name] = msgspec.structs.replace(schedule, awaits=awaits)
 
-    def step(self, now: int) -> Publish | None:
+    def step(self, now: int) -> PublishCatalog | None:
         self._hold_back_unapproved()
-        step = Publish.between(self.catalog.revision, _stored(Change(self.catalog)), _stored(self))
+        step = PublishCatalog.between(
+            self.catalog.revision, _stored(CatalogChange(self.catalog)), _stored(self)
+        )
         for name, schedule in self.schedules.items():
             old = self.catalog.schedules.get(name)
             afresh = old is None or old.identity != schedule.identity
             resumed = old is not None and schedule.is_active and not old.is_active
             if afresh and schedule.cron == ONCE:
-                step.starts[name] = Restart(now, afresh)
+                step.starts[name] = NextTick(now, afresh)
             elif (afresh or resumed) and schedule.cron != ONCE and not schedule.problem:
-                step.starts[name] = Restart(next(schedule.calendar.after(now), None), afresh)
+                step.starts[name] = NextTick(next(schedule.calendar.after(now), None), afresh)
         return step if step.put or step.drop else None
 
 
-def _stored(change: Change) -> CatalogParts:
+def _stored(change: CatalogChange) -> CatalogParts:
     def as_json(entries: Mapping[str, object]) -> dict[str, str]:
         return {name: msgspec.json.encode(value).decode() for name, value in entries.items()}
 
@@ -91,10 +93,12 @@ def _stored(change: Change) -> CatalogParts:
     }
 
 
-async def amend(journal: Journal, registry: Registry, edit: Callable[[Change], Awaitable[T]]) -> T:
+async def change_catalog(
+    journal: Journal, registry: Registry, edit: Callable[[CatalogChange], Awaitable[T]]
+) -> T:
     """`edit` is run again if someone else changes the catalog first."""
     while True:
-        change = Change(await registry.refresh())
+        change = CatalogChange(await registry.refresh())
         result = await edit(change)
         step = change.step(await journal.read.time())
         if step is None or await journal.send(step) == "published":
@@ -106,12 +110,12 @@ async def amend(journal: Journal, registry: Registry, edit: Callable[[Change], A
 async def configure(
     journal: Journal, registry: Registry, name: str, value: str
 ) -> settings.Settings:
-    async def edit(change: Change) -> settings.Settings:
+    async def edit(change: CatalogChange) -> settings.Settings:
         change.settings = msgspec.structs.replace(change.settings, **{name: parsed})
         return change.settings
 
     parsed = settings.parse(name, value)
-    return await amend(journal, registry, edit)
+    return await change_catalog(journal, registry, edit)
 
 
 async def pause_functions(
@@ -119,7 +123,7 @@ async def pause_functions(
 ) -> list[str]:
     """Hold back the starts of the functions that match, or let them go on. Returns their names."""
 
-    async def edit(change: Change) -> list[str]:
+    async def edit(change: CatalogChange) -> list[str]:
         queued = {it.name for it in change.functions.values() if it.kind not in ("stub", "webhook")}
         names = {name for name in queued | change.paused if globs.matches([glob], name)}
         if not names:
@@ -131,4 +135,4 @@ async def pause_functions(
         change.paused = change.paused | names if paused else change.paused - names
         return sorted(names)
 
-    return await amend(journal, registry, edit)
+    return await change_catalog(journal, registry, edit)

@@ -13,7 +13,7 @@ from broker.executions.rejection import Rejection
 from broker.types.names import parse_name
 from journal.errors import SteleError
 from journal.journal import Journal
-from journal.model.transitions import Limits, Publish
+from journal.model.transitions import Limits, PublishCatalog
 from sandbox.component.program import ComponentProgram
 from sandbox.js.program import Program
 from stele_core.text import quote, suggest
@@ -156,7 +156,7 @@ class Registry:
             # In this order, so that a copy is never replaced by an older one.
             revision, copy = await shard.read.catalog()
             original, parts = await self._journal.read.catalog()
-            step = Publish.between(revision, copy, parts)
+            step = PublishCatalog.between(revision, copy, parts)
             step.becomes = original
             await shard.send(step)
 

@@ -9,10 +9,10 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from broker.catalog.changes import Change, amend
+from broker.catalog.changes import CatalogChange, change_catalog
 from broker.catalog.definitions import Code, Deployment, Function, Installation
 from broker.catalog.registry import Registry, load_deployment
-from broker.deploy.component.entries import Components
+from broker.deploy.component.entries import ComponentBuilder
 from broker.deploy.javascript.linker import Linker, LinkError, Sources, add_sources, interfaces_of
 from broker.deploy.javascript.load_check import load_failures
 from broker.deploy.manifest import access, flow_control
@@ -55,7 +55,7 @@ class Build(Struct):
 
 
 async def plan(
-    change: Change,
+    change: CatalogChange,
     path: Path,
     app: str | None,
     registry: Registry,
@@ -70,7 +70,7 @@ async def plan(
 
 
 async def _plan(
-    change: Change,
+    change: CatalogChange,
     path: Path,
     app: str | None,
     registry: Registry,
@@ -113,7 +113,7 @@ async def deploy(
 ) -> Build:
     """Without `allow_broken`, it also loads each module, and refuses one that can only fail."""
 
-    async def edit(change: Change) -> Build:
+    async def edit(change: CatalogChange) -> Build:
         built = await plan(change, path, app, registry, sandbox, approve)
         if not allow_broken and (broken := [it for it in built.warnings if _BROKEN in it]):
             raise DeployError(broken)
@@ -124,13 +124,13 @@ async def deploy(
             raise DeployError(broken)
         return built
 
-    return await amend(journal, registry, edit)
+    return await change_catalog(journal, registry, edit)
 
 
 async def undeploy(app: str, journal: Journal, registry: Registry) -> list[str]:
     """Its unfinished executions carry on, as their code stays stored."""
 
-    async def edit(change: Change) -> list[str]:
+    async def edit(change: CatalogChange) -> list[str]:
         await _withdraw_realms(change, app, registry)
         _withdraw_manifest(change, app)
         if change.step(0) is None:
@@ -141,7 +141,7 @@ async def undeploy(app: str, journal: Journal, registry: Registry) -> list[str]:
             )
         return [name for name in change.catalog.functions if name not in change.functions]
 
-    return await amend(journal, registry, edit)
+    return await change_catalog(journal, registry, edit)
 
 
 def locate(path: Path) -> tuple[Path | None, Path | None]:
@@ -163,20 +163,22 @@ def locate(path: Path) -> tuple[Path | None, Path | None]:
     raise DeployError([f"{path} {what}. Give a folder, a .toml file or a {REALM}."])
 
 
-def _withdraw_manifest(change: Change, app: str) -> None:
+def _withdraw_manifest(change: CatalogChange, app: str) -> None:
     kept = {name: it for name, it in change.functions.items() if it.app != app or it.realm}
     change.functions = kept
     change.replace_schedules(f"app {app}", [])
 
 
-async def _withdraw_realms(change: Change, app: str, registry: Registry, but: str = "") -> None:
+async def _withdraw_realms(
+    change: CatalogChange, app: str, registry: Registry, but: str = ""
+) -> None:
     for realm in list(change.realms.values()):
         if realm.app == app and realm.name != but:
             gone = replace(realm, offered=None, admitted=None, approved=[])
             await approvals.install(change, registry, approvals.advanced(realm, gone))
 
 
-def _taken(change: Change, name: str, place: str) -> list[str]:
+def _taken(change: CatalogChange, name: str, place: str) -> list[str]:
     if (owner := change.functions.get(name)) is None:
         return []
     return [
@@ -186,14 +188,14 @@ def _taken(change: Change, name: str, place: str) -> list[str]:
 
 
 async def _plan_manifest(
-    change: Change, built: Build, path: Path | None, registry: Registry, sandbox: Sandbox
+    change: CatalogChange, built: Build, path: Path | None, registry: Registry, sandbox: Sandbox
 ) -> None:
     app = built.deployment.app
     _withdraw_manifest(change, app)
     if path is None:
         return
     manifest, others = read_manifest(path), change.functions
-    components = await asyncio.to_thread(Components, manifest)
+    components = await asyncio.to_thread(ComponentBuilder, manifest)
     entries = [*manifest.entries, *components.entries]
     functions = {entry.function.name: entry.function for entry in entries}
     problems = [it for e in entries for it in _taken(change, e.function.name, e.place)]
@@ -228,7 +230,7 @@ async def _plan_manifest(
 
 
 async def _plan_realm(
-    change: Change,
+    change: CatalogChange,
     built: Build,
     path: Path | None,
     registry: Registry,
@@ -264,7 +266,7 @@ async def _plan_realm(
     return await approvals.install(change, registry, built.realm)
 
 
-async def _unknown_calls(change: Change, built: Build, registry: Registry) -> list[str]:
+async def _unknown_calls(change: CatalogChange, built: Build, registry: Registry) -> list[str]:
     if built.realm is None:
         return []
     handlers = (await registry.deployment(built.realm.offered or "")).functions.values()

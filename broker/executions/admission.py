@@ -13,7 +13,7 @@ from broker.realms import handler_values
 from broker.types import values
 from broker.types.names import snake
 from journal.model.events import Created, to_text
-from journal.model.transitions import New
+from journal.model.transitions import NewExecution
 from stele_core import ids
 from stele_core.text import quote, suggest
 
@@ -71,7 +71,7 @@ def admit(
     missed: int = 0,
     repeatable: bool = False,
     approval: str | None = None,
-) -> New:
+) -> NewExecution:
     """`repeatable` is for an id that the caller chose, and so may send again.
 
     A handler is called under the approval in force, unless one is given.
@@ -86,7 +86,7 @@ def admit(
     created = Created(name, version, params.params, start_at, missed, approval)
     if function.kind == "workflow":
         created.seed = secrets.token_hex(16)
-    new = New(id, name, version, function.kind, function.failure, to_text(created))
+    new = NewExecution(id, name, version, function.kind, function.failure, to_text(created))
     new.on_cancel, new.start_at, new.approval = function.on_cancel, start_at, approval
     new.line, new.retention_ms = function.line, function.retention_ms
     new.lane, new.request = params.lane, params.request
@@ -101,7 +101,7 @@ def admit_root(
     id: str | None,
     params: Params | Checked,
     start_at: int | None = None,
-) -> New:
+) -> NewExecution:
     if function.kind == "stub":
         raise Rejection(
             "invalid_request",
@@ -129,7 +129,8 @@ def check_id(id: str) -> None:
     if not ids.is_printable(id):
         raise Rejection(
             "invalid_request",
-            f"The id {quote(id)} must be 1 to {ids.LONGEST} printable characters, with no spaces.",
+            f"The id {quote(id)} must be 1 to {ids.MAX_LENGTH} printable characters, "
+            "with no spaces.",
         )
     if ids.is_derived(id):
         raise Rejection(

@@ -17,12 +17,19 @@ from broker.types import offloading, values
 from broker.types.names import parse_name, snake
 from journal.journal import Journal
 from journal.model.events import AttemptFailed, Created, Outcome, to_text
-from journal.model.transitions import FailureReport, Fetch, Hold, Release, Settle, Task
+from journal.model.transitions import (
+    EndAttempt,
+    ExtendLock,
+    FailureReport,
+    LockedTask,
+    LockTasks,
+    ReleaseLease,
+)
 from sandbox.guest import Returned, Threw
 from stele_core.text import quote
 
-MOST_AT_ONCE = 500
-LONGEST_MS = 1000 * 365 * 86_400_000  # of a lock or a wait, as Lua writes only 14 digits exactly
+MAX_AT_ONCE = 500
+MAX_MS = 1000 * 365 * 86_400_000  # of a lock or a wait, as Lua writes only 14 digits exactly
 
 _REFUSALS = {
     "unknown": ("TASK_NOT_FOUND", "There is no such task."),
@@ -31,8 +38,8 @@ _REFUSALS = {
     "wrong_owner": ("TASK_WRONG_OWNER", "The task has passed on, and is held under another lock."),
 }
 _REFUSALS["lease_lost"] = _REFUSALS["lapsed"]
-_decode_tasks = msgspec.json.Decoder(list[Task]).decode
-_decode_task = msgspec.json.Decoder(Task).decode
+_decode_tasks = msgspec.json.Decoder(list[LockedTask]).decode
+_decode_task = msgspec.json.Decoder(LockedTask).decode
 
 
 def task_id(execution: str) -> str:
@@ -71,9 +78,9 @@ def _result_in(submitted: bytes | Raw, function: Function) -> bytes | Raw:
 
 
 def _shortened(text: str) -> str:
-    if len(text) <= outcomes.LONGEST_TEXT:
+    if len(text) <= outcomes.MAX_TEXT_LENGTH:
         return text
-    kept = outcomes.LONGEST_TEXT - 40
+    kept = outcomes.MAX_TEXT_LENGTH - 40
     return f"{text[:kept]}… ({len(text) - kept:,} more characters)"
 
 
@@ -84,54 +91,56 @@ class ExternalTasks:
         self._journal, self._registry = journal, registry
         self._turns = deque(journal.shards)
 
-    async def function(self, task: Task) -> Function:
+    async def function(self, task: LockedTask) -> Function:
         return await self._registry.function(task.created.function, task.version)
 
     async def fetch(
         self, worker: str, subscriptions: Mapping[str, Collection[str]], most: int, lock_ms: int
-    ) -> list[Task]:
+    ) -> list[LockedTask]:
         """Look once. `subscriptions` has, by topic, the workflows wanted or none for all."""
         wanted = {
             function_name(topic): dict.fromkeys(processes, True)
             for topic, processes in subscriptions.items()
         }
-        step = Fetch(worker, wanted, min(most, MOST_AT_ONCE), lock_ms)
+        step = LockTasks(worker, wanted, min(most, MAX_AT_ONCE), lock_ms)
         self._turns.rotate()
         for shard in list(self._turns):
             if tasks := _decode_tasks((await shard.send(step))["tasks"]):
                 return tasks
         return []
 
-    def release(self, task: Task) -> None:
+    def release(self, task: LockedTask) -> None:
         """For a task that never reached its poller. Uses no attempt."""
-        self._journal.of(task.id).post(Release(id=task.id, token=task.token))
+        self._journal.of(task.id).post(ReleaseLease(id=task.id, token=task.token))
 
     async def hold(
         self, id: str, worker: str, token: str | None, lock_ms: int | None = None
-    ) -> Task:
+    ) -> LockedTask:
         """The execution `id`, if this poller holds it. `lock_ms` moves the end of its lock."""
-        step = Hold(id, worker, token, lock_ms)
+        step = ExtendLock(id, worker, token, lock_ms)
         if isinstance(verdict := await self._journal.of(id).send(step), str):
             raise Rejection(*_REFUSALS[verdict])
         return _decode_task(verdict["task"])
 
-    async def complete(self, task: Task, submitted: bytes | Raw) -> None:
+    async def complete(self, task: LockedTask, submitted: bytes | Raw) -> None:
         """`submitted` is a JSON object. A result that does not fit leaves the task locked."""
         function = await self.function(task)
         if not function.takes_input:
             submitted = _result_in(submitted, function)
         settings = (await self._registry.current()).settings
         ending = Returned(bytes(submitted))
-        verdict = await offloading.check(len(submitted), outcomes.judge, function, ending, settings)
+        verdict = await offloading.check(
+            len(submitted), outcomes.attempt_result, function, ending, settings
+        )
         outcome = verdict.outcome
         if outcome.kind != "ok":
             reason = values.decode(outcome.json.encode())["execution_failed"]["reason"]
             raise Rejection("ENGINE_REJECTED", reason)
-        await self._settle(Settle(id=task.id, token=task.token, result=outcome))
+        await self._settle(EndAttempt(id=task.id, token=task.token, result=outcome))
 
     async def fail(
         self,
-        task: Task,
+        task: LockedTask,
         message: str,
         *,
         retries: int = 0,
@@ -149,7 +158,7 @@ class ExternalTasks:
         outcome, retry = await offloading.check(
             len(error or b""), self._judge_failure, function, message, error, stack
         )
-        step = Settle(id=task.id, token=task.token, report=FailureReport())
+        step = EndAttempt(id=task.id, token=task.token, report=FailureReport())
         if retries > 0:
             step.report, step.wait_ms = FailureReport(min(retries, 2**31)), wait_ms
         elif retry and not permanent and task.attempt <= function.max_retries:
@@ -170,9 +179,9 @@ class ExternalTasks:
             threw = Threw(text, _shortened(stack), cause="network")
         else:
             threw = Threw(error, _shortened(stack or message))
-        verdict = outcomes.judge(function, threw, self._registry.catalog.settings)
+        verdict = outcomes.attempt_result(function, threw, self._registry.catalog.settings)
         return verdict.outcome, verdict.retry
 
-    async def _settle(self, step: Settle) -> None:
+    async def _settle(self, step: EndAttempt) -> None:
         if (verdict := await self._journal.of(step.id).send(step)) in _REFUSALS:
             raise Rejection(*_REFUSALS[verdict])

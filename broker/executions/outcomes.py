@@ -12,28 +12,28 @@ from broker.executions.rejection import Rejection
 from broker.types import values
 from broker.types.names import Type
 from journal.model.events import Outcome
-from sandbox.guest import Broke, Ending, Returned, Threw, Trapped
+from sandbox.guest import Ending, Faulted, Returned, Threw, Trapped
 
 FailureKind = Literal[
     "timed_out", "nondeterminism_detected", "cancelled", "value_too_large", "uncategorized"
 ]
 
-LONGEST_TEXT = 4000  # of a reason, or of a stack
+MAX_TEXT_LENGTH = 4000  # of a reason, or of a stack
 _CAUSES = " (caused by "  # follows an Error's message; see sandbox/js/scripts/show.js
 
 _encode = msgspec.json.Encoder().encode
 
 
-class Verdict(Struct, gc=False):
+class AttemptResult(Struct, gc=False):
     outcome: Outcome
     retry: bool = False  # for an activity with attempts left
     wait_ms: int | None = None  # in place of the backoff
 
 
 def failure(function: Function, kind: FailureKind, reason: str, stack: str = "") -> Outcome:
-    failed = _encode({"kind": kind, "reason": reason[:LONGEST_TEXT]}).decode()
+    failed = _encode({"kind": kind, "reason": reason[:MAX_TEXT_LENGTH]}).decode()
     json = f'{{"err":{function.failure},"execution_failed":{failed}}}'
-    return Outcome(kind, json, stack[:LONGEST_TEXT])
+    return Outcome(kind, json, stack[:MAX_TEXT_LENGTH])
 
 
 def cancelled(function: Function) -> Outcome:
@@ -46,55 +46,57 @@ def backoff_ms(function: Function, attempt: int) -> int:
     return int(wait * (1 + random.random() / 10))
 
 
-def judge(function: Function, ending: Ending, settings: Settings) -> Verdict:
+def attempt_result(function: Function, ending: Ending, settings: Settings) -> AttemptResult:
     if type(ending) is Returned and function.returns.of[0] is None:
-        return Verdict(Outcome("ok", '{"ok":null}'))
+        return AttemptResult(Outcome("ok", '{"ok":null}'))
     if isinstance(ending, Trapped):
         kind: FailureKind = "timed_out" if ending.timed_out else "uncategorized"
-        return Verdict(failure(function, kind, ending.reason, ending.stack), retry=True)
-    if isinstance(ending, Broke):
+        return AttemptResult(failure(function, kind, ending.reason, ending.stack), retry=True)
+    if isinstance(ending, Faulted):
         kind = "value_too_large" if ending.too_large else "uncategorized"
-        return Verdict(failure(function, kind, ending.reason, ending.stack))
+        return AttemptResult(failure(function, kind, ending.reason, ending.stack))
 
     verb, stack = ("threw", ending.stack) if isinstance(ending, Threw) else ("returned", "")
     if len(ending.value) > settings.value_limit:
         reason = settings.excess(f"What it {verb} is", len(ending.value), "value_limit")
-        return Verdict(failure(function, "value_too_large", reason, stack))
+        return AttemptResult(failure(function, "value_too_large", reason, stack))
     try:
         value = values.decode(ending.value)
         if isinstance(ending, Threw):
             return _judge_throw(function, ending, value, settings.value_limit)
         json = values.complete(function.check_ok, value, settings.value_limit)
-        return Verdict(Outcome("ok", f'{{"ok":{json.decode()}}}'))
-    except values.Overgrown:
+        return AttemptResult(Outcome("ok", f'{{"ok":{json.decode()}}}'))
+    except values.TooLargeWhenFilled:
         reason = _overgrown(f"What it {verb}", settings)
-        return Verdict(failure(function, "value_too_large", reason, stack))
+        return AttemptResult(failure(function, "value_too_large", reason, stack))
     except values.Mismatch as mismatch:
         reason = f"{mismatch.describe(f'What it {verb}')} Its return type is {function.returns}."
-        return Verdict(failure(function, "uncategorized", reason, stack))
+        return AttemptResult(failure(function, "uncategorized", reason, stack))
 
 
-def _judge_throw(function: Function, threw: Threw, value: Any, limit: int) -> Verdict:
+def _judge_throw(function: Function, threw: Threw, value: Any, limit: int) -> AttemptResult:
     error_type = function.returns.of[1]
     text = value if isinstance(value, str) else bytes(threw.value).decode()
     wait_ms = threw.wait_ms if threw.cause == "retry_after" else None
     if threw.cause == "cancelled":
-        return Verdict(cancelled(function))
+        return AttemptResult(cancelled(function))
     if threw.cause and (error_type is None or error_type.kind != "string"):
-        return Verdict(failure(function, "uncategorized", text, threw.stack), True, wait_ms)
+        return AttemptResult(failure(function, "uncategorized", text, threw.stack), True, wait_ms)
     if error_type is None and value is not None:
         if function.kind == "activity":
-            return Verdict(failure(function, "uncategorized", text, threw.stack))
+            return AttemptResult(failure(function, "uncategorized", text, threw.stack))
         # The type drops the value, so keep it where whoever debugs this will look.
-        return Verdict(Outcome("err", '{"err":null}', f"{text}\n{threw.stack}"[:LONGEST_TEXT]))
+        return AttemptResult(
+            Outcome("err", '{"err":null}', f"{text}\n{threw.stack}"[:MAX_TEXT_LENGTH])
+        )
 
     if error_type is not None and error_type.kind == "variant" and isinstance(value, str):
         value = value.partition(_CAUSES)[0]  # a case has no room for them, but the stack has them
     error = values.complete(values.checker(error_type, True), value, limit).decode()
     case = next(iter(value)) if isinstance(value, dict) else value
     permanent = error_type is not None and error_type.kind == "variant" and "permanent" in case
-    outcome = Outcome("err", f'{{"err":{error}}}', threw.stack[:LONGEST_TEXT])
-    return Verdict(outcome, not permanent, wait_ms)
+    outcome = Outcome("err", f'{{"err":{error}}}', threw.stack[:MAX_TEXT_LENGTH])
+    return AttemptResult(outcome, not permanent, wait_ms)
 
 
 def check_answer(stub: Function | None, answer: bytes | msgspec.Raw, settings: Settings) -> Outcome:
@@ -105,7 +107,7 @@ def check_answer(stub: Function | None, answer: bytes | msgspec.Raw, settings: S
         value = values.decode(answer)
         check = values.checker(stub.returns if stub else _ANY_RESULT, True)
         json = values.complete(check, value, settings.value_limit)
-    except values.Overgrown:
+    except values.TooLargeWhenFilled:
         raise Rejection("too_large", _overgrown("The outcome", settings)) from None
     except values.Mismatch as mismatch:
         declared = f" {stub.name} returns {stub.returns}." if stub else ""

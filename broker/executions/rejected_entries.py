@@ -2,7 +2,7 @@
 
 from broker.executions.rejection import Rejection
 from journal.journal import Journal
-from journal.model.transitions import DropRejected, Resend
+from journal.model.transitions import DropRejected, ResendRejected
 
 _GONE = "That entry has already been sent again or dropped, or its retention has passed."
 _NOT_WHOLE = {
@@ -13,7 +13,7 @@ _NOT_WHOLE = {
 
 async def resend_rejected(journal: Journal, shard: int, entry: str) -> None:
     """Put a rejected entry back on its invocations stream."""
-    verdict = await journal.shards[shard].send(Resend(entry))
+    verdict = await journal.shards[shard].send(ResendRejected(entry))
     if verdict == "unknown":
         raise Rejection("unknown_execution", _GONE)
     if verdict in _NOT_WHOLE:

@@ -20,10 +20,10 @@ _REQUIRED = {
     "stub": (b"id", b"outcome"),
 }
 _KNOWN = sorted({name.decode() for names in FIELDS.values() for name in names})
-LONGEST_TEXT = 16_384  # of any field but the two that hold JSON; a deep child's id is long
+MAX_TEXT_LENGTH = 16_384  # of any field but the two that hold JSON; a deep child's id is long
 
 
-class Request(Struct, gc=False):
+class Invocation(Struct, gc=False):
     action: str = "submit"
     function: str = ""
     id: str | None = None
@@ -36,7 +36,7 @@ class Request(Struct, gc=False):
     delivery: str | None = None
 
 
-def parse(entry: list[bytes]) -> Request:
+def parse(entry: list[bytes]) -> Invocation:
     """`entry` is names and values in turn."""
     fields = dict(zip(entry[::2], entry[1::2], strict=True))
     action = _text(fields, b"action")
@@ -54,9 +54,11 @@ def parse(entry: list[bytes]) -> Request:
             raise _invalid(f"The action {action} needs the field {name.decode()}.")
     reply_to = _text(fields, b"reply_to")
     if reply_to is not None and not ids.is_printable(reply_to):
-        raise _invalid(f"reply_to must be 1 to {ids.LONGEST} printable characters, with no spaces.")
+        raise _invalid(
+            f"reply_to must be 1 to {ids.MAX_LENGTH} printable characters, with no spaces."
+        )
     at = _text(fields, b"at")
-    return Request(
+    return Invocation(
         action,
         _text(fields, b"function") or "",
         _text(fields, b"id"),
@@ -70,7 +72,7 @@ def parse(entry: list[bytes]) -> Request:
     )
 
 
-def salvage(entry: list[bytes]) -> Request:
+def salvage(entry: list[bytes]) -> Invocation:
     """What can be made out of a malformed entry, so that its sender can be answered."""
     fields = dict(zip(entry[::2], entry[1::2], strict=True))
 
@@ -81,7 +83,7 @@ def salvage(entry: list[bytes]) -> Request:
             return None
 
     reply_to = usable(b"reply_to")
-    return Request(
+    return Invocation(
         function=usable(b"function") or "",
         id=usable(b"id"),
         reply_to=reply_to if reply_to and ids.is_printable(reply_to) else None,
@@ -91,7 +93,7 @@ def salvage(entry: list[bytes]) -> Request:
 def _text(fields: dict[bytes, bytes], name: bytes) -> str | None:
     if (value := fields.get(name)) is None:
         return None
-    if len(value) > LONGEST_TEXT:
+    if len(value) > MAX_TEXT_LENGTH:
         raise _invalid(f"The field {name.decode()} is {len(value):,} bytes, which is too long.")
     try:
         return value.decode()

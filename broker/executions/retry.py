@@ -10,11 +10,11 @@ from broker.catalog.registry import Registry
 from broker.executions import retry_plan
 from broker.executions.admission import from_arguments
 from broker.executions.rejection import Rejection
-from broker.executions.requests import Request
-from broker.executions.service import Desk, find, refusal
+from broker.executions.requests import Invocation
+from broker.executions.service import ExecutionService, find, refusal
 from journal.journal import Journal
 from journal.model.events import Delayed, Finished, Submitted
-from journal.model.transitions import Retry, Source
+from journal.model.transitions import Requester, Retry
 from journal.read.listing import FAILED, OPEN, Filter
 from journal.read.queries import Execution, History
 from stele_core import ids
@@ -27,10 +27,10 @@ _AT_ONCE = 32
 _READ_AT_ONCE = 500
 
 
-class Mender:
+class RetryService:
     def __init__(self, journal: Journal, registry: Registry) -> None:
         self._journal, self._registry, self._read = journal, registry, journal.read
-        self._desk = Desk(journal, registry)
+        self._execution_service = ExecutionService(journal, registry)
 
     async def retry(
         self,
@@ -66,7 +66,7 @@ class Mender:
     async def cancel(self, id: str, *, force: bool = False, dry_run: bool = False) -> bool:
         """False if it was already cancelled. A dry run judges as cancelling.lua does."""
         if not dry_run:
-            return await self._desk.cancel(id, Source(), force) == "cancelled"
+            return await self._execution_service.cancel(id, Requester(), force) == "cancelled"
         if ids.find_delay(id):
             raise Rejection("invalid_request", "A delay has no dry run. Leave out --dry-run.")
         x = await find(self._read, id)
@@ -202,15 +202,17 @@ class Mender:
         created = history.created
         old = await self._registry.function(x.name, x.version)
         params = from_arguments(old, created.params)
-        request = Request(function=x.name, id=self._copy_id(x.id), params=params and bytes(params))
+        request = Invocation(
+            function=x.name, id=self._copy_id(x.id), params=params and bytes(params)
+        )
         await self._registry.current()
         if dry_run:
-            return self._desk.creation(request, Source()).new.id
-        return await self._desk.submit(request, Source())
+            return self._execution_service.creation(request, Requester()).new.id
+        return await self._execution_service.submit(request, Requester())
 
     def _copy_id(self, id: str) -> str:
         """Always the same, so that asking twice starts only one."""
-        if len(id) > ids.LONGEST - 20 or ids.is_derived(id):
+        if len(id) > ids.MAX_LENGTH - 20 or ids.is_derived(id):
             id = hashlib.blake2b(id.encode(), digest_size=12).hexdigest()
         return f"{id}~again"
 

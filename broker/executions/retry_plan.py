@@ -25,7 +25,7 @@ Step = Start | ev.Scheduled | ev.Stubbed
 _NOT_ITS_CHOICE = ("timed_out", "nondeterminism_detected", "cancelled")
 
 
-class Plan(Struct):
+class RetryPlan(Struct):
     keep: int  # how many events stand
     again: list[Start]  # the children and delays that run again at once
     deferred: list[ev.Submitted]  # the children that run again if the code waits for them
@@ -57,7 +57,9 @@ def standing(history: History) -> History:
         assert isinstance(rewound, ev.Rewound)
         events[rewound.to : mark + 1] = [undone] * (mark + 1 - rewound.to)
     # It is tried on the newest code afresh, and what set it back before is forgiven.
-    events[1 : marks[-1]] = [undone if isinstance(e, ev.Note) else e for e in events[1 : marks[-1]]]
+    events[1 : marks[-1]] = [
+        undone if isinstance(e, ev.LifecycleEvent) else e for e in events[1 : marks[-1]]
+    ]
     for index, event in enumerate(history.events):
         # The seed outlasts every retry, and the latest retry says which children are deferred.
         if type(event) is ev.Seeded or index == marks[-1]:
@@ -86,15 +88,15 @@ def unwound(history: History) -> int | None:
     for index in range(len(history.events) - 1, 0, -1):
         if type(event := history.events[index]) is ev.Retried:
             return index
-        if type(event) is ev.Rewound or not isinstance(event, ev.Note):
+        if type(event) is ev.Rewound or not isinstance(event, ev.LifecycleEvent):
             break
     return None
 
 
-def plan(history: History) -> Plan:
+def plan(history: History) -> RetryPlan:
     """For a history whose last event is its end."""
     run = _FailedRun(history)
-    made = Plan(run.keep, [], [], run.failed_starts(), run.stopped(), refusal=run.refusal())
+    made = RetryPlan(run.keep, [], [], run.failed_starts(), run.stopped(), refusal=run.refusal())
     for start in run.again:
         if isinstance(start, ev.Submitted) and run.may_be_unwanted(start):
             made.deferred.append(start)

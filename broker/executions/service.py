@@ -10,20 +10,20 @@ from broker.catalog.registry import Registry
 from broker.executions.admission import admit, admit_root, check_params
 from broker.executions.outcomes import check_answer
 from broker.executions.rejection import Rejection
-from broker.executions.requests import Request
+from broker.executions.requests import Invocation
 from broker.types import offloading
 from journal.journal import Journal
 from journal.model.transitions import (
     Acknowledge,
+    AnswerStub,
+    AwaitOutcome,
     Cancel,
     Create,
-    New,
+    NewExecution,
     Pause,
-    Source,
-    Stub,
+    Requester,
     Transition,
     Verdict,
-    Watch,
 )
 from journal.read.queries import Execution, Queries
 from journal.redis.memory import FULL
@@ -85,12 +85,12 @@ async def find(read: Queries, id: str) -> Execution:
     return found
 
 
-class Desk:
+class ExecutionService:
     def __init__(self, journal: Journal, registry: Registry) -> None:
         self._journal, self._registry = journal, registry
         self._answering: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
-    async def perform(self, request: Request, source: Source) -> None:
+    async def perform(self, request: Invocation, source: Requester) -> None:
         id = request.id or ""
         if request.action == "submit":
             await self.submit(request, source)
@@ -102,7 +102,7 @@ class Desk:
             answer, join_set = request.outcome, request.join_set
             await self.stub(id, answer, join_set, source, request.key, request.delivery)
 
-    def creation(self, request: Request, source: Source) -> Create:
+    def creation(self, request: Invocation, source: Requester) -> Create:
         catalog = self._registry.catalog
         function = catalog.find(request.function)
         new = admit_root(catalog, function, request.id, request.params, request.at)
@@ -112,12 +112,12 @@ class Desk:
             new.id = self._journal.new_id()
         return Create(new, source, catalog.revision)
 
-    async def submit(self, request: Request, source: Source) -> str:
+    async def submit(self, request: Invocation, source: Requester) -> str:
         """Returns the execution's id."""
         return (await self.start(request, source))[0]
 
     async def start(
-        self, request: Request, source: Source, paused: bool = False
+        self, request: Invocation, source: Requester, paused: bool = False
     ) -> tuple[str, bool]:
         """Returns the execution's id, and whether it is new."""
         while True:
@@ -146,10 +146,10 @@ class Desk:
             )
         return verdict
 
-    async def watch(self, id: str, source: Source) -> None:
-        await self._send(id, Watch(id, source))
+    async def watch(self, id: str, source: Requester) -> None:
+        await self._send(id, AwaitOutcome(id, source))
 
-    async def cancel(self, id: str, source: Source, force: bool = False) -> str:
+    async def cancel(self, id: str, source: Requester, force: bool = False) -> str:
         if not (delays := ids.find_delay(id)):
             return str(await self._send(id, Cancel(id, id, source, force=force)))
         found = await self._journal.read.executions([workflow for workflow, _ in delays])
@@ -157,7 +157,7 @@ class Desk:
         if source.invocation is None or not found or self._journal.of(workflow) is self._journal:
             return str(await self._send(id, Cancel(workflow, id, source, member), workflow))
         # Its sender could not tell from the delay's id which shard has the workflow.
-        verdict = await self._send(id, Cancel(workflow, id, Source(), member), workflow)
+        verdict = await self._send(id, Cancel(workflow, id, Requester(), member), workflow)
         await self._journal.send(Acknowledge(id, found[0].name, source))
         return str(verdict)
 
@@ -166,7 +166,7 @@ class Desk:
         id: str,
         answer: bytes,
         join_set: str | None,
-        source: Source,
+        source: Requester,
         key: str | None = None,
         delivery: str | None = None,
     ) -> str:
@@ -181,14 +181,14 @@ class Desk:
                 raise Rejection("invalid_request", f"{quote(join_set)} is not a join set's name.")
         for name, text in ("key", key), ("delivery", delivery):
             if text is not None and not ids.is_printable(text):
-                rule = f"1 to {ids.LONGEST} printable characters, with no spaces"
+                rule = f"1 to {ids.MAX_LENGTH} printable characters, with no spaces"
                 raise Rejection("invalid_request", f"The {name} {quote(text)} must be {rule}.")
         # Answers to one join set are used in the order they came.
         async with self._answering.setdefault(id, asyncio.Lock()):
             settings = (await self._registry.current()).settings
             size = len(answer)
             shape = await offloading.check(size, check_answer, None, answer, settings)
-            step = Stub(id, shape.json, source, join_set, key=key, delivery=delivery)
+            step = AnswerStub(id, shape.json, source, join_set, key=key, delivery=delivery)
             if join_set is not None:
                 step.digest = await offloading.check(size, _digest, shape.json)
             while isinstance(verdict := await self._send(id, step), dict):
@@ -210,7 +210,7 @@ class Desk:
             raise refusal(verdict, id)
         return verdict
 
-    def _shard(self, id: str, source: Source | None) -> Journal:
+    def _shard(self, id: str, source: Requester | None) -> Journal:
         """An entry is handled where it was added, or not at all."""
         shard = self._journal.of(id)
         if shard is not self._journal and source and source.invocation is not None:
@@ -221,7 +221,7 @@ class Desk:
             )
         return shard
 
-    async def _repeat(self, request: Request) -> New | None:
+    async def _repeat(self, request: Invocation) -> NewExecution | None:
         """A repeat is answered even if its function has since been removed, retyped or revoked."""
         earlier = await self._journal.read.execution(request.id) if request.id else None
         if earlier is None or earlier.name != request.function or ids.is_derived(earlier.id):

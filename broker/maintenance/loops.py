@@ -6,11 +6,18 @@ from collections.abc import Callable
 
 from broker.catalog.registry import Registry
 from broker.catalog.settings import Settings
-from broker.maintenance.unused_code import Sweeper
+from broker.maintenance.unused_code import UnusedCodeCollector
 from journal.errors import SteleError
 from journal.journal import Journal
-from journal.model.transitions import Expire, Fire, FollowUp, Purge, Tidy, Transition
-from journal.redis.notifications import Signal
+from journal.model.transitions import (
+    FireTimers,
+    FollowUp,
+    PurgeExpired,
+    ReclaimLeases,
+    Transition,
+    TrimExpired,
+)
+from journal.redis.notifications import Notification
 
 PULSE_SECONDS = 1.0
 TIDY_SECONDS = 5.0
@@ -18,7 +25,7 @@ SWEEP_SECONDS = 30.0
 GONE_MS = 60_000
 
 
-class Upkeep:
+class Maintenance:
     def __init__(self, journal: Journal, registry: Registry) -> None:
         self._journal, self._registry = journal, registry
         self._timer_set = asyncio.Event()
@@ -29,7 +36,7 @@ class Upkeep:
     async def fire_timers(self) -> None:
         while True:
             self._timer_set.clear()
-            verdict = await self._journal.send(Fire())
+            verdict = await self._journal.send(FireTimers())
             found = {} if verdict == "none" else verdict
             if found.get("overtake"):
                 self.expedited.set()
@@ -47,22 +54,22 @@ class Upkeep:
                 pass
 
     async def reclaim(self) -> None:
-        await self._repeat(lambda _: Expire(), PULSE_SECONDS, first=True)
+        await self._repeat(lambda _: ReclaimLeases(), PULSE_SECONDS, first=True)
 
     async def purge(self) -> None:
-        await self._repeat(lambda settings: Purge(settings.retention), PULSE_SECONDS)
+        await self._repeat(lambda settings: PurgeExpired(settings.retention), PULSE_SECONDS)
 
     async def tidy(self) -> None:
         await self._repeat(
-            lambda it: Tidy(GONE_MS, it.results_retention, it.retention), TIDY_SECONDS
+            lambda it: TrimExpired(GONE_MS, it.results_retention, it.retention), TIDY_SECONDS
         )
 
     async def sweep(self) -> None:
-        sweeper = Sweeper(self._journal, self._registry)
+        collector = UnusedCodeCollector(self._journal, self._registry)
         while True:
             await asyncio.sleep(SWEEP_SECONDS)
             with contextlib.suppress(SteleError):  # another dispatcher deleted what we were reading
-                await sweeper.sweep()
+                await collector.sweep()
 
     async def _repeat(
         self, step: Callable[[Settings], Transition], seconds: float, first: bool = False
@@ -72,6 +79,6 @@ class Upkeep:
             if await self._journal.send(step(settings), first=first) != "more":
                 await asyncio.sleep(seconds)
 
-    def _hear(self, signal: Signal) -> None:
+    def _hear(self, signal: Notification) -> None:
         if signal.timer:
             self._timer_set.set()

@@ -3,12 +3,12 @@
 from broker.catalog.definitions import Deployment
 from broker.catalog.registry import Registry
 from journal.journal import Journal
-from journal.model.transitions import Forget
+from journal.model.transitions import DeleteVersions
 
-MOST_AT_ONCE = 50
+MAX_AT_ONCE = 50
 
 
-class Sweeper:
+class UnusedCodeCollector:
     def __init__(self, journal: Journal, registry: Registry) -> None:
         self._journal, self._registry = journal, registry
         self._unused: set[str] = set()
@@ -22,10 +22,10 @@ class Sweeper:
         used |= {function.version for function in catalog.functions.values()}
         used |= {v for it in catalog.realms.values() for v in (it.offered, it.last_admitted) if v}
         unused = stored - await self._with_borrowed(used & stored) if stored - used else set()
-        doomed, self._unused = sorted(unused & self._unused)[:MOST_AT_ONCE], unused
+        doomed, self._unused = sorted(unused & self._unused)[:MAX_AT_ONCE], unused
         if doomed:
             sources = await self._sources(set(doomed)) - await self._sources(stored - set(doomed))
-            await self._journal.send(Forget(catalog.revision, doomed, sorted(sources)))
+            await self._journal.send(DeleteVersions(catalog.revision, doomed, sorted(sources)))
 
     async def _with_borrowed(self, versions: set[str]) -> set[str]:
         found, waiting = set(versions), list(versions)

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from broker.catalog.changes import APPROVAL, Change, amend
+from broker.catalog.changes import APPROVAL, CatalogChange, change_catalog
 from broker.catalog.definitions import Deployment, Function, Installation
 from broker.catalog.registry import Catalog, Registry
 from broker.executions.rejection import Rejection
@@ -34,7 +34,7 @@ def find_realm(catalog: Catalog, name: str | None) -> Installation:
     )
 
 
-async def install(change: Change, registry: Registry, realm: Installation) -> None:
+async def install(change: CatalogChange, registry: Registry, realm: Installation) -> None:
     """Record a realm's state, and the functions and schedules that follow from it."""
     change.realms[realm.name] = realm
     for name in [name for name, it in change.functions.items() if it.realm == realm.name]:
@@ -145,7 +145,7 @@ class Realms:
     async def _decide(
         self, name: str | None, digest: str | None, revision: int | None, decision: Decision
     ) -> Installation:
-        async def edit(change: Change) -> Installation:
+        async def edit(change: CatalogChange) -> Installation:
             realm = find_realm(change.catalog, name)
             if digest not in (None, realm.offered) or revision not in (None, realm.revision):
                 raise Rejection(
@@ -158,7 +158,7 @@ class Realms:
             await install(change, self._registry, after)
             return after
 
-        return await amend(self._journal, self._registry, edit)
+        return await change_catalog(self._journal, self._registry, edit)
 
     async def _code_changes(self, old: Deployment, new: Deployment) -> str:
         before, after = await self._files(old), await self._files(new)

@@ -33,21 +33,21 @@ def check_input(function: Function, given: bytes | Raw, settings: Settings) -> A
         raise Rejection(code, f"{function.name}: {mismatch.describe('input')}") from None
 
 
-def judge(function: Function, ending: Ending, settings: Settings) -> Outcome:
+def outcome_of(function: Function, ending: Ending, settings: Settings) -> Outcome:
     from broker.realms import schemas
 
     if isinstance(ending, Trapped):  # a handler has no manifest keys, and its own memory limit
         reason = ending.reason.partition(" If it needs longer")[0]
         ending = Trapped(reason.replace("set memory", "set handler_memory"), ending.timed_out)
     if not isinstance(ending, Returned | Threw):
-        return outcomes.judge(function, ending, settings).outcome
+        return outcomes.attempt_result(function, ending, settings).outcome
     if (size := len(ending.value)) > settings.handler_value_limit:
         reason = settings.excess("Its output is", size, "handler_value_limit")
         return outcomes.failure(function, "value_too_large", reason)
     if isinstance(ending, Threw):
         text = bytes(ending.value)
         as_string = ending.value if text.startswith(b'"') else Raw(_encode(text.decode()))
-        return outcomes.judge(function, Threw(as_string, ending.stack), settings).outcome
+        return outcomes.attempt_result(function, Threw(as_string, ending.stack), settings).outcome
     try:
         value = function.schemas[1].check_output(schemas.read(ending.value), size)
     except Mismatch as mismatch:

@@ -7,8 +7,8 @@ import msgspec
 
 from stele_core.text import quote, suggest
 
-MOST_BYTES, MOST_NODES, DEEPEST = 64 << 10, 2048, 16
-MOST_MEMBERS, MOST_BRANCHES = 256, 16
+MAX_BYTES, MAX_NODES, MAX_DEPTH = 64 << 10, 2048, 16
+MAX_MEMBERS, MAX_BRANCHES = 256, 16
 
 TYPES = ("object", "array", "string", "number", "integer", "boolean", "null")
 _DRAFTS = ("json-schema.org/draft-07/schema", "json-schema.org/draft/2020-12/schema")
@@ -62,18 +62,18 @@ _KEYWORDS: dict[str, tuple[str, Callable[[Any], bool]]] = {
         lambda v: type(v) is int and v >= 0,
     ),
 }
-_COUNTED = dict.fromkeys(("properties", "required", "enum"), MOST_MEMBERS)
-_COUNTED |= dict.fromkeys(BRANCHING, MOST_BRANCHES)
+_COUNTED = dict.fromkeys(("properties", "required", "enum"), MAX_MEMBERS)
+_COUNTED |= dict.fromkeys(BRANCHING, MAX_BRANCHES)
 
 
 def problems(schema: Any, path: str) -> list[str]:
     """Why the schema at `path` is outside the profile."""
     if not isinstance(schema, dict):
         return [f'{path} must be a schema, such as {{ type: "object" }}.']
-    if (size := len(msgspec.json.encode(schema))) > MOST_BYTES:
+    if (size := len(msgspec.json.encode(schema))) > MAX_BYTES:
         return [f"{path} is {size:,} bytes, and the limit is 64 KiB. Make it smaller."]
-    if (nodes := _count(schema)) > MOST_NODES:
-        return [f"{path} has {nodes:,} nodes, and the limit is {MOST_NODES:,}. Make it smaller."]
+    if (nodes := _count(schema)) > MAX_NODES:
+        return [f"{path} has {nodes:,} nodes, and the limit is {MAX_NODES:,}. Make it smaller."]
     return list(_problems(schema, path, 1))
 
 
@@ -83,8 +83,8 @@ def _count(value: Any) -> int:
 
 
 def _problems(schema: Any, path: str, depth: int) -> Iterator[str]:
-    if depth > DEEPEST:
-        yield f"{path} is more than {DEEPEST} levels deep, which is the limit. Flatten it."
+    if depth > MAX_DEPTH:
+        yield f"{path} is more than {MAX_DEPTH} levels deep, which is the limit. Flatten it."
     elif not isinstance(schema, dict | bool):
         yield f"{path} must be a schema, true or false."
     elif isinstance(schema, dict):

@@ -16,9 +16,9 @@ import msgspec
 from broker.realms.schema_profile import BRANCHING, NESTING
 from broker.types.values import SAFE_INTEGER, Mismatch, repeated_key
 
-DEEPEST, MOST_NODES, LONGEST_STRING = 32, 100_000, 65_536
-MOST_DIGITS, MOST_STEPS = 1000, 100_000
-_TOO_MANY_DIGITS = 10**MOST_DIGITS
+MAX_DEPTH, MAX_NODES, MAX_STRING_LENGTH = 32, 100_000, 65_536
+MAX_DIGITS, MAX_STEPS = 1000, 100_000
+_TOO_MANY_DIGITS = 10**MAX_DIGITS
 SMALL = 512  # bytes of JSON, whose repr costs too little to avoid
 
 
@@ -30,7 +30,7 @@ class OutOfBounds(Mismatch):
 def _parse_float(text: str) -> float:
     exponent = re.search(r"[eE][+-]?0*([0-9]{5})", text)  # too large even to hand to Decimal
     _, digits, scale = Decimal(text if exponent is None else "1e9999").as_tuple()
-    if len(digits) > MOST_DIGITS or abs(int(scale)) > MOST_DIGITS:
+    if len(digits) > MAX_DIGITS or abs(int(scale)) > MAX_DIGITS:
         raise OutOfBounds("has a number of too great a precision or scale", "1,000 digits")
     if abs(number := float(text)) == float("inf"):
         raise OutOfBounds("has a number that JavaScript cannot hold", "about 1.8e308")
@@ -47,21 +47,21 @@ def read(json: bytes | msgspec.Raw) -> Any:
         if repeated_key(json, value) is not None:
             raise Mismatch("has a key twice in one object.")
     except RecursionError:
-        raise OutOfBounds("is nested too deeply", f"{DEEPEST} levels") from None
+        raise OutOfBounds("is nested too deeply", f"{MAX_DEPTH} levels") from None
     except msgspec.ValidationError:
         raise OutOfBounds("has a number of too great a precision", "1,000 digits") from None
     except (msgspec.DecodeError, ValueError):
         raise Mismatch("is not valid JSON.") from None
     level, nodes = [value], 1
-    for _ in range(DEEPEST):
+    for _ in range(MAX_DEPTH):
         _check_scalars(level)
         nested = [item for item in level if type(item) in (list, dict)]
-        if (nodes := nodes + sum(map(len, nested))) > MOST_NODES:
-            raise OutOfBounds("has too many nodes", f"{MOST_NODES:,}")
+        if (nodes := nodes + sum(map(len, nested))) > MAX_NODES:
+            raise OutOfBounds("has too many nodes", f"{MAX_NODES:,}")
         level = [x for item in nested for x in (item.values() if type(item) is dict else item)]
         if not level:
             return value
-    raise OutOfBounds("is nested too deeply", f"{DEEPEST} levels")
+    raise OutOfBounds("is nested too deeply", f"{MAX_DEPTH} levels")
 
 
 def _check_scalars(items: list[Any]) -> None:
@@ -69,8 +69,8 @@ def _check_scalars(items: list[Any]) -> None:
         if type(item) is int and abs(item) >= _TOO_MANY_DIGITS:
             raise OutOfBounds("has a number of too great a precision", "1,000 digits")
         longest = max(map(len, item), default=0) if type(item) is dict else 0
-        if (len(item) if type(item) is str else longest) > LONGEST_STRING:
-            raise OutOfBounds("has a string that is too long", f"{LONGEST_STRING:,} characters")
+        if (len(item) if type(item) is str else longest) > MAX_STRING_LENGTH:
+            raise OutOfBounds("has a string that is too long", f"{MAX_STRING_LENGTH:,} characters")
 
 
 class _Work(threading.local):
@@ -112,8 +112,8 @@ def _counted(keyword: str, check: Any) -> Any:
         elif keyword in ("items", "additionalProperties") and isinstance(value, list | dict):
             _work.steps += len(value) // 8
         _work.steps += 1
-        if _work.steps > MOST_STEPS:
-            raise OutOfBounds("takes too much work to check", f"{MOST_STEPS:,} steps")
+        if _work.steps > MAX_STEPS:
+            raise OutOfBounds("takes too much work to check", f"{MAX_STEPS:,} steps")
         return check(validator, setting, value, schema)
 
     return counting

@@ -13,22 +13,22 @@ from broker.executions.admission import admit
 from broker.executions.rejection import Rejection
 from broker.schedules.cron import ONCE, Calendar, Dialect
 from journal.journal import Journal
-from journal.model.transitions import Publish, Restart, Tick
-from journal.read.queries import Progress
+from journal.model.transitions import FireTick, NextTick, PublishCatalog
+from journal.read.queries import ScheduleProgress
 from stele_core.logs import log
 from stele_core.text import moment
 
 if TYPE_CHECKING:
-    from journal.redis.cron_ticks import Held, Ticks
+    from journal.redis.cron_ticks import PendingTick, TickStore
 
 RECONCILE_SECONDS = 30.0
-MOST_COUNTED = 10_000  # missed ticks, in one outage
+MAX_COUNTED = 10_000  # missed ticks, in one outage
 
 
-class Timekeeper:
+class Scheduler:
     def __init__(self, journal: Journal, registry: Registry) -> None:
         self._journal, self._registry = journal, registry
-        self._store: Ticks | None = None
+        self._store: TickStore | None = None
         self._reconciled = (-1, 0.0)  # the catalog's revision, and when
         self._has_checked = False
 
@@ -70,9 +70,9 @@ class Timekeeper:
             await store.replace(held, [self._held(name, due) for name, due in nexts if due])
         return None
 
-    async def _open_store(self) -> "Ticks":
+    async def _open_store(self) -> "TickStore":
         module = await asyncio.to_thread(importlib.import_module, "journal.redis.cron_ticks")
-        self._held: type[Held] = module.Held
+        self._held: type[PendingTick] = module.PendingTick
         self._store = self._journal.ticks()
         return self._store
 
@@ -86,9 +86,11 @@ class Timekeeper:
         starts = await asyncio.to_thread(_corrections, catalog, progress, now)
         if not starts:
             return True
-        return bool(await self._journal.send(Publish(catalog.revision, starts=starts)) != "stale")
+        return bool(
+            await self._journal.send(PublishCatalog(catalog.revision, starts=starts)) != "stale"
+        )
 
-    async def _reconcile(self, store: "Ticks", catalog: Catalog) -> None:
+    async def _reconcile(self, store: "TickStore", catalog: Catalog) -> None:
         progress = await self._journal.read.progress()
         active = [name for name, schedule in catalog.schedules.items() if schedule.is_active]
         dues = {name: progress[name].next for name in active if name in progress}
@@ -101,29 +103,33 @@ class Timekeeper:
             await asyncio.sleep(min(left / 1000, 1))
 
 
-def _corrections(catalog: Catalog, progress: dict[str, Progress], now: int) -> dict[str, Restart]:
+def _corrections(
+    catalog: Catalog, progress: dict[str, ScheduleProgress], now: int
+) -> dict[str, NextTick]:
     starts = {}
     for name, schedule in catalog.schedules.items():
         if schedule.problem:
             log.warning(
                 "A schedule is invalid and cannot tick", schedule=name, cause=schedule.problem
             )
-        stored = progress.get(name, Progress()).next
+        stored = progress.get(name, ScheduleProgress()).next
         if schedule.is_active and schedule.cron != ONCE and stored and stored > now:
             due = next(schedule.calendar.after(now), None)
             if due != stored:
-                starts[name] = Restart(due, False)
+                starts[name] = NextTick(due, False)
     return starts
 
 
-def _steps(journal: Journal, catalog: Catalog, held: list["Held"], now: int) -> list[Tick]:
+def _steps(
+    journal: Journal, catalog: Catalog, held: list["PendingTick"], now: int
+) -> list[FireTick]:
     schedules = [(catalog.schedules.get(name), due) for name, due in held]
     return [_step(journal, catalog, it, due, now) for it, due in schedules if it and it.is_active]
 
 
-def _step(journal: Journal, catalog: Catalog, schedule: Schedule, due: int, now: int) -> Tick:
+def _step(journal: Journal, catalog: Catalog, schedule: Schedule, due: int, now: int) -> FireTick:
     missed, following = _catch_up(schedule.cron, schedule.dialect, schedule.timezone, due, now)
-    step = Tick(schedule.name, due, catalog.revision, following, missed, schedule.overlap)
+    step = FireTick(schedule.name, due, catalog.revision, following, missed, schedule.overlap)
     id = journal.new_id(f"{schedule.name}@{moment(due).replace('.000', '')}")
     try:
         function = catalog.find(schedule.function)
@@ -140,8 +146,8 @@ def _catch_up(cron: str, dialect: Dialect, zone: str, due: int, now: int) -> tup
     if cron == ONCE:
         return 0, None
     calendar = Calendar(cron, dialect, zone)
-    for missed, tick in enumerate(itertools.islice(calendar.after(due), MOST_COUNTED)):
+    for missed, tick in enumerate(itertools.islice(calendar.after(due), MAX_COUNTED)):
         if tick > now:
             return missed, tick
     following = next(calendar.after(now), None)
-    return MOST_COUNTED if following else 0, following
+    return MAX_COUNTED if following else 0, following

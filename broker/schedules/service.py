@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from broker.catalog.changes import Change, amend
+from broker.catalog.changes import CatalogChange, change_catalog
 from broker.catalog.definitions import Schedule
 from broker.catalog.registry import Catalog, Registry
 from broker.executions.admission import admit_root
@@ -14,7 +14,7 @@ from broker.realms.handler_values import check_input
 from broker.schedules import cron
 from broker.types.names import parse_label
 from journal.journal import Journal
-from journal.read.queries import Progress
+from journal.read.queries import ScheduleProgress
 from stele_core.text import moment, quote, suggest
 
 BY_HAND = "hand"
@@ -34,7 +34,7 @@ def check_schedule(catalog: Catalog, schedule: Schedule) -> Schedule:
     return msgspec.structs.replace(schedule, function=function.name)
 
 
-def view(schedule: Schedule, progress: Progress) -> dict[str, Any]:
+def view(schedule: Schedule, progress: ScheduleProgress) -> dict[str, Any]:
     coming = [progress.next] if progress.next and schedule.is_active else []
     if coming and schedule.cron != cron.ONCE:
         coming += itertools.islice(schedule.calendar.after(coming[0]), 2)
@@ -60,23 +60,26 @@ def view(schedule: Schedule, progress: Progress) -> dict[str, Any]:
     }
 
 
-class Schedules:
+class ScheduleService:
     def __init__(self, journal: Journal, registry: Registry) -> None:
         self._journal, self._registry = journal, registry
 
     async def list(self) -> list[dict[str, Any]]:
         schedules = (await self._registry.refresh()).schedules
         progress = await self._journal.read.progress()
-        return [view(schedules[name], progress.get(name, Progress())) for name in sorted(schedules)]
+        return [
+            view(schedules[name], progress.get(name, ScheduleProgress()))
+            for name in sorted(schedules)
+        ]
 
     async def show(self, name: str) -> dict[str, Any]:
         schedule = _find(await self._registry.refresh(), name)
-        return view(schedule, (await self._journal.read.progress()).get(name, Progress()))
+        return view(schedule, (await self._journal.read.progress()).get(name, ScheduleProgress()))
 
     async def add(self, schedule: Schedule) -> None:
         """Adding a name again replaces it."""
 
-        async def edit(change: Change) -> None:
+        async def edit(change: CatalogChange) -> None:
             try:
                 parse_label(schedule.name)
             except ValueError as error:
@@ -88,24 +91,24 @@ class Schedules:
             checked = check_schedule(change.catalog, schedule)
             change.schedules[schedule.name] = msgspec.structs.replace(checked, origin=BY_HAND)
 
-        await amend(self._journal, self._registry, edit)
+        await change_catalog(self._journal, self._registry, edit)
 
     async def remove(self, name: str) -> None:
-        async def edit(change: Change) -> None:
+        async def edit(change: CatalogChange) -> None:
             _require_by_hand(_find(change.catalog, name))
             del change.schedules[name]
 
-        await amend(self._journal, self._registry, edit)
+        await change_catalog(self._journal, self._registry, edit)
 
     async def pause(self, name: str, paused: bool) -> None:
         """Ticks that fall in a pause are not made up for."""
 
-        async def edit(change: Change) -> None:
+        async def edit(change: CatalogChange) -> None:
             change.schedules[name] = msgspec.structs.replace(
                 _find(change.catalog, name), paused=paused
             )
 
-        await amend(self._journal, self._registry, edit)
+        await change_catalog(self._journal, self._registry, edit)
 
 
 def _find(catalog: Catalog, name: str) -> Schedule:

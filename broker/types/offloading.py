@@ -11,8 +11,8 @@ T = TypeVar("T")
 Args = TypeVarTuple("Args")
 
 TINY = 256  # bytes, for which a caller on the hot path may skip `check`
-LARGEST_INLINE = 32 << 10  # bytes of JSON, which take about 5 ms to check at worst
-LARGEST_MEDIUM = 512 << 10
+MAX_INLINE_SIZE = 32 << 10  # bytes of JSON, which take about 5 ms to check at worst
+MAX_MEDIUM_SIZE = 512 << 10
 NEGLIGIBLE_SECONDS = 0.0002
 BURST_SECONDS = 0.05  # of inline checks in a row, before the loop gets a turn
 SWITCH_SECONDS = 0.0002
@@ -32,7 +32,7 @@ _next_inline = 0.0  # when the loop has had its share of time again
 
 def is_quick(size: int) -> bool:
     """Whether `check` would run at once, on the loop, for a value of this many bytes."""
-    return size <= LARGEST_INLINE and monotonic() >= _next_inline
+    return size <= MAX_INLINE_SIZE and monotonic() >= _next_inline
 
 
 async def check(size: int, function: Callable[[*Args], T], *args: *Args) -> T:
@@ -41,8 +41,8 @@ async def check(size: int, function: Callable[[*Args], T], *args: *Args) -> T:
     A large value is checked on a thread, so `function` must not touch the loop or change shared
     state. Small ones are checked inline, and together take at most half of the loop's time.
     """
-    if size > LARGEST_INLINE:
-        thread = _large if size > LARGEST_MEDIUM else _medium
+    if size > MAX_INLINE_SIZE:
+        thread = _large if size > MAX_MEDIUM_SIZE else _medium
         try:
             checked = asyncio.get_running_loop().run_in_executor(thread, function, *args)
         except RuntimeError:

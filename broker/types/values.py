@@ -17,7 +17,7 @@ from stele_core.text import quote, suggest
 
 Check = Callable[[Any], Any]
 
-DEEPEST_JSON = 128
+MAX_JSON_DEPTH = 128
 SAFE_INTEGER = 2**53 - 1  # past it, two integers share one float
 _PAIR_OR_BACKSLASH = re.compile(rb"\\ud[89ab]..\\ud[c-f]..|\\\\", re.IGNORECASE)
 _LONE_SURROGATE = re.compile(rb"\\ud[89a-f]", re.IGNORECASE)
@@ -38,7 +38,7 @@ class Mismatch(Exception):
         return f"{subject}{self.path} {self.problem}"
 
 
-class Overgrown(Exception):
+class TooLargeWhenFilled(Exception):
     """With its omitted fields filled in, the value is over the limit."""
 
 
@@ -57,7 +57,7 @@ def complete(check: Check, value: Any, limit: int) -> bytes:
     finally:
         _padding.room = math.inf
     if len(text) > limit:
-        raise Overgrown
+        raise TooLargeWhenFilled
     return text
 
 
@@ -161,12 +161,12 @@ def _char(value: Any) -> str:
 
 def _json(value: Any) -> Any:
     level = [value]
-    for _ in range(DEEPEST_JSON + 1):
+    for _ in range(MAX_JSON_DEPTH + 1):
         nested = [item for item in level if type(item) in (list, dict)]
         if not nested:
             return value
         level = [x for item in nested for x in (item.values() if type(item) is dict else item)]
-    raise Mismatch(f"is nested more than {DEEPEST_JSON} levels deep, which is the limit.")
+    raise Mismatch(f"is nested more than {MAX_JSON_DEPTH} levels deep, which is the limit.")
 
 
 def _inside(step: str, check: Check, value: Any) -> Any:
@@ -233,7 +233,7 @@ def _record(of: Type, inner: list[Check], complete: bool) -> Check:
         if len(record) < len(fields):
             _padding.room -= sum(len(name) + 8 for name in fields if name not in record)
             if _padding.room < 0:
-                raise Overgrown
+                raise TooLargeWhenFilled
         return {name: record.get(name) for name in fields}
 
     return check

@@ -5,7 +5,7 @@ import re
 
 from stele.external import PermanentError, Worker
 
-MOST_LINES = 35
+MAX_LINES = 35
 
 worker = Worker()
 
@@ -13,8 +13,8 @@ worker = Worker()
 @worker.activity("billing:invoices/steps.generate-pdf")
 def generate_pdf(title, lines):
     """One page, in base64."""
-    if len(lines) > MOST_LINES:
-        raise PermanentError(f"a page holds {MOST_LINES} lines")
+    if len(lines) > MAX_LINES:
+        raise PermanentError(f"a page holds {MAX_LINES} lines")
     shown = b" ".join(b"(%b) '" % escape(line) for line in [title, "", *lines])
     text = b"BT /F 12 Tf 20 TL 60 800 Td %b ET" % shown
     objects = [

@@ -30,7 +30,7 @@ end
 -- accept those writes must take the leases away.
 local draining = format > batch.format
 local function perform(step)
-  local is_about_held_work = step.token or step.step == "renew" or step.step == "report"
+  local is_about_held_work = step.token or step.step == "renew_leases" or step.step == "heartbeat"
   if draining and not is_about_held_work then return true, "newer_format" end
   return pcall(transition, step.step, step)
 end

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 Kind = Literal["activity", "workflow", "stub", "handler", "external"]
-Draw = Literal["fraction", "integer", "inclusive", "string", "id"]
+RandomKind = Literal["fraction", "integer", "inclusive", "string", "id"]
 
 
 class Outcome(Struct, omit_defaults=True, gc=False):
@@ -116,68 +116,68 @@ class Undone(_Event, tag="undone"):
 # What a workflow's code did. Replay holds each call against these.
 
 
-class _Act(_Event, kw_only=True):
+class _CommandEvent(_Event, kw_only=True):
     clock: int = 0  # the time that the code was given, if it read its clock since the last event
     dropped: int = 0  # log lines since the last event that did not fit within `log_limit`
 
 
-class Opened(_Act, tag="opened"):
+class Opened(_CommandEvent, tag="opened"):
     set: str
 
 
-class Submitted(_Act, tag="submitted"):
+class Submitted(_CommandEvent, tag="submitted"):
     member: str
     function: str
     params: Raw
     kind: Kind = "activity"
 
 
-class Delayed(_Act, tag="delayed"):
+class Delayed(_CommandEvent, tag="delayed"):
     member: str
     when: When
     due: int
 
 
-class Waiting(_Act, tag="waiting"):
+class Waiting(_CommandEvent, tag="waiting"):
     """A join found nothing ready. Logs are stored with an event, so this stores those so far."""
 
     set: str
 
 
-class Joined(_Act, tag="joined"):
+class Joined(_CommandEvent, tag="joined"):
     set: str
     member: str | None  # None when a join that does not block found nothing ready
     blocking: bool = True
 
 
-class Closed(_Act, tag="closed"):
+class Closed(_CommandEvent, tag="closed"):
     set: str
 
 
-class ClockRead(_Act, tag="clock_read"):
+class ClockRead(_CommandEvent, tag="clock_read"):
     value: int
 
 
-class Drew(_Act, tag="drew"):
-    kind: Draw
+class Drew(_CommandEvent, tag="drew"):
+    kind: RandomKind
     low: int
     high: int
     value: int | float | str
 
 
-class Scheduled(_Act, tag="scheduled"):
+class Scheduled(_CommandEvent, tag="scheduled"):
     id: str
     function: str
     params: Raw
     when: When
 
 
-class Stubbed(_Act, tag="stubbed"):
+class Stubbed(_CommandEvent, tag="stubbed"):
     id: str
     outcome: Raw
 
 
-class Refused(_Act, tag="refused"):
+class Refused(_CommandEvent, tag="refused"):
     """A call that started nothing. Replay throws the same error without asking the catalog."""
 
     target: str
@@ -186,22 +186,22 @@ class Refused(_Act, tag="refused"):
     code: str = ""
 
 
-class Interrupted(_Act, tag="interrupted"):
+class Interrupted(_CommandEvent, tag="interrupted"):
     """The code was told of its cancellation: in place of `member`'s response, or of a call."""
 
     member: str | None = None
     spares_steps: bool = False  # closing awaits the steps that are open now, and cancels none
 
 
-Note = (
+LifecycleEvent = (
     Created | AttemptFailed | Abandoned | Finished | Retried | Isolated | Seeded
     | Upgraded | Stayed | DropsLogged | Closing | Reopened | Rewound | Undone
 )  # fmt: skip
-Act = (
+CommandEvent = (
     Opened | Submitted | Delayed | Waiting | Joined | Closed
     | ClockRead | Drew | Scheduled | Stubbed | Refused | Interrupted
 )  # fmt: skip
-Event = Note | Act
+Event = LifecycleEvent | CommandEvent
 
 
 class Response(Struct, omit_defaults=True, gc=False):

@@ -5,6 +5,7 @@ another dispatcher handled the entry, `stale` that the catalog has moved on, and
 earlier entry is still in someone's hands.
 """
 
+import re
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -16,11 +17,15 @@ LEASE_SECONDS = 5.0
 Verdict = Any
 
 
-class _Part(Struct, omit_defaults=True, gc=False):
+def _snake_case(name: str) -> str:
+    return re.sub(r"(?<!^)(?=[A-Z])", "_", name).lower()
+
+
+class _LuaArgument(Struct, omit_defaults=True, gc=False):
     """Defaults are left out, and so are nil in Lua."""
 
 
-class New(_Part):
+class NewExecution(_LuaArgument):
     """An execution to create, with all that Lua will need to know about it."""
 
     id: str
@@ -40,7 +45,7 @@ class New(_Part):
     paused: bool = False
 
 
-class Source(_Part):
+class Requester(_LuaArgument):
     """Where a request came from, and where its reply goes."""
 
     invocation: str | None = None
@@ -48,7 +53,7 @@ class Source(_Part):
     reply_to: str | None = None
 
 
-class Offer(_Part):
+class Offer(_LuaArgument):
     """How much work of each pool the sender of a batch will take."""
 
     activity: int = 0
@@ -57,7 +62,7 @@ class Offer(_Part):
     skip: list[str] | None = None  # functions, or single lines
 
 
-class Lease(_Part, array_like=True):
+class Lease(_LuaArgument, array_like=True):
     created: Created
     id: str
     token: str
@@ -70,7 +75,7 @@ class Lease(_Part, array_like=True):
     answer: str | None = None  # for a stub, the answer that came before it
 
 
-class Footing(_Part):
+class CodeVersion(_LuaArgument):
     """The code that a workflow is on and, if that is not the newest, why."""
 
     version: str
@@ -81,33 +86,33 @@ class Footing(_Part):
 # What an `Append` can do besides storing events.
 
 
-class _Effect(_Part, tag_field="effect", tag=str.lower):
+class _Effect(_LuaArgument, tag_field="effect", tag=_snake_case):
     pass
 
 
-class Start(_Effect):
-    new: New
+class StartChild(_Effect):
+    new: NewExecution
 
 
-class Timer(_Effect):
+class StartTimer(_Effect):
     member: str
     due: int
 
 
-class Stop(_Effect):
+class CancelMember(_Effect):
     """Cancel a member, if it is unfinished and may be cancelled."""
 
     member: str
 
 
-class Launch(_Effect):
+class StartRoot(_Effect):
     """Create a top-level execution, and say in a response for `member` whether that worked."""
 
     member: str
-    new: New
+    new: NewExecution
 
 
-class Answer(_Effect):
+class GiveAnswer(_Effect):
     """Answer a stub, and say in a response for `member` whether that worked."""
 
     member: str
@@ -115,22 +120,22 @@ class Answer(_Effect):
     result: Outcome
 
 
-class Seal(_Effect):
+class SealJoinSet(_Effect):
     """Refuse answers to a join set that has been closed, in place of keeping them."""
 
     name: str
 
 
-class Reopen(_Effect):
+class ReopenChild(_Effect):
     """Run a failed child again."""
 
     member: str
 
 
-Effect = Start | Timer | Stop | Reopen | Seal | Launch | Answer
+Effect = StartChild | StartTimer | CancelMember | ReopenChild | SealJoinSet | StartRoot | GiveAnswer
 
 
-class Transition(_Part, tag_field="step", tag=str.lower):
+class Transition(_LuaArgument, tag_field="step", tag=_snake_case):
     def weight(self) -> int:
         """Roughly how many executions it touches. A batch's total is bounded."""
         return 1
@@ -142,26 +147,26 @@ class Transition(_Part, tag_field="step", tag=str.lower):
 class Create(Transition):
     """-> created | exists | conflict | stale | taken"""
 
-    new: New
-    source: Source
+    new: NewExecution
+    source: Requester
     revision: int
 
 
-class Reject(Transition):
+class RejectEntry(Transition):
     """-> rejected | stale | taken"""
 
-    source: Source
+    source: Requester
     outcome: str
     revision: int
     id: str | None = None
     name: str | None = None
 
 
-class Watch(Transition):
+class AwaitOutcome(Transition):
     """-> watching | unknown | again | taken"""
 
     id: str
-    source: Source
+    source: Requester
 
 
 class Cancel(Transition):
@@ -171,19 +176,19 @@ class Cancel(Transition):
 
     id: str
     named: str  # the id that the request gave, which is not `id` for a delay
-    source: Source
+    source: Requester
     member: str | None = None
     force: bool = False
 
 
-class Stub(Transition):
+class AnswerStub(Transition):
     """-> answered | kept | repeated | {name, version} | conflict | repeat | key_reused
     | not_a_stub | finished | closed | too_many | unknown | again | taken
     """
 
     id: str
     outcome: str  # of the right shape, but not yet held against a type
-    source: Source
+    source: Requester
     join_set: str | None = None
     name: str | None = None
     version: str | None = None
@@ -199,10 +204,10 @@ class Acknowledge(Transition):
 
     id: str
     name: str
-    source: Source
+    source: Requester
 
 
-class Overtake(Transition):
+class ClaimExpedited(Transition):
     """-> {entries} | more | done"""
 
     consumer: str
@@ -219,7 +224,7 @@ class Upgrade(Transition):
     """-> upgraded | moved | finished | unknown"""
 
     id: str
-    footing: Footing
+    code_version: CodeVersion
     position: int
     event: str
 
@@ -231,7 +236,7 @@ class Retry(Transition):
     position: int
 
 
-class Resend(Transition):
+class ResendRejected(Transition):
     """-> sent | empty | cut | unknown"""
 
     entry: str  # of the stream of rejections
@@ -244,12 +249,12 @@ class DropRejected(Transition):
     and_older: bool = False
 
 
-class Rate(_Part):
+class Rate(_LuaArgument):
     count: int
     per_ms: int
 
 
-class Limits(_Part):
+class Limits(_LuaArgument):
     """A function's flow control, as the catalog's part `limits` has it."""
 
     at_once: int | None = None
@@ -262,24 +267,24 @@ CatalogPart = Literal["catalog", "limits", "settings", "realms", "schedules"]
 CatalogParts = dict[CatalogPart, dict[str, str]]
 
 
-class Restart(_Part):
+class NextTick(_LuaArgument):
     """When a schedule ticks next. `afresh` forgets what it has done so far."""
 
     next: int | None = None
     afresh: bool = False
 
 
-class Publish(Transition):
+class PublishCatalog(Transition):
     """-> published | stale"""
 
     revision: int
     put: CatalogParts = {}
     drop: dict[CatalogPart, list[str]] = {}
-    starts: dict[str, Restart] = {}
+    starts: dict[str, NextTick] = {}
     becomes: int | None = None  # the revision, for a shard that copies the first one's catalog
 
     @classmethod
-    def between(cls, revision: int, before: CatalogParts, after: CatalogParts) -> "Publish":
+    def between(cls, revision: int, before: CatalogParts, after: CatalogParts) -> "PublishCatalog":
         step = cls(revision)
         for part, entries in after.items():
             if put := {k: v for k, v in entries.items() if before[part].get(k) != v}:
@@ -289,7 +294,7 @@ class Publish(Transition):
         return step
 
 
-class Tick(Transition):
+class FireTick(Transition):
     """-> {next} | stale"""
 
     name: str
@@ -298,7 +303,7 @@ class Tick(Transition):
     next: int | None = None
     missed: int = 0
     overlap: bool = False
-    new: New | None = None
+    new: NewExecution | None = None
     problem: str | None = None  # why there is no `new`
     expires: int | None = None  # by when more ticks will have been missed than it says
 
@@ -306,7 +311,7 @@ class Tick(Transition):
 # Writes by the holder of a lease.
 
 
-class _Held(Transition, kw_only=True):
+class _LeaseWrite(Transition, kw_only=True):
     id: str
     token: str
     # For a workflow: how many events the holder has written, and how many responses it has used.
@@ -315,23 +320,23 @@ class _Held(Transition, kw_only=True):
     logs: list[str] | None = None
 
 
-class Append(_Held, kw_only=True):
+class Append(_LeaseWrite, kw_only=True):
     """-> appended | not_approved | no_room | lease_lost"""
 
     events: list[str] | None = None
     effects: list[Effect] | None = None
     waits_on: str | None = None
-    footing: Footing | None = None
+    code_version: CodeVersion | None = None
 
     def weight(self) -> int:
         return max(1, len(self.effects or ()), len(self.events or ()) // 4)
 
 
-class FailureReport(_Part):
+class FailureReport(_LuaArgument):
     retries: int | None = None  # if the poller asked for the task to be offered again
 
 
-class Settle(_Held, kw_only=True):
+class EndAttempt(_LeaseWrite, kw_only=True):
     """-> finished | retrying | overruled | lease_lost"""
 
     result: Outcome | None = None
@@ -342,25 +347,25 @@ class Settle(_Held, kw_only=True):
     report: FailureReport | None = None
 
 
-class Release(_Held, kw_only=True):
+class ReleaseLease(_LeaseWrite, kw_only=True):
     """-> released | lease_lost"""
 
     waits_on: str | None = None
 
 
-class Dismiss(_Held, kw_only=True):
+class RejectEarlyAnswer(_LeaseWrite, kw_only=True):
     """-> dismissed | cancelled | lease_lost"""
 
     outcome: str
 
 
-class Look(_Held, kw_only=True):
+class PollLease(_LeaseWrite, kw_only=True):
     """-> current | {responses} | behind | cancelled | lease_lost"""
 
     fetched: int | None = None  # how far into the list of responses the holder has read
 
 
-class Renew(Transition):
+class RenewLeases(Transition):
     """-> renewed | {look}"""
 
     leases: list[tuple[str, str, int]]  # id, token, known
@@ -369,7 +374,7 @@ class Renew(Transition):
         return len(self.leases) // 4
 
 
-class Report(Transition):
+class Heartbeat(Transition):
     """-> reported"""
 
     report: str | None = None
@@ -378,7 +383,7 @@ class Report(Transition):
 # External tasks. A lock is a lease, so a task ends with `Settle` or `Release` like any other.
 
 
-class Task(_Part):
+class LockedTask(_LuaArgument):
     """A locked external task."""
 
     id: str
@@ -393,7 +398,7 @@ class Task(_Part):
     retries: int = 0  # as its last failure asked
 
 
-class Fetch(Transition):
+class LockTasks(Transition):
     """-> {tasks}"""
 
     worker: str
@@ -405,7 +410,7 @@ class Fetch(Transition):
         return self.most
 
 
-class Hold(Transition):
+class ExtendLock(Transition):
     """-> {task} | unknown | not_locked | lapsed | wrong_owner"""
 
     task: str
@@ -417,7 +422,7 @@ class Hold(Transition):
 # Upkeep.
 
 
-class Fire(Transition):
+class FireTimers(Transition):
     """-> {wait_ms, overtake, follow_up} | none. Each field may be absent."""
 
 
@@ -428,11 +433,11 @@ class FollowUp(Transition):
         return 250
 
 
-class Expire(Transition):
+class ReclaimLeases(Transition):
     """-> done | more"""
 
 
-class Tidy(Transition):
+class TrimExpired(Transition):
     """-> done | more"""
 
     gone_ms: int  # how long a worker or a dispatcher must have been silent
@@ -440,7 +445,7 @@ class Tidy(Transition):
     retention_ms: int
 
 
-class Purge(Transition):
+class PurgeExpired(Transition):
     """-> done | more"""
 
     retention_ms: int
@@ -449,7 +454,7 @@ class Purge(Transition):
         return 250
 
 
-class Forget(Transition):
+class DeleteVersions(Transition):
     """-> forgotten | stale"""
 
     revision: int

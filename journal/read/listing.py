@@ -8,12 +8,12 @@ import msgspec
 from msgspec import Struct
 
 from journal.read.queries import Execution, Queries
-from journal.redis.server import Server
+from journal.redis.server import RedisServer
 from stele_core import globs
 
 OPEN = "open"  # in place of an outcome, for what has not finished
 FAILED = "failed"  # every outcome but ok and cancelled
-LARGEST_PAGE = 200
+MAX_PAGE_SIZE = 200
 _NEVER = 2**53
 
 _SCRIPT = (files("journal") / "lua/listing.lua").read_text(encoding="utf-8")
@@ -35,7 +35,7 @@ class _Query(Struct, omit_defaults=True):
 
 
 class Listing:
-    def __init__(self, read: Queries, servers: Sequence[Server]) -> None:
+    def __init__(self, read: Queries, servers: Sequence[RedisServer]) -> None:
         self._read, self._servers = read, servers
 
     async def count(self, wanted: Filter) -> int:
@@ -43,14 +43,14 @@ class Listing:
 
     async def page(self, wanted: Filter, most: int, after: str | None = None) -> list[Execution]:
         found = []
-        async for execution in self.each(wanted, after, min(most, LARGEST_PAGE)):
+        async for execution in self.each(wanted, after, min(most, MAX_PAGE_SIZE)):
             found.append(execution)
             if len(found) == most:
                 break
         return found
 
     async def each(
-        self, wanted: Filter, after: str | None = None, at_once: int = LARGEST_PAGE
+        self, wanted: Filter, after: str | None = None, at_once: int = MAX_PAGE_SIZE
     ) -> AsyncIterator[Execution]:
         """Newest first: all, or those that come after the id `after`."""
         query, cursor = await self._query(wanted), (_NEVER, "")

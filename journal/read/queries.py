@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from journal.model.events import Created, Event, Finished, Kind, LogLine, Response
 from journal.model.transitions import LEASE_SECONDS, CatalogPart, CatalogParts
-from journal.redis.server import BLOCK_MS, Server
+from journal.redis.server import BLOCK_MS, RedisServer
 
 POOLS = ("activity", "workflow", "external")
 PAGE_BYTES = 1 << 20
@@ -97,7 +97,7 @@ class Backlog(Struct):
     begun: int = 0  # of those that wait, the workflows that flow control no longer holds back
 
 
-class Progress(Struct):
+class ScheduleProgress(Struct):
     """What a schedule has done."""
 
     next: int | None = None
@@ -120,7 +120,7 @@ class History(Struct):
 
 
 class Queries:
-    def __init__(self, server: Server) -> None:
+    def __init__(self, server: RedisServer) -> None:
         self._server, self._pipeline, self._keys = server, server.pipeline, server.keys
 
     async def layout(self) -> tuple[int | None, int, bool]:
@@ -282,9 +282,11 @@ class Queries:
         named = [{name.decode(): value.decode() for name, value in it.items()} for it in hashes]
         return int(revision or 0), dict(zip(parts, named, strict=True))
 
-    async def progress(self) -> dict[str, Progress]:
+    async def progress(self) -> dict[str, ScheduleProgress]:
         [stored] = await self._pipeline(("HGETALL", self._keys.progress))
-        return {k.decode(): msgspec.json.decode(v, type=Progress) for k, v in stored.items()}
+        return {
+            k.decode(): msgspec.json.decode(v, type=ScheduleProgress) for k, v in stored.items()
+        }
 
     async def version_usage(self) -> tuple[set[str], set[str]]:
         """The versions that are stored, and those that some execution is on."""

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from journal.redis.server import Server
+from journal.redis.server import RedisServer
 
 PAGE_BYTES = 8 << 20
 _AT_ONCE = 5  # as each may be large
 
 
-class Rejected(Struct):
+class RejectedEntry(Struct):
     shard: int
     entry: str  # its id on that shard's stream of rejections
     fields: list[tuple[bytes, bytes]]  # as they were sent
@@ -26,17 +26,17 @@ class Rejected(Struct):
 
 
 async def rejections(
-    servers: Sequence[Server], most: int, before: str | None = None
-) -> list[Rejected]:
+    servers: Sequence[RedisServer], most: int, before: str | None = None
+) -> list[RejectedEntry]:
     """Newest first: up to `most`, but fewer if they are large. `before` is an earlier `entry`."""
-    found: list[Rejected] = []
+    found: list[RejectedEntry] = []
     cut: tuple[int, ...] = ()  # older than this, a shard may have some that were not read
     for shard, server in enumerate(servers):
-        end, own, size = f"({before}" if before else "+", list[Rejected](), 0
+        end, own, size = f"({before}" if before else "+", list[RejectedEntry](), 0
         while page := await _page(server, end):
             for entry, fields in page:
                 sent = list(zip(fields[:-4:2], fields[1:-4:2], strict=True))
-                own.append(Rejected(shard, entry.decode(), sent, fields[-1]))
+                own.append(RejectedEntry(shard, entry.decode(), sent, fields[-1]))
                 size += sum(map(len, fields))
             end = f"({own[-1].entry}"
             if len(own) >= most or size >= PAGE_BYTES:
@@ -46,7 +46,7 @@ async def rejections(
     return sorted((it for it in found if it.place >= cut), key=lambda it: it.place)[::-1][:most]
 
 
-async def _page(server: Server, end: str) -> list[tuple[bytes, list[bytes]]]:
+async def _page(server: RedisServer, end: str) -> list[tuple[bytes, list[bytes]]]:
     # In a script, as redis-py would make a dict of the fields and lose any that came twice.
     script = "#!lua flags=no-writes\nreturn redis.call('XREVRANGE', KEYS[1], unpack(ARGV))"
     command = "EVAL", script, 1, server.keys.rejected, end, "-", "COUNT", _AT_ONCE

@@ -7,10 +7,10 @@ from collections.abc import Callable, Sequence
 from msgspec import Struct, field
 
 from journal.model.keys import Keys
-from journal.redis.server import Server
+from journal.redis.server import RedisServer
 
 BOUNDS = (0.005, 0.025, 0.1, 0.5, 1, 5, 30, 120, 600, 3600, 86400, math.inf)  # in seconds
-MOST_MINUTES = 24 * 60
+MAX_MINUTES = 24 * 60
 
 
 class Totals(Struct):
@@ -28,7 +28,7 @@ class Minute(Struct):
 
 
 class Statistics:
-    def __init__(self, servers: Sequence[Server]) -> None:
+    def __init__(self, servers: Sequence[RedisServer]) -> None:
         self._servers = servers
 
     async def totals(self) -> dict[str, Totals]:
@@ -44,7 +44,7 @@ class Statistics:
 
     async def minutes(self, now: int, most: int) -> list[Minute]:
         """Executions and steps that ended in each of the last minutes. The last is not over."""
-        minutes = range(now // 60_000 - min(most, MOST_MINUTES) + 1, now // 60_000 + 1)
+        minutes = range(now // 60_000 - min(most, MAX_MINUTES) + 1, now // 60_000 + 1)
         hours = {minute // 60 for minute in minutes}
         ended = await self._summed(lambda keys: [f"{keys.minutes}{hour}" for hour in hours])
         return [Minute(m * 60_000, ended[f"{m} ok"], ended[f"{m} failed"]) for m in minutes]

@@ -16,12 +16,12 @@ import rq_scheduler
 from rq.serializers import JSONSerializer
 
 from journal.model.keys import Keys
-from journal.redis.server import Server
+from journal.redis.server import RedisServer
 
 T = TypeVar("T")
 
 
-class Held(NamedTuple):
+class PendingTick(NamedTuple):
     schedule: str
     due: int  # epoch milliseconds
 
@@ -30,8 +30,8 @@ class Held(NamedTuple):
         return f"{hashlib.sha256(self.schedule.encode()).hexdigest()[:24]}-{self.due}"
 
 
-class Ticks:
-    def __init__(self, server: Server, keys: Keys) -> None:
+class TickStore:
+    def __init__(self, server: RedisServer, keys: Keys) -> None:
         class Job(rq.job.Job):
             redis_job_namespace_prefix = keys.tick
 
@@ -45,14 +45,14 @@ class Ticks:
         self._server, self._keys, self._scheduler = server, keys, Scheduler
         self._redis = server.address.blocking_client()
 
-    async def due_by(self, time: int) -> list[Held]:
+    async def due_by(self, time: int) -> list[PendingTick]:
         jobs = self._scheduler(connection=self._redis).get_jobs
-        return await self._run(lambda: [Held(*job.args) for job in jobs(until=time // 1000)])
+        return await self._run(lambda: [PendingTick(*job.args) for job in jobs(until=time // 1000)])
 
-    async def replace(self, done: Collection[Held], coming: Collection[Held]) -> None:
+    async def replace(self, done: Collection[PendingTick], coming: Collection[PendingTick]) -> None:
         await self._run(lambda: self._write([tick.job_id for tick in done], coming))
 
-    async def reconcile(self, coming: Collection[Held]) -> None:
+    async def reconcile(self, coming: Collection[PendingTick]) -> None:
         """Hold exactly these."""
 
         def mend() -> None:
@@ -65,7 +65,7 @@ class Ticks:
     def close(self) -> None:
         self._redis.close()
 
-    def _write(self, drop: Collection[str], hold: Collection[Held]) -> None:
+    def _write(self, drop: Collection[str], hold: Collection[PendingTick]) -> None:
         with self._redis.pipeline() as pipeline:
             scheduler = self._scheduler(connection=pipeline)
             for job_id in drop:
@@ -84,4 +84,4 @@ class Ticks:
                 self._redis.connection_pool.disconnect()  # the shard may be elsewhere by now
                 raise
 
-        return await self._server.persist(lambda: asyncio.to_thread(attempt))
+        return await self._server.with_retries(lambda: asyncio.to_thread(attempt))

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from journal.errors import SteleError
-from journal.redis.server import Server, if_allowed
+from journal.redis.server import RedisServer, if_allowed
 from stele_core.redis.replication import Replicas
 
 NOTHING_IS_LOST = "Nothing is lost (appendfsync always)."
@@ -94,7 +94,7 @@ class Durability(NamedTuple):
         return None
 
 
-async def inspect(server: Server) -> Durability:
+async def inspect(server: RedisServer) -> Durability:
     async def read(client: Any) -> Durability:
         await client.exists(server.address.tag)  # so that a cluster sends us to the right node
         info = await if_allowed(client.info()) or {}
@@ -112,7 +112,7 @@ async def inspect(server: Server) -> Durability:
     return found
 
 
-async def current_promise(servers: list[Server]) -> str:
+async def current_promise(servers: list[RedisServer]) -> str:
     """What the engine can lose as of now, naming the shards if they differ."""
     shards: dict[str, list[str]] = {}
     for server in servers:

@@ -6,26 +6,26 @@ from typing import Any
 from redis.exceptions import ResponseError
 
 from journal.model.keys import GROUP, Keys
-from journal.redis.server import BLOCK_MS, Server
+from journal.redis.server import BLOCK_MS, RedisServer
 from stele_core.logs import log
 
 Entry = tuple[bytes, list[bytes]]  # its id, and its names and values in turn
 
-FEWEST, MOST = 16, 256
-MOST_BYTES = 4 << 20
+MIN_COUNT, MAX_COUNT = 16, 256
+MAX_BYTES = 4 << 20
 STRANDED_MS = 5000
 
 
-class Invocations:
-    def __init__(self, server: Server, keys: Keys) -> None:
+class InvocationStream:
+    def __init__(self, server: RedisServer, keys: Keys) -> None:
         self._server, self._stream, self._line = server, keys.invocations, server.line()
-        self._count = FEWEST
+        self._count = MIN_COUNT
         self._cursor, self._has_recovered = b"0-0", False
         self.consumer = secrets.token_hex(6)
 
     async def read(self) -> list[Entry]:
         """New entries, or none if none come for a while."""
-        reply = await self._server.persist(
+        reply = await self._server.with_retries(
             lambda: self._call(
                 *("XREADGROUP", "GROUP", GROUP, self.consumer, "COUNT", self._count),
                 *("BLOCK", BLOCK_MS, "STREAMS", self._stream, ">"),
@@ -34,10 +34,10 @@ class Invocations:
         entries: list[Entry] = reply[0][1] if reply else []
         # Read more at a time while there is a backlog of small entries, and only then.
         size = sum([sum(map(len, fields)) for _, fields in entries])
-        grow = len(entries) == self._count and size < MOST_BYTES
-        self._count = min(self._count * 4, MOST) if grow else max(len(entries) // 2, FEWEST)
-        if size > MOST_BYTES:
-            self._count = max(1, len(entries) * MOST_BYTES // size)
+        grow = len(entries) == self._count and size < MAX_BYTES
+        self._count = min(self._count * 4, MAX_COUNT) if grow else max(len(entries) // 2, MIN_COUNT)
+        if size > MAX_BYTES:
+            self._count = max(1, len(entries) * MAX_BYTES // size)
         return entries
 
     async def recover(self) -> tuple[list[Entry], bool]:
@@ -46,10 +46,10 @@ class Invocations:
         # that actions of the last page are waiting for.
         if self._has_recovered:
             self.consumer = secrets.token_hex(6)
-        reply = await self._server.persist(
+        reply = await self._server.with_retries(
             lambda: self._call(
                 *("XAUTOCLAIM", self._stream, GROUP, self.consumer, STRANDED_MS, self._cursor),
-                *("COUNT", FEWEST * 4),
+                *("COUNT", MIN_COUNT * 4),
             )
         )
         self._cursor, entries, deleted = reply or (b"0-0", [], [])
@@ -61,7 +61,7 @@ class Invocations:
     async def fetch(self, ids: list[str]) -> list[Entry]:
         """Those of these entries that are still there."""
         commands: list[tuple[object, ...]] = [("XRANGE", self._stream, id, id) for id in ids]
-        found = await self._server.persist(lambda: self._line.call_each(commands))
+        found = await self._server.with_retries(lambda: self._line.call_each(commands))
         return [entry for entries in found for entry in entries]
 
     async def _call(self, *command: object) -> Any:

@@ -5,7 +5,7 @@ from time import monotonic
 from typing import Any
 
 from journal.model.keys import Keys
-from journal.redis.server import Server, if_allowed
+from journal.redis.server import RedisServer, if_allowed
 from stele_core.logs import log
 
 FULL_AT = 0.9  # of maxmemory
@@ -19,8 +19,8 @@ FULL = (
 )
 
 
-class Room:
-    def __init__(self, server: Server, keys: Keys) -> None:
+class MemoryGuard:
+    def __init__(self, server: RedisServer, keys: Keys) -> None:
         self._server, self._keys = server, keys
         self._full = False
         self._unlimited_until = 0.0
@@ -34,7 +34,7 @@ class Room:
         if monotonic() < self._unlimited_until:
             return False
         self._full, was_full = await self._server.query(self._measure), self._full
-        if self._full and not was_full and self._server.patient:
+        if self._full and not was_full and self._server.retry_forever:
             log.warning(FULL)
         elif was_full and not self._full:
             log.info("Redis has room again")

@@ -8,9 +8,9 @@ import msgspec
 from journal.commit import Committer
 from journal.errors import SteleError
 from journal.model.keys import FORMAT as FORMAT
-from journal.model.transitions import Publish, Transition, Watch
+from journal.model.transitions import AwaitOutcome, PublishCatalog, Transition
 from journal.read.queries import WorkerReport
-from journal.redis.server import Server
+from journal.redis.server import RedisServer
 from stele_core.logs import log
 
 OLDEST_FORMAT = 2
@@ -46,8 +46,8 @@ def check_supported(format: int, is_half_migrated: bool) -> None:
 
 def only_reads(step: Transition) -> bool:
     """Whether a step is one that a command sends although it changes nothing for its user."""
-    copies_catalog = isinstance(step, Publish) and step.becomes is not None
-    return copies_catalog or isinstance(step, Watch)
+    copies_catalog = isinstance(step, PublishCatalog) and step.becomes is not None
+    return copies_catalog or isinstance(step, AwaitOutcome)
 
 
 def describe_older(format: int) -> str:
@@ -57,7 +57,7 @@ def describe_older(format: int) -> str:
     )
 
 
-async def migrate(servers: list[Server], wait: bool) -> None:
+async def migrate(servers: list[RedisServer], wait: bool) -> None:
     """Migrate every shard. If older processes are running, `wait` for them to stop or raise."""
     while older := [server for server in servers if await _is_older(server)]:
         heartbeats = await _await_silence(older, wait)
@@ -69,12 +69,12 @@ async def migrate(servers: list[Server], wait: bool) -> None:
             log.info("Migrated the stored data", format=FORMAT)
 
 
-async def _is_older(server: Server) -> bool:
+async def _is_older(server: RedisServer) -> bool:
     [format] = await server.pipeline(("HGET", server.keys.meta, "format"))
     return format is not None and int(format) < FORMAT
 
 
-async def _await_silence(servers: list[Server], wait: bool) -> list[_Heartbeats]:
+async def _await_silence(servers: list[RedisServer], wait: bool) -> list[_Heartbeats]:
     """Returns the last heartbeats once they have stopped, or once another process has migrated."""
     seen = [await _heartbeats(server) for server in servers]
     silent_polls = 0
@@ -108,7 +108,7 @@ def _polls_needed(heartbeats: list[_Heartbeats]) -> int:
     return SILENT_POLLS if any(heartbeat.latest for heartbeat in heartbeats) else 0
 
 
-async def _heartbeats(server: Server) -> _Heartbeats:
+async def _heartbeats(server: RedisServer) -> _Heartbeats:
     keys = server.keys
     pulse, reports = await server.pipeline(("HGET", keys.meta, "pulse"), ("HVALS", keys.workers))
     workers = [msgspec.json.decode(report, type=WorkerReport) for report in sorted(reports)]
@@ -116,7 +116,7 @@ async def _heartbeats(server: Server) -> _Heartbeats:
     return _Heartbeats(latest, workers)
 
 
-async def _send(server: Server, step: Migrate) -> str:
+async def _send(server: RedisServer, step: Migrate) -> str:
     """On a committer of its own, as the process's other steps are waiting for the migration."""
     committer = Committer(server, server.keys, migrating=True)
     try:

@@ -7,10 +7,10 @@ import msgspec
 from msgspec import Struct
 
 from journal.model.keys import Keys
-from journal.redis.server import BLOCK_MS, Server
+from journal.redis.server import BLOCK_MS, RedisServer
 
 
-class Signal(Struct):
+class Notification(Struct):
     work: bool = False
     tasks: bool = False  # for pollers
     timer: bool = False
@@ -18,14 +18,14 @@ class Signal(Struct):
     look: list[str] = []  # executions that this process holds
 
 
-_decode = msgspec.json.Decoder(Signal).decode
+_decode = msgspec.json.Decoder(Notification).decode
 
 
-class Signals:
-    def __init__(self, server: Server, keys: Keys, holder: str) -> None:
+class Notifications:
+    def __init__(self, server: RedisServer, keys: Keys, holder: str) -> None:
         self._server = server
         self._streams = [keys.signals, keys.inbox + holder]
-        self.listeners: list[Callable[[Signal], None]] = []
+        self.listeners: list[Callable[[Notification], None]] = []
 
     async def run(self) -> None:
         line = self._server.line()
@@ -41,7 +41,7 @@ class Signals:
             )
 
         while True:
-            reply = await self._server.persist(read)
+            reply = await self._server.with_retries(read)
             for stream, entries in reply or ():
                 cursors[stream] = entries[-1][0]
                 for body in {fields[1] for _, fields in entries}:

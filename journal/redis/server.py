@@ -13,10 +13,10 @@ from redis import exceptions
 from journal.errors import SteleError
 from journal.model.keys import Keys
 from stele_core.logs import log
-from stele_core.redis.address import MOVE_SECONDS, Address, is_passing
-from stele_core.redis.connection import Line
+from stele_core.redis.address import MOVE_SECONDS, Address, is_transient
+from stele_core.redis.connection import RawConnection
 from stele_core.redis.primaries import Node, PrimaryInDoubt
-from stele_core.redis.replication import Command, Replicas, ReplicatedLine
+from stele_core.redis.replication import Command, Replicas, ReplicatedConnection
 
 T = TypeVar("T")
 
@@ -32,8 +32,8 @@ _WRITE_REFUSALS = {
 
 
 @contextlib.asynccontextmanager
-async def promptly() -> AsyncIterator[None]:
-    """A patient `Server` waits for Redis for ever, and an HTTP client should not."""
+async def with_timeout() -> AsyncIterator[None]:
+    """A patient `RedisServer` waits for Redis for ever, and an HTTP client should not."""
     try:
         async with asyncio.timeout(ANSWER_SECONDS):
             yield
@@ -50,13 +50,13 @@ async def if_allowed(command: Awaitable[T]) -> T | None:
     try:
         return await command
     except exceptions.ResponseError as error:
-        if is_passing(error):
+        if is_transient(error):
             raise
         return None
 
 
-class Server:
-    """One Redis. Until `patient` is set, a fault is an error instead of a reason to try again."""
+class RedisServer:
+    """One Redis. A transient fault is an error, unless `retry_forever` is set."""
 
     def __init__(self, url: str, shard: int = 0) -> None:
         try:
@@ -64,20 +64,20 @@ class Server:
         except ValueError as error:
             raise SteleError("bad_url", str(error)) from None
         self.keys = Keys(self.address.tag)
-        self.patient = False
+        self.retry_forever = False
         self.restart: Callable[[], object] | None = None  # for a Redis that is ours to run
         self._pool = self.address.pool(8)
         self._client = redis.asyncio.Redis(connection_pool=self._pool)
-        self._lines: list[Line] = []
-        self._idle_writers: list[ReplicatedLine] = []
+        self._lines: list[RawConnection] = []
+        self._idle_writers: list[ReplicatedConnection] = []
         self._away = False
 
-    def line(self) -> Line:
-        self._lines.append(Line(self._pool.make_connection()))
+    def line(self) -> RawConnection:
+        self._lines.append(RawConnection(self._pool.make_connection()))
         return self._lines[-1]
 
-    def replicated_line(self) -> ReplicatedLine:
-        return ReplicatedLine(self.address, self.line())
+    def replicated_line(self) -> ReplicatedConnection:
+        return ReplicatedConnection(self.address, self.line())
 
     async def write(
         self, *commands: Command, matters: Callable[[list[Any]], object] = bool
@@ -85,7 +85,7 @@ class Server:
         """Run writes that are safe to repeat, and wait for the replicas. Replies are left raw."""
         line = self._idle_writers.pop() if self._idle_writers else self.replicated_line()
         try:
-            return await self.persist(lambda: line.write(list(commands), matters))
+            return await self.with_retries(lambda: line.write(list(commands), matters))
         finally:
             self._idle_writers.append(line)
 
@@ -94,14 +94,14 @@ class Server:
         await self.once(lambda client: client.eval(_WRITE_PROBE, 1, self.keys.meta))
 
     async def count_replicas(self) -> Replicas:
-        line = ReplicatedLine(self.address, Line(self._pool.make_connection()))
+        line = ReplicatedConnection(self.address, RawConnection(self._pool.make_connection()))
         try:
-            return await self.persist(line.count_replicas, may_wait=False)
+            return await self.with_retries(line.count_replicas, may_wait=False)
         finally:
             await line.close()
 
     def warn_of_lost_replica(self, replica: Node) -> None:
-        if self.patient:
+        if self.retry_forever:
             log.warning(
                 "A replica has fallen out of step, so commits go on without it",
                 redis=self.address.name,
@@ -110,11 +110,11 @@ class Server:
 
     async def query(self, read: Callable[[Any], Awaitable[T]]) -> T:
         """Run commands that are safe to repeat, on a pooled client."""
-        return await self.persist(lambda: read(self._client))
+        return await self.with_retries(lambda: read(self._client))
 
     async def once(self, read: Callable[[Any], Awaitable[T]]) -> T:
         """As `query`, but a fault is an error even if this server is patient."""
-        return await self.persist(lambda: read(self._client), may_wait=False)
+        return await self.with_retries(lambda: read(self._client), may_wait=False)
 
     async def pipeline(self, *commands: tuple[object, ...]) -> list[Any]:
         async def run(client: Any) -> list[Any]:
@@ -127,7 +127,7 @@ class Server:
 
         return await self.query(run)
 
-    async def persist(self, attempt: Callable[[], Awaitable[T]], may_wait: bool = True) -> T:
+    async def with_retries(self, attempt: Callable[[], Awaitable[T]], may_wait: bool = True) -> T:
         wait, task = 0.02, asyncio.current_task()
         assert task is not None
         cancels, began, name = task.cancelling(), monotonic(), self.address.name
@@ -136,14 +136,14 @@ class Server:
                 result = await attempt()
             except (exceptions.RedisError, OSError) as error:
                 moving = self.address.is_moving(error) and monotonic() - began < MOVE_SECONDS
-                if not (moving or (self.patient and may_wait and is_passing(error))):
-                    if is_passing(error):  # the next attempt must look for the primary again
+                if not (moving or (self.retry_forever and may_wait and is_transient(error))):
+                    if is_transient(error):  # the next attempt must look for the primary again
                         await self._pool.disconnect(inuse_connections=False)
                     raise self._explain(error) from None
                 traceback.clear_frames(error.__traceback__)  # they hold a copy of what was sent
                 if self.restart is not None:
                     await asyncio.to_thread(self.restart)
-                if self.patient and not (self._away or self.address.is_redirect(error)):
+                if self.retry_forever and not (self._away or self.address.is_redirect(error)):
                     self._away = True
                     log.warning("Redis is away; retrying", redis=name, cause=str(error))
                 await self._pool.disconnect(inuse_connections=False)
@@ -186,7 +186,7 @@ class Server:
             return SteleError(
                 "redis_unreachable", f"Redis at {self.address.name} cannot write: {why}."
             )
-        if is_passing(error) or isinstance(error, exceptions.InvalidResponse):
+        if is_transient(error) or isinstance(error, exceptions.InvalidResponse):
             return SteleError(
                 "redis_unreachable",
                 f"Cannot reach Redis at {self.address.name} ({cause}). "

@@ -1,7 +1,7 @@
 """Calls into a component that can be parked, resumed on any thread, or dropped.
 
-Like sandbox/engine/fiber.py, this uses wasmtime's C bindings. Values are the addresses of *cells*, which
-values.py reads and writes.
+Like sandbox/engine/fiber.py, this uses wasmtime's C bindings. Values are the addresses of
+*cells*, which values.py reads and writes.
 """
 
 import ctypes
@@ -15,11 +15,11 @@ import wasmtime
 from wasmtime import _bindings as capi
 from wasmtime.component import Component, ExportIndex, Linker, ResourceType
 
-from sandbox.engine.fiber import BaseFiber, Fault, Poll, new_engine, polling
+from sandbox.engine.fiber import BaseFiber, Fault, PollResult, new_engine, polling
 
 CELL = ctypes.sizeof(capi.wasmtime_component_val_t)
-MOST_TABLE_ELEMENTS = 500_000
-MOST_TABLES = 16
+MAX_TABLE_ELEMENTS = 500_000
+MAX_TABLES = 16
 
 _HOSTED = 0  # all our resources share one type, as a handle leads to an object that knows its own
 _Any, _Size = ctypes.c_void_p, ctypes.c_size_t
@@ -110,7 +110,7 @@ class ComponentFiber(BaseFiber):
         self._result = _Value()
         self._args: Any = ()
         self._wrapped: list[Any] = []
-        self._store.set_limits(memory_limit, MOST_TABLE_ELEMENTS, tables=MOST_TABLES, memories=1)
+        self._store.set_limits(memory_limit, MAX_TABLE_ELEMENTS, tables=MAX_TABLES, memories=1)
         self._yield_at_ticks()
         self._instance = capi.wasmtime_component_instance_t()
         self._caller = self._host_result = 0
@@ -171,7 +171,7 @@ class ComponentFiber(BaseFiber):
         capi.wasmtime_component_resource_host_delete(hosted)
         return handle
 
-    def poll(self) -> Poll:
+    def poll(self) -> PollResult:
         faults = resource.getrusage(_THIS_THREAD).ru_minflt
         try:
             return super().poll()

@@ -13,24 +13,24 @@ from sandbox.component.compiler import root_cause
 from sandbox.component.fiber import ComponentFiber
 from sandbox.component.program import ComponentProgram
 from sandbox.component.python import Failed, PythonHost
-from sandbox.component.requests import Asking, Refused, Trap, ask
+from sandbox.component.requests import Asking, HostError, Trap, ask
 from sandbox.component.values import BadJson, Inexact, Reader, SomeNone, TooLarge, Writer
 from sandbox.component.wasi import System
-from sandbox.component.workflow import JoinSet, Workflow, failure_of
+from sandbox.component.workflow import JoinSetHandle, Workflow, failure_of
 from sandbox.engine import resources
 from sandbox.engine.cores import QUICK, Cores, run
 from sandbox.engine.fiber import DONE, SLICED, Fault
-from sandbox.guest import MIB, Allowance, Asked, Broke, Ending, Returned, Step, Threw, Trapped
+from sandbox.guest import MIB, Deadline, Ending, Faulted, HostCall, Returned, Step, Threw, Trapped
 from sandbox.types import Signature
 
-MOST_HANDLES = 100_000
+MAX_HANDLES = 100_000
 SYSTEM_ROOM = 8 * MIB  # for the arguments of one call to WASI or to the log
 
 # What goes wrong when a guest declares a WASI function with types of its own.
 _MISUSE = (AttributeError, Inexact, LookupError, OverflowError, TypeError, ValueError, struct.error)
 
 # Yields a request and is sent the reply, or yields None to have the guest compute.
-Running = Generator[Asked | None, Any, Any]
+Running = Generator[HostCall | None, Any, Any]
 
 
 class Import(NamedTuple):
@@ -40,7 +40,7 @@ class Import(NamedTuple):
     serve: Callable[..., Any]
 
 
-class Plan(NamedTuple):
+class CallPlan(NamedTuple):
     """What every run of one function has in common."""
 
     name: str
@@ -58,8 +58,8 @@ class _Handles:
         self._things: dict[int, object] = {}
 
     def give(self, thing: object) -> int:
-        if len(self._things) >= MOST_HANDLES:
-            raise Trap(f"It holds {MOST_HANDLES:,} resources, the limit. Drop those it has used.")
+        if len(self._things) >= MAX_HANDLES:
+            raise Trap(f"It holds {MAX_HANDLES:,} resources, the limit. Drop those it has used.")
         self._last += 1
         self._things[self._last] = thing
         return self._fiber.wrap(self._last)
@@ -75,9 +75,9 @@ class _Handles:
 
 class ComponentGuest:
     def __init__(
-        self, fiber: ComponentFiber, plan: Plan, allowance: Allowance, cores: Cores
+        self, fiber: ComponentFiber, plan: CallPlan, deadline: Deadline, cores: Cores
     ) -> None:
-        self.allowance = allowance
+        self.deadline = deadline
         self._fiber, self._plan, self._cores = fiber, plan, cores
         self._program, self._handles = plan.program, _Handles(fiber)
         is_workflow = plan.program.runtime == "workflow"
@@ -111,14 +111,12 @@ class ComponentGuest:
                 try:
                     sent = run(self._fiber, until)
                     if sent is SLICED:
-                        sent = await self._cores.finish(
-                            self._fiber, self.allowance, self._plan.name
-                        )
+                        sent = await self._cores.finish(self._fiber, self.deadline, self._plan.name)
                         until = monotonic() + QUICK
                 except Fault as fault:
                     sent = fault.with_traceback(None)
                 if sent is SLICED:
-                    return self.allowance.exceeded()
+                    return self.deadline.exceeded()
         except StopIteration as stop:
             ending: Ending = stop.value
             return ending
@@ -132,8 +130,8 @@ class ComponentGuest:
             ending = self._trapped(root_cause(str(fault)))
         except Trap as trap:
             ending = Trapped(str(trap))
-        except Refused as refused:
-            ending = Broke(str(refused))
+        except HostError as refused:
+            ending = Faulted(str(refused))
         except Failed as failed:
             ending = failed.ending
         except TooLarge:
@@ -153,7 +151,7 @@ class ComponentGuest:
             result = reader.at(signature.returns, fiber.result)
         except Inexact as inexact:
             path = inexact.path.removeprefix(".")
-            raise Refused(f"In its result, {path} {inexact.problem}") from None
+            raise HostError(f"In its result, {path} {inexact.problem}") from None
         yield from self._workflow.close_dropped()
         if "ok" in result:
             return Returned(msgspec.json.encode(result["ok"]))
@@ -175,7 +173,7 @@ class ComponentGuest:
                 raise Fault(*state.args)
             if self._fiber.dropped:
                 dropped = self._handles.dropped()
-                self._workflow.dropped.extend(it for it in dropped if isinstance(it, JoinSet))
+                self._workflow.dropped.extend(it for it in dropped if isinstance(it, JoinSetHandle))
             if state is DONE:
                 return
             called = self._plan.imports[self._fiber.called]
@@ -189,10 +187,10 @@ class ComponentGuest:
         try:
             args = yield from self._durable_arguments(called.signature)
         except BadJson as cause:
-            raise Refused(f"It gave {called.name} a string that must be JSON: {cause}.") from None
+            raise HostError(f"It gave {called.name} a string that must be JSON: {cause}.") from None
         except Inexact as inexact:
             path = inexact.path.removeprefix(".")
-            raise Refused(f"In its call of {called.name}, {path} {inexact.problem}") from None
+            raise HostError(f"In its call of {called.name}, {path} {inexact.problem}") from None
         yield from self._serve(called, self._workflow, args)
 
     def _durable_arguments(self, signature: Signature) -> Asking[list[Any]]:
@@ -214,7 +212,7 @@ class ComponentGuest:
         except TooLarge:
             raise Trap(f"It gave {called.name} over {SYSTEM_ROOM // MIB} MiB. Give less.") from None
         except _MISUSE:
-            raise Refused(
+            raise HostError(
                 f"It declares {called.name} with types that WASI 0.2 does not give it. "
                 "Build it against the standard WIT."
             ) from None
@@ -238,15 +236,15 @@ class ComponentGuest:
         if "exceeds memory limits" in cause:
             return Trapped(f"It needs more memory just to start: {memory}")
         if "count too high" in cause:
-            return Broke(f"It cannot start: {cause}. Build it as one module, with one memory.")
+            return Faulted(f"It cannot start: {cause}. Build it as one module, with one memory.")
         if "unreachable" not in cause:
             return Trapped(f"It trapped: {cause}.")
         # If the system refused it memory below its limit, that is not the function's failure.
         resources.require_memory(self._program.memory_limit - self.size)
         return Trapped(f"It aborted, and its log may say why. If it ran out of memory, {memory}")
 
-    def _too_large(self) -> Broke:
-        return Broke(
+    def _too_large(self) -> Faulted:
+        return Faulted(
             f"It made a value that is larger than the limit of {self._program.value_limit:,} "
             "bytes. `stele config set value_limit` changes it.",
             too_large=True,

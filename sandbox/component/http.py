@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from time import monotonic
 from typing import Any
 
-from sandbox.component.requests import Asking, Refused, Table, err, methods, ok
+from sandbox.component.requests import Asking, HostError, Table, err, methods, ok
 from sandbox.component.streams import NEVER, Holder, InputStream, OutputStream, Pollable
 from sandbox.component.wasi import System
 
@@ -88,7 +88,7 @@ def _properties(resource: str, names: str) -> Table:
     return {key: serve for name in names.split() for key, serve in accessors(name).items()}
 
 
-class Request(Settable):
+class OutgoingRequest(Settable):
     def __init__(self, system: System, headers: Fields) -> None:
         super().__init__(system, method="get")
         self._system, self._headers = system, headers.clone(frozen=True)
@@ -159,10 +159,10 @@ class OutgoingBody(Holder):
 class Exchange(Pollable):
     """A `future-incoming-response`. It is also its own pollable."""
 
-    def __init__(self, system: System, request: Request, options: Settable | None) -> None:
+    def __init__(self, system: System, request: OutgoingRequest, options: Settable | None) -> None:
         super().__init__(system.waiter, NEVER)
         self._system, self._taken, self._ticket = system, False, 0
-        self._request: Request | None = request
+        self._request: OutgoingRequest | None = request
         self._outcome = err("HTTP_response_timeout")
         self._timeouts = options.properties if options else {}
 
@@ -175,7 +175,7 @@ class Exchange(Pollable):
             )
         try:
             self._ticket = yield from self.waiter.begin("fetch", request.describe(), self._end)
-        except Refused as refused:
+        except HostError as refused:
             self._end({"failed": str(refused)})
 
     def subscribe(self) -> Pollable:
@@ -193,14 +193,14 @@ class Exchange(Pollable):
     def _end(self, result: dict[str, Any]) -> None:
         self.due = 0.0
         if (failed := result.get("failed")) is None:
-            self._outcome = ok(Response(self._system, result))
+            self._outcome = ok(IncomingResponse(self._system, result))
         else:
             self._outcome = err(
                 "HTTP_request_denied" if failed == _DENIED else {"internal_error": failed}
             )
 
 
-class Response:
+class IncomingResponse:
     def __init__(self, system: System, incoming: dict[str, Any]) -> None:
         entries = [(name.lower(), value.encode("latin-1")) for name, value in incoming["headers"]]
         self._status: int = incoming["status"]
@@ -245,7 +245,7 @@ class Trailers(Pollable):
         return err() if taken else ok(ok(None))
 
 
-def _handle(system: System, request: Request, options: Settable | None) -> Asking[object]:
+def _handle(system: System, request: OutgoingRequest, options: Settable | None) -> Asking[object]:
     if request.url() is None:
         return err("HTTP_request_URI_invalid")
     exchange = Exchange(system, request, options)
@@ -264,15 +264,15 @@ HTTP: Table = {
         lambda system, entries: _syntax_error(entries) or ok(Fields(system, entries))
     ),
     **methods(_TYPES, "fields", Fields, "get has set delete append entries clone"),
-    f"{_TYPES}.[constructor]outgoing-request": Request,
-    **methods(_TYPES, "outgoing-request", Request, "headers body"),
+    f"{_TYPES}.[constructor]outgoing-request": OutgoingRequest,
+    **methods(_TYPES, "outgoing-request", OutgoingRequest, "headers body"),
     **_properties("outgoing-request", "method scheme authority path-with-query"),
     f"{_TYPES}.[constructor]request-options": Settable,
     **_properties("request-options", "connect-timeout first-byte-timeout between-bytes-timeout"),
     **methods(_TYPES, "outgoing-body", OutgoingBody, "write"),
     f"{_TYPES}.[static]outgoing-body.finish": lambda _, body, trailers: body.finish(trailers),
     **methods(_TYPES, "future-incoming-response", Exchange, "subscribe get"),
-    **methods(_TYPES, "incoming-response", Response, "status headers consume"),
+    **methods(_TYPES, "incoming-response", IncomingResponse, "status headers consume"),
     **methods(_TYPES, "incoming-body", IncomingBody, "stream"),
     f"{_TYPES}.[static]incoming-body.finish": lambda system, _: Trailers(system.waiter),
     **methods(_TYPES, "future-trailers", Trailers, "subscribe get"),

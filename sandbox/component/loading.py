@@ -11,16 +11,16 @@ from wasmtime.component import Component
 
 from sandbox.component import compiler
 from sandbox.component.fiber import ComponentFiber, link
-from sandbox.component.guest import ComponentGuest, Import, Plan
+from sandbox.component.guest import CallPlan, ComponentGuest, Import
 from sandbox.component.http import HTTP
 from sandbox.component.program import ComponentProgram
 from sandbox.component.python import PYTHON
-from sandbox.component.requests import Refused
+from sandbox.component.requests import HostError
 from sandbox.component.shape import Shape
 from sandbox.component.wasi import REAL, REPLAYABLE
 from sandbox.component.workflow import WORKFLOW, Workflow
 from sandbox.engine.cores import Cores
-from sandbox.guest import Allowance, Guest
+from sandbox.guest import Deadline, Guest
 from sandbox.types import Signature
 
 _TABLES = {"activity": REAL | HTTP, "workflow": REPLAYABLE}
@@ -53,20 +53,20 @@ class LoadedComponent:
             for interface, imported in linked.imports.items()
             for function, signature in imported.functions.items()
         ]
-        self._plan = Plan(name, program, index, exported.functions[function], imports)
+        self._plan = CallPlan(name, program, index, exported.functions[function], imports)
         self.used = monotonic()
 
     def guest(self, seconds: float) -> Guest:
         self.used = monotonic()
         linked, limit = self._linked, self._plan.program.memory_limit
         fiber = ComponentFiber(linked.component, linked.linker, limit)
-        return ComponentGuest(fiber, self._plan, Allowance(seconds), self._cores)
+        return ComponentGuest(fiber, self._plan, Deadline(seconds), self._cores)
 
     def trim(self, before: float) -> None:
         """It keeps no idle instances."""
 
 
-class Components:
+class ComponentLoader:
     """The components that some loaded function still uses, by digest."""
 
     def __init__(self, cores: Cores) -> None:
@@ -107,8 +107,8 @@ def _import(program: ComponentProgram, interface: str, function: str, own: Signa
 
 def _missing(name: str, runtime: str, *_: object) -> None:
     if runtime == "workflow":
-        raise Refused(
+        raise HostError(
             f"It called {name}, which a replay could not repeat. Wait with the engine's sleep, "
             "and do anything else in an activity."
         )
-    raise Refused(f"It called {name}, which Stele lacks. An activity has no files or sockets.")
+    raise HostError(f"It called {name}, which Stele lacks. An activity has no files or sockets.")

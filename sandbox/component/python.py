@@ -1,11 +1,11 @@
-"""What the adapter of a Python guest asks for, as sandbox/component/python_runtime/stele-host.wit declares it."""
+"""What the adapter of a Python guest asks for, as python_runtime/stele-host.wit declares it."""
 
 import msgspec
 
 from sandbox.component.requests import Asking, Table, served
 from sandbox.component.wasi import System
 from sandbox.component.workflow import Workflow
-from sandbox.guest import Broke, Ending, Threw, Trapped
+from sandbox.guest import Ending, Faulted, Threw, Trapped
 
 PYTHON_HOST = "stele:python/stele-host"
 
@@ -47,7 +47,7 @@ class PythonHost:
             raise Failed(Threw(msgspec.Raw(b"null"), cause="cancelled"))
         if failure == "exception":
             raise Failed(Trapped(reason, stack=self.stack))
-        raise Failed(Broke(reason, self.stack))
+        raise Failed(Faulted(reason, self.stack))
 
 
 PYTHON: Table = served(

@@ -5,18 +5,18 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from sandbox.guest import Asked
+from sandbox.guest import HostCall
 from sandbox.types import snake
 
 T = TypeVar("T")
 
-Asking = Generator[Asked, bytes, T]
+Asking = Generator[HostCall, bytes, T]
 Table = dict[str, Callable[..., Any]]  # by `interface.function`, with no version
 
 _encode, _decode = msgspec.json.Encoder().encode, msgspec.json.Decoder().decode
 
 
-class Refused(Exception):
+class HostError(Exception):
     """The host's error. Unless the import has a case for it, it ends the run for good."""
 
     def __init__(self, message: str, code: str = "") -> None:
@@ -29,9 +29,9 @@ class Trap(Exception):
 
 
 def ask(op: str, body: object = None) -> Asking[Any]:
-    reply = _decode((yield Asked(op, _encode(body))))
+    reply = _decode((yield HostCall(op, _encode(body))))
     if "error" in reply:
-        raise Refused(reply["error"]["message"], reply["error"]["code"])
+        raise HostError(reply["error"]["message"], reply["error"]["code"])
     return reply["ok"]
 
 

@@ -9,7 +9,7 @@ from sandbox.component.requests import Asking, Table, Trap, ask, err, methods, o
 from sandbox.guest import MIB
 
 CHUNK = 64 << 10  # each byte crosses as a cell of its own, so a stream moves little at a time
-LONGEST_LINE = 16 << 10
+MAX_LINE_LENGTH = 16 << 10
 GLANCE_SECONDS = 0.001
 NEVER = float("inf")
 
@@ -141,7 +141,7 @@ class Console:
 
     def write(self, data: bytes) -> Asking[None]:
         *lines, self._partial = (self._partial + self._decoder.decode(data)).split("\n")
-        if len(self._partial) > LONGEST_LINE:
+        if len(self._partial) > MAX_LINE_LENGTH:
             lines.append(self._partial)
             self._partial = ""
         for line in lines:

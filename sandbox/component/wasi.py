@@ -7,7 +7,7 @@ import base64
 from collections.abc import Callable, Sequence
 from time import monotonic_ns
 
-from sandbox.component.requests import Asking, Refused, Table, Trap, ask, err
+from sandbox.component.requests import Asking, HostError, Table, Trap, ask, err
 from sandbox.component.streams import (
     STREAMS,
     Budget,
@@ -18,7 +18,7 @@ from sandbox.component.streams import (
     Waiter,
 )
 
-MOST_RANDOM_BYTES = 1 << 20
+MAX_RANDOM_BYTES = 1 << 20
 _ENTROPY_AT_ONCE = 65_536
 _SEED_SIZE = 32
 _MS = 1_000_000  # in nanoseconds
@@ -69,13 +69,13 @@ def _entropy(count: int) -> Asking[bytes]:
 
 
 def _random_bytes(system: System, count: int) -> Asking[bytes]:
-    if count > MOST_RANDOM_BYTES:
+    if count > MAX_RANDOM_BYTES:
         raise Trap(f"It asked for {count:,} random bytes, and the limit is 1 MiB at a time.")
     return (yield from _entropy(count))
 
 
 def _replayable_bytes(system: System, count: int) -> Asking[bytes]:
-    if count <= MOST_RANDOM_BYTES and (yield from system.replaying_format_2()):
+    if count <= MAX_RANDOM_BYTES and (yield from system.replaying_format_2()):
         return bytes(count)
     # Setting the seed aside gives a run the same bytes whether or not its build asks for that.
     yield from system.seed()
@@ -130,7 +130,7 @@ def _replayable_monotonic_clock(system: System) -> Asking[int]:
 def _replayable_timer_after(system: System, ns: int) -> Pollable:
     """Only a timer that is already due can be replayed. libc makes those as it polls."""
     if ns > 0:
-        raise Refused(
+        raise HostError(
             "It started a timer, as time.sleep() does, and that would not survive a restart. "
             "Wait with the engine's sleep, which in Python is stele_workflow.sleep."
         )

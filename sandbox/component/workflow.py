@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from sandbox.component.requests import Asking, Refused, Table, ask, err, methods, ok, served
+from sandbox.component.requests import Asking, HostError, Table, ask, err, methods, ok, served
 from sandbox.types import Type
 
 Response = dict[str, Any]
@@ -21,7 +21,7 @@ _FAILURE_KINDS = ("timed_out", "nondeterminism_detected", "cancelled")
 _INTERFACE = re.compile(r"[\w-]+:[\w-]+/[\w-]+(@[\w.+-]+)?")
 
 
-class JoinSet:
+class JoinSetHandle:
     def __init__(self, id: str) -> None:
         self._id = id
         self.last: object = None
@@ -37,7 +37,7 @@ class Workflow:
     """One run's view of the engine."""
 
     def __init__(self) -> None:
-        self.dropped: deque[JoinSet] = deque()
+        self.dropped: deque[JoinSetHandle] = deque()
         self.interrupted = False  # so that any error it returns ends it as cancelled
         self.just_interrupted = False  # by its latest call
         self._functions: dict[str, str] = {}  # by child
@@ -76,48 +76,48 @@ class Workflow:
         seconds, ms = divmod(response["due"], 1000)
         return ok({"seconds": seconds, "nanoseconds": ms * 1_000_000})
 
-    def join_set_create(self) -> Asking[JoinSet]:
-        return JoinSet((yield from ask("open", [None])))
+    def join_set_create(self) -> Asking[JoinSetHandle]:
+        return JoinSetHandle((yield from ask("open", [None])))
 
     def join_set_create_named(self, name: str) -> Asking[object]:
         try:
-            return ok(JoinSet((yield from ask("open", [name]))))
-        except Refused as refused:
+            return ok(JoinSetHandle((yield from ask("open", [name]))))
+        except HostError as refused:
             invalid = refused.code == "invalid_name"
             return err({"invalid_name": str(refused)} if invalid else "conflict")
 
-    def join_set_close(self, join_set: JoinSet) -> Asking[Any]:
+    def join_set_close(self, join_set: JoinSetHandle) -> Asking[Any]:
         return ask("close", [join_set.id()])
 
-    def submit_json(self, join_set: JoinSet, function: Any, params: str) -> Asking[object]:
+    def submit_json(self, join_set: JoinSetHandle, function: Any, params: str) -> Asking[object]:
         try:
             return ok((yield from self._submit(_name(function), join_set, _params(params))))
-        except Refused as refused:
+        except HostError as refused:
             return _call_error(function, refused)
 
-    def submit_delay(self, join_set: JoinSet, at: Any) -> Asking[object]:
+    def submit_delay(self, join_set: JoinSetHandle, at: Any) -> Asking[object]:
         when = yield from _when(at)
         return {"id": (yield from ask("delay", [join_set.id(), when]))}
 
-    def join_next(self, join_set: JoinSet, blocking: bool = True) -> Asking[object]:
+    def join_next(self, join_set: JoinSetHandle, blocking: bool = True) -> Asking[object]:
         response = yield from self._join(join_set, blocking)
         if "exhausted" in response:
             return err("all_processed")
         return err("pending") if "pending" in response else ok(_as_json(response))
 
-    def join_next_try(self, join_set: JoinSet) -> Asking[object]:
+    def join_next_try(self, join_set: JoinSetHandle) -> Asking[object]:
         return self.join_next(join_set, blocking=False)
 
     def get_result_json(self, child: Any) -> Asking[object]:
         try:
             return ok(_as_json((yield from ask("result", child["id"]))))
-        except Refused:
+        except HostError:
             return err(_malformed(child) or "not_found_in_processed_responses")
 
     def get_execution_failure_kind(self, child: Any) -> Asking[object]:
         try:
             response = yield from ask("result", child["id"])
-        except Refused:
+        except HostError:
             return err(_malformed(child) or "not_found_in_processed_responses")
         kind = response["outcome"].get("execution_failed", {}).get("kind")
         return ok(kind if kind is None or kind in _FAILURE_KINDS else "uncategorized")
@@ -125,21 +125,21 @@ class Workflow:
     def call_json(self, function: Any, params: str) -> Asking[object]:
         try:
             return ok(_as_json((yield from self._call(_name(function), _params(params), None))))
-        except Refused as refused:
+        except HostError as refused:
             return _call_error(function, refused)
 
     def schedule_json(self, root: Any, at: Any, function: Any, params: str) -> Asking[object]:
         when = yield from _when(at)
         try:
             yield from ask("schedule", [root["id"], _name(function), _params(params), when])
-        except Refused as refused:
+        except HostError as refused:
             return _call_error(function, refused)
         return ok()
 
     def stub_json(self, child: Any, outcome: str) -> Asking[object]:
         try:
             yield from ask("stub", [child["id"], _parse(outcome)])
-        except Refused as refused:
+        except HostError as refused:
             return err(_malformed(child) or _stub_error(refused))
         return ok()
 
@@ -157,15 +157,17 @@ class Workflow:
     def invoke(self, function: str, returns: Type, label: str, *params: object) -> Asking[object]:
         try:
             return ok(_typed((yield from self._call(function, params, label)), returns.of[0]))
-        except Refused as refused:
+        except HostError as refused:
             if refused.code != "invalid_name":
                 raise
             return err({"invalid_name": str(refused)})
 
-    def submit(self, function: str, _: Type, join_set: JoinSet, *params: object) -> Asking[object]:
+    def submit(
+        self, function: str, _: Type, join_set: JoinSetHandle, *params: object
+    ) -> Asking[object]:
         return self._submit(function, join_set, params)
 
-    def await_next(self, function: str, returns: Type, join_set: JoinSet) -> Asking[object]:
+    def await_next(self, function: str, returns: Type, join_set: JoinSetHandle) -> Asking[object]:
         response = yield from self._join(join_set, True)
         if "exhausted" in response:
             return err("all_processed")
@@ -174,7 +176,7 @@ class Workflow:
     def get(self, function: str, returns: Type, child: Any) -> Asking[object]:
         try:
             response = yield from ask("result", child["id"])
-        except Refused:
+        except HostError:
             return err("not_found_in_processed_responses")
         return self._mismatch(function, response) or ok(_typed(response, returns.of[0]))
 
@@ -187,7 +189,7 @@ class Workflow:
     def stub(self, _function: str, _: Type, child: Any, outcome: object) -> Asking[object]:
         try:
             yield from ask("stub", [child["id"], outcome])
-        except Refused as refused:
+        except HostError as refused:
             return err(_stub_error(refused))
         return ok()
 
@@ -208,12 +210,12 @@ class Workflow:
             self._last_one_off = _response_id(response)
         return response
 
-    def _submit(self, function: str, join_set: JoinSet, params: object) -> Asking[object]:
+    def _submit(self, function: str, join_set: JoinSetHandle, params: object) -> Asking[object]:
         id = yield from ask("submit", [join_set.id(), function, params])
         self._functions[id] = function
         return {"id": id}
 
-    def _join(self, join_set: JoinSet, blocking: bool) -> Asking[Response]:
+    def _join(self, join_set: JoinSetHandle, blocking: bool) -> Asking[Response]:
         response = yield from self._wait("join", [join_set.id(), blocking])
         if "id" in response:
             join_set.last = _response_id(response)
@@ -239,7 +241,9 @@ def _when(at: Any) -> Asking[dict[str, int]]:
     [(unit, amount)] = at["in"].items()
     ms = amount * _UNITS[unit]
     if ms > _LATEST_MS and not (yield from ask("replaying_format_2")):
-        raise Refused(f"A wait of {amount:,} {unit} would end after the year 9999. Check its unit.")
+        raise HostError(
+            f"A wait of {amount:,} {unit} would end after the year 9999. Check its unit."
+        )
     return {"after": min(ms, _FORMAT_2_LATEST_MS)}
 
 
@@ -250,12 +254,12 @@ def _time(seconds: int, nanoseconds: int) -> Asking[int]:
     if not is_usual and (yield from ask("replaying_format_2")):
         return min(whole_ms, _FORMAT_2_LATEST_MS)
     if seconds in _MISTAKEN_SECONDS:
-        raise Refused(
+        raise HostError(
             f"A datetime of {seconds:,} seconds is in the early 1970s. Give the seconds since "
             "1970, not a date's digits, and give a duration as `in`."
         )
     if rounded_ms > _LATEST_MS:
-        raise Refused(
+        raise HostError(
             f"A datetime of {seconds:,} seconds is after the year 9999. "
             "If those are milliseconds, divide them by 1,000."
         )
@@ -280,12 +284,12 @@ def _parse(text: str) -> object:
     try:
         return msgspec.Raw(msgspec.json.encode(msgspec.json.decode(text)))
     except (msgspec.DecodeError, RecursionError) as error:
-        raise Refused(f"It is not valid JSON: {error}.") from None
+        raise HostError(f"It is not valid JSON: {error}.") from None
 
 
 def _params(text: str) -> object:
     if not text.lstrip().startswith("["):
-        raise Refused("The params must be a JSON array, even an empty one.")
+        raise HostError("The params must be a JSON array, even an empty one.")
     return _parse(text)
 
 
@@ -309,7 +313,7 @@ def _as_json(response: Response) -> object:
     return {side: None if outcome[side] is None else msgspec.json.encode(outcome[side]).decode()}
 
 
-def _call_error(function: Any, refused: Refused) -> object:
+def _call_error(function: Any, refused: HostError) -> object:
     if refused.code != "unknown_function":
         return err({"type_check_error": str(refused)})
     if _INTERFACE.fullmatch(function["interface_name"]):
@@ -317,7 +321,7 @@ def _call_error(function: Any, refused: Refused) -> object:
     return err({"ffqn_parsing_error": "An interface must look like namespace:package/interface."})
 
 
-def _stub_error(refused: Refused) -> object:
+def _stub_error(refused: HostError) -> object:
     cases = {"conflict": "conflict", "unknown_execution": "execution_not_found"}
     return cases.get(refused.code) or {"type_check_error": str(refused)}
 
@@ -329,7 +333,7 @@ def _malformed(child: Any) -> object:
 
 
 WORKFLOW: Table = {
-    **methods("obelisk:types/join-set", "join-set", JoinSet, "id last-id"),
+    **methods("obelisk:types/join-set", "join-set", JoinSetHandle, "id last-id"),
     **served(
         "obelisk:workflow/workflow-support",
         Workflow,

@@ -10,10 +10,10 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from time import monotonic
 
-from sandbox.engine.fiber import SLICED, BaseFiber, Poll, engines
+from sandbox.engine.fiber import SLICED, BaseFiber, PollResult, engines
 from sandbox.engine.memory_budget import GROWTH, SMALL, Claim, current_claim
 from sandbox.engine.resources import Shortage, is_shortage
-from sandbox.guest import Allowance
+from sandbox.guest import Deadline
 
 TICK = 0.005
 LINGERING_TICKS = 10
@@ -58,7 +58,7 @@ class _Ticker:
 _ticker = _Ticker()
 
 
-def run(fiber: BaseFiber, until: float) -> Poll:
+def run(fiber: BaseFiber, until: float) -> PollResult:
     """Run the fiber until it stops by itself, or until the first tick after `until`."""
     while True:
         resting, _ticker.ticks_left = _ticker.ticks_left <= 0, LINGERING_TICKS
@@ -77,7 +77,7 @@ class Cores:
         self._pool = ThreadPoolExecutor(self._count, thread_name_prefix="guest")
         self._heavy: Counter[str] = Counter()
         self._going: dict[str, asyncio.Semaphore] = {}
-        self._turns: dict[BaseFiber, Future[Poll]] = {}
+        self._turns: dict[BaseFiber, Future[PollResult]] = {}
         self._has_thread = False
         self.on_freed: Callable[[], None] = lambda: None
 
@@ -94,7 +94,7 @@ class Cores:
         """The functions whose guests fill every core, or nothing while one is free."""
         return list(self._heavy) if self._heavy.total() >= self._count else []
 
-    async def finish(self, fiber: BaseFiber, allowance: Allowance, name: str) -> Poll:
+    async def finish(self, fiber: BaseFiber, deadline: Deadline, name: str) -> PollResult:
         """Continue a heavy guest. It is left `SLICED` only if its time ran out."""
         self._heavy[name] += 1
         try:
@@ -102,14 +102,14 @@ class Cores:
             going = self._going.setdefault(name, asyncio.Semaphore(self._count))
             claim = current_claim.get()
             state = SLICED
-            while state is SLICED and allowance.left() > 0:
+            while state is SLICED and deadline.left() > 0:
                 # Wait for memory outside the semaphore, or the guest that has it could not go on.
                 if claim and not _may_go_on(claim, fiber):
                     await claim.grow()
                 queued = monotonic()
                 async with going:
-                    allowance.ends += monotonic() - queued
-                    state = await self._take_turns(fiber, allowance, claim)
+                    deadline.ends += monotonic() - queued
+                    state = await self._take_turns(fiber, deadline, claim)
             return state
         finally:
             self._heavy -= Counter([name])
@@ -118,11 +118,11 @@ class Cores:
             self.on_freed()
 
     async def _take_turns(
-        self, fiber: BaseFiber, allowance: Allowance, claim: Claim | None
-    ) -> Poll:
+        self, fiber: BaseFiber, deadline: Deadline, claim: Claim | None
+    ) -> PollResult:
         """Returns `SLICED` if its time has run out, or if it must wait for memory."""
-        while allowance.left() > 0:
-            turn = self._submit(partial(_take_turn, fiber, allowance, monotonic()))
+        while deadline.left() > 0:
+            turn = self._submit(partial(_take_turn, fiber, deadline, monotonic()))
             self._turns[fiber] = turn
             if (state := await asyncio.wrap_future(turn)) is not SLICED:
                 return state
@@ -130,9 +130,9 @@ class Cores:
                 break
         return SLICED
 
-    def _submit(self, work: Callable[[], Poll]) -> Future[Poll]:
+    def _submit(self, work: Callable[[], PollResult]) -> Future[PollResult]:
         """A pool that cannot add a thread raises, yet keeps the work. So the future is our own."""
-        turn: Future[Poll] = Future()
+        turn: Future[PollResult] = Future()
         try:
             self._pool.submit(_fulfil, turn, work)
         except RuntimeError as error:
@@ -165,7 +165,7 @@ def _may_go_on(claim: Claim, fiber: BaseFiber) -> bool:
     return not claim.needs_grant() or claim.try_to_grow(GROWTH if is_growing else 0)
 
 
-def _fulfil(turn: Future[Poll], work: Callable[[], Poll]) -> None:
+def _fulfil(turn: Future[PollResult], work: Callable[[], PollResult]) -> None:
     if turn.set_running_or_notify_cancel():
         try:
             turn.set_result(work())
@@ -173,7 +173,7 @@ def _fulfil(turn: Future[Poll], work: Callable[[], Poll]) -> None:
             turn.set_exception(error)
 
 
-def _take_turn(fiber: BaseFiber, allowance: Allowance, queued: float) -> Poll:
+def _take_turn(fiber: BaseFiber, deadline: Deadline, queued: float) -> PollResult:
     began = monotonic()
-    allowance.ends += began - queued
-    return run(fiber, min(began + TURN, allowance.ends))
+    deadline.ends += began - queued
+    return run(fiber, min(began + TURN, deadline.ends))

@@ -25,20 +25,20 @@ NATIVE_STACK = 8 << 20
 # A wasmtime_val_t, read as words: its kind (0 for i32) comes first and its i32 third.
 _WORDS = ctypes.sizeof(capi.wasmtime_val_t) // 4
 _PAYLOAD = 2
-_MOST_VALUES = 4
-_Values = ctypes.c_uint32 * (_WORDS * _MOST_VALUES)
+_MAX_VALUES = 4
+_Values = ctypes.c_uint32 * (_WORDS * _MAX_VALUES)
 _Words = ctypes.POINTER(ctypes.c_uint32)
 
 Extern = capi.wasmtime_extern_t
 
 
-class Poll(Enum):
+class PollResult(Enum):
     DONE = "done"
     PARKED = "parked"  # it called the host, and `Fiber.values` holds the arguments
     SLICED = "sliced"  # an epoch tick interrupted it
 
 
-DONE, PARKED, SLICED = Poll
+DONE, PARKED, SLICED = PollResult
 
 
 class Fault(Exception):
@@ -128,7 +128,7 @@ class BaseFiber:
         self._error = ctypes.POINTER(capi.wasmtime_error_t)()
         self._running = ctypes.create_string_buffer(b"1")
 
-    def poll(self) -> Poll:
+    def poll(self) -> PollResult:
         """Run, without the GIL, until the call ends, calls the host or meets an epoch tick."""
         polling.fiber = self
         if not _poll_call(self._future):
@@ -193,7 +193,7 @@ def _linker() -> wasmtime.Linker:
     linker = wasmtime.Linker(engine())
     linker.allow_shadowing = True
     i32 = wasmtime.ValType.i32
-    signature = wasmtime.FuncType([i32() for _ in range(_MOST_VALUES)], [i32()])
+    signature = wasmtime.FuncType([i32() for _ in range(_MAX_VALUES)], [i32()])
     capi.wasmtime_linker_define_async_func(
         *(linker.ptr(), b"host", 4, b"park", 4, signature.ptr()),
         ctypes.cast(_PARK, capi.wasmtime_func_async_callback_t),

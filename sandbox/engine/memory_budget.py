@@ -277,8 +277,8 @@ class MemoryBudget:
     def _wake_blocked(self, waited: float) -> None:
         failed: set[str] = set()  # a function's claims go on in order, which also saves work
         for claim, futures in list(self._blocked.items()):
-            for allowance in {guest.allowance for guest in claim.guests}:
-                allowance.ends += waited
+            for deadline in {guest.deadline for guest in claim.guests}:
+                deadline.ends += waited
             waiters = [future for future in futures if not future.cancelled()]
             is_oldest = claim is self._oldest_of(claim.name)
             if waiters and claim.name in failed and not is_oldest:

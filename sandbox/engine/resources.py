@@ -60,8 +60,8 @@ def memory_in_use() -> int:
         import psutil
 
         return int(psutil.Process().memory_info().rss)
-    _, resident, of_files, *_ = os.pread(_statm(), 200, 0).split()
-    return (int(resident) - int(of_files)) * PAGE_SIZE
+    _, workflow, of_files, *_ = os.pread(_statm(), 200, 0).split()
+    return (int(workflow) - int(of_files)) * PAGE_SIZE
 
 
 @functools.cache

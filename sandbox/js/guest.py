@@ -14,10 +14,10 @@ from sandbox.engine.cores import QUICK, Cores, run
 from sandbox.engine.fiber import DONE, PAGE, SLICED, Fault
 from sandbox.guest import (
     MIB,
-    Allowance,
-    Asked,
-    Broke,
+    Deadline,
     Ending,
+    Faulted,
+    HostCall,
     Returned,
     Step,
     Threw,
@@ -44,8 +44,8 @@ Advance = Coroutine[Any, Any, Step]
 _HALF_OF_A_PAIR = re.compile(rb"\\(?:\\|ud[89a-f]..)")
 _ENDINGS: dict[bytes, Callable[[bytes], Ending]] = {
     b"threw": msgspec.json.Decoder(Threw).decode,
-    b"broke": msgspec.json.Decoder(Broke).decode,
-    b"unsendable": msgspec.json.Decoder(Broke).decode,
+    b"broke": msgspec.json.Decoder(Faulted).decode,
+    b"unsendable": msgspec.json.Decoder(Faulted).decode,
 }
 
 
@@ -70,13 +70,13 @@ class JsGuest:
         self,
         instance: quickjs.Instance,
         modules: Modules,
-        allowance: Allowance,
+        deadline: Deadline,
         cores: Cores,
         name: str,
         memory_limit: int,
         recycle: Callable[[quickjs.Instance], bool] = lambda _: False,
     ) -> None:
-        self.allowance = allowance
+        self.deadline = deadline
         self._instance, self._modules, self._cores = instance, modules, cores
         self._name, self._memory_limit = name, memory_limit
         self._recycle = recycle
@@ -123,9 +123,9 @@ class JsGuest:
             while True:
                 if (state := run(instance.fiber, until)) is SLICED:
                     self._was_heavy = True
-                    state = await self._cores.finish(instance.fiber, self.allowance, self._name)
+                    state = await self._cores.finish(instance.fiber, self.deadline, self._name)
                     if state is SLICED:
-                        return self.allowance.exceeded()
+                        return self.deadline.exceeded()
                     until = monotonic() + QUICK
                 if state is DONE:
                     return Returned(b"") if self._booting else self._ending()
@@ -135,9 +135,9 @@ class JsGuest:
                     if op == b"script":
                         instance.reply(_web_script(body))
                     elif op == b"time_left":
-                        instance.reply(answer(max(self.allowance.left(), 0) * 1000))
+                        instance.reply(answer(max(self.deadline.left(), 0) * 1000))
                     else:
-                        return Asked(op.decode(errors="replace"), body)
+                        return HostCall(op.decode(errors="replace"), body)
                 elif kind != quickjs.COLLECT:
                     instance.reply(self._load(kind, message.decode(errors="replace")))
         except Fault as fault:
@@ -169,7 +169,7 @@ class JsGuest:
             else:
                 ending = _ENDINGS[how](body)
         except (Fault, KeyError, msgspec.DecodeError, RecursionError):
-            return Broke("What it threw is nested too deeply.")
+            return Faulted("What it threw is nested too deeply.")
         self._reusable = True
         return ending
 

@@ -18,7 +18,7 @@ from sandbox.net import aiohttp_internals, policy, shortage
 from sandbox.net.policy import Denied, Reach, Rule, Target
 from sandbox.net.proxies import BadProxy, Proxies, Proxy
 
-LONGEST_HEADER, MOST_HEADERS = 64 << 10, 512
+MAX_HEADER_LENGTH, MAX_HEADERS = 64 << 10, 512
 
 # The client frames the message itself, and a false Host could carry a secret to another site.
 _NOT_FOR_GUESTS = {"host", "content-length", "transfer-encoding", "connection", "upgrade"}
@@ -158,9 +158,9 @@ class Egress:
                 cookie_jar=aiohttp.DummyCookieJar(),
                 timeout=aiohttp.ClientTimeout(),  # the attempt's time limit is the only one
                 headers={"User-Agent": "stele", "Accept-Language": "en-US"},
-                max_line_size=LONGEST_HEADER,
-                max_field_size=LONGEST_HEADER,
-                max_headers=MOST_HEADERS,
+                max_line_size=MAX_HEADER_LENGTH,
+                max_field_size=MAX_HEADER_LENGTH,
+                max_headers=MAX_HEADERS,
                 skip_auto_headers=["Content-Type"],
                 trace_configs=[hooks],
             )

@@ -9,7 +9,7 @@ import socket
 from sandbox.engine.resources import is_shortage
 
 RESERVED_DESCRIPTORS = 64
-MOST_CONNECTIONS = 20_000  # Linux has about 28,000 ports for outbound connections
+MAX_CONNECTIONS = 20_000  # Linux has about 28,000 ports for outbound connections
 
 _NO_FREE_PORT = {errno.EADDRNOTAVAIL, errno.EADDRINUSE}
 
@@ -18,8 +18,8 @@ def connection_limit() -> int:
     """How many outbound connections may be open. Half the descriptors are left for other uses."""
     descriptors, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
     if descriptors == resource.RLIM_INFINITY:
-        return MOST_CONNECTIONS
-    return max(1, min((descriptors - RESERVED_DESCRIPTORS) // 2, MOST_CONNECTIONS))
+        return MAX_CONNECTIONS
+    return max(1, min((descriptors - RESERVED_DESCRIPTORS) // 2, MAX_CONNECTIONS))
 
 
 def lacks_descriptors() -> bool:

@@ -16,7 +16,7 @@ from scripts.chaos_run.producer import Producer, Stuck
 from scripts.chaos_run.witness import witness
 
 ROUND_SECONDS = 0.6  # at the least; a round is one fault and its share of the jobs
-MOST_UNANSWERED = 1500
+MAX_UNANSWERED = 1500
 LAST_RETRIES = 3  # one is enough, unless the faults had failed a step before it could act
 
 
@@ -58,7 +58,7 @@ async def _storm(
     rounds = len(faults) + 1  # the first has no fault, so that every fault finds work in flight
     async with asyncio.TaskGroup() as group:
         for number, fault in enumerate([None, *faults]):
-            await producer.catch_up(MOST_UNANSWERED)
+            await producer.catch_up(MAX_UNANSWERED)
             if fault:
                 await fleet.reserve(fault)
             share = jobs[number * len(jobs) // rounds : (number + 1) * len(jobs) // rounds]

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from broker.catalog.changes import Change, pause_functions
+from broker.catalog.changes import CatalogChange, pause_functions
 from broker.catalog.definitions import Function, Installation
 from stele.cli.common import (
     TEXT,
@@ -66,9 +66,9 @@ async def deploy(
     from broker.deploy import publish
     from broker.deploy.readiness import missing_variables
 
-    journal, registry, sandbox = session.journal, session.registry, session.shop.sandbox
+    journal, registry, sandbox = session.journal, session.registry, session.context.sandbox
     if check:
-        change = Change(await registry.refresh())
+        change = CatalogChange(await registry.refresh())
         built = await publish.plan(change, path, name, registry, sandbox, approve)
         staying = await _staying(session, built)
     else:
@@ -122,7 +122,9 @@ async def _staying(session: Session, built: "Build") -> list[dict[str, str]]:
         elif run.kind == "workflow":
             history = await session.read.history(run.id)  # empty if it has just been deleted
             reason = (
-                await session.shop.misfit(run.id, history, old, new) if history.events else None
+                await session.context.find_mismatch(run.id, history, old, new)
+                if history.events
+                else None
             )
         else:
             reason = None if old.signature == new.signature else f"Its signature is now {new}."

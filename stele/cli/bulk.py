@@ -77,7 +77,7 @@ async def change_all(session: Session, bulk: Bulk, selection: Selection) -> int:
     )
     try:
         with bar:
-            async for x, rejection in session.mender.each(wanted, change, now):
+            async for x, rejection in session.retry_service.each(wanted, change, now):
                 summary.add(x, rejection)
                 bar.update(1)
     finally:  # whoever interrupts it, or loses Redis, must learn how far it got

@@ -13,8 +13,8 @@ import click
 import msgspec
 
 from broker.catalog.registry import Registry
-from broker.executions.retry import Mender
-from broker.executions.service import Desk
+from broker.executions.retry import RetryService
+from broker.executions.service import ExecutionService
 from journal.errors import SteleError
 from journal.journal import Journal, open_journal
 from journal.redis.embedded import redis_url
@@ -23,7 +23,7 @@ from stele_core.log_format import configure_logging
 from stele_core.text import cannot_use, printable
 
 if TYPE_CHECKING:
-    from workers.context import Workshop
+    from workers.context import WorkerContext
 
 redis_option = click.option(
     "--redis",
@@ -41,15 +41,15 @@ class Session:
     def __init__(self, journal: Journal) -> None:
         self.journal, self.read = journal, journal.read
         self.registry = Registry(journal)
-        self.desk = Desk(journal, self.registry)
-        self.mender = Mender(journal, self.registry)
+        self.execution_service = ExecutionService(journal, self.registry)
+        self.retry_service = RetryService(journal, self.registry)
 
     @cached_property
-    def shop(self) -> "Workshop":
+    def context(self) -> "WorkerContext":
         """For the few commands that run a guest. The others do not load wasmtime."""
-        from workers.context import Workshop
+        from workers.context import WorkerContext
 
-        return Workshop(self.journal, self.registry, {})
+        return WorkerContext(self.journal, self.registry, {})
 
 
 @contextlib.contextmanager

@@ -24,7 +24,7 @@ from stele.cli.common import (
 from stele.views import blocked_reasons
 from stele_core.text import plural
 
-MOST_FAULTS = 10
+MAX_FAULTS = 10
 
 
 @click.command()
@@ -47,7 +47,7 @@ async def status(session: Session, as_json: bool) -> None:
     in_step = sum(it.in_step for it in replicas)
     expected = sum(it.expected for it in replicas)
     unwritable = await _why_unwritable(session)
-    faults = await read.faults(MOST_FAULTS)
+    faults = await read.faults(MAX_FAULTS)
     strays = await session.journal.stray_invocations()
     format = (await read.layout())[0] or FORMAT
     is_full = any([await shard.room.is_full() for shard in session.journal.shards])
@@ -168,4 +168,4 @@ def dispatcher(redis: str | None, allow_volatile: bool) -> None:
     from workers import process
 
     with errors_explained():
-        process.run(process.Options(redis, concurrency=None, allow_volatile=allow_volatile))
+        process.run(process.ProcessOptions(redis, concurrency=None, allow_volatile=allow_volatile))

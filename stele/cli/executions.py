@@ -7,13 +7,13 @@ import click
 
 from broker.catalog.definitions import Function
 from broker.executions.rejection import Rejection
-from broker.executions.requests import Request
+from broker.executions.requests import Invocation
 from broker.executions.service import find, refusal
 from broker.executions.times import parse_time
 from broker.types import values
 from journal.errors import SteleError
 from journal.model.events import Upgraded, to_text
-from journal.model.transitions import Footing, Source, Upgrade
+from journal.model.transitions import CodeVersion, Requester, Upgrade
 from stele.cli import inspection, retry_cancel
 from stele.cli.common import (
     TEXT,
@@ -93,12 +93,12 @@ async def submit(
     FUNCTION is a full name, or .../interface.function. PARAMS is a JSON array, a JSON object by
     parameter name, or @FILE. After --, each argument is one JSON value.
     """
-    source = Source(reply_to=secrets.token_hex(12) if following else None)
+    source = Requester(reply_to=secrets.token_hex(12) if following else None)
     await session.registry.refresh()
     try:
         start_at = None if at is None else parse_time(at, await session.read.time())
-        request = Request(function=function, id=id, params=_params(params), at=start_at)
-        id, is_new = await session.desk.start(request, source)
+        request = Invocation(function=function, id=id, params=_params(params), at=start_at)
+        id, is_new = await session.execution_service.start(request, source)
     except Rejection as rejection:
         if not as_json:
             raise
@@ -128,7 +128,9 @@ async def stub(
 ) -> None:
     """Answer a stub. OUTCOME is '{"ok": value}', '{"err": error}' or @FILE."""
     await session.registry.refresh()
-    verdict = await session.desk.stub(id, json_argument(outcome), join_set, Source(), key)
+    verdict = await session.execution_service.stub(
+        id, json_argument(outcome), join_set, Requester(), key
+    )
     say(_ANSWERED[verdict])
 
 
@@ -137,7 +139,7 @@ async def stub(
 @connected
 async def pause(session: Session, id: str) -> None:
     """Hold an execution back. Children that it has started go on."""
-    await session.desk.pause(id, True)
+    await session.execution_service.pause(id, True)
     say(f"Paused {id}.")
     if (found := await session.read.execution(id)) and found.phase == "running":
         tell("The attempt that is running goes on. The pause holds back only a later one.")
@@ -148,7 +150,7 @@ async def pause(session: Session, id: str) -> None:
 @connected
 async def unpause(session: Session, id: str) -> None:
     """Let a paused execution go on."""
-    await session.desk.pause(id, False)
+    await session.execution_service.pause(id, False)
     say(f"Unpaused {id}.")
 
 
@@ -159,7 +161,9 @@ async def unpause(session: Session, id: str) -> None:
 async def replay(session: Session, id: str, as_json: bool) -> int:
     """Try a workflow's history on the newest code. Runs no step, and changes nothing."""
     old, new = await _versions(session, id)
-    reason = await session.shop.misfit(id, await steps.history(session.read, id), old, new)
+    reason = await session.context.find_mismatch(
+        id, await steps.history(session.read, id), old, new
+    )
     if as_json:
         report: dict[str, Any] = {"id": id, "version": new.version, "replays": reason is None}
         say_json(report | ({"reason": reason} if reason else {}))
@@ -179,12 +183,15 @@ async def upgrade(session: Session, id: str) -> None:
         if old.version == new.version:
             return say(f"{id} is already on the newest code.")
         history = await steps.history(session.read, id)
-        if reason := await session.shop.misfit(id, history, old, new):
+        if reason := await session.context.find_mismatch(id, history, old, new):
             raise SteleError(
                 "conflict", f"{id} stays, as it does not replay on {new.version}. {reason}"
             )
-        footing, event = Footing(new.version, new.on_cancel), to_text(Upgraded(new.version))
-        step = Upgrade(id, footing, len(history.events), event)
+        code_version, event = (
+            CodeVersion(new.version, new.on_cancel),
+            to_text(Upgraded(new.version)),
+        )
+        step = Upgrade(id, code_version, len(history.events), event)
         verdict = await session.journal.of(id).send(step)
         if verdict == "upgraded":
             return say(f"Moved {id} to {new.version}.")
@@ -202,5 +209,5 @@ async def _versions(session: Session, id: str) -> tuple[Function, Function]:
         )
     catalog = await session.registry.refresh()
     old = await session.registry.function(found.name, found.version)
-    await session.shop.sandbox.warm()
+    await session.context.sandbox.warm()
     return old, catalog.functions.get(old.name, old)

@@ -11,7 +11,7 @@ import msgspec
 from broker.executions.service import find
 from journal.errors import SteleError
 from journal.model.events import Finished
-from journal.model.transitions import Source
+from journal.model.transitions import Requester
 from journal.read.queries import Execution
 from stele.cli.common import (
     TEXT,
@@ -34,12 +34,14 @@ follow_option = click.option(
 )
 
 
-async def follow(session: Session, id: str, source: Source | None = None) -> bytes:
+async def follow(session: Session, id: str, source: Requester | None = None) -> bytes:
     """Wait for an outcome. `source` is one that is already waiting for it."""
     if source is None:
-        await session.desk.watch(id, source := Source(reply_to=secrets.token_hex(12)))
+        await session.execution_service.watch(
+            id, source := Requester(reply_to=secrets.token_hex(12))
+        )
     shard = session.journal.of(id)
-    shard.server.patient = True
+    shard.server.retry_forever = True
     if await session.read.outcome(id) is None and not await session.read.workers():
         tell("Waiting for a worker. Start one with `python -m workers`.")
     while True:

@@ -54,7 +54,7 @@ async def retry(
     if following and (id is None or dry_run):
         raise click.UsageError("-f waits for one execution. Give an ID, and no --dry-run.")
     await session.registry.refresh()
-    change = partial(session.mender.retry, from_start=from_start, dry_run=dry_run)
+    change = partial(session.retry_service.retry, from_start=from_start, dry_run=dry_run)
     if id is None:
         bulk = Bulk("retry", "retried", change, dry_run, yes, as_json)
         return await change_all(session, bulk, selection)
@@ -91,7 +91,7 @@ async def cancel(
 ) -> int:
     """Cancel an activity, a stub, a delay or a workflow that allows it, or all that match."""
     _check_target(id, selection)
-    change = partial(session.mender.cancel, force=force, dry_run=dry_run)
+    change = partial(session.retry_service.cancel, force=force, dry_run=dry_run)
     if id is None:
         bulk = Bulk("cancel", "cancelled", change, dry_run, yes, as_json)
         return await change_all(session, bulk, selection)

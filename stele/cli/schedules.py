@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from broker.catalog.definitions import Schedule
-from broker.schedules.service import Schedules
+from broker.schedules.service import ScheduleService
 from stele.cli.common import (
     TEXT,
     Session,
@@ -27,8 +27,8 @@ def schedule() -> None:
     pass
 
 
-def _schedules(session: Session) -> Schedules:
-    return Schedules(session.journal, session.registry)
+def _schedules(session: Session) -> ScheduleService:
+    return ScheduleService(session.journal, session.registry)
 
 
 def _in_words(view: dict[str, Any]) -> str:

@@ -94,6 +94,6 @@ def dev(**options: Any) -> None:
 def _run(**given: Any) -> None:
     from stele.server import process, server
 
-    http = server.Options(**{name: given.pop(name) for name in server.Options._fields})
+    http = server.ServerOptions(**{name: given.pop(name) for name in server.ServerOptions._fields})
     with errors_explained():
-        process.run(process.Options(http, **given))
+        process.run(process.ServeOptions(http, **given))

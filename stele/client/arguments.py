@@ -20,7 +20,7 @@ Timeout = float | timedelta | None
 _EARLIEST_SECONDS, _LATEST_SECONDS = 10**9, 10**11
 
 
-class Deadline:
+class CallDeadline:
     """When a `timeout` that begins now ends."""
 
     def __init__(self, timeout: Timeout) -> None:

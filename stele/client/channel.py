@@ -14,9 +14,9 @@ import msgspec
 from redis import exceptions
 
 from stele.errors import ClientError, Rejected, Unreachable
-from stele_core.redis.address import MOVE_SECONDS, Address, is_passing, shard_of
-from stele_core.redis.connection import Line
-from stele_core.redis.replication import Command, ReplicatedLine
+from stele_core.redis.address import MOVE_SECONDS, Address, is_transient, shard_of
+from stele_core.redis.connection import RawConnection
+from stele_core.redis.replication import Command, ReplicatedConnection
 
 PRIVATE_URL = Path(".stele/url")
 BLOCK_SECONDS = 5
@@ -34,7 +34,7 @@ class _Reply(msgspec.Struct):
 _decode = msgspec.json.Decoder(_Reply).decode
 
 
-class Letter:
+class PendingRequest:
     """One entry, which is safe to send twice, and its reply.
 
     The reply is dropped once nobody holds this.
@@ -65,7 +65,7 @@ class Letter:
         return self.outcome
 
 
-_Letters = weakref.WeakValueDictionary[str, Letter]
+_Letters = weakref.WeakValueDictionary[str, PendingRequest]
 
 
 def find_url(given: str | None) -> str:
@@ -86,8 +86,8 @@ class Channel:
     def __init__(self, address: Address, first: "Channel | None") -> None:
         self._address, self._first = address, first
         pool = address.pool(2)
-        self._out = ReplicatedLine(address, Line(pool.make_connection()))
-        self._in = ReplicatedLine(address, Line(pool.make_connection()))
+        self._out = ReplicatedConnection(address, RawConnection(pool.make_connection()))
+        self._in = ReplicatedConnection(address, RawConnection(pool.make_connection()))
         self._turn = asyncio.Lock()  # to send
         self._has_checked_shards = False
         self._stream = f"{address.tag}:invocations"
@@ -102,10 +102,10 @@ class Channel:
         self._sending: set[asyncio.Future[None]] = set()
         self._reader: asyncio.Task[None] | None = None
 
-    async def send(self, letters: Sequence[Letter]) -> None:
+    async def send(self, requests: Sequence[PendingRequest]) -> None:
         """Returns once the entries are stored, on every replica that is in step too."""
-        for start in range(0, len(letters), AT_ONCE):
-            await self._add(letters[start : start + AT_ONCE])
+        for start in range(0, len(requests), AT_ONCE):
+            await self._add(requests[start : start + AT_ONCE])
             if self._reader is None or self._reader.done():
                 self._reader = asyncio.create_task(self._read())
 
@@ -116,19 +116,19 @@ class Channel:
         await self._out.close()
         await self._in.close()
 
-    async def _add(self, letters: Sequence[Letter]) -> None:
+    async def _add(self, requests: Sequence[PendingRequest]) -> None:
         commands: list[Command] = [
             ("XADD", self._stream, "*", *it.fields, "reply_to", self._reply_to[it.action])
-            for it in letters
+            for it in requests
         ]
         self._sending.add(sent := asyncio.get_running_loop().create_future())
         try:
-            for letter, added in zip(letters, await self._execute(commands), strict=True):
+            for request, added in zip(requests, await self._execute(commands), strict=True):
                 invocation = added.decode()
-                self._waiting[invocation] = letter
-                if letter.action == "await":
-                    letter.siblings = self._awaits.setdefault(letter.id, _Letters())
-                    letter.siblings[invocation] = letter
+                self._waiting[invocation] = request
+                if request.action == "await":
+                    request.siblings = self._awaits.setdefault(request.id, _Letters())
+                    request.siblings[invocation] = request
         finally:
             self._sending.remove(sent)
             sent.set_result(None)
@@ -215,8 +215,8 @@ class Channel:
         if self._sending and any(reply.invocation not in self._waiting for reply in replies):
             await asyncio.wait(self._sending)  # a reply can overtake its XADD's own answer
         for reply in replies:
-            if letter := self._waiting.pop(reply.invocation, None):
-                letter.settle(reply.outcome)
+            if request := self._waiting.pop(reply.invocation, None):
+                request.settle(reply.outcome)
         if are_outcomes and self._awaits:
             for reply in replies:
                 self._settle_awaits(reply)
@@ -225,10 +225,10 @@ class Channel:
         """The engine sends one reply for all of a client's `await` entries for an execution."""
         if reply.id is None or "rejected" in reply.outcome:
             return
-        for invocation, letter in list(self._awaits.pop(reply.id, {}).items()):
+        for invocation, request in list(self._awaits.pop(reply.id, {}).items()):
             self._waiting.pop(invocation, None)
-            if letter.outcome is None:
-                letter.settle(reply.outcome)
+            if request.outcome is None:
+                request.settle(reply.outcome)
 
     async def _ask_again(self) -> None:
         """Replies may have been popped and lost. A repeated entry starts nothing new."""
@@ -247,7 +247,7 @@ class Channel:
     def _passes(self, error: Exception) -> bool:
         if isinstance(error, exceptions.AuthenticationError):
             return False
-        return self._address.is_redirect(error) or is_passing(error)
+        return self._address.is_redirect(error) or is_transient(error)
 
     def _explain(self, error: Exception) -> Unreachable:
         cause = " ".join(str(error).split())
@@ -274,11 +274,11 @@ class Channels:
         first = Channel(address, None)
         self._each = [first, *(Channel(Address(url, n), first) for n in range(1, address.shards))]
 
-    async def send(self, letters: Sequence[Letter]) -> None:
+    async def send(self, requests: Sequence[PendingRequest]) -> None:
         """Returns once the entries are stored."""
-        piles: defaultdict[int, list[Letter]] = defaultdict(list)
-        for letter in letters:
-            piles[shard_of(letter.id, len(self._each))].append(letter)
+        piles: defaultdict[int, list[PendingRequest]] = defaultdict(list)
+        for request in requests:
+            piles[shard_of(request.id, len(self._each))].append(request)
         for shard, pile in piles.items():
             await self._each[shard].send(pile)
 

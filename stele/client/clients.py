@@ -10,7 +10,7 @@ from collections.abc import Coroutine, Iterable
 from typing import Any, Self, TypeVar
 
 from stele.client.arguments import (
-    Deadline,
+    CallDeadline,
     Params,
     Time,
     Timeout,
@@ -18,14 +18,14 @@ from stele.client.arguments import (
     encode_params,
     encode_time,
 )
-from stele.client.channel import Channels, Letter, find_url
+from stele.client.channel import Channels, PendingRequest, find_url
 from stele.errors import Failed, Rejected
 from stele_core.exact_json import encode
 
 T = TypeVar("T")
 Outcome = dict[str, Any]
 
-MOST_REMEMBERED_CALLS = 100
+MAX_REMEMBERED_CALLS = 100
 
 _CROCKFORD = b"0123456789ABCDEFGHJKMNPQRSTVWXYZ"
 
@@ -35,14 +35,14 @@ class AsyncExecution:
 
     __slots__ = ("_letter", "id")
 
-    def __init__(self, id: str, letter: Letter) -> None:
-        self.id, self._letter = id, letter
+    def __init__(self, id: str, request: PendingRequest) -> None:
+        self.id, self._letter = id, request
 
     async def outcome(self, timeout: Timeout = None) -> Outcome:
         """Wait for `{"ok": …}`, `{"err": …}` or `{"rejected": …}`, or raise `TimeoutError`."""
         if timeout is None:
             return await self._letter.reply()
-        return await _reply(self._letter, Deadline(timeout))
+        return await _reply(self._letter, CallDeadline(timeout))
 
     async def result(self, timeout: Timeout = None) -> Any:
         """Wait for the value. Raises `Failed` or `Rejected` for any other outcome."""
@@ -55,7 +55,7 @@ class AsyncClient:
     def __init__(self, url: str | None = None) -> None:
         self._channel = Channels(find_url(url))
         # Calls that timed out, by id. A loop that repeats one leaves one waiter in Redis, not many.
-        self._unanswered_calls: dict[str, Letter] = {}
+        self._unanswered_calls: dict[str, PendingRequest] = {}
 
     async def submit(
         self,
@@ -78,9 +78,9 @@ class AsyncClient:
         at: Time | None = None,
     ) -> list[AsyncExecution]:
         """One execution for each item of `params`, in few round trips."""
-        letters = _submissions(function, params, ids, at)
-        await self._channel.send(letters)
-        return [AsyncExecution(letter.id, letter) for letter in letters]
+        requests = _submissions(function, params, ids, at)
+        await self._channel.send(requests)
+        return [AsyncExecution(request.id, request) for request in requests]
 
     async def call(
         self,
@@ -91,28 +91,28 @@ class AsyncClient:
         timeout: Timeout = None,
     ) -> Any:
         """Submit, and wait for the value."""
-        deadline = Deadline(timeout)
-        [letter] = _submissions(function, [params], None if id is None else [id], None)
-        earlier = self._unanswered_calls.pop(letter.id, None)
-        if earlier and earlier.outcome is None and earlier.fields == letter.fields:
-            letter = earlier
+        deadline = CallDeadline(timeout)
+        [request] = _submissions(function, [params], None if id is None else [id], None)
+        earlier = self._unanswered_calls.pop(request.id, None)
+        if earlier and earlier.outcome is None and earlier.fields == request.fields:
+            request = earlier
         else:
-            await self._channel.send([letter])
+            await self._channel.send([request])
         try:
-            return _value(letter.id, await _reply(letter, deadline))
+            return _value(request.id, await _reply(request, deadline))
         finally:
-            if id is not None and letter.outcome is None:
-                self._remember(letter)
+            if id is not None and request.outcome is None:
+                self._remember(request)
 
     async def execution(self, id: str) -> AsyncExecution:
         """One that was submitted earlier, by anyone."""
-        letter = Letter("await", check_text(id, "id"))
-        await self._channel.send([letter])
-        return AsyncExecution(letter.id, letter)
+        request = PendingRequest("await", check_text(id, "id"))
+        await self._channel.send([request])
+        return AsyncExecution(request.id, request)
 
     async def cancel(self, id: str, *, timeout: Timeout = None) -> None:
         """Cancel an execution or a delay. Returns once that is recorded."""
-        await self._act(Letter("cancel", check_text(id, "id")), Deadline(timeout))
+        await self._act(PendingRequest("cancel", check_text(id, "id")), CallDeadline(timeout))
 
     async def stub(
         self,
@@ -136,7 +136,9 @@ class AsyncClient:
         elif join_set is not None:
             # By this the engine tells our own resend, after a lost reply, from a caller's repeat.
             fields += "delivery", secrets.token_hex(12)
-        await self._act(Letter("stub", check_text(id, "id"), *fields), Deadline(timeout))
+        await self._act(
+            PendingRequest("stub", check_text(id, "id"), *fields), CallDeadline(timeout)
+        )
 
     async def close(self) -> None:
         await self._channel.close()
@@ -147,13 +149,13 @@ class AsyncClient:
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
-    async def _act(self, letter: Letter, deadline: Deadline) -> None:
-        await self._channel.send([letter])
-        _value(letter.id, await _reply(letter, deadline))
+    async def _act(self, request: PendingRequest, deadline: CallDeadline) -> None:
+        await self._channel.send([request])
+        _value(request.id, await _reply(request, deadline))
 
-    def _remember(self, letter: Letter) -> None:
-        self._unanswered_calls[letter.id] = letter
-        if len(self._unanswered_calls) > MOST_REMEMBERED_CALLS:
+    def _remember(self, request: PendingRequest) -> None:
+        self._unanswered_calls[request.id] = request
+        if len(self._unanswered_calls) > MAX_REMEMBERED_CALLS:
             del self._unanswered_calls[next(iter(self._unanswered_calls))]
 
 
@@ -287,7 +289,7 @@ def _stop(loop: asyncio.AbstractEventLoop, pid: int) -> None:
 
 def _submissions(
     function: str, params: Iterable[Params], ids: Iterable[str] | None, at: Time | None
-) -> list[Letter]:
+) -> list[PendingRequest]:
     shared = ["function", check_text(function, "function")]
     if at is not None:
         shared += "at", encode_time(at)
@@ -296,16 +298,19 @@ def _submissions(
     chosen = _new_ids(len(encoded)) if ids is None else [check_text(id, "id") for id in ids]
     if len(chosen) != len(encoded):
         raise ValueError(f"ids has {len(chosen)} items, and params has {len(encoded)}.")
-    return [Letter("submit", id, *shared, *item) for item, id in zip(encoded, chosen, strict=True)]
+    return [
+        PendingRequest("submit", id, *shared, *item)
+        for item, id in zip(encoded, chosen, strict=True)
+    ]
 
 
-async def _reply(letter: Letter, deadline: Deadline) -> Outcome:
+async def _reply(request: PendingRequest, deadline: CallDeadline) -> Outcome:
     try:
         async with asyncio.timeout(deadline.remaining()):
-            return await letter.reply()
+            return await request.reply()
     except TimeoutError:
         raise TimeoutError(
-            f"{letter.id} had no reply in {deadline.seconds:g} s. The request is stored, and "
+            f"{request.id} had no reply in {deadline.seconds:g} s. The request is stored, and "
             "still takes effect."
         ) from None
 

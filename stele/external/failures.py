@@ -4,8 +4,8 @@ import contextlib
 import traceback
 from pathlib import Path
 
-LONGEST_TEXT = 3900  # the server keeps 4,000 characters of a message, and of a stack
-MOST_CAUSES = 5
+MAX_TEXT_LENGTH = 3900  # the server keeps 4,000 characters of a message, and of a stack
+MAX_CAUSES = 5
 
 _OUR_FOLDER = Path(__file__).parent
 
@@ -14,13 +14,13 @@ def describe(error: BaseException) -> str:
     """Return its text, followed by each error that it was raised from."""
     message = _text(error, always_named=False)
     causes: list[str] = []
-    while (cause := error.__cause__) is not None and len(causes) < MOST_CAUSES:
+    while (cause := error.__cause__) is not None and len(causes) < MAX_CAUSES:
         causes.append(_text(cause, always_named=True))
         error = cause
     if causes:
         message += f" (caused by {'; '.join(causes)})"
-    if (excess := len(message) - LONGEST_TEXT) > 0:
-        message = f"{message[:LONGEST_TEXT]}… ({excess:,} more characters)"
+    if (excess := len(message) - MAX_TEXT_LENGTH) > 0:
+        message = f"{message[:MAX_TEXT_LENGTH]}… ({excess:,} more characters)"
     return _well_formed(message)
 
 
@@ -30,9 +30,9 @@ def stack(error: BaseException) -> str:
     while frames and Path(frames.tb_frame.f_code.co_filename).parent == _OUR_FOLDER:
         frames = frames.tb_next
     text = "".join(traceback.format_exception(type(error), error, frames)).rstrip()
-    if (excess := len(text) - LONGEST_TEXT) > 0:
+    if (excess := len(text) - MAX_TEXT_LENGTH) > 0:
         # The start has the first cause, and the end has the line that raised.
-        head, tail = text[: LONGEST_TEXT // 3], text[LONGEST_TEXT // 3 + excess :]
+        head, tail = text[: MAX_TEXT_LENGTH // 3], text[MAX_TEXT_LENGTH // 3 + excess :]
         text = f"{head}\n… ({excess:,} more characters)\n{tail}"
     return _well_formed(text)
 

@@ -18,7 +18,7 @@ _ARRAYS = schema.CollectionType | schema.TupleType | schema.NamedTupleType
 _BINARY = schema.BytesType | schema.ByteArrayType | schema.MemoryViewType
 
 
-class Mismatch(Exception):
+class ParameterMismatch(Exception):
     """A variable does not fit the annotation of its parameter."""
 
 
@@ -52,7 +52,7 @@ class Parameters:
                 self._named[name] = expected
 
     def decode(self, variables: Mapping[str, Any]) -> dict[str, Any]:
-        """Return the keyword arguments for these variables, or raise `Mismatch`."""
+        """Return the keyword arguments for these variables, or raise `ParameterMismatch`."""
         return {name: self._decode_one(name, value) for name, value in variables.items()}
 
     def _decode_one(self, name: str, value: Any) -> Any:
@@ -62,7 +62,7 @@ class Parameters:
             return msgspec.convert(prepared, annotation, str_keys=True, dec_hook=_construct)
         except msgspec.ValidationError as error:
             problem = str(error).replace("`$", f"`{name}")
-            raise Mismatch(
+            raise ParameterMismatch(
                 f"The parameter {name} does not fit its annotation, "
                 f"{inspect.formatannotation(annotation)}: {problem}."
             ) from None

@@ -9,7 +9,7 @@ from stele.errors import Unreachable
 from stele.external.client import TaskRefused
 from stele.external.steps import Unusable
 
-FIRST_WAIT_SECONDS, LONGEST_WAIT_SECONDS = 0.05, 2.0
+FIRST_WAIT_SECONDS, MAX_WAIT_SECONDS = 0.05, 2.0
 
 
 class Unreported(Exception):
@@ -40,4 +40,4 @@ def backoff() -> Iterator[float]:
     wait = FIRST_WAIT_SECONDS
     while True:
         yield wait * random.uniform(0.5, 1)
-        wait = min(2 * wait, LONGEST_WAIT_SECONDS)
+        wait = min(2 * wait, MAX_WAIT_SECONDS)

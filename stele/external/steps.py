@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 
 from stele.external.client import Task
-from stele.external.parameters import Mismatch, Parameters
+from stele.external.parameters import ParameterMismatch, Parameters
 from stele_core.exact_json import Unencodable, encode
 
 Variables = dict[str, msgspec.Raw]
@@ -105,7 +105,7 @@ class Step:
     def _arguments(parameters: Parameters, task: Task) -> dict[str, Any]:
         try:
             return parameters.decode(task.variables)
-        except Mismatch as mismatch:
+        except ParameterMismatch as mismatch:
             raise Unusable(str(mismatch)) from None
 
     def _as_variables(self, value: Any) -> Variables:

@@ -98,14 +98,14 @@ class Worker:
         for step in self._steps.values():
             step.read_annotations()
         log.info("Ready", server=self._client.url, worker_id=self.worker_id, topics=[*self._steps])
-        keeper = LockKeeper(self._lock_client, self.worker_id, self._lock_ms)
-        async with keeper.running():
-            await self._work(keeper)
+        owner = LockKeeper(self._lock_client, self.worker_id, self._lock_ms)
+        async with owner.running():
+            await self._work(owner)
 
-    async def _work(self, keeper: LockKeeper) -> None:
+    async def _work(self, owner: LockKeeper) -> None:
         jobs: set[asyncio.Task[None]] = set()
         threads = ThreadPoolExecutor(self._concurrency, thread_name_prefix="task")
-        self._polling = polling = asyncio.create_task(self._poll(jobs, threads, keeper))
+        self._polling = polling = asyncio.create_task(self._poll(jobs, threads, owner))
         try:
             await asyncio.wait([polling])
             if jobs:
@@ -157,7 +157,7 @@ class Worker:
                 signal.signal(number, handler)
 
     async def _poll(
-        self, jobs: set[asyncio.Task[None]], threads: Executor, keeper: LockKeeper
+        self, jobs: set[asyncio.Task[None]], threads: Executor, owner: LockKeeper
     ) -> None:
         subscriptions = {topic: step.processes for topic, step in self._steps.items()}
         freed, waits = asyncio.Event(), None
@@ -185,14 +185,12 @@ class Worker:
                 waits = None
             for task in tasks:
                 lock = Lock(task)
-                keeper.keep(
-                    lock
-                )  # at once, as an earlier job may block the loop before this starts
-                jobs.add(job := asyncio.create_task(self._do(lock, threads, keeper)))
+                owner.keep(lock)  # at once, as an earlier job may block the loop before this starts
+                jobs.add(job := asyncio.create_task(self._do(lock, threads, owner)))
                 job.add_done_callback(jobs.discard)
                 job.add_done_callback(lambda _: freed.set())
 
-    async def _do(self, lock: Lock, threads: Executor, keeper: LockKeeper) -> None:
+    async def _do(self, lock: Lock, threads: Executor, owner: LockKeeper) -> None:
         task, step = lock.task, self._steps[lock.task.topic]
         try:
             ended = await step.perform(task, threads, lock.lost)
@@ -207,7 +205,7 @@ class Worker:
             task.mark_cancelled()  # its thread goes on, and nobody will extend its lock
             raise
         finally:
-            keeper.release(lock)
+            owner.release(lock)
 
     async def _report(self, task: Task, step: Step, ended: Variables | BaseException) -> None:
         if isinstance(ended, BaseException):

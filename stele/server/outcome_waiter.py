@@ -6,9 +6,9 @@ import secrets
 import msgspec
 from msgspec import Raw, Struct
 
-from broker.executions.service import Desk, refusal
+from broker.executions.service import ExecutionService, refusal
 from journal.journal import Journal, running
-from journal.model.transitions import Source
+from journal.model.transitions import Requester
 
 REPLIES_AT_ONCE = 64
 RECHECK_SECONDS = 10.0
@@ -22,9 +22,13 @@ class _Reply(Struct):
 _decode = msgspec.json.Decoder(_Reply).decode
 
 
-class Endings:
-    def __init__(self, journal: Journal, desk: Desk) -> None:
-        self._read, self._desk, self._shards = journal.read, desk, journal.shards
+class OutcomeWaiter:
+    def __init__(self, journal: Journal, execution_service: ExecutionService) -> None:
+        self._read, self._execution_service, self._shards = (
+            journal.read,
+            execution_service,
+            journal.shards,
+        )
         self._name = secrets.token_hex(12)
         self._waiting: dict[str, set[asyncio.Future[bytes | None]]] = {}
 
@@ -33,7 +37,7 @@ class Endings:
         arrival: asyncio.Future[bytes | None] = asyncio.get_running_loop().create_future()
         self._waiting.setdefault(id, set()).add(arrival)
         try:
-            await self._desk.watch(id, Source(reply_to=self._name))
+            await self._execution_service.watch(id, Requester(reply_to=self._name))
             if (outcome := await arrival) is None:
                 raise refusal("unknown", id)
             return outcome

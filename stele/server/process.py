@@ -10,15 +10,15 @@ from typing import NamedTuple
 from journal.errors import SteleError
 from stele.server import server
 from stele.server.http.access import TOKEN_VARIABLE, ApiAccess
-from stele.server.reloader import Saves
+from stele.server.reloader import Reloader
 from workers import process
-from workers.context import Workshop
+from workers.context import WorkerContext
 
 MACOS_MOST_FILES = 10_240  # where the hard limit says that there is none
 
 
-class Options(NamedTuple):
-    http: server.Options
+class ServeOptions(NamedTuple):
+    http: server.ServerOptions
     redis: str | None
     allow_volatile: bool
     url_file: Path | None
@@ -28,33 +28,35 @@ class Options(NamedTuple):
     concurrency: int | None = None
 
 
-def run(options: Options) -> None:
+def run(options: ServeOptions) -> None:
     access = ApiAccess(options.http.host, os.environ.get(TOKEN_VARIABLE))
 
     @contextlib.asynccontextmanager
-    async def open_ports(shop: Workshop) -> AsyncIterator[process.Doors]:
-        await shop.sandbox.warm()
+    async def open_ports(context: WorkerContext) -> AsyncIterator[process.Listeners]:
+        await context.sandbox.warm()
         async with contextlib.AsyncExitStack() as stack:
             if options.app:
-                saves = Saves(options.app, options.approve, shop)
+                saves = Reloader(options.app, options.approve, context)
                 await stack.enter_async_context(saves.deploying())
-            http = server.Server(shop, options.http, access)
+            http = server.HttpServer(context, options.http, access)
             await stack.enter_async_context(http.listening())
             if options.url_file:
                 _write_urls(options.url_file, http)
-            yield process.Doors({"api": http.api.url, "webhooks": http.webhooks.url}, http.drain)
+            yield process.Listeners(
+                {"api": http.api.url, "webhooks": http.webhooks.url}, http.drain
+            )
 
     _allow_many_connections()
     # With a dispatcher of its own, locks lapse and retries fall due even if no worker runs.
     volatile = options.allow_volatile
     process.run(
-        process.Options(
-            options.redis, options.concurrency, allow_volatile=volatile, doors=open_ports
+        process.ProcessOptions(
+            options.redis, options.concurrency, allow_volatile=volatile, listeners=open_ports
         )
     )
 
 
-def _write_urls(path: Path, http: server.Server) -> None:
+def _write_urls(path: Path, http: server.HttpServer) -> None:
     try:
         path.write_text(f"{http.api.url}\n{http.webhooks.url}\n")
     except OSError as error:

@@ -13,15 +13,15 @@ from journal.errors import SteleError
 from journal.journal import running
 from stele_core.logs import log
 from stele_core.text import printable
-from workers.context import Workshop
+from workers.context import WorkerContext
 
 
-class Saves:
-    def __init__(self, path: Path, approve: Collection[str], shop: Workshop) -> None:
+class Reloader:
+    def __init__(self, path: Path, approve: Collection[str], context: WorkerContext) -> None:
         if not path.exists():
             message = f"{path} does not exist. Give the folder of an app, or its manifest."
             raise SteleError("unknown_app", message)
-        self._path, self._approve, self._shop = path, approve, shop
+        self._path, self._approve, self._context = path, approve, context
         self._folder = (path if path.is_dir() else path.parent).resolve()
         self._saved, self._stopping = asyncio.Event(), asyncio.Event()
         self._said: str | None = None  # the last deploy's error, or "" if it had none
@@ -63,10 +63,17 @@ class Saves:
             await self._deploy()
 
     async def _deploy(self) -> None:
-        shop, before = self._shop, self._said
+        context, before = self._context, self._said
         try:
             built = await deploy(
-                *(self._path, None, shop.journal, shop.registry, shop.sandbox, self._approve),
+                *(
+                    self._path,
+                    None,
+                    context.journal,
+                    context.registry,
+                    context.sandbox,
+                    self._approve,
+                ),
                 allow_broken=False,
             )
         except (SteleError, OSError) as error:  # a file may vanish while an editor saves it

@@ -5,11 +5,11 @@ import contextlib
 from collections.abc import AsyncIterator
 from typing import NamedTuple
 
-from broker.executions.service import Desk
+from broker.executions.service import ExecutionService
 from broker.realms.approvals import Realms
-from broker.schedules.service import Schedules
+from broker.schedules.service import ScheduleService
 from journal.journal import running
-from journal.redis.notifications import Signal
+from journal.redis.notifications import Notification
 from stele.server.api.app import Api
 from stele.server.api.catalog import CatalogRoutes
 from stele.server.api.executions import ExecutionRoutes
@@ -20,18 +20,18 @@ from stele.server.api.realms import RealmRoutes
 from stele.server.api.rejected import RejectedRoutes
 from stele.server.api.schedules import ScheduleRoutes
 from stele.server.http.access import ApiAccess, WebhookAccess
-from stele.server.http.app import Doorway
-from stele.server.outcome_waiter import Endings
-from stele.server.ui.app import Site
+from stele.server.http.app import AppListener
+from stele.server.outcome_waiter import OutcomeWaiter
+from stele.server.ui.app import WebUi
 from stele.server.ui.sessions import COOKIE
 from stele.server.webhooks import Webhooks
-from workers.context import Workshop
+from workers.context import WorkerContext
 
 DRAIN_SECONDS = 5.0
 TRIM_SECONDS = 5.0
 
 
-class Options(NamedTuple):
+class ServerOptions(NamedTuple):
     host: str = "127.0.0.1"
     port: int = 3000
     webhook_host: str | None = None  # if it is not `host`
@@ -40,28 +40,31 @@ class Options(NamedTuple):
     allow_host: tuple[str, ...] = ()
 
 
-class Server:
-    def __init__(self, shop: Workshop, options: Options, access: ApiAccess) -> None:
-        journal, registry = shop.journal, shop.registry
-        self._shop, self._options = shop, options
+class HttpServer:
+    def __init__(self, context: WorkerContext, options: ServerOptions, access: ApiAccess) -> None:
+        journal, registry = context.journal, context.registry
+        self._context, self._options = context, options
         self._webhook_host = options.webhook_host or options.host
-        desk, tasks = Desk(journal, registry), TaskRoutes(journal, registry)
-        self.endings, self.polls = Endings(journal, desk), tasks.polls
+        execution_service, tasks = (
+            ExecutionService(journal, registry),
+            TaskRoutes(journal, registry),
+        )
+        self.endings, self.polls = OutcomeWaiter(journal, execution_service), tasks.polls
         self.routes = {
             **tasks.routes(),
-            **ExecutionRoutes(journal, registry, desk, self.endings).routes(),
+            **ExecutionRoutes(journal, registry, execution_service, self.endings).routes(),
             **InspectionRoutes(journal, registry).routes(),
             **OperatingRoutes(journal, registry).routes(),
             **RejectedRoutes(journal).routes(),
             **CatalogRoutes(registry).routes(),
-            **ScheduleRoutes(Schedules(journal, registry)).routes(),
+            **ScheduleRoutes(ScheduleService(journal, registry)).routes(),
             **RealmRoutes(registry, Realms(journal, registry)).routes(),
         }
-        self.api = Doorway(Site(Api(access, registry, self.routes), access, journal, registry))
+        self.api = AppListener(WebUi(Api(access, registry, self.routes), access, journal, registry))
         visitors = WebhookAccess(self._webhook_host, options.allow_host)
-        webhooks = Webhooks(visitors, shop, self.endings, options.webhook_concurrency)
+        webhooks = Webhooks(visitors, context, self.endings, options.webhook_concurrency)
         # A browser sends its cookies to every port of a host, and this one runs users' code.
-        self.webhooks = Doorway(webhooks, withheld=COOKIE)
+        self.webhooks = AppListener(webhooks, withheld=COOKIE)
         self._catalog_changed = asyncio.Event()
         journal.signals.listeners.append(self._hear)
 
@@ -69,7 +72,7 @@ class Server:
     async def listening(self) -> AsyncIterator[None]:
         """The journal's signals must be running."""
         options = self._options
-        await self._shop.registry.refresh()
+        await self._context.registry.refresh()
         async with running(self.polls.run(), self.endings.run(), self._keep_up()):
             try:
                 await self.api.open(options.host, options.port, "--port")
@@ -91,9 +94,9 @@ class Server:
                 async with asyncio.timeout(TRIM_SECONDS):
                     await self._catalog_changed.wait()
                 self._catalog_changed.clear()
-                await self._shop.registry.refresh()
-            self._shop.sandbox.trim()
+                await self._context.registry.refresh()
+            self._context.sandbox.trim()
 
-    def _hear(self, signal: Signal) -> None:
+    def _hear(self, signal: Notification) -> None:
         if signal.catalog:
             self._catalog_changed.set()

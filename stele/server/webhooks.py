@@ -15,23 +15,23 @@ from msgspec import Meta, Struct
 from broker.catalog.definitions import Function
 from broker.catalog.registry import Catalog
 from broker.catalog.settings import Settings
-from broker.executions.outcomes import LONGEST_TEXT
+from broker.executions.outcomes import MAX_TEXT_LENGTH
 from journal.errors import SteleError
-from journal.redis.server import promptly
+from journal.redis.server import with_timeout
 from sandbox.engine.memory_budget import Claim
 from sandbox.engine.resources import is_shortage
-from sandbox.guest import Broke, Ending, Returned, Threw, Trapped
+from sandbox.guest import Ending, Faulted, Returned, Threw, Trapped
 from sandbox.net.aiohttp_internals import header_text
 from stele.server.http.access import WebhookAccess, name_in
 from stele.server.http.bodies import Bodies
-from stele.server.http.errors import Refused, unavailable
+from stele.server.http.errors import HttpError, unavailable
 from stele.server.http.routing import Router
-from stele.server.outcome_waiter import Endings
+from stele.server.outcome_waiter import OutcomeWaiter
 from stele_core import ids
 from stele_core.logs import log
-from workers.context import Workshop
+from workers.context import WorkerContext
 from workers.hosts.drive import drive
-from workers.hosts.webhook import Visit, WebhookHost
+from workers.hosts.webhook import WebhookHost, WebhookRequest
 
 QUEUE_SECONDS = 1.0  # that a request waits for one of the others to end
 
@@ -56,39 +56,45 @@ class _Failed(Exception):
 
 class Webhooks:
     def __init__(
-        self, access: WebhookAccess, shop: Workshop, endings: Endings, concurrency: int
+        self,
+        access: WebhookAccess,
+        context: WorkerContext,
+        endings: OutcomeWaiter,
+        concurrency: int,
     ) -> None:
-        self._access, self._shop, self._endings = access, shop, endings
-        self._bodies = Bodies(shop.registry)
+        self._access, self._context, self._outcome_waiter = access, context, endings
+        self._bodies = Bodies(context.registry)
         self._concurrency, self._slots = concurrency, asyncio.Semaphore(concurrency)
         self._routed: tuple[int, Router[Function]] | None = None
 
     async def answer(self, request: web.BaseRequest) -> web.StreamResponse:
         self._access.admit(request.headers)
         url = _url(request)
-        async with promptly():
+        async with with_timeout():
             function, route_params = await self._route(request.method, url.pathname)
-        if lacks := ", ".join(self._shop.environment.access(function).lacks):
+        if lacks := ", ".join(self._context.environment.access(function).lacks):
             log.warning("To run a webhook, set what it lacks", function=function.name, lacks=lacks)
             raise unavailable("The server lacks a variable of this webhook. Its log says which.")
         async with self._bodies.hold(request) as body, self._slot():
             body = b"" if request.method in ("GET", "HEAD") else body
-            visit = Visit(ids.generate(), function, route_params, body)
-            response = await self._run(visit, request.method, _incoming(request, url.href, body))
+            webhook_request = WebhookRequest(ids.generate(), function, route_params, body)
+            response = await self._run(
+                webhook_request, request.method, _incoming(request, url.href, body)
+            )
             await response.prepare(request)
             await response.write_eof()  # on its slot
             return response
 
-    def refuse(self, _: web.BaseRequest, refused: Refused) -> web.Response:
+    def refuse(self, _: web.BaseRequest, refused: HttpError) -> web.Response:
         return web.Response(text=f"{refused.message}\n", status=refused.status)
 
     async def _route(self, method: str, path: str) -> tuple[Function, dict[str, str]]:
-        registry = self._shop.registry
+        registry = self._context.registry
         found = self._router(await registry.current()).find(method, path)
         # A miss is confirmed, as its webhook may have been deployed a moment ago.
         if found := found or self._router(await registry.refresh()).find(method, path):
             return found
-        raise Refused(404, "not_found", "No webhook has a route for this method and path.")
+        raise HttpError(404, "not_found", "No webhook has a route for this method and path.")
 
     def _router(self, catalog: Catalog) -> Router[Function]:
         if self._routed is None or self._routed[0] != catalog.revision:
@@ -114,12 +120,14 @@ class Webhooks:
         finally:
             self._slots.release()
 
-    async def _drive(self, visit: Visit, params: bytes) -> Ending:
-        shop, name = self._shop, visit.function.name
+    async def _drive(self, webhook_request: WebhookRequest, params: bytes) -> Ending:
+        context, name = self._context, webhook_request.function.name
         try:
-            with Claim(shop.sandbox.budget, name, patience=QUEUE_SECONDS):
-                guest = await shop.guest(visit.function)
-                host = WebhookHost(visit, shop, guest.allowance, self._endings.outcome)
+            with Claim(context.sandbox.budget, name, patience=QUEUE_SECONDS):
+                guest = await context.guest(webhook_request.function)
+                host = WebhookHost(
+                    webhook_request, context, guest.deadline, self._outcome_waiter.outcome
+                )
                 with contextlib.closing(host), contextlib.closing(guest):
                     return await drive(guest, params, host)
         except Exception as error:
@@ -129,29 +137,34 @@ class Webhooks:
             message = "The server has no room for this webhook now. Try again shortly."
             raise unavailable(message) from None
 
-    async def _run(self, visit: Visit, method: str, params: bytes) -> web.Response:
-        shop, function = self._shop, visit.function
+    async def _run(
+        self, webhook_request: WebhookRequest, method: str, params: bytes
+    ) -> web.Response:
+        context, function = self._context, webhook_request.function
         try:
-            ending = await self._drive(visit, params)
+            ending = await self._drive(webhook_request, params)
         except (asyncio.CancelledError, SteleError) as error:
             reason = str(error) or "Its client disconnected, or the server is stopping."
             log.warning(
-                "A webhook was stopped", function=function.name, request=visit.id, reason=reason
+                "A webhook was stopped",
+                function=function.name,
+                request=webhook_request.id,
+                reason=reason,
             )
             raise
         try:
-            return _response(ending, function, shop.registry.catalog.settings, method)
+            return _response(ending, function, context.registry.catalog.settings, method)
         except _Failed as failed:
-            redact = shop.environment.access(function).redact
-            reason = redact(str(failed))[:LONGEST_TEXT]
+            redact = context.environment.access(function).redact
+            reason = redact(str(failed))[:MAX_TEXT_LENGTH]
             log.warning(
                 "A webhook failed",
                 function=function.name,
-                request=visit.id,
+                request=webhook_request.id,
                 reason=reason,
-                stack=redact(getattr(ending, "stack", ""))[:LONGEST_TEXT],
+                stack=redact(getattr(ending, "stack", ""))[:MAX_TEXT_LENGTH],
             )
-            raise Refused(500, "webhook_failed", f"{function.name} failed. {reason}") from None
+            raise HttpError(500, "webhook_failed", f"{function.name} failed. {reason}") from None
 
 
 def _url(request: web.BaseRequest) -> ada_url.URL:
@@ -160,7 +173,7 @@ def _url(request: web.BaseRequest) -> ada_url.URL:
     with contextlib.suppress(ValueError):
         if name_in(host) and target.startswith("/"):
             return ada_url.URL(f"http://{host}{target}")
-    raise Refused(400, "invalid_request", "The request's Host and path do not make a valid URL.")
+    raise HttpError(400, "invalid_request", "The request's Host and path do not make a valid URL.")
 
 
 def _spelt(route: str) -> str:
@@ -198,7 +211,7 @@ def _response(ending: Ending, function: Function, settings: Settings, method: st
     return web.Response(body=body, status=made.status, reason=made.reason or None, headers=headers)
 
 
-def _reason(ending: Threw | Broke | Trapped, function: Function) -> str:
+def _reason(ending: Threw | Faulted | Trapped, function: Function) -> str:
     if isinstance(ending, Trapped) and ending.timed_out:
         seconds = function.time_limit_ms / 1000
         return f"It ran past its time limit of {seconds:g} s. Leave long work to a workflow."

@@ -6,11 +6,11 @@ from collections.abc import Callable
 from journal.journal import Journal
 from journal.model.transitions import Transition, Verdict
 from journal.read.queries import Queries
-from journal.redis.server import Server
+from journal.redis.server import RedisServer
 
 
 class _Queries(Queries):
-    def __init__(self, server: Server, now: Callable[[], int]) -> None:
+    def __init__(self, server: RedisServer, now: Callable[[], int]) -> None:
         super().__init__(server)
         self._now = now
 
@@ -21,7 +21,7 @@ class _Queries(Queries):
 class StoppedJournal(Journal):
     stopped_at: int
 
-    def __init__(self, server: Server, start: int) -> None:
+    def __init__(self, server: RedisServer, start: int) -> None:
         super().__init__(server)
         self.read, self.stopped_at = _Queries(server, self.now), start
         self.steps = 0  # sent so far, which shows whether anything is still going on

@@ -8,14 +8,14 @@ from msgspec.structs import replace
 from broker.catalog.definitions import Function
 from broker.catalog.registry import Registry
 from journal.journal import Journal
-from sandbox.guest import Allowance, Asked, Guest, Step, answer
+from sandbox.guest import Deadline, Guest, HostCall, Step, answer
 from stele.errors import Rejected
 from stele.testing.mocks import Mocks
-from workers.context import Workshop
+from workers.context import WorkerContext
 from workers.hosts.environment import Access, Environment
 
 
-class MockingWorkshop(Workshop):
+class MockingContext(WorkerContext):
     def __init__(self, journal: Journal, variables: Mapping[str, str], mocks: Mocks) -> None:
         super().__init__(journal, Registry(journal), variables)
         self._real_environment, self.environment = self.environment, _Lenient(variables)
@@ -43,7 +43,7 @@ class _StandIn:
 
     def __init__(self, function: Function, mocks: Mocks, lacks: list[str]) -> None:
         self._function, self._mocks, self._lacks = function, mocks, lacks
-        self.allowance = Allowance(function.time_limit_ms / 1000)
+        self.deadline = Deadline(function.time_limit_ms / 1000)
 
     async def start(self, params: bytes) -> Step:
         if (name := self._function.name) in self._mocks.by_name:
@@ -65,12 +65,12 @@ class _Shifted:
         self._guest, self._journal, self._began = guest, journal, monotonic()
 
     @property
-    def allowance(self) -> Allowance:
-        return self._guest.allowance
+    def deadline(self) -> Deadline:
+        return self._guest.deadline
 
-    @allowance.setter
-    def allowance(self, allowance: Allowance) -> None:
-        self._guest.allowance = allowance
+    @deadline.setter
+    def deadline(self, deadline: Deadline) -> None:
+        self._guest.deadline = deadline
 
     @property
     def size(self) -> int:
@@ -87,7 +87,7 @@ class _Shifted:
 
     async def _tell_time(self, step: Step) -> Step:
         # Past its time limit the request goes to the host, which ends the guest.
-        while isinstance(step, Asked) and step.op == "now" and self.allowance.left() > 0:
+        while isinstance(step, HostCall) and step.op == "now" and self.deadline.left() > 0:
             elapsed = int((monotonic() - self._began) * 1000)
             step = await self._guest.reply(answer(self._journal.now() + elapsed))
         return step

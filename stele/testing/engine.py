@@ -22,7 +22,7 @@ from stele.testing.bridge import Bridge
 from stele.testing.errors import Unfinished
 from stele.testing.mocks import Mocks
 from stele.testing.redis_server import throwaway_url
-from stele.testing.runtime import Stage
+from stele.testing.runtime import EngineRuntime
 from stele.views import records
 from stele_core.exact_json import encode
 
@@ -56,20 +56,20 @@ class Engine:
                 url = stack.enter_context(throwaway_url())
             self._bridge = stack.enter_context(contextlib.closing(Bridge()))
             self._mocks = mocks = Mocks(self._bridge)
-            self._stage, self._playing = self._wait(
-                _open(apps, lambda: Stage(url, mocks, env or {}, start, schedules))
+            self._runtime, self._playing = self._wait(
+                _open(apps, lambda: EngineRuntime(url, mocks, env or {}, start, schedules))
             )
             self._resources = stack.pop_all()
         atexit.register(self.close)
 
     @property
     def now(self) -> datetime:
-        return _EPOCH + self._stage.journal.now() * _MS
+        return _EPOCH + self._runtime.journal.now() * _MS
 
     def mock(self, function: str, callable: Mock) -> Mock:
         """Have `callable` get the function's arguments, and return its value or raise `Err`."""
         with _explained():
-            name = names.find(self._stage.registry.catalog, function).name
+            name = names.find(self._runtime.registry.catalog, function).name
         if not isinstance(callable, Callable):  # type: ignore[arg-type]
             raise TypeError(f"The mock of {name} must be callable, as in lambda *_: {callable!r}.")
         self._mocks.by_name[name] = callable
@@ -81,7 +81,7 @@ class Engine:
         """Start an execution. A handler or a topic takes its input as the one argument."""
         params = encode(arguments, "arguments")
         start = None if at is None else _ms(at, "at")
-        return Run(self, self._act(self._stage.submit(function, params, id, start)))
+        return Run(self, self._act(self._runtime.submit(function, params, id, start)))
 
     def advance(
         self,
@@ -98,7 +98,7 @@ class Engine:
         span = timedelta(days, seconds, 0, milliseconds, minutes, hours)
         start = _since_epoch(to, "to") if to else self.now - _EPOCH + self._carried
         until, carried = divmod(start + span, _MS)
-        if until < self._stage.journal.now():
+        if until < self._runtime.journal.now():
             raise ValueError(f"The clock is at {self.now}, and cannot go back. Give Engine a now=.")
         if until > LATEST:
             raise ValueError("The clock cannot go past the year 9999. Advance it by less.")
@@ -111,13 +111,13 @@ class Engine:
 
         With a `key` the answer goes to the stub's join set, where a repeat of it has no effect.
         """
-        self._act(self._stage.answer(target, value, None, key))
+        self._act(self._runtime.answer(target, value, None, key))
 
     def runs(self, function: str | None = None) -> list["Run"]:
         """Top-level executions, oldest first, with those that schedules and workflows started."""
 
         async def listed() -> list[Run]:
-            stage = self._stage
+            stage = self._runtime
             wanted = (names.find(stage.registry.catalog, function).name,) if function else ()
             return [Run(self, x.id) async for x in stage.journal.listing.each(Filter(wanted))]
 
@@ -146,9 +146,9 @@ class Engine:
     async def _reach(self, time: int) -> None:
         try:
             async with asyncio.timeout(self._timeout):
-                await self._stage.advance(time)
+                await self._runtime.advance(time)
         except TimeoutError:
-            self._mocks.fail(await self._stage.overrun(self._timeout or 0))
+            self._mocks.fail(await self._runtime.overrun(self._timeout or 0))
 
 
 class Run:
@@ -156,7 +156,7 @@ class Run:
 
     def __init__(self, engine: Engine, id: str) -> None:
         self.id = id
-        self._engine, self._stage, self._wait = engine, engine._stage, engine._wait
+        self._engine, self._runtime, self._wait = engine, engine._runtime, engine._wait
 
     @property
     def state(self) -> str:
@@ -165,18 +165,18 @@ class Run:
 
     @property
     def logs(self) -> list[str]:
-        return [line.message for line in self._wait(self._stage.read.logs(self.id))]
+        return [line.message for line in self._wait(self._runtime.read.logs(self.id))]
 
     @property
     def events(self) -> list[dict[str, Any]]:
         """Its history, as `stele execution events --json` has it."""
-        return records.timeline(self.id, self._wait(self._stage.read.history(self.id)))
+        return records.timeline(self.id, self._wait(self._runtime.read.history(self.id)))
 
     def outcome(self) -> dict[str, Any]:
         """`{"ok": …}` or `{"err": …}`. Raises `Unfinished` if there is none yet."""
         __tracebackhide__ = True
-        if (outcome := self._wait(self._stage.read.outcome(self.id))) is None:
-            account = self._wait(self._stage.account(self.id))
+        if (outcome := self._wait(self._runtime.read.outcome(self.id))) is None:
+            account = self._wait(self._runtime.account(self.id))
             raise Unfinished(f"{self._execution().name} has not finished. {account}")
         return msgspec.json.decode(outcome, type=dict[str, Any])
 
@@ -186,26 +186,28 @@ class Run:
         if "ok" in (outcome := self.outcome()):
             return outcome["ok"]
         failed = Failed(self.id, outcome)
-        last = self._wait(self._stage.read.history(self.id)).events[-1]
+        last = self._wait(self._runtime.read.history(self.id)).events[-1]
         if isinstance(last, Finished) and last.stack:
             failed.add_note(last.stack)
         raise failed
 
     def stub(self, target: str, value: Any = None, *, key: str | None = None) -> None:
         """As `Engine.stub`, among this run and its children."""
-        self._engine._act(self._stage.answer(target, value, self.id, key))
+        self._engine._act(self._runtime.answer(target, value, self.id, key))
 
     def cancel(self, *, force: bool = False) -> None:
-        self._engine._act(self._stage.cancel(self.id, force))
+        self._engine._act(self._runtime.cancel(self.id, force))
 
     def __repr__(self) -> str:
         return f"<Run {self.id}>"
 
     def _execution(self) -> Execution:
-        return self._wait(self._stage.read.executions([self.id]))[0]
+        return self._wait(self._runtime.read.executions([self.id]))[0]
 
 
-async def _open(apps: list[Path], make: Callable[[], Stage]) -> tuple[Stage, asyncio.Task[None]]:
+async def _open(
+    apps: list[Path], make: Callable[[], EngineRuntime]
+) -> tuple[EngineRuntime, asyncio.Task[None]]:
     """The stage, and the task that keeps it playing until its loop is closed."""
     stage, ready = make(), asyncio.Event()
 

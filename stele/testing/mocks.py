@@ -11,7 +11,7 @@ from broker.catalog.definitions import Function
 from broker.catalog.settings import Settings
 from broker.executions import outcomes
 from broker.realms import handler_values
-from sandbox.guest import Broke, Returned, Threw
+from sandbox.guest import Faulted, Returned, Threw
 from stele.testing.bridge import Bridge
 from stele.testing.errors import BadMock, Err
 from stele_core.exact_json import Unencodable, encode
@@ -23,10 +23,10 @@ class Mocks:
         self._bridge = bridge
         self.faults: list[BaseException] = []
 
-    def fail(self, fault: BaseException) -> Broke:
+    def fail(self, fault: BaseException) -> Faulted:
         """End the execution with no retry, and keep the fault for the test."""
         self.faults.append(fault)
-        return Broke(f"The test failed here: {fault!r}")
+        return Faulted(f"The test failed here: {fault!r}")
 
     def raise_fault(self) -> None:
         """The first, as later ones tend to follow from it."""
@@ -35,7 +35,7 @@ class Mocks:
         if faults:
             raise faults[0]
 
-    async def call(self, function: Function, params: bytes) -> Returned | Threw | Broke:
+    async def call(self, function: Function, params: bytes) -> Returned | Threw | Faulted:
         mock, arguments = self.by_name[function.name], msgspec.json.decode(params)
 
         def attempt() -> Any:
@@ -84,9 +84,9 @@ def ending_of(function: Function, value: Any, source: str) -> Returned | Threw:
             f"It returns {function.returns}."
         ) from None
     if function.kind == "handler":
-        outcome = handler_values.judge(function, ending, Settings())
+        outcome = handler_values.outcome_of(function, ending, Settings())
     else:
-        outcome = outcomes.judge(function, ending, Settings()).outcome
+        outcome = outcomes.attempt_result(function, ending, Settings()).outcome
     if failure := msgspec.json.decode(outcome.json).get("execution_failed"):
         raise BadMock(f"{subject} does not fit. {failure['reason']}")
     return ending

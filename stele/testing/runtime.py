@@ -15,20 +15,20 @@ from broker.catalog.definitions import TOPIC
 from broker.deploy import publish
 from broker.deploy.realm.reader import REALM
 from broker.executions.admission import from_arguments
-from broker.executions.external_tasks import LONGEST_MS, MOST_AT_ONCE, ExternalTasks
+from broker.executions.external_tasks import MAX_AT_ONCE, MAX_MS, ExternalTasks
 from broker.executions.rejection import Rejection
-from broker.executions.requests import Request
-from broker.executions.service import Desk
-from broker.schedules.scheduler import Timekeeper
+from broker.executions.requests import Invocation
+from broker.executions.service import ExecutionService
+from broker.schedules.scheduler import Scheduler
 from journal.journal import running
-from journal.model.transitions import Fire, Report, Source
+from journal.model.transitions import FireTimers, Heartbeat, Requester
 from journal.read.listing import OPEN, Filter
 from journal.read.queries import Execution
-from journal.redis.server import Server
-from sandbox.guest import Broke, Returned, Threw
+from journal.redis.server import RedisServer
+from sandbox.guest import Faulted, Returned, Threw
 from stele.testing import names
 from stele.testing.clock import StoppedJournal
-from stele.testing.context import MockingWorkshop
+from stele.testing.context import MockingContext
 from stele.testing.errors import Unfinished
 from stele.testing.mocks import Mocks, ending_of
 from stele.testing.waits import Wait, describe, waits_of
@@ -40,49 +40,51 @@ from workers.worker import Worker
 
 CONCURRENCY = 64
 BUSY_SECONDS = 0.001
-MOST_LISTED = 10
+MAX_LISTED = 10
 
 
-class Stage:
+class EngineRuntime:
     def __init__(
         self, url: str, mocks: Mocks, env: Mapping[str, str], start: int, schedules: bool
     ) -> None:
-        self.journal = journal = StoppedJournal(Server(url), start)
-        self._shop = MockingWorkshop(journal, env, mocks)
-        self.read, self.registry = journal.read, self._shop.registry
+        self.journal = journal = StoppedJournal(RedisServer(url), start)
+        self._context = MockingContext(journal, env, mocks)
+        self.read, self.registry = journal.read, self._context.registry
         self._mocks, self._schedules = mocks, schedules
-        self._worker = Worker(self._shop, CONCURRENCY)
-        self._desk = Desk(journal, self.registry)
+        self._worker = Worker(self._context, CONCURRENCY)
+        self._execution_service = ExecutionService(journal, self.registry)
         self._tasks = ExternalTasks(journal, self.registry)
         # The stub that each key first answered, so that a repeat goes to the same join set.
         self._keyed: dict[tuple[str | None, str, str | None], Execution] = {}
-        self._timekeeper = Timekeeper(journal, self.registry)
+        self._scheduler = Scheduler(journal, self.registry)
 
     @contextlib.asynccontextmanager
     async def playing(self, apps: Sequence[Path]) -> AsyncIterator[None]:
-        journal, shop = self.journal, self._shop
+        journal, context = self.journal, self._context
         try:
             async with running(journal.run()):
                 for app in apps:
                     approve = ["all"] if app.name == REALM or (app / REALM).exists() else []
-                    await publish.deploy(app, None, journal, self.registry, shop.sandbox, approve)
-                await shop.sandbox.warm()
+                    await publish.deploy(
+                        app, None, journal, self.registry, context.sandbox, approve
+                    )
+                await context.sandbox.warm()
                 async with running(self._worker.run()):
-                    while journal.taker is None:
+                    while journal.lease_receiver is None:
                         await asyncio.sleep(0)
                     yield
         finally:
-            await shop.close()
+            await context.close()
             await journal.server.close()
 
     async def submit(self, name: str, arguments: bytes, id: str | None, at: int | None) -> str:
         function = names.find(self.registry.catalog, name)
         params = from_arguments(function, arguments)
-        request = Request(function=function.name, id=id, params=params and bytes(params), at=at)
-        return await self._desk.submit(request, Source())
+        request = Invocation(function=function.name, id=id, params=params and bytes(params), at=at)
+        return await self._execution_service.submit(request, Requester())
 
     async def cancel(self, id: str, force: bool) -> None:
-        await self._desk.cancel(id, Source(), force)
+        await self._execution_service.cancel(id, Requester(), force)
 
     async def answer(self, target: str, value: Any, root: str | None, key: str | None) -> None:
         x = self._keyed.get((root, target, key)) or await self._asker(target, root)
@@ -97,7 +99,9 @@ class Stage:
                 f"A key is for a stub in a named join set, and {x.id} is not one. Leave it out."
             )
             raise Rejection("invalid_request", message)
-        await self._desk.stub(workflow, _as_outcome(ending), join_set, Source(), key)
+        await self._execution_service.stub(
+            workflow, _as_outcome(ending), join_set, Requester(), key
+        )
         self._keyed[root, target, key] = x
 
     async def _asker(self, target: str, root: str | None) -> Execution:
@@ -125,15 +129,15 @@ class Stage:
                 return
             journal.stopped_at = max(journal.now(), min(dues, default=until))
             if timer is not None and timer <= journal.now():
-                await journal.send(Fire())
+                await journal.send(FireTimers())
             elif dues:
-                await self._timekeeper.fire(journal.now(), again=True)
+                await self._scheduler.fire(journal.now(), again=True)
 
     async def account(self, root: str | None = None) -> str:
         """In words, what one tree or every tree waits for."""
         waits, now = await self._waits(root), self.journal.now()
-        lines = [await describe(self.read, wait, now) for wait in waits[:MOST_LISTED]]
-        lines += [f"{len(waits) - MOST_LISTED:,} more"] * (len(waits) > MOST_LISTED)
+        lines = [await describe(self.read, wait, now) for wait in waits[:MAX_LISTED]]
+        lines += [f"{len(waits) - MAX_LISTED:,} more"] * (len(waits) > MAX_LISTED)
         return "\n- ".join(["It is waiting for:", *lines]) if lines else "Nothing is waiting."
 
     async def overrun(self, seconds: float) -> Unfinished:
@@ -154,7 +158,7 @@ class Stage:
 
     async def _is_quiet(self) -> bool:
         """Whether every step is stored, and none can follow."""
-        committed, steps = self.journal.send(Report()), self.journal.steps
+        committed, steps = self.journal.send(Heartbeat()), self.journal.steps
         await committed
         for run in list(self._worker.runs.values()):
             if not await self._is_stuck(run):
@@ -176,7 +180,9 @@ class Stage:
         for x in await self._waits(None) if mocked else ():
             if isinstance(x, Execution) and x.name in mocked and _is_answerable(x):
                 params = bytes((await self.read.history(x.id)).created.params)
-                if not isinstance(end := await self._mocks.call(functions[x.name], params), Broke):
+                if not isinstance(
+                    end := await self._mocks.call(functions[x.name], params), Faulted
+                ):
                     await self._give(x, end)
                 return True
         return False
@@ -184,11 +190,11 @@ class Stage:
     async def _give(self, x: Execution, ending: Returned | Threw) -> None:
         side, value = "ok" if isinstance(ending, Returned) else "err", msgspec.Raw(ending.value)
         if x.kind == "stub":
-            await self._desk.stub(x.id, _as_outcome(ending), None, Source())
+            await self._execution_service.stub(x.id, _as_outcome(ending), None, Requester())
             return
         topics: dict[str, list[str]] = {x.name.removeprefix(TOPIC): []}
         locked = []
-        while tasks := await self._tasks.fetch("test", topics, MOST_AT_ONCE, LONGEST_MS):
+        while tasks := await self._tasks.fetch("test", topics, MAX_AT_ONCE, MAX_MS):
             locked += tasks  # a poller cannot ask for one by its id
         for task in locked:
             if task.id != x.id:

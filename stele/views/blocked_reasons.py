@@ -8,7 +8,7 @@ from journal.read.queries import Backlog, Execution, Queries, WorkerReport
 from stele.views import steps
 from stele_core.globs import matches
 
-MOST_LOOKED_AT = 100  # workflows of one tree
+MAX_LOOKED_AT = 100  # workflows of one tree
 _WAITING_FOR_STEPS = "waiting", "cancelling"
 
 
@@ -49,7 +49,7 @@ async def held_in_tree(read: Queries, x: Execution, catalog: Catalog) -> dict[st
         return {}
     found: dict[str, str] = {}
     waiting = [x]
-    for _ in range(MOST_LOOKED_AT):
+    for _ in range(MAX_LOOKED_AT):
         if not waiting:
             break
         x = waiting.pop()

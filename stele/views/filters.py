@@ -12,7 +12,7 @@ from stele_core.text import quote, suggest
 
 UNFINISHED = "unfinished"
 OUTCOMES = ("ok", "err", *get_args(FailureKind), "not_approved", UNFINISHED)
-LONGEST_GLOB = 400
+MAX_GLOB_LENGTH = 400
 
 _DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
 
@@ -35,8 +35,8 @@ def parse(
 
 def glob(text: str) -> str:
     """`.../interface.function` works here as it does in a call."""
-    if len(text := text.strip()) > LONGEST_GLOB:
-        message = f"A function's glob may have {LONGEST_GLOB} characters. Shorten it with *."
+    if len(text := text.strip()) > MAX_GLOB_LENGTH:
+        message = f"A function's glob may have {MAX_GLOB_LENGTH} characters. Shorten it with *."
         raise Rejection("invalid_request", message)
     return f"*{text[3:]}" if text.startswith(".../") else text
 

@@ -6,14 +6,14 @@ import msgspec
 
 from broker.executions.rejection import Rejection
 from journal.journal import Journal
-from journal.read.rejections import Rejected
+from journal.read.rejections import RejectedEntry
 from stele.views.records import View
 from stele_core.text import moment, quote
 
 _ID = re.compile(r"([1-9][0-9]{0,15}-[0-9]{1,15})(?:@([0-9]{1,5}))?")
 
 
-def view(rejected: Rejected) -> View:
+def view(rejected: RejectedEntry) -> View:
     """Its fields are pairs, as one may have been sent twice."""
     fields = [[_text(name), _text(value)] for name, value in rejected.fields]
     return {

@@ -17,7 +17,7 @@ from redis.retry import Retry as BlockingRetry
 
 from stele_core.redis.primaries import Node, PrimaryInDoubt, Sentinels, confirm_in_cluster
 
-MOST_SHARDS = 64
+MAX_SHARDS = 64
 SOCKET_SECONDS = 10.0
 FOLLOW_SECONDS = 0.5
 MOVE_SECONDS = 30.0  # that even an impatient caller waits for a failover or a slot's move
@@ -36,7 +36,7 @@ _PASSING_TYPES = (
 )
 
 
-def is_passing(error: BaseException) -> bool:
+def is_transient(error: BaseException) -> bool:
     return isinstance(error, _PASSING_TYPES) or str(error).startswith(_PASSING)
 
 
@@ -72,7 +72,7 @@ class Address:
                 "The Redis address is not valid. Write it as redis://[:password@]host[:port], "
                 "with any special character in the password percent-encoded. For Sentinel, write "
                 "redis+sentinel://host:port,host:port/service. Any ?shards= is from 1 to "
-                f"{MOST_SHARDS}."
+                f"{MAX_SHARDS}."
             ) from None
 
     def _parse(self, url: str) -> None:
@@ -88,7 +88,7 @@ class Address:
         if scheme.endswith("+sentinel"):
             scheme, (_, service, *database) = scheme.removesuffix("+sentinel"), path.split("/")
             self._service, path = unquote(service), "/".join(["", *database])
-        if not 1 <= self.shards <= MOST_SHARDS or self._service == "":
+        if not 1 <= self.shards <= MAX_SHARDS or self._service == "":
             raise ValueError
         split = [urlsplit(f"//{host}") for host in hosts.split(",")]
         usual = 26379 if self._service else 6379
@@ -149,7 +149,7 @@ class Address:
             self._unsettled_until = monotonic() + SETTLE_SECONDS
         if self.is_redirect(error):
             return True
-        return is_passing(error) and monotonic() < self._unsettled_until
+        return is_transient(error) and monotonic() < self._unsettled_until
 
     async def follow(self) -> None:
         """Keep looking for the primary, as the old one goes on answering reads after a failover."""

@@ -6,12 +6,12 @@ from typing import Any
 import hiredis
 from redis import exceptions
 
-from stele_core.redis.address import SOCKET_SECONDS, is_passing
+from stele_core.redis.address import SOCKET_SECONDS, is_transient
 
 _pack: Any = hiredis.pack_command
 
 
-class Line:
+class RawConnection:
     """Replies are left as Redis sent them."""
 
     def __init__(self, connection: Any) -> None:
@@ -42,7 +42,7 @@ class Line:
             raise exceptions.TimeoutError("no reply") from None
         if refusal is None:
             return replies
-        if is_passing(refusal):  # after a failover, this socket leads to a replica
+        if is_transient(refusal):  # after a failover, this socket leads to a replica
             await self.close()
         raise refusal
 

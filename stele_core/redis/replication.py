@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 from redis import exceptions
 
-from stele_core.redis.address import Address, is_passing
-from stele_core.redis.connection import Line
+from stele_core.redis.address import Address, is_transient
+from stele_core.redis.connection import RawConnection
 from stele_core.redis.primaries import Node, PrimaryInDoubt
 
 Command = tuple[object, ...]
@@ -71,10 +71,10 @@ class Replicas(NamedTuple):
     doubt: str | None = None  # why the primary cannot be confirmed
 
 
-class ReplicatedLine:
-    """A `Line` for writes. After an error, a write may or may not have been stored."""
+class ReplicatedConnection:
+    """A `RawConnection` for writes. After an error, a write may or may not have been stored."""
 
-    def __init__(self, address: Address, line: Line) -> None:
+    def __init__(self, address: Address, line: RawConnection) -> None:
         self._address, self._line = address, line
         self.on_replica_lost: Callable[[Node], None] | None = None
         self._is_ready = False
@@ -169,7 +169,7 @@ class ReplicatedLine:
         except exceptions.ResponseError as error:
             # Where a failover is to be expected, missing rights must not pass in silence.
             lacks_rights = isinstance(error, exceptions.NoPermissionError)
-            if is_passing(error) or (lacks_rights and self._address.can_move):
+            if is_transient(error) or (lacks_rights and self._address.can_move):
                 raise
             return None
         return state

@@ -12,16 +12,16 @@ from broker.catalog.changes import configure
 from broker.catalog.registry import Registry
 from broker.deploy import publish
 from broker.dispatcher import Dispatcher
-from broker.executions.retry import Mender
-from broker.executions.service import Desk
+from broker.executions.retry import RetryService
+from broker.executions.service import ExecutionService
 from journal.journal import open_journal, running
 from journal.model.keys import Keys
-from journal.model.transitions import Expire, Fire, Source
+from journal.model.transitions import FireTimers, ReclaimLeases, Requester
 from journal.read.listing import OPEN, Filter
 from stele import AsyncClient
 from stele.views import records
 from tests.support.apps import API, write_app
-from workers.context import Workshop
+from workers.context import WorkerContext
 from workers.worker import Worker
 
 KEYS = Keys()
@@ -48,18 +48,20 @@ class Process:
     async def _run(self, url, concurrency, only, env, dispatcher):
         async with open_journal(url) as self.journal:
             for shard in self.journal.shards:
-                shard.server.patient = True
-            self.shop = Workshop(self.journal, Registry(self.journal), env)
-            await self.shop.sandbox.warm()
-            self.worker = Worker(self.shop, concurrency, only)
+                shard.server.retry_forever = True
+            self.context = WorkerContext(self.journal, Registry(self.journal), env)
+            await self.context.sandbox.warm()
+            self.worker = Worker(self.context, concurrency, only)
             parts = [self.worker] * bool(concurrency)
-            parts += [Dispatcher(it, self.shop.registry) for it in self.journal.shards] * dispatcher
+            parts += [
+                Dispatcher(it, self.context.registry) for it in self.journal.shards
+            ] * dispatcher
             try:
                 async with running(self.journal.listen(), *(part.run() for part in parts)):
                     self._ready.set()
                     await asyncio.Future()
             finally:
-                await self.shop.close()
+                await self.context.close()
 
     async def crash(self):
         """Stop at once. Nothing that is still queued reaches Redis."""
@@ -79,9 +81,9 @@ class Engine:
         self.url, self.folder, self.journal = url, folder, journal
         self.read = journal.read
         self.registry = Registry(journal)
-        self.desk = Desk(journal, self.registry)
-        self.mender = Mender(journal, self.registry)
-        self.shop = Workshop(journal, self.registry, {})
+        self.execution_service = ExecutionService(journal, self.registry)
+        self.retry_service = RetryService(journal, self.registry)
+        self.context = WorkerContext(journal, self.registry, {})
         self.client = AsyncClient(url)
         self.processes = []
 
@@ -97,7 +99,7 @@ class Engine:
         return await self.deploy_folder(folder, *approve)
 
     async def deploy_folder(self, path, *approve):
-        sandbox = self.shop.sandbox
+        sandbox = self.context.sandbox
         return await publish.deploy(path, None, self.journal, self.registry, sandbox, approve)
 
     async def worker(self, concurrency=8, *, only=(), env=None, dispatcher=True, url=None):
@@ -174,10 +176,12 @@ class Engine:
         return [line.message for line in await self.read.logs(id)]
 
     async def cancel(self, id="run", force=False):
-        return await self.desk.cancel(id, Source(), force)
+        return await self.execution_service.cancel(id, Requester(), force)
 
     async def answer(self, id, outcome, join_set=None):
-        return await self.desk.stub(id, json.dumps(outcome).encode(), join_set, Source())
+        return await self.execution_service.stub(
+            id, json.dumps(outcome).encode(), join_set, Requester()
+        )
 
     async def tamper(self, id, **fields):
         """Change an execution's state behind the engine's back."""
@@ -190,14 +194,14 @@ class Engine:
         """Make every timer due."""
         for name in await self.redis.zrange(KEYS.timers, 0, -1):
             await self.redis.zadd(KEYS.timers, {name: 0}, xx=True)
-        await self.journal.send(Fire())
+        await self.journal.send(FireTimers())
 
     async def lapse_leases(self):
         """As if a lease period had passed with no renewal."""
         for id in await self.redis.zrange(KEYS.leases, 0, -1):
             await self.redis.zadd(KEYS.leases, {id: 0}, xx=True)
         await self.redis.hdel(KEYS.meta, "pulse", "grace_until")
-        while await self.journal.send(Expire()) == "more":
+        while await self.journal.send(ReclaimLeases()) == "more":
             pass
 
     async def dump(self):
@@ -221,7 +225,7 @@ class Engine:
             elif not process.task.cancelled():
                 process.task.result()
         await self.client.close()
-        await self.shop.close()
+        await self.context.close()
 
     async def check_invariants(self):
         """Every execution is in exactly the place that its state says, and no child is orphaned."""

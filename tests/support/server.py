@@ -16,11 +16,11 @@ from broker.catalog.registry import Registry
 from broker.dispatcher import Dispatcher
 from journal.journal import open_journal, running
 from stele.server.http.access import ApiAccess
-from stele.server.server import Options, Server
+from stele.server.server import HttpServer, ServerOptions
 from tests.support.apps import realm
 from tests.support.engine import PATIENCE, until
 from tests.support.shell import ROOT
-from workers.context import Workshop
+from workers.context import WorkerContext
 
 TASKS = "/v1/external-tasks"
 ADMISSION = "/api/v1/handlers/realms/depot/admission"
@@ -68,19 +68,19 @@ class Site:
     async def _run(self, url, env, token, options):
         try:
             async with open_journal(url) as self.journal:
-                self.journal.server.patient = True
-                shop = Workshop(self.journal, Registry(self.journal), env)
-                await shop.sandbox.warm()
-                options = Options(**{"port": 0, "webhook_port": 0, **options})
-                self.server = Server(shop, options, ApiAccess(options.host, token))
-                loops = self.journal.signals.run(), Dispatcher(self.journal, shop.registry).run()
+                self.journal.server.retry_forever = True
+                context = WorkerContext(self.journal, Registry(self.journal), env)
+                await context.sandbox.warm()
+                options = ServerOptions(**{"port": 0, "webhook_port": 0, **options})
+                self.server = HttpServer(context, options, ApiAccess(options.host, token))
+                loops = self.journal.signals.run(), Dispatcher(self.journal, context.registry).run()
                 try:
                     async with self.server.listening(), running(*loops):
                         self.url, self.hooks = self.server.api.url, self.server.webhooks.url
                         self._ready.set()
                         await asyncio.Future()
                 finally:
-                    await shop.close()
+                    await context.close()
         finally:
             self._ready.set()
 

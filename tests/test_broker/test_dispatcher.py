@@ -6,7 +6,7 @@ import pytest
 
 from broker import dispatcher
 from journal.model.keys import GROUP
-from journal.model.transitions import Create, Watch
+from journal.model.transitions import AwaitOutcome, Create
 from tests.support.apps import ADD
 from tests.support.engine import KEYS, until
 
@@ -37,7 +37,7 @@ async def are_read(engine, count):
 async def test_a_stranded_action_is_handled_though_later_ones_wait_for_it(
     engine, monkeypatch, action, count
 ):
-    monkeypatch.setattr(dispatcher, "MOST_IN_HAND", 4)
+    monkeypatch.setattr(dispatcher, "MAX_IN_HAND", 4)
     monkeypatch.setattr("journal.redis.invocations.STRANDED_MS", 50_000)
     stranded = await strand(engine, "me", action=action, id="nobody", **FIELDS[action])
     await engine.start(ADD)
@@ -72,7 +72,7 @@ async def test_an_action_that_is_recovered_before_its_submit_still_finds_it(engi
             held.append(asyncio.ensure_future(send_when_asked(step)))
             return held[0]
         verdict = send(step, **options)
-        if isinstance(step, Watch) and held:
+        if isinstance(step, AwaitOutcome) and held:
             asked.append(verdict)
         return verdict
 

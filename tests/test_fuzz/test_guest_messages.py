@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from sandbox.guest import Allowance, Asked, Returned
+from sandbox.guest import Deadline, HostCall, Returned
 from tests.support.apps import ADD, ASK, activity, realm, workflow
 from tests.support.engine import KEYS, until
 from tests.test_fuzz.fuzzer import Fuzzer, trying
@@ -91,14 +91,14 @@ class Tampered:
             return step
         if isinstance(step, Returned):
             step = Returned(fuzz.json(step.value))
-        elif isinstance(step, Asked) and step.op == "fetch":
+        elif isinstance(step, HostCall) and step.op == "fetch":
             request = json.loads(step.body)
             key = fuzz.choice(sorted(request.keys() - {"url"}))  # it must stay with our server
-            step = Asked("fetch", json.dumps(request | {key: fuzz.tree(request[key])}).encode())
-        elif isinstance(step, Asked) and fuzz.random() < 0.1:
-            step = Asked(fuzz.choice(OPS), step.body)
-        elif isinstance(step, Asked):
-            step = Asked(step.op, fuzz.json(step.body))
+            step = HostCall("fetch", json.dumps(request | {key: fuzz.tree(request[key])}).encode())
+        elif isinstance(step, HostCall) and fuzz.random() < 0.1:
+            step = HostCall(fuzz.choice(OPS), step.body)
+        elif isinstance(step, HostCall):
+            step = HostCall(step.op, fuzz.json(step.body))
         self._messages.append(step)
         return step
 
@@ -115,14 +115,14 @@ async def test_no_message_upsets_the_worker_or_spoils_a_history(fuzz, engine, se
     process = await engine.start(
         WORKFLOW, act, ADD, ASK, files=files, env={"URL": server.url}, concurrency=100
     )
-    real_guest, sent = process.shop.guest, {}
+    real_guest, sent = process.context.guest, {}
 
     async def guest(function):
         made = await real_guest(function)
         if function.name != target:
             return made
         if function.kind != "workflow":  # it may be left waiting for a ticket that it never had
-            made.allowance = Allowance(1)
+            made.deadline = Deadline(1)
         return Tampered(made, sent)
 
     async def all_ended():
@@ -133,7 +133,7 @@ async def test_no_message_upsets_the_worker_or_spoils_a_history(fuzz, engine, se
         await engine.skip_time()
         return all([await engine.read.outcome(id) for id in ids])
 
-    process.shop.guest = guest
+    process.context.guest = guest
     for _ in fuzz.rounds(1):
         sent.clear()
         numbers = fuzz.sample(range(10**9), 100)

@@ -125,7 +125,7 @@ async def test_a_manifest_that_is_deployed_can_be_loaded_again(fuzz, engine):
             built = await engine.deploy_folder(app(engine.folder, manifest))
             catalog = await Registry(engine.journal).refresh()
             assert catalog.functions == built.deployment.functions
-            engine.shop.environment.review(catalog.functions.values())
+            engine.context.environment.review(catalog.functions.values())
 
 
 def test_a_realm_is_read_or_has_problems(fuzz):

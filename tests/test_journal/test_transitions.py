@@ -5,7 +5,7 @@ import asyncio
 import pytest
 from msgspec import Raw
 
-from journal.commit import MOST_WEIGHT
+from journal.commit import MAX_WEIGHT
 from journal.errors import NewerFormat, SteleError, TransitionFailed
 from journal.journal import open_journal
 from journal.model.events import Created, Opened, Outcome, to_text
@@ -13,19 +13,19 @@ from journal.model.keys import FORMAT, GROUP
 from journal.model.transitions import (
     Append,
     Create,
-    Expire,
-    Fetch,
-    Fire,
-    New,
+    EndAttempt,
+    FireTimers,
+    LockTasks,
+    NewExecution,
     Offer,
-    Publish,
-    Release,
-    Renew,
-    Settle,
-    Source,
-    Start,
-    Tidy,
-    Timer,
+    PublishCatalog,
+    ReclaimLeases,
+    ReleaseLease,
+    RenewLeases,
+    Requester,
+    StartChild,
+    StartTimer,
+    TrimExpired,
 )
 from tests.support.engine import KEYS
 from tests.support.redis_server import RedisServer
@@ -35,7 +35,7 @@ EVENT = to_text(Opened("g:1"))
 
 
 def new(id, kind="activity", name="f"):
-    return New(id, name, "v", kind, "null", to_text(Created(name, "v", Raw(b"[]"))))
+    return NewExecution(id, name, "v", kind, "null", to_text(Created(name, "v", Raw(b"[]"))))
 
 
 class Hand:
@@ -43,7 +43,7 @@ class Hand:
 
     def __init__(self, journal):
         self.journal, self.room, self.taken = journal, Offer(), []
-        journal.taker = self
+        journal.lease_receiver = self
 
     def offer(self):
         return self.room
@@ -53,12 +53,12 @@ class Hand:
 
     async def claim(self, step=None, **room):
         self.room, self.taken = Offer(**room), []
-        await self.journal.send(step or Renew([]))
+        await self.journal.send(step or RenewLeases([]))
         self.room = Offer()
         return self.taken
 
     async def lease(self, id, kind="activity"):
-        [lease] = await self.claim(Create(new(id, kind), Source(), 0), **{kind: 1})
+        [lease] = await self.claim(Create(new(id, kind), Requester(), 0), **{kind: 1})
         return {"id": lease.id, "token": lease.token}
 
 
@@ -74,9 +74,9 @@ async def test_a_slow_worker_cannot_overwrite_its_successor(engine, hand):
     assert (successor.attempt, successor.deaths) == (2, 1)
 
     send = engine.journal.send
-    assert await send(Renew([("run", slow["token"], 0)])) == {"look": ["run"]}
-    assert await send(Settle(**slow, result=Outcome("ok", '{"ok":"stale"}'))) == "lease_lost"
-    assert await send(Settle(id="run", token=successor.token, result=OK)) == "finished"
+    assert await send(RenewLeases([("run", slow["token"], 0)])) == {"look": ["run"]}
+    assert await send(EndAttempt(**slow, result=Outcome("ok", '{"ok":"stale"}'))) == "lease_lost"
+    assert await send(EndAttempt(id="run", token=successor.token, result=OK)) == "finished"
     assert await engine.outcome() == {"ok": 1}
 
 
@@ -99,15 +99,15 @@ async def test_a_write_that_relies_on_a_response_that_is_not_stored_is_refused(e
 async def test_a_response_that_comes_as_its_workflow_goes_to_sleep_wakes_it_once(engine, hand):
     """Pitfalls 27 and 48."""
     held, send = await hand.lease("run", "workflow"), engine.journal.send
-    children = [Start(new(f"run.g:1_{n}")) for n in (1, 2, 3)]
+    children = [StartChild(new(f"run.g:1_{n}")) for n in (1, 2, 3)]
     first, *others = await hand.claim(
         Append(**held, position=1, known=0, effects=children), activity=3
     )
-    await send(Settle(id=first.id, token=first.token, result=OK))
-    await send(Release(**held, position=1, known=0, waits_on="g:1"))
+    await send(EndAttempt(id=first.id, token=first.token, result=OK))
+    await send(ReleaseLease(**held, position=1, known=0, waits_on="g:1"))
     assert (await engine.status())["state"] == "queued"
     for child in others:
-        await send(Settle(id=child.id, token=child.token, result=OK))
+        await send(EndAttempt(id=child.id, token=child.token, result=OK))
     assert [lease.id for lease in await hand.claim(workflow=9)] == ["run"]
 
 
@@ -115,7 +115,7 @@ async def test_a_transition_that_raises_harms_only_its_own_execution(engine, han
     """Pitfall 42."""
     broken, sound = await hand.lease("broken"), await hand.lease("sound")
     await engine.redis.set(KEYS.history + "broken", "tampered")
-    steps = [Settle(**held, result=OK) for held in (broken, broken, sound)]
+    steps = [EndAttempt(**held, result=OK) for held in (broken, broken, sound)]
     error, *verdicts = await asyncio.gather(
         *map(engine.journal.send, steps), return_exceptions=True
     )
@@ -123,25 +123,25 @@ async def test_a_transition_that_raises_harms_only_its_own_execution(engine, han
     assert verdicts == ["lease_lost", "finished"]
 
     await engine.lapse_leases()
-    await engine.journal.send(Create(new("later"), Source(), 0))
+    await engine.journal.send(Create(new("later"), Requester(), 0))
     assert [lease.id for lease in await hand.claim(activity=9)] == ["later"]
     await engine.redis.flushall()  # the invariants cannot hold for it
 
 
 async def test_an_error_in_the_script_names_its_file_and_line(engine):
-    with pytest.raises(TransitionFailed, match=r"transitions/renew\.lua:4"):
-        await engine.journal.send(Renew([1]))
+    with pytest.raises(TransitionFailed, match=r"transitions/renew_leases\.lua:4"):
+        await engine.journal.send(RenewLeases([1]))
 
 
 async def test_thousands_of_timers_fire_in_bounded_batches(engine, hand):
     """Pitfall 15."""
     held = await hand.lease("run", "workflow")
     for start in range(0, 9000, 500):
-        timers = [Timer(f"g:1_d{n}", 2**42) for n in range(start, start + 500)]
+        timers = [StartTimer(f"g:1_d{n}", 2**42) for n in range(start, start + 500)]
         await engine.journal.send(Append(**held, position=1, known=0, effects=timers))
     await engine.redis.zunionstore(KEYS.timers, {KEYS.timers: 0})
     rounds = 1
-    while await engine.journal.send(Fire()) != "none":
+    while await engine.journal.send(FireTimers()) != "none":
         rounds += 1
     assert (rounds, await engine.redis.llen(KEYS.responses + "run")) == (36, 9000)
 
@@ -152,17 +152,17 @@ async def test_nothing_is_reclaimed_just_after_a_gap_in_service(engine, hand):
     await engine.redis.zadd(KEYS.leases, {"run": 0})
     await engine.redis.hset(KEYS.meta, "pulse", engine.journal.now() - 30_000)
     for _ in range(2):
-        await engine.journal.send(Expire())
-    assert await engine.journal.send(Renew([("run", held["token"], 0)])) == "renewed"
+        await engine.journal.send(ReclaimLeases())
+    assert await engine.journal.send(RenewLeases([("run", held["token"], 0)])) == "renewed"
 
 
 async def test_a_claim_takes_no_more_than_its_room_and_shares_it_oldest_first(engine, hand):
     """Pitfall 51."""
     for n in range(150):
-        engine.journal.post(Create(new(f"e{n}", name=f"f{n % 50}"), Source(), 0))
+        engine.journal.post(Create(new(f"e{n}", name=f"f{n % 50}"), Requester(), 0))
     await hand.claim()
     assert [lease.id for lease in await hand.claim(activity=2)] == ["e0", "e1"]
-    fresh = Create(new("fresh"), Source(), 0)
+    fresh = Create(new("fresh"), Requester(), 0)
     assert [lease.id for lease in await hand.claim(fresh, activity=1, skip=["f2"])] == ["e3"]
     assert len(await hand.claim(activity=500)) == 148
 
@@ -170,10 +170,10 @@ async def test_a_claim_takes_no_more_than_its_room_and_shares_it_oldest_first(en
 async def test_batches_are_bounded_and_a_renewal_goes_first(engine):
     """Pitfall 52."""
     creates = [
-        engine.journal.send(Create(new(f"e{n}"), Source(), 0)) for n in range(5 * MOST_WEIGHT)
+        engine.journal.send(Create(new(f"e{n}"), Requester(), 0)) for n in range(5 * MAX_WEIGHT)
     ]
-    await engine.journal.send(Renew([]), first=True)
-    assert sum(create.done() for create in creates) == MOST_WEIGHT
+    await engine.journal.send(RenewLeases([]), first=True)
+    assert sum(create.done() for create in creates) == MAX_WEIGHT
     await creates[-1]
 
 
@@ -181,7 +181,7 @@ async def test_time_is_redis_time(url, monkeypatch):
     """Pitfall 17."""
     monkeypatch.setattr("journal.commit.time", lambda: 0)
     async with open_journal(url) as journal:
-        await journal.send(Create(new("run"), Source(), 0))
+        await journal.send(Create(new("run"), Requester(), 0))
         assert 0 <= journal.now() - (await journal.read.execution("run")).created < 60_000
 
 
@@ -193,19 +193,19 @@ async def test_tidying_drops_old_results_but_no_consumer_that_holds_entries(engi
     await engine.redis.xadd(KEYS.invocations, {"function": "f"})
     await engine.redis.xreadgroup(GROUP, "holder", {KEYS.invocations: ">"})
     await engine.redis.xgroup_createconsumer(KEYS.invocations, GROUP, "gone")
-    assert await engine.journal.send(Tidy(-1, 60_000, 60_000)) == "more"
+    assert await engine.journal.send(TrimExpired(-1, 60_000, 60_000)) == "more"
     assert await engine.redis.xlen(KEYS.results) == 0
     consumers = await engine.redis.xinfo_consumers(KEYS.invocations, GROUP)
     assert [consumer["name"] for consumer in consumers] == ["holder"]
 
 
 async def test_a_newer_format_is_left_alone(engine):
-    await engine.journal.send(Fire())
+    await engine.journal.send(FireTimers())
     assert await engine.redis.hget(KEYS.meta, "format") == str(FORMAT)
     with pytest.raises(NewerFormat, match=f"format {FORMAT + 1}"):
         async with open_journal(engine.url) as running:
             await engine.redis.hset(KEYS.meta, "format", FORMAT + 1)
-            await running.send(Create(new("run"), Source(), 0))
+            await running.send(Create(new("run"), Requester(), 0))
     with pytest.raises(NewerFormat, match="Upgrade Stele"):
         async with open_journal(engine.url):
             pass
@@ -236,12 +236,12 @@ async def test_a_redis_that_can_lose_everything_is_refused(tmp_path, options, pr
 async def test_a_pause_holds_back_the_next_poll_even_in_the_same_batch(engine):
     journal = engine.journal
     for id in "a", "b":
-        await journal.send(Create(new(id, "external"), Source(), 0))
-    poll = Fetch("poller", {"f": {}}, 1, 60_000)
+        await journal.send(Create(new(id, "external"), Requester(), 0))
+    poll = LockTasks("poller", {"f": {}}, 1, 60_000)
 
     before, _, after = await asyncio.gather(
         journal.send(poll),
-        journal.send(Publish(0, put={"limits": {"f": '{"paused":true}'}})),
+        journal.send(PublishCatalog(0, put={"limits": {"f": '{"paused":true}'}})),
         journal.send(poll),
     )
     assert before != after == {"tasks": "[]"}

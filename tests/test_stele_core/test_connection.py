@@ -7,14 +7,14 @@ import uvloop
 from redis import exceptions
 
 from stele_core.redis.address import Address
-from stele_core.redis.connection import Line
+from stele_core.redis.connection import RawConnection
 
 
 @pytest.mark.parametrize("run", [asyncio.run, uvloop.run], ids=["asyncio", "uvloop"])
 def test_a_socket_that_was_reset_while_idle_is_a_fault_that_passes(url, run):
     async def story():
         connection = Address(url).pool(1).make_connection()
-        line = Line(connection)
+        line = RawConnection(connection)
         await line.call("PING")
         connection._writer.transport.abort()  # as a failover does, or a reset from the network
         await asyncio.sleep(0)

@@ -7,15 +7,15 @@ import asyncio
 from collections.abc import Callable
 from time import monotonic
 
-MOST_AT_ONCE = 64  # as each may need a new instance
+MAX_AT_ONCE = 64  # as each may need a new instance
 ACTIVITIES_FOR_EACH = 32  # that a busy worker takes for each workflow
-FEWEST_BUSY, MOST_BUSY = 8, 64  # bounds on the wave of activities that shows it to be busy
+MIN_BUSY, MAX_BUSY = 8, 64  # bounds on the wave of activities that shows it to be busy
 BUSY_SECONDS = 0.05
 
 
-class Intake:
+class StartThrottle:
     def __init__(self, wave: int, on_eased: Callable[[], None]) -> None:
-        self._busy_at, self._on_eased = min(max(wave, FEWEST_BUSY), MOST_BUSY), on_eased
+        self._busy_at, self._on_eased = min(max(wave, MIN_BUSY), MAX_BUSY), on_eased
         self._earned = 0  # in activities
         self._busy_until = 0.0
         self._watching = False
@@ -23,7 +23,7 @@ class Intake:
     @property
     def room(self) -> int:
         is_busy = monotonic() < self._busy_until
-        return self._earned // ACTIVITIES_FOR_EACH if is_busy else MOST_AT_ONCE
+        return self._earned // ACTIVITIES_FOR_EACH if is_busy else MAX_AT_ONCE
 
     def note(self, activities: int, filled: bool) -> None:
         """A batch has come back with this many, which `filled` the slots that it offered or not."""

@@ -15,7 +15,7 @@ class _Waiting(NamedTuple):
     awaited: Collection[str]
 
 
-class Lenders:
+class SuspendedHandlers:
     def __init__(self, budget: MemoryBudget, most: int) -> None:
         self._budget, self._most = budget, max(most, 1)
         self._waiting: dict[object, _Waiting] = {}

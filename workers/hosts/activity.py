@@ -10,12 +10,12 @@ from msgspec import Struct
 from broker.catalog.definitions import Function
 from broker.catalog.settings import Settings
 from journal.model.transitions import Lease
-from sandbox.guest import Allowance, Asked, answer, error
+from sandbox.guest import Deadline, HostCall, answer, error
 from sandbox.js.web_services import SERVICES, Outgoing
 from workers.hosts import pending_operations
 from workers.hosts.environment import Access
-from workers.hosts.execution_log import Logbook
-from workers.hosts.outbound import Network, Outbound, TooLarge
+from workers.hosts.execution_log import ExecutionLog
+from workers.hosts.outbound import BodyTooLarge, Network, Outbound
 
 
 class _Timer(Struct):
@@ -30,33 +30,36 @@ class ActivityHost:
         function: Function,
         access: Access,
         settings: Settings,
-        allowance: Allowance,
+        deadline: Deadline,
         network: Network,
     ) -> None:
         self._lease, self._function, self._access = lease, function, access
-        self._settings, self._allowance, self._network = settings, allowance, network
-        self.logbook = Logbook(function.log_level, settings.log_limit, lease.attempt, access.redact)
+        self._settings, self._deadline, self._network = settings, deadline, network
+        self.execution_log = ExecutionLog(
+            function.log_level, settings.log_limit, lease.attempt, access.redact
+        )
 
-    async def __call__(self, asked: Asked) -> bytes:
+    async def __call__(self, asked: HostCall) -> bytes:
         match asked.op:
             case "log":
-                self.logbook.hear(asked.body)
+                self.execution_log.hear(asked.body)
             case "now":
                 return answer(time.time_ns() // 1_000_000)
             case "env":
                 return answer(self._env())
-            case "timer" | "fetch" if self._tickets.full:
+            case "timer" | "fetch" if self._operations.full:
                 return error(
-                    f"{pending_operations.MOST:,} timers and requests are unfinished, the limit."
+                    f"{pending_operations.MAX_COUNT:,} timers and requests are unfinished, "
+                    "the limit."
                 )
             case "timer":
                 timer = msgspec.json.decode(asked.body, type=_Timer)
-                self._tickets.set_timer(timer.ticket, timer.ms / 1000)
+                self._operations.set_timer(timer.ticket, timer.ms / 1000)
             case "fetch":
                 return self._fetch(asked.body)
             case "abandon":
                 ticket = msgspec.json.decode(asked.body, type=int)
-                self._tickets.abandon(ticket)
+                self._operations.abandon(ticket)
                 self._outbound.release(ticket)
             case "wait":
                 return answer(await self._wait())
@@ -67,17 +70,17 @@ class ActivityHost:
         return answer()
 
     def close(self) -> None:
-        self._tickets.close()
+        self._operations.close()
 
     async def _wait(self) -> tuple[int, object] | None:
         """With nothing by the deadline, `drive` ends the run before the guest hears."""
         while True:
-            ended = await self._tickets.next(self._allowance.ends)
+            ended = await self._operations.next(self._deadline.ends)
             self._outbound.credit_waiting()
             if ended:
                 self._outbound.release(ended[0])
                 return ended
-            if self._allowance.left() < 0:
+            if self._deadline.left() < 0:
                 return None
 
     def _env(self) -> dict[str, str]:
@@ -89,14 +92,14 @@ class ActivityHost:
         request = msgspec.json.decode(body, type=Outgoing)
         try:
             self._outbound.hold(request.ticket, len(body))
-        except TooLarge as fault:
+        except BodyTooLarge as fault:
             return error(str(fault))
-        self._tickets.start(request.ticket, self._outbound.fetch(request))
+        self._operations.start(request.ticket, self._outbound.fetch(request))
         return answer()
 
     @cached_property
-    def _tickets(self) -> pending_operations.Tickets:
-        return pending_operations.Tickets()
+    def _operations(self) -> pending_operations.PendingOperations:
+        return pending_operations.PendingOperations()
 
     @cached_property
     def _placeholders(self) -> dict[str, str]:
@@ -109,6 +112,6 @@ class ActivityHost:
             self._access,
             self._placeholders,
             self._settings,
-            self.logbook,
-            self._allowance,
+            self.execution_log,
+            self._deadline,
         )

@@ -7,9 +7,9 @@ from time import monotonic
 import msgspec
 
 from sandbox.engine.memory_budget import SMALL, Claim, current_claim
-from sandbox.guest import Asked, Ending, Guest, Step, error
+from sandbox.guest import Ending, Guest, HostCall, Step, error
 
-Host = Callable[[Asked], Awaitable[bytes]]
+Host = Callable[[HostCall], Awaitable[bytes]]
 
 BREATH_SECONDS = 0.002
 
@@ -27,22 +27,22 @@ async def drive(guest: Guest, params: bytes, host: Host) -> Ending:
 
 async def drive_on(guest: Guest, step: Step, host: Host, claim: Claim | None) -> Ending:
     """Go on with a guest that has started, and is among the claim's guests."""
-    allowance = guest.allowance
+    deadline = guest.deadline
     if claim:
         claim.has_started = True
         claim.observe()
-    while isinstance(step, Asked):
+    while isinstance(step, HostCall):
         try:
             reply = await host(step)
         except (msgspec.DecodeError, RecursionError) as cause:
             reply = error(f"The arguments of this call cannot be used: {cause}", "TypeError")
-        if (now := monotonic()) > allowance.ends:
-            return allowance.exceeded()
+        if (now := monotonic()) > deadline.ends:
+            return deadline.exceeded()
         # A guest whose every request is answered at once must not hog the loop.
-        if now - allowance.rested > BREATH_SECONDS:
+        if now - deadline.rested > BREATH_SECONDS:
             await asyncio.sleep(0)
-            allowance.rested = monotonic()
-            allowance.ends += allowance.rested - now
+            deadline.rested = monotonic()
+            deadline.ends += deadline.rested - now
         if claim and claim.name in claim.budget.expected and claim.needs_grant():
             await claim.grow()
         step = await guest.reply(reply)

@@ -10,7 +10,7 @@ from broker.catalog.definitions import AllowedHost, Function
 from broker.catalog.variables import Unset, interpolate
 from broker.types import values
 from broker.types.names import Type, snake
-from sandbox.guest import Broke, Ending, Returned, Threw, Trapped
+from sandbox.guest import Ending, Faulted, Returned, Threw, Trapped
 from sandbox.net import policy, proxies
 
 _JSON_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"')
@@ -51,7 +51,7 @@ class Access:
         if isinstance(ending, Threw):
             value = msgspec.Raw(self._redact_json(bytes(ending.value), function))
             return msgspec.structs.replace(ending, value=value, stack=self.redact(ending.stack))
-        if isinstance(ending, Broke | Trapped):
+        if isinstance(ending, Faulted | Trapped):
             reason, stack = self.redact(ending.reason), self.redact(ending.stack)
             return msgspec.structs.replace(ending, reason=reason, stack=stack)
         if isinstance(ending, Returned):

@@ -15,7 +15,7 @@ _RANKS = {level: rank for rank, level in enumerate((*get_args(Level), "off"))}
 _decode = msgspec.json.Decoder(tuple[Level, str]).decode
 
 
-class Logbook:
+class ExecutionLog:
     def __init__(
         self,
         level: str,

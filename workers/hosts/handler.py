@@ -12,17 +12,17 @@ from broker.executions.rejection import Rejection
 from broker.realms import handler_values
 from broker.types import offloading
 from journal.model.events import Outcome
-from sandbox.guest import Allowance, Asked, Guest, answer, error, value_size
+from sandbox.guest import Deadline, Guest, HostCall, answer, error, value_size
 from sandbox.js.web_services import SERVICES
 from stele_core.text import quote
-from workers.context import Workshop
+from workers.context import WorkerContext
 from workers.hosts.drive import drive
-from workers.hosts.execution_log import Logbook
-from workers.hosts.pending_operations import Tickets
+from workers.hosts.execution_log import ExecutionLog
+from workers.hosts.pending_operations import PendingOperations
 
-MOST_UNFINISHED = 256  # calls of one guest
+MAX_UNFINISHED = 256  # calls of one guest
 SIBLINGS_AT_ONCE = 4  # of one guest; the others wait their turn
-MOST_GUESTS = 32  # for one execution, however they nest
+MAX_GUESTS = 32  # for one execution, however they nest
 
 REFUSED = "The call was refused. The execution's log says why."
 
@@ -41,12 +41,12 @@ class _Timer(Struct):
 class Caller(Protocol):
     """The execution on whose slot a handler and its siblings run."""
 
-    shop: Workshop
+    context: WorkerContext
     approval: str | None
     siblings: int  # running, or about to
 
     @property
-    def logbook(self) -> Logbook: ...
+    def execution_log(self) -> ExecutionLog: ...
 
     async def is_approved(self) -> bool: ...
 
@@ -54,58 +54,61 @@ class Caller(Protocol):
 
 
 async def run_handler(caller: Caller, function: Function, guest: Guest, params: bytes) -> Outcome:
-    host = _HandlerHost(caller, function, guest.allowance)
+    host = _HandlerHost(caller, function, guest.deadline)
     try:
         ending = await drive(guest, params, host)
     finally:
         guest.close()
         host.close()
-    settings = caller.shop.registry.catalog.settings
+    settings = caller.context.registry.catalog.settings
     return await offloading.check(
-        value_size(ending), handler_values.judge, function, ending, settings
+        value_size(ending), handler_values.outcome_of, function, ending, settings
     )
 
 
 class _HandlerHost:
-    def __init__(self, caller: Caller, function: Function, allowance: Allowance) -> None:
-        self._caller, self._function, self._allowance = caller, function, allowance
-        self._tickets: Tickets | None = None
+    def __init__(self, caller: Caller, function: Function, deadline: Deadline) -> None:
+        self._caller, self._function, self._deadline = caller, function, deadline
+        self._operations: PendingOperations | None = None
 
-    async def __call__(self, asked: Asked) -> bytes:
-        if asked.op == "wait" and self._tickets is not None:
+    async def __call__(self, asked: HostCall) -> bytes:
+        if asked.op == "wait" and self._operations is not None:
             ended = None
-            while ended is None and self._allowance.left() > 0:  # a sibling's waits extend it
-                ended = await self._tickets.next(self._allowance.ends)
+            while ended is None and self._deadline.left() > 0:  # a sibling's waits extend it
+                ended = await self._operations.next(self._deadline.ends)
             return answer(ended)
         if not await self._caller.is_approved():
             return error("The realm's approvals have changed, so this call may do no more.")
         match asked.op:
             case "log":
-                self._caller.logbook.hear(asked.body)
+                self._caller.execution_log.hear(asked.body)
             case "now":
                 return answer(time.time_ns() // 1_000_000)
             case "entropy":
                 return answer(SERVICES[asked.op](asked.body))
-            case "timer" if self._tickets is not None and not self._tickets.full:
+            case "timer" if self._operations is not None and not self._operations.full:
                 timer = msgspec.json.decode(asked.body, type=_Timer)
-                self._tickets.set_timer(timer.ticket, timer.ms / 1000)
+                self._operations.set_timer(timer.ticket, timer.ms / 1000)
             case "gateway" | "call":
-                if self._tickets is None:
-                    self._tickets, self._turns = Tickets(), asyncio.Semaphore(SIBLINGS_AT_ONCE)
-                if len(self._tickets) >= MOST_UNFINISHED:
-                    return error(f"{MOST_UNFINISHED} calls are unfinished, the limit. Await some.")
+                if self._operations is None:
+                    self._operations, self._turns = (
+                        PendingOperations(),
+                        asyncio.Semaphore(SIBLINGS_AT_ONCE),
+                    )
+                if len(self._operations) >= MAX_UNFINISHED:
+                    return error(f"{MAX_UNFINISHED} calls are unfinished, the limit. Await some.")
                 call = msgspec.json.decode(asked.body, type=_Call)
-                settings = self._caller.shop.registry.catalog.settings
+                settings = self._caller.context.registry.catalog.settings
                 if (size := len(call.params)) > settings.value_limit:
                     return error(settings.excess("The params are", size, "value_limit"))
-                self._tickets.start(call.ticket, self._serve(asked.op, call))
+                self._operations.start(call.ticket, self._serve(asked.op, call))
             case _:
                 return error("A handler cannot do that.")
         return answer()
 
     def close(self) -> None:
-        if self._tickets is not None:
-            self._tickets.close()
+        if self._operations is not None:
+            self._operations.close()
 
     async def _serve(self, op: str, call: _Call) -> dict[str, Any]:
         try:
@@ -116,12 +119,12 @@ class _HandlerHost:
         except Rejection as rejection:
             if rejection.code in ("invalid_params", "too_large", "paused", "no_room"):
                 return {"refused": rejection.message}
-            self._caller.logbook.write("error", rejection.message)
+            self._caller.execution_log.write("error", rejection.message)
             return {"refused": REFUSED}
 
     def _listed(self, name: str) -> Function:
         assert self._function.handler is not None
-        function = self._caller.shop.registry.catalog.find(name)
+        function = self._caller.context.registry.catalog.find(name)
         if function.name not in self._function.handler.calls:
             raise Rejection(
                 "not_approved", f"{self._function.name} must list {function.name} under calls."
@@ -129,7 +132,7 @@ class _HandlerHost:
         return function
 
     async def _run_sibling(self, call: _Call) -> Outcome:
-        caller, catalog = self._caller, self._caller.shop.registry.catalog
+        caller, catalog = self._caller, self._caller.context.registry.catalog
         sibling = catalog.functions.get(call.function)
         if sibling is None or sibling.realm != self._function.realm:
             message = f"The realm {self._function.realm} has no handler {quote(call.function)}."
@@ -146,14 +149,14 @@ class _HandlerHost:
         checked = await offloading.check(
             len(given), handler_values.check_input, sibling, given, catalog.settings
         )
-        if caller.siblings + 1 >= MOST_GUESTS:
+        if caller.siblings + 1 >= MAX_GUESTS:
             raise Rejection(
-                "too_large", f"{MOST_GUESTS} handlers are running for this call, the limit."
+                "too_large", f"{MAX_GUESTS} handlers are running for this call, the limit."
             )
         caller.siblings += 1
         try:
-            guest = await caller.shop.guest(sibling)
-            guest.allowance = self._allowance
+            guest = await caller.context.guest(sibling)
+            guest.deadline = self._deadline
             return await run_handler(caller, sibling, guest, msgspec.json.encode([checked]))
         finally:
             caller.siblings -= 1

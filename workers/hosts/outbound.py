@@ -10,19 +10,19 @@ from typing import TYPE_CHECKING
 
 from broker.catalog.settings import Settings
 from sandbox.engine import memory_budget
-from sandbox.guest import Allowance
+from sandbox.guest import Deadline
 from sandbox.js.web_services import Outgoing
 from sandbox.net import shortage
 from sandbox.net.policy import Denied
 from sandbox.net.proxies import Proxies
 from stele_core.logs import log
 from workers.hosts.environment import Access
-from workers.hosts.execution_log import Logbook
+from workers.hosts.execution_log import ExecutionLog
 
 if TYPE_CHECKING:
     from sandbox.net.egress import Egress, Incoming
 
-MOST_AT_ONCE = 256  # connections, for one attempt
+MAX_AT_ONCE = 256  # connections, for one attempt
 SHORTAGE_RETRY_SECONDS = 0.2
 SHORTAGE_WARNING_SECONDS = 60.0
 
@@ -82,7 +82,7 @@ class Network:
             await self._egress.close()
 
 
-class TooLarge(Exception):
+class BodyTooLarge(Exception):
     pass
 
 
@@ -93,16 +93,16 @@ class Outbound:
         access: Access,
         placeholders: Mapping[str, str],
         settings: Settings,
-        logbook: Logbook,
-        allowance: Allowance,
+        execution_log: ExecutionLog,
+        deadline: Deadline,
     ) -> None:
         self._network, self._access = network, access
-        self._settings, self._logbook = settings, logbook
+        self._settings, self._execution_log = settings, execution_log
         self._secrets = {name: (text, access.secrets[name]) for name, text in placeholders.items()}
-        self._turns = asyncio.Semaphore(MOST_AT_ONCE)
+        self._turns = asyncio.Semaphore(MAX_AT_ONCE)
         self._held: dict[int, int] = {}  # bytes, by ticket
         self._total = 0
-        self._allowance = allowance
+        self._deadline = deadline
         self._unfinished = 0
         self._sending = 0  # of the unfinished requests, those that are not waiting for the worker
         self._credited_at = monotonic()
@@ -115,7 +115,7 @@ class Outbound:
         """
         now = monotonic()
         if self._unfinished and not self._sending:
-            self._allowance.ends += now - self._credited_at
+            self._deadline.ends += now - self._credited_at
         self._credited_at = now
 
     def hold(self, ticket: int, size: int) -> None:
@@ -123,7 +123,7 @@ class Outbound:
         total = self._total - self._held.get(ticket, 0) + size
         if total > self._settings.memory_limit:
             what = "The bodies of unfinished requests come to"
-            raise TooLarge(self._settings.excess(what, total, "memory_limit"))
+            raise BodyTooLarge(self._settings.excess(what, total, "memory_limit"))
         self._held[ticket], self._total = size, total
 
     def release(self, ticket: int) -> None:
@@ -137,7 +137,7 @@ class Outbound:
         async def received(size: int) -> None:
             if size > self._settings.body_limit:
                 what = "The response's body is at least"
-                raise TooLarge(self._settings.excess(what, size, "body_limit"))
+                raise BodyTooLarge(self._settings.excess(what, size, "body_limit"))
             self.hold(request.ticket, size)
             await memory_budget.hold(self._total)
 
@@ -156,12 +156,12 @@ class Outbound:
         try:
             response = await self._send(egress, request, received)
         except Denied as denied:
-            self._logbook.write("error", str(denied))
+            self._execution_log.write("error", str(denied))
             return {"failed": "ErrorCode::HttpRequestDenied"}
-        except (BadRequest, NetworkFault, TooLarge) as fault:
+        except (BadRequest, NetworkFault, BodyTooLarge) as fault:
             return {"failed": str(fault), "network": isinstance(fault, NetworkFault)}
         if response.status in (301, 302, 303, 307, 308) and request.redirect is None:
-            self._logbook.write(
+            self._execution_log.write(
                 "warn",
                 f"fetch got a redirect ({response.status}), which is never followed. "
                 "To follow it, fetch the response's Location header.",

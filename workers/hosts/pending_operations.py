@@ -7,10 +7,10 @@ from collections.abc import Coroutine
 from time import monotonic
 from typing import Any
 
-MOST = 100_000
+MAX_COUNT = 100_000
 
 
-class Tickets:
+class PendingOperations:
     def __init__(self) -> None:
         # A heap of our own, since the loop does not fire equal timers in the order they were set.
         self._timers: list[tuple[float, int, int]] = []
@@ -25,7 +25,7 @@ class Tickets:
 
     @property
     def full(self) -> bool:
-        return len(self._open) >= MOST
+        return len(self._open) >= MAX_COUNT
 
     def set_timer(self, ticket: int, seconds: float) -> None:
         self._open.add(ticket)

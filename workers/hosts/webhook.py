@@ -12,21 +12,21 @@ from msgspec import Raw, Struct
 from broker.catalog.definitions import Function
 from broker.executions.admission import LATEST
 from broker.executions.rejection import Rejection
-from broker.executions.service import Desk, refusal
+from broker.executions.service import ExecutionService, refusal
 from broker.types import offloading
-from broker.types.values import DEEPEST_JSON
+from broker.types.values import MAX_JSON_DEPTH
 from journal.model.events import Created, LogLine
-from journal.model.transitions import Create, Lease, New, Source
+from journal.model.transitions import Create, Lease, NewExecution, Requester
 from journal.read.queries import Execution
-from journal.redis.server import promptly
+from journal.redis.server import with_timeout
 from sandbox.engine import memory_budget
-from sandbox.guest import Allowance, Asked, answer, error
+from sandbox.guest import Deadline, HostCall, answer, error
 from stele_core import ids
 from stele_core.logs import log
-from workers.context import Workshop
+from workers.context import WorkerContext
 from workers.hosts.activity import ActivityHost
 from workers.replay.commands import Call, Schedule
-from workers.runs.live_services import LiveWorld
+from workers.runs.live_services import LiveServices
 
 _STATUSES = {"running": "locked", "waiting": "blockedByJoinSet"}
 # One that is never closed runs to the end, so that no stretch is scanned twice.
@@ -35,7 +35,7 @@ _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")  # as signed bytes
 
 
-class Visit(Struct):
+class WebhookRequest(Struct):
     """One request to a webhook."""
 
     id: str
@@ -47,27 +47,27 @@ class Visit(Struct):
 class WebhookHost:
     def __init__(
         self,
-        visit: Visit,
-        shop: Workshop,
-        allowance: Allowance,
+        webhook_request: WebhookRequest,
+        context: WorkerContext,
+        deadline: Deadline,
         await_outcome: Callable[[str], Awaitable[bytes]],
     ) -> None:
-        self._visit, self._shop, self._allowance = visit, shop, allowance
-        self._read, self._await_outcome = shop.journal.read, await_outcome
+        self._request, self._context, self._deadline = webhook_request, context, deadline
+        self._read, self._await_outcome = context.journal.read, await_outcome
         self._children = 0
-        function = visit.function
+        function = webhook_request.function
         # A request is not stored, but to the activity's host it is a first attempt like any other.
         created = Created(function.name, function.version, Raw(b"[]"))
         self._activity = ActivityHost(
-            Lease(created, visit.id, "", "activity", function.version, 1),
+            Lease(created, webhook_request.id, "", "activity", function.version, 1),
             function,
-            shop.environment.access(function),
-            shop.registry.catalog.settings,
-            allowance,
-            shop.network,
+            context.environment.access(function),
+            context.registry.catalog.settings,
+            deadline,
+            context.network,
         )
 
-    async def __call__(self, asked: Asked) -> bytes:
+    async def __call__(self, asked: HostCall) -> bytes:
         try:
             return await self._serve(asked)
         except Rejection as rejection:
@@ -79,19 +79,19 @@ class WebhookHost:
         self._activity.close()
         self._pass_on_logs(last=True)
 
-    async def _serve(self, asked: Asked) -> bytes:
+    async def _serve(self, asked: HostCall) -> bytes:
         match asked.op:
             case "id":
-                return answer(self._visit.id)
+                return answer(self._request.id)
             case "new_id":
                 return answer(ids.generate())
             case "env":
                 env = msgspec.json.decode(await self._activity(asked))["ok"]
-                return answer(env | dict(self._visit.route_params))
+                return answer(env | dict(self._request.route_params))
             case "check_depth":
-                body = self._visit.body
+                body = self._request.body
                 if await offloading.check(len(body), _is_too_deep, body):
-                    return error(f"it is nested more than {DEEPEST_JSON} levels deep, the limit.")
+                    return error(f"it is nested more than {MAX_JSON_DEPTH} levels deep, the limit.")
             case "call":
                 return answer(await self._call(msgspec.json.decode(asked.body, type=Call)))
             case "schedule":
@@ -100,7 +100,7 @@ class WebhookHost:
                 return answer(await self._wait_for(msgspec.json.decode(asked.body, type=str)))
             case "try_get":
                 id = (await self._find(asked.body)).id
-                async with promptly():
+                async with with_timeout():
                     outcome = await self._read.outcome(id)
                 return answer(outcome and {"id": id, "outcome": Raw(outcome)})
             case "status":
@@ -111,7 +111,7 @@ class WebhookHost:
 
     async def _call(self, call: Call) -> dict[str, Any]:
         self._children += 1
-        id = f"{self._visit.id}.o:{self._children}_1"
+        id = f"{self._request.id}.o:{self._children}_1"
         await self._create(
             id, call.params, lambda world: world.child(id, call.function, call.params)
         )
@@ -119,7 +119,7 @@ class WebhookHost:
 
     async def _schedule(self, call: Schedule) -> None:
         when = call.when
-        due = self._shop.journal.now() + (when.after or 0) if when.at is None else when.at
+        due = self._context.journal.now() + (when.after or 0) if when.at is None else when.at
         if due > LATEST:
             raise Rejection(
                 "invalid_request",
@@ -132,45 +132,47 @@ class WebhookHost:
             lambda world: world.root(call.id, call.function, call.params, start_at),
         )
 
-    async def _create(self, id: str, params: Raw, admit: Callable[[LiveWorld], New]) -> None:
-        shop, verdict = self._shop.on(self._shop.journal.of(id)), "stale"
-        desk = Desk(shop.journal, shop.registry)
-        async with promptly():
-            world = LiveWorld(shop, await shop.peers(self._visit.function))
+    async def _create(
+        self, id: str, params: Raw, admit: Callable[[LiveServices], NewExecution]
+    ) -> None:
+        context, verdict = self._context.on(self._context.journal.of(id)), "stale"
+        execution_service = ExecutionService(context.journal, context.registry)
+        async with with_timeout():
+            world = LiveServices(context, await context.peers(self._request.function))
         while verdict == "stale":
-            async with promptly():
-                revision = (await shop.registry.current()).revision
+            async with with_timeout():
+                revision = (await context.registry.current()).revision
             new = await offloading.check(len(params), admit, world)
             if new.kind == "stub":
                 message = f"{new.name} is a stub, which only a workflow can call."
                 raise Rejection("invalid_request", message)
-            async with promptly():
-                verdict = await desk.create(Create(new, Source(), revision))
+            async with with_timeout():
+                verdict = await execution_service.create(Create(new, Requester(), revision))
 
     async def _wait_for(self, id: str) -> dict[str, Any]:
         """The wait is not held against its time limit: the client decides how long to stay."""
-        left = self._allowance.left()
+        left = self._deadline.left()
         try:
             with memory_budget.waiting():
                 return {"id": id, "outcome": Raw(await self._await_outcome(id))}
         finally:
-            self._allowance.ends = monotonic() + left
+            self._deadline.ends = monotonic() + left
 
     async def _find(self, request: bytes) -> Execution:
         id = msgspec.json.decode(request, type=str)
-        async with promptly():
+        async with with_timeout():
             found = await self._read.execution(id)
         if found is None:
             raise refusal("unknown", id)
         return found
 
     def _pass_on_logs(self, last: bool = False) -> None:
-        for text in self._activity.logbook.take(last=last) or ():
+        for text in self._activity.execution_log.take(last=last) or ():
             line = msgspec.json.decode(text, type=LogLine)
             log.info(
                 "A webhook logged",
-                function=self._visit.function.name,
-                request=self._visit.id,
+                function=self._request.function.name,
+                request=self._request.id,
                 console=line.level,
                 message=line.message,
             )
@@ -188,4 +190,4 @@ def _status(x: Execution) -> dict[str, Any]:
 
 def _is_too_deep(json: bytes) -> bool:
     steps = _STRING.sub(b"", json).translate(_STEPS, _NOT_BRACKETS)
-    return max(accumulate(memoryview(steps).cast("b")), default=0) > DEEPEST_JSON
+    return max(accumulate(memoryview(steps).cast("b")), default=0) > MAX_JSON_DEPTH

@@ -7,10 +7,10 @@ from typing import Annotated, Any, Protocol, get_args
 
 import msgspec
 
-from sandbox.guest import Allowance, Asked, answer, error
+from sandbox.guest import Deadline, HostCall, answer, error
 from workers.replay.commands import Call, Command, Now
 from workers.replay.join_sets import JoinSet
-from workers.replay.machine import Refusal, Replay
+from workers.replay.machine import CatchableError, Replay
 
 _DECODERS: dict[str, Callable[[bytes], Any]] = {
     kind.__name__.lower(): msgspec.json.Decoder(kind).decode for kind in get_args(Command)
@@ -18,7 +18,7 @@ _DECODERS: dict[str, Callable[[bytes], Any]] = {
 _decode_count = msgspec.json.Decoder(Annotated[int, msgspec.Meta(ge=0, le=65_536)]).decode
 
 
-class Keeper(Protocol):
+class HistoryOwner(Protocol):
     """Whoever keeps the history: a worker, or a trial that keeps nothing.
 
     A step seldom has to wait for `before` or `after`, so they return something only if it does.
@@ -37,37 +37,37 @@ class Keeper(Protocol):
 
 
 class WorkflowHost:
-    def __init__(self, replay: Replay, keeper: Keeper, allowance: Allowance) -> None:
-        self._replay, self._keeper, self._allowance = replay, keeper, allowance
+    def __init__(self, replay: Replay, owner: HistoryOwner, deadline: Deadline) -> None:
+        self._replay, self._owner, self._deadline = replay, owner, deadline
 
-    async def serve(self, asked: Asked) -> bytes:
+    async def serve(self, asked: HostCall) -> bytes:
         if (decode := _DECODERS.get(asked.op)) is None:
             return self._serve_unrecorded(asked)
-        command, record, keeper = decode(asked.body), self._replay.record, self._keeper
-        if not record.replaying and (delay := keeper.before(command)):
+        command, record, owner = decode(asked.body), self._replay.record, self._owner
+        if not record.replaying and (delay := owner.before(command)):
             await delay
         progress = record.progress
         try:
             result = self._replay.ask(command)
             while type(result) is GeneratorType:
-                await keeper.wait(next(result))
-                self._allowance.rested = monotonic()
+                await owner.wait(next(result))
+                self._deadline.rested = monotonic()
             reply = answer(result)
         except StopIteration as stop:
             reply = _value(stop.value) if asked.op == "value" else answer(stop.value)
-        except Refusal as refusal:
+        except CatchableError as refusal:
             reply = error(str(refusal), code=refusal.code)
-        if delay := keeper.after():
+        if delay := owner.after():
             await delay
         if record.progress != progress:  # a loop of calls that record nothing must still time out
-            self._allowance.renew()
+            self._deadline.renew()
         return reply
 
-    def _serve_unrecorded(self, asked: Asked) -> bytes:
+    def _serve_unrecorded(self, asked: HostCall) -> bytes:
         if asked.op == "result":
             try:
                 return answer(self._replay.result(msgspec.json.decode(asked.body, type=str)))
-            except Refusal as refusal:
+            except CatchableError as refusal:
                 return error(str(refusal), code=refusal.code)
         if asked.op == "id":
             return answer(self._replay.id)
@@ -80,7 +80,7 @@ class WorkflowHost:
         if asked.op != "log":
             return error("A workflow cannot do that. Do it in an activity.")
         if not self._replay.record.replaying:
-            self._keeper.log(asked.body)
+            self._owner.log(asked.body)
         return answer()
 
 

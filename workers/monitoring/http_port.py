@@ -16,7 +16,7 @@ from stele_core.text import quote
 IDLE_SECONDS = 75.0  # for a connection between requests, or one that never finishes its headers
 LINGER_SECONDS = 2.0  # reading the rest of a refused body, so that its sender hears why
 SEND_SECONDS = 60.0  # that a client may leave a response unread
-MOST_UNSENT = 256 << 20  # on one port. Past it, those who have stalled longest are cut off.
+MAX_UNSENT = 256 << 20  # on one port. Past it, those who have stalled longest are cut off.
 BACKLOG = 2048
 
 # aiohttp's own log quotes request lines, and a token may be in one.
@@ -34,7 +34,7 @@ class _Connection(web.RequestHandler):
         assert self.transport is not None
         deadline = asyncio.get_running_loop().call_later(SEND_SECONDS, self._cut_off)
         self.stalled[self] = self.transport.get_write_buffer_size(), deadline
-        while len(self.stalled) > 1 and sum(n for n, _ in self.stalled.values()) > MOST_UNSENT:
+        while len(self.stalled) > 1 and sum(n for n, _ in self.stalled.values()) > MAX_UNSENT:
             next(iter(self.stalled))._cut_off()
 
     def resume_writing(self) -> None:

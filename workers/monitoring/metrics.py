@@ -18,9 +18,9 @@ from journal.errors import SteleError
 from journal.journal import Journal
 from journal.read.queries import Backlog, WorkerReport
 from journal.read.statistics import BOUNDS, Totals
-from workers.context import Workshop
+from workers.context import WorkerContext
 from workers.monitoring.http_port import Port
-from workers.process import Doors
+from workers.process import Listeners
 
 HEALTH_SECONDS = 0.8  # within the second that a probe usually allows
 SCRAPE_SECONDS = 5.0
@@ -38,7 +38,7 @@ class _Fleet(Collector):
 
     def collect(self) -> Iterator[Metric]:
         yield from self._work()
-        yield from self._endings()
+        yield from self._outcome_waiter()
         for name, meaning, value in [
             ("undispatched_invocations", "Entries that await a dispatcher.", self.undispatched),
             ("workers", "Live workers.", len(self.workers)),
@@ -70,7 +70,7 @@ class _Fleet(Collector):
                 gauge.add_metric([function], values.get(function, 0))
             yield gauge
 
-    def _endings(self) -> Iterator[Metric]:
+    def _outcome_waiter(self) -> Iterator[Metric]:
         outcomes = CounterMetricFamily(
             "stele_outcomes", "Executions and steps that ended.", labels=["function", "outcome"]
         )
@@ -131,9 +131,9 @@ async def _within(seconds: float, answer: Awaitable[web.Response]) -> web.Respon
 
 
 @contextlib.asynccontextmanager
-async def listening(host: str, port: int, shop: Workshop) -> AsyncIterator[Doors]:
+async def listening(host: str, port: int, context: WorkerContext) -> AsyncIterator[Listeners]:
     """A worker's own port. It stays open while the worker drains."""
-    monitor = Monitor(shop.journal, shop.registry)
+    monitor = Monitor(context.journal, context.registry)
     routes: dict[str, Callable[[], Awaitable[web.Response]]] = {
         "/metrics": monitor.metrics,
         "/healthz": monitor.health,
@@ -147,6 +147,6 @@ async def listening(host: str, port: int, shop: Workshop) -> AsyncIterator[Doors
     listener = Port(answer)
     await listener.open(host, port, "--metrics-port or --metrics-host")
     try:
-        yield Doors({"metrics": f"{listener.url}/metrics"})
+        yield Listeners({"metrics": f"{listener.url}/metrics"})
     finally:
         await listener.close(CLOSE_SECONDS)

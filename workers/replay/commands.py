@@ -2,7 +2,7 @@
 
 from msgspec import Raw, Struct
 
-from journal.model.events import Draw, When
+from journal.model.events import RandomKind, When
 
 
 class _Command(Struct, array_like=True, gc=False):
@@ -49,7 +49,7 @@ class Now(_Command):
 
 
 class Random(_Command):
-    kind: Draw
+    kind: RandomKind
     low: int
     high: int
 

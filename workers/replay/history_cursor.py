@@ -7,10 +7,10 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import Raw
 
-from journal.model.events import Act, ClockRead, Event, Note, name_of
+from journal.model.events import ClockRead, CommandEvent, Event, LifecycleEvent, name_of
 from journal.model.transitions import Effect
 
-A = TypeVar("A", bound=Act)
+A = TypeVar("A", bound=CommandEvent)
 
 Output = tuple[Event | None, Effect | None]  # the two are committed together
 
@@ -19,11 +19,11 @@ class Diverged(Exception):
     """The code does not do what its history says."""
 
 
-class Record:
+class HistoryCursor:
     def __init__(self, events: Iterable[Event]) -> None:
         # Each with its position in the whole history, counted from 1. Last first, to pop.
-        self._left: list[tuple[int, Act]] = [
-            (n, event) for n, event in enumerate(events, 1) if not isinstance(event, Note)
+        self._left: list[tuple[int, CommandEvent]] = [
+            (n, event) for n, event in enumerate(events, 1) if not isinstance(event, LifecycleEvent)
         ][::-1]
         self.output: list[Output] = []
         self.replaying = bool(self._left)
@@ -36,10 +36,10 @@ class Record:
         """The position of the next event to be replayed. Call it only while replaying."""
         return self._left[-1][0]
 
-    def peek(self) -> Act | None:
+    def peek(self) -> CommandEvent | None:
         return self._left[-1][1] if self._left else None
 
-    def advance(self) -> Act:
+    def advance(self) -> CommandEvent:
         event = self._left.pop()[1]
         self.replaying = bool(self._left)
         self.progress += 1
@@ -94,7 +94,7 @@ class Record:
         return self._readings[-1][1] if self._readings else sys.maxsize
 
 
-def _reading_in(event: Act) -> int:
+def _reading_in(event: CommandEvent) -> int:
     return event.clock or (event.value if isinstance(event, ClockRead) else 0)
 
 

@@ -17,22 +17,31 @@ from broker.executions.admission import LATEST
 from broker.executions.rejection import Rejection
 from journal.model import events as ev
 from journal.model.events import Event, Outcome, Response, When
-from journal.model.transitions import Answer, Launch, New, Reopen, Seal, Start, Stop, Timer
+from journal.model.transitions import (
+    CancelMember,
+    GiveAnswer,
+    NewExecution,
+    ReopenChild,
+    SealJoinSet,
+    StartChild,
+    StartRoot,
+    StartTimer,
+)
 from stele_core import ids
 from workers.replay import commands as do
 from workers.replay import random_values, unjoined
 from workers.replay.entropy import Entropy
-from workers.replay.history_cursor import Record
+from workers.replay.history_cursor import HistoryCursor
 from workers.replay.join_sets import NAME, NAME_RULE, JoinSet, JoinSets, label_for
 
 T = TypeVar("T")
 Asking = Generator[JoinSet, None, Any]
 
-LONGEST_ID = 16_000
+MAX_ID_LENGTH = 16_000
 INTERRUPTED = {"interrupted": True}
 
 
-class Refusal(Exception):
+class CatchableError(Exception):
     """An error that the workflow can catch."""
 
     def __init__(self, message: str, code: str = "") -> None:
@@ -40,20 +49,20 @@ class Refusal(Exception):
         self.code = code
 
 
-class Fatal(Exception):
+class FatalError(Exception):
     """An error that ends the workflow."""
 
 
-class World(Protocol):
+class EngineServices(Protocol):
     """Asked only past the end of history. Every answer is recorded, and so is a `Rejection`."""
 
     def now(self) -> int: ...
 
     def new_id(self) -> str: ...
 
-    def child(self, id: str, function: str, params: Raw) -> New: ...
+    def child(self, id: str, function: str, params: Raw) -> NewExecution: ...
 
-    def root(self, id: str, function: str, params: Raw, start_at: int) -> New: ...
+    def root(self, id: str, function: str, params: Raw, start_at: int) -> NewExecution: ...
 
     def answer(self, stub: str, outcome: Raw) -> Outcome: ...
 
@@ -64,7 +73,7 @@ class Replay:
         id: str,
         events: Sequence[Event],
         responses: Iterable[Response],
-        world: World | None,
+        world: EngineServices | None,
         *,
         cancelled: bool = False,
         forced: bool = False,
@@ -75,9 +84,9 @@ class Replay:
         `warn` writes to the workflow's log. A trial replay has no world.
         """
         self.id = id
-        self.record = Record(events)
+        self.record = HistoryCursor(events)
         self.sets = JoinSets(retry_plan.deferred(events))
-        self._maybe_world = world
+        self._maybe_services = world
         self._must_interrupt = cancelled and not any(type(e) is ev.Interrupted for e in events)
         self._forced = forced
         self._warn = warn
@@ -101,7 +110,9 @@ class Replay:
         """The response of a child that the workflow has already consumed."""
         member = id.removeprefix(f"{self.id}.")
         if member == id or member not in self._consumed or ids.is_delay(member):
-            raise Refusal(f"{id} is not a child that this workflow has joined. Join it first.")
+            raise CatchableError(
+                f"{id} is not a child that this workflow has joined. Join it first."
+            )
         return self._response(member)
 
     @property
@@ -133,7 +144,7 @@ class Replay:
         if record.replaying:
             self._reading = max(self._reading, record.recorded_time())
             self._time = max(self._time, self._reading)
-        elif self._maybe_world is not None:
+        elif self._maybe_services is not None:
             self._reading = record.stamp = self._clock()
         return self._reading
 
@@ -157,17 +168,17 @@ class Replay:
 
     def _call(self, command: do.Call) -> Asking:
         if command.label is not None and not NAME.fullmatch(command.label):
-            raise Refusal(f"A label must be {NAME_RULE}.", "invalid_name")
+            raise CatchableError(f"A label must be {NAME_RULE}.", "invalid_name")
         if self._is_interrupted(awaits_step=True):
             return INTERRUPTED
         # Cut short, as `label_for` remembers what it is given, and the name is not checked yet.
-        id = self.sets.next_one_off(command.label or label_for(command.function[:LONGEST_ID]))
+        id = self.sets.next_one_off(command.label or label_for(command.function[:MAX_ID_LENGTH]))
         event = self._start_child(f"{id}_1", command)
         return (yield from self._await_one(id, event.member, event.kind))
 
     def _sleep(self, command: do.Sleep) -> Asking:
         if command.name is not None and not NAME.fullmatch(command.name):
-            raise Fatal(f"A sleep's name must be {NAME_RULE}.")
+            raise FatalError(f"A sleep's name must be {NAME_RULE}.")
         if self._is_interrupted():
             return INTERRUPTED
         id = self.sets.next_one_off(command.name or "sleep")
@@ -178,9 +189,11 @@ class Replay:
     def _open(self, command: do.Open) -> str:
         id = self.sets.next_unnamed() if command.name is None else f"n:{command.name}"
         if command.name is not None and not NAME.fullmatch(command.name):
-            raise Refusal(f"A join set's name must be {NAME_RULE}.", "invalid_name")
+            raise CatchableError(f"A join set's name must be {NAME_RULE}.", "invalid_name")
         if self.sets.was_used(id):
-            raise Refusal(f"This workflow has already used the join set name {command.name}.")
+            raise CatchableError(
+                f"This workflow has already used the join set name {command.name}."
+            )
         if not self.record.expect(ev.Opened, set=id):
             self.record.write(ev.Opened(id))
         return self.sets.create(id).id
@@ -227,7 +240,9 @@ class Replay:
         join_set = self._set(command.set)
         if not self.record.expect(ev.Closed, set=join_set.id):
             named = join_set.id.startswith("n:")
-            self.record.write(ev.Closed(join_set.id), Seal(join_set.id[2:]) if named else None)
+            self.record.write(
+                ev.Closed(join_set.id), SealJoinSet(join_set.id[2:]) if named else None
+            )
         yield from self._empty(join_set)
         if not self.record.replaying:
             self._warn_of_unjoined(join_set, names_cancelled=False)
@@ -240,11 +255,11 @@ class Replay:
 
     def _random(self, command: do.Random) -> int | float | str:
         if problem := random_values.problem(command):
-            raise Fatal(problem)
+            raise FatalError(problem)
         kind, low, high = command.kind, command.low, command.high
         event = self.record.expect(ev.Drew, kind=kind, low=low, high=high)
         if event is None:
-            value = self._world.new_id() if kind == "id" else random_values.draw(command)
+            value = self._services.new_id() if kind == "id" else random_values.draw(command)
             event = self.record.write(ev.Drew(kind, low, high, value))
         return event.value
 
@@ -254,7 +269,7 @@ class Replay:
         if not self.record.expect(ev.Scheduled, id=id, function=function, params=params, when=when):
             start_at = self._consult(function, params, lambda _: self._due(when))
             new = self._consult(function, params, lambda w: w.root(id, function, params, start_at))
-            effect = Launch(self._effects.next_child(), new)
+            effect = StartRoot(self._effects.next_child(), new)
             self.record.write(ev.Scheduled(id, function, params, when), effect)
         yield from self._await_effect(f"The id {id} belongs to a different execution.")
 
@@ -264,16 +279,16 @@ class Replay:
         if not self.record.expect(ev.Stubbed, id=id, outcome=outcome):
             result = self._consult(id, outcome, lambda world: world.answer(id, outcome))
             self.record.write(
-                ev.Stubbed(id, outcome), Answer(self._effects.next_child(), id, result)
+                ev.Stubbed(id, outcome), GiveAnswer(self._effects.next_child(), id, result)
             )
         yield from self._await_effect(f"The stub {id} already has a different outcome.")
 
     # Their parts.
 
     @property
-    def _world(self) -> World:
-        assert self._maybe_world is not None, "a trial replay stops where its history does"
-        return self._maybe_world
+    def _services(self) -> EngineServices:
+        assert self._maybe_services is not None, "a trial replay stops where its history does"
+        return self._maybe_services
 
     @functools.cached_property
     def _entropy(self) -> Entropy:
@@ -289,7 +304,7 @@ class Replay:
         return len(self._events)
 
     def _clock(self) -> int:
-        self._time = max(self._time, self._world.now())
+        self._time = max(self._time, self._services.now())
         return self._time
 
     def _due(self, when: When) -> int:
@@ -302,14 +317,14 @@ class Replay:
 
     def _set(self, id: str) -> JoinSet:
         if id not in self.sets.open:
-            raise Refusal(f"The join set {id} is closed. Create another.")
+            raise CatchableError(f"The join set {id} is closed. Create another.")
         return self.sets.open[id]
 
     def _has_response(self, join_set: JoinSet) -> bool:
         """Whether a join has a response to take. If not, deferred children run again."""
         if join_set.deferred and not join_set.oldest_ready():
             for member in self.sets.resume(join_set):
-                self.record.output.append((ev.Reopened(member), Reopen(member)))
+                self.record.output.append((ev.Reopened(member), ReopenChild(member)))
         return join_set.oldest_ready() is not None
 
     def _start_child(self, member: str, command: do.Call | do.Submit) -> ev.Submitted:
@@ -317,13 +332,15 @@ class Replay:
         if record.replaying:
             self._replay_refusal(function, params)
             return record.take(ev.Submitted, member=member, function=function, params=params)
-        if len(self.id) > LONGEST_ID:
-            raise Fatal(f"Workflows are nested so deeply that ids pass {LONGEST_ID} characters.")
+        if len(self.id) > MAX_ID_LENGTH:
+            raise FatalError(
+                f"Workflows are nested so deeply that ids pass {MAX_ID_LENGTH} characters."
+            )
         try:
-            new = self._world.child(f"{self.id}.{member}", function, params)
+            new = self._services.child(f"{self.id}.{member}", function, params)
         except Rejection as rejection:
             raise self._refuse(function, params, rejection) from None
-        return record.write(ev.Submitted(member, function, params, new.kind), Start(new))
+        return record.write(ev.Submitted(member, function, params, new.kind), StartChild(new))
 
     def _start_delay(self, member: str, command: do.Sleep | do.Delay) -> ev.Delayed:
         when = command.when
@@ -332,14 +349,14 @@ class Replay:
         event = self.record.expect(ev.Delayed, member=member, when=when)
         if event is None:
             due = self._consult(member, arguments, lambda _: self._due(when))
-            event = self.record.write(ev.Delayed(member, when, due), Timer(member, due))
+            event = self.record.write(ev.Delayed(member, when, due), StartTimer(member, due))
         self._dues[member] = event.due
         return event
 
     def _admit_member(self, event: ev.Submitted | ev.Delayed) -> None:
         self.sets.add(event.member, event.due if isinstance(event, ev.Delayed) else event.kind)
 
-    def _apply(self, event: ev.Act) -> None:
+    def _apply(self, event: ev.CommandEvent) -> None:
         """Bring the join sets up to date with an event, without the code that caused it."""
         if isinstance(event, ev.Opened):
             self.sets.create(event.set)
@@ -361,29 +378,29 @@ class Replay:
         for text in unjoined.warnings(self.id, join_set, outcomes, names_cancelled=names_cancelled):
             self._warn(text)
 
-    def _consult(self, target: str, arguments: Raw, ask: Callable[[World], T]) -> T:
+    def _consult(self, target: str, arguments: Raw, ask: Callable[[EngineServices], T]) -> T:
         try:
-            return ask(self._world)
+            return ask(self._services)
         except Rejection as rejection:
             raise self._refuse(target, arguments, rejection) from None
 
-    def _refuse(self, target: str, arguments: Raw, rejection: Rejection) -> Refusal:
+    def _refuse(self, target: str, arguments: Raw, rejection: Rejection) -> CatchableError:
         message, code = rejection.message, rejection.code
         self.record.write(ev.Refused(target[:400], _digest(arguments), message, code))
         self._may_be_compensating = True
-        return Refusal(message, code)
+        return CatchableError(message, code)
 
     def _replay_refusal(self, target: str, arguments: Raw) -> None:
         if type(event := self.record.peek()) is ev.Refused:
             self.record.expect(ev.Refused, target=target[:400], digest=_digest(arguments))
             self._may_be_compensating = True
-            raise Refusal(event.message, event.code)
+            raise CatchableError(event.message, event.code)
 
     def _await_one(self, id: str, member: str, what: ev.Kind | int) -> Asking:
         """A one-off set has only one response to take, so taking it needs no event."""
         if join_set := self.sets.add_one_off(id, member, what):
             if self._must_interrupt and not (self._may_be_compensating and _has_step(join_set)):
-                self.record.output.append((None, Stop(member)))
+                self.record.output.append((None, CancelMember(member)))
             while join_set.pending:
                 yield join_set
             del self.sets.open[id]
@@ -399,7 +416,7 @@ class Replay:
             yield self._effects
         if bytes(self.sets.outcomes[member]).startswith(b'{"err"'):
             self._may_be_compensating = True
-            raise Refusal(conflict, "conflict")
+            raise CatchableError(conflict, "conflict")
 
     def _is_interrupted(self, member: str | None = None, awaits_step: bool = False) -> bool:
         """Whether the code learns of its cancellation here: at a wait, or as `member` ends."""
@@ -427,7 +444,7 @@ class Replay:
     def _empty(self, join_set: JoinSet) -> Iterator[JoinSet]:
         # Stopping a member twice does no harm, so whoever takes over midway just starts again.
         members = (it for it in join_set.order_of_stopping() if it not in self._spared)
-        self.record.output += [(None, Stop(member)) for member in members]
+        self.record.output += [(None, CancelMember(member)) for member in members]
         while join_set.pending:
             yield join_set
         del self.sets.open[join_set.id]

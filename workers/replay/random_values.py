@@ -6,13 +6,13 @@ import string
 from workers.replay.commands import Random
 
 _entropy = random.SystemRandom()
-_LONGEST_STRING = 65_535
+_MAX_STRING_LENGTH = 65_535
 
 
 def problem(command: Random) -> str | None:
     if command.kind in ("fraction", "id"):
         return None
-    most = _LONGEST_STRING if command.kind == "string" else 2**65
+    most = _MAX_STRING_LENGTH if command.kind == "string" else 2**65
     if 0 <= command.low < _end(command) <= most:
         return None
     return (

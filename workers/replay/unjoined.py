@@ -9,8 +9,8 @@ from stele_core import ids
 from stele_core.text import plural
 from workers.replay.join_sets import JoinSet
 
-MOST_NAMED = 3
-LONGEST_OUTCOME = 200  # bytes
+MAX_NAMED = 3
+MAX_OUTCOME_LENGTH = 200  # bytes
 
 
 def warnings(
@@ -34,18 +34,18 @@ def warnings(
 
     def with_outcome(member: str) -> str:
         outcome = memoryview(outcomes[member])
-        text = bytes(outcome[:LONGEST_OUTCOME]).decode(errors="ignore")
-        ellipsis = "…" if len(outcome) > LONGEST_OUTCOME else ""
+        text = bytes(outcome[:MAX_OUTCOME_LENGTH]).decode(errors="ignore")
+        ellipsis = "…" if len(outcome) > MAX_OUTCOME_LENGTH else ""
         return f"{ids.member_id(workflow, member)} {text}{ellipsis}"
 
     if failed:
-        named = [with_outcome(member) for member in failed[:MOST_NAMED]]
+        named = [with_outcome(member) for member in failed[:MAX_NAMED]]
         yield _sentence(f"{plural(len(failed), 'step')} that failed", named, len(failed))
     if answered:
-        named = [with_outcome(member) for member in answered[:MOST_NAMED]]
+        named = [with_outcome(member) for member in answered[:MAX_NAMED]]
         yield _sentence(plural(len(answered), "answered stub"), named, len(answered))
     if cancelled:
-        named = [ids.member_id(workflow, member) for member in cancelled[:MOST_NAMED]]
+        named = [ids.member_id(workflow, member) for member in cancelled[:MAX_NAMED]]
         steps = f"{plural(len(cancelled), 'step')} that its end then cancelled"
         sentence = _sentence(steps, named, len(cancelled))
         yield f"{sentence} Join a step that must finish, or start it with `schedule`."

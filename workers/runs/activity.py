@@ -6,10 +6,10 @@ from time import monotonic
 from broker.catalog.definitions import Function
 from broker.catalog.settings import Settings
 from broker.executions import outcomes
-from broker.executions.outcomes import Verdict
+from broker.executions.outcomes import AttemptResult
 from broker.types import offloading
 from sandbox.engine.memory_budget import SMALL
-from sandbox.guest import Asked, Ending, Guest, Returned, value_size
+from sandbox.guest import Ending, Guest, HostCall, Returned, value_size
 from workers.hosts.activity import ActivityHost
 from workers.hosts.drive import drive_on
 from workers.hosts.environment import Access
@@ -18,18 +18,18 @@ from workers.runs.run import SUSPECT_DEATHS
 
 
 class ActivityRun(Attempt):
-    async def attempt(self, function: Function) -> Verdict | None:
-        shop, registry = self.shop, self.shop.registry
-        access = shop.environment.access(function)
+    async def attempt(self, function: Function) -> AttemptResult | None:
+        context, registry = self.context, self.context.registry
+        access = context.environment.access(function)
         if access.lacks:
             return None
         if self.lease.deaths >= SUSPECT_DEATHS:
             await self.isolate()
-        guest, host = await shop.guest(function), None
+        guest, host = await context.guest(function), None
         self.claim.guests.append(guest)
         try:
             step = await guest.start(bytes(self.lease.created.params))
-            if isinstance(step, Asked):  # many ask nothing, and need no host
+            if isinstance(step, HostCall):  # many ask nothing, and need no host
                 host = self._open_host(function, access, guest)
                 step = await drive_on(guest, step, partial(self._serve, host, guest), self.claim)
             elif self.claim.granted or guest.size > SMALL:
@@ -40,26 +40,26 @@ class ActivityRun(Attempt):
                 host.close()
         settings = registry.catalog.settings
         if type(step) is Returned and len(step.value) < offloading.TINY and not access.secrets:
-            return outcomes.judge(function, step, settings)
+            return outcomes.attempt_result(function, step, settings)
         return await offloading.check(value_size(step), _judge, function, access, step, settings)
 
-    async def _serve(self, host: ActivityHost, guest: Guest, asked: Asked) -> bytes:
+    async def _serve(self, host: ActivityHost, guest: Guest, asked: HostCall) -> bytes:
         if not (self.isolated and asked.op == "wait"):
             return await host(asked)
         self.leave_isolation()  # waiting kills nobody, and may take hours
-        reply, left = await host(asked), guest.allowance.left()
+        reply, left = await host(asked), guest.deadline.left()
         await self.isolate()
-        guest.allowance.ends = monotonic() + left
+        guest.deadline.ends = monotonic() + left
         return reply
 
     def _open_host(self, function: Function, access: Access, guest: Guest) -> ActivityHost:
-        settings, network = self.shop.registry.catalog.settings, self.shop.network
-        host = ActivityHost(self.lease, function, access, settings, guest.allowance, network)
-        self.keep_logs(host.logbook)
+        settings, network = self.context.registry.catalog.settings, self.context.network
+        host = ActivityHost(self.lease, function, access, settings, guest.deadline, network)
+        self.keep_logs(host.execution_log)
         return host
 
 
-def _judge(function: Function, access: Access, ending: Ending, settings: Settings) -> Verdict:
+def _judge(function: Function, access: Access, ending: Ending, settings: Settings) -> AttemptResult:
     if access.secrets:
         ending = access.redact_ending(ending, function)
-    return outcomes.judge(function, ending, settings)
+    return outcomes.attempt_result(function, ending, settings)

@@ -8,26 +8,26 @@ from msgspec import Raw
 from broker.catalog.definitions import Function
 from broker.executions import outcomes
 from broker.executions.admission import admit
-from broker.executions.outcomes import Verdict
+from broker.executions.outcomes import AttemptResult
 from broker.executions.rejection import Rejection
 from broker.types import offloading
 from journal.model.events import Submitted, to_text
-from journal.model.transitions import Append, Effect, Lease, Start, Stop
+from journal.model.transitions import Append, CancelMember, Effect, Lease, StartChild
 from journal.redis.memory import FULL
 from stele_core import ids
-from workers.context import Workshop
-from workers.hosts.execution_log import Logbook
+from workers.context import WorkerContext
+from workers.hosts.execution_log import ExecutionLog
 from workers.hosts.handler import run_handler
 from workers.replay.join_sets import label_for
 from workers.runs.attempt import Attempt
-from workers.runs.run import Owner
+from workers.runs.run import RunOwner
 
-DEEPEST = 16  # executions above one that a handler starts
+MAX_DEPTH = 16  # executions above one that a handler starts
 
 
 class HandlerRun(Attempt):
-    def __init__(self, lease: Lease, shop: Workshop, owner: Owner) -> None:
-        super().__init__(lease, shop, owner)
+    def __init__(self, lease: Lease, context: WorkerContext, owner: RunOwner) -> None:
+        super().__init__(lease, context, owner)
         self.approval = lease.created.approval
         self._children = self.siblings = 0
         self._unanswered: dict[str, asyncio.Future[Raw] | None] = {}
@@ -39,33 +39,35 @@ class HandlerRun(Attempt):
         return self.fetched
 
     @property
-    def logbook(self) -> Logbook:
-        limit = self.shop.registry.catalog.settings.log_limit
-        return self._logbook or self.keep_logs(Logbook("debug", limit))
+    def execution_log(self) -> ExecutionLog:
+        limit = self.context.registry.catalog.settings.log_limit
+        return self._execution_log or self.keep_logs(ExecutionLog("debug", limit))
 
     async def perform(self) -> None:
         if not self.lease.unstarted:  # an earlier holder may have left children behind
-            history = await self.shop.journal.read.history(self.lease.id)
+            history = await self.context.journal.read.history(self.lease.id)
             members = [event.member for event in history.events if isinstance(event, Submitted)]
             self._unanswered = dict.fromkeys(members)
             self._children = max(map(_number_of, members), default=0)  # a refusal leaves a gap
         await super().perform()
 
-    async def attempt(self, function: Function) -> Verdict:
+    async def attempt(self, function: Function) -> AttemptResult:
         if not await self.is_approved():  # Redis words the outcome, as it would for any result
-            return Verdict(outcomes.cancelled(function))
-        guest = await self.shop.guest(function)
-        return Verdict(await run_handler(self, function, guest, bytes(self.lease.created.params)))
+            return AttemptResult(outcomes.cancelled(function))
+        guest = await self.context.guest(function)
+        return AttemptResult(
+            await run_handler(self, function, guest, bytes(self.lease.created.params))
+        )
 
     async def is_approved(self) -> bool:
-        return (await self.shop.registry.current()).is_in_force(self.approval)
+        return (await self.context.registry.current()).is_in_force(self.approval)
 
     async def call(self, function: Function, params: Raw | None) -> dict[str, Any]:
-        if ids.depth(self.lease.id) >= DEEPEST:
-            raise Rejection("too_large", f"Calls are nested {DEEPEST} deep, which is the limit.")
+        if ids.depth(self.lease.id) >= MAX_DEPTH:
+            raise Rejection("too_large", f"Calls are nested {MAX_DEPTH} deep, which is the limit.")
         async with self._numbering:
             member = f"o:{self._children + 1}-{label_for(function.name)}_1"
-            catalog, id = self.shop.registry.catalog, f"{self.lease.id}.{member}"
+            catalog, id = self.context.registry.catalog, f"{self.lease.id}.{member}"
             new = await offloading.check(len(params or b""), admit, catalog, function, id, params)
             self._children += 1
         event = to_text(Submitted(member, function.name, params or Raw(b"null"), new.kind))
@@ -73,7 +75,7 @@ class HandlerRun(Attempt):
         self._awaited.append(function.name)
         self._lend_slot()
         try:
-            verdict = await self.shop.journal.send(self._append([Start(new)], [event]))
+            verdict = await self.context.journal.send(self._append([StartChild(new)], [event]))
             if verdict != "appended":
                 self._unanswered.pop(member, None)
                 raise _refusal(verdict)
@@ -92,15 +94,15 @@ class HandlerRun(Attempt):
     def wind_up(self) -> None:
         members, self._unanswered = list(self._unanswered), {}
         for at in range(0, len(members), 256):
-            self.shop.journal.post(
-                self._append([Stop(member) for member in members[at : at + 256]])
+            self.context.journal.post(
+                self._append([CancelMember(member) for member in members[at : at + 256]])
             )
 
     def _lend_slot(self) -> None:
         """A child needs a slot, and this may be holding the only one."""
         if not self.over:
             name = self.lease.created.function
-            self.owner.lenders.note(self, name, self.claim.size, self._awaited)
+            self.owner.suspended_handlers.note(self, name, self.claim.size, self._awaited)
 
     def _append(self, effects: list[Effect], events: list[str] | None = None) -> Append:
         return Append(id=self.lease.id, token=self.lease.token, effects=effects, events=events)

@@ -4,27 +4,29 @@ import asyncio
 from collections.abc import Iterable
 
 from journal.journal import Journal
-from journal.model.events import Act, Closing, DropsLogged, Event, Finished, to_text
-from journal.model.transitions import Append, Effect, Footing, Lease, Verdict
+from journal.model.events import Closing, CommandEvent, DropsLogged, Event, Finished, to_text
+from journal.model.transitions import Append, CodeVersion, Effect, Lease, Verdict
 from journal.read.queries import History
-from workers.hosts.execution_log import Logbook
+from workers.hosts.execution_log import ExecutionLog
 from workers.replay.history_cursor import Output
 
-MOST_ITEMS = 128  # in one append; at most two appends of this size are ever uncommitted
-MOST_BYTES = 1 << 20
+MAX_ITEMS = 128  # in one append; at most two appends of this size are ever uncommitted
+MAX_BYTES = 1 << 20
 
 
 class LeaseLost(Exception):
     pass
 
 
-class Scribe:
-    def __init__(self, journal: Journal, lease: Lease, history: History, logbook: Logbook) -> None:
-        self._journal, self._lease, self.logbook = journal, lease, logbook
+class HistoryWriter:
+    def __init__(
+        self, journal: Journal, lease: Lease, history: History, execution_log: ExecutionLog
+    ) -> None:
+        self._journal, self._lease, self.execution_log = journal, lease, execution_log
         self.length = self.position = len(history.events)  # the second, of what has been sent
         self.size = history.size
         self.known = len(history.responses)
-        self.footing: Footing | None = None
+        self.code_version: CodeVersion | None = None
         self._events: list[str] = []
         self._effects: list[Effect] = []
         self._logs: list[str] = []
@@ -42,7 +44,7 @@ class Scribe:
         """Returns whether it has run too far ahead. If so, await `catch_up` before all else."""
         for event, effect in (rest := iter(output)):
             if event is not None:
-                if self.logbook.lines or self.logbook.dropped or self._dropped:
+                if self.execution_log.lines or self.execution_log.dropped or self._dropped:
                     self._attach_log(event)
                 self._events.append(text := to_text(event))
                 self.length += 1
@@ -51,7 +53,7 @@ class Scribe:
             if effect is not None:
                 self._effects.append(effect)
             self._items += 1
-            if self._items >= MOST_ITEMS or self._bytes >= MOST_BYTES:
+            if self._items >= MAX_ITEMS or self._bytes >= MAX_BYTES:
                 self._backlog = rest
                 return True
         return False
@@ -71,7 +73,7 @@ class Scribe:
 
     def send(self, waits_on: str | None = None) -> None:
         waits_anew = waits_on and waits_on != self._waits_on
-        if self._events or self._effects or self.footing or waits_anew:
+        if self._events or self._effects or self.code_version or waits_anew:
             self._journal.post(self._take(waits_on))
 
     async def commit(self) -> None:
@@ -81,16 +83,16 @@ class Scribe:
     def log_drops(self) -> None:
         """Before leaving the worker: say in the log how many lines the events so far dropped."""
         if self._dropped:
-            self._logs.append(self.logbook.notice(self._dropped))
+            self._logs.append(self.execution_log.notice(self._dropped))
             self._dropped = 0
             self._events.append(to_text(DropsLogged()))
             self.length += 1
 
     def last_lines(self) -> list[str] | None:
         """The rest of the log of a workflow whose code has ended."""
-        self.logbook.dropped += self._dropped
+        self.execution_log.dropped += self._dropped
         self._dropped = 0
-        return self.logbook.take(last=True)
+        return self.execution_log.take(last=True)
 
     def _attach_log(self, event: Event) -> None:
         """Store lines, and the count of dropped ones, with the event that follows them.
@@ -99,11 +101,11 @@ class Scribe:
         """
         if isinstance(event, Closing):
             self._logs += self.last_lines() or ()
-        elif isinstance(event, Act):
-            self._logs += self.logbook.take() or ()
-            event.dropped = self.logbook.dropped
+        elif isinstance(event, CommandEvent):
+            self._logs += self.execution_log.take() or ()
+            event.dropped = self.execution_log.dropped
             self._dropped += event.dropped
-            self.logbook.dropped = 0
+            self.execution_log.dropped = 0
 
     def _take(self, waits_on: str | None) -> Append:
         step = Append(
@@ -115,11 +117,11 @@ class Scribe:
             effects=self._effects or None,
             logs=self._logs or None,
             waits_on=waits_on,
-            footing=self.footing,
+            code_version=self.code_version,
         )
         self.position += len(self._events)
         self._events, self._effects, self._logs = [], [], []
-        self.footing, self._waits_on = None, waits_on
+        self.code_version, self._waits_on = None, waits_on
         return step
 
 
@@ -129,6 +131,6 @@ def _unmentioned_drops(events: list[Event]) -> int:
     for event in reversed(events):
         if type(event) in (DropsLogged, Closing, Finished):
             break
-        if isinstance(event, Act):
+        if isinstance(event, CommandEvent):
             dropped += event.dropped
     return dropped

@@ -15,15 +15,19 @@ from broker.executions.outcomes import check_answer
 from broker.executions.rejection import Rejection
 from broker.types import offloading
 from journal.model.events import Outcome
-from journal.model.transitions import New
+from journal.model.transitions import NewExecution
 from stele_core.text import quote
-from workers.context import Workshop
+from workers.context import WorkerContext
 
 
-class LiveWorld:
-    def __init__(self, shop: Workshop, peers: dict[str, Function]) -> None:
-        self._registry, self._read, self._peers = shop.registry, shop.journal.read, peers
-        self._journal, self.now, self.new_id = shop.journal, shop.journal.now, shop.journal.new_id
+class LiveServices:
+    def __init__(self, context: WorkerContext, peers: dict[str, Function]) -> None:
+        self._registry, self._read, self._peers = context.registry, context.journal.read, peers
+        self._journal, self.now, self.new_id = (
+            context.journal,
+            context.journal.now,
+            context.journal.new_id,
+        )
         # The machine cannot await, so what takes time is worked out just before it asks.
         self._prepared_start: tuple[Raw, Function, Checked | Rejection] | None = None
         self._prepared_answer: Outcome | Rejection | None = None
@@ -63,11 +67,11 @@ class LiveWorld:
         except Rejection as rejection:
             self._prepared_answer = rejection
 
-    def child(self, id: str, function: str, params: Raw) -> New:
+    def child(self, id: str, function: str, params: Raw) -> NewExecution:
         found, checked = self._resolve(function, params)
         return admit(self._registry.catalog, found, id, checked)
 
-    def root(self, id: str, function: str, params: Raw, start_at: int) -> New:
+    def root(self, id: str, function: str, params: Raw, start_at: int) -> NewExecution:
         self._require_near(id)
         found, checked = self._resolve(function, params)
         return admit_root(self._registry.catalog, found, id, checked, start_at)

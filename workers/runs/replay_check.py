@@ -3,31 +3,31 @@
 from broker.catalog.definitions import Function
 from journal.model.events import Submitted
 from journal.read.queries import History
-from sandbox.guest import Broke, Guest, Threw, Trapped
+from sandbox.guest import Faulted, Guest, Threw, Trapped
 from workers.hosts.drive import drive
 from workers.hosts.workflow import WorkflowHost
 from workers.replay.commands import Command
 from workers.replay.history_cursor import Diverged
 from workers.replay.join_sets import JoinSet
-from workers.replay.machine import Fatal, Replay
+from workers.replay.machine import FatalError, Replay
 
 
-class _Fits(Exception):
+class _Replayed(Exception):
     pass
 
 
-class _Examiner:
+class _ReplayChecker:
     """A `Keeper` that ends the run as soon as the history is used up."""
 
     def __init__(self, replay: Replay) -> None:
         self._record = replay.record
 
     def before(self, command: Command) -> None:
-        raise _Fits
+        raise _Replayed
 
     def after(self) -> None:
         if not self._record.replaying:
-            raise _Fits
+            raise _Replayed
 
     async def wait(self, join_set: JoinSet) -> None:
         self.after()
@@ -37,30 +37,32 @@ class _Examiner:
         pass
 
 
-async def misfit(id: str, history: History, guest: Guest) -> str | None:
+async def find_mismatch(id: str, history: History, guest: Guest) -> str | None:
     """Why the history does not replay on this guest, or nothing if it does. Closes the guest."""
     replay = Replay(id, history.events, history.responses, None)
     try:
         if not replay.record.replaying:
             return None
-        host = WorkflowHost(replay, _Examiner(replay), guest.allowance)
+        host = WorkflowHost(replay, _ReplayChecker(replay), guest.deadline)
         ending = await drive(guest, bytes(history.created.params), host.serve)
-    except _Fits:
+    except _Replayed:
         return None
     except Diverged as diverged:
         return str(diverged)
-    except Fatal as fatal:
-        ending = Broke(str(fatal))
+    except FatalError as fatal:
+        ending = Faulted(str(fatal))
     finally:
         guest.close()
     if not replay.record.replaying:
         return None
-    if isinstance(ending, Broke | Trapped):
+    if isinstance(ending, Faulted | Trapped):
         return str(replay.record.diverged(f"failed ({ending.reason.rstrip('.')})"))
     return str(replay.record.diverged("threw" if isinstance(ending, Threw) else "returned"))
 
 
-def retyped(history: History, old: dict[str, Function], new: dict[str, Function]) -> str | None:
+def find_retyped_call(
+    history: History, old: dict[str, Function], new: dict[str, Function]
+) -> str | None:
     """New code would be handed results of the old type, which replay alone cannot notice."""
     for position, event in enumerate(history.events, 1):
         if isinstance(event, Submitted) and event.function in old and event.function in new:

@@ -2,16 +2,16 @@
 
 from broker.executions import retry_plan
 from journal.model import events as ev
-from journal.model.transitions import Lease, Reopen, Timer
+from journal.model.transitions import Lease, ReopenChild, StartTimer
 from journal.read.queries import History
 from workers.replay.history_cursor import Output
-from workers.runs.history_writer import Scribe
+from workers.runs.history_writer import HistoryWriter
 
 
-async def rewind(history: History, lease: Lease, scribe: Scribe, now: int) -> History:
+async def rewind(history: History, lease: Lease, writer: HistoryWriter, now: int) -> History:
     """Returns the history as the code is to see it."""
     if output := _outstanding(history, lease, now):
-        await scribe.write(output)
+        await writer.write(output)
         events = [*history.events, *(event for event, _ in output if event)]
         history = History(events, history.responses, history.size)
     return retry_plan.standing(history)
@@ -29,9 +29,9 @@ def _outstanding(history: History, lease: Lease, now: int) -> list[Output]:
     for start in (it for it in plan.again if it.member not in done):
         if isinstance(start, ev.Delayed):
             due = plan.due(start, now)
-            output.append((ev.Reopened(start.member, due), Timer(start.member, due)))
+            output.append((ev.Reopened(start.member, due), StartTimer(start.member, due)))
         else:
-            output.append((ev.Reopened(start.member), Reopen(start.member)))
+            output.append((ev.Reopened(start.member), ReopenChild(start.member)))
     # A holder from before children were deferred may already have reopened some of them.
     deferred = [it.member for it in plan.deferred if it.member not in done]
     return [*output, (ev.Rewound(plan.keep, deferred), None)]

@@ -7,23 +7,23 @@ from msgspec import Raw
 
 from journal.errors import SteleError
 from journal.model.events import Outcome
-from journal.model.transitions import Lease, Look, Release, Settle
+from journal.model.transitions import EndAttempt, Lease, PollLease, ReleaseLease
 from journal.read.queries import decode_responses
 from sandbox.engine.memory_budget import Claim, OverBudget, current_claim
 from sandbox.engine.resources import is_shortage
 from stele_core import ids
 from stele_core.logs import log
-from workers.capacity.suspended_handlers import Lenders
-from workers.context import Workshop
+from workers.capacity.suspended_handlers import SuspendedHandlers
+from workers.context import WorkerContext
 
 SUSPECT_DEATHS = 2
 
 
-class Owner(Protocol):
+class RunOwner(Protocol):
     """The worker, as its runs see it."""
 
     runs: dict[str, "Run"]
-    lenders: Lenders
+    suspended_handlers: SuspendedHandlers
 
     def forget(self, run: "Run") -> None: ...
 
@@ -38,10 +38,10 @@ class Run:
     _must_look = False
     _looking: asyncio.Task[None] | None = None
 
-    def __init__(self, lease: Lease, shop: Workshop, owner: Owner) -> None:
-        self.lease, self.shop, self.owner = lease, shop, owner
+    def __init__(self, lease: Lease, context: WorkerContext, owner: RunOwner) -> None:
+        self.lease, self.context, self.owner = lease, context, owner
         self.over = self.isolated = False
-        self.claim = Claim(shop.sandbox.budget, lease.created.function)
+        self.claim = Claim(context.sandbox.budget, lease.created.function)
 
     @property
     def known(self) -> int | None:
@@ -74,10 +74,10 @@ class Run:
 
     def hand_back(self) -> None:
         """Stop, and let another worker go on with no attempt used."""
-        self.shop.journal.post(Release(id=self.lease.id, token=self.lease.token))
+        self.context.journal.post(ReleaseLease(id=self.lease.id, token=self.lease.token))
         self.stop()
 
-    def settle(self, step: Settle) -> None:
+    def settle(self, step: EndAttempt) -> None:
         if step.result is not None and (parts := ids.parent_of(step.id)):
             parent = self.owner.runs.get(parts[0])
             if parent and parent.hear(parts[1], step.result):
@@ -89,7 +89,7 @@ class Run:
                 function=self.lease.created.function,
                 attempt=self.lease.attempt,
             )
-        self.shop.journal.post(step)
+        self.context.journal.post(step)
         self._end()
 
     def stop(self) -> None:
@@ -100,13 +100,13 @@ class Run:
     async def isolate(self) -> None:
         """Wait to be the only suspect that computes in this process."""
         with self.claim.waiting():
-            await self.shop.isolation.acquire()
+            await self.context.isolation.acquire()
         self.isolated = True
 
     def leave_isolation(self) -> None:
         if self.isolated:
             self.isolated = False
-            self.shop.isolation.release()
+            self.context.isolation.release()
 
     def _end(self) -> None:
         if not self.over:
@@ -125,8 +125,8 @@ class Run:
             self._looking = None
 
     async def _look(self) -> None:
-        lease, journal, known = self.lease, self.shop.journal, self.known
-        step = Look(id=lease.id, token=lease.token, known=known, fetched=self.fetched)
+        lease, journal, known = self.lease, self.context.journal, self.known
+        step = PollLease(id=lease.id, token=lease.token, known=known, fetched=self.fetched)
         verdict = await journal.send(step)
         if self.over:
             return

@@ -6,24 +6,24 @@ from broker.executions.outcomes import check_answer
 from broker.executions.rejection import Rejection
 from broker.types import offloading
 from journal.model.events import LogLine, to_text
-from journal.model.transitions import Dismiss, Settle
+from journal.model.transitions import EndAttempt, RejectEarlyAnswer
 from workers.runs.run import Run
 
 
 class StubRun(Run):
     async def perform(self) -> None:
-        lease, registry = self.lease, self.shop.registry
+        lease, registry = self.lease, self.context.registry
         function = await registry.function(lease.created.function, lease.version)
         answer = msgspec.json.decode(lease.answer or "")["outcome"].encode()
         try:
             settings = registry.catalog.settings
             result = await offloading.check(len(answer), check_answer, function, answer, settings)
         except Rejection as rejection:
-            step = Dismiss(id=lease.id, token=lease.token, outcome=rejection.outcome())
+            step = RejectEarlyAnswer(id=lease.id, token=lease.token, outcome=rejection.outcome())
             step.logs = [
                 to_text(LogLine("warn", f"An early answer was rejected. {rejection.message}"))
             ]
-            self.shop.journal.post(step)
+            self.context.journal.post(step)
         else:
             # Not handed to the workflow ahead of the commit: an earlier timer may come first.
-            self.shop.journal.post(Settle(id=lease.id, token=lease.token, result=result))
+            self.context.journal.post(EndAttempt(id=lease.id, token=lease.token, result=result))

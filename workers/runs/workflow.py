@@ -13,26 +13,26 @@ from broker.executions import outcomes
 from broker.types import offloading
 from journal.model import events as ev
 from journal.model.events import Event, Outcome
-from journal.model.transitions import Footing, Lease, Release, Settle
+from journal.model.transitions import CodeVersion, EndAttempt, Lease, ReleaseLease
 from journal.read.queries import History
-from sandbox.guest import Broke, Ending, Guest, Returned, Threw, Trapped, value_size
+from sandbox.guest import Ending, Faulted, Guest, Returned, Threw, Trapped, value_size
 from stele_core import ids
 from stele_core.logs import log
-from workers.capacity.workflow_cache import IDLE_SECONDS, Residents
-from workers.context import Workshop
+from workers.capacity.workflow_cache import IDLE_SECONDS, WorkflowCache
+from workers.context import WorkerContext
 from workers.hosts.drive import drive
-from workers.hosts.execution_log import Logbook
+from workers.hosts.execution_log import ExecutionLog
 from workers.hosts.workflow import WorkflowHost
 from workers.replay import commands as do
 from workers.replay.history_cursor import Diverged
 from workers.replay.join_sets import JoinSet
-from workers.replay.machine import Fatal, Replay
-from workers.runs.history_writer import LeaseLost, Scribe
-from workers.runs.live_services import LiveWorld
+from workers.replay.machine import FatalError, Replay
+from workers.runs.history_writer import HistoryWriter, LeaseLost
+from workers.runs.live_services import LiveServices
 from workers.runs.rewind import rewind
-from workers.runs.run import SUSPECT_DEATHS, Owner, Run
+from workers.runs.run import SUSPECT_DEATHS, Run, RunOwner
 
-MOST_STRIKES = 3  # timeouts, or deaths as the only suspect, with no step in between
+MAX_STRIKES = 3  # timeouts, or deaths as the only suspect, with no step in between
 WARN_AT = 0.8  # of a history's limits
 CANCEL_DEFERRED = (
     "Its cancellation is waiting. It has been handed a step's error and may be compensating, so no "
@@ -44,12 +44,14 @@ _STARTS = do.Call, do.Submit, do.Schedule
 
 class WorkflowRun(Run):
     _replay: Replay
-    _scribe: Scribe
+    _writer: HistoryWriter
     _function: Function
 
-    def __init__(self, lease: Lease, shop: Workshop, owner: Owner, residents: Residents) -> None:
-        super().__init__(lease, shop, owner)
-        self._residents, self._loop = residents, asyncio.get_running_loop()
+    def __init__(
+        self, lease: Lease, context: WorkerContext, owner: RunOwner, cache: WorkflowCache
+    ) -> None:
+        super().__init__(lease, context, owner)
+        self._workflow_cache, self._loop = cache, asyncio.get_running_loop()
         self._guest: Guest | None = None
         self._loaded = self._look_later = self._warned = self._sending = False
         self._is_cancel_deferred: bool | None = None  # as its note says, once this holder wrote it
@@ -57,11 +59,11 @@ class WorkflowRun(Run):
 
     @property
     def known(self) -> int | None:
-        return self._scribe.known if self._loaded else None
+        return self._writer.known if self._loaded else None
 
     @property
     def size(self) -> int:
-        return self._scribe.size + (self._guest.size if self._guest else 0)
+        return self._writer.size + (self._guest.size if self._guest else 0)
 
     @property
     def is_waiting(self) -> bool:
@@ -81,18 +83,18 @@ class WorkflowRun(Run):
     # The stages.
 
     async def _load(self) -> History:
-        lease, shop = self.lease, self.shop
-        settings = (await shop.registry.current()).settings
-        self._function = await shop.registry.function(lease.created.function, lease.version)
+        lease, context = self.lease, self.context
+        settings = (await context.registry.current()).settings
+        self._function = await context.registry.function(lease.created.function, lease.version)
         if lease.unstarted:
             history = History([lease.created], [], len(lease.created.params))
         else:
-            history = await shop.journal.read.history(lease.id, self.claim.hold)
-        logbook = Logbook(self._function.log_level, settings.log_limit)
-        self._scribe = Scribe(shop.journal, lease, history, logbook)
+            history = await context.journal.read.history(lease.id, self.claim.hold)
+        execution_log = ExecutionLog(self._function.log_level, settings.log_limit)
+        self._writer = HistoryWriter(context.journal, lease, history, execution_log)
         self.fetched = len(history.responses)
         if not lease.unstarted:
-            history = await rewind(history, lease, self._scribe, shop.journal.now())
+            history = await rewind(history, lease, self._writer, context.journal.now())
         if lease.created.seed is None and ev.seed_of(history.events) is None:
             seeded = ev.Seeded(ev.new_seed())
             await self._note(seeded)
@@ -108,7 +110,7 @@ class WorkflowRun(Run):
             return outcomes.cancelled(self._function)
         if closing := next((e for e in history.events[::-1] if isinstance(e, ev.Closing)), None):
             return closing.outcome
-        if (deaths := self._setbacks.count("died alone")) >= MOST_STRIKES:
+        if (deaths := self._setbacks.count("died alone")) >= MAX_STRIKES:
             reason = f"Its worker died {deaths} times while running it as the only suspect."
             return outcomes.failure(self._function, "uncategorized", reason)
         return None
@@ -119,31 +121,33 @@ class WorkflowRun(Run):
             if len(self._setbacks) - self._setbacks.count("timed out") >= SUSPECT_DEATHS:
                 await self.isolate()
                 await self._note(ev.Isolated())
-                await self._scribe.commit()
+                await self._writer.commit()
             await self._choose_code(history)
-            self._world = LiveWorld(self.shop, await self.shop.peers(self._function))
-            self._start_replay(history, self._world)
+            self._services = LiveServices(self.context, await self.context.peers(self._function))
+            self._start_replay(history, self._services)
             ending = await self._drive()
         except Diverged as diverged:
             return outcomes.failure(self._function, "nondeterminism_detected", str(diverged))
         finally:
             self.leave_isolation()
-        settings, size = self.shop.registry.catalog.settings, value_size(ending)
-        verdict = await offloading.check(size, outcomes.judge, self._function, ending, settings)
+        settings, size = self.context.registry.catalog.settings, value_size(ending)
+        verdict = await offloading.check(
+            size, outcomes.attempt_result, self._function, ending, settings
+        )
         outcome = verdict.outcome
         timeouts = self._setbacks.count("timed out") + 1
-        if not (isinstance(ending, Trapped) and ending.timed_out) or timeouts >= MOST_STRIKES:
+        if not (isinstance(ending, Trapped) and ending.timed_out) or timeouts >= MAX_STRIKES:
             return outcome
         wait_ms = outcomes.backoff_ms(self._function, timeouts)
         event = ev.to_text(ev.AttemptFailed(timeouts, Raw(outcome.json), wait_ms))
-        self.settle(Settle(**self._last_write(), event=event, wait_ms=wait_ms))
+        self.settle(EndAttempt(**self._last_write(), event=event, wait_ms=wait_ms))
         return None
 
     async def _choose_code(self, history: History) -> None:
         if (new := self._candidate()) is None:
             return
         old = self._function
-        if reason := await self.shop.misfit(self.lease.id, history, old, new):
+        if reason := await self.context.find_mismatch(self.lease.id, history, old, new):
             self._tried.add(new.version)
             self._stayed = ev.Stayed(new.version, reason)
             self._update_footing()
@@ -155,12 +159,12 @@ class WorkflowRun(Run):
             await self._note(ev.Upgraded(new.version))
 
     async def _drive(self) -> Ending:
-        guest = self._guest = await self.shop.guest(self._function)
+        guest = self._guest = await self.context.guest(self._function)
         try:
-            host = WorkflowHost(self._replay, self, guest.allowance)
+            host = WorkflowHost(self._replay, self, guest.deadline)
             ending = await drive(guest, bytes(self.lease.created.params), host.serve)
-        except Fatal as fatal:
-            return Broke(str(fatal))
+        except FatalError as fatal:
+            return Faulted(str(fatal))
         finally:
             self._guest = None
             guest.close()
@@ -179,8 +183,8 @@ class WorkflowRun(Run):
                 self._replay.record.output.insert(0, (ev.Closing(outcome), None))
             await self.wait(join_set)
         self._explain_cancel(is_deferred=False)
-        logs = self._scribe.last_lines()
-        self.settle(Settle(**self._last_write(), logs=logs, result=outcome))
+        logs = self._writer.last_lines()
+        self.settle(EndAttempt(**self._last_write(), logs=logs, result=outcome))
 
     # As the `Keeper` of its host.
 
@@ -191,15 +195,19 @@ class WorkflowRun(Run):
             return self._find_stub(command)
         if not isinstance(command, _STARTS):
             return None
-        is_known = self._world.knows(command.function)
-        if is_known and not self.shop.registry.behind and offloading.is_quick(len(command.params)):
+        is_known = self._services.knows(command.function)
+        if (
+            is_known
+            and not self.context.registry.behind
+            and offloading.is_quick(len(command.params))
+        ):
             return None
         return self._prepare_start(command, is_known)
 
     def after(self) -> Awaitable[None] | None:
         if self._take_output():
             return self._write_backlog()
-        if self._scribe.has_unsent and not self._sending:
+        if self._writer.has_unsent and not self._sending:
             # Children must start even if the code now computes for a long time.
             self._sending = True
             self._loop.call_soon(self._send_unless_over)
@@ -210,18 +218,18 @@ class WorkflowRun(Run):
             return self._write_backlog()  # and it is asked again, as a response may come meanwhile
         if self.lease.cancel:
             self._explain_cancel(self._replay.is_cancel_deferred)
-        self._scribe.send(join_set.id)
+        self._writer.send(join_set.id)
         woken = self._loop.create_future()
         self._waiting = join_set.id, woken
         # A suspect that has made no progress must pass through isolation again when it wakes.
         if self.isolated or (join_set.delays and join_set.is_quiet_until(self._far())):
             self.hand_back()
         else:
-            self._residents.park(self)
+            self._workflow_cache.park(self)
         return woken
 
     def log(self, request: bytes) -> None:
-        self._scribe.logbook.hear(request)
+        self._writer.execution_log.hear(request)
 
     # As the worker sees it.
 
@@ -231,12 +239,12 @@ class WorkflowRun(Run):
     def deliver(self, member: str, outcome: Raw) -> bool:
         if not self._replay.sets.deliver(member, outcome):
             return False
-        self._scribe.known += 1
-        self._scribe.size += len(outcome)
+        self._writer.known += 1
+        self._writer.size += len(outcome)
         if self._waiting and self._waiting[0] == ids.set_of(member):
             self._waiting[1].set_result(None)
             self._waiting = None
-            self._residents.unpark(self)
+            self._workflow_cache.unpark(self)
         return True
 
     def look(self) -> None:
@@ -246,7 +254,7 @@ class WorkflowRun(Run):
     def hand_back(self) -> None:
         if not self._loaded:
             return super().hand_back()
-        self.shop.journal.post(Release(**self._last_write(), waits_on=self._waits_on()))
+        self.context.journal.post(ReleaseLease(**self._last_write(), waits_on=self._waits_on()))
         return self.stop()
 
     def _waits_on(self) -> str | None:
@@ -256,11 +264,11 @@ class WorkflowRun(Run):
 
     def _candidate(self) -> Function | None:
         old = self._function
-        new = self.shop.registry.catalog.newest(old)
+        new = self.context.registry.catalog.newest(old)
         settled = old.pinned or new.pinned or new.version in self._tried
         return None if new.version == old.version or settled else new
 
-    def _start_replay(self, history: History, world: LiveWorld | None) -> None:
+    def _start_replay(self, history: History, world: LiveServices | None) -> None:
         self._replay = Replay(
             self.lease.id,
             history.events,
@@ -268,29 +276,29 @@ class WorkflowRun(Run):
             world,
             cancelled=self.lease.cancel == "throw",
             forced=self.lease.cancel == "force",
-            warn=functools.partial(self._scribe.logbook.write, "warn"),
+            warn=functools.partial(self._writer.execution_log.write, "warn"),
         )
         self._loaded = True
         if self._look_later:
             self.look()
 
     async def _note(self, event: Event) -> None:
-        await self._scribe.write([(event, None)])
+        await self._writer.write([(event, None)])
 
     def _far(self) -> int:
-        return self.shop.journal.now() + int(IDLE_SECONDS * 1000)
+        return self.context.journal.now() + int(IDLE_SECONDS * 1000)
 
     async def _find_stub(self, command: do.Stub) -> None:
-        await self._scribe.commit()  # the stub may be a child that is not stored yet
-        await self._world.prepare_answer(command.id, command.outcome)
+        await self._writer.commit()  # the stub may be a child that is not stored yet
+        await self._services.prepare_answer(command.id, command.outcome)
 
     async def _prepare_start(
         self, command: do.Call | do.Submit | do.Schedule, is_known: bool
     ) -> None:
-        registry = self.shop.registry
+        registry = self.context.registry
         await (registry.current() if is_known else registry.refresh())
         is_root = type(command) is do.Schedule
-        await self._world.prepare_start(command.function, command.params, is_root)
+        await self._services.prepare_start(command.function, command.params, is_root)
 
     def _explain_cancel(self, is_deferred: bool) -> None:
         """Keep the execution's note true, whatever an earlier holder left in it."""
@@ -307,7 +315,7 @@ class WorkflowRun(Run):
             )
         function = self._function
         note = " ".join(notes) or None
-        self._scribe.footing = Footing(function.version, function.on_cancel, note)
+        self._writer.code_version = CodeVersion(function.version, function.on_cancel, note)
 
     def _take_output(self) -> bool:
         """Returns whether the scribe is now too far ahead of its commits."""
@@ -318,46 +326,46 @@ class WorkflowRun(Run):
         if self._setbacks and output[0][0] is not None:  # a step, so they are behind it
             self._setbacks = []
             self.leave_isolation()
-        return self._scribe.add(output)
+        return self._writer.add(output)
 
     async def _write_backlog(self) -> None:
-        await self._scribe.catch_up()
+        await self._writer.catch_up()
         self.after()
 
     def _send_unless_over(self) -> None:
         self._sending = False
         if not self.over:
-            self._scribe.send()
+            self._writer.send()
 
     def _last_write(self) -> dict[str, Any]:
-        scribe, lease = self._scribe, self.lease
-        scribe.log_drops()
-        scribe.send()
+        writer, lease = self._writer, self.lease
+        writer.log_drops()
+        writer.send()
         return {
             "id": lease.id,
             "token": lease.token,
-            "position": scribe.position,
-            "known": scribe.known,
+            "position": writer.position,
+            "known": writer.known,
         }
 
     def _check_room(self) -> None:
-        scribe, settings = self._scribe, self.shop.registry.catalog.settings
+        writer, settings = self._writer, self.context.registry.catalog.settings
         if (
-            scribe.length < WARN_AT * settings.event_limit
-            and scribe.size < WARN_AT * settings.history_limit
+            writer.length < WARN_AT * settings.event_limit
+            and writer.size < WARN_AT * settings.history_limit
         ):
             return
-        by_count = scribe.length / settings.event_limit > scribe.size / settings.history_limit
+        by_count = writer.length / settings.event_limit > writer.size / settings.history_limit
         amount, name = (
-            (scribe.length, "event_limit") if by_count else (scribe.size, "history_limit")
+            (writer.length, "event_limit") if by_count else (writer.size, "history_limit")
         )
         message = settings.excess("Its history has", amount, name)
         message += " Or split the work among child workflows."
         if amount >= getattr(settings, name):
-            raise Fatal(message)
+            raise FatalError(message)
         if not self._warned:
             self._warned = True
-            scribe.logbook.write("warn", message)
+            writer.execution_log.write("warn", message)
             log.warning(message, execution=self.lease.id)
 
 
@@ -380,6 +388,6 @@ def _setbacks(events: list[Event]) -> list[str]:
             setbacks.append("timed out")
         elif isinstance(event, ev.Abandoned):
             setbacks.append("died alone" if isinstance(events[index - 1], ev.Isolated) else "died")
-        elif not isinstance(event, ev.Note):
+        elif not isinstance(event, ev.LifecycleEvent):
             break
     return setbacks

@@ -23,7 +23,7 @@ from sandbox.component.shape import Interface, Shape
 from sandbox.engine.resources import Shortage
 from stele_core.text import suggest
 
-LARGEST = 256 << 20
+MAX_SIZE = 256 << 20
 PIECE = 256 << 10  # Redis serves nobody else while it copies one
 
 
@@ -111,7 +111,7 @@ class Unit:
         self.warnings.append(f"{self._file}: Skipped {name}. {reason}")
 
 
-class Components:
+class ComponentBuilder:
     def __init__(self, manifest: Manifest) -> None:
         self._units: list[Unit] = []
         problems = []
@@ -162,9 +162,9 @@ def _check_file(file: Path, folder: Path) -> None:
         near = [other.name for other in file.parent.glob(f"*{file.suffix}")]
         hint = suggest(file.name, near) or " Build it first, or correct the location."
         raise ValueError(f"There is no file {file}.{hint}")
-    if (size := file.stat().st_size) > LARGEST:
+    if (size := file.stat().st_size) > MAX_SIZE:
         raise ValueError(
-            f"{file} is {size:,} bytes, and the limit is {LARGEST >> 20} MiB. "
+            f"{file} is {size:,} bytes, and the limit is {MAX_SIZE >> 20} MiB. "
             "Build it for release, without debug information."
         )
 

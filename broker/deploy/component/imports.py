@@ -9,7 +9,7 @@ from broker.deploy.component.signatures import signature_of
 from broker.deploy.manifest.reader import ComponentEntry
 from broker.types.names import parse_name
 from broker.types.wit.extensions import extend
-from broker.types.wit.library import LOG, Library, host_packages
+from broker.types.wit.library import LOG, WitLibrary, host_packages
 from broker.types.wit.model import package_of
 from broker.types.wit.printer import declare
 from sandbox.component.python import PYTHON_HOST
@@ -26,7 +26,7 @@ class Callables:
     """Every interface through which a workflow can reach these functions."""
 
     def __init__(self, functions: Iterable[Function]) -> None:
-        self.library = Library()
+        self.library = WitLibrary()
         self.bindings: dict[str, Bindings] = {}
         self.stubs: set[str] = set()
         signatures: dict[str, dict[str, Signature]] = defaultdict(dict)

@@ -23,8 +23,8 @@ import sandbox
 from broker.deploy.component.signatures import unfit
 from broker.types.names import snake
 from broker.types.wit.extensions import extend, is_generated
-from broker.types.wit.library import Library, host_packages
-from broker.types.wit.model import Interface, package_of, short_name
+from broker.types.wit.library import WitLibrary, host_packages
+from broker.types.wit.model import WitInterface, package_of, short_name
 from broker.types.wit.printer import print_packages, print_path
 from broker.types.wit.python_types import Describer
 from broker.types.wit.reader import read_source
@@ -34,7 +34,7 @@ from stele_core.logs import log
 from stele_core.text import suggest
 
 BUILD_SECONDS = 600
-MOST_BYTES = 256 << 20  # of one module and all that it imports
+MAX_BYTES = 256 << 20  # of one module and all that it imports
 HELPERS = Path(sandbox.__file__).with_name("component") / "python_runtime"
 
 _HELPER_NAMES = ("stele_adapter", "stele_http", "stele_workflow")
@@ -66,7 +66,7 @@ class Built(msgspec.Struct):
     findings: Findings
 
 
-def interface_of(module: Path, library: Library) -> str:
+def interface_of(module: Path, library: WitLibrary) -> str:
     """A module implements the interface that it is named after."""
     exported = {snake(short_name(name)).lower(): name for name in library.exports()}
     if module.stem not in exported:
@@ -81,7 +81,7 @@ def interface_of(module: Path, library: Library) -> str:
 def build(
     module: Path,
     root: Path,
-    library: Library,
+    library: WitLibrary,
     exported: str,
     stubs: Collection[str],
     variables: Collection[str],
@@ -91,7 +91,7 @@ def build(
     wit, interfaces = _packages(library, stubs)
     modules = _module_names(list(interfaces))
     imported = _imported(code, modules, module.parent)
-    wit["world.wit"] = _world(exported, imported)
+    wit["world.wit"] = _services(exported, imported)
     files = {f"app/{path}": text for path, text in code.items()}
     files["app/stele_app.py"] = _APP
     files |= {f"app/stele_zones/{key}": data for key, data in _time_zones().items()}
@@ -108,12 +108,12 @@ def build(
 
 def _plan(
     stem: str,
-    interfaces: dict[str, Interface],
+    interfaces: dict[str, WitInterface],
     modules: dict[str, str],
     exported: str,
     imported: list[str],
 ) -> dict[str, Any]:
-    """Returns what sandbox/component/python_runtime/stele_adapter/exports.py needs to know about the app."""
+    """Returns what the guest's stele_adapter/exports.py needs to know about the app."""
     homes = {name: [f"wit_world.imports.{it}"] for it, name in modules.items()}
     homes[exported].append(f"wit_world.exports.{stem}")
     describer = Describer(interfaces, homes)
@@ -189,10 +189,10 @@ def _gather(module: Path, root: Path) -> Files:
                 continue
             if folder is not HELPERS and not path.resolve().is_relative_to(root.resolve()):
                 raise ValueError(f"{path} leads outside {root}. Move it inside.")
-            if (size := size + path.stat().st_size) > MOST_BYTES:
+            if (size := size + path.stat().st_size) > MAX_BYTES:
                 raise ValueError(
                     f"{path} takes what {module.name} imports over the limit of "
-                    f"{MOST_BYTES >> 20} MiB. Move large files out of {folder / name}."
+                    f"{MAX_BYTES >> 20} MiB. Move large files out of {folder / name}."
                 )
             content = files[path.relative_to(folder).as_posix()] = _read(path)
             if path.suffix == ".py":
@@ -224,8 +224,8 @@ def _first_words(listed: bytes) -> list[str]:
 
 
 def _packages(
-    library: Library, stubs: Collection[str]
-) -> tuple[dict[str, str], dict[str, Interface]]:
+    library: WitLibrary, stubs: Collection[str]
+) -> tuple[dict[str, str], dict[str, WitInterface]]:
     """The files under deps/, and the interfaces in them."""
     own = [
         source
@@ -236,7 +236,7 @@ def _packages(
     has_wasi = any(source.package.startswith("wasi:") for source in own)
     for path in sorted(HELPERS.glob("stele-*.wit" if has_wasi else "*.wit")):
         sources.append(read_source({path.name: path.read_text("utf-8")}))
-    generated: list[Interface] = []
+    generated: list[WitInterface] = []
     for name, interface in (item for source in own for item in source.interfaces.items()):
         if not name.startswith("wasi:"):
             fit = [f for f, it in library.signatures(name).items() if not unfit(f, it)]
@@ -281,7 +281,7 @@ def _imported(code: Files, modules: dict[str, str], folder: Path) -> list[str]:
     return sorted(found)
 
 
-def _world(exported: str, imported: list[str]) -> str:
+def _services(exported: str, imported: list[str]) -> str:
     items = "".join(f"  import {print_path(name)};\n" for name in imported)
     return f"package stele:guest;\n\nworld guest {{\n{items}  export {print_path(exported)};\n}}\n"
 

@@ -7,8 +7,8 @@ from broker.catalog.definitions import Function, Param
 from broker.deploy.manifest.tables import read_text
 from broker.deploy.manifest.type_grammar import BadType, check_return_type
 from broker.types.names import Name
-from broker.types.wit.library import Library
-from broker.types.wit.model import Source, WitError, named
+from broker.types.wit.library import WitLibrary
+from broker.types.wit.model import WitError, WitSource, named
 from broker.types.wit.reader import read_source
 from sandbox.types import Signature, Type
 from stele_core.text import suggest
@@ -16,7 +16,7 @@ from stele_core.text import suggest
 _UNSUPPORTED = {"future", "stream", "map", "fixed-length list", "errorcontext"}
 
 
-def read_library(folder: Path) -> Library:
+def read_library(folder: Path) -> WitLibrary:
     """A package's files, and the packages under its deps/."""
     if not folder.is_dir():
         raise WitError(f"{folder} is not a folder. Name the one that holds the .wit files.")
@@ -27,10 +27,10 @@ def read_library(folder: Path) -> Library:
         for path in sorted(folder.glob("deps/*"))
         if path.is_dir() or path.suffix == ".wit"
     ]
-    return Library(_read_files(paths) for paths in [root, *deps] if paths)
+    return WitLibrary(_read_files(paths) for paths in [root, *deps] if paths)
 
 
-def _read_files(paths: Iterable[Path]) -> Source:
+def _read_files(paths: Iterable[Path]) -> WitSource:
     texts = {}
     for path in paths:
         try:
@@ -59,7 +59,7 @@ def unfit(name: str, signature: Signature) -> str | None:
     return None
 
 
-def declared_signature(library: Library, name: Name) -> Signature:
+def declared_signature(library: WitLibrary, name: Name) -> Signature:
     """Of the one function that an entry takes from a folder of WIT."""
     interface, exports = name.specifier(), library.exports()
     if interface not in exports:
@@ -74,7 +74,7 @@ def declared_signature(library: Library, name: Name) -> Signature:
     return signature
 
 
-def named_types(library: Library, name: str) -> dict[str, Type]:
+def named_types(library: WitLibrary, name: str) -> dict[str, Type]:
     interface = library.interface(name)
     return {it: library.resolve(interface, named(it)) for it in (*interface.types, *interface.uses)}
 

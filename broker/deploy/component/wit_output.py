@@ -5,14 +5,14 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Literal
 
-from broker.deploy.component.entries import Components
+from broker.deploy.component.entries import ComponentBuilder
 from broker.deploy.component.signatures import read_library, signature_of, unfit
 from broker.deploy.manifest.reader import read_manifest
 from broker.deploy.publish import MANIFEST
 from broker.types.names import parse_name
 from broker.types.wit.extensions import extend
 from broker.types.wit.library import LOG, TYPES, WORKFLOW, host_packages
-from broker.types.wit.model import Interface
+from broker.types.wit.model import WitInterface
 from broker.types.wit.printer import declare, print_packages, unwritable
 from journal.errors import SteleError
 from sandbox.types import Signature, Type
@@ -44,7 +44,7 @@ def extensions(kind: str, folder: Path, warnings: list[str]) -> Packages:
 def deps(path: Path, warnings: list[str]) -> Packages:
     """All that a workflow needs in order to call the functions of a manifest."""
     manifest = read_manifest(path / MANIFEST if path.is_dir() else path)
-    entries = [*manifest.entries, *Components(manifest).entries]
+    entries = [*manifest.entries, *ComponentBuilder(manifest).entries]
     signatures: dict[str, dict[str, Signature]] = defaultdict(dict)
     types: dict[str, dict[str, Type]] = defaultdict(dict)
     for entry in entries:
@@ -56,7 +56,7 @@ def deps(path: Path, warnings: list[str]) -> Packages:
                 signatures[interface][name.function] = signature
                 types[interface] |= entry.types
     stubs = {entry.function.name for entry in entries if entry.function.kind == "stub"}
-    interfaces: list[Interface] = []
+    interfaces: list[WitInterface] = []
     for interface, functions in signatures.items():
         original = declare(interface, functions, types[interface])
         interfaces += [original, *(it.interface for it in extend(original, functions, stubs))]

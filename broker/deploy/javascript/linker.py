@@ -13,7 +13,7 @@ from broker.catalog.definitions import Function
 from broker.deploy.manifest.tables import read_text
 from broker.types.names import camel, parse_name
 from broker.types.wit.extensions import EXT, SCHEDULE, STUB
-from sandbox.guest import Broke, Trapped
+from sandbox.guest import Faulted, Trapped
 from sandbox.js import typescript
 from sandbox.js.program import BUILT_IN, Bindings, Program, Runtime, is_relative
 from sandbox.loader import Sandbox
@@ -138,7 +138,7 @@ class Linker:
     async def _check(self, sandbox: Sandbox, statement: str) -> LinkError | None:
         self._root, self._error = f'import "{_HALT}"; {statement}', None
         ending = await sandbox.check(self.program.runtime, self, _ROOT)
-        assert isinstance(ending, Broke | Trapped)
+        assert isinstance(ending, Faulted | Trapped)
         if ending.reason.endswith(_HALT):
             return None
         return self._error or LinkError(self._explain(ending))
@@ -188,11 +188,11 @@ class Linker:
             )
         raise LinkError(f"{place}: Cannot import {quote(specifier)}. {mend}")
 
-    def _explain(self, ending: Broke | Trapped) -> str:
+    def _explain(self, ending: Faulted | Trapped) -> str:
         reason = ending.reason.removeprefix("Its module failed to load: ")
         if missing := _NO_EXPORT.search(reason):
             return self._explain_missing_export(*missing.groups())
-        at = re.search(r"at (.+?):(\d+)", ending.stack) if isinstance(ending, Broke) else None
+        at = re.search(r"at (.+?):(\d+)", ending.stack) if isinstance(ending, Faulted) else None
         path = at[1] if at and at[1] in self._files else self.program.entry
         # Stripping types moves lines, so a TypeScript file's number would mislead.
         line = f":{at[2]}" if at and not path.endswith(typescript.SUFFIXES) else ""

@@ -4,7 +4,7 @@ import time
 
 from broker.catalog.definitions import Deployment
 from broker.catalog.registry import Registry
-from sandbox.guest import Asked, Broke, answer
+from sandbox.guest import Faulted, HostCall, answer
 from sandbox.js.guest import JsGuest
 from sandbox.js.program import Program
 from sandbox.js.web_services import SERVICES
@@ -32,7 +32,7 @@ async def load_failures(deployment: Deployment, registry: Registry, sandbox: San
     return problems
 
 
-async def _load(program: Program, sandbox: Sandbox) -> Broke | None:
+async def _load(program: Program, sandbox: Sandbox) -> Faulted | None:
     """How the module fails as it loads, if it does.
 
     A module that is slow to load, or that asks for what only a run has (its variables, the
@@ -42,16 +42,16 @@ async def _load(program: Program, sandbox: Sandbox) -> Broke | None:
     assert isinstance(guest, JsGuest)
     try:
         step = await guest.prepare(program.entry, load=True)
-        while isinstance(step, Asked) and guest.allowance.left() > 0:
+        while isinstance(step, HostCall) and guest.deadline.left() > 0:
             if (reply := _reply(step)) is None:
                 break
             step = await guest.reply(reply)
     finally:
         guest.close()
-    return step if isinstance(step, Broke) else None
+    return step if isinstance(step, Faulted) else None
 
 
-def _reply(asked: Asked) -> bytes | None:
+def _reply(asked: HostCall) -> bytes | None:
     if asked.op == "log":
         return answer()
     if asked.op in ("now", "clock"):

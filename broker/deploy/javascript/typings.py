@@ -8,7 +8,7 @@ from importlib.resources import files
 from pathlib import Path
 
 from broker.catalog.definitions import Function
-from broker.deploy.component.entries import Components
+from broker.deploy.component.entries import ComponentBuilder
 from broker.deploy.component.wit_output import Status
 from broker.deploy.javascript.linker import interfaces_of
 from broker.deploy.manifest.reader import read_manifest
@@ -95,7 +95,7 @@ def _functions(app: Path) -> list[Function]:
     if (path := locate(app)[0]) is None:
         return []
     manifest = read_manifest(path)
-    return [entry.function for entry in (*manifest.entries, *Components(manifest).entries)]
+    return [entry.function for entry in (*manifest.entries, *ComponentBuilder(manifest).entries)]
 
 
 def _module(specifier: str, members: dict[str, str]) -> str:

@@ -7,7 +7,7 @@ from broker.deploy.manifest.tables import Table
 from journal.model.transitions import Rate
 from stele_core.text import quote, suggest
 
-MOST_STARTS = 1_000_000  # Redis remembers each start for as long as it counts
+MAX_STARTS = 1_000_000  # Redis remembers each start for as long as it counts
 
 
 def read_limits(execution: Table, function: Function) -> None:
@@ -21,8 +21,8 @@ def read_limits(execution: Table, function: Function) -> None:
     function.rate = Rate(rate.count("count", 1, least=1), rate.duration_ms("per", 1, 1, days=True))
     if not rate.data.keys() >= {"count", "per"}:
         execution.problem("rate_limit", "Give both, as in { count = 10, per.seconds = 1 }.")
-    if function.rate.count > MOST_STARTS:
-        rate.problem("count", f"The most is {MOST_STARTS:,}. Give fewer, over a shorter time.")
+    if function.rate.count > MAX_STARTS:
+        rate.problem("count", f"The most is {MAX_STARTS:,}. Give fewer, over a shorter time.")
 
 
 def multiplied_limits(function: Function, shard_count: int) -> list[str]:

@@ -9,10 +9,10 @@ from stele_core.text import quote, suggest
 
 T = TypeVar("T")
 
-LARGEST_FILE = 8 << 20
+MAX_FILE_SIZE = 8 << 20
 _DURATIONS = {"milliseconds": 1, "seconds": 1000, "minutes": 60_000, "hours": 3_600_000}
-_LONGEST_MS = 365_000 * 86_400_000  # a time this far off still has the 14 digits that Lua keeps
-_LARGEST_COUNT = 2**32 - 1
+_MAX_MS = 365_000 * 86_400_000  # a time this far off still has the 14 digits that Lua keeps
+_MAX_COUNT_SIZE = 2**32 - 1
 _KINDS = {str: "a string", bool: "true or false", list: "an array", dict: "a table"}
 
 
@@ -25,7 +25,7 @@ class DeployError(SteleError):
 def read_text(path: Path) -> str:
     """Raises ValueError with the rest of a sentence that starts with the file's name."""
     try:
-        if (size := path.stat().st_size) > LARGEST_FILE:
+        if (size := path.stat().st_size) > MAX_FILE_SIZE:
             raise ValueError(f"is {size:,} bytes, and the limit is 8 MiB. Split it.")
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
@@ -77,10 +77,10 @@ class Table:
     def count(self, key: str, default: T, least: int = 0) -> int | T:
         if (value := self.raw(key)) is None:
             return default
-        if type(value) is int and least <= value <= _LARGEST_COUNT:
+        if type(value) is int and least <= value <= _MAX_COUNT_SIZE:
             return value
-        is_large = type(value) is int and value > _LARGEST_COUNT
-        bound = f"at most {_LARGEST_COUNT:,}" if is_large else f"{least} or more"
+        is_large = type(value) is int and value > _MAX_COUNT_SIZE
+        bound = f"at most {_MAX_COUNT_SIZE:,}" if is_large else f"{least} or more"
         self.problem(key, f"It must be a whole number, {bound}, and is {quote(value)}.")
         return default
 
@@ -106,9 +106,9 @@ class Table:
         if isinstance(value, dict) and len(value) == 1:
             [(unit, amount)] = value.items()
             if unit in units and type(amount) is int and amount >= least:
-                if amount * units[unit] <= _LONGEST_MS:
+                if amount * units[unit] <= _MAX_MS:
                     return int(amount * units[unit])
-                longest = f"{_LONGEST_MS // units[unit]:,} {unit}, about 1,000 years"
+                longest = f"{_MAX_MS // units[unit]:,} {unit}, about 1,000 years"
                 self.problem(key, f"It must be at most {longest}. It is {quote(value)}.")
                 return default
         self.problem(

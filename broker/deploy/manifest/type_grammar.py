@@ -9,8 +9,8 @@ import lark
 from broker.types.names import PRIMITIVES, Type
 from stele_core.text import quote, suggest
 
-DEEPEST = 64
-LONGEST = 65_536
+MAX_DEPTH = 64
+MAX_LENGTH = 65_536
 
 _GRAMMAR = r"""
 ?type: NAME                                             -> primitive
@@ -95,12 +95,12 @@ def _parser() -> lark.Lark:
 
 
 def parse_type(text: str) -> Type:
-    if len(text) > LONGEST:
-        raise BadType(f"It has {len(text):,} characters, and the limit is {LONGEST:,}.")
+    if len(text) > MAX_LENGTH:
+        raise BadType(f"It has {len(text):,} characters, and the limit is {MAX_LENGTH:,}.")
     depth = 0
     for bracket in re.findall(r"[<{>}]", text):
-        if (depth := depth + (1 if bracket in "<{" else -1)) > DEEPEST:
-            raise BadType(f"It is nested more than {DEEPEST} levels deep, which is the limit.")
+        if (depth := depth + (1 if bracket in "<{" else -1)) > MAX_DEPTH:
+            raise BadType(f"It is nested more than {MAX_DEPTH} levels deep, which is the limit.")
     try:
         parsed: Any = _parser().parse(text)
     except lark.UnexpectedInput as error:

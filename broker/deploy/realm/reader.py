@@ -10,13 +10,13 @@ from broker.catalog.definitions import Code, Function, Schedule
 from broker.deploy.javascript.linker import Linker, LinkError, Sources, add_sources
 from broker.deploy.manifest.tables import DeployError, Table
 from broker.deploy.realm import declarations
-from sandbox.guest import Asked, Broke, Returned, Threw, answer, error
+from sandbox.guest import Faulted, HostCall, Returned, Threw, answer, error
 from sandbox.js.program import Program
 from sandbox.loader import Sandbox
 from stele_core.text import quote, suggest
 
 REALM = "realm.ts"
-SECONDS, MEMORY, LARGEST_DEFINITION = 10, 64 << 20, 16 << 20
+SECONDS, MEMORY, MAX_DEFINITION_SIZE = 10, 64 << 20, 16 << 20
 
 _COMMENT_OR_STRING = re.compile(r"""//.*|/\*[\s\S]*?\*/|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'""")
 _MEMBER = r"""\s*(?:\??\.\s*([\w$]+)|\[["']([\w$-]+)["']\])"""
@@ -118,18 +118,18 @@ async def _evaluate(sandbox: Sandbox, program: Program, file: Path, *, repeatabl
     guest = await sandbox.once(program, SECONDS)
     try:
         step = await guest.start(b"[]")
-        while isinstance(step, Asked) and guest.allowance.left() > 0:
+        while isinstance(step, HostCall) and guest.deadline.left() > 0:
             reply = refusal if repeatable else fixed.get(step.op, refusal)
             step = await guest.reply(answer() if step.op == "log" else reply)
     finally:
         guest.close()
-    if isinstance(step, Returned) and len(step.value) <= LARGEST_DEFINITION:
+    if isinstance(step, Returned) and len(step.value) <= MAX_DEFINITION_SIZE:
         return msgspec.json.decode(step.value)
     if isinstance(step, Returned):
         raise LinkError(f"{file} makes a definition of over 16 MiB, the limit. Make it smaller.")
-    if isinstance(step, Broke | Threw):
-        cause = step.reason if isinstance(step, Broke) else bytes(step.value).decode()
-    elif isinstance(step, Asked) or step.timed_out:
+    if isinstance(step, Faulted | Threw):
+        cause = step.reason if isinstance(step, Faulted) else bytes(step.value).decode()
+    elif isinstance(step, HostCall) or step.timed_out:
         cause = f"It did not finish loading in {SECONDS} s"
     else:
         cause = step.reason.partition(",")[0]

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from broker.types.wit.library import TYPES
-from broker.types.wit.model import Interface, Use, member, named
+from broker.types.wit.model import Use, WitInterface, member, named
 from sandbox.js.program import Bindings, Manner
 from sandbox.types import Signature, Type
 
@@ -15,7 +15,7 @@ _INVOKE_ERROR = Type("variant", (Type("string"),), ("invalid-name",))
 
 
 class Extension(NamedTuple):
-    interface: Interface
+    interface: WitInterface
     bindings: Bindings
 
 
@@ -25,7 +25,7 @@ def is_generated(name: str) -> bool:
 
 
 def extend(
-    original: Interface, functions: Collection[str], stubs: Collection[str]
+    original: WitInterface, functions: Collection[str], stubs: Collection[str]
 ) -> list[Extension]:
     """For these functions of the interface. `stubs` holds full names."""
     ext, schedule, stub = builders = [_Builder(original, functions, it) for it in SUFFIXES]
@@ -62,9 +62,9 @@ def _names_in(type: Type | None) -> Iterator[str]:
 
 
 class _Builder:
-    def __init__(self, original: Interface, functions: Collection[str], suffix: str) -> None:
+    def __init__(self, original: WitInterface, functions: Collection[str], suffix: str) -> None:
         self._original = original
-        self.interface = Interface(original.name.replace("/", f"{suffix}/", 1))
+        self.interface = WitInterface(original.name.replace("/", f"{suffix}/", 1))
         self.bindings: Bindings = {}
         self._ours: dict[str, Type] = {}
         # The original's types come first, so that they keep their names if one of ours clashes.

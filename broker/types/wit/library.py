@@ -4,35 +4,35 @@ import functools
 from collections.abc import Iterable
 from importlib.resources import files
 
-from broker.types.wit.model import Interface, Source, WitError, package_of
+from broker.types.wit.model import WitError, WitInterface, WitSource, package_of
 from broker.types.wit.reader import read_source
 from sandbox.types import Signature, Type
 from stele_core.text import suggest
 
-DEEPEST = 64
-LARGEST = 20_000  # types within one type, as a few aliases can double it many times
+MAX_DEPTH = 64
+MAX_SIZE = 20_000  # types within one type, as a few aliases can double it many times
 
 LOG, TYPES, WORKFLOW = "obelisk:log@1.0.0", "obelisk:types@5.0.0", "obelisk:workflow@6.0.0"
 
 
 @functools.cache
-def host_packages() -> dict[str, Source]:
+def host_packages() -> dict[str, WitSource]:
     found = sorted((files("broker.types.wit") / "packages").iterdir(), key=str)
     sources = [read_source({file.name: file.read_text(encoding="utf-8")}) for file in found]
     return {source.package: source for source in sources}
 
 
-class Library:
+class WitLibrary:
     """The first source is the root. The host's packages are always there."""
 
-    def __init__(self, sources: Iterable[Source] = ()) -> None:
+    def __init__(self, sources: Iterable[WitSource] = ()) -> None:
         self.sources = list(sources)
         everything = [*self.sources, *host_packages().values()]
         self.interfaces = {name: it for s in everything for name, it in s.interfaces.items()}
         self._worlds = {name: it for s in everything for name, it in s.worlds.items()}
-        self._room = LARGEST
+        self._room = MAX_SIZE
 
-    def interface(self, name: str) -> Interface:
+    def interface(self, name: str) -> WitInterface:
         if name not in self.interfaces:
             raise _missing("interface", name, self.interfaces)
         return self.interfaces[name]
@@ -61,16 +61,16 @@ class Library:
         returns = written.returns and self.resolve(interface, written.returns)
         return Signature(written.names, params, returns)
 
-    def resolve(self, interface: Interface, type: Type) -> Type:
-        self._room = LARGEST
+    def resolve(self, interface: WitInterface, type: Type) -> Type:
+        self._room = MAX_SIZE
         return self._expand(interface, type, 0)
 
-    def _expand(self, interface: Interface, type: Type, depth: int) -> Type:
+    def _expand(self, interface: WitInterface, type: Type, depth: int) -> Type:
         self._room -= 1
-        if depth > 2 * DEEPEST or self._room < 0:  # each level may take a step through a name
+        if depth > 2 * MAX_DEPTH or self._room < 0:  # each level may take a step through a name
             raise WitError(
-                f"A type of {interface.name} contains itself, or passes the limits of {DEEPEST} "
-                f"levels and {LARGEST:,} parts. WIT has no recursive types, so flatten it."
+                f"A type of {interface.name} contains itself, or passes the limits of {MAX_DEPTH} "
+                f"levels and {MAX_SIZE:,} parts. WIT has no recursive types, so flatten it."
             )
         if type.kind != "named":
             inner = tuple(of and self._expand(interface, of, depth + 1) for of in type.of)

@@ -16,7 +16,7 @@ class Use(NamedTuple):
     name: str
 
 
-class Interface(Struct):
+class WitInterface(Struct):
     name: str  # in full: shop:orders/cart@1.2.0
     types: dict[str, Type] = {}
     uses: dict[str, Use] = {}  # by the name that each has here
@@ -33,19 +33,19 @@ class Interface(Struct):
         return name
 
 
-class World(Struct):
+class WitWorld(Struct):
     name: str
     exports: list[str] = []
     includes: list[str] = []
 
 
-class Source(Struct):
+class WitSource(Struct):
     """The files of one folder, or one file by itself."""
 
     package: str  # shop:orders@1.2.0
     texts: list[str]
-    interfaces: dict[str, Interface] = {}
-    worlds: dict[str, World] = {}
+    interfaces: dict[str, WitInterface] = {}
+    worlds: dict[str, WitWorld] = {}
 
 
 def named(name: str) -> Type:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 from broker.types.names import PRIMITIVES
-from broker.types.wit.model import Interface, named, package_of, short_name
+from broker.types.wit.model import WitInterface, named, package_of, short_name
 from sandbox.types import Signature, Type
 
 _NOMINAL = ("record", "variant", "enum", "flags")
@@ -17,12 +17,14 @@ _KEYWORDS = {
 } - {"json"}
 _LEGAL = re.compile(r"([a-z][a-z0-9]*|[A-Z][A-Z0-9]*)(-([a-z0-9]+|[A-Z0-9]+))*")
 _SEMVER = re.compile(r"\d+\.\d+\.\d+([-+][0-9A-Za-z.+-]+)?")
-MOST_FLAGS = 32
+MAX_FLAGS = 32
 
 
-def declare(name: str, functions: Mapping[str, Signature], types: Mapping[str, Type]) -> Interface:
+def declare(
+    name: str, functions: Mapping[str, Signature], types: Mapping[str, Type]
+) -> WitInterface:
     """An interface for structural signatures. A type that `types` lacks is named by its place."""
-    interface = Interface(name, functions=dict(functions))
+    interface = WitInterface(name, functions=dict(functions))
     given = {type: name for name, type in reversed(list(types.items()))}
     declared: dict[Type, Type] = {}
 
@@ -61,14 +63,14 @@ def unwritable(interface: str, function: str, signature: Signature) -> str | Non
     left = [signature.returns, *signature.params]
     while left:
         if type := left.pop():
-            if type.kind == "flags" and len(type.names) > MOST_FLAGS:
-                return f"it has more than {MOST_FLAGS} flags"
+            if type.kind == "flags" and len(type.names) > MAX_FLAGS:
+                return f"it has more than {MAX_FLAGS} flags"
             names += type.names
             left += type.of
     return next((f"{it} is not in kebab-case" for it in names if not _LEGAL.fullmatch(it)), None)
 
 
-def print_packages(interfaces: Iterable[Interface]) -> dict[str, str]:
+def print_packages(interfaces: Iterable[WitInterface]) -> dict[str, str]:
     """The text of each package that these belong to."""
     bodies = defaultdict(list)
     for interface in interfaces:
@@ -88,7 +90,7 @@ def _escape(name: str) -> str:
     return f"%{name}" if name in _KEYWORDS else name
 
 
-def _interface(interface: Interface) -> str:
+def _interface(interface: WitInterface) -> str:
     used = defaultdict(list)
     for here, use in interface.uses.items():
         renamed = "" if here == use.name else f" as {_escape(here)}"

@@ -8,7 +8,7 @@ import keyword
 from collections.abc import Mapping
 from typing import Any
 
-from broker.types.wit.model import Interface
+from broker.types.wit.model import WitInterface
 from sandbox.types import Type, snake
 
 Description = dict[str, Any]
@@ -23,7 +23,7 @@ _OUTCOME_FUNCTIONS = ("join-next", "join-next-try", "get-result-json", "call-jso
 class Describer:
     """The types of these interfaces must have been resolved once, which bounds their size."""
 
-    def __init__(self, interfaces: Mapping[str, Interface], modules: Mapping[str, list[str]]):
+    def __init__(self, interfaces: Mapping[str, WitInterface], modules: Mapping[str, list[str]]):
         """`modules` has the full names of the Python modules of each interface."""
         self._interfaces = interfaces
         self._modules = modules
@@ -41,7 +41,9 @@ class Describer:
             if "[" not in name
         }
 
-    def _type(self, interface: Interface, type: Type | None, name: str = "") -> Description | None:
+    def _type(
+        self, interface: WitInterface, type: Type | None, name: str = ""
+    ) -> Description | None:
         if type is None:
             return None
         if type.kind == "borrow":

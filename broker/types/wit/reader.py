@@ -7,7 +7,7 @@ from typing import Any
 import lark
 
 from broker.types.names import PRIMITIVES
-from broker.types.wit.model import Interface, Source, Use, WitError, World, member, named
+from broker.types.wit.model import Use, WitError, WitInterface, WitSource, WitWorld, member, named
 from sandbox.types import Signature, Type
 from stele_core.text import quote
 
@@ -78,7 +78,7 @@ def _parser() -> lark.Lark:
     return lark.Lark(_GRAMMAR, start="file", parser="lalr", lexer="basic")
 
 
-def read_source(texts: Mapping[str, str]) -> Source:
+def read_source(texts: Mapping[str, str]) -> WitSource:
     """`texts` are the files of one package, by the paths that errors should give."""
     files = {path: _parse(path, text) for path, text in texts.items()}
     declared = {_package(n) for nodes in files.values() for n in nodes if n.data == "package"}
@@ -88,7 +88,7 @@ def read_source(texts: Mapping[str, str]) -> Source:
             f"{', '.join(texts)}: The WIT declares {what}. "
             "A folder holds one, named by a line such as `package shop:orders;`."
         )
-    source = Source(declared.pop(), list(texts.values()))
+    source = WitSource(declared.pop(), list(texts.values()))
     for path, nodes in files.items():
         try:
             _Scope(source, source.package, nodes).read()
@@ -168,7 +168,7 @@ def _signature(node: Node) -> Signature:
 class _Scope:
     """One file's part of a package."""
 
-    def __init__(self, source: Source, package: str, nodes: list[Node]) -> None:
+    def __init__(self, source: WitSource, package: str, nodes: list[Node]) -> None:
         self._source, self._package, self._nodes = source, package, nodes
         self._aliases: dict[str, str] = {}
         for path, alias in (node.children for node in nodes if node.data == "alias"):
@@ -185,7 +185,7 @@ class _Scope:
                 if name in source.interfaces or name in source.worlds:
                     raise _twice(first)
                 if node.data == "world":
-                    source.worlds[name] = self._world(name, rest)
+                    source.worlds[name] = self._services(name, rest)
                 else:
                     source.interfaces[name] = self._interface(name, rest[0].children)
 
@@ -196,16 +196,16 @@ class _Scope:
         *names, version = node.children
         return "{}:{}/{}".format(*map(_name, names)) + (f"@{version}" if version else "")
 
-    def _world(self, name: str, items: list[Node]) -> World:
-        world = World(name)
+    def _services(self, name: str, items: list[Node]) -> WitWorld:
+        world = WitWorld(name)
         for item in items:
             if item.data in ("exported", "include") and item.children[0].data == "path":
                 paths = world.exports if item.data == "exported" else world.includes
                 paths.append(self._path(item.children[0]))
         return world
 
-    def _interface(self, name: str, items: list[Node]) -> Interface:
-        interface = Interface(name)
+    def _interface(self, name: str, items: list[Node]) -> WitInterface:
+        interface = WitInterface(name)
 
         def fresh(token: Node) -> str:
             if interface.declares(_name(token)):

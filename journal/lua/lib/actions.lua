@@ -5,8 +5,8 @@
 -- Entries about trees that exist are `expedited`: dispatchers take them ahead of the submits.
 local actions = {}
 
-local LARGEST_PAGE = 256
-local LONGEST_ID = 16384
+local MAX_PAGE_SIZE = 256
+local MAX_ID_LENGTH = 16384
 local entries_left, bytes_left = 2000, 4 * 1024 * 1024 -- to scan in this batch
 local first, cursor, horizon -- the oldest entry; the last scanned; the time that is indexed
 
@@ -57,7 +57,7 @@ local function index(entry, fields)
   end
   local is_ordered = action == "stub" or action == "cancel"
   if not (is_ordered or action == "await") then return end
-  if not id or #id > LONGEST_ID or string.find(id, "[%c ]") then return end
+  if not id or #id > MAX_ID_LENGTH or string.find(id, "[%c ]") then return end
   local place = place_of(entry)
   if is_ordered then redis.call("ZADD", keys.actions, 0, tree_of(id) .. " " .. place) end
   if tree_exists(id) then redis.call("ZADD", keys.expedited, 0, place) end
@@ -90,7 +90,7 @@ function actions.scan(time)
     if #page > 0 then cursor = page[#page][1] end
     horizon = #page < count and math.huge or actions.time_of(cursor) - 1
     entries_left = entries_left - #page
-    count = math.min(count * 4, LARGEST_PAGE)
+    count = math.min(count * 4, MAX_PAGE_SIZE)
   end
   if cursor ~= before then redis.call("HSET", keys.meta, "scanned", cursor) end
   return horizon >= time

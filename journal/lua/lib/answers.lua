@@ -3,7 +3,7 @@
 -- An answer that comes before its stub cannot be type-checked yet. It is kept as JSON in the hash
 -- `answers:<id>`, under the child's name or as "<set> <n>". The hash also has "<set> kept" and
 -- "<set> taken", which count those, and "<set> closed".
-local answers = { MOST_KEPT = 10000 }
+local answers = { MAX_KEPT = 10000 }
 
 local PAGE_BYTES = 1024 * 1024
 local UNREAD = '{"rejected":{"code":"conflict","message":"This answer came before its stub, and '

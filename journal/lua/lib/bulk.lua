@@ -3,7 +3,7 @@ local bulk = {}
 
 -- Additions go first: one batch may both create an execution and end it.
 local ORDER = { "ZADD", "RPUSH", "ZREM", "XDEL", "PEXPIRE" }
-local MOST_ARGUMENTS = 2000 -- unpack fails near 8,000
+local MAX_ARGUMENTS = 2000 -- unpack fails near 8,000
 local NONE, gathered = {}, {}
 
 function bulk.add(command, key, first, second)
@@ -25,8 +25,8 @@ function bulk.flush()
   if not next(gathered) then return end
   for _, command in ipairs(ORDER) do
     for key, arguments in pairs(gathered[command] or NONE) do
-      for from = 1, #arguments, MOST_ARGUMENTS do
-        local to = math.min(from + MOST_ARGUMENTS - 1, #arguments)
+      for from = 1, #arguments, MAX_ARGUMENTS do
+        local to = math.min(from + MAX_ARGUMENTS - 1, #arguments)
         -- A producer may have put something else at its reply key. That harms only itself.
         local reply = redis.pcall(command, key, unpack(arguments, from, to))
         if type(reply) == "table" and reply.err then

@@ -52,9 +52,9 @@ function execution.set_version(x, version)
   x.version = version
 end
 
-function execution.move(x, footing)
-  execution.set_version(x, footing.version)
-  x.on_cancel, x.note = footing.on_cancel, footing.note
+function execution.move(x, code_version)
+  execution.set_version(x, code_version.version)
+  x.on_cancel, x.note = code_version.on_cancel, code_version.note
 end
 
 function execution.record(x, event)

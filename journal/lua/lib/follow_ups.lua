@@ -1,4 +1,4 @@
--- Jobs that are too large for one batch. The transition `followup` does the rest, page by page.
+-- Jobs that are too large for one batch. The transition `follow_up` does the rest, page by page.
 -- The hash has "<kind> <subject>" for each, with the cursor of its scan.
 local follow_ups = {}
 

@@ -1,7 +1,7 @@
 -- The right to run an execution and to write its history. It holds until it is taken away.
 local lease = { MS = batch.lease_ms, granted = {} }
 
-local MOST_BYTES = 8 * 1024 * 1024 -- of parameters, in one batch's reply
+local MAX_BYTES = 8 * 1024 * 1024 -- of parameters, in one batch's reply
 local NULL = cjson.null
 local DEADLINE = digits(clock.now + lease.MS)
 
@@ -72,7 +72,7 @@ function lease.taker(offer)
   local token = batch.holder .. "." .. digits(batch.number)
 
   function taker.room(pool)
-    return bytes < MOST_BYTES and offer[pool] or 0
+    return bytes < MAX_BYTES and offer[pool] or 0
   end
 
   function taker.runs(line)

@@ -2,7 +2,7 @@
 -- An entry has its own fields, then `invocation` and `rejection`.
 local rejections = { CUT = "cut_from_bytes" }
 
-local MOST_FIELDS = 2000 -- names and values; unpack fails near 8,000
+local MAX_FIELDS = 2000 -- names and values; unpack fails near 8,000
 local SHARE_OF_MAXMEMORY = 0.1
 local SHARE_FOR_ONE = 1 / 8 -- of the budget, so that one huge entry does not push out the rest
 local KEPT_OF_A_FIELD = 1024
@@ -57,7 +57,7 @@ end
 
 -- Keep an entry's fields, followed by which entry it was and why it was rejected.
 function rejections.keep(fields, invocation, outcome)
-  if #fields > MOST_FIELDS then fields = { "fields", cjson.encode(fields) } end
+  if #fields > MAX_FIELDS then fields = { "fields", cjson.encode(fields) } end
   local size = size_of(fields)
   if size > rejections.budget() * SHARE_FOR_ONE then
     for i, text in ipairs(fields) do fields[i] = string.sub(text, 1, KEPT_OF_A_FIELD) end

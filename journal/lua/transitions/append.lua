@@ -5,8 +5,8 @@ if step.events and not approvals.holds(x) then return "not_approved" end
 
 local starts, launches = 0, 0
 for _, effect in ipairs(step.effects or {}) do
-  if effect.effect == "start" then starts = starts + 1 end
-  if effect.effect == "launch" then launches = launches + 1 end
+  if effect.effect == "start_child" then starts = starts + 1 end
+  if effect.effect == "start_root" then launches = launches + 1 end
 end
 
 local root
@@ -36,28 +36,28 @@ end
 for _, effect in ipairs(step.effects or {}) do
   local kind = effect.effect
   -- No retry goes back past a step, so the sets that were closed before it stay closed.
-  if x.has_sealed and (kind == "start" or kind == "timer") then answers.sweep(x) end
-  if kind == "start" then
+  if x.has_sealed and (kind == "start_child" or kind == "start_timer") then answers.sweep(x) end
+  if kind == "start_child" then
     start(effect.new)
-  elseif kind == "timer" then
+  elseif kind == "start_timer" then
     delays.set(x, effect.member, effect.due)
-  elseif kind == "stop" then
+  elseif kind == "cancel_member" then
     local child, force = execution.find(x.id .. "." .. effect.member), x.cancel == "force"
     if not child then
       cancelling.delay(x, effect.member)
     elseif not cancelling.refusal(child, force) then
       cancelling.begin(child, force)
     end
-  elseif kind == "reopen" then
+  elseif kind == "reopen_child" then
     local child = execution.find(x.id .. "." .. effect.member)
     if child and child.state == "finished" then reopen(child) end
-  elseif kind == "seal" then
+  elseif kind == "seal_join_set" then
     answers.seal(x, effect.name)
-  elseif kind == "launch" then
+  elseif kind == "start_root" then
     local other = execution.find(effect.new.id)
     if not other then starting.create_root(effect.new) end
     answer(effect, other and other.request ~= effect.new.request and "conflict")
-  elseif kind == "answer" then
+  elseif kind == "give_answer" then
     local stub = execution.find(effect.id)
     local conflict = not stub or stubs.conflicts(stub, effect.result)
     if not conflict then stubs.answer(stub, effect.result, clock.now) end
@@ -71,5 +71,5 @@ if step.events then
 end
 execution.log(x, step.logs)
 if step.position then x.waits_on = step.waits_on end
-if step.footing then execution.move(x, step.footing) end
+if step.code_version then execution.move(x, step.code_version) end
 return "appended"

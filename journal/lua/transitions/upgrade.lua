@@ -5,6 +5,6 @@ if x.state == "finished" then return "finished" end
 if redis.call("LLEN", keys.history .. x.id) ~= step.position then return "moved" end
 
 execution.record(x, step.event)
-execution.move(x, step.footing)
+execution.move(x, step.code_version)
 if x.state == "running" then lease.restart(x) end
 return "upgraded"

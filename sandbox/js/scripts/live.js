@@ -2,7 +2,7 @@
 
 import { ask, exchange, heed, hooks, log, stringify, toJson } from "stele:core";
 
-const LONGEST_GRACE_MS = 10_000;
+const MAX_GRACE_MS = 10_000;
 
 const waiting = new Map(); // ticket -> what to call with its result
 const requests = new Set(); // the tickets of unfinished requests and calls
@@ -66,7 +66,7 @@ function reportDropped(tickets, noun) {
 hooks.finish = (succeeded) => {
   if (succeeded && isPatient && requests.size > 0) {
     // Within the time limit, so that a request that hangs does not undo the function's result.
-    graceTimer ??= begin("timer", { ms: Math.min(ask("time_left") / 2, LONGEST_GRACE_MS) }, () => {
+    graceTimer ??= begin("timer", { ms: Math.min(ask("time_left") / 2, MAX_GRACE_MS) }, () => {
       isPatient = false;
     });
     return hooks.wait();

@@ -1,8 +1,8 @@
 // Values and errors as text, for logs and outcomes. Plain data is shown as JSON.
 
 const { stringify } = JSON;
-const DEEPEST = 64;
-const MOST_CAUSES = 20;
+const MAX_DEPTH = 64;
+const MAX_CAUSES = 20;
 
 /** The errors that led to this one: its cause, or the members of an AggregateError. */
 function causesOf(error) {
@@ -17,8 +17,8 @@ function causesOf(error) {
 function showCauses(error, ancestors) {
   const causes = causesOf(error);
   if (causes.length === 0) return "";
-  const shown = causes.slice(0, MOST_CAUSES).map((cause) => showWithin(cause, ancestors));
-  if (causes.length > MOST_CAUSES) shown.push(`${causes.length - MOST_CAUSES} more`);
+  const shown = causes.slice(0, MAX_CAUSES).map((cause) => showWithin(cause, ancestors));
+  if (causes.length > MAX_CAUSES) shown.push(`${causes.length - MAX_CAUSES} more`);
   return ` (caused by ${shown.join("; ")})`;
 }
 
@@ -56,7 +56,7 @@ function inspect(value, ancestors) {
   if (typeof value === "function") return `[Function ${value.name || "(anonymous)"}]`;
   if (typeof value !== "object" || value === null) return String(value);
   if (ancestors.includes(value)) return "[Circular]";
-  if (ancestors.length >= DEEPEST) return "[…]";
+  if (ancestors.length >= MAX_DEPTH) return "[…]";
   return showObject(value, [...ancestors, value]);
 }
 
@@ -87,7 +87,7 @@ export function stackOf(thrown) {
   const errors = new Set([thrown]);
   for (const error of errors) {
     for (const cause of causesOf(error)) {
-      if (errors.has(cause) || errors.size > MOST_CAUSES) continue;
+      if (errors.has(cause) || errors.size > MAX_CAUSES) continue;
       if (cause instanceof Error) {
         errors.add(cause);
         lines.push(`Caused by ${String(cause)}`, ...framesOf(cause));

@@ -5,12 +5,12 @@ from urllib.parse import unquote
 from aiohttp import web
 
 from broker.catalog.registry import Registry
-from journal.redis.server import promptly
+from journal.redis.server import with_timeout
 from stele.server.api import external_tasks
-from stele.server.api.request import Call, Routes, Wait, inputs_of, reply, wants_text
+from stele.server.api.request import ApiRequest, Routes, Wait, inputs_of, reply, wants_text
 from stele.server.http.access import ApiAccess, without_token
 from stele.server.http.bodies import Bodies
-from stele.server.http.errors import Refused
+from stele.server.http.errors import HttpError
 from stele.server.http.routing import Router
 from stele_core.text import quote
 
@@ -26,7 +26,7 @@ class Api:
         answer = await self._begin(request)
         return answer if isinstance(answer, web.StreamResponse) else await answer()
 
-    def refuse(self, request: web.BaseRequest, refused: Refused) -> web.Response:
+    def refuse(self, request: web.BaseRequest, refused: HttpError) -> web.Response:
         error = {"code": refused.code, "message": refused.message}
         if without_token(request.rel_url.raw_path).startswith(external_tasks.ROOT):
             return reply(error | {"code": refused.code.upper()}, refused.status)
@@ -40,14 +40,16 @@ class Api:
         if (found := self._router.find(request.method, path)) is None:
             raise self._no_route(path)
         handler, named = found
-        async with self.bodies.hold(request) as body, promptly():
-            call = Call(request, {k: unquote(v) for k, v in named.items()}, body)
+        async with self.bodies.hold(request) as body, with_timeout():
+            call = ApiRequest(request, {k: unquote(v) for k, v in named.items()}, body)
             call.check(inputs_of(handler))
             return await handler(call)
 
-    def _no_route(self, path: str) -> Refused:
+    def _no_route(self, path: str) -> HttpError:
         if methods := ", ".join(self._router.methods(path)):
             message = f"{quote(path)} takes only {methods}."
-            return Refused(405, "method_not_allowed", message, {"Allow": methods})
+            return HttpError(405, "method_not_allowed", message, {"Allow": methods})
         # The path is not repeated, as a misplaced token may be in it.
-        return Refused(404, "not_found", "There is no such route. GET /v1/openapi.yaml lists them.")
+        return HttpError(
+            404, "not_found", "There is no such route. GET /v1/openapi.yaml lists them."
+        )

@@ -5,7 +5,7 @@ from importlib.resources import files
 from aiohttp import web
 
 from broker.catalog.registry import Registry
-from stele.server.api.request import PAGING, Call, Routes, takes
+from stele.server.api.request import PAGING, ApiRequest, Routes, takes
 from stele.views import records
 
 
@@ -18,12 +18,12 @@ class CatalogRoutes:
         return {"GET /v1/functions": self._functions, "GET /v1/openapi.yaml": self._describe}
 
     @takes(*PAGING)
-    async def _functions(self, call: Call) -> web.Response:
+    async def _functions(self, call: ApiRequest) -> web.Response:
         catalog = await self._registry.refresh()
         functions = catalog.functions.values()
         return call.page_by_name(
             records.function(it, it.name in catalog.paused) for it in functions
         )
 
-    async def _describe(self, _: Call) -> web.Response:
+    async def _describe(self, _: ApiRequest) -> web.Response:
         return web.Response(body=self._description, content_type="application/yaml")

@@ -10,16 +10,16 @@ from msgspec import Meta, Raw, Struct
 from broker.catalog.registry import Catalog, Registry
 from broker.executions.admission import LATEST
 from broker.executions.rejection import Rejection
-from broker.executions.requests import LONGEST_TEXT, Request
-from broker.executions.retry import Mender
-from broker.executions.service import Desk, Refusal
+from broker.executions.requests import MAX_TEXT_LENGTH, Invocation
+from broker.executions.retry import RetryService
+from broker.executions.service import ExecutionService, Refusal
 from broker.executions.times import compact_date, parse_time
 from broker.types import offloading
 from journal.journal import Journal
-from journal.model.transitions import Source
-from stele.server.api.request import JSON, Call, Routes, Wait, reply, takes
-from stele.server.http.errors import Refused
-from stele.server.outcome_waiter import Endings
+from journal.model.transitions import Requester
+from stele.server.api.request import JSON, ApiRequest, Routes, Wait, reply, takes
+from stele.server.http.errors import HttpError
+from stele.server.outcome_waiter import OutcomeWaiter
 from stele.views import steps
 from stele_core import ids
 from stele_core.text import moment, quote
@@ -36,7 +36,7 @@ _Count = Annotated[int, Meta(ge=0)]
 
 
 class _Submit(Struct, forbid_unknown_fields=True):
-    ffqn: Annotated[str, Meta(max_length=LONGEST_TEXT)]
+    ffqn: Annotated[str, Meta(max_length=MAX_TEXT_LENGTH)]
     params: Raw = Raw()
     paused: bool = False
     at: str | int | float | None = None
@@ -53,10 +53,16 @@ class _When(Struct, forbid_unknown_fields=True, rename={"after": "in"}):
 
 
 class ExecutionRoutes:
-    def __init__(self, journal: Journal, registry: Registry, desk: Desk, endings: Endings) -> None:
+    def __init__(
+        self,
+        journal: Journal,
+        registry: Registry,
+        execution_service: ExecutionService,
+        endings: OutcomeWaiter,
+    ) -> None:
         self._journal, self._registry = journal, registry
-        self._desk, self._endings = desk, endings
-        self._mender = Mender(journal, registry)
+        self._execution_service, self._outcome_waiter = execution_service, endings
+        self._retry_service = RetryService(journal, registry)
 
     def routes(self) -> Routes:
         return {
@@ -72,15 +78,15 @@ class ExecutionRoutes:
             "PUT /v1/delays/:id/cancel": self._cancel_delay,
         }
 
-    async def _new_id(self, call: Call) -> web.Response:
+    async def _new_id(self, call: ApiRequest) -> web.Response:
         if JSON in call.request.headers.get("Accept", ""):
             return call.say(ids.generate())
         return web.Response(text=ids.generate())
 
     @takes("follow", body=True)
-    async def _submit(self, call: Call) -> web.Response | Wait:
+    async def _submit(self, call: ApiRequest) -> web.Response | Wait:
         asked, following = call.read(_Submit), call.flag("follow")
-        request = Request(function=asked.ffqn, id=call.named.get("id"))
+        request = Invocation(function=asked.ffqn, id=call.named.get("id"))
         request.params = bytes(asked.params) or None
         if asked.at is not None:
             request.at = parse_time(str(asked.at), self._journal.now())
@@ -96,21 +102,21 @@ class ExecutionRoutes:
         status = 201 if is_new else 200
         return self._follow(call, id, status) if following else call.say(id, status)
 
-    async def _start(self, request: Request, paused: bool) -> tuple[str, bool]:
+    async def _start(self, request: Invocation, paused: bool) -> tuple[str, bool]:
         while True:
             revision = self._registry.catalog.revision
             try:
-                return await self._desk.start(request, Source(), paused)
+                return await self._execution_service.start(request, Requester(), paused)
             except Rejection as rejection:
                 # It may have been judged by a catalog that a deploy has just replaced.
                 if (catalog := await self._registry.refresh()).revision != revision:
                     continue
                 if rejection.code == "invalid_request" and _is_stub(catalog, request.function):
-                    raise Refused.because(rejection, 404) from None
+                    raise HttpError.because(rejection, 404) from None
                 raise
 
     @takes("follow")
-    async def _outcome(self, call: Call) -> web.Response | Wait:
+    async def _outcome(self, call: ApiRequest) -> web.Response | Wait:
         id, following, read = call.named["id"], call.flag("follow"), self._journal.read
         found = await steps.outcome(read, id)
         if isinstance(found, bytes):
@@ -120,61 +126,63 @@ class ExecutionRoutes:
         message = (
             f"{quote(id, 400)} has not finished: it is {found.phase}. Add ?follow=true to wait."
         )
-        raise Refused(425, "unfinished", message)
+        raise HttpError(425, "unfinished", message)
 
-    def _follow(self, call: Call, id: str, status: int) -> Wait:
+    def _follow(self, call: ApiRequest, id: str, status: int) -> Wait:
         call = call._replace(body=b"")
 
         async def wait() -> web.StreamResponse:
             response = await call.begin(status)
-            await response.write(await self._endings.outcome(id))
+            await response.write(await self._outcome_waiter.outcome(id))
             return response
 
         return wait
 
     @takes("join_set", "key", body=True)
-    async def _stub(self, call: Call) -> web.Response:
+    async def _stub(self, call: ApiRequest) -> web.Response:
         answer, join_set = bytes(call.read(Raw)), call.text("join_set") or None
         id, key = call.named["id"], call.text("key") or None
         try:
-            return call.say(await self._desk.stub(id, answer, join_set, Source(), key))
+            return call.say(
+                await self._execution_service.stub(id, answer, join_set, Requester(), key)
+            )
         except Rejection as rejection:
             if isinstance(rejection, Refusal) and rejection.verdict == "not_a_stub":
-                raise Refused.because(rejection, 404) from None
+                raise HttpError.because(rejection, 404) from None
             if rejection.code == "invalid_params":
-                raise Refused.because(rejection, 422) from None
+                raise HttpError.because(rejection, 422) from None
             raise
 
     @takes("force")
-    async def _cancel(self, call: Call) -> web.Response:
+    async def _cancel(self, call: ApiRequest) -> web.Response:
         id = call.named["id"]
         try:
-            verdict = await self._desk.cancel(id, Source(), call.flag("force"))
+            verdict = await self._execution_service.cancel(id, Requester(), call.flag("force"))
         except Refusal as refused:
             status = 422 if refused.verdict == "not_cancellable" else None
-            raise Refused.because(refused, status) from None
+            raise HttpError.because(refused, status) from None
         if verdict == "cancelling":
             raise Rejection("conflict", f"{quote(id, 400)} was already cancelled.")
         return call.say("cancelled")
 
     @takes("from_start", "follow")
-    async def _retry(self, call: Call) -> web.Response | Wait:
+    async def _retry(self, call: ApiRequest) -> web.Response | Wait:
         from_start, following = call.flag("from_start"), call.flag("follow")
-        id = await self._mender.retry(call.named["id"], from_start=from_start)
+        id = await self._retry_service.retry(call.named["id"], from_start=from_start)
         return self._follow(call, id, 200) if following else call.say(id)
 
-    async def _cancel_delay(self, call: Call) -> web.Response:
+    async def _cancel_delay(self, call: ApiRequest) -> web.Response:
         if ids.find_delay(id := call.named["id"]) is None:
             message = f"{quote(id, 400)} is not a delay's id. A workflow's events show those."
             raise Rejection("unknown_execution", message)
         return await self._cancel(call)
 
-    async def _pause(self, call: Call) -> web.Response:
-        await self._desk.pause(call.named["id"], True)
+    async def _pause(self, call: ApiRequest) -> web.Response:
+        await self._execution_service.pause(call.named["id"], True)
         return call.say("paused")
 
-    async def _unpause(self, call: Call) -> web.Response:
-        await self._desk.pause(call.named["id"], False)
+    async def _unpause(self, call: ApiRequest) -> web.Response:
+        await self._execution_service.pause(call.named["id"], False)
         return call.say("unpaused")
 
 

@@ -15,11 +15,11 @@ from broker.types import offloading
 from broker.types.names import camel
 from journal.journal import Journal
 from journal.model.events import Created
-from journal.model.transitions import Task
+from journal.model.transitions import LockedTask
 from journal.read.queries import Execution
-from stele.server.api.long_polls import Poll, Polls
-from stele.server.api.request import Call, Routes, Wait, bad_query, reply, takes
-from stele.server.http.errors import Refused
+from stele.server.api.long_polls import LongPoll, LongPolls
+from stele.server.api.request import ApiRequest, Routes, Wait, bad_query, reply, takes
+from stele.server.http.errors import HttpError
 from stele.server.http.throttled_log import ThrottledLog
 from stele.views import records
 from stele.views.steps import given_name
@@ -30,13 +30,13 @@ Body = TypeVar("Body", bound=Struct)
 
 ROOT = "/v1/external-tasks"
 STATES = "CREATED", "CLAIMED", "COMPLETED", "FAILED", "CANCELLED"
-MOST_LISTED = 200
-MOST_KEYS_CHECKED = 20
-LARGEST_POLL = 64 << 10
+MAX_LISTED = 200
+MAX_KEYS_CHECKED = 20
+MAX_POLL_SIZE = 64 << 10
 LISTED_AT_ONCE = 10  # each may carry a value of the largest size
 
 _Count = Annotated[int, Meta(ge=0)]
-_Duration = Annotated[int, Meta(ge=0, le=external_tasks.LONGEST_MS)]
+_Duration = Annotated[int, Meta(ge=0, le=external_tasks.MAX_MS)]
 _Name = Annotated[str, Meta(max_length=1000)]
 # The TypeScript SDK declares these in camelCase, and passes the reply on as it is.
 _CAMEL = {
@@ -92,7 +92,7 @@ class TaskRoutes:
     def __init__(self, journal: Journal, registry: Registry) -> None:
         self._read, self._registry = journal.read, registry
         self._external = ExternalTasks(journal, registry)
-        self.polls = Polls(journal, self._external)
+        self.polls = LongPolls(journal, self._external)
         self._log = ThrottledLog()
 
     def routes(self) -> Routes:
@@ -106,12 +106,12 @@ class TaskRoutes:
         }
 
     @takes(body=True)
-    async def _fetch(self, call: Call) -> Wait:
+    async def _fetch(self, call: ApiRequest) -> Wait:
         asked, request = self._read_body(call, _Fetch), call.request
-        if len(call.body) > LARGEST_POLL:  # which goes to Redis each time that it looks
+        if len(call.body) > MAX_POLL_SIZE:  # which goes to Redis each time that it looks
             raise Rejection("too_large", "A poll is at most 64 KiB. Split its subscriptions.")
         wanted = _merge(asked.subscriptions)
-        poll = Poll(asked.worker_id, wanted, asked.max_tasks, asked.lock_duration_ms)
+        poll = LongPoll(asked.worker_id, wanted, asked.max_tasks, asked.lock_duration_ms)
         seconds = asked.request_timeout_ms / 1000
 
         async def wait() -> web.StreamResponse:
@@ -128,22 +128,22 @@ class TaskRoutes:
         return wait
 
     @takes(body=True)
-    async def _complete(self, call: Call) -> web.Response:
+    async def _complete(self, call: ApiRequest) -> web.Response:
         report = self._read_body(call, _Complete)
         submitted = bytes(report.variables)
         if not submitted.startswith(b"{"):
-            raise Refused(422, "invalid_request", "The body's variables must be an object.")
+            raise HttpError(422, "invalid_request", "The body's variables must be an object.")
         task = await self._hold(call, report)
         await self._external.complete(task, submitted)
         return reply(await self._show(task) | {"variables": Raw(submitted)})
 
     @takes(body=True)
-    async def _fail(self, call: Call) -> web.Response:
+    async def _fail(self, call: ApiRequest) -> web.Response:
         # A message may have been cut anywhere, even inside a character.
         report = self._read_body(await offloading.check(len(call.body), call.well_formed), _Failure)
         if report.permanent and report.retries > 0:
             message = "A permanent failure cannot have retries. Leave out one of the two."
-            raise Refused(422, "invalid_request", message)
+            raise HttpError(422, "invalid_request", message)
         task = await self._hold(call, report)
         await self._external.fail(
             task,
@@ -157,7 +157,7 @@ class TaskRoutes:
         return reply({"id": external_tasks.task_id(task.id), "retry_count": task.failures + 1})
 
     @takes(body=True)
-    async def _extend(self, call: Call) -> web.Response:
+    async def _extend(self, call: ApiRequest) -> web.Response:
         report = self._read_body(call, _Extend)
         try:
             task = await self._hold(call, report, report.new_duration_ms)
@@ -166,7 +166,7 @@ class TaskRoutes:
         return reply({"id": external_tasks.task_id(task.id), "locked_until": moment(task.due)})
 
     @takes(body=True)
-    async def _check_locks(self, call: Call) -> web.Response:
+    async def _check_locks(self, call: ApiRequest) -> web.Response:
         asked = self._read_body(call, _Check)
         wanted = {id: external_tasks.execution_id(id) for id in asked.ids}
         found = {x.id: x for x in await self._read.executions(list(wanted.values()))}
@@ -178,7 +178,7 @@ class TaskRoutes:
                 lost[id] = _state(x)
         return reply({"lost": lost})
 
-    def _read_body(self, call: Call, shape: type[Body]) -> Body:
+    def _read_body(self, call: ApiRequest, shape: type[Body]) -> Body:
         """Read a body. The protocol allows unknown keys, so only a likely slip is refused."""
         body, given = call.read(shape), call.read(dict[str, Raw])
         self._check_keys(given, shape)
@@ -192,21 +192,23 @@ class TaskRoutes:
     def _check_keys(self, given: dict[str, Any], shape: type[Struct]) -> None:
         absent = [name for name in shape.__struct_fields__ if name not in given]
         unknown = [key for key in given if key not in shape.__struct_fields__]
-        for key in unknown[:MOST_KEYS_CHECKED]:
+        for key in unknown[:MAX_KEYS_CHECKED]:
             hint = suggest(key, absent)
             if not hint and "variables" in absent:
                 hint = " Put the task's result in variables."
             if hint:
                 message = f"The body has no field {quote(key)}.{hint}"
-                raise Refused(422, "invalid_request", message)
+                raise HttpError(422, "invalid_request", message)
             self._log.warn("An external worker sent an unknown key, which is ignored", key=key[:80])
 
-    async def _hold(self, call: Call, report: _Report, lock_ms: int | None = None) -> Task:
+    async def _hold(
+        self, call: ApiRequest, report: _Report, lock_ms: int | None = None
+    ) -> LockedTask:
         id = external_tasks.execution_id(call.named["id"])
         return await self._external.hold(id, report.worker_id, report.lock_token, lock_ms)
 
     @takes("topic", "state", "worker_id")
-    async def _list(self, call: Call) -> Wait:
+    async def _list(self, call: ApiRequest) -> Wait:
         topic, state, worker = call.text("topic"), call.text("state"), call.text("worker_id")
         if state and state not in STATES:
             raise bad_query("state", state, f"one of {', '.join(STATES)}")
@@ -214,7 +216,7 @@ class TaskRoutes:
         async for x in self._read.tasks():
             if name in ("", x.name) and state in ("", _state(x)) and worker in ("", _holder(x)):
                 found.append(x)
-            if len(found) == MOST_LISTED:
+            if len(found) == MAX_LISTED:
                 break
 
         async def send() -> web.StreamResponse:
@@ -231,7 +233,7 @@ class TaskRoutes:
 
         return send
 
-    async def _show(self, task: Task) -> records.View:
+    async def _show(self, task: LockedTask) -> records.View:
         function = await self._external.function(task)
         view = _describe(task.id, function, task.created, task.process or "", task)
         lock = {"worker_id": task.worker, "locked_until": moment(task.due)}
@@ -256,7 +258,7 @@ def _merge(subscriptions: list[_Subscription]) -> dict[str, frozenset[str]]:
 
 
 def _describe(
-    id: str, function: Function, created: Created, process: str, counts: Task | Execution
+    id: str, function: Function, created: Created, process: str, counts: LockedTask | Execution
 ) -> records.View:
     topic = function.name.removeprefix(TOPIC)
     parent, member = ids.parent_of(id) or (id, "")

@@ -10,16 +10,16 @@ from broker.catalog.registry import Registry
 from broker.executions.service import find
 from journal.journal import Journal
 from journal.model.events import Response
-from journal.read.listing import LARGEST_PAGE, OPEN, Filter
+from journal.read.listing import MAX_PAGE_SIZE, OPEN, Filter
 from journal.read.queries import Execution
-from stele.server.api.request import PAGING, Call, Routes, bad_query, reply, takes
+from stele.server.api.request import PAGING, ApiRequest, Routes, bad_query, reply, takes
 from stele.views import blocked_reasons, filters, records, steps
 from stele_core import ids
 from stele_core.text import moment
 
 T = TypeVar("T")
 
-MOST_SCANNED = 10_000  # for one page, which may therefore be short and still have a next
+MAX_SCANNED = 10_000  # for one page, which may therefore be short and still have a next
 CHILDREN_AT_ONCE = 200
 
 _FILTERS = (
@@ -43,18 +43,18 @@ class InspectionRoutes:
             "GET /v1/executions/:id/logs": self._logs,
         }
 
-    async def _status(self, call: Call) -> web.Response:
+    async def _status(self, call: ApiRequest) -> web.Response:
         found = await find(self._read, call.named["id"])
         held = await blocked_reasons.held_in_tree(self._read, found, await self._registry.refresh())
         return reply(_status(found) | ({"held": held} if held else {}))
 
     @takes(*PAGING)
-    async def _events(self, call: Call) -> web.Response:
+    async def _events(self, call: ApiRequest) -> web.Response:
         id = call.named["id"]
         return await self._page(call, self._read.events, lambda n, e: records.event_of(id, n, e))
 
     @takes(*PAGING)
-    async def _responses(self, call: Call) -> web.Response:
+    async def _responses(self, call: ApiRequest) -> web.Response:
         def show(_: int, response: Response) -> records.View | None:
             internal = ids.set_of(response.member) == "effect"
             return None if internal else records.response_of(call.named["id"], response)
@@ -62,12 +62,12 @@ class InspectionRoutes:
         return await self._page(call, self._read.responses, show)
 
     @takes(*PAGING)
-    async def _logs(self, call: Call) -> web.Response:
+    async def _logs(self, call: ApiRequest) -> web.Response:
         return await self._page(call, self._read.logs, lambda _, line: records.log_line(line))
 
     async def _page(
         self,
-        call: Call,
+        call: ApiRequest,
         read: Callable[[str, int, int], Awaitable[list[T]]],
         show: Callable[[int, T], records.View | None],
     ) -> web.Response:
@@ -78,7 +78,7 @@ class InspectionRoutes:
         return call.page(list(filter(None, shown)), start + length if items[length:] else None)
 
     @takes(*_FILTERS, *PAGING)
-    async def _list(self, call: Call) -> web.Response:
+    async def _list(self, call: ApiRequest) -> web.Response:
         name, prefix = call.text("ffqn_prefix"), call.text("execution_id_prefix")
         hide_finished, derived = call.flag("hide_finished"), call.flag("show_derived")
 
@@ -90,7 +90,7 @@ class InspectionRoutes:
         length, found, scanned = call.length, list[records.View](), 0
         if (trees := await self._trees(call)) is None:
             return call.page([], None)
-        at_once = LARGEST_PAGE if prefix else min(length + 1, LARGEST_PAGE)
+        at_once = MAX_PAGE_SIZE if prefix else min(length + 1, MAX_PAGE_SIZE)
         async for x in self._walk(trees, call.text("cursor"), may_lead_to_any, at_once):
             scanned += 1
             hidden = hide_finished and x.state == "finished"
@@ -99,11 +99,11 @@ class InspectionRoutes:
                 if len(found) == length:
                     return call.page(found, found[-1]["id"])
                 found.append(_status(x))
-            if scanned == MOST_SCANNED:
+            if scanned == MAX_SCANNED:
                 return call.page(found, x.id)
         return call.page(found, None)
 
-    async def _trees(self, call: Call) -> Filter | None:
+    async def _trees(self, call: ApiRequest) -> Filter | None:
         """As much of the query as the index can answer. None if it contradicts itself."""
         given = map(call.text, ("outcome", "since", "until"))
         trees = filters.parse(await self._read.time(), [call.text("function")], *given)

@@ -8,38 +8,38 @@ from itertools import islice
 from broker.executions.external_tasks import ExternalTasks, function_name
 from journal.errors import SteleError
 from journal.journal import Journal
-from journal.model.transitions import Task
-from journal.redis.notifications import Signal
+from journal.model.transitions import LockedTask
+from journal.redis.notifications import Notification
 
 PULSE_SECONDS = 2.0  # a signal may be lost
 LOOK_SECONDS = 3.0  # that a poll gives Redis, however short its own timeout
 GROUP_SECONDS = 0.5
 FEW_WISHES = 4
-MOST_LOOKS = 128  # at once, for polls that want the same
+MAX_LOOKS = 128  # at once, for polls that want the same
 
 Subscriptions = Mapping[str, frozenset[str]]  # topic -> the workflows wanted, or none for all
 _Wish = frozenset[tuple[str, frozenset[str]]]  # the same, by function
 
 
-class Poll:
+class LongPoll:
     def __init__(self, worker: str, subscriptions: Subscriptions, most: int, lock_ms: int) -> None:
         self.worker, self.subscriptions = worker, subscriptions
         self.most, self.lock_ms = most, lock_ms
         self.wish: _Wish = frozenset((function_name(t), of) for t, of in subscriptions.items())
-        self.tasks: asyncio.Future[list[Task]] = asyncio.get_running_loop().create_future()
+        self.tasks: asyncio.Future[list[LockedTask]] = asyncio.get_running_loop().create_future()
 
-    def end(self, tasks: list[Task]) -> bool:
+    def end(self, tasks: list[LockedTask]) -> bool:
         """Returns whether its client was still there to be told."""
         if waited := not self.tasks.done():
             self.tasks.set_result(tasks)
         return waited
 
 
-class Polls:
+class LongPolls:
     def __init__(self, journal: Journal, external: ExternalTasks) -> None:
         self._read, self._external = journal.read, external
-        self._waiting: dict[_Wish, dict[Poll, None]] = {}  # oldest first
-        self._open: set[Poll] = set()
+        self._waiting: dict[_Wish, dict[LongPoll, None]] = {}  # oldest first
+        self._open: set[LongPoll] = set()
         self._first_looks: set[asyncio.Task[None]] = set()
         self._news = asyncio.Event()
         self._signals = 0
@@ -51,7 +51,7 @@ class Polls:
         """How many have found nothing, and wait."""
         return sum(map(len, self._waiting.values()))
 
-    async def wait(self, poll: Poll, seconds: float) -> list[Task]:
+    async def wait(self, poll: LongPoll, seconds: float) -> list[LockedTask]:
         """Tasks as soon as there are any, or none after `seconds`."""
         if self._closed:
             return []
@@ -78,7 +78,7 @@ class Polls:
             alarm.cancel()
             self._leave(poll)
 
-    def release(self, tasks: list[Task]) -> None:
+    def release(self, tasks: list[LockedTask]) -> None:
         for task in tasks:
             self._external.release(task)
 
@@ -114,9 +114,9 @@ class Polls:
             ]
             if not any(await asyncio.gather(*map(self._look, chosen))):
                 return
-            width = min(2 * width, MOST_LOOKS)
+            width = min(2 * width, MAX_LOOKS)
 
-    async def _look_first(self, poll: Poll, deadline: float) -> None:
+    async def _look_first(self, poll: LongPoll, deadline: float) -> None:
         signals, loop = self._signals, asyncio.get_running_loop()
         await self._look(poll)
         if poll.tasks.done():
@@ -127,7 +127,7 @@ class Polls:
         if self._signals != signals:  # a task may have come between the look and now
             self._news.set()
 
-    async def _look(self, poll: Poll) -> bool:
+    async def _look(self, poll: LongPoll) -> bool:
         """Returns whether there were tasks."""
         if poll.tasks.done():
             return True  # not known, so the loop must ask again for those behind it
@@ -143,14 +143,14 @@ class Polls:
             self.release(tasks)
         return bool(tasks)
 
-    def _leave(self, poll: Poll) -> None:
+    def _leave(self, poll: LongPoll) -> None:
         self._open.discard(poll)
         if (polls := self._waiting.get(poll.wish)) is not None:
             polls.pop(poll, None)
             if not polls:
                 del self._waiting[poll.wish]
 
-    def _hear(self, signal: Signal) -> None:
+    def _hear(self, signal: Notification) -> None:
         if signal.tasks:
             self._signals += 1
             self._news.set()

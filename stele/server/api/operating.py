@@ -7,7 +7,7 @@ from aiohttp import web
 from broker.catalog.changes import pause_functions
 from broker.catalog.registry import Registry
 from journal.journal import Journal
-from stele.server.api.request import Call, Routes, reply
+from stele.server.api.request import ApiRequest, Routes, reply
 from stele.views import filters
 from workers.monitoring.metrics import Monitor
 
@@ -25,6 +25,6 @@ class OperatingRoutes:
             "GET /healthz": lambda _: self._monitor.health(),
         }
 
-    async def _set_paused(self, paused: bool, call: Call) -> web.Response:
+    async def _set_paused(self, paused: bool, call: ApiRequest) -> web.Response:
         glob = filters.glob(call.named["glob"])
         return reply({"ok": await pause_functions(self._journal, self._registry, glob, paused)})

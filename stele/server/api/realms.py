@@ -9,7 +9,7 @@ from msgspec import Meta, Struct
 from broker.catalog.definitions import Installation
 from broker.catalog.registry import Registry
 from broker.realms.approvals import ALL, Realms
-from stele.server.api.request import PAGING, Call, Routes, reply, takes
+from stele.server.api.request import PAGING, ApiRequest, Routes, reply, takes
 from stele.views import records
 
 ADMISSION = "/api/v1/handlers/realms/:realm/admission"
@@ -49,18 +49,18 @@ class RealmRoutes:
         }
 
     @takes(*PAGING)
-    async def _list(self, call: Call) -> web.Response:
+    async def _list(self, call: ApiRequest) -> web.Response:
         realms = (await self._registry.refresh()).realms.values()
         return call.page_by_name(_show(realm) for realm in realms if realm.offered)
 
     @takes(body=True)
-    async def _preview(self, call: Call) -> web.Response:
+    async def _preview(self, call: ApiRequest) -> web.Response:
         call.read(_Body)
         view = await self._realms.preview(call.named["realm"])
         return reply(view | {"previewDigest": view["digest"], "expectedRevision": view["revision"]})
 
     @takes(body=True)
-    async def _adopt(self, call: Call) -> web.Response:
+    async def _adopt(self, call: ApiRequest) -> web.Response:
         asked = call.read(_Adopt)
         quoted = asked.preview_digest, asked.expected_revision
         return reply(
@@ -68,13 +68,13 @@ class RealmRoutes:
         )
 
     @takes(body=True)
-    async def _upgrade(self, call: Call) -> web.Response:
+    async def _upgrade(self, call: ApiRequest) -> web.Response:
         asked = call.read(_Upgrade)
         quoted = asked.preview_digest, asked.expected_revision
         return reply(_show(await self._realms.upgrade(call.named["realm"], *quoted)))
 
     @takes(body=True)
-    async def _revoke(self, call: Call) -> web.Response:
+    async def _revoke(self, call: ApiRequest) -> web.Response:
         asked, name = call.read(_Revoke), call.named["realm"]
         return reply(
             _show(await self._realms.revoke(name, asked.handlers, asked.expected_revision))

@@ -4,7 +4,7 @@ from aiohttp import web
 
 from broker.executions.rejected_entries import drop_all_rejected, drop_rejected
 from journal.journal import Journal
-from stele.server.api.request import PAGING, Call, Routes, reply, takes
+from stele.server.api.request import PAGING, ApiRequest, Routes, reply, takes
 from stele.views import rejected_entries
 
 
@@ -20,7 +20,7 @@ class RejectedRoutes:
         }
 
     @takes(*PAGING)
-    async def _list(self, call: Call) -> web.Response:
+    async def _list(self, call: ApiRequest) -> web.Response:
         journal, cursor = self._journal, call.text("cursor")
         before = rejected_entries.locate(journal, cursor)[1] if cursor else None
         found = await journal.rejections(call.length, before)
@@ -30,11 +30,11 @@ class RejectedRoutes:
             [rejected_entries.view(it) for it in found], found[-1].entry if has_more else None
         )
 
-    async def _drop(self, call: Call) -> web.Response:
+    async def _drop(self, call: ApiRequest) -> web.Response:
         await drop_rejected(
             self._journal, *rejected_entries.locate(self._journal, call.named["id"])
         )
         return reply({"ok": 1})
 
-    async def _drop_all(self, _: Call) -> web.Response:
+    async def _drop_all(self, _: ApiRequest) -> web.Response:
         return reply({"ok": await drop_all_rejected(self._journal)})

@@ -9,21 +9,21 @@ from urllib.parse import parse_qsl, urlencode
 import msgspec
 from aiohttp import web
 
-from stele.server.http.errors import Refused
+from stele.server.http.errors import HttpError
 from stele.views.records import View
 from stele_core.text import quote, suggest
 
 T = TypeVar("T")
 
 JSON = "application/json"
-USUAL_PAGE, LONGEST_PAGE = 50, 200
+USUAL_PAGE, MAX_PAGE_LENGTH = 50, 200
 PAGING = "length", "cursor"
 MAY_BE_EMPTY = "ffqn_prefix", "execution_id_prefix", "cursor"  # each then means what it says
-MOST_FIELDS = 2000  # of a form
+MAX_FIELDS = 2000  # of a form
 
 # The rest of an answer that may take long. It has no time limit, and the body is let go first.
 Wait = Callable[[], Awaitable[web.StreamResponse]]
-Handler = Callable[["Call"], Awaitable[web.StreamResponse | Wait]]
+Handler = Callable[["ApiRequest"], Awaitable[web.StreamResponse | Wait]]
 Routes = Mapping[str, Handler]  # by "METHOD /path/:name"
 
 # Its group is half of a surrogate pair.
@@ -52,7 +52,7 @@ def inputs_of(handler: Handler) -> Inputs:
     return getattr(handler, "inputs", Inputs())
 
 
-class Call(NamedTuple):
+class ApiRequest(NamedTuple):
     request: web.BaseRequest
     named: Mapping[str, str]  # segments of the path, decoded
     body: bytes
@@ -80,7 +80,7 @@ class Call(NamedTuple):
         kind, headers = self.request.content_type, self.request.headers
         if not (kind == JSON or kind.endswith("+json")) or "Content-Encoding" in headers:
             message = f"The body must be JSON, not compressed. Send `Content-Type: {JSON}`."
-            raise Refused(415, "unsupported_media_type", message)
+            raise HttpError(415, "unsupported_media_type", message)
         try:
             # The syntax first, so that a wrong type does not hide a fault that comes after it.
             msgspec.json.decode(self.body.decode(), type=msgspec.Raw)
@@ -90,7 +90,7 @@ class Call(NamedTuple):
             problem = "has one of its fields twice. Give each once"
         except msgspec.ValidationError as error:
             message = f"The body does not fit this request: {str(error)[:300]}. Correct that field."
-            raise Refused(422, "invalid_request", message) from None
+            raise HttpError(422, "invalid_request", message) from None
         except RecursionError:
             problem = "is nested too deeply. Flatten it"
         except UnicodeDecodeError:
@@ -99,17 +99,17 @@ class Call(NamedTuple):
             problem = f"is not valid JSON: {str(error).removeprefix('JSON is malformed: ')}"
             if self.well_formed() != self:
                 problem = "has half of a surrogate pair. Send its texts through toWellFormed()"
-        raise Refused(400, "invalid_request", f"The body {problem}.")
+        raise HttpError(400, "invalid_request", f"The body {problem}.")
 
     def form(self) -> dict[str, str]:
         """The body, as the fields of a form that are not empty."""
         try:
-            return dict(parse_qsl(self.body.decode(), max_num_fields=MOST_FIELDS))
+            return dict(parse_qsl(self.body.decode(), max_num_fields=MAX_FIELDS))
         except ValueError:
             message = "The body is not a form's. Send it from the page."
-            raise Refused(400, "invalid_request", message) from None
+            raise HttpError(400, "invalid_request", message) from None
 
-    def well_formed(self) -> "Call":
+    def well_formed(self) -> "ApiRequest":
         """With U+FFFD for each half of a surrogate pair."""
         return self._replace(body=_ESCAPE.sub(lambda m: rb"\ufffd" if m[1] else m[0], self.body))
 
@@ -131,7 +131,7 @@ class Call(NamedTuple):
     @property
     def length(self) -> int:
         """Of the page that is wanted."""
-        return self.number("length", USUAL_PAGE, 1, LONGEST_PAGE)
+        return self.number("length", USUAL_PAGE, 1, MAX_PAGE_LENGTH)
 
     def page(self, items: object, cursor: str | int | None) -> web.Response:
         """`cursor` is where the next page starts, if there may be one."""
@@ -174,9 +174,9 @@ def wants_text(request: web.BaseRequest) -> bool:
     return "text/plain" in accepted and JSON not in accepted
 
 
-def bad_query(name: str, text: str, expected: str) -> Refused:
+def bad_query(name: str, text: str, expected: str) -> HttpError:
     return _invalid(f"The query's {name} must be {expected}, and is {quote(text)}.")
 
 
-def _invalid(message: str) -> Refused:
-    return Refused(400, "invalid_request", message)
+def _invalid(message: str) -> HttpError:
+    return HttpError(400, "invalid_request", message)

@@ -6,8 +6,8 @@ from aiohttp import web
 from msgspec import Meta, Raw, Struct
 
 from broker.catalog.definitions import Schedule
-from broker.schedules.service import Schedules
-from stele.server.api.request import PAGING, Call, Routes, reply, takes
+from broker.schedules.service import ScheduleService
+from stele.server.api.request import PAGING, ApiRequest, Routes, reply, takes
 
 _Text = Annotated[str, Meta(max_length=1000)]
 
@@ -21,7 +21,7 @@ class _Declared(Struct, forbid_unknown_fields=True):
 
 
 class ScheduleRoutes:
-    def __init__(self, schedules: Schedules) -> None:
+    def __init__(self, schedules: ScheduleService) -> None:
         self._schedules = schedules
 
     def routes(self) -> Routes:
@@ -35,14 +35,14 @@ class ScheduleRoutes:
         }
 
     @takes(*PAGING)
-    async def _list(self, call: Call) -> web.Response:
+    async def _list(self, call: ApiRequest) -> web.Response:
         return call.page_by_name(await self._schedules.list())
 
-    async def _show(self, call: Call) -> web.Response:
+    async def _show(self, call: ApiRequest) -> web.Response:
         return reply(await self._schedules.show(call.named["name"]))
 
     @takes(body=True)
-    async def _add(self, call: Call) -> web.Response:
+    async def _add(self, call: ApiRequest) -> web.Response:
         declared = call.read(_Declared)
         await self._schedules.add(
             Schedule(
@@ -56,14 +56,14 @@ class ScheduleRoutes:
         )
         return await self._show(call)
 
-    async def _remove(self, call: Call) -> web.Response:
+    async def _remove(self, call: ApiRequest) -> web.Response:
         await self._schedules.remove(call.named["name"])
         return call.say("removed")
 
-    async def _pause(self, call: Call) -> web.Response:
+    async def _pause(self, call: ApiRequest) -> web.Response:
         await self._schedules.pause(call.named["name"], True)
         return await self._show(call)
 
-    async def _resume(self, call: Call) -> web.Response:
+    async def _resume(self, call: ApiRequest) -> web.Response:
         await self._schedules.pause(call.named["name"], False)
         return await self._show(call)

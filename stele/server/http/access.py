@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping
 from urllib.parse import unquote_to_bytes
 
 from journal.errors import SteleError
-from stele.server.http.errors import Refused
+from stele.server.http.errors import HttpError
 from stele_core.text import quote
 
 TOKEN_VARIABLE = "STELE_API_TOKEN"
@@ -62,7 +62,7 @@ class ApiAccess:
             offers.append(unquote_to_bytes(prefixed[1].encode(errors="replace")))
         if any(map(self.is_token, offers)):
             return None
-        raise Refused(
+        raise HttpError(
             401,
             "unauthorized",
             f"The token is {'wrong' if offers else 'missing'}. Send the server's {TOKEN_VARIABLE} "
@@ -106,18 +106,18 @@ def _refuse_web_pages(headers: Mapping[str, str], allowed: Collection[str], mend
     name = name_in(host) or ""
     if not (is_loopback(name) or name in allowed):
         message = f"The Host {_shown(host)} is not a loopback address. {mend}"
-        raise Refused(403, "forbidden", message)
+        raise HttpError(403, "forbidden", message)
     if origin is None:  # as for an image or a frame, which only these headers give away
         embedded = headers.get("Sec-Fetch-Dest") != "document"
         foreign = headers.get("Sec-Fetch-Site") in ("cross-site", "same-site")
         if embedded and foreign and name not in allowed:
-            raise Refused(403, "forbidden", f"The request comes from another site's page. {mend}")
+            raise HttpError(403, "forbidden", f"The request comes from another site's page. {mend}")
     elif (
         origin.lower() != f"http://{host.lower()}"
         and name_in(origin.partition("://")[2]) not in allowed
     ):
         message = f"The request comes from a web page at {_shown(origin)}. {mend}"
-        raise Refused(403, "forbidden", message)
+        raise HttpError(403, "forbidden", message)
 
 
 def _shown(header: str) -> str:

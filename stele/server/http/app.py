@@ -7,20 +7,20 @@ from aiohttp import web
 from aiohttp.http import RawRequestMessage
 
 from journal.errors import SteleError
-from stele.server.http.errors import Refused
+from stele.server.http.errors import HttpError
 from stele.server.http.throttled_log import ThrottledLog
 from stele_core.logs import log
 from workers.monitoring.http_port import Port
 
 
-class Door(Protocol):
+class HttpApp(Protocol):
     async def answer(self, request: web.BaseRequest) -> web.StreamResponse: ...
 
-    def refuse(self, request: web.BaseRequest, refused: Refused) -> web.Response: ...
+    def refuse(self, request: web.BaseRequest, refused: HttpError) -> web.Response: ...
 
 
-class Doorway(Port):
-    def __init__(self, door: Door, withheld: str | None = None) -> None:
+class AppListener(Port):
+    def __init__(self, door: HttpApp, withheld: str | None = None) -> None:
         """The door never sees the cookies whose names start with `withheld`."""
         super().__init__(self._answer, partial(_without_cookies, withheld) if withheld else None)
         self._door = door
@@ -30,12 +30,12 @@ class Doorway(Port):
         try:
             return await self._door.answer(request)
         except SteleError as error:
-            refused = error if isinstance(error, Refused) else Refused.because(error)
+            refused = error if isinstance(error, HttpError) else HttpError.because(error)
         except ConnectionError:
             raise
         except Exception:
             log.exception("A request could not be handled")
-            refused = Refused(500, "internal", "Stele failed on this request. Its log says why.")
+            refused = HttpError(500, "internal", "Stele failed on this request. Its log says why.")
         self._log_refusal(request, refused)
         if request.writer.output_size:
             raise ConnectionError  # an answer has begun, and only cutting it off can show a fault
@@ -45,7 +45,7 @@ class Doorway(Port):
             response.force_close()
         return response
 
-    def _log_refusal(self, request: web.BaseRequest, refused: Refused) -> None:
+    def _log_refusal(self, request: web.BaseRequest, refused: HttpError) -> None:
         """Log a refused token or poll, as Orrery's SDK repeats those at once and says nothing."""
         is_poll = request.rel_url.raw_path.endswith("/fetch-and-lock")
         if refused.code in ("unauthorized", "forbidden") or (is_poll and refused.status < 500):

@@ -9,12 +9,12 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from broker.catalog.registry import Registry
-from stele.server.http.errors import Refused, unavailable
+from stele.server.http.errors import HttpError, unavailable
 from stele_core.text import size
 
 STALL_SECONDS = 5.0
 UPLOAD_SECONDS = 60.0
-MOST_HELD = 256 << 20  # by one port
+MAX_HELD = 256 << 20  # by one port
 
 
 class Bodies:
@@ -35,9 +35,9 @@ class Bodies:
                 body += await _next_chunk(request, deadline)
                 self._held, taken = self._held + len(body) - taken, len(body)
                 self._check_size(taken)
-                if self._held > MOST_HELD:
+                if self._held > MAX_HELD:
                     raise unavailable(
-                        f"The server holds {size(MOST_HELD)} of request bodies, which is its "
+                        f"The server holds {size(MAX_HELD)} of request bodies, which is its "
                         "limit. Try again shortly."
                     )
             whole = bytes(body)
@@ -50,7 +50,7 @@ class Bodies:
         settings = self._registry.catalog.settings
         if count > settings.value_limit + self._envelope:
             message = settings.excess("The request's body is at least", count, "value_limit")
-            raise Refused(413, "too_large", message)
+            raise HttpError(413, "too_large", message)
 
 
 async def _next_chunk(request: web.BaseRequest, deadline: float) -> bytes:
@@ -60,7 +60,7 @@ async def _next_chunk(request: web.BaseRequest, deadline: float) -> bytes:
         async with asyncio.timeout(min(STALL_SECONDS, deadline - monotonic())):
             return await request.content.readany()
     except TimeoutError:
-        raise Refused(
+        raise HttpError(
             408,
             "stalled",
             f"The request's body stopped for {STALL_SECONDS:g} s, or took over "
@@ -68,4 +68,4 @@ async def _next_chunk(request: web.BaseRequest, deadline: float) -> bytes:
         ) from None
     except (web.RequestPayloadError, HttpProcessingError, ConnectionError):
         message = "The request's body is cut short or badly chunked. Send it again."
-        raise Refused(400, "invalid_request", message) from None
+        raise HttpError(400, "invalid_request", message) from None

@@ -24,7 +24,7 @@ _STATUSES = {
 }
 
 
-class Refused(SteleError):
+class HttpError(SteleError):
     def __init__(
         self, status: int, code: str, message: str, headers: Mapping[str, str] | None = None
     ) -> None:
@@ -32,12 +32,12 @@ class Refused(SteleError):
         self.status, self.headers = status, headers or {}
 
     @classmethod
-    def because(cls, error: SteleError, status: int | None = None) -> "Refused":
+    def because(cls, error: SteleError, status: int | None = None) -> "HttpError":
         """An error that is not the request's fault leaves the engine unavailable to it."""
         usual = _STATUSES.get(error.code, 400 if isinstance(error, Rejection) else 503)
         headers = {"Retry-After": "1"} if usual == 503 else None
         return cls(status or usual, error.code, error.message, headers)
 
 
-def unavailable(message: str) -> Refused:
-    return Refused(503, "unavailable", message, {"Retry-After": "1"})
+def unavailable(message: str) -> HttpError:
+    return HttpError(503, "unavailable", message, {"Retry-After": "1"})

@@ -6,7 +6,7 @@ from time import monotonic
 from stele_core.logs import log
 
 WINDOW_SECONDS = 60.0
-MOST_LINES = 20  # in one window
+MAX_LINES = 20  # in one window
 
 
 class ThrottledLog:
@@ -24,7 +24,7 @@ class ThrottledLog:
             self._counts = Counter()
         line = event, *fields.values()
         if line not in self._counts:
-            if len(self._counts) == MOST_LINES:
+            if len(self._counts) == MAX_LINES:
                 return
             repeats = {"repeats": self._earlier[line] - 1} if self._earlier[line] > 1 else {}
             log.warning(event, **fields, **repeats)

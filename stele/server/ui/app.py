@@ -7,11 +7,11 @@ from aiohttp import web
 
 from broker.catalog.registry import Registry
 from journal.journal import Journal
-from journal.redis.server import promptly
+from journal.redis.server import with_timeout
 from stele.server.api.app import Api
-from stele.server.api.request import Call, Handler, Routes
+from stele.server.api.request import ApiRequest, Handler, Routes
 from stele.server.http.access import ApiAccess
-from stele.server.http.errors import Refused
+from stele.server.http.errors import HttpError
 from stele.server.http.routing import Router
 from stele.server.ui import sessions
 from stele.server.ui.execution import ExecutionPages
@@ -37,7 +37,7 @@ class _Target(NamedTuple):
     keys: list[str]  # that its query may have
 
 
-class Site:
+class WebUi:
     def __init__(self, api: Api, access: ApiAccess, journal: Journal, registry: Registry) -> None:
         self._api, self._sessions = api, sessions.Sessions(access)
         self._router = _router(
@@ -60,18 +60,18 @@ class Site:
         if (found := self._router.find(request.method, request.rel_url.raw_path)) is None:
             methods = ", ".join(self._router.methods(request.rel_url.raw_path))
             message = f"This address takes only {methods}. Start from the overview."
-            raise Refused(405, "method_not_allowed", message, {"Allow": methods})
+            raise HttpError(405, "method_not_allowed", message, {"Allow": methods})
         handler, keys = found[0]
         if handler is _static:  # the sign-in page needs these too
-            return await _static(Call(request, {}, b""))
+            return await _static(ApiRequest(request, {}, b""))
         self._sessions.admit(request)
         request[SIGNED_IN] = self._sessions.is_signed_in(request)
         _check_query(request, keys)
-        async with self._api.bodies.hold(request) as body, promptly():
-            answer = await handler(Call(request, {}, body))
+        async with self._api.bodies.hold(request) as body, with_timeout():
+            answer = await handler(ApiRequest(request, {}, body))
         return answer if isinstance(answer, web.StreamResponse) else await answer()
 
-    def refuse(self, request: web.BaseRequest, refused: Refused) -> web.Response:
+    def refuse(self, request: web.BaseRequest, refused: HttpError) -> web.Response:
         if not self._is_ours(request):
             return self._api.refuse(request, refused)
         if refused.status != 401:
@@ -100,12 +100,12 @@ def _check_query(request: web.BaseRequest, keys: list[str]) -> None:
         if key not in keys:
             known = f" Its keys are {', '.join(keys)}." if keys else " Leave the query out."
             problem = f"This page has no query key {quote(key)}.{suggest(key, keys) or known}"
-            raise Refused(400, "invalid_request", problem)
+            raise HttpError(400, "invalid_request", problem)
         if len(request.query.getall(key)) > 1:
-            raise Refused(400, "invalid_request", f"The query has {key} twice. Give it once.")
+            raise HttpError(400, "invalid_request", f"The query has {key} twice. Give it once.")
 
 
-async def _static(call: Call) -> web.Response:
+async def _static(call: ApiRequest) -> web.Response:
     path = call.request.path
     body = (files("stele.server.ui") / f"static{path}").read_bytes()
     return web.Response(body=body, content_type=_STATIC[path], charset="utf-8", headers=HEADERS)

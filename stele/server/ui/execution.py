@@ -5,13 +5,13 @@ from collections.abc import Callable
 from aiohttp import web
 
 from broker.catalog.registry import Registry
-from broker.executions.retry import Mender
-from broker.executions.service import Desk, find, refusal
+from broker.executions.retry import RetryService
+from broker.executions.service import ExecutionService, find, refusal
 from journal.journal import Journal
 from journal.model import events as ev
-from journal.model.transitions import Source
+from journal.model.transitions import Requester
 from journal.read.queries import Execution, History
-from stele.server.api.request import USUAL_PAGE, Call, Routes, bad_query
+from stele.server.api.request import USUAL_PAGE, ApiRequest, Routes, bad_query
 from stele.server.ui import stacks
 from stele.server.ui.rendering import page, redirect
 from stele.server.ui.stale_forms import pause_mark, require_seen, run_mark
@@ -22,7 +22,7 @@ from stele_core import ids
 from stele_core.text import quote
 
 LOG_LINES = 200
-MOST_SETBACKS = 20
+MAX_SETBACKS = 20
 
 _SETBACKS = {ev.AttemptFailed, ev.Abandoned, ev.Finished, ev.Retried, ev.Upgraded, ev.Stayed}
 
@@ -30,7 +30,10 @@ _SETBACKS = {ev.AttemptFailed, ev.Abandoned, ev.Finished, ev.Retried, ev.Upgrade
 class ExecutionPages:
     def __init__(self, journal: Journal, registry: Registry) -> None:
         self._read, self._registry = journal.read, registry
-        self._desk, self._mender = Desk(journal, registry), Mender(journal, registry)
+        self._execution_service, self._retry_service = (
+            ExecutionService(journal, registry),
+            RetryService(journal, registry),
+        )
 
     def routes(self) -> Routes:
         return {
@@ -41,7 +44,7 @@ class ExecutionPages:
             "POST /answer?id&on&seen": self._answer,
         }
 
-    async def _show(self, call: Call) -> web.Response:
+    async def _show(self, call: ApiRequest) -> web.Response:
         id, read, registry = call.text("id").strip(), self._read, self._registry
         show, start, log_start = call.text("show"), call.number("from", 0), call.number("log", 0)
         if (x := await read.execution(id)) is None or not (
@@ -74,8 +77,8 @@ class ExecutionPages:
             groups={name: len(group) for name, group in groups.items()},
             page_size=USUAL_PAGE,
             stacks=await self._stacks(x, history, timeline),
-            setbacks=setbacks[-MOST_SETBACKS:],
-            older_setbacks=len(setbacks[:-MOST_SETBACKS]),
+            setbacks=setbacks[-MAX_SETBACKS:],
+            older_setbacks=len(setbacks[:-MAX_SETBACKS]),
             logs=logs[:LOG_LINES],
             more_logs=len(logs) > LOG_LINES,
             log_size=LOG_LINES,
@@ -90,36 +93,36 @@ class ExecutionPages:
             found.append((step, await read.history(step.id)))
         return [(it, await stacks.latest(read, self._registry, it, h.events)) for it, h in found]
 
-    async def _cancel(self, call: Call) -> web.Response:
+    async def _cancel(self, call: ApiRequest) -> web.Response:
         x = await self._as_seen(call, run_mark)
-        await self._desk.cancel(x.id, Source(), call.flag("force"))
+        await self._execution_service.cancel(x.id, Requester(), call.flag("force"))
         return _back(call, "cancelled")
 
-    async def _pause(self, call: Call) -> web.Response:
+    async def _pause(self, call: ApiRequest) -> web.Response:
         x = await self._as_seen(call, pause_mark)
-        await self._desk.pause(x.id, paused := call.flag("paused"))
+        await self._execution_service.pause(x.id, paused := call.flag("paused"))
         return _back(call, "paused" if paused else "resumed")
 
-    async def _retry(self, call: Call) -> web.Response:
+    async def _retry(self, call: ApiRequest) -> web.Response:
         x = await self._as_seen(call, run_mark)
         copy = call.flag("from_start")
         # Another request may retry it between that check and this one, and it may fail at once.
-        id = await self._mender.retry(x.id, from_start=copy, ended_by=x.ended or 0)
+        id = await self._retry_service.retry(x.id, from_start=copy, ended_by=x.ended or 0)
         return redirect("execution", id=id, done="copied" if copy else "retried")
 
-    async def _answer(self, call: Call) -> web.Response:
+    async def _answer(self, call: ApiRequest) -> web.Response:
         outcome = call.form().get("outcome", "").encode()
         stub = await self._as_seen(call, run_mark)
-        await self._desk.stub(stub.id, outcome, None, Source())
+        await self._execution_service.stub(stub.id, outcome, None, Requester())
         return _back(call, "answered")
 
-    async def _as_seen(self, call: Call, mark: Callable[[Execution], str]) -> Execution:
+    async def _as_seen(self, call: ApiRequest, mark: Callable[[Execution], str]) -> Execution:
         """The execution that a form names, if it is still as the form's page showed it."""
         x = await find(self._read, call.text("id"))
         require_seen(call, mark(x), quote(x.id, 400))
         return x
 
 
-def _back(call: Call, done: str) -> web.Response:
+def _back(call: ApiRequest, done: str) -> web.Response:
     """To the page that the form was on, which may be an ancestor's."""
     return redirect("execution", id=call.text("on") or call.text("id"), done=done)

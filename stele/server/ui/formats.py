@@ -13,7 +13,7 @@ from journal.read.queries import Execution
 from stele.views.steps import given_name
 from stele_core.text import moment, plural, printable
 
-LONGEST_VALUE = 16_000
+MAX_VALUE_LENGTH = 16_000
 
 _UNITS = ("d", 86_400_000), ("h", 3_600_000), ("min", 60_000), ("s", 1000)
 # In indented JSON, an array or object of a few scalars. No string there holds a line break.
@@ -38,7 +38,7 @@ def cut(text: str, longest: int) -> str:
     return text if left <= 0 else f"{text[:longest]}… ({left:,} more characters)"
 
 
-def value(json: Raw | bytes, longest: int = LONGEST_VALUE) -> str:
+def value(json: Raw | bytes, longest: int = MAX_VALUE_LENGTH) -> str:
     """JSON on one line if that is short, and else indented. Large values are never parsed."""
     if len(json) > longest:
         start = bytes(memoryview(json)[:longest]).decode(errors="replace")
@@ -72,7 +72,7 @@ def error(outcome: Raw) -> str:
     return value(outcome, 300)
 
 
-def plainly(given: object, longest: int = LONGEST_VALUE) -> str:
+def plainly(given: object, longest: int = MAX_VALUE_LENGTH) -> str:
     """For an owner who is to approve it: no character can hide or reorder others."""
     text = given if isinstance(given, str) else value(msgspec.json.encode(given), longest)
     return printable(cut(text, 2 * longest).expandtabs(2))

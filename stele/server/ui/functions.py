@@ -7,13 +7,13 @@ from aiohttp import web
 
 from broker.catalog.changes import pause_functions
 from broker.catalog.registry import Registry
-from broker.executions.requests import Request
-from broker.executions.service import Desk
+from broker.executions.requests import Invocation
+from broker.executions.service import ExecutionService
 from broker.executions.times import parse_time
 from journal.journal import Journal
-from journal.model.transitions import Source
+from journal.model.transitions import Requester
 from journal.read.listing import Filter
-from stele.server.api.request import Call, Routes, bad_query
+from stele.server.api.request import ApiRequest, Routes, bad_query
 from stele.server.ui import samples
 from stele.server.ui.formats import limits
 from stele.server.ui.rendering import page, redirect
@@ -27,7 +27,11 @@ RECENT = 10
 
 class FunctionPages:
     def __init__(self, journal: Journal, registry: Registry) -> None:
-        self._journal, self._registry, self._desk = journal, registry, Desk(journal, registry)
+        self._journal, self._registry, self._execution_service = (
+            journal,
+            registry,
+            ExecutionService(journal, registry),
+        )
 
     def routes(self) -> Routes:
         return {
@@ -37,7 +41,7 @@ class FunctionPages:
             "POST /pause-function?name&paused&seen": self._pause,
         }
 
-    async def _list(self, call: Call) -> web.Response:
+    async def _list(self, call: ApiRequest) -> web.Response:
         catalog, read = await self._registry.refresh(), self._journal.read
         search, start = call.text("search").strip(), call.number("from", 0)
         names = sorted(name for name in catalog.functions if search.lower() in name.lower())
@@ -58,7 +62,7 @@ class FunctionPages:
             unrunnable=blocked_reasons.unrunnable(functions, [], await read.workers()),
         )
 
-    async def _show(self, call: Call) -> web.Response:
+    async def _show(self, call: ApiRequest) -> web.Response:
         catalog, read = await self._registry.refresh(), self._journal.read
         function = catalog.find(call.text("name"))
         return page(
@@ -74,18 +78,18 @@ class FunctionPages:
             executions=await self._journal.listing.page(Filter((function.name,)), RECENT),
         )
 
-    async def _invoke(self, call: Call) -> web.Response:
+    async def _invoke(self, call: ApiRequest) -> web.Response:
         form = {name: text.strip() for name, text in call.form().items() if text.strip()}
         function = (await self._registry.refresh()).find(call.text("name"))
         require_seen(call, signature_mark(function), f"The signature of {function.name}")
-        request = Request(function=function.name, id=form.get("id") or _new_id(call))
+        request = Invocation(function=function.name, id=form.get("id") or _new_id(call))
         request.params = form["params"].encode() if "params" in form else None
         if "at" in form:
             request.at = parse_time(form["at"], await self._journal.read.time())
-        id, is_new = await self._desk.start(request, Source())
+        id, is_new = await self._execution_service.start(request, Requester())
         return redirect("execution", id=id, done="started" if is_new else "repeated")
 
-    async def _pause(self, call: Call) -> web.Response:
+    async def _pause(self, call: ApiRequest) -> web.Response:
         name, paused = call.text("name"), call.flag("paused")
         require_seen(
             call, catalog_mark(await self._registry.refresh()), "What is deployed or paused"
@@ -94,7 +98,7 @@ class FunctionPages:
         return redirect("function", name=name, done="paused" if paused else "resumed")
 
 
-def _new_id(call: Call) -> str | None:
+def _new_id(call: ApiRequest) -> str | None:
     """An id that is the same each time that one form is sent with the same fields."""
     if not (offered := call.text("new")):
         return None

@@ -7,7 +7,7 @@ from aiohttp import web
 from broker.catalog.registry import Registry
 from journal.journal import Journal
 from journal.read.listing import OPEN, Filter
-from stele.server.api.request import Call, Routes, bad_query
+from stele.server.api.request import ApiRequest, Routes, bad_query
 from stele.server.ui.rendering import page
 from stele.views import blocked_reasons
 
@@ -41,7 +41,7 @@ class OverviewPage:
     def routes(self) -> Routes:
         return {"GET /?period": self._show}
 
-    async def _show(self, call: Call) -> web.Response:
+    async def _show(self, call: ApiRequest) -> web.Response:
         if (period := call.text("period") or "1h") not in PERIODS:
             raise bad_query("period", period, f"one of {', '.join(PERIODS)}")
         journal, read, (length, each) = self._journal, self._journal.read, PERIODS[period]

@@ -7,7 +7,7 @@ from aiohttp import web
 
 from broker.executions.rejected_entries import drop_all_rejected, drop_rejected, resend_rejected
 from journal.journal import Journal
-from stele.server.api.request import Call, Routes, bad_query
+from stele.server.api.request import ApiRequest, Routes, bad_query
 from stele.server.ui.rendering import page, redirect
 
 PAGE = 25
@@ -25,7 +25,7 @@ class RejectedPages:
             "POST /drop-all?through": self._drop_all,
         }
 
-    async def _list(self, call: Call) -> web.Response:
+    async def _list(self, call: ApiRequest) -> web.Response:
         journal, before = self._journal, _entry(call, "before") if call.text("before") else None
         found = await journal.rejections(PAGE, before)
         newest = await journal.rejections(1) if before else found
@@ -41,24 +41,24 @@ class RejectedPages:
             count=(await journal.read.counts())["rejected"],
         )
 
-    async def _resend(self, call: Call) -> web.Response:
+    async def _resend(self, call: ApiRequest) -> web.Response:
         await resend_rejected(self._journal, self._shard(call), _entry(call, "entry"))
         return redirect("rejected", before=call.text("before"), done="sent")
 
-    async def _drop(self, call: Call) -> web.Response:
+    async def _drop(self, call: ApiRequest) -> web.Response:
         await drop_rejected(self._journal, self._shard(call), _entry(call, "entry"))
         return redirect("rejected", before=call.text("before"), done="dropped")
 
-    async def _drop_all(self, call: Call) -> web.Response:
+    async def _drop_all(self, call: ApiRequest) -> web.Response:
         """Entries that were rejected after the page was drawn stay."""
         await drop_all_rejected(self._journal, _entry(call, "through"))
         return redirect("rejected", done="dropped")
 
-    def _shard(self, call: Call) -> int:
+    def _shard(self, call: ApiRequest) -> int:
         return call.number("shard", 0, most=len(self._journal.shards) - 1)
 
 
-def _entry(call: Call, name: str) -> str:
+def _entry(call: ApiRequest, name: str) -> str:
     if not re.fullmatch(r"[1-9][0-9]{0,15}-[0-9]{1,15}", text := call.text(name)):
         raise bad_query(name, text, "a stream entry's id, such as 1798671116000-0")
     return text

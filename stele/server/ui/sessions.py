@@ -10,15 +10,15 @@ import zlib
 
 from aiohttp import web
 
-from stele.server.api.request import Call, Routes
+from stele.server.api.request import ApiRequest, Routes
 from stele.server.http.access import TOKEN_VARIABLE, ApiAccess
-from stele.server.http.errors import Refused
+from stele.server.http.errors import HttpError
 from stele.server.ui.rendering import redirect
 
 COOKIE = "stele-session-"
 SESSION_SECONDS = 12 * 3600
 SIGN_IN = "/sign-in"
-LONGEST_SIGN_IN = 32 << 10
+MAX_SIGN_IN_LENGTH = 32 << 10
 
 _PAGE = re.compile(r"[a-z]*(\?[!-~]*)?")
 
@@ -34,8 +34,8 @@ class Sessions:
         if request.method == "POST":
             _require_own_page(request)
         if request.path == SIGN_IN and self._access.has_token:
-            if not 0 < (request.content_length or 0) <= LONGEST_SIGN_IN:
-                raise Refused(400, "invalid_request", "That is not the sign-in form. Reload it.")
+            if not 0 < (request.content_length or 0) <= MAX_SIGN_IN_LENGTH:
+                raise HttpError(400, "invalid_request", "That is not the sign-in form. Reload it.")
         elif not self.is_signed_in(request):
             self._access.admit(request.path, request.headers)
 
@@ -50,14 +50,14 @@ class Sessions:
             )
         )
 
-    async def _sign_in(self, call: Call) -> web.Response:
+    async def _sign_in(self, call: ApiRequest) -> web.Response:
         if not self._access.is_token(call.form().get("token", "").strip().encode()):
-            raise Refused(401, "wrong_token", f"That is not this server's {TOKEN_VARIABLE}.")
+            raise HttpError(401, "wrong_token", f"That is not this server's {TOKEN_VARIABLE}.")
         ends, response = str(int(time.time()) + SESSION_SECONDS), redirect(wanted(call.request))
         _set_cookie(call, response, f"{ends}.{self._signature(ends)}", SESSION_SECONDS)
         return response
 
-    async def _sign_out(self, call: Call) -> web.Response:
+    async def _sign_out(self, call: ApiRequest) -> web.Response:
         _set_cookie(call, response := redirect(""), "", 0)
         return response
 
@@ -80,7 +80,7 @@ def _require_own_page(request: web.BaseRequest) -> None:
         host = headers.get("Host", "").lower()
         own = headers.get("Origin", "").lower() in (f"http://{host}", f"https://{host}")
     if not own:
-        raise Refused(
+        raise HttpError(
             403,
             "forbidden",
             "This form did not come from one of Stele's own pages, so nothing was done. "
@@ -93,7 +93,7 @@ def _name(request: web.BaseRequest) -> str:
     return f"{COOKIE}{zlib.crc32(request.headers.get('Host', '').encode(errors='replace')):08x}"
 
 
-def _set_cookie(call: Call, response: web.Response, value: str, seconds: int) -> None:
+def _set_cookie(call: ApiRequest, response: web.Response, value: str, seconds: int) -> None:
     over_tls = call.request.headers.get("Origin", "").startswith("https:")
     response.set_cookie(
         _name(call.request),

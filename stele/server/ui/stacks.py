@@ -11,7 +11,7 @@ from journal.model import events as ev
 from journal.read.queries import Execution, Queries
 from sandbox.js.typescript import SUFFIXES
 
-MOST_FRAMES = 12
+MAX_FRAMES = 12
 AROUND = 2  # lines, at the first frame that has a source
 WIDEST = 200
 
@@ -49,7 +49,7 @@ async def latest(
 
 def frames(stack: str, files: Mapping[str, str]) -> list[Frame]:
     found: list[Frame] = []
-    for text in list(dict.fromkeys(stack.split("\n")))[:MOST_FRAMES]:  # recursion repeats itself
+    for text in list(dict.fromkeys(stack.split("\n")))[:MAX_FRAMES]:  # recursion repeats itself
         around = 0 if any(frame.source for frame in found) else AROUND
         found.append(_frame(text, files, around) or Frame(text.strip()))
     return found

@@ -10,7 +10,7 @@ from broker.catalog.definitions import Function
 from broker.catalog.registry import Catalog
 from broker.executions.rejection import Rejection
 from journal.read.queries import Execution
-from stele.server.api.request import Call
+from stele.server.api.request import ApiRequest
 
 
 def run_mark(x: Execution) -> str:
@@ -31,7 +31,7 @@ def signature_mark(function: Function) -> str:
     return hashlib.sha256(str(function).encode()).hexdigest()[:12]
 
 
-def require_seen(call: Call, mark: str, subject: str) -> None:
+def require_seen(call: ApiRequest, mark: str, subject: str) -> None:
     """Refuse a form whose page showed another mark. A request that no page made has none."""
     if call.text("seen") not in ("", mark):
         raise Rejection(

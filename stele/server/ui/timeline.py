@@ -14,10 +14,10 @@ from stele.server.ui.formats import State, label
 from stele.views.steps import Steps, is_ok
 from stele_core import ids
 
-MOST_NESTED = 100  # rows under the page's own steps
-DEEPEST = 5
-MOST_EVENTS = 120  # that are read of a step. One with more is left to its own page.
-MOST_SPANS = 60
+MAX_NESTED = 100  # rows under the page's own steps
+MAX_DEPTH = 5
+MAX_EVENTS = 120  # that are read of a step. One with more is left to its own page.
+MAX_SPANS = 60
 LOG_LINES = 5  # of each step
 
 
@@ -49,7 +49,7 @@ class Row:
 
 class Timeline:
     def __init__(self, read: Queries, now: int) -> None:
-        self._read, self._now, self._room = read, now, MOST_NESTED
+        self._read, self._now, self._room = read, now, MAX_NESTED
         self.rows: list[Row] = []
 
     async def draw(self, x: Execution, history: History, steps: Steps, shown: list[Start]) -> None:
@@ -103,18 +103,18 @@ class Timeline:
         depth: int,
     ) -> None:
         branches = x.kind in ("workflow", "handler")
-        opens = branches and depth < DEEPEST and self._room > 0
+        opens = branches and depth < MAX_DEPTH and self._room > 0
         # Most steps ended at their first attempt, and their hash says all that there is to draw.
         eventful = again or x.attempt > 1 or x.failures or x.state in ("scheduled", "queued")
-        events = await self._read.events(x.id, 1, MOST_EVENTS) if opens or eventful else []
+        events = await self._read.events(x.id, 1, MAX_EVENTS) if opens or eventful else []
         self.rows.append(row := self._row(x, events, depth))
         row.params, row.outcome = step.params, response.outcome if response else None
         row.logs = await self._read.logs(x.id, 0, LOG_LINES)
         name = label(ids.set_of(step.member))
         row.label = "" if x.name.endswith((f".{name}", f":{name}")) else name
-        row.folded = branches and not (opens and len(events) < MOST_EVENTS)
+        row.folded = branches and not (opens and len(events) < MAX_EVENTS)
         if branches and not row.folded:
-            responses = await self._read.responses(x.id, 0, MOST_EVENTS)
+            responses = await self._read.responses(x.id, 0, MAX_EVENTS)
             steps = Steps(History(events, responses, 0))
             shown = steps.all[: self._room]
             self._room, row.folded = self._room - len(shown), len(shown) < len(steps.all)
@@ -122,7 +122,7 @@ class Timeline:
 
     def _row(self, x: Execution, events: Sequence[ev.Event], depth: int) -> Row:
         state, ended = formats.state(x), x.ended or max(self._now, x.created)
-        spans = _spans(x, events, ended, state)[-MOST_SPANS:]
+        spans = _spans(x, events, ended, state)[-MAX_SPANS:]
         attempts = x.attempt if x.kind in ("activity", "external") else 0
         return Row(x.id, depth, x.name, x.kind, state, x.created, ended, spans, attempts=attempts)
 

@@ -12,8 +12,8 @@ from stele.views import blocked_reasons
 from stele.views.steps import Steps
 from stele_core import ids
 
-MOST_BRANCHES = 3  # that are followed from one execution
-MOST_HISTORIES = 6
+MAX_BRANCHES = 3  # that are followed from one execution
+MAX_HISTORIES = 6
 
 
 class Question(NamedTuple):
@@ -39,7 +39,7 @@ class Waits:
         self, read: Queries, registry: Registry, workers: list[WorkerReport], now: int
     ) -> None:
         self._read, self._registry, self._workers, self._now = read, registry, workers, now
-        self._histories = MOST_HISTORIES
+        self._histories = MAX_HISTORIES
 
     async def of(
         self, x: Execution, steps: Steps | None, depth: int = 0, step: Submitted | None = None
@@ -69,7 +69,7 @@ class Waits:
         what = one if len(awaited) == 1 else f"the next of {len(awaited):,} steps"
         cancelling = "is being cancelled, and " if x.cancel else ""
         reasons = [Reason(x.id, x.name, depth, f"{cancelling}waits for {what}{where}.")]
-        for step in awaited[:MOST_BRANCHES]:
+        for step in awaited[:MAX_BRANCHES]:
             id = ids.member_id(x.id, step.member)
             if isinstance(step, Delayed):
                 reasons.append(Reason(id, None, depth + 1, f"fires {self._when(step.due)}."))
@@ -102,11 +102,13 @@ class Waits:
             return "cannot start, as its function is paused.", True
         if x.kind != "external" and (why := blocked_reasons.why_nobody_runs(x.name, self._workers)):
             return f"cannot run, as {why}.", True
-        taker = "an external worker to fetch it" if x.kind == "external" else "a worker with room"
+        lease_receiver = (
+            "an external worker to fetch it" if x.kind == "external" else "a worker with room"
+        )
         function = catalog.functions.get(x.name)
         if starts and function and (held := limits(function, self._registry.shard_count)):
             return f"waits for its turn under the limit of {' and '.join(held)}.", False
-        return f"is in line, and waits for {taker}.", False
+        return f"is in line, and waits for {lease_receiver}.", False
 
     def _when(self, at: int) -> str:
         return f"{relative(at, self._now)}, at {clock(at)}"

@@ -13,7 +13,7 @@ MAIN = "\nexport default () => 1"
 async def save(engine, *entries, files=None):
     """Deploy as `stele dev` does."""
     folder = write_app(engine.folder / "app", *entries, files=files)
-    journal, registry, sandbox = engine.journal, engine.registry, engine.shop.sandbox
+    journal, registry, sandbox = engine.journal, engine.registry, engine.context.sandbox
     return await publish.deploy(folder, None, journal, registry, sandbox, allow_broken=False)
 
 

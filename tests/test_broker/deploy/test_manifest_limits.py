@@ -14,7 +14,7 @@ from tests.support.engine import Engine, until
 from tests.test_broker.schedules.test_schedules import fire, started
 
 UNITS = {"milliseconds": 1, "seconds": 1000, "minutes": 60_000, "hours": 3_600_000}
-LONGEST_MS = 365_000 * 86_400_000
+MAX_MS = 365_000 * 86_400_000
 DURATIONS = {
     "exec.lock_expiry": lambda function: function.time_limit_ms,
     "exec.rate_limit.per": lambda function: function.rate.per_ms,
@@ -39,7 +39,7 @@ def test_a_duration_in_any_unit_is_exact_or_refused_by_name(tmp_path, key):
     chance = random.Random(key)
     extra = "exec.rate_limit.count = 1\n" if "rate_limit" in key else ""
     for unit, ms in (UNITS | {"days": 86_400_000, "weeks": 604_800_000}).items():
-        longest = LONGEST_MS // ms
+        longest = MAX_MS // ms
         for amount in 1, longest, chance.randint(1, longest):
             lines = f"{extra}{key}.{unit} = {amount}"
             if unit in UNITS or (unit == "days" and key in ("retention", "exec.rate_limit.per")):
@@ -70,7 +70,7 @@ def test_a_number_that_cannot_be_kept_is_refused(tmp_path, lines, cause):
 
 
 async def test_the_longest_durations_are_kept_when_a_function_runs(engine):
-    longest = {"milliseconds": LONGEST_MS}
+    longest = {"milliseconds": MAX_MS}
     limits = {"lock_expiry": longest, "rate_limit": {"count": 5, "per": longest}}
     code = (
         "async (fails) => { await new Promise((go) => setTimeout(go, 1)); if (fails) throw 'no' }"
@@ -80,7 +80,7 @@ async def test_the_longest_durations_are_kept_when_a_function_runs(engine):
     assert await engine.call("f", False) == {"ok": None}
     await engine.submit("f", True)
     [failed] = await until(lambda: engine.events("run", "attempt_failed"))
-    assert LONGEST_MS <= failed["wait_ms"] <= 1.1 * LONGEST_MS
+    assert MAX_MS <= failed["wait_ms"] <= 1.1 * MAX_MS
     waiting = await engine.read.execution("run")
     assert waiting.created <= waiting.due - failed["wait_ms"] <= await engine.read.time()
 

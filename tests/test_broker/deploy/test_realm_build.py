@@ -87,7 +87,7 @@ REFUSED = [
 
 async def read(engine, files):
     return await read_realm(
-        write_app(engine.folder / "app", files=files) / "realm.ts", engine.shop.sandbox
+        write_app(engine.folder / "app", files=files) / "realm.ts", engine.context.sandbox
     )
 
 

@@ -9,7 +9,14 @@ import pytest
 from broker.catalog.changes import pause_functions
 from broker.executions.rejected_entries import drop_all_rejected, drop_rejected, resend_rejected
 from broker.executions.rejection import Rejection
-from journal.model.transitions import Create, Fire, FollowUp, Purge, Settle, Source
+from journal.model.transitions import (
+    Create,
+    EndAttempt,
+    FireTimers,
+    FollowUp,
+    PurgeExpired,
+    Requester,
+)
 from tests.support.apps import ADD, API, ASK, activity, realm, workflow
 from tests.support.engine import KEYS, PATIENCE, until
 from tests.test_journal.test_transitions import OK, Hand, new
@@ -135,7 +142,7 @@ async def test_a_handlers_id_stays_taken_until_a_child_that_outlives_it_has_ende
     await engine.outcome()
 
     async def is_purged():
-        await engine.journal.send(Purge(0))
+        await engine.journal.send(PurgeExpired(0))
         return not await engine.read.execution("run")
 
     assert not await is_purged()
@@ -212,22 +219,24 @@ async def test_a_reader_that_awaits_again_and_again_has_one_waiter(engine):
 async def test_many_readers_of_a_large_outcome_are_answered_in_pages(engine):
     hand = Hand(engine.journal)
     held = await hand.lease("run")
-    await asyncio.gather(*(engine.desk.watch("run", Source(reply_to=f"r{n}")) for n in range(40)))
+    await asyncio.gather(
+        *(engine.execution_service.watch("run", Requester(reply_to=f"r{n}")) for n in range(40))
+    )
     large = type(OK)("ok", json.dumps({"ok": "x" * 200_000}))
-    await engine.journal.send(Settle(**held, result=large))
+    await engine.journal.send(EndAttempt(**held, result=large))
     assert len(await engine.redis.keys(KEYS.reply + "*")) == 5
-    assert (await engine.journal.send(Fire()))["follow_up"]
+    assert (await engine.journal.send(FireTimers()))["follow_up"]
     while await engine.journal.send(FollowUp()) == "more":
         pass
     assert len(await engine.redis.keys(KEYS.reply + "*")) == 40
-    assert await engine.journal.send(Fire()) == "none"
+    assert await engine.journal.send(FireTimers()) == "none"
 
 
 async def test_functions_take_turns_at_one_free_slot(engine):
     hand = Hand(engine.journal)
     for name, count in ("report", 100), ("payment", 5):
         for n in range(count):
-            engine.journal.post(Create(new(f"{name}{n}", name=name), Source(), 0))
+            engine.journal.post(Create(new(f"{name}{n}", name=name), Requester(), 0))
         await hand.claim()
     taken = [(await hand.claim(activity=1))[0].id for _ in range(10)]
     assert taken == [f"{name}{n}" for n in range(5) for name in ("report", "payment")]
@@ -238,7 +247,7 @@ async def test_paused_functions_cost_another_functions_step_nothing(engine):
     alone = await commands_in(engine, hand.lease("first"))
     for n in range(300):
         await engine.redis.hset(KEYS.limits, f"paused{n}", '{"paused":true}')
-        engine.journal.post(Create(new(f"e{n}", name=f"paused{n}"), Source(), 0))
+        engine.journal.post(Create(new(f"e{n}", name=f"paused{n}"), Requester(), 0))
     await hand.claim()
     assert await hand.claim(activity=8) == []
     assert await commands_in(engine, hand.lease("second")) <= alone
@@ -281,6 +290,6 @@ async def test_a_run_that_cannot_be_leased_stays_in_sight_with_the_error(engine)
     assert await engine.call("add", 2, 2) == {"ok": 4}
 
     await engine.redis.rename("{stele}:aside", KEYS.history + "run")
-    await engine.desk.pause("run", False)
+    await engine.execution_service.pause("run", False)
     assert await engine.outcome() == {"ok": 3}
     assert await engine.read.faults(10) == {}

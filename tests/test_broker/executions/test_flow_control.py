@@ -8,7 +8,7 @@ from broker.deploy.manifest.tables import DeployError
 from broker.executions.external_tasks import ExternalTasks
 from broker.executions.rejection import Rejection
 from journal import commit
-from journal.model.transitions import Look
+from journal.model.transitions import PollLease
 from tests.support.apps import ADD, API, ASK, activity, workflow
 from tests.support.engine import KEYS, PATIENCE, until
 
@@ -33,7 +33,7 @@ async def settled(engine, executions):
     """How many of each tenant are in each state, once every worker has asked for more."""
     for process in engine.processes:
         if not process.task.done():
-            await process.journal.send(Look(id="", token=""))
+            await process.journal.send(PollLease(id="", token=""))
     found = await engine.read.executions([execution.id for execution in executions])
     return Counter((x.id[0], x.phase) for x in found)
 

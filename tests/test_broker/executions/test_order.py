@@ -7,7 +7,7 @@ import pytest
 
 from broker.executions.rejected_entries import resend_rejected
 from broker.executions.rejection import Rejection
-from journal.model.transitions import Fire, Purge, Source
+from journal.model.transitions import FireTimers, PurgeExpired, Requester
 from tests.support.apps import ADD, API, ASK, activity, stub, workflow
 from tests.support.engine import KEYS, until
 
@@ -68,7 +68,7 @@ async def begin_and_stop(engine, *entries, name="race", ids=("run",)):
         await engine.reach(id, state="waiting")
     await process.stop()
     await engine.redis.client_kill_filter(_type="normal", skipme=True)  # its blocked read
-    engine.journal.server.patient = True
+    engine.journal.server.retry_forever = True
 
 
 async def test_an_answer_stored_in_time_wins_though_no_worker_ran_until_after_the_deadline(engine):
@@ -100,7 +100,9 @@ async def test_a_backlog_of_submits_holds_up_neither_an_answer_nor_a_timer(engin
     async def no_room(self):
         return True
 
-    monkeypatch.setattr("journal.redis.memory.Room.is_full", no_room)  # so that no submit is read
+    monkeypatch.setattr(
+        "journal.redis.memory.MemoryGuard.is_full", no_room
+    )  # so that no submit is read
     await engine.worker()
     assert await engine.outcome() == {"ok": "yes"}
     assert await engine.outcome("unanswered") == {"ok": "timed out"}
@@ -111,7 +113,7 @@ async def test_an_answer_waits_for_a_submit_that_is_still_in_the_backlog(engine)
     await engine.deploy(ADD, ASK, RACE)
     await add(engine, function=f"{API}.race", id="run")
     await pass_time(engine, await add_answer(engine) + 500)
-    await engine.journal.send(Fire())  # which finds the answer, and no run for it
+    await engine.journal.send(FireTimers())  # which finds the answer, and no run for it
     assert await engine.redis.exists(KEYS.actions, KEYS.expedited) == 1
     await engine.worker()
     assert await engine.outcome() == {"ok": "yes"}
@@ -123,7 +125,7 @@ async def test_a_cancel_stored_in_time_keeps_a_scheduled_run_from_starting(engin
     await engine.submit("add", 1, 2, at=datetime(2100, 1, 1, tzinfo=UTC))
     await process.stop()
     await move_timers(engine, await add(engine, action="cancel", id="run") + 1)
-    assert await engine.journal.send(Fire()) != "none"
+    assert await engine.journal.send(FireTimers()) != "none"
     assert (await engine.status())["state"] == "scheduled"
     await engine.worker()
     assert (await engine.outcome())["execution_failed"]["kind"] == "cancelled"
@@ -260,7 +262,7 @@ async def test_an_early_answer_outlasts_a_failure_and_a_retry(engine, code):
     assert "kept for a retry (1)" in (await engine.logs())[-1]
 
     await engine.deploy(ASK, flow, prepare("() => 1"))
-    await engine.mender.retry("run")
+    await engine.retry_service.retry("run")
     assert await engine.outcome() == {"ok": "yes"}
     assert await engine.redis.xlen(KEYS.rejected) == 0
 
@@ -295,7 +297,7 @@ async def test_the_unread_answers_of_a_failed_run_are_kept_as_rejected_when_it_i
     await answer(engine, "yes", key="k")
     await engine.answer("run", {"err": "no"}, "gate")
     assert await engine.outcome() == {"err": "no"}
-    while await engine.journal.send(Purge(0)) == "more":
+    while await engine.journal.send(PurgeExpired(0)) == "more":
         pass
     assert await unread(engine) == ["yes"]
     assert await engine.redis.keys("*:run*") == []
@@ -312,7 +314,7 @@ async def test_an_early_answer_by_its_stubs_id_gets_through_a_full_redis(engine,
     async def no_room(self):
         return True
 
-    monkeypatch.setattr("journal.redis.memory.Room.is_full", no_room)
+    monkeypatch.setattr("journal.redis.memory.MemoryGuard.is_full", no_room)
     await engine.worker()
     for n in 2, 1:
         await add(engine, action="stub", id=f"run.n:approval_{n}", outcome=f'{{"ok": {n}}}')
@@ -327,7 +329,7 @@ async def test_the_timer_of_a_workflow_whose_id_is_a_plain_ulid_can_be_cancelled
     await engine.client.cancel(f"Delay_{id}.o:1-sleep_1")
     assert "err" in await engine.outcome(id)
     with pytest.raises(Rejection, match="not a running timer"):
-        await engine.desk.cancel(f"Delay_{id}.o:1-sleep_1", Source())
+        await engine.execution_service.cancel(f"Delay_{id}.o:1-sleep_1", Requester())
 
 
 async def test_an_early_answer_beats_a_deadline_that_passes_before_its_stub_is_made(engine):
@@ -343,7 +345,7 @@ async def test_an_early_answer_beats_a_deadline_that_passes_before_its_stub_is_m
     await engine.reach(waits_on="o:1-gate")
     await engine.client.stub("run", {"ok": "yes"}, join_set="approval")
     await move_timers(engine, await engine.read.time() + 1)
-    await engine.journal.send(Fire())
+    await engine.journal.send(FireTimers())
     await engine.answer("run", {"ok": 1}, "gate")
     assert await engine.outcome() == {"ok": "yes"}
 
@@ -352,6 +354,6 @@ async def test_a_retry_sends_the_first_sender_no_second_reply(engine):
     await engine.start(prepare("() => { throw 'down' }"))
     assert (await engine.send(function=f"{API}.prepare", id="run"))["outcome"] == {"err": "down"}
     await engine.deploy(prepare("() => 1"))
-    await engine.mender.retry("run")
+    await engine.retry_service.retry("run")
     assert await engine.outcome() == {"ok": 1}
     assert not await engine.redis.exists(KEYS.reply + "me")

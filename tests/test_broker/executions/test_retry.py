@@ -7,7 +7,7 @@ from broker.catalog.changes import pause_functions
 from broker.executions.rejected_entries import resend_rejected
 from broker.executions.rejection import Rejection
 from broker.executions.retry import changeable
-from journal.model.transitions import Purge
+from journal.model.transitions import PurgeExpired
 from journal.read.listing import Filter
 from tests.support.apps import ADD, API, ASK, HANG, activity, realm, workflow
 from tests.support.engine import KEYS, until
@@ -18,7 +18,7 @@ MENDED = activity("pay", "(n) => n * 10", "n: u32", max_retries=0)
 
 async def mend(engine, *entries):
     await engine.deploy(MENDED, *entries)
-    assert await engine.mender.retry("run") == "run"
+    assert await engine.retry_service.retry("run") == "run"
     return (await engine.send(action="await", id="run"))["outcome"]
 
 
@@ -56,15 +56,15 @@ async def test_it_can_be_retried_again_and_replays_cold_afterwards(engine):
     flow = workflow("flow", "() => [api.pay(1), api.ask()]")
     await engine.start(BROKEN, ASK, flow)
     await engine.call("flow", id="run")
-    await engine.mender.retry("run")
+    await engine.retry_service.retry("run")
     assert await engine.outcome() == {"err": "no 1"}
     await engine.deploy(MENDED, ASK, flow)
-    await engine.mender.retry("run")
+    await engine.retry_service.retry("run")
     await engine.reach("run.o:2-ask_1", state="waiting")
     await engine.evicted()
     await engine.answer("run.o:2-ask_1", {"err": "declined"})
     assert await engine.outcome() == {"err": "declined"}
-    await engine.mender.retry("run")
+    await engine.retry_service.retry("run")
     await engine.reach("run.o:2-ask_1", state="waiting")
     await engine.answer("run.o:2-ask_1", {"ok": "yes"})
     assert await engine.outcome() == {"ok": [10, "yes"]}
@@ -83,7 +83,7 @@ async def test_siblings_that_its_failure_cancelled_run_again_too(engine):
     await engine.start(BROKEN, ASK, flow := workflow("flow", code))
     assert "err" in await engine.call("flow", id="run")
     await engine.deploy(MENDED, ASK, flow)
-    await engine.mender.retry("run")
+    await engine.retry_service.retry("run")
     await engine.reach("run.g:1_301", state="waiting")
     await engine.answer("run.g:1_301", {"ok": 1})
     await until(lambda: engine.redis.zcard(KEYS.timers))
@@ -108,7 +108,7 @@ async def test_a_holder_that_dies_while_reopening_children_reopens_none_twice(en
         return asyncio.Future() if appends > 1 else send(step, **options)
 
     first.journal.send = dying
-    await engine.mender.retry("run")
+    await engine.retry_service.retry("run")
     assert len(await until(lambda: engine.events("run", "reopened"))) < 600
     await first.crash()
     await engine.lapse_leases()
@@ -138,7 +138,7 @@ async def test_a_cancelled_workflow_goes_on_from_where_it_was(engine):
     await engine.reach("run.o:1-ask_1", state="waiting")
     await engine.cancel()
     await engine.outcome()
-    await engine.mender.retry("run")
+    await engine.retry_service.retry("run")
     await engine.reach("run.o:1-ask_1", state="waiting")
     await engine.answer("run.o:1-ask_1", {"ok": 1})
     assert await engine.outcome() == {"ok": 1}
@@ -155,14 +155,14 @@ async def test_one_that_compensated_is_refused_and_runs_only_as_one_fresh_copy(e
     await engine.call(name, 1, id="run")
     await engine.deploy(MENDED, *flows)
     with pytest.raises(Rejection, match=r"took further steps.*--from-start"):
-        await engine.mender.retry("run")
-    copy = await engine.mender.retry("run", from_start=True, dry_run=True)
+        await engine.retry_service.retry("run")
+    copy = await engine.retry_service.retry("run", from_start=True, dry_run=True)
     assert await engine.status(copy) == {}
-    assert await engine.mender.retry("run", from_start=True) == copy
+    assert await engine.retry_service.retry("run", from_start=True) == copy
     assert await engine.outcome(copy) == {"ok": 10}
     assert await engine.outcome() == {"err": "no 1"}
     with pytest.raises(Rejection, match="already been run from the start"):
-        await engine.mender.retry("run", from_start=True)
+        await engine.retry_service.retry("run", from_start=True)
 
 
 RACE = """() => { const set = obelisk.createJoinSet(), timer = set.submitDelay(WHEN);
@@ -178,7 +178,7 @@ async def test_a_timer_that_raced_the_failed_step_gets_back_the_time_that_it_had
     assert await engine.call("flow", id="run") == {"err": "no 1"}
     await worker.stop()
     await engine.deploy(MENDED, flow)
-    await engine.mender.retry("run")
+    await engine.retry_service.retry("run")
     await pause_functions(engine.journal, engine.registry, "*.flow", True)
     worker = await engine.worker(dispatcher=False)
     worker.journal.stopped_at = later = await engine.read.time() + 2 * 3_600_000
@@ -195,24 +195,24 @@ async def test_a_timer_that_raced_the_failed_step_gets_back_the_time_that_it_had
 async def test_one_whose_set_deadline_has_passed_is_refused(engine, monkeypatch):
     await engine.start(BROKEN, race("new Date('2200-01-01')"))
     await engine.call("flow", id="run")
-    assert await engine.mender.retry("run", dry_run=True) == "run"
+    assert await engine.retry_service.retry("run", dry_run=True) == "run"
     monkeypatch.setattr(engine.read, "time", AsyncMock(return_value=2**45))
     with pytest.raises(Rejection, match="timer whose time has come"):
-        await engine.mender.retry("run")
+        await engine.retry_service.retry("run")
 
 
 async def test_one_that_gave_up_on_a_step_is_refused(engine):
     await engine.start(HANG, race("{ seconds: 0 }", "ext.hangSubmit(set)"))
     assert await engine.call("flow", id="run") == {"err": "timeout"}
     with pytest.raises(Rejection, match="chose to end while steps were open"):
-        await engine.mender.retry("run")
+        await engine.retry_service.retry("run")
 
 
 async def test_cancelling_a_retry_that_has_not_begun_runs_nothing_and_it_can_be_retried(engine):
     await engine.start(BROKEN, flow := workflow("flow", "() => api.pay(1)"))
     await engine.call("flow", id="run")
     await pause_functions(engine.journal, engine.registry, "*.flow", True)
-    await engine.mender.retry("run")
+    await engine.retry_service.retry("run")
     await engine.cancel(force=True)
     assert (await engine.status())["outcome_kind"] == "cancelled"
     assert await engine.journal.listing.count(changeable(Filter(), "retry")) == 0
@@ -229,17 +229,17 @@ async def test_only_a_failed_top_level_execution_is_retried(engine):
     reasons = {"fine": "ended well", "run": "not finished", "run.o:1-pay_1": "top", "?": "no exec"}
     for id, reason in reasons.items():
         with pytest.raises(Rejection, match=reason):
-            await engine.mender.retry(id)
+            await engine.retry_service.retry(id)
 
 
 async def test_two_retries_at_once_reopen_it_once_and_retention_then_spares_it(engine):
     worker = await engine.start(BROKEN)
     await engine.call("pay", 1, id="run")
     await worker.stop()
-    both = engine.mender.retry("run"), engine.mender.retry("run")
+    both = engine.retry_service.retry("run"), engine.retry_service.retry("run")
     results = await asyncio.gather(*both, return_exceptions=True)
     assert sorted(isinstance(result, Rejection) for result in results) == [False, True]
-    await engine.journal.send(Purge(0))
+    await engine.journal.send(PurgeExpired(0))
     assert (await engine.status())["state"] == "queued"
 
 
@@ -247,19 +247,21 @@ async def test_a_retried_tree_is_deleted_whole(engine):
     await engine.start(BROKEN, flow := workflow("flow", "() => api.pay(1)"))
     await engine.call("flow", id="run")
     await mend(engine, flow)
-    await engine.journal.send(Purge(0))
+    await engine.journal.send(PurgeExpired(0))
     assert [key for key in await engine.redis.keys() if "run" in key or "shel" in key] == []
 
 
 async def test_a_handler_is_retried_only_under_the_approval_that_it_had(engine):
     await engine.start(files=realm("export const go = () => { throw 'no' }", go={}))
     failed = await engine.handle("ns.go", id="run")
-    await engine.mender.retry("run")
+    await engine.retry_service.retry("run")
     assert await engine.outcome() == failed
     await engine.deploy(files=realm("export const go = () => ({})", go={}), approve=["all"])
     with pytest.raises(Rejection, match="earlier revision"):
-        await engine.mender.retry("run")
-    assert await engine.outcome(await engine.mender.retry("run", from_start=True)) == {"ok": {}}
+        await engine.retry_service.retry("run")
+    assert await engine.outcome(await engine.retry_service.retry("run", from_start=True)) == {
+        "ok": {}
+    }
 
 
 async def test_a_rejected_entry_is_sent_again_once(engine):

@@ -9,7 +9,7 @@ from broker.executions import retry_plan
 from broker.executions.rejection import Rejection
 from broker.executions.retry import asks_for_cancelled, changeable
 from journal.model import events as ev
-from journal.model.transitions import Lease, Purge
+from journal.model.transitions import Lease, PurgeExpired
 from journal.read.listing import Filter
 from journal.read.queries import History
 from tests.support.apps import ADD, ASK, HANG, activity, realm, workflow
@@ -30,7 +30,7 @@ async def fail_then_retry(engine, body, *others):
     await engine.start(*BROKEN, *flows)
     assert await engine.call("flow", id="run") == {"err": "down"}
     await engine.deploy(*MENDED, *flows)
-    await engine.mender.retry("run")
+    await engine.retry_service.retry("run")
 
 
 async def reopened(engine):
@@ -80,7 +80,7 @@ async def test_a_timer_that_the_workflow_waits_past_makes_no_step_a_loser(engine
     await engine.answer("run.g:1_2", {"err": "down"})
     assert await engine.outcome() == {"err": "down"}
     await engine.deploy(*MENDED, ASK, flow)
-    await engine.mender.retry("run")
+    await engine.retry_service.retry("run")
     await until(lambda: engine.events("run.g:1_1", "retried"))
     assert await engine.outcome("run.g:1_1") == {"ok": "charged"}
 
@@ -112,7 +112,7 @@ async def test_the_late_error_of_a_step_that_lost_to_a_timer_is_not_retried(engi
     await engine.answer("run.g:1_1", {"err": "late"}, "ask")
     assert await engine.outcome() == {"err": "late"}
     with pytest.raises(Rejection, match="lost to a timer"):
-        await engine.mender.retry("run")
+        await engine.retry_service.retry("run")
 
 
 async def test_a_call_that_was_refused_is_made_again(engine):
@@ -120,7 +120,7 @@ async def test_a_call_that_was_refused_is_made_again(engine):
     await engine.start(ADD, flow)
     assert "err" in await engine.call("flow", id="run")
     await engine.deploy(ADD, flow, *MENDED)
-    await engine.mender.retry("run")
+    await engine.retry_service.retry("run")
     assert await engine.outcome() == {"ok": [2, "undone"]}
 
 
@@ -131,7 +131,7 @@ async def test_a_handler_that_has_made_a_call_is_not_retried(engine):
     await engine.handle("ns.go", id="run")
     assert await engine.outcome("run.o:1-pay_1") == {"ok": {}}
     with pytest.raises(Rejection, match="would call them again"):
-        await engine.mender.retry("run")
+        await engine.retry_service.retry("run")
 
 
 async def test_a_retry_that_was_half_rewound_under_format_2_is_finished(engine):
@@ -152,7 +152,7 @@ async def test_a_retry_that_was_half_rewound_under_format_2_is_finished(engine):
 
 
 async def bulk_retry(engine, **options):
-    return await engine.mender.retry("run", revive_cancelled=False, **options)
+    return await engine.retry_service.retry("run", revive_cancelled=False, **options)
 
 
 def test_only_the_outcome_cancelled_asks_for_what_was_cancelled():
@@ -192,7 +192,7 @@ async def test_a_bulk_retry_runs_nothing_that_was_cancelled(engine, body, target
     assert (await engine.status())["outcome_kind"] != "cancelled"
     with pytest.raises(Rejection, match=r"was cancelled.*by its id"):
         await bulk_retry(engine, from_start=from_start)
-    assert await engine.mender.retry("run", from_start=from_start, dry_run=True)
+    assert await engine.retry_service.retry("run", from_start=from_start, dry_run=True)
 
 
 async def test_a_bulk_retry_tells_a_cancelled_sibling_from_one_that_the_failure_stopped(engine):
@@ -213,7 +213,7 @@ async def test_a_bulk_retry_tells_a_cancelled_sibling_from_one_that_the_failure_
     await engine.answer("other.o:1-ask_1", {"err": "no"})
     await engine.outcome("other")
     with pytest.raises(Rejection, match=r'"other.g:1_1", that was cancelled'):
-        await engine.mender.retry("other", revive_cancelled=False)
+        await engine.retry_service.retry("other", revive_cancelled=False)
 
 
 async def test_a_bulk_retry_sees_a_cancel_that_was_still_under_way_at_the_failure(engine):
@@ -241,8 +241,8 @@ async def test_a_failure_newer_than_the_one_that_was_seen_is_not_retried(engine)
     await engine.call("undo", id="run")
     ended = (await engine.read.execution("run")).ended
     with pytest.raises(Rejection, match="failed again"):
-        await engine.mender.retry("run", ended_by=ended - 1)
-    assert await engine.mender.retry("run", ended_by=ended) == "run"
+        await engine.retry_service.retry("run", ended_by=ended - 1)
+    assert await engine.retry_service.retry("run", ended_by=ended) == "run"
 
 
 # Deletion.
@@ -260,7 +260,7 @@ async def test_a_retry_that_meets_the_deletion_of_its_tree_is_refused(
 
     async def purge_then_read(id):
         if next(left, None) is None:
-            await engine.journal.send(Purge(0))
+            await engine.journal.send(PurgeExpired(0))
         return await read_history(id)
 
     monkeypatch.setattr(engine.read, "history", purge_then_read)
@@ -274,7 +274,7 @@ async def test_a_tree_that_is_half_deleted_is_refused(engine):
     await engine.call("flow", id="run")
     await engine.redis.delete(KEYS.responses + "run")
     with pytest.raises(Rejection, match="being deleted"):
-        await engine.mender.retry("run", dry_run=True)
+        await engine.retry_service.retry("run", dry_run=True)
 
 
 # Generated workflows.
@@ -351,7 +351,7 @@ async def test_no_retry_of_a_generated_workflow_repeats_a_side_effect(engine, se
     async def retry(id):
         if "ok" not in await engine.outcome(id):
             try:
-                await engine.mender.retry(id, revive_cancelled=False)
+                await engine.retry_service.retry(id, revive_cancelled=False)
             except Rejection as rejection:
                 assert "took further steps" in rejection.message, programs[id]
             await engine.outcome(id)
@@ -361,7 +361,7 @@ async def test_no_retry_of_a_generated_workflow_repeats_a_side_effect(engine, se
     await asyncio.gather(*(engine.call("flow", it, id=id) for id, it in programs.items()))
     for edition in range(1, LAST_EDITION + 1):
         await deploy(edition)
-        await engine.processes[0].shop.registry.refresh()
+        await engine.processes[0].context.registry.refresh()
         await asyncio.gather(*map(retry, programs))
 
     for id, blocks in programs.items():

@@ -5,9 +5,9 @@ from redis.exceptions import OutOfMemoryError
 
 from broker.catalog.registry import Registry
 from broker.executions.rejection import Rejection
-from broker.executions.requests import Request
-from broker.maintenance.unused_code import Sweeper
-from journal.model.transitions import Purge, Source
+from broker.executions.requests import Invocation
+from broker.maintenance.unused_code import UnusedCodeCollector
+from journal.model.transitions import PurgeExpired, Requester
 from tests.support.apps import ADD, API, ASK, activity, ms, realm, workflow
 from tests.support.engine import KEYS, PATIENCE, until
 
@@ -29,7 +29,7 @@ APP = ADD, ASK, TREE, '[[external_task]]\ntopic = "outside"'
 
 async def purge(engine):
     rounds = 1
-    while await engine.journal.send(Purge(0)) == "more":
+    while await engine.journal.send(PurgeExpired(0)) == "more":
         rounds += 1
     return rounds
 
@@ -84,9 +84,9 @@ async def test_a_large_tree_goes_in_batches_and_its_id_stays_taken_until_the_end
     worker = await engine.start(*APP)
     first = await engine.call("tree", 0, 2000, id="run")
     await worker.stop()
-    assert await engine.journal.send(Purge(0)) == "more"
-    request = Request(function=f"{API}.tree", id="run", params=b"[0, 2000]")
-    await engine.desk.submit(request, Source(reply_to="me"))
+    assert await engine.journal.send(PurgeExpired(0)) == "more"
+    request = Invocation(function=f"{API}.tree", id="run", params=b"[0, 2000]")
+    await engine.execution_service.submit(request, Requester(reply_to="me"))
     assert (await engine.reply("me"))["outcome"] == first
 
     assert await purge(engine) >= 4
@@ -96,11 +96,11 @@ async def test_a_large_tree_goes_in_batches_and_its_id_stays_taken_until_the_end
 
 
 async def test_code_is_deleted_once_nothing_needs_it(engine):
-    sweeper = Sweeper(engine.journal, engine.registry)
+    collector = UnusedCodeCollector(engine.journal, engine.registry)
 
     async def stored():
         for _ in range(2):
-            await sweeper.sweep()
+            await collector.sweep()
         return await engine.redis.hlen(KEYS.versions), await engine.redis.hlen(KEYS.sources)
 
     await engine.deploy(ADD, ASK, app="parts")
@@ -136,7 +136,9 @@ async def test_near_maxmemory_admission_stops_running_work_commits_and_all_resum
         with pytest.raises(OutOfMemoryError):
             await engine.redis.xadd(KEYS.invocations, {"function": "f"})
         with pytest.raises(Rejection, match="maxmemory"):
-            await engine.desk.submit(Request(function=f"{API}.add", params=b"[1,2]"), Source())
+            await engine.execution_service.submit(
+                Invocation(function=f"{API}.add", params=b"[1,2]"), Requester()
+            )
         await engine.configure("retention", "1 day")
         assert (await Registry(engine.journal).refresh()).functions
         await engine.answer("run", {"ok": 1}, "ask")

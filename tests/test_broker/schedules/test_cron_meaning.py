@@ -13,7 +13,7 @@ import pytest
 from broker.catalog.definitions import Schedule
 from broker.deploy.manifest.tables import DeployError
 from broker.schedules import cron
-from broker.schedules.service import Schedules
+from broker.schedules.service import ScheduleService
 from stele_core.text import moment
 from tests.support.apps import ADD, API, realm
 from tests.support.engine import KEYS
@@ -222,7 +222,7 @@ async def store(engine, name, expression, due):
 
 
 async def test_a_stored_schedule_that_is_no_longer_valid_says_so_and_harms_nothing(engine):
-    schedules = Schedules(engine.journal, engine.registry)
+    schedules = ScheduleService(engine.journal, engine.registry)
     await engine.deploy(ADD, entry("0 0 1 1 *"))
     await store(engine, "old", "*/90 * * * *", await engine.read.time() - 60_000)
     await fire(engine, 1)
@@ -246,5 +246,5 @@ async def test_a_coming_tick_that_was_stored_under_another_reading_is_corrected(
     tuesday = next(cron.Calendar("0 9 * * TUE", "standard", "UTC").after(now + 60_000))
     await store(engine, "weekly", "0 9 */1 * MON", tuesday)
     await fire(engine)
-    view = await Schedules(engine.journal, engine.registry).show("weekly")
+    view = await ScheduleService(engine.journal, engine.registry).show("weekly")
     assert view["next"][0] == moment(next(cron.Calendar("0 9 * * 1", "standard", "UTC").after(now)))

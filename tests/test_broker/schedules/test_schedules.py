@@ -14,8 +14,8 @@ from broker.catalog.definitions import Schedule
 from broker.deploy.manifest.tables import DeployError
 from broker.executions.rejection import Rejection
 from broker.schedules import cron
-from broker.schedules.scheduler import Timekeeper
-from broker.schedules.service import Schedules
+from broker.schedules.scheduler import Scheduler
+from broker.schedules.service import ScheduleService
 from journal.read.listing import Filter
 from tests.support.apps import ADD, API, HANG, realm, write_app
 from tests.support.engine import KEYS, until
@@ -116,7 +116,7 @@ def entry(schedule, function="add", name="job", **keys):
 
 @pytest.fixture
 def schedules(engine):
-    return Schedules(engine.journal, engine.registry)
+    return ScheduleService(engine.journal, engine.registry)
 
 
 async def fire(engine, overdue_minutes=None, name="job"):
@@ -126,9 +126,9 @@ async def fire(engine, overdue_minutes=None, name="job"):
         progress = json.loads(await engine.redis.hget(KEYS.progress, name))
         progress["next"] = now - now % 60_000 - 60_000 * overdue_minutes
         await engine.redis.hset(KEYS.progress, name, json.dumps(progress))
-    keeper = vars(engine).setdefault("keeper", Timekeeper(engine.journal, engine.registry))
-    keeper._reconciled = -1, 0  # as it does every half minute
-    await keeper.fire(now)
+    owner = vars(engine).setdefault("keeper", Scheduler(engine.journal, engine.registry))
+    owner._reconciled = -1, 0  # as it does every half minute
+    await owner.fire(now)
 
 
 async def started(engine):
@@ -199,7 +199,7 @@ async def test_ticks_collapse_though_redis_stalls_after_one_is_made_ready(engine
     now = await engine.read.time()
     due = now - now % 60_000 - 5 * 60_000
     await engine.redis.hset(KEYS.progress, "job", json.dumps({"next": due}))
-    await Timekeeper(engine.journal, engine.registry).fire(due)
+    await Scheduler(engine.journal, engine.registry).fire(due)
     view = await schedules.show("job")
     assert view["fired"] == 1 and view["missed"] >= 5
 

@@ -8,7 +8,7 @@ import signal
 import pytest
 
 from journal.journal import open_journal
-from journal.model.transitions import Append, Fire
+from journal.model.transitions import Append, FireTimers
 from stele import AsyncClient
 from stele_core.redis import replication
 from tests.support.apps import ADD, API, ASK, activity, workflow
@@ -21,7 +21,7 @@ from tests.test_journal.test_transitions import EVENT, Hand
 @contextlib.asynccontextmanager
 async def engine_at(url, folder):
     async with open_journal(url) as journal:
-        journal.server.patient = True
+        journal.server.retry_forever = True
         engine = Engine(url, folder, journal)
         try:
             yield engine
@@ -89,33 +89,33 @@ async def test_a_stalled_replica_is_waited_for_then_left_then_taken_back(tmp_pat
     with Sentinels(tmp_path) as group:
         async with engine_at(group.url, tmp_path) as engine:
             journal = engine.journal
-            await journal.send(Fire())
+            await journal.send(FireTimers())
             with stalled(group.replica):
                 waits = calls(group.primary, "wait")
-                commit = journal.send(Fire())
+                commit = journal.send(FireTimers())
                 await until(lambda: calls(group.primary, "wait") > waits + 1)
                 assert not commit.done()
                 await commit
                 assert "fallen out of step" in log[-1]["event"]
                 assert "No replica is in step" in await journal.promise()
             wait_in_step(group.primary, group.replica)
-            await journal.send(Fire())
+            await journal.send(FireTimers())
             assert await journal.server.count_replicas() == (1, 1, True, None)
 
             log.clear()
             with stalled(group.replica):
-                await journal.send(Fire())
+                await journal.send(FireTimers())
             assert "fallen out of step" in log[-1]["event"]
 
 
 async def test_nobody_goes_on_alone_while_no_sentinel_answers(tmp_path, log):
     with Sentinels(tmp_path) as group:
         async with engine_at(group.url, tmp_path) as engine:
-            await engine.journal.send(Fire())
+            await engine.journal.send(FireTimers())
             group.sentinel.kill()
-            await engine.journal.send(Fire())  # the replica has it, so nobody need be asked
+            await engine.journal.send(FireTimers())  # the replica has it, so nobody need be asked
             group.replica.kill()
-            commit = engine.journal.send(Fire())
+            commit = engine.journal.send(FireTimers())
             await until(lambda: [it for it in log if "no sentinel answers" in it.get("cause", "")])
             assert not commit.done()
             with pytest.raises(Exception, match="Commits are held"):
@@ -165,7 +165,7 @@ async def test_a_lone_redis_is_not_asked_to_wait_until_it_has_a_replica(tmp_path
             with replica_of(primary, tmp_path / "replica") as replica:
                 wait_in_step(primary, replica)
                 with stalled(replica):
-                    await engine.journal.send(Fire())
+                    await engine.journal.send(FireTimers())
                 assert any("fallen out of step" in entry["event"] for entry in log)
             assert engine.journal.server.address.generation == 1  # nothing had to be replayed
 
@@ -185,7 +185,7 @@ async def test_a_resident_workflow_never_uses_a_result_that_was_lost(tmp_path, l
             process = await engine.start(ASK, flow)
             await engine.submit("flow")
             await engine.reach(state="waiting")
-            await engine.journal.send(Fire())  # so that the replica has all of that
+            await engine.journal.send(FireTimers())  # so that the replica has all of that
             admin(pair.replica).config_set("masterauth", "keeps it from reconnecting")
             admin(pair.replica).client_kill_filter(_type="master")
             await engine.answer("run", {"ok": "lost"}, "early")

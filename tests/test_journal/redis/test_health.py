@@ -4,7 +4,7 @@ import pytest
 
 from broker.catalog.registry import Registry
 from journal.journal import open_journal
-from journal.model.transitions import Fire
+from journal.model.transitions import FireTimers
 from journal.redis import durability
 from tests.support.apps import ADD
 from tests.support.engine import KEYS, until
@@ -50,7 +50,7 @@ async def test_a_worker_starts_on_a_promoted_replica_with_no_aof(tmp_path, log):
 
 async def health(url):
     async with open_journal(url) as journal:
-        journal.server.patient = True
+        journal.server.retry_forever = True
         response = await Monitor(journal, Registry(journal)).health()
     return response.status, response.text
 
@@ -104,7 +104,7 @@ async def test_work_runs_without_a_command_and_status_says_what_that_risks(tmp_p
 
 
 async def test_status_counts_entries_on_a_shard_that_does_not_exist(engine, shell):
-    await engine.journal.send(Fire())
+    await engine.journal.send(FireTimers())
     await engine.redis.xadd("{stele.4}:invocations", {"function": "f"})
     assert shell.json("status")["stray_invocations"] == {"{stele.4}:invocations": 1}
     await engine.redis.delete("{stele.4}:invocations")

@@ -6,7 +6,7 @@ from zlib import crc32
 
 import pytest
 
-from broker.catalog.changes import Change
+from broker.catalog.changes import CatalogChange
 from journal.errors import SteleError
 from journal.journal import open_journal
 from journal.read.listing import Filter
@@ -84,7 +84,7 @@ async def test_a_workflow_starts_others_on_its_own_shard(engine):
 
 async def test_a_deploy_that_reached_only_the_first_shard_is_completed_by_a_worker(engine):
     await engine.start(ADD)
-    change = Change(await engine.registry.refresh())
+    change = CatalogChange(await engine.registry.refresh())
     change.functions.clear()
     await engine.journal.send(change.step(0))
 

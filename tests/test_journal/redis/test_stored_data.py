@@ -11,7 +11,7 @@ from unittest import mock
 import pytest
 
 from broker.executions.external_tasks import ExternalTasks
-from broker.schedules.service import Schedules
+from broker.schedules.service import ScheduleService
 from journal.journal import open_journal
 from journal.model.keys import GROUP
 from journal.read.listing import Filter
@@ -83,7 +83,7 @@ async def leave_runs_in_every_state(engine):
     dispatcher = await engine.worker(0)
     await engine.submit("add", 1, 4, id="queued")
     await engine.submit("add", 1, 5, id="paused")
-    await engine.desk.pause("paused", True)
+    await engine.execution_service.pause("paused", True)
     await engine.client.submit("ns.echo", {"n": 1}, id="handler")
     await engine.client.submit_many("topic:pack", [{}] * 2, ids=["locked", "offered"])
     await engine.reach("offered")
@@ -107,14 +107,14 @@ async def finish_them(engine):
     await external.complete(task, b'{"packed": true}')
     await engine.lapse_leases()
     await engine.skip_time()
-    await engine.desk.pause("paused", False)
+    await engine.execution_service.pause("paused", False)
     await engine.worker()
     for stub in "evicted.o:2-ask_1", "resident.o:2-ask_1", "cancelling.o:2-ask_1":
         await engine.answer(stub, {"ok": "yes"})
     assert {id: await engine.outcome(id) for id in OUTCOMES} == OUTCOMES
     assert await engine.logs("evicted") == ["asking"]
     assert engine.registry.catalog.settings.value_limit == 5 << 20
-    assert (await Schedules(engine.journal, engine.registry).show("job"))["state"] == "active"
+    assert (await ScheduleService(engine.journal, engine.registry).show("job"))["state"] == "active"
     assert await engine.journal.listing.count(Filter(("*.asks",), ("ok",))) == 2
     await engine.check_invariants()
 
@@ -127,7 +127,7 @@ async def engine_on(folder, snapshot=None):
         shutil.copy(snapshot, folder / "dump.rdb")
     with RedisServer(folder, "--appendonly", "no") as server:
         async with open_journal(server.url) as journal:
-            journal.server.patient = True
+            journal.server.retry_forever = True
             with mock.patch.object(migration, "POLL_SECONDS", 0):  # no older process is running
                 await journal.migrate(wait=False)
             engine = Engine(server.url, folder, journal)

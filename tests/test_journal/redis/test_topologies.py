@@ -9,7 +9,7 @@ import urllib.request
 import pytest
 import redis
 
-from broker.catalog.changes import Change
+from broker.catalog.changes import CatalogChange
 from broker.catalog.settings import Settings
 from journal.errors import SteleError
 from journal.journal import open_journal
@@ -168,7 +168,7 @@ async def test_a_bad_address_is_explained(url):
 async def test_a_planned_failover_is_followed_before_the_old_primary_is_demoted(tmp_path, log):
     with Sentinels(tmp_path) as group:
         async with open_journal(group.url) as journal:
-            journal.server.patient = True
+            journal.server.retry_forever = True
             admin(group.sentinel).sentinel_failover("main")
 
             async def has_moved():
@@ -201,7 +201,7 @@ async def test_a_node_that_is_away_holds_up_no_other_shard(tmp_path, log):
         async with open_journal(cluster.url) as journal:
             engine = Engine(cluster.url, tmp_path, journal)
             await engine.start(ADD)
-            change = Change(await engine.registry.refresh())
+            change = CatalogChange(await engine.registry.refresh())
             change.settings = Settings(value_limit=1 << 20)
             cluster.nodes[2].client_pause(10 * PATIENCE * 1000, all=False)
             try:

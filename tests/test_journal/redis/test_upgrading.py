@@ -9,7 +9,7 @@ import pytest
 from journal.errors import SteleError
 from journal.journal import open_journal
 from journal.model.keys import FORMAT
-from journal.model.transitions import Fire
+from journal.model.transitions import FireTimers
 from journal.redis import migration
 from journal.redis.migration import Migrate
 from tests.support.apps import API, activity, write_app
@@ -69,7 +69,7 @@ def test_a_command_that_reads_never_migrates(older, tmp_path):
 async def test_a_write_migrates_when_no_older_process_runs(older):
     async with open_journal(older.url) as journal:
         assert format_of(older) == 2
-        await journal.send(Fire())
+        await journal.send(FireTimers())
     assert format_of(older) == FORMAT
 
 
@@ -78,7 +78,7 @@ async def test_a_write_is_refused_beside_an_older_process(older, monkeypatch, ki
     OlderProcess(older, monkeypatch, kind)
     with pytest.raises(SteleError, match="An older Stele is running"):
         async with open_journal(older.url) as journal:
-            await journal.send(Fire())
+            await journal.send(FireTimers())
     assert format_of(older) == 2
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from wasmtime import wat2wasm
 
-from broker.types.wit.model import Interface, Use
+from broker.types.wit.model import Use, WitInterface
 from broker.types.wit.printer import declare, print_packages
 from sandbox.types import Signature, Type
 from tests.support.apps import ADD, activity, entry, stub
@@ -44,7 +44,7 @@ def _wit():
         for number, type in enumerate(TYPES)
     }
     steps = declare(STEPS, echoes, {})
-    flow = Interface(FLOW, {}, {name: Use(STEPS, name) for name in steps.types}, steps.functions)
+    flow = WitInterface(FLOW, {}, {name: Use(STEPS, name) for name in steps.types}, steps.functions)
     text = print_packages([steps, flow])["t:py"]
     text = text.replace("interface steps {", f"interface steps {{ {RUN} {MORE_STEPS}")
     return text.replace("interface flow {", f"interface flow {{ {RUN}")

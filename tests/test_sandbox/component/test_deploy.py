@@ -88,7 +88,7 @@ async def test_a_bad_component_is_refused_with_the_mend(engine, monkeypatch, kin
 async def test_a_missing_or_huge_file_is_refused(engine):
     assert "Did you mean b.wasm?" in await refusal(engine, wasm(), files={"b.wasm": component()})
     with (engine.folder / "app/a.wasm").open("wb") as file:
-        file.truncate(components.LARGEST + 1)
+        file.truncate(components.MAX_SIZE + 1)
     assert "the limit is 256 MiB" in await refusal(engine, wasm(), files={})
 
 
@@ -258,7 +258,7 @@ def test_what_a_module_imports_stays_inside_the_app_and_under_a_limit(tmp_path, 
     with pytest.raises(ValueError, match=r"shared\.py leads outside"):
         python_build._gather(module, app)
 
-    monkeypatch.setattr(python_build, "MOST_BYTES", 1 << 20)
+    monkeypatch.setattr(python_build, "MAX_BYTES", 1 << 20)
     (app / "shared").mkdir()
     (app / "shared/dump.csv").write_bytes(bytes(1 << 20))
     with pytest.raises(ValueError, match=r"dump\.csv takes .* over the limit of 1 MiB"):

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from broker.deploy.manifest.tables import DeployError
-from broker.types.wit.library import Library, host_packages
+from broker.types.wit.library import WitLibrary, host_packages
 from broker.types.wit.printer import declare, print_packages
 from broker.types.wit.reader import read_source
 from sandbox.component.workflow import WORKFLOW
@@ -108,7 +108,7 @@ def test_printed_wit_reads_back_as_the_same_types():
     result = Type("result", (None, None))
     functions = {f"f{n}": Signature(("type",), (type,), result) for n, type in enumerate(TYPES)}
     [text] = print_packages([declare("t:use/list", functions, {})]).values()
-    assert Library([read_source({"a.wit": text})]).signatures("t:use/list") == functions
+    assert WitLibrary([read_source({"a.wit": text})]).signatures("t:use/list") == functions
 
 
 def test_every_function_of_the_workflow_packages_is_served():

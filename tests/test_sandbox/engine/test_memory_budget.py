@@ -7,7 +7,7 @@ import pytest
 
 from sandbox.engine import resources
 from sandbox.engine.memory_budget import Claim, MemoryBudget, OverBudget
-from sandbox.guest import MIB, Allowance
+from sandbox.guest import MIB, Deadline
 
 
 @pytest.fixture
@@ -49,11 +49,11 @@ async def test_a_history_waits_for_room_and_the_wait_is_given_back(budget, proce
     first, second = started(budget, "flow"), started(budget, "flow")
     await first.hold(150 * MIB)
     process.size += 150 * MIB
-    second.guests.append(guest := SimpleNamespace(size=0, allowance=Allowance(30)))
-    deadline = guest.allowance.ends
+    second.guests.append(guest := SimpleNamespace(size=0, deadline=Deadline(30)))
+    deadline = guest.deadline.ends
 
     reading = asyncio.create_task(second.hold(3 * MIB))
-    while guest.allowance.ends == deadline:
+    while guest.deadline.ends == deadline:
         await asyncio.sleep(0.005)
     assert not reading.done()
     budget.release(first)

@@ -9,7 +9,7 @@ import subprocess
 
 import pytest
 
-from sandbox.guest import Asked, answer
+from sandbox.guest import HostCall, answer
 from sandbox.js.program import Program
 from sandbox.loader import Sandbox
 from tests.support.apps import activity, realm, workflow
@@ -132,7 +132,7 @@ async def test_a_workflow_that_replays_format_2_gets_the_results_that_it_recorde
     sandbox = Sandbox()
     guest = await sandbox.once(Program("workflow", "main.js", {"main.js": code}, 64 << 20), 30)
     step = await guest.start(b"[]")
-    while isinstance(step, Asked):
+    while isinstance(step, HostCall):
         assert step.op == "replaying_format_2"
         step = await guest.reply(answer(True))
     guest.close()

@@ -125,9 +125,9 @@ async def test_a_throw_in_a_timer_or_a_microtask_ends_the_attempt(engine):
 async def test_a_function_that_never_fetches_loads_none_of_it(engine):
     worker = await engine.start(activity("plain", "() => 1"), activity("web", "() => typeof fetch"))
     await engine.call("plain"), await engine.call("web")
-    heaps = {key[0]: loaded._image.heap for key, loaded in worker.shop.sandbox._loaded.items()}
+    heaps = {key[0]: loaded._image.heap for key, loaded in worker.context.sandbox._loaded.items()}
     assert [b"getSetCookie" in heaps[f"t:app/api.{name}"] for name in ("plain", "web")] == [
         False,
         True,
     ]
-    assert worker.shop.network._egress is None
+    assert worker.context.network._egress is None

@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from sandbox.engine.fiber import Fault, Fiber
-from sandbox.guest import Asked, Broke, Returned, Trapped, answer
+from sandbox.guest import Faulted, HostCall, Returned, Trapped, answer
 from sandbox.js import quickjs
 from sandbox.js.program import Program
 from sandbox.loader import Sandbox
@@ -65,7 +65,7 @@ async def test_an_instance_that_trapped_or_was_abandoned_is_never_reused(load):
     """Pitfall 31."""
     loaded = await load("export default function f(n) { return n ? f(n) + 1 : Date.now() }")
     assert isinstance(await run(loaded, b"[1]"), Trapped)
-    assert await run(loaded, b"[0]") == Asked("now", b"null")
+    assert await run(loaded, b"[0]") == HostCall("now", b"null")
     assert loaded._idle == []
 
 
@@ -74,7 +74,7 @@ async def test_a_module_is_loaded_once_unless_it_asks_the_host_while_loading(loa
     asking = await load("const at = Date.now(); export default () => at")
     for now in 1, 2:
         guest = asking.guest(30)
-        assert await guest.start(b"[]") == Asked("now", b"null")
+        assert await guest.start(b"[]") == HostCall("now", b"null")
         assert await guest.reply(answer(now)) == Returned(b"%d" % now)
         guest.close()
     quiet = await load("globalThis.marker = 'in' + 'side'.repeat(3); export default () => 1")
@@ -150,10 +150,10 @@ async def test_heavy_guests_move_to_threads_and_quick_ones_stay_on_the_loop(load
 async def test_time_spent_queued_for_a_core_is_given_back(load):
     loaded = await load("export default () => { for (;;); }")
     guests = [loaded.guest(0.15) for _ in range(4 * loaded._cores._count)]
-    deadlines = [guest.allowance.ends for guest in guests]
+    deadlines = [guest.deadline.ends for guest in guests]
     endings = await asyncio.gather(*(guest.start(b"[]") for guest in guests))
     assert all(ending.timed_out for ending in endings)
-    assert sum(g.allowance.ends - end for g, end in zip(guests, deadlines, strict=True)) > 0.1
+    assert sum(g.deadline.ends - end for g, end in zip(guests, deadlines, strict=True)) > 0.1
     for guest in guests:
         guest.close()
 
@@ -161,7 +161,7 @@ async def test_time_spent_queued_for_a_core_is_given_back(load):
 async def test_an_error_says_where_in_the_users_code_it_came_from(load):
     loaded = await load("import './b.js'", **{"b.js": "\n\nnull.x"})
     ending = await run(loaded)
-    assert isinstance(ending, Broke) and "b.js:3" in ending.stack and "stele:" not in ending.stack
+    assert isinstance(ending, Faulted) and "b.js:3" in ending.stack and "stele:" not in ending.stack
 
 
 async def test_no_more_of_one_functions_guests_grow_at_once_than_there_are_cores(load):

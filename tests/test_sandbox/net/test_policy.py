@@ -64,9 +64,9 @@ def test_only_a_literal_host_reaches_loopback_and_a_bare_star_only_public_addres
 
 
 def test_one_rule_must_match_the_origin_the_method_and_the_regex():
-    shop = parse_pattern("shop.test")
-    cart = Rule(shop, ["PUT"], policy.compile_url_regex(r"^PUT https://shop\.test/v2/cart$"))
-    rules = [Rule(shop, ["GET", "post"]), cart, Rule(shop, [])]
+    context = parse_pattern("shop.test")
+    cart = Rule(context, ["PUT"], policy.compile_url_regex(r"^PUT https://shop\.test/v2/cart$"))
+    rules = [Rule(context, ["GET", "post"]), cart, Rule(context, [])]
     assert policy.matching(rules, target("PUT", path="/v2/cart")) == [cart]
     refused = {
         "pattern": target(host="other.test"),

@@ -7,7 +7,7 @@ from datetime import timedelta
 import pytest
 from click.testing import CliRunner
 
-from journal.model.transitions import Source
+from journal.model.transitions import Requester
 from stele.cli.main import main
 from stele.testing import BadMock, Rejected
 from stele_core.exact_json import Unencodable
@@ -114,7 +114,7 @@ def test_a_tests_answer_with_a_key_counts_once(start):
 async def test_the_commands_take_an_answers_key_and_drop_rejected_entries(engine, stele):
     await engine.start(ASK, TWO_APPROVALS)
     await engine.submit("flow")
-    await engine.desk.stub("run", b'{"ok": 1}', "approval", Source(), "first")
+    await engine.execution_service.stub("run", b'{"ok": 1}', "approval", Requester(), "first")
     again = await stele(
         "execution", "stub", "run", '{"ok": 1}', "--join-set=approval", "--key=first"
     )

@@ -8,7 +8,7 @@ import pytest
 
 from journal.errors import SteleError
 from journal.journal import open_journal
-from journal.model.transitions import Fire
+from journal.model.transitions import FireTimers
 from stele import AsyncClient, Client
 from stele.errors import Rejected, Unreachable
 from tests.support.apps import ADD, API, ASK, HANG, workflow
@@ -27,7 +27,7 @@ OLDER_PRODUCER = (
 
 async def create_engine(url, shards):
     async with open_journal(f"{url}?shards={shards}") as journal:
-        await journal.send(Fire())
+        await journal.send(FireTimers())
 
 
 @pytest.mark.parametrize("shards", [1, 2, 5])

@@ -17,7 +17,7 @@ import pydantic
 import pytest
 
 from stele.external import PermanentError, TaskError, Worker, current_task
-from stele.external.parameters import Mismatch, Parameters
+from stele.external.parameters import ParameterMismatch, Parameters
 from stele_core.exact_json import Unencodable, encode
 from tests.support.engine import PATIENCE, until
 from tests.support.server import TOPICS, external
@@ -102,7 +102,7 @@ def test_the_forms_that_other_languages_send_are_decoded_too():
     ],
 )
 def test_a_value_that_does_not_fit_is_refused_by_name(annotation, value, words):
-    with pytest.raises(Mismatch, match=f"(?s)The parameter x .*{words}"):
+    with pytest.raises(ParameterMismatch, match=f"(?s)The parameter x .*{words}"):
         decode(annotation, value)
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from journal.errors import SteleError
 from stele.server.http.access import ApiAccess, WebhookAccess
-from stele.server.http.errors import Refused
+from stele.server.http.errors import HttpError
 from tests.support.server import TASKS, raw, webhook
 
 TOKEN = "s3cret+/token"
@@ -26,7 +26,7 @@ def test_any_address_but_loopback_needs_a_token(host):
             ApiAccess(host, token)
     access = ApiAccess(host, TOKEN)
     access.admit("/v1/functions", {"Host": "api.example.test", "Authorization": f"Bearer {TOKEN}"})
-    with pytest.raises(Refused, match="missing"):
+    with pytest.raises(HttpError, match="missing"):
         access.admit("/v1/functions", {"Host": "localhost"})
     WebhookAccess(host, ()).admit({"Host": "hooks.example.test", "Origin": "https://shop.test"})
 
@@ -36,7 +36,7 @@ def test_loopback_needs_none(host):
     access = ApiAccess(host, None)
     for name in "localhost:3000", "127.0.0.1", "[::1]:3000":
         access.admit("/v1/functions", {"Host": name, "Origin": f"http://{name}"})
-    with pytest.raises(Refused, match="Host"):
+    with pytest.raises(HttpError, match="Host"):
         access.admit("/v1/functions", {})
 
 
@@ -106,5 +106,5 @@ def test_a_health_probe_needs_no_token_and_opens_nothing_else():
     access = ApiAccess("127.0.0.1", TOKEN)
     access.admit("/healthz", {"Host": "api.example.test"})
     for path, headers in ("/metrics", {}), ("/healthz/", {}), ("/healthz", {"Content-Length": "9"}):
-        with pytest.raises(Refused, match="missing"):
+        with pytest.raises(HttpError, match="missing"):
             access.admit(path, headers)

@@ -177,7 +177,7 @@ async def test_a_client_that_does_not_read_its_response_is_cut_off(engine, serve
 
 
 async def test_unread_responses_have_a_budget(engine, serve, monkeypatch):
-    monkeypatch.setattr("workers.monitoring.http_port.MOST_UNSENT", 1)
+    monkeypatch.setattr("workers.monitoring.http_port.MAX_UNSENT", 1)
     await engine.deploy(webhook("x", "() => new Response('x'.repeat(16 << 20))"))
     site = await serve()
     async with site.session.get(f"{site.hooks}/x") as unread:
@@ -217,7 +217,7 @@ async def test_a_webhook_that_never_ends_is_stopped_while_others_are_served(engi
         webhook("spin", "() => { for (;;); }"), webhook("ok", "() => new Response('ok')")
     )
     assert (await site.hook("/ok")).body == "ok"
-    function = await site.server._shop.registry.function("webhook:spin", built.version)
+    function = await site.server._context.registry.function("webhook:spin", built.version)
     function.time_limit_ms = 200
     spun, served = await asyncio.gather(site.hook("/spin"), site.hook("/ok"))
     assert (spun.status, served.body) == (500, "ok") and "time limit of 0.2 s" in spun.body

@@ -32,7 +32,7 @@ def start(tmp_path, log):
         engine.close()
 
 
-@pytest.mark.stele("../../examples/payments")
+@pytest.mark.stele("../../../examples/payments")
 def test_a_timer_races_a_stub_and_a_mocked_activity_needs_no_secrets(stele_engine):
     post = stele_engine.mock("gateway.post", Mock(return_value="h1"))
     ignored, approved, refused = (stele_engine.run("purchase", 500_00) for _ in range(3))
@@ -65,7 +65,7 @@ def test_chained_sleeps_keep_exact_time_and_nothing_is_lost_in_a_year(start):
         activity("clock", "() => Date.now()"),
         ASK,
     )
-    chain, patient = engine.run("...chain"), engine.run(".../api.patient")
+    chain, retry_forever = engine.run("...chain"), engine.run(".../api.patient")
     later = engine.run("chain", at=START + timedelta(days=10))
     engine.advance(days=3)
     epoch = START.timestamp() * 1000
@@ -74,10 +74,10 @@ def test_chained_sleeps_keep_exact_time_and_nothing_is_lost_in_a_year(start):
 
     engine.advance(to=START + timedelta(days=365))
     engine.stub("ask", "yes")
-    answer, seen = patient.result()
+    answer, seen = retry_forever.result()
     assert answer == "yes" and 0 <= seen - epoch - 365 * DAY < 30_000
     assert later.result()[0] == epoch + 11 * DAY and chain.state == "finished"
-    assert "abandoned" not in [event["event"] for event in patient.events]
+    assert "abandoned" not in [event["event"] for event in retry_forever.events]
     with pytest.raises(ValueError, match="cannot go back"):
         engine.advance(days=-1)
 

@@ -41,7 +41,7 @@ async def submit_all(engine, name, count):
 
 
 async def start_worker(engine, shell, *options, ulimit=None):
-    await engine.shop.sandbox.warm()  # so that the worker does not count the compiler's memory
+    await engine.context.sandbox.warm()  # so that the worker does not count the compiler's memory
     script = f'ulimit {ulimit} && exec "$@"' if ulimit else 'exec "$@"'
     process = shell.spawn("sh", "-c", script, "sh", BIN / "python", "-m", "workers", *options)
     return await asyncio.to_thread(shell.ready, process)
@@ -99,7 +99,7 @@ async def test_activities_that_grow_step_by_step_do_not_all_pass_the_budget(engi
 @on_linux
 async def test_many_functions_with_large_modules_stay_within_the_budget(engine, shell):
     code = f"{fill(24)}; export default () => held[0]"
-    names = [f"f{letter}" for letter in "abcdefghijkl"]
+    names = [f"f{request}" for request in "abcdefghijkl"]
     await engine.deploy(*(activity(name, code) for name in names))
     ids = [id for name in names for id in await submit_all(engine, name, 1)]
     worker = await start_worker(engine, shell, "--concurrency", "16", "--memory-budget", "320MiB")
@@ -111,7 +111,7 @@ async def test_large_params_and_results_are_checked_off_the_loop(engine, monkeyp
     decode, threads = values.decode, set()
 
     def noting_thread(text):
-        if len(text) > offloading.LARGEST_INLINE:
+        if len(text) > offloading.MAX_INLINE_SIZE:
             threads.add(threading.current_thread())
         return decode(text)
 

@@ -10,13 +10,13 @@ from msgspec import Raw
 from broker.executions import retry_plan
 from broker.executions.admission import LATEST
 from journal.model import events as ev
-from journal.model.transitions import New
+from journal.model.transitions import NewExecution
 from journal.read.queries import History
 from tests.support.apps import ASK, workflow
 from tests.support.engine import KEYS
 from workers.replay import commands as do
 from workers.replay.entropy import Entropy
-from workers.replay.machine import Refusal, Replay
+from workers.replay.machine import CatchableError, Replay
 
 CREATED = ev.Created("flow", "v", Raw(b"[]"), seed="secret")
 OLD = ev.Created("flow", "v", Raw(b"[]"))
@@ -27,7 +27,7 @@ class World:
         self.now = itertools.chain(times, itertools.repeat(times[-1])).__next__
 
     def root(self, id, function, params, start_at):
-        return New(id, function, "v", "activity", "null", "")
+        return NewExecution(id, function, "v", "activity", "null", "")
 
 
 def stored(replay, at=0):
@@ -123,7 +123,7 @@ def test_a_time_that_cannot_be_kept_is_refused_and_the_refusal_replays(kind, whe
 
     def refusal(replay):
         replay.ask(do.Open(None))
-        with pytest.raises(Refusal, match=r"year 9999|before 1970") as refused:
+        with pytest.raises(CatchableError, match=r"year 9999|before 1970") as refused:
             next(replay.ask(command))
         return str(refused.value)
 

@@ -81,7 +81,7 @@ async def test_a_running_activity_is_stopped_and_not_retried(engine, code):
     await engine.reach(state="running")
     assert (await engine.send(action="cancel", id="run"))["outcome"] == {"ok": None}
     assert await engine.outcome() == CANCELLED
-    await until(lambda: not worker.shop.sandbox.cores._heavy)
+    await until(lambda: not worker.context.sandbox.cores._heavy)
     assert await engine.call("add", 1, 2) == {"ok": 3}
     assert (await engine.send(action="cancel", id="run"))["outcome"] == {"ok": None}
     assert (await engine.status())["attempts"] == 1
@@ -199,12 +199,12 @@ async def test_a_paused_workflow_takes_no_step_and_keeps_its_responses(engine):
     await engine.start(ADD, ASK, workflow("flow", "() => api.add(api.ask(), 1)"))
     await engine.submit("flow")
     await engine.reach(state="waiting")
-    await engine.desk.pause("run", True)
+    await engine.execution_service.pause("run", True)
     await engine.answer("run", {"ok": 1}, "ask")
     assert await engine.call("add", 1, 1) == {"ok": 2}
     assert (await engine.status())["state"] == "paused"
     assert len(await engine.events(kind="submitted")) == 1
-    await engine.desk.pause("run", False)
+    await engine.execution_service.pause("run", False)
     assert await engine.outcome() == {"ok": 2}
 
 
@@ -214,15 +214,15 @@ async def test_a_paused_activity_is_held_through_its_timer_and_can_be_cancelled(
     )
     await engine.worker(0)
     await engine.submit("add", 1, 2, id="queued")
-    await engine.desk.pause("queued", True)
+    await engine.execution_service.pause("queued", True)
     await engine.worker()
     await engine.submit("flaky")
     await engine.reach(state="scheduled")
-    await engine.desk.pause("run", True)
+    await engine.execution_service.pause("run", True)
     await engine.skip_time()
     assert await engine.call("add", 1, 1) == {"ok": 2}
     await engine.reach(state="paused", attempts=1)
     await engine.reach("queued", state="paused", attempts=0)
-    await engine.desk.pause("queued", False)
+    await engine.execution_service.pause("queued", False)
     await engine.cancel()
     assert (await engine.outcome("queued"), await engine.outcome()) == ({"ok": 3}, CANCELLED)

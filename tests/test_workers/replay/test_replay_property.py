@@ -11,7 +11,14 @@ from hypothesis import strategies as st
 
 from broker.executions.rejection import Rejection
 from journal.model import events as ev
-from journal.model.transitions import New, Purge, Seal, Start, Stop, Timer
+from journal.model.transitions import (
+    CancelMember,
+    NewExecution,
+    PurgeExpired,
+    SealJoinSet,
+    StartChild,
+    StartTimer,
+)
 from journal.read.queries import History
 from sandbox.guest import Returned
 from sandbox.js.program import Program
@@ -93,7 +100,7 @@ class Simulation:
     def child(self, id, function, params):
         if function.endswith("missing"):
             raise Rejection("unknown_function", "no such function")
-        return New(
+        return NewExecution(
             id, function, "v", "stub" if function.endswith("ask") else "activity", "null", ""
         )
 
@@ -117,12 +124,12 @@ class Simulation:
                     self.crashes.remove(len(self.events))
                     raise Crash
                 self.events.append(event)
-            if isinstance(effect, Stop):
+            if isinstance(effect, CancelMember):
                 self.stopped.add(effect.member)
-            elif effect and not isinstance(effect, Seal):
+            elif effect and not isinstance(effect, SealJoinSet):
                 self.effects.append(effect)
                 self.open.append(
-                    event.member if isinstance(effect, Start | Timer) else effect.member
+                    event.member if isinstance(effect, StartChild | StartTimer) else effect.member
                 )
 
     async def wait(self, join_set):
@@ -146,7 +153,7 @@ class Simulation:
             guest = loaded.guest(30)
             try:
                 ending = await drive(
-                    guest, params, WorkflowHost(self.replay, self, guest.allowance).serve
+                    guest, params, WorkflowHost(self.replay, self, guest.deadline).serve
                 )
                 assert not self.replay.record.replaying
                 self.cancel_at = None
@@ -200,7 +207,7 @@ def test_a_replayed_run_makes_the_same_calls_and_ends_alike(
 
     created = ev.Created("flow", "v", msgspec.Raw(params))
     history = History([created, *broken.events], broken.responses, 0)
-    assert runner.run(replay_check.misfit("run", history, loaded.guest(30))) is None
+    assert runner.run(replay_check.find_mismatch("run", history, loaded.guest(30))) is None
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -247,7 +254,10 @@ async def test_real_workers_that_crash_between_any_two_batches_change_nothing(en
     assert await engine.events(kind="abandoned")
     await engine.check_invariants()
     flow = (await engine.registry.refresh()).find("t:app/api.flow")
-    assert await engine.shop.misfit("run", await engine.read.history("run"), flow, flow) is None
+    assert (
+        await engine.context.find_mismatch("run", await engine.read.history("run"), flow, flow)
+        is None
+    )
     if not racy:  # otherwise another run may rightly see another order
-        await engine.journal.send(Purge(0))
+        await engine.journal.send(PurgeExpired(0))
         assert await run(crashes=0) == (outcome, calls)

@@ -168,7 +168,7 @@ async def test_bad_code_fails_alone_and_its_caller_catches_the_mapped_error(engi
 
 async def test_neighbours_run_while_endless_loops_fill_every_core(engine):
     worker = await engine.start(ADD, activity("spin", "() => { for (;;); }"), concurrency=512)
-    cores = worker.shop.sandbox.cores
+    cores = worker.context.sandbox.cores
     for n in range(cores._count):
         await engine.submit("spin", id=f"spin{n}")
     await until(cores.crowding)

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from broker.deploy import publish
-from journal.model.transitions import Renew
+from journal.model.transitions import RenewLeases
 from tests.support.apps import ADD, ASK, activity, workflow
 from tests.support.engine import KEYS, until
 
@@ -22,9 +22,9 @@ async def wake(engine):
     """Have the workflow replayed, as a response would."""
     await engine.evicted()
     await engine.tamper("run", state="paused")
-    await engine.desk.pause("run", False)
-    await until(lambda: engine.processes[0].worker._residents._parked)
-    await engine.processes[0].journal.send(Renew([]))
+    await engine.execution_service.pause("run", False)
+    await until(lambda: engine.processes[0].worker._workflow_cache._parked)
+    await engine.processes[0].journal.send(RenewLeases([]))
 
 
 async def finish(engine):

@@ -6,7 +6,7 @@ import pytest
 from aiohttp import web
 
 from journal.journal import open_journal
-from journal.model.transitions import Look
+from journal.model.transitions import PollLease
 from tests.support.apps import ADD, API, ASK, HANG, activity, workflow
 from tests.support.engine import KEYS, Engine, until
 from tests.support.redis_server import Proxy, RedisServer
@@ -17,7 +17,7 @@ SECOND_TIME = activity(
 )
 
 
-def visit(server, **keys):
+def webhook_request(server, **keys):
     code = f"async (path) => (await fetch('{server.url}/' + path)).text()"
     return activity("visit", code, "path: string", allowed_host=server.allowed, **keys)
 
@@ -29,7 +29,7 @@ async def kill(engine, process):
 
 async def test_a_workflow_resumes_elsewhere_and_no_finished_step_runs_again(engine, server):
     code = "() => [api.visit('one'), api.secondTime(), api.visit('two')]"
-    first = await engine.start(visit(server), SECOND_TIME, workflow("flow", code))
+    first = await engine.start(webhook_request(server), SECOND_TIME, workflow("flow", code))
     await engine.submit("flow")
     await engine.reach("run.o:2-second-time_1", state="running")
     await kill(engine, first)
@@ -48,7 +48,9 @@ async def test_an_activity_starts_only_once_its_cause_is_stored(engine, server):
 
     server.routes["/witness"] = witness
     await engine.start(
-        ADD, visit(server), workflow("flow", "() => (api.add(1, 1), api.visit('witness'))")
+        ADD,
+        webhook_request(server),
+        workflow("flow", "() => (api.add(1, 1), api.visit('witness'))"),
     )
     assert await engine.call("flow", id="run") == {"ok": "created submitted response submitted"}
 
@@ -111,7 +113,7 @@ async def test_a_worker_that_lost_its_lease_stops_and_cannot_write(engine):
     await engine.worker()
     assert await engine.outcome() == {"ok": True}
     await until(lambda: stale.over)
-    assert await engine.journal.send(Look(id="run", token=stale.lease.token)) == "lease_lost"
+    assert await engine.journal.send(PollLease(id="run", token=stale.lease.token)) == "lease_lost"
 
 
 async def test_a_parent_that_ran_ahead_on_a_refused_result_is_replayed(engine, server):
@@ -125,7 +127,7 @@ async def test_a_parent_that_ran_ahead_on_a_refused_result_is_replayed(engine, s
     code = (
         "() => { try { return api.visit(api.visit('race')) } catch (e) { return e.failureKind } }"
     )
-    await engine.start(visit(server), workflow("flow", code))
+    await engine.start(webhook_request(server), workflow("flow", code))
     assert await engine.call("flow", id="run") == {"ok": "cancelled"}
     assert [seen.path for seen in server.seen] == ["/race"]
 
@@ -173,7 +175,9 @@ async def test_draining_lets_short_work_end_and_hands_back_the_rest_unused(engin
 @pytest.mark.parametrize("marker", [b"step\xa6create", b"step\xa6append", b"step\xa6settle"])
 async def test_a_batch_whose_reply_is_lost_does_nothing_twice(engine, server, marker):
     """Pitfalls 19 and 43."""
-    await engine.deploy(visit(server), workflow("flow", "() => [api.visit('a'), api.visit('b')]"))
+    await engine.deploy(
+        webhook_request(server), workflow("flow", "() => [api.visit('a'), api.visit('b')]")
+    )
     async with Proxy(engine.url) as proxy:
         await engine.worker(url=proxy.url)
         proxy.lose_reply_to(marker)
@@ -192,7 +196,7 @@ async def test_work_goes_on_after_a_fault_in_redis(tmp_path, log, fault):
         RedisServer(tmp_path / "other") as other,
     ):
         async with open_journal(redis.url) as journal:
-            journal.server.patient = True
+            journal.server.retry_forever = True
             engine = Engine(redis.url, tmp_path, journal)
             await engine.start(ADD, ASK, workflow("flow", "() => api.add(api.ask(), 1)"))
             execution = await engine.submit("flow")

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.apps import ADD, ASK, HANG, activity, workflow
 from tests.support.engine import until
-from workers.hosts.execution_log import Logbook
+from workers.hosts.execution_log import ExecutionLog
 
 FAIL = activity("fail", "() => { throw 'declined' }", max_retries=0)
 FLOOD = "const flood = () => { for (let n = 0; n < 300; n++) console.log('x'.repeat(1000)) };"
@@ -37,8 +37,8 @@ async def test_dropped_lines_are_counted_once_however_the_workflow_leaves_its_wo
         await engine.lapse_leases()
         await engine.worker()
     elif leaving == "paused":
-        await engine.desk.pause("run", True)
-        await engine.desk.pause("run", False)
+        await engine.execution_service.pause("run", True)
+        await engine.execution_service.pause("run", False)
     await engine.answer("run", {"ok": None}, "ask")
     await engine.outcome()
     assert await accounted_for(engine) == 600
@@ -47,16 +47,16 @@ async def test_dropped_lines_are_counted_once_however_the_workflow_leaves_its_wo
 async def test_a_retry_does_not_count_dropped_lines_again(engine):
     await engine.start(FAIL, workflow("flow", f"() => {{ {FLOOD} flood(); api.fail() }}"))
     await engine.call("flow", id="run")
-    await engine.mender.retry("run")
+    await engine.retry_service.retry("run")
     await engine.outcome()
     assert await accounted_for(engine) == 300
 
 
 def test_a_line_that_is_too_long_keeps_its_start_and_leaves_room_for_later_ones():
-    logbook = Logbook("info", 4000, redact=lambda text: text.replace("hunter2", "*"))
-    logbook.write("error", "x" * 997 + "hunter2" + "y" * 5000)
-    logbook.write("info", "later")
-    long, later = logbook.take(last=True)
+    execution_log = ExecutionLog("info", 4000, redact=lambda text: text.replace("hunter2", "*"))
+    execution_log.write("error", "x" * 997 + "hunter2" + "y" * 5000)
+    execution_log.write("info", "later")
+    long, later = execution_log.take(last=True)
     assert "x" * 997 + "*yy… (4,998 characters were dropped" in long
     assert "later" in later
 

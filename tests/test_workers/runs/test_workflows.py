@@ -367,7 +367,7 @@ async def test_a_fan_out_across_workers_is_never_replayed(engine, monkeypatch):
 
 
 async def test_workflows_past_the_memory_budget_are_evicted_and_come_back(engine, monkeypatch):
-    monkeypatch.setattr("workers.capacity.workflow_cache.LARGEST_SHARE", 2 << 20)
+    monkeypatch.setattr("workers.capacity.workflow_cache.MAX_SHARE_SIZE", 2 << 20)
     monkeypatch.setattr("workers.capacity.workflow_cache.GRACE_SECONDS", 0)
     worker = await engine.start(ASK, workflow("flow", "(n) => api.ask() + n", "n: u8"))
     for n in range(20):

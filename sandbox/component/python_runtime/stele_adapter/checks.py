@@ -16,7 +16,7 @@ from componentize_py_types import Err, Ok, Some
 Type = dict[str, Any]  # as broker/deploy/python_types.py describes it
 Check = Callable[[Any], Any]  # returns the value in the form that componentize-py takes
 
-_DEEPEST_JSON = 128
+_MAX_JSON_DEPTH = 128
 
 
 class Mismatch(Exception):
@@ -58,8 +58,8 @@ def sides_of(returns: Type | None) -> tuple[Type | None, Type | None]:
 
 def check_json(value: Any, depth: int = 0) -> Any:
     """Checks that JSON can hold a value unchanged. Bytes become a list of numbers."""
-    if depth > _DEEPEST_JSON:
-        raise Mismatch(f"is nested more than {_DEEPEST_JSON} levels deep, or contains itself")
+    if depth > _MAX_JSON_DEPTH:
+        raise Mismatch(f"is nested more than {_MAX_JSON_DEPTH} levels deep, or contains itself")
     check_inner = functools.partial(check_json, depth=depth + 1)
     if value is None or isinstance(value, int):
         return value

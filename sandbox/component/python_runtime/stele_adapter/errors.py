@@ -7,7 +7,7 @@ from componentize_py_types import Err
 
 from stele_adapter.library import APP_FOLDER
 
-_MOST_PARTS = 10  # causes and members of groups that one summary names
+_MAX_PARTS = 10  # causes and members of groups that one summary names
 
 # The author did not write these, and the line that called them says more.
 _HIDDEN_FILES = (f"{APP_FOLDER}stele_", "/world/")
@@ -36,14 +36,14 @@ def cause_of(error: BaseException) -> BaseException | None:
 
 
 def _summarize(error: BaseException, seen: list[BaseException]) -> str:
-    if len(seen) >= _MOST_PARTS or any(error is it for it in seen):
+    if len(seen) >= _MAX_PARTS or any(error is it for it in seen):
         return "…"
     seen.append(error)
     text = type(error).__name__
     if message := _message(error):
         text += f": {message}"
     if isinstance(error, BaseExceptionGroup):
-        members = [_summarize(it, seen) for it in error.exceptions[:_MOST_PARTS]]
+        members = [_summarize(it, seen) for it in error.exceptions[:_MAX_PARTS]]
         text += f" [{'; '.join(members)}]"
     if (cause := cause_of(error)) is not None:
         link = "caused by" if error.__cause__ is cause else "while handling"

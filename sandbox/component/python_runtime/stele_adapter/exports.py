@@ -19,7 +19,7 @@ Err.__setattr__ = BaseException.__setattr__
 
 
 def implement() -> dict[str, type]:
-    """Runs at the build, and follows the plan that broker/deploy/component/python_build.py wrote."""
+    """Runs at the build, and follows the plan that the deploy's python_build.py wrote."""
     with open(f"{library.APP_FOLDER}stele_plan.json") as file:
         plan = json.load(file)
     modules = library.install()

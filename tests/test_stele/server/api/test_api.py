@@ -204,7 +204,7 @@ async def test_executions_are_listed_in_pages_with_or_without_children(engine, s
         for length in 1, 50:
             assert ids_in(await site.pages(f"/v1/executions?length={length}&{query}")) == expected
 
-    monkeypatch.setattr(inspection, "MOST_SCANNED", 1)
+    monkeypatch.setattr(inspection, "MAX_SCANNED", 1)
     pages = await site.pages("/v1/executions?execution_id_prefix=first")
     assert (pages[0], ids_in(pages)) == ([], ["first"])
     for query in "length=0", "length=201", "length=x", "show_derived=yes", "cursor=%ff":

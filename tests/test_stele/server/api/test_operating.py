@@ -11,7 +11,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from broker.catalog.changes import pause_functions
 from stele.server.api import inspection
-from stele.server.outcome_waiter import Endings
+from stele.server.outcome_waiter import OutcomeWaiter
 from tests.support.apps import ADD, API, HANG, activity, workflow, write_app
 from tests.support.engine import KEYS, until
 from tests.support.redis_server import RedisServer
@@ -66,7 +66,7 @@ async def test_filters_are_answered_by_the_index(engine, site, monkeypatch):
     await engine.call("flow", id="run")
     for _ in range(4):
         await engine.call("add", 1, 1)
-    monkeypatch.setattr(inspection, "MOST_SCANNED", 4)  # a walk would fill no first page
+    monkeypatch.setattr(inspection, "MAX_SCANNED", 4)  # a walk would fill no first page
     for query, expected in [
         ("outcome=err&since=1h", ["run", "step"]),
         ("function=*.?a*", ["step", "open"]),
@@ -166,11 +166,14 @@ async def test_a_wait_outlasts_a_retry_in_the_middle_of_a_recheck(engine, monkey
     await engine.call("pay", id="run")
     await engine.deploy(MENDED)
     await pause_functions(engine.journal, engine.registry, "*", True)
-    endings, read_outcome = Endings(engine.journal, engine.desk), engine.read.outcome
+    endings, read_outcome = (
+        OutcomeWaiter(engine.journal, engine.execution_service),
+        engine.read.outcome,
+    )
 
     async def retried_first(id):
         monkeypatch.undo()
-        await engine.mender.retry(id)
+        await engine.retry_service.retry(id)
         return await read_outcome(id)
 
     waiting = asyncio.create_task(endings.outcome("run"))

@@ -79,11 +79,11 @@ async def test_a_stack_shows_the_stored_line_of_typescript(engine, visitor):
 
 
 async def test_a_stack_shows_the_version_that_the_attempt_ran(engine, visitor):
-    patient = {"max_retries": 1, "retry_exp_backoff": {"hours": 1}}
-    await engine.start(broken("throw new Error('old')", **patient))
+    retry_forever = {"max_retries": 1, "retry_exp_backoff": {"hours": 1}}
+    await engine.start(broken("throw new Error('old')", **retry_forever))
     await engine.submit("step")
     await engine.reach(state="scheduled")
-    await engine.deploy(broken("throw new Error('new')", "\n\n", **patient))
+    await engine.deploy(broken("throw new Error('new')", "\n\n", **retry_forever))
     assert (await visitor.run()).marked == ["2 throw new Error('old')"]
     await engine.skip_time()
     assert await engine.outcome() == {"err": "new"}

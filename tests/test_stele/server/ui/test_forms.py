@@ -73,7 +73,7 @@ async def test_a_cancel_or_an_answer_spares_a_run_that_was_retried_since(engine,
     asked = await visitor.get("bulk", verb="cancel")
     await visitor.press(page, "Force cancel")
     await engine.outcome()
-    await engine.mender.retry("run")
+    await engine.retry_service.retry("run")
     await visitor.told("is a stub")
 
     assert CHANGED in (await visitor.press(page, "Force cancel")).text
@@ -201,7 +201,7 @@ async def test_an_attempt_that_outlasts_a_pause_is_said_to_go_on(engine, visitor
 async def test_no_page_shows_a_workflows_seed(engine, visitor):
     await engine.start(FAIL, workflow("flow", "() => { Math.random(); api.fail() }"))
     await engine.call("flow", id="run")
-    await engine.mender.retry("run")
+    await engine.retry_service.retry("run")
     await engine.outcome()
     seed = seed_of((await engine.read.history("run")).events)
     for path in *PAGES, "execution?id=run", "execution?id=run.o:1-fail_1":

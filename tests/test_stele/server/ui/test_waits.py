@@ -44,7 +44,7 @@ async def test_a_timer_that_a_retry_reopened_shows_its_new_time(engine, visitor)
     await engine.deploy(activity("pay", FOREVER), flow)
     worker, later = await engine.worker(dispatcher=False), await engine.read.time() + 86_400_000
     worker.journal.now = lambda: later
-    await engine.mender.retry("run")
+    await engine.retry_service.retry("run")
     page = await visitor.told("The timer fires in 1 d")
     first, again = [
         it.due for it in (await engine.read.history("run")).events if getattr(it, "due", 0)

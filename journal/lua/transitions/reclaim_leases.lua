@@ -1,5 +1,5 @@
 -- Take back some of the work of workers that have died.
-local MOST = 250
+local MAX_COUNT = 250
 local times = redis.call("HMGET", keys.meta, "pulse", "grace_until")
 redis.call("HSET", keys.meta, "pulse", clock.text)
 
@@ -23,6 +23,6 @@ local function reclaim(id)
 end
 
 bulk.flush() -- so that this batch's renewals count
-local lapsed = redis.call("ZRANGEBYSCORE", keys.leases, "-inf", clock.now, "LIMIT", 0, MOST)
+local lapsed = redis.call("ZRANGEBYSCORE", keys.leases, "-inf", clock.now, "LIMIT", 0, MAX_COUNT)
 for _, id in ipairs(lapsed) do faults.guard(reclaim, id) end
-return #lapsed == MOST and "more" or "done"
+return #lapsed == MAX_COUNT and "more" or "done"

@@ -1,10 +1,10 @@
 -- Lock the oldest external tasks that match any of a poller's subscriptions.
-local MOST_BYTES = 8 * 1024 * 1024
+local MAX_BYTES = 8 * 1024 * 1024
 local token = batch.holder .. "." .. batch.number .. "." .. clock.order() % 1e9
 local taker, tasks, bytes = {}, {}, 0
 
 function taker.room()
-  return bytes < MOST_BYTES and step.most - #tasks or 0
+  return bytes < MAX_BYTES and step.most - #tasks or 0
 end
 
 function taker.runs(line)

@@ -1,8 +1,8 @@
 -- Claim some of the expedited entries of the invocations stream, ahead of the submits before them.
-local MOST = 64
+local MAX_COUNT = 64
 local claimed = {}
 
-local places = redis.call("ZPOPMIN", keys.expedited, MOST)
+local places = redis.call("ZPOPMIN", keys.expedited, MAX_COUNT)
 for i = 1, #places, 2 do
   local entry = actions.entry_at(places[i])
   local pending = redis.pcall("XPENDING", keys.invocations, keys.group, entry, entry, 1)

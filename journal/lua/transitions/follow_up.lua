@@ -1,5 +1,5 @@
 -- Do a page of each of some follow-ups, and wake workflows for which Redis has memory again.
-local MOST_JOBS, MOST_WOKEN = 8, 100
+local MAX_JOBS, MAX_WOKEN = 8, 100
 local MARGIN = 0.02 -- of maxmemory, so that a workflow is not woken only to wait again
 local progress = false
 
@@ -17,7 +17,7 @@ local function follow_up(kind, subject, cursor)
   end
 end
 
-local jobs = redis.call("HRANDFIELD", keys.follow_ups, MOST_JOBS, "WITHVALUES")
+local jobs = redis.call("HRANDFIELD", keys.follow_ups, MAX_JOBS, "WITHVALUES")
 for i = 1, #jobs, 2 do
   local kind, subject = string.match(jobs[i], "^(%S+) (.*)$")
   if kind ~= "waiters" or memory.share() < memory.BULK_SHARE then
@@ -44,7 +44,7 @@ if redis.call("EXISTS", keys.awaiting_memory) == 1 then
     redis.call("HSET", keys.meta, "maxmemory", limit)
   end
   local ids = redis.call(
-    "ZRANGEBYSCORE", keys.awaiting_memory, memory.share() + MARGIN, "+inf", "LIMIT", 0, MOST_WOKEN)
+    "ZRANGEBYSCORE", keys.awaiting_memory, memory.share() + MARGIN, "+inf", "LIMIT", 0, MAX_WOKEN)
   for _, id in ipairs(ids) do
     redis.call("ZREM", keys.awaiting_memory, id)
     faults.guard(wake, id)

@@ -1,6 +1,6 @@
 -- Fire some of the timers that are due, but none past an older answer or cancel about its tree.
 -- Says how long it is until the next, and what else a dispatcher should do.
-local PAGE, MOST_PASSED = 250, 1000
+local PAGE, MAX_PASSED = 250, 1000
 local BACKLOG_MS = 500 -- an entry that is older may have answers and cancels stuck behind it
 local BLOCKED_MS, POSTPONED_MS, FAILED_MS = 20, 500, 60000
 
@@ -44,7 +44,7 @@ repeat
   for i = 1, #due, 2 do
     if try(due[i], tonumber(due[i + 1])) then fired = fired + 1 else passed = passed + 1 end
   end
-until #due < 2 * PAGE or fired > 0 or passed >= MOST_PASSED
+until #due < 2 * PAGE or fired > 0 or passed >= MAX_PASSED
 
 local soonest = redis.call("ZRANGE", keys.timers, 0, 0, "WITHSCORES")[2]
 local wait_ms = soonest and math.min(math.max(soonest - clock.now, 0), 60000)
