@@ -11,10 +11,11 @@ from broker.maintenance.loops import Maintenance
 from broker.schedules.scheduler import Scheduler
 from broker.types import offloading
 from journal.errors import TransitionFailed
-from journal.journal import Journal, running
+from journal.journal import Journal
 from journal.model.transitions import ClaimExpedited, RejectEntry, Requester, Verdict
 from journal.redis.invocations import Entry
 from stele_core.logs import log
+from stele_core.tasks import running
 
 RECOVER_SECONDS = 1.0
 MAX_IN_HAND = 1024

@@ -13,19 +13,13 @@ import msgspec
 from msgspec import Struct
 from redis.exceptions import NoScriptError, ResponseError
 
-from journal.errors import (
-    ClaimedShards,
-    NewerFormat,
-    OlderFormat,
-    OtherShards,
-    SteleError,
-    TransitionFailed,
-)
+from journal.errors import ClaimedShards, NewerFormat, OlderFormat, OtherShards, TransitionFailed
 from journal.model.events import name_of
 from journal.model.keys import FORMAT, Keys
 from journal.model.transitions import LEASE_SECONDS, Lease, Offer, Transition, Verdict
 from journal.redis.script import Script
 from journal.redis.server import RedisServer
+from stele_core.errors import SteleError
 from stele_core.logs import log
 from stele_core.redis.primaries import PrimaryInDoubt
 

@@ -1,11 +1,6 @@
-"""Errors that a user should see. Callers branch on `code`; the message says how to mend it."""
+"""The errors of storage: a failed transition, and data of another format or number of shards."""
 
-
-class SteleError(Exception):
-    def __init__(self, code: str, message: str) -> None:
-        super().__init__(message)
-        self.code = code
-        self.message = message
+from stele_core.errors import SteleError
 
 
 class TransitionFailed(SteleError):

@@ -3,8 +3,8 @@
 import asyncio
 import contextlib
 import itertools
-from collections.abc import AsyncIterator, Coroutine
-from typing import TYPE_CHECKING, Any
+from collections.abc import AsyncIterator
+from typing import TYPE_CHECKING
 
 from journal.commit import Committer
 from journal.errors import NewerFormat, OtherShards
@@ -22,6 +22,7 @@ from journal.redis.notifications import Notifications
 from journal.redis.server import RedisServer
 from stele_core import ids
 from stele_core.redis.address import MAX_SHARDS, shard_of, tag_of
+from stele_core.tasks import running
 
 if TYPE_CHECKING:
     from journal.redis.cron_ticks import TickStore
@@ -137,23 +138,3 @@ async def _open_shard(url: str, number: int) -> AsyncIterator[Journal]:
             await journal.close()
     finally:
         await server.close()
-
-
-@contextlib.asynccontextmanager
-async def running(*loops: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
-    """Keep some loops running during a block. One that dies ends the block with its error."""
-    try:
-        async with asyncio.TaskGroup() as group:
-            tasks = [group.create_task(loop) for loop in loops]
-            try:
-                yield
-            finally:
-                await _stop(tasks)
-    except BaseExceptionGroup as errors:
-        raise errors.exceptions[0] from errors.exceptions[0].__cause__
-
-
-async def _stop(tasks: list[asyncio.Task[None]]) -> None:
-    # redis-py can swallow a cancellation that meets one of its timeouts, so insist.
-    while tasks := [task for task in tasks if task.cancel()]:
-        await asyncio.wait(tasks, timeout=0.1)

@@ -11,7 +11,7 @@ if Path.cwd().resolve() != Path(__file__).resolve().parent.parent:
 
 import click
 
-from journal.errors import SteleError
+from stele_core.errors import SteleError
 from stele_core.text import printable
 
 

@@ -8,12 +8,12 @@ from collections.abc import Mapping
 from broker.catalog.definitions import Function
 from broker.catalog.registry import Registry
 from broker.executions import retry_plan
-from journal.errors import SteleError
 from journal.journal import Journal
 from journal.read.queries import History
 from sandbox.guest import Guest
 from sandbox.loader import Sandbox
 from stele_core import text as wording
+from stele_core.errors import SteleError
 from workers.hosts.environment import Environment
 from workers.hosts.outbound import Network
 from workers.runs import replay_check

@@ -14,11 +14,11 @@ import uvloop
 from broker.catalog.registry import Registry
 from broker.dispatcher import Dispatcher
 from journal.errors import NewerFormat
-from journal.journal import Journal, open_journal, running
+from journal.journal import Journal, open_journal
 from journal.redis import embedded
 from sandbox.engine import resources
-from stele_core.log_format import configure_logging
-from stele_core.logs import log
+from stele_core.logs import configure_logging, log
+from stele_core.tasks import running
 from workers.context import WorkerContext
 from workers.worker import Worker
 

@@ -13,15 +13,16 @@ import msgspec
 
 from broker.catalog.settings import Settings
 from journal.commit import WAVE
-from journal.errors import SteleError
-from journal.journal import Journal, running
+from journal.journal import Journal
 from journal.model.transitions import Heartbeat, Lease, Offer, RenewLeases
 from journal.read.queries import WorkerReport
 from journal.redis.notifications import Notification
 from sandbox.engine import resources
 from sandbox.engine.memory_budget import default_limit
 from stele_core import globs
+from stele_core.errors import SteleError
 from stele_core.logs import log
+from stele_core.tasks import running
 from workers.capacity.slots import Slots
 from workers.capacity.start_throttle import StartThrottle
 from workers.capacity.suspended_handlers import SuspendedHandlers

@@ -11,11 +11,11 @@ from broker.catalog.definitions import Deployment, Function, Installation, Sched
 from broker.catalog.settings import Settings
 from broker.executions.rejection import Rejection
 from broker.types.names import parse_name
-from journal.errors import SteleError
 from journal.journal import Journal
 from journal.model.transitions import Limits, PublishCatalog
 from sandbox.component.program import ComponentProgram
 from sandbox.js.program import Program
+from stele_core.errors import SteleError
 from stele_core.text import quote, suggest
 
 T = TypeVar("T")

@@ -4,9 +4,9 @@ import re
 
 from msgspec import Struct, structs
 
-from journal.errors import SteleError
 from journal.model import defaults
 from stele_core import text as wording
+from stele_core.errors import SteleError
 
 KIB, MIB = 1 << 10, 1 << 20
 DAY = 86_400_000

@@ -22,9 +22,9 @@ from broker.deploy.realm.reader import REALM, read_realm
 from broker.executions.rejection import Rejection
 from broker.realms import approvals
 from broker.schedules.service import check_schedule
-from journal.errors import SteleError
 from journal.journal import Journal
 from sandbox.loader import Sandbox
+from stele_core.errors import SteleError
 from stele_core.text import cannot_use, quote, suggest
 
 MANIFEST = "deployment.toml"

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from journal.errors import SteleError
+from stele_core.errors import SteleError
 
 
 class Rejection(SteleError):

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from broker.catalog.registry import Registry
 from broker.catalog.settings import Settings
 from broker.maintenance.unused_code import UnusedCodeCollector
-from journal.errors import SteleError
 from journal.journal import Journal
 from journal.model.transitions import (
     FireTimers,
@@ -18,6 +17,7 @@ from journal.model.transitions import (
     TrimExpired,
 )
 from journal.redis.notifications import Notification
+from stele_core.errors import SteleError
 
 PULSE_SECONDS = 1.0
 TIDY_SECONDS = 5.0

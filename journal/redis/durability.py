@@ -2,8 +2,8 @@
 
 from typing import Any, NamedTuple
 
-from journal.errors import SteleError
 from journal.redis.server import RedisServer, if_allowed
+from stele_core.errors import SteleError
 from stele_core.redis.replication import Replicas
 
 NOTHING_IS_LOST = "Nothing is lost (appendfsync always)."

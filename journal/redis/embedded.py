@@ -20,7 +20,7 @@ import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from journal.errors import SteleError
+from stele_core.errors import SteleError
 
 FOLDER = Path(".stele")
 

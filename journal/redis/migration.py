@@ -6,11 +6,11 @@ from typing import NamedTuple
 import msgspec
 
 from journal.commit import Committer
-from journal.errors import SteleError
 from journal.model.keys import FORMAT as FORMAT
 from journal.model.transitions import AwaitOutcome, PublishCatalog, Transition
 from journal.read.queries import WorkerReport
 from journal.redis.server import RedisServer
+from stele_core.errors import SteleError
 from stele_core.logs import log
 
 OLDEST_FORMAT = 2

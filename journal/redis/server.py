@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 import redis.asyncio
 from redis import exceptions
 
-from journal.errors import SteleError
 from journal.model.keys import Keys
+from stele_core.errors import SteleError
 from stele_core.logs import log
 from stele_core.redis.address import MOVE_SECONDS, Address, is_transient
 from stele_core.redis.connection import RawConnection

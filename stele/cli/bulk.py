@@ -12,10 +12,10 @@ import click
 
 from broker.executions.rejection import Rejection
 from broker.executions.retry import asks_for_cancelled, counted
-from journal.errors import SteleError
 from journal.read.queries import Execution
 from stele.cli.common import Session, say, say_json, say_table, tell
 from stele.cli.selection import Selection
+from stele_core.errors import SteleError
 from stele_core.text import plural
 
 _QUOTED = re.compile(r'"(?:[^"\\]|\\.)*"')

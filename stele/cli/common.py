@@ -15,11 +15,11 @@ import msgspec
 from broker.catalog.registry import Registry
 from broker.executions.retry import RetryService
 from broker.executions.service import ExecutionService
-from journal.errors import SteleError
 from journal.journal import Journal, open_journal
 from journal.redis.embedded import redis_url
 from sandbox.engine.resources import Shortage
-from stele_core.log_format import configure_logging
+from stele_core.errors import SteleError
+from stele_core.logs import configure_logging
 from stele_core.text import cannot_use, printable
 
 if TYPE_CHECKING:

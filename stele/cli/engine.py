@@ -5,7 +5,6 @@ import msgspec
 
 from broker.catalog import settings
 from broker.catalog.changes import configure
-from journal.errors import SteleError
 from journal.redis.embedded import private_url
 from journal.redis.memory import FULL
 from journal.redis.migration import FORMAT, describe_older
@@ -22,6 +21,7 @@ from stele.cli.common import (
     volatile_option,
 )
 from stele.views import blocked_reasons
+from stele_core.errors import SteleError
 from stele_core.text import plural
 
 MAX_FAULTS = 10

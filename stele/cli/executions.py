@@ -11,7 +11,6 @@ from broker.executions.requests import Invocation
 from broker.executions.service import find, refusal
 from broker.executions.times import parse_time
 from broker.types import values
-from journal.errors import SteleError
 from journal.model.events import Upgraded, to_text
 from journal.model.transitions import CodeVersion, Requester, Upgrade
 from stele.cli import inspection, retry_cancel
@@ -28,6 +27,7 @@ from stele.cli.common import (
 )
 from stele.cli.inspection import follow, follow_option, id_argument, say_outcome
 from stele.views import steps
+from stele_core.errors import SteleError
 from stele_core.text import quote
 
 UPGRADE_TRIES = 5

@@ -8,8 +8,8 @@ import click
 from broker.deploy.component import wit_output as wit
 from broker.deploy.javascript import typings
 from broker.types.wit.model import WitError
-from journal.errors import SteleError
 from stele.cli.common import errors_explained, say_json, say_table, tell
+from stele_core.errors import SteleError
 
 kind_argument = click.argument(
     "kind",

@@ -9,8 +9,8 @@ from pathlib import Path
 import click
 
 from broker.deploy.javascript import typings
-from journal.errors import SteleError
 from stele.cli.common import errors_explained, say, say_table
+from stele_core.errors import SteleError
 
 _RESERVED = "obelisk", "stele", "topic", "wasi", "webhook", "node", "http", "https"
 

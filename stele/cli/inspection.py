@@ -9,7 +9,6 @@ import click
 import msgspec
 
 from broker.executions.service import find
-from journal.errors import SteleError
 from journal.model.events import Finished
 from journal.model.transitions import Requester
 from journal.read.queries import Execution
@@ -26,6 +25,7 @@ from stele.cli.common import (
 )
 from stele.cli.selection import Selection, selecting
 from stele.views import blocked_reasons, filters, records, steps
+from stele_core.errors import SteleError
 from stele_core.text import moment
 
 id_argument = click.argument("id", type=TEXT)

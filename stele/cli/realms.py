@@ -9,7 +9,6 @@ import click
 
 from broker.catalog.definitions import Installation
 from broker.realms.approvals import ALL, Realms
-from journal.errors import SteleError
 from stele.cli.common import (
     TEXT,
     Session,
@@ -22,6 +21,7 @@ from stele.cli.common import (
     to_json,
 )
 from stele.cli.schedules import say_coming
+from stele_core.errors import SteleError
 from stele_core.text import plural
 
 realm_argument = click.argument("name", metavar="[REALM]", type=TEXT, required=False)

@@ -54,6 +54,11 @@ class Task(Struct, kw_only=True, dict=True):
     def mark_cancelled(self) -> None:
         self._cancelled.set()
 
+    @property
+    def log_id(self) -> str:
+        """The id by which `stele execution` and the engine's logs know the task."""
+        return self.execution_id or self.id
+
 
 class TaskRefused(Rejected):
     """The server answered with a 4xx `status`. Sending the same again will not help."""

@@ -8,9 +8,11 @@ from concurrent.futures import Future
 
 from stele.errors import Unreachable
 from stele.external.client import Task, TaskClient, TaskRefused
-from stele.external.log import log, name_of
 from stele.external.retrying import Unreported, insist
 from stele.external.steps import Unusable
+from stele_core.logs import library_log
+
+log = library_log("stele.external")
 
 CHECK_SECONDS = 0.2
 CHECKED_AT_ONCE = 100
@@ -28,7 +30,7 @@ class Lock:
 
     def lose(self, cause: str) -> None:
         if self.in_use:
-            log.warning("A task's lock was lost", execution=name_of(self.task), cause=cause)
+            log.warning("A task's lock was lost", execution=self.task.log_id, cause=cause)
             self.in_use = False
             self.task.mark_cancelled()
             self._loop.call_soon_threadsafe(self.lost.set)

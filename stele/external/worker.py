@@ -18,10 +18,12 @@ from stele.errors import Unreachable
 from stele.external import failures
 from stele.external.client import Task, TaskClient, TaskRefused, listed
 from stele.external.locks import Lock, LockKeeper
-from stele.external.log import log, logger, name_of
 from stele.external.retrying import Unreported, backoff, insist
 from stele.external.steps import PermanentError, Step, TaskError, Unusable, Variables
 from stele_core.exact_json import Unencodable
+from stele_core.logs import library_log
+
+log = library_log("stele.external")
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -78,6 +80,7 @@ class Worker:
 
     def run(self) -> None:
         """Work until SIGINT or SIGTERM, and then finish what is in hand."""
+        logger = logging.getLogger("stele.external")
         if not logger.hasHandlers():
             logger.addHandler(logging.StreamHandler())
             logger.setLevel(logging.INFO)
@@ -198,9 +201,9 @@ class Worker:
             if not task.cancelled:
                 await self._report(task, step, ended)
             elif isinstance(ended, Exception):
-                log.warning("A cancelled task raised", execution=name_of(task), exc_info=ended)
+                log.warning("A cancelled task raised", execution=task.log_id, exc_info=ended)
         except (Unreported, Unusable) as error:
-            log.warning("A task's end was not recorded", execution=name_of(task), cause=str(error))
+            log.warning("A task's end was not recorded", execution=task.log_id, cause=str(error))
         except asyncio.CancelledError:
             task.mark_cancelled()  # its thread goes on, and nobody will extend its lock
             raise
@@ -222,7 +225,7 @@ class Worker:
         log.warning(
             "A task failed",
             topic=task.topic,
-            execution=name_of(task),
+            execution=task.log_id,
             cause=message,
             exc_info=None if meant else error,
         )

@@ -7,8 +7,9 @@ import msgspec
 from msgspec import Raw, Struct
 
 from broker.executions.service import ExecutionService, refusal
-from journal.journal import Journal, running
+from journal.journal import Journal
 from journal.model.transitions import Requester
+from stele_core.tasks import running
 
 REPLIES_AT_ONCE = 64
 RECHECK_SECONDS = 10.0

@@ -7,10 +7,10 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import NamedTuple
 
-from journal.errors import SteleError
 from stele.server import server
 from stele.server.http.access import TOKEN_VARIABLE, ApiAccess
 from stele.server.reloader import Reloader
+from stele_core.errors import SteleError
 from workers import process
 from workers.context import WorkerContext
 

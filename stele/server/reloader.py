@@ -9,9 +9,9 @@ from pathlib import Path
 import watchfiles
 
 from broker.deploy.publish import deploy
-from journal.errors import SteleError
-from journal.journal import running
+from stele_core.errors import SteleError
 from stele_core.logs import log
+from stele_core.tasks import running
 from stele_core.text import printable
 from workers.context import WorkerContext
 

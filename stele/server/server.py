@@ -8,7 +8,6 @@ from typing import NamedTuple
 from broker.executions.service import ExecutionService
 from broker.realms.approvals import Realms
 from broker.schedules.service import ScheduleService
-from journal.journal import running
 from journal.redis.notifications import Notification
 from stele.server.api.app import Api
 from stele.server.api.catalog import CatalogRoutes
@@ -25,6 +24,7 @@ from stele.server.outcome_waiter import OutcomeWaiter
 from stele.server.ui.app import WebUi
 from stele.server.ui.sessions import COOKIE
 from stele.server.webhooks import Webhooks
+from stele_core.tasks import running
 from workers.context import WorkerContext
 
 DRAIN_SECONDS = 5.0

@@ -16,7 +16,6 @@ from broker.catalog.definitions import Function
 from broker.catalog.registry import Catalog
 from broker.catalog.settings import Settings
 from broker.executions.outcomes import MAX_TEXT_LENGTH
-from journal.errors import SteleError
 from journal.redis.server import with_timeout
 from sandbox.engine.memory_budget import Claim
 from sandbox.engine.resources import is_shortage
@@ -28,6 +27,7 @@ from stele.server.http.errors import HttpError, unavailable
 from stele.server.http.routing import Router
 from stele.server.outcome_waiter import OutcomeWaiter
 from stele_core import ids
+from stele_core.errors import SteleError
 from stele_core.logs import log
 from workers.context import WorkerContext
 from workers.hosts.drive import drive

@@ -12,7 +12,6 @@ from typing import Any, Self, TypeVar
 import msgspec
 
 from broker.executions.admission import LATEST
-from journal.errors import SteleError
 from journal.model.events import Finished
 from journal.read.listing import Filter
 from journal.read.queries import Execution
@@ -24,6 +23,7 @@ from stele.testing.mocks import Mocks
 from stele.testing.redis_server import throwaway_url
 from stele.testing.runtime import EngineRuntime
 from stele.views import records
+from stele_core.errors import SteleError
 from stele_core.exact_json import encode
 
 T = TypeVar("T")

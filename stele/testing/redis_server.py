@@ -7,8 +7,8 @@ import tempfile
 from collections.abc import Iterator
 from urllib.parse import quote
 
-from journal.errors import SteleError
 from journal.redis.embedded import server_program
+from stele_core.errors import SteleError
 
 # Its input ends when its owner does, however that comes about. So does its output with Redis.
 _MINDER = """

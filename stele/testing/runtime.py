@@ -20,7 +20,6 @@ from broker.executions.rejection import Rejection
 from broker.executions.requests import Invocation
 from broker.executions.service import ExecutionService
 from broker.schedules.scheduler import Scheduler
-from journal.journal import running
 from journal.model.transitions import FireTimers, Heartbeat, Requester
 from journal.read.listing import OPEN, Filter
 from journal.read.queries import Execution
@@ -34,6 +33,7 @@ from stele.testing.mocks import Mocks, ending_of
 from stele.testing.waits import Wait, describe, waits_of
 from stele.views.steps import Steps, given_name
 from stele_core import ids
+from stele_core.tasks import running
 from stele_core.text import moment, quote
 from workers.runs.run import Run
 from workers.worker import Worker

@@ -14,12 +14,13 @@ from broker.deploy import publish
 from broker.dispatcher import Dispatcher
 from broker.executions.retry import RetryService
 from broker.executions.service import ExecutionService
-from journal.journal import open_journal, running
+from journal.journal import open_journal
 from journal.model.keys import Keys
 from journal.model.transitions import FireTimers, ReclaimLeases, Requester
 from journal.read.listing import OPEN, Filter
 from stele import AsyncClient
 from stele.views import records
+from stele_core.tasks import running
 from tests.support.apps import API, write_app
 from workers.context import WorkerContext
 from workers.worker import Worker

@@ -14,9 +14,10 @@ import yarl
 
 from broker.catalog.registry import Registry
 from broker.dispatcher import Dispatcher
-from journal.journal import open_journal, running
+from journal.journal import open_journal
 from stele.server.http.access import ApiAccess
 from stele.server.server import HttpServer, ServerOptions
+from stele_core.tasks import running
 from tests.support.apps import realm
 from tests.support.engine import PATIENCE, until
 from tests.support.shell import ROOT

@@ -6,8 +6,8 @@ import subprocess
 import pytest
 import redis
 
-from journal.errors import SteleError
 from journal.journal import open_journal
+from stele_core.errors import SteleError
 from tests.support.engine import until
 from tests.support.redis_server import RedisServer
 

@@ -6,7 +6,7 @@ import pytest
 from msgspec import Raw
 
 from journal.commit import MAX_WEIGHT
-from journal.errors import NewerFormat, SteleError, TransitionFailed
+from journal.errors import NewerFormat, TransitionFailed
 from journal.journal import open_journal
 from journal.model.events import Created, Opened, Outcome, to_text
 from journal.model.keys import FORMAT, GROUP
@@ -27,6 +27,7 @@ from journal.model.transitions import (
     StartTimer,
     TrimExpired,
 )
+from stele_core.errors import SteleError
 from tests.support.engine import KEYS
 from tests.support.redis_server import RedisServer
 

@@ -10,7 +10,7 @@ from typing import Any
 from aiohttp import web
 from aiohttp.http import RawRequestMessage
 
-from journal.errors import SteleError
+from stele_core.errors import SteleError
 from stele_core.text import quote
 
 IDLE_SECONDS = 75.0  # for a connection between requests, or one that never finishes its headers

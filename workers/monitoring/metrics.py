@@ -14,10 +14,10 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from broker.catalog.registry import Catalog, Registry
-from journal.errors import SteleError
 from journal.journal import Journal
 from journal.read.queries import Backlog, WorkerReport
 from journal.read.statistics import BOUNDS, Totals
+from stele_core.errors import SteleError
 from workers.context import WorkerContext
 from workers.monitoring.http_port import Port
 from workers.process import Listeners

@@ -5,13 +5,13 @@ from typing import Protocol
 
 from msgspec import Raw
 
-from journal.errors import SteleError
 from journal.model.events import Outcome
 from journal.model.transitions import EndAttempt, Lease, PollLease, ReleaseLease
 from journal.read.queries import decode_responses
 from sandbox.engine.memory_budget import Claim, OverBudget, current_claim
 from sandbox.engine.resources import is_shortage
 from stele_core import ids
+from stele_core.errors import SteleError
 from stele_core.logs import log
 from workers.capacity.suspended_handlers import SuspendedHandlers
 from workers.context import WorkerContext

@@ -14,8 +14,8 @@ from broker.types.wit.extensions import extend
 from broker.types.wit.library import LOG, TYPES, WORKFLOW, host_packages
 from broker.types.wit.model import WitInterface
 from broker.types.wit.printer import declare, print_packages, unwritable
-from journal.errors import SteleError
 from sandbox.types import Signature, Type
+from stele_core.errors import SteleError
 
 Packages = dict[str, str]  # name -> text
 Status = Literal["created", "replaced", "unchanged", "pruned"]

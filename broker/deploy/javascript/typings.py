@@ -17,9 +17,9 @@ from broker.deploy.publish import locate
 from broker.deploy.realm import output
 from broker.deploy.realm.reader import read_realm
 from broker.types.names import Type, camel, snake
-from journal.errors import SteleError
 from sandbox.js.program import BUILT_IN
 from sandbox.loader import Sandbox
+from stele_core.errors import SteleError
 
 FILE, REALM_FILE = "stele.d.ts", ".embabel/realm.d.ts"
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any, TypeVar
 
-from journal.errors import SteleError
+from stele_core.errors import SteleError
 from stele_core.text import quote, suggest
 
 T = TypeVar("T")

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from itertools import islice
 
 from broker.executions.external_tasks import ExternalTasks, function_name
-from journal.errors import SteleError
 from journal.journal import Journal
 from journal.model.transitions import LockedTask
 from journal.redis.notifications import Notification
+from stele_core.errors import SteleError
 
 PULSE_SECONDS = 2.0  # a signal may be lost
 LOOK_SECONDS = 3.0  # that a poll gives Redis, however short its own timeout

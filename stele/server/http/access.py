@@ -7,8 +7,8 @@ import re
 from collections.abc import Collection, Mapping
 from urllib.parse import unquote_to_bytes
 
-from journal.errors import SteleError
 from stele.server.http.errors import HttpError
+from stele_core.errors import SteleError
 from stele_core.text import quote
 
 TOKEN_VARIABLE = "STELE_API_TOKEN"

@@ -6,9 +6,9 @@ from typing import Protocol
 from aiohttp import web
 from aiohttp.http import RawRequestMessage
 
-from journal.errors import SteleError
 from stele.server.http.errors import HttpError
 from stele.server.http.throttled_log import ThrottledLog
+from stele_core.errors import SteleError
 from stele_core.logs import log
 from workers.monitoring.http_port import Port
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from broker.executions.rejection import Rejection
-from journal.errors import SteleError
+from stele_core.errors import SteleError
 
 _STATUSES = {
     "invalid_request": 400,

@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from broker.catalog.registry import Registry
-from journal.errors import SteleError
 from journal.model import events as ev
 from journal.read.queries import Execution, Queries
 from sandbox.js.typescript import SUFFIXES
+from stele_core.errors import SteleError
 
 MAX_FRAMES = 12
 AROUND = 2  # lines, at the first frame that has a source

@@ -8,7 +8,7 @@ import pytest
 from broker.catalog.variables import Unset, interpolate
 from broker.deploy import publish
 from broker.deploy.manifest.tables import DeployError
-from journal.errors import SteleError
+from stele_core.errors import SteleError
 from tests.support.apps import ADD, API, activity, workflow, write_app
 
 ACTIVITY = '[[activity_js]]\nffqn = "t:app/api.f"\nreturn_type = "result<json>"\n'

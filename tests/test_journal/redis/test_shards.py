@@ -7,10 +7,10 @@ from zlib import crc32
 import pytest
 
 from broker.catalog.changes import CatalogChange
-from journal.errors import SteleError
 from journal.journal import open_journal
 from journal.read.listing import Filter
 from stele_core import ids
+from stele_core.errors import SteleError
 from stele_core.redis.address import shard_of, tag_of
 from tests.support.apps import ADD, API, HANG, activity, workflow
 from tests.support.engine import Engine, until

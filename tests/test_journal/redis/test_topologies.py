@@ -11,11 +11,11 @@ import redis
 
 from broker.catalog.changes import CatalogChange
 from broker.catalog.settings import Settings
-from journal.errors import SteleError
 from journal.journal import open_journal
 from stele import AsyncClient, Client
 from stele.errors import Unreachable
 from stele.external import TaskClient
+from stele_core.errors import SteleError
 from stele_core.redis.address import Address
 from stele_core.redis.primaries import PrimaryInDoubt, confirm_in_cluster
 from tests.support import topologies

@@ -6,12 +6,12 @@ import shutil
 
 import pytest
 
-from journal.errors import SteleError
 from journal.journal import open_journal
 from journal.model.keys import FORMAT
 from journal.model.transitions import FireTimers
 from journal.redis import migration
 from journal.redis.migration import Migrate
+from stele_core.errors import SteleError
 from tests.support.apps import API, activity, write_app
 from tests.support.engine import KEYS, until
 from tests.support.redis_server import RedisServer

@@ -6,11 +6,11 @@ import threading
 
 import pytest
 
-from journal.errors import SteleError
 from journal.journal import open_journal
 from journal.model.transitions import FireTimers
 from stele import AsyncClient, Client
 from stele.errors import Rejected, Unreachable
+from stele_core.errors import SteleError
 from tests.support.apps import ADD, API, ASK, HANG, workflow
 from tests.support.engine import KEYS, PATIENCE, until
 from tests.support.redis_server import Proxy

@@ -4,9 +4,9 @@ import logging
 
 import pytest
 
-from journal.errors import SteleError
 from stele.server.http.access import ApiAccess, WebhookAccess
 from stele.server.http.errors import HttpError
+from stele_core.errors import SteleError
 from tests.support.server import TASKS, raw, webhook
 
 TOKEN = "s3cret+/token"
