@@ -14,10 +14,10 @@ from broker.types.names import INTEGERS, Type
 from stele.external import Worker
 from tests.support.apps import API, activity, realm, stub, workflow
 from tests.support.engine import KEYS, until
+from tests.support.external import working
 from tests.support.server import external, webhook
 from tests.test_sandbox.component import shapes
 from tests.test_sandbox.component.apps import FILES, FLOW, MAY_BUILD, STEPS, both
-from tests.test_stele.external.test_worker import working
 
 pytestmark = MAY_BUILD
 

@@ -1,6 +1,7 @@
 """Short ways to write an app."""
 
 import json
+from datetime import UTC, datetime
 
 API = "t:app/api"
 
@@ -73,3 +74,14 @@ def realm(code, about="", **handlers):
     )
     definition = f"{{ name: 'depot', version: '1', handlers: {{\n{members}}}, {about} }}"
     return {"realm.ts": f"export default {definition}", "wasm/handlers.ts": code}
+
+
+TWO_APPROVALS = workflow(
+    "flow",
+    """() => {
+      const set = obelisk.createJoinSet({ name: "approval" });
+      return [1, 2].map(() => { ext.askSubmit(set); return ext.askAwaitNext(set) }) }""",
+)
+
+
+START = datetime(2040, 1, 1, tzinfo=UTC)

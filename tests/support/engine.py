@@ -271,3 +271,14 @@ class Engine:
 
 def _full(name):
     return name if "/" in name else f"{API}.{name}"
+
+
+@contextlib.asynccontextmanager
+async def engine_at(url, folder):
+    async with open_journal(url) as journal:
+        journal.server.retry_forever = True
+        engine = Engine(url, folder, journal)
+        try:
+            yield engine
+        finally:
+            await engine.close()

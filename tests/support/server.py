@@ -59,7 +59,9 @@ class Answer(NamedTuple):
     headers: Any
 
 
-class Site:
+class ServerHarness:
+    """Runs what `stele serve` runs, in the test's own process, and sends it requests."""
+
     def __init__(self, url, env, token, options):
         self._ready = asyncio.Event()
         self.operations = set()  # those of the OpenAPI file that have succeeded

@@ -3,12 +3,11 @@
 import asyncio
 
 import pytest
-from msgspec import Raw
 
 from journal.commit import MAX_WEIGHT
 from journal.errors import NewerFormat, TransitionFailed
 from journal.journal import open_journal
-from journal.model.events import Created, Opened, Outcome, to_text
+from journal.model.events import Outcome
 from journal.model.keys import FORMAT, GROUP
 from journal.model.transitions import (
     Append,
@@ -16,8 +15,6 @@ from journal.model.transitions import (
     EndAttempt,
     FireTimers,
     LockTasks,
-    NewExecution,
-    Offer,
     PublishCatalog,
     ReclaimLeases,
     ReleaseLease,
@@ -30,48 +27,18 @@ from journal.model.transitions import (
 from stele_core.errors import SteleError
 from tests.support.engine import KEYS
 from tests.support.redis_server import RedisServer
-
-OK = Outcome("ok", '{"ok":1}')
-EVENT = to_text(Opened("g:1"))
-
-
-def new(id, kind="activity", name="f"):
-    return NewExecution(id, name, "v", kind, "null", to_text(Created(name, "v", Raw(b"[]"))))
-
-
-class Hand:
-    """Takes as much as it is told to."""
-
-    def __init__(self, journal):
-        self.journal, self.room, self.taken = journal, Offer(), []
-        journal.lease_receiver = self
-
-    def offer(self):
-        return self.room
-
-    def take(self, leases, look, doubtful):
-        self.taken += leases
-
-    async def claim(self, step=None, **room):
-        self.room, self.taken = Offer(**room), []
-        await self.journal.send(step or RenewLeases([]))
-        self.room = Offer()
-        return self.taken
-
-    async def lease(self, id, kind="activity"):
-        [lease] = await self.claim(Create(new(id, kind), Requester(), 0), **{kind: 1})
-        return {"id": lease.id, "token": lease.token}
+from tests.support.transitions import EVENT, OK, FakeWorker, new_execution
 
 
 @pytest.fixture
-def hand(engine):
-    return Hand(engine.journal)
+def fake_worker(engine):
+    return FakeWorker(engine.journal)
 
 
-async def test_a_slow_worker_cannot_overwrite_its_successor(engine, hand):
-    slow = await hand.lease("run")
+async def test_a_slow_worker_cannot_overwrite_its_successor(engine, fake_worker):
+    slow = await fake_worker.lease("run")
     await engine.lapse_leases()
-    [successor] = await hand.claim(activity=1)
+    [successor] = await fake_worker.claim(activity=1)
     assert (successor.attempt, successor.deaths) == (2, 1)
 
     send = engine.journal.send
@@ -81,27 +48,28 @@ async def test_a_slow_worker_cannot_overwrite_its_successor(engine, hand):
     assert await engine.outcome() == {"ok": 1}
 
 
-async def test_a_write_at_the_wrong_position_stops_those_queued_behind_it(engine, hand):
-    held = await hand.lease("run", "workflow")
+async def test_a_write_at_the_wrong_position_stops_those_queued_behind_it(engine, fake_worker):
+    held = await fake_worker.lease("run", "workflow")
     steps = [Append(**held, position=at, known=0, events=[EVENT]) for at in (1, 5, 2)]
     verdicts = await asyncio.gather(*map(engine.journal.send, steps))
     assert verdicts == ["appended", "lease_lost", "lease_lost"]
     assert (len(await engine.events()), (await engine.status())["state"]) == (2, "queued")
 
 
-async def test_a_write_that_relies_on_a_response_that_is_not_stored_is_refused(engine, hand):
-    held = await hand.lease("run", "workflow")
+async def test_a_write_that_relies_on_a_response_that_is_not_stored_is_refused(engine, fake_worker):
+    held = await fake_worker.lease("run", "workflow")
     assert (
         await engine.journal.send(Append(**held, position=1, known=1, events=[EVENT]))
         == "lease_lost"
     )
 
 
-async def test_a_response_that_comes_as_its_workflow_goes_to_sleep_wakes_it_once(engine, hand):
-    """Pitfalls 27 and 48."""
-    held, send = await hand.lease("run", "workflow"), engine.journal.send
-    children = [StartChild(new(f"run.g:1_{n}")) for n in (1, 2, 3)]
-    first, *others = await hand.claim(
+async def test_a_response_that_comes_as_its_workflow_goes_to_sleep_wakes_it_once(
+    engine, fake_worker
+):
+    held, send = await fake_worker.lease("run", "workflow"), engine.journal.send
+    children = [StartChild(new_execution(f"run.g:1_{n}")) for n in (1, 2, 3)]
+    first, *others = await fake_worker.claim(
         Append(**held, position=1, known=0, effects=children), activity=3
     )
     await send(EndAttempt(id=first.id, token=first.token, result=OK))
@@ -109,12 +77,11 @@ async def test_a_response_that_comes_as_its_workflow_goes_to_sleep_wakes_it_once
     assert (await engine.status())["state"] == "queued"
     for child in others:
         await send(EndAttempt(id=child.id, token=child.token, result=OK))
-    assert [lease.id for lease in await hand.claim(workflow=9)] == ["run"]
+    assert [lease.id for lease in await fake_worker.claim(workflow=9)] == ["run"]
 
 
-async def test_a_transition_that_raises_harms_only_its_own_execution(engine, hand):
-    """Pitfall 42."""
-    broken, sound = await hand.lease("broken"), await hand.lease("sound")
+async def test_a_transition_that_raises_harms_only_its_own_execution(engine, fake_worker):
+    broken, sound = await fake_worker.lease("broken"), await fake_worker.lease("sound")
     await engine.redis.set(KEYS.history + "broken", "tampered")
     steps = [EndAttempt(**held, result=OK) for held in (broken, broken, sound)]
     error, *verdicts = await asyncio.gather(
@@ -124,8 +91,8 @@ async def test_a_transition_that_raises_harms_only_its_own_execution(engine, han
     assert verdicts == ["lease_lost", "finished"]
 
     await engine.lapse_leases()
-    await engine.journal.send(Create(new("later"), Requester(), 0))
-    assert [lease.id for lease in await hand.claim(activity=9)] == ["later"]
+    await engine.journal.send(Create(new_execution("later"), Requester(), 0))
+    assert [lease.id for lease in await fake_worker.claim(activity=9)] == ["later"]
     await engine.redis.flushall()  # the invariants cannot hold for it
 
 
@@ -134,9 +101,9 @@ async def test_an_error_in_the_script_names_its_file_and_line(engine):
         await engine.journal.send(RenewLeases([1]))
 
 
-async def test_thousands_of_timers_fire_in_bounded_batches(engine, hand):
-    """Pitfall 15."""
-    held = await hand.lease("run", "workflow")
+async def test_thousands_of_timers_fire_in_bounded_batches(engine, fake_worker):
+    """An unbounded script would overflow Lua's `unpack` and keep Redis busy."""
+    held = await fake_worker.lease("run", "workflow")
     for start in range(0, 9000, 500):
         timers = [StartTimer(f"g:1_d{n}", 2**42) for n in range(start, start + 500)]
         await engine.journal.send(Append(**held, position=1, known=0, effects=timers))
@@ -147,9 +114,9 @@ async def test_thousands_of_timers_fire_in_bounded_batches(engine, hand):
     assert (rounds, await engine.redis.llen(KEYS.responses + "run")) == (36, 9000)
 
 
-async def test_nothing_is_reclaimed_just_after_a_gap_in_service(engine, hand):
-    """Pitfall 44."""
-    held = await hand.lease("run")
+async def test_nothing_is_reclaimed_just_after_a_gap_in_service(engine, fake_worker):
+    """An outage expires every lease, so healthy workers need time to renew theirs."""
+    held = await fake_worker.lease("run")
     await engine.redis.zadd(KEYS.leases, {"run": 0})
     await engine.redis.hset(KEYS.meta, "pulse", engine.journal.now() - 30_000)
     for _ in range(2):
@@ -157,21 +124,20 @@ async def test_nothing_is_reclaimed_just_after_a_gap_in_service(engine, hand):
     assert await engine.journal.send(RenewLeases([("run", held["token"], 0)])) == "renewed"
 
 
-async def test_a_claim_takes_no_more_than_its_room_and_shares_it_oldest_first(engine, hand):
-    """Pitfall 51."""
+async def test_a_claim_takes_no_more_than_its_room_and_shares_it_oldest_first(engine, fake_worker):
     for n in range(150):
-        engine.journal.post(Create(new(f"e{n}", name=f"f{n % 50}"), Requester(), 0))
-    await hand.claim()
-    assert [lease.id for lease in await hand.claim(activity=2)] == ["e0", "e1"]
-    fresh = Create(new("fresh"), Requester(), 0)
-    assert [lease.id for lease in await hand.claim(fresh, activity=1, skip=["f2"])] == ["e3"]
-    assert len(await hand.claim(activity=500)) == 148
+        engine.journal.post(Create(new_execution(f"e{n}", name=f"f{n % 50}"), Requester(), 0))
+    await fake_worker.claim()
+    assert [lease.id for lease in await fake_worker.claim(activity=2)] == ["e0", "e1"]
+    fresh = Create(new_execution("fresh"), Requester(), 0)
+    assert [lease.id for lease in await fake_worker.claim(fresh, activity=1, skip=["f2"])] == ["e3"]
+    assert len(await fake_worker.claim(activity=500)) == 148
 
 
 async def test_batches_are_bounded_and_a_renewal_goes_first(engine):
-    """Pitfall 52."""
     creates = [
-        engine.journal.send(Create(new(f"e{n}"), Requester(), 0)) for n in range(5 * MAX_WEIGHT)
+        engine.journal.send(Create(new_execution(f"e{n}"), Requester(), 0))
+        for n in range(5 * MAX_WEIGHT)
     ]
     await engine.journal.send(RenewLeases([]), first=True)
     assert sum(create.done() for create in creates) == MAX_WEIGHT
@@ -179,15 +145,15 @@ async def test_batches_are_bounded_and_a_renewal_goes_first(engine):
 
 
 async def test_time_is_redis_time(url, monkeypatch):
-    """Pitfall 17."""
+    """A host with a wrong clock must not expire leases or fire timers early."""
     monkeypatch.setattr("journal.commit.time", lambda: 0)
     async with open_journal(url) as journal:
-        await journal.send(Create(new("run"), Requester(), 0))
+        await journal.send(Create(new_execution("run"), Requester(), 0))
         assert 0 <= journal.now() - (await journal.read.execution("run")).created < 60_000
 
 
 async def test_tidying_drops_old_results_but_no_consumer_that_holds_entries(engine):
-    """Pitfall 6."""
+    """Nobody could claim the pending entries of a deleted consumer."""
     for n in range(1, 301):
         await engine.redis.xadd(KEYS.results, {"id": n}, id=f"{n}-0")
     await engine.redis.xgroup_create(KEYS.invocations, GROUP, "0", mkstream=True)
@@ -206,7 +172,7 @@ async def test_a_newer_format_is_left_alone(engine):
     with pytest.raises(NewerFormat, match=f"format {FORMAT + 1}"):
         async with open_journal(engine.url) as running:
             await engine.redis.hset(KEYS.meta, "format", FORMAT + 1)
-            await running.send(Create(new("run"), Requester(), 0))
+            await running.send(Create(new_execution("run"), Requester(), 0))
     with pytest.raises(NewerFormat, match="Upgrade Stele"):
         async with open_journal(engine.url):
             pass
@@ -224,7 +190,6 @@ async def test_a_newer_format_is_left_alone(engine):
     ],
 )
 async def test_a_redis_that_can_lose_everything_is_refused(tmp_path, options, promise, refused):
-    """Pitfalls 9 and 11."""
     with RedisServer(tmp_path, *options) as server:
         async with open_journal(server.url) as journal:
             assert promise in journal.durability.promise()
@@ -237,7 +202,7 @@ async def test_a_redis_that_can_lose_everything_is_refused(tmp_path, options, pr
 async def test_a_pause_holds_back_the_next_poll_even_in_the_same_batch(engine):
     journal = engine.journal
     for id in "a", "b":
-        await journal.send(Create(new(id, "external"), Requester(), 0))
+        await journal.send(Create(new_execution(id, "external"), Requester(), 0))
     poll = LockTasks("poller", {"f": {}}, 1, 60_000)
 
     before, _, after = await asyncio.gather(

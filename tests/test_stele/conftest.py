@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.server import Site
+from tests.support.server import ServerHarness
 
 
 @pytest.fixture
@@ -9,7 +9,7 @@ async def serve(engine):
     sites = []
 
     async def start(*, env=None, token=None, url=None, **options):
-        sites.append(site := Site(url or engine.url, env or {}, token, options))
+        sites.append(site := ServerHarness(url or engine.url, env or {}, token, options))
         await site._ready.wait()
         if site.task.done():
             site.task.result()

@@ -11,7 +11,7 @@ from broker.deploy.manifest.tables import DeployError
 from journal.journal import open_journal
 from tests.support.apps import ADD, API, activity, entry, workflow, write_app
 from tests.support.engine import Engine, until
-from tests.test_broker.schedules.test_schedules import fire, started
+from tests.support.schedules import fire, started_ids
 
 UNITS = {"milliseconds": 1, "seconds": 1000, "minutes": 60_000, "hours": 3_600_000}
 MAX_MS = 365_000 * 86_400_000
@@ -98,7 +98,7 @@ async def test_a_schedules_params_arrive_exactly(engine):
     keys = {"name": "job", "ffqn": f"{API}.take", "params": json.dumps(params), "schedule": "@once"}
     await engine.deploy(take, entry("cron", **keys))
     await fire(engine)
-    [created] = await engine.read.created(await started(engine))
+    [created] = await engine.read.created(await started_ids(engine))
     assert json.loads(bytes(created.params)) == params
 
 

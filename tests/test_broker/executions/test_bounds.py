@@ -19,7 +19,7 @@ from journal.model.transitions import (
 )
 from tests.support.apps import ADD, API, ASK, activity, realm, workflow
 from tests.support.engine import KEYS, PATIENCE, until
-from tests.test_journal.test_transitions import OK, Hand, new
+from tests.support.transitions import OK, FakeWorker, new_execution
 
 BOMB = workflow(
     "bomb",
@@ -217,7 +217,7 @@ async def test_a_reader_that_awaits_again_and_again_has_one_waiter(engine):
 
 
 async def test_many_readers_of_a_large_outcome_are_answered_in_pages(engine):
-    hand = Hand(engine.journal)
+    hand = FakeWorker(engine.journal)
     held = await hand.lease("run")
     await asyncio.gather(
         *(engine.execution_service.watch("run", Requester(reply_to=f"r{n}")) for n in range(40))
@@ -233,21 +233,21 @@ async def test_many_readers_of_a_large_outcome_are_answered_in_pages(engine):
 
 
 async def test_functions_take_turns_at_one_free_slot(engine):
-    hand = Hand(engine.journal)
+    hand = FakeWorker(engine.journal)
     for name, count in ("report", 100), ("payment", 5):
         for n in range(count):
-            engine.journal.post(Create(new(f"{name}{n}", name=name), Requester(), 0))
+            engine.journal.post(Create(new_execution(f"{name}{n}", name=name), Requester(), 0))
         await hand.claim()
     taken = [(await hand.claim(activity=1))[0].id for _ in range(10)]
     assert taken == [f"{name}{n}" for n in range(5) for name in ("report", "payment")]
 
 
 async def test_paused_functions_cost_another_functions_step_nothing(engine):
-    hand = Hand(engine.journal)
+    hand = FakeWorker(engine.journal)
     alone = await commands_in(engine, hand.lease("first"))
     for n in range(300):
         await engine.redis.hset(KEYS.limits, f"paused{n}", '{"paused":true}')
-        engine.journal.post(Create(new(f"e{n}", name=f"paused{n}"), Requester(), 0))
+        engine.journal.post(Create(new_execution(f"e{n}", name=f"paused{n}"), Requester(), 0))
     await hand.claim()
     assert await hand.claim(activity=8) == []
     assert await commands_in(engine, hand.lease("second")) <= alone

@@ -175,7 +175,7 @@ async def test_entries_with_a_bad_reply_list_or_thousands_of_fields_do_not_stop_
 
 
 async def test_payloads_pass_through_redis_untouched(engine):
-    """Pitfall 14."""
+    """Lua's cjson would turn [] into {} and round integers of more than 14 digits."""
     await engine.deploy(activity("take", "() => [[], {}]", "n: u64; text: string"))
     await engine.worker()
     text = 'a "quote", a \\, a / and \x00 \U0001f600'
@@ -191,7 +191,7 @@ async def test_entries_added_before_any_dispatcher_are_not_lost(engine):
 
 
 async def test_a_deleted_stream_is_read_again(engine):
-    """Pitfall 2."""
+    """Reads answer NOGROUP until the dispatcher creates the consumer group again."""
     await engine.start(ADD)
     assert await engine.call("add", 1, 1) == {"ok": 2}
     await engine.redis.delete(KEYS.invocations)
@@ -211,7 +211,7 @@ async def age(engine, ids):
 
 
 async def test_a_dead_dispatchers_entries_are_found_behind_many_healthy_ones(engine):
-    """Pitfalls 1 and 3."""
+    """One XAUTOCLAIM inspects only a page, and a pending entry may have lost its body."""
     await engine.deploy(ADD)
     entry = {"function": F, "params": "[1,2]"}
     *_, trimmed, last = await strand(engine, *[entry] * 2000, entry | {"id": "run"})
@@ -223,7 +223,6 @@ async def test_a_dead_dispatchers_entries_are_found_behind_many_healthy_ones(eng
 
 
 async def test_an_await_does_not_overtake_a_submit_that_another_dispatcher_holds(engine):
-    """Pitfall 47."""
     await engine.deploy(ADD)
     ids = await strand(engine, {"function": F, "params": "[1,2]", "id": "run"})
     await engine.worker()
@@ -235,7 +234,6 @@ async def test_an_await_does_not_overtake_a_submit_that_another_dispatcher_holds
 
 
 async def test_a_dispatcher_that_missed_a_deploy_still_uses_the_new_catalog(engine):
-    """Pitfall 47."""
     await engine.deploy(ADD)
     deaf = await engine.worker()
     deaf.journal.signals.listeners.clear()
@@ -255,7 +253,7 @@ async def test_several_dispatchers_give_each_entry_one_result(engine):
 
 
 async def test_work_for_later_waits_as_a_timer_and_not_as_a_delivered_entry(engine):
-    """Pitfall 7."""
+    """An entry left unacknowledged would be redelivered until its time came."""
     await engine.start(ADD)
     await engine.submit("add", 1, 2, at=datetime.now(UTC) + timedelta(hours=6))
     assert await engine.redis.xlen(KEYS.invocations) == 0
@@ -265,7 +263,7 @@ async def test_work_for_later_waits_as_a_timer_and_not_as_a_delivered_entry(engi
 
 
 async def test_no_connection_goes_by_the_defaults_of_redis_py(engine):
-    """Pitfall 18."""
+    """Its default protocol and timeouts differ by version, and can cut a blocking read short."""
     await engine.start(ADD)
     await engine.call("add", 1, 2)
     assert {client["resp"] for client in await engine.redis.client_list()} == {"2"}

@@ -80,7 +80,6 @@ async def test_the_oldest_tasks_go_first_and_one_that_fails_keeps_its_place(engi
 
 
 async def test_a_lapsed_lock_passes_on_and_its_old_holder_is_refused(engine, tasks):
-    """Pitfall 39."""
     await engine.start(TOPICS)
     await engine.client.submit("topic:resize", {"w": 1}, id="run")
     slow = await take(tasks, "resize")

@@ -62,7 +62,6 @@ async def test_answers_to_a_join_set_go_to_its_open_stubs_in_order(engine):
 
 
 async def test_early_answers_are_kept_in_order_and_an_ill_typed_one_is_rejected_later(engine):
-    """Pitfall 27."""
     await engine.start(APPROVE, GATE, TWICE)
     await engine.submit("flow")
     for by in "ann", 404, "bob", "spare":

@@ -80,7 +80,7 @@ async def test_nothing_unfinished_or_recent_is_deleted(engine):
 
 
 async def test_a_large_tree_goes_in_batches_and_its_id_stays_taken_until_the_end(engine):
-    """Pitfall 50."""
+    """If the id were reused sooner, its new children would meet the old children's outcomes."""
     worker = await engine.start(*APP)
     first = await engine.call("tree", 0, 2000, id="run")
     await worker.stop()
@@ -120,7 +120,6 @@ async def test_code_is_deleted_once_nothing_needs_it(engine):
 
 
 async def test_near_maxmemory_admission_stops_running_work_commits_and_all_resumes(engine, log):
-    """Pitfall 10."""
     await engine.deploy(ADD, ASK, workflow("flow", "() => api.add(api.ask(), 1)"))
     used = (await engine.redis.info("memory"))["used_memory"]
     await engine.redis.config_set("maxmemory", used + (40 << 20))

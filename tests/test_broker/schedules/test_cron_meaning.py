@@ -2,12 +2,10 @@
 
 import calendar
 import itertools
-import json
 import random
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
-import msgspec
 import pytest
 
 from broker.catalog.definitions import Schedule
@@ -16,8 +14,7 @@ from broker.schedules import cron
 from broker.schedules.service import ScheduleService
 from stele_core.text import moment
 from tests.support.apps import ADD, API, realm
-from tests.support.engine import KEYS
-from tests.test_broker.schedules.test_schedules import NEW_YORK, entry, fire, started, ticks
+from tests.support.schedules import NEW_YORK, cron_entry, fire, started_ids, store_schedule, ticks
 
 # Clocks that change by an hour, by half an hour, by two hours, at midnight, and by a whole day.
 CHANGES = [
@@ -210,23 +207,12 @@ async def test_a_handlers_schedule_is_checked_in_its_own_zone(engine):
         await engine.deploy(files=realm("export const a = () => ({})", a=skipped_hour))
 
 
-async def store(engine, name, expression, due):
-    """Put a schedule in Redis unchecked, with its coming tick, as another release would."""
-    schedule = Schedule(
-        name=name, function=f"{API}.add", cron=expression, params="[1, 2]", origin="hand"
-    )
-    await engine.redis.hset(KEYS.schedules, name, msgspec.json.encode(schedule))
-    await engine.redis.hset(KEYS.progress, name, json.dumps({"next": due}))
-    await engine.redis.hincrby(KEYS.meta, "revision", 1)
-    await engine.registry.refresh()
-
-
 async def test_a_stored_schedule_that_is_no_longer_valid_says_so_and_harms_nothing(engine):
     schedules = ScheduleService(engine.journal, engine.registry)
-    await engine.deploy(ADD, entry("0 0 1 1 *"))
-    await store(engine, "old", "*/90 * * * *", await engine.read.time() - 60_000)
+    await engine.deploy(ADD, cron_entry("0 0 1 1 *"))
+    await store_schedule(engine, "old", "*/90 * * * *", await engine.read.time() - 60_000)
     await fire(engine, 1)
-    assert [id.partition("@")[0] for id in await started(engine)] == ["job"]
+    assert [id.partition("@")[0] for id in await started_ids(engine)] == ["job"]
 
     await engine.deploy(ADD)
     for paused in True, False:
@@ -244,7 +230,7 @@ async def test_a_coming_tick_that_was_stored_under_another_reading_is_corrected(
     await engine.deploy(ADD)
     now = await engine.read.time()
     tuesday = next(cron.Calendar("0 9 * * TUE", "standard", "UTC").after(now + 60_000))
-    await store(engine, "weekly", "0 9 */1 * MON", tuesday)
+    await store_schedule(engine, "weekly", "0 9 */1 * MON", tuesday)
     await fire(engine)
     view = await ScheduleService(engine.journal, engine.registry).show("weekly")
     assert view["next"][0] == moment(next(cron.Calendar("0 9 * * 1", "standard", "UTC").after(now)))

@@ -16,21 +16,13 @@ from broker.executions.rejection import Rejection
 from broker.schedules import cron
 from broker.schedules.scheduler import Scheduler
 from broker.schedules.service import ScheduleService
-from journal.read.listing import Filter
 from tests.support.apps import ADD, API, HANG, realm, write_app
 from tests.support.engine import KEYS, until
-
-NEW_YORK = "America/New_York"
-
-
-def ticks(expression, start, count, dialect="standard", zone="UTC", shown="%m-%d %H:%M:%S"):
-    begin = int(datetime.fromisoformat(start).replace(tzinfo=ZoneInfo(zone)).timestamp() * 1000)
-    times = itertools.islice(cron.Calendar(expression, dialect, zone).after(begin), count)
-    return [datetime.fromtimestamp(time // 1000, ZoneInfo(zone)).strftime(shown) for time in times]
+from tests.support.schedules import NEW_YORK, cron_entry, fire, started_ids, ticks
 
 
 def test_seconds_come_first():
-    """Pitfall 35."""
+    """In a cron expression of six fields, the first is the seconds."""
     assert ticks("*/30 * * * * *", "2027-01-01", 2) == ["01-01 00:00:30", "01-01 00:01:00"]
     assert ticks("*/30 * * * *", "2027-01-01", 2) == ["01-01 00:30:00", "01-01 01:00:00"]
     assert ticks("@weekly", "2027-01-01", 1) == ["01-03 00:00:00"]
@@ -72,7 +64,7 @@ def test_each_dialects_days(dialect, days, dates):
     ],
 )  # fmt: skip
 def test_both_clock_changes(expression, start, expected):
-    """Pitfall 36."""
+    """Daylight saving neither skips nor repeats a fixed time, and intervals keep their pace."""
     assert ticks(expression, start, len(expected), zone=NEW_YORK, shown="%d %H:%M %Z") == expected
 
 
@@ -107,39 +99,15 @@ def test_a_bad_schedule_is_refused(expression, cause):
         cron.check(expression, "standard", "UTC")
 
 
-def entry(schedule, function="add", name="job", **keys):
-    keys = {"name": name, "ffqn": f"{API}.{function}", "schedule": schedule, **keys}
-    if function == "add":
-        keys.setdefault("params", "[1, 2]")
-    return "[[cron]]\n" + "".join(f"{key} = {json.dumps(value)}\n" for key, value in keys.items())
-
-
 @pytest.fixture
 def schedules(engine):
     return ScheduleService(engine.journal, engine.registry)
 
 
-async def fire(engine, overdue_minutes=None, name="job"):
-    """One pass of a dispatcher, after putting the next tick some whole minutes in the past."""
-    now = await engine.read.time()
-    if overdue_minutes is not None:
-        progress = json.loads(await engine.redis.hget(KEYS.progress, name))
-        progress["next"] = now - now % 60_000 - 60_000 * overdue_minutes
-        await engine.redis.hset(KEYS.progress, name, json.dumps(progress))
-    owner = vars(engine).setdefault("keeper", Scheduler(engine.journal, engine.registry))
-    owner._reconciled = -1, 0  # as it does every half minute
-    await owner.fire(now)
-
-
-async def started(engine):
-    return sorted([execution.id async for execution in engine.journal.listing.each(Filter())])
-
-
 async def test_missed_ticks_collapse_into_one_and_are_counted(engine, schedules):
-    """Pitfall 38."""
-    await engine.deploy(ADD, entry("* * * * *"))
+    await engine.deploy(ADD, cron_entry("* * * * *"))
     await fire(engine, overdue_minutes=1440)
-    [id] = await started(engine)
+    [id] = await started_ids(engine)
     [view] = await schedules.list()
     assert view["missed"] == (await engine.events(id))[0]["missed"] in (1440, 1441)
     assert (view["fired"], view["last"]) == (1, id)
@@ -150,32 +118,32 @@ async def test_missed_ticks_collapse_into_one_and_are_counted(engine, schedules)
 async def test_a_tick_is_skipped_while_the_last_still_runs(
     engine, schedules, overlap, fired, skipped
 ):
-    await engine.deploy(HANG, entry("0 0 1 1 *", "hang", overlap=overlap))
+    await engine.deploy(HANG, cron_entry("0 0 1 1 *", "hang", overlap=overlap))
     for minutes in 9, 8:
         await fire(engine, minutes)
     view = await schedules.show("job")
-    assert (len(await started(engine)), view["skipped"]) == (fired, skipped)
+    assert (len(await started_ids(engine)), view["skipped"]) == (fired, skipped)
     await engine.cancel(view["last"])
     await fire(engine, 7)
-    assert len(await started(engine)) == fired + 1
+    assert len(await started_ids(engine)) == fired + 1
 
 
 async def test_only_once_fires_on_deploy_and_never_again(engine, schedules):
-    app = ADD, entry("@once"), entry("@yearly", name="yearly")
+    app = ADD, cron_entry("@once"), cron_entry("@yearly", name="yearly")
     for pause in True, False:
         await engine.deploy(*app)
         await fire(engine)
         await schedules.pause("job", pause)
     await fire(engine)
-    assert [id.partition("@")[0] for id in await started(engine)] == ["job"]
+    assert [id.partition("@")[0] for id in await started_ids(engine)] == ["job"]
     assert (await schedules.show("job"))["state"] == "done"
-    await engine.deploy(ADD, entry("@once", params="[3, 4]"))
+    await engine.deploy(ADD, cron_entry("@once", params="[3, 4]"))
     await engine.worker()
     await until(lambda: engine.redis.zrange(KEYS.ended, 1, 1))
 
 
 async def test_once_waits_for_its_handlers_approval(engine, schedules):
-    app = entry("@once").replace(f"{API}.add", "ns.a").replace('"[1, 2]"', '"{}"')
+    app = cron_entry("@once").replace(f"{API}.add", "ns.a").replace('"[1, 2]"', '"{}"')
     files = realm("export const a = () => ({})", a={})
     with pytest.raises(DeployError, match="must be an object"):
         await engine.deploy(app.replace('"{}"', '"[]"'), files=files)
@@ -184,18 +152,18 @@ async def test_once_waits_for_its_handlers_approval(engine, schedules):
     assert (await schedules.show("job"))["state"] == "waiting"
     await engine.deploy(app, files=files, approve=["all"])
     await fire(engine)
-    assert len(await started(engine)) == 1
+    assert len(await started_ids(engine)) == 1
 
 
 async def test_editing_a_schedule_does_not_forget_the_tick_that_still_runs(engine, schedules):
     for minutes, times in (9, "0 0 1 1 *"), (8, "0 0 2 1 *"):
-        await engine.deploy(HANG, entry(times, "hang"))
+        await engine.deploy(HANG, cron_entry(times, "hang"))
         await fire(engine, minutes)
-    assert len(await started(engine)) == (await schedules.show("job"))["skipped"] == 1
+    assert len(await started_ids(engine)) == (await schedules.show("job"))["skipped"] == 1
 
 
 async def test_ticks_collapse_though_redis_stalls_after_one_is_made_ready(engine, schedules):
-    await engine.deploy(ADD, entry("* * * * *", overlap="allow"))
+    await engine.deploy(ADD, cron_entry("* * * * *", overlap="allow"))
     now = await engine.read.time()
     due = now - now % 60_000 - 5 * 60_000
     await engine.redis.hset(KEYS.progress, "job", json.dumps({"next": due}))
@@ -210,13 +178,13 @@ def test_a_day_that_never_comes_is_not_searched_for_for_ever():
 
 
 async def test_a_pause_outlasts_a_deploy_and_its_ticks_are_not_made_up(engine, schedules):
-    await engine.deploy(ADD, entry("0 0 1 1 *"))
+    await engine.deploy(ADD, cron_entry("0 0 1 1 *"))
     await schedules.pause("job", True)
-    await engine.deploy(ADD, HANG, entry("0 0 1 1 *"))
+    await engine.deploy(ADD, HANG, cron_entry("0 0 1 1 *"))
     await fire(engine, 5)
     await schedules.pause("job", False)
     await fire(engine)
-    assert await started(engine) == []
+    assert await started_ids(engine) == []
     assert len((await schedules.show("job"))["next"]) == 3
 
     assert await engine.redis.zcard(KEYS.ticks) == 1
@@ -233,18 +201,18 @@ async def test_a_tick_whose_function_is_gone_says_so_and_the_schedule_goes_on(en
     await engine.deploy(HANG)
     await fire(engine, 1)
     view = await schedules.show("job")
-    assert "No function" in view["problem"] and view["next"] and await started(engine) == []
+    assert "No function" in view["problem"] and view["next"] and await started_ids(engine) == []
 
 
 @pytest.mark.parametrize(
     ("manifest", "cause"),
     [
-        (entry("0 0 30 2 *"), "can never fire"),
-        (entry("@daily", "ad"), "Did you mean t:app/api.add?"),
-        (entry("@daily", params="[1]"), "Expected 2 params"),
-        (entry("@daily", timezone="CEST"), "no time zone"),
-        (entry("@daily", overlap="queue"), "skip, allow"),
-        (entry("@daily") * 2, "used by 2 entries"),
+        (cron_entry("0 0 30 2 *"), "can never fire"),
+        (cron_entry("@daily", "ad"), "Did you mean t:app/api.add?"),
+        (cron_entry("@daily", params="[1]"), "Expected 2 params"),
+        (cron_entry("@daily", timezone="CEST"), "no time zone"),
+        (cron_entry("@daily", overlap="queue"), "skip, allow"),
+        (cron_entry("@daily") * 2, "used by 2 entries"),
     ],
 )
 async def test_a_bad_cron_entry_stops_the_deploy(engine, manifest, cause):
@@ -254,15 +222,14 @@ async def test_a_bad_cron_entry_stops_the_deploy(engine, manifest, cause):
 
 
 async def test_a_name_belongs_to_one_origin(engine, schedules):
-    await engine.deploy(ADD, entry("@daily"))
+    await engine.deploy(ADD, cron_entry("@daily"))
     with pytest.raises(Rejection, match="comes from the app app"):
         await schedules.remove("job")
     with pytest.raises(Rejection, match="already comes from"):
-        await engine.deploy(entry("@daily"), app="other")
+        await engine.deploy(cron_entry("@daily"), app="other")
 
 
 async def test_three_dispatchers_killed_at_random_start_each_tick_exactly_once(engine, monkeypatch):
-    """Pitfall 37."""
     for name in "loads", "load", "Unpickler":
         monkeypatch.delattr(pickle, name)
     monkeypatch.delattr("rq.serializers.DefaultSerializer.loads")
@@ -270,7 +237,7 @@ async def test_three_dispatchers_killed_at_random_start_each_tick_exactly_once(e
     files = realm("export const a = () => ({})", a=every_second)
     await engine.deploy(
         ADD,
-        *(entry(name=f"job{n}", **every_second) for n in range(5)),
+        *(cron_entry(name=f"job{n}", **every_second) for n in range(5)),
         files=files,
         approve=["all"],
     )
@@ -281,7 +248,9 @@ async def test_three_dispatchers_killed_at_random_start_each_tick_exactly_once(e
         await dispatchers.pop(chance.randrange(3)).crash()
         dispatchers.append(await engine.worker(0))
 
-    for name, group in itertools.groupby(await started(engine), lambda id: id.partition("@")[0]):
+    for name, group in itertools.groupby(
+        await started_ids(engine), lambda id: id.partition("@")[0]
+    ):
         created = await engine.read.created(list(group))
         for tick, following in itertools.pairwise(created):
             assert following.start_at == tick.start_at + 1000 * (1 + tick.missed), name

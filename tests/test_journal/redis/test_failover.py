@@ -7,26 +7,14 @@ import signal
 
 import pytest
 
-from journal.journal import open_journal
 from journal.model.transitions import Append, FireTimers
 from stele import AsyncClient
 from stele_core.redis import replication
 from tests.support.apps import ADD, API, ASK, activity, workflow
-from tests.support.engine import KEYS, PATIENCE, Engine, until
+from tests.support.engine import KEYS, PATIENCE, engine_at, until
 from tests.support.redis_server import Proxy, RedisServer
 from tests.support.topologies import QUICK, Pair, Sentinels, admin, replica_of, wait_in_step
-from tests.test_journal.test_transitions import EVENT, Hand
-
-
-@contextlib.asynccontextmanager
-async def engine_at(url, folder):
-    async with open_journal(url) as journal:
-        journal.server.retry_forever = True
-        engine = Engine(url, folder, journal)
-        try:
-            yield engine
-        finally:
-            await engine.close()
+from tests.support.transitions import EVENT, FakeWorker
 
 
 def is_primary(server):
@@ -204,8 +192,11 @@ async def test_a_resident_workflow_never_uses_a_result_that_was_lost(tmp_path, l
 async def test_a_batch_that_is_resent_to_a_restarted_redis_writes_no_history(tmp_path, log):
     with RedisServer(tmp_path / "redis", "--appendfsync", "always") as server:
         async with engine_at(server.url, tmp_path) as engine:
-            hand = Hand(engine.journal)
-            flow, step = await hand.lease("flow", "workflow"), await hand.lease("step")
+            fake_worker = FakeWorker(engine.journal)
+            flow, step = (
+                await fake_worker.lease("flow", "workflow"),
+                await fake_worker.lease("step"),
+            )
             server.kill()
             verdicts = asyncio.gather(
                 engine.journal.send(Append(**flow, position=1, known=0, events=[EVENT])),
@@ -213,7 +204,7 @@ async def test_a_batch_that_is_resent_to_a_restarted_redis_writes_no_history(tmp
             )
             server.start()
             assert await verdicts == ["lease_lost", "appended"]
-            [again] = await hand.claim(workflow=1)
+            [again] = await fake_worker.claim(workflow=1)
             append = Append(id="flow", token=again.token, position=1, known=0, events=[EVENT])
             assert await engine.journal.send(append) == "appended"
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from tests.support.apps import ADD, ASK, activity, workflow
 from tests.support.engine import until
-from tests.test_journal.redis.test_stored_data import engine_on
+from tests.support.stored_data import engine_on
 
 SNAPSHOT = Path(__file__).with_name("formats") / "2-javascript.rdb"
 BIG = 1234567890123456789

@@ -7,11 +7,10 @@ from journal.journal import open_journal
 from journal.model.transitions import FireTimers
 from journal.redis import durability
 from tests.support.apps import ADD
-from tests.support.engine import KEYS, until
+from tests.support.engine import KEYS, engine_at, until
 from tests.support.redis_server import RedisServer
 from tests.support.shell import Shell
 from tests.support.topologies import Pair, admin
-from tests.test_journal.redis.test_failover import engine_at
 from workers.monitoring.metrics import Monitor
 
 ALWAYS = "--appendfsync", "always"

@@ -1,26 +1,19 @@
 """Snapshots with runs in every state: one taken now, and one frozen in each stored format."""
 
-import contextlib
 import os
-import shutil
 import subprocess
 from datetime import UTC, datetime
-from pathlib import Path
-from unittest import mock
 
 import pytest
 
 from broker.executions.external_tasks import ExternalTasks
 from broker.schedules.service import ScheduleService
-from journal.journal import open_journal
 from journal.model.keys import GROUP
 from journal.read.listing import Filter
-from journal.redis import migration
 from tests.support.apps import ADD, API, ASK, activity, realm, workflow
-from tests.support.engine import KEYS, Engine, until
-from tests.support.redis_server import RedisServer
+from tests.support.engine import KEYS, until
+from tests.support.stored_data import FORMATS, engine_on
 
-FORMATS = Path(__file__).with_name("formats")
 CENTURY = {"hours": 876_000}
 APP = (
     *(ADD, ASK, '[[external_task]]\ntopic = "pack"\n'),
@@ -117,26 +110,6 @@ async def finish_them(engine):
     assert (await ScheduleService(engine.journal, engine.registry).show("job"))["state"] == "active"
     assert await engine.journal.listing.count(Filter(("*.asks",), ("ok",))) == 2
     await engine.check_invariants()
-
-
-@contextlib.asynccontextmanager
-async def engine_on(folder, snapshot=None):
-    """A snapshot is restored as docs/production.md says, and migrated."""
-    folder.mkdir()
-    if snapshot:
-        shutil.copy(snapshot, folder / "dump.rdb")
-    with RedisServer(folder, "--appendonly", "no") as server:
-        async with open_journal(server.url) as journal:
-            journal.server.retry_forever = True
-            with mock.patch.object(migration, "POLL_SECONDS", 0):  # no older process is running
-                await journal.migrate(wait=False)
-            engine = Engine(server.url, folder, journal)
-            await engine.redis.config_set("appendonly", "yes")
-            try:
-                yield engine
-            finally:
-                await engine.close()
-                await engine.redis.aclose()
 
 
 async def test_a_backup_is_restored_and_every_run_finishes(tmp_path, log):

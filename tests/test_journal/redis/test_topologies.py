@@ -116,7 +116,7 @@ def test_the_acl_users_of_the_docs(tmp_path):
 
 
 async def test_sentinel_with_a_failover_under_load(tmp_path, log):
-    """Pitfalls 11 and 12."""
+    """Confirmed work survives the promotion of a replica, and every process reconnects."""
     with Sentinels(tmp_path) as group:
         await under_load(group.url, tmp_path, group.primary.kill)
         assert admin(group.replica).info()["role"] == "master"
@@ -124,7 +124,7 @@ async def test_sentinel_with_a_failover_under_load(tmp_path, log):
 
 
 async def test_a_cluster_with_a_slot_moved_under_load(tmp_path, log):
-    """Pitfall 16."""
+    """A shard's keys share one hash slot, and its scripts follow that slot to another node."""
 
     def move_two():
         cluster.move("{stele}", 0, 1)

@@ -16,8 +16,8 @@ from tests.support.apps import API, activity, write_app
 from tests.support.engine import KEYS, until
 from tests.support.redis_server import RedisServer
 from tests.support.shell import Shell
+from tests.support.stored_data import FORMATS
 from tests.support.topologies import admin
-from tests.test_journal.redis.test_stored_data import FORMATS
 
 
 @pytest.fixture

@@ -105,7 +105,7 @@ async def test_each_global_behaves_as_the_web_platform_says(engine):
 
 
 async def test_runs_from_one_image_draw_differently(engine):
-    """Pitfall 32."""
+    """Randomness is seeded after the memory image is restored."""
     code = """() => {
         const draws = Array.from({ length: 2000 }, Math.random);
         const fair = Math.abs(draws.reduce((a, b) => a + b) - 1000) < 150 && draws.every((d) => d >= 0 && d < 1);

@@ -62,7 +62,6 @@ async def test_no_run_sees_anything_left_by_another(load):
 
 
 async def test_an_instance_that_trapped_or_was_abandoned_is_never_reused(load):
-    """Pitfall 31."""
     loaded = await load("export default function f(n) { return n ? f(n) + 1 : Date.now() }")
     assert isinstance(await run(loaded, b"[1]"), Trapped)
     assert await run(loaded, b"[0]") == HostCall("now", b"null")
@@ -70,7 +69,7 @@ async def test_an_instance_that_trapped_or_was_abandoned_is_never_reused(load):
 
 
 async def test_a_module_is_loaded_once_unless_it_asks_the_host_while_loading(load):
-    """Pitfall 46."""
+    """A memory image would freeze the time, randomness or variables that the module read."""
     asking = await load("const at = Date.now(); export default () => at")
     for now in 1, 2:
         guest = asking.guest(30)
@@ -109,7 +108,7 @@ async def test_messages_of_any_size_cross_whole(load, size):
 
 
 async def test_a_step_crosses_into_wasm_once(load, monkeypatch):
-    """Pitfall 34."""
+    """Each call from Python into wasm costs more than a typical step's JavaScript."""
     loaded = await load("export default (rows) => rows")
     await run(loaded, b"[1]")
     calls = []
@@ -134,7 +133,7 @@ async def test_deep_but_finite_recursion_works(load):
 
 
 async def test_heavy_guests_move_to_threads_and_quick_ones_stay_on_the_loop(load, monkeypatch):
-    """Pitfall 28."""
+    """Guests on several threads must not corrupt wasmtime-py's unlocked global state."""
     loaded, threads, poll = await load(FIBONACCI), [], Fiber.poll
 
     def noting_poll(fiber):

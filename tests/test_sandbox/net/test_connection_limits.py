@@ -12,8 +12,8 @@ from aiohttp import web
 from sandbox.net import shortage
 from tests.support.apps import API, ms
 from tests.support.engine import PATIENCE, until
+from tests.support.fetch import fetcher
 from tests.support.mock_server import MockServer
-from tests.test_sandbox.net.test_fetch import fetcher
 
 
 def has_warned(log):

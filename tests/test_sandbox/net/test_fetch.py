@@ -11,16 +11,10 @@ from aiohttp import web
 
 from tests.support.apps import API, activity, ms
 from tests.support.engine import until
+from tests.support.fetch import GET, fetcher
 from tests.support.redis_server import free_port
 
 SECRET = "sk/live+4f9a&7c31=="
-GET = "async (url, init) => { const r = await fetch(url, init); return [r.status, await r.text()] }"
-
-
-def fetcher(allowed, code=GET, **keys):
-    return activity(
-        "get", code, "url: string; init: json", allowed_host=allowed, **{"max_retries": 0} | keys
-    )
 
 
 async def test_a_request_and_its_response_cross_whole(engine, server):

@@ -6,7 +6,7 @@ import pytest
 from aiohttp import web
 
 from tests.support.apps import activity
-from tests.test_sandbox.net.test_fetch import fetcher
+from tests.support.fetch import fetcher
 
 FORM = '{ headers: { "content-type": "application/x-www-form-urlencoded" } }'
 SLEEP = "const sleep = (ms) => new Promise((done) => setTimeout(done, ms));"

@@ -10,8 +10,8 @@ import pytest
 from sandbox.net.policy import Target
 from sandbox.net.proxies import Proxies
 from tests.support.apps import activity
+from tests.support.fetch import fetcher
 from tests.support.redis_server import free_port
-from tests.test_sandbox.net.test_fetch import fetcher
 
 TOKEN = base64.b64encode(b"ada:hunter@2").decode()
 DENIED = {"err": "ErrorCode::HttpRequestDenied"}

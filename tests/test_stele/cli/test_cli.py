@@ -168,7 +168,7 @@ def test_a_worker_refuses_a_volatile_redis_unless_told(shell, tmp_path):
 
 
 def test_the_private_redis_lives_while_any_command_does_and_keeps_its_data(bare_shell):
-    """Pitfalls 54 and 55."""
+    """Ctrl-C must not reach Redis first, and a user's modules must not shadow Stele's."""
     shell, private = bare_shell, bare_shell.folder / ".stele"
     for name in "broker", "journal", "click":
         (shell.folder / f"{name}.py").write_text("raise SystemExit('the wrong module')")

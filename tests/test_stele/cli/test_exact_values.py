@@ -11,10 +11,8 @@ from journal.model.transitions import Requester
 from stele.cli.main import main
 from stele.testing import BadMock, Rejected
 from stele_core.exact_json import Unencodable
-from tests.support.apps import API, ASK, activity, workflow
+from tests.support.apps import API, ASK, START, TWO_APPROVALS, activity, workflow
 from tests.support.engine import KEYS
-from tests.test_stele.server.api.test_exactness import TWO_APPROVALS
-from tests.test_stele.testing.test_testing import START
 
 ECHO = activity("echo", "(x) => x", "x: json")
 

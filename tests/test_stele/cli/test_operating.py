@@ -1,4 +1,4 @@
-"""Pausing functions and mending executions, as someone on call types it."""
+"""Pausing functions and retrying executions, as someone on call types it."""
 
 import asyncio
 import json

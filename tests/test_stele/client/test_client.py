@@ -45,7 +45,6 @@ async def test_at_needs_a_time_zone(engine):
 
 
 async def test_hundreds_of_waiting_callers_share_a_few_connections(engine):
-    """Pitfall 20."""
     await engine.start(ADD)
     async with AsyncClient(engine.url + "?client_name=many") as client:
         values = await asyncio.gather(*(client.call(F, [n, n]) for n in range(500)))
@@ -69,7 +68,6 @@ async def test_replies_that_nobody_waits_for_do_not_pile_up(engine):
 
 @pytest.mark.parametrize("command", [b"XADD", b"BLMPOP"])
 async def test_a_lost_reply_neither_repeats_the_work_nor_loses_the_outcome(engine, command):
-    """Pitfall 19."""
     await engine.start(ADD)
     async with Proxy(engine.url) as proxy, AsyncClient(proxy.url) as client:
         proxy.lose_reply_to(command)

@@ -20,8 +20,8 @@ from stele.external import PermanentError, TaskError, Worker, current_task
 from stele.external.parameters import ParameterMismatch, Parameters
 from stele_core.exact_json import Unencodable, encode
 from tests.support.engine import PATIENCE, until
+from tests.support.external import run_task, working
 from tests.support.server import TOPICS, external
-from tests.test_stele.external.test_worker import do, working
 
 if TYPE_CHECKING:
     from fractions import Fraction
@@ -180,7 +180,7 @@ async def test_a_base_exception_fails_the_task_and_the_worker_goes_on(engine, si
     worker.topic("resize")(awaited if is_async else plain)
     async with working(worker):
         for message in errors:
-            assert await do(engine, "resize", error=message) == {"err": message}
+            assert await run_task(engine, "resize", error=message) == {"err": message}
 
 
 async def test_every_attempt_records_its_cause_and_its_traceback(engine, site):
@@ -199,9 +199,11 @@ async def test_every_attempt_records_its_cause_and_its_traceback(engine, site):
         raise PermanentError("x" * 40_000) if task.variables else TaskError([float("inf")])
 
     async with working(worker):
-        outcome = await do(engine, "resize", id="run")
-        assert await do(engine, "mail", large=True) == {"err": "x" * 40_000}
-        assert "TaskError cannot be sent: error[0] is inf" in (await do(engine, "mail"))["err"]
+        outcome = await run_task(engine, "resize", id="run")
+        assert await run_task(engine, "mail", large=True) == {"err": "x" * 40_000}
+        assert (
+            "TaskError cannot be sent: error[0] is inf" in (await run_task(engine, "mail"))["err"]
+        )
     assert outcome == {"err": "no plan (caused by KeyError: 'plan')"}
     stacks = [event["stack"] for event in await engine.events() if "stack" in event]
     assert len(stacks) == 2

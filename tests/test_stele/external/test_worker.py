@@ -1,7 +1,6 @@
 """`stele.external`, against a real server."""
 
 import asyncio
-import contextlib
 import signal
 import subprocess
 import sys
@@ -20,6 +19,7 @@ from stele.external import (
 )
 from tests.support.apps import workflow
 from tests.support.engine import PATIENCE, until
+from tests.support.external import run_task, working
 from tests.support.redis_server import free_port
 from tests.support.server import TASKS, TOPICS, external
 
@@ -28,20 +28,6 @@ from tests.support.server import TASKS, TOPICS, external
 def _no_settings(monkeypatch):
     for name in "STELE_URL", "ORRERY_URL", "STELE_API_TOKEN":
         monkeypatch.delenv(name, raising=False)
-
-
-@contextlib.asynccontextmanager
-async def working(worker):
-    serving = asyncio.create_task(worker.serve())
-    try:
-        yield serving
-    finally:
-        worker.stop()
-        await asyncio.wait_for(serving, PATIENCE)
-
-
-async def do(engine, topic, id=None, **variables):
-    return await (await engine.client.submit(f"topic:{topic}", variables, id=id)).outcome(PATIENCE)
 
 
 def test_importing_it_loads_nothing_of_the_engine():
@@ -73,7 +59,7 @@ async def test_the_low_level_client_makes_all_four_calls(engine, serve):
         assert await client.fail_task(first, "busy", retries=1) == 1
         assert await client.fetch_and_lock("w", {"resize": ["other"]}, request_timeout_ms=0) == []
         [second] = await client.fetch_and_lock("w", "resize")
-        with pytest.raises(TaskRefused) as stale:  # pitfall 39: the same worker, an older lock
+        with pytest.raises(TaskRefused) as stale:  # the same worker, an older lock
             await client.complete_task(first)
         assert (stale.value.status, stale.value.code) == (409, "TASK_WRONG_OWNER")
         await client.complete_task(second, second.variables)
@@ -155,8 +141,8 @@ async def test_a_failure_is_retried_unless_it_is_permanent(engine, site):
         ]:
             assert words in str(await engine.call("act", how))
             assert calls.count(how) == attempts
-        assert await do(engine, "resize") == {"err": "try 2"}
-        assert "Return a dict" in (await do(engine, "mail"))["err"]
+        assert await run_task(engine, "resize") == {"err": "try 2"}
+        assert "Return a dict" in (await run_task(engine, "mail"))["err"]
 
 
 async def test_it_locks_no_more_than_it_can_run_and_finishes_those_when_stopped(engine, site):
@@ -208,7 +194,7 @@ async def test_heartbeats_keep_a_task_past_its_first_lock(engine, site):
         await until(lambda: site.journal.now() > first_end + 50)
 
     async with working(worker):
-        assert await do(engine, "resize", id="run") == {"ok": {}}
+        assert await run_task(engine, "resize", id="run") == {"ok": {}}
     assert await engine.events(kind="abandoned") == []
 
 
@@ -240,7 +226,7 @@ async def test_a_failure_is_logged_under_the_id_of_its_execution(engine, site, c
     worker = Worker(site.url)
     worker.topic("resize")(lambda task: task.variables["width"])
     async with working(worker):
-        await do(engine, "resize", id="order-17")
+        await run_task(engine, "resize", id="order-17")
     [line] = [message for message in caplog.messages if "A task failed" in message]
     assert "execution" in line and "order-17" in line
 
@@ -301,4 +287,4 @@ async def test_whatever_a_function_raises_is_reported(engine, site, error, messa
         raise error
 
     async with working(worker):
-        assert await do(engine, "resize") == {"err": message}
+        assert await run_task(engine, "resize") == {"err": message}

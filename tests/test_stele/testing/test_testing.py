@@ -3,17 +3,27 @@
 import signal
 import sys
 import threading
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from unittest.mock import AsyncMock, Mock, call
 
 import psutil
 import pytest
 
 from stele.testing import BadMock, Engine, Err, Failed, Rejected, Unfinished
-from tests.support.apps import ADD, ASK, HANG, activity, entry, realm, stub, workflow, write_app
+from tests.support.apps import (
+    ADD,
+    ASK,
+    HANG,
+    START,
+    activity,
+    entry,
+    realm,
+    stub,
+    workflow,
+    write_app,
+)
 from tests.support.shell import ROOT
 
-START = datetime(2040, 1, 1, tzinfo=UTC)
 DAY = 86_400_000
 PAYMENTS = ROOT / "examples/payments"
 

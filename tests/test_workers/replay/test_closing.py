@@ -58,7 +58,6 @@ async def test_an_activity_that_is_submitted_and_never_awaited_need_not_run(engi
 
 
 async def test_closing_many_children_goes_on_from_another_worker(engine):
-    """Pitfall 49."""
     code = (
         "() => { const set = obelisk.createJoinSet(); for (let n = 3000; n--;) ext.askSubmit(set) }"
     )

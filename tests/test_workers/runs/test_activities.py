@@ -151,7 +151,6 @@ BAD = {
 
 @pytest.mark.parametrize("name", BAD)
 async def test_bad_code_fails_alone_and_its_caller_catches_the_mapped_error(engine, name):
-    """Pitfalls 25, 29, 30 and 31."""
     code, kind, cause = BAD[name]
     limit = {"lock_expiry": ms(300 if kind == "timed-out" else 30_000)}
     await engine.configure("memory_limit", "32MiB")
@@ -180,7 +179,7 @@ async def test_neighbours_run_while_endless_loops_fill_every_core(engine):
 
 
 async def test_a_worker_takes_no_more_than_its_free_slots(engine):
-    """Pitfall 5."""
+    """Extra work would wait in its buffer while other workers sat idle."""
     first = await engine.start(HANG, concurrency=3)
     await engine.client.submit_many(f"{API}.hang", [()] * 10)
 
@@ -194,7 +193,6 @@ async def test_a_worker_takes_no_more_than_its_free_slots(engine):
 
 
 async def test_hand_offs_do_not_starve_work_that_is_waiting(engine):
-    """Pitfall 51."""
     await engine.deploy(
         ADD, activity("other", "() => 1"), workflow("flow", "() => { for (;;) api.add(1, 1) }")
     )

@@ -102,7 +102,6 @@ async def test_methods_and_classes(engine):
 
 
 async def test_a_sibling_runs_on_its_callers_slot_under_the_same_checks(engine, realms):
-    """Pitfall 56."""
     code = """
         export const down = async ({ n }, ctx) => (n ? 1 + (await ctx.gateway.ns.down({ n: n - 1 })) : 0);
         export const bad = () => { throw "no" }, gated = () => 1;

@@ -55,7 +55,6 @@ async def test_a_workflow_moves_to_code_on_which_its_history_replays(engine, asl
     ],
 )
 async def test_a_workflow_finishes_on_its_own_code_if_the_new_does_not_fit(engine, code, cause):
-    """Pitfall 23."""
     await in_flight(engine)
     await engine.deploy(ADD, ASK, workflow("flow", code))
     await wake(engine)
@@ -108,7 +107,6 @@ async def test_a_run_outlasts_undeploy(engine):
 
 
 async def test_an_attempt_runs_the_newest_code_with_its_signature(engine):
-    """Pitfall 53."""
     names = "fixed", "retyped", "removed"
     await engine.deploy(*(activity(name, "(n) => 'old'", "n: u8") for name in names))
     await engine.worker(0)

@@ -56,7 +56,6 @@ async def test_an_activity_starts_only_once_its_cause_is_stored(engine, server):
 
 
 async def test_an_activity_that_keeps_killing_its_worker_is_given_up(engine):
-    """Pitfall 8."""
     await engine.deploy(HANG.replace("ffqn", "max_retries = 2\nffqn"))
     for attempt in 1, 2, 3:
         worker = await engine.worker()
@@ -69,7 +68,7 @@ async def test_an_activity_that_keeps_killing_its_worker_is_given_up(engine):
 
 
 async def test_only_deaths_as_the_sole_suspect_fail_a_workflow(engine):
-    """Pitfall 45."""
+    """A workflow must not be blamed for a crash that another on its worker caused."""
     await engine.deploy(
         ASK, workflow("killer", "() => { for (;;); }"), workflow("bystander", "() => api.ask()")
     )
@@ -92,7 +91,6 @@ async def test_only_deaths_as_the_sole_suspect_fail_a_workflow(engine):
 
 
 async def test_leases_are_renewed_while_guests_hog_every_core(engine):
-    """Pitfall 4."""
     await engine.start(activity("spin", "() => { for (;;); }"))
     await engine.client.submit_many(f"{API}.spin", [()] * 4, ids=["run", "a", "b", "c"])
     first = await until(lambda: engine.redis.zscore(KEYS.leases, "run"))
@@ -117,7 +115,7 @@ async def test_a_worker_that_lost_its_lease_stops_and_cannot_write(engine):
 
 
 async def test_a_parent_that_ran_ahead_on_a_refused_result_is_replayed(engine, server):
-    """Pitfall 41."""
+    """The parent used a local child's result, which Redis refused as the child was cancelled."""
 
     async def cancel_unseen(request):
         await engine.tamper("run.o:1-visit_1", cancel="stop")
@@ -133,7 +131,7 @@ async def test_a_parent_that_ran_ahead_on_a_refused_result_is_replayed(engine, s
 
 
 async def test_a_worker_that_remembers_more_than_redis_is_refused_and_replays(engine):
-    """Pitfall 11."""
+    """A failover can lose the end of a history, so each append names the position it expects."""
     code = "() => { const set = obelisk.createJoinSet(); ext.askSubmit(set); return [set.joinNext(), api.add(1, 2)] }"
     await engine.start(ADD, ASK, workflow("flow", code))
     await engine.submit("flow")
@@ -146,7 +144,6 @@ async def test_a_worker_that_remembers_more_than_redis_is_refused_and_replays(en
 
 
 async def test_a_lost_signal_only_delays_a_wake(engine):
-    """Pitfall 27."""
     worker = await engine.start(ASK, workflow("flow", "() => api.ask()"))
     await engine.submit("flow")
     await engine.reach(state="waiting")
@@ -156,7 +153,6 @@ async def test_a_lost_signal_only_delays_a_wake(engine):
 
 
 async def test_draining_lets_short_work_end_and_hands_back_the_rest_unused(engine):
-    """Pitfall 21."""
     short = activity("short", "() => new Promise((done) => setTimeout(done, 100, 'done'))")
     worker = await engine.start(HANG, short, workflow("flow", "() => api.hang()"))
     await engine.submit("flow")
@@ -174,7 +170,6 @@ async def test_draining_lets_short_work_end_and_hands_back_the_rest_unused(engin
 
 @pytest.mark.parametrize("marker", [b"step\xa6create", b"step\xa6append", b"step\xa6settle"])
 async def test_a_batch_whose_reply_is_lost_does_nothing_twice(engine, server, marker):
-    """Pitfalls 19 and 43."""
     await engine.deploy(
         webhook_request(server), workflow("flow", "() => [api.visit('a'), api.visit('b')]")
     )
@@ -190,7 +185,7 @@ async def test_a_batch_whose_reply_is_lost_does_nothing_twice(engine, server, ma
 
 @pytest.mark.parametrize("fault", ["restart", "readonly", "script flush"])
 async def test_work_goes_on_after_a_fault_in_redis(tmp_path, log, fault):
-    """Pitfalls 12 and 13."""
+    """Workers reconnect and reload their scripts without a restart."""
     with (
         RedisServer(tmp_path / "redis", "--appendfsync", "always") as redis,
         RedisServer(tmp_path / "other") as other,

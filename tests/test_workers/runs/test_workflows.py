@@ -228,7 +228,6 @@ async def test_a_long_sleep_holds_no_lease_and_no_memory(engine):
 
 
 async def test_time_and_randomness_are_recorded_even_at_module_level(engine):
-    """Pitfalls 22, 32 and 46."""
     code = """
         const early = [Math.random(), Date.now()];
         export default () => {
@@ -260,7 +259,6 @@ async def test_random_ranges(engine):
 
 
 async def test_a_result_is_what_replay_would_give_even_the_first_time(engine):
-    """Pitfall 24."""
     when = activity("when", "() => new Date(0)")
     assert await run(engine, "return typeof api.when()", when) == "string"
 
@@ -287,7 +285,7 @@ async def test_schedule_starts_an_independent_execution_once(engine):
 
 
 async def test_nested_workflows_finish_on_one_slot(engine):
-    """Pitfall 26."""
+    """A workflow that waits for a child holds no slot."""
     code = "(n) => n ? api.add(api.down(n - 1), 1) : 0"
     await engine.start(ADD, workflow("down", code, "n: u8"), concurrency=1)
     assert await engine.call("down", 30) == {"ok": 30}
@@ -340,7 +338,6 @@ async def test_waiting_does_not_count_against_the_time_limit(engine):
 async def test_a_history_at_its_limit_is_warned_then_failed_and_still_closed(
     engine, setting, value, amounts
 ):
-    """Pitfalls 25, 49 and 52."""
     await engine.configure(setting, value)
     code = (
         "() => { for (const set = obelisk.createJoinSet();;) try { ext.askSubmit(set) } catch {} }"
@@ -353,7 +350,7 @@ async def test_a_history_at_its_limit_is_warned_then_failed_and_still_closed(
 
 
 async def test_a_fan_out_across_workers_is_never_replayed(engine, monkeypatch):
-    """Pitfall 48."""
+    """A cached workflow keeps its lease, so its children's responses wake it where it is."""
     code = """(n) => {
         const set = obelisk.createJoinSet();
         for (let i = 0; i < n; i++) ext.addSubmit(set, i, 1);

@@ -50,7 +50,6 @@ async def test_following_sends_the_status_line_before_there_is_an_outcome(engine
 
 
 async def test_many_followers_share_one_reader_and_one_stored_request(engine, site):
-    """Pitfall 20."""
     await engine.deploy(ADD)
     await site.api("PUT", RUN, SUM)
     followers = [asyncio.create_task(site.get(f"{RUN}?follow=true")) for _ in range(100)]
@@ -101,7 +100,6 @@ async def test_a_request_that_starts_nothing_says_why(engine, site):
 
 
 async def test_a_function_can_be_called_the_moment_that_it_is_deployed(engine, site):
-    """Pitfall 47."""
     site.journal.signals.listeners.remove(site.server._hear)
     await engine.deploy(ADD)
     assert (await site.api("POST", "/v1/executions", SUM)).status == 201

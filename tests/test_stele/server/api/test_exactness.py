@@ -1,17 +1,11 @@
 """The API drops, changes and leaks nothing in silence."""
 
 from broker.executions.times import parse_time
-from tests.support.apps import ASK, activity, workflow
+from tests.support.apps import ASK, TWO_APPROVALS, activity, workflow
 from tests.support.server import TASKS, TOPICS, external
 
 LATER = "2999-01-01T00:00:00.000Z"
 YEAR_MS = 365 * 86_400_000
-TWO_APPROVALS = workflow(
-    "flow",
-    """() => {
-      const set = obelisk.createJoinSet({ name: "approval" });
-      return [1, 2].map(() => { ext.askSubmit(set); return ext.askAwaitNext(set) }) }""",
-)
 
 
 async def test_a_start_time_that_would_be_misread_is_refused(engine, site):

@@ -79,7 +79,6 @@ async def test_no_task_goes_to_two_pollers_on_any_server(engine, serve):
 
 
 async def test_waiting_polls_share_a_few_redis_connections_and_all_get_a_task(engine, site):
-    """Pitfall 20."""
     await engine.deploy(TOPICS)
     waiting = [asyncio.create_task(site.fetch("resize", worker=f"w{n}")) for n in range(200)]
     await site.waiting(200)
@@ -89,7 +88,7 @@ async def test_waiting_polls_share_a_few_redis_connections_and_all_get_a_task(en
 
 
 async def test_a_lapsed_lock_passes_on_and_its_old_holder_is_refused(engine, site):
-    """Pitfall 39. No worker runs: the server's own dispatcher ends the lock."""
+    """No worker runs: the server's own dispatcher ends the lock."""
     await engine.deploy(TOPICS)
     await offer(engine, "run")
     [slow] = await site.fetch("resize", worker="slow")
@@ -120,7 +119,6 @@ async def test_a_lock_that_ran_out_cannot_complete_and_an_unknown_task_is_not_fo
 
 
 async def test_a_poller_that_has_gone_takes_nothing(engine, site):
-    """Pitfall 40."""
     await engine.deploy(TOPICS)
     gone = asyncio.create_task(site.fetch("resize", worker="gone"))
     await site.waiting(1)
@@ -149,7 +147,6 @@ def held_looks(site, monkeypatch):
 
 
 async def test_a_task_locked_for_a_poller_that_then_goes_is_freed_at_once(engine, site, held_looks):
-    """Pitfall 40."""
     await engine.deploy(external("outside"))
     await engine.submit("outside")
     gone = asyncio.create_task(site.fetch("t:app/api.outside", lock_duration_ms=10**9))
@@ -164,7 +161,6 @@ async def test_a_task_locked_for_a_poller_that_then_goes_is_freed_at_once(engine
 async def test_a_task_that_arrives_just_as_a_poll_begins_to_wait_is_not_missed(
     engine, serve, monkeypatch
 ):
-    """Pitfall 40."""
     monkeypatch.setattr(long_polls, "PULSE_SECONDS", 1000)
     await engine.deploy(TOPICS)
     site = await serve()

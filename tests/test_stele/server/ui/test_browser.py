@@ -1,20 +1,19 @@
 """The pages in Chromium, against the real `stele dev` with a token."""
 
 import json
-import shutil
 from urllib.parse import quote
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from tests.support.apps import ASK, activity, workflow, write_app
+from tests.support.browser import browser as browser
 from tests.support.engine import PATIENCE
 from tests.support.server import start, webhook
 from tests.support.shell import Shell
 from tests.test_stele.server.ui.support import MARKUP, PAGES
 
 TOKEN = "s3cret"
-FLAGS = "gpu", "quic", "background-networking", "component-update", "sync"
 FLOW = """() => {
   const set = obelisk.createJoinSet({ name: "both" });
   for (let n = 0; n < 30; n++) console.log(`line ${n}`);
@@ -38,15 +37,6 @@ def urls(tmp_path_factory):
         yield start(shell, "dev", "app", STELE_API_TOKEN=TOKEN)[1:]
     finally:
         shell.close()
-
-
-@pytest.fixture(scope="module")
-def browser():
-    chromium = shutil.which("chromium")
-    assert chromium, "Run scripts/setup --tests to install Chromium."
-    with sync_playwright() as playwright:
-        args = ["--no-first-run", *(f"--disable-{flag}" for flag in FLAGS)]
-        yield playwright.chromium.launch(executable_path=chromium, args=args)
 
 
 @pytest.fixture

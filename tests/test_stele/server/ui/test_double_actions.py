@@ -12,9 +12,9 @@ import redis
 from playwright.sync_api import expect
 
 from tests.support.apps import ADD, API, ASK, activity, entry, realm, workflow, write_app
+from tests.support.browser import browser as browser
 from tests.support.server import start
 from tests.support.shell import Shell
-from tests.test_stele.server.ui.test_browser import browser as browser
 
 GAPS_MS = 150, 300
 TWO_APPROVALS = workflow("approvals", "() => [api.ask(), api.ask()]")

@@ -10,7 +10,7 @@ from journal.model.events import seed_of
 from journal.read.listing import Filter
 from tests.support.apps import ADD, API, ASK, HANG, activity, entry, workflow
 from tests.support.engine import until
-from tests.test_broker.schedules.test_cron_meaning import store
+from tests.support.schedules import store_schedule
 from tests.test_stele.server.ui.support import PAGES
 
 FAIL = activity("fail", "() => { throw 'no' }", max_retries=0)
@@ -210,6 +210,6 @@ async def test_no_page_shows_a_workflows_seed(engine, visitor):
 
 
 async def test_a_stored_schedule_that_is_no_longer_valid_says_why(engine, visitor):
-    await store(engine, "old", "*/90 * * * *", await engine.read.time() + 60_000)
+    await store_schedule(engine, "old", "*/90 * * * *", await engine.read.time() + 60_000)
     text = (await visitor.get("schedules")).text
     assert "invalid" in text and "must be from 1 to 60" in text and "active" not in text

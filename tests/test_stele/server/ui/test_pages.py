@@ -5,7 +5,7 @@ import re
 from journal.journal import open_journal
 from tests.support.apps import ADD, ASK, activity, entry, workflow
 from tests.support.engine import Engine, until
-from tests.support.server import Site, depot, webhook
+from tests.support.server import ServerHarness, depot, webhook
 from tests.test_stele.server.ui.support import MARKUP, PAGES, Visitor
 
 FAIL = activity("fail", "() => { throw 'no' }", max_retries=0)
@@ -169,7 +169,7 @@ async def test_no_page_scans_the_keyspace(engine, visitor):
 
 async def test_the_pages_span_every_shard(url, tmp_path, log):
     async with open_journal(sharded := f"{url}?shards=3") as journal:
-        engine, site = Engine(sharded, tmp_path, journal), Site(sharded, {}, None, {})
+        engine, site = Engine(sharded, tmp_path, journal), ServerHarness(sharded, {}, None, {})
         try:
             await engine.start(FAIL, workflow("flow", "() => api.fail()"))
             await site._ready.wait()
