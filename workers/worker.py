@@ -74,7 +74,7 @@ class Worker:
         self.suspended_handlers = SuspendedHandlers(self._budget, instances // 8)
         self._handlers: list[str] = []
         self._lacks: dict[str, list[str]] = {}
-        self._beyond_us: list[str] = []  # the lines of those functions
+        self._beyond_us: list[str] = []  # the queues of those functions
         self._declined: set[str] = set()
         self._shortage_logged: dict[str, float] = {}
         self._reviewed: int | None = None
@@ -168,8 +168,8 @@ class Worker:
         if self._draining and not self.runs:
             self._emptied.set()
 
-    def decline(self, line: str) -> None:
-        self._declined.add(line)
+    def decline(self, queue: str) -> None:
+        self._declined.add(queue)
 
     def report_shortage(self, function: str, cause: BaseException) -> None:
         now = monotonic()
@@ -281,7 +281,7 @@ class Worker:
                     lacks=", ".join(missing),
                 )
         self._lacks = lacks
-        self._beyond_us = [it.line or it.name for it in mine if it.name in lacks]
+        self._beyond_us = [it.queue or it.name for it in mine if it.name in lacks]
 
 
 def _affordable(concurrency: int, instances: int) -> int:

@@ -109,15 +109,15 @@ class Function(_Stored):
         return self.kind, *(param.type for param in self.params), self.returns
 
     @cached_property
-    def line(self) -> str | None:
+    def queue(self) -> str | None:
         """Where its work waits, if not under its name. A worker that lacks a variable passes over
-        this line, and must still find the work of a version with another signature.
+        this queue, and must still find the work of a version with another signature.
         """
         parts = [self.name]
         if self.env or self.allowed_hosts or self.exposed_secrets:
             parts.append(f"{zlib.crc32(' '.join(map(str, self.signature)).encode()):08x}")
         if self.key_position is not None:
-            parts.append("turns")  # see lanes.lua
+            parts.append("turns")  # see partitions.lua
         return " ".join(parts) if len(parts) > 1 else None
 
     @cached_property

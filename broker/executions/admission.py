@@ -32,7 +32,7 @@ class Checked(msgspec.Struct, gc=False):
     """Params that fit a function, in their standard spelling."""
 
     params: msgspec.Raw
-    lane: str | None = None  # the digest of the value of its limit_key
+    partition: str | None = None  # the digest of the value of its limit_key
     request: str | None = None  # the digest that tells a repeat from a conflict
 
 
@@ -54,7 +54,7 @@ def check_params(
     checked = Checked(msgspec.Raw(_encode(given)))
     if function.key_position is not None:
         key = _encode_sorted(given[function.key_position])
-        checked.lane = hashlib.blake2b(key, digest_size=8).hexdigest()
+        checked.partition = hashlib.blake2b(key, digest_size=8).hexdigest()
     if repeatable:
         text = function.name.encode() + _encode_sorted(given)
         checked.request = hashlib.blake2b(text, digest_size=12).hexdigest()
@@ -88,8 +88,8 @@ def admit(
         created.seed = secrets.token_hex(16)
     new = NewExecution(id, name, version, function.kind, function.failure, to_text(created))
     new.on_cancel, new.start_at, new.approval = function.on_cancel, start_at, approval
-    new.line, new.retention_ms = function.line, function.retention_ms
-    new.lane, new.request = params.lane, params.request
+    new.queue, new.retention_ms = function.queue, function.retention_ms
+    new.partition, new.request = params.partition, params.request
     if function.kind == "external" and not function.takes_input:
         new.attempts = function.max_retries + 1
     return new

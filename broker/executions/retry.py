@@ -64,7 +64,7 @@ class RetryService:
                 raise _being_deleted(id)
 
     async def cancel(self, id: str, *, force: bool = False, dry_run: bool = False) -> bool:
-        """False if it was already cancelled. A dry run judges as cancelling.lua does."""
+        """False if it was already cancelled. A dry run judges as cancellation.lua does."""
         if not dry_run:
             return await self._execution_service.cancel(id, Requester(), force) == "cancelled"
         if ids.find_delay(id):

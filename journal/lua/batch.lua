@@ -40,20 +40,20 @@ for i, step in ipairs({ cmsgpack.unpack(ARGV[2]) }) do
   local ran, verdict = perform(step)
   if not ran then
     -- pcall undoes nothing, so stop whatever was built on this step.
-    if step.token then pcall(lease.fence, step.id, step.token) end
-    if step.ahead then pcall(lease.fence, execution.parent_of(step.id), step.ahead) end
+    if step.token then pcall(leases.fence, step.id, step.token) end
+    if step.ahead then pcall(leases.fence, executions.parent_of(step.id), step.ahead) end
     verdict = { error = type(verdict) == "table" and verdict.err or verdict }
   end
   verdicts[i] = verdict
 end
 
-queue.flush(lease.taker(not draining and batch.offer or {}))
-execution.flush()
+queues.flush(leases.recipient(not draining and batch.offer or {}))
+executions.flush()
 metrics.flush()
-tally.flush()
-shelves.flush()
-bulk.flush()
-signals.flush()
+counters.flush()
+status_index.flush()
+write_buffer.flush()
+notifications.flush()
 clock.flush()
 
 local function array(items) -- cjson would make an empty one an object
@@ -62,9 +62,9 @@ end
 
 local reply = '{"now":' .. clock.text .. ',"revision":' .. digits(batch.revision)
   .. (draining and ',"newer_format":' .. format or "")
-  .. ',"verdicts":' .. array(verdicts) .. ',"look":' .. array(signals.own)
-  .. ',"leases":[' .. table.concat(lease.granted, ",") .. "]}"
-if #verdicts > 0 or #lease.granted > 0 then
+  .. ',"verdicts":' .. array(verdicts) .. ',"look":' .. array(notifications.own)
+  .. ',"leases":[' .. table.concat(leases.granted, ",") .. "]}"
+if #verdicts > 0 or #leases.granted > 0 then
   redis.call("SET", answers_key, number .. reply, "PX", ANSWERS_MS)
 end
 return reply

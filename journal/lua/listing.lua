@@ -1,11 +1,11 @@
 #!lua flags=no-writes
 -- The newest top-level executions on the wanted shelves, as of one moment, or how many there are.
--- Each is {order, id}. See lib/shelves.lua.
+-- Each is {order, id}. See lib/executions/status_index.lua.
 local index, prefix, query = KEYS[1], ARGV[1], cjson.decode(ARGV[2])
 local found, total, floor = {}, 0, query.since
 
-local function is_wanted(shelf)
-  local outcome, name = string.match(shelf, "^(%S+) (.*)$")
+local function is_wanted(status)
+  local outcome, name = string.match(status, "^(%S+) (.*)$")
   local any = query.outcomes
   if query.functions and not query.functions[name] then return false end
   if not any or any[outcome] then return true end

@@ -37,8 +37,8 @@ class NewExecution(_LuaArgument):
     on_cancel: Literal["stop", "throw"] | None = None
     request: str | None = None  # a digest of function and params, to recognise a repeat
     start_at: int | None = None
-    line: str | None = None  # its name and, after a space, whatever else sets its line apart
-    lane: str | None = None  # a digest of the value by which it takes turns
+    queue: str | None = None  # its name and, after a space, whatever else sets its queue apart
+    partition: str | None = None  # a digest of the value by which it takes turns
     approval: str | None = None  # for a handler: its realm and, after a space, the revision
     retention_ms: int | None = None  # if its function has its own
     attempts: int | None = None  # for an external task whose lapsed locks use them up
@@ -59,7 +59,7 @@ class Offer(_LuaArgument):
     activity: int = 0
     workflow: int = 0
     only: list[str] | None = None  # Lua patterns
-    skip: list[str] | None = None  # functions, or single lines
+    skip: list[str] | None = None  # functions, or single queues
 
 
 class Lease(_LuaArgument, array_like=True):

@@ -81,8 +81,8 @@ class Listing:
         """Here, as a Lua pattern with many stars could hold up Redis."""
         names: set[str] = set()
         for server in self._servers:
-            [shelves] = await server.pipeline(("ZRANGE", server.keys.shelves, 0, -1))
-            names.update(shelf.decode().partition(" ")[2] for shelf in shelves)
+            [statuses] = await server.pipeline(("ZRANGE", server.keys.status_index, 0, -1))
+            names.update(status.decode().partition(" ")[2] for status in statuses)
         return {name: True for name in names if globs.matches(patterns, name)}
 
     async def _ask(self, query: _Query) -> list[Any]:
@@ -91,6 +91,6 @@ class Listing:
         for server in self._servers:
             keys = server.keys  # the tag is named for the reason that commit.py gives
             answers += await server.pipeline(
-                ("EVAL", _SCRIPT, 2, keys.shelves, keys.tag, keys.shelf, text)
+                ("EVAL", _SCRIPT, 2, keys.status_index, keys.tag, keys.by_status, text)
             )
         return answers

@@ -19,7 +19,7 @@ OnPage = Callable[[int], Awaitable[None]]
 
 
 class Execution(Struct, omit_defaults=True, kw_only=True):
-    """An execution's current state. See lua/lib/execution.lua."""
+    """An execution's current state. See lua/lib/executions/executions.lua."""
 
     id: str = ""
     name: str
@@ -43,7 +43,9 @@ class Execution(Struct, omit_defaults=True, kw_only=True):
     approval: str | None = None  # what a handler was called under
     # For an external task.
     worker: str | None = None  # the last to lock it
-    line: str = ""  # its function and, after a space, that of its workflow
+    queue: str = msgspec.field(
+        default="", name="line"
+    )  # its function and, after a space, that of its workflow
     failures: int = 0
     retries: int = 0
 
@@ -143,9 +145,9 @@ class Queries:
         return [first and msgspec.json.decode(first, type=Created) for first in firsts]
 
     async def waiting_tasks(self) -> list[tuple[str, str]]:
-        """For each line of external tasks that holds any: their function, and their workflow's."""
-        [lines] = await self._pipeline(("ZRANGE", self._keys.lines + "external", 0, -1))
-        return [line.decode().partition(" ")[::2] for line in lines]
+        """For each queue of external tasks that holds any: their function, and their workflow's."""
+        [queues] = await self._pipeline(("ZRANGE", self._keys.queue_index + "external", 0, -1))
+        return [queue.decode().partition(" ")[::2] for queue in queues]
 
     async def _placed_tasks(self) -> AsyncIterator[tuple[float, Execution]]:
         key, before = self._keys.tasks, math.inf
@@ -161,15 +163,17 @@ class Queries:
             before = float(page[-1])
 
     async def unfinished(self) -> AsyncIterator[Execution]:
-        """Workflows, and then whatever else is leased, waits in a line or waits for its time."""
+        """Workflows, and then whatever else is leased, waits in a queue or waits for its time."""
         keys, seen = self._keys, set[str]()
-        indexes = await self._pipeline(*(("ZRANGE", keys.lines + pool, 0, -1) for pool in POOLS))
-        lines = [
-            f"{keys.line}{pool}:{name.decode()}"
+        indexes = await self._pipeline(
+            *(("ZRANGE", keys.queue_index + pool, 0, -1) for pool in POOLS)
+        )
+        queues = [
+            f"{keys.queue}{pool}:{name.decode()}"
             for pool, names in zip(POOLS, indexes, strict=True)
             for name in names
         ]
-        for key in keys.workflows, keys.leases, keys.timers, *lines:
+        for key in keys.workflows, keys.leases, keys.timers, *queues:
             cursor = None
             while cursor != 0:
                 [(cursor, page)] = await self._pipeline(("ZSCAN", key, cursor or 0, "COUNT", 200))
@@ -218,19 +222,21 @@ class Queries:
 
     async def backlogs(self) -> list[Backlog]:
         keys = self._keys
-        indexes = await self._pipeline(*(("ZRANGE", keys.lines + pool, 0, -1) for pool in POOLS))
-        lines = {
-            f"{keys.line}{pool}:{name.decode()}": name.decode()
+        indexes = await self._pipeline(
+            *(("ZRANGE", keys.queue_index + pool, 0, -1) for pool in POOLS)
+        )
+        queues = {
+            f"{keys.queue}{pool}:{name.decode()}": name.decode()
             for pool, names in zip(POOLS, indexes, strict=True)
             for name in names
         }
-        depths = await self._pipeline(*(("ZCARD", key) for key in lines))
-        heads = await self._pipeline(*(("ZRANGE", key, 0, 0, "WITHSCORES") for key in lines))
+        depths = await self._pipeline(*(("ZCARD", key) for key in queues))
+        heads = await self._pipeline(*(("ZRANGE", key, 0, 0, "WITHSCORES") for key in queues))
         [(seconds, micros)] = await self._pipeline(("TIME",))
         now, backlogs = seconds + micros / 1e6, []
-        for line, depth, head in zip(lines.values(), depths, heads, strict=True):
+        for queue, depth, head in zip(queues.values(), depths, heads, strict=True):
             if head:
-                function, _, flags = line.partition(" ")
+                function, _, flags = queue.partition(" ")
                 age = max(0, round(now - float(head[1]) / 1e6, 3))
                 backlogs.append(Backlog(function, depth, age, depth if flags == "begun" else 0))
         return backlogs

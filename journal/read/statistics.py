@@ -1,4 +1,4 @@
-"""Counts of what has ended, over all shards. lua/lib/metrics.lua keeps them."""
+"""Counts of what has ended, over all shards. lua/lib/executions/metrics.lua keeps them."""
 
 import math
 from collections import Counter, defaultdict

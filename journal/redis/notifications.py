@@ -24,7 +24,7 @@ _decode = msgspec.json.Decoder(Notification).decode
 class Notifications:
     def __init__(self, server: RedisServer, keys: Keys, holder: str) -> None:
         self._server = server
-        self._streams = [keys.signals, keys.inbox + holder]
+        self._streams = [keys.notifications, keys.holder_notifications + holder]
         self.listeners: list[Callable[[Notification], None]] = []
 
     async def run(self) -> None:

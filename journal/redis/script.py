@@ -12,11 +12,41 @@ from journal.model.keys import GROUP, Keys
 
 # Each is bound to its name, and may use those before it.
 LIBRARY = (
-    "digits", "clock", "bulk", "tally", "settings", "memory", "shelves", "metrics", "execution",
-    "signals", "follow_ups", "timers", "permits", "lanes", "gates", "faults", "catalog", "queue",
-    "lease", "actions", "replies", "rejections", "waiters", "trees", "answers", "ending", "delays",
-    "cancelling", "growth", "approvals", "stubs", "starting", "reopening", "locks",
-)  # fmt: skip
+    "base/digits",
+    "base/clock",
+    "base/write_buffer",
+    "base/counters",
+    "base/settings",
+    "base/memory",
+    "executions/status_index",
+    "executions/metrics",
+    "executions/executions",
+    "base/notifications",
+    "base/follow_ups",
+    "timers/timers",
+    "queues/permits",
+    "queues/partitions",
+    "queues/flow_control",
+    "executions/faults",
+    "base/catalog",
+    "queues/queues",
+    "queues/leases",
+    "requests/request_index",
+    "requests/replies",
+    "requests/rejections",
+    "requests/waiters",
+    "executions/trees",
+    "stubs/answers",
+    "executions/completion",
+    "timers/delays",
+    "executions/cancellation",
+    "executions/tree_limits",
+    "executions/approvals",
+    "stubs/stubs",
+    "executions/creation",
+    "executions/reopening",
+    "queues/locks",
+)
 _LUA = files("journal") / "lua"
 
 
@@ -32,8 +62,9 @@ class Script:
         self._lines.append(f"local defaults = {{ {numbers} }}")
         self._lines.append("local batch = cmsgpack.unpack(ARGV[1])")
         self._starts: list[tuple[int, str]] = []
-        for name in LIBRARY:
-            self._add(f"lib/{name}.lua", f"local {name} = (function()", "end)()")
+        for path in LIBRARY:
+            name = path.rpartition("/")[2]
+            self._add(f"lib/{path}.lua", f"local {name} = (function()", "end)()")
         # One function, as each that the script defines is made again on every call.
         self._lines.append("local function transition(name, step)")
         names = (it.name.removesuffix(".lua") for it in (_LUA / "transitions").iterdir())

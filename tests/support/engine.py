@@ -235,29 +235,29 @@ class Engine:
             key.removeprefix(KEYS.execution) for key in await self.redis.keys(KEYS.execution + "*")
         ]
         states = {x.id: x.state for x in await self.read.executions(stored)}
-        lines = [
-            await self.redis.zrange(key, 0, -1) for key in await self.redis.keys(KEYS.line + "*")
+        queues = [
+            await self.redis.zrange(key, 0, -1) for key in await self.redis.keys(KEYS.queue + "*")
         ]
         timers = await self.redis.zrange(KEYS.timers, 0, -1)
         locked = [name for name in timers if states.get(name) == "running"]  # external tasks
         places = {
             "running": await self.redis.zrange(KEYS.leases, 0, -1) + locked,
-            "queued": [id for line in lines for id in line],
+            "queued": [id for queue in queues for id in queue],
             "scheduled": [name for name in timers if " " not in name and name not in locked],
         }
         for state, ids in places.items():
             assert sorted(ids) == sorted(id for id in states if states[id] == state), state
-        in_lanes = [
+        in_partitions = [
             id
-            for key in await self.redis.keys(KEYS.lane + "*")
+            for key in await self.redis.keys(KEYS.partition + "*")
             for id in await self.redis.zrange(key, 0, -1)
         ]
         in_turn = [
             id
-            for key in await self.redis.keys(KEYS.line + "* turns")
+            for key in await self.redis.keys(KEYS.queue + "* turns")
             for id in await self.redis.zrange(key, 0, -1)
         ]
-        assert sorted(in_lanes) == sorted(in_turn)
+        assert sorted(in_partitions) == sorted(in_turn)
         for key in await self.redis.keys(KEYS.permits + "*"):
             assert "finished" not in [states[id] for id in await self.redis.smembers(key)]
         roots = [x async for x in self.journal.listing.each(Filter())]

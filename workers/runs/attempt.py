@@ -41,7 +41,7 @@ class Attempt(Run):
         elif verdict := await self.attempt(function):
             self._conclude(function, verdict)
         else:
-            self.owner.decline(made_for.line or name)
+            self.owner.decline(made_for.queue or name)
             self.hand_back()
 
     def hand_back(self) -> None:

@@ -27,8 +27,8 @@ class RunOwner(Protocol):
 
     def forget(self, run: "Run") -> None: ...
 
-    def decline(self, line: str) -> None:
-        """Leave the work of a line, or of a whole function, to other workers for a while."""
+    def decline(self, queue: str) -> None:
+        """Leave the work of a queue, or of a whole function, to other workers for a while."""
 
     def report_shortage(self, function: str, cause: BaseException) -> None: ...
 

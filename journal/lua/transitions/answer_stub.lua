@@ -2,25 +2,25 @@
 -- The sender has checked `result` against the function `name` of `version`. If the stub is of
 -- another, the verdict says which, and the sender checks against that and sends again.
 local source = step.source
-local x, workflow, member = stubs.locate(step)
-if not (x or workflow) then return replies.missing(source) end
-if not actions.is_next(step.id, source) then return "again" end
+local execution, workflow, member = stubs.locate(step)
+if not (execution or workflow) then return replies.missing(source) end
+if not request_index.is_next(step.id, source) then return "again" end
 
 local earlier = step.join_set and answers.earlier(step)
 if earlier and earlier ~= "same" then return earlier end
-local stored_at = source.invocation and actions.time_of(source.invocation) or clock.now
+local stored_at = source.invocation and request_index.time_of(source.invocation) or clock.now
 
 if earlier then
   if not replies.accept(source, step.id) then return "taken" end
-elseif x then
-  if x.kind ~= "stub" then return "not_a_stub" end
-  if x.name ~= step.name or x.version ~= step.version then
-    return { name = x.name, version = x.version }
+elseif execution then
+  if execution.kind ~= "stub" then return "not_a_stub" end
+  if execution.name ~= step.name or execution.version ~= step.version then
+    return { name = execution.name, version = execution.version }
   end
-  local is_resent = x.answer and cjson.decode(x.answer).outcome == step.outcome
-  if not is_resent and stubs.conflicts(x, step.result) then return "conflict" end
+  local is_resent = execution.answer and cjson.decode(execution.answer).outcome == step.outcome
+  if not is_resent and stubs.conflicts(execution, step.result) then return "conflict" end
   if not replies.accept(source, step.id) then return "taken" end
-  if not is_resent then stubs.answer(x, step.result, stored_at) end
+  if not is_resent then stubs.answer(execution, step.result, stored_at) end
 else
   if workflow.kind ~= "workflow" then return "not_a_stub" end
   if workflow.state == "finished" then return "finished" end
@@ -38,5 +38,5 @@ else
 end
 
 if step.join_set and not earlier then answers.remember(step) end
-replies.send(source, step.id, (x or workflow).name, '{"ok":null}')
-return earlier and "repeated" or x and "answered" or "kept"
+replies.send(source, step.id, (execution or workflow).name, '{"ok":null}')
+return earlier and "repeated" or execution and "answered" or "kept"

@@ -4,7 +4,7 @@ local claimed = {}
 
 local places = redis.call("ZPOPMIN", keys.expedited, MAX_COUNT)
 for i = 1, #places, 2 do
-  local entry = actions.entry_at(places[i])
+  local entry = request_index.entry_at(places[i])
   local pending = redis.pcall("XPENDING", keys.invocations, keys.group, entry, entry, 1)
   if pending.err then -- no dispatcher has read the stream yet
     redis.pcall("XGROUP", "CREATE", keys.invocations, keys.group, "0", "MKSTREAM")

@@ -2,15 +2,15 @@
 local new, source = step.new, step.source
 if step.revision ~= batch.revision then return "stale" end
 
-local x = execution.find(new.id)
-if x and (not x.request or x.request ~= new.request) then return "conflict" end
+local execution = executions.find(new.id)
+if execution and (not execution.request or execution.request ~= new.request) then return "conflict" end
 if not replies.accept(source) then return "taken" end
-if x then
-  ending.await(x, source)
+if execution then
+  completion.await(execution, source)
   return "exists"
 end
 
-x = starting.create_root(new)
-x.invocation = source.invocation
-x.reply_to = source.reply_to
+execution = creation.create_root(new)
+execution.invocation = source.invocation
+execution.reply_to = source.reply_to
 return "created"

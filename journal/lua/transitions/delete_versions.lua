@@ -1,6 +1,6 @@
 -- Delete deployments that nothing needs, and the sources that only they had.
 if step.revision ~= batch.revision then return "stale" end
-tally.flush()
+counters.flush()
 for _, version in ipairs(step.versions) do
   if redis.call("HEXISTS", keys.usage, version) == 1 then return "stale" end
 end

@@ -5,11 +5,11 @@ local progress = cjson.decode(redis.call("HGET", keys.progress, step.name) or "{
 if progress.next ~= step.due or step.due > clock.now then return { next = progress.next } end
 if step.expires and step.expires < clock.now then return "stale" end
 
-local last = progress.last and execution.find(progress.last)
+local last = progress.last and executions.find(progress.last)
 if last and last.state ~= "finished" and not step.overlap then
   progress.skipped = (progress.skipped or 0) + 1
 elseif step.new then
-  if not execution.find(step.new.id) then starting.create_root(step.new) end
+  if not executions.find(step.new.id) then creation.create_root(step.new) end
   progress.last, progress.fired = step.new.id, (progress.fired or 0) + 1
 end
 progress.next, progress.problem = step.next, step.problem

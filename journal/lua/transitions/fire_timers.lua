@@ -5,18 +5,18 @@ local BACKLOG_MS = 500 -- an entry that is older may have answers and cancels st
 local BLOCKED_MS, POSTPONED_MS, FAILED_MS = 20, 500, 60000
 
 local function fire(name, id, member)
-  local x = execution.find(id)
-  if x and x.state ~= "finished" then cancelling.inherit(x) end
-  if x and member ~= "" then
-    local must_wait = delays.must_wait(x) or delays.precedes_stub(x, member)
+  local execution = executions.find(id)
+  if execution and execution.state ~= "finished" then cancellation.inherit(execution) end
+  if execution and member ~= "" then
+    local must_wait = delays.must_wait(execution) or delays.precedes_stub(execution, member)
     if must_wait then return timers.set(name, clock.now + POSTPONED_MS) end
-    return delays.fire(x, member)
+    return delays.fire(execution, member)
   end
   timers.clear(name)
-  if x and x.state == "scheduled" then
-    queue.ready(x)
-  elseif x and x.state == "running" and x.kind == "external" then
-    locks.lapse(x)
+  if execution and execution.state == "scheduled" then
+    queues.ready(execution)
+  elseif execution and execution.state == "running" and execution.kind == "external" then
+    locks.lapse(execution)
   end
 end
 
@@ -25,10 +25,10 @@ local function try(name, due)
   local id, member = string.match(name, "^(%S*) ?(.*)$")
   if id == "" then
     timers.clear(name)
-    queue.wake(member, {})
+    queues.wake(member, {})
     return true
   end
-  if not actions.are_handled(id, due) then return false end
+  if not request_index.are_handled(id, due) then return false end
   local ran, problem = pcall(fire, name, id, member)
   if not ran then
     timers.set(name, clock.now + FAILED_MS)
@@ -49,9 +49,9 @@ until #due < 2 * PAGE or fired > 0 or passed >= MAX_PASSED
 local soonest = redis.call("ZRANGE", keys.timers, 0, 0, "WITHSCORES")[2]
 local wait_ms = soonest and math.min(math.max(soonest - clock.now, 0), 60000)
 if passed > 0 and fired == 0 then wait_ms = BLOCKED_MS end
-if not actions.scan(clock.now - BACKLOG_MS) then
+if not request_index.scan(clock.now - BACKLOG_MS) then
   wait_ms = 0
-elseif actions.has_backlog() then
+elseif request_index.has_backlog() then
   wait_ms = math.min(wait_ms or BACKLOG_MS, BACKLOG_MS)
 end
 

@@ -5,15 +5,15 @@ local progress = false
 
 local function follow_up(kind, subject, cursor)
   if kind == "lanes" then
-    lanes.wake_all(subject, cursor)
-    return queue.wake(string.match(subject, "^%S*"), {})
+    partitions.wake_all(subject, cursor)
+    return queues.wake(string.match(subject, "^%S*"), {})
   end
-  local x = execution.find(subject)
-  if not x then return end
-  if kind == "answers" and (x.state ~= "finished" or x.outcome == "ok") then
-    answers.sweep(x, cursor)
-  elseif kind == "waiters" and x.state == "finished" then
-    waiters.answer(x, ending.outcome(x))
+  local execution = executions.find(subject)
+  if not execution then return end
+  if kind == "answers" and (execution.state ~= "finished" or execution.outcome == "ok") then
+    answers.sweep(execution, cursor)
+  elseif kind == "waiters" and execution.state == "finished" then
+    waiters.answer(execution, completion.outcome(execution))
   end
 end
 
@@ -29,10 +29,10 @@ for i = 1, #jobs, 2 do
 end
 
 local function wake(id)
-  local x = execution.find(id)
-  if x and x.state == "blocked" and x.waits_on == growth.WAITS_ON then
-    x.waits_on = nil
-    queue.ready(x)
+  local execution = executions.find(id)
+  if execution and execution.state == "blocked" and execution.waits_on == tree_limits.WAITS_ON then
+    execution.waits_on = nil
+    queues.ready(execution)
   end
 end
 

@@ -3,6 +3,6 @@ if step.report then
   redis.call("HSET", keys.workers, batch.holder, clock.stamp(step.report))
 else
   redis.call("HDEL", keys.workers, batch.holder)
-  redis.call("DEL", keys.inbox .. batch.holder)
+  redis.call("DEL", keys.holder_notifications .. batch.holder)
 end
 return "reported"

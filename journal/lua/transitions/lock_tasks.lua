@@ -1,34 +1,34 @@
 -- Lock the oldest external tasks that match any of a poller's subscriptions.
 local MAX_BYTES = 8 * 1024 * 1024
 local token = batch.holder .. "." .. batch.number .. "." .. clock.order() % 1e9
-local taker, tasks, bytes = {}, {}, 0
+local recipient, tasks, bytes = {}, {}, 0
 
-function taker.room()
+function recipient.room()
   return bytes < MAX_BYTES and step.most - #tasks or 0
 end
 
-function taker.runs(line)
-  local name, process = string.match(line, "^(%S+) (.*)$")
+function recipient.runs(queue)
+  local name, process = string.match(queue, "^(%S+) (.*)$")
   local processes = step.subscriptions[name]
   return processes and (next(processes) == nil or processes[process])
 end
 
 local function lock(id)
-  local x = execution.find(id)
-  if not x or x.state ~= "queued" then return end
-  x.state = "running"
-  x.token = token
-  x.worker = step.worker
-  x.lapsed_on = nil
-  x.attempt = (x.attempt or 0) + 1
-  locks.set(x, step.lock_ms)
-  tasks[#tasks + 1] = locks.describe(x)
+  local execution = executions.find(id)
+  if not execution or execution.state ~= "queued" then return end
+  execution.state = "running"
+  execution.token = token
+  execution.worker = step.worker
+  execution.lapsed_on = nil
+  execution.attempt = (execution.attempt or 0) + 1
+  locks.set(execution, step.lock_ms)
+  tasks[#tasks + 1] = locks.describe(execution)
   bytes = bytes + #tasks[#tasks]
 end
 
-function taker.take(id)
+function recipient.take(id)
   faults.guard(lock, id)
 end
 
-queue.hand_over_oldest("external", taker)
+queues.hand_over_oldest("external", recipient)
 return { tasks = "[" .. table.concat(tasks, ",") .. "]" }

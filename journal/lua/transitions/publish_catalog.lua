@@ -18,7 +18,7 @@ for name, start in pairs(step.starts or {}) do
 end
 
 catalog.advance(step.becomes)
-local every_lane = { [permits.EVERY_LANE] = true }
-for _, name in ipairs((step.drop or {}).limits or {}) do queue.wake(name, every_lane) end
-for name in pairs((step.put or {}).limits or {}) do queue.wake(name, every_lane) end
+local every_partition = { [permits.EVERY_PARTITION] = true }
+for _, name in ipairs((step.drop or {}).limits or {}) do queues.wake(name, every_partition) end
+for name in pairs((step.put or {}).limits or {}) do queues.wake(name, every_partition) end
 return "published"

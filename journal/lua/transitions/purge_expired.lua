@@ -9,24 +9,24 @@ local RECHECK_MS = 60000
 
 -- Returns false if it needs another turn.
 local function delete(id)
-  local x = execution.peek(id)
-  if x and x.keeps_answers then
+  local execution = executions.peek(id)
+  if execution and execution.keeps_answers then
     work = work - 100
-    execution.find(id)
-    local more = answers.reject_unread(x, "0")
-    bulk.flush() -- its log lines, which would otherwise be written after its log is deleted
+    executions.find(id)
+    local more = answers.reject_unread(execution, "0")
+    write_buffer.flush() -- its log lines, which would otherwise be written after its log is deleted
     if more then return false end
   end
-  execution.forget(id)
+  executions.forget(id)
   redis.call("UNLINK", keys.execution .. id, keys.history .. id, keys.logs .. id)
-  if not x then return true end -- a child that was retried has two responses
-  if x.kind == "workflow" then redis.call("UNLINK", keys.answered .. id) end
-  if x.awaited then redis.call("UNLINK", keys.waiters .. id) end
-  tally.add(keys.usage, x.version, -1)
-  if x.kind == "external" then redis.call("ZREM", keys.tasks, id) end
-  if x.order then
-    shelves.forget(id, x.name, x.outcome)
-    tally.add(keys.meta, "roots", -1)
+  if not execution then return true end -- a child that was retried has two responses
+  if execution.kind == "workflow" then redis.call("UNLINK", keys.answered .. id) end
+  if execution.awaited then redis.call("UNLINK", keys.waiters .. id) end
+  counters.add(keys.usage, execution.version, -1)
+  if execution.kind == "external" then redis.call("ZREM", keys.tasks, id) end
+  if execution.order then
+    status_index.forget(id, execution.name, execution.outcome)
+    counters.add(keys.meta, "roots", -1)
   end
   return true
 end
@@ -39,14 +39,14 @@ end
 
 -- A handler's children can outlive it, and its id stays taken until they have ended.
 local function visit_root(id)
-  local root = execution.peek(id)
+  local root = executions.peek(id)
   if not (root and root.tree_open) then return visit(id) end
   work = work - 1
   redis.call("ZADD", keys.expiring, clock.now + math.min(step.retention_ms, RECHECK_MS) + 1, id)
 end
 
 local function descend(id)
-  local large = (execution.peek(id) or {}).large_responses
+  local large = (executions.peek(id) or {}).large_responses
   local responses = redis.call("LPOP", keys.responses .. id, large and 1 or POP)
   if not responses then
     return delete(id) and redis.call("RPOP", keys.purging)

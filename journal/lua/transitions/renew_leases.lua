@@ -2,10 +2,10 @@
 local look = {}
 for _, held in ipairs(step.leases or {}) do
   local id, token, known = held[1], held[2], held[3]
-  local x = lease.held(id, token, execution.peek)
-  if x then lease.extend(x) end
-  if not x or (x.kind ~= "workflow" and x.cancel)
-    or (x.kind ~= "activity" and redis.call("LLEN", keys.responses .. id) > known) then
+  local execution = leases.held(id, token, executions.peek)
+  if execution then leases.extend(execution) end
+  if not execution or (execution.kind ~= "workflow" and execution.cancel)
+    or (execution.kind ~= "activity" and redis.call("LLEN", keys.responses .. id) > known) then
     look[#look + 1] = id
   end
 end

@@ -8,7 +8,7 @@ local _, more_rejections = rejections.drop_oldest(digits(math.max(clock.now - st
 local rejected_bytes = redis.call("HGET", keys.meta, "rejected_bytes")
 if rejected_bytes then rejections.trim(tonumber(rejected_bytes)) end -- the budget may be lower now
 
-if not actions.has_backlog() then redis.call("UNLINK", keys.actions, keys.expedited) end
+if not request_index.has_backlog() then redis.call("UNLINK", keys.request_index, keys.expedited) end
 
 metrics.tidy()
 

@@ -241,7 +241,7 @@ class TaskRoutes:
 
     async def _show_listed(self, x: Execution, created: Created) -> records.View:
         function, holder = await self._registry.function(x.name, x.version), _holder(x)
-        view = _describe(x.id, function, created, x.line.partition(" ")[2], x)
+        view = _describe(x.id, function, created, x.queue.partition(" ")[2], x)
         until = None if holder is None or x.due is None else moment(x.due)
         return _in_both_spellings(
             view | {"state": _state(x), "claimed_by": holder, "locked_until": until}

@@ -105,11 +105,11 @@ class LongPolls:
         while self._waiting:
             # With few kinds of poll, looking for one of each is quicker than asking who should.
             blind = signalled and width == 1 and len(self._waiting) <= FEW_WISHES
-            lines = [] if blind else await self._read.waiting_tasks()
+            queues = [] if blind else await self._read.waiting_tasks()
             chosen = [
                 poll
                 for wish, polls in self._waiting.items()
-                if blind or _wants_any(wish, lines)
+                if blind or _wants_any(wish, queues)
                 for poll in islice((poll for poll in polls if not poll.tasks.done()), width)
             ]
             if not any(await asyncio.gather(*map(self._look, chosen))):
@@ -156,8 +156,8 @@ class LongPolls:
             self._news.set()
 
 
-def _wants_any(wish: _Wish, lines: list[tuple[str, str]]) -> bool:
+def _wants_any(wish: _Wish, queues: list[tuple[str, str]]) -> bool:
     wanted = dict(wish)
     return any(
-        name in wanted and (not wanted[name] or process in wanted[name]) for name, process in lines
+        name in wanted and (not wanted[name] or process in wanted[name]) for name, process in queues
     )

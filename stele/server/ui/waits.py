@@ -81,7 +81,7 @@ class Waits:
         if x.phase == "paused":
             return "is paused, and waits to be unpaused.", True
         if x.state == "queued":
-            return self._in_line(x, catalog)
+            return self._in_queue(x, catalog)
         if x.state == "scheduled":
             retrying = (x.attempt or x.failures) and x.due != x.start_at
             wait = "has failed, and waits to retry" if retrying else "is scheduled to start"
@@ -96,7 +96,7 @@ class Waits:
             return "waits for one of its own steps.", False
         return f"is running attempt {x.attempt}." if x.kind == "activity" else "is running.", False
 
-    def _in_line(self, x: Execution, catalog: Catalog) -> tuple[str, bool]:
+    def _in_queue(self, x: Execution, catalog: Catalog) -> tuple[str, bool]:
         starts = blocked_reasons.is_starting(x)
         if starts and x.name in catalog.paused:
             return "cannot start, as its function is paused.", True

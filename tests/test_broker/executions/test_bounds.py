@@ -262,14 +262,14 @@ async def test_held_values_cost_nothing_until_their_limit_changes(engine):
     first = await engine.client.submit_many(f"{API}.job", [[n] for n in range(700)])
     await asyncio.gather(*(it.result(PATIENCE) for it in first))
     held = await engine.client.submit_many(f"{API}.job", [[n] for n in range(700)])
-    [line] = await until(lambda: engine.redis.keys(KEYS.turns + "*"))
+    [line] = await until(lambda: engine.redis.keys(KEYS.round_robin + "*"))
     in_half_an_hour = (await engine.read.time() + 1_800_000) * 1000
 
     async def are_all_put_off():
         return await engine.redis.zcount(line, in_half_an_hour, "inf") == 700
 
     await until(are_all_put_off)
-    await until(lambda: engine.redis.zcount(KEYS.lines + "activity", "inf", "inf"))
+    await until(lambda: engine.redis.zcount(KEYS.queue_index + "activity", "inf", "inf"))
     assert await engine.read.next_timer() > in_half_an_hour / 1000
 
     await pause_functions(engine.journal, engine.registry, "*", True)

@@ -83,7 +83,7 @@ async def test_a_repeat_is_answered_after_its_function_is_gone(engine):
 @pytest.mark.parametrize(
     "at", ["2999-01-01T01:00:00+01:00", "2999-01-01t00:00:00z", "32472144000000"]
 )
-async def test_at_holds_an_execution_in_a_timer_and_not_in_a_line(engine, at):
+async def test_at_holds_an_execution_in_a_timer_and_not_in_a_queue(engine, at):
     await engine.start(ADD)
     await engine.redis.xadd(
         KEYS.invocations, {"function": F, "params": "[1,2]", "id": "run", "at": at}

@@ -112,14 +112,16 @@ async def test_a_killed_worker_leaks_no_permit_of_any_value(engine):
     assert [await execution.result() for execution in executions] == [1] * 4
 
 
-async def test_cancelling_held_work_takes_it_out_of_its_lane(engine):
+async def test_cancelling_held_work_takes_it_out_of_its_partition(engine):
     await engine.start(job(STALL, instance_limiter=1, limit_key="tenant"))
     await submit(engine, "aaa")
     await engine.cancel("a1")
     await engine.cancel("a0")
     await engine.reach("a2", state="running")
     assert (
-        await engine.redis.keys(KEYS.lane + "*") == await engine.redis.keys(KEYS.turns + "*") == []
+        await engine.redis.keys(KEYS.partition + "*")
+        == await engine.redis.keys(KEYS.round_robin + "*")
+        == []
     )
 
 
@@ -135,7 +137,7 @@ async def test_a_new_limit_holds_for_work_that_was_already_waiting(engine, befor
     assert most_at_once([await execution.result() for execution in executions]) == 1
 
 
-async def test_a_lane_does_not_wait_out_a_rate_that_has_been_lifted(engine):
+async def test_a_partition_does_not_wait_out_a_rate_that_has_been_lifted(engine):
     worker = await engine.start(job("() => 1", rate_limit=HOURLY, limit_key="tenant"))
     executions = await submit(engine, "aaa")
     await executions[1].result()

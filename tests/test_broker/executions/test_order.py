@@ -114,10 +114,10 @@ async def test_an_answer_waits_for_a_submit_that_is_still_in_the_backlog(engine)
     await add(engine, function=f"{API}.race", id="run")
     await pass_time(engine, await add_answer(engine) + 500)
     await engine.journal.send(FireTimers())  # which finds the answer, and no run for it
-    assert await engine.redis.exists(KEYS.actions, KEYS.expedited) == 1
+    assert await engine.redis.exists(KEYS.request_index, KEYS.expedited) == 1
     await engine.worker()
     assert await engine.outcome() == {"ok": "yes"}
-    assert not await engine.redis.exists(KEYS.actions)
+    assert not await engine.redis.exists(KEYS.request_index)
 
 
 async def test_a_cancel_stored_in_time_keeps_a_scheduled_run_from_starting(engine):

@@ -41,7 +41,7 @@ async def test_after_retention_redis_has_the_keys_that_it_started_with(engine):
     await engine.call("nothing")  # the streams, and each process's own keys, come with first use
 
     async def keys():
-        own = KEYS.batch, KEYS.inbox, KEYS.workers, KEYS.totals, KEYS.minutes
+        own = KEYS.batch, KEYS.holder_notifications, KEYS.workers, KEYS.totals, KEYS.minutes
         return {key for key in await engine.redis.keys() if not key.startswith(own)}
 
     before = await keys()

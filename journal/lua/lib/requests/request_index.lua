@@ -1,0 +1,144 @@
+-- An index of the answers and cancels that wait in the invocations stream, by tree of executions.
+--
+-- It lets a timer, or a later answer or cancel, wait for older ones about the same tree. It is
+-- built only when the stream has a backlog or is in the way, by a scan that all dispatchers share.
+-- Entries about trees that exist are `expedited`: dispatchers take them ahead of the submits.
+local request_index = {}
+
+local MAX_PAGE_SIZE = 256
+local MAX_ID_LENGTH = 16384
+local entries_left, bytes_left = 2000, 4 * 1024 * 1024 -- to scan in this batch
+local first, cursor, horizon -- the oldest entry; the last scanned; the time that is indexed
+
+-- The same for every id in a tree, its delays' included.
+local function tree_of(id)
+  id = string.match(id, "^Delay_(.*)") or id
+  id = string.match(id, "^(.-)%.[ogn]:") or id
+  return #id == 28 and string.match(id, "^E_(.*)") or id
+end
+
+-- An entry's id in a form that sorts as text.
+local function place_of(entry)
+  return string.format("%016d-%08d", string.match(entry, "^(%d+)-(%d+)$"))
+end
+
+function request_index.entry_at(place)
+  return string.format("%d-%d", string.match(place, "^(%d+)-(%d+)$"))
+end
+
+function request_index.time_of(entry)
+  return tonumber(string.match(entry, "^%d+"))
+end
+
+local function places_in(id, ...)
+  local tree = tree_of(id)
+  local members =
+    redis.call("ZRANGEBYLEX", keys.request_index, "[" .. tree .. " ", "(" .. tree .. "!", ...)
+  for i, member in ipairs(members) do members[i] = string.sub(member, #tree + 2) end
+  return members
+end
+
+local function exists(id)
+  return redis.call("EXISTS", keys.execution .. id) == 1 or executions.is_loaded(id)
+end
+
+local function tree_exists(id)
+  local stem = string.match(id, "^Delay_(.*)")
+  if stem then return tree_exists(stem) or tree_exists("E_" .. stem) end
+  return exists(id) or exists(string.match(id, "^(.-)%.[ogn]:") or id)
+end
+
+local function index(entry, fields)
+  local action, id
+  for i = 1, #fields, 2 do
+    bytes_left = bytes_left - #fields[i + 1]
+    if fields[i] == "action" then action = fields[i + 1] end
+    if fields[i] == "id" then id = fields[i + 1] end
+  end
+  local is_ordered = action == "stub" or action == "cancel"
+  if not (is_ordered or action == "await") then return end
+  if not id or #id > MAX_ID_LENGTH or string.find(id, "[%c ]") then return end
+  local place = place_of(entry)
+  if is_ordered then redis.call("ZADD", keys.request_index, 0, tree_of(id) .. " " .. place) end
+  if tree_exists(id) then redis.call("ZADD", keys.expedited, 0, place) end
+end
+
+local function look_at_stream()
+  if horizon then return end
+  first = (redis.call("XRANGE", keys.invocations, "-", "+", "COUNT", "1")[1] or {})[1]
+  horizon = first and request_index.time_of(first) - 1 or math.huge
+end
+
+function request_index.has_backlog()
+  look_at_stream()
+  return first ~= nil
+end
+
+-- Index the entries up to this time, as far as one batch may. Returns whether it got there.
+function request_index.scan(time)
+  look_at_stream()
+  if horizon >= time then return true end
+  if not cursor then
+    write_buffer.flush() -- so that the entries which this batch has handled are gone
+    cursor = redis.call("HGET", keys.meta, "scanned") or "0-0"
+    horizon = math.max(horizon, request_index.time_of(cursor) - 1)
+  end
+  local count, before = 4, cursor -- pages grow, as entries may be large
+  while horizon < time and entries_left > 0 and bytes_left > 0 do
+    local page = redis.call("XRANGE", keys.invocations, "(" .. cursor, "+", "COUNT", count)
+    for _, entry in ipairs(page) do index(entry[1], entry[2]) end
+    if #page > 0 then cursor = page[#page][1] end
+    horizon = #page < count and math.huge or request_index.time_of(cursor) - 1
+    entries_left = entries_left - #page
+    count = math.min(count * 4, MAX_PAGE_SIZE)
+  end
+  if cursor ~= before then redis.call("HSET", keys.meta, "scanned", cursor) end
+  return horizon >= time
+end
+
+function request_index.forget(id, entry)
+  if id and entry then redis.call("ZREM", keys.request_index, tree_of(id) .. " " .. place_of(entry)) end
+end
+
+local function oldest_place(id)
+  while true do
+    local place = places_in(id, "LIMIT", "0", "1")[1]
+    if not place then return end
+    local entry = request_index.entry_at(place)
+    if #redis.call("XRANGE", keys.invocations, entry, entry) > 0 then return place end
+    request_index.forget(id, entry) -- a producer has trimmed it
+  end
+end
+
+-- Whether every answer and cancel about this tree from before `time` has been handled.
+function request_index.are_handled(id, time)
+  look_at_stream()
+  if not first or request_index.time_of(first) >= time then return true end
+  if not request_index.scan(time) then return false end
+  local place = oldest_place(id)
+  return not place or request_index.time_of(place) >= time
+end
+
+-- Whether no older answer or cancel about the same tree waits for this request.
+function request_index.is_next(id, source)
+  if not source.invocation then return true end
+  look_at_stream()
+  if not first or first == source.invocation then return true end
+  if not request_index.scan(request_index.time_of(source.invocation)) then return false end
+  local place = oldest_place(id)
+  return not place or place >= place_of(source.invocation)
+end
+
+local is_empty
+
+-- A tree has begun, so whatever waits for it may go ahead.
+function request_index.expedite(id)
+  if is_empty == nil then is_empty = redis.call("EXISTS", keys.request_index) == 0 end
+  if is_empty and not cursor then return end
+  for _, place in ipairs(places_in(id)) do
+    redis.call("ZADD", keys.expedited, 0, place)
+    notifications.broadcast("timer")
+  end
+end
+
+return request_index

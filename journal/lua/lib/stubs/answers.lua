@@ -1,0 +1,178 @@
+-- Answers to a workflow's stubs: those that came early, and a record of those that it has had.
+--
+-- An answer that comes before its stub cannot be type-checked yet. It is kept as JSON in the hash
+-- `answers:<id>`, under the child's name or as "<set> <n>". The hash also has "<set> kept" and
+-- "<set> taken", which count those, and "<set> closed".
+local answers = { MAX_KEPT = 10000 }
+
+local PAGE_BYTES = 1024 * 1024
+local UNREAD = '{"rejected":{"code":"conflict","message":"This answer came before its stub, and '
+  .. 'the workflow closed the join set or ended without reading it."}}'
+
+-- The name by which outsiders know a member's join set.
+function answers.set_name(member)
+  local set = executions.set_of(member)
+  return string.match(set, "^n:(.*)") or string.match(set, "^o:%d+%-(.*)") or set
+end
+
+local function log(workflow, message)
+  executions.log(workflow, { cjson.encode({ level = "warn", message = message }) })
+end
+
+-- Repeats. `answered:<id>` has each answer to a join set by its digest, and by its `key` if any.
+
+local function sender_of(answer)
+  return answer.key and " " .. answer.key or answer.delivery or ""
+end
+
+-- Nothing for a new answer. Otherwise "same" if it is one answer sent again, or the refusal.
+function answers.earlier(answer)
+  local key, set = keys.answered .. answer.id, answer.join_set
+  if answer.key then
+    local digest = redis.call("HGET", key, set .. " key " .. answer.key)
+    return digest and (digest == answer.digest and "same" or "key_reused") or nil
+  end
+  local sender = redis.call("HGET", key, set .. " digest " .. answer.digest)
+  return sender and (sender == answer.delivery and "same" or "repeat") or nil
+end
+
+function answers.remember(answer)
+  local key, set = keys.answered .. answer.id, answer.join_set
+  if answer.key then redis.call("HSET", key, set .. " key " .. answer.key, answer.digest) end
+  redis.call("HSETNX", key, set .. " digest " .. answer.digest, sender_of(answer))
+end
+
+local function forget(answer)
+  if not answer.digest then return end
+  local key, set = keys.answered .. answer.id, answer.join_set
+  if answer.key then redis.call("HDEL", key, set .. " key " .. answer.key) end
+  local field = set .. " digest " .. answer.digest
+  if redis.call("HGET", key, field) == sender_of(answer) then redis.call("HDEL", key, field) end
+end
+
+-- Early answers.
+
+function answers.keep(workflow, member, name, json)
+  local key = keys.early_answers .. workflow.id
+  local field = member or name .. " " .. redis.call("HINCRBY", key, name .. " kept", 1)
+  local is_new = redis.call("HSETNX", key, field, json)
+  workflow.keeps_answers = (workflow.keeps_answers or 0) + is_new
+end
+
+-- Whether an early answer is kept for a stub that is still to come in the set of `member`.
+function answers.await_stub(workflow, member)
+  if (workflow.keeps_answers or 0) == 0 then return false end
+  local name = answers.set_name(member)
+  local found = redis.call("HMGET", keys.early_answers .. workflow.id,
+    name .. " kept", name .. " taken", executions.set_of(member) .. "_1")
+  return tonumber(found[1] or 0) > tonumber(found[2] or 0) or found[3] ~= false
+end
+
+local function take_field(key, field)
+  local json = redis.call("HGET", key, field)
+  if json then redis.call("HDEL", key, field) end
+  return json
+end
+
+-- Give a new stub the answer that was kept for it, if there is one. Until a worker has checked
+-- that answer, the workflow counts it as `unchecked`.
+function answers.attach(stub, workflow, member)
+  if not workflow.keeps_answers then return end
+  local key, name = keys.early_answers .. workflow.id, answers.set_name(member)
+  stub.answer = take_field(key, member) or nil
+  if not stub.answer then
+    local number = (redis.call("HGET", key, name .. " taken") or 0) + 1
+    stub.answer = take_field(key, name .. " " .. number) or nil
+    if not stub.answer then return end
+    redis.call("HSET", key, name .. " taken", number)
+  end
+  workflow.keeps_answers = workflow.keeps_answers - 1
+  workflow.unchecked = (workflow.unchecked or 0) + 1
+end
+
+-- Take a stub's early answer off it, and return that.
+function answers.detach(stub, workflow)
+  local json = stub.answer
+  stub.answer = nil
+  local unchecked = (workflow.unchecked or 0) - 1
+  workflow.unchecked = unchecked > 0 and unchecked or nil
+  return json
+end
+
+-- Move an early answer to the rejected entries, and tell whoever follows the results.
+function answers.reject(json, name, outcome)
+  local answer = cjson.decode(json)
+  local fields = { "action", "stub" }
+  for _, field in ipairs({ "id", "outcome", "join_set", "key" }) do
+    if answer[field] then
+      table.insert(fields, field)
+      table.insert(fields, answer[field])
+    end
+  end
+  forget(answer)
+  rejections.keep(fields, answer.invocation, outcome)
+  replies.publish(answer, answer.id, name, outcome)
+end
+
+-- Closed sets. A retry may take a closing back, so it begins a new `round` with none closed.
+
+function answers.seal(workflow, name)
+  redis.call("HSET", keys.early_answers .. workflow.id, name .. " closed", workflow.round or 1)
+  workflow.keeps_answers = workflow.keeps_answers or 0 -- so that the hash is deleted
+  if workflow.keeps_answers > 0 then workflow.has_sealed = true end
+end
+
+function answers.is_sealed(workflow, name)
+  local round = redis.call("HGET", keys.early_answers .. workflow.id, name .. " closed")
+  return tonumber(round) == (workflow.round or 1)
+end
+
+function answers.unseal(workflow)
+  if workflow.keeps_answers then workflow.round = (workflow.round or 1) + 1 end
+  workflow.has_sealed = nil
+end
+
+-- Reject a page of the answers that nothing will read: all of them once the workflow has ended,
+-- and before that those to closed sets. Returns the cursor to go on from, if any are left.
+function answers.reject_unread(workflow, cursor)
+  local key, count, bytes = keys.early_answers .. workflow.id, 0, 0
+  repeat
+    local page = redis.call("HSCAN", key, cursor, "COUNT", 10)
+    cursor = page[1]
+    for i = 1, #page[2], 2 do
+      local field, json = page[2][i], page[2][i + 1]
+      bytes = bytes + #json + 1000
+      local is_unread = string.sub(json, 1, 1) == "{" and (workflow.state == "finished"
+        or answers.is_sealed(workflow, string.match(field, "^(%S+) ") or answers.set_name(field)))
+      if is_unread and redis.call("HDEL", key, field) == 1 then
+        answers.reject(json, workflow.name, UNREAD)
+        count = count + 1
+      end
+    end
+  until cursor == "0" or bytes > PAGE_BYTES
+  workflow.keeps_answers = (workflow.keeps_answers or 0) - count
+  if count > 0 then
+    log(workflow, "Answers that came early will never be read, and are now among the rejected "
+      .. "entries (" .. count .. ").")
+  end
+  if cursor ~= "0" then return cursor end
+  if workflow.state == "finished" then
+    redis.call("UNLINK", key)
+    workflow.keeps_answers = nil
+  end
+end
+
+function answers.sweep(workflow, cursor)
+  workflow.has_sealed = nil
+  cursor = answers.reject_unread(workflow, cursor or "0")
+  if cursor then follow_ups.add("answers", workflow.id, cursor) end
+end
+
+-- The workflow has ended. If it failed, a retry may still read its early answers.
+function answers.conclude(workflow)
+  if workflow.outcome == "ok" or workflow.keeps_answers <= 0 then return answers.sweep(workflow) end
+  log(workflow, "Answers that came early have not been read, and are kept for a retry ("
+    .. workflow.keeps_answers .. ").")
+end
+
+return answers
