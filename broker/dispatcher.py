@@ -12,7 +12,7 @@ from broker.schedules.scheduler import Scheduler
 from broker.types import offloading
 from journal.errors import TransitionFailed
 from journal.journal import Journal
-from journal.model.transitions import ClaimExpedited, RejectEntry, Requester, Verdict
+from journal.model.transitions import ClaimExpedited, CreateVerdict, RejectEntry, Requester
 from journal.redis.invocations import Entry
 from stele_core.logs import log
 from stele_core.tasks import running
@@ -75,7 +75,7 @@ class Dispatcher:
         while await expedited.wait():
             expedited.clear()
             while (verdict := await self._journal.send(ClaimExpedited(stream.consumer))) != "done":
-                entries = [] if verdict == "more" else await stream.fetch(verdict["entries"])
+                entries = [] if verdict == "more" else await stream.fetch(verdict.entries)
                 await asyncio.gather(
                     *(self._handle(it, stream.consumer, execution_service) for it in entries)
                 )
@@ -101,7 +101,7 @@ class Dispatcher:
     async def _submit(self, entries: list[Entry], consumer: str) -> list[Entry]:
         """Nearly every entry is a valid `submit`, and costs no task. Returns the other actions."""
         await self._registry.current()
-        sent: list[tuple[Entry, asyncio.Future[Verdict] | None]] = []
+        sent: list[tuple[Entry, asyncio.Future[CreateVerdict] | None]] = []
         actions = []
         for entry in entries:
             try:
@@ -150,7 +150,7 @@ class Dispatcher:
                 return None
 
 
-def _settled(verdict: asyncio.Future[Verdict] | None) -> bool:
+def _settled(verdict: asyncio.Future[CreateVerdict] | None) -> bool:
     if verdict is None or verdict.exception():
         return False
     return verdict.result() in ("created", "exists", "taken")

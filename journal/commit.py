@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 from time import monotonic, time
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -16,7 +16,8 @@ from redis.exceptions import NoScriptError, ResponseError
 from journal.errors import ClaimedShards, NewerFormat, OlderFormat, OtherShards, TransitionFailed
 from journal.model.events import name_of
 from journal.model.keys import FORMAT, Keys
-from journal.model.transitions import LEASE_SECONDS, Lease, Offer, Transition, Verdict
+from journal.model.transitions import LEASE_SECONDS, Lease, Offer, Transition
+from journal.model.verdicts import decode_verdict
 from journal.redis.script import Script
 from journal.redis.server import RedisServer
 from stele_core.errors import SteleError
@@ -61,7 +62,8 @@ class _Reply(Struct):
 
 
 _LEASE_MS = int(LEASE_SECONDS * 1000)
-_Queued = tuple[bytes, Transition, asyncio.Future[Verdict] | None]
+Verdict = TypeVar("Verdict")
+_Queued = tuple[bytes, Transition[object], asyncio.Future[Any] | None]
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.json.Decoder(_Reply).decode
 
@@ -75,7 +77,7 @@ class Committer:
         self.lease_receiver: LeaseReceiver | None = None
         self.stopped_at: int | None = None  # in place of Redis's time, for stele.testing
         # Without these, meeting another format ends `run` with an error.
-        self.on_older_format: Callable[[list[Transition]], Awaitable[bool]] | None = None
+        self.on_older_format: Callable[[list[Transition[object]]], Awaitable[bool]] | None = None
         self.on_newer_format: Callable[[NewerFormat], None] | None = None
         self._migrating = migrating
         self._server, self._keys, self._script = server, keys, Script(keys)
@@ -94,14 +96,14 @@ class Committer:
         """Redis's time in milliseconds, going by the last reply."""
         return int((monotonic() + self._clock_offset) * 1000)
 
-    def send(self, step: Transition, *, first: bool = False) -> asyncio.Future[Verdict]:
+    def send(self, step: Transition[Verdict], *, first: bool = False) -> asyncio.Future[Verdict]:
         """Queue a step. The future has its verdict once that is durable."""
         verdict: asyncio.Future[Verdict] = self._loop.create_future()
         (self._queue.appendleft if first else self._queue.append)((_encode(step), step, verdict))
         self.poke()
         return verdict
 
-    def post(self, step: Transition) -> None:
+    def post(self, step: Transition[object]) -> None:
         """Queue a step whose verdict nobody needs."""
         self._queue.append((_encode(step), step, None))
         self.poke()
@@ -122,7 +124,7 @@ class Committer:
             if self._queue or self._granted >= WAVE:  # there may be more where those came from
                 self.poke()
 
-    async def send_alone(self, step: Transition) -> Verdict:
+    async def send_alone(self, step: Transition[Verdict]) -> Verdict:
         """Commit one step, on a committer that is not running."""
         verdict = self.send(step)
         await self._commit()
@@ -183,7 +185,7 @@ class Committer:
         if not doubtful:  # a stored reply has an old time in it
             self._clock_offset = (reply.now + 0.5) / 1000 - now
         self._granted = len(reply.leases)
-        answered: Iterable[tuple[_Queued, Verdict]] = zip(batch, reply.verdicts, strict=True)
+        answered: Iterable[tuple[_Queued, Any]] = zip(batch, reply.verdicts, strict=True)
         if reply.newer_format is None:
             self.revision = reply.revision
         else:
@@ -194,7 +196,10 @@ class Committer:
             if type(verdict) is dict and "error" in verdict:
                 self._fail(step, future, verdict["error"])
             elif future is not None and not future.cancelled():
-                future.set_result(verdict)
+                try:
+                    future.set_result(decode_verdict(step, verdict))
+                except (msgspec.DecodeError, RecursionError) as error:
+                    self._fail(step, future, f"its verdict is not of the declared type: {error}")
         if self.lease_receiver:
             self.lease_receiver.take(reply.leases, reply.look, doubtful)
 
@@ -216,7 +221,9 @@ class Committer:
             raise error
         self.on_newer_format(error)
 
-    def _fail(self, step: Transition, future: asyncio.Future[Verdict] | None, cause: str) -> None:
+    def _fail(
+        self, step: Transition[object], future: asyncio.Future[Any] | None, cause: str
+    ) -> None:
         error = TransitionFailed(name_of(step), self._script.locate(cause))
         if future is None or future.cancelled():
             log.error(error.message, execution=getattr(step, "id", None))

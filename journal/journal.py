@@ -97,7 +97,7 @@ class Journal(Committer):
         """Bring every shard to the current format. Older processes are waited for, or an error."""
         await migration.migrate(self._servers, wait)
 
-    async def _migrate_for(self, steps: list[Transition]) -> bool:
+    async def _migrate_for(self, steps: list[Transition[object]]) -> bool:
         """Migrate for these steps, unless they only read. Returns whether it did."""
         if steps and all(migration.only_reads(step) for step in steps):
             return False

@@ -246,7 +246,7 @@ class Worker:
             shard.post(Heartbeat(msgspec.json.encode(report).decode()))
         for verdict in await asyncio.gather(*renewals):
             if verdict != "renewed":
-                self._look_at(verdict["look"])
+                self._look_at(verdict.ids)
 
     async def _follow_catalog(self) -> None:
         while await self._catalog_changed.wait():

@@ -38,8 +38,6 @@ _REFUSALS = {
     "wrong_owner": ("TASK_WRONG_OWNER", "The task has passed on, and is held under another lock."),
 }
 _REFUSALS["lease_lost"] = _REFUSALS["lapsed"]
-_decode_tasks = msgspec.json.Decoder(list[LockedTask]).decode
-_decode_task = msgspec.json.Decoder(LockedTask).decode
 
 
 def task_id(execution: str) -> str:
@@ -105,7 +103,7 @@ class ExternalTasks:
         step = LockTasks(worker, wanted, min(most, MAX_AT_ONCE), lock_ms)
         self._turns.rotate()
         for shard in list(self._turns):
-            if tasks := _decode_tasks((await shard.send(step))["tasks"]):
+            if tasks := await shard.send(step):
                 return tasks
         return []
 
@@ -120,7 +118,7 @@ class ExternalTasks:
         step = ExtendLock(id, worker, token, lock_ms)
         if isinstance(verdict := await self._journal.of(id).send(step), str):
             raise Rejection(*_REFUSALS[verdict])
-        return _decode_task(verdict["task"])
+        return verdict
 
     async def complete(self, task: LockedTask, submitted: bytes | Raw) -> None:
         """`submitted` is a JSON object. A result that does not fit leaves the task locked."""

@@ -22,7 +22,7 @@ async def resend_rejected(journal: Journal, shard: int, entry: str) -> None:
 
 async def drop_rejected(journal: Journal, shard: int, entry: str) -> None:
     verdict = await journal.shards[shard].send(DropRejected(entry))
-    if not verdict["dropped"]:
+    if not verdict.dropped:
         raise Rejection("unknown_execution", _GONE)
 
 
@@ -34,6 +34,6 @@ async def drop_all_rejected(journal: Journal, through: str | None = None) -> int
         more = True
         while more:
             verdict = await shard.send(step)
-            dropped += verdict["dropped"]
-            more = verdict["more"]
+            dropped += verdict.dropped
+            more = verdict.more
     return dropped

@@ -12,18 +12,22 @@ from broker.executions.outcomes import check_answer
 from broker.executions.rejection import Rejection
 from broker.executions.requests import Invocation
 from broker.types import offloading
+from journal.commit import Verdict
 from journal.journal import Journal
 from journal.model.transitions import (
     Acknowledge,
     AnswerStub,
+    AnswerVerdict,
     AwaitOutcome,
     Cancel,
+    CancelVerdict,
     Create,
+    CreateVerdict,
     NewExecution,
     Pause,
     Requester,
+    StubFunction,
     Transition,
-    Verdict,
 )
 from journal.read.queries import Execution, Queries
 from journal.redis.memory import FULL
@@ -134,7 +138,7 @@ class ExecutionService:
             if (verdict := await self.create(step)) != "stale":
                 return step.new.id, verdict == "created"
 
-    async def create(self, step: Create) -> Verdict:
+    async def create(self, step: Create) -> CreateVerdict:
         shard = self._shard(step.new.id, step.source)
         if step.source.invocation is None and await shard.room.is_full():
             raise Rejection("no_room", FULL)  # an entry of the stream waits there instead
@@ -149,17 +153,17 @@ class ExecutionService:
     async def watch(self, id: str, source: Requester) -> None:
         await self._send(id, AwaitOutcome(id, source))
 
-    async def cancel(self, id: str, source: Requester, force: bool = False) -> str:
+    async def cancel(self, id: str, source: Requester, force: bool = False) -> CancelVerdict:
         if not (delays := ids.find_delay(id)):
-            return str(await self._send(id, Cancel(id, id, source, force=force)))
+            return await self._send(id, Cancel(id, id, source, force=force))
         found = await self._journal.read.executions([workflow for workflow, _ in delays])
         workflow, member = (found[0].id if found else delays[0][0]), delays[0][1]
         if source.invocation is None or not found or self._journal.of(workflow) is self._journal:
-            return str(await self._send(id, Cancel(workflow, id, source, member), workflow))
+            return await self._send(id, Cancel(workflow, id, source, member), workflow)
         # Its sender could not tell from the delay's id which shard has the workflow.
         verdict = await self._send(id, Cancel(workflow, id, Requester(), member), workflow)
         await self._journal.send(Acknowledge(id, found[0].name, source))
-        return str(verdict)
+        return verdict
 
     async def stub(
         self,
@@ -169,7 +173,7 @@ class ExecutionService:
         source: Requester,
         key: str | None = None,
         delivery: str | None = None,
-    ) -> str:
+    ) -> AnswerVerdict:
         """Returns "answered", "kept" for an answer that came before its stub, or "repeated".
 
         Equal answers to a join set count twice only if each has its own `key`. A client that may
@@ -191,17 +195,19 @@ class ExecutionService:
             step = AnswerStub(id, shape.json, source, join_set, key=key, delivery=delivery)
             if join_set is not None:
                 step.digest = await offloading.check(size, _digest, shape.json)
-            while isinstance(verdict := await self._send(id, step), dict):
-                function = await self._registry.function(verdict["name"], verdict["version"])
+            while isinstance(verdict := await self._send(id, step), StubFunction):
+                function = await self._registry.function(verdict.name, verdict.version)
                 step.name, step.version = function.name, function.version
                 step.result = await offloading.check(size, check_answer, function, answer, settings)
-            return str(verdict)
+            return verdict
 
     async def pause(self, id: str, paused: bool) -> None:
         if await self._send(id, Pause(id, paused)) == "cancelling":
             raise Rejection("conflict", f"{quote(id, 400)} is being cancelled.")
 
-    async def _send(self, id: str, step: Transition, workflow: str | None = None) -> Verdict:
+    async def _send(
+        self, id: str, step: Transition[Verdict], workflow: str | None = None
+    ) -> Verdict:
         """`workflow` is given if `id` names one of its delays."""
         shard = self._shard(workflow or id, getattr(step, "source", None))
         while (verdict := await shard.send(step)) == "again":

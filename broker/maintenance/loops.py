@@ -11,8 +11,10 @@ from journal.journal import Journal
 from journal.model.transitions import (
     FireTimers,
     FollowUp,
+    Progress,
     PurgeExpired,
     ReclaimLeases,
+    TimerStatus,
     Transition,
     TrimExpired,
 )
@@ -37,12 +39,12 @@ class Maintenance:
         while True:
             self._timer_set.clear()
             verdict = await self._journal.send(FireTimers())
-            found = {} if verdict == "none" else verdict
-            if found.get("overtake"):
+            status = TimerStatus() if verdict == "none" else verdict
+            if status.overtake:
                 self.expedited.set()
-            if found.get("follow_up"):
+            if status.follow_up:
                 self._follow_ups_wait.set()
-            wait = found["wait_ms"] / 1000 if "wait_ms" in found else PULSE_SECONDS
+            wait = PULSE_SECONDS if status.wait_ms is None else status.wait_ms / 1000
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(min(wait, PULSE_SECONDS)):
                     await self._timer_set.wait()
@@ -72,7 +74,7 @@ class Maintenance:
                 await collector.sweep()
 
     async def _repeat(
-        self, step: Callable[[Settings], Transition], seconds: float, first: bool = False
+        self, step: Callable[[Settings], Transition[Progress]], seconds: float, first: bool = False
     ) -> None:
         while True:
             settings = (await self._registry.current()).settings

@@ -63,9 +63,10 @@ class Scheduler:
             step.expires = step.next
         await self._until(second)
         verdicts = await asyncio.gather(*(self._journal.send(step) for step in steps))
-        if "stale" in verdicts:
+        fired = [verdict for verdict in verdicts if verdict != "stale"]
+        if len(fired) < len(steps):
             return await self.fire(max(second, self._journal.now() // 1000 * 1000), again=True)
-        nexts = [(step.name, it.get("next")) for step, it in zip(steps, verdicts, strict=True)]
+        nexts = [(step.name, tick.next) for step, tick in zip(steps, fired, strict=True)]
         if held:
             await store.replace(held, [self._held(name, due) for name, due in nexts if due])
         return None

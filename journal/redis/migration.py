@@ -1,7 +1,7 @@
 """Migrates stored data to the current format, once no process of an older Stele is using it."""
 
 import asyncio
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import msgspec
 
@@ -21,8 +21,8 @@ SILENT_POLLS = 10
 SILENT_POLLS_FOR_WORKER = 20  # a lease period, as it may still be running something
 
 
-class Migrate(Transition):
-    """-> done | in_use"""
+class Migrate(Transition[Literal["done", "in_use"]]):
+    """Migrates one shard to the current format, unless an older process still uses it."""
 
     last_heartbeat: int  # the latest that the sender has seen from an older process
 
@@ -44,7 +44,7 @@ def check_supported(format: int, is_half_migrated: bool) -> None:
         )
 
 
-def only_reads(step: Transition) -> bool:
+def only_reads(step: Transition[object]) -> bool:
     """Whether a step is one that a command sends although it changes nothing for its user."""
     copies_catalog = isinstance(step, PublishCatalog) and step.becomes is not None
     return copies_catalog or isinstance(step, AwaitOutcome)

@@ -3,8 +3,9 @@
 import asyncio
 from collections.abc import Callable
 
+from journal.commit import Verdict
 from journal.journal import Journal
-from journal.model.transitions import Transition, Verdict
+from journal.model.transitions import Transition
 from journal.read.queries import Queries
 from journal.redis.server import RedisServer
 
@@ -29,10 +30,10 @@ class StoppedJournal(Journal):
     def now(self) -> int:
         return self.stopped_at
 
-    def send(self, step: Transition, *, first: bool = False) -> asyncio.Future[Verdict]:
+    def send(self, step: Transition[Verdict], *, first: bool = False) -> asyncio.Future[Verdict]:
         self.steps += 1
         return super().send(step, first=first)
 
-    def post(self, step: Transition) -> None:
+    def post(self, step: Transition[object]) -> None:
         self.steps += 1
         super().post(step)

@@ -11,6 +11,7 @@ from journal.model.events import Outcome
 from journal.model.keys import FORMAT, GROUP
 from journal.model.transitions import (
     Append,
+    ChangedLeases,
     Create,
     EndAttempt,
     FireTimers,
@@ -42,7 +43,7 @@ async def test_a_slow_worker_cannot_overwrite_its_successor(engine, fake_worker)
     assert (successor.attempt, successor.deaths) == (2, 1)
 
     send = engine.journal.send
-    assert await send(RenewLeases([("run", slow["token"], 0)])) == {"look": ["run"]}
+    assert await send(RenewLeases([("run", slow["token"], 0)])) == ChangedLeases(["run"])
     assert await send(EndAttempt(**slow, result=Outcome("ok", '{"ok":"stale"}'))) == "lease_lost"
     assert await send(EndAttempt(id="run", token=successor.token, result=OK)) == "finished"
     assert await engine.outcome() == {"ok": 1}
@@ -210,4 +211,4 @@ async def test_a_pause_holds_back_the_next_poll_even_in_the_same_batch(engine):
         journal.send(PublishCatalog(0, put={"limits": {"f": '{"paused":true}'}})),
         journal.send(poll),
     )
-    assert before != after == {"tasks": "[]"}
+    assert before != after == []

@@ -12,7 +12,7 @@ from broker.executions.outcomes import AttemptResult
 from broker.executions.rejection import Rejection
 from broker.types import offloading
 from journal.model.events import Submitted, to_text
-from journal.model.transitions import Append, CancelMember, Effect, Lease, StartChild
+from journal.model.transitions import Append, AppendVerdict, CancelMember, Effect, Lease, StartChild
 from journal.redis.memory import FULL
 from stele_core import ids
 from workers.context import WorkerContext
@@ -112,7 +112,7 @@ def _number_of(member: str) -> int:
     return int(member.removeprefix("o:").partition("-")[0])
 
 
-def _refusal(verdict: object) -> Rejection:
+def _refusal(verdict: AppendVerdict) -> Rejection:
     """Why Redis did not start a child."""
     if verdict == "no_room":
         return Rejection("no_room", FULL)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from journal.journal import Journal
 from journal.model.events import Closing, CommandEvent, DropsLogged, Event, Finished, to_text
-from journal.model.transitions import Append, CodeVersion, Effect, Lease, Verdict
+from journal.model.transitions import Append, AppendVerdict, CodeVersion, Effect, Lease
 from journal.read.queries import History
 from workers.hosts.execution_log import ExecutionLog
 from workers.replay.history_cursor import Output
@@ -32,7 +32,7 @@ class HistoryWriter:
         self._logs: list[str] = []
         self._backlog: Iterable[Output] = ()
         self._items = self._bytes = 0  # since we last waited for a commit
-        self._in_flight: asyncio.Future[Verdict] | None = None
+        self._in_flight: asyncio.Future[AppendVerdict] | None = None
         self._waits_on: str | None = None
         self._dropped = _unmentioned_drops(history.events)
 

@@ -7,7 +7,6 @@ from msgspec import Raw
 
 from journal.model.events import Outcome
 from journal.model.transitions import EndAttempt, Lease, PollLease, ReleaseLease
-from journal.read.queries import decode_responses
 from sandbox.engine.memory_budget import Claim, OverBudget, current_claim
 from sandbox.engine.resources import is_shortage
 from stele_core import ids
@@ -140,7 +139,7 @@ class Run:
             if verdict == "behind":
                 responses = await journal.read.responses(lease.id, self.fetched)
             else:
-                responses = decode_responses(verdict["responses"])
+                responses = verdict
             self.fetched += len(responses)
             for response in responses if not self.over else ():
                 self.deliver(response.member, response.outcome)

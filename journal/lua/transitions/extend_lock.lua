@@ -8,4 +8,4 @@ if execution.state ~= "running" then return execution.lapsed_on == step.worker a
 if execution.worker ~= step.worker or (step.lock and step.lock ~= execution.token) then return "wrong_owner" end
 
 if step.lock_ms then locks.set(execution, step.lock_ms) end
-return { task = locks.describe(execution) }
+return { json = locks.describe(execution) }

@@ -31,4 +31,4 @@ function recipient.take(id)
 end
 
 queues.hand_over_oldest("external", recipient)
-return { tasks = "[" .. table.concat(tasks, ",") .. "]" }
+return { json = "[" .. table.concat(tasks, ",") .. "]" }

@@ -22,4 +22,4 @@ while step.fetched + #responses < length and (batch.looked_bytes or 0) < BATCH_B
   end
 end
 if step.fetched + #responses < length then notifications.notify_holder(execution) end
-return { responses = "[" .. table.concat(responses, ",") .. "]" }
+return { json = "[" .. table.concat(responses, ",") .. "]" }

@@ -9,4 +9,4 @@ for _, held in ipairs(step.leases or {}) do
     look[#look + 1] = id
   end
 end
-return #look > 0 and { look = look } or "renewed"
+return #look > 0 and { ids = look } or "renewed"

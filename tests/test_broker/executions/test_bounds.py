@@ -225,7 +225,7 @@ async def test_many_readers_of_a_large_outcome_are_answered_in_pages(engine):
     large = type(OK)("ok", json.dumps({"ok": "x" * 200_000}))
     await engine.journal.send(EndAttempt(**held, result=large))
     assert len(await engine.redis.keys(KEYS.reply + "*")) == 5
-    assert (await engine.journal.send(FireTimers()))["follow_up"]
+    assert (await engine.journal.send(FireTimers())).follow_up
     while await engine.journal.send(FollowUp()) == "more":
         pass
     assert len(await engine.redis.keys(KEYS.reply + "*")) == 40

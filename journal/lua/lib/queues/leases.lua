@@ -2,7 +2,6 @@
 local leases = { MS = batch.lease_ms, granted = {} }
 
 local MAX_BYTES = 8 * 1024 * 1024 -- of parameters, in one batch's reply
-local NULL = cjson.null
 local DEADLINE = digits(clock.now + leases.MS)
 
 -- Whether a lease was granted before its holder found that Redis had restarted or failed over.
@@ -94,12 +93,13 @@ function leases.recipient(offer)
     local unstarted = execution.kind ~= "activity"
       and (execution.first_event ~= nil or redis.call("LLEN", keys.history .. id) == 1)
     local attempt = (execution.attempt or 0) + 1 -- counted as it starts, so that a crash counts too
-    -- As the class Lease has it.
-    local rest = (execution.deaths or execution.cancel or execution.answer)
-      and cjson.encode({ execution.deaths or 0, execution.cancel or NULL, execution.answer })
-    local granted = "[" .. created .. "," .. cjson.encode(id) .. ',"' .. token
-      .. '","' .. execution.kind .. '","' .. execution.version .. '",' .. digits(attempt)
-      .. (unstarted and ",true" or ",false") .. (rest and "," .. string.sub(rest, 2) or "]")
+    -- The fields of the class Lease. `created` is already JSON, and must not be encoded again.
+    local fields = cjson.encode({
+      id = id, token = token, kind = execution.kind, version = execution.version,
+      attempt = attempt, unstarted = unstarted or nil, deaths = execution.deaths,
+      cancel = execution.cancel, answer = execution.answer,
+    })
+    local granted = '{"created":' .. created .. "," .. string.sub(fields, 2)
     if not flow_control.has_begun(execution) then permits.take(execution) end
     execution.state, execution.token, execution.attempt = "running", token, attempt
     leases.extend(execution)

@@ -1,0 +1,61 @@
+"""What an `Append` can do besides storing events."""
+
+from journal.model.events import Outcome
+from journal.model.transitions.base import (
+    LuaTable,
+    NewExecution,
+    snake_case,
+)
+
+
+class _Effect(LuaTable, tag_field="effect", tag=snake_case):
+    """Something that an `Append` does in the same commit as its events."""
+
+
+class StartChild(_Effect):
+    """Create a child execution."""
+
+    new: NewExecution
+
+
+class StartTimer(_Effect):
+    """Set the timer of a delay."""
+
+    member: str
+    due: int
+
+
+class CancelMember(_Effect):
+    """Cancel a member, if it is unfinished and may be cancelled."""
+
+    member: str
+
+
+class StartRoot(_Effect):
+    """Create a top-level execution, and say in a response for `member` whether that worked."""
+
+    member: str
+    new: NewExecution
+
+
+class GiveAnswer(_Effect):
+    """Answer a stub, and say in a response for `member` whether that worked."""
+
+    member: str
+    id: str
+    result: Outcome
+
+
+class SealJoinSet(_Effect):
+    """Refuse answers to a join set that has been closed, in place of keeping them."""
+
+    name: str
+
+
+class ReopenChild(_Effect):
+    """Run a failed child again."""
+
+    member: str
+
+
+Effect = StartChild | StartTimer | CancelMember | ReopenChild | SealJoinSet | StartRoot | GiveAnswer
