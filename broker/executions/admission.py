@@ -135,8 +135,8 @@ def check_id(id: str) -> None:
     if ids.is_derived(id):
         raise Rejection(
             "invalid_request",
-            f"The id {quote(id)} is shaped like a child's or a delay's. Choose one that does not "
-            "start with Delay_, and whose last dot is not followed by o:, g: or n:.",
+            f"The id {quote(id)} is shaped like a child's or a delay's. Choose one that "
+            f"{ids.TOP_LEVEL_RULE}.",
         )
 
 

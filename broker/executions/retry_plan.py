@@ -138,7 +138,7 @@ class _FailedRun:
         self._joined = {event.member for event in kept if isinstance(event, ev.Joined)}
 
         # A direct call's error was met if any step came after it.
-        self._met = {m for m in self.failed if m[0] == "o" and starts[m] is not events[last]}
+        self._met = {m for m in self.failed if ids.is_one_off(m) and starts[m] is not events[last]}
         self._met |= self.failed & self._joined
         unmet = self.failed - self._met
         closed = {event.set for event in kept if isinstance(event, ev.Closed)}
@@ -146,7 +146,7 @@ class _FailedRun:
 
         # The errors that the code was handed after its last step, or was about to be.
         self._final = {event.member for event in events[self.keep :] if type(event) is ev.Joined}
-        self._final |= {member for member in unmet if member[0] == "o"}
+        self._final |= {member for member in unmet if ids.is_one_off(member)}
         self._passed_over = _passed_over(kept)
         self._lost = _lost_to_a_timer(events[: last + 1], self.failed)
 
@@ -211,7 +211,11 @@ class _FailedRun:
 
 def _before_the_error(events: list[ev.Event], last: int, failed: set[str]) -> int | None:
     """How many events come before the first error that the code met after its last step."""
-    if isinstance(step := events[last], Start) and step.member[0] == "o" and step.member in failed:
+    if (
+        isinstance(step := events[last], Start)
+        and ids.is_one_off(step.member)
+        and step.member in failed
+    ):
         return last + 1
     for index in range(last + 1, len(events)):
         event = events[index]

@@ -180,7 +180,7 @@ class ExecutionService:
         send one call's answer again gives it a `delivery`, and is then acknowledged again.
         """
         if join_set is not None:
-            join_set = join_set.removeprefix("n:")
+            join_set = ids.set_name(join_set)
             if not ids.is_printable(join_set):
                 raise Rejection("invalid_request", f"{quote(join_set)} is not a join set's name.")
         for name, text in ("key", key), ("delivery", delivery):

@@ -8,6 +8,7 @@ import msgspec
 
 from sandbox.component.requests import Asking, HostError, Table, ask, err, methods, ok, served
 from sandbox.types import Type
+from stele_core import ids
 
 Response = dict[str, Any]
 
@@ -327,7 +328,7 @@ def _stub_error(refused: HostError) -> object:
 
 
 def _malformed(child: Any) -> object:
-    if re.search(r"\.[ogn]:", child["id"]):
+    if ids.mentions_join_set(child["id"]):
         return None
     return {"execution_id_parsing_error": "That is not the id of a workflow's child."}
 

@@ -12,6 +12,7 @@ from scripts import peer
 from scripts.bench_run.harness import MIB, connect, cpu_seconds, require, stele, timed
 from stele import AsyncClient
 from stele.client.channel import find_url
+from stele_core import ids
 
 
 def checked(client, op, first, n):
@@ -55,7 +56,8 @@ def replay(client, _worker):
 
     async def measure():
         async with open_journal(find_url(None)) as journal:
-            while not await journal.read.execution(f"long.o:{steps + 1}-ask_1"):
+            question = ids.child_member(ids.one_off_set(steps + 1, "ask"), 1)
+            while not await journal.read.execution(ids.child_id("long", question)):
                 await asyncio.sleep(0.1)
             await journal.send(Pause("long", True))
             client.stub("long", {"ok": ""}, join_set="ask")

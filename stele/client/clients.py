@@ -4,7 +4,6 @@ import asyncio
 import os
 import secrets
 import threading
-import time
 import weakref
 from collections.abc import Coroutine, Iterable
 from typing import Any, Self, TypeVar
@@ -21,13 +20,12 @@ from stele.client.arguments import (
 from stele.client.channel import Channels, PendingRequest, find_url
 from stele.errors import Failed, Rejected
 from stele_core.exact_json import encode
+from stele_core.ids import generate_many
 
 T = TypeVar("T")
 Outcome = dict[str, Any]
 
 MAX_REMEMBERED_CALLS = 100
-
-_CROCKFORD = b"0123456789ABCDEFGHJKMNPQRSTVWXYZ"
 
 
 class AsyncExecution:
@@ -295,7 +293,7 @@ def _submissions(
         shared += "at", encode_time(at)
     encoded = [() if item is None else ("params", encode_params(item)) for item in params]
     # Chosen before the first send, so that sending again is safe.
-    chosen = _new_ids(len(encoded)) if ids is None else [check_text(id, "id") for id in ids]
+    chosen = generate_many(len(encoded)) if ids is None else [check_text(id, "id") for id in ids]
     if len(chosen) != len(encoded):
         raise ValueError(f"ids has {len(chosen)} items, and params has {len(encoded)}.")
     return [
@@ -319,11 +317,3 @@ def _value(id: str, outcome: Outcome) -> Any:
     if "ok" in outcome:
         return outcome["ok"]
     raise Rejected(**outcome["rejected"]) if "rejected" in outcome else Failed(id, outcome)
-
-
-def _new_ids(count: int) -> list[str]:
-    """`E_` and a ULID each."""
-    now = time.time_ns() // 1_000_000
-    stamp = bytes(_CROCKFORD[now >> shift & 31] for shift in range(45, -1, -5)).decode()
-    entropy = os.urandom(16 * count).translate(_CROCKFORD * 8).decode()
-    return [f"E_{stamp}{entropy[at : at + 16]}" for at in range(0, len(entropy), 16)]

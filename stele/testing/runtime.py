@@ -31,7 +31,7 @@ from stele.testing.context import MockingContext
 from stele.testing.errors import Unfinished
 from stele.testing.mocks import Mocks, ending_of
 from stele.testing.waits import Wait, describe, waits_of
-from stele.views.steps import Steps, given_name
+from stele.views.steps import Steps
 from stele_core import ids
 from stele_core.tasks import running
 from stele_core.text import moment, quote
@@ -94,7 +94,7 @@ class EngineRuntime:
             return
         workflow, member = ids.parent_of(x.id) or (x.id, "")
         join_set = ids.set_of(member)
-        if x.kind != "stub" or not join_set.startswith("n:"):
+        if x.kind != "stub" or not ids.is_named(join_set):
             message = (
                 f"A key is for a stub in a named join set, and {x.id} is not one. Leave it out."
             )
@@ -234,5 +234,8 @@ def _aliases(x: Execution) -> set[str]:
     aliases = {x.id, *names.spellings(x.name)}
     if parent := ids.parent_of(x.id):
         join_set = ids.set_of(parent[1])
-        aliases.add(join_set[2:] if join_set.startswith("g:") else given_name(join_set))
+        if ids.is_numbered(join_set):
+            aliases.add(str(ids.set_number(join_set)))
+        else:
+            aliases.add(ids.given_name(join_set))
     return aliases

@@ -39,7 +39,7 @@ def function(function: Function, paused: bool = False) -> View:
 
 def execution(x: Execution) -> View:
     view: View = {"id": x.id, "function": x.name, "kind": x.kind, "state": x.phase}
-    if x.state in ("blocked", "running") and x.waits_on not in (None, "effect"):
+    if x.state in ("blocked", "running") and x.waits_on not in (None, ids.EFFECTS_SET):
         view["waits_on"] = x.waits_on
     if x.state == "scheduled" and x.due is not None:
         view["due"] = moment(x.due)
@@ -56,7 +56,7 @@ def execution(x: Execution) -> View:
 
 def timeline(id: str, history: History) -> list[View]:
     """The events, with each response in its place among them."""
-    responses = deque(r for r in history.responses if ids.set_of(r.member) != "effect")
+    responses = deque(r for r in history.responses if ids.set_of(r.member) != ids.EFFECTS_SET)
     owed = Counter[str]()  # a member that a retry reopens responds once more
     views = []
     for position, event in enumerate(history.events, 1):

@@ -78,9 +78,3 @@ async def children(read: Queries, id: str) -> list[str]:
 
 def is_ok(response: Response) -> bool:
     return bytes(memoryview(response.outcome)[:5]) == b'{"ok"'
-
-
-def given_name(join_set: str) -> str:
-    """What the workflow's code called it, or nothing if it is only numbered."""
-    kind, _, name = join_set.partition(":")
-    return name if kind == "n" else name.partition("-")[2]

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import re
 import weakref
 from time import monotonic
 from typing import Any
@@ -15,6 +14,7 @@ from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 from redis.retry import Retry as BlockingRetry
 
+from stele_core import ids
 from stele_core.redis.primaries import Node, PrimaryInDoubt, Sentinels, confirm_in_cluster
 
 MAX_SHARDS = 64
@@ -24,7 +24,6 @@ MOVE_SECONDS = 30.0  # that even an impatient caller waits for a failover or a s
 ASK_SECONDS = 1.5  # for a sentinel's or another node's answer, while a commit waits
 SETTLE_SECONDS = 5.0  # after a failover, in which broken connections are put down to it
 
-_DERIVED = re.compile(r"(.+?)(?:\.[ogn]:[^.]*)+")
 # We read replies as Redis sends them.
 _FIXED: dict[str, Any] = {"protocol": 2, "decode_responses": False}
 _OPTIONS: dict[str, Any] = {"socket_timeout": SOCKET_SECONDS, "socket_connect_timeout": 3}
@@ -45,12 +44,10 @@ def tag_of(shard: int) -> str:
 
 
 def shard_of(id: str, shards: int) -> int:
-    """A child or a delay is where the top of its tree is."""
+    """Return the shard that stores an execution or a delay. A whole tree shares one shard."""
     if shards == 1:
         return 0
-    if derived := _DERIVED.fullmatch(id):
-        id = re.sub(r"^Delay_(?=[0-9A-Z]{26}$)", "E_", derived[1]).removeprefix("Delay_")
-    return crc32(id.encode()) % shards
+    return crc32(ids.root_of(id).encode()) % shards
 
 
 class Address:

@@ -111,7 +111,8 @@ class WebhookHost:
 
     async def _call(self, call: Call) -> dict[str, Any]:
         self._children += 1
-        id = f"{self._request.id}.o:{self._children}_1"
+        member = ids.child_member(ids.one_off_set(self._children), 1)
+        id = ids.child_id(self._request.id, member)
         await self._create(
             id, call.params, lambda world: world.child(id, call.function, call.params)
         )

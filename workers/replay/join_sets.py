@@ -1,7 +1,5 @@
 """A workflow's join sets: their ids, their members and the responses that have arrived."""
 
-import functools
-import re
 from collections import deque
 from collections.abc import Iterator
 
@@ -10,16 +8,7 @@ from msgspec import Raw
 from journal.model.events import Kind
 from stele_core import ids
 
-NAME = re.compile(r"[A-Za-z0-9_/-]{1,200}")
-NAME_RULE = "1 to 200 ASCII letters, digits, _, - and /"
 _NOBODY = frozenset[str]()
-
-
-@functools.lru_cache(1024)
-def label_for(function: str) -> str:
-    """The name of a direct call's set: the function's last part, or the topic."""
-    last = function[6:] if function.startswith("topic:") else function.rpartition(".")[2]
-    return re.sub(r"[^A-Za-z0-9_/-]", "-", last[:200])
 
 
 class JoinSet:
@@ -49,10 +38,10 @@ class JoinSet:
         self.outrun_at = -1  # the record's progress when that timer was taken
 
     def next_child(self) -> str:
-        return f"{self.id}_{self.children + 1}"
+        return ids.child_member(self.id, self.children + 1)
 
     def next_delay(self) -> str:
-        return f"{self.id}_d{self.delays + 1}"
+        return ids.delay_member(self.id, self.delays + 1)
 
     def oldest_ready(self) -> str | None:
         while self.arrived and self.arrived[0] not in self.unconsumed:
@@ -87,10 +76,10 @@ class JoinSets:
         self._unnamed = self._one_offs = 0
 
     def next_unnamed(self) -> str:
-        return f"g:{self._unnamed + 1}"
+        return ids.numbered_set(self._unnamed + 1)
 
     def next_one_off(self, label: str) -> str:
-        return f"o:{self._one_offs + 1}-{label}"
+        return ids.one_off_set(self._one_offs + 1, label)
 
     def skip_one_off(self) -> None:
         self._one_offs += 1
@@ -100,10 +89,10 @@ class JoinSets:
 
     def create(self, id: str) -> JoinSet:
         join_set = self.open[id] = JoinSet(id)
-        if id[0] == "o":
+        if ids.is_one_off(id):
             self._one_offs += 1
         else:
-            self._unnamed += id[0] == "g"
+            self._unnamed += ids.is_numbered(id)
             self._used.add(id)
         if id in self._early:
             join_set.arrived = self._early.pop(id)
@@ -164,6 +153,6 @@ class JoinSets:
         if join_set := self.open.get(id):
             join_set.pending.pop(member, None)
             join_set.arrived.append(member)
-        elif id[0] in "gn":
+        elif ids.is_numbered(id) or ids.is_named(id):
             self._early.setdefault(id, deque()).append(member)
         return True

@@ -32,7 +32,7 @@ from workers.replay import commands as do
 from workers.replay import random_values, unjoined
 from workers.replay.entropy import Entropy
 from workers.replay.history_cursor import HistoryCursor
-from workers.replay.join_sets import NAME, NAME_RULE, JoinSet, JoinSets, label_for
+from workers.replay.join_sets import JoinSet, JoinSets
 
 T = TypeVar("T")
 Asking = Generator[JoinSet, None, Any]
@@ -94,7 +94,8 @@ class Replay:
         self._may_be_compensating = False
         self._spared: set[str] = set()  # the steps that were open when such code was interrupted
         self._consumed: set[str] = set()
-        self._effects = JoinSet("effect")  # only Redis knows whether a schedule or a stub worked
+        # Only Redis knows whether a schedule or a stub worked.
+        self._effects = JoinSet(ids.EFFECTS_SET)
         self._events = events
         self._time = 0  # no later reading of any clock is below this
         self._reading = 0  # the latest time that the code was given
@@ -108,8 +109,8 @@ class Replay:
 
     def result(self, id: str) -> dict[str, Any]:
         """The response of a child that the workflow has already consumed."""
-        member = id.removeprefix(f"{self.id}.")
-        if member == id or member not in self._consumed or ids.is_delay(member):
+        member = ids.member_in(self.id, id)
+        if member is None or member not in self._consumed or ids.is_delay(member):
             raise CatchableError(
                 f"{id} is not a child that this workflow has joined. Join it first."
             )
@@ -167,29 +168,30 @@ class Replay:
     # Commands.
 
     def _call(self, command: do.Call) -> Asking:
-        if command.label is not None and not NAME.fullmatch(command.label):
-            raise CatchableError(f"A label must be {NAME_RULE}.", "invalid_name")
+        if command.label is not None and not ids.NAME.fullmatch(command.label):
+            raise CatchableError(f"A label must be {ids.NAME_RULE}.", "invalid_name")
         if self._is_interrupted(awaits_step=True):
             return INTERRUPTED
         # Cut short, as `label_for` remembers what it is given, and the name is not checked yet.
-        id = self.sets.next_one_off(command.label or label_for(command.function[:MAX_ID_LENGTH]))
-        event = self._start_child(f"{id}_1", command)
+        label = command.label or ids.label_for(command.function[:MAX_ID_LENGTH])
+        id = self.sets.next_one_off(label)
+        event = self._start_child(ids.child_member(id, 1), command)
         return (yield from self._await_one(id, event.member, event.kind))
 
     def _sleep(self, command: do.Sleep) -> Asking:
-        if command.name is not None and not NAME.fullmatch(command.name):
-            raise FatalError(f"A sleep's name must be {NAME_RULE}.")
+        if command.name is not None and not ids.NAME.fullmatch(command.name):
+            raise FatalError(f"A sleep's name must be {ids.NAME_RULE}.")
         if self._is_interrupted():
             return INTERRUPTED
         id = self.sets.next_one_off(command.name or "sleep")
-        event = self._start_delay(f"{id}_d1", command)
+        event = self._start_delay(ids.delay_member(id, 1), command)
         response = yield from self._await_one(id, event.member, event.due)
         return response | {"due": event.due}
 
     def _open(self, command: do.Open) -> str:
-        id = self.sets.next_unnamed() if command.name is None else f"n:{command.name}"
-        if command.name is not None and not NAME.fullmatch(command.name):
-            raise CatchableError(f"A join set's name must be {NAME_RULE}.", "invalid_name")
+        id = self.sets.next_unnamed() if command.name is None else ids.named_set(command.name)
+        if command.name is not None and not ids.NAME.fullmatch(command.name):
+            raise CatchableError(f"A join set's name must be {ids.NAME_RULE}.", "invalid_name")
         if self.sets.was_used(id):
             raise CatchableError(
                 f"This workflow has already used the join set name {command.name}."
@@ -239,9 +241,9 @@ class Replay:
     def _close(self, command: do.Close) -> Asking:
         join_set = self._set(command.set)
         if not self.record.expect(ev.Closed, set=join_set.id):
-            named = join_set.id.startswith("n:")
+            named = ids.is_named(join_set.id)
             self.record.write(
-                ev.Closed(join_set.id), SealJoinSet(join_set.id[2:]) if named else None
+                ev.Closed(join_set.id), SealJoinSet(ids.set_name(join_set.id)) if named else None
             )
         yield from self._empty(join_set)
         if not self.record.replaying:
@@ -337,7 +339,7 @@ class Replay:
                 f"Workflows are nested so deeply that ids pass {MAX_ID_LENGTH} characters."
             )
         try:
-            new = self._services.child(f"{self.id}.{member}", function, params)
+            new = self._services.child(ids.child_id(self.id, member), function, params)
         except Rejection as rejection:
             raise self._refuse(function, params, rejection) from None
         return record.write(ev.Submitted(member, function, params, new.kind), StartChild(new))
@@ -362,7 +364,7 @@ class Replay:
             self.sets.create(event.set)
         elif isinstance(event, ev.Submitted | ev.Delayed):
             self._admit_member(event)
-            if event.member[0] == "o":  # a direct call is joined with no event
+            if ids.is_one_off(event.member):  # a direct call is joined with no event
                 self.sets.open[ids.set_of(event.member)].unconsumed.clear()
         elif isinstance(event, ev.Joined) and event.member is not None:
             del self.sets.open[event.set].unconsumed[event.member]
@@ -460,7 +462,7 @@ class Replay:
                 # A worker's estimate of Redis's time may lag, and no timer may seem to end early.
                 self._time = max(self._time, due)
             return {"id": ids.member_id(self.id, member), "outcome": outcome, "delay": True}
-        return {"id": f"{self.id}.{member}", "outcome": outcome}
+        return {"id": ids.child_id(self.id, member), "outcome": outcome}
 
 
 _HANDLERS: dict[type, Callable[[Replay, Any], Any]] = {

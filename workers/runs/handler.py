@@ -18,7 +18,6 @@ from stele_core import ids
 from workers.context import WorkerContext
 from workers.hosts.execution_log import ExecutionLog
 from workers.hosts.handler import run_handler
-from workers.replay.join_sets import label_for
 from workers.runs.attempt import Attempt
 from workers.runs.run import RunOwner
 
@@ -66,8 +65,9 @@ class HandlerRun(Attempt):
         if ids.depth(self.lease.id) >= MAX_DEPTH:
             raise Rejection("too_large", f"Calls are nested {MAX_DEPTH} deep, which is the limit.")
         async with self._numbering:
-            member = f"o:{self._children + 1}-{label_for(function.name)}_1"
-            catalog, id = self.context.registry.catalog, f"{self.lease.id}.{member}"
+            join_set = ids.one_off_set(self._children + 1, ids.label_for(function.name))
+            member = ids.child_member(join_set, 1)
+            catalog, id = self.context.registry.catalog, ids.child_id(self.lease.id, member)
             new = await offloading.check(len(params or b""), admit, catalog, function, id, params)
             self._children += 1
         event = to_text(Submitted(member, function.name, params or Raw(b"null"), new.kind))
@@ -109,7 +109,7 @@ class HandlerRun(Attempt):
 
 
 def _number_of(member: str) -> int:
-    return int(member.removeprefix("o:").partition("-")[0])
+    return ids.set_number(ids.set_of(member))
 
 
 def _refusal(verdict: AppendVerdict) -> Rejection:

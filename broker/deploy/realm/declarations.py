@@ -12,6 +12,7 @@ from broker.deploy.manifest.tables import Table
 from broker.realms import schema_profile
 from broker.schedules import cron
 from broker.types.names import Type, parse_label
+from stele_core import ids
 from stele_core.text import quote, suggest
 
 _VERB = re.compile(r"[A-Za-z_$][A-Za-z0-9_$]{0,79}")
@@ -125,7 +126,7 @@ def _read_handler(handlers: Table, verb: str, host: str) -> Declared:
     if not _VERB.fullmatch(verb):
         handlers.problem(verb, "A verb must be a JavaScript identifier in ASCII, such as sendMail.")
     namespace = _filled(table, "namespace", "stock") or "_"
-    if not _NAMESPACE.fullmatch(namespace) or namespace.startswith("Delay_"):
+    if not _NAMESPACE.fullmatch(namespace) or ids.has_delay_prefix(namespace):
         table.problem(
             "namespace", "It may hold letters, digits, _ and -, and starts with a letter."
         )

@@ -22,7 +22,6 @@ from stele.server.api.request import ApiRequest, Routes, Wait, bad_query, reply,
 from stele.server.http.errors import HttpError
 from stele.server.http.throttled_log import ThrottledLog
 from stele.views import records
-from stele.views.steps import given_name
 from stele_core import ids
 from stele_core.text import moment, quote, suggest
 
@@ -268,7 +267,7 @@ def _describe(
         "topic": topic,
         "process_instance_id": parent,
         "process_definition_id": process,
-        "element_id": given_name(ids.set_of(member)) or topic,
+        "element_id": ids.given_name(ids.set_of(member)) or topic,
         "variables": external_tasks.variables(function, created),
         "retry_count": counts.failures,
         "max_retries": counts.retries or function.max_retries,

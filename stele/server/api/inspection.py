@@ -56,7 +56,7 @@ class InspectionRoutes:
     @takes(*PAGING)
     async def _responses(self, call: ApiRequest) -> web.Response:
         def show(_: int, response: Response) -> records.View | None:
-            internal = ids.set_of(response.member) == "effect"
+            internal = ids.set_of(response.member) == ids.EFFECTS_SET
             return None if internal else records.response_of(call.named["id"], response)
 
         return await self._page(call, self._read.responses, show)

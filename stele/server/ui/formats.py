@@ -10,7 +10,7 @@ from msgspec import Raw
 
 from broker.catalog.definitions import Function
 from journal.read.queries import Execution
-from stele.views.steps import given_name
+from stele_core import ids
 from stele_core.text import moment, plural, printable
 
 MAX_VALUE_LENGTH = 16_000
@@ -117,7 +117,9 @@ def short(function: str) -> str:
 
 
 def label(join_set: str) -> str:
-    return f"set {join_set[2:]}" if join_set.startswith("g:") else given_name(join_set)
+    if ids.is_numbered(join_set):
+        return f"set {ids.set_number(join_set)}"
+    return ids.given_name(join_set)
 
 
 def limits(function: Function, shard_count: int) -> list[str]:

@@ -1,7 +1,6 @@
 """What is deployed, and the forms that invoke and pause it."""
 
 import hashlib
-import re
 
 from aiohttp import web
 
@@ -102,7 +101,7 @@ def _new_id(call: ApiRequest) -> str | None:
     """An id that is the same each time that one form is sent with the same fields."""
     if not (offered := call.text("new")):
         return None
-    if not re.fullmatch(r"E_[0-9A-Z]{26}", offered):
+    if not ids.is_generated(offered):
         raise bad_query("new", offered, "a generated id")
-    digest = hashlib.sha256(offered.encode() + call.body).hexdigest()
-    return offered[:12] + digest[:16].upper()  # its time, then digits that are valid in a ULID
+    digest = hashlib.sha256(offered.encode() + call.body).digest()
+    return ids.with_entropy(offered, digest)

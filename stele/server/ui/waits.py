@@ -62,7 +62,7 @@ class Waits:
 
     async def _of_steps(self, x: Execution, steps: Steps, depth: int) -> list[Reason]:
         awaited = [it for it in steps.unfinished if ids.set_of(it.member) == x.waits_on]
-        is_joined = awaited and not awaited[0].member.startswith("o:")
+        is_joined = awaited and not ids.is_one_off(awaited[0].member)
         where = f" in the join set “{label(x.waits_on or '')}”" if is_joined else ""
         awaited = awaited or steps.unfinished
         one = "a timer" if isinstance(awaited[0], Delayed) else "a child"
