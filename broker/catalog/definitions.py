@@ -13,6 +13,7 @@ from journal.model.events import Kind
 from journal.model.transitions import Rate
 from sandbox.js.program import Bindings
 from sandbox.types import Signature
+from stele_core import durations
 
 if TYPE_CHECKING:
     from broker.realms.schemas import Schema
@@ -80,7 +81,7 @@ class Function(_Stored):
     time_limit_ms: int = 30_000
     max_retries: int = 5
     backoff_ms: int = 100
-    max_backoff_ms: int = 3_600_000
+    max_backoff_ms: int = durations.HOUR
     at_once: int | None = None  # across a shard's workers
     rate: Rate | None = None  # of starts, across a shard's workers
     limit_key: str | None = None  # the param to each value of which those two apply

@@ -6,12 +6,13 @@ from msgspec import Struct, structs
 
 from journal.model import defaults
 from stele_core import text as wording
+from stele_core.durations import DAY, SECOND, UNITS
 from stele_core.errors import SteleError
 
 KIB, MIB = 1 << 10, 1 << 20
-DAY = 86_400_000
 
-_TIME_UNITS = {"days": DAY, "hours": 3_600_000, "minutes": 60_000, "seconds": 1000}
+# Longest first, so that a retention is shown in the largest unit that states it exactly.
+_TIME_UNITS = {unit: ms for unit, ms in reversed(UNITS.items()) if ms >= SECOND}
 _COUNTED = {"event_limit": "events", "tree_limit": "executions", "depth_limit": "levels"}
 
 

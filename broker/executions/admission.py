@@ -17,8 +17,6 @@ from journal.model.transitions import NewExecution
 from stele_core import ids
 from stele_core.text import quote, suggest
 
-LATEST = 253_402_300_799_999  # the end of the year 9999, in epoch milliseconds
-
 Params = bytes | msgspec.Raw | None  # as JSON, unless they were left out
 
 _decode_at_most_one = msgspec.json.Decoder(

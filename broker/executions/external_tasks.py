@@ -29,7 +29,6 @@ from sandbox.guest import Returned, Threw
 from stele_core.text import quote
 
 MAX_AT_ONCE = 500
-MAX_MS = 1000 * 365 * 86_400_000  # of a lock or a wait, as Lua writes only 14 digits exactly
 
 _REFUSALS = {
     "unknown": ("TASK_NOT_FOUND", "There is no such task."),

@@ -5,13 +5,9 @@ import re
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
-from broker.executions.admission import LATEST
 from broker.executions.rejection import Rejection
+from stele_core.durations import EARLIEST, LATEST, MINUTE, SMALLEST_EPOCH_MS, SYMBOLS
 from stele_core.text import moment, quote
-
-EARLIEST = -62_135_596_800_000  # the start of the year 1, in epoch milliseconds
-# As milliseconds this is in 1973, and as seconds in 5138, so a smaller number is not milliseconds.
-SMALLEST_EPOCH_MS = 10**11
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _NUMBER = re.compile(r"[0-9]{1,20}(\.[0-9]{1,20})?")
@@ -25,7 +21,7 @@ _OTHER_EPOCH_UNITS = {
     "nanoseconds": Decimal("1e-6"),
 }
 
-_UNITS = {"ms": 1, "s": 1000, "min": 60_000, "m": 60_000, "h": 3_600_000, "d": 86_400_000}
+_UNITS = SYMBOLS | {"m": MINUTE}
 _COUNT = r"(?:[0-9]{1,3}(?:,[0-9]{3}){1,2}|[0-9]{1,9})(?:\.[0-9]{1,9})?"
 _AMOUNT = re.compile(rf"({_COUNT}) ?({'|'.join(_UNITS)}) ?")
 _DURATION = re.compile(rf"(?:{_AMOUNT.pattern}){{1,5}}")

@@ -19,12 +19,13 @@ from journal.model.transitions import (
     TrimExpired,
 )
 from journal.redis.notifications import Notification
+from stele_core import durations
 from stele_core.errors import SteleError
 
 PULSE_SECONDS = 1.0
 TIDY_SECONDS = 5.0
 SWEEP_SECONDS = 30.0
-GONE_MS = 60_000
+GONE_MS = durations.MINUTE
 
 
 class Maintenance:

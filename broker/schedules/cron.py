@@ -10,6 +10,7 @@ from typing import Literal
 from zoneinfo import ZoneInfo, available_timezones
 
 from broker.schedules import cron_fields as fields
+from stele_core import durations
 from stele_core.text import quote, suggest
 
 Dialect = Literal["standard", "spring"]
@@ -25,7 +26,7 @@ _MACROS = {
 _FIELDS = "second, minute, hour, day of month, month and day of week"
 _NAMES = "|".join([*fields.WEEKDAY.names, *fields.MONTH.names])
 _FIELD = re.compile(rf"(?:[0-9*?,/#lw-]|{_NAMES}){{1,200}}")
-_DAY_SECONDS = 86_400
+_DAY_SECONDS = durations.DAY // durations.SECOND
 _HORIZON_SECONDS = 50 * 366 * _DAY_SECONDS  # a leap day may take 40 years to fall on a Monday
 _EPOCH = date(1970, 1, 1)
 

@@ -8,6 +8,7 @@ from msgspec import Struct, field
 
 from journal.model.keys import Keys
 from journal.redis.server import RedisServer
+from stele_core.durations import MINUTE
 
 BOUNDS = (0.005, 0.025, 0.1, 0.5, 1, 5, 30, 120, 600, 3600, 86400, math.inf)  # in seconds
 MAX_MINUTES = 24 * 60
@@ -44,10 +45,10 @@ class Statistics:
 
     async def minutes(self, now: int, most: int) -> list[Minute]:
         """Executions and steps that ended in each of the last minutes. The last is not over."""
-        minutes = range(now // 60_000 - min(most, MAX_MINUTES) + 1, now // 60_000 + 1)
+        minutes = range(now // MINUTE - min(most, MAX_MINUTES) + 1, now // MINUTE + 1)
         hours = {minute // 60 for minute in minutes}
         ended = await self._summed(lambda keys: [f"{keys.minutes}{hour}" for hour in hours])
-        return [Minute(m * 60_000, ended[f"{m} ok"], ended[f"{m} failed"]) for m in minutes]
+        return [Minute(m * MINUTE, ended[f"{m} ok"], ended[f"{m} failed"]) for m in minutes]
 
     async def _summed(self, hashes: Callable[[Keys], list[str]]) -> Counter[str]:
         total = Counter[str]()

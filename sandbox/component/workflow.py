@@ -9,12 +9,10 @@ import msgspec
 from sandbox.component.requests import Asking, HostError, Table, ask, err, methods, ok, served
 from sandbox.types import Type
 from stele_core import ids
+from stele_core.durations import LATEST, UNITS
 
 Response = dict[str, Any]
 
-_UNITS = {"milliseconds": 1, "seconds": 1000, "minutes": 60_000, "hours": 3_600_000}
-_UNITS["days"] = 24 * _UNITS["hours"]
-_LATEST_MS = 253_402_300_799_999  # the end of the year 9999
 _FORMAT_2_LATEST_MS = 2**53
 _MISTAKEN_SECONDS = range(10**4, 10**8)  # such as 20300131, or epoch seconds divided by 1,000
 _MS = 1_000_000  # in nanoseconds
@@ -240,8 +238,8 @@ def _when(at: Any) -> Asking[dict[str, int]]:
     if moment := at.get("at"):
         return {"at": (yield from _time(moment["seconds"], moment["nanoseconds"]))}
     [(unit, amount)] = at["in"].items()
-    ms = amount * _UNITS[unit]
-    if ms > _LATEST_MS and not (yield from ask("replaying_format_2")):
+    ms = amount * UNITS[unit]
+    if ms > LATEST and not (yield from ask("replaying_format_2")):
         raise HostError(
             f"A wait of {amount:,} {unit} would end after the year 9999. Check its unit."
         )
@@ -251,7 +249,7 @@ def _when(at: Any) -> Asking[dict[str, int]]:
 def _time(seconds: int, nanoseconds: int) -> Asking[int]:
     whole_ms, rest = divmod(seconds * 1000 * _MS + nanoseconds, _MS)
     rounded_ms = whole_ms + bool(rest)
-    is_usual = not rest and whole_ms <= _LATEST_MS and seconds not in _MISTAKEN_SECONDS
+    is_usual = not rest and whole_ms <= LATEST and seconds not in _MISTAKEN_SECONDS
     if not is_usual and (yield from ask("replaying_format_2")):
         return min(whole_ms, _FORMAT_2_LATEST_MS)
     if seconds in _MISTAKEN_SECONDS:
@@ -259,7 +257,7 @@ def _time(seconds: int, nanoseconds: int) -> Asking[int]:
             f"A datetime of {seconds:,} seconds is in the early 1970s. Give the seconds since "
             "1970, not a date's digits, and give a duration as `in`."
         )
-    if rounded_ms > _LATEST_MS:
+    if rounded_ms > LATEST:
         raise HostError(
             f"A datetime of {seconds:,} seconds is after the year 9999. "
             "If those are milliseconds, divide them by 1,000."

@@ -10,6 +10,7 @@ from uuid import UUID
 
 import msgspec
 
+from stele_core.durations import SMALLEST_EPOCH_MS
 from stele_core.exact_json import encode
 
 Params = Sequence[Any] | Mapping[str, Any] | None
@@ -17,7 +18,7 @@ Time = datetime | timedelta | float | str
 Timeout = float | timedelta | None
 
 # As epoch seconds, the years 2001 to 5138. A number outside them was meant as something else.
-_EARLIEST_SECONDS, _LATEST_SECONDS = 10**9, 10**11
+_EARLIEST_SECONDS = 10**9
 
 
 class CallDeadline:
@@ -88,9 +89,9 @@ def _as_datetime(at: object) -> datetime:
 
 
 def _from_epoch_seconds(seconds: float) -> datetime:
-    if _EARLIEST_SECONDS <= seconds < _LATEST_SECONDS:
+    if _EARLIEST_SECONDS <= seconds < SMALLEST_EPOCH_MS:
         return datetime.fromtimestamp(seconds, UTC)
-    if _LATEST_SECONDS <= seconds < 1000 * _LATEST_SECONDS:
+    if SMALLEST_EPOCH_MS <= seconds < 1000 * SMALLEST_EPOCH_MS:
         mend = "It looks like milliseconds, so divide it by 1000."
     else:
         mend = "For a delay, pass a timedelta, and for a date, a datetime with a time zone."

@@ -11,7 +11,6 @@ from typing import Any, Self, TypeVar
 
 import msgspec
 
-from broker.executions.admission import LATEST
 from journal.model.events import Finished
 from journal.read.listing import Filter
 from journal.read.queries import Execution
@@ -23,6 +22,7 @@ from stele.testing.mocks import Mocks
 from stele.testing.redis_server import throwaway_url
 from stele.testing.runtime import EngineRuntime
 from stele.views import records
+from stele_core.durations import LATEST
 from stele_core.errors import SteleError
 from stele_core.exact_json import encode
 

@@ -15,7 +15,7 @@ from broker.catalog.definitions import TOPIC
 from broker.deploy import publish
 from broker.deploy.realm.reader import REALM
 from broker.executions.admission import from_arguments
-from broker.executions.external_tasks import MAX_AT_ONCE, MAX_MS, ExternalTasks
+from broker.executions.external_tasks import MAX_AT_ONCE, ExternalTasks
 from broker.executions.rejection import Rejection
 from broker.executions.requests import Invocation
 from broker.executions.service import ExecutionService
@@ -33,6 +33,7 @@ from stele.testing.mocks import Mocks, ending_of
 from stele.testing.waits import Wait, describe, waits_of
 from stele.views.steps import Steps
 from stele_core import ids
+from stele_core.durations import MAX_DURATION
 from stele_core.tasks import running
 from stele_core.text import moment, quote
 from workers.runs.run import Run
@@ -194,7 +195,7 @@ class EngineRuntime:
             return
         topics: dict[str, list[str]] = {x.name.removeprefix(TOPIC): []}
         locked = []
-        while tasks := await self._tasks.fetch("test", topics, MAX_AT_ONCE, MAX_MS):
+        while tasks := await self._tasks.fetch("test", topics, MAX_AT_ONCE, MAX_DURATION):
             locked += tasks  # a poller cannot ask for one by its id
         for task in locked:
             if task.id != x.id:

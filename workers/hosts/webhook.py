@@ -10,7 +10,6 @@ import msgspec
 from msgspec import Raw, Struct
 
 from broker.catalog.definitions import Function
-from broker.executions.admission import LATEST
 from broker.executions.rejection import Rejection
 from broker.executions.service import ExecutionService, refusal
 from broker.types import offloading
@@ -22,6 +21,7 @@ from journal.redis.server import with_timeout
 from sandbox.engine import memory_budget
 from sandbox.guest import Deadline, HostCall, answer, error
 from stele_core import ids
+from stele_core.durations import LATEST
 from stele_core.logs import log
 from workers.context import WorkerContext
 from workers.hosts.activity import ActivityHost

@@ -13,7 +13,6 @@ from typing import Any, Protocol, TypeVar
 from msgspec import Raw
 
 from broker.executions import retry_plan
-from broker.executions.admission import LATEST
 from broker.executions.rejection import Rejection
 from journal.model import events as ev
 from journal.model.events import Event, Outcome, Response, When
@@ -28,6 +27,7 @@ from journal.model.transitions import (
     StartTimer,
 )
 from stele_core import ids
+from stele_core.durations import LATEST
 from workers.replay import commands as do
 from workers.replay import random_values, unjoined
 from workers.replay.entropy import Entropy

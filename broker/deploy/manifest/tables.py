@@ -4,14 +4,13 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any, TypeVar
 
+from stele_core.durations import MAX_DURATION, UNITS
 from stele_core.errors import SteleError
 from stele_core.text import quote, suggest
 
 T = TypeVar("T")
 
 MAX_FILE_SIZE = 8 << 20
-_DURATIONS = {"milliseconds": 1, "seconds": 1000, "minutes": 60_000, "hours": 3_600_000}
-_MAX_MS = 365_000 * 86_400_000  # a time this far off still has the 14 digits that Lua keeps
 _MAX_COUNT_SIZE = 2**32 - 1
 _KINDS = {str: "a string", bool: "true or false", list: "an array", dict: "a table"}
 
@@ -100,15 +99,15 @@ class Table:
         return []
 
     def duration_ms(self, key: str, default: int, least: int = 0, days: bool = False) -> int:
-        units = _DURATIONS | ({"days": 86_400_000} if days else {})
+        units = {unit: ms for unit, ms in UNITS.items() if days or unit != "days"}
         if (value := self.raw(key)) is None:
             return default
         if isinstance(value, dict) and len(value) == 1:
             [(unit, amount)] = value.items()
             if unit in units and type(amount) is int and amount >= least:
-                if amount * units[unit] <= _MAX_MS:
+                if amount * units[unit] <= MAX_DURATION:
                     return int(amount * units[unit])
-                longest = f"{_MAX_MS // units[unit]:,} {unit}, about 1,000 years"
+                longest = f"{MAX_DURATION // units[unit]:,} {unit}, about 1,000 years"
                 self.problem(key, f"It must be at most {longest}. It is {quote(value)}.")
                 return default
         self.problem(

@@ -8,7 +8,6 @@ from aiohttp import web
 from msgspec import Meta, Raw, Struct
 
 from broker.catalog.registry import Catalog, Registry
-from broker.executions.admission import LATEST
 from broker.executions.rejection import Rejection
 from broker.executions.requests import MAX_TEXT_LENGTH, Invocation
 from broker.executions.retry import RetryService
@@ -22,16 +21,10 @@ from stele.server.http.errors import HttpError
 from stele.server.outcome_waiter import OutcomeWaiter
 from stele.views import steps
 from stele_core import ids
+from stele_core.durations import LATEST, UNITS
 from stele_core.text import moment, quote
 
 _DELAYED = re.compile(r"([^/]+)-obelisk-schedule(/.+)-schedule")
-_UNITS = {
-    "milliseconds": 1,
-    "seconds": 1000,
-    "minutes": 60_000,
-    "hours": 3_600_000,
-    "days": 86_400_000,
-}
 _Count = Annotated[int, Meta(ge=0)]
 
 
@@ -204,7 +197,7 @@ def _take_time(params: Raw, now: int) -> tuple[int | None, bytes]:
             due = _from_instant(when.at)
         elif when.at is None and when.after:
             [(unit, count)] = when.after.items()
-            due = now + count * _UNITS[unit]
+            due = now + count * UNITS[unit]
         else:
             raise ValueError
     except (msgspec.DecodeError, ValueError, KeyError):

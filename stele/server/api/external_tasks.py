@@ -23,6 +23,7 @@ from stele.server.http.errors import HttpError
 from stele.server.http.throttled_log import ThrottledLog
 from stele.views import records
 from stele_core import ids
+from stele_core.durations import MAX_DURATION
 from stele_core.text import moment, quote, suggest
 
 Body = TypeVar("Body", bound=Struct)
@@ -35,7 +36,7 @@ MAX_POLL_SIZE = 64 << 10
 LISTED_AT_ONCE = 10  # each may carry a value of the largest size
 
 _Count = Annotated[int, Meta(ge=0)]
-_Duration = Annotated[int, Meta(ge=0, le=external_tasks.MAX_MS)]
+_Duration = Annotated[int, Meta(ge=0, le=MAX_DURATION)]
 _Name = Annotated[str, Meta(max_length=1000)]
 # The TypeScript SDK declares these in camelCase, and passes the reply on as it is.
 _CAMEL = {

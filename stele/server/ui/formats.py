@@ -11,11 +11,12 @@ from msgspec import Raw
 from broker.catalog.definitions import Function
 from journal.read.queries import Execution
 from stele_core import ids
+from stele_core.durations import MINUTE, SYMBOLS
 from stele_core.text import moment, plural, printable
 
 MAX_VALUE_LENGTH = 16_000
 
-_UNITS = ("d", 86_400_000), ("h", 3_600_000), ("min", 60_000), ("s", 1000)
+_UNITS = tuple(reversed(SYMBOLS.items()))  # longest first
 # In indented JSON, an array or object of a few scalars. No string there holds a line break.
 _LEAF = re.compile(r"([\[{])\n((?:.{0,80}[^\[{\n]\n){1,4}?) *([\]}])")
 _FAILURES = {"uncategorized": "failed", "nondeterminism_detected": "nondeterministic"}
@@ -82,7 +83,7 @@ def duration(ms: float) -> str:
     ms = max(0, round(ms))
     if ms < 1000:
         return f"{ms} ms"
-    if ms < 60_000:
+    if ms < MINUTE:
         return f"{ms / 1000:.3g} s"
     at = next(n for n, (_, size) in enumerate(_UNITS) if ms >= size)
     (unit, size), (lesser, lesser_size) = _UNITS[at : at + 2]
@@ -93,7 +94,7 @@ def duration(ms: float) -> str:
 def exact_duration(ms: int) -> str:
     """A duration that someone chose, with every unit that it needs."""
     parts = []
-    for unit, size in *_UNITS, ("ms", 1):
+    for unit, size in _UNITS:
         count, ms = divmod(ms, size)
         if count:
             parts.append(f"{count:,} {unit}")

@@ -13,6 +13,7 @@ from stele.server.ui import formats
 from stele.server.ui.formats import State, label
 from stele.views.steps import Steps, is_ok
 from stele_core import ids
+from stele_core.durations import DAY, HOUR, MINUTE, SECOND
 
 MAX_NESTED = 100  # rows under the page's own steps
 MAX_DEPTH = 5
@@ -79,8 +80,8 @@ class Timeline:
         """Up to five round times on the axis."""
         length = self.length
         sizes = [n * 10**power for power in range(4) for n in (1, 2, 5)]
-        sizes += [n * unit for unit in (1000, 60_000) for n in (10, 15, 30, 60, 120, 300)]
-        sizes += [3_600_000 * 12, *(86_400_000 * 2**power for power in range(24))]
+        sizes += [n * unit for unit in (SECOND, MINUTE) for n in (10, 15, 30, 60, 120, 300)]
+        sizes += [HOUR * 12, *(DAY * 2**power for power in range(24))]
         size = min(size for size in sizes if size * 5 >= length)
         return [at for at in range(0, length, size) if at < 0.92 * length]
 

@@ -4,11 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from broker.executions.admission import LATEST
 from broker.executions.rejection import Rejection
-from broker.executions.times import EARLIEST, parse_duration, parse_time
+from broker.executions.times import parse_duration, parse_time
 from stele.server.ui import formats
 from stele.views import filters
+from stele_core.durations import EARLIEST, LATEST
 from stele_core.text import moment
 
 NOW = 1_896_080_400_000  # 2030-01-31T09:00:00Z

@@ -8,10 +8,10 @@ import pytest
 from msgspec import Raw
 
 from broker.executions import retry_plan
-from broker.executions.admission import LATEST
 from journal.model import events as ev
 from journal.model.transitions import NewExecution
 from journal.read.queries import History
+from stele_core.durations import LATEST
 from tests.support.apps import ASK, workflow
 from tests.support.engine import KEYS
 from workers.replay import commands as do
