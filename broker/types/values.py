@@ -1,7 +1,6 @@
 """JSON values held against types."""
 
 import functools
-import json
 import math
 import re
 import struct
@@ -22,6 +21,8 @@ SAFE_INTEGER = 2**53 - 1  # past it, two integers share one float
 _PAIR_OR_BACKSLASH = re.compile(rb"\\ud[89ab]..\\ud[c-f]..|\\\\", re.IGNORECASE)
 _LONE_SURROGATE = re.compile(rb"\\ud[89a-f]", re.IGNORECASE)
 _encode = msgspec.json.Encoder().encode
+# In valid JSON: a string with the colon that makes it a key, or a brace outside any string.
+_STRING_OR_BRACE = re.compile(rb'("[^"\\]*+(?:\\.[^"\\]*+)*+")\s*+(:?)|([{}])')
 _decode = msgspec.json.Decoder().decode
 
 
@@ -83,14 +84,17 @@ def repeated_key(text: bytes | msgspec.Raw, value: Any) -> str | None:
     # A lost member takes its colon with it, so counting spares most values a second, slow parse.
     if colons < 2 or (b"\\u003" not in text and _encode(value).count(b":") == colons):
         return None
-    repeated: list[str] = []
-
-    def note_repeats(members: list[tuple[str, Any]]) -> None:
-        counts = Counter(key for key, _ in members)
-        repeated.extend(key for key, count in counts.items() if count > 1)
-
-    json.loads(text, object_pairs_hook=note_repeats)
-    return repeated[0] if repeated else None
+    open_objects: list[list[str]] = []  # the keys so far of each, the innermost last
+    for string, colon, brace in _STRING_OR_BRACE.findall(text):
+        if colon:
+            open_objects[-1].append(msgspec.json.decode(string))
+        elif brace == b"{":
+            open_objects.append([])
+        elif brace:
+            keys = open_objects.pop()
+            if len(set(keys)) < len(keys):
+                return next(key for key, count in Counter(keys).items() if count > 1)
+    return None
 
 
 @functools.lru_cache(4096)

@@ -1,6 +1,5 @@
 """What this worker's variables give a function. Nothing here is ever stored."""
 
-import json
 import re
 from collections.abc import Mapping
 
@@ -12,6 +11,7 @@ from broker.types import values
 from broker.types.names import Type, snake
 from sandbox.guest import Ending, Faulted, Returned, Threw, Trapped
 from sandbox.net import policy, proxies
+from stele_core import ascii_json
 
 _JSON_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"')
 
@@ -102,7 +102,11 @@ def _spellings(value: str) -> str:
             return character
         percent = "".join(f"%{byte:02x}" for byte in character.encode())
         units = character.encode("utf-16-be").hex(" ", 2).split()
-        plain = {character, json.dumps(character)[1:-1], "+" if character == " " else character}
+        plain = {
+            character,
+            ascii_json.dumps(character)[1:-1],
+            "+" if character == " " else character,
+        }
         escaped = percent + "|" + "".join(rf"\\{{1,7}}u{unit}" for unit in units)
         return rf"(?:(?i:{escaped})|\\{{0,7}}(?:{'|'.join(map(re.escape, sorted(plain)))}))"
 

@@ -1,7 +1,6 @@
 """TypeScript declarations for an app's imports and globals. The fixed parts are in typescript/."""
 
 import asyncio
-import json
 import re
 from collections.abc import Iterable, Sequence
 from importlib.resources import files
@@ -19,6 +18,7 @@ from broker.deploy.realm.reader import read_realm
 from broker.types.names import Type, camel, snake
 from sandbox.js.program import BUILT_IN
 from sandbox.loader import Sandbox
+from stele_core import ascii_json
 from stele_core.errors import SteleError
 
 FILE, REALM_FILE = "stele.d.ts", ".embabel/realm.d.ts"
@@ -64,7 +64,7 @@ def declarations(functions: Iterable[Function]) -> str:
     ]
     for specifier, bindings in interfaces_of(functions).items():
         members = {
-            export: f"Stele.{manner.title().replace('_', '')}<{json.dumps(target)}>"
+            export: f"Stele.{manner.title().replace('_', '')}<{ascii_json.dumps(target)}>"
             for export, (manner, target) in bindings.items()
         }
         parts.append(_module(specifier, members))
@@ -99,7 +99,7 @@ def _functions(app: Path) -> list[Function]:
 
 
 def _module(specifier: str, members: dict[str, str]) -> str:
-    lines = [f"declare module {json.dumps(specifier)} {{"]
+    lines = [f"declare module {ascii_json.dumps(specifier)} {{"]
     for name, type in members.items():
         # Exported under an alias, as a function may be named by a reserved word.
         lines.append(f"  const ${name}: {type};")
@@ -120,7 +120,7 @@ def _signature(function: Function) -> str:
         "answer": _type(function.returns, False, sent=True),
     }
     body = "".join(f"      {name}: {type};\n" for name, type in members.items())
-    return f"    {json.dumps(function.name)}: {{\n{body}    }};\n"
+    return f"    {ascii_json.dumps(function.name)}: {{\n{body}    }};\n"
 
 
 def _params(function: Function, *, sent: bool) -> str:
@@ -138,7 +138,7 @@ def _type(type: Type | None, complete: bool, *, sent: bool = False) -> str:
     if type is None:
         return "null"
     inner = [_type(it, complete, sent=sent) for it in type.of]
-    names = [json.dumps(snake(name)) for name in type.names]
+    names = [ascii_json.dumps(snake(name)) for name in type.names]
     match type.kind:
         case "list" if sent and type.of == (Type("u8"),):
             return "Array<number> | Uint8Array"

@@ -1,13 +1,15 @@
 """What `stele realm build` writes. The same realm always gives the same bytes."""
 
-import json
 import re
 from typing import Any
+
+import msgspec
 
 from broker.deploy.realm.declarations import Declared
 from broker.deploy.realm.reader import Realm
 from broker.realms.schema_profile import BRANCHING
 from broker.types.values import SAFE_INTEGER
+from stele_core import ascii_json
 
 _SCALARS = {"string": "string", "boolean": "boolean", "number": "number", "integer": "number"}
 
@@ -33,12 +35,10 @@ def built_files(realm: Realm) -> dict[str, str]:
         "version": 1,
     } | ({"entry": realm.about["entry"]} if "entry" in realm.about else {})
     # JSON is also YAML, and needs no rules about which strings to quote.
-    about = [
-        f"{key}: {json.dumps(it, sort_keys=True)}\n" for key, it in sorted(realm.about.items())
-    ]
+    about = [f"{key}: {_spaced(it, sort_keys=True)}\n" for key, it in sorted(realm.about.items())]
     return {
         "realm.yml": "".join(about),
-        "dist/manifest.json": json.dumps(manifest, indent=2, sort_keys=True) + "\n",
+        "dist/manifest.json": ascii_json.dumps(manifest, indent=True, sort_keys=True) + "\n",
         **{f"dist/{path}": realm.files.written[path] for path in realm.paths},
     }
 
@@ -93,7 +93,7 @@ def _context(declared: list[Declared]) -> str:
                 types = f"(input{optional}: {it.type_name}Input): Promise<{it.type_name}Output>"
                 lines.append(f"      {it.verb}{types};")
         lines.append("    };")
-    calls = sorted({json.dumps(name) for it in declared for name in it.handler.calls})
+    calls = sorted({ascii_json.dumps(name) for it in declared for name in it.handler.calls})
     call = f"call<Result = unknown>(name: {' | '.join(calls) or 'never'}, params?: object)"
     return "\n".join([*lines, "  };", f"  {call}: Promise<Result>;", "}\n"])
 
@@ -109,7 +109,7 @@ def _type(schema: Any, indent: str) -> str:
     if not isinstance(schema, dict):
         return "unknown" if schema in (True, None) else "never"
     if "const" in schema or "enum" in schema:
-        return " | ".join(map(json.dumps, schema.get("enum", [schema.get("const")]))) or "never"
+        return " | ".join(map(_spaced, schema.get("enum", [schema.get("const")]))) or "never"
     kinds = schema.get("type", ["object"] if "properties" in schema else [])
     unions = [
         [_of_kind(kind, schema, indent) for kind in ([kinds] if type(kinds) is str else kinds)]
@@ -156,4 +156,9 @@ def _comment(notes: list[str | None], indent: str) -> str:
 
 
 def _key(name: str) -> str:
-    return name if re.fullmatch(r"[A-Za-z_$][A-Za-z0-9_$]*", name) else json.dumps(name)
+    return name if re.fullmatch(r"[A-Za-z_$][A-Za-z0-9_$]*", name) else ascii_json.dumps(name)
+
+
+def _spaced(value: object, sort_keys: bool = False) -> str:
+    """Return JSON on one line, with a space after each comma and colon."""
+    return msgspec.json.format(ascii_json.dumps(value, sort_keys=sort_keys), indent=0)
