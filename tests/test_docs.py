@@ -15,7 +15,7 @@ import pytest
 from broker.catalog.settings import Settings
 from stele.cli.main import main as stele
 from tests.support.shell import ROOT
-from workers.__main__ import main as workers
+from workers.command import worker as workers
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 REFERENCE = ROOT / "docs/commands.md"

@@ -1,84 +1,13 @@
-"""`python -m workers`"""
+"""The entry point of `python -m workers`."""
 
-import os
 import sys
-from functools import partial
 from pathlib import Path
 
 # `-m` puts the current folder first, where the user may have a broker.py or a journal.py.
 if Path.cwd().resolve() != Path(__file__).resolve().parent.parent:
     sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != Path.cwd().resolve()]
 
-import click
-
-from stele_core.errors import SteleError
-from stele_core.text import printable
-
-
-@click.command(context_settings={"help_option_names": ["-h", "--help"]})
-@click.option(
-    "--concurrency",
-    type=click.IntRange(1, 100_000),
-    default=8,
-    show_default=True,
-    metavar="N",
-    help="The most activities and handlers at once. A waiting workflow takes no slot.",
-)
-@click.option(
-    "--memory-budget",
-    metavar="SIZE",
-    help="Or STELE_MEMORY_BUDGET. The most memory to use, such as 2GiB. Default: from the cgroup.",
-)
-@click.option(
-    "--redis",
-    envvar="STELE_REDIS_URL",
-    metavar="URL",
-    help="Or STELE_REDIS_URL. With neither, a private Redis runs under ./.stele/.",
-)
-@click.option("--deploy", type=Path, metavar="PATH", help="Deploy this app first. For one machine.")
-@click.option("--only", multiple=True, metavar="GLOB", help="Run only functions that match.")
-@click.option("--no-dispatcher", is_flag=True, help="Leave invocations and timers to others.")
-@click.option(
-    "--metrics-port",
-    type=click.IntRange(0, 65_535),
-    metavar="N",
-    help="Serve /metrics and /healthz here. 0 takes any that is free.",
-)
-@click.option("--metrics-host", metavar="H", help="The address for that. Default: 127.0.0.1.")
-@click.option("--allow-volatile", is_flag=True, help="Accept a Redis that can lose executions.")
-def main(
-    concurrency: int,
-    memory_budget: str | None,
-    redis: str | None,
-    deploy: Path | None,
-    only: tuple[str, ...],
-    no_dispatcher: bool,
-    metrics_port: int | None,
-    metrics_host: str | None,
-    allow_volatile: bool,
-) -> None:
-    """Run a Stele worker until SIGINT or SIGTERM."""
-    from workers import process
-    from workers.context import BUDGET_VARIABLE, parse_budget
-
-    options = process.ProcessOptions(
-        redis, concurrency, not no_dispatcher, only, deploy, allow_volatile
-    )
-    if metrics_port is not None:
-        from workers.monitoring.metrics import listening
-
-        listeners = partial(listening, metrics_host or "127.0.0.1", metrics_port)
-        options = options._replace(listeners=listeners)
-    elif metrics_host:
-        raise click.UsageError("--metrics-host needs --metrics-port.")
-    try:
-        if memory_budget is not None:
-            parse_budget(memory_budget, "--memory-budget")
-            os.environ[BUDGET_VARIABLE] = memory_budget
-        process.run(options)
-    except SteleError as error:
-        raise click.ClickException(printable(error.message)) from None
-
+from workers.command import worker
 
 if __name__ == "__main__":
-    main(prog_name="python -m workers")
+    worker(prog_name="python -m workers")

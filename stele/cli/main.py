@@ -6,32 +6,29 @@ import os
 
 import click
 
-from stele.cli.options import check_options
+from stele_core.options import StrictCommand
 
 COMMANDS = {
-    "init": ("init", "Write a small working app, with a test."),
-    "deploy": ("apps", "Check an app, and switch to it."),
-    "undeploy": ("apps", "Remove an app. Its unfinished executions still finish."),
-    "functions": ("apps", "List the deployed functions, or pause and resume them."),
-    "execution": ("executions", "Submit, inspect and steer executions."),
-    "realm": ("realms", "Build realms of handlers, and approve what may run."),
-    "schedule": ("schedules", "List, add and pause schedules."),
-    "rejected": ("rejected", "List and drop the entries that were turned away."),
-    "serve": ("serve", "Serve the web UI, the HTTP API, external tasks and webhooks."),
-    "dev": ("serve", "Run a worker and `serve`, and deploy an app on every save."),
-    "generate": ("generate", "Write TypeScript declarations, or WIT for components."),
-    "status": ("engine", "Show workers, backlogs and what Redis can lose."),
-    "config": ("engine", "Read and change the engine's limits."),
-    "url": ("engine", "Print the address of Redis."),
-    "dispatcher": ("engine", "Run a dispatcher with no worker."),
+    "init": ("stele.cli.init", "Write a small working app, with a test."),
+    "deploy": ("stele.cli.apps", "Check an app, and switch to it."),
+    "undeploy": ("stele.cli.apps", "Remove an app. Its unfinished executions still finish."),
+    "functions": ("stele.cli.apps", "List the deployed functions, or pause and resume them."),
+    "execution": ("stele.cli.executions", "Submit, inspect and steer executions."),
+    "realm": ("stele.cli.realms", "Build realms of handlers, and approve what may run."),
+    "schedule": ("stele.cli.schedules", "List, add and pause schedules."),
+    "rejected": ("stele.cli.rejected", "List and drop the entries that were turned away."),
+    "serve": ("stele.cli.serve", "Serve the web UI, the HTTP API, external tasks and webhooks."),
+    "dev": ("stele.cli.serve", "Run a worker and `serve`, and deploy an app on every save."),
+    "generate": ("stele.cli.generate", "Write TypeScript declarations, or WIT for components."),
+    "status": ("stele.cli.engine", "Show workers, backlogs and what Redis can lose."),
+    "config": ("stele.cli.engine", "Read and change the engine's limits."),
+    "url": ("stele.cli.engine", "Print the address of Redis."),
+    "worker": ("workers.command", "Run a worker until SIGINT or SIGTERM."),
+    "dispatcher": ("stele.cli.engine", "Run a dispatcher with no worker."),
 }
 
 
-class _Commands(click.Group):
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        check_options(self, ctx, args)
-        return super().parse_args(ctx, args)
-
+class _Commands(StrictCommand, click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
@@ -40,7 +37,7 @@ class _Commands(click.Group):
             return None
         module, summary = COMMANDS[cmd_name]
         gc.set_threshold(100_000)  # imports make no garbage, and looking for some is slow
-        command: click.Command = getattr(importlib.import_module(f"stele.cli.{module}"), cmd_name)
+        command: click.Command = getattr(importlib.import_module(module), cmd_name)
         if not (command.help or "").startswith(summary):
             command.help = f"{summary}\n\n{command.help or ''}"
         return command
@@ -56,6 +53,6 @@ class _Commands(click.Group):
 )
 @click.version_option(package_name="stele-engine", prog_name="stele")
 def main(redis: str | None) -> None:
-    """Durable functions on Redis. Run a worker with `python -m workers`."""
+    """Durable functions on Redis. Run a worker with `stele worker`."""
     if redis:
         os.environ["STELE_REDIS_URL"] = redis

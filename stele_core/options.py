@@ -3,7 +3,15 @@
 import click
 
 
-def check_options(command: click.Command, parent: click.Context, args: list[str]) -> None:
+class StrictCommand(click.Command):
+    """A command that refuses an empty or a repeated option, its subcommands' included."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        _check_options(self, ctx, args)
+        return super().parse_args(ctx, args)
+
+
+def _check_options(command: click.Command, parent: click.Context, args: list[str]) -> None:
     """Refuse an empty option, or a second value for one that takes one, at any level of a command.
 
     click keeps only the last value, and an empty one is usually an unset shell variable.
@@ -22,4 +30,4 @@ def check_options(command: click.Command, parent: click.Context, args: list[str]
     if isinstance(command, click.Group) and rest:
         subcommand = command.get_command(context, rest[0])
         if subcommand:
-            check_options(subcommand, context, rest[1:])
+            _check_options(subcommand, context, rest[1:])
