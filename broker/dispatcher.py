@@ -14,6 +14,7 @@ from journal.errors import TransitionFailed
 from journal.journal import Journal
 from journal.model.transitions import ClaimExpedited, CreateVerdict, RejectEntry, Requester
 from journal.redis.invocations import Entry
+from journal.shard import Shard
 from stele_core.logs import log
 from stele_core.tasks import running
 
@@ -24,15 +25,17 @@ MAX_IN_HAND = 1024
 class Dispatcher:
     """For one shard."""
 
-    def __init__(self, journal: Journal, registry: Registry) -> None:
-        self._journal, self._registry = journal, registry
-        self._execution_service = ExecutionService(journal, registry)
+    def __init__(self, journal: Journal, shard: Shard, registry: Registry) -> None:
+        self._journal = journal
+        self._shard = shard
+        self._registry = registry
+        self._execution_service = ExecutionService(journal, registry, shard)
         self._in_hand = asyncio.Semaphore(MAX_IN_HAND)
         self._stopping = False
         self._stopped = asyncio.Event()
 
     async def run(self) -> None:
-        maintenance = Maintenance(self._journal, self._registry)
+        maintenance = Maintenance(self._shard, self._registry)
         loops = [
             maintenance.fire_timers(),
             maintenance.follow_up(),
@@ -43,8 +46,11 @@ class Dispatcher:
             self._overtake(maintenance.expedited),
             self._read(),
         ]
-        if self._journal is self._journal.shards[0]:
-            loops += [maintenance.sweep(), Scheduler(self._journal, self._registry).run()]
+        if self._shard is self._journal.first:
+            loops += [
+                maintenance.sweep(self._journal),
+                Scheduler(self._journal, self._registry).run(),
+            ]
         async with asyncio.TaskGroup() as self._tasks, running(*loops):
             await asyncio.Future()
 
@@ -55,10 +61,10 @@ class Dispatcher:
             await asyncio.wait_for(self._stopped.wait(), 0.2)
 
     async def _read(self) -> None:
-        stream = self._journal.invocations()
+        stream = self._shard.invocations()
         earlier = self._tasks.create_task(self._dispatch([], stream.consumer))
         while not self._stopping:
-            await self._journal.room.wait()
+            await self._shard.memory.wait()
             entries = await stream.read()  # while the entries before these commit
             await earlier
             earlier = self._tasks.create_task(self._dispatch(entries, stream.consumer))
@@ -70,22 +76,22 @@ class Dispatcher:
 
         It goes on while Redis is too full for submits, as answers and cancels let work end.
         """
-        stream = self._journal.invocations()
-        execution_service = ExecutionService(self._journal, self._registry)
+        stream = self._shard.invocations()
+        execution_service = ExecutionService(self._journal, self._registry, self._shard)
         while await expedited.wait():
             expedited.clear()
-            while (verdict := await self._journal.send(ClaimExpedited(stream.consumer))) != "done":
+            while (verdict := await self._shard.send(ClaimExpedited(stream.consumer))) != "done":
                 entries = [] if verdict == "more" else await stream.fetch(verdict.entries)
                 await asyncio.gather(
                     *(self._handle(it, stream.consumer, execution_service) for it in entries)
                 )
 
     async def _recover(self) -> None:
-        stream = self._journal.invocations()
+        stream = self._shard.invocations()
         while True:
             entries, more = await stream.recover()
             # Later actions may be waiting for these, with the desk's lock and every turn in hand.
-            execution_service = ExecutionService(self._journal, self._registry)
+            execution_service = ExecutionService(self._journal, self._registry, self._shard)
             for entry in await self._submit(entries, stream.consumer):
                 self._tasks.create_task(self._handle(entry, stream.consumer, execution_service))
             if not more:
@@ -112,7 +118,7 @@ class Dispatcher:
                     step = await offloading.check(
                         size, self._execution_service.creation, request, source
                     )
-                    sent.append((entry, self._journal.send(step)))
+                    sent.append((entry, self._shard.send(step)))
                 else:
                     actions.append(entry)
             except Exception:  # `_handle` meets it again, and reports it
@@ -143,7 +149,7 @@ class Dispatcher:
                 source, rejection.outcome(), revision, sender.id, sender.function or None
             )
             try:
-                if await self._journal.send(step) != "stale":
+                if await self._shard.send(step) != "stale":
                     return None
             except TransitionFailed as error:
                 log.error(error.message, invocation=source.invocation)

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import secrets
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from functools import partial
 from time import monotonic, time
 from typing import Any, Protocol, TypeVar
@@ -71,14 +71,20 @@ _decode = msgspec.json.Decoder(_Reply).decode
 class Committer:
     """Sends transitions in order, one batch at a time. Nothing moves until `run` is running."""
 
-    def __init__(self, server: RedisServer, keys: Keys, migrating: bool = False) -> None:
+    def __init__(
+        self,
+        server: RedisServer,
+        keys: Keys,
+        migrating: bool = False,
+        on_older_format: Callable[[list[Transition[Any]]], Awaitable[bool]] | None = None,
+    ) -> None:
         self.holder = secrets.token_hex(6)
-        self.revision = 0  # of the catalog, at the last batch
-        self.lease_receiver: LeaseReceiver | None = None
+        self._revision = 0
+        self._lease_receiver: LeaseReceiver | None = None
         self.stopped_at: int | None = None  # in place of Redis's time, for stele.testing
         # Without these, meeting another format ends `run` with an error.
-        self.on_older_format: Callable[[list[Transition[object]]], Awaitable[bool]] | None = None
-        self.on_newer_format: Callable[[NewerFormat], None] | None = None
+        self._on_older_format = on_older_format
+        self._on_newer_format: Callable[[NewerFormat], None] | None = None
         self._migrating = migrating
         self._server, self._keys, self._script = server, keys, Script(keys)
         self._line = server.replicated_line()
@@ -91,6 +97,28 @@ class Committer:
         self._loop = asyncio.get_running_loop()
         self._wanted: asyncio.Future[None] = self._loop.create_future()
         self._clock_offset = time() - monotonic()
+
+    @property
+    def revision(self) -> int:
+        """The revision of the shard's catalog, as this process last saw it."""
+        return self._revision
+
+    @property
+    def is_leasing(self) -> bool:
+        return self._lease_receiver is not None
+
+    @contextlib.contextmanager
+    def leasing_to(self, receiver: LeaseReceiver) -> Iterator[None]:
+        """Within the block, every batch carries the receiver's offer and brings it leases."""
+        self._lease_receiver = receiver
+        try:
+            yield
+        finally:
+            self._lease_receiver = None
+
+    def on_newer_format(self, drain: Callable[[NewerFormat], None]) -> None:
+        """From now on, call `drain` instead of failing when the data is in a newer format."""
+        self._on_newer_format = drain
 
     def now(self) -> int:
         """Redis's time in milliseconds, going by the last reply."""
@@ -167,7 +195,7 @@ class Committer:
     async def _commit(self) -> None:
         batch, steps = self._next_batch()
         self._number += 1
-        offer = self.lease_receiver.offer() if self.lease_receiver else None
+        offer = self._lease_receiver.offer() if self._lease_receiver else None
         header = _Header(
             holder=self.holder,
             number=self._number,
@@ -187,7 +215,7 @@ class Committer:
         self._granted = len(reply.leases)
         answered: Iterable[tuple[_Queued, Any]] = zip(batch, reply.verdicts, strict=True)
         if reply.newer_format is None:
-            self.revision = reply.revision
+            self._revision = reply.revision
         else:
             self._meet_newer_format(reply.newer_format)
             # Whoever sent a refused step waits until the process has drained and stops.
@@ -200,8 +228,8 @@ class Committer:
                     future.set_result(decode_verdict(step, verdict))
                 except (msgspec.DecodeError, RecursionError) as error:
                     self._fail(step, future, f"its verdict is not of the declared type: {error}")
-        if self.lease_receiver:
-            self.lease_receiver.take(reply.leases, reply.look, doubtful)
+        if self._lease_receiver:
+            self._lease_receiver.take(reply.leases, reply.look, doubtful)
 
     async def _exchange(self, header: _Header, batch: list[_Queued], steps: bytes) -> _Reply:
         """Send a batch until it is answered, migrating the stored data first if need be."""
@@ -212,14 +240,14 @@ class Committer:
                 )
             except OlderFormat:
                 waiting = [step for _, step, _ in batch]
-                if self.on_older_format is None or not await self.on_older_format(waiting):
+                if self._on_older_format is None or not await self._on_older_format(waiting):
                     raise
 
     def _meet_newer_format(self, format: int) -> None:
         error = NewerFormat(format, FORMAT)
-        if self.on_newer_format is None:
+        if self._on_newer_format is None:
             raise error
-        self.on_newer_format(error)
+        self._on_newer_format(error)
 
     def _fail(
         self, step: Transition[object], future: asyncio.Future[Any] | None, cause: str

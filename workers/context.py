@@ -1,11 +1,11 @@
 """What every run in a process shares."""
 
 import asyncio
-import copy
 import re
 from collections.abc import Mapping
 
 from broker.catalog.definitions import Function
+from broker.catalog.programs import load_program
 from broker.catalog.registry import Registry
 from broker.executions import retry_plan
 from journal.journal import Journal
@@ -41,35 +41,35 @@ def _memory_budget(variables: Mapping[str, str]) -> int | None:
 
 
 class WorkerContext:
-    def __init__(self, journal: Journal, registry: Registry, variables: Mapping[str, str]) -> None:
+    def __init__(
+        self,
+        journal: Journal,
+        registry: Registry,
+        variables: Mapping[str, str],
+        environment: Environment | None = None,
+    ) -> None:
         self.journal = journal
         self.registry = registry
         self.sandbox = Sandbox(_memory_budget(variables))
-        self.environment = Environment(variables)
+        self.environment = environment or Environment(variables)
         self.network = Network(variables)
         # Work whose worker has died twice runs one at a time, so that the killer can be told
         # from its neighbours. One death proves little, and its work must restart promptly.
         self.isolation = asyncio.Lock()
-
-    def on(self, shard: Journal) -> "WorkerContext":
-        """The same, for runs of another shard."""
-        other = copy.copy(self)
-        other.journal = shard
-        return other
 
     async def guest(self, function: Function) -> Guest:
         settings = self.registry.catalog.settings
         limits = settings.memory_for(function.kind), settings.value_limit
         key = function.name, function.version, limits
         loaded = self.sandbox.ready(key) or await self.sandbox.load(
-            key, function.name, lambda: self.registry.runnable(function)
+            key, function.name, lambda: load_program(self.registry, function)
         )
         seconds = function.time_limit_ms / 1000
         guest = self.sandbox.guest_at_once(function.name, loaded, seconds)
         return guest or await self.sandbox.guest(function.name, loaded, seconds)
 
     async def peers(self, function: Function) -> dict[str, Function]:
-        return await self.registry.peers(await self.registry.deployment(function.version))
+        return await self.registry.deployments.peers(function.version)
 
     async def find_mismatch(
         self, id: str, history: History, old: Function, new: Function

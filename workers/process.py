@@ -61,7 +61,8 @@ async def _serve(url: str, options: ProcessOptions) -> None:
         asyncio.get_running_loop().add_signal_handler(
             number, lambda: (hurry if stop.is_set() else stop).set()
         )
-    async with open_journal(url) as journal:
+    restart = None if options.redis else embedded.restart
+    async with open_journal(url, retry_forever=True, restart=restart) as journal:
         for shard in journal.shards:
             shard.durability.require(options.allow_volatile)
         if not await _migrate(journal, stop):
@@ -77,11 +78,10 @@ async def _serve(url: str, options: ProcessOptions) -> None:
         context = WorkerContext(journal, Registry(journal), os.environ)
         try:
             if options.deploy is not None:
-                await _deploy(options.deploy, context)
-            _set_patient(journal, True)
+                with journal.failing_fast():
+                    await _deploy(options.deploy, context)
             for shard in journal.shards:
-                shard.server.restart = None if options.redis else embedded.restart
-                shard.on_newer_format = drain_and_stop
+                shard.on_newer_format(drain_and_stop)
             await _work(context, options, stop, hurry)
         finally:
             await context.close()
@@ -91,21 +91,14 @@ async def _serve(url: str, options: ProcessOptions) -> None:
 
 async def _migrate(journal: Journal, stop: asyncio.Event) -> bool:
     """Wait until the stored data is in this version's format. False if told to stop first."""
-    _set_patient(journal, True)
     migrating = asyncio.create_task(journal.migrate(wait=True))
     stopping = asyncio.create_task(stop.wait())
     done, pending = await asyncio.wait([migrating, stopping], return_when=asyncio.FIRST_COMPLETED)
     for task in pending:
         task.cancel()
-    _set_patient(journal, False)
     if migrating in done:
         migrating.result()
     return migrating in done
-
-
-def _set_patient(journal: Journal, retry_forever: bool) -> None:
-    for shard in journal.shards:
-        shard.server.retry_forever = retry_forever
 
 
 async def _deploy(path: Path, context: WorkerContext) -> None:
@@ -123,7 +116,7 @@ async def _work(
     journal = context.journal
     worker = Worker(context, options.concurrency, options.only) if options.concurrency else None
     shards = journal.shards if options.dispatcher else []
-    dispatchers = [Dispatcher(shard, context.registry) for shard in shards]
+    dispatchers = [Dispatcher(journal, shard, context.registry) for shard in shards]
     promise = await journal.promise()
     if worker:
         await context.sandbox.warm()
@@ -135,7 +128,7 @@ async def _work(
         log.info(
             "Ready",
             **listeners.urls if listeners else {},
-            redis=journal.server.address.name,
+            redis=journal.first.server.address.name,
             concurrency=options.concurrency or 0,
             memory_budget=f"{context.sandbox.budget.limit >> 20:,} MiB",
             durability=promise,

@@ -13,10 +13,10 @@ import msgspec
 
 from broker.catalog.settings import Settings
 from journal.commit import WAVE
-from journal.journal import Journal
 from journal.model.transitions import Heartbeat, Lease, Offer, RenewLeases
 from journal.read.queries import WorkerReport
 from journal.redis.notifications import Notification
+from journal.shard import Shard
 from sandbox.engine import resources
 from sandbox.engine.memory_budget import default_limit
 from stele_core import globs
@@ -44,13 +44,11 @@ SHORTAGE_LOG_SECONDS = 60.0
 
 
 class _ShardReceiver:
-    """One shard's `Taker`."""
+    """The worker as one shard's `LeaseReceiver`."""
 
-    def __init__(self, worker: "Worker", context: WorkerContext) -> None:
-        self.offer, self.take = (
-            partial(worker.offer, context.journal),
-            partial(worker.take, context),
-        )
+    def __init__(self, worker: "Worker", shard: Shard) -> None:
+        self.offer = partial(worker.offer, shard)
+        self.take = partial(worker.take, shard)
 
 
 class Worker:
@@ -87,16 +85,16 @@ class Worker:
         self._review()
         shards = self._journal.shards
         for shard in shards:
-            shard.lease_receiver = _ShardReceiver(self, self._context.on(shard))
-            shard.signals.listeners.append(partial(self._hear, shard))
+            shard.notifications.listeners.append(partial(self._hear, shard))
         self._context.sandbox.cores.on_freed = self._poke
         self._budget.on_freed = self._poke
         try:
-            async with running(*map(self._keep_beating, shards)):
-                await self._follow_catalog()
+            with contextlib.ExitStack() as stack:
+                for shard in shards:
+                    stack.enter_context(shard.leasing_to(_ShardReceiver(self, shard)))
+                async with running(*map(self._keep_beating, shards)):
+                    await self._follow_catalog()
         finally:
-            for shard in shards:
-                shard.lease_receiver = None
             for run in list(self.runs.values()):
                 run.stop()
 
@@ -117,9 +115,9 @@ class Worker:
                 for _ in range(2):
                     await asyncio.gather(*(it.send(Heartbeat()) for it in self._journal.shards))
 
-    # For each shard's `Taker`.
+    # For each shard's `LeaseReceiver`.
 
-    def offer(self, shard: Journal) -> Offer:
+    def offer(self, shard: Shard) -> Offer:
         if self._draining:
             return Offer()
         skip = [*self._beyond_us, *self._declined, *self._context.sandbox.cores.crowding()]
@@ -137,22 +135,20 @@ class Worker:
             skip or None,
         )
 
-    def take(
-        self, context: WorkerContext, leases: list[Lease], look: list[str], doubtful: bool
-    ) -> None:
+    def take(self, shard: Shard, leases: list[Lease], look: list[str], doubtful: bool) -> None:
         self._look_at(look)
         taken = 0  # slots
         for lease in leases:
             if earlier := self.runs.get(lease.id):
                 earlier.stop()
-            run = self.runs[lease.id] = self._new_run(lease, context)
+            run = self.runs[lease.id] = self._new_run(lease, shard)
             taken += lease.kind in ("activity", "handler")
             run.begin(doubtful)
         if self._draining:
             self._hand_back()
         else:
-            self._start_throttle.note(taken, self._slots.settle(context.journal, taken, self._free))
-        if context.journal.revision != self._reviewed:
+            self._start_throttle.note(taken, self._slots.settle(shard, taken, self._free))
+        if shard.revision != self._reviewed:
             self._catalog_changed.set()
 
     # As the `Owner` of its runs.
@@ -164,7 +160,7 @@ class Worker:
             self.suspended_handlers.forget(run)
         else:
             self._workflow_cache.forget(run)
-        run.context.journal.poke()
+        run.shard.poke()
         if self._draining and not self.runs:
             self._emptied.set()
 
@@ -194,13 +190,16 @@ class Worker:
         for shard in self._journal.shards:
             shard.poke()
 
-    def _new_run(self, lease: Lease, context: WorkerContext) -> Run:
+    def _new_run(self, lease: Lease, shard: Shard) -> Run:
+        context = self._context
         if lease.kind in ("activity", "handler"):
             self._busy += 1
-            return (ActivityRun if lease.kind == "activity" else HandlerRun)(lease, context, self)
+            return (ActivityRun if lease.kind == "activity" else HandlerRun)(
+                lease, shard, context, self
+            )
         if lease.kind == "stub":
-            return StubRun(lease, context, self)
-        run = WorkflowRun(lease, context, self, self._workflow_cache)
+            return StubRun(lease, shard, context, self)
+        run = WorkflowRun(lease, shard, context, self, self._workflow_cache)
         self._workflow_cache.admit(run)
         return run
 
@@ -209,7 +208,7 @@ class Worker:
             if self._drained or not isinstance(run, Attempt):
                 run.hand_back()
 
-    def _hear(self, shard: Journal, signal: Notification) -> None:
+    def _hear(self, shard: Shard, signal: Notification) -> None:
         self._look_at(signal.look)
         if signal.work or signal.catalog:
             shard.poke()
@@ -219,16 +218,16 @@ class Worker:
             if run := self.runs.get(id):
                 run.look()
 
-    async def _keep_beating(self, shard: Journal) -> None:
+    async def _keep_beating(self, shard: Shard) -> None:
         while True:
             await self._beat(shard)
             await asyncio.sleep(HEARTBEAT_SECONDS)
 
-    async def _beat(self, shard: Journal) -> None:
+    async def _beat(self, shard: Shard) -> None:
         """Renewals go to the front of the queue. They also find whatever a signal failed to say."""
         self._declined.clear()
         self._context.sandbox.trim()
-        runs = [run for run in self.runs.values() if run.context.journal is shard]
+        runs = [run for run in self.runs.values() if run.shard is shard]
         held = [(run.lease.id, run.lease.token, run.known or 0) for run in runs]
         renewals = [
             shard.send(RenewLeases(held[at : at + RENEWALS_AT_ONCE]), first=True)

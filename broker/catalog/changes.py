@@ -6,8 +6,9 @@ from typing import TypeVar
 import msgspec
 
 from broker.catalog import settings
+from broker.catalog.catalog import Catalog
 from broker.catalog.definitions import Schedule
-from broker.catalog.registry import Catalog, Registry
+from broker.catalog.registry import Registry
 from broker.executions.rejection import Rejection
 from broker.schedules.cron import ONCE
 from journal.journal import Journal
@@ -101,9 +102,9 @@ async def change_catalog(
         change = CatalogChange(await registry.refresh())
         result = await edit(change)
         step = change.step(await journal.read.time())
-        if step is None or await journal.send(step) == "published":
+        if step is None or await journal.first.send(step) == "published":
             await registry.refresh()
-            await registry.spread()
+            await registry.copier.copy(registry.catalog.revision)
             return result
 
 

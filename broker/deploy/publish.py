@@ -11,7 +11,8 @@ from msgspec.structs import replace
 
 from broker.catalog.changes import CatalogChange, change_catalog
 from broker.catalog.definitions import Code, Deployment, Function, Installation
-from broker.catalog.registry import Registry, load_deployment
+from broker.catalog.deployments import load_deployment
+from broker.catalog.registry import Registry
 from broker.deploy.component.entries import ComponentBuilder
 from broker.deploy.javascript.linker import Linker, LinkError, Sources, add_sources, interfaces_of
 from broker.deploy.javascript.load_check import load_failures
@@ -50,7 +51,9 @@ class Build(Struct):
         stored = msgspec.json.encode(deployment, order="deterministic")
         version = hashlib.sha256(stored).hexdigest()[:digits]
         self.stored[version] = stored
-        registry.preview(version, loaded := load_deployment(stored, version), self.sources)
+        registry.deployments.preview(
+            version, loaded := load_deployment(stored, version), self.sources
+        )
         return version, loaded
 
 
@@ -269,7 +272,7 @@ async def _plan_realm(
 async def _unknown_calls(change: CatalogChange, built: Build, registry: Registry) -> list[str]:
     if built.realm is None:
         return []
-    handlers = (await registry.deployment(built.realm.offered or "")).functions.values()
+    handlers = (await registry.deployments.get(built.realm.offered or "")).functions.values()
     return [
         f"{REALM}: {function.name} lists {quote(name, 200)} under calls, and no function has that "
         f"full name.{suggest(name, change.functions) or ' Deploy that first.'}"

@@ -3,8 +3,8 @@
 import asyncio
 import contextlib
 
+from broker.catalog.catalog import Catalog
 from broker.catalog.definitions import Deployment, Function
-from broker.catalog.registry import Catalog
 from broker.catalog.variables import names_in
 from journal.read.queries import Queries, WorkerReport
 from stele_core.globs import matches

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 
 import msgspec
 
+from broker.catalog.catalog import Catalog
 from broker.catalog.definitions import Function
-from broker.catalog.registry import Catalog
 from broker.executions.rejection import Rejection
 from broker.realms import handler_values
 from broker.types import values

@@ -89,7 +89,7 @@ class ExternalTasks:
         self._turns = deque(journal.shards)
 
     async def function(self, task: LockedTask) -> Function:
-        return await self._registry.function(task.created.function, task.version)
+        return await self._registry.deployments.function(task.created.function, task.version)
 
     async def fetch(
         self, worker: str, subscriptions: Mapping[str, Collection[str]], most: int, lock_ms: int

@@ -75,7 +75,7 @@ class RetryService:
         if x.state == "finished" or x.cancel == "force" or (x.cancel and not force):
             return False
         asks = x.kind == "workflow" and not force
-        if asks and not (await self._registry.function(x.name, x.version)).on_cancel:
+        if asks and not (await self._registry.deployments.function(x.name, x.version)).on_cancel:
             raise refusal("not_cancellable", id)
         return True
 
@@ -200,7 +200,7 @@ class RetryService:
 
     async def _copy(self, x: Execution, history: History, dry_run: bool) -> str:
         created = history.created
-        old = await self._registry.function(x.name, x.version)
+        old = await self._registry.deployments.function(x.name, x.version)
         params = from_arguments(old, created.params)
         request = Invocation(
             function=x.name, id=self._copy_id(x.id), params=params and bytes(params)

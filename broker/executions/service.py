@@ -31,6 +31,7 @@ from journal.model.transitions import (
 )
 from journal.read.queries import Execution, Queries
 from journal.redis.memory import FULL
+from journal.shard import Shard
 from stele_core import ids
 from stele_core.text import quote
 
@@ -90,8 +91,11 @@ async def find(read: Queries, id: str) -> Execution:
 
 
 class ExecutionService:
-    def __init__(self, journal: Journal, registry: Registry) -> None:
-        self._journal, self._registry = journal, registry
+    def __init__(self, journal: Journal, registry: Registry, shard: Shard | None = None) -> None:
+        """`shard` is the one whose invocations stream the requests come from, if any."""
+        self._journal = journal
+        self._registry = registry
+        self._home = shard or journal.first
         self._answering: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def perform(self, request: Invocation, source: Requester) -> None:
@@ -112,8 +116,8 @@ class ExecutionService:
         new = admit_root(catalog, function, request.id, request.params, request.at)
         if request.id is not None:
             self._shard(request.id, source)
-        elif source.invocation is not None and self._journal.of(new.id) is not self._journal:
-            new.id = self._journal.new_id()
+        elif source.invocation is not None and not self._home.owns(new.id):
+            new.id = self._home.new_id()
         return Create(new, source, catalog.revision)
 
     async def submit(self, request: Invocation, source: Requester) -> str:
@@ -140,7 +144,7 @@ class ExecutionService:
 
     async def create(self, step: Create) -> CreateVerdict:
         shard = self._shard(step.new.id, step.source)
-        if step.source.invocation is None and await shard.room.is_full():
+        if step.source.invocation is None and await shard.memory.is_full():
             raise Rejection("no_room", FULL)  # an entry of the stream waits there instead
         if (verdict := await shard.send(step)) == "conflict":
             raise Rejection(
@@ -158,11 +162,11 @@ class ExecutionService:
             return await self._send(id, Cancel(id, id, source, force=force))
         found = await self._journal.read.executions([workflow for workflow, _ in delays])
         workflow, member = (found[0].id if found else delays[0][0]), delays[0][1]
-        if source.invocation is None or not found or self._journal.of(workflow) is self._journal:
+        if source.invocation is None or not found or self._home.owns(workflow):
             return await self._send(id, Cancel(workflow, id, source, member), workflow)
         # Its sender could not tell from the delay's id which shard has the workflow.
         verdict = await self._send(id, Cancel(workflow, id, Requester(), member), workflow)
-        await self._journal.send(Acknowledge(id, found[0].name, source))
+        await self._home.send(Acknowledge(id, found[0].name, source))
         return verdict
 
     async def stub(
@@ -196,7 +200,7 @@ class ExecutionService:
             if join_set is not None:
                 step.digest = await offloading.check(size, _digest, shape.json)
             while isinstance(verdict := await self._send(id, step), StubFunction):
-                function = await self._registry.function(verdict.name, verdict.version)
+                function = await self._registry.deployments.function(verdict.name, verdict.version)
                 step.name, step.version = function.name, function.version
                 step.result = await offloading.check(size, check_answer, function, answer, settings)
             return verdict
@@ -216,14 +220,14 @@ class ExecutionService:
             raise refusal(verdict, id)
         return verdict
 
-    def _shard(self, id: str, source: Requester | None) -> Journal:
+    def _shard(self, id: str, source: Requester | None) -> Shard:
         """An entry is handled where it was added, or not at all."""
         shard = self._journal.of(id)
-        if shard is not self._journal and source and source.invocation is not None:
+        if shard is not self._home and source and source.invocation is not None:
             raise Rejection(
                 "wrong_shard",
                 f"The id {quote(id, 400)} belongs in the stream {shard.stream}. Send it there. "
-                f"Stele's client does, if its URL ends with ?shards={len(shard.shards)}.",
+                f"Stele's client does, if its URL ends with ?shards={len(self._journal.shards)}.",
             )
         return shard
 
@@ -232,7 +236,7 @@ class ExecutionService:
         earlier = await self._journal.read.execution(request.id) if request.id else None
         if earlier is None or earlier.name != request.function or ids.is_derived(earlier.id):
             return None
-        function = await self._registry.function(earlier.name, earlier.version)
+        function = await self._registry.deployments.function(earlier.name, earlier.version)
         catalog, params, approval = self._registry.catalog, request.params, earlier.approval
         checked = await offloading.check(
             len(params or b""), check_params, catalog, function, params, True

@@ -19,6 +19,7 @@ from journal.model.transitions import (
     TrimExpired,
 )
 from journal.redis.notifications import Notification
+from journal.shard import Shard
 from stele_core import durations
 from stele_core.errors import SteleError
 
@@ -29,17 +30,18 @@ GONE_MS = durations.MINUTE
 
 
 class Maintenance:
-    def __init__(self, journal: Journal, registry: Registry) -> None:
-        self._journal, self._registry = journal, registry
+    def __init__(self, shard: Shard, registry: Registry) -> None:
+        self._shard = shard
+        self._registry = registry
         self._timer_set = asyncio.Event()
         self._follow_ups_wait = asyncio.Event()
         self.expedited = asyncio.Event()  # set when entries wait to overtake a backlog of submits
-        journal.signals.listeners.append(self._hear)
+        shard.notifications.listeners.append(self._hear)
 
     async def fire_timers(self) -> None:
         while True:
             self._timer_set.clear()
-            verdict = await self._journal.send(FireTimers())
+            verdict = await self._shard.send(FireTimers())
             status = TimerStatus() if verdict == "none" else verdict
             if status.overtake:
                 self.expedited.set()
@@ -53,7 +55,7 @@ class Maintenance:
     async def follow_up(self) -> None:
         while await self._follow_ups_wait.wait():
             self._follow_ups_wait.clear()
-            while await self._journal.send(FollowUp()) == "more":
+            while await self._shard.send(FollowUp()) == "more":
                 pass
 
     async def reclaim(self) -> None:
@@ -67,8 +69,8 @@ class Maintenance:
             lambda it: TrimExpired(GONE_MS, it.results_retention, it.retention), TIDY_SECONDS
         )
 
-    async def sweep(self) -> None:
-        collector = UnusedCodeCollector(self._journal, self._registry)
+    async def sweep(self, journal: Journal) -> None:
+        collector = UnusedCodeCollector(journal, self._registry)
         while True:
             await asyncio.sleep(SWEEP_SECONDS)
             with contextlib.suppress(SteleError):  # another dispatcher deleted what we were reading
@@ -79,7 +81,7 @@ class Maintenance:
     ) -> None:
         while True:
             settings = (await self._registry.current()).settings
-            if await self._journal.send(step(settings), first=first) != "more":
+            if await self._shard.send(step(settings), first=first) != "more":
                 await asyncio.sleep(seconds)
 
     def _hear(self, signal: Notification) -> None:

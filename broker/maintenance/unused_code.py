@@ -25,17 +25,19 @@ class UnusedCodeCollector:
         doomed, self._unused = sorted(unused & self._unused)[:MAX_AT_ONCE], unused
         if doomed:
             sources = await self._sources(set(doomed)) - await self._sources(stored - set(doomed))
-            await self._journal.send(DeleteVersions(catalog.revision, doomed, sorted(sources)))
+            await self._journal.first.send(
+                DeleteVersions(catalog.revision, doomed, sorted(sources))
+            )
 
     async def _with_borrowed(self, versions: set[str]) -> set[str]:
         found, waiting = set(versions), list(versions)
         while waiting:
-            borrowed = set((await self._registry.deployment(waiting.pop())).borrowed.values())
+            borrowed = set((await self._registry.deployments.get(waiting.pop())).borrowed.values())
             waiting += borrowed - found
             found |= borrowed
         return found
 
     async def _sources(self, versions: set[str]) -> set[str]:
-        deployments: list[Deployment] = [await self._registry.deployment(v) for v in versions]
+        deployments: list[Deployment] = [await self._registry.deployments.get(v) for v in versions]
         codes = [it.code for each in deployments for it in each.functions.values() if it.code]
         return {digest for code in codes for digest in code.files.values()}

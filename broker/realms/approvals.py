@@ -7,9 +7,11 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from broker.catalog.catalog import Catalog
 from broker.catalog.changes import APPROVAL, CatalogChange, change_catalog
 from broker.catalog.definitions import Deployment, Function, Installation
-from broker.catalog.registry import Catalog, Registry
+from broker.catalog.programs import load_javascript
+from broker.catalog.registry import Registry
 from broker.executions.rejection import Rejection
 from journal.journal import Journal
 from stele_core.text import quote, suggest
@@ -42,7 +44,7 @@ async def install(change: CatalogChange, registry: Registry, realm: Installation
     schedules = []
     # Those that are only offered are listed too, so that a caller is told `not_approved`.
     for version in filter(None, (realm.offered, realm.admitted)):
-        deployment = await registry.deployment(version)
+        deployment = await registry.deployments.get(version)
         change.functions |= deployment.functions
         schedules += deployment.schedules
     waiting = None if realm.offered == realm.admitted else f"`stele realm upgrade {realm.name}`"
@@ -120,9 +122,9 @@ class Realms:
     async def preview(self, name: str | None) -> dict[str, Any]:
         """What is offered, and how it differs from what the owner last admitted."""
         realm = find_realm(await self._registry.refresh(), name)
-        new = await self._registry.deployment(realm.offered or "")
+        new = await self._registry.deployments.get(realm.offered or "")
         last = realm.last_admitted
-        old = await self._registry.deployment(last) if last else None
+        old = await self._registry.deployments.get(last) if last else None
         before = old.functions if old else {}
         return {
             "realm": realm.name,
@@ -153,7 +155,7 @@ class Realms:
                     f"The realm {realm.name} has changed since that preview: it is at revision "
                     f"{realm.revision}, with the digest {realm.offered}. Preview it again.",
                 )
-            offered = await self._registry.deployment(realm.offered or "")
+            offered = await self._registry.deployments.get(realm.offered or "")
             after = advanced(realm, decision(realm, offered))
             await install(change, self._registry, after)
             return after
@@ -174,7 +176,7 @@ class Realms:
 
     async def _files(self, deployment: Deployment) -> dict[str, str]:
         handler = next(iter(deployment.functions.values()), None)  # they all share their files
-        return dict((await self._registry.program(handler)).files) if handler else {}
+        return dict((await load_javascript(self._registry, handler)).files) if handler else {}
 
 
 def _declaration(deployment: Deployment, name: str) -> dict[str, Any]:

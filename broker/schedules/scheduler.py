@@ -7,14 +7,16 @@ import itertools
 from time import monotonic
 from typing import TYPE_CHECKING
 
+from broker.catalog.catalog import Catalog
 from broker.catalog.definitions import Schedule
-from broker.catalog.registry import Catalog, Registry
+from broker.catalog.registry import Registry
 from broker.executions.admission import admit
 from broker.executions.rejection import Rejection
 from broker.schedules.cron import ONCE, Calendar, Dialect
 from journal.journal import Journal
 from journal.model.transitions import FireTick, NextTick, PublishCatalog
 from journal.read.queries import ScheduleProgress
+from journal.shard import Shard
 from stele_core.logs import log
 from stele_core.text import moment
 
@@ -27,7 +29,8 @@ MAX_COUNTED = 10_000  # missed ticks, in one outage
 
 class Scheduler:
     def __init__(self, journal: Journal, registry: Registry) -> None:
-        self._journal, self._registry = journal, registry
+        self._shard = journal.first
+        self._registry = registry
         self._store: TickStore | None = None
         self._reconciled = (-1, 0.0)  # the catalog's revision, and when
         self._has_checked = False
@@ -35,8 +38,8 @@ class Scheduler:
     async def run(self) -> None:
         try:
             while True:
-                await self._journal.room.wait()
-                now = self._journal.now()
+                await self._shard.memory.wait()
+                now = self._shard.now()
                 await self.fire(now - now % 1000 + 1000)
         finally:
             if self._store:
@@ -56,16 +59,14 @@ class Scheduler:
             await self._reconcile(store, catalog)
 
         held = await store.due_by(second)
-        steps = (
-            await asyncio.to_thread(_steps, self._journal, catalog, held, second) if held else []
-        )
+        steps = await asyncio.to_thread(_steps, self._shard, catalog, held, second) if held else []
         for step in [] if again else steps:  # once only, or a slow dispatcher would fire nothing
             step.expires = step.next
         await self._until(second)
-        verdicts = await asyncio.gather(*(self._journal.send(step) for step in steps))
+        verdicts = await asyncio.gather(*(self._shard.send(step) for step in steps))
         fired = [verdict for verdict in verdicts if verdict != "stale"]
         if len(fired) < len(steps):
-            return await self.fire(max(second, self._journal.now() // 1000 * 1000), again=True)
+            return await self.fire(max(second, self._shard.now() // 1000 * 1000), again=True)
         nexts = [(step.name, tick.next) for step, tick in zip(steps, fired, strict=True)]
         if held:
             await store.replace(held, [self._held(name, due) for name, due in nexts if due])
@@ -74,7 +75,7 @@ class Scheduler:
     async def _open_store(self) -> "TickStore":
         module = await asyncio.to_thread(importlib.import_module, "journal.redis.cron_ticks")
         self._held: type[PendingTick] = module.PendingTick
-        self._store = self._journal.ticks()
+        self._store = self._shard.ticks()
         return self._store
 
     async def _check_stored(self, catalog: Catalog) -> bool:
@@ -82,17 +83,17 @@ class Scheduler:
 
         Returns False if the catalog changed meanwhile.
         """
-        progress = await self._journal.read.progress()
-        now = await self._journal.read.time()
+        progress = await self._shard.read.progress()
+        now = await self._shard.read.time()
         starts = await asyncio.to_thread(_corrections, catalog, progress, now)
         if not starts:
             return True
         return bool(
-            await self._journal.send(PublishCatalog(catalog.revision, starts=starts)) != "stale"
+            await self._shard.send(PublishCatalog(catalog.revision, starts=starts)) != "stale"
         )
 
     async def _reconcile(self, store: "TickStore", catalog: Catalog) -> None:
-        progress = await self._journal.read.progress()
+        progress = await self._shard.read.progress()
         active = [name for name, schedule in catalog.schedules.items() if schedule.is_active]
         dues = {name: progress[name].next for name in active if name in progress}
         await store.reconcile([self._held(name, due) for name, due in dues.items() if due])
@@ -100,7 +101,7 @@ class Scheduler:
 
     async def _until(self, time: int) -> None:
         # In short sleeps, as our idea of Redis's time may be corrected meanwhile.
-        while (left := time - self._journal.now()) > 0:
+        while (left := time - self._shard.now()) > 0:
             await asyncio.sleep(min(left / 1000, 1))
 
 
@@ -121,17 +122,15 @@ def _corrections(
     return starts
 
 
-def _steps(
-    journal: Journal, catalog: Catalog, held: list["PendingTick"], now: int
-) -> list[FireTick]:
+def _steps(shard: Shard, catalog: Catalog, held: list["PendingTick"], now: int) -> list[FireTick]:
     schedules = [(catalog.schedules.get(name), due) for name, due in held]
-    return [_step(journal, catalog, it, due, now) for it, due in schedules if it and it.is_active]
+    return [_step(shard, catalog, it, due, now) for it, due in schedules if it and it.is_active]
 
 
-def _step(journal: Journal, catalog: Catalog, schedule: Schedule, due: int, now: int) -> FireTick:
+def _step(shard: Shard, catalog: Catalog, schedule: Schedule, due: int, now: int) -> FireTick:
     missed, following = _catch_up(schedule.cron, schedule.dialect, schedule.timezone, due, now)
     step = FireTick(schedule.name, due, catalog.revision, following, missed, schedule.overlap)
-    id = journal.new_id(f"{schedule.name}@{moment(due).replace('.000', '')}")
+    id = shard.new_id(f"{schedule.name}@{moment(due).replace('.000', '')}")
     try:
         function = catalog.find(schedule.function)
         step.new = admit(catalog, function, id, schedule.arguments, start_at=due, missed=missed)

@@ -5,9 +5,10 @@ from typing import Any
 
 import msgspec
 
+from broker.catalog.catalog import Catalog
 from broker.catalog.changes import CatalogChange, change_catalog
 from broker.catalog.definitions import Schedule
-from broker.catalog.registry import Catalog, Registry
+from broker.catalog.registry import Registry
 from broker.executions.admission import admit_root
 from broker.executions.rejection import Rejection
 from broker.realms.handler_values import check_input

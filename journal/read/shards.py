@@ -22,10 +22,10 @@ def _from_first(name: str) -> Any:
 
 
 class ShardedQueries(Queries):
-    """What is not overridden here, such as a reply list, is about one's own shard."""
+    """Queries over all shards. A method that is not overridden here reads the first shard."""
 
-    def __init__(self, own: Queries, shards: Sequence[Queries]) -> None:
-        super().__init__(own._server)
+    def __init__(self, shards: Sequence[Queries]) -> None:
+        super().__init__(shards[0]._server)
         self._shards = shards
 
     outcome, history, events = _by_id("outcome"), _by_id("history"), _by_id("events")

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import traceback
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from time import monotonic
 from typing import Any, TypeVar
 
@@ -56,21 +56,45 @@ async def if_allowed(command: Awaitable[T]) -> T | None:
 
 
 class RedisServer:
-    """One Redis. A transient fault is an error, unless `retry_forever` is set."""
+    """The connections to one shard's Redis.
 
-    def __init__(self, url: str, shard: int = 0) -> None:
+    A transient fault is an error, unless `retry_forever` is set. `restart` is called before each
+    retry, to bring back a Redis that Stele runs itself.
+    """
+
+    def __init__(
+        self,
+        url: str,
+        shard: int = 0,
+        retry_forever: bool = False,
+        restart: Callable[[], object] | None = None,
+    ) -> None:
         try:
             self.address = Address(url, shard)
         except ValueError as error:
             raise SteleError("bad_url", str(error)) from None
         self.keys = Keys(self.address.tag)
-        self.retry_forever = False
-        self.restart: Callable[[], object] | None = None  # for a Redis that is ours to run
+        self._retry_forever = retry_forever
+        self._restart = restart
         self._pool = self.address.pool(8)
         self._client = redis.asyncio.Redis(connection_pool=self._pool)
         self._lines: list[RawConnection] = []
         self._idle_writers: list[ReplicatedConnection] = []
         self._away = False
+
+    @property
+    def retry_forever(self) -> bool:
+        return self._retry_forever
+
+    @contextlib.contextmanager
+    def retrying(self, *, forever: bool) -> Iterator[None]:
+        """Override `retry_forever` for the length of a block."""
+        before = self._retry_forever
+        self._retry_forever = forever
+        try:
+            yield
+        finally:
+            self._retry_forever = before
 
     def line(self) -> RawConnection:
         self._lines.append(RawConnection(self._pool.make_connection()))
@@ -101,7 +125,7 @@ class RedisServer:
             await line.close()
 
     def warn_of_lost_replica(self, replica: Node) -> None:
-        if self.retry_forever:
+        if self._retry_forever:
             log.warning(
                 "A replica has fallen out of step, so commits go on without it",
                 redis=self.address.name,
@@ -136,14 +160,14 @@ class RedisServer:
                 result = await attempt()
             except (exceptions.RedisError, OSError) as error:
                 moving = self.address.is_moving(error) and monotonic() - began < MOVE_SECONDS
-                if not (moving or (self.retry_forever and may_wait and is_transient(error))):
+                if not (moving or (self._retry_forever and may_wait and is_transient(error))):
                     if is_transient(error):  # the next attempt must look for the primary again
                         await self._pool.disconnect(inuse_connections=False)
                     raise self._explain(error) from None
                 traceback.clear_frames(error.__traceback__)  # they hold a copy of what was sent
-                if self.restart is not None:
-                    await asyncio.to_thread(self.restart)
-                if self.retry_forever and not (self._away or self.address.is_redirect(error)):
+                if self._restart is not None:
+                    await asyncio.to_thread(self._restart)
+                if self._retry_forever and not (self._away or self.address.is_redirect(error)):
                     self._away = True
                     log.warning("Redis is away; retrying", redis=name, cause=str(error))
                 await self._pool.disconnect(inuse_connections=False)

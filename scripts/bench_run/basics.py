@@ -59,10 +59,10 @@ def replay(client, _worker):
             question = ids.child_member(ids.one_off_set(steps + 1, "ask"), 1)
             while not await journal.read.execution(ids.child_id("long", question)):
                 await asyncio.sleep(0.1)
-            await journal.send(Pause("long", True))
+            await journal.first.send(Pause("long", True))
             client.stub("long", {"ok": ""}, join_set="ask")
             began = time.perf_counter()
-            await journal.send(Pause("long", False))
+            await journal.first.send(Pause("long", False))
             require(execution.result() == steps, "Wrong value.")
             return time.perf_counter() - began
 

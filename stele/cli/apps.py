@@ -79,7 +79,7 @@ async def deploy(
 
     app, functions, realm = built.deployment.app, dict(built.deployment.functions), built.realm
     if realm:
-        functions |= (await registry.deployment(realm.offered or "")).functions
+        functions |= (await registry.deployments.get(realm.offered or "")).functions
     version = built.version or (realm.offered if realm else "")
     if as_json:
         summary = {"app": app, "version": version, "functions": list(functions), "realm": realm}
@@ -111,7 +111,7 @@ def _admission(function: Function, realm: Installation | None) -> str:
 async def _staying(session: Session, built: "Build") -> list[dict[str, str]]:
     staying = []
     async for run in session.read.unfinished():
-        old = await session.registry.function(run.name, run.version)
+        old = await session.registry.deployments.function(run.name, run.version)
         new = built.deployment.functions.get(run.name)
         if new is None:
             reason = "Its function is not in the new code." if run.name in built.removed else None

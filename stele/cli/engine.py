@@ -31,7 +31,7 @@ MAX_FAULTS = 10
 @json_option
 @connected
 async def status(session: Session, as_json: bool) -> None:
-    read, durability = session.read, session.journal.durability
+    read, durability = session.read, session.journal.first.durability
     catalog = await session.registry.refresh()
     functions = catalog.functions.values()
     workers, backlogs, counts = await read.workers(), await read.backlogs(), await read.counts()
@@ -41,7 +41,7 @@ async def status(session: Session, as_json: bool) -> None:
     held = {
         name: why for name in waiting_or_paused if (why := blocked_reasons.restraint(name, catalog))
     }
-    address = session.journal.server.address.name
+    address = session.journal.first.server.address.name
     promise = await session.journal.promise()
     replicas = [await shard.server.count_replicas() for shard in session.journal.shards]
     in_step = sum(it.in_step for it in replicas)
@@ -50,7 +50,7 @@ async def status(session: Session, as_json: bool) -> None:
     faults = await read.faults(MAX_FAULTS)
     strays = await session.journal.stray_invocations()
     format = (await read.layout())[0] or FORMAT
-    is_full = any([await shard.room.is_full() for shard in session.journal.shards])
+    is_full = any([await shard.memory.is_full() for shard in session.journal.shards])
     if as_json:
         return say_json(
             {

@@ -208,6 +208,6 @@ async def _versions(session: Session, id: str) -> tuple[Function, Function]:
             "invalid_request", f"{id} is not a workflow, so it has no history to replay."
         )
     catalog = await session.registry.refresh()
-    old = await session.registry.function(found.name, found.version)
+    old = await session.registry.deployments.function(found.name, found.version)
     await session.context.sandbox.warm()
     return old, catalog.functions.get(old.name, old)

@@ -41,14 +41,15 @@ async def follow(session: Session, id: str, source: Requester | None = None) -> 
             id, source := Requester(reply_to=secrets.token_hex(12))
         )
     shard = session.journal.of(id)
-    shard.server.retry_forever = True
-    if await session.read.outcome(id) is None and not await session.read.workers():
-        tell("Waiting for a worker. Start one with `python -m workers`.")
-    while True:
-        await shard.read.next_reply(source.reply_to or "")  # only a wake-up: it can be lost
-        if outcome := await session.read.outcome(id):
-            return outcome
-        await find(session.read, id)
+    with shard.server.retrying(forever=True):
+        if await session.read.outcome(id) is None and not await session.read.workers():
+            tell("Waiting for a worker. Start one with `python -m workers`.")
+        while True:
+            await shard.read.next_reply(source.reply_to or "")  # only a wake-up: it can be lost
+            if outcome := await session.read.outcome(id):
+                break
+            await find(session.read, id)
+    return outcome
 
 
 def say_outcome(json: bytes, as_json: bool) -> int:

@@ -9,6 +9,7 @@ from msgspec import Raw, Struct
 from broker.executions.service import ExecutionService, refusal
 from journal.journal import Journal
 from journal.model.transitions import Requester
+from journal.shard import Shard
 from stele_core.tasks import running
 
 REPLIES_AT_ONCE = 64
@@ -62,7 +63,7 @@ class OutcomeWaiter:
             if outcome or not await self._read.execution(id):  # or else it has just been retried
                 self._tell(id, outcome)
 
-    async def _read_replies(self, shard: Journal) -> None:
+    async def _read_replies(self, shard: Shard) -> None:
         while True:
             for text in await shard.read.next_reply(self._name, REPLIES_AT_ONCE):
                 reply = _decode(text)

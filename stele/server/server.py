@@ -66,7 +66,7 @@ class HttpServer:
         # A browser sends its cookies to every port of a host, and this one runs users' code.
         self.webhooks = AppListener(webhooks, withheld=COOKIE)
         self._catalog_changed = asyncio.Event()
-        journal.signals.listeners.append(self._hear)
+        journal.first.notifications.listeners.append(self._hear)
 
     @contextlib.asynccontextmanager
     async def listening(self) -> AsyncIterator[None]:

@@ -12,8 +12,8 @@ import msgspec
 from aiohttp import web
 from msgspec import Meta, Struct
 
+from broker.catalog.catalog import Catalog
 from broker.catalog.definitions import Function
-from broker.catalog.registry import Catalog
 from broker.catalog.settings import Settings
 from broker.executions.outcomes import MAX_TEXT_LENGTH
 from journal.redis.server import with_timeout

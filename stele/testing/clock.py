@@ -1,13 +1,13 @@
-"""A journal whose time stands still until a test moves it."""
+"""A shard whose time stands still until a test moves it."""
 
 import asyncio
 from collections.abc import Callable
 
 from journal.commit import Verdict
-from journal.journal import Journal
 from journal.model.transitions import Transition
 from journal.read.queries import Queries
 from journal.redis.server import RedisServer
+from journal.shard import Shard
 
 
 class _Queries(Queries):
@@ -19,12 +19,12 @@ class _Queries(Queries):
         return self._now()
 
 
-class StoppedJournal(Journal):
+class StoppedShard(Shard):
     stopped_at: int
 
     def __init__(self, server: RedisServer, start: int) -> None:
-        super().__init__(server)
-        self.read, self.stopped_at = _Queries(server, self.now), start
+        super().__init__([server], 0, _Queries(server, self.now))
+        self.stopped_at = start
         self.steps = 0  # sent so far, which shows whether anything is still going on
 
     def now(self) -> int:

@@ -17,8 +17,8 @@ from workers.hosts.environment import Access, Environment
 
 class MockingContext(WorkerContext):
     def __init__(self, journal: Journal, variables: Mapping[str, str], mocks: Mocks) -> None:
-        super().__init__(journal, Registry(journal), variables)
-        self._real_environment, self.environment = self.environment, _Lenient(variables)
+        super().__init__(journal, Registry(journal), variables, _Lenient(variables))
+        self._real_environment = Environment(variables)
         self._mocks = mocks
 
     async def guest(self, function: Function) -> Guest:

@@ -1,7 +1,7 @@
 """Short names for functions, which a test can afford as it knows all that is deployed."""
 
+from broker.catalog.catalog import Catalog
 from broker.catalog.definitions import TOPIC, Function
-from broker.catalog.registry import Catalog
 from broker.executions.rejection import Rejection
 from broker.types.names import camel, parse_name, snake
 from stele_core.text import quote, suggest

@@ -20,13 +20,14 @@ from broker.executions.rejection import Rejection
 from broker.executions.requests import Invocation
 from broker.executions.service import ExecutionService
 from broker.schedules.scheduler import Scheduler
+from journal.journal import Journal
 from journal.model.transitions import FireTimers, Heartbeat, Requester
 from journal.read.listing import OPEN, Filter
 from journal.read.queries import Execution
 from journal.redis.server import RedisServer
 from sandbox.guest import Faulted, Returned, Threw
 from stele.testing import names
-from stele.testing.clock import StoppedJournal
+from stele.testing.clock import StoppedShard
 from stele.testing.context import MockingContext
 from stele.testing.errors import Unfinished
 from stele.testing.mocks import Mocks, ending_of
@@ -48,7 +49,9 @@ class EngineRuntime:
     def __init__(
         self, url: str, mocks: Mocks, env: Mapping[str, str], start: int, schedules: bool
     ) -> None:
-        self.journal = journal = StoppedJournal(RedisServer(url), start)
+        self._shard = StoppedShard(RedisServer(url), start)
+        journal = Journal([self._shard])
+        self.journal = journal
         self._context = MockingContext(journal, env, mocks)
         self.read, self.registry = journal.read, self._context.registry
         self._mocks, self._schedules = mocks, schedules
@@ -63,7 +66,7 @@ class EngineRuntime:
     async def playing(self, apps: Sequence[Path]) -> AsyncIterator[None]:
         journal, context = self.journal, self._context
         try:
-            async with running(journal.run()):
+            async with running(self._shard.run()):
                 for app in apps:
                     approve = ["all"] if app.name == REALM or (app / REALM).exists() else []
                     await publish.deploy(
@@ -71,12 +74,12 @@ class EngineRuntime:
                     )
                 await context.sandbox.warm()
                 async with running(self._worker.run()):
-                    while journal.lease_receiver is None:
+                    while not self._shard.is_leasing:
                         await asyncio.sleep(0)
                     yield
         finally:
             await context.close()
-            await journal.server.close()
+            await self._shard.server.close()
 
     async def submit(self, name: str, arguments: bytes, id: str | None, at: int | None) -> str:
         function = names.find(self.registry.catalog, name)
@@ -128,9 +131,9 @@ class EngineRuntime:
             dues = [due for due in (timer, tick) if due is not None and due <= until]
             if not dues and journal.now() >= until:
                 return
-            journal.stopped_at = max(journal.now(), min(dues, default=until))
+            self._shard.stopped_at = max(journal.now(), min(dues, default=until))
             if timer is not None and timer <= journal.now():
-                await journal.send(FireTimers())
+                await self._shard.send(FireTimers())
             elif dues:
                 await self._scheduler.fire(journal.now(), again=True)
 
@@ -159,12 +162,12 @@ class EngineRuntime:
 
     async def _is_quiet(self) -> bool:
         """Whether every step is stored, and none can follow."""
-        committed, steps = self.journal.send(Heartbeat()), self.journal.steps
+        committed, steps = self._shard.send(Heartbeat()), self._shard.steps
         await committed
         for run in list(self._worker.runs.values()):
             if not await self._is_stuck(run):
                 return False
-        return self.journal.steps == steps
+        return self._shard.steps == steps
 
     async def _is_stuck(self, run: Run) -> bool:
         id, known = run.lease.id, run.known or 0

@@ -2,8 +2,8 @@
 
 from collections.abc import Collection
 
+from broker.catalog.catalog import Catalog
 from broker.catalog.definitions import Function
-from broker.catalog.registry import Catalog
 from journal.read.queries import Backlog, Execution, Queries, WorkerReport
 from stele.views import steps
 from stele_core.globs import matches

@@ -47,15 +47,13 @@ class Process:
         self.task = asyncio.create_task(self._run(url, concurrency, only, env, dispatcher))
 
     async def _run(self, url, concurrency, only, env, dispatcher):
-        async with open_journal(url) as self.journal:
-            for shard in self.journal.shards:
-                shard.server.retry_forever = True
+        async with open_journal(url, retry_forever=True) as self.journal:
             self.context = WorkerContext(self.journal, Registry(self.journal), env)
             await self.context.sandbox.warm()
             self.worker = Worker(self.context, concurrency, only)
             parts = [self.worker] * bool(concurrency)
             parts += [
-                Dispatcher(it, self.context.registry) for it in self.journal.shards
+                Dispatcher(self.journal, it, self.context.registry) for it in self.journal.shards
             ] * dispatcher
             try:
                 async with running(self.journal.listen(), *(part.run() for part in parts)):
@@ -66,8 +64,8 @@ class Process:
 
     async def crash(self):
         """Stop at once. Nothing that is still queued reaches Redis."""
-        self.journal.post = self.journal.poke = lambda *_: None
-        self.journal._queue.clear()
+        self.journal.first.post = self.journal.first.poke = lambda *_: None
+        self.journal.first._queue.clear()
         self.task.cancel()
         with contextlib.suppress(asyncio.CancelledError):
             await self.task
@@ -87,6 +85,7 @@ class Engine:
         self.context = WorkerContext(journal, self.registry, {})
         self.client = AsyncClient(url)
         self.processes = []
+        self.cleanups = contextlib.ExitStack()
 
     @functools.cached_property
     def redis(self):
@@ -195,14 +194,14 @@ class Engine:
         """Make every timer due."""
         for name in await self.redis.zrange(KEYS.timers, 0, -1):
             await self.redis.zadd(KEYS.timers, {name: 0}, xx=True)
-        await self.journal.send(FireTimers())
+        await self.journal.first.send(FireTimers())
 
     async def lapse_leases(self):
         """As if a lease period had passed with no renewal."""
         for id in await self.redis.zrange(KEYS.leases, 0, -1):
             await self.redis.zadd(KEYS.leases, {id: 0}, xx=True)
         await self.redis.hdel(KEYS.meta, "pulse", "grace_until")
-        while await self.journal.send(ReclaimLeases()) == "more":
+        while await self.journal.first.send(ReclaimLeases()) == "more":
             pass
 
     async def dump(self):
@@ -227,6 +226,7 @@ class Engine:
                 process.task.result()
         await self.client.close()
         await self.context.close()
+        self.cleanups.close()
 
     async def check_invariants(self):
         """Every execution is in exactly the place that its state says, and no child is orphaned."""
@@ -275,8 +275,7 @@ def _full(name):
 
 @contextlib.asynccontextmanager
 async def engine_at(url, folder):
-    async with open_journal(url) as journal:
-        journal.server.retry_forever = True
+    async with open_journal(url, retry_forever=True) as journal:
         engine = Engine(url, folder, journal)
         try:
             yield engine

@@ -70,13 +70,15 @@ class ServerHarness:
 
     async def _run(self, url, env, token, options):
         try:
-            async with open_journal(url) as self.journal:
-                self.journal.server.retry_forever = True
+            async with open_journal(url, retry_forever=True) as self.journal:
                 context = WorkerContext(self.journal, Registry(self.journal), env)
                 await context.sandbox.warm()
                 options = ServerOptions(**{"port": 0, "webhook_port": 0, **options})
                 self.server = HttpServer(context, options, ApiAccess(options.host, token))
-                loops = self.journal.signals.run(), Dispatcher(self.journal, context.registry).run()
+                loops = (
+                    self.journal.first.notifications.run(),
+                    Dispatcher(self.journal, self.journal.first, context.registry).run(),
+                )
                 try:
                     async with self.server.listening(), running(*loops):
                         self.url, self.hooks = self.server.api.url, self.server.webhooks.url

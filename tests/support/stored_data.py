@@ -20,8 +20,7 @@ async def engine_on(folder, snapshot=None):
     if snapshot:
         shutil.copy(snapshot, folder / "dump.rdb")
     with RedisServer(folder, "--appendonly", "no") as server:
-        async with open_journal(server.url) as journal:
-            journal.server.retry_forever = True
+        async with open_journal(server.url, retry_forever=True) as journal:
             with mock.patch.object(migration, "POLL_SECONDS", 0):  # no older process is running
                 await journal.migrate(wait=False)
             engine = Engine(server.url, folder, journal)

@@ -101,11 +101,11 @@ class Cluster(contextlib.ExitStack):
 
     def move(self, tag, source, target):
         """A few keys at a time, as `redis-cli --cluster reshard` does."""
-        slot, giver, lease_receiver = key_slot(tag.encode()), self.nodes[source], self.nodes[target]
-        ids = [node.execute_command("CLUSTER", "MYID") for node in (giver, lease_receiver)]
-        lease_receiver.execute_command("CLUSTER", "SETSLOT", slot, "IMPORTING", ids[0])
+        slot, giver, taker = key_slot(tag.encode()), self.nodes[source], self.nodes[target]
+        ids = [node.execute_command("CLUSTER", "MYID") for node in (giver, taker)]
+        taker.execute_command("CLUSTER", "SETSLOT", slot, "IMPORTING", ids[0])
         giver.execute_command("CLUSTER", "SETSLOT", slot, "MIGRATING", ids[1])
         while keys := giver.execute_command("CLUSTER", "GETKEYSINSLOT", slot, 5):
             giver.migrate("127.0.0.1", self.ports[target], keys, 0, 5000)
-        for node in lease_receiver, *self.nodes:
+        for node in taker, *self.nodes:
             node.execute_command("CLUSTER", "SETSLOT", slot, "NODE", ids[1])

@@ -18,9 +18,9 @@ def new_execution(id, kind="activity", name="f"):
 class FakeWorker:
     """Receives leases as a worker does, up to the capacity that a test offers."""
 
-    def __init__(self, journal):
-        self.journal, self.room, self.taken = journal, Offer(), []
-        journal.lease_receiver = self
+    def __init__(self, engine):
+        self.journal, self.room, self.taken = engine.journal, Offer(), []
+        engine.cleanups.enter_context(self.journal.first.leasing_to(self))
 
     def offer(self):
         return self.room
@@ -30,7 +30,7 @@ class FakeWorker:
 
     async def claim(self, step=None, **room):
         self.room, self.taken = Offer(**room), []
-        await self.journal.send(step or RenewLeases([]))
+        await self.journal.first.send(step or RenewLeases([]))
         self.room = Offer()
         return self.taken
 

@@ -65,7 +65,7 @@ async def test_an_action_that_is_recovered_before_its_submit_still_finds_it(engi
     await until(is_recovered)
 
     # Once the submit has been claimed, it is not written until the action has asked again.
-    send, asked, held = process.journal.send, [], []
+    send, asked, held = process.journal.first.send, [], []
 
     def hold_the_submit(step, **options):
         if isinstance(step, Create) and not held:
@@ -80,7 +80,7 @@ async def test_an_action_that_is_recovered_before_its_submit_still_finds_it(engi
         await until(lambda: asked and asked[0].done())
         return await send(step)
 
-    monkeypatch.setattr(process.journal, "send", hold_the_submit)
+    monkeypatch.setattr(process.journal.first, "send", hold_the_submit)
     await age(engine, submit)
     assert (await engine.reply("first"))["outcome"] == {"ok": 3}
     assert (await engine.reply("second"))["outcome"] == {"ok": 3}

@@ -33,7 +33,7 @@ from tests.support.transitions import EVENT, OK, FakeWorker, new_execution
 
 @pytest.fixture
 def fake_worker(engine):
-    return FakeWorker(engine.journal)
+    return FakeWorker(engine)
 
 
 async def test_a_slow_worker_cannot_overwrite_its_successor(engine, fake_worker):
@@ -42,7 +42,7 @@ async def test_a_slow_worker_cannot_overwrite_its_successor(engine, fake_worker)
     [successor] = await fake_worker.claim(activity=1)
     assert (successor.attempt, successor.deaths) == (2, 1)
 
-    send = engine.journal.send
+    send = engine.journal.first.send
     assert await send(RenewLeases([("run", slow["token"], 0)])) == ChangedLeases(["run"])
     assert await send(EndAttempt(**slow, result=Outcome("ok", '{"ok":"stale"}'))) == "lease_lost"
     assert await send(EndAttempt(id="run", token=successor.token, result=OK)) == "finished"
@@ -52,7 +52,7 @@ async def test_a_slow_worker_cannot_overwrite_its_successor(engine, fake_worker)
 async def test_a_write_at_the_wrong_position_stops_those_queued_behind_it(engine, fake_worker):
     held = await fake_worker.lease("run", "workflow")
     steps = [Append(**held, position=at, known=0, events=[EVENT]) for at in (1, 5, 2)]
-    verdicts = await asyncio.gather(*map(engine.journal.send, steps))
+    verdicts = await asyncio.gather(*map(engine.journal.first.send, steps))
     assert verdicts == ["appended", "lease_lost", "lease_lost"]
     assert (len(await engine.events()), (await engine.status())["state"]) == (2, "queued")
 
@@ -60,7 +60,7 @@ async def test_a_write_at_the_wrong_position_stops_those_queued_behind_it(engine
 async def test_a_write_that_relies_on_a_response_that_is_not_stored_is_refused(engine, fake_worker):
     held = await fake_worker.lease("run", "workflow")
     assert (
-        await engine.journal.send(Append(**held, position=1, known=1, events=[EVENT]))
+        await engine.journal.first.send(Append(**held, position=1, known=1, events=[EVENT]))
         == "lease_lost"
     )
 
@@ -68,7 +68,7 @@ async def test_a_write_that_relies_on_a_response_that_is_not_stored_is_refused(e
 async def test_a_response_that_comes_as_its_workflow_goes_to_sleep_wakes_it_once(
     engine, fake_worker
 ):
-    held, send = await fake_worker.lease("run", "workflow"), engine.journal.send
+    held, send = await fake_worker.lease("run", "workflow"), engine.journal.first.send
     children = [StartChild(new_execution(f"run.g:1_{n}")) for n in (1, 2, 3)]
     first, *others = await fake_worker.claim(
         Append(**held, position=1, known=0, effects=children), activity=3
@@ -86,20 +86,20 @@ async def test_a_transition_that_raises_harms_only_its_own_execution(engine, fak
     await engine.redis.set(KEYS.history + "broken", "tampered")
     steps = [EndAttempt(**held, result=OK) for held in (broken, broken, sound)]
     error, *verdicts = await asyncio.gather(
-        *map(engine.journal.send, steps), return_exceptions=True
+        *map(engine.journal.first.send, steps), return_exceptions=True
     )
     assert isinstance(error, TransitionFailed) and "WRONGTYPE" in error.message
     assert verdicts == ["lease_lost", "finished"]
 
     await engine.lapse_leases()
-    await engine.journal.send(Create(new_execution("later"), Requester(), 0))
+    await engine.journal.first.send(Create(new_execution("later"), Requester(), 0))
     assert [lease.id for lease in await fake_worker.claim(activity=9)] == ["later"]
     await engine.redis.flushall()  # the invariants cannot hold for it
 
 
 async def test_an_error_in_the_script_names_its_file_and_line(engine):
     with pytest.raises(TransitionFailed, match=r"transitions/renew_leases\.lua:4"):
-        await engine.journal.send(RenewLeases([1]))
+        await engine.journal.first.send(RenewLeases([1]))
 
 
 async def test_thousands_of_timers_fire_in_bounded_batches(engine, fake_worker):
@@ -107,10 +107,10 @@ async def test_thousands_of_timers_fire_in_bounded_batches(engine, fake_worker):
     held = await fake_worker.lease("run", "workflow")
     for start in range(0, 9000, 500):
         timers = [StartTimer(f"g:1_d{n}", 2**42) for n in range(start, start + 500)]
-        await engine.journal.send(Append(**held, position=1, known=0, effects=timers))
+        await engine.journal.first.send(Append(**held, position=1, known=0, effects=timers))
     await engine.redis.zunionstore(KEYS.timers, {KEYS.timers: 0})
     rounds = 1
-    while await engine.journal.send(FireTimers()) != "none":
+    while await engine.journal.first.send(FireTimers()) != "none":
         rounds += 1
     assert (rounds, await engine.redis.llen(KEYS.responses + "run")) == (36, 9000)
 
@@ -121,13 +121,13 @@ async def test_nothing_is_reclaimed_just_after_a_gap_in_service(engine, fake_wor
     await engine.redis.zadd(KEYS.leases, {"run": 0})
     await engine.redis.hset(KEYS.meta, "pulse", engine.journal.now() - 30_000)
     for _ in range(2):
-        await engine.journal.send(ReclaimLeases())
-    assert await engine.journal.send(RenewLeases([("run", held["token"], 0)])) == "renewed"
+        await engine.journal.first.send(ReclaimLeases())
+    assert await engine.journal.first.send(RenewLeases([("run", held["token"], 0)])) == "renewed"
 
 
 async def test_a_claim_takes_no_more_than_its_room_and_shares_it_oldest_first(engine, fake_worker):
     for n in range(150):
-        engine.journal.post(Create(new_execution(f"e{n}", name=f"f{n % 50}"), Requester(), 0))
+        engine.journal.first.post(Create(new_execution(f"e{n}", name=f"f{n % 50}"), Requester(), 0))
     await fake_worker.claim()
     assert [lease.id for lease in await fake_worker.claim(activity=2)] == ["e0", "e1"]
     fresh = Create(new_execution("fresh"), Requester(), 0)
@@ -137,10 +137,10 @@ async def test_a_claim_takes_no_more_than_its_room_and_shares_it_oldest_first(en
 
 async def test_batches_are_bounded_and_a_renewal_goes_first(engine):
     creates = [
-        engine.journal.send(Create(new_execution(f"e{n}"), Requester(), 0))
+        engine.journal.first.send(Create(new_execution(f"e{n}"), Requester(), 0))
         for n in range(5 * MAX_WEIGHT)
     ]
-    await engine.journal.send(RenewLeases([]), first=True)
+    await engine.journal.first.send(RenewLeases([]), first=True)
     assert sum(create.done() for create in creates) == MAX_WEIGHT
     await creates[-1]
 
@@ -149,7 +149,7 @@ async def test_time_is_redis_time(url, monkeypatch):
     """A host with a wrong clock must not expire leases or fire timers early."""
     monkeypatch.setattr("journal.commit.time", lambda: 0)
     async with open_journal(url) as journal:
-        await journal.send(Create(new_execution("run"), Requester(), 0))
+        await journal.first.send(Create(new_execution("run"), Requester(), 0))
         assert 0 <= journal.now() - (await journal.read.execution("run")).created < 60_000
 
 
@@ -161,19 +161,19 @@ async def test_tidying_drops_old_results_but_no_consumer_that_holds_entries(engi
     await engine.redis.xadd(KEYS.invocations, {"function": "f"})
     await engine.redis.xreadgroup(GROUP, "holder", {KEYS.invocations: ">"})
     await engine.redis.xgroup_createconsumer(KEYS.invocations, GROUP, "gone")
-    assert await engine.journal.send(TrimExpired(-1, 60_000, 60_000)) == "more"
+    assert await engine.journal.first.send(TrimExpired(-1, 60_000, 60_000)) == "more"
     assert await engine.redis.xlen(KEYS.results) == 0
     consumers = await engine.redis.xinfo_consumers(KEYS.invocations, GROUP)
     assert [consumer["name"] for consumer in consumers] == ["holder"]
 
 
 async def test_a_newer_format_is_left_alone(engine):
-    await engine.journal.send(FireTimers())
+    await engine.journal.first.send(FireTimers())
     assert await engine.redis.hget(KEYS.meta, "format") == str(FORMAT)
     with pytest.raises(NewerFormat, match=f"format {FORMAT + 1}"):
         async with open_journal(engine.url) as running:
             await engine.redis.hset(KEYS.meta, "format", FORMAT + 1)
-            await running.send(Create(new_execution("run"), Requester(), 0))
+            await running.first.send(Create(new_execution("run"), Requester(), 0))
     with pytest.raises(NewerFormat, match="Upgrade Stele"):
         async with open_journal(engine.url):
             pass
@@ -193,22 +193,22 @@ async def test_a_newer_format_is_left_alone(engine):
 async def test_a_redis_that_can_lose_everything_is_refused(tmp_path, options, promise, refused):
     with RedisServer(tmp_path, *options) as server:
         async with open_journal(server.url) as journal:
-            assert promise in journal.durability.promise()
-            journal.durability.require(allow_volatile=refused)
+            assert promise in journal.first.durability.promise()
+            journal.first.durability.require(allow_volatile=refused)
             if refused:
                 with pytest.raises(SteleError, match="--allow-volatile"):
-                    journal.durability.require(allow_volatile=False)
+                    journal.first.durability.require(allow_volatile=False)
 
 
 async def test_a_pause_holds_back_the_next_poll_even_in_the_same_batch(engine):
     journal = engine.journal
     for id in "a", "b":
-        await journal.send(Create(new_execution(id, "external"), Requester(), 0))
+        await journal.first.send(Create(new_execution(id, "external"), Requester(), 0))
     poll = LockTasks("poller", {"f": {}}, 1, 60_000)
 
     before, _, after = await asyncio.gather(
-        journal.send(poll),
-        journal.send(PublishCatalog(0, put={"limits": {"f": '{"paused":true}'}})),
-        journal.send(poll),
+        journal.first.send(poll),
+        journal.first.send(PublishCatalog(0, put={"limits": {"f": '{"paused":true}'}})),
+        journal.first.send(poll),
     )
     assert before != after == []

@@ -1,13 +1,10 @@
 """A worker's slots, which its shards take turns at."""
 
 from time import monotonic
-from typing import Protocol
+
+from journal.shard import Shard
 
 PROMISE_SECONDS = 1.0  # after this, a shard that has not answered holds up the others no longer
-
-
-class Shard(Protocol):
-    def poke(self) -> None: ...
 
 
 class Slots:

@@ -9,7 +9,6 @@ from msgspec import Struct
 
 from broker.catalog.definitions import Function
 from broker.catalog.settings import Settings
-from journal.model.transitions import Lease
 from sandbox.guest import Deadline, HostCall, answer, error
 from sandbox.js.web_services import SERVICES, Outgoing
 from workers.hosts import pending_operations
@@ -26,17 +25,21 @@ class _Timer(Struct):
 class ActivityHost:
     def __init__(
         self,
-        lease: Lease,
+        id: str,
+        attempt: int,
         function: Function,
         access: Access,
         settings: Settings,
         deadline: Deadline,
         network: Network,
     ) -> None:
-        self._lease, self._function, self._access = lease, function, access
+        self._id = id
+        self._attempt = attempt
+        self._function = function
+        self._access = access
         self._settings, self._deadline, self._network = settings, deadline, network
         self.execution_log = ExecutionLog(
-            function.log_level, settings.log_limit, lease.attempt, access.redact
+            function.log_level, settings.log_limit, attempt, access.redact
         )
 
     async def __call__(self, asked: HostCall) -> bytes:
@@ -85,7 +88,7 @@ class ActivityHost:
 
     def _env(self) -> dict[str, str]:
         exposed = {name: self._access.secrets[name] for name in self._function.exposed_secrets}
-        own = {"STELE_EXECUTION_ID": self._lease.id, "STELE_ATTEMPT": str(self._lease.attempt)}
+        own = {"STELE_EXECUTION_ID": self._id, "STELE_ATTEMPT": str(self._attempt)}
         return self._access.env | self._placeholders | exposed | own
 
     def _fetch(self, body: bytes) -> bytes:

@@ -14,8 +14,8 @@ from broker.executions.rejection import Rejection
 from broker.executions.service import ExecutionService, refusal
 from broker.types import offloading
 from broker.types.values import MAX_JSON_DEPTH
-from journal.model.events import Created, LogLine
-from journal.model.transitions import Create, Lease, NewExecution, Requester
+from journal.model.events import LogLine
+from journal.model.transitions import Create, NewExecution, Requester
 from journal.read.queries import Execution
 from journal.redis.server import with_timeout
 from sandbox.engine import memory_budget
@@ -56,10 +56,9 @@ class WebhookHost:
         self._read, self._await_outcome = context.journal.read, await_outcome
         self._children = 0
         function = webhook_request.function
-        # A request is not stored, but to the activity's host it is a first attempt like any other.
-        created = Created(function.name, function.version, Raw(b"[]"))
         self._activity = ActivityHost(
-            Lease(created, webhook_request.id, "", "activity", function.version, 1),
+            webhook_request.id,
+            1,  # a request is never retried, so it is always the first attempt
             function,
             context.environment.access(function),
             context.registry.catalog.settings,
@@ -114,7 +113,7 @@ class WebhookHost:
         member = ids.child_member(ids.one_off_set(self._children), 1)
         id = ids.child_id(self._request.id, member)
         await self._create(
-            id, call.params, lambda world: world.child(id, call.function, call.params)
+            id, call.params, lambda services: services.child(id, call.function, call.params)
         )
         return await self._wait_for(id)
 
@@ -130,20 +129,23 @@ class WebhookHost:
         await self._create(
             call.id,
             call.params,
-            lambda world: world.root(call.id, call.function, call.params, start_at),
+            lambda services: services.root(call.id, call.function, call.params, start_at),
         )
 
     async def _create(
         self, id: str, params: Raw, admit: Callable[[LiveServices], NewExecution]
     ) -> None:
-        context, verdict = self._context.on(self._context.journal.of(id)), "stale"
+        context = self._context
+        shard = context.journal.of(id)
+        verdict = "stale"
         execution_service = ExecutionService(context.journal, context.registry)
         async with with_timeout():
-            world = LiveServices(context, await context.peers(self._request.function))
+            peers = await context.peers(self._request.function)
+        services = LiveServices(shard, self._read, context.registry, peers)
         while verdict == "stale":
             async with with_timeout():
                 revision = (await context.registry.current()).revision
-            new = await offloading.check(len(params), admit, world)
+            new = await offloading.check(len(params), admit, services)
             if new.kind == "stub":
                 message = f"{new.name} is a stub, which only a workflow can call."
                 raise Rejection("invalid_request", message)

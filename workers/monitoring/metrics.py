@@ -13,7 +13,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
-from broker.catalog.registry import Catalog, Registry
+from broker.catalog.catalog import Catalog
+from broker.catalog.registry import Registry
 from journal.journal import Journal
 from journal.read.queries import Backlog, WorkerReport
 from journal.read.statistics import BOUNDS, Totals

@@ -54,7 +54,9 @@ class ActivityRun(Attempt):
 
     def _open_host(self, function: Function, access: Access, guest: Guest) -> ActivityHost:
         settings, network = self.context.registry.catalog.settings, self.context.network
-        host = ActivityHost(self.lease, function, access, settings, guest.deadline, network)
+        host = ActivityHost(
+            self.lease.id, self.lease.attempt, function, access, settings, guest.deadline, network
+        )
         self.keep_logs(host.execution_log)
         return host
 

@@ -27,13 +27,13 @@ class Attempt(Run):
 
     async def perform(self) -> None:
         lease, registry = self.lease, self.context.registry
-        if registry.behind:
+        if registry.is_stale:
             await registry.current()
         name = lease.created.function
         if (deployed := registry.catalog.functions.get(name)) and deployed.version == lease.version:
             function = made_for = deployed
         else:
-            made_for = await registry.function(name, lease.version)
+            made_for = await registry.deployments.function(name, lease.version)
             function = made_for if made_for.pinned else registry.catalog.newest(made_for)
         if lease.deaths and lease.attempt > function.max_retries + 1:
             reason = f"Its worker died during its last attempt (deaths in all: {lease.deaths})."
@@ -47,9 +47,7 @@ class Attempt(Run):
     def hand_back(self) -> None:
         self.wind_up()
         lease = self.lease
-        self.context.journal.post(
-            ReleaseLease(id=lease.id, token=lease.token, logs=self._last_logs())
-        )
+        self.shard.post(ReleaseLease(id=lease.id, token=lease.token, logs=self._last_logs()))
         self.stop()
 
     def keep_logs(self, execution_log: ExecutionLog) -> ExecutionLog:
@@ -61,9 +59,7 @@ class Attempt(Run):
         """Every so often, so that a long attempt can be watched."""
         if self._execution_log and not self.over:
             if lines := self._execution_log.take():
-                self.context.journal.post(
-                    Append(id=self.lease.id, token=self.lease.token, logs=lines)
-                )
+                self.shard.post(Append(id=self.lease.id, token=self.lease.token, logs=lines))
             asyncio.get_running_loop().call_later(LOG_DELAY_SECONDS, self._store_logs)
 
     def _last_logs(self) -> list[str] | None:

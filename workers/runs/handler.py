@@ -14,6 +14,7 @@ from broker.types import offloading
 from journal.model.events import Submitted, to_text
 from journal.model.transitions import Append, AppendVerdict, CancelMember, Effect, Lease, StartChild
 from journal.redis.memory import FULL
+from journal.shard import Shard
 from stele_core import ids
 from workers.context import WorkerContext
 from workers.hosts.execution_log import ExecutionLog
@@ -25,8 +26,8 @@ MAX_DEPTH = 16  # executions above one that a handler starts
 
 
 class HandlerRun(Attempt):
-    def __init__(self, lease: Lease, context: WorkerContext, owner: RunOwner) -> None:
-        super().__init__(lease, context, owner)
+    def __init__(self, lease: Lease, shard: Shard, context: WorkerContext, owner: RunOwner) -> None:
+        super().__init__(lease, shard, context, owner)
         self.approval = lease.created.approval
         self._children = self.siblings = 0
         self._unanswered: dict[str, asyncio.Future[Raw] | None] = {}
@@ -75,7 +76,7 @@ class HandlerRun(Attempt):
         self._awaited.append(function.name)
         self._lend_slot()
         try:
-            verdict = await self.context.journal.send(self._append([StartChild(new)], [event]))
+            verdict = await self.shard.send(self._append([StartChild(new)], [event]))
             if verdict != "appended":
                 self._unanswered.pop(member, None)
                 raise _refusal(verdict)
@@ -94,7 +95,7 @@ class HandlerRun(Attempt):
     def wind_up(self) -> None:
         members, self._unanswered = list(self._unanswered), {}
         for at in range(0, len(members), 256):
-            self.context.journal.post(
+            self.shard.post(
                 self._append([CancelMember(member) for member in members[at : at + 256]])
             )
 

@@ -3,10 +3,10 @@
 import asyncio
 from collections.abc import Iterable
 
-from journal.journal import Journal
 from journal.model.events import Closing, CommandEvent, DropsLogged, Event, Finished, to_text
 from journal.model.transitions import Append, AppendVerdict, CodeVersion, Effect, Lease
 from journal.read.queries import History
+from journal.shard import Shard
 from workers.hosts.execution_log import ExecutionLog
 from workers.replay.history_cursor import Output
 
@@ -20,9 +20,9 @@ class LeaseLost(Exception):
 
 class HistoryWriter:
     def __init__(
-        self, journal: Journal, lease: Lease, history: History, execution_log: ExecutionLog
+        self, shard: Shard, lease: Lease, history: History, execution_log: ExecutionLog
     ) -> None:
-        self._journal, self._lease, self.execution_log = journal, lease, execution_log
+        self._shard, self._lease, self.execution_log = shard, lease, execution_log
         self.length = self.position = len(history.events)  # the second, of what has been sent
         self.size = history.size
         self.known = len(history.responses)
@@ -62,7 +62,7 @@ class HistoryWriter:
         is_ahead = True
         while is_ahead:
             self._items = self._bytes = 0
-            earlier, self._in_flight = self._in_flight, self._journal.send(self._take(None))
+            earlier, self._in_flight = self._in_flight, self._shard.send(self._take(None))
             if earlier is not None and await earlier == "lease_lost":
                 raise LeaseLost
             is_ahead = self.add(self._backlog)
@@ -74,10 +74,10 @@ class HistoryWriter:
     def send(self, waits_on: str | None = None) -> None:
         waits_anew = waits_on and waits_on != self._waits_on
         if self._events or self._effects or self.code_version or waits_anew:
-            self._journal.post(self._take(waits_on))
+            self._shard.post(self._take(waits_on))
 
     async def commit(self) -> None:
-        if await self._journal.send(self._take(None)) == "lease_lost":
+        if await self._shard.send(self._take(None)) == "lease_lost":
             raise LeaseLost
 
     def log_drops(self) -> None:

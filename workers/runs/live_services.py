@@ -3,6 +3,7 @@
 from msgspec import Raw
 
 from broker.catalog.definitions import Function
+from broker.catalog.registry import Registry
 from broker.executions.admission import (
     Checked,
     Params,
@@ -16,18 +17,21 @@ from broker.executions.rejection import Rejection
 from broker.types import offloading
 from journal.model.events import Outcome
 from journal.model.transitions import NewExecution
+from journal.read.queries import Queries
+from journal.shard import Shard
 from stele_core.text import quote
-from workers.context import WorkerContext
 
 
 class LiveServices:
-    def __init__(self, context: WorkerContext, peers: dict[str, Function]) -> None:
-        self._registry, self._read, self._peers = context.registry, context.journal.read, peers
-        self._journal, self.now, self.new_id = (
-            context.journal,
-            context.journal.now,
-            context.journal.new_id,
-        )
+    def __init__(
+        self, shard: Shard, read: Queries, registry: Registry, peers: dict[str, Function]
+    ) -> None:
+        self._shard = shard
+        self._read = read
+        self._registry = registry
+        self._peers = peers
+        self.now = shard.now
+        self.new_id = shard.new_id
         # The machine cannot await, so what takes time is worked out just before it asks.
         self._prepared_start: tuple[Raw, Function, Checked | Rejection] | None = None
         self._prepared_answer: Outcome | Rejection | None = None
@@ -57,7 +61,7 @@ class LiveServices:
         found = await self._read.execution(stub)
         if found is None or found.kind != "stub":
             return
-        function = await self._registry.function(found.name, found.version)
+        function = await self._registry.deployments.function(found.name, found.version)
         settings = self._registry.catalog.settings
         try:
             checked = await offloading.check(
@@ -99,7 +103,7 @@ class LiveServices:
 
     def _require_near(self, id: str) -> None:
         """A step and its effect are stored at once, which can be done only within one shard."""
-        if self._journal.of(id) is not self._journal:
+        if not self._shard.owns(id):
             raise Rejection(
                 "wrong_shard",
                 f"{quote(id, 400)} is on another shard, which this code cannot reach. To start an "

@@ -7,6 +7,7 @@ from msgspec import Raw
 
 from journal.model.events import Outcome
 from journal.model.transitions import EndAttempt, Lease, PollLease, ReleaseLease
+from journal.shard import Shard
 from sandbox.engine.memory_budget import Claim, OverBudget, current_claim
 from sandbox.engine.resources import is_shortage
 from stele_core import ids
@@ -37,8 +38,11 @@ class Run:
     _must_look = False
     _looking: asyncio.Task[None] | None = None
 
-    def __init__(self, lease: Lease, context: WorkerContext, owner: RunOwner) -> None:
-        self.lease, self.context, self.owner = lease, context, owner
+    def __init__(self, lease: Lease, shard: Shard, context: WorkerContext, owner: RunOwner) -> None:
+        self.lease = lease
+        self.shard = shard
+        self.context = context
+        self.owner = owner
         self.over = self.isolated = False
         self.claim = Claim(context.sandbox.budget, lease.created.function)
 
@@ -73,7 +77,7 @@ class Run:
 
     def hand_back(self) -> None:
         """Stop, and let another worker go on with no attempt used."""
-        self.context.journal.post(ReleaseLease(id=self.lease.id, token=self.lease.token))
+        self.shard.post(ReleaseLease(id=self.lease.id, token=self.lease.token))
         self.stop()
 
     def settle(self, step: EndAttempt) -> None:
@@ -88,7 +92,7 @@ class Run:
                 function=self.lease.created.function,
                 attempt=self.lease.attempt,
             )
-        self.context.journal.post(step)
+        self.shard.post(step)
         self._end()
 
     def stop(self) -> None:
@@ -124,9 +128,9 @@ class Run:
             self._looking = None
 
     async def _look(self) -> None:
-        lease, journal, known = self.lease, self.context.journal, self.known
+        lease, shard, known = self.lease, self.shard, self.known
         step = PollLease(id=lease.id, token=lease.token, known=known, fetched=self.fetched)
-        verdict = await journal.send(step)
+        verdict = await shard.send(step)
         if self.over:
             return
         if verdict == "lease_lost":
@@ -137,7 +141,7 @@ class Run:
             self.fetched = max(self.fetched, known or 0)
         else:
             if verdict == "behind":
-                responses = await journal.read.responses(lease.id, self.fetched)
+                responses = await shard.read.responses(lease.id, self.fetched)
             else:
                 responses = verdict
             self.fetched += len(responses)

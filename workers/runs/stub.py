@@ -13,7 +13,7 @@ from workers.runs.run import Run
 class StubRun(Run):
     async def perform(self) -> None:
         lease, registry = self.lease, self.context.registry
-        function = await registry.function(lease.created.function, lease.version)
+        function = await registry.deployments.function(lease.created.function, lease.version)
         answer = msgspec.json.decode(lease.answer or "")["outcome"].encode()
         try:
             settings = registry.catalog.settings
@@ -23,7 +23,7 @@ class StubRun(Run):
             step.logs = [
                 to_text(LogLine("warn", f"An early answer was rejected. {rejection.message}"))
             ]
-            self.context.journal.post(step)
+            self.shard.post(step)
         else:
             # Not handed to the workflow ahead of the commit: an earlier timer may come first.
-            self.context.journal.post(EndAttempt(id=lease.id, token=lease.token, result=result))
+            self.shard.post(EndAttempt(id=lease.id, token=lease.token, result=result))

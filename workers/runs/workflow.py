@@ -15,6 +15,7 @@ from journal.model import events as ev
 from journal.model.events import Event, Outcome
 from journal.model.transitions import CodeVersion, EndAttempt, Lease, ReleaseLease
 from journal.read.queries import History
+from journal.shard import Shard
 from sandbox.guest import Ending, Faulted, Guest, Returned, Threw, Trapped, value_size
 from stele_core import ids
 from stele_core.logs import log
@@ -48,9 +49,14 @@ class WorkflowRun(Run):
     _function: Function
 
     def __init__(
-        self, lease: Lease, context: WorkerContext, owner: RunOwner, cache: WorkflowCache
+        self,
+        lease: Lease,
+        shard: Shard,
+        context: WorkerContext,
+        owner: RunOwner,
+        cache: WorkflowCache,
     ) -> None:
-        super().__init__(lease, context, owner)
+        super().__init__(lease, shard, context, owner)
         self._workflow_cache, self._loop = cache, asyncio.get_running_loop()
         self._guest: Guest | None = None
         self._loaded = self._look_later = self._warned = self._sending = False
@@ -85,16 +91,18 @@ class WorkflowRun(Run):
     async def _load(self) -> History:
         lease, context = self.lease, self.context
         settings = (await context.registry.current()).settings
-        self._function = await context.registry.function(lease.created.function, lease.version)
+        self._function = await context.registry.deployments.function(
+            lease.created.function, lease.version
+        )
         if lease.unstarted:
             history = History([lease.created], [], len(lease.created.params))
         else:
             history = await context.journal.read.history(lease.id, self.claim.hold)
         execution_log = ExecutionLog(self._function.log_level, settings.log_limit)
-        self._writer = HistoryWriter(context.journal, lease, history, execution_log)
+        self._writer = HistoryWriter(self.shard, lease, history, execution_log)
         self.fetched = len(history.responses)
         if not lease.unstarted:
-            history = await rewind(history, lease, self._writer, context.journal.now())
+            history = await rewind(history, lease, self._writer, self.shard.now())
         if lease.created.seed is None and ev.seed_of(history.events) is None:
             seeded = ev.Seeded(ev.new_seed())
             await self._note(seeded)
@@ -123,7 +131,9 @@ class WorkflowRun(Run):
                 await self._note(ev.Isolated())
                 await self._writer.commit()
             await self._choose_code(history)
-            self._services = LiveServices(self.context, await self.context.peers(self._function))
+            context = self.context
+            peers = await context.peers(self._function)
+            self._services = LiveServices(self.shard, context.journal.read, context.registry, peers)
             self._start_replay(history, self._services)
             ending = await self._drive()
         except Diverged as diverged:
@@ -198,7 +208,7 @@ class WorkflowRun(Run):
         is_known = self._services.knows(command.function)
         if (
             is_known
-            and not self.context.registry.behind
+            and not self.context.registry.is_stale
             and offloading.is_quick(len(command.params))
         ):
             return None
@@ -254,7 +264,7 @@ class WorkflowRun(Run):
     def hand_back(self) -> None:
         if not self._loaded:
             return super().hand_back()
-        self.context.journal.post(ReleaseLease(**self._last_write(), waits_on=self._waits_on()))
+        self.shard.post(ReleaseLease(**self._last_write(), waits_on=self._waits_on()))
         return self.stop()
 
     def _waits_on(self) -> str | None:
@@ -286,7 +296,7 @@ class WorkflowRun(Run):
         await self._writer.write([(event, None)])
 
     def _far(self) -> int:
-        return self.context.journal.now() + int(IDLE_SECONDS * 1000)
+        return self.shard.now() + int(IDLE_SECONDS * 1000)
 
     async def _find_stub(self, command: do.Stub) -> None:
         await self._writer.commit()  # the stub may be a child that is not stored yet

@@ -3,6 +3,7 @@
 import time
 
 from broker.catalog.definitions import Deployment
+from broker.catalog.programs import load_javascript
 from broker.catalog.registry import Registry
 from sandbox.guest import Faulted, HostCall, answer
 from sandbox.js.guest import JsGuest
@@ -22,7 +23,7 @@ async def load_failures(deployment: Deployment, registry: Registry, sandbox: San
     }
     problems = []
     for (_, path), function in modules.items():
-        if failure := await _load(await registry.program(function), sandbox):
+        if failure := await _load(await load_javascript(registry, function), sandbox):
             cause = failure.reason.removeprefix("Its module failed to load: ").rstrip(".")
             frame = failure.stack.strip().partition("\n")[0]
             problems.append(

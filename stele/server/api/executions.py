@@ -7,7 +7,8 @@ import msgspec
 from aiohttp import web
 from msgspec import Meta, Raw, Struct
 
-from broker.catalog.registry import Catalog, Registry
+from broker.catalog.catalog import Catalog
+from broker.catalog.registry import Registry
 from broker.executions.rejection import Rejection
 from broker.executions.requests import MAX_TEXT_LENGTH, Invocation
 from broker.executions.retry import RetryService

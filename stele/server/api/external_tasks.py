@@ -240,7 +240,7 @@ class TaskRoutes:
         return _in_both_spellings(view | lock | {"lock_token": task.token})
 
     async def _show_listed(self, x: Execution, created: Created) -> records.View:
-        function, holder = await self._registry.function(x.name, x.version), _holder(x)
+        function, holder = await self._registry.deployments.function(x.name, x.version), _holder(x)
         view = _describe(x.id, function, created, x.queue.partition(" ")[2], x)
         until = None if holder is None or x.due is None else moment(x.due)
         return _in_both_spellings(

@@ -45,7 +45,7 @@ class LongPolls:
         self._signals = 0
         self._closed = False
         for shard in journal.shards:
-            shard.signals.listeners.append(self._hear)
+            shard.notifications.listeners.append(self._hear)
 
     def __len__(self) -> int:
         """How many have found nothing, and wait."""

@@ -25,7 +25,7 @@ class RealmPages:
     async def _list(self, call: ApiRequest) -> web.Response:
         installed = (await self._registry.refresh()).realms
         realms = [
-            (realm, (await self._registry.deployment(realm.offered)).functions.keys())
+            (realm, (await self._registry.deployments.get(realm.offered)).functions.keys())
             for _, realm in sorted(installed.items())
             if realm.offered
         ]

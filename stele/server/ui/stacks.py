@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from broker.catalog.programs import load_javascript
 from broker.catalog.registry import Registry
 from journal.model import events as ev
 from journal.read.queries import Execution, Queries
@@ -77,7 +78,7 @@ def _narrowed(line: str, column: int) -> str:
 
 async def _files(registry: Registry, x: Execution) -> Mapping[str, str]:
     with contextlib.suppress(SteleError):  # the stack is worth seeing even if its code is lost
-        function = await registry.function(x.name, x.version)
+        function = await registry.deployments.function(x.name, x.version)
         if function.code and not function.code.component:
-            return (await registry.program(function)).files
+            return (await load_javascript(registry, function)).files
     return {}

@@ -6,8 +6,8 @@ further effect when it is repeated. So a form that is sent twice acts once, on a
 
 import hashlib
 
+from broker.catalog.catalog import Catalog
 from broker.catalog.definitions import Function
-from broker.catalog.registry import Catalog
 from broker.executions.rejection import Rejection
 from journal.read.queries import Execution
 from stele.server.api.request import ApiRequest

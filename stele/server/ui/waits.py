@@ -2,8 +2,9 @@
 
 from typing import NamedTuple
 
+from broker.catalog.catalog import Catalog
 from broker.catalog.definitions import Function
-from broker.catalog.registry import Catalog, Registry
+from broker.catalog.registry import Registry
 from journal.model.events import Delayed, Submitted
 from journal.read.queries import Execution, Queries, WorkerReport
 from stele.server.ui import samples
@@ -47,7 +48,7 @@ class Waits:
         if x.state == "finished":
             return []
         if x.kind == "stub" and x.state == "blocked":
-            function = await self._registry.function(x.name, x.version)
+            function = await self._registry.deployments.function(x.name, x.version)
             question = Question(x, step, function, samples.outcome(function))
             return [
                 Reason(x.id, x.name, depth, "is a stub, and waits for an answer.", True, question)
@@ -102,13 +103,13 @@ class Waits:
             return "cannot start, as its function is paused.", True
         if x.kind != "external" and (why := blocked_reasons.why_nobody_runs(x.name, self._workers)):
             return f"cannot run, as {why}.", True
-        lease_receiver = (
+        waits_for = (
             "an external worker to fetch it" if x.kind == "external" else "a worker with room"
         )
         function = catalog.functions.get(x.name)
         if starts and function and (held := limits(function, self._registry.shard_count)):
             return f"waits for its turn under the limit of {' and '.join(held)}.", False
-        return f"is in line, and waits for {lease_receiver}.", False
+        return f"is in line, and waits for {waits_for}.", False
 
     def _when(self, at: int) -> str:
         return f"{relative(at, self._now)}, at {clock(at)}"

@@ -142,7 +142,7 @@ async def test_a_handlers_id_stays_taken_until_a_child_that_outlives_it_has_ende
     await engine.outcome()
 
     async def is_purged():
-        await engine.journal.send(PurgeExpired(0))
+        await engine.journal.first.send(PurgeExpired(0))
         return not await engine.read.execution("run")
 
     assert not await is_purged()
@@ -217,37 +217,39 @@ async def test_a_reader_that_awaits_again_and_again_has_one_waiter(engine):
 
 
 async def test_many_readers_of_a_large_outcome_are_answered_in_pages(engine):
-    hand = FakeWorker(engine.journal)
+    hand = FakeWorker(engine)
     held = await hand.lease("run")
     await asyncio.gather(
         *(engine.execution_service.watch("run", Requester(reply_to=f"r{n}")) for n in range(40))
     )
     large = type(OK)("ok", json.dumps({"ok": "x" * 200_000}))
-    await engine.journal.send(EndAttempt(**held, result=large))
+    await engine.journal.first.send(EndAttempt(**held, result=large))
     assert len(await engine.redis.keys(KEYS.reply + "*")) == 5
-    assert (await engine.journal.send(FireTimers())).follow_up
-    while await engine.journal.send(FollowUp()) == "more":
+    assert (await engine.journal.first.send(FireTimers())).follow_up
+    while await engine.journal.first.send(FollowUp()) == "more":
         pass
     assert len(await engine.redis.keys(KEYS.reply + "*")) == 40
-    assert await engine.journal.send(FireTimers()) == "none"
+    assert await engine.journal.first.send(FireTimers()) == "none"
 
 
 async def test_functions_take_turns_at_one_free_slot(engine):
-    hand = FakeWorker(engine.journal)
+    hand = FakeWorker(engine)
     for name, count in ("report", 100), ("payment", 5):
         for n in range(count):
-            engine.journal.post(Create(new_execution(f"{name}{n}", name=name), Requester(), 0))
+            engine.journal.first.post(
+                Create(new_execution(f"{name}{n}", name=name), Requester(), 0)
+            )
         await hand.claim()
     taken = [(await hand.claim(activity=1))[0].id for _ in range(10)]
     assert taken == [f"{name}{n}" for n in range(5) for name in ("report", "payment")]
 
 
 async def test_paused_functions_cost_another_functions_step_nothing(engine):
-    hand = FakeWorker(engine.journal)
+    hand = FakeWorker(engine)
     alone = await commands_in(engine, hand.lease("first"))
     for n in range(300):
         await engine.redis.hset(KEYS.limits, f"paused{n}", '{"paused":true}')
-        engine.journal.post(Create(new_execution(f"e{n}", name=f"paused{n}"), Requester(), 0))
+        engine.journal.first.post(Create(new_execution(f"e{n}", name=f"paused{n}"), Requester(), 0))
     await hand.claim()
     assert await hand.claim(activity=8) == []
     assert await commands_in(engine, hand.lease("second")) <= alone

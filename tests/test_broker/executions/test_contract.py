@@ -141,7 +141,7 @@ MALFORMED = [
 
 async def test_each_malformed_entry_is_rejected_with_a_reason_and_kept_whole(engine):
     await engine.start(ADD, ASK)
-    raw = engine.journal.server.line()
+    raw = engine.journal.first.server.line()
     for number, (fields, code, cause) in enumerate(MALFORMED, 1):
         reply = await engine.send(*fields)
         rejected = reply["outcome"]["rejected"]
@@ -236,7 +236,7 @@ async def test_an_await_does_not_overtake_a_submit_that_another_dispatcher_holds
 async def test_a_dispatcher_that_missed_a_deploy_still_uses_the_new_catalog(engine):
     await engine.deploy(ADD)
     deaf = await engine.worker()
-    deaf.journal.signals.listeners.clear()
+    deaf.journal.first.notifications.listeners.clear()
     await engine.deploy(ADD, activity("new", "() => 1"))
     assert await engine.call("new") == {"ok": 1}
     await engine.deploy(activity("new", "() => 1"))
@@ -267,5 +267,5 @@ async def test_no_connection_goes_by_the_defaults_of_redis_py(engine):
     await engine.start(ADD)
     await engine.call("add", 1, 2)
     assert {client["resp"] for client in await engine.redis.client_list()} == {"2"}
-    timeout = engine.journal.server.address.pool(1).make_connection().socket_timeout
+    timeout = engine.journal.first.server.address.pool(1).make_connection().socket_timeout
     assert timeout >= 2 * max(BLOCK_MS / 1000, BLOCK_SECONDS)

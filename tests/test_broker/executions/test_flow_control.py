@@ -33,7 +33,7 @@ async def settled(engine, executions):
     """How many of each tenant are in each state, once every worker has asked for more."""
     for process in engine.processes:
         if not process.task.done():
-            await process.journal.send(PollLease(id="", token=""))
+            await process.journal.first.send(PollLease(id="", token=""))
     found = await engine.read.executions([execution.id for execution in executions])
     return Counter((x.id[0], x.phase) for x in found)
 
@@ -143,8 +143,8 @@ async def test_a_partition_does_not_wait_out_a_rate_that_has_been_lifted(engine)
     await executions[1].result()
     assert (await settled(engine, executions))["a", "queued"] == 1
     await engine.deploy(job("() => 1", limit_key="tenant"))
-    worker.journal.stopped_at = await engine.read.time() + 5001
-    worker.journal.poke()
+    worker.journal.first.stopped_at = await engine.read.time() + 5001
+    worker.journal.first.poke()
     assert await executions[2].result(PATIENCE) == 1
 
 

@@ -68,7 +68,7 @@ async def begin_and_stop(engine, *entries, name="race", ids=("run",)):
         await engine.reach(id, state="waiting")
     await process.stop()
     await engine.redis.client_kill_filter(_type="normal", skipme=True)  # its blocked read
-    engine.journal.server.retry_forever = True
+    engine.cleanups.enter_context(engine.journal.first.server.retrying(forever=True))
 
 
 async def test_an_answer_stored_in_time_wins_though_no_worker_ran_until_after_the_deadline(engine):
@@ -113,7 +113,7 @@ async def test_an_answer_waits_for_a_submit_that_is_still_in_the_backlog(engine)
     await engine.deploy(ADD, ASK, RACE)
     await add(engine, function=f"{API}.race", id="run")
     await pass_time(engine, await add_answer(engine) + 500)
-    await engine.journal.send(FireTimers())  # which finds the answer, and no run for it
+    await engine.journal.first.send(FireTimers())  # which finds the answer, and no run for it
     assert await engine.redis.exists(KEYS.request_index, KEYS.expedited) == 1
     await engine.worker()
     assert await engine.outcome() == {"ok": "yes"}
@@ -125,7 +125,7 @@ async def test_a_cancel_stored_in_time_keeps_a_scheduled_run_from_starting(engin
     await engine.submit("add", 1, 2, at=datetime(2100, 1, 1, tzinfo=UTC))
     await process.stop()
     await move_timers(engine, await add(engine, action="cancel", id="run") + 1)
-    assert await engine.journal.send(FireTimers()) != "none"
+    assert await engine.journal.first.send(FireTimers()) != "none"
     assert (await engine.status())["state"] == "scheduled"
     await engine.worker()
     assert (await engine.outcome())["execution_failed"]["kind"] == "cancelled"
@@ -297,7 +297,7 @@ async def test_the_unread_answers_of_a_failed_run_are_kept_as_rejected_when_it_i
     await answer(engine, "yes", key="k")
     await engine.answer("run", {"err": "no"}, "gate")
     assert await engine.outcome() == {"err": "no"}
-    while await engine.journal.send(PurgeExpired(0)) == "more":
+    while await engine.journal.first.send(PurgeExpired(0)) == "more":
         pass
     assert await unread(engine) == ["yes"]
     assert await engine.redis.keys("*:run*") == []
@@ -345,7 +345,7 @@ async def test_an_early_answer_beats_a_deadline_that_passes_before_its_stub_is_m
     await engine.reach(waits_on="o:1-gate")
     await engine.client.stub("run", {"ok": "yes"}, join_set="approval")
     await move_timers(engine, await engine.read.time() + 1)
-    await engine.journal.send(FireTimers())
+    await engine.journal.first.send(FireTimers())
     await engine.answer("run", {"ok": 1}, "gate")
     assert await engine.outcome() == {"ok": "yes"}
 

@@ -100,14 +100,14 @@ async def test_a_holder_that_dies_while_reopening_children_reopens_none_twice(en
     first = await engine.start(BROKEN, flow := workflow("flow", code), concurrency=64)
     await engine.call("flow", id="run")
     await engine.deploy(activity("pay", "(n) => n", "n: u32"), flow)  # which may outlive a worker
-    send, appends = first.journal.send, 0
+    send, appends = first.journal.first.send, 0
 
     def dying(step, **options):
         nonlocal appends
         appends += getattr(step, "id", None) == "run" and bool(getattr(step, "events", None))
         return asyncio.Future() if appends > 1 else send(step, **options)
 
-    first.journal.send = dying
+    first.journal.first.send = dying
     await engine.retry_service.retry("run")
     assert len(await until(lambda: engine.events("run", "reopened"))) < 600
     await first.crash()
@@ -181,10 +181,10 @@ async def test_a_timer_that_raced_the_failed_step_gets_back_the_time_that_it_had
     await engine.retry_service.retry("run")
     await pause_functions(engine.journal, engine.registry, "*.flow", True)
     worker = await engine.worker(dispatcher=False)
-    worker.journal.stopped_at = later = await engine.read.time() + 2 * 3_600_000
+    worker.journal.first.stopped_at = later = await engine.read.time() + 2 * 3_600_000
     worker.journal.now = lambda: later
     await pause_functions(engine.journal, engine.registry, "*.flow", False)
-    worker.journal.poke()
+    worker.journal.first.poke()
     assert await engine.outcome() == {"ok": 10}
     [due] = [
         it.due for it in (await engine.read.history("run")).events if getattr(it, "due", 0) > later
@@ -239,7 +239,7 @@ async def test_two_retries_at_once_reopen_it_once_and_retention_then_spares_it(e
     both = engine.retry_service.retry("run"), engine.retry_service.retry("run")
     results = await asyncio.gather(*both, return_exceptions=True)
     assert sorted(isinstance(result, Rejection) for result in results) == [False, True]
-    await engine.journal.send(PurgeExpired(0))
+    await engine.journal.first.send(PurgeExpired(0))
     assert (await engine.status())["state"] == "queued"
 
 
@@ -247,7 +247,7 @@ async def test_a_retried_tree_is_deleted_whole(engine):
     await engine.start(BROKEN, flow := workflow("flow", "() => api.pay(1)"))
     await engine.call("flow", id="run")
     await mend(engine, flow)
-    await engine.journal.send(PurgeExpired(0))
+    await engine.journal.first.send(PurgeExpired(0))
     assert [key for key in await engine.redis.keys() if "run" in key or "shel" in key] == []
 
 

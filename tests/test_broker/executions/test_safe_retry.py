@@ -260,7 +260,7 @@ async def test_a_retry_that_meets_the_deletion_of_its_tree_is_refused(
 
     async def purge_then_read(id):
         if next(left, None) is None:
-            await engine.journal.send(PurgeExpired(0))
+            await engine.journal.first.send(PurgeExpired(0))
         return await read_history(id)
 
     monkeypatch.setattr(engine.read, "history", purge_then_read)

@@ -29,7 +29,7 @@ APP = ADD, ASK, TREE, '[[external_task]]\ntopic = "outside"'
 
 async def purge(engine):
     rounds = 1
-    while await engine.journal.send(PurgeExpired(0)) == "more":
+    while await engine.journal.first.send(PurgeExpired(0)) == "more":
         rounds += 1
     return rounds
 
@@ -84,7 +84,7 @@ async def test_a_large_tree_goes_in_batches_and_its_id_stays_taken_until_the_end
     worker = await engine.start(*APP)
     first = await engine.call("tree", 0, 2000, id="run")
     await worker.stop()
-    assert await engine.journal.send(PurgeExpired(0)) == "more"
+    assert await engine.journal.first.send(PurgeExpired(0)) == "more"
     request = Invocation(function=f"{API}.tree", id="run", params=b"[0, 2000]")
     await engine.execution_service.submit(request, Requester(reply_to="me"))
     assert (await engine.reply("me"))["outcome"] == first

@@ -40,8 +40,8 @@ async def test_an_undeclared_word_fails_only_its_own_step(engine):
     class Misdeclared(Transition[Literal["done"]], tag="heartbeat"):
         pass
 
-    wrong = engine.journal.send(Misdeclared())
-    right = engine.journal.send(Heartbeat())
+    wrong = engine.journal.first.send(Misdeclared())
+    right = engine.journal.first.send(Heartbeat())
     with pytest.raises(TransitionFailed, match="reported"):
         await wrong
     assert await right == "reported"

@@ -77,37 +77,39 @@ async def test_a_stalled_replica_is_waited_for_then_left_then_taken_back(tmp_pat
     with Sentinels(tmp_path) as group:
         async with engine_at(group.url, tmp_path) as engine:
             journal = engine.journal
-            await journal.send(FireTimers())
+            await journal.first.send(FireTimers())
             with stalled(group.replica):
                 waits = calls(group.primary, "wait")
-                commit = journal.send(FireTimers())
+                commit = journal.first.send(FireTimers())
                 await until(lambda: calls(group.primary, "wait") > waits + 1)
                 assert not commit.done()
                 await commit
                 assert "fallen out of step" in log[-1]["event"]
                 assert "No replica is in step" in await journal.promise()
             wait_in_step(group.primary, group.replica)
-            await journal.send(FireTimers())
-            assert await journal.server.count_replicas() == (1, 1, True, None)
+            await journal.first.send(FireTimers())
+            assert await journal.first.server.count_replicas() == (1, 1, True, None)
 
             log.clear()
             with stalled(group.replica):
-                await journal.send(FireTimers())
+                await journal.first.send(FireTimers())
             assert "fallen out of step" in log[-1]["event"]
 
 
 async def test_nobody_goes_on_alone_while_no_sentinel_answers(tmp_path, log):
     with Sentinels(tmp_path) as group:
         async with engine_at(group.url, tmp_path) as engine:
-            await engine.journal.send(FireTimers())
+            await engine.journal.first.send(FireTimers())
             group.sentinel.kill()
-            await engine.journal.send(FireTimers())  # the replica has it, so nobody need be asked
+            await engine.journal.first.send(
+                FireTimers()
+            )  # the replica has it, so nobody need be asked
             group.replica.kill()
-            commit = engine.journal.send(FireTimers())
+            commit = engine.journal.first.send(FireTimers())
             await until(lambda: [it for it in log if "no sentinel answers" in it.get("cause", "")])
             assert not commit.done()
             with pytest.raises(Exception, match="Commits are held"):
-                await engine.journal.check_writable()
+                await engine.journal.first.check_writable()
             group.sentinel.start()
             await commit
 
@@ -120,7 +122,7 @@ async def test_a_repeated_write_waits_for_what_another_connection_wrote(tmp_path
                 await engine.redis.hset(KEYS.sources, "digest", "code")
                 waits = calls(pair.primary, "wait")
                 repeat = asyncio.create_task(
-                    engine.journal.server.write(("HSETNX", KEYS.sources, "digest", "code"))
+                    engine.journal.first.server.write(("HSETNX", KEYS.sources, "digest", "code"))
                 )
                 await until(lambda: calls(pair.primary, "wait") > waits + 3)
                 assert not repeat.done()
@@ -153,9 +155,9 @@ async def test_a_lone_redis_is_not_asked_to_wait_until_it_has_a_replica(tmp_path
             with replica_of(primary, tmp_path / "replica") as replica:
                 wait_in_step(primary, replica)
                 with stalled(replica):
-                    await engine.journal.send(FireTimers())
+                    await engine.journal.first.send(FireTimers())
                 assert any("fallen out of step" in entry["event"] for entry in log)
-            assert engine.journal.server.address.generation == 1  # nothing had to be replayed
+            assert engine.journal.first.server.address.generation == 1  # nothing had to be replayed
 
 
 async def test_a_resident_workflow_never_uses_a_result_that_was_lost(tmp_path, log):
@@ -173,7 +175,7 @@ async def test_a_resident_workflow_never_uses_a_result_that_was_lost(tmp_path, l
             process = await engine.start(ASK, flow)
             await engine.submit("flow")
             await engine.reach(state="waiting")
-            await engine.journal.send(FireTimers())  # so that the replica has all of that
+            await engine.journal.first.send(FireTimers())  # so that the replica has all of that
             admin(pair.replica).config_set("masterauth", "keeps it from reconnecting")
             admin(pair.replica).client_kill_filter(_type="master")
             await engine.answer("run", {"ok": "lost"}, "early")
@@ -192,21 +194,23 @@ async def test_a_resident_workflow_never_uses_a_result_that_was_lost(tmp_path, l
 async def test_a_batch_that_is_resent_to_a_restarted_redis_writes_no_history(tmp_path, log):
     with RedisServer(tmp_path / "redis", "--appendfsync", "always") as server:
         async with engine_at(server.url, tmp_path) as engine:
-            fake_worker = FakeWorker(engine.journal)
+            fake_worker = FakeWorker(engine)
             flow, step = (
                 await fake_worker.lease("flow", "workflow"),
                 await fake_worker.lease("step"),
             )
             server.kill()
             verdicts = asyncio.gather(
-                engine.journal.send(Append(**flow, position=1, known=0, events=[EVENT])),
-                engine.journal.send(Append(**step, logs=['{"level":"info","message":"kept"}'])),
+                engine.journal.first.send(Append(**flow, position=1, known=0, events=[EVENT])),
+                engine.journal.first.send(
+                    Append(**step, logs=['{"level":"info","message":"kept"}'])
+                ),
             )
             server.start()
             assert await verdicts == ["lease_lost", "appended"]
             [again] = await fake_worker.claim(workflow=1)
             append = Append(id="flow", token=again.token, position=1, known=0, events=[EVENT])
-            assert await engine.journal.send(append) == "appended"
+            assert await engine.journal.first.send(append) == "appended"
 
 
 def test_a_replica_whose_lag_is_negative_is_still_there():

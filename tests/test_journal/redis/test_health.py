@@ -43,13 +43,12 @@ async def test_a_worker_starts_on_a_promoted_replica_with_no_aof(tmp_path, log):
         pair.primary.kill()
         admin(pair.replica).replicaof("NO", "ONE")
         async with open_journal(pair.replica.url) as journal:
-            journal.durability.require(allow_volatile=False)
+            journal.first.durability.require(allow_volatile=False)
             assert "no AOF and no replica now" in await journal.promise()
 
 
 async def health(url):
-    async with open_journal(url) as journal:
-        journal.server.retry_forever = True
+    async with open_journal(url, retry_forever=True) as journal:
         response = await Monitor(journal, Registry(journal)).health()
     return response.status, response.text
 
@@ -83,12 +82,12 @@ async def test_waiting_invocations_do_not_fill_a_redis_that_has_no_memory_comman
             for _ in range(40):
                 redis.xadd(KEYS.invocations, {"params": "x" * 100_000})
             redis.config_set("maxmemory", redis.info()["used_memory"])
-            assert not await journal.room.is_full()
+            assert not await journal.first.memory.is_full()
             redis.config_set("maxmemory", 0)
             redis.set("ballast", "x" * 50_000_000)
             redis.config_set("maxmemory", redis.info()["used_memory"])
-            assert await journal.room.is_full()
-            assert journal.room.was_full
+            assert await journal.first.memory.is_full()
+            assert journal.first.memory.was_full
 
 
 @pytest.mark.parametrize("command", ["WAIT", "INFO"])
@@ -96,14 +95,14 @@ async def test_work_runs_without_a_command_and_status_says_what_that_risks(tmp_p
     with Pair(tmp_path, *ALWAYS) as pair:
         admin(pair.primary).execute_command("ACL", "SETUSER", "default", f"-{command}")
         async with engine_at(pair.primary.url, tmp_path) as engine:
-            engine.journal.durability.require(allow_volatile=False)
+            engine.journal.first.durability.require(allow_volatile=False)
             await engine.start(ADD)
             assert await engine.call("add", 1, 2) == {"ok": 3}
             assert "refuses WAIT or INFO" in await engine.journal.promise()
 
 
 async def test_status_counts_entries_on_a_shard_that_does_not_exist(engine, shell):
-    await engine.journal.send(FireTimers())
+    await engine.journal.first.send(FireTimers())
     await engine.redis.xadd("{stele.4}:invocations", {"function": "f"})
     assert shell.json("status")["stray_invocations"] == {"{stele.4}:invocations": 1}
     await engine.redis.delete("{stele.4}:invocations")

@@ -86,7 +86,7 @@ async def test_a_deploy_that_reached_only_the_first_shard_is_completed_by_a_work
     await engine.start(ADD)
     change = CatalogChange(await engine.registry.refresh())
     change.functions.clear()
-    await engine.journal.send(change.step(0))
+    await engine.journal.first.send(change.step(0))
 
     async def is_gone():
         return not await engine.redis.exists("{stele.1}:catalog", "{stele.2}:catalog")

@@ -167,12 +167,11 @@ async def test_a_bad_address_is_explained(url):
 
 async def test_a_planned_failover_is_followed_before_the_old_primary_is_demoted(tmp_path, log):
     with Sentinels(tmp_path) as group:
-        async with open_journal(group.url) as journal:
-            journal.server.retry_forever = True
+        async with open_journal(group.url, retry_forever=True) as journal:
             admin(group.sentinel).sentinel_failover("main")
 
             async def has_moved():
-                info = await journal.server.query(lambda r: r.info("server"))
+                info = await journal.first.server.query(lambda r: r.info("server"))
                 return info["tcp_port"] == group.replica.port
 
             await until(has_moved)
@@ -205,7 +204,7 @@ async def test_a_node_that_is_away_holds_up_no_other_shard(tmp_path, log):
             change.settings = Settings(value_limit=1 << 20)
             cluster.nodes[2].client_pause(10 * PATIENCE * 1000, all=False)
             try:
-                await journal.send(change.step(0))
+                await journal.first.send(change.step(0))
                 for shard in journal.shards[:2]:
                     assert await engine.call("add", 1, 2, id=shard.new_id()) == {"ok": 3}
             finally:

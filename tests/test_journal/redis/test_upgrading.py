@@ -69,7 +69,7 @@ def test_a_command_that_reads_never_migrates(older, tmp_path):
 async def test_a_write_migrates_when_no_older_process_runs(older):
     async with open_journal(older.url) as journal:
         assert format_of(older) == 2
-        await journal.send(FireTimers())
+        await journal.first.send(FireTimers())
     assert format_of(older) == FORMAT
 
 
@@ -78,7 +78,7 @@ async def test_a_write_is_refused_beside_an_older_process(older, monkeypatch, ki
     OlderProcess(older, monkeypatch, kind)
     with pytest.raises(SteleError, match="An older Stele is running"):
         async with open_journal(older.url) as journal:
-            await journal.send(FireTimers())
+            await journal.first.send(FireTimers())
     assert format_of(older) == 2
 
 
@@ -96,7 +96,7 @@ async def test_a_newer_worker_waits_and_says_for_whom(older, monkeypatch, log):
 
 async def test_a_heartbeat_at_the_last_moment_stops_the_migration(older):
     async with open_journal(older.url) as journal:
-        assert await migration._send(journal.server, Migrate(last_heartbeat=0)) == "in_use"
+        assert await migration._send(journal.first.server, Migrate(last_heartbeat=0)) == "in_use"
     assert format_of(older) == 2
 
 

@@ -8,6 +8,7 @@ import threading
 import pytest
 from wasmtime import wat2wasm
 
+from broker.catalog.programs import load_program
 from broker.deploy.component import entries as components
 from broker.deploy.component import python_build
 from broker.deploy.manifest.tables import DeployError
@@ -221,7 +222,7 @@ async def test_a_large_component_is_stored_in_pieces_between_which_redis_serves_
     assert sum(sizes) > 15_000_000 and max(sizes) <= 256 << 10
     assert counts - {0, len(sizes)}
     code = built.deployment.functions["t:py/steps.run"]
-    program = await engine.registry.runnable(code)
+    program = await load_program(engine.registry, code)
     assert compiler.digest_of(await program.read()) == program.digest
     assert (await engine.deploy(steps(), files=FILES)).unchanged
 

@@ -27,7 +27,7 @@ OLDER_PRODUCER = (
 
 async def create_engine(url, shards):
     async with open_journal(f"{url}?shards={shards}") as journal:
-        await journal.send(FireTimers())
+        await journal.first.send(FireTimers())
 
 
 @pytest.mark.parametrize("shards", [1, 2, 5])

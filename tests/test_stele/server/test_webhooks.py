@@ -217,7 +217,9 @@ async def test_a_webhook_that_never_ends_is_stopped_while_others_are_served(engi
         webhook("spin", "() => { for (;;); }"), webhook("ok", "() => new Response('ok')")
     )
     assert (await site.hook("/ok")).body == "ok"
-    function = await site.server._context.registry.function("webhook:spin", built.version)
+    function = await site.server._context.registry.deployments.function(
+        "webhook:spin", built.version
+    )
     function.time_limit_ms = 200
     spun, served = await asyncio.gather(site.hook("/spin"), site.hook("/ok"))
     assert (spun.status, served.body) == (500, "ok") and "time limit of 0.2 s" in spun.body

@@ -259,5 +259,5 @@ async def test_real_workers_that_crash_between_any_two_batches_change_nothing(en
         is None
     )
     if not racy:  # otherwise another run may rightly see another order
-        await engine.journal.send(PurgeExpired(0))
+        await engine.journal.first.send(PurgeExpired(0))
         assert await run(crashes=0) == (outcome, calls)

@@ -240,7 +240,7 @@ async def test_a_call_in_progress_or_in_line_is_refused_once_approvals_change(
     )
     await engine.reach("later", state="scheduled")
 
-    worker.journal.signals.listeners.clear()
+    worker.journal.first.notifications.listeners.clear()
     if change == "undeploy":
         await publish.undeploy("app", engine.journal, engine.registry)
     else:

@@ -24,7 +24,7 @@ async def wake(engine):
     await engine.tamper("run", state="paused")
     await engine.execution_service.pause("run", False)
     await until(lambda: engine.processes[0].worker._workflow_cache._parked)
-    await engine.processes[0].journal.send(RenewLeases([]))
+    await engine.processes[0].journal.first.send(RenewLeases([]))
 
 
 async def finish(engine):

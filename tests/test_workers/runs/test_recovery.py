@@ -111,7 +111,10 @@ async def test_a_worker_that_lost_its_lease_stops_and_cannot_write(engine):
     await engine.worker()
     assert await engine.outcome() == {"ok": True}
     await until(lambda: stale.over)
-    assert await engine.journal.send(PollLease(id="run", token=stale.lease.token)) == "lease_lost"
+    assert (
+        await engine.journal.first.send(PollLease(id="run", token=stale.lease.token))
+        == "lease_lost"
+    )
 
 
 async def test_a_parent_that_ran_ahead_on_a_refused_result_is_replayed(engine, server):
@@ -147,7 +150,7 @@ async def test_a_lost_signal_only_delays_a_wake(engine):
     worker = await engine.start(ASK, workflow("flow", "() => api.ask()"))
     await engine.submit("flow")
     await engine.reach(state="waiting")
-    worker.journal.signals.listeners.clear()
+    worker.journal.first.notifications.listeners.clear()
     await engine.answer("run", {"ok": 1}, "ask")
     assert await engine.outcome() == {"ok": 1}
 
@@ -190,8 +193,7 @@ async def test_work_goes_on_after_a_fault_in_redis(tmp_path, log, fault):
         RedisServer(tmp_path / "redis", "--appendfsync", "always") as redis,
         RedisServer(tmp_path / "other") as other,
     ):
-        async with open_journal(redis.url) as journal:
-            journal.server.retry_forever = True
+        async with open_journal(redis.url, retry_forever=True) as journal:
             engine = Engine(redis.url, tmp_path, journal)
             await engine.start(ADD, ASK, workflow("flow", "() => api.add(api.ask(), 1)"))
             execution = await engine.submit("flow")

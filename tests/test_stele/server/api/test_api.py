@@ -100,7 +100,7 @@ async def test_a_request_that_starts_nothing_says_why(engine, site):
 
 
 async def test_a_function_can_be_called_the_moment_that_it_is_deployed(engine, site):
-    site.journal.signals.listeners.remove(site.server._hear)
+    site.journal.first.notifications.listeners.remove(site.server._hear)
     await engine.deploy(ADD)
     assert (await site.api("POST", "/v1/executions", SUM)).status == 201
 
@@ -231,7 +231,7 @@ async def test_neither_port_starts_anything_while_redis_is_nearly_full(engine, s
         return True
 
     await engine.deploy(ADD, webhook("add", "() => obelisk.schedule('x', '.../api.add', [1, 2])"))
-    monkeypatch.setattr(site.journal.room, "is_full", full)
+    monkeypatch.setattr(site.journal.first.memory, "is_full", full)
     assert refusal(await site.api("PUT", RUN, SUM)) == (503, "no_room")
     assert "maxmemory" in (await site.hook("/add")).body
     assert await site.get("/v1/executions") == []

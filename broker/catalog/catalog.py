@@ -1,0 +1,78 @@
+"""A snapshot of what is deployed, and how a function is found by its name."""
+
+from collections import defaultdict
+from functools import cached_property
+
+from broker.catalog.definitions import Function, Installation, Schedule
+from broker.catalog.settings import Settings
+from broker.executions.rejection import Rejection
+from broker.types.names import parse_name
+from stele_core.text import quote, suggest
+
+
+class Catalog:
+    """An immutable snapshot."""
+
+    def __init__(
+        self,
+        revision: int,
+        functions: dict[str, Function],
+        settings: Settings,
+        realms: dict[str, Installation],
+        schedules: dict[str, Schedule],
+        paused: frozenset[str] = frozenset(),
+    ) -> None:
+        self.revision, self.functions, self.settings = revision, functions, settings
+        self.realms, self.schedules = realms, schedules
+        self.paused = paused  # names of functions, which outlast a deploy or an undeploy
+        self._hints: dict[str, str] = {}
+
+    def find(self, name: str) -> Function:
+        if function := self.functions.get(name):
+            return function
+        matches = self._by_shorthand.get(name, [])
+        if len(matches) == 1:
+            return matches[0]
+        if matches:
+            names = ", ".join(sorted(function.name for function in matches))
+            raise Rejection("unknown_function", f"{name} could mean {names}. Give the full name.")
+        raise Rejection(
+            "unknown_function",
+            f"No function {quote(name, 200)} is deployed.{self._hint(name[:200])}",
+        )
+
+    def newest(self, function: Function) -> Function:
+        """The deployed function with this name and signature, or else this one."""
+        deployed = self.functions.get(function.name, function)
+        same = deployed is function or deployed.signature == function.signature
+        return deployed if same else function
+
+    def approval(self, handler: Function) -> str:
+        """What a call of this handler is pinned to."""
+        realm = self.realms[handler.realm or ""]
+        if handler.name not in realm.approved or handler.version != realm.admitted:
+            raise Rejection(
+                "not_approved",
+                f"{handler.name} is not approved. Its owner can look at it with "
+                f"`stele realm preview {realm.name}`, and then approve it.",
+            )
+        return f"{realm.name} {realm.revision}"
+
+    def is_in_force(self, approval: str | None) -> bool:
+        name, _, revision = (approval or "").rpartition(" ")
+        return name in self.realms and str(self.realms[name].revision) == revision
+
+    def _hint(self, name: str) -> str:
+        # Searching is slow, and a broken producer repeats one mistake many times.
+        if name not in self._hints and len(self._hints) < 1000:
+            choices = self._by_shorthand if name.startswith(".") else self.functions
+            self._hints[name] = suggest(name, choices)
+        return self._hints.get(name) or " `stele functions` lists those that are."
+
+    @cached_property
+    def _by_shorthand(self) -> dict[str, list[Function]]:
+        found = defaultdict(list)
+        for function in self.functions.values():
+            if name := parse_name(function.name):
+                found[name.shorthand()].append(function)
+        return dict(found)
