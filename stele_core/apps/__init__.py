@@ -1,0 +1,1 @@
+"""What a worker and the processes of a Python app share."""

@@ -1,0 +1,59 @@
+"""What a worker knows of a Python app, which it never imports. Durations are in milliseconds."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+AppFunctionKind = Literal["activity", "workflow"]
+
+
+class RateLimit(Struct, frozen=True):
+    """At most `count` starts in any window of `per_ms`."""
+
+    count: int
+    per_ms: int
+
+
+class FunctionOptions(Struct, frozen=True, kw_only=True):
+    """A function's options, which were checked when it was declared."""
+
+    retries: int = 5  # these three apply only to an activity
+    backoff_ms: int = 100
+    max_backoff_ms: int = 3_600_000
+    timeout_ms: int = 300_000
+    concurrency: int | None = None
+    rate: RateLimit | None = None
+    limit_key: str | None = None  # a parameter's name
+    limit_per_shard: bool = False
+    cron: str | None = None  # in the standard dialect
+    timezone: str = "UTC"
+    retention_ms: int | None = None
+
+
+class ParameterDescription(Struct, frozen=True):
+    """One parameter of a function."""
+
+    name: str
+    has_default: bool = False
+    default_json: str | None = None  # None also for a default that has no JSON form
+
+
+class FunctionDescription(Struct, frozen=True, kw_only=True):
+    """One activity or workflow."""
+
+    name: str  # in full, as in shop.charge
+    kind: AppFunctionKind
+    is_async: bool
+    options: FunctionOptions
+    params: list[ParameterDescription]
+    params_schema: dict[str, Any]  # the JSON Schema of its params as an object by name
+    result_schema: dict[str, Any]
+    doc: str
+    module: str
+
+
+class AppDescription(Struct, frozen=True):
+    """An app, with its functions in the order of their names."""
+
+    name: str
+    functions: list[FunctionDescription]
