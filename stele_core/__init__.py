@@ -1,1 +1,1 @@
-"""The basics that every package may import: ids, errors, logs, text and the way to Redis."""
+"""The basics that every package may import: ids, errors, logs, time units and Redis connections."""

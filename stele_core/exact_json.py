@@ -13,7 +13,7 @@ from typing import Any
 import msgspec
 
 _BINARY = bytes, bytearray, memoryview
-_EXACT = frozenset({type(None), bool, int, msgspec.Raw})
+_ENCODED_AS_IS = frozenset({type(None), bool, int, msgspec.Raw})
 _encode = msgspec.json.Encoder().encode
 
 
@@ -22,6 +22,8 @@ class Unencodable(TypeError, ValueError):
 
 
 class _Problem(Exception):
+    """Why a part cannot be encoded. Each container that it passes through adds to `path`."""
+
     def __init__(self, problem: str) -> None:
         self.problem = problem
         self.path = ""
@@ -34,7 +36,7 @@ def encode(value: object, subject: str = "The value") -> bytes:
     tuple or a set become an array, and a dataclass or a pydantic model an object.
     """
     try:
-        return _encode(_plain(value))
+        return _encode(_to_json_types(value))
     except _Problem as found:
         raise Unencodable(f"{subject}{found.path} {found.problem}") from None
     except RecursionError:
@@ -46,22 +48,22 @@ def encode(value: object, subject: str = "The value") -> bytes:
         raise Unencodable(f"{subject} {problem}") from None
 
 
-def _plain(value: Any) -> Any:
+def _to_json_types(value: Any) -> Any:
     """Return the same value, made only of the exact types that JSON has."""
     kind = type(value)
-    if kind in _EXACT or (kind is str and value.isascii()):
+    if kind in _ENCODED_AS_IS or (kind is str and value.isascii()):
         return value
     if isinstance(value, list | tuple):
         return [
-            item if type(item) in _EXACT else _member(index, item)
+            item if type(item) in _ENCODED_AS_IS else _convert_item(index, item)
             for index, item in enumerate(value)
         ]
     if isinstance(value, dict):
         return _object(value)
     if isinstance(value, Enum):
-        return _plain(value.value)
+        return _to_json_types(value.value)
     if isinstance(value, str):
-        return _text(str.__str__(value))
+        return _check_utf8(str.__str__(value))
     if isinstance(value, int):
         return int(value)
     if isinstance(value, float):
@@ -71,13 +73,13 @@ def _plain(value: Any) -> Any:
     if isinstance(value, _BINARY):
         return list(bytes(value))
     if isinstance(value, set | frozenset):
-        return _sorted(_plain(list(value)))
+        return _sorted(_to_json_types(list(value)))
     if isinstance(value, Mapping):
         return _object(value)
-    return _plain(_simpler(value))
+    return _to_json_types(_text_or_fields(value))
 
 
-def _simpler(value: Any) -> Any:
+def _text_or_fields(value: Any) -> Any:
     """Return the text or the fields of an object that JSON has no type for."""
     kind = type(value)
     if dataclasses.is_dataclass(kind):
@@ -113,26 +115,26 @@ def _object(mapping: Mapping[Any, Any]) -> dict[str, Any]:
         name = key if type(key) is str and key.isascii() else _key(key)
         if name in members:
             raise _Problem(f"has two keys that are both {name!r} in JSON. Keep one.")
-        members[name] = _member(name, item)
+        members[name] = _convert_item(name, item)
     return members
 
 
 def _key(key: Any) -> str:
     with contextlib.suppress(_Problem):
-        if isinstance(plain := _plain(key), str):
+        if isinstance(plain := _to_json_types(key), str):
             return plain
     raise _Problem(f"has the key {key!r:.80}, but JSON's keys are strings. Use a string.")
 
 
-def _member(step: int | str, value: Any) -> Any:
+def _convert_item(step: int | str, value: Any) -> Any:
     try:
-        return _plain(value)
+        return _to_json_types(value)
     except _Problem as found:
         found.path = (f"[{step}]" if isinstance(step, int) else f".{step:.80}") + found.path
         raise
 
 
-def _text(text: str) -> str:
+def _check_utf8(text: str) -> str:
     if not text.isascii():
         try:
             text.encode()

@@ -1,4 +1,4 @@
-"""Pieces of the messages that users read."""
+"""Formats values, sizes and times for the messages that users read."""
 
 import difflib
 from collections.abc import Iterable
@@ -10,13 +10,13 @@ UNITS = {"GiB": 1 << 30, "MiB": 1 << 20, "KiB": 1 << 10}
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
-    """A sentence to add to a message, or nothing if no choice is close."""
+    """Return " Did you mean …?" with the closest choice, or an empty string if none is close."""
     close = difflib.get_close_matches(word[:200], list(choices), n=1, cutoff=0.7)
     return f" Did you mean {close[0]}?" if close else ""
 
 
 def quote(value: object, longest: int = 80) -> str:
-    """A user's value, as JSON on one line and cut short."""
+    """Return a user's value as one line of JSON, cut to `longest` characters."""
     try:
         text = msgspec.json.encode(value[:longest] if isinstance(value, str) else value).decode()
     except (RecursionError, TypeError, ValueError):
@@ -25,20 +25,20 @@ def quote(value: object, longest: int = 80) -> str:
 
 
 def printable(text: str) -> str:
-    """Text that cannot drive a terminal. Line breaks stay."""
+    """Escape the characters that could control a terminal. Line breaks are kept."""
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
 
 
 def moment(ms: int) -> str:
-    """RFC 3339, in UTC."""
+    """Format epoch milliseconds as an RFC 3339 time in UTC."""
     time = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(milliseconds=ms)
     return time.isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
 def size(count: int) -> str:
-    """In the largest unit that states it exactly."""
+    """Format a number of bytes in the largest unit that states it exactly."""
     for unit, scale in UNITS.items():
         if count and count % scale == 0:
             return f"{count // scale} {unit}"
@@ -46,8 +46,10 @@ def size(count: int) -> str:
 
 
 def cannot_use(error: OSError) -> str:
+    """Return the message for a path that could not be read or written."""
     return f"Cannot use {quote(str(error.filename), 200)}: {error.strerror}. Correct the path."
 
 
 def plural(count: int, noun: str) -> str:
+    """Return a count with its noun, such as "1 step" or "1,200 steps"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -11,9 +11,7 @@ from stele_core.options import StrictCommand
 from stele_core.text import printable
 
 
-@click.command(
-    "worker", cls=StrictCommand, context_settings={"help_option_names": ["-h", "--help"]}
-)
+@click.command(cls=StrictCommand, context_settings={"help_option_names": ["-h", "--help"]})
 @click.option(
     "--concurrency",
     type=click.IntRange(1, 100_000),

@@ -1,4 +1,4 @@
-"""How to reach the Redis that a URL names. The client and the engine share this, and only this."""
+"""Parses a Redis URL, and finds the server that holds a shard now, even after a failover."""
 
 import asyncio
 import contextlib
@@ -15,31 +15,41 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry as BlockingRetry
 
 from stele_core import ids
+from stele_core.redis import internals
 from stele_core.redis.primaries import Node, PrimaryInDoubt, Sentinels, confirm_in_cluster
 
 MAX_SHARDS = 64
 SOCKET_SECONDS = 10.0
-FOLLOW_SECONDS = 0.5
-MOVE_SECONDS = 30.0  # that even an impatient caller waits for a failover or a slot's move
-ASK_SECONDS = 1.5  # for a sentinel's or another node's answer, while a commit waits
-SETTLE_SECONDS = 5.0  # after a failover, in which broken connections are put down to it
+FOLLOW_SECONDS = 0.5  # how often the sentinels are asked which server is the primary
+MOVE_SECONDS = 30.0  # how long any caller waits for a failover, or for a cluster slot to move
+ASK_SECONDS = 1.5  # the timeout for a sentinel or another node; short, as a commit waits on it
+SETTLE_SECONDS = 5.0  # for how long after a failover a broken connection is blamed on it
 
-# We read replies as Redis sends them.
-_FIXED: dict[str, Any] = {"protocol": 2, "decode_responses": False}
-_OPTIONS: dict[str, Any] = {"socket_timeout": SOCKET_SECONDS, "socket_connect_timeout": 3}
+# A URL cannot override these, as our code reads replies as RESP2 bytes.
+_FIXED_OPTIONS: dict[str, Any] = {"protocol": 2, "decode_responses": False}
+_DEFAULT_OPTIONS: dict[str, Any] = {"socket_timeout": SOCKET_SECONDS, "socket_connect_timeout": 3}
 _REDIRECTS = exceptions.AskError, exceptions.TryAgainError  # MOVED is a kind of ASK
-_PASSING = ("UNBLOCKED", "BUSY ", "MISCONF", "NOREPLICAS", "MASTERDOWN", "WAIT cannot be used")
-_PASSING_TYPES = (
+_TRANSIENT_PREFIXES = (
+    "UNBLOCKED",
+    "BUSY ",
+    "MISCONF",
+    "NOREPLICAS",
+    "MASTERDOWN",
+    "WAIT cannot be used",
+)
+_TRANSIENT_TYPES = (
     *(exceptions.ConnectionError, exceptions.TimeoutError, exceptions.ReadOnlyError, OSError),
     *(exceptions.OutOfMemoryError, exceptions.ClusterDownError, *_REDIRECTS),
 )
 
 
 def is_transient(error: BaseException) -> bool:
-    return isinstance(error, _PASSING_TYPES) or str(error).startswith(_PASSING)
+    """Whether a command that failed with this error may succeed if it is sent again later."""
+    return isinstance(error, _TRANSIENT_TYPES) or str(error).startswith(_TRANSIENT_PREFIXES)
 
 
 def tag_of(shard: int) -> str:
+    """Return the hash tag that starts each key of a shard."""
     return f"{{stele.{shard}}}" if shard else "{stele}"
 
 
@@ -51,19 +61,22 @@ def shard_of(id: str, shards: int) -> int:
 
 
 class Address:
-    """Where one shard is. Raises ValueError, with the mend, for a URL that is not valid."""
+    """The location of one shard, and the source of connections to it.
+
+    For a URL that is not valid, raises a ValueError that says how to write one.
+    """
 
     def __init__(self, url: str, shard: int = 0) -> None:
         self.tag = tag_of(shard)
         self._dialled: weakref.WeakKeyDictionary[asyncio.StreamWriter, object]
         self._dialled = weakref.WeakKeyDictionary()
-        # Raised whenever the shard is found on a server that may lack some earlier writes.
+        # Increases whenever the shard is found on a server that may lack some earlier writes.
         self.generation = 0
-        self._history: bytes | None = None
-        self._unsettled_until = 0.0
+        self._replication_id: bytes | None = None
+        self._failing_over_until = 0.0
         try:
             self._parse(url)
-            self.pool(1).make_connection()  # which checks the options
+            self.pool(1).make_connection()  # redis-py checks the options only here
         except (ValueError, TypeError, exceptions.RedisError):
             raise ValueError(
                 "The Redis address is not valid. Write it as redis://[:password@]host[:port], "
@@ -94,45 +107,32 @@ class Address:
         self.is_cluster = len(split) > 1 and not self._service
         self._url = f"{scheme}://{user}{at}{hosts.partition(',')[0]}{path}?{urlencode(query)}"
         given = redis.asyncio.connection.parse_url(self._url)
-        self._options: dict[str, Any] = _OPTIONS | dict(given) | _FIXED
+        self._options: dict[str, Any] = _DEFAULT_OPTIONS | dict(given) | _FIXED_OPTIONS
         self.sentinels: Sentinels | None = None
         if self._service:
             self.sentinels = Sentinels(self._nodes, self._service, self._ask_sentinel)
 
     def pool(self, size: int) -> Any:
-        """Its connections look for the shard each time that they dial."""
-        address, base = self, self._options.get("connection_class", redis.asyncio.Connection)
-
-        class Connection(base):  # type: ignore[misc,valid-type]
-            async def _connect(self) -> None:
-                if found := await address._find():
-                    self.host, self.port = found
-                await super()._connect()
-                address._dialled[self._writer] = found
-
+        """Return a connection pool whose connections look up the shard each time they dial."""
         return redis.asyncio.BlockingConnectionPool(
-            **self._options | {"connection_class": Connection},
+            **internals.async_options(self._options, self._find, self._dialled.__setitem__),
             max_connections=size,
             timeout=None,
             retry=Retry(NoBackoff(), 0),  # only the caller knows what is safe to send twice
         )
 
     def blocking_client(self) -> Any:
-        """It goes to wherever a `pool` last found the shard."""
+        """Return a blocking client that dials the server where a `pool` last found the shard."""
         given = redis.connection.parse_url(self._url)  # type: ignore[no-untyped-call]
-        address, options = self, _OPTIONS | dict(given) | _FIXED
-
-        class Connection(options.pop("connection_class", redis.Connection)):  # type: ignore[misc]
-            def _connect(self) -> Any:
-                if address._found:
-                    self.host, self.port = address._found
-                return super()._connect()
-
+        options = internals.blocking_options(
+            _DEFAULT_OPTIONS | dict(given) | _FIXED_OPTIONS, lambda: self._found
+        )
         retry = BlockingRetry(NoBackoff(), 0)
-        return redis.Redis.from_pool(redis.ConnectionPool(Connection, retry=retry, **options))
+        return redis.Redis.from_pool(redis.ConnectionPool(retry=retry, **options))
 
     @property
     def can_move(self) -> bool:
+        """Whether Sentinel or Cluster may hand the shard to another server."""
         return self.is_cluster or self._service is not None
 
     def is_redirect(self, error: BaseException) -> bool:
@@ -141,12 +141,12 @@ class Address:
         return redirected
 
     def is_moving(self, error: BaseException) -> bool:
-        """Whether an error comes of a failover or a slot's move, and so will soon pass."""
+        """Whether an error is caused by a failover or a moving slot, and so is temporary."""
         if isinstance(error, PrimaryInDoubt):
-            self._unsettled_until = monotonic() + SETTLE_SECONDS
+            self._failing_over_until = monotonic() + SETTLE_SECONDS
         if self.is_redirect(error):
             return True
-        return is_transient(error) and monotonic() < self._unsettled_until
+        return is_transient(error) and monotonic() < self._failing_over_until
 
     async def follow(self) -> None:
         """Keep looking for the primary, as the old one goes on answering reads after a failover."""
@@ -156,7 +156,7 @@ class Address:
                 await self._find()
 
     async def confirm(self, connection: Any, replicas_in_step: int) -> None:
-        """Raises `PrimaryInDoubt` unless the sentinels or the cluster stand by this server."""
+        """Raises `PrimaryInDoubt` unless the sentinels or the cluster confirm this server."""
         node = connection.host, connection.port
         if self.sentinels:
             await self.sentinels.confirm(node, replicas_in_step)
@@ -165,21 +165,22 @@ class Address:
 
     def note_history(self, history: bytes | None, connection: Any = None) -> None:
         """Record the replication id that a new connection found, or None if it is hidden."""
-        if history is not None and history == self._history:
+        if history is not None and history == self._replication_id:
             return
         self.generation += 1
-        if self._history is not None and history is not None:
-            # The others may still lead to the old primary, and read what has been lost.
-            self._abort([writer for writer in self._dialled if writer is not connection._writer])
-        self._history = history
+        if self._replication_id is not None and history is not None:
+            # Other connections may still reach the old primary, and read writes that were lost.
+            newest = internals.writer_of(connection)
+            self._abort([writer for writer in self._dialled if writer is not newest])
+        self._replication_id = history
 
     def rename_history(self, old: bytes, new: bytes) -> None:
         """Record that the same server, with the same data, has a new replication id."""
-        if self._history == old:
-            self._history = new
+        if self._replication_id == old:
+            self._replication_id = new
 
     async def ask(self, node: Node | None, commands: list[tuple[object, ...]]) -> list[Any] | None:
-        """The replies of one server, or None. With no node, of the one that the URL names now."""
+        """Send commands to a node, or to the URL's host, and return the replies or None."""
         options = self._options | ({"host": node[0], "port": node[1]} if node else {})
         if node and "path" in options:  # a replica is not behind our Unix socket
             return None
@@ -203,18 +204,18 @@ class Address:
         for writer in writers:
             del self._dialled[writer]
             if not writer.is_closing():
-                self._unsettled_until = monotonic() + SETTLE_SECONDS
+                self._failing_over_until = monotonic() + SETTLE_SECONDS
                 writer.transport.abort()
 
     async def _ask_cluster(self) -> tuple[str, int]:
         nodes = [redis.asyncio.cluster.ClusterNode(*node) for node in self._nodes]
         cluster = redis.asyncio.RedisCluster(
-            startup_nodes=nodes, require_full_coverage=False, **self._transport()
+            startup_nodes=nodes, require_full_coverage=False, **self._shared_options()
         )
         try:
             await cluster.initialize()
             owner = cluster.get_node_from_key(self.tag)
-            # Any of them can tell us next time, should those in the URL be down.
+            # Remember every node, in case those in the URL are down next time.
             known = [(node.host, int(node.port)) for node in cluster.get_nodes()]
             self._nodes = list(dict.fromkeys(self._nodes + known))
         except exceptions.RedisClusterException as error:
@@ -226,8 +227,8 @@ class Address:
         assert owner is not None
         return owner.host, int(owner.port)
 
-    def _transport(self) -> dict[str, Any]:
-        """The options that are not about one server."""
+    def _shared_options(self) -> dict[str, Any]:
+        """Return the options that apply to every node of a cluster, such as TLS and the login."""
         wanted = "ssl_", "username", "password", "protocol", "socket_connect_timeout"
         shared = {name: value for name, value in self._options.items() if name.startswith(wanted)}
         return shared | {"ssl": self._url.startswith("rediss:"), "socket_timeout": 3}
@@ -240,7 +241,7 @@ async def _ask(options: dict[str, Any], commands: list[tuple[object, ...]]) -> l
         async with asyncio.timeout(ASK_SECONDS):
             await connection.send_packed_command(connection.pack_commands(commands))
             return [await connection.read_response() for _ in commands]
-    except (exceptions.RedisError, OSError):  # which includes the timeout
+    except (exceptions.RedisError, OSError):  # TimeoutError is an OSError
         return None
     finally:
         await connection.disconnect(nowait=True)

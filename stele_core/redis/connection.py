@@ -1,4 +1,4 @@
-"""A connection for one loop's use, without the costs of redis-py's client."""
+"""Sends commands over one Redis connection, without the overhead of redis-py's client."""
 
 import asyncio
 from typing import Any
@@ -12,11 +12,12 @@ _pack: Any = hiredis.pack_command
 
 
 class RawConnection:
-    """Replies are left as Redis sent them."""
+    """A Redis connection that one task uses at a time. Replies are not decoded or converted."""
 
     def __init__(self, connection: Any) -> None:
         self.connection = connection
-        # With a timeout of its own, redis-py writes from a new task, behind all that is runnable.
+        # With a socket timeout, redis-py writes from a new task, which waits for every other
+        # runnable task. `call_each` applies the timeout instead.
         connection.socket_timeout = None
 
     @property
@@ -27,8 +28,10 @@ class RawConnection:
         return (await self.call_each([command]))[0]
 
     async def call_each(self, commands: list[tuple[object, ...]]) -> list[Any]:
-        """In one round trip. Raises the first error, when every command has been answered."""
-        connection, replies, refusal = self.connection, [], None
+        """Send commands in one round trip. Reads every reply before raising the first error."""
+        connection = self.connection
+        replies = []
+        first_error = None
         try:
             async with asyncio.timeout(SOCKET_SECONDS):
                 await connection.send_packed_command(b"".join(map(_pack, commands)), False)
@@ -36,15 +39,15 @@ class RawConnection:
                     try:
                         replies.append(await connection.read_response())
                     except exceptions.ResponseError as error:
-                        refusal = refusal or error
+                        first_error = first_error or error
         except TimeoutError:
             await self.close()
             raise exceptions.TimeoutError("no reply") from None
-        if refusal is None:
+        if first_error is None:
             return replies
-        if is_transient(refusal):  # after a failover, this socket leads to a replica
+        if is_transient(first_error):  # after a failover, this socket leads to a replica
             await self.close()
-        raise refusal
+        raise first_error
 
     async def close(self) -> None:
         await self.connection.disconnect(nowait=True)

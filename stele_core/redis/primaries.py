@@ -16,23 +16,28 @@ class PrimaryInDoubt(exceptions.ConnectionError):
     """The server takes writes, but a failover may discard them. Dial again, and send them again."""
 
 
-class _View(NamedTuple):
-    """What one sentinel believes."""
+class _SentinelView(NamedTuple):
+    """One sentinel's report on the service."""
 
     id: bytes
-    epoch: int  # the highest is the latest failover's
+    epoch: int  # increases with each failover
     primary: Node
-    is_replacing_it: bool
-    finds_it_down: bool
+    is_failing_over: bool
+    is_primary_down: bool
     replicas: int
     peers: dict[bytes, Node]
 
 
 class Sentinels:
+    """The sentinels that monitor one service, and decide which of its servers is the primary."""
+
     def __init__(self, nodes: list[Node], service: str, ask: Ask) -> None:
-        self._nodes, self._service, self._ask = nodes, service, ask
+        self._nodes = nodes
+        self._service = service
+        self._ask = ask
 
     async def find(self) -> Node:
+        """Return the primary, according to the sentinel that knows of the latest failover."""
         views = await self._views(self._nodes)
         if not views:
             message = f"no sentinel answers with a live primary for {self._service}"
@@ -40,7 +45,7 @@ class Sentinels:
         return max(views, key=lambda view: view.epoch).primary
 
     async def count_replicas(self) -> int:
-        """How many replicas the primary should have."""
+        """Return how many replicas the sentinels expect the primary to have."""
         return max((view.replicas for view in await self._views(self._nodes)), default=0)
 
     async def confirm(self, primary: Node, replicas_in_step: int) -> None:
@@ -58,23 +63,23 @@ class Sentinels:
         latest = [view for view in views if view.epoch == epoch]
         if primary not in [view.primary for view in latest]:
             raise PrimaryInDoubt("the sentinels have named another primary")
-        if any(view.is_replacing_it for view in latest):
+        if any(view.is_failing_over for view in latest):
             raise PrimaryInDoubt("a failover is in progress")
         if replicas_in_step >= max(view.replicas for view in latest):
             return
 
-        # The others could be promoting the missing replica on the far side of a partition.
-        votes = {view.id for view in views if not view.finds_it_down}
+        # Sentinels that did not answer could be promoting the missing replica across a partition.
+        votes = {view.id for view in views if not view.is_primary_down}
         known = 1 + max(len(view.peers) for view in views)
         named_votes = votes & {view.id for view in named}
         if 2 * len(votes) <= known and 2 * len(named_votes) <= len(self._nodes):
             raise PrimaryInDoubt("a replica is missing, and too few sentinels confirm the primary")
 
-    async def _views(self, nodes: Iterable[Node]) -> list[_View]:
+    async def _views(self, nodes: Iterable[Node]) -> list[_SentinelView]:
         views = await asyncio.gather(*(self._view(node) for node in nodes))
         return [view for view in views if view is not None]
 
-    async def _view(self, node: Node) -> _View | None:
+    async def _view(self, node: Node) -> _SentinelView | None:
         questions = "MASTER", "GET-MASTER-ADDR-BY-NAME", "SENTINELS"
         commands: list[tuple[object, ...]] = [("SENTINEL", it, self._service) for it in questions]
         replies = await self._ask(node, [*commands, ("SENTINEL", "MYID")])
@@ -86,13 +91,13 @@ class Sentinels:
         # The address is the promoted replica's from its promotion on, while the state and its
         # flags describe the old primary until the failover ends.
         primary = host.decode(), int(port)
-        flags_are_its_own = _node(state) == primary
-        return _View(
+        flags_describe_primary = _node(state) == primary
+        return _SentinelView(
             id=id,
             epoch=int(state[b"config-epoch"]),
             primary=primary,
-            is_replacing_it=flags_are_its_own and b"failover_in_progress" in flags,
-            finds_it_down=flags_are_its_own and b"s_down" in flags,
+            is_failing_over=flags_describe_primary and b"failover_in_progress" in flags,
+            is_primary_down=flags_describe_primary and b"s_down" in flags,
             replicas=int(state[b"num-slaves"]),
             peers={peer[b"runid"]: _node(peer) for peer in map(_fields, peers)},
         )

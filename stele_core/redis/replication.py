@@ -18,12 +18,12 @@ from stele_core.redis.primaries import Node, PrimaryInDoubt
 
 Command = tuple[object, ...]
 
-STALL_SECONDS = 1.0  # after which a silent replica is out of step; well within a lease
-FIRST_WAIT_MS = 100  # WAIT does not end when a replica leaves, so it is given little at a time
+STALL_SECONDS = 1.0  # a write stops waiting for a replica after this; far shorter than a lease
+FIRST_WAIT_MS = 100  # WAIT does not return when a replica leaves, so its timeouts are short
 NEXT_WAIT_MS = 10
 SILENT_SECONDS = 2  # an idle replica reports every second
-LOOK_SECONDS = 1.0  # between looks for a first replica
-REPOINT_SECONDS = 15.0  # that a fixed address is given to move to a promoted replica
+REPLICA_CHECK_SECONDS = 1.0  # how often a server with no replica is checked for one
+REPOINT_SECONDS = 15.0  # how long a DNS name or a proxy may take to follow a failover
 
 _OFFSET: Command = "INFO", "replication"
 _STATE: Command = "INFO", "replication", "stats"
@@ -32,12 +32,14 @@ _REPLICA = re.compile(rb"\nslave\d+:ip=(.*?),port=(\d+),state=(\w+),offset=(\d+)
 
 
 class _Replica(NamedTuple):
+    """One replica, as its primary reports it."""
+
     is_online: bool  # or else it is still syncing
     offset: int  # how much of the primary's stream of writes it has acknowledged
     silent_seconds: int
 
 
-class _State(NamedTuple):
+class _ReplicationState(NamedTuple):
     """A server's replication, as INFO gives it."""
 
     is_primary: bool
@@ -47,7 +49,7 @@ class _State(NamedTuple):
     replicas: dict[Node, _Replica]
 
     @classmethod
-    def parse(cls, info: bytes) -> "_State":
+    def parse(cls, info: bytes) -> "_ReplicationState":
         replicas = {
             (host.decode(), int(port)): _Replica(state == b"online", int(offset), int(lag))
             for host, port, state, offset, lag in _REPLICA.findall(info)
@@ -72,29 +74,36 @@ class Replicas(NamedTuple):
 
 
 class ReplicatedConnection:
-    """A `RawConnection` for writes. After an error, a write may or may not have been stored."""
+    """A connection whose writes wait for the replicas.
 
-    def __init__(self, address: Address, line: RawConnection) -> None:
-        self._address, self._line = address, line
+    A replica is *in step* while it keeps up with the primary. One that stalls is not waited for
+    until it has caught up. After an error, a write may or may not have been stored.
+    """
+
+    def __init__(self, address: Address, connection: RawConnection) -> None:
+        self._address = address
+        self._connection = connection
         self.on_replica_lost: Callable[[Node], None] | None = None
         self._is_ready = False
         self._can_wait = True
-        self._confirmed: _State | None = None  # as of when the primary was last confirmed
+        self._confirmed: _ReplicationState | None = (
+            None  # as of when the primary was last confirmed
+        )
         self._in_step = set[Node]()
         self._missed: dict[Node, int] = {}  # the offset that each stalled replica must reach
-        self._is_lone = False  # a server at a fixed address, with no replica
-        self._next_look = 0.0
+        self._is_standalone = False  # a server at a fixed address, with no replica
+        self._next_replica_check = 0.0
         self._promoted_since: float | None = None
 
     async def connect(self) -> bool:
-        """Have a connection to the confirmed primary. Returns whether it is a new one."""
-        if self._is_ready and self._line.is_connected:
+        """Connect to the confirmed primary if need be. Returns whether it had to."""
+        if self._is_ready and self._connection.is_connected:
             return False
         self._is_ready = False
         try:
-            await self._greet()
+            await self._check_new_connection()
         except BaseException:
-            await self._line.close()
+            await self._connection.close()
             raise
         self._is_ready = True
         return True
@@ -102,38 +111,43 @@ class ReplicatedConnection:
     async def write(
         self, commands: list[Command], matters: Callable[[list[Any]], object] = bool
     ) -> list[Any]:
-        """`matters` is given the replies, and says whether they need the replicas at all."""
+        """Send commands, and return their replies once the replicas that are in step have them.
+
+        `matters` is given the replies. If it returns false, the replicas are not waited for.
+        """
         await self.connect()
-        if not self._can_wait or (self._is_lone and monotonic() < self._next_look):
-            return await self._line.call_each(commands)
+        if not self._can_wait or (self._is_standalone and monotonic() < self._next_replica_check):
+            return await self._connection.call_each(commands)
         try:
-            if self._is_lone:
-                return await self._write_and_look(commands)
+            if self._is_standalone:
+                return await self._write_and_check_for_replicas(commands)
             wait = "WAIT", len(self._in_step), FIRST_WAIT_MS
-            *replies, written, _, info = await self._line.call_each(
+            *replies, written, _, info = await self._connection.call_each(
                 [*commands, _OFFSET, wait, _STATE]
             )
             if matters(replies):
-                await self._replicate(_offset(written), _State.parse(info))
+                await self._replicate(_offset(written), _ReplicationState.parse(info))
         except exceptions.NoScriptError:
             raise
         except BaseException:
-            await self._line.close()  # so that the next write begins by confirming the primary
+            await (
+                self._connection.close()
+            )  # so that the next write begins by confirming the primary
             raise
         return replies
 
     async def read(self, *command: object) -> Any:
         await self.connect()
-        return await self._line.call(*command)
+        return await self._connection.call(*command)
 
     async def count_replicas(self) -> Replicas:
-        """Writes nothing, and so works during a failover too."""
+        """Count the replicas. This writes nothing, so it also works during a failover."""
         if (state := await self._probe()) is None:
             return Replicas(0, 0, can_wait=False)
         self._in_step = {node for node, it in state.replicas.items() if _is_responsive(it)}
-        offset = _offset(await self._line.call(*_OFFSET))
+        offset = _offset(await self._connection.call(*_OFFSET))
         state = await self._await_replicas(offset, state)
-        in_step = sum(_has(state, node, offset) for node in self._in_step)
+        in_step = sum(_has_offset(state, node, offset) for node in self._in_step)
         expected = len(state.replicas)
         if self._address.sentinels:
             expected = max(expected, await self._address.sentinels.count_replicas())
@@ -144,9 +158,9 @@ class ReplicatedConnection:
         return Replicas(in_step, expected)
 
     async def close(self) -> None:
-        await self._line.close()
+        await self._connection.close()
 
-    async def _greet(self) -> None:
+    async def _check_new_connection(self) -> None:
         state = await self._probe()
         self._can_wait = state is not None
         if state is None:
@@ -156,16 +170,16 @@ class ReplicatedConnection:
                 self._confirmed = None
                 self._missed.clear()
             self._in_step.clear()
-            self._admit(state)
+            self._add_caught_up_replicas(state)
             await self._confirm(state, len(self._in_step))
-            self._address.note_history(state.history, self._line.connection)
+            self._address.note_history(state.history, self._connection.connection)
 
-    async def _probe(self) -> _State | None:
-        """The server's state, or None if it does not let us wait for its replicas."""
+    async def _probe(self) -> _ReplicationState | None:
+        """Return the server's state, or None if it refuses INFO or WAIT."""
         try:
-            state = _State.parse(await self._line.call(*_STATE))
+            state = _ReplicationState.parse(await self._connection.call(*_STATE))
             if state.is_primary and (state.replicas or self._address.can_move):
-                await self._line.call("WAIT", 0, 1)
+                await self._connection.call("WAIT", 0, 1)
         except exceptions.ResponseError as error:
             # Where a failover is to be expected, missing rights must not pass in silence.
             lacks_rights = isinstance(error, exceptions.NoPermissionError)
@@ -174,23 +188,23 @@ class ReplicatedConnection:
             return None
         return state
 
-    async def _write_and_look(self, commands: list[Command]) -> list[Any]:
-        """A lone server pays for one look a second, in the same round trip as a write."""
-        *replies, info = await self._line.call_each([*commands, _STATE])
-        self._next_look = monotonic() + LOOK_SECONDS
-        state = _State.parse(info)
+    async def _write_and_check_for_replicas(self, commands: list[Command]) -> list[Any]:
+        """Write to a server that had no replica, and ask in the same trip if it has one now."""
+        *replies, info = await self._connection.call_each([*commands, _STATE])
+        self._next_replica_check = monotonic() + REPLICA_CHECK_SECONDS
+        state = _ReplicationState.parse(info)
         if state.replicas:
             self._can_wait = await self._probe() is not None
         if self._can_wait:
             await self._replicate(_offset(info), state)
         return replies
 
-    async def _replicate(self, offset: int, state: _State) -> None:
-        self._admit(state)
+    async def _replicate(self, offset: int, state: _ReplicationState) -> None:
+        self._add_caught_up_replicas(state)
         state = await self._await_replicas(offset, state)
         if not state.is_primary:
             raise PrimaryInDoubt("the server has become a replica")
-        lost = {node for node in self._in_step if not _has(state, node, offset)}
+        lost = {node for node in self._in_step if not _has_offset(state, node, offset)}
         before = self._confirmed
         if before is not None and before.history != state.history:
             if state.previous_history:  # a proxy has put another server behind this connection
@@ -205,7 +219,7 @@ class ReplicatedConnection:
             if self.on_replica_lost is not None:
                 self.on_replica_lost(node)
 
-    async def _await_replicas(self, offset: int, state: _State) -> _State:
+    async def _await_replicas(self, offset: int, state: _ReplicationState) -> _ReplicationState:
         """Returns the state once each replica in step has the offset, has left or has stalled.
 
         This goes by offsets, since WAIT says neither which replicas answered, nor anything about
@@ -214,41 +228,41 @@ class ReplicatedConnection:
         deadline = monotonic() + STALL_SECONDS
         while state.is_primary and monotonic() < deadline:
             attached = self._in_step & state.replicas.keys()
-            if all(_has(state, node, offset) for node in attached):
+            if all(_has_offset(state, node, offset) for node in attached):
                 break
-            # Asking for one too many always has the primary request acknowledgements.
+            # Waiting for more replicas than exist makes the primary ask each for its offset.
             wait = "WAIT", len(state.replicas) + 1, NEXT_WAIT_MS
-            state = _State.parse((await self._line.call_each([wait, _STATE]))[1])
+            state = _ReplicationState.parse((await self._connection.call_each([wait, _STATE]))[1])
         return state
 
-    def _admit(self, state: _State) -> None:
+    def _add_caught_up_replicas(self, state: _ReplicationState) -> None:
         """Count as in step each replica that has synced, or has caught up after a stall."""
         for node, replica in state.replicas.items():
             if _is_responsive(replica) and replica.offset >= self._missed.get(node, 0):
                 self._missed.pop(node, None)
                 self._in_step.add(node)
 
-    async def _confirm(self, state: _State, replicas_in_step: int) -> None:
+    async def _confirm(self, state: _ReplicationState, replicas_in_step: int) -> None:
         """Raises unless the server that gave this state is still the primary."""
         if self._address.can_move:
-            await self._address.confirm(self._line.connection, replicas_in_step)
+            await self._address.confirm(self._connection.connection, replicas_in_step)
         elif self._confirmed is not None:
             departed = self._confirmed.replicas.keys() - state.replicas.keys()
             await self._confirm_fixed_address(state, departed)
         self._confirmed = state
-        self._is_lone = not (state.replicas or self._address.can_move)
-        self._next_look = monotonic() + LOOK_SECONDS
+        self._is_standalone = not (state.replicas or self._address.can_move)
+        self._next_replica_check = monotonic() + REPLICA_CHECK_SECONDS
 
-    async def _confirm_fixed_address(self, state: _State, departed: set[Node]) -> None:
-        """No sentinel can be asked, but the address may be a name or a proxy that moves."""
+    async def _confirm_fixed_address(self, state: _ReplicationState, departed: set[Node]) -> None:
+        """Confirm a primary that has no sentinels, but may be behind a DNS name or a proxy."""
         if not departed:
             return
         current = await self._address.ask(None, [_STATE])
-        if current and _State.parse(current[0]).history != state.history:
+        if current and _ReplicationState.parse(current[0]).history != state.history:
             raise PrimaryInDoubt("the address now leads to another server")
         for node in departed:
             reply = await self._address.ask(node, [_STATE])
-            replica = _State.parse(reply[0]) if reply else None
+            replica = _ReplicationState.parse(reply[0]) if reply else None
             if replica and replica.is_primary and replica.previous_history == state.history:
                 self._promoted_since = self._promoted_since or monotonic()
                 # If the address stays, an operator has only detached the replica.
@@ -261,11 +275,11 @@ def _is_responsive(replica: _Replica) -> bool:
     return replica.is_online and replica.silent_seconds <= SILENT_SECONDS
 
 
-def _has(state: _State, node: Node, offset: int) -> bool:
+def _has_offset(state: _ReplicationState, node: Node, offset: int) -> bool:
     return node in state.replicas and state.replicas[node].offset >= offset
 
 
-def _topology(state: _State) -> tuple[object, ...]:
+def _topology(state: _ReplicationState) -> tuple[object, ...]:
     return state.history, state.syncs, state.replicas.keys()
 
 

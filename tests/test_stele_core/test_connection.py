@@ -8,6 +8,7 @@ from redis import exceptions
 
 from stele_core.redis.address import Address
 from stele_core.redis.connection import RawConnection
+from stele_core.redis.internals import writer_of
 
 
 @pytest.mark.parametrize("run", [asyncio.run, uvloop.run], ids=["asyncio", "uvloop"])
@@ -16,7 +17,7 @@ def test_a_socket_that_was_reset_while_idle_is_a_fault_that_passes(url, run):
         connection = Address(url).pool(1).make_connection()
         line = RawConnection(connection)
         await line.call("PING")
-        connection._writer.transport.abort()  # as a failover does, or a reset from the network
+        writer_of(connection).transport.abort()  # as a failover does, or a reset from the network
         await asyncio.sleep(0)
 
         with pytest.raises(exceptions.ConnectionError):

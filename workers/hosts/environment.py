@@ -102,11 +102,8 @@ def _spellings(value: str) -> str:
             return character
         percent = "".join(f"%{byte:02x}" for byte in character.encode())
         units = character.encode("utf-16-be").hex(" ", 2).split()
-        plain = {
-            character,
-            ascii_json.dumps(character)[1:-1],
-            "+" if character == " " else character,
-        }
+        in_json = ascii_json.dumps(character)[1:-1]
+        plain = {character, in_json, "+" if character == " " else character}
         escaped = percent + "|" + "".join(rf"\\{{1,7}}u{unit}" for unit in units)
         return rf"(?:(?i:{escaped})|\\{{0,7}}(?:{'|'.join(map(re.escape, sorted(plain)))}))"
 

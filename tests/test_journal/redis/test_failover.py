@@ -147,7 +147,7 @@ async def test_a_fixed_address_is_given_time_to_follow_a_promotion(tmp_path, log
 async def test_a_lone_redis_is_not_asked_to_wait_until_it_has_a_replica(tmp_path, log, monkeypatch):
     with RedisServer(tmp_path / "primary", *QUICK) as primary:
         async with engine_at(primary.url, tmp_path) as engine:
-            monkeypatch.setattr(replication, "LOOK_SECONDS", 0)
+            monkeypatch.setattr(replication, "REPLICA_CHECK_SECONDS", 0)
             await engine.start(ADD)
             assert await engine.call("add", 1, 2) == {"ok": 3}
             assert calls(primary, "wait") == 0
