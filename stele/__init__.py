@@ -9,7 +9,7 @@ __all__ = ["AsyncClient", "Client"]
 
 
 def __getattr__(name: str) -> Any:
-    """On first use, so that `stele --help` does not wait for redis to load."""
+    """Import the clients on first use, so that `stele --help` does not wait for redis-py."""
     if name not in __all__:
         raise AttributeError(f"module 'stele' has no attribute {name!r}")
     from stele.client import clients

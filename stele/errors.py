@@ -4,7 +4,7 @@ from typing import Any
 
 
 class ClientError(Exception):
-    pass
+    """The base class of the errors that the clients raise."""
 
 
 class Unreachable(ClientError):
@@ -12,11 +12,12 @@ class Unreachable(ClientError):
 
 
 class Rejected(ClientError):
-    """Nothing was started or changed. Branch on `code`."""
+    """The engine refused a request, and changed nothing. `code` names the reason."""
 
     def __init__(self, code: str, message: str) -> None:
         super().__init__(code, message)
-        self.code, self.message = code, message
+        self.code = code
+        self.message = message
 
     def __str__(self) -> str:
         return self.message
@@ -27,7 +28,9 @@ class Failed(ClientError):
 
     def __init__(self, id: str, outcome: dict[str, Any]) -> None:
         super().__init__(id, outcome)
-        self.id, self.outcome, self.error = id, outcome, outcome["err"]
+        self.id = id
+        self.outcome = outcome
+        self.error = outcome["err"]
         failure = outcome.get("execution_failed", {})
         self.kind: str | None = failure.get("kind")
         self.reason: str | None = failure.get("reason")

@@ -8,18 +8,9 @@ import click
 
 from broker.catalog.changes import CatalogChange, pause_functions
 from broker.catalog.definitions import Function, Installation
-from stele.cli.common import (
-    TEXT,
-    Session,
-    connected,
-    json_option,
-    redis_option,
-    say,
-    say_json,
-    say_table,
-    tell,
-)
-from stele.cli.schedules import say_coming
+from stele.cli.common import TEXT, Session, connected, json_option, redis_option
+from stele.cli.output import print_json, print_notice, print_result, print_table
+from stele.cli.schedules import print_next_ticks
 from stele.views import blocked_reasons, filters, records
 from stele_core.text import plural
 
@@ -66,39 +57,51 @@ async def deploy(
     from broker.deploy import publish
     from broker.deploy.readiness import missing_variables
 
-    journal, registry, sandbox = session.journal, session.registry, session.context.sandbox
+    journal = session.journal
+    registry = session.registry
+    sandbox = session.context.sandbox
     if check:
         change = CatalogChange(await registry.refresh())
         built = await publish.plan(change, path, name, registry, sandbox, approve)
-        staying = await _staying(session, built)
+        staying = await _runs_staying_on_old_code(session, built)
     else:
         built = await publish.deploy(path, name, journal, registry, sandbox, approve)
         built.warnings += await missing_variables(built.deployment, registry.catalog, journal.read)
     for warning in built.warnings:
-        tell(f"Warning: {warning}")
+        print_notice(f"Warning: {warning}")
 
-    app, functions, realm = built.deployment.app, dict(built.deployment.functions), built.realm
+    app = built.deployment.app
+    functions = dict(built.deployment.functions)
+    realm = built.realm
     if realm:
         functions |= (await registry.deployments.get(realm.offered or "")).functions
     version = built.version or (realm.offered if realm else "")
     if as_json:
         summary = {"app": app, "version": version, "functions": list(functions), "realm": realm}
-        return say_json(
+        return print_json(
             summary | {"removed": built.removed} | ({"staying": staying} if check else {})
         )
     verb = "Checked" if check else "Already deployed" if built.unchanged else "Deployed"
-    say(f"{verb} {app}, version {version}, with {plural(len(functions), 'function')}:")
-    rows = [(f"  {it.kind}", it.name, _admission(it, realm)) for it in functions.values()]
-    say_table(rows + [("  removed", removed, "") for removed in built.removed])
+    print_result(f"{verb} {app}, version {version}, with {plural(len(functions), 'function')}:")
+    rows = [
+        (f"  {function.kind}", function.name, _admission_note(function, realm))
+        for function in functions.values()
+    ]
+    print_table(rows + [("  removed", removed, "") for removed in built.removed])
     if realm and any(row[2] for row in rows):
-        say(f"Next, look at the realm with `stele realm preview {realm.name}`.")
+        print_result(f"Next, look at the realm with `stele realm preview {realm.name}`.")
     if not check:
-        return await say_coming(session, [f"app {app}", f"realm {realm.name if realm else ''}"])
-    say(f"Nothing was changed. {plural(len(staying), 'unfinished run')} would stay on old code.")
-    return say_table([(f"  {run['id']}", run["reason"]) for run in staying])
+        return await print_next_ticks(
+            session, [f"app {app}", f"realm {realm.name if realm else ''}"]
+        )
+    print_result(
+        f"Nothing was changed. {plural(len(staying), 'unfinished run')} would stay on old code."
+    )
+    return print_table([(f"  {run['id']}", run["reason"]) for run in staying])
 
 
-def _admission(function: Function, realm: Installation | None) -> str:
+def _admission_note(function: Function, realm: Installation | None) -> str:
+    """Return the note that says why a handler's new code does not run yet, or ""."""
     if realm is None or function.kind != "handler":
         return ""
     if function.name not in realm.approved:
@@ -108,7 +111,8 @@ def _admission(function: Function, realm: Installation | None) -> str:
     )
 
 
-async def _staying(session: Session, built: "Build") -> list[dict[str, str]]:
+async def _runs_staying_on_old_code(session: Session, built: "Build") -> list[dict[str, str]]:
+    """Return the unfinished executions that would stay on their old code, each with the reason."""
     staying = []
     async for run in session.read.unfinished():
         old = await session.registry.deployments.function(run.name, run.version)
@@ -140,7 +144,7 @@ async def undeploy(session: Session, app: str) -> None:
     from broker.deploy import publish
 
     removed = await publish.undeploy(app, session.journal, session.registry)
-    say(f"Removed {app} and its {plural(len(removed), 'function')}.")
+    print_result(f"Removed {app} and its {plural(len(removed), 'function')}.")
 
 
 @click.group(invoke_without_command=True)
@@ -158,24 +162,30 @@ def functions(as_json: bool, redis: str | None) -> None:
 @connected
 async def _list_functions(session: Session, as_json: bool) -> None:
     catalog = await session.registry.refresh()
-    deployed = sorted(catalog.functions.values(), key=lambda f: f.name)
+    deployed = sorted(catalog.functions.values(), key=lambda function: function.name)
     if as_json:
-        return say_json([records.function(f, f.name in catalog.paused) for f in deployed])
+        return print_json(
+            [records.function(function, function.name in catalog.paused) for function in deployed]
+        )
     rows: list[tuple[str, str, object]] = []
-    for f in deployed:
+    for function in deployed:
         notes = "; ".join(
             filter(
-                None, ["paused" * (f.name in catalog.paused), blocked_reasons.limits_in_words(f)]
+                None,
+                [
+                    "paused" * (function.name in catalog.paused),
+                    blocked_reasons.limits_in_words(function),
+                ],
             )
         )
-        rows.append((f.app, f.kind, f"{f}  [{notes}]" if notes else f))
+        rows.append((function.app, function.kind, f"{function}  [{notes}]" if notes else function))
     rows += [
         ("", "", f"{name}  [paused; not deployed]")
         for name in sorted(catalog.paused - catalog.functions.keys())
     ]
     if not rows:
-        return tell("Nothing is deployed. Run `stele deploy PATH`.")
-    return say_table(rows, ("APP", "KIND", "FUNCTION"))
+        return print_notice("Nothing is deployed. Run `stele deploy PATH`.")
+    return print_table(rows, ("APP", "KIND", "FUNCTION"))
 
 
 @functions.command()
@@ -196,5 +206,5 @@ async def resume(session: Session, glob: str) -> None:
 
 async def _set_paused(session: Session, glob: str, paused: bool) -> None:
     names = await pause_functions(session.journal, session.registry, filters.glob(glob), paused)
-    say(f"{'Paused' if paused else 'Resumed'} {plural(len(names), 'function')}:")
-    say_table([(f"  {name}",) for name in names])
+    print_result(f"{'Paused' if paused else 'Resumed'} {plural(len(names), 'function')}:")
+    print_table([(f"  {name}",) for name in names])

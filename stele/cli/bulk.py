@@ -1,4 +1,4 @@
-"""Changing many executions: count them, ask, show progress, and sum up."""
+"""Bulk retry and cancel: counts the executions, asks to confirm, and prints a summary."""
 
 import asyncio
 import re
@@ -13,7 +13,8 @@ import click
 from broker.executions.rejection import Rejection
 from broker.executions.retry import asks_for_cancelled, counted
 from journal.read.queries import Execution
-from stele.cli.common import Session, say, say_json, say_table, tell
+from stele.cli.common import Session
+from stele.cli.output import print_json, print_notice, print_result, print_table
 from stele.cli.selection import Selection
 from stele_core.errors import SteleError
 from stele_core.text import plural
@@ -21,7 +22,9 @@ from stele_core.text import plural
 _QUOTED = re.compile(r'"(?:[^"\\]|\\.)*"')
 
 
-class Bulk(NamedTuple):
+class BulkChange(NamedTuple):
+    """A bulk retry or cancel, with the options that the user gave."""
+
     verb: str
     done: str  # its past tense
     change: Callable[..., Awaitable[object]]  # takes an id, and in a dry run only checks
@@ -31,40 +34,48 @@ class Bulk(NamedTuple):
 
 
 class _Summary:
+    """Counts what a bulk change did and what it refused."""
+
     def __init__(self) -> None:
         self.changed = Counter[str]()  # by function
         self.refused = Counter[str]()  # by the first message that gave each reason
         self._examples: dict[str, str] = {}
 
-    def add(self, x: Execution, rejection: Rejection | None) -> None:
+    def add(self, execution: Execution, rejection: Rejection | None) -> None:
         if rejection is None:
-            self.changed[x.name] += 1
+            self.changed[execution.name] += 1
         else:
-            reason = _QUOTED.sub("", rejection.message)  # less its ids
+            reason = _QUOTED.sub("", rejection.message)  # without ids, so that alike reasons group
             self.refused[self._examples.setdefault(reason, rejection.message)] += 1
 
-    def show(self, bulk: Bulk) -> None:
+    def show(self, bulk: BulkChange) -> None:
         if bulk.as_json:
             refused = [{"count": n, "example": text} for text, n in self.refused.most_common()]
-            return say_json({"dry_run": bulk.dry_run, "changed": self.changed, "refused": refused})
+            return print_json(
+                {"dry_run": bulk.dry_run, "changed": self.changed, "refused": refused}
+            )
         did = f"Would {bulk.verb}" if bulk.dry_run else bulk.done.capitalize()
-        say(f"{did} {plural(self.changed.total(), 'execution')}{':' if self.changed else '.'}")
-        say_table([(f"  {n:,}", name) for name, n in self.changed.most_common()])
+        print_result(
+            f"{did} {plural(self.changed.total(), 'execution')}{':' if self.changed else '.'}"
+        )
+        print_table([(f"  {n:,}", name) for name, n in self.changed.most_common()])
         if self.refused:
-            say(f"{'Would refuse' if bulk.dry_run else 'Refused'} {self.refused.total():,}:")
-            say_table([(f"  {n:,} such as", text) for text, n in self.refused.most_common()])
+            print_result(
+                f"{'Would refuse' if bulk.dry_run else 'Refused'} {self.refused.total():,}:"
+            )
+            print_table([(f"  {n:,} such as", text) for text, n in self.refused.most_common()])
         return None
 
 
-async def change_all(session: Session, bulk: Bulk, selection: Selection) -> int:
-    """Returns the exit status. What starts or ends after the count is left."""
+async def change_all(session: Session, bulk: BulkChange, selection: Selection) -> int:
+    """Change the executions that matched when they were counted. Return the exit status."""
     now = await session.read.time()
     wanted = counted(selection.filter(now), bulk.verb, now)
     change = bulk.change
     if bulk.verb == "retry":
         change = partial(change, ended_by=now, revive_cancelled=asks_for_cancelled(wanted))
     total = await session.journal.listing.count(wanted)
-    tell(f"Found {plural(total, 'execution')}.")
+    print_notice(f"Found {plural(total, 'execution')}.")
     if total and not (bulk.yes or bulk.dry_run):
         await _confirm(bulk.verb, total)
     summary = _Summary()
@@ -77,8 +88,8 @@ async def change_all(session: Session, bulk: Bulk, selection: Selection) -> int:
     )
     try:
         with bar:
-            async for x, rejection in session.retry_service.each(wanted, change, now):
-                summary.add(x, rejection)
+            async for execution, rejection in session.retry_service.each(wanted, change, now):
+                summary.add(execution, rejection)
                 bar.update(1)
     finally:  # whoever interrupts it, or loses Redis, must learn how far it got
         summary.show(bulk)
@@ -91,7 +102,8 @@ async def _confirm(verb: str, total: int) -> None:
         raise SteleError("unconfirmed", message)
     click.echo(f"{verb.capitalize()} {plural(total, 'execution')}? [y/N] ", nl=False, err=True)
     # Not click.confirm, which would block the loop that hears Ctrl-C and keeps Redis's sockets.
-    loop, typed = asyncio.get_running_loop(), asyncio.Event()
+    loop = asyncio.get_running_loop()
+    typed = asyncio.Event()
     loop.add_reader(sys.stdin, typed.set)
     try:
         await typed.wait()

@@ -1,16 +1,15 @@
-"""What the commands share: a connection, their options, and ways to print."""
+"""What the commands share: a connection to the engine, and common options and arguments."""
 
 import asyncio
 import contextlib
 import functools
 import gc
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
-import msgspec
 
 from broker.catalog.registry import Registry
 from broker.executions.retry import RetryService
@@ -38,15 +37,18 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 
 
 class Session:
+    """The journal and the services that one command uses."""
+
     def __init__(self, journal: Journal) -> None:
-        self.journal, self.read = journal, journal.read
+        self.journal = journal
+        self.read = journal.read
         self.registry = Registry(journal)
         self.execution_service = ExecutionService(journal, self.registry)
         self.retry_service = RetryService(journal, self.registry)
 
     @cached_property
     def context(self) -> "WorkerContext":
-        """For the few commands that run a guest. The others do not load wasmtime."""
+        """The worker context, created on first use so that most commands do not load wasmtime."""
         from workers.context import WorkerContext
 
         return WorkerContext(self.journal, self.registry, {})
@@ -54,6 +56,7 @@ class Session:
 
 @contextlib.contextmanager
 def errors_explained() -> Iterator[None]:
+    """Turn expected errors into click's one-line messages, with no traceback."""
     try:
         yield
     except SteleError as error:
@@ -102,7 +105,7 @@ TEXT = _Text()
 
 
 def json_argument(text: str) -> bytes:
-    """JSON as it was typed, or the content of @FILE."""
+    """Return an argument's JSON as it was typed, or the content of the file in `@FILE`."""
     if not text.startswith("@"):
         return text.encode()
     try:
@@ -111,38 +114,3 @@ def json_argument(text: str) -> bytes:
         raise SteleError("unreadable", f"Cannot read {text[1:]}: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise SteleError("unreadable", f"{text[1:]} is not UTF-8. Save it as UTF-8.") from None
-
-
-def say(text: str) -> None:
-    click.echo(printable(text))
-
-
-def tell(text: str) -> None:
-    """For the person, not for a program that reads the output."""
-    click.echo(printable(text), err=True)
-
-
-def to_json(value: object) -> str:
-    """On one line, with anything that could drive a terminal escaped."""
-    text = msgspec.json.encode(value).decode()
-    return text.translate({code: f"\\u{code:04x}" for code in range(0x7F, 0xA0)})
-
-
-def say_json(value: object) -> None:
-    click.echo(to_json(value))
-
-
-def say_table(rows: Sequence[Sequence[object]], head: Sequence[str] = ()) -> None:
-    """Never wraps or cuts a cell, so that an id can be copied whole."""
-    cells = [[printable(str(cell)).replace("\n", "\\n") for cell in row] for row in rows]
-    widths = [
-        max(map(len, column)) for column in zip(*cells, *([head] if head else []), strict=True)
-    ]
-
-    def line(row: Sequence[str]) -> str:
-        return "  ".join([*map(str.ljust, row[:-1], widths), row[-1]]).rstrip()
-
-    if head:
-        click.secho(line(head), bold=True)
-    for row in cells:
-        click.echo(line(row))

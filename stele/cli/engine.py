@@ -15,11 +15,9 @@ from stele.cli.common import (
     errors_explained,
     json_option,
     redis_option,
-    say,
-    say_json,
-    say_table,
     volatile_option,
 )
+from stele.cli.output import print_json, print_result, print_table
 from stele.views import blocked_reasons
 from stele_core.errors import SteleError
 from stele_core.text import plural
@@ -31,34 +29,39 @@ MAX_FAULTS = 10
 @json_option
 @connected
 async def status(session: Session, as_json: bool) -> None:
-    read, durability = session.read, session.journal.first.durability
+    read = session.read
+    durability = session.journal.first.durability
     catalog = await session.registry.refresh()
     functions = catalog.functions.values()
-    workers, backlogs, counts = await read.workers(), await read.backlogs(), await read.counts()
+    workers = await read.workers()
+    backlogs = await read.backlogs()
+    counts = await read.counts()
     unrunnable = blocked_reasons.unrunnable(functions, backlogs, workers)
-    unstarted = {it.function for it in backlogs if it.waiting > it.begun}
+    unstarted = {backlog.function for backlog in backlogs if backlog.waiting > backlog.begun}
     waiting_or_paused = sorted(unstarted | catalog.paused)
     held = {
-        name: why for name in waiting_or_paused if (why := blocked_reasons.restraint(name, catalog))
+        name: why
+        for name in waiting_or_paused
+        if (why := blocked_reasons.flow_control_reason(name, catalog))
     }
     address = session.journal.first.server.address.name
-    promise = await session.journal.promise()
+    guarantee = await session.journal.promise()
     replicas = [await shard.server.count_replicas() for shard in session.journal.shards]
-    in_step = sum(it.in_step for it in replicas)
-    expected = sum(it.expected for it in replicas)
+    in_step = sum(count.in_step for count in replicas)
+    expected = sum(count.expected for count in replicas)
     unwritable = await _why_unwritable(session)
     faults = await read.faults(MAX_FAULTS)
     strays = await session.journal.stray_invocations()
     format = (await read.layout())[0] or FORMAT
     is_full = any([await shard.memory.is_full() for shard in session.journal.shards])
     if as_json:
-        return say_json(
+        return print_json(
             {
                 "redis": {
                     "address": address,
                     "product": durability.product,
                     "version": durability.version,
-                    "durability": promise,
+                    "durability": guarantee,
                     "replicas": {"in_step": in_step, "expected": expected},
                     "unwritable": unwritable,
                     "full": is_full,
@@ -85,23 +88,24 @@ async def status(session: Session, as_json: bool) -> None:
     )
     rows = [
         (durability.product, f"{address}, version {durability.version or 'hidden'}"),
-        ("Durability", promise),
+        ("Durability", guarantee),
         *([("Replicas", f"{in_step} of {expected} in step")] if expected else []),
         *([("Writes", unwritable)] if unwritable else []),
         *([("Storage", describe_older(format))] if format < FORMAT else []),
         *([("Memory", FULL)] if is_full else []),
         *([("Memory", awaiting_memory)] if counts["awaiting_memory"] else []),
-        ("Functions", f"{len(functions):,} in {plural(len({f.app for f in functions}), 'app')}"),
+        (
+            "Functions",
+            f"{len(functions):,} in {plural(len({function.app for function in functions}), 'app')}",
+        ),
         ("Executions", executions),
     ]
-    rows += [
-        ("Worker", f"{w.host}, pid {w.pid}: {w.running} of {plural(w.concurrency, 'slot')} in use")
-        for w in workers
-    ]
-    rows += [
-        ("Backlog", f"{b.function}: {b.waiting:,} waiting, the oldest for {b.oldest_seconds:.1f} s")
-        for b in backlogs
-    ]
+    for worker in workers:
+        slots = f"{worker.running} of {plural(worker.concurrency, 'slot')} in use"
+        rows.append(("Worker", f"{worker.host}, pid {worker.pid}: {slots}"))
+    for backlog in backlogs:
+        waiting = f"{backlog.waiting:,} waiting, the oldest for {backlog.oldest_seconds:.1f} s"
+        rows.append(("Backlog", f"{backlog.function}: {waiting}"))
     rows += [
         ("Unread", f"{stream}: {count:,} sent to a shard that this engine does not have")
         for stream, count in strays.items()
@@ -112,7 +116,7 @@ async def status(session: Session, as_json: bool) -> None:
         rows += [("Cannot run", f"{name}: {why}") for name, why in unrunnable.items()]
     else:
         rows.append(("Workers", "None. Start one with `python -m workers`."))
-    return say_table(rows)
+    return print_table(rows)
 
 
 async def _why_unwritable(session: Session) -> str | None:
@@ -137,9 +141,13 @@ async def get_setting(session: Session, name: str | None, as_json: bool) -> None
     """Print one setting, or all of them."""
     current = (await session.registry.refresh()).settings
     if name is None:
-        return say_json(current) if as_json else say_table(list(current.show().items()))
+        return print_json(current) if as_json else print_table(list(current.show().items()))
     settings.check_name(name)
-    return say_json(msgspec.structs.asdict(current)[name]) if as_json else say(current.show()[name])
+    return (
+        print_json(msgspec.structs.asdict(current)[name])
+        if as_json
+        else print_result(current.show()[name])
+    )
 
 
 @config.command("set")
@@ -149,7 +157,7 @@ async def get_setting(session: Session, name: str | None, as_json: bool) -> None
 async def set_setting(session: Session, name: str, value: str) -> None:
     """Change a setting for every worker, as in `stele config set value_limit 8MiB`."""
     changed = await configure(session.journal, session.registry, name, value)
-    say(f"{name} is now {changed.show()[name]}.")
+    print_result(f"{name} is now {changed.show()[name]}.")
 
 
 @click.command()
@@ -157,7 +165,7 @@ async def set_setting(session: Session, name: str, value: str) -> None:
 def url(redis: str | None) -> None:
     """`redis-cli -u` takes it. A private Redis answers while any Stele command is running."""
     with errors_explained():
-        say(redis or private_url())
+        print_result(redis or private_url())
 
 
 @click.command()

@@ -1,4 +1,4 @@
-"""`stele execution`: the commands that start or change one."""
+"""The `stele execution` commands that start or change an execution."""
 
 import secrets
 from typing import Any
@@ -14,18 +14,9 @@ from broker.types import values
 from journal.model.events import Upgraded, to_text
 from journal.model.transitions import CodeVersion, Requester, Upgrade
 from stele.cli import inspection, retry_cancel
-from stele.cli.common import (
-    TEXT,
-    Session,
-    connected,
-    json_argument,
-    json_option,
-    say,
-    say_json,
-    tell,
-    to_json,
-)
-from stele.cli.inspection import follow, follow_option, id_argument, say_outcome
+from stele.cli.common import TEXT, Session, connected, json_argument, json_option
+from stele.cli.inspection import follow, follow_option, id_argument, print_outcome
+from stele.cli.output import print_json, print_notice, print_result, to_json
 from stele.views import steps
 from stele_core.errors import SteleError
 from stele_core.text import quote
@@ -93,23 +84,23 @@ async def submit(
     FUNCTION is a full name, or .../interface.function. PARAMS is a JSON array, a JSON object by
     parameter name, or @FILE. After --, each argument is one JSON value.
     """
-    source = Requester(reply_to=secrets.token_hex(12) if following else None)
+    requester = Requester(reply_to=secrets.token_hex(12) if following else None)
     await session.registry.refresh()
     try:
         start_at = None if at is None else parse_time(at, await session.read.time())
-        request = Invocation(function=function, id=id, params=_params(params), at=start_at)
-        id, is_new = await session.execution_service.start(request, source)
+        invocation = Invocation(function=function, id=id, params=_params(params), at=start_at)
+        id, is_new = await session.execution_service.start(invocation, requester)
     except Rejection as rejection:
         if not as_json:
             raise
-        return say_outcome(rejection.outcome().encode(), as_json)
+        return print_outcome(rejection.outcome().encode(), as_json)
     if not is_new:
         ignored = "" if at is None else ", and --at has no effect"
-        tell(f"{id} already exists, so nothing new starts{ignored}.")
+        print_notice(f"{id} already exists, so nothing new starts{ignored}.")
     if following:
-        tell(id)
-        return say_outcome(await follow(session, id, source), as_json)
-    say(to_json({"id": id}) if as_json else id)
+        print_notice(id)
+        return print_outcome(await follow(session, id, requester), as_json)
+    print_result(to_json({"id": id}) if as_json else id)
     return 0
 
 
@@ -131,7 +122,7 @@ async def stub(
     verdict = await session.execution_service.stub(
         id, json_argument(outcome), join_set, Requester(), key
     )
-    say(_ANSWERED[verdict])
+    print_result(_ANSWERED[verdict])
 
 
 @execution.command()
@@ -140,9 +131,9 @@ async def stub(
 async def pause(session: Session, id: str) -> None:
     """Hold an execution back. Children that it has started go on."""
     await session.execution_service.pause(id, True)
-    say(f"Paused {id}.")
+    print_result(f"Paused {id}.")
     if (found := await session.read.execution(id)) and found.phase == "running":
-        tell("The attempt that is running goes on. The pause holds back only a later one.")
+        print_notice("The attempt that is running goes on. The pause holds back only a later one.")
 
 
 @execution.command()
@@ -151,7 +142,7 @@ async def pause(session: Session, id: str) -> None:
 async def unpause(session: Session, id: str) -> None:
     """Let a paused execution go on."""
     await session.execution_service.pause(id, False)
-    say(f"Unpaused {id}.")
+    print_result(f"Unpaused {id}.")
 
 
 @execution.command()
@@ -166,10 +157,10 @@ async def replay(session: Session, id: str, as_json: bool) -> int:
     )
     if as_json:
         report: dict[str, Any] = {"id": id, "version": new.version, "replays": reason is None}
-        say_json(report | ({"reason": reason} if reason else {}))
+        print_json(report | ({"reason": reason} if reason else {}))
     else:
         verdict = f"does not replay on {new.version}. {reason}" if reason else None
-        say(f"{id} {verdict or f'replays on {new.version}.'}")
+        print_result(f"{id} {verdict or f'replays on {new.version}.'}")
     return 1 if reason else 0
 
 
@@ -181,27 +172,25 @@ async def upgrade(session: Session, id: str) -> None:
     for _ in range(UPGRADE_TRIES):
         old, new = await _versions(session, id)
         if old.version == new.version:
-            return say(f"{id} is already on the newest code.")
+            return print_result(f"{id} is already on the newest code.")
         history = await steps.history(session.read, id)
         if reason := await session.context.find_mismatch(id, history, old, new):
             raise SteleError(
                 "conflict", f"{id} stays, as it does not replay on {new.version}. {reason}"
             )
-        code_version, event = (
-            CodeVersion(new.version, new.on_cancel),
-            to_text(Upgraded(new.version)),
-        )
-        step = Upgrade(id, code_version, len(history.events), event)
-        verdict = await session.journal.of(id).send(step)
+        code_version = CodeVersion(new.version, new.on_cancel)
+        event = to_text(Upgraded(new.version))
+        transition = Upgrade(id, code_version, len(history.events), event)
+        verdict = await session.journal.of(id).send(transition)
         if verdict == "upgraded":
-            return say(f"Moved {id} to {new.version}.")
+            return print_result(f"Moved {id} to {new.version}.")
         if verdict != "moved":
             raise refusal(verdict, id)
     raise SteleError("conflict", f"{id} keeps taking steps. Pause it, upgrade it, then unpause it.")
 
 
 async def _versions(session: Session, id: str) -> tuple[Function, Function]:
-    """The code that a workflow is on, and the newest that has its name."""
+    """Return the version of its function that a workflow is on, and the newest version."""
     found = await find(session.read, id)
     if found.kind != "workflow":
         raise SteleError(

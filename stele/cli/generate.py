@@ -8,7 +8,8 @@ import click
 from broker.deploy.component import wit_output as wit
 from broker.deploy.javascript import typings
 from broker.types.wit.model import WitError
-from stele.cli.common import errors_explained, say_json, say_table, tell
+from stele.cli.common import errors_explained
+from stele.cli.output import print_json, print_notice, print_table
 from stele_core.errors import SteleError
 
 kind_argument = click.argument(
@@ -110,12 +111,12 @@ def _write(
         except WitError as error:
             raise SteleError("invalid_wit", str(error)) from None
     for warning in warnings:
-        tell(f"Warning: {warning}")
+        print_notice(f"Warning: {warning}")
     _report(statuses, as_json)
 
 
 def _report(statuses: dict[Path, wit.Status], as_json: bool) -> None:
     if as_json:
-        say_json([{"path": str(path), "status": status} for path, status in statuses.items()])
+        print_json([{"path": str(path), "status": status} for path, status in statuses.items()])
     else:
-        say_table([(status, path) for path, status in statuses.items()])
+        print_table([(status, path) for path, status in statuses.items()])

@@ -1,4 +1,4 @@
-"""`stele init`: copies starter/, under a name made from the folder's."""
+"""`stele init`: copies the starter app, and names it after its folder."""
 
 import re
 import shlex
@@ -9,7 +9,8 @@ from pathlib import Path
 import click
 
 from broker.deploy.javascript import typings
-from stele.cli.common import errors_explained, say, say_table
+from stele.cli.common import errors_explained
+from stele.cli.output import print_result, print_table
 from stele_core.errors import SteleError
 
 _RESERVED = "obelisk", "stele", "topic", "wasi", "webhook", "node", "http", "https"
@@ -47,13 +48,15 @@ def init(path: Path) -> None:
         for file, text in texts.items():
             file.write_text(text, encoding="utf-8")
         typings.write(path / "deployment.toml")
-    say_table([("created", file) for file in written])
+    print_table([("created", file) for file in written])
     folder = f"./{path}" if str(path).startswith("-") else str(path)
-    say(_NEXT.format(cd="" if path.resolve() == Path.cwd() else f"  cd {shlex.quote(folder)}\n"))
+    print_result(
+        _NEXT.format(cd="" if path.resolve() == Path.cwd() else f"  cd {shlex.quote(folder)}\n")
+    )
 
 
 def _namespace(folder: str) -> str:
-    """`My Café 2` gives `my-cafe2`, as each word of a WIT name starts with a letter."""
+    """Return a valid WIT name for a folder: `My Café 2` gives `my-cafe2`."""
     plain = unicodedata.normalize("NFKD", folder).encode("ascii", "ignore").decode().lower()
     words = re.findall(r"[a-z][a-z0-9]*", re.sub(r"[^a-z0-9]+(?=\d)", "", plain)[:60])
     name = "-".join(words) or "app"

@@ -1,4 +1,4 @@
-"""`stele execution`: the commands that only look."""
+"""The `stele execution` commands that only read."""
 
 import secrets
 import textwrap
@@ -12,18 +12,9 @@ from broker.executions.service import find
 from journal.model.events import Finished
 from journal.model.transitions import Requester
 from journal.read.queries import Execution
-from stele.cli.common import (
-    TEXT,
-    Session,
-    connected,
-    json_option,
-    say,
-    say_json,
-    say_table,
-    tell,
-    to_json,
-)
-from stele.cli.selection import Selection, selecting
+from stele.cli.common import TEXT, Session, connected, json_option
+from stele.cli.output import print_json, print_notice, print_result, print_table, to_json
+from stele.cli.selection import Selection, selection_options
 from stele.views import blocked_reasons, filters, records, steps
 from stele_core.errors import SteleError
 from stele_core.text import moment
@@ -34,37 +25,36 @@ follow_option = click.option(
 )
 
 
-async def follow(session: Session, id: str, source: Requester | None = None) -> bytes:
-    """Wait for an outcome. `source` is one that is already waiting for it."""
-    if source is None:
-        await session.execution_service.watch(
-            id, source := Requester(reply_to=secrets.token_hex(12))
-        )
+async def follow(session: Session, id: str, requester: Requester | None = None) -> bytes:
+    """Wait for an execution's outcome. Pass `requester` if it is already registered as a waiter."""
+    if requester is None:
+        requester = Requester(reply_to=secrets.token_hex(12))
+        await session.execution_service.watch(id, requester)
     shard = session.journal.of(id)
     with shard.server.retrying(forever=True):
         if await session.read.outcome(id) is None and not await session.read.workers():
-            tell("Waiting for a worker. Start one with `python -m workers`.")
+            print_notice("Waiting for a worker. Start one with `python -m workers`.")
         while True:
-            await shard.read.next_reply(source.reply_to or "")  # only a wake-up: it can be lost
+            await shard.read.next_reply(requester.reply_to or "")  # a hint, as replies can be lost
             if outcome := await session.read.outcome(id):
                 break
             await find(session.read, id)
     return outcome
 
 
-def say_outcome(json: bytes, as_json: bool) -> int:
-    """Returns the exit status."""
+def print_outcome(json: bytes, as_json: bool) -> int:
+    """Print an outcome, and return the exit status for it."""
     outcome = msgspec.json.decode(json)
-    say_json(msgspec.Raw(json))
+    print_json(msgspec.Raw(json))
     if not as_json and (failure := outcome.get("execution_failed")):
-        tell(failure["reason"])
+        print_notice(failure["reason"])
     return 0 if "ok" in outcome else 1
 
 
 @click.command("list")
 @click.option("--limit", type=click.IntRange(1), default=50, show_default=True, metavar="N")
 @click.option("--unfinished", is_flag=True, help="Leave out those that have finished.")
-@selecting
+@selection_options
 @connected
 @json_option
 async def list_executions(
@@ -75,33 +65,36 @@ async def list_executions(
         if selection.outcome not in (None, filters.UNFINISHED):
             raise click.UsageError("What is unfinished has no outcome. Leave out one option.")
         selection = selection._replace(outcome=filters.UNFINISHED)
-    listing, wanted = session.journal.listing, selection.filter(await session.read.time())
+    listing = session.journal.listing
+    wanted = selection.filter(await session.read.time())
     page = await listing.page(wanted, limit + 1)
     found = [records.execution(root) for root in page[:limit]]
     if as_json:
-        say_json(found)
+        print_json(found)
     elif found:
-        rows = [(view["id"], view["function"], view["created"], _in_words(view)) for view in found]
+        rows = [
+            (view["id"], view["function"], view["created"], _describe_state(view)) for view in found
+        ]
         head = "ID", "FUNCTION", "CREATED", "STATE"
         if any("note" in view for view in found):
-            notes = [_plain(view.get("note", ""), 200) for view in found]
-            say_table(
+            notes = [_cell_text(view.get("note", ""), 200) for view in found]
+            print_table(
                 [(*row, note) for row, note in zip(rows, notes, strict=True)], (*head, "NOTE")
             )
         else:
-            say_table(rows, head)
+            print_table(rows, head)
     else:
-        tell(
+        print_notice(
             "None match."
             if any(selection)
             else "There are none. `stele execution submit` starts one."
         )
     if page[limit:]:
         total = await listing.count(wanted)
-        tell(f"These are the newest {limit:,} of {total:,}. --limit shows more.")
+        print_notice(f"These are the newest {limit:,} of {total:,}. --limit shows more.")
 
 
-def _in_words(view: records.View) -> str:
+def _describe_state(view: records.View) -> str:
     if "outcome_kind" in view:
         return f"finished: {view['outcome_kind']}"
     if "waits_on" in view:
@@ -119,7 +112,8 @@ async def status(session: Session, id: str, following: bool, as_json: bool) -> N
     """Say where an execution is, and what it waits for."""
     if following:
         await follow(session, id)
-    view = records.execution(found := await find(session.read, id))
+    found = await find(session.read, id)
+    view = records.execution(found)
     if held := await blocked_reasons.held_in_tree(
         session.read, found, await session.registry.refresh()
     ):
@@ -129,14 +123,16 @@ async def status(session: Session, id: str, following: bool, as_json: bool) -> N
         view["outcome"] = last[0].outcome
         view |= {"stack": last[0].stack} if last[0].stack else {}
     if as_json:
-        return say_json(view)
-    view["state"] = _in_words(view)
+        return print_json(view)
+    view["state"] = _describe_state(view)
     if held:
         view["held"] = "; ".join(f"{name} is {why}" for name, why in held.items())
-    apart = "waits_on", "due", "outcome_kind", "stack"
-    say_table([(name, _plain(value)) for name, value in view.items() if name not in apart])
+    shown_elsewhere = "waits_on", "due", "outcome_kind", "stack"
+    print_table(
+        [(name, _cell_text(value)) for name, value in view.items() if name not in shown_elsewhere]
+    )
     if "stack" in view:
-        say(textwrap.indent(f"\n{view['stack'].strip()}", "    "))
+        print_result(textwrap.indent(f"\n{view['stack'].strip()}", "    "))
     return None
 
 
@@ -149,9 +145,9 @@ async def result(session: Session, id: str, following: bool, as_json: bool) -> i
     """Print an execution's outcome. The exit status is 0 only for ok."""
     outcome = await follow(session, id) if following else await steps.outcome(session.read, id)
     if isinstance(outcome, Execution):
-        state = _in_words(records.execution(outcome))
+        state = _describe_state(records.execution(outcome))
         raise SteleError("unfinished", f"{id} has not finished: it is {state}. Add -f to wait.")
-    return say_outcome(outcome, as_json)
+    return print_outcome(outcome, as_json)
 
 
 @click.command()
@@ -162,12 +158,12 @@ async def events(session: Session, id: str, as_json: bool) -> None:
     """Print an execution's history."""
     timeline = records.timeline(id, await steps.history(session.read, id))
     if as_json:
-        return say_json(timeline)
+        return print_json(timeline)
     rows = []
     for view in timeline:
         start = view.pop("position", ""), view.pop("at"), view.pop("event")
-        rows.append((*start, " ".join(f"{k}={_plain(v, 300)}" for k, v in view.items())))
-    return say_table(rows)
+        rows.append((*start, " ".join(f"{k}={_cell_text(v, 300)}" for k, v in view.items())))
+    return print_table(rows)
 
 
 @click.command()
@@ -180,29 +176,31 @@ async def logs(session: Session, id: str, tree: bool, as_json: bool) -> None:
     await find(session.read, id)
     lines = [
         (line, member)
-        async for member in _family(session, id, tree)
+        async for member in _tree_ids(session, id, tree)
         for line in await session.read.logs(member)
     ]
     lines.sort(key=lambda pair: pair[0].at)
     if as_json:
-        return say_json([{"id": member, **records.log_line(line)} for line, member in lines])
+        return print_json([{"id": member, **records.log_line(line)} for line, member in lines])
     for line, member in lines:
         source = f"{member} " if tree else ""
         attempt = f"(attempt {line.attempt}) " if (line.attempt or 1) > 1 else ""
         message = line.message.replace("\n", "\n    ")  # so that no line passes for another entry
-        say(f"{moment(line.at)} {line.level:5} {source}{attempt}{message}")
+        print_result(f"{moment(line.at)} {line.level:5} {source}{attempt}{message}")
     return None
 
 
-async def _family(session: Session, id: str, tree: bool) -> AsyncIterator[str]:
+async def _tree_ids(session: Session, id: str, tree: bool) -> AsyncIterator[str]:
+    """Yield an execution's id and, if `tree` is set, the ids of all its descendants."""
     waiting = [id]
     while waiting:
-        yield (member := waiting.pop())
+        member = waiting.pop()
+        yield member
         if tree:
             waiting += reversed(await steps.children(session.read, member))
 
 
-def _plain(value: Any, longest: int = 2000) -> str:
+def _cell_text(value: Any, longest: int = 2000) -> str:
     text = value.strip() if isinstance(value, str) else to_json(value)
     return text if len(text) <= longest else f"{text[: longest - 1]}…"
 

@@ -36,7 +36,7 @@ class _Commands(StrictCommand, click.Group):
         if cmd_name not in COMMANDS:
             return None
         module, summary = COMMANDS[cmd_name]
-        gc.set_threshold(100_000)  # imports make no garbage, and looking for some is slow
+        gc.set_threshold(100_000)  # collecting during imports is slow, and frees nothing
         command: click.Command = getattr(importlib.import_module(module), cmd_name)
         if not (command.help or "").startswith(summary):
             command.help = f"{summary}\n\n{command.help or ''}"

@@ -9,18 +9,9 @@ import click
 
 from broker.catalog.definitions import Installation
 from broker.realms.approvals import ALL, Realms
-from stele.cli.common import (
-    TEXT,
-    Session,
-    connected,
-    errors_explained,
-    json_option,
-    say,
-    say_json,
-    tell,
-    to_json,
-)
-from stele.cli.schedules import say_coming
+from stele.cli.common import TEXT, Session, connected, errors_explained, json_option
+from stele.cli.output import print_json, print_notice, print_result, to_json
+from stele.cli.schedules import print_next_ticks
 from stele_core.errors import SteleError
 from stele_core.text import plural
 
@@ -30,7 +21,8 @@ revision_option = click.option(
 )
 
 
-def previewed(command: Callable[..., None]) -> Callable[..., None]:
+def preview_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the options that tie a command to the preview that the user has seen."""
     help = "Refuse unless this is still the code that is offered."
     return click.option("--digest", type=TEXT, help=help)(revision_option(command))
 
@@ -66,9 +58,11 @@ def build(path: Path, types: Path | None) -> None:
         outputs = {file.parent / name: text for name, text in output.built_files(built).items()}
         _write(outputs | ({types: output.declarations(built)} if types else {}))
     for warning in built.warnings:
-        tell(f"Warning: {warning}")
+        print_notice(f"Warning: {warning}")
     handlers = plural(len(built.declared), "handler")
-    say(f"Built {built.about['name']}, with {handlers}: {file.parent / 'dist/manifest.json'}")
+    print_result(
+        f"Built {built.about['name']}, with {handlers}: {file.parent / 'dist/manifest.json'}"
+    )
 
 
 def _write(outputs: dict[Path, str]) -> None:
@@ -88,32 +82,37 @@ async def preview(session: Session, name: str | None, as_json: bool) -> None:
     """Show what a realm asks for, and what has changed since it was last approved."""
     view = await Realms(session.journal, session.registry).preview(name)
     if as_json:
-        return say_json(view)
-    say(f"Realm {view['realm']}, version {to_json(view['version'])}, revision {view['revision']}")
-    say(f"Digest {view['digest']}")
+        return print_json(view)
+    print_result(
+        f"Realm {view['realm']}, version {to_json(view['version'])}, revision {view['revision']}"
+    )
+    print_result(f"Digest {view['digest']}")
     for handler in view["handlers"]:
-        _say_handler(handler, handler["name"] in view["added"])
+        _print_handler(handler, handler["name"] in view["added"])
     for removed in view["removed"]:
-        say(f"\n{removed}: removed")
+        print_result(f"\n{removed}: removed")
     if view["compared_with"] not in (None, view["digest"]):
-        say(f"\n{view['code_changes'] or 'The code is the same.'}")
+        print_result(f"\n{view['code_changes'] or 'The code is the same.'}")
     if view["admitted_digest"] not in (None, view["digest"]):
-        say(f"\nThe code of {view['admitted_digest']} runs until `stele realm upgrade`.")
+        print_result(f"\nThe code of {view['admitted_digest']} runs until `stele realm upgrade`.")
     return None
 
 
-def _say_handler(handler: dict[str, Any], is_new: bool) -> None:
-    name, changed = handler.pop("name"), handler.pop("changed")
+def _print_handler(handler: dict[str, Any], is_new: bool) -> None:
+    name = handler.pop("name")
+    changed = handler.pop("changed")
     approval = "approved" if handler.pop("approved") else "not approved"
-    say(f"\n{name}: {approval}{', new' if is_new else ', changed' if changed else ''}")
+    print_result(f"\n{name}: {approval}{', new' if is_new else ', changed' if changed else ''}")
     # As JSON, so that an author's text cannot pass for a line of ours.
     for key in handler | changed:
         was = f"   (was {to_json(changed[key])})" if key in changed else ""
-        say(f"  {key:12} {to_json(handler.get(key))}{was}")
+        print_result(f"  {key:12} {to_json(handler.get(key))}{was}")
 
 
-async def _chosen(session: Session, words: tuple[str, ...]) -> tuple[str | None, tuple[str, ...]]:
-    """The realm and the handlers in `[REALM] [HANDLER]…`."""
+async def _split_arguments(
+    session: Session, words: tuple[str, ...]
+) -> tuple[str | None, tuple[str, ...]]:
+    """Split the arguments `[REALM] [HANDLER]…` into the realm's name and the handlers."""
     catalog = await session.registry.refresh()
     if not words or words[0] == ALL:
         return None, words
@@ -125,29 +124,29 @@ async def _chosen(session: Session, words: tuple[str, ...]) -> tuple[str | None,
 
 @realm.command()
 @click.argument("words", metavar="[REALM] all|HANDLER...", type=TEXT, nargs=-1)
-@previewed
+@preview_options
 @connected
 async def approve(
     session: Session, words: tuple[str, ...], digest: str | None, revision: int | None
 ) -> None:
     """Let handlers run."""
-    name, handlers = await _chosen(session, words)
+    name, handlers = await _split_arguments(session, words)
     if not handlers:
         raise click.UsageError("Name each handler to approve, or say all.")
     realms = Realms(session.journal, session.registry)
-    await _say_state(session, await realms.approve(name, handlers, digest, revision))
+    await _print_state(session, await realms.approve(name, handlers, digest, revision))
 
 
 @realm.command()
 @realm_argument
-@previewed
+@preview_options
 @connected
 async def upgrade(
     session: Session, name: str | None, digest: str | None, revision: int | None
 ) -> None:
     """Admit the code that was last deployed. Handlers that it adds need their own approval."""
     realms = Realms(session.journal, session.registry)
-    await _say_state(session, await realms.upgrade(name, digest, revision))
+    await _print_state(session, await realms.upgrade(name, digest, revision))
 
 
 @realm.command()
@@ -156,12 +155,12 @@ async def upgrade(
 @connected
 async def revoke(session: Session, words: tuple[str, ...], revision: int | None) -> None:
     """Withdraw some approvals, or all. The results of calls in progress are refused."""
-    name, handlers = await _chosen(session, words)
+    name, handlers = await _split_arguments(session, words)
     realms = Realms(session.journal, session.registry)
-    await _say_state(session, await realms.revoke(name, handlers or [ALL], revision))
+    await _print_state(session, await realms.revoke(name, handlers or [ALL], revision))
 
 
-async def _say_state(session: Session, state: Installation) -> None:
+async def _print_state(session: Session, state: Installation) -> None:
     approved = ", ".join(state.approved) or "none"
-    say(f"{state.name} is at revision {state.revision}. Approved: {approved}.")
-    await say_coming(session, [f"realm {state.name}"])
+    print_result(f"{state.name} is at revision {state.revision}. Approved: {approved}.")
+    await print_next_ticks(session, [f"realm {state.name}"])

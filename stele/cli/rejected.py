@@ -3,7 +3,8 @@
 import click
 
 from broker.executions.rejected_entries import drop_all_rejected, drop_rejected
-from stele.cli.common import TEXT, Session, connected, json_option, say, say_json, say_table, tell
+from stele.cli.common import TEXT, Session, connected, json_option
+from stele.cli.output import print_json, print_notice, print_result, print_table
 from stele.views import rejected_entries as entries
 from stele.views.records import View
 from stele_core.text import quote
@@ -29,17 +30,17 @@ async def list_rejected(session: Session, limit: int, as_json: bool) -> None:
         if not older:
             break
         found += older
-    views = [entries.view(it) for it in found]
+    views = [entries.view(entry) for entry in found]
     if as_json:
-        say_json(views)
+        print_json(views)
     elif views:
-        rows = [(it["id"], it["at"], _fields(it), it["message"]) for it in views]
-        say_table(rows, ("ID", "REJECTED", "FIELDS", "WHY"))
+        rows = [(view["id"], view["at"], _fields(view), view["message"]) for view in views]
+        print_table(rows, ("ID", "REJECTED", "FIELDS", "WHY"))
     else:
-        tell("There are none.")
+        print_notice("There are none.")
     total = (await session.read.counts())["rejected"]
     if len(views) == limit < total:
-        tell(f"These are the newest {limit:,} of {total:,}. --limit shows more.")
+        print_notice(f"These are the newest {limit:,} of {total:,}. --limit shows more.")
 
 
 @rejected.command()
@@ -55,7 +56,7 @@ async def drop(session: Session, id: str | None, everything: bool) -> None:
     else:
         await drop_rejected(session.journal, *entries.locate(session.journal, id))
         count = 1
-    say(f"Dropped {count:,} rejected {'entry' if count == 1 else 'entries'}.")
+    print_result(f"Dropped {count:,} rejected {'entry' if count == 1 else 'entries'}.")
 
 
 def _fields(view: View) -> str:

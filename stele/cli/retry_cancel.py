@@ -4,10 +4,11 @@ from functools import partial
 
 import click
 
-from stele.cli.bulk import Bulk, change_all
-from stele.cli.common import TEXT, Session, connected, json_option, say, say_json, tell
-from stele.cli.inspection import follow, follow_option, say_outcome
-from stele.cli.selection import Selection, selecting
+from stele.cli.bulk import BulkChange, change_all
+from stele.cli.common import TEXT, Session, connected, json_option
+from stele.cli.inspection import follow, follow_option, print_outcome
+from stele.cli.output import print_json, print_notice, print_result
+from stele.cli.selection import Selection, selection_options
 
 optional_id = click.argument("id", type=TEXT, required=False)
 dry_run_option = click.option(
@@ -30,7 +31,7 @@ def _check_target(id: str | None, selection: Selection) -> None:
 @optional_id
 @click.option("--from-start", is_flag=True, help="Run a fresh copy, as <ID>~again.")
 @follow_option
-@selecting
+@selection_options
 @connected
 @dry_run_option
 @yes_option
@@ -56,26 +57,26 @@ async def retry(
     await session.registry.refresh()
     change = partial(session.retry_service.retry, from_start=from_start, dry_run=dry_run)
     if id is None:
-        bulk = Bulk("retry", "retried", change, dry_run, yes, as_json)
+        bulk = BulkChange("retry", "retried", change, dry_run, yes, as_json)
         return await change_all(session, bulk, selection)
 
     running = await change(id)
     report = f"{'Would retry' if dry_run else 'Retrying'} {id}"
     report += f" from the start, as {running}." if from_start else "."
     if following:
-        tell(report)
-        return say_outcome(await follow(session, running), as_json)
+        print_notice(report)
+        return print_outcome(await follow(session, running), as_json)
     if as_json:
-        say_json({"id": running})
+        print_json({"id": running})
     else:
-        say(report)
+        print_result(report)
     return 0
 
 
 @click.command()
 @optional_id
 @click.option("--force", is_flag=True, help="End it and all its children, whatever they are.")
-@selecting
+@selection_options
 @connected
 @dry_run_option
 @yes_option
@@ -93,16 +94,16 @@ async def cancel(
     _check_target(id, selection)
     change = partial(session.retry_service.cancel, force=force, dry_run=dry_run)
     if id is None:
-        bulk = Bulk("cancel", "cancelled", change, dry_run, yes, as_json)
+        bulk = BulkChange("cancel", "cancelled", change, dry_run, yes, as_json)
         return await change_all(session, bulk, selection)
 
     is_new = await change(id)
     if as_json:
-        say_json({"id": id})
+        print_json({"id": id})
     elif is_new:
-        say(f"{'Would cancel' if dry_run else 'Cancelling'} {id}.")
+        print_result(f"{'Would cancel' if dry_run else 'Cancelling'} {id}.")
     else:
-        say(f"{id} was already cancelled.")
+        print_result(f"{id} was already cancelled.")
     return 0
 
 

@@ -7,17 +7,8 @@ import click
 
 from broker.catalog.definitions import Schedule
 from broker.schedules.service import ScheduleService
-from stele.cli.common import (
-    TEXT,
-    Session,
-    connected,
-    json_argument,
-    json_option,
-    say,
-    say_json,
-    say_table,
-    tell,
-)
+from stele.cli.common import TEXT, Session, connected, json_argument, json_option
+from stele.cli.output import print_json, print_notice, print_result, print_table
 
 name_argument = click.argument("name", type=TEXT)
 
@@ -31,7 +22,7 @@ def _schedules(session: Session) -> ScheduleService:
     return ScheduleService(session.journal, session.registry)
 
 
-def _in_words(view: dict[str, Any]) -> str:
+def _describe_state(view: dict[str, Any]) -> str:
     if view["state"] == "active":
         return f"next at {', '.join(time.replace('.000', '') for time in view['next'])}"
     if view["state"] == "invalid":
@@ -40,20 +31,21 @@ def _in_words(view: dict[str, Any]) -> str:
 
 
 def _state_and_problem(view: dict[str, Any]) -> str:
-    state = _in_words(view | {"next": view["next"][:1]})
+    state = _describe_state(view | {"next": view["next"][:1]})
     return (
         f"{state}. {view['problem']}" if view["problem"] and view["state"] != "invalid" else state
     )
 
 
-def _say_one(view: dict[str, Any]) -> None:
-    say(f"Schedule {view['name']}: {_in_words(view)}")
+def _print_schedule(view: dict[str, Any]) -> None:
+    print_result(f"Schedule {view['name']}: {_describe_state(view)}")
 
 
-async def say_coming(session: Session, origins: Collection[str]) -> None:
+async def print_next_ticks(session: Session, origins: Collection[str]) -> None:
+    """Print the next ticks of the schedules that these apps or realms declare."""
     for view in await _schedules(session).list():
         if view["origin"] in origins:
-            _say_one(view)
+            _print_schedule(view)
 
 
 @schedule.command("list")
@@ -63,18 +55,18 @@ async def list_schedules(session: Session, as_json: bool) -> None:
     """List schedules, with what each has done and when it next ticks."""
     views = await _schedules(session).list()
     if as_json:
-        return say_json(views)
+        return print_json(views)
     if not views:
-        return tell("There are none. `stele schedule add` adds one.")
+        return print_notice("There are none. `stele schedule add` adds one.")
     columns = "name", "function", "cron", "timezone", "fired", "skipped", "missed"
     rows = [
         (
-            *(view[it] for it in columns),
+            *(view[column] for column in columns),
             _state_and_problem(view),
         )
         for view in views
     ]
-    return say_table(rows, [*map(str.upper, columns), "STATE"])
+    return print_table(rows, [*map(str.upper, columns), "STATE"])
 
 
 @schedule.command()
@@ -101,7 +93,7 @@ async def add(
     """
     given = None if params is None else json_argument(params).decode()
     await _schedules(session).add(Schedule(params=given, overlap=overlap == "allow", **declared))
-    (say_json if as_json else _say_one)(await _schedules(session).show(declared["name"]))
+    (print_json if as_json else _print_schedule)(await _schedules(session).show(declared["name"]))
 
 
 @schedule.command()
@@ -110,7 +102,7 @@ async def add(
 async def remove(session: Session, name: str) -> None:
     """Remove a schedule that was added by hand."""
     await _schedules(session).remove(name)
-    say(f"Removed {name}.")
+    print_result(f"Removed {name}.")
 
 
 @schedule.command()
@@ -119,7 +111,7 @@ async def remove(session: Session, name: str) -> None:
 async def pause(session: Session, name: str) -> None:
     """Stop a schedule from ticking."""
     await _schedules(session).pause(name, True)
-    _say_one(await _schedules(session).show(name))
+    _print_schedule(await _schedules(session).show(name))
 
 
 @schedule.command()
@@ -128,4 +120,4 @@ async def pause(session: Session, name: str) -> None:
 async def resume(session: Session, name: str) -> None:
     """Let it tick again, from now on."""
     await _schedules(session).pause(name, False)
-    _say_one(await _schedules(session).show(name))
+    _print_schedule(await _schedules(session).show(name))

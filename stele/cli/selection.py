@@ -38,6 +38,8 @@ _OPTIONS = [
 
 
 class Selection(NamedTuple):
+    """The filters on a command line, as they were typed."""
+
     functions: tuple[str, ...]
     outcome: str | None
     since: str | None
@@ -48,7 +50,7 @@ class Selection(NamedTuple):
 
     def check(self) -> None:
         # An unset shell variable must not widen a bulk change.
-        if any(it is not None and not it.strip() for it in (*self.functions, *self[1:])):
+        if any(text is not None and not text.strip() for text in (*self.functions, *self[1:])):
             raise click.UsageError("A filter is empty. Give it a value, or leave it out.")
         try:
             self.filter(0)
@@ -56,7 +58,7 @@ class Selection(NamedTuple):
             raise click.UsageError(printable(rejection.message)) from None
 
 
-def selecting(command: Callable[..., None]) -> Callable[..., None]:
+def selection_options(command: Callable[..., None]) -> Callable[..., None]:
     """Give a command the filters, as one argument `selection`."""
 
     @functools.wraps(command)

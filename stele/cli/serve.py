@@ -9,7 +9,7 @@ import click
 from stele.cli.common import TEXT, errors_explained, redis_option, volatile_option
 
 _PORT = click.IntRange(0, 65_535)
-_MANY = click.IntRange(1, 100_000)
+_CONCURRENCY = click.IntRange(1, 100_000)
 _OPTIONS = [
     click.option(
         "--port",
@@ -38,7 +38,7 @@ _OPTIONS = [
     ),
     click.option(
         "--webhook-concurrency",
-        type=_MANY,
+        type=_CONCURRENCY,
         default=256,
         show_default=True,
         metavar="N",
@@ -79,7 +79,7 @@ def serve(**options: Any) -> None:
 )
 @click.option(
     "--concurrency",
-    type=_MANY,
+    type=_CONCURRENCY,
     default=8,
     show_default=True,
     metavar="N",

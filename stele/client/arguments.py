@@ -1,4 +1,4 @@
-"""Checks what a caller gives the Python client, so that each argument means what was written."""
+"""Validates and encodes the arguments of the Python client."""
 
 import math
 import numbers
@@ -22,7 +22,7 @@ _EARLIEST_SECONDS = 10**9
 
 
 class CallDeadline:
-    """When a `timeout` that begins now ends."""
+    """The moment at which a call's `timeout` ends, counted from now."""
 
     def __init__(self, timeout: Timeout) -> None:
         self.seconds = _timeout_seconds(timeout)
@@ -92,10 +92,10 @@ def _from_epoch_seconds(seconds: float) -> datetime:
     if _EARLIEST_SECONDS <= seconds < SMALLEST_EPOCH_MS:
         return datetime.fromtimestamp(seconds, UTC)
     if SMALLEST_EPOCH_MS <= seconds < 1000 * SMALLEST_EPOCH_MS:
-        mend = "It looks like milliseconds, so divide it by 1000."
+        advice = "It looks like milliseconds, so divide it by 1000."
     else:
-        mend = "For a delay, pass a timedelta, and for a date, a datetime with a time zone."
-    raise ValueError(f"`at` is {seconds:.15g}, which is no likely time in epoch seconds. {mend}")
+        advice = "For a delay, pass a timedelta, and for a date, a datetime with a time zone."
+    raise ValueError(f"`at` is {seconds:.15g}, which is no likely time in epoch seconds. {advice}")
 
 
 def _timeout_seconds(timeout: object) -> float:

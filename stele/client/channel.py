@@ -1,4 +1,4 @@
-"""A client's side of the Redis contract: entries out, and one shared reader for their replies."""
+"""The client's Redis connections: they add stream entries, and read the replies to them."""
 
 import asyncio
 import os
@@ -20,9 +20,10 @@ from stele_core.redis.replication import Command, ReplicatedConnection
 
 PRIVATE_URL = Path(".stele/url")
 BLOCK_SECONDS = 5
-AT_ONCE = 500
-GATHER_SECONDS = 0.02  # for more replies while 10,000 are due, as each pop costs Redis an fsync
-RETRY_SECONDS = 2.0  # that a send keeps trying a Redis that is away
+BATCH_SIZE = 500
+# The pause between pops when 10,000 replies are due. Each pop costs Redis an fsync.
+GATHER_SECONDS = 0.02
+RETRY_SECONDS = 2.0  # how long a send retries while Redis cannot be reached
 
 
 class _Reply(msgspec.Struct):
@@ -35,23 +36,24 @@ _decode = msgspec.json.Decoder(_Reply).decode
 
 
 class PendingRequest:
-    """One entry, which is safe to send twice, and its reply.
+    """An entry for the invocations stream, and its reply once that has arrived.
 
-    The reply is dropped once nobody holds this.
+    Sending it twice is safe. A reply is dropped if nothing refers to its request any more.
     """
 
     __slots__ = ("__weakref__", "action", "arrived", "fields", "id", "outcome", "siblings")
 
     def __init__(self, action: str, id: str, *fields: str | bytes) -> None:
-        self.action, self.id = action, id
+        self.action = action
+        self.id = id
         named = () if action == "submit" else ("action", action)
         self.fields = ("id", id, *named, *fields)  # names and values in turn
         self.outcome: dict[str, Any] | ClientError | None = None
         self.arrived: asyncio.Event | None = None
-        # For an `await`: all that wait for the same execution, by invocation.
-        self.siblings: _Letters | None = None
+        # For an `await`: the requests that wait for the same execution. This keeps that map alive.
+        self.siblings: _RequestsByInvocation | None = None
 
-    def settle(self, outcome: dict[str, Any] | ClientError) -> None:
+    def resolve(self, outcome: dict[str, Any] | ClientError) -> None:
         self.outcome = outcome
         if self.arrived:
             self.arrived.set()
@@ -65,10 +67,11 @@ class PendingRequest:
         return self.outcome
 
 
-_Letters = weakref.WeakValueDictionary[str, PendingRequest]
+_RequestsByInvocation = weakref.WeakValueDictionary[str, PendingRequest]
 
 
 def find_url(given: str | None) -> str:
+    """Return the given URL, or else STELE_REDIS_URL, or else this folder's private Redis."""
     if url := given or os.environ.get("STELE_REDIS_URL"):
         return url
     try:
@@ -81,31 +84,38 @@ def find_url(given: str | None) -> str:
 
 
 class Channel:
-    """To one shard. `first` is the channel to the first shard, unless this is it."""
+    """Sends requests to one shard, and reads all their replies on one connection.
+
+    `first` is the channel to shard 0, or None if this is that channel.
+    """
 
     def __init__(self, address: Address, first: "Channel | None") -> None:
-        self._address, self._first = address, first
+        self._address = address
+        self._first = first
         pool = address.pool(2)
-        self._out = ReplicatedConnection(address, RawConnection(pool.make_connection()))
-        self._in = ReplicatedConnection(address, RawConnection(pool.make_connection()))
-        self._turn = asyncio.Lock()  # to send
+        self._send_connection = ReplicatedConnection(address, RawConnection(pool.make_connection()))
+        self._reply_connection = ReplicatedConnection(
+            address, RawConnection(pool.make_connection())
+        )
+        self._send_lock = asyncio.Lock()
         self._has_checked_shards = False
         self._stream = f"{address.tag}:invocations"
         # Two reply lists, as an acknowledgement has an execution's id and looks like its outcome.
-        outcomes, acknowledgements = secrets.token_hex(12), secrets.token_hex(12)
+        outcomes = secrets.token_hex(12)
+        acknowledgements = secrets.token_hex(12)
         self._reply_to = {"submit": outcomes, "await": outcomes}
         self._reply_to |= {"cancel": acknowledgements, "stub": acknowledgements}
         self._outcomes = f"{address.tag}:reply:{outcomes}".encode()
         self._acknowledgements = f"{address.tag}:reply:{acknowledgements}".encode()
-        self._waiting = _Letters()  # by invocation
-        self._awaits = weakref.WeakValueDictionary[str, _Letters]()  # by execution
+        self._waiting = _RequestsByInvocation()  # by invocation
+        self._awaits = weakref.WeakValueDictionary[str, _RequestsByInvocation]()  # by execution
         self._sending: set[asyncio.Future[None]] = set()
         self._reader: asyncio.Task[None] | None = None
 
     async def send(self, requests: Sequence[PendingRequest]) -> None:
-        """Returns once the entries are stored, on every replica that is in step too."""
-        for start in range(0, len(requests), AT_ONCE):
-            await self._add(requests[start : start + AT_ONCE])
+        """Add the entries, and return once the primary and its in-sync replicas have them."""
+        for start in range(0, len(requests), BATCH_SIZE):
+            await self._add(requests[start : start + BATCH_SIZE])
             if self._reader is None or self._reader.done():
                 self._reader = asyncio.create_task(self._read())
 
@@ -113,40 +123,43 @@ class Channel:
         while self._reader and self._reader.cancel():
             await asyncio.wait([self._reader], timeout=0.1)
         self._fail(Unreachable("The client was closed."))
-        await self._out.close()
-        await self._in.close()
+        await self._send_connection.close()
+        await self._reply_connection.close()
 
     async def _add(self, requests: Sequence[PendingRequest]) -> None:
         commands: list[Command] = [
-            ("XADD", self._stream, "*", *it.fields, "reply_to", self._reply_to[it.action])
-            for it in requests
+            ("XADD", self._stream, "*", *request.fields, "reply_to", self._reply_to[request.action])
+            for request in requests
         ]
-        self._sending.add(sent := asyncio.get_running_loop().create_future())
+        sent = asyncio.get_running_loop().create_future()
+        self._sending.add(sent)
         try:
             for request, added in zip(requests, await self._execute(commands), strict=True):
                 invocation = added.decode()
                 self._waiting[invocation] = request
                 if request.action == "await":
-                    request.siblings = self._awaits.setdefault(request.id, _Letters())
+                    request.siblings = self._awaits.setdefault(request.id, _RequestsByInvocation())
                     request.siblings[invocation] = request
         finally:
             self._sending.remove(sent)
             sent.set_result(None)
 
     async def _execute(self, commands: list[Command]) -> list[bytes]:
-        began, wait = monotonic(), 0.05
+        began = monotonic()
+        wait = 0.05
         while True:
             try:
-                async with self._turn:
-                    if await self._out.connect() or not self._has_checked_shards:
+                async with self._send_lock:
+                    if await self._send_connection.connect() or not self._has_checked_shards:
                         await self._check_shards()
-                    return await self._out.write(commands) if commands else []
+                    return await self._send_connection.write(commands) if commands else []
             except exceptions.RedisError as error:
                 is_moving = self._address.is_moving(error) or self._address.can_move
-                patience = MOVE_SECONDS if is_moving else RETRY_SECONDS
-                if not self._passes(error) or monotonic() - began > patience:
+                retry_seconds = MOVE_SECONDS if is_moving else RETRY_SECONDS
+                if not self._is_retryable(error) or monotonic() - began > retry_seconds:
                     raise self._explain(error) from None
-                await asyncio.sleep(wait := min(2 * wait, 0.5))
+                wait = min(2 * wait, 0.5)
+                await asyncio.sleep(wait)
 
     async def _check_shards(self) -> None:
         """Raises if the engine has another number of shards, as entries would go astray."""
@@ -171,44 +184,44 @@ class Channel:
         self._has_checked_shards = True
 
     async def _stored_shards(self) -> int | None:
-        """The engine's number of shards, if a worker or a deploy has written to this shard."""
-        format, shards = await self._out.read(
+        """Return the engine's number of shards, or None if it has not written to this one."""
+        format, shards = await self._send_connection.read(
             "HMGET", f"{self._address.tag}:meta", "format", "shards"
         )
         return int(shards or 1) if format else None
 
     async def _claim_shards(self) -> int:
-        """Before there is an engine, the first client fixes the number. Returns what it is."""
+        """Fix the number of shards before any engine exists. Return the number that holds."""
         address = self._address
         claim = "SET", f"{address.tag}:shards", address.shards, "NX", "GET"
-        [earlier] = await self._out.write([claim])
+        [earlier] = await self._send_connection.write([claim])
         # An engine that was created in the meantime has not seen the claim.
         return await self._stored_shards() or int(earlier or address.shards)
 
     async def _read(self) -> None:
-        """Runs even while nobody waits, or unwanted replies would pile up in Redis."""
+        """Pop and deliver replies, even while nobody waits, so that none pile up in Redis."""
         lists = self._acknowledgements, self._outcomes
-        pop = "BLMPOP", BLOCK_SECONDS, len(lists), *lists, "LEFT", "COUNT", AT_ONCE
+        pop = "BLMPOP", BLOCK_SECONDS, len(lists), *lists, "LEFT", "COUNT", BATCH_SIZE
         interrupted = False
         while True:
             try:
                 if interrupted:
-                    await self._ask_again()
+                    await self._resend_unanswered()
                     interrupted = False
-                # As a write, so that no reply is seen before the replicas have its cause.
-                [popped] = await self._in.write([pop], matters=any)
+                # Sent as a write, so that no reply is seen before replicas have what it reports.
+                [popped] = await self._reply_connection.write([pop], matters=any)
             except Rejected as error:
                 return self._fail(error)
             except (exceptions.RedisError, Unreachable) as error:
-                if isinstance(error, exceptions.RedisError) and not self._passes(error):
+                if isinstance(error, exceptions.RedisError) and not self._is_retryable(error):
                     return self._fail(self._explain(error))
-                interrupted |= not self._address.is_redirect(error)  # which popped nothing
+                interrupted |= not self._address.is_redirect(error)  # a redirect pops nothing
                 await asyncio.sleep(0.25)
                 continue
             if popped:
                 name, texts = popped
                 await self._deliver([_decode(text) for text in texts], name == self._outcomes)
-                if len(self._waiting) > AT_ONCE > len(texts):
+                if len(self._waiting) > BATCH_SIZE > len(texts):
                     await asyncio.sleep(GATHER_SECONDS * min(len(self._waiting) / 10_000, 1))
 
     async def _deliver(self, replies: list[_Reply], are_outcomes: bool) -> None:
@@ -216,22 +229,22 @@ class Channel:
             await asyncio.wait(self._sending)  # a reply can overtake its XADD's own answer
         for reply in replies:
             if request := self._waiting.pop(reply.invocation, None):
-                request.settle(reply.outcome)
+                request.resolve(reply.outcome)
         if are_outcomes and self._awaits:
             for reply in replies:
-                self._settle_awaits(reply)
+                self._resolve_awaits(reply)
 
-    def _settle_awaits(self, reply: _Reply) -> None:
-        """The engine sends one reply for all of a client's `await` entries for an execution."""
+    def _resolve_awaits(self, reply: _Reply) -> None:
+        """Resolve every `await` for an execution, as the engine sends one reply for them all."""
         if reply.id is None or "rejected" in reply.outcome:
             return
         for invocation, request in list(self._awaits.pop(reply.id, {}).items()):
             self._waiting.pop(invocation, None)
             if request.outcome is None:
-                request.settle(reply.outcome)
+                request.resolve(reply.outcome)
 
-    async def _ask_again(self) -> None:
-        """Replies may have been popped and lost. A repeated entry starts nothing new."""
+    async def _resend_unanswered(self) -> None:
+        """Resend the unanswered requests, whose replies may have been lost with a connection."""
         earlier = dict(self._waiting)
         self._waiting.clear()
         try:
@@ -242,9 +255,9 @@ class Channel:
 
     def _fail(self, error: ClientError) -> None:
         while self._waiting:
-            self._waiting.popitem()[1].settle(error)
+            self._waiting.popitem()[1].resolve(error)
 
-    def _passes(self, error: Exception) -> bool:
+    def _is_retryable(self, error: Exception) -> bool:
         if isinstance(error, exceptions.AuthenticationError):
             return False
         return self._address.is_redirect(error) or is_transient(error)
@@ -264,7 +277,7 @@ class Channel:
 
 
 class Channels:
-    """To all the shards of an engine."""
+    """Routes each request to the channel of its execution's shard."""
 
     def __init__(self, url: str) -> None:
         try:
@@ -272,16 +285,19 @@ class Channels:
         except ValueError as error:
             raise Unreachable(str(error)) from None
         first = Channel(address, None)
-        self._each = [first, *(Channel(Address(url, n), first) for n in range(1, address.shards))]
+        self._by_shard = [
+            first,
+            *(Channel(Address(url, n), first) for n in range(1, address.shards)),
+        ]
 
     async def send(self, requests: Sequence[PendingRequest]) -> None:
         """Returns once the entries are stored."""
-        piles: defaultdict[int, list[PendingRequest]] = defaultdict(list)
+        batches: defaultdict[int, list[PendingRequest]] = defaultdict(list)
         for request in requests:
-            piles[shard_of(request.id, len(self._each))].append(request)
-        for shard, pile in piles.items():
-            await self._each[shard].send(pile)
+            batches[shard_of(request.id, len(self._by_shard))].append(request)
+        for shard, batch in batches.items():
+            await self._by_shard[shard].send(batch)
 
     async def close(self) -> None:
-        for channel in self._each:
+        for channel in self._by_shard:
             await channel.close()

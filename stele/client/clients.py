@@ -31,16 +31,17 @@ MAX_REMEMBERED_CALLS = 100
 class AsyncExecution:
     """An execution that was submitted. It runs whether or not anyone waits for it."""
 
-    __slots__ = ("_letter", "id")
+    __slots__ = ("_request", "id")
 
     def __init__(self, id: str, request: PendingRequest) -> None:
-        self.id, self._letter = id, request
+        self.id = id
+        self._request = request
 
     async def outcome(self, timeout: Timeout = None) -> Outcome:
         """Wait for `{"ok": …}`, `{"err": …}` or `{"rejected": …}`, or raise `TimeoutError`."""
         if timeout is None:
-            return await self._letter.reply()
-        return await _reply(self._letter, CallDeadline(timeout))
+            return await self._request.reply()
+        return await _reply(self._request, CallDeadline(timeout))
 
     async def result(self, timeout: Timeout = None) -> Any:
         """Wait for the value. Raises `Failed` or `Rejected` for any other outcome."""
@@ -48,10 +49,13 @@ class AsyncExecution:
 
 
 class AsyncClient:
-    """`url` defaults to STELE_REDIS_URL, and then to this folder's private Redis."""
+    """Invokes functions and waits for their outcomes, from asyncio code.
+
+    `url` defaults to STELE_REDIS_URL, and then to this folder's private Redis.
+    """
 
     def __init__(self, url: str | None = None) -> None:
-        self._channel = Channels(find_url(url))
+        self._channels = Channels(find_url(url))
         # Calls that timed out, by id. A loop that repeats one leaves one waiter in Redis, not many.
         self._unanswered_calls: dict[str, PendingRequest] = {}
 
@@ -63,7 +67,10 @@ class AsyncClient:
         id: str | None = None,
         at: Time | None = None,
     ) -> AsyncExecution:
-        """Returns once the invocation is stored. Sending the same `id` again starts nothing."""
+        """Start an execution, and return once the invocation is stored.
+
+        Sending the same `id` again starts nothing.
+        """
         ids = None if id is None else [id]
         return (await self.submit_many(function, [params], ids=ids, at=at))[0]
 
@@ -75,9 +82,9 @@ class AsyncClient:
         ids: Iterable[str] | None = None,
         at: Time | None = None,
     ) -> list[AsyncExecution]:
-        """One execution for each item of `params`, in few round trips."""
+        """Start one execution for each item of `params`, in few round trips."""
         requests = _submissions(function, params, ids, at)
-        await self._channel.send(requests)
+        await self._channels.send(requests)
         return [AsyncExecution(request.id, request) for request in requests]
 
     async def call(
@@ -95,7 +102,7 @@ class AsyncClient:
         if earlier and earlier.outcome is None and earlier.fields == request.fields:
             request = earlier
         else:
-            await self._channel.send([request])
+            await self._channels.send([request])
         try:
             return _value(request.id, await _reply(request, deadline))
         finally:
@@ -103,14 +110,16 @@ class AsyncClient:
                 self._remember(request)
 
     async def execution(self, id: str) -> AsyncExecution:
-        """One that was submitted earlier, by anyone."""
+        """Return a handle to an execution that any client submitted earlier."""
         request = PendingRequest("await", check_text(id, "id"))
-        await self._channel.send([request])
+        await self._channels.send([request])
         return AsyncExecution(request.id, request)
 
     async def cancel(self, id: str, *, timeout: Timeout = None) -> None:
         """Cancel an execution or a delay. Returns once that is recorded."""
-        await self._act(PendingRequest("cancel", check_text(id, "id")), CallDeadline(timeout))
+        await self._send_and_wait(
+            PendingRequest("cancel", check_text(id, "id")), CallDeadline(timeout)
+        )
 
     async def stub(
         self,
@@ -132,14 +141,14 @@ class AsyncClient:
         if key is not None:
             fields += "key", check_text(key, "key")
         elif join_set is not None:
-            # By this the engine tells our own resend, after a lost reply, from a caller's repeat.
+            # Lets the engine tell our resend after a lost reply from a caller's second answer.
             fields += "delivery", secrets.token_hex(12)
-        await self._act(
+        await self._send_and_wait(
             PendingRequest("stub", check_text(id, "id"), *fields), CallDeadline(timeout)
         )
 
     async def close(self) -> None:
-        await self._channel.close()
+        await self._channels.close()
 
     async def __aenter__(self) -> Self:
         return self
@@ -147,8 +156,8 @@ class AsyncClient:
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
-    async def _act(self, request: PendingRequest, deadline: CallDeadline) -> None:
-        await self._channel.send([request])
+    async def _send_and_wait(self, request: PendingRequest, deadline: CallDeadline) -> None:
+        await self._channels.send([request])
         _value(request.id, await _reply(request, deadline))
 
     def _remember(self, request: PendingRequest) -> None:
@@ -158,15 +167,17 @@ class AsyncClient:
 
 
 class Execution:
-    """An `AsyncExecution` that blocks."""
+    """The blocking form of `AsyncExecution`."""
 
     __slots__ = ("_client", "_inner", "id")
 
     def __init__(self, client: "Client", inner: AsyncExecution) -> None:
-        self.id, self._client, self._inner = inner.id, client, inner
+        self.id = inner.id
+        self._client = client
+        self._inner = inner
 
     def outcome(self, timeout: Timeout = None) -> Outcome:
-        if isinstance(arrived := self._inner._letter.outcome, dict):
+        if isinstance(arrived := self._inner._request.outcome, dict):
             return arrived
         return self._client._wait(self._inner.outcome(timeout))
 
@@ -175,7 +186,7 @@ class Execution:
 
 
 class Client:
-    """An `AsyncClient` that blocks. Threads may share it, and it survives a fork."""
+    """The blocking form of `AsyncClient`. Threads may share it, and it survives a fork."""
 
     def __init__(self, url: str | None = None) -> None:
         self._url = find_url(url)
@@ -203,7 +214,8 @@ class Client:
         at: Time | None = None,
     ) -> list[Execution]:
         # Listed here, as a lazy query must be run on its caller's thread.
-        params, ids = list(params), None if ids is None else list(ids)
+        params = list(params)
+        ids = None if ids is None else list(ids)
         submitted = self._wait(self._async.submit_many(function, params, ids=ids, at=at))
         return [Execution(self, inner) for inner in submitted]
 
@@ -238,7 +250,8 @@ class Client:
         if self._loop and self._pid == os.getpid():
             self._wait(self._inner.close())
             self._stop_thread()
-        self._inner, self._loop = AsyncClient(self._url), None
+        self._inner = AsyncClient(self._url)
+        self._loop = None
 
     def __enter__(self) -> Self:
         return self
@@ -255,6 +268,7 @@ class Client:
         return self._inner
 
     def _wait(self, work: Coroutine[Any, Any, T]) -> T:
+        """Run a coroutine on the client's background thread, and return its result."""
         with self._lock:
             if self._loop is None:
                 self._loop = asyncio.new_event_loop()

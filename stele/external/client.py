@@ -1,4 +1,4 @@
-"""The calls of the external-task protocol."""
+"""An HTTP client for the external-task protocol."""
 
 import os
 import re
@@ -18,11 +18,14 @@ from stele_core.exact_json import encode
 T = TypeVar("T")
 
 DEFAULT_URL = "http://127.0.0.1:3000"
-ANSWER_SECONDS = 15.0  # beyond any time that the server was asked to wait
+ANSWER_SECONDS = 15.0  # allowed for a response, on top of a long poll's own timeout
 
 
 class Task(Struct, kw_only=True, dict=True):
-    """`id` stays the same however often it is offered, so it serves as an idempotency key."""
+    """A piece of work that an external worker has fetched and locked.
+
+    `id` stays the same however often the task is offered, so it serves as an idempotency key.
+    """
 
     id: str
     topic: str
@@ -84,7 +87,11 @@ class _Checked(Struct):
 
 
 class TaskClient:
-    """`url` defaults to STELE_URL, ORRERY_URL or port 3000 here; `token` to STELE_API_TOKEN."""
+    """Fetches, locks and reports on external tasks.
+
+    `url` defaults to STELE_URL, then ORRERY_URL, then port 3000 of this machine. `token` defaults
+    to STELE_API_TOKEN.
+    """
 
     def __init__(self, url: str | None = None, *, token: str | None = None) -> None:
         env = os.environ
@@ -105,13 +112,16 @@ class TaskClient:
         lock_duration_ms: int = 30_000,
         request_timeout_ms: int = 20_000,
     ) -> list[Task]:
-        """`subscriptions` is topics, or has by topic the workflows whose tasks are wanted."""
+        """Wait for tasks, and lock them for this worker.
+
+        `subscriptions` lists topics, or maps each topic to the workflows whose tasks are wanted.
+        """
         if not isinstance(subscriptions, Mapping):
-            subscriptions = dict.fromkeys(listed(subscriptions), ())
+            subscriptions = dict.fromkeys(as_list(subscriptions), ())
         body = {
             "worker_id": worker_id,
             "subscriptions": [
-                {"topic": topic, "process_definition_ids": listed(processes)}
+                {"topic": topic, "process_definition_ids": as_list(processes)}
                 for topic, processes in subscriptions.items()
             ],
             "max_tasks": max_tasks,
@@ -135,9 +145,10 @@ class TaskClient:
         permanent: bool = False,
         stack: str = "",
     ) -> int:
-        """With `retries` it is offered again. Otherwise its manifest decides, unless `permanent`.
+        """Report a failed attempt, and return how often the task has failed.
 
-        `error` is a value of the function's error type. Returns how often the task has failed.
+        With `retries` the task is offered again. Otherwise its manifest decides, unless the failure
+        is `permanent`. `error` is a value of the function's error type.
         """
         body = {
             "error_message": error_message,
@@ -151,7 +162,7 @@ class TaskClient:
         return (await self._report(task, "failure", body, _Failed)).retry_count
 
     async def extend_lock(self, task: Task, new_duration_ms: int) -> datetime:
-        """The lock then ends that long from now. Returns when that is."""
+        """Make the lock end that long from now, and return its new end."""
         body = {"new_duration_ms": new_duration_ms}
         return (await self._report(task, "extend-lock", body, _Extended)).locked_until
 
@@ -161,7 +172,8 @@ class TaskClient:
         return (await self._post("check-locks", body, _Checked)).lost
 
     async def close(self) -> None:
-        session, self._session = self._session, None
+        session = self._session
+        self._session = None
         if session:
             await session.close()
 
@@ -189,7 +201,8 @@ class TaskClient:
                 allow_redirects=False,
                 timeout=aiohttp.ClientTimeout(wait + ANSWER_SECONDS, sock_connect=5),
             ) as response:
-                status, text = response.status, await response.read()
+                status = response.status
+                text = await response.read()
         except (aiohttp.ClientError, TimeoutError) as error:
             cause = getattr(error, "strerror", None) or type(error).__name__
             raise Unreachable(
@@ -212,13 +225,13 @@ class TaskClient:
         return refused
 
 
-def listed(names: Iterable[str]) -> list[str]:
-    """One name by itself is not a list of letters."""
+def as_list(names: Iterable[str]) -> list[str]:
+    """Return the names as a list, treating a single string as one name."""
     return [names] if isinstance(names, str) else list(names)
 
 
 def _split(url: str | None) -> tuple[str, str | None]:
-    """The server's root, which errors may show, and the token of any /t/<token> after it."""
+    """Split a URL into the server's root, which errors may show, and any /t/<token>."""
     try:
         parts = urlsplit(url or DEFAULT_URL)
         usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0

@@ -1,4 +1,4 @@
-"""Words an exception for the report of a failed task."""
+"""Formats an exception for the report of a failed task."""
 
 import contextlib
 import traceback
@@ -32,17 +32,19 @@ def stack(error: BaseException) -> str:
     text = "".join(traceback.format_exception(type(error), error, frames)).rstrip()
     if (excess := len(text) - MAX_TEXT_LENGTH) > 0:
         # The start has the first cause, and the end has the line that raised.
-        head, tail = text[: MAX_TEXT_LENGTH // 3], text[MAX_TEXT_LENGTH // 3 + excess :]
+        head = text[: MAX_TEXT_LENGTH // 3]
+        tail = text[MAX_TEXT_LENGTH // 3 + excess :]
         text = f"{head}\n… ({excess:,} more characters)\n{tail}"
     return _well_formed(text)
 
 
 def _text(error: BaseException, *, always_named: bool) -> str:
-    name, text = type(error).__name__, ""
+    name = type(error).__name__
+    text = ""
     with contextlib.suppress(Exception):  # its __str__ is the user's code too
         text = "" if error.args == (None,) else str(error)
     if isinstance(error, BaseExceptionGroup):
-        text += ": " + ", ".join(_text(it, always_named=True) for it in error.exceptions)
+        text += ": " + ", ".join(_text(inner, always_named=True) for inner in error.exceptions)
     # The text of these is only a key or an exit status, which says nothing without the type.
     needs_name = isinstance(error, KeyError) or not isinstance(error, Exception)
     return f"{name}: {text}" if text and (always_named or needs_name) else text or name

@@ -8,8 +8,8 @@ from concurrent.futures import Future
 
 from stele.errors import Unreachable
 from stele.external.client import Task, TaskClient, TaskRefused
-from stele.external.retrying import Unreported, insist
-from stele.external.steps import Unusable
+from stele.external.retrying import ReportFailed, send_with_retries
+from stele.external.steps import InvalidValue
 from stele_core.logs import library_log
 
 log = library_log("stele.external")
@@ -19,7 +19,7 @@ CHECKED_AT_ONCE = 100
 
 
 class Lock:
-    """A worker's hold on one task. It is made on the worker's loop, and `lost` is set there."""
+    """A worker's lock on one task. Create it on the worker's loop, where `lost` is set."""
 
     def __init__(self, task: Task) -> None:
         self.task = task
@@ -37,14 +37,16 @@ class Lock:
 
 
 class LockKeeper:
-    """Runs on a thread and a loop of its own.
+    """Extends a worker's locks, and detects cancelled tasks, on a thread of its own.
 
     On the worker's loop, an `async` function that blocks would let its lock run out, and its task
     would then be done again and again.
     """
 
     def __init__(self, client: TaskClient, worker_id: str, lock_ms: int) -> None:
-        self._client, self._worker_id, self._lock_ms = client, worker_id, lock_ms
+        self._client = client
+        self._worker_id = worker_id
+        self._lock_ms = lock_ms
         self._locks: dict[str, Lock] = {}  # by task id
         self._loop = asyncio.new_event_loop()
         self._closing = asyncio.Event()
@@ -100,20 +102,20 @@ class LockKeeper:
             async with asyncio.timeout(seconds) as lock_end:
                 while True:
                     await asyncio.sleep(seconds / 3)
-                    await insist(
+                    await send_with_retries(
                         lambda: self._client.extend_lock(lock.task, self._lock_ms), seconds
                     )
                     lock_end.reschedule(self._loop.time() + seconds)
         except TimeoutError:
             lock.lose("Its lock ran out before the server could be reached to extend it.")
-        except (Unreported, Unusable) as error:
+        except (ReportFailed, InvalidValue) as error:
             lock.lose(str(error))
 
     async def _watch(self) -> None:
-        """Ask often which tasks were cancelled or have passed on. Heartbeats tell only later."""
+        """Poll for cancelled and lost tasks, which a heartbeat would reveal only later."""
         while True:
             await asyncio.sleep(CHECK_SECONDS)
-            locks = [it for it in self._locks.values() if it.in_use]
+            locks = [lock for lock in self._locks.values() if lock.in_use]
             try:
                 for start in range(0, len(locks), CHECKED_AT_ONCE):
                     await self._check(locks[start : start + CHECKED_AT_ONCE])
@@ -124,7 +126,7 @@ class LockKeeper:
                 return
 
     async def _check(self, locks: list[Lock]) -> None:
-        lost = await self._client.check_locks(self._worker_id, [it.task for it in locks])
+        lost = await self._client.check_locks(self._worker_id, [lock.task for lock in locks])
         for lock in locks:
             if state := lost.get(lock.task.id):
                 lock.lose("It was cancelled." if state == "CANCELLED" else "Its lock ran out.")

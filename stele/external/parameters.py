@@ -74,9 +74,9 @@ def _resolve(
     if parameter.annotation is parameter.empty:
         return Any
     # One at a time, so that a return type imported only for the type checker does no harm.
-    holder = types.SimpleNamespace(__annotations__={"it": parameter.annotation})
+    holder = types.SimpleNamespace(__annotations__={"value": parameter.annotation})
     hints = typing.get_type_hints(holder, global_names, dict(local_names), include_extras=True)
-    annotation = hints["it"]
+    annotation = hints["value"]
     if parameter.default is None:
         return typing.Optional[annotation]  # noqa: UP045  # not every annotation supports `|`
     return annotation
@@ -108,14 +108,16 @@ def _prepare(value: Any, shape: schema.Type, path: str) -> Any:
 
 def _member_for(value: Any, union: schema.UnionType) -> schema.Type:
     """Return the member of a union that a value will be decoded as, as far as its kind shows."""
-    members = [it.type if isinstance(it, schema.Metadata) else it for it in union.types]
+    members = [
+        member.type if isinstance(member, schema.Metadata) else member for member in union.types
+    ]
     preferred: tuple[Any, ...] = schema.FloatType, schema.IntType
     if isinstance(value, dict):
         preferred = (_OBJECTS,)
     elif isinstance(value, list):
         preferred = _ARRAYS, _BINARY
     for kind in preferred:
-        fitting: list[schema.Type] = [it for it in members if isinstance(it, kind)]
+        fitting: list[schema.Type] = [member for member in members if isinstance(member, kind)]
         if len(fitting) == 1:
             return fitting[0]
     return schema.AnyType()

@@ -1,4 +1,4 @@
-"""Sending a request again while the server is away."""
+"""Retries a request while the server cannot be reached."""
 
 import asyncio
 import random
@@ -7,19 +7,21 @@ from time import monotonic
 
 from stele.errors import Unreachable
 from stele.external.client import TaskRefused
-from stele.external.steps import Unusable
+from stele.external.steps import InvalidValue
 
-FIRST_WAIT_SECONDS, MAX_WAIT_SECONDS = 0.05, 2.0
+FIRST_WAIT_SECONDS = 0.05
+MAX_WAIT_SECONDS = 2.0
 
 
-class Unreported(Exception):
+class ReportFailed(Exception):
     """The server did not take a report. The task has ended, or will be offered again."""
 
 
-async def insist(send: Callable[[], Awaitable[object]], seconds: float) -> None:
-    """Send a report, riding out an absent server for that long. Then raise `Unreported`.
+async def send_with_retries(send: Callable[[], Awaitable[object]], seconds: float) -> None:
+    """Send a report, retrying for up to `seconds` while the server cannot be reached.
 
-    Raises `Unusable` if the server finds fault with the values that were sent.
+    Raises `InvalidValue` if the server rejects the values, and `ReportFailed` if it does not
+    take the report for any other reason.
     """
     deadline = monotonic() + seconds
     for wait in backoff():
@@ -28,15 +30,16 @@ async def insist(send: Callable[[], Awaitable[object]], seconds: float) -> None:
             return
         except TaskRefused as refused:
             if refused.status in (400, 413, 422):
-                raise Unusable(refused.message) from None
-            raise Unreported(str(refused)) from None
+                raise InvalidValue(refused.message) from None
+            raise ReportFailed(str(refused)) from None
         except Unreachable as error:
             if monotonic() > deadline:
-                raise Unreported(str(error)) from None
+                raise ReportFailed(str(error)) from None
         await asyncio.sleep(wait)
 
 
 def backoff() -> Iterator[float]:
+    """Yield waits that grow exponentially, with jitter."""
     wait = FIRST_WAIT_SECONDS
     while True:
         yield wait * random.uniform(0.5, 1)

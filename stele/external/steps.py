@@ -1,4 +1,4 @@
-"""A user's function as a step: how it is called, and what its ending means."""
+"""Calls a user's function for a task, and converts what it returns or raises."""
 
 import asyncio
 import contextvars
@@ -31,17 +31,19 @@ class PermanentError(TaskError):
     """Fails the task, whatever retries are left."""
 
 
-class Unusable(Exception):
+class InvalidValue(Exception):
     """A function's arguments or result do not fit, and would not on another attempt."""
 
 
 def current_task() -> Task:
-    """The task that the calling function is doing."""
+    """Return the task that the calling function is working on."""
     return _current.get()
 
 
 @dataclass
 class Step:
+    """A user's function that handles one topic or activity, with its options."""
+
     function: Callable[..., Any]
     is_activity: bool  # called with keywords, and not with the task
     processes: list[str] = field(default_factory=list)
@@ -51,7 +53,7 @@ class Step:
     _parameters: Parameters | None = None
 
     def read_annotations(self) -> None:
-        """Call this once the function's module has loaded, as they may name later classes."""
+        """Resolve the annotations. They may name classes defined later, so call this late."""
         if self.is_activity:
             self._parameters = Parameters(self.function, self.local_names)
 
@@ -64,16 +66,20 @@ class Step:
         """
         _current.set(task)
         if inspect.iscoroutinefunction(self.function):
-            ended = self._call(task)
+            result = self._call(task)
         else:  # on a thread, so that heartbeats go on while it blocks
-            loop, context = asyncio.get_running_loop(), contextvars.copy_context()
-            ended = await loop.run_in_executor(threads, context.run, self._call, task)
-        if isinstance(ended, Awaitable):
-            return await self._await_unless_stopped(ended, stop)
-        return ended
+            loop = asyncio.get_running_loop()
+            context = contextvars.copy_context()
+            result = await loop.run_in_executor(threads, context.run, self._call, task)
+        if isinstance(result, Awaitable):
+            return await self._await_unless_stopped(result, stop)
+        return result
 
     def _call(self, task: Task) -> Variables | BaseException | Awaitable[Any]:
-        """Errors are returned, as a future cannot carry some, and others would stop the loop."""
+        """Call the function, and return its result or the exception that it raised.
+
+        A future cannot carry some exceptions, and raising others would stop the loop.
+        """
         try:
             if self._parameters:
                 value = self.function(**self._arguments(self._parameters, task))
@@ -92,7 +98,8 @@ class Step:
             except BaseException as error:
                 return error
 
-        running, stopping = asyncio.create_task(finish()), asyncio.create_task(stop.wait())
+        running = asyncio.create_task(finish())
+        stopping = asyncio.create_task(stop.wait())
         try:
             await asyncio.wait([running, stopping], return_when=asyncio.FIRST_COMPLETED)
         finally:
@@ -106,18 +113,20 @@ class Step:
         try:
             return parameters.decode(task.variables)
         except ParameterMismatch as mismatch:
-            raise Unusable(str(mismatch)) from None
+            raise InvalidValue(str(mismatch)) from None
 
     def _as_variables(self, value: Any) -> Variables:
-        """Encoded now, as the report may be sent more than once and the value may change."""
+        """Encode a result at once, as the value may change before a report is sent again."""
         try:
             json = encode(value, "result")
         except Unencodable as error:
-            raise Unusable(f"What it returned cannot be turned into JSON: {error}") from None
+            raise InvalidValue(f"What it returned cannot be turned into JSON: {error}") from None
         if self.is_activity:
             return {"result": msgspec.Raw(json)}
         try:
             return msgspec.json.decode(json, type=Variables | None) or {}
         except msgspec.ValidationError:
             kind = type(value).__name__
-            raise Unusable(f"It returned a {kind}. Return a dict of variables, or None.") from None
+            raise InvalidValue(
+                f"It returned a {kind}. Return a dict of variables, or None."
+            ) from None

@@ -1,4 +1,4 @@
-"""A worker outside: polls for as many tasks as it has room for, keeps their locks, and reports."""
+"""An external worker: polls for tasks, runs them, keeps their locks and reports the results."""
 
 import asyncio
 import contextlib
@@ -16,10 +16,10 @@ from typing import Any, TypeVar
 
 from stele.errors import Unreachable
 from stele.external import failures
-from stele.external.client import Task, TaskClient, TaskRefused, listed
+from stele.external.client import Task, TaskClient, TaskRefused, as_list
 from stele.external.locks import Lock, LockKeeper
-from stele.external.retrying import Unreported, backoff, insist
-from stele.external.steps import PermanentError, Step, TaskError, Unusable, Variables
+from stele.external.retrying import ReportFailed, backoff, send_with_retries
+from stele.external.steps import InvalidValue, PermanentError, Step, TaskError, Variables
 from stele_core.exact_json import Unencodable
 from stele_core.logs import library_log
 
@@ -31,7 +31,10 @@ LAST_POLL_SECONDS = 0.25
 
 
 class Worker:
-    """`url` and `token` are those of a `TaskClient`."""
+    """Runs decorated Python functions for the external tasks that it fetches.
+
+    `url` and `token` are those of a `TaskClient`.
+    """
 
     def __init__(
         self,
@@ -46,9 +49,11 @@ class Worker:
         if min(concurrency, lock_duration_ms, request_timeout_ms) < 1:
             raise ValueError("concurrency, lock_duration_ms and request_timeout_ms start at 1.")
         self.worker_id = worker_id or f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(3)}"
-        self._client, self._concurrency = TaskClient(url, token=token), concurrency
+        self._client = TaskClient(url, token=token)
+        self._concurrency = concurrency
         self._lock_client = TaskClient(url, token=token)  # for the thread that keeps the locks
-        self._lock_ms, self._poll_ms = lock_duration_ms, request_timeout_ms
+        self._lock_ms = lock_duration_ms
+        self._poll_ms = request_timeout_ms
         self._steps: dict[str, Step] = {}
         self._stopping = False
         self._polling: asyncio.Task[None] | None = None
@@ -67,8 +72,10 @@ class Worker:
         """
         if min(retries, retry_timeout_ms) < 0:
             raise ValueError("retries and retry_timeout_ms cannot be negative.")
-        processes = listed(process_definition_ids)
-        return self._adding(topic, lambda f: Step(f, False, processes, retries, retry_timeout_ms))
+        processes = as_list(process_definition_ids)
+        return self._decorator(
+            topic, lambda f: Step(f, False, processes, retries, retry_timeout_ms)
+        )
 
     def activity(self, name: str) -> Callable[[F], F]:
         """Decorate the function behind an `activity_external`.
@@ -76,10 +83,10 @@ class Worker:
         Its params come as keywords, each decoded by its annotation.
         """
         local_names = sys._getframe(1).f_locals  # which annotations that are strings may name
-        return self._adding(name, lambda function: Step(function, True, local_names=local_names))
+        return self._decorator(name, lambda function: Step(function, True, local_names=local_names))
 
     def run(self) -> None:
-        """Work until SIGINT or SIGTERM, and then finish what is in hand."""
+        """Work until SIGINT or SIGTERM, and then finish the tasks in progress."""
         logger = logging.getLogger("stele.external")
         if not logger.hasHandlers():
             logger.addHandler(logging.StreamHandler())
@@ -101,14 +108,15 @@ class Worker:
         for step in self._steps.values():
             step.read_annotations()
         log.info("Ready", server=self._client.url, worker_id=self.worker_id, topics=[*self._steps])
-        owner = LockKeeper(self._lock_client, self.worker_id, self._lock_ms)
-        async with owner.running():
-            await self._work(owner)
+        lock_keeper = LockKeeper(self._lock_client, self.worker_id, self._lock_ms)
+        async with lock_keeper.running():
+            await self._work(lock_keeper)
 
-    async def _work(self, owner: LockKeeper) -> None:
+    async def _work(self, lock_keeper: LockKeeper) -> None:
         jobs: set[asyncio.Task[None]] = set()
         threads = ThreadPoolExecutor(self._concurrency, thread_name_prefix="task")
-        self._polling = polling = asyncio.create_task(self._poll(jobs, threads, owner))
+        polling = asyncio.create_task(self._poll(jobs, threads, lock_keeper))
+        self._polling = polling
         try:
             await asyncio.wait([polling])
             if jobs:
@@ -117,7 +125,8 @@ class Worker:
             if not polling.cancelled():
                 polling.result()
         finally:
-            self._polling, self._stopping = None, False
+            self._polling = None
+            self._stopping = False
             for task in (polling, *jobs):
                 task.cancel()
             await asyncio.wait([polling, *jobs])
@@ -132,7 +141,7 @@ class Worker:
             loop = polling.get_loop()
             loop.call_soon_threadsafe(lambda: loop.call_later(LAST_POLL_SECONDS, polling.cancel))
 
-    def _adding(self, topic: str, step: Callable[[Any], Step]) -> Callable[[F], F]:
+    def _decorator(self, topic: str, step: Callable[[Any], Step]) -> Callable[[F], F]:
         if not isinstance(topic, str):
             raise TypeError('The decorator needs a name, as in @worker.topic("send-email").')
 
@@ -160,10 +169,11 @@ class Worker:
                 signal.signal(number, handler)
 
     async def _poll(
-        self, jobs: set[asyncio.Task[None]], threads: Executor, owner: LockKeeper
+        self, jobs: set[asyncio.Task[None]], threads: Executor, lock_keeper: LockKeeper
     ) -> None:
         subscriptions = {topic: step.processes for topic, step in self._steps.items()}
-        freed, waits = asyncio.Event(), None
+        freed = asyncio.Event()
+        waits = None
         while not self._stopping:
             if len(jobs) == self._concurrency:
                 freed.clear()
@@ -188,48 +198,51 @@ class Worker:
                 waits = None
             for task in tasks:
                 lock = Lock(task)
-                owner.keep(lock)  # at once, as an earlier job may block the loop before this starts
-                jobs.add(job := asyncio.create_task(self._do(lock, threads, owner)))
+                # Keep it now, as an earlier job may block the loop before this one starts.
+                lock_keeper.keep(lock)
+                job = asyncio.create_task(self._run_task(lock, threads, lock_keeper))
+                jobs.add(job)
                 job.add_done_callback(jobs.discard)
                 job.add_done_callback(lambda _: freed.set())
 
-    async def _do(self, lock: Lock, threads: Executor, owner: LockKeeper) -> None:
-        task, step = lock.task, self._steps[lock.task.topic]
+    async def _run_task(self, lock: Lock, threads: Executor, lock_keeper: LockKeeper) -> None:
+        task = lock.task
+        step = self._steps[lock.task.topic]
         try:
-            ended = await step.perform(task, threads, lock.lost)
+            result = await step.perform(task, threads, lock.lost)
             lock.in_use = False
             if not task.cancelled:
-                await self._report(task, step, ended)
-            elif isinstance(ended, Exception):
-                log.warning("A cancelled task raised", execution=task.log_id, exc_info=ended)
-        except (Unreported, Unusable) as error:
+                await self._report(task, step, result)
+            elif isinstance(result, Exception):
+                log.warning("A cancelled task raised", execution=task.log_id, exc_info=result)
+        except (ReportFailed, InvalidValue) as error:
             log.warning("A task's end was not recorded", execution=task.log_id, cause=str(error))
         except asyncio.CancelledError:
             task.mark_cancelled()  # its thread goes on, and nobody will extend its lock
             raise
         finally:
-            owner.release(lock)
+            lock_keeper.release(lock)
 
-    async def _report(self, task: Task, step: Step, ended: Variables | BaseException) -> None:
-        if isinstance(ended, BaseException):
-            await self._fail(task, step, ended)
+    async def _report(self, task: Task, step: Step, result: Variables | BaseException) -> None:
+        if isinstance(result, BaseException):
+            await self._fail(task, step, result)
             return
         try:
-            await self._insist(lambda: self._client.complete_task(task, ended))
-        except Unusable as error:
+            await self._send_report(lambda: self._client.complete_task(task, result))
+        except InvalidValue as error:
             await self._fail(task, step, error)
 
     async def _fail(self, task: Task, step: Step, error: BaseException) -> None:
         message = failures.describe(error)
-        meant = isinstance(error, TaskError | Unusable)
+        is_expected = isinstance(error, TaskError | InvalidValue)
         log.warning(
             "A task failed",
             topic=task.topic,
             execution=task.log_id,
             cause=message,
-            exc_info=None if meant else error,
+            exc_info=None if is_expected else error,
         )
-        permanent = isinstance(error, PermanentError | Unusable)
+        permanent = isinstance(error, PermanentError | InvalidValue)
         retries = 0 if permanent else max(step.retries - task.retry_count, 0)
         # Once its own retries are used up, the manifest's come with the manifest's waits.
         wait_ms = step.retry_ms if retries or not step.retries else 0
@@ -239,16 +252,16 @@ class Worker:
             retries=retries,
             retry_timeout_ms=wait_ms,
             permanent=permanent,
-            stack="" if isinstance(error, Unusable) else failures.stack(error),
+            stack="" if isinstance(error, InvalidValue) else failures.stack(error),
         )
         if isinstance(error, TaskError) and error.error is not None:
             value = error.error
             try:
-                await self._insist(lambda: send(message, error=value))
+                await self._send_report(lambda: send(message, error=value))
                 return
-            except (Unencodable, Unusable) as problem:
+            except (Unencodable, InvalidValue) as problem:
                 message = f"The value of its {type(error).__name__} cannot be sent: {problem}"
-        await self._insist(lambda: send(message))
+        await self._send_report(lambda: send(message))
 
-    async def _insist(self, send: Callable[[], Awaitable[object]]) -> None:
-        await insist(send, self._lock_ms / 1000)  # after that, the lock has run out
+    async def _send_report(self, send: Callable[[], Awaitable[object]]) -> None:
+        await send_with_retries(send, self._lock_ms / 1000)  # after that, the lock has run out

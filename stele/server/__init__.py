@@ -1,1 +1,1 @@
-"""The HTTP doors: the REST API, external tasks and webhooks."""
+"""The HTTP server: the REST API, external tasks, webhooks and the web UI."""

@@ -1,4 +1,4 @@
-"""Waiting for executions to end. All who wait in one process share one reader."""
+"""Waiting for executions to end."""
 
 import asyncio
 import secrets
@@ -25,17 +25,17 @@ _decode = msgspec.json.Decoder(_Reply).decode
 
 
 class OutcomeWaiter:
+    """Lets any number of requests wait for outcomes, with one Redis reader for each shard."""
+
     def __init__(self, journal: Journal, execution_service: ExecutionService) -> None:
-        self._read, self._execution_service, self._shards = (
-            journal.read,
-            execution_service,
-            journal.shards,
-        )
+        self._read = journal.read
+        self._execution_service = execution_service
+        self._shards = journal.shards
         self._name = secrets.token_hex(12)
         self._waiting: dict[str, set[asyncio.Future[bytes | None]]] = {}
 
     async def outcome(self, id: str) -> bytes:
-        """Now, or when the execution ends."""
+        """Return an execution's outcome, waiting for it if necessary."""
         arrival: asyncio.Future[bytes | None] = asyncio.get_running_loop().create_future()
         self._waiting.setdefault(id, set()).add(arrival)
         try:
@@ -55,21 +55,25 @@ class OutcomeWaiter:
                 await self.recheck()
 
     async def recheck(self) -> None:
-        """A reply is lost if its connection drops, and Redis may forget an execution."""
+        """Read the awaited executions, in case a reply was lost or an execution is gone."""
         ids = list(self._waiting)
-        unfinished = {x.id for x in await self._read.executions(ids) if x.state != "finished"}
+        unfinished = {
+            execution.id
+            for execution in await self._read.executions(ids)
+            if execution.state != "finished"
+        }
         for id in set(ids) - unfinished:
             outcome = await self._read.outcome(id)
             if outcome or not await self._read.execution(id):  # or else it has just been retried
-                self._tell(id, outcome)
+                self._resolve(id, outcome)
 
     async def _read_replies(self, shard: Shard) -> None:
         while True:
             for text in await shard.read.next_reply(self._name, REPLIES_AT_ONCE):
                 reply = _decode(text)
-                self._tell(reply.id, bytes(reply.outcome))
+                self._resolve(reply.id, bytes(reply.outcome))
 
-    def _tell(self, id: str, outcome: bytes | None) -> None:
+    def _resolve(self, id: str, outcome: bytes | None) -> None:
         for arrival in self._waiting.get(id, ()):
             if not arrival.done():
                 arrival.set_result(outcome)

@@ -1,4 +1,4 @@
-"""The process behind `stele serve` and `stele dev`: the usual service, with two ports."""
+"""The process behind `stele serve` and `stele dev`: a dispatcher, two ports, and maybe a worker."""
 
 import contextlib
 import os
@@ -14,10 +14,12 @@ from stele_core.errors import SteleError
 from workers import process
 from workers.context import WorkerContext
 
-MACOS_MOST_FILES = 10_240  # where the hard limit says that there is none
+MACOS_MAX_FILES = 10_240  # its real limit, though it reports the hard limit as unlimited
 
 
 class ServeOptions(NamedTuple):
+    """The command-line options of `stele serve` and `stele dev`."""
+
     http: server.ServerOptions
     redis: str | None
     allow_volatile: bool
@@ -36,8 +38,8 @@ def run(options: ServeOptions) -> None:
         await context.sandbox.warm()
         async with contextlib.AsyncExitStack() as stack:
             if options.app:
-                saves = Reloader(options.app, options.approve, context)
-                await stack.enter_async_context(saves.deploying())
+                reloader = Reloader(options.app, options.approve, context)
+                await stack.enter_async_context(reloader.deploying())
             http = server.HttpServer(context, options.http, access)
             await stack.enter_async_context(http.listening())
             if options.url_file:
@@ -65,9 +67,9 @@ def _write_urls(path: Path, http: server.HttpServer) -> None:
 
 
 def _allow_many_connections() -> None:
-    """Each long poll holds a file descriptor, and the usual limit is 1,024 or fewer."""
+    """Raise the limit on open files, often 1,024 or fewer, as each long poll holds one."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    for wanted in hard, MACOS_MOST_FILES:
+    for wanted in hard, MACOS_MAX_FILES:
         with contextlib.suppress(ValueError, OSError):
             return resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
     return None

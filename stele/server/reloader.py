@@ -1,4 +1,4 @@
-"""Deploying an app each time that one of its files is saved."""
+"""Automatic deploys for `stele dev`."""
 
 import asyncio
 import contextlib
@@ -17,14 +17,19 @@ from workers.context import WorkerContext
 
 
 class Reloader:
+    """Deploys an app each time that one of its files is saved."""
+
     def __init__(self, path: Path, approve: Collection[str], context: WorkerContext) -> None:
         if not path.exists():
             message = f"{path} does not exist. Give the folder of an app, or its manifest."
             raise SteleError("unknown_app", message)
-        self._path, self._approve, self._context = path, approve, context
+        self._path = path
+        self._approve = approve
+        self._context = context
         self._folder = (path if path.is_dir() else path.parent).resolve()
-        self._saved, self._stopping = asyncio.Event(), asyncio.Event()
-        self._said: str | None = None  # the last deploy's error, or "" if it had none
+        self._saved = asyncio.Event()
+        self._stopping = asyncio.Event()
+        self._last_error: str | None = None  # the last deploy's error, or "" if it had none
 
     @contextlib.asynccontextmanager
     async def deploying(self) -> AsyncIterator[None]:
@@ -33,7 +38,7 @@ class Reloader:
             try:
                 await asyncio.sleep(0)  # watch first, so that no save falls in between
                 await self._deploy()
-                async with running(self._follow()):
+                async with running(self._deploy_on_save()):
                     yield
             finally:
                 self._stopping.set()
@@ -41,7 +46,7 @@ class Reloader:
     async def _watch(self) -> None:
         changes = watchfiles.awatch(
             self._folder,
-            watch_filter=lambda _, path: self._matters(Path(path)),
+            watch_filter=lambda _, path: self._is_watched(Path(path)),
             stop_event=self._stopping,
             ignore_permission_denied=True,
         )
@@ -52,18 +57,19 @@ class Reloader:
             message = f"Cannot watch {self._folder}: {error}. Keep the app in a folder of its own."
             raise SteleError("cannot_watch", message) from None
 
-    def _matters(self, path: Path) -> bool:
-        """The private Redis writes under .stele all the time, and editors keep hidden files."""
+    def _is_watched(self, path: Path) -> bool:
+        """Whether a file is not hidden. The private Redis and editors write to hidden ones."""
         inside = path.relative_to(self._folder) if path.is_relative_to(self._folder) else path
         return not any(part.startswith(".") for part in inside.parts)
 
-    async def _follow(self) -> None:
+    async def _deploy_on_save(self) -> None:
         while await self._saved.wait():
             self._saved.clear()
             await self._deploy()
 
     async def _deploy(self) -> None:
-        context, before = self._context, self._said
+        context = self._context
+        before = self._last_error
         try:
             built = await deploy(
                 *(
@@ -77,11 +83,11 @@ class Reloader:
                 allow_broken=False,
             )
         except (SteleError, OSError) as error:  # a file may vanish while an editor saves it
-            self._said = str(error)
-            if self._said != before:
-                _report(self._said)
+            self._last_error = str(error)
+            if self._last_error != before:
+                _report(self._last_error)
             return
-        self._said = ""
+        self._last_error = ""
         if before != "" or not built.unchanged:
             for warning in built.warnings:
                 log.warning("Check the deployment", problem=warning)

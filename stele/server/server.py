@@ -1,4 +1,4 @@
-"""Both ports and the loops behind them. It keeps nothing that is not in Redis."""
+"""Assembles the HTTP server. It keeps no state that is not in Redis."""
 
 import asyncio
 import contextlib
@@ -32,6 +32,8 @@ TRIM_SECONDS = 5.0
 
 
 class ServerOptions(NamedTuple):
+    """Where the server listens, and its limits on webhooks."""
+
     host: str = "127.0.0.1"
     port: int = 3000
     webhook_host: str | None = None  # if it is not `host`
@@ -41,18 +43,21 @@ class ServerOptions(NamedTuple):
 
 
 class HttpServer:
+    """The API port, the webhook port, and the background loops that serve them."""
+
     def __init__(self, context: WorkerContext, options: ServerOptions, access: ApiAccess) -> None:
-        journal, registry = context.journal, context.registry
-        self._context, self._options = context, options
+        journal = context.journal
+        registry = context.registry
+        self._context = context
+        self._options = options
         self._webhook_host = options.webhook_host or options.host
-        execution_service, tasks = (
-            ExecutionService(journal, registry),
-            TaskRoutes(journal, registry),
-        )
-        self.endings, self.polls = OutcomeWaiter(journal, execution_service), tasks.polls
+        execution_service = ExecutionService(journal, registry)
+        tasks = TaskRoutes(journal, registry)
+        self.outcome_waiter = OutcomeWaiter(journal, execution_service)
+        self.polls = tasks.polls
         self.routes = {
             **tasks.routes(),
-            **ExecutionRoutes(journal, registry, execution_service, self.endings).routes(),
+            **ExecutionRoutes(journal, registry, execution_service, self.outcome_waiter).routes(),
             **InspectionRoutes(journal, registry).routes(),
             **OperatingRoutes(journal, registry).routes(),
             **RejectedRoutes(journal).routes(),
@@ -61,19 +66,21 @@ class HttpServer:
             **RealmRoutes(registry, Realms(journal, registry)).routes(),
         }
         self.api = AppListener(WebUi(Api(access, registry, self.routes), access, journal, registry))
-        visitors = WebhookAccess(self._webhook_host, options.allow_host)
-        webhooks = Webhooks(visitors, context, self.endings, options.webhook_concurrency)
+        webhook_access = WebhookAccess(self._webhook_host, options.allow_host)
+        webhooks = Webhooks(
+            webhook_access, context, self.outcome_waiter, options.webhook_concurrency
+        )
         # A browser sends its cookies to every port of a host, and this one runs users' code.
         self.webhooks = AppListener(webhooks, withheld=COOKIE)
         self._catalog_changed = asyncio.Event()
-        journal.first.notifications.listeners.append(self._hear)
+        journal.first.notifications.listeners.append(self._on_notification)
 
     @contextlib.asynccontextmanager
     async def listening(self) -> AsyncIterator[None]:
-        """The journal's signals must be running."""
+        """Serve both ports during a block. The journal must be receiving notifications."""
         options = self._options
         await self._context.registry.refresh()
-        async with running(self.polls.run(), self.endings.run(), self._keep_up()):
+        async with running(self.polls.run(), self.outcome_waiter.run(), self._maintain()):
             try:
                 await self.api.open(options.host, options.port, "--port")
                 await self.webhooks.open(self._webhook_host, options.webhook_port, "--webhook-port")
@@ -82,13 +89,14 @@ class HttpServer:
                 await self.drain(0.01)
 
     async def drain(self, seconds: float = DRAIN_SECONDS) -> None:
-        """Take nothing more, answer the polls, and give other requests some time."""
+        """Stop listening, answer the long polls, and give other requests `seconds` to finish."""
         self.api.stop_listening()
         self.webhooks.stop_listening()
         await self.polls.close()
         await asyncio.gather(self.api.close(seconds), self.webhooks.close(seconds))
 
-    async def _keep_up(self) -> None:
+    async def _maintain(self) -> None:
+        """Refresh the catalog when it changes, and trim the sandbox's caches."""
         while True:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(TRIM_SECONDS):
@@ -97,6 +105,6 @@ class HttpServer:
                 await self._context.registry.refresh()
             self._context.sandbox.trim()
 
-    def _hear(self, signal: Notification) -> None:
-        if signal.catalog:
+    def _on_notification(self, notification: Notification) -> None:
+        if notification.catalog:
             self._catalog_changed.set()

@@ -21,7 +21,7 @@ from sandbox.engine.memory_budget import Claim
 from sandbox.engine.resources import is_shortage
 from sandbox.guest import Ending, Faulted, Returned, Threw, Trapped
 from sandbox.net.aiohttp_internals import header_text
-from stele.server.http.access import WebhookAccess, name_in
+from stele.server.http.access import WebhookAccess, host_of
 from stele.server.http.bodies import Bodies
 from stele.server.http.errors import HttpError, unavailable
 from stele.server.http.routing import Router
@@ -33,7 +33,7 @@ from workers.context import WorkerContext
 from workers.hosts.drive import drive
 from workers.hosts.webhook import WebhookHost, WebhookRequest
 
-QUEUE_SECONDS = 1.0  # that a request waits for one of the others to end
+QUEUE_SECONDS = 1.0  # how long a request waits for a free slot
 
 # The server frames the message itself.
 _NOT_FOR_GUESTS = {"content-length", "transfer-encoding", "connection", "keep-alive", "upgrade"}
@@ -55,16 +55,21 @@ class _Failed(Exception):
 
 
 class Webhooks:
+    """Routes each request to a webhook function, and runs that in the sandbox."""
+
     def __init__(
         self,
         access: WebhookAccess,
         context: WorkerContext,
-        endings: OutcomeWaiter,
+        outcome_waiter: OutcomeWaiter,
         concurrency: int,
     ) -> None:
-        self._access, self._context, self._outcome_waiter = access, context, endings
+        self._access = access
+        self._context = context
+        self._outcome_waiter = outcome_waiter
         self._bodies = Bodies(context.registry)
-        self._concurrency, self._slots = concurrency, asyncio.Semaphore(concurrency)
+        self._concurrency = concurrency
+        self._slots = asyncio.Semaphore(concurrency)
         self._routed: tuple[int, Router[Function]] | None = None
 
     async def answer(self, request: web.BaseRequest) -> web.StreamResponse:
@@ -82,7 +87,7 @@ class Webhooks:
                 webhook_request, request.method, _incoming(request, url.href, body)
             )
             await response.prepare(request)
-            await response.write_eof()  # on its slot
+            await response.write_eof()  # while it holds its slot, so that slow readers count
             return response
 
     def refuse(self, _: web.BaseRequest, refused: HttpError) -> web.Response:
@@ -100,7 +105,9 @@ class Webhooks:
         if self._routed is None or self._routed[0] != catalog.revision:
             functions = (catalog.functions[name] for name in sorted(catalog.functions))
             routes = (
-                (route.methods, _spelt(route.path), f) for f in functions for route in f.routes
+                (route.methods, _encode_route(route.path), f)
+                for f in functions
+                for route in f.routes
             )
             self._routed = catalog.revision, Router(routes)
         return self._routed[1]
@@ -121,7 +128,8 @@ class Webhooks:
             self._slots.release()
 
     async def _drive(self, webhook_request: WebhookRequest, params: bytes) -> Ending:
-        context, name = self._context, webhook_request.function.name
+        context = self._context
+        name = webhook_request.function.name
         try:
             with Claim(context.sandbox.budget, name, patience=QUEUE_SECONDS):
                 guest = await context.guest(webhook_request.function)
@@ -140,7 +148,8 @@ class Webhooks:
     async def _run(
         self, webhook_request: WebhookRequest, method: str, params: bytes
     ) -> web.Response:
-        context, function = self._context, webhook_request.function
+        context = self._context
+        function = webhook_request.function
         try:
             ending = await self._drive(webhook_request, params)
         except (asyncio.CancelledError, SteleError) as error:
@@ -168,16 +177,17 @@ class Webhooks:
 
 
 def _url(request: web.BaseRequest) -> ada_url.URL:
-    """Parsed as the guest will parse it, so that the route and the code see one path."""
-    host, target = request.headers.get("Host", ""), request.rel_url.raw_path_qs
+    """Parse the request's URL as the guest will, so that the route and the code see one path."""
+    host = request.headers.get("Host", "")
+    target = request.rel_url.raw_path_qs
     with contextlib.suppress(ValueError):
-        if name_in(host) and target.startswith("/"):
+        if host_of(host) and target.startswith("/"):
             return ada_url.URL(f"http://{host}{target}")
     raise HttpError(400, "invalid_request", "The request's Host and path do not make a valid URL.")
 
 
-def _spelt(route: str) -> str:
-    """As a URL spells it: all but ASCII is percent-encoded, apart from the names of segments."""
+def _encode_route(route: str) -> str:
+    """Percent-encode a route's non-ASCII characters as a URL would, except in `:name` segments."""
     return "/".join(
         segment if segment.startswith(":") else quote(segment, safe=string.punctuation)
         for segment in route.split("/")
@@ -204,7 +214,9 @@ def _response(ending: Ending, function: Function, settings: Settings, method: st
     body = made.binary if made.text is None else made.text.encode()
     if body and len(body) > settings.body_limit:
         raise _Failed(settings.excess("Its response's body is", len(body), "body_limit"))
-    headers = [(name, header_text(it)) for name, it in made.headers if name not in _NOT_FOR_GUESTS]
+    headers = [
+        (name, header_text(value)) for name, value in made.headers if name not in _NOT_FOR_GUESTS
+    ]
     length = dict(made.headers).get("content-length", "")
     if method == "HEAD" and not body and length.isascii() and length.isdigit():
         headers.append(("content-length", length))  # of the body that GET would give

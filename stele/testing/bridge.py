@@ -1,4 +1,4 @@
-"""Between the test's thread and the engine's, which has an event loop of its own."""
+"""Calls between the test's thread and the engine's."""
 
 import asyncio
 import threading
@@ -11,8 +11,10 @@ T = TypeVar("T")
 
 
 class Bridge:
+    """Runs the engine's event loop on its own thread, and its callbacks on the test's thread."""
+
     def __init__(self) -> None:
-        self._errands: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        self._callbacks: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._waiting = False
         started: Future[tuple[asyncio.AbstractEventLoop, asyncio.Event]] = Future()
 
@@ -27,7 +29,7 @@ class Bridge:
         self._loop, self._stop = started.result()
 
     def wait(self, work: Coroutine[Any, Any, T]) -> T:
-        """Have the engine's thread do the work, and meanwhile run its errands."""
+        """Run a coroutine on the engine's thread, and run its callbacks here until it ends."""
         if self._waiting or not self._thread.is_alive():
             work.close()
             raise RuntimeError(
@@ -37,24 +39,24 @@ class Bridge:
             )
         self._waiting = True
         future = asyncio.run_coroutine_threadsafe(work, self._loop)
-        future.add_done_callback(lambda _: self._errands.put(lambda: None))
+        future.add_done_callback(lambda _: self._callbacks.put(lambda: None))
         try:
             while not future.done():
-                self._errands.get()()
+                self._callbacks.get()()
             return future.result()
         finally:
             self._waiting = False
             future.cancel()
 
-    async def on_test_thread(self, errand: Callable[[], T]) -> T:
-        """Where a debugger, a database connection or a context variable of the test works."""
+    async def on_test_thread(self, callback: Callable[[], T]) -> T:
+        """Call a function on the test's thread, where its debugger and connections work."""
         done: Future[T] = Future()
 
         def run() -> None:
             if done.set_running_or_notify_cancel():
-                done.set_result(errand())
+                done.set_result(callback())
 
-        self._errands.put(run)
+        self._callbacks.put(run)
         return await asyncio.wrap_future(done)
 
     def close(self) -> None:

@@ -20,20 +20,24 @@ class _Queries(Queries):
 
 
 class StoppedShard(Shard):
+    """A shard that takes its time from `stopped_at`, and counts the transitions that it sends."""
+
     stopped_at: int
 
     def __init__(self, server: RedisServer, start: int) -> None:
         super().__init__([server], 0, _Queries(server, self.now))
         self.stopped_at = start
-        self.steps = 0  # sent so far, which shows whether anything is still going on
+        self.transition_count = 0  # sent so far, which shows whether anything is still going on
 
     def now(self) -> int:
         return self.stopped_at
 
-    def send(self, step: Transition[Verdict], *, first: bool = False) -> asyncio.Future[Verdict]:
-        self.steps += 1
-        return super().send(step, first=first)
+    def send(
+        self, transition: Transition[Verdict], *, first: bool = False
+    ) -> asyncio.Future[Verdict]:
+        self.transition_count += 1
+        return super().send(transition, first=first)
 
-    def post(self, step: Transition[object]) -> None:
-        self.steps += 1
-        super().post(step)
+    def post(self, transition: Transition[object]) -> None:
+        self.transition_count += 1
+        super().post(transition)

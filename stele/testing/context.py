@@ -16,21 +16,23 @@ from workers.hosts.environment import Access, Environment
 
 
 class MockingContext(WorkerContext):
+    """A worker context that runs mocks in place of the functions that have them."""
+
     def __init__(self, journal: Journal, variables: Mapping[str, str], mocks: Mocks) -> None:
-        super().__init__(journal, Registry(journal), variables, _Lenient(variables))
+        super().__init__(journal, Registry(journal), variables, _LenientEnvironment(variables))
         self._real_environment = Environment(variables)
         self._mocks = mocks
 
     async def guest(self, function: Function) -> Guest:
         lacks = self._real_environment.access(function).lacks
         if lacks or function.name in self._mocks.by_name:
-            return _StandIn(function, self._mocks, lacks)
+            return _MockGuest(function, self._mocks, lacks)
         guest = await super().guest(function)
-        return guest if function.kind == "workflow" else _Shifted(guest, self.journal)
+        return guest if function.kind == "workflow" else _ShiftedClockGuest(guest, self.journal)
 
 
-class _Lenient(Environment):
-    """A worker would leave a function that lacks a variable to others, and here there are none."""
+class _LenientEnvironment(Environment):
+    """Lets the worker take functions that lack a variable, as a test has no other worker."""
 
     def access(self, function: Function) -> Access:
         if (access := super().access(function)).lacks:
@@ -38,11 +40,15 @@ class _Lenient(Environment):
         return access
 
 
-class _StandIn:
+class _MockGuest:
+    """A guest that calls a mock, or fails the test because its function lacks a variable."""
+
     size = 0
 
     def __init__(self, function: Function, mocks: Mocks, lacks: list[str]) -> None:
-        self._function, self._mocks, self._lacks = function, mocks, lacks
+        self._function = function
+        self._mocks = mocks
+        self._lacks = lacks
         self.deadline = Deadline(function.time_limit_ms / 1000)
 
     async def start(self, params: bytes) -> Step:
@@ -52,17 +58,19 @@ class _StandIn:
         return self._mocks.fail(Rejected("lacks_variables", problem))
 
     async def reply(self, answer: bytes) -> Step:
-        raise AssertionError("A stand-in asks nothing.")
+        raise AssertionError("A mock makes no host calls.")
 
     def close(self) -> None:
         pass
 
 
-class _Shifted:
-    """A guest whose clock starts at the test's time. It runs, as the guest's timers are real."""
+class _ShiftedClockGuest:
+    """A guest whose clock starts at the test's time and then runs, as its timers are real."""
 
     def __init__(self, guest: Guest, journal: Journal) -> None:
-        self._guest, self._journal, self._began = guest, journal, monotonic()
+        self._guest = guest
+        self._journal = journal
+        self._began = monotonic()
 
     @property
     def deadline(self) -> Deadline:
@@ -77,15 +85,15 @@ class _Shifted:
         return self._guest.size
 
     async def start(self, params: bytes) -> Step:
-        return await self._tell_time(await self._guest.start(params))
+        return await self._answer_clock_reads(await self._guest.start(params))
 
     async def reply(self, answer: bytes) -> Step:
-        return await self._tell_time(await self._guest.reply(answer))
+        return await self._answer_clock_reads(await self._guest.reply(answer))
 
     def close(self) -> None:
         self._guest.close()
 
-    async def _tell_time(self, step: Step) -> Step:
+    async def _answer_clock_reads(self, step: Step) -> Step:
         # Past its time limit the request goes to the host, which ends the guest.
         while isinstance(step, HostCall) and step.op == "now" and self.deadline.left() > 0:
             elapsed = int((monotonic() - self._began) * 1000)

@@ -1,4 +1,4 @@
-"""What a test holds: an engine, and the runs on it."""
+"""The public classes of `stele.testing`: an engine, and the runs on it."""
 
 import asyncio
 import atexit
@@ -29,14 +29,16 @@ from stele_core.exact_json import encode
 T = TypeVar("T")
 Mock = TypeVar("Mock", bound=Callable[..., Any])
 
-_EPOCH, _MS = datetime(1970, 1, 1, tzinfo=UTC), timedelta(milliseconds=1)
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MS = timedelta(milliseconds=1)
 
 
 class Engine:
-    """Apps, deployed in order on a Redis of their own, with every handler approved.
+    """An engine for one test, with its own Redis and a clock that the test moves.
 
-    Each call that acts returns once nothing more can happen without time or an answer, and takes
-    at most `timeout` real seconds. `env` is all the variables and secrets that there are.
+    The apps are deployed in order, with every handler approved. Each call that acts returns once
+    nothing more can happen without time or an answer, and takes at most `timeout` real seconds.
+    `env` holds all the variables and secrets that the apps can see.
     """
 
     def __init__(
@@ -48,16 +50,17 @@ class Engine:
         schedules: bool = True,
         timeout: float | None = 60,
     ) -> None:
-        apps, start = [Path(it) for it in (path, *more)], _ms(now or datetime.now(UTC), "now")
+        apps = [Path(app) for app in (path, *more)]
+        start = _ms(now or datetime.now(UTC), "now")
         self._timeout = timeout
-        self._carried = timedelta()  # advanced, but less than the clock's one millisecond
+        self._remainder = timedelta()  # advanced, but less than the clock's one millisecond
         with contextlib.ExitStack() as stack:
-            with _explained():
+            with _as_client_errors():
                 url = stack.enter_context(throwaway_url())
             self._bridge = stack.enter_context(contextlib.closing(Bridge()))
-            self._mocks = mocks = Mocks(self._bridge)
-            self._runtime, self._playing = self._wait(
-                _open(apps, lambda: EngineRuntime(url, mocks, env or {}, start, schedules))
+            self._mocks = Mocks(self._bridge)
+            self._runtime, self._runtime_task = self._wait(
+                _open(apps, lambda: EngineRuntime(url, self._mocks, env or {}, start, schedules))
             )
             self._resources = stack.pop_all()
         atexit.register(self.close)
@@ -67,8 +70,8 @@ class Engine:
         return _EPOCH + self._runtime.journal.now() * _MS
 
     def mock(self, function: str, callable: Mock) -> Mock:
-        """Have `callable` get the function's arguments, and return its value or raise `Err`."""
-        with _explained():
+        """Replace a function. `callable` gets its arguments, and returns or raises `Err`."""
+        with _as_client_errors():
             name = names.find(self._runtime.registry.catalog, function).name
         if not isinstance(callable, Callable):  # type: ignore[arg-type]
             raise TypeError(f"The mock of {name} must be callable, as in lambda *_: {callable!r}.")
@@ -96,14 +99,14 @@ class Engine:
         """Move the clock on, stopping at each timer, retry and tick on the way."""
         __tracebackhide__ = True
         span = timedelta(days, seconds, 0, milliseconds, minutes, hours)
-        start = _since_epoch(to, "to") if to else self.now - _EPOCH + self._carried
-        until, carried = divmod(start + span, _MS)
+        start = _since_epoch(to, "to") if to else self.now - _EPOCH + self._remainder
+        until, remainder = divmod(start + span, _MS)
         if until < self._runtime.journal.now():
             raise ValueError(f"The clock is at {self.now}, and cannot go back. Give Engine a now=.")
         if until > LATEST:
             raise ValueError("The clock cannot go past the year 9999. Advance it by less.")
-        self._carried = carried
-        self._wait(self._reach(until))
+        self._remainder = remainder
+        self._wait(self._advance_to(until))
         self._mocks.raise_fault()
 
     def stub(self, target: str, value: Any = None, *, key: str | None = None) -> None:
@@ -114,12 +117,15 @@ class Engine:
         self._act(self._runtime.answer(target, value, None, key))
 
     def runs(self, function: str | None = None) -> list["Run"]:
-        """Top-level executions, oldest first, with those that schedules and workflows started."""
+        """Return the top-level executions, oldest first, whatever started them."""
 
         async def listed() -> list[Run]:
-            stage = self._runtime
-            wanted = (names.find(stage.registry.catalog, function).name,) if function else ()
-            return [Run(self, x.id) async for x in stage.journal.listing.each(Filter(wanted))]
+            runtime = self._runtime
+            wanted = (names.find(runtime.registry.catalog, function).name,) if function else ()
+            return [
+                Run(self, execution.id)
+                async for execution in runtime.journal.listing.each(Filter(wanted))
+            ]
 
         self.advance()
         return self._wait(listed())[::-1]
@@ -135,7 +141,7 @@ class Engine:
         self.close()
 
     def _wait(self, work: Coroutine[Any, Any, T]) -> T:
-        with _explained():
+        with _as_client_errors():
             return self._bridge.wait(work)
 
     def _act(self, action: Coroutine[Any, Any, T]) -> T:
@@ -143,12 +149,12 @@ class Engine:
         self.advance()
         return result
 
-    async def _reach(self, time: int) -> None:
+    async def _advance_to(self, time: int) -> None:
         try:
             async with asyncio.timeout(self._timeout):
                 await self._runtime.advance(time)
         except TimeoutError:
-            self._mocks.fail(await self._runtime.overrun(self._timeout or 0))
+            self._mocks.fail(await self._runtime.timeout_error(self._timeout or 0))
 
 
 class Run:
@@ -156,11 +162,13 @@ class Run:
 
     def __init__(self, engine: Engine, id: str) -> None:
         self.id = id
-        self._engine, self._runtime, self._wait = engine, engine._runtime, engine._wait
+        self._engine = engine
+        self._runtime = engine._runtime
+        self._wait = engine._wait
 
     @property
     def state(self) -> str:
-        """`scheduled`, `queued`, `waiting`, `cancelling` or `finished`."""
+        """One of `scheduled`, `queued`, `waiting`, `cancelling` and `finished`."""
         return self._execution().phase
 
     @property
@@ -173,15 +181,15 @@ class Run:
         return records.timeline(self.id, self._wait(self._runtime.read.history(self.id)))
 
     def outcome(self) -> dict[str, Any]:
-        """`{"ok": …}` or `{"err": …}`. Raises `Unfinished` if there is none yet."""
+        """Return `{"ok": …}` or `{"err": …}`. Raises `Unfinished` if there is none yet."""
         __tracebackhide__ = True
         if (outcome := self._wait(self._runtime.read.outcome(self.id))) is None:
-            account = self._wait(self._runtime.account(self.id))
-            raise Unfinished(f"{self._execution().name} has not finished. {account}")
+            waits = self._wait(self._runtime.describe_waits(self.id))
+            raise Unfinished(f"{self._execution().name} has not finished. {waits}")
         return msgspec.json.decode(outcome, type=dict[str, Any])
 
     def result(self) -> Any:
-        """Its value. Raises `Failed` for any other outcome."""
+        """Return the run's value. Raises `Failed` for any other outcome."""
         __tracebackhide__ = True
         if "ok" in (outcome := self.outcome()):
             return outcome["ok"]
@@ -192,7 +200,7 @@ class Run:
         raise failed
 
     def stub(self, target: str, value: Any = None, *, key: str | None = None) -> None:
-        """As `Engine.stub`, among this run and its children."""
+        """Like `Engine.stub`, but look only in this run and its children."""
         self._engine._act(self._runtime.answer(target, value, self.id, key))
 
     def cancel(self, *, force: bool = False) -> None:
@@ -208,26 +216,27 @@ class Run:
 async def _open(
     apps: list[Path], make: Callable[[], EngineRuntime]
 ) -> tuple[EngineRuntime, asyncio.Task[None]]:
-    """The stage, and the task that keeps it playing until its loop is closed."""
-    stage, ready = make(), asyncio.Event()
+    """Start a runtime. Return it, and the task that keeps it running until its loop closes."""
+    runtime = make()
+    ready = asyncio.Event()
 
-    async def play() -> None:
+    async def keep_running() -> None:
         try:
-            async with stage.playing(apps):
+            async with runtime.started(apps):
                 ready.set()
                 await asyncio.Future()
         finally:
             ready.set()
 
-    task = asyncio.create_task(play())
+    task = asyncio.create_task(keep_running())
     await ready.wait()
     if task.done():
         task.result()
-    return stage, task
+    return runtime, task
 
 
 @contextlib.contextmanager
-def _explained() -> Iterator[None]:
+def _as_client_errors() -> Iterator[None]:
     try:
         yield
     except SteleError as error:

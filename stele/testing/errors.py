@@ -1,4 +1,4 @@
-"""What a mock raises, and what a test is told."""
+"""The exceptions of `stele.testing`."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ class Err(Exception):
 
 
 class Unfinished(AssertionError):
-    """The test wanted an end that has not come. The message says what is being waited for."""
+    """A run has not finished when the test needs it to. The message says what it waits for."""
 
 
 class BadMock(AssertionError):

@@ -18,6 +18,8 @@ from stele_core.exact_json import Unencodable, encode
 
 
 class Mocks:
+    """A test's mocks by function name, and the errors that they caused."""
+
     def __init__(self, bridge: Bridge) -> None:
         self.by_name: dict[str, Callable[..., Any]] = {}
         self._bridge = bridge
@@ -29,14 +31,16 @@ class Mocks:
         return Faulted(f"The test failed here: {fault!r}")
 
     def raise_fault(self) -> None:
-        """The first, as later ones tend to follow from it."""
+        """Raise the first recorded fault, as later ones tend to follow from it."""
         __tracebackhide__ = True
-        faults, self.faults = self.faults, []
+        faults = self.faults
+        self.faults = []
         if faults:
             raise faults[0]
 
     async def call(self, function: Function, params: bytes) -> Returned | Threw | Faulted:
-        mock, arguments = self.by_name[function.name], msgspec.json.decode(params)
+        mock = self.by_name[function.name]
+        arguments = msgspec.json.decode(params)
 
         def attempt() -> Any:
             try:
@@ -64,7 +68,7 @@ class Mocks:
 
 
 def ending_of(function: Function, value: Any, source: str) -> Returned | Threw:
-    """How the function would end to give this value or `Err`."""
+    """Convert a value or an `Err` to a guest's ending. Raises `BadMock` if its type is wrong."""
     ending: Returned | Threw
     subject = f"{source} {function.name}"
     try:

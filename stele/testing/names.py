@@ -1,4 +1,4 @@
-"""Short names for functions, which a test can afford as it knows all that is deployed."""
+"""Resolves the short function names that tests may use."""
 
 from broker.catalog.catalog import Catalog
 from broker.catalog.definitions import TOPIC, Function
@@ -8,6 +8,7 @@ from stele_core.text import quote, suggest
 
 
 def spellings(name: str) -> set[str]:
+    """Return every name by which a test may refer to a function."""
     if parts := parse_name(name):
         own = parts.function
         return {name, f"{parts.interface}.{own}", own, snake(own), camel(own)}
@@ -20,7 +21,9 @@ def shorten(name: str) -> str:
 
 def find(catalog: Catalog, name: str) -> Function:
     names = sorted(catalog.functions)
-    matches = [name] if name in names else [it for it in names if shorten(name) in spellings(it)]
+    matches = (
+        [name] if name in names else [full for full in names if shorten(name) in spellings(full)]
+    )
     if len(matches) == 1:
         return catalog.functions[matches[0]]
     if matches:

@@ -23,7 +23,8 @@ def stele_engine(request: pytest.FixtureRequest) -> Iterator["Engine"]:
     """A fresh `stele.testing.Engine`, for the app in or above the test's folder."""
     from stele.testing import Engine
 
-    folder, marks = request.path.parent, list(request.node.iter_markers("stele"))
+    folder = request.path.parent
+    marks = list(request.node.iter_markers("stele"))
     named = next((mark.args for mark in marks if mark.args), ())
     options = {key: value for mark in reversed(marks) for key, value in mark.kwargs.items()}
     with Engine(*[folder / path for path in named] or [_app_around(folder)], **options) as engine:

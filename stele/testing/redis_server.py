@@ -10,8 +10,9 @@ from urllib.parse import quote
 from journal.redis.embedded import server_program
 from stele_core.errors import SteleError
 
-# Its input ends when its owner does, however that comes about. So does its output with Redis.
-_MINDER = """
+# Runs Redis until standard input closes, which happens however this process ends. Only Redis keeps
+# standard output open, so that closes if Redis fails to start.
+_SUPERVISOR = """
 "$1" --port 0 --unixsocket "$2/socket" --save "" --dir "$2" &
 exec >&- 2>&-
 read -r _
@@ -23,10 +24,11 @@ rm -r "$2"
 
 @contextlib.contextmanager
 def throwaway_url() -> Iterator[str]:
-    """A Redis that stores nothing, opens no port, and never outlives this process."""
-    program, folder = server_program(), tempfile.mkdtemp(prefix="stele-")
-    minder = subprocess.Popen(
-        ["/bin/sh", "-c", _MINDER, "sh", program, folder],
+    """Start a Redis that saves nothing, opens no port and ends with this process."""
+    program = server_program()
+    folder = tempfile.mkdtemp(prefix="stele-")
+    supervisor = subprocess.Popen(
+        ["/bin/sh", "-c", _SUPERVISOR, "sh", program, folder],
         env={"LC_ALL": "C", "PATH": os.defpath},
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
@@ -34,13 +36,13 @@ def throwaway_url() -> Iterator[str]:
         start_new_session=True,
     )
     try:
-        said = b""
-        for said in minder.stdout or ():
-            if b"ready to accept connections" in said.lower():
+        line = b""
+        for line in supervisor.stdout or ():
+            if b"ready to accept connections" in line.lower():
                 break
         else:
-            cause = said.decode(errors="replace").strip()
+            cause = line.decode(errors="replace").strip()
             raise SteleError("private_redis", f"A Redis did not start in {folder}: {cause}")
         yield f"unix://{quote(folder)}/socket"
     finally:
-        minder.communicate(b"\n")  # a forked child may be holding the pipe open
+        supervisor.communicate(b"\n")  # a forked child may be holding the pipe open

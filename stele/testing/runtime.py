@@ -46,6 +46,8 @@ MAX_LISTED = 10
 
 
 class EngineRuntime:
+    """Runs a test's worker, and fires timers and schedules as the test moves the clock."""
+
     def __init__(
         self, url: str, mocks: Mocks, env: Mapping[str, str], start: int, schedules: bool
     ) -> None:
@@ -53,8 +55,10 @@ class EngineRuntime:
         journal = Journal([self._shard])
         self.journal = journal
         self._context = MockingContext(journal, env, mocks)
-        self.read, self.registry = journal.read, self._context.registry
-        self._mocks, self._schedules = mocks, schedules
+        self.read = journal.read
+        self.registry = self._context.registry
+        self._mocks = mocks
+        self._schedules = schedules
         self._worker = Worker(self._context, CONCURRENCY)
         self._execution_service = ExecutionService(journal, self.registry)
         self._tasks = ExternalTasks(journal, self.registry)
@@ -63,8 +67,10 @@ class EngineRuntime:
         self._scheduler = Scheduler(journal, self.registry)
 
     @contextlib.asynccontextmanager
-    async def playing(self, apps: Sequence[Path]) -> AsyncIterator[None]:
-        journal, context = self.journal, self._context
+    async def started(self, apps: Sequence[Path]) -> AsyncIterator[None]:
+        """Deploy the apps, and run the journal and the worker during a block."""
+        journal = self.journal
+        context = self._context
         try:
             async with running(self._shard.run()):
                 for app in apps:
@@ -84,50 +90,69 @@ class EngineRuntime:
     async def submit(self, name: str, arguments: bytes, id: str | None, at: int | None) -> str:
         function = names.find(self.registry.catalog, name)
         params = from_arguments(function, arguments)
-        request = Invocation(function=function.name, id=id, params=params and bytes(params), at=at)
-        return await self._execution_service.submit(request, Requester())
+        invocation = Invocation(
+            function=function.name, id=id, params=params and bytes(params), at=at
+        )
+        return await self._execution_service.submit(invocation, Requester())
 
     async def cancel(self, id: str, force: bool) -> None:
         await self._execution_service.cancel(id, Requester(), force)
 
     async def answer(self, target: str, value: Any, root: str | None, key: str | None) -> None:
-        x = self._keyed.get((root, target, key)) or await self._asker(target, root)
-        ending = ending_of(self.registry.catalog.find(x.name), value, "The answer to")
+        execution = self._keyed.get((root, target, key)) or await self._find_answerable(
+            target, root
+        )
+        ending = ending_of(self.registry.catalog.find(execution.name), value, "The answer to")
         if key is None:
-            await self._give(x, ending)
+            await self._deliver_answer(execution, ending)
             return
-        workflow, member = ids.parent_of(x.id) or (x.id, "")
+        workflow, member = ids.parent_of(execution.id) or (execution.id, "")
         join_set = ids.set_of(member)
-        if x.kind != "stub" or not ids.is_named(join_set):
+        if execution.kind != "stub" or not ids.is_named(join_set):
             message = (
-                f"A key is for a stub in a named join set, and {x.id} is not one. Leave it out."
+                f"A key is for a stub in a named join set, and {execution.id} is not one. "
+                "Leave it out."
             )
             raise Rejection("invalid_request", message)
         await self._execution_service.stub(
             workflow, _as_outcome(ending), join_set, Requester(), key
         )
-        self._keyed[root, target, key] = x
+        self._keyed[root, target, key] = execution
 
-    async def _asker(self, target: str, root: str | None) -> Execution:
+    async def _find_answerable(self, target: str, root: str | None) -> Execution:
         """Return the first open stub or external task that `target` names."""
         waits = await self._waits(root)
-        askers = [x for x in waits if isinstance(x, Execution) and _is_answerable(x)]
-        if not (x := next((x for x in askers if names.shorten(target) in _aliases(x)), None)):
+        answerable = [
+            execution
+            for execution in waits
+            if isinstance(execution, Execution) and _is_answerable(execution)
+        ]
+        if not (
+            execution := next(
+                (
+                    execution
+                    for execution in answerable
+                    if names.shorten(target) in _aliases(execution)
+                ),
+                None,
+            )
+        ):
             raise Rejection(
                 "unknown_execution",
                 f"Nothing waits for an answer as {quote(target, 200)}. Give the function, join set "
-                f"or id of an open stub or external task. {await self.account(root)}",
+                f"or id of an open stub or external task. {await self.describe_waits(root)}",
             )
-        return x
+        return execution
 
     async def advance(self, until: int) -> None:
-        """Do all that can be done by then, in order of time. A fault of the test stops it."""
+        """Move the clock to `until`, doing all work in order of time. Stop if a mock fails."""
         journal = self.journal
         while True:
             await self._settle()
             if self._mocks.faults:
                 return
-            timer, tick = await self.read.next_timer(), await self._next_tick()
+            timer = await self.read.next_timer()
+            tick = await self._next_tick()
             dues = [due for due in (timer, tick) if due is not None and due <= until]
             if not dues and journal.now() >= until:
                 return
@@ -137,22 +162,25 @@ class EngineRuntime:
             elif dues:
                 await self._scheduler.fire(journal.now(), again=True)
 
-    async def account(self, root: str | None = None) -> str:
-        """In words, what one tree or every tree waits for."""
-        waits, now = await self._waits(root), self.journal.now()
+    async def describe_waits(self, root: str | None = None) -> str:
+        """Describe what one tree, or every tree, waits for."""
+        waits = await self._waits(root)
+        now = self.journal.now()
         lines = [await describe(self.read, wait, now) for wait in waits[:MAX_LISTED]]
         lines += [f"{len(waits) - MAX_LISTED:,} more"] * (len(waits) > MAX_LISTED)
         return "\n- ".join(["It is waiting for:", *lines]) if lines else "Nothing is waiting."
 
-    async def overrun(self, seconds: float) -> Unfinished:
+    async def timeout_error(self, seconds: float) -> Unfinished:
+        """Return the error for a call that used up its real time."""
         ticking = self._schedules and self.registry.catalog.schedules
         return Unfinished(
             f"The engine was still busy after {seconds:g} s of real time, with its clock at "
             f"{moment(self.journal.now())}. Give the Engine a longer timeout"
-            f"{', or schedules=False' if ticking else ''}. {await self.account()}"
+            f"{', or schedules=False' if ticking else ''}. {await self.describe_waits()}"
         )
 
     async def _settle(self) -> None:
+        """Wait until nothing more can happen without time or an answer from the test."""
         while True:
             while not await self._is_quiet():
                 if not all(run.is_waiting for run in self._worker.runs.values()):
@@ -161,16 +189,18 @@ class EngineRuntime:
                 return
 
     async def _is_quiet(self) -> bool:
-        """Whether every step is stored, and none can follow."""
-        committed, steps = self._shard.send(Heartbeat()), self._shard.steps
+        """Whether every transition is committed, and no run can send another."""
+        committed = self._shard.send(Heartbeat())
+        count_before = self._shard.transition_count
         await committed
         for run in list(self._worker.runs.values()):
-            if not await self._is_stuck(run):
+            if not await self._is_blocked(run):
                 return False
-        return self._shard.steps == steps
+        return self._shard.transition_count == count_before
 
-    async def _is_stuck(self, run: Run) -> bool:
-        id, known = run.lease.id, run.known or 0
+    async def _is_blocked(self, run: Run) -> bool:
+        id = run.lease.id
+        known = run.known or 0
         if not run.is_waiting and not (
             run.lease.kind == "handler" and Steps(await self.read.history(id)).unfinished
         ):
@@ -178,50 +208,60 @@ class EngineRuntime:
         return not await self.read.responses(id, known, 1)
 
     async def _answer_a_mocked_call(self) -> bool:
-        """One at a time, as an answer may end the others' wait."""
+        """Answer one mocked stub or task, if any is open. That may end the others' wait."""
         functions = self.registry.catalog.functions
-        mocked = {it for it in self._mocks.by_name if functions[it].kind in ("stub", "external")}
-        for x in await self._waits(None) if mocked else ():
-            if isinstance(x, Execution) and x.name in mocked and _is_answerable(x):
-                params = bytes((await self.read.history(x.id)).created.params)
+        mocked = {
+            name for name in self._mocks.by_name if functions[name].kind in ("stub", "external")
+        }
+        for execution in await self._waits(None) if mocked else ():
+            if (
+                isinstance(execution, Execution)
+                and execution.name in mocked
+                and _is_answerable(execution)
+            ):
+                params = bytes((await self.read.history(execution.id)).created.params)
                 if not isinstance(
-                    end := await self._mocks.call(functions[x.name], params), Faulted
+                    end := await self._mocks.call(functions[execution.name], params), Faulted
                 ):
-                    await self._give(x, end)
+                    await self._deliver_answer(execution, end)
                 return True
         return False
 
-    async def _give(self, x: Execution, ending: Returned | Threw) -> None:
-        side, value = "ok" if isinstance(ending, Returned) else "err", msgspec.Raw(ending.value)
-        if x.kind == "stub":
-            await self._execution_service.stub(x.id, _as_outcome(ending), None, Requester())
+    async def _deliver_answer(self, execution: Execution, ending: Returned | Threw) -> None:
+        """Answer a stub, or complete or fail an external task."""
+        side = "ok" if isinstance(ending, Returned) else "err"
+        value = msgspec.Raw(ending.value)
+        if execution.kind == "stub":
+            await self._execution_service.stub(execution.id, _as_outcome(ending), None, Requester())
             return
-        topics: dict[str, list[str]] = {x.name.removeprefix(TOPIC): []}
+        topics: dict[str, list[str]] = {execution.name.removeprefix(TOPIC): []}
         locked = []
         while tasks := await self._tasks.fetch("test", topics, MAX_AT_ONCE, MAX_DURATION):
             locked += tasks  # a poller cannot ask for one by its id
         for task in locked:
-            if task.id != x.id:
+            if task.id != execution.id:
                 self._tasks.release(task)
             elif side == "err":
                 await self._tasks.fail(task, "", error=value)
             else:
-                variables = value if x.name.startswith(TOPIC) else {"result": value}
+                variables = value if execution.name.startswith(TOPIC) else {"result": value}
                 await self._tasks.complete(task, msgspec.json.encode(variables))
 
     async def _waits(self, root: str | None) -> list[Wait]:
         if root is None:
-            roots = [x async for x in self.journal.listing.each(Filter(outcomes=(OPEN,)))][::-1]
+            roots = [
+                execution async for execution in self.journal.listing.each(Filter(outcomes=(OPEN,)))
+            ][::-1]
         else:
             roots = await self.read.executions([root])
-        return [wait for x in roots async for wait in waits_of(self.read, x)]
+        return [wait for execution in roots async for wait in waits_of(self.read, execution)]
 
     async def _next_tick(self) -> int | None:
         schedules = self.registry.catalog.schedules
         if not (self._schedules and schedules):
             return None
         progress = (await self.read.progress()).items()
-        dues = [it.next for name, it in progress if it.next and schedules[name].is_active]
+        dues = [entry.next for name, entry in progress if entry.next and schedules[name].is_active]
         return min(dues, default=None)
 
 
@@ -230,13 +270,13 @@ def _as_outcome(ending: Returned | Threw) -> bytes:
     return msgspec.json.encode({side: msgspec.Raw(ending.value)})
 
 
-def _is_answerable(x: Execution) -> bool:
-    return (x.kind, x.state) in (("stub", "blocked"), ("external", "queued"))
+def _is_answerable(execution: Execution) -> bool:
+    return (execution.kind, execution.state) in (("stub", "blocked"), ("external", "queued"))
 
 
-def _aliases(x: Execution) -> set[str]:
-    aliases = {x.id, *names.spellings(x.name)}
-    if parent := ids.parent_of(x.id):
+def _aliases(execution: Execution) -> set[str]:
+    aliases = {execution.id, *names.spellings(execution.name)}
+    if parent := ids.parent_of(execution.id):
         join_set = ids.set_of(parent[1])
         if ids.is_numbered(join_set):
             aliases.add(str(ids.set_number(join_set)))

@@ -12,12 +12,12 @@ from stele_core.text import moment
 Wait = Execution | ev.Delayed
 
 
-async def waits_of(read: Queries, x: Execution) -> AsyncIterator[Wait]:
-    """The unfinished leaves of its tree."""
-    if x.state == "finished":
+async def waits_of(read: Queries, execution: Execution) -> AsyncIterator[Wait]:
+    """Yield the unfinished leaves of an execution's tree."""
+    if execution.state == "finished":
         return
-    if not (opened := await steps.unfinished(read, x.id)):
-        yield x
+    if not (opened := await steps.unfinished(read, execution.id)):
+        yield execution
     for step in opened:
         if isinstance(step, ev.Delayed):
             yield step

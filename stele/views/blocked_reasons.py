@@ -1,4 +1,4 @@
-"""Why work that is in line does not start: flow control, or no worker that can run it."""
+"""Why queued work does not start: flow control, or no worker that can run it."""
 
 from collections.abc import Collection
 
@@ -8,7 +8,7 @@ from journal.read.queries import Backlog, Execution, Queries, WorkerReport
 from stele.views import steps
 from stele_core.globs import matches
 
-MAX_LOOKED_AT = 100  # workflows of one tree
+MAX_INSPECTED = 100  # workflows of one tree
 _WAITING_FOR_STEPS = "waiting", "cancelling"
 
 
@@ -22,8 +22,8 @@ def limits_in_words(function: Function) -> str:
     return f"{words} on each shard" if parts and function.limit_per_shard else words
 
 
-def restraint(name: str, catalog: Catalog) -> str | None:
-    """What keeps a function's work from starting even when a worker has room."""
+def flow_control_reason(name: str, catalog: Catalog) -> str | None:
+    """Describe the pause or limit that holds back a function even when a worker has room."""
     if name in catalog.paused:
         return "paused until `stele functions resume`"
     deployed = catalog.functions.get(name)
@@ -32,42 +32,45 @@ def restraint(name: str, catalog: Catalog) -> str | None:
     return None
 
 
-def is_starting(x: Execution) -> bool:
-    """Flow control is only over starts, so a workflow that has begun is free of it."""
-    return x.phase == "queued" and not x.has_begun
+def is_starting(execution: Execution) -> bool:
+    """Whether an execution is queued for its first start. Flow control limits only starts."""
+    return execution.phase == "queued" and not execution.has_begun
 
 
-def held(x: Execution, catalog: Catalog) -> str | None:
-    return restraint(x.name, catalog) if is_starting(x) else None
+def held(execution: Execution, catalog: Catalog) -> str | None:
+    """Describe the pause or limit that holds back an execution, if any does."""
+    return flow_control_reason(execution.name, catalog) if is_starting(execution) else None
 
 
-async def held_in_tree(read: Queries, x: Execution, catalog: Catalog) -> dict[str, str]:
+async def held_in_tree(read: Queries, execution: Execution, catalog: Catalog) -> dict[str, str]:
     """Return, by function, what holds back an execution or the steps under it."""
-    if x.state == "finished":
+    if execution.state == "finished":
         return {}
-    if not any(restraint(name, catalog) for name in {*catalog.functions, *catalog.paused}):
+    if not any(
+        flow_control_reason(name, catalog) for name in {*catalog.functions, *catalog.paused}
+    ):
         return {}
     found: dict[str, str] = {}
-    waiting = [x]
-    for _ in range(MAX_LOOKED_AT):
+    waiting = [execution]
+    for _ in range(MAX_INSPECTED):
         if not waiting:
             break
-        x = waiting.pop()
-        if why := held(x, catalog):
-            found[x.name] = why
-        elif x.phase in _WAITING_FOR_STEPS and x.kind == "workflow":
-            opened = await steps.unfinished(read, x.id)
-            children = [it for it in opened if isinstance(it, Execution)]
-            found |= {it.name: why for it in children if (why := held(it, catalog))}
-            workflows = (it for it in children if it.kind == "workflow")
-            waiting += [it for it in workflows if it.phase in _WAITING_FOR_STEPS]
+        execution = waiting.pop()
+        if why := held(execution, catalog):
+            found[execution.name] = why
+        elif execution.phase in _WAITING_FOR_STEPS and execution.kind == "workflow":
+            opened = await steps.unfinished(read, execution.id)
+            children = [step for step in opened if isinstance(step, Execution)]
+            found |= {child.name: why for child in children if (why := held(child, catalog))}
+            workflows = (child for child in children if child.kind == "workflow")
+            waiting += [child for child in workflows if child.phase in _WAITING_FOR_STEPS]
     return found
 
 
 def unrunnable(
     functions: Collection[Function], backlogs: list[Backlog], workers: list[WorkerReport]
 ) -> dict[str, str]:
-    """The functions that no worker can run, and why."""
+    """Return the functions that no worker can run, each with the reason."""
     elsewhere = {f.name for f in functions if f.kind in ("stub", "external", "webhook")}
     names = ({f.name for f in functions} | {b.function for b in backlogs}) - elsewhere
     return {name: why for name in sorted(names) if (why := why_nobody_runs(name, workers))}

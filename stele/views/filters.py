@@ -1,4 +1,4 @@
-"""A selection of executions, as people write one at any front door."""
+"""Parses the filters that select executions, for the CLI, the API and the web UI."""
 
 import re
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ _DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
 def parse(
     now: int, functions: Sequence[str], outcome: str | None, since: str | None, until: str | None
 ) -> Filter:
-    """`now` is Redis's time. An empty text counts as left out."""
+    """Build a `Filter`. `now` is Redis's time, and an empty text counts as left out."""
     kind = (outcome or "").replace("-", "_")
     if kind and kind not in OUTCOMES:
         hint = suggest(kind, OUTCOMES) or f" The outcomes are {', '.join(OUTCOMES)}."
@@ -34,7 +34,7 @@ def parse(
 
 
 def glob(text: str) -> str:
-    """`.../interface.function` works here as it does in a call."""
+    """Check a function glob, and expand a leading `.../` as an invocation does."""
     if len(text := text.strip()) > MAX_GLOB_LENGTH:
         message = f"A function's glob may have {MAX_GLOB_LENGTH} characters. Shorten it with *."
         raise Rejection("invalid_request", message)
@@ -42,7 +42,7 @@ def glob(text: str) -> str:
 
 
 def _moment(text: str, now: int) -> int:
-    """Nothing was created before 1970, so an earlier time selects the same as 0 does."""
+    """Parse a filter's time. Times before 1970 become 0, which selects the same executions."""
     if (ago := parse_duration(text)) is not None:
         return max(0, now - ago)
     try:

@@ -37,25 +37,30 @@ def function(function: Function, paused: bool = False) -> View:
     }
 
 
-def execution(x: Execution) -> View:
-    view: View = {"id": x.id, "function": x.name, "kind": x.kind, "state": x.phase}
-    if x.state in ("blocked", "running") and x.waits_on not in (None, ids.EFFECTS_SET):
-        view["waits_on"] = x.waits_on
-    if x.state == "scheduled" and x.due is not None:
-        view["due"] = moment(x.due)
-    if x.kind in ("activity", "external"):
-        view["attempts"] = x.attempt
-    view |= {"version": x.version, "created": moment(x.created)}
-    if x.ended is not None:
-        view |= {"ended": moment(x.ended), "outcome_kind": x.outcome}
-    notes = [x.note] if x.note else []
+def execution(record: Execution) -> View:
+    view: View = {
+        "id": record.id,
+        "function": record.name,
+        "kind": record.kind,
+        "state": record.phase,
+    }
+    if record.state in ("blocked", "running") and record.waits_on not in (None, ids.EFFECTS_SET):
+        view["waits_on"] = record.waits_on
+    if record.state == "scheduled" and record.due is not None:
+        view["due"] = moment(record.due)
+    if record.kind in ("activity", "external"):
+        view["attempts"] = record.attempt
+    view |= {"version": record.version, "created": moment(record.created)}
+    if record.ended is not None:
+        view |= {"ended": moment(record.ended), "outcome_kind": record.outcome}
+    notes = [record.note] if record.note else []
     if view.get("waits_on") == ROOM:
         notes.append(_NO_ROOM)
     return view | ({"note": " ".join(notes)} if notes else {})
 
 
 def timeline(id: str, history: History) -> list[View]:
-    """The events, with each response in its place among them."""
+    """Return an execution's events, with each response in its place among them."""
     responses = deque(r for r in history.responses if ids.set_of(r.member) != ids.EFFECTS_SET)
     owed = Counter[str]()  # a member that a retry reopens responds once more
     views = []

@@ -14,7 +14,7 @@ _ID = re.compile(r"([1-9][0-9]{0,15}-[0-9]{1,15})(?:@([0-9]{1,5}))?")
 
 
 def view(rejected: RejectedEntry) -> View:
-    """Its fields are pairs, as one may have been sent twice."""
+    """Return a rejected entry as JSON. Its fields are pairs, as a name may be repeated."""
     fields = [[_text(name), _text(value)] for name, value in rejected.fields]
     return {
         "id": f"{rejected.entry}@{rejected.shard}" if rejected.shard else rejected.entry,

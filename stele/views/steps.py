@@ -12,10 +12,10 @@ from stele_core import ids
 
 
 class Steps:
-    """Each list is oldest first."""
+    """An execution's children and delays, read from its history. Each list is oldest first."""
 
     def __init__(self, history: History) -> None:
-        starts = {it.member: it for it in history.events if isinstance(it, Start)}
+        starts = {event.member: event for event in history.events if isinstance(event, Start)}
         self.reopened = Counter[str]()  # how often, by member
         for event in history.events:
             if type(event) is Reopened:
@@ -35,9 +35,13 @@ class Steps:
 
     @property
     def failed(self) -> list[Start]:
-        """A delay that was cancelled has not failed: that is how a timeout usually ends."""
+        """The children that failed. A cancelled delay is left out, as timeouts usually end so."""
         ended = ((step, self.responses.get(step.member)) for step in self.all)
-        return [step for step, it in ended if it and type(step) is Submitted and not is_ok(it)]
+        return [
+            step
+            for step, response in ended
+            if response and type(step) is Submitted and not is_ok(response)
+        ]
 
 
 async def history(read: Queries, id: str) -> History:
@@ -60,20 +64,21 @@ async def outcome(read: Queries, id: str) -> bytes | Execution:
 
 
 async def unfinished(read: Queries, id: str) -> list[Execution | Delayed]:
-    """The children and delays that an execution has open, oldest first."""
+    """Return the children and delays that an execution has open, oldest first."""
     steps = Steps(await read.history(id)).unfinished
-    wanted = [ids.member_id(id, it.member) for it in steps if isinstance(it, Submitted)]
-    kept = {x.id: x for x in await read.executions(wanted)}
+    wanted = [ids.member_id(id, step.member) for step in steps if isinstance(step, Submitted)]
+    kept = {execution.id: execution for execution in await read.executions(wanted)}
     found = (
-        it if isinstance(it, Delayed) else kept.get(ids.member_id(id, it.member)) for it in steps
+        step if isinstance(step, Delayed) else kept.get(ids.member_id(id, step.member))
+        for step in steps
     )
-    return [it for it in found if it]
+    return [step for step in found if step]
 
 
 async def children(read: Queries, id: str) -> list[str]:
-    """The ids of all that it has started, oldest first."""
+    """Return the ids of all the children that an execution has started, oldest first."""
     events = (await read.history(id)).events
-    return [ids.member_id(id, it.member) for it in events if isinstance(it, Submitted)]
+    return [ids.member_id(id, event.member) for event in events if isinstance(event, Submitted)]
 
 
 def is_ok(response: Response) -> bool:

@@ -1,4 +1,4 @@
-"""The API port: lets a request in, finds its handler, and words its refusals."""
+"""The REST API's entry point."""
 
 from urllib.parse import unquote
 
@@ -7,7 +7,14 @@ from aiohttp import web
 from broker.catalog.registry import Registry
 from journal.redis.server import with_timeout
 from stele.server.api import external_tasks
-from stele.server.api.request import ApiRequest, Routes, Wait, inputs_of, reply, wants_text
+from stele.server.api.request import (
+    ApiRequest,
+    DeferredResponse,
+    Routes,
+    inputs_of,
+    reply,
+    wants_text,
+)
 from stele.server.http.access import ApiAccess, without_token
 from stele.server.http.bodies import Bodies
 from stele.server.http.errors import HttpError
@@ -18,8 +25,11 @@ ENVELOPE = 64 << 10
 
 
 class Api:
+    """Authorises a request, routes it to its handler, and formats errors."""
+
     def __init__(self, access: ApiAccess, registry: Registry, routes: Routes) -> None:
-        self._access, self.bodies = access, Bodies(registry, ENVELOPE)
+        self._access = access
+        self.bodies = Bodies(registry, ENVELOPE)
         self._router = Router.of(routes)
 
     async def answer(self, request: web.BaseRequest) -> web.StreamResponse:
@@ -34,16 +44,16 @@ class Api:
             return web.Response(text=refused.message, status=refused.status)
         return reply({"rejected": error, "err": refused.message}, refused.status)
 
-    async def _begin(self, request: web.BaseRequest) -> web.StreamResponse | Wait:
-        self._access.admit(request.rel_url.raw_path, request.headers)
-        path = without_token(request.rel_url.raw_path).encode(errors="replace").decode()
-        if (found := self._router.find(request.method, path)) is None:
+    async def _begin(self, http: web.BaseRequest) -> web.StreamResponse | DeferredResponse:
+        self._access.admit(http.rel_url.raw_path, http.headers)
+        path = without_token(http.rel_url.raw_path).encode(errors="replace").decode()
+        if (found := self._router.find(http.method, path)) is None:
             raise self._no_route(path)
         handler, named = found
-        async with self.bodies.hold(request) as body, with_timeout():
-            call = ApiRequest(request, {k: unquote(v) for k, v in named.items()}, body)
-            call.check(inputs_of(handler))
-            return await handler(call)
+        async with self.bodies.hold(http) as body, with_timeout():
+            request = ApiRequest(http, {k: unquote(v) for k, v in named.items()}, body)
+            request.check_inputs(inputs_of(handler))
+            return await handler(request)
 
     def _no_route(self, path: str) -> HttpError:
         if methods := ", ".join(self._router.methods(path)):

@@ -10,6 +10,8 @@ from stele.views import records
 
 
 class CatalogRoutes:
+    """Lists the deployed functions, and serves the OpenAPI file."""
+
     def __init__(self, registry: Registry) -> None:
         self._registry = registry
         self._description = (files("stele.server.api") / "openapi.yaml").read_bytes()
@@ -18,11 +20,11 @@ class CatalogRoutes:
         return {"GET /v1/functions": self._functions, "GET /v1/openapi.yaml": self._describe}
 
     @takes(*PAGING)
-    async def _functions(self, call: ApiRequest) -> web.Response:
+    async def _functions(self, request: ApiRequest) -> web.Response:
         catalog = await self._registry.refresh()
         functions = catalog.functions.values()
-        return call.page_by_name(
-            records.function(it, it.name in catalog.paused) for it in functions
+        return request.page_by_name(
+            records.function(function, function.name in catalog.paused) for function in functions
         )
 
     async def _describe(self, _: ApiRequest) -> web.Response:

@@ -17,7 +17,7 @@ from broker.executions.times import compact_date, parse_time
 from broker.types import offloading
 from journal.journal import Journal
 from journal.model.transitions import Requester
-from stele.server.api.request import JSON, ApiRequest, Routes, Wait, reply, takes
+from stele.server.api.request import JSON, ApiRequest, DeferredResponse, Routes, reply, takes
 from stele.server.http.errors import HttpError
 from stele.server.outcome_waiter import OutcomeWaiter
 from stele.views import steps
@@ -47,15 +47,19 @@ class _When(Struct, forbid_unknown_fields=True, rename={"after": "in"}):
 
 
 class ExecutionRoutes:
+    """Submits, follows, answers, cancels, retries and pauses executions."""
+
     def __init__(
         self,
         journal: Journal,
         registry: Registry,
         execution_service: ExecutionService,
-        endings: OutcomeWaiter,
+        outcome_waiter: OutcomeWaiter,
     ) -> None:
-        self._journal, self._registry = journal, registry
-        self._execution_service, self._outcome_waiter = execution_service, endings
+        self._journal = journal
+        self._registry = registry
+        self._execution_service = execution_service
+        self._outcome_waiter = outcome_waiter
         self._retry_service = RetryService(journal, registry)
 
     def routes(self) -> Routes:
@@ -72,112 +76,120 @@ class ExecutionRoutes:
             "PUT /v1/delays/:id/cancel": self._cancel_delay,
         }
 
-    async def _new_id(self, call: ApiRequest) -> web.Response:
-        if JSON in call.request.headers.get("Accept", ""):
-            return call.say(ids.generate())
+    async def _new_id(self, request: ApiRequest) -> web.Response:
+        if JSON in request.http.headers.get("Accept", ""):
+            return request.reply_ok(ids.generate())
         return web.Response(text=ids.generate())
 
     @takes("follow", body=True)
-    async def _submit(self, call: ApiRequest) -> web.Response | Wait:
-        asked, following = call.read(_Submit), call.flag("follow")
-        request = Invocation(function=asked.ffqn, id=call.named.get("id"))
-        request.params = bytes(asked.params) or None
-        if asked.at is not None:
-            request.at = parse_time(str(asked.at), self._journal.now())
-        if delayed := _DELAYED.fullmatch(asked.ffqn):
-            if asked.at is not None:
+    async def _submit(self, request: ApiRequest) -> web.Response | DeferredResponse:
+        body = request.json(_Submit)
+        following = request.query_flag("follow")
+        invocation = Invocation(function=body.ffqn, id=request.path_params.get("id"))
+        invocation.params = bytes(body.params) or None
+        if body.at is not None:
+            invocation.at = parse_time(str(body.at), self._journal.now())
+        if delayed := _DELAYED.fullmatch(body.ffqn):
+            if body.at is not None:
                 message = "A -schedule function takes its time as its first param. Leave out `at`."
                 raise Rejection("invalid_request", message)
-            request.function = delayed[1] + delayed[2]
-            request.at, request.params = await offloading.check(
-                len(asked.params), _take_time, asked.params, self._journal.now()
+            invocation.function = delayed[1] + delayed[2]
+            invocation.at, invocation.params = await offloading.check(
+                len(body.params), _take_time, body.params, self._journal.now()
             )
-        id, is_new = await self._start(request, asked.paused)
+        id, is_new = await self._start(invocation, body.paused)
         status = 201 if is_new else 200
-        return self._follow(call, id, status) if following else call.say(id, status)
+        return self._follow(request, id, status) if following else request.reply_ok(id, status)
 
-    async def _start(self, request: Invocation, paused: bool) -> tuple[str, bool]:
+    async def _start(self, invocation: Invocation, paused: bool) -> tuple[str, bool]:
         while True:
             revision = self._registry.catalog.revision
             try:
-                return await self._execution_service.start(request, Requester(), paused)
+                return await self._execution_service.start(invocation, Requester(), paused)
             except Rejection as rejection:
                 # It may have been judged by a catalog that a deploy has just replaced.
                 if (catalog := await self._registry.refresh()).revision != revision:
                     continue
-                if rejection.code == "invalid_request" and _is_stub(catalog, request.function):
-                    raise HttpError.because(rejection, 404) from None
+                if rejection.code == "invalid_request" and _is_stub(catalog, invocation.function):
+                    raise HttpError.from_error(rejection, 404) from None
                 raise
 
     @takes("follow")
-    async def _outcome(self, call: ApiRequest) -> web.Response | Wait:
-        id, following, read = call.named["id"], call.flag("follow"), self._journal.read
+    async def _outcome(self, request: ApiRequest) -> web.Response | DeferredResponse:
+        id = request.path_params["id"]
+        following = request.query_flag("follow")
+        read = self._journal.read
         found = await steps.outcome(read, id)
         if isinstance(found, bytes):
             return reply(Raw(found))
         if following:
-            return self._follow(call, id, 200)
+            return self._follow(request, id, 200)
         message = (
             f"{quote(id, 400)} has not finished: it is {found.phase}. Add ?follow=true to wait."
         )
         raise HttpError(425, "unfinished", message)
 
-    def _follow(self, call: ApiRequest, id: str, status: int) -> Wait:
-        call = call._replace(body=b"")
+    def _follow(self, request: ApiRequest, id: str, status: int) -> DeferredResponse:
+        request = request._replace(body=b"")
 
         async def wait() -> web.StreamResponse:
-            response = await call.begin(status)
+            response = await request.start_response(status)
             await response.write(await self._outcome_waiter.outcome(id))
             return response
 
         return wait
 
     @takes("join_set", "key", body=True)
-    async def _stub(self, call: ApiRequest) -> web.Response:
-        answer, join_set = bytes(call.read(Raw)), call.text("join_set") or None
-        id, key = call.named["id"], call.text("key") or None
+    async def _stub(self, request: ApiRequest) -> web.Response:
+        answer = bytes(request.json(Raw))
+        join_set = request.query_text("join_set") or None
+        id = request.path_params["id"]
+        key = request.query_text("key") or None
         try:
-            return call.say(
+            return request.reply_ok(
                 await self._execution_service.stub(id, answer, join_set, Requester(), key)
             )
         except Rejection as rejection:
             if isinstance(rejection, Refusal) and rejection.verdict == "not_a_stub":
-                raise HttpError.because(rejection, 404) from None
+                raise HttpError.from_error(rejection, 404) from None
             if rejection.code == "invalid_params":
-                raise HttpError.because(rejection, 422) from None
+                raise HttpError.from_error(rejection, 422) from None
             raise
 
     @takes("force")
-    async def _cancel(self, call: ApiRequest) -> web.Response:
-        id = call.named["id"]
+    async def _cancel(self, request: ApiRequest) -> web.Response:
+        id = request.path_params["id"]
         try:
-            verdict = await self._execution_service.cancel(id, Requester(), call.flag("force"))
+            verdict = await self._execution_service.cancel(
+                id, Requester(), request.query_flag("force")
+            )
         except Refusal as refused:
             status = 422 if refused.verdict == "not_cancellable" else None
-            raise HttpError.because(refused, status) from None
+            raise HttpError.from_error(refused, status) from None
         if verdict == "cancelling":
             raise Rejection("conflict", f"{quote(id, 400)} was already cancelled.")
-        return call.say("cancelled")
+        return request.reply_ok("cancelled")
 
     @takes("from_start", "follow")
-    async def _retry(self, call: ApiRequest) -> web.Response | Wait:
-        from_start, following = call.flag("from_start"), call.flag("follow")
-        id = await self._retry_service.retry(call.named["id"], from_start=from_start)
-        return self._follow(call, id, 200) if following else call.say(id)
+    async def _retry(self, request: ApiRequest) -> web.Response | DeferredResponse:
+        from_start = request.query_flag("from_start")
+        following = request.query_flag("follow")
+        id = await self._retry_service.retry(request.path_params["id"], from_start=from_start)
+        return self._follow(request, id, 200) if following else request.reply_ok(id)
 
-    async def _cancel_delay(self, call: ApiRequest) -> web.Response:
-        if ids.find_delay(id := call.named["id"]) is None:
+    async def _cancel_delay(self, request: ApiRequest) -> web.Response:
+        if ids.find_delay(id := request.path_params["id"]) is None:
             message = f"{quote(id, 400)} is not a delay's id. A workflow's events show those."
             raise Rejection("unknown_execution", message)
-        return await self._cancel(call)
+        return await self._cancel(request)
 
-    async def _pause(self, call: ApiRequest) -> web.Response:
-        await self._execution_service.pause(call.named["id"], True)
-        return call.say("paused")
+    async def _pause(self, request: ApiRequest) -> web.Response:
+        await self._execution_service.pause(request.path_params["id"], True)
+        return request.reply_ok("paused")
 
-    async def _unpause(self, call: ApiRequest) -> web.Response:
-        await self._execution_service.pause(call.named["id"], False)
-        return call.say("unpaused")
+    async def _unpause(self, request: ApiRequest) -> web.Response:
+        await self._execution_service.pause(request.path_params["id"], False)
+        return request.reply_ok("unpaused")
 
 
 def _is_stub(catalog: Catalog, name: str) -> bool:
@@ -188,7 +200,7 @@ def _is_stub(catalog: Catalog, name: str) -> bool:
 
 
 def _take_time(params: Raw, now: int) -> tuple[int | None, bytes]:
-    """The start time that a -schedule function has as its first param, and the other params."""
+    """Split a -schedule function's params into the start time and the other params."""
     try:
         first, *others = msgspec.json.decode(params, type=list[Raw])
         when: Any = msgspec.json.decode(first, type=Literal["now"] | _When)

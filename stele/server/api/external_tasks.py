@@ -18,7 +18,7 @@ from journal.model.events import Created
 from journal.model.transitions import LockedTask
 from journal.read.queries import Execution
 from stele.server.api.long_polls import LongPoll, LongPolls
-from stele.server.api.request import ApiRequest, Routes, Wait, bad_query, reply, takes
+from stele.server.api.request import ApiRequest, DeferredResponse, Routes, bad_query, reply, takes
 from stele.server.http.errors import HttpError
 from stele.server.http.throttled_log import ThrottledLog
 from stele.views import records
@@ -89,8 +89,11 @@ class _Check(Struct):
 
 
 class TaskRoutes:
+    """Lets external workers fetch and lock tasks, and report on them."""
+
     def __init__(self, journal: Journal, registry: Registry) -> None:
-        self._read, self._registry = journal.read, registry
+        self._read = journal.read
+        self._registry = registry
         self._external = ExternalTasks(journal, registry)
         self.polls = LongPolls(journal, self._external)
         self._log = ThrottledLog()
@@ -106,19 +109,20 @@ class TaskRoutes:
         }
 
     @takes(body=True)
-    async def _fetch(self, call: ApiRequest) -> Wait:
-        asked, request = self._read_body(call, _Fetch), call.request
-        if len(call.body) > MAX_POLL_SIZE:  # which goes to Redis each time that it looks
+    async def _fetch(self, request: ApiRequest) -> DeferredResponse:
+        body = self._read_body(request, _Fetch)
+        http = request.http
+        if len(request.body) > MAX_POLL_SIZE:  # its subscriptions go to Redis with every fetch
             raise Rejection("too_large", "A poll is at most 64 KiB. Split its subscriptions.")
-        wanted = _merge(asked.subscriptions)
-        poll = LongPoll(asked.worker_id, wanted, asked.max_tasks, asked.lock_duration_ms)
-        seconds = asked.request_timeout_ms / 1000
+        wanted = _merge(body.subscriptions)
+        poll = LongPoll(body.worker_id, wanted, body.max_tasks, body.lock_duration_ms)
+        seconds = body.request_timeout_ms / 1000
 
         async def wait() -> web.StreamResponse:
             tasks = await self.polls.wait(poll, seconds)
             try:
                 response = reply([await self._show(task) for task in tasks])
-                await response.prepare(request)
+                await response.prepare(http)
                 await response.write_eof()
             except BaseException:
                 self.polls.release(tasks)
@@ -128,23 +132,25 @@ class TaskRoutes:
         return wait
 
     @takes(body=True)
-    async def _complete(self, call: ApiRequest) -> web.Response:
-        report = self._read_body(call, _Complete)
+    async def _complete(self, request: ApiRequest) -> web.Response:
+        report = self._read_body(request, _Complete)
         submitted = bytes(report.variables)
         if not submitted.startswith(b"{"):
             raise HttpError(422, "invalid_request", "The body's variables must be an object.")
-        task = await self._hold(call, report)
+        task = await self._hold(request, report)
         await self._external.complete(task, submitted)
         return reply(await self._show(task) | {"variables": Raw(submitted)})
 
     @takes(body=True)
-    async def _fail(self, call: ApiRequest) -> web.Response:
+    async def _fail(self, request: ApiRequest) -> web.Response:
         # A message may have been cut anywhere, even inside a character.
-        report = self._read_body(await offloading.check(len(call.body), call.well_formed), _Failure)
+        report = self._read_body(
+            await offloading.check(len(request.body), request.well_formed), _Failure
+        )
         if report.permanent and report.retries > 0:
             message = "A permanent failure cannot have retries. Leave out one of the two."
             raise HttpError(422, "invalid_request", message)
-        task = await self._hold(call, report)
+        task = await self._hold(request, report)
         await self._external.fail(
             task,
             report.error_message,
@@ -157,30 +163,34 @@ class TaskRoutes:
         return reply({"id": external_tasks.task_id(task.id), "retry_count": task.failures + 1})
 
     @takes(body=True)
-    async def _extend(self, call: ApiRequest) -> web.Response:
-        report = self._read_body(call, _Extend)
+    async def _extend(self, request: ApiRequest) -> web.Response:
+        report = self._read_body(request, _Extend)
         try:
-            task = await self._hold(call, report, report.new_duration_ms)
+            task = await self._hold(request, report, report.new_duration_ms)
         except Rejection as rejection:  # the protocol has one code for all of them here
             raise Rejection("TASK_NOT_FOUND", rejection.message) from None
         return reply({"id": external_tasks.task_id(task.id), "locked_until": moment(task.due)})
 
     @takes(body=True)
-    async def _check_locks(self, call: ApiRequest) -> web.Response:
-        asked = self._read_body(call, _Check)
-        wanted = {id: external_tasks.execution_id(id) for id in asked.ids}
-        found = {x.id: x for x in await self._read.executions(list(wanted.values()))}
+    async def _check_locks(self, request: ApiRequest) -> web.Response:
+        body = self._read_body(request, _Check)
+        wanted = {id: external_tasks.execution_id(id) for id in body.ids}
+        found = {
+            execution.id: execution
+            for execution in await self._read.executions(list(wanted.values()))
+        }
         lost = {}
         for id, execution_id in wanted.items():
-            if (x := found.get(execution_id)) is None:
+            if (execution := found.get(execution_id)) is None:
                 lost[id] = "CANCELLED"  # it has been deleted
-            elif x.state != "running" or x.worker != asked.worker_id:
-                lost[id] = _state(x)
+            elif execution.state != "running" or execution.worker != body.worker_id:
+                lost[id] = _state(execution)
         return reply({"lost": lost})
 
-    def _read_body(self, call: ApiRequest, shape: type[Body]) -> Body:
-        """Read a body. The protocol allows unknown keys, so only a likely slip is refused."""
-        body, given = call.read(shape), call.read(dict[str, Raw])
+    def _read_body(self, request: ApiRequest, shape: type[Body]) -> Body:
+        """Decode a body. The protocol allows unknown keys, so only a likely typo is refused."""
+        body = request.json(shape)
+        given = request.json(dict[str, Raw])
         self._check_keys(given, shape)
         if shape is _Fetch:
             for subscription in msgspec.json.decode(
@@ -202,30 +212,44 @@ class TaskRoutes:
             self._log.warn("An external worker sent an unknown key, which is ignored", key=key[:80])
 
     async def _hold(
-        self, call: ApiRequest, report: _Report, lock_ms: int | None = None
+        self, request: ApiRequest, report: _Report, lock_ms: int | None = None
     ) -> LockedTask:
-        id = external_tasks.execution_id(call.named["id"])
+        id = external_tasks.execution_id(request.path_params["id"])
         return await self._external.hold(id, report.worker_id, report.lock_token, lock_ms)
 
     @takes("topic", "state", "worker_id")
-    async def _list(self, call: ApiRequest) -> Wait:
-        topic, state, worker = call.text("topic"), call.text("state"), call.text("worker_id")
+    async def _list(self, request: ApiRequest) -> DeferredResponse:
+        topic = request.query_text("topic")
+        state = request.query_text("state")
+        worker = request.query_text("worker_id")
         if state and state not in STATES:
             raise bad_query("state", state, f"one of {', '.join(STATES)}")
-        name, found = topic and external_tasks.function_name(topic), []
-        async for x in self._read.tasks():
-            if name in ("", x.name) and state in ("", _state(x)) and worker in ("", _holder(x)):
-                found.append(x)
+        name = topic and external_tasks.function_name(topic)
+        found = []
+        async for execution in self._read.tasks():
+            if (
+                name in ("", execution.name)
+                and state in ("", _state(execution))
+                and worker in ("", _holder(execution))
+            ):
+                found.append(execution)
             if len(found) == MAX_LISTED:
                 break
 
         async def send() -> web.StreamResponse:
-            response, comma = await call.begin(), b""
+            response = await request.start_response()
+            comma = b""
             await response.write(b"[")
             for at in range(0, len(found), LISTED_AT_ONCE):
                 some = found[at : at + LISTED_AT_ONCE]
-                pairs = zip(some, await self._read.created([x.id for x in some]), strict=True)
-                if items := [await self._show_listed(x, first) for x, first in pairs if first]:
+                pairs = zip(
+                    some,
+                    await self._read.created([execution.id for execution in some]),
+                    strict=True,
+                )
+                if items := [
+                    await self._show_listed(execution, first) for execution, first in pairs if first
+                ]:
                     await response.write(comma + msgspec.json.encode(items)[1:-1])
                     comma = b","
             await response.write(b"]")
@@ -239,16 +263,20 @@ class TaskRoutes:
         lock = {"worker_id": task.worker, "locked_until": moment(task.due)}
         return _in_both_spellings(view | lock | {"lock_token": task.token})
 
-    async def _show_listed(self, x: Execution, created: Created) -> records.View:
-        function, holder = await self._registry.deployments.function(x.name, x.version), _holder(x)
-        view = _describe(x.id, function, created, x.queue.partition(" ")[2], x)
-        until = None if holder is None or x.due is None else moment(x.due)
+    async def _show_listed(self, execution: Execution, created: Created) -> records.View:
+        function = await self._registry.deployments.function(execution.name, execution.version)
+        holder = _holder(execution)
+        view = _describe(
+            execution.id, function, created, execution.queue.partition(" ")[2], execution
+        )
+        until = None if holder is None or execution.due is None else moment(execution.due)
         return _in_both_spellings(
-            view | {"state": _state(x), "claimed_by": holder, "locked_until": until}
+            view | {"state": _state(execution), "claimed_by": holder, "locked_until": until}
         )
 
 
 def _merge(subscriptions: list[_Subscription]) -> dict[str, frozenset[str]]:
+    """Merge subscriptions by topic. An empty set of workflows means all of them."""
     merged: dict[str, frozenset[str]] = {}
     for subscription in subscriptions:
         wanted = frozenset(subscription.process_definition_ids)
@@ -280,11 +308,11 @@ def _in_both_spellings(view: records.View) -> records.View:
     return view | {spelling: view[key] for key, spelling in _CAMEL.items() if key in view}
 
 
-def _state(x: Execution) -> str:
-    if x.state != "finished":
-        return "CLAIMED" if x.state == "running" else "CREATED"
-    return {"ok": "COMPLETED", "cancelled": "CANCELLED"}.get(x.outcome or "", "FAILED")
+def _state(execution: Execution) -> str:
+    if execution.state != "finished":
+        return "CLAIMED" if execution.state == "running" else "CREATED"
+    return {"ok": "COMPLETED", "cancelled": "CANCELLED"}.get(execution.outcome or "", "FAILED")
 
 
-def _holder(x: Execution) -> str | None:
-    return x.worker if x.state in ("running", "finished") else None
+def _holder(execution: Execution) -> str | None:
+    return execution.worker if execution.state in ("running", "finished") else None

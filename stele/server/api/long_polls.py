@@ -11,63 +11,76 @@ from journal.model.transitions import LockedTask
 from journal.redis.notifications import Notification
 from stele_core.errors import SteleError
 
-PULSE_SECONDS = 2.0  # a signal may be lost
-LOOK_SECONDS = 3.0  # that a poll gives Redis, however short its own timeout
-GROUP_SECONDS = 0.5
-FEW_WISHES = 4
-MAX_LOOKS = 128  # at once, for polls that want the same
+RECHECK_SECONDS = 2.0  # between checks for tasks, as a notification may be lost
+FETCH_SECONDS = 3.0  # allowed for a poll's first fetch, however short its own timeout
+TIMEOUT_ROUNDING_SECONDS = 0.5
+FEW_GROUPS = 4
+MAX_FETCHES = 128  # at once, for polls with the same subscriptions
 
 Subscriptions = Mapping[str, frozenset[str]]  # topic -> the workflows wanted, or none for all
-_Wish = frozenset[tuple[str, frozenset[str]]]  # the same, by function
+_GroupKey = frozenset[tuple[str, frozenset[str]]]  # subscriptions, by function name
 
 
 class LongPoll:
-    def __init__(self, worker: str, subscriptions: Subscriptions, most: int, lock_ms: int) -> None:
-        self.worker, self.subscriptions = worker, subscriptions
-        self.most, self.lock_ms = most, lock_ms
-        self.wish: _Wish = frozenset((function_name(t), of) for t, of in subscriptions.items())
+    """One waiting fetch-and-lock request."""
+
+    def __init__(
+        self, worker: str, subscriptions: Subscriptions, max_tasks: int, lock_ms: int
+    ) -> None:
+        self.worker = worker
+        self.subscriptions = subscriptions
+        self.max_tasks = max_tasks
+        self.lock_ms = lock_ms
+        self.group: _GroupKey = frozenset(
+            (function_name(topic), workflows) for topic, workflows in subscriptions.items()
+        )
         self.tasks: asyncio.Future[list[LockedTask]] = asyncio.get_running_loop().create_future()
 
     def end(self, tasks: list[LockedTask]) -> bool:
-        """Returns whether its client was still there to be told."""
+        """Answer the poll. Return False if it has already been answered or abandoned."""
         if waited := not self.tasks.done():
             self.tasks.set_result(tasks)
         return waited
 
 
 class LongPolls:
+    """Holds the waiting polls, and fetches tasks for them when some are queued."""
+
     def __init__(self, journal: Journal, external: ExternalTasks) -> None:
-        self._read, self._external = journal.read, external
-        self._waiting: dict[_Wish, dict[LongPoll, None]] = {}  # oldest first
+        self._read = journal.read
+        self._external = external
+        self._waiting: dict[_GroupKey, dict[LongPoll, None]] = {}  # oldest first
         self._open: set[LongPoll] = set()
-        self._first_looks: set[asyncio.Task[None]] = set()
-        self._news = asyncio.Event()
-        self._signals = 0
+        self._first_fetches: set[asyncio.Task[None]] = set()
+        self._tasks_queued = asyncio.Event()
+        self._notification_count = 0
         self._closed = False
         for shard in journal.shards:
-            shard.notifications.listeners.append(self._hear)
+            shard.notifications.listeners.append(self._on_notification)
 
     def __len__(self) -> int:
-        """How many have found nothing, and wait."""
+        """Return how many polls have found no task and are waiting."""
         return sum(map(len, self._waiting.values()))
 
     async def wait(self, poll: LongPoll, seconds: float) -> list[LockedTask]:
-        """Tasks as soon as there are any, or none after `seconds`."""
+        """Return tasks as soon as there are any, or an empty list after `seconds`."""
         if self._closed:
             return []
         loop = asyncio.get_running_loop()
-        deadline, patience = loop.time() + seconds, seconds
-        if poll.most and seconds >= LOOK_SECONDS and poll.wish in self._waiting:
-            self._waiting[poll.wish][poll] = None  # those ahead of it have looked already
-        elif poll.most and poll.wish:
-            patience = max(seconds, LOOK_SECONDS)
-            # In a task of its own, which outlives a poller that vanishes and frees what it took.
-            self._first_looks.add(look := asyncio.create_task(self._look_first(poll, deadline)))
-            look.add_done_callback(self._first_looks.discard)
+        deadline = loop.time() + seconds
+        timeout = seconds
+        if poll.max_tasks and seconds >= FETCH_SECONDS and poll.group in self._waiting:
+            self._waiting[poll.group][poll] = None  # older polls have found nothing
+        elif poll.max_tasks and poll.group:
+            timeout = max(seconds, FETCH_SECONDS)
+            # A separate task survives the client's disconnect, and releases what it has locked.
+            fetch = asyncio.create_task(self._fetch_first(poll, deadline))
+            self._first_fetches.add(fetch)
+            fetch.add_done_callback(self._first_fetches.discard)
         self._open.add(poll)
-        if seconds > LOOK_SECONDS:  # long polls end in groups, as waking costs more than answering
-            patience += -deadline % GROUP_SECONDS
-        alarm = loop.call_later(patience, poll.end, [])
+        if seconds > FETCH_SECONDS:  # long polls end in groups, as waking costs more than answering
+            timeout += -deadline % TIMEOUT_ROUNDING_SECONDS
+        timer = loop.call_later(timeout, poll.end, [])
         try:
             return await poll.tasks
         except asyncio.CancelledError:
@@ -75,7 +88,7 @@ class LongPolls:
                 self.release(poll.tasks.result())
             raise
         finally:
-            alarm.cancel()
+            timer.cancel()
             self._leave(poll)
 
     def release(self, tasks: list[LockedTask]) -> None:
@@ -83,57 +96,58 @@ class LongPolls:
             self._external.release(task)
 
     async def close(self) -> None:
-        """Answer every poll now, and free whatever is being fetched for them."""
+        """Answer every poll now, and release the tasks that are being fetched for them."""
         self._closed = True
         for poll in self._open:
             poll.end([])
-        if self._first_looks:
-            await asyncio.wait(self._first_looks, timeout=LOOK_SECONDS)
+        if self._first_fetches:
+            await asyncio.wait(self._first_fetches, timeout=FETCH_SECONDS)
 
     async def run(self) -> None:
         while True:
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(PULSE_SECONDS):
-                    await self._news.wait()
-            signalled = self._news.is_set()
-            self._news.clear()
-            await self.hand_out(signalled)
+                async with asyncio.timeout(RECHECK_SECONDS):
+                    await self._tasks_queued.wait()
+            notified = self._tasks_queued.is_set()
+            self._tasks_queued.clear()
+            await self.distribute(notified)
 
-    async def hand_out(self, signalled: bool = False) -> None:
-        """Look for a few polls, and for twice as many while that finds tasks."""
+    async def distribute(self, notified: bool = False) -> None:
+        """Fetch for the oldest poll of each group, and for twice as many while tasks remain."""
         width = 1
         while self._waiting:
-            # With few kinds of poll, looking for one of each is quicker than asking who should.
-            blind = signalled and width == 1 and len(self._waiting) <= FEW_WISHES
-            queues = [] if blind else await self._read.waiting_tasks()
+            # With few groups, one fetch for each is quicker than first reading the queues.
+            fetch_for_all = notified and width == 1 and len(self._waiting) <= FEW_GROUPS
+            queues = [] if fetch_for_all else await self._read.waiting_tasks()
             chosen = [
                 poll
-                for wish, polls in self._waiting.items()
-                if blind or _wants_any(wish, queues)
+                for group, polls in self._waiting.items()
+                if fetch_for_all or _wants_any(group, queues)
                 for poll in islice((poll for poll in polls if not poll.tasks.done()), width)
             ]
-            if not any(await asyncio.gather(*map(self._look, chosen))):
+            if not any(await asyncio.gather(*map(self._fetch, chosen))):
                 return
-            width = min(2 * width, MAX_LOOKS)
+            width = min(2 * width, MAX_FETCHES)
 
-    async def _look_first(self, poll: LongPoll, deadline: float) -> None:
-        signals, loop = self._signals, asyncio.get_running_loop()
-        await self._look(poll)
+    async def _fetch_first(self, poll: LongPoll, deadline: float) -> None:
+        count_before = self._notification_count
+        loop = asyncio.get_running_loop()
+        await self._fetch(poll)
         if poll.tasks.done():
             return
-        if (left := deadline - loop.time()) < LOOK_SECONDS:
+        if (left := deadline - loop.time()) < FETCH_SECONDS:
             loop.call_later(max(left, 0), poll.end, [])
-        self._waiting.setdefault(poll.wish, {})[poll] = None
-        if self._signals != signals:  # a task may have come between the look and now
-            self._news.set()
+        self._waiting.setdefault(poll.group, {})[poll] = None
+        if self._notification_count != count_before:  # a task may have come since the fetch
+            self._tasks_queued.set()
 
-    async def _look(self, poll: LongPoll) -> bool:
-        """Returns whether there were tasks."""
+    async def _fetch(self, poll: LongPoll) -> bool:
+        """Fetch tasks for one poll. Return whether more may be queued."""
         if poll.tasks.done():
-            return True  # not known, so the loop must ask again for those behind it
+            return True  # unknown, so the loop must try the polls behind this one
         try:
             tasks = await self._external.fetch(
-                poll.worker, poll.subscriptions, poll.most, poll.lock_ms
+                poll.worker, poll.subscriptions, poll.max_tasks, poll.lock_ms
             )
         except SteleError as error:
             if not poll.tasks.done():
@@ -145,19 +159,19 @@ class LongPolls:
 
     def _leave(self, poll: LongPoll) -> None:
         self._open.discard(poll)
-        if (polls := self._waiting.get(poll.wish)) is not None:
+        if (polls := self._waiting.get(poll.group)) is not None:
             polls.pop(poll, None)
             if not polls:
-                del self._waiting[poll.wish]
+                del self._waiting[poll.group]
 
-    def _hear(self, signal: Notification) -> None:
-        if signal.tasks:
-            self._signals += 1
-            self._news.set()
+    def _on_notification(self, notification: Notification) -> None:
+        if notification.tasks:
+            self._notification_count += 1
+            self._tasks_queued.set()
 
 
-def _wants_any(wish: _Wish, queues: list[tuple[str, str]]) -> bool:
-    wanted = dict(wish)
+def _wants_any(group: _GroupKey, queues: list[tuple[str, str]]) -> bool:
+    wanted = dict(group)
     return any(
         name in wanted and (not wanted[name] or process in wanted[name]) for name, process in queues
     )

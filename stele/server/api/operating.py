@@ -13,8 +13,11 @@ from workers.monitoring.metrics import Monitor
 
 
 class OperatingRoutes:
+    """Pauses and resumes functions, and serves metrics and health checks."""
+
     def __init__(self, journal: Journal, registry: Registry) -> None:
-        self._journal, self._registry = journal, registry
+        self._journal = journal
+        self._registry = registry
         self._monitor = Monitor(journal, registry)
 
     def routes(self) -> Routes:
@@ -25,6 +28,6 @@ class OperatingRoutes:
             "GET /healthz": lambda _: self._monitor.health(),
         }
 
-    async def _set_paused(self, paused: bool, call: ApiRequest) -> web.Response:
-        glob = filters.glob(call.named["glob"])
+    async def _set_paused(self, paused: bool, request: ApiRequest) -> web.Response:
+        glob = filters.glob(request.path_params["glob"])
         return reply({"ok": await pause_functions(self._journal, self._registry, glob, paused)})

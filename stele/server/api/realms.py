@@ -36,8 +36,11 @@ class _Revoke(_Body):
 
 
 class RealmRoutes:
+    """Lists realms, and previews, approves, upgrades and revokes their handlers."""
+
     def __init__(self, registry: Registry, realms: Realms) -> None:
-        self._registry, self._realms = registry, realms
+        self._registry = registry
+        self._realms = realms
 
     def routes(self) -> Routes:
         return {
@@ -49,36 +52,35 @@ class RealmRoutes:
         }
 
     @takes(*PAGING)
-    async def _list(self, call: ApiRequest) -> web.Response:
+    async def _list(self, request: ApiRequest) -> web.Response:
         realms = (await self._registry.refresh()).realms.values()
-        return call.page_by_name(_show(realm) for realm in realms if realm.offered)
+        return request.page_by_name(_show(realm) for realm in realms if realm.offered)
 
     @takes(body=True)
-    async def _preview(self, call: ApiRequest) -> web.Response:
-        call.read(_Body)
-        view = await self._realms.preview(call.named["realm"])
+    async def _preview(self, request: ApiRequest) -> web.Response:
+        request.json(_Body)
+        view = await self._realms.preview(request.path_params["realm"])
         return reply(view | {"previewDigest": view["digest"], "expectedRevision": view["revision"]})
 
     @takes(body=True)
-    async def _adopt(self, call: ApiRequest) -> web.Response:
-        asked = call.read(_Adopt)
-        quoted = asked.preview_digest, asked.expected_revision
+    async def _adopt(self, request: ApiRequest) -> web.Response:
+        body = request.json(_Adopt)
+        quoted = body.preview_digest, body.expected_revision
         return reply(
-            _show(await self._realms.approve(call.named["realm"], asked.handlers, *quoted))
+            _show(await self._realms.approve(request.path_params["realm"], body.handlers, *quoted))
         )
 
     @takes(body=True)
-    async def _upgrade(self, call: ApiRequest) -> web.Response:
-        asked = call.read(_Upgrade)
-        quoted = asked.preview_digest, asked.expected_revision
-        return reply(_show(await self._realms.upgrade(call.named["realm"], *quoted)))
+    async def _upgrade(self, request: ApiRequest) -> web.Response:
+        body = request.json(_Upgrade)
+        quoted = body.preview_digest, body.expected_revision
+        return reply(_show(await self._realms.upgrade(request.path_params["realm"], *quoted)))
 
     @takes(body=True)
-    async def _revoke(self, call: ApiRequest) -> web.Response:
-        asked, name = call.read(_Revoke), call.named["realm"]
-        return reply(
-            _show(await self._realms.revoke(name, asked.handlers, asked.expected_revision))
-        )
+    async def _revoke(self, request: ApiRequest) -> web.Response:
+        body = request.json(_Revoke)
+        name = request.path_params["realm"]
+        return reply(_show(await self._realms.revoke(name, body.handlers, body.expected_revision)))
 
 
 def _show(realm: Installation) -> records.View:

@@ -1,4 +1,4 @@
-"""The API's routes for the entries of the invocations stream that were turned away."""
+"""The API's routes for rejected entries of the invocations stream."""
 
 from aiohttp import web
 
@@ -9,6 +9,8 @@ from stele.views import rejected_entries
 
 
 class RejectedRoutes:
+    """Lists and drops rejected entries."""
+
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
 
@@ -20,19 +22,20 @@ class RejectedRoutes:
         }
 
     @takes(*PAGING)
-    async def _list(self, call: ApiRequest) -> web.Response:
-        journal, cursor = self._journal, call.text("cursor")
+    async def _list(self, request: ApiRequest) -> web.Response:
+        journal = self._journal
+        cursor = request.query_text("cursor")
         before = rejected_entries.locate(journal, cursor)[1] if cursor else None
-        found = await journal.rejections(call.length, before)
+        found = await journal.rejections(request.page_length, before)
         # A page of large entries is short, so its length does not say whether it is the last.
         has_more = bool(found and await journal.rejections(1, found[-1].entry))
-        return call.page(
-            [rejected_entries.view(it) for it in found], found[-1].entry if has_more else None
+        return request.page(
+            [rejected_entries.view(entry) for entry in found], found[-1].entry if has_more else None
         )
 
-    async def _drop(self, call: ApiRequest) -> web.Response:
+    async def _drop(self, request: ApiRequest) -> web.Response:
         await drop_rejected(
-            self._journal, *rejected_entries.locate(self._journal, call.named["id"])
+            self._journal, *rejected_entries.locate(self._journal, request.path_params["id"])
         )
         return reply({"ok": 1})
 

@@ -1,4 +1,4 @@
-"""One request to the API port, as its handler sees it, and the ways to answer it."""
+"""Reading a request to the API port, and building its response."""
 
 import re
 from collections.abc import Awaitable, Callable, Iterable, Mapping
@@ -16,17 +16,19 @@ from stele_core.text import quote, suggest
 T = TypeVar("T")
 
 JSON = "application/json"
-USUAL_PAGE, MAX_PAGE_LENGTH = 50, 200
+DEFAULT_PAGE_LENGTH = 50
+MAX_PAGE_LENGTH = 200
 PAGING = "length", "cursor"
-MAY_BE_EMPTY = "ffqn_prefix", "execution_id_prefix", "cursor"  # each then means what it says
+MAY_BE_EMPTY = "ffqn_prefix", "execution_id_prefix", "cursor"  # an empty value is meaningful
 MAX_FIELDS = 2000  # of a form
 
-# The rest of an answer that may take long. It has no time limit, and the body is let go first.
-Wait = Callable[[], Awaitable[web.StreamResponse]]
-Handler = Callable[["ApiRequest"], Awaitable[web.StreamResponse | Wait]]
+# A handler returns this to finish a slow response. It runs with no time limit, after the
+# request's body has been released.
+DeferredResponse = Callable[[], Awaitable[web.StreamResponse]]
+Handler = Callable[["ApiRequest"], Awaitable[web.StreamResponse | DeferredResponse]]
 Routes = Mapping[str, Handler]  # by "METHOD /path/:name"
 
-# Its group is half of a surrogate pair.
+# Matches JSON escapes. Group 1 is set only for a lone surrogate.
 _ESCAPE = re.compile(rb"\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)", re.I)
 _encode = msgspec.json.Encoder().encode
 
@@ -53,13 +55,15 @@ def inputs_of(handler: Handler) -> Inputs:
 
 
 class ApiRequest(NamedTuple):
-    request: web.BaseRequest
-    named: Mapping[str, str]  # segments of the path, decoded
+    """An HTTP request as a route's handler sees it, with its path parameters and whole body."""
+
+    http: web.BaseRequest
+    path_params: Mapping[str, str]  # percent-decoded
     body: bytes
 
-    def check(self, inputs: Inputs) -> None:
-        """Refuse whatever the request has that its handler would ignore."""
-        query = self.request.query
+    def check_inputs(self, inputs: Inputs) -> None:
+        """Refuse a query key or a body that the handler would ignore."""
+        query = self.http.query
         for key, text in query.items():
             if key not in inputs.query:
                 shown = key.encode(errors="replace").decode()
@@ -75,9 +79,10 @@ class ApiRequest(NamedTuple):
             instead = f" Its query takes {', '.join(inputs.query)}." if inputs.query else ""
             raise _invalid(f"This route takes no body. Leave it out.{instead}")
 
-    def read(self, shape: type[T]) -> T:
-        """The body, as JSON of that shape."""
-        kind, headers = self.request.content_type, self.request.headers
+    def json(self, shape: type[T]) -> T:
+        """Decode the body as JSON of the given type."""
+        kind = self.http.content_type
+        headers = self.http.headers
         if not (kind == JSON or kind.endswith("+json")) or "Content-Encoding" in headers:
             message = f"The body must be JSON, not compressed. Send `Content-Type: {JSON}`."
             raise HttpError(415, "unsupported_media_type", message)
@@ -102,7 +107,7 @@ class ApiRequest(NamedTuple):
         raise HttpError(400, "invalid_request", f"The body {problem}.")
 
     def form(self) -> dict[str, str]:
-        """The body, as the fields of a form that are not empty."""
+        """Decode the body as a form, and return the fields that are not empty."""
         try:
             return dict(parse_qsl(self.body.decode(), max_num_fields=MAX_FIELDS))
         except ValueError:
@@ -110,52 +115,54 @@ class ApiRequest(NamedTuple):
             raise HttpError(400, "invalid_request", message) from None
 
     def well_formed(self) -> "ApiRequest":
-        """With U+FFFD for each half of a surrogate pair."""
+        """Return a copy whose body has U+FFFD in place of each lone surrogate."""
         return self._replace(body=_ESCAPE.sub(lambda m: rb"\ufffd" if m[1] else m[0], self.body))
 
-    def text(self, name: str) -> str:
-        """A parameter of the query, or "" if there is none."""
-        return self.request.query.get(name, "").encode(errors="replace").decode()
+    def query_text(self, name: str) -> str:
+        """Return a query parameter, or "" if it is absent."""
+        return self.http.query.get(name, "").encode(errors="replace").decode()
 
-    def flag(self, name: str) -> bool:
-        if (text := self.text(name)) not in ("", "true", "false"):
+    def query_flag(self, name: str) -> bool:
+        if (text := self.query_text(name)) not in ("", "true", "false"):
             raise bad_query(name, text, "true or false")
         return text == "true"
 
-    def number(self, name: str, usual: int, least: int = 0, most: int = 2**31) -> int:
-        text = self.text(name) or str(usual)
-        if not (re.fullmatch(r"[0-9]{1,10}", text) and least <= int(text) <= most):
-            raise bad_query(name, text, f"a whole number from {least} to {most}")
+    def query_number(self, name: str, default: int, minimum: int = 0, maximum: int = 2**31) -> int:
+        text = self.query_text(name) or str(default)
+        if not (re.fullmatch(r"[0-9]{1,10}", text) and minimum <= int(text) <= maximum):
+            raise bad_query(name, text, f"a whole number from {minimum} to {maximum}")
         return int(text)
 
     @property
-    def length(self) -> int:
-        """Of the page that is wanted."""
-        return self.number("length", USUAL_PAGE, 1, MAX_PAGE_LENGTH)
+    def page_length(self) -> int:
+        """The number of items that the client wants on a page."""
+        return self.query_number("length", DEFAULT_PAGE_LENGTH, 1, MAX_PAGE_LENGTH)
 
     def page(self, items: object, cursor: str | int | None) -> web.Response:
-        """`cursor` is where the next page starts, if there may be one."""
+        """Respond with a page of items. `cursor` is where the next starts, if there may be one."""
         response = reply(items)
         if cursor is not None:
-            query = {**self.request.query, "cursor": cursor}
+            query = {**self.http.query, "cursor": cursor}
             # Only a query, so that it suits any path and never repeats a token.
             response.headers["Link"] = f'<?{urlencode(query, errors="replace")}>; rel="next"'
         return response
 
     def page_by_name(self, items: Iterable[View]) -> web.Response:
-        cursor, length = self.text("cursor"), self.length
+        cursor = self.query_text("cursor")
+        length = self.page_length
         left = sorted((item for item in items if item["name"] > cursor), key=itemgetter("name"))
         return self.page(left[:length], left[length - 1]["name"] if left[length:] else None)
 
-    def say(self, text: str, status: int = 200) -> web.Response:
-        if wants_text(self.request):
+    def reply_ok(self, text: str, status: int = 200) -> web.Response:
+        """Respond with `{"ok": text}`, or with the bare text if the client prefers that."""
+        if wants_text(self.http):
             return web.Response(text=text, status=status)
         return reply({"ok": text}, status)
 
-    async def begin(self, status: int = 200) -> web.StreamResponse:
+    async def start_response(self, status: int = 200) -> web.StreamResponse:
         """Send the status line now, for JSON that comes later."""
         response = web.StreamResponse(status=status, headers={"Content-Type": JSON})
-        await response.prepare(self.request)
+        await response.prepare(self.http)
         return response
 
 
@@ -164,7 +171,7 @@ def reply(value: object, status: int = 200) -> web.Response:
 
 
 def _repeats_a_field(json_object: bytes) -> bool:
-    """A field that a later one replaces is lost with its colon, so counting those shows it."""
+    """Whether a key is repeated. Decoding drops the earlier one, which leaves fewer colons."""
     fields = msgspec.json.decode(json_object, type=dict[str, msgspec.Raw])
     return _encode(fields).count(b":") < json_object.count(b":")
 

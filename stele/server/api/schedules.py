@@ -21,6 +21,8 @@ class _Declared(Struct, forbid_unknown_fields=True):
 
 
 class ScheduleRoutes:
+    """Lists, adds, removes, pauses and resumes schedules."""
+
     def __init__(self, schedules: ScheduleService) -> None:
         self._schedules = schedules
 
@@ -35,18 +37,18 @@ class ScheduleRoutes:
         }
 
     @takes(*PAGING)
-    async def _list(self, call: ApiRequest) -> web.Response:
-        return call.page_by_name(await self._schedules.list())
+    async def _list(self, request: ApiRequest) -> web.Response:
+        return request.page_by_name(await self._schedules.list())
 
-    async def _show(self, call: ApiRequest) -> web.Response:
-        return reply(await self._schedules.show(call.named["name"]))
+    async def _show(self, request: ApiRequest) -> web.Response:
+        return reply(await self._schedules.show(request.path_params["name"]))
 
     @takes(body=True)
-    async def _add(self, call: ApiRequest) -> web.Response:
-        declared = call.read(_Declared)
+    async def _add(self, request: ApiRequest) -> web.Response:
+        declared = request.json(_Declared)
         await self._schedules.add(
             Schedule(
-                name=call.named["name"],
+                name=request.path_params["name"],
                 function=declared.function,
                 cron=declared.cron,
                 timezone=declared.timezone,
@@ -54,16 +56,16 @@ class ScheduleRoutes:
                 overlap=declared.overlap == "allow",
             )
         )
-        return await self._show(call)
+        return await self._show(request)
 
-    async def _remove(self, call: ApiRequest) -> web.Response:
-        await self._schedules.remove(call.named["name"])
-        return call.say("removed")
+    async def _remove(self, request: ApiRequest) -> web.Response:
+        await self._schedules.remove(request.path_params["name"])
+        return request.reply_ok("removed")
 
-    async def _pause(self, call: ApiRequest) -> web.Response:
-        await self._schedules.pause(call.named["name"], True)
-        return await self._show(call)
+    async def _pause(self, request: ApiRequest) -> web.Response:
+        await self._schedules.pause(request.path_params["name"], True)
+        return await self._show(request)
 
-    async def _resume(self, call: ApiRequest) -> web.Response:
-        await self._schedules.pause(call.named["name"], False)
-        return await self._show(call)
+    async def _resume(self, request: ApiRequest) -> web.Response:
+        await self._schedules.pause(request.path_params["name"], False)
+        return await self._show(request)

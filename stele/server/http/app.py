@@ -1,4 +1,4 @@
-"""What stands behind a port, and how its errors become refusals."""
+"""Serves an HTTP app on a port, and turns its exceptions into error responses."""
 
 from functools import partial
 from typing import Protocol
@@ -14,23 +14,27 @@ from workers.monitoring.http_port import Port
 
 
 class HttpApp(Protocol):
+    """What an `AppListener` serves: it answers requests, and formats its own errors."""
+
     async def answer(self, request: web.BaseRequest) -> web.StreamResponse: ...
 
     def refuse(self, request: web.BaseRequest, refused: HttpError) -> web.Response: ...
 
 
 class AppListener(Port):
-    def __init__(self, door: HttpApp, withheld: str | None = None) -> None:
-        """The door never sees the cookies whose names start with `withheld`."""
+    """A listening port that passes each request to an `HttpApp`."""
+
+    def __init__(self, app: HttpApp, withheld: str | None = None) -> None:
+        """Cookies whose names start with `withheld` are removed before the app sees them."""
         super().__init__(self._answer, partial(_without_cookies, withheld) if withheld else None)
-        self._door = door
+        self._app = app
         self._log = ThrottledLog()
 
     async def _answer(self, request: web.BaseRequest) -> web.StreamResponse:
         try:
-            return await self._door.answer(request)
+            return await self._app.answer(request)
         except SteleError as error:
-            refused = error if isinstance(error, HttpError) else HttpError.because(error)
+            refused = error if isinstance(error, HttpError) else HttpError.from_error(error)
         except ConnectionError:
             raise
         except Exception:
@@ -38,8 +42,8 @@ class AppListener(Port):
             refused = HttpError(500, "internal", "Stele failed on this request. Its log says why.")
         self._log_refusal(request, refused)
         if request.writer.output_size:
-            raise ConnectionError  # an answer has begun, and only cutting it off can show a fault
-        response = self._door.refuse(request, refused)
+            raise ConnectionError  # the response has begun, so only a cut can signal the error
+        response = self._app.refuse(request, refused)
         response.headers.update({"X-Content-Type-Options": "nosniff", **refused.headers})
         if not request.content.is_eof():
             response.force_close()
@@ -59,9 +63,11 @@ class AppListener(Port):
 
 
 def _without_cookies(prefix: str, message: RawRequestMessage) -> RawRequestMessage:
-    if "Cookie" not in message.headers:  # what aiohttp cannot parse has a plain dict of them
+    if "Cookie" not in message.headers:  # a malformed request has a dict, with no getall
         return message
-    cookies = [it.strip() for line in message.headers.getall("Cookie") for it in line.split(";")]
+    cookies = [
+        cookie.strip() for line in message.headers.getall("Cookie") for cookie in line.split(";")
+    ]
     kept = [cookie for cookie in cookies if not cookie.startswith(prefix)]
     if kept == cookies:
         return message

@@ -18,22 +18,28 @@ MAX_HELD = 256 << 20  # by one port
 
 
 class Bodies:
+    """Reads request bodies for one port, and limits the memory that they hold together."""
+
     def __init__(self, registry: Registry, envelope: int = 0) -> None:
         """A body may be `envelope` bytes more than a value, for the fields around that."""
-        self._registry, self._envelope = registry, envelope
+        self._registry = registry
+        self._envelope = envelope
         self._held = 0
 
     @contextlib.asynccontextmanager
     async def hold(self, request: web.BaseRequest) -> AsyncIterator[bytes]:
-        """The body, which counts towards the total until the block ends."""
-        body, taken, deadline = bytearray(), 0, monotonic() + UPLOAD_SECONDS
+        """Read a request's body, which counts towards the total until the block ends."""
+        body = bytearray()
+        taken = 0
+        deadline = monotonic() + UPLOAD_SECONDS
         try:
             self._check_size(request.content_length or 0)
             if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:
                 request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
             while not request.content.at_eof():
                 body += await _next_chunk(request, deadline)
-                self._held, taken = self._held + len(body) - taken, len(body)
+                self._held += len(body) - taken
+                taken = len(body)
                 self._check_size(taken)
                 if self._held > MAX_HELD:
                     raise unavailable(

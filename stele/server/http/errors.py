@@ -1,4 +1,4 @@
-"""Requests that are turned away, and the status that each gets."""
+"""Errors that become HTTP responses, and the status for each error code."""
 
 from collections.abc import Mapping
 
@@ -25,18 +25,21 @@ _STATUSES = {
 
 
 class HttpError(SteleError):
+    """An error with the status and headers of its response."""
+
     def __init__(
         self, status: int, code: str, message: str, headers: Mapping[str, str] | None = None
     ) -> None:
         super().__init__(code, message)
-        self.status, self.headers = status, headers or {}
+        self.status = status
+        self.headers = headers or {}
 
     @classmethod
-    def because(cls, error: SteleError, status: int | None = None) -> "HttpError":
-        """An error that is not the request's fault leaves the engine unavailable to it."""
-        usual = _STATUSES.get(error.code, 400 if isinstance(error, Rejection) else 503)
-        headers = {"Retry-After": "1"} if usual == 503 else None
-        return cls(status or usual, error.code, error.message, headers)
+    def from_error(cls, error: SteleError, status: int | None = None) -> "HttpError":
+        """Convert an engine error. One that is not the request's fault becomes a 503."""
+        default = _STATUSES.get(error.code, 400 if isinstance(error, Rejection) else 503)
+        headers = {"Retry-After": "1"} if default == 503 else None
+        return cls(status or default, error.code, error.message, headers)
 
 
 def unavailable(message: str) -> HttpError:

@@ -1,4 +1,4 @@
-"""From a method and a path to what serves them, for the API and for webhooks alike."""
+"""Routing by method and path, for the API, the web UI and webhooks."""
 
 from collections.abc import Collection, Iterable, Mapping
 from typing import Generic, NamedTuple, TypeVar
@@ -13,20 +13,25 @@ class _Route(NamedTuple, Generic[T]):
 
 
 class Router(Generic[T]):
-    """A path is made of literals, `:name` for one segment, and a last `*` for all the rest."""
+    """Finds the target for a method and a path.
+
+    A route's path is made of literals, `:name` for one segment, and a last `*` for all the rest.
+    """
 
     def __init__(self, routes: Iterable[tuple[Collection[str], str, T]]) -> None:
-        """No methods means any. Of two routes that rank alike, the earlier wins."""
-        split = (_Route(methods, (path or "/*").split("/"), to) for methods, path, to in routes)
+        """A route that lists no methods takes any. Of two that rank alike, the earlier wins."""
+        split = (
+            _Route(methods, (path or "/*").split("/"), target) for methods, path, target in routes
+        )
         self._routes = sorted(split, key=_rank)
 
     @classmethod
     def of(cls, targets: Mapping[str, T]) -> "Router[T]":
-        """From targets by "METHOD /path"."""
-        return cls((key.split()[:1], key.split()[1], to) for key, to in targets.items())
+        """Build a router from targets keyed by "METHOD /path"."""
+        return cls((key.split()[:1], key.split()[1], target) for key, target in targets.items())
 
     def find(self, method: str, path: str) -> tuple[T, dict[str, str]] | None:
-        """The target, and the named segments as they were written."""
+        """Return the target and the path parameters, still percent-encoded, or None."""
         given = path.split("/")
         for methods, segments, target in self._routes:
             if (not methods or method in methods) and (
@@ -36,7 +41,7 @@ class Router(Generic[T]):
         return None
 
     def methods(self, path: str) -> list[str]:
-        """Those that routes name for this path."""
+        """Return the methods that the routes for this path list."""
         given = path.split("/")
         matching = (route for route in self._routes if _match(route.segments, given) is not None)
         return sorted({method for route in matching for method in route.methods})
@@ -44,7 +49,9 @@ class Router(Generic[T]):
 
 def _rank(route: _Route[T]) -> tuple[bool, list[int]]:
     """Routes that name a method come first. Then a literal beats `:name`, which beats `*`."""
-    return not route.methods, [2 if s == "*" else s.startswith(":") for s in route.segments]
+    return not route.methods, [
+        2 if segment == "*" else segment.startswith(":") for segment in route.segments
+    ]
 
 
 def _match(segments: list[str], given: list[str]) -> dict[str, str] | None:

@@ -1,4 +1,4 @@
-"""The door of the API port. It answers for the pages, and passes all else on to the API."""
+"""The web UI's entry point."""
 
 from importlib.resources import files
 from typing import NamedTuple
@@ -38,8 +38,11 @@ class _Target(NamedTuple):
 
 
 class WebUi:
+    """Serves the pages on the API port, and passes every other request on to the API."""
+
     def __init__(self, api: Api, access: ApiAccess, journal: Journal, registry: Registry) -> None:
-        self._api, self._sessions = api, sessions.Sessions(access)
+        self._api = api
+        self._sessions = sessions.Sessions(access)
         self._router = _router(
             {
                 **{f"GET {path}": _static for path in _STATIC},
@@ -78,7 +81,7 @@ class WebUi:
             return page(request, "error", refused.status, refused=refused)
         # A link from another site arrives without the cookie, though the browser may have one.
         linked = request.headers.get("Sec-Fetch-Site") == "cross-site"
-        wanted = sessions.wanted(request)
+        wanted = sessions.next_page(request)
         return page(request, "sign-in", 401, refused=refused, wanted=wanted, linked=linked)
 
     def _is_ours(self, request: web.BaseRequest) -> bool:
@@ -86,7 +89,7 @@ class WebUi:
 
 
 def _router(routes: Routes) -> Router[_Target]:
-    """A page's route lists the keys of its query, as in "GET /execution?id&show"."""
+    """Build the router. A route lists its query keys, as in "GET /execution?id&show"."""
     targets = {}
     for route, handler in routes.items():
         address, _, keys = route.partition("?")
@@ -95,7 +98,7 @@ def _router(routes: Routes) -> Router[_Target]:
 
 
 def _check_query(request: web.BaseRequest, keys: list[str]) -> None:
-    """A key that was ignored would look like a filter that had been applied."""
+    """Refuse unknown and repeated keys, which would look like filters that had been applied."""
     for key in request.query:
         if key not in keys:
             known = f" Its keys are {', '.join(keys)}." if keys else " Leave the query out."
@@ -105,7 +108,7 @@ def _check_query(request: web.BaseRequest, keys: list[str]) -> None:
             raise HttpError(400, "invalid_request", f"The query has {key} twice. Give it once.")
 
 
-async def _static(call: ApiRequest) -> web.Response:
-    path = call.request.path
+async def _static(request: ApiRequest) -> web.Response:
+    path = request.http.path
     body = (files("stele.server.ui") / f"static{path}").read_bytes()
     return web.Response(body=body, content_type=_STATIC[path], charset="utf-8", headers=HEADERS)

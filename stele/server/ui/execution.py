@@ -11,7 +11,7 @@ from journal.journal import Journal
 from journal.model import events as ev
 from journal.model.transitions import Requester
 from journal.read.queries import Execution, History
-from stele.server.api.request import USUAL_PAGE, ApiRequest, Routes, bad_query
+from stele.server.api.request import DEFAULT_PAGE_LENGTH, ApiRequest, Routes, bad_query
 from stele.server.ui import stacks
 from stele.server.ui.rendering import page, redirect
 from stele.server.ui.stale_forms import pause_mark, require_seen, run_mark
@@ -28,12 +28,13 @@ _SETBACKS = {ev.AttemptFailed, ev.Abandoned, ev.Finished, ev.Retried, ev.Upgrade
 
 
 class ExecutionPages:
+    """Shows an execution, and handles the forms that cancel, pause, retry or answer it."""
+
     def __init__(self, journal: Journal, registry: Registry) -> None:
-        self._read, self._registry = journal.read, registry
-        self._execution_service, self._retry_service = (
-            ExecutionService(journal, registry),
-            RetryService(journal, registry),
-        )
+        self._read = journal.read
+        self._registry = registry
+        self._execution_service = ExecutionService(journal, registry)
+        self._retry_service = RetryService(journal, registry)
 
     def routes(self) -> Routes:
         return {
@@ -44,39 +45,51 @@ class ExecutionPages:
             "POST /answer?id&on&seen": self._answer,
         }
 
-    async def _show(self, call: ApiRequest) -> web.Response:
-        id, read, registry = call.text("id").strip(), self._read, self._registry
-        show, start, log_start = call.text("show"), call.number("from", 0), call.number("log", 0)
-        if (x := await read.execution(id)) is None or not (
-            history := await read.history(id)
-        ).events:
+    async def _show(self, request: ApiRequest) -> web.Response:
+        id = request.query_text("id").strip()
+        read = self._read
+        registry = self._registry
+        show = request.query_text("show")
+        start = request.query_number("from", 0)
+        log_start = request.query_number("log", 0)
+        execution = await read.execution(id)
+        if execution is None:
             raise refusal("unknown", id)
-        now, steps, catalog = await read.time(), Steps(history), await registry.refresh()
+        history = await read.history(id)
+        if not history.events:
+            raise refusal("unknown", id)
+        now = await read.time()
+        steps = Steps(history)
+        catalog = await registry.refresh()
         groups = {"": steps.all, "failed": steps.failed, "unfinished": steps.unfinished}
         if show not in groups:
             raise bad_query("show", show, "failed or unfinished")
         timeline = Timeline(read, now)
-        await timeline.draw(x, history, steps, groups[show][start : start + USUAL_PAGE])
+        await timeline.draw(
+            execution, history, steps, groups[show][start : start + DEFAULT_PAGE_LENGTH]
+        )
         last = history.events[-1]
-        outcome = timeline.rows[0].outcome = last.outcome if type(last) is ev.Finished else None
+        outcome = last.outcome if type(last) is ev.Finished else None
+        timeline.rows[0].outcome = outcome
         earlier = history.events[:-1] if outcome else history.events
         setbacks = [(ev.name_of(event), event) for event in earlier if type(event) in _SETBACKS]
-        logs, up = await read.logs(id, log_start, LOG_LINES + 1), ids.parent_of(id)
+        logs = await read.logs(id, log_start, LOG_LINES + 1)
+        parentage = ids.parent_of(id)
         return page(
-            call.request,
+            request.http,
             "execution",
             now=now,
-            x=x,
-            parent=up and await read.execution(up[0]),
+            execution=execution,
+            parent=parentage and await read.execution(parentage[0]),
             created=history.created,
             outcome=outcome,
-            deployed=x.name in catalog.functions,
-            reasons=await Waits(read, registry, await read.workers(), now).of(x, steps),
+            deployed=execution.name in catalog.functions,
+            reasons=await Waits(read, registry, await read.workers(), now).of(execution, steps),
             timeline=timeline,
             view={"id": id, "show": show, "from": start, "log": log_start},
             groups={name: len(group) for name, group in groups.items()},
-            page_size=USUAL_PAGE,
-            stacks=await self._stacks(x, history, timeline),
+            page_size=DEFAULT_PAGE_LENGTH,
+            stacks=await self._stacks(execution, history, timeline),
             setbacks=setbacks[-MAX_SETBACKS:],
             older_setbacks=len(setbacks[:-MAX_SETBACKS]),
             logs=logs[:LOG_LINES],
@@ -85,44 +98,53 @@ class ExecutionPages:
         )
 
     async def _stacks(
-        self, x: Execution, history: History, timeline: Timeline
+        self, execution: Execution, history: History, timeline: Timeline
     ) -> list[tuple[Execution, list[stacks.Frame]]]:
-        """Its own, and that of the step which is most likely the cause."""
-        read, found = self._read, [(x, history)]
+        """Return the stacks of the execution and of the step that most likely failed it."""
+        read = self._read
+        found = [(execution, history)]
         if (row := timeline.last_setback) and (step := await read.execution(row.id)):
             found.append((step, await read.history(step.id)))
-        return [(it, await stacks.latest(read, self._registry, it, h.events)) for it, h in found]
+        return [
+            (failed, await stacks.latest(read, self._registry, failed, failed_history.events))
+            for failed, failed_history in found
+        ]
 
-    async def _cancel(self, call: ApiRequest) -> web.Response:
-        x = await self._as_seen(call, run_mark)
-        await self._execution_service.cancel(x.id, Requester(), call.flag("force"))
-        return _back(call, "cancelled")
+    async def _cancel(self, request: ApiRequest) -> web.Response:
+        execution = await self._unchanged_execution(request, run_mark)
+        await self._execution_service.cancel(execution.id, Requester(), request.query_flag("force"))
+        return _redirect_back(request, "cancelled")
 
-    async def _pause(self, call: ApiRequest) -> web.Response:
-        x = await self._as_seen(call, pause_mark)
-        await self._execution_service.pause(x.id, paused := call.flag("paused"))
-        return _back(call, "paused" if paused else "resumed")
+    async def _pause(self, request: ApiRequest) -> web.Response:
+        execution = await self._unchanged_execution(request, pause_mark)
+        paused = request.query_flag("paused")
+        await self._execution_service.pause(execution.id, paused)
+        return _redirect_back(request, "paused" if paused else "resumed")
 
-    async def _retry(self, call: ApiRequest) -> web.Response:
-        x = await self._as_seen(call, run_mark)
-        copy = call.flag("from_start")
+    async def _retry(self, request: ApiRequest) -> web.Response:
+        execution = await self._unchanged_execution(request, run_mark)
+        copy = request.query_flag("from_start")
         # Another request may retry it between that check and this one, and it may fail at once.
-        id = await self._retry_service.retry(x.id, from_start=copy, ended_by=x.ended or 0)
+        id = await self._retry_service.retry(
+            execution.id, from_start=copy, ended_by=execution.ended or 0
+        )
         return redirect("execution", id=id, done="copied" if copy else "retried")
 
-    async def _answer(self, call: ApiRequest) -> web.Response:
-        outcome = call.form().get("outcome", "").encode()
-        stub = await self._as_seen(call, run_mark)
+    async def _answer(self, request: ApiRequest) -> web.Response:
+        outcome = request.form().get("outcome", "").encode()
+        stub = await self._unchanged_execution(request, run_mark)
         await self._execution_service.stub(stub.id, outcome, None, Requester())
-        return _back(call, "answered")
+        return _redirect_back(request, "answered")
 
-    async def _as_seen(self, call: ApiRequest, mark: Callable[[Execution], str]) -> Execution:
-        """The execution that a form names, if it is still as the form's page showed it."""
-        x = await find(self._read, call.text("id"))
-        require_seen(call, mark(x), quote(x.id, 400))
-        return x
+    async def _unchanged_execution(
+        self, request: ApiRequest, mark: Callable[[Execution], str]
+    ) -> Execution:
+        """Return the execution that a form names, unless it has changed since its page."""
+        execution = await find(self._read, request.query_text("id"))
+        require_seen(request, mark(execution), quote(execution.id, 400))
+        return execution
 
 
-def _back(call: ApiRequest, done: str) -> web.Response:
-    """To the page that the form was on, which may be an ancestor's."""
-    return redirect("execution", id=call.text("on") or call.text("id"), done=done)
+def _redirect_back(request: ApiRequest, done: str) -> web.Response:
+    """Redirect to the page that the form was on, which may be an ancestor's."""
+    return redirect("execution", id=request.query_text("on") or request.query_text("id"), done=done)

@@ -1,4 +1,4 @@
-"""Values, times and states as a page words them. Whatever a user supplied is cut to a bound."""
+"""Template filters for values, times and states. Text that a user supplied is truncated."""
 
 import contextlib
 import re
@@ -24,13 +24,15 @@ _TONES = {"ok": "ok", "cancelled": "idle", "running": "busy", "queued": "idle", 
 
 
 class State(NamedTuple):
+    """An execution's state as a badge shows it."""
+
     word: str
     tone: str  # ok, err, busy, wait or idle, which the style sheet colours
 
 
-def state(x: Execution) -> State:
-    name = x.outcome or x.phase
-    tone = _TONES.get(name, "err" if x.outcome else "wait")
+def state(execution: Execution) -> State:
+    name = execution.outcome or execution.phase
+    tone = _TONES.get(name, "err" if execution.outcome else "wait")
     return State(_FAILURES.get(name, name.replace("_", " ")), tone)
 
 
@@ -40,7 +42,7 @@ def cut(text: str, longest: int) -> str:
 
 
 def value(json: Raw | bytes, longest: int = MAX_VALUE_LENGTH) -> str:
-    """JSON on one line if that is short, and else indented. Large values are never parsed."""
+    """Format JSON on one line if it is short, or else indented. Large values are never parsed."""
     if len(json) > longest:
         start = bytes(memoryview(json)[:longest]).decode(errors="replace")
         return f"{start}… ({len(json) - longest:,} more bytes)"
@@ -56,14 +58,14 @@ def _on_one_line(leaf: re.Match[str]) -> str:
     return f"{leaf[1]}{members}{leaf[3]}" if len(members) <= 60 else leaf[0]
 
 
-def glimpse(params: Raw) -> str:
-    """Enough of them, as in a call, to tell one step from the next."""
+def params_preview(params: Raw) -> str:
+    """Format the start of a step's params like a call's arguments, to tell steps apart."""
     start = bytes(memoryview(params)[:60]).decode(errors="replace").removeprefix("[")
     return f"({start.removesuffix(']') if len(params) <= 60 else start + '…'})"
 
 
 def error(outcome: Raw) -> str:
-    """What went wrong, in a line."""
+    """Return a one-line description of a failed outcome."""
     with contextlib.suppress(msgspec.DecodeError, RecursionError):
         parts = msgspec.json.decode(outcome, type=dict[str, Raw])
         if failed := parts.get("execution_failed"):
@@ -73,8 +75,8 @@ def error(outcome: Raw) -> str:
     return value(outcome, 300)
 
 
-def plainly(given: object, longest: int = MAX_VALUE_LENGTH) -> str:
-    """For an owner who is to approve it: no character can hide or reorder others."""
+def for_review(given: object, longest: int = MAX_VALUE_LENGTH) -> str:
+    """Format a value for review, escaping characters that could hide or reorder others."""
     text = given if isinstance(given, str) else value(msgspec.json.encode(given), longest)
     return printable(cut(text, 2 * longest).expandtabs(2))
 
@@ -92,7 +94,7 @@ def duration(ms: float) -> str:
 
 
 def exact_duration(ms: int) -> str:
-    """A duration that someone chose, with every unit that it needs."""
+    """Format a configured duration without rounding it."""
     parts = []
     for unit, size in _UNITS:
         count, ms = divmod(ms, size)
@@ -109,7 +111,7 @@ def relative(at: int, now: int) -> str:
 
 
 def clock(at: int | str) -> str:
-    """To the second, from epoch milliseconds or from what `moment` made of them."""
+    """Format epoch milliseconds, or an RFC 3339 time in UTC, to the second."""
     return f"{(at if isinstance(at, str) else moment(at))[:19].replace('T', ' ')} UTC"
 
 
@@ -118,12 +120,14 @@ def short(function: str) -> str:
 
 
 def label(join_set: str) -> str:
+    """Return a join set's name for display."""
     if ids.is_numbered(join_set):
         return f"set {ids.set_number(join_set)}"
     return ids.given_name(join_set)
 
 
 def limits(function: Function, shard_count: int) -> list[str]:
+    """Describe each of a function's flow-control limits."""
     each = f" for each {function.limit_key}" if function.key_position is not None else ""
     each += " on each shard" if shard_count > 1 else ""
     found = [f"{function.at_once:,} at once{each}"] if function.at_once else []
@@ -133,8 +137,11 @@ def limits(function: Function, shard_count: int) -> list[str]:
 
 
 FILTERS: dict[str, Callable[..., Any]] = {
-    **{it.__name__: it for it in (cut, value, glimpse, error, plainly, state, short, plural)},
-    **{it.__name__: it for it in (duration, exact_duration, relative, clock, moment)},
+    **{
+        func.__name__: func
+        for func in (cut, value, params_preview, error, for_review, state, short, plural)
+    },
+    **{func.__name__: func for func in (duration, exact_duration, relative, clock, moment)},
     "number": "{:,}".format,
     "percent": "{:.2%}".format,
 }

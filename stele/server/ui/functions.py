@@ -25,12 +25,12 @@ RECENT = 10
 
 
 class FunctionPages:
+    """Lists and shows functions, and handles the forms that invoke or pause one."""
+
     def __init__(self, journal: Journal, registry: Registry) -> None:
-        self._journal, self._registry, self._execution_service = (
-            journal,
-            registry,
-            ExecutionService(journal, registry),
-        )
+        self._journal = journal
+        self._registry = registry
+        self._execution_service = ExecutionService(journal, registry)
 
     def routes(self) -> Routes:
         return {
@@ -40,16 +40,18 @@ class FunctionPages:
             "POST /pause-function?name&paused&seen": self._pause,
         }
 
-    async def _list(self, call: ApiRequest) -> web.Response:
-        catalog, read = await self._registry.refresh(), self._journal.read
-        search, start = call.text("search").strip(), call.number("from", 0)
+    async def _list(self, request: ApiRequest) -> web.Response:
+        catalog = await self._registry.refresh()
+        read = self._journal.read
+        search = request.query_text("search").strip()
+        start = request.query_number("from", 0)
         names = sorted(name for name in catalog.functions if search.lower() in name.lower())
         functions = [catalog.functions[name] for name in names[start : start + PAGE]]
         waiting = dict.fromkeys(names, 0)
-        for backlog in await read.backlogs():  # a function may have several lines
+        for backlog in await read.backlogs():  # a function may have several queues
             waiting[backlog.function] = waiting.get(backlog.function, 0) + backlog.waiting
         return page(
-            call.request,
+            request.http,
             "functions",
             functions=functions,
             view={"search": search, "from": start},
@@ -61,11 +63,12 @@ class FunctionPages:
             unrunnable=blocked_reasons.unrunnable(functions, [], await read.workers()),
         )
 
-    async def _show(self, call: ApiRequest) -> web.Response:
-        catalog, read = await self._registry.refresh(), self._journal.read
-        function = catalog.find(call.text("name"))
+    async def _show(self, request: ApiRequest) -> web.Response:
+        catalog = await self._registry.refresh()
+        read = self._journal.read
+        function = catalog.find(request.query_text("name"))
         return page(
-            call.request,
+            request.http,
             "function",
             now=await read.time(),
             function=function,
@@ -77,31 +80,32 @@ class FunctionPages:
             executions=await self._journal.listing.page(Filter((function.name,)), RECENT),
         )
 
-    async def _invoke(self, call: ApiRequest) -> web.Response:
-        form = {name: text.strip() for name, text in call.form().items() if text.strip()}
-        function = (await self._registry.refresh()).find(call.text("name"))
-        require_seen(call, signature_mark(function), f"The signature of {function.name}")
-        request = Invocation(function=function.name, id=form.get("id") or _new_id(call))
-        request.params = form["params"].encode() if "params" in form else None
+    async def _invoke(self, request: ApiRequest) -> web.Response:
+        form = {name: text.strip() for name, text in request.form().items() if text.strip()}
+        function = (await self._registry.refresh()).find(request.query_text("name"))
+        require_seen(request, signature_mark(function), f"The signature of {function.name}")
+        invocation = Invocation(function=function.name, id=form.get("id") or _new_id(request))
+        invocation.params = form["params"].encode() if "params" in form else None
         if "at" in form:
-            request.at = parse_time(form["at"], await self._journal.read.time())
-        id, is_new = await self._execution_service.start(request, Requester())
+            invocation.at = parse_time(form["at"], await self._journal.read.time())
+        id, is_new = await self._execution_service.start(invocation, Requester())
         return redirect("execution", id=id, done="started" if is_new else "repeated")
 
-    async def _pause(self, call: ApiRequest) -> web.Response:
-        name, paused = call.text("name"), call.flag("paused")
+    async def _pause(self, request: ApiRequest) -> web.Response:
+        name = request.query_text("name")
+        paused = request.query_flag("paused")
         require_seen(
-            call, catalog_mark(await self._registry.refresh()), "What is deployed or paused"
+            request, catalog_mark(await self._registry.refresh()), "What is deployed or paused"
         )
         await pause_functions(self._journal, self._registry, name, paused)
         return redirect("function", name=name, done="paused" if paused else "resumed")
 
 
-def _new_id(call: ApiRequest) -> str | None:
-    """An id that is the same each time that one form is sent with the same fields."""
-    if not (offered := call.text("new")):
+def _new_id(request: ApiRequest) -> str | None:
+    """Derive an execution id from a form, so that sending it twice starts one execution."""
+    if not (offered := request.query_text("new")):
         return None
     if not ids.is_generated(offered):
         raise bad_query("new", offered, "a generated id")
-    digest = hashlib.sha256(offered.encode() + call.body).digest()
+    digest = hashlib.sha256(offered.encode() + request.body).digest()
     return ids.with_entropy(offered, digest)

@@ -8,7 +8,13 @@ from broker.executions.retry import RetryService, asks_for_cancelled, changeable
 from broker.executions.times import parse_time
 from journal.journal import Journal
 from journal.read.listing import Filter
-from stele.server.api.request import USUAL_PAGE, ApiRequest, Routes, Wait, bad_query
+from stele.server.api.request import (
+    DEFAULT_PAGE_LENGTH,
+    ApiRequest,
+    DeferredResponse,
+    Routes,
+    bad_query,
+)
 from stele.server.ui.rendering import page
 from stele.views import filters
 
@@ -18,85 +24,95 @@ MAX_SUGGESTED = 300
 
 
 class ListingPages:
+    """Lists executions, and confirms and performs bulk retries and cancels."""
+
     def __init__(self, journal: Journal, registry: Registry) -> None:
-        self._read, self._listing, self._registry = journal.read, journal.listing, registry
+        self._read = journal.read
+        self._listing = journal.listing
+        self._registry = registry
         self._retry_service = RetryService(journal, registry)
 
     def routes(self) -> Routes:
         fields = "&".join(FIELDS)
         return {
             f"GET /executions?{fields}&after": self._list,
-            f"GET /bulk?{fields}&verb": self._ask,
+            f"GET /bulk?{fields}&verb": self._confirm,
             f"POST /bulk?{fields}&verb&counted": self._change,
         }
 
-    async def _list(self, call: ApiRequest) -> web.Response:
-        now, after = await self._read.time(), call.text("after")
-        wanted = _filter(call, now)
+    async def _list(self, request: ApiRequest) -> web.Response:
+        now = await self._read.time()
+        after = request.query_text("after")
+        wanted = _filter(request, now)
         if after and await self._read.execution(after) is None:
             raise bad_query("after", after, "the id of an execution that is still kept")
-        found = await self._listing.page(wanted, USUAL_PAGE + 1, after or None)
+        found = await self._listing.page(wanted, DEFAULT_PAGE_LENGTH + 1, after or None)
         parts = {verb: part for verb in ("retry", "cancel") if (part := changeable(wanted, verb))}
         return page(
-            call.request,
+            request.http,
             "executions",
             now=now,
-            query=_query(call),
+            query=_query(request),
             after=after,
             outcomes=filters.OUTCOMES,
             functions=sorted((await self._registry.refresh()).functions)[:MAX_SUGGESTED],
-            executions=found[:USUAL_PAGE],
-            more=len(found) > USUAL_PAGE,
+            executions=found[:DEFAULT_PAGE_LENGTH],
+            more=len(found) > DEFAULT_PAGE_LENGTH,
             count=await self._listing.count(wanted),
             changeable={verb: await self._listing.count(part) for verb, part in parts.items()},
         )
 
-    async def _ask(self, call: ApiRequest) -> web.Response:
+    async def _confirm(self, request: ApiRequest) -> web.Response:
         now = await self._read.time()
-        verb, wanted = _selection(call, now)
-        count, query = await self._listing.count(wanted), _query(call)
+        verb, wanted = _selection(request, now)
+        count = await self._listing.count(wanted)
+        query = _query(request)
         return page(
-            call.request, "bulk", verb=verb, query=query, wanted=wanted, count=count, now=now
+            request.http, "bulk", verb=verb, query=query, wanted=wanted, count=count, now=now
         )
 
-    async def _change(self, call: ApiRequest) -> Wait:
-        # As of the count, so that what happens while the user thinks is not swept along.
-        then = parse_time(call.text("counted"))
-        (verb, wanted), form = _selection(call, then), call.form()
+    async def _change(self, request: ApiRequest) -> DeferredResponse:
+        # Select as of the count, so that only what the user confirmed is changed.
+        counted_at = parse_time(request.query_text("counted"))
+        (verb, wanted) = _selection(request, counted_at)
+        form = request.form()
 
         async def change(id: str) -> None:
             if verb == "retry":
                 await self._retry_service.retry(
                     id,
                     from_start="from_start" in form,
-                    ended_by=then,
+                    ended_by=counted_at,
                     revive_cancelled=asks_for_cancelled(wanted),
                 )
             else:
                 await self._retry_service.cancel(id, force="force" in form)
 
         async def change_all() -> web.Response:
-            changed, refused, reasons = 0, 0, list[tuple[str, Rejection]]()
-            async for x, rejection in self._retry_service.each(wanted, change, then):
-                changed, refused = changed + (not rejection), refused + bool(rejection)
+            changed = 0
+            refused = 0
+            reasons = list[tuple[str, Rejection]]()
+            async for execution, rejection in self._retry_service.each(wanted, change, counted_at):
+                changed = changed + (not rejection)
+                refused = refused + bool(rejection)
                 if rejection and len(reasons) < MAX_REFUSALS:
-                    reasons.append((x.id, rejection))
+                    reasons.append((execution.id, rejection))
             counts = {"changed": changed, "refused": refused, "reasons": reasons}
-            return page(call.request, "bulk-done", verb=verb, query=_query(call), **counts)
+            return page(request.http, "bulk-done", verb=verb, query=_query(request), **counts)
 
         return change_all
 
 
-def _query(call: ApiRequest) -> dict[str, str]:
-    return {name: call.text(name) for name in FIELDS}
+def _query(request: ApiRequest) -> dict[str, str]:
+    return {name: request.query_text(name) for name in FIELDS}
 
 
-def _filter(call: ApiRequest, now: int) -> Filter:
-    function, outcome, since, until = _query(call).values()
+def _filter(request: ApiRequest, now: int) -> Filter:
+    function, outcome, since, until = _query(request).values()
     return filters.parse(now, [function], outcome, since, until)
 
 
-def _selection(call: ApiRequest, now: int) -> tuple[str, Filter]:
-    if (verb := call.text("verb")) not in ("retry", "cancel"):
+def _selection(request: ApiRequest, now: int) -> tuple[str, Filter]:
+    if (verb := request.query_text("verb")) not in ("retry", "cancel"):
         raise bad_query("verb", verb, "retry or cancel")
-    return verb, counted(_filter(call, now), verb, now)
+    return verb, counted(_filter(request, now), verb, now)

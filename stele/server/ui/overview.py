@@ -15,11 +15,13 @@ PERIODS = {"1h": (60, 1), "6h": (360, 5), "24h": (1440, 20)}  # in minutes: all 
 
 
 class Chart(NamedTuple):
+    """A bar chart of counts over time."""
+
     bars: list[tuple[int, int]]  # when each begins, and its count
 
     @classmethod
-    def of(cls, minutes: list[tuple[int, int]], each: int) -> "Chart":
-        groups = (minutes[at : at + each] for at in range(0, len(minutes), each))
+    def of(cls, minutes: list[tuple[int, int]], bar_minutes: int) -> "Chart":
+        groups = (minutes[at : at + bar_minutes] for at in range(0, len(minutes), bar_minutes))
         return cls([(group[0][0], sum(count for _, count in group)) for group in groups])
 
     @property
@@ -28,39 +30,48 @@ class Chart(NamedTuple):
 
     @property
     def top(self) -> int:
-        """The least round number that no bar passes, and whose half is whole."""
-        most = max(count for _, count in self.bars)
+        """The top of the axis: the least even, round number that no bar exceeds."""
+        highest = max(count for _, count in self.bars)
         tops: list[int] = [step * 10**power for power in range(18) for step in (2, 4, 6, 10)]
-        return next(top for top in tops if top >= most)
+        return next(top for top in tops if top >= highest)
 
 
 class OverviewPage:
+    """Shows throughput, failures, backlogs and workers."""
+
     def __init__(self, journal: Journal, registry: Registry) -> None:
-        self._journal, self._registry = journal, registry
+        self._journal = journal
+        self._registry = registry
 
     def routes(self) -> Routes:
         return {"GET /?period": self._show}
 
-    async def _show(self, call: ApiRequest) -> web.Response:
-        if (period := call.text("period") or "1h") not in PERIODS:
+    async def _show(self, request: ApiRequest) -> web.Response:
+        if (period := request.query_text("period") or "1h") not in PERIODS:
             raise bad_query("period", period, f"one of {', '.join(PERIODS)}")
-        journal, read, (length, each) = self._journal, self._journal.read, PERIODS[period]
-        now, catalog = await read.time(), await self._registry.refresh()
+        journal = self._journal
+        read = self._journal.read
+        (length, bar_minutes) = PERIODS[period]
+        now = await read.time()
+        catalog = await self._registry.refresh()
         minutes = await journal.statistics.minutes(now, length)
-        backlogs, workers = await read.backlogs(), await read.workers()
+        backlogs = await read.backlogs()
+        workers = await read.workers()
         return page(
-            call.request,
+            request.http,
             "overview",
             now=now,
             period=period,
             periods=PERIODS,
-            each=each,
-            throughput=Chart.of([(it.at, it.ok + it.failed) for it in minutes], each),
-            failures=Chart.of([(it.at, it.failed) for it in minutes], each),
+            bar_minutes=bar_minutes,
+            throughput=Chart.of(
+                [(minute.at, minute.ok + minute.failed) for minute in minutes], bar_minutes
+            ),
+            failures=Chart.of([(minute.at, minute.failed) for minute in minutes], bar_minutes),
             counts=await read.counts(),
             unfinished=await journal.listing.count(Filter(outcomes=(OPEN,))),
-            backlogs=sorted(backlogs, key=lambda it: -it.oldest_seconds),
-            workers=sorted(workers, key=lambda it: (it.host, it.pid)),
+            backlogs=sorted(backlogs, key=lambda backlog: -backlog.oldest_seconds),
+            workers=sorted(workers, key=lambda worker: (worker.host, worker.pid)),
             unrunnable=blocked_reasons.unrunnable(catalog.functions.values(), backlogs, workers),
             catalog=catalog,
             promise=await journal.promise(),

@@ -10,8 +10,11 @@ from stele.server.ui.rendering import page, redirect
 
 
 class RealmPages:
+    """Previews realms, and handles the forms that approve, upgrade and revoke."""
+
     def __init__(self, journal: Journal, registry: Registry) -> None:
-        self._registry, self._realms = registry, Realms(journal, registry)
+        self._registry = registry
+        self._realms = Realms(journal, registry)
 
     def routes(self) -> Routes:
         return {
@@ -22,29 +25,38 @@ class RealmPages:
             "POST /revoke?name&handler&digest&revision": self._revoke,
         }
 
-    async def _list(self, call: ApiRequest) -> web.Response:
+    async def _list(self, request: ApiRequest) -> web.Response:
         installed = (await self._registry.refresh()).realms
         realms = [
             (realm, (await self._registry.deployments.get(realm.offered)).functions.keys())
             for _, realm in sorted(installed.items())
             if realm.offered
         ]
-        return page(call.request, "realms", realms=realms)
+        return page(request.http, "realms", realms=realms)
 
-    async def _show(self, call: ApiRequest) -> web.Response:
-        return page(call.request, "realm", realm=await self._realms.preview(call.text("name")))
+    async def _show(self, request: ApiRequest) -> web.Response:
+        return page(
+            request.http, "realm", realm=await self._realms.preview(request.query_text("name"))
+        )
 
-    async def _approve(self, call: ApiRequest) -> web.Response:
-        name, handler = call.text("name"), call.text("handler")
-        await self._realms.approve(name, [handler], call.text("digest"), call.number("revision", 0))
+    async def _approve(self, request: ApiRequest) -> web.Response:
+        name = request.query_text("name")
+        handler = request.query_text("handler")
+        await self._realms.approve(
+            name, [handler], request.query_text("digest"), request.query_number("revision", 0)
+        )
         return redirect("realm", name=name, done="approved")
 
-    async def _upgrade(self, call: ApiRequest) -> web.Response:
-        name = call.text("name")
-        await self._realms.upgrade(name, call.text("digest"), call.number("revision", 0))
+    async def _upgrade(self, request: ApiRequest) -> web.Response:
+        name = request.query_text("name")
+        await self._realms.upgrade(
+            name, request.query_text("digest"), request.query_number("revision", 0)
+        )
         return redirect("realm", name=name, done="upgraded")
 
-    async def _revoke(self, call: ApiRequest) -> web.Response:
-        name = call.text("name")
-        await self._realms.revoke(name, [call.text("handler")], call.number("revision", 0))
+    async def _revoke(self, request: ApiRequest) -> web.Response:
+        name = request.query_text("name")
+        await self._realms.revoke(
+            name, [request.query_text("handler")], request.query_number("revision", 0)
+        )
         return redirect("realm", name=name, done="revoked")

@@ -1,4 +1,4 @@
-"""The page of entries that were turned away."""
+"""The page of rejected entries."""
 
 import re
 
@@ -14,6 +14,8 @@ PAGE = 25
 
 
 class RejectedPages:
+    """Lists rejected entries, and handles the forms that resend or drop them."""
+
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
 
@@ -25,15 +27,16 @@ class RejectedPages:
             "POST /drop-all?through": self._drop_all,
         }
 
-    async def _list(self, call: ApiRequest) -> web.Response:
-        journal, before = self._journal, _entry(call, "before") if call.text("before") else None
+    async def _list(self, request: ApiRequest) -> web.Response:
+        journal = self._journal
+        before = _entry(request, "before") if request.query_text("before") else None
         found = await journal.rejections(PAGE, before)
         newest = await journal.rejections(1) if before else found
         return page(
-            call.request,
+            request.http,
             "rejected",
             now=await journal.read.time(),
-            entries=[(it, msgspec.json.decode(it.outcome)["rejected"]) for it in found],
+            entries=[(entry, msgspec.json.decode(entry.outcome)["rejected"]) for entry in found],
             before=before,
             newest=newest[0].entry if newest else None,
             # A page of large entries is short, so its length does not say whether it is the last.
@@ -41,24 +44,24 @@ class RejectedPages:
             count=(await journal.read.counts())["rejected"],
         )
 
-    async def _resend(self, call: ApiRequest) -> web.Response:
-        await resend_rejected(self._journal, self._shard(call), _entry(call, "entry"))
-        return redirect("rejected", before=call.text("before"), done="sent")
+    async def _resend(self, request: ApiRequest) -> web.Response:
+        await resend_rejected(self._journal, self._shard(request), _entry(request, "entry"))
+        return redirect("rejected", before=request.query_text("before"), done="sent")
 
-    async def _drop(self, call: ApiRequest) -> web.Response:
-        await drop_rejected(self._journal, self._shard(call), _entry(call, "entry"))
-        return redirect("rejected", before=call.text("before"), done="dropped")
+    async def _drop(self, request: ApiRequest) -> web.Response:
+        await drop_rejected(self._journal, self._shard(request), _entry(request, "entry"))
+        return redirect("rejected", before=request.query_text("before"), done="dropped")
 
-    async def _drop_all(self, call: ApiRequest) -> web.Response:
-        """Entries that were rejected after the page was drawn stay."""
-        await drop_all_rejected(self._journal, _entry(call, "through"))
+    async def _drop_all(self, request: ApiRequest) -> web.Response:
+        """Drop the entries up to the newest that the page knew of."""
+        await drop_all_rejected(self._journal, _entry(request, "through"))
         return redirect("rejected", done="dropped")
 
-    def _shard(self, call: ApiRequest) -> int:
-        return call.number("shard", 0, most=len(self._journal.shards) - 1)
+    def _shard(self, request: ApiRequest) -> int:
+        return request.query_number("shard", 0, maximum=len(self._journal.shards) - 1)
 
 
-def _entry(call: ApiRequest, name: str) -> str:
-    if not re.fullmatch(r"[1-9][0-9]{0,15}-[0-9]{1,15}", text := call.text(name)):
+def _entry(request: ApiRequest, name: str) -> str:
+    if not re.fullmatch(r"[1-9][0-9]{0,15}-[0-9]{1,15}", text := request.query_text(name)):
         raise bad_query(name, text, "a stream entry's id, such as 1798671116000-0")
     return text

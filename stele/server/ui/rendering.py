@@ -23,7 +23,7 @@ HEADERS = {
     "Cache-Control": "no-store",
 }
 
-# A link names one of these and carries no text, so that it cannot put words in our mouth.
+# A link carries one of these keys and no text, so that nobody can forge a notice.
 _NOTICES = {
     "started": "Started.",
     "repeated": "It had already been started, so nothing new was.",
@@ -42,7 +42,7 @@ _NOTICES = {
 
 
 def link(page: str, /, **query: object) -> str:
-    """Leaves out whatever is empty."""
+    """Return a relative URL, leaving out empty query values."""
     given = urlencode({name: value for name, value in query.items() if value})
     return f"{page}?{given}" if given else page
 

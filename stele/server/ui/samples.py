@@ -1,4 +1,4 @@
-"""JSON of the right shape, to start a form with."""
+"""Sample JSON of the right type, to prefill a form."""
 
 from typing import Any
 
@@ -46,15 +46,16 @@ def _of_type(type: Type | None) -> object:
         case Type("result"):
             return {"ok": _of_type(type.of[0])}
         case Type("variant" | "enum"):
-            case, inner = snake(type.names[0]), next(iter(type.of), None)
+            case = snake(type.names[0])
+            inner = next(iter(type.of), None)
             return {case: _of_type(inner)} if inner else case
     return _EMPTY.get(type.kind)
 
 
 def _of_schema(schema: dict[str, Any]) -> dict[str, object]:
-    """Its required members, one level deep."""
+    """Return a sample object with a schema's required members, one level deep."""
     members = {name: schema.get("properties", {}).get(name) for name in schema.get("required", ())}
     return {
-        name: _EMPTY.get(str(it.get("type"))) if isinstance(it, dict) else None
-        for name, it in members.items()
+        name: _EMPTY.get(str(member.get("type"))) if isinstance(member, dict) else None
+        for name, member in members.items()
     }

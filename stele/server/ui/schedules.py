@@ -6,14 +6,17 @@ from broker.catalog.registry import Registry
 from broker.schedules.service import ScheduleService, view
 from journal.journal import Journal
 from journal.read.queries import ScheduleProgress
-from stele.server.api.request import USUAL_PAGE, ApiRequest, Routes
+from stele.server.api.request import DEFAULT_PAGE_LENGTH, ApiRequest, Routes
 from stele.server.ui.rendering import page, redirect
 from stele.server.ui.stale_forms import catalog_mark, require_seen
 
 
 class SchedulePages:
+    """Lists schedules, and handles the form that pauses or resumes one."""
+
     def __init__(self, journal: Journal, registry: Registry) -> None:
-        self._read, self._registry = journal.read, registry
+        self._read = journal.read
+        self._registry = registry
         self._schedules = ScheduleService(journal, registry)
 
     def routes(self) -> Routes:
@@ -22,12 +25,14 @@ class SchedulePages:
             "POST /pause-schedule?name&paused&from&seen": self._pause,
         }
 
-    async def _list(self, call: ApiRequest) -> web.Response:
+    async def _list(self, request: ApiRequest) -> web.Response:
         catalog = await self._registry.refresh()
-        start, schedules = call.number("from", 0), catalog.schedules
-        names, progress = sorted(schedules)[start : start + USUAL_PAGE], await self._read.progress()
+        start = request.query_number("from", 0)
+        schedules = catalog.schedules
+        names = sorted(schedules)[start : start + DEFAULT_PAGE_LENGTH]
+        progress = await self._read.progress()
         return page(
-            call.request,
+            request.http,
             "schedules",
             # Only this page's, as working out the coming ticks is slow.
             schedules=[
@@ -36,13 +41,14 @@ class SchedulePages:
             catalog=catalog,
             view={"from": start},
             count=len(schedules),
-            page_size=USUAL_PAGE,
+            page_size=DEFAULT_PAGE_LENGTH,
         )
 
-    async def _pause(self, call: ApiRequest) -> web.Response:
-        place = {"from": call.number("from", 0)}
+    async def _pause(self, request: ApiRequest) -> web.Response:
+        place = {"from": request.query_number("from", 0)}
         require_seen(
-            call, catalog_mark(await self._registry.refresh()), "What is deployed or paused"
+            request, catalog_mark(await self._registry.refresh()), "What is deployed or paused"
         )
-        await self._schedules.pause(call.text("name"), paused := call.flag("paused"))
+        paused = request.query_flag("paused")
+        await self._schedules.pause(request.query_text("name"), paused)
         return redirect("schedules", **place, done="paused" if paused else "resumed")

@@ -1,6 +1,7 @@
-"""Which browsers may see the pages and send their forms. Nothing is stored.
+"""Sign-in and cross-site request checks for the web UI.
 
-A session is a cookie with its own end, signed with the token. It opens the pages, and not the API.
+A session is a cookie that holds its expiry time, signed with the token, so the server stores
+nothing. It gives access to the pages, but not to the API.
 """
 
 import hmac
@@ -24,6 +25,8 @@ _PAGE = re.compile(r"[a-z]*(\?[!-~]*)?")
 
 
 class Sessions:
+    """Signs browsers in and out, and decides which may see pages and send forms."""
+
     def __init__(self, access: ApiAccess) -> None:
         self._access = access
 
@@ -42,37 +45,39 @@ class Sessions:
     def is_signed_in(self, request: web.BaseRequest) -> bool:
         # Not `request.cookies`: a page on another port can add one of our name, or one that the
         # parser trips on.
-        cookie = rf"{_name(request)}=([0-9]{{1,12}})\.([0-9a-f]{{64}})"
+        cookie = rf"{_cookie_name(request)}=([0-9]{{1,12}})\.([0-9a-f]{{64}})"
         return self._access.has_token and any(
-            int(ends) > time.time() and hmac.compare_digest(signature, self._signature(ends))
-            for ends, signature in re.findall(
+            int(expiry) > time.time() and hmac.compare_digest(signature, self._signature(expiry))
+            for expiry, signature in re.findall(
                 cookie, ";".join(request.headers.getall("Cookie", ()))
             )
         )
 
-    async def _sign_in(self, call: ApiRequest) -> web.Response:
-        if not self._access.is_token(call.form().get("token", "").strip().encode()):
+    async def _sign_in(self, request: ApiRequest) -> web.Response:
+        if not self._access.is_token(request.form().get("token", "").strip().encode()):
             raise HttpError(401, "wrong_token", f"That is not this server's {TOKEN_VARIABLE}.")
-        ends, response = str(int(time.time()) + SESSION_SECONDS), redirect(wanted(call.request))
-        _set_cookie(call, response, f"{ends}.{self._signature(ends)}", SESSION_SECONDS)
+        expiry = str(int(time.time()) + SESSION_SECONDS)
+        response = redirect(next_page(request.http))
+        _set_cookie(request, response, f"{expiry}.{self._signature(expiry)}", SESSION_SECONDS)
         return response
 
-    async def _sign_out(self, call: ApiRequest) -> web.Response:
-        _set_cookie(call, response := redirect(""), "", 0)
+    async def _sign_out(self, request: ApiRequest) -> web.Response:
+        response = redirect("")
+        _set_cookie(request, response, "", 0)
         return response
 
-    def _signature(self, ends: str) -> str:
-        return self._access.sign(f"session until {ends}")
+    def _signature(self, expiry: str) -> str:
+        return self._access.sign(f"session until {expiry}")
 
 
-def wanted(request: web.BaseRequest) -> str:
-    """The page to go on to after signing in, which is never another site's."""
+def next_page(request: web.BaseRequest) -> str:
+    """Return the page to open after signing in, which is never another site's."""
     page = request.rel_url.raw_path_qs[1:] if request.method == "GET" else request.query.get("next")
     return page if page and _PAGE.fullmatch(page) else ""
 
 
 def _require_own_page(request: web.BaseRequest) -> None:
-    """SameSite is not enough, as another port of this host is the same site."""
+    """Refuse a form from another origin. SameSite would allow other ports of this host."""
     headers = request.headers
     if "Sec-Fetch-Site" in headers:  # which holds whatever a proxy does to Host
         own = headers["Sec-Fetch-Site"] == "same-origin"
@@ -88,15 +93,15 @@ def _require_own_page(request: web.BaseRequest) -> None:
         )
 
 
-def _name(request: web.BaseRequest) -> str:
-    """One for each port, or two servers on a host would sign each other's users out."""
+def _cookie_name(request: web.BaseRequest) -> str:
+    """Return the cookie's name. It differs by port, so that servers on one host do not clash."""
     return f"{COOKIE}{zlib.crc32(request.headers.get('Host', '').encode(errors='replace')):08x}"
 
 
-def _set_cookie(call: ApiRequest, response: web.Response, value: str, seconds: int) -> None:
-    over_tls = call.request.headers.get("Origin", "").startswith("https:")
+def _set_cookie(request: ApiRequest, response: web.Response, value: str, seconds: int) -> None:
+    over_tls = request.http.headers.get("Origin", "").startswith("https:")
     response.set_cookie(
-        _name(call.request),
+        _cookie_name(request.http),
         value,
         max_age=seconds,
         httponly=True,

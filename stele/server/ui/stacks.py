@@ -21,6 +21,8 @@ _ODD_BREAK = re.compile("\r(?!\n)|[\u2028\u2029]")  # which QuickJS counts only 
 
 
 class Frame(NamedTuple):
+    """One line of a stack, with the numbered source lines around it if they are known."""
+
     text: str
     number: int = 0
     source: Sequence[tuple[int, str]] = ()
@@ -28,24 +30,29 @@ class Frame(NamedTuple):
 
 
 async def latest(
-    read: Queries, registry: Registry, x: Execution, events: Sequence[ev.Event]
+    read: Queries, registry: Registry, execution: Execution, events: Sequence[ev.Event]
 ) -> list[Frame]:
-    """The stack of the last failure. Only of that one does the journal know the version."""
-    stack, moved, closing = "", False, False
+    """Return the stack of the last failure, the only one whose code version is known."""
+    stack = ""
+    moved = False
+    closing = False
     for event in events:
         if type(event) is ev.AttemptFailed or type(event) is ev.Finished:
             # A workflow's code threw when it began to close, and it may have moved since.
-            stack, moved, closing = event.stack, moved and closing, False
+            stack = event.stack
+            moved = moved and closing
+            closing = False
         elif type(event) is ev.Closing:
-            moved, closing = False, True
+            moved = False
+            closing = True
         elif type(event) is ev.Upgraded:
             moved = True
     if not stack:
         return []
-    # `x` was read before the events, and an attempt on newer code may have ended in between.
-    since = await read.execution(x.id)
-    certain = not moved and since is not None and since.version == x.version
-    return frames(stack, await _files(registry, x) if certain else {})
+    # The execution was read before its events, and newer code may have run in between.
+    since = await read.execution(execution.id)
+    certain = not moved and since is not None and since.version == execution.version
+    return frames(stack, await _files(registry, execution) if certain else {})
 
 
 def frames(stack: str, files: Mapping[str, str]) -> list[Frame]:
@@ -59,7 +66,9 @@ def frames(stack: str, files: Mapping[str, str]) -> list[Frame]:
 def _frame(text: str, files: Mapping[str, str], around: int) -> Frame | None:
     if (match := _FRAME.fullmatch(text)) is None:
         return None
-    place, number, column = match[1], int(match[2]), int(match[3])
+    place = match[1]
+    number = int(match[2])
+    column = int(match[3])
     paths = [path for path in files if place == path or place.endswith(f" ({path}")]
     if len(paths) != 1 or _ODD_BREAK.search(files[paths[0]]):
         return None
@@ -76,9 +85,9 @@ def _narrowed(line: str, column: int) -> str:
     return "…" * (start > 0) + line[start : start + WIDEST] + "…" * (start + WIDEST < len(line))
 
 
-async def _files(registry: Registry, x: Execution) -> Mapping[str, str]:
+async def _files(registry: Registry, execution: Execution) -> Mapping[str, str]:
     with contextlib.suppress(SteleError):  # the stack is worth seeing even if its code is lost
-        function = await registry.deployments.function(x.name, x.version)
+        function = await registry.deployments.function(execution.name, execution.version)
         if function.code and not function.code.component:
             return (await load_javascript(registry, function)).files
     return {}

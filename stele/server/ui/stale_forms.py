@@ -13,14 +13,14 @@ from journal.read.queries import Execution
 from stele.server.api.request import ApiRequest
 
 
-def run_mark(x: Execution) -> str:
-    """Changes when the execution is retried, or when its id is used again."""
-    return f"{x.created}-{x.retried or 0}"
+def run_mark(execution: Execution) -> str:
+    """Return a mark that changes when the execution is retried or its id is used again."""
+    return f"{execution.created}-{execution.retried or 0}"
 
 
-def pause_mark(x: Execution) -> str:
-    """Changes each time that the execution is paused, too."""
-    return f"{run_mark(x)}-{x.pauses}"
+def pause_mark(execution: Execution) -> str:
+    """Return a mark like `run_mark` that also changes each time the execution is paused."""
+    return f"{run_mark(execution)}-{execution.pauses}"
 
 
 def catalog_mark(catalog: Catalog) -> str:
@@ -31,9 +31,9 @@ def signature_mark(function: Function) -> str:
     return hashlib.sha256(str(function).encode()).hexdigest()[:12]
 
 
-def require_seen(call: ApiRequest, mark: str, subject: str) -> None:
-    """Refuse a form whose page showed another mark. A request that no page made has none."""
-    if call.text("seen") not in ("", mark):
+def require_seen(request: ApiRequest, mark: str, subject: str) -> None:
+    """Refuse a form whose page showed another mark. A request without a mark passes."""
+    if request.query_text("seen") not in ("", mark):
         raise Rejection(
             "conflict",
             f"{subject} has changed since the page was drawn, so nothing was done. "
@@ -41,4 +41,4 @@ def require_seen(call: ApiRequest, mark: str, subject: str) -> None:
         )
 
 
-MARKS = {it.__name__: it for it in (run_mark, pause_mark, catalog_mark, signature_mark)}
+MARKS = {mark.__name__: mark for mark in (run_mark, pause_mark, catalog_mark, signature_mark)}

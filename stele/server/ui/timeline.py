@@ -17,12 +17,14 @@ from stele_core.durations import DAY, HOUR, MINUTE, SECOND
 
 MAX_NESTED = 100  # rows under the page's own steps
 MAX_DEPTH = 5
-MAX_EVENTS = 120  # that are read of a step. One with more is left to its own page.
+MAX_EVENTS = 120  # read for each step. A step with more is expanded only on its own page.
 MAX_SPANS = 60
 LOG_LINES = 5  # of each step
 
 
 class Span(NamedTuple):
+    """One coloured bar of a row, such as an attempt or a wait."""
+
     began: int
     ended: int
     tone: str
@@ -31,6 +33,8 @@ class Span(NamedTuple):
 
 @dataclass
 class Row:
+    """One execution or delay on the timeline."""
+
     id: str
     depth: int
     function: str | None  # none for a delay
@@ -49,14 +53,21 @@ class Row:
 
 
 class Timeline:
+    """Builds the rows for an execution and its steps."""
+
     def __init__(self, read: Queries, now: int) -> None:
-        self._read, self._now, self._room = read, now, MAX_NESTED
+        self._read = read
+        self._now = now
+        self._rows_left = MAX_NESTED
         self.rows: list[Row] = []
 
-    async def draw(self, x: Execution, history: History, steps: Steps, shown: list[Start]) -> None:
-        self.rows.append(root := self._row(x, history.events, 0))
+    async def draw(
+        self, execution: Execution, history: History, steps: Steps, shown: list[Start]
+    ) -> None:
+        root = self._row(execution, history.events, 0)
+        self.rows.append(root)
         root.params = history.created.params
-        await self._add(x, steps, shown, 1)
+        await self._add(execution, steps, shown, 1)
 
     @property
     def began(self) -> int:
@@ -87,7 +98,7 @@ class Timeline:
 
     async def _add(self, parent: Execution, steps: Steps, shown: list[Start], depth: int) -> None:
         wanted = [ids.member_id(parent.id, step.member) for step in shown]
-        children = {x.id: x for x in await self._read.executions(wanted)}
+        children = {execution.id: execution for execution in await self._read.executions(wanted)}
         for id, step in zip(wanted, shown, strict=True):
             response = steps.responses.get(step.member)
             if isinstance(step, ev.Delayed):
@@ -97,38 +108,58 @@ class Timeline:
 
     async def _add_child(
         self,
-        x: Execution,
+        execution: Execution,
         step: ev.Submitted,
         response: ev.Response | None,
-        again: bool,
+        reopened: bool,
         depth: int,
     ) -> None:
-        branches = x.kind in ("workflow", "handler")
-        opens = branches and depth < MAX_DEPTH and self._room > 0
-        # Most steps ended at their first attempt, and their hash says all that there is to draw.
-        eventful = again or x.attempt > 1 or x.failures or x.state in ("scheduled", "queued")
-        events = await self._read.events(x.id, 1, MAX_EVENTS) if opens or eventful else []
-        self.rows.append(row := self._row(x, events, depth))
-        row.params, row.outcome = step.params, response.outcome if response else None
-        row.logs = await self._read.logs(x.id, 0, LOG_LINES)
+        branches = execution.kind in ("workflow", "handler")
+        opens = branches and depth < MAX_DEPTH and self._rows_left > 0
+        # Most steps ended at their first attempt, so their events add nothing to the drawing.
+        eventful = (
+            reopened
+            or execution.attempt > 1
+            or execution.failures
+            or execution.state in ("scheduled", "queued")
+        )
+        events = await self._read.events(execution.id, 1, MAX_EVENTS) if opens or eventful else []
+        row = self._row(execution, events, depth)
+        self.rows.append(row)
+        row.params = step.params
+        row.outcome = response.outcome if response else None
+        row.logs = await self._read.logs(execution.id, 0, LOG_LINES)
         name = label(ids.set_of(step.member))
-        row.label = "" if x.name.endswith((f".{name}", f":{name}")) else name
+        row.label = "" if execution.name.endswith((f".{name}", f":{name}")) else name
         row.folded = branches and not (opens and len(events) < MAX_EVENTS)
         if branches and not row.folded:
-            responses = await self._read.responses(x.id, 0, MAX_EVENTS)
+            responses = await self._read.responses(execution.id, 0, MAX_EVENTS)
             steps = Steps(History(events, responses, 0))
-            shown = steps.all[: self._room]
-            self._room, row.folded = self._room - len(shown), len(shown) < len(steps.all)
-            await self._add(x, steps, shown, depth + 1)
+            shown = steps.all[: self._rows_left]
+            self._rows_left = self._rows_left - len(shown)
+            row.folded = len(shown) < len(steps.all)
+            await self._add(execution, steps, shown, depth + 1)
 
-    def _row(self, x: Execution, events: Sequence[ev.Event], depth: int) -> Row:
-        state, ended = formats.state(x), x.ended or max(self._now, x.created)
-        spans = _spans(x, events, ended, state)[-MAX_SPANS:]
-        attempts = x.attempt if x.kind in ("activity", "external") else 0
-        return Row(x.id, depth, x.name, x.kind, state, x.created, ended, spans, attempts=attempts)
+    def _row(self, execution: Execution, events: Sequence[ev.Event], depth: int) -> Row:
+        state = formats.state(execution)
+        ended = execution.ended or max(self._now, execution.created)
+        spans = _spans(execution, events, ended, state)[-MAX_SPANS:]
+        attempts = execution.attempt if execution.kind in ("activity", "external") else 0
+        return Row(
+            execution.id,
+            depth,
+            execution.name,
+            execution.kind,
+            state,
+            execution.created,
+            ended,
+            spans,
+            attempts=attempts,
+        )
 
     def _delay(self, id: str, step: ev.Delayed, response: ev.Response | None, depth: int) -> Row:
-        state, ended = State("waiting", "wait"), max(self._now, step.at)
+        state = State("waiting", "wait")
+        ended = max(self._now, step.at)
         if response:
             state = State("fired", "ok") if is_ok(response) else State("cancelled", "idle")
             ended = response.at
@@ -137,15 +168,24 @@ class Timeline:
         return Row(id, depth, None, "timer", state, step.at, ended, spans, name, due=step.due)
 
 
-def _spans(x: Execution, events: Sequence[ev.Event], ended: int, state: State) -> list[Span]:
-    """No event marks the start of an attempt, so its span includes its time in line."""
+def _spans(
+    execution: Execution, events: Sequence[ev.Event], ended: int, state: State
+) -> list[Span]:
+    """Split an execution's life into attempts and waits.
+
+    No event marks the start of an attempt, so its span includes its time in the queue.
+    """
     spans: list[Span] = []
-    since, held_until, held_for = x.created, x.start_at or 0, "Waiting for its start time"
+    since = execution.created
+    held_until = execution.start_at or 0
+    held_for = "Waiting for its start time"
 
     def close(at: int, tone: str, title: str) -> None:
         nonlocal since
         if held_until > since:
-            spans.append(Span(since, since := min(held_until, at), "wait", held_for))
+            wait_end = min(held_until, at)
+            spans.append(Span(since, wait_end, "wait", held_for))
+            since = wait_end
         if held_until <= at or tone == "err":
             spans.append(Span(since, max(since, at), tone, title))
         since = max(since, at)
@@ -153,12 +193,14 @@ def _spans(x: Execution, events: Sequence[ev.Event], ended: int, state: State) -
     for event in events:
         if type(event) is ev.AttemptFailed:
             close(event.at, "err", f"Attempt {event.attempt} failed")
-            held_until, held_for = event.at + event.wait_ms, "Waiting to retry"
-        elif type(event) is ev.Abandoned and x.kind != "workflow":
+            held_until = event.at + event.wait_ms
+            held_for = "Waiting to retry"
+        elif type(event) is ev.Abandoned and execution.kind != "workflow":
             close(event.at, "err", "Its worker died")
         elif type(event) is ev.Finished and event is not events[-1]:
             close(event.at, "err", "Failed, and was later retried")
         elif type(event) is ev.Retried:
-            since, held_until = event.at, 0
+            since = event.at
+            held_until = 0
     close(ended, state.tone, state.word.capitalize())
     return spans

@@ -27,6 +27,8 @@ class Question(NamedTuple):
 
 
 class Reason(NamedTuple):
+    """One sentence about what an execution or a delay waits for."""
+
     id: str
     function: str | None  # none for a delay
     depth: int
@@ -36,80 +38,121 @@ class Reason(NamedTuple):
 
 
 class Waits:
+    """Explains what an execution waits for, following its unfinished steps."""
+
     def __init__(
         self, read: Queries, registry: Registry, workers: list[WorkerReport], now: int
     ) -> None:
-        self._read, self._registry, self._workers, self._now = read, registry, workers, now
-        self._histories = MAX_HISTORIES
+        self._read = read
+        self._registry = registry
+        self._workers = workers
+        self._now = now
+        self._histories_left = MAX_HISTORIES
 
     async def of(
-        self, x: Execution, steps: Steps | None, depth: int = 0, step: Submitted | None = None
+        self,
+        execution: Execution,
+        steps: Steps | None,
+        depth: int = 0,
+        step: Submitted | None = None,
     ) -> list[Reason]:
-        if x.state == "finished":
+        if execution.state == "finished":
             return []
-        if x.kind == "stub" and x.state == "blocked":
-            function = await self._registry.deployments.function(x.name, x.version)
-            question = Question(x, step, function, samples.outcome(function))
+        if execution.kind == "stub" and execution.state == "blocked":
+            function = await self._registry.deployments.function(execution.name, execution.version)
+            question = Question(execution, step, function, samples.outcome(function))
             return [
-                Reason(x.id, x.name, depth, "is a stub, and waits for an answer.", True, question)
+                Reason(
+                    execution.id,
+                    execution.name,
+                    depth,
+                    "is a stub, and waits for an answer.",
+                    True,
+                    question,
+                )
             ]
-        if x.kind in ("workflow", "handler") and x.state in ("running", "blocked"):
-            if steps is None and self._histories:
-                self._histories -= 1
-                steps = Steps(await self._read.history(x.id))
-            if steps and steps.unfinished and (x.waits_on or x.kind == "handler"):
-                return await self._of_steps(x, steps, depth)
-        return [Reason(x.id, x.name, depth, *self._own(x, self._registry.catalog))]
+        if execution.kind in ("workflow", "handler") and execution.state in ("running", "blocked"):
+            if steps is None and self._histories_left:
+                self._histories_left -= 1
+                steps = Steps(await self._read.history(execution.id))
+            if steps and steps.unfinished and (execution.waits_on or execution.kind == "handler"):
+                return await self._of_steps(execution, steps, depth)
+        return [
+            Reason(
+                execution.id,
+                execution.name,
+                depth,
+                *self._own_reason(execution, self._registry.catalog),
+            )
+        ]
 
-    async def _of_steps(self, x: Execution, steps: Steps, depth: int) -> list[Reason]:
-        awaited = [it for it in steps.unfinished if ids.set_of(it.member) == x.waits_on]
+    async def _of_steps(self, execution: Execution, steps: Steps, depth: int) -> list[Reason]:
+        awaited = [
+            step for step in steps.unfinished if ids.set_of(step.member) == execution.waits_on
+        ]
         is_joined = awaited and not ids.is_one_off(awaited[0].member)
-        where = f" in the join set “{label(x.waits_on or '')}”" if is_joined else ""
+        where = f" in the join set “{label(execution.waits_on or '')}”" if is_joined else ""
         awaited = awaited or steps.unfinished
         one = "a timer" if isinstance(awaited[0], Delayed) else "a child"
         what = one if len(awaited) == 1 else f"the next of {len(awaited):,} steps"
-        cancelling = "is being cancelled, and " if x.cancel else ""
-        reasons = [Reason(x.id, x.name, depth, f"{cancelling}waits for {what}{where}.")]
+        cancelling = "is being cancelled, and " if execution.cancel else ""
+        reasons = [
+            Reason(execution.id, execution.name, depth, f"{cancelling}waits for {what}{where}.")
+        ]
         for step in awaited[:MAX_BRANCHES]:
-            id = ids.member_id(x.id, step.member)
+            id = ids.member_id(execution.id, step.member)
             if isinstance(step, Delayed):
                 reasons.append(Reason(id, None, depth + 1, f"fires {self._when(step.due)}."))
             elif child := await self._read.execution(id):
                 reasons += await self.of(child, None, depth + 1, step)
         return reasons
 
-    def _own(self, x: Execution, catalog: Catalog) -> tuple[str, bool]:
-        if x.phase == "paused":
+    def _own_reason(self, execution: Execution, catalog: Catalog) -> tuple[str, bool]:
+        if execution.phase == "paused":
             return "is paused, and waits to be unpaused.", True
-        if x.state == "queued":
-            return self._in_queue(x, catalog)
-        if x.state == "scheduled":
-            retrying = (x.attempt or x.failures) and x.due != x.start_at
+        if execution.state == "queued":
+            return self._in_queue(execution, catalog)
+        if execution.state == "scheduled":
+            retrying = (
+                execution.attempt or execution.failures
+            ) and execution.due != execution.start_at
             wait = "has failed, and waits to retry" if retrying else "is scheduled to start"
-            return f"{wait} {self._when(x.due or 0)}.", False
-        if x.cancel:
+            return f"{wait} {self._when(execution.due or 0)}.", False
+        if execution.cancel:
             return "is being cancelled, and waits for its work to stop.", False
-        if x.paused and x.kind != "workflow":
+        if execution.paused and execution.kind != "workflow":
             return "is running, and that attempt goes on. The pause holds back any next one.", False
-        if x.kind == "external":
-            return f"is with the external worker {x.worker}, and waits for its report.", False
-        if x.phase == "waiting":
+        if execution.kind == "external":
+            return (
+                f"is with the external worker {execution.worker}, and waits for its report.",
+                False,
+            )
+        if execution.phase == "waiting":
             return "waits for one of its own steps.", False
-        return f"is running attempt {x.attempt}." if x.kind == "activity" else "is running.", False
+        return (
+            f"is running attempt {execution.attempt}."
+            if execution.kind == "activity"
+            else "is running.",
+            False,
+        )
 
-    def _in_queue(self, x: Execution, catalog: Catalog) -> tuple[str, bool]:
-        starts = blocked_reasons.is_starting(x)
-        if starts and x.name in catalog.paused:
+    def _in_queue(self, execution: Execution, catalog: Catalog) -> tuple[str, bool]:
+        starts = blocked_reasons.is_starting(execution)
+        if starts and execution.name in catalog.paused:
             return "cannot start, as its function is paused.", True
-        if x.kind != "external" and (why := blocked_reasons.why_nobody_runs(x.name, self._workers)):
+        if execution.kind != "external" and (
+            why := blocked_reasons.why_nobody_runs(execution.name, self._workers)
+        ):
             return f"cannot run, as {why}.", True
         waits_for = (
-            "an external worker to fetch it" if x.kind == "external" else "a worker with room"
+            "an external worker to fetch it"
+            if execution.kind == "external"
+            else "a worker with room"
         )
-        function = catalog.functions.get(x.name)
+        function = catalog.functions.get(execution.name)
         if starts and function and (held := limits(function, self._registry.shard_count)):
             return f"waits for its turn under the limit of {' and '.join(held)}.", False
-        return f"is in line, and waits for {waits_for}.", False
+        return f"is queued, and waits for {waits_for}.", False
 
     def _when(self, at: int) -> str:
         return f"{relative(at, self._now)}, at {clock(at)}"

@@ -63,7 +63,7 @@ async def test_replies_that_nobody_waits_for_do_not_pile_up(engine):
         )
 
     await until(drained)
-    assert len(engine.client._channel._each[0]._waiting) == 0
+    assert len(engine.client._channels._by_shard[0]._waiting) == 0
 
 
 @pytest.mark.parametrize("command", [b"XADD", b"BLMPOP"])

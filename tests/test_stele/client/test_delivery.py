@@ -94,7 +94,7 @@ async def test_many_polls_make_one_waiter_and_one_reply(engine, monkeypatch):
     await engine.start(ASK, ONCE)
     await engine.submit("once")
     async with AsyncClient(engine.url) as client:
-        channel, replies = client._channel._each[0], []
+        channel, replies = client._channels._by_shard[0], []
         deliver = channel._deliver
 
         async def count(popped, are_outcomes):

@@ -131,7 +131,7 @@ async def test_a_webhook_schedules_executions_and_asks_after_any(engine, site):
     assert await ask("getStatus", "run") == [{"status": "blockedByJoinSet"}]
     assert await ask("tryGet", "run") == ["nothing"]
     getting = asyncio.create_task(ask("get", "run"))
-    await until(lambda: site.server.endings._waiting)
+    await until(lambda: site.server.outcome_waiter._waiting)
     await engine.answer("run.o:1-ask_1", {"ok": 7})
     assert await getting == await ask("tryGet", "run") == [7]
     assert await ask("getStatus", "run") == [{"status": "finished", "finishedStatus": "ok"}]
@@ -152,13 +152,13 @@ async def test_a_client_that_leaves_stops_the_webhook_and_frees_its_slot(
     await engine.start(ADD, ASK, WAIT, webhook("slow", code), webhook("ok", "() => new Response()"))
     site = await serve(webhook_concurrency=1)
     leaving = asyncio.create_task(site.hook("/slow"))
-    [child] = await until(lambda: list(site.server.endings._waiting))
+    [child] = await until(lambda: list(site.server.outcome_waiter._waiting))
     busy = await site.hook("/ok")
     assert (busy.status, busy.headers["Retry-After"]) == (503, "1")
     assert "--webhook-concurrency" in busy.body
 
     leaving.cancel()
-    await until(lambda: not site.server.endings._waiting)
+    await until(lambda: not site.server.outcome_waiter._waiting)
     await engine.answer(f"{child}.o:1-ask_1", {"ok": "late"})
     assert await engine.outcome(child) == {"ok": "late"}
     assert (await site.hook("/ok")).status == 200

@@ -1,5 +1,5 @@
-// Lets a press count only for the button that the person saw. It is not a module, so that it runs
-// before the page is first painted.
+// Ignores double clicks, and clicks on a button that has just moved or changed its meaning.
+// This is not a module, so that it runs before the page is first painted.
 const guard = (() => {
   const SETTLE_MS = 500; // longer than a double click, or than it takes to notice a change
   const SAME_PLACE_PX = 6;
@@ -21,14 +21,14 @@ const guard = (() => {
   const isNear = (a, b) => Math.hypot(a.x - b.x, a.y - b.y) <= SAME_PLACE_PX;
   const timeOf = (times, button) => times.get(button) ?? -Infinity;
 
-  /** What pressing a button does. An id offered for a new execution is no part of that. */
+  /** Identify what a button does, ignoring the id that its form offers for a new execution. */
   function meaning(button) {
     const url = new URL(button.form.getAttribute("action"), location);
     url.searchParams.delete("new");
     return `${button.textContent} ${url}`;
   }
 
-  /** From when a click counts. The keyboard follows the focus, so a move does not delay it. */
+  /** The time from which a pointer's click on a button counts. */
   function readyAt(button) {
     return SETTLE_MS + Math.max(arrivedAt, sentAt, timeOf(movedAt, button), timeOf(changedAt, button));
   }
@@ -103,13 +103,13 @@ const guard = (() => {
   return {
     /** Run a function that changes the page, and hold back the buttons that it moves or alters. */
     redraw(change) {
-      const look = (button) => ({ place: button.getBoundingClientRect(), does: meaning(button) });
-      const before = new Map(buttons().map((button) => [button, look(button)]));
+      const snapshot = (button) => ({ place: button.getBoundingClientRect(), does: meaning(button) });
+      const before = new Map(buttons().map((button) => [button, snapshot(button)]));
       change();
       const now = performance.now();
       for (const button of buttons()) {
         const was = before.get(button);
-        const is = look(button);
+        const is = snapshot(button);
         if (!was || !isNear(was.place, is.place)) movedAt.set(button, now);
         if (was && was.does !== is.does) changedAt.set(button, now);
       }

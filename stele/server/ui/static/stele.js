@@ -1,16 +1,16 @@
-// The pages work without this. It keeps them current, and sends forms without leaving the page.
+// Keeps pages current, and sends forms without leaving the page. The pages also work without it.
 const main = document.querySelector("main");
 const notice = document.getElementById("notice");
 const stale = document.getElementById("stale");
-let turn = 0; // so that a slow refresh cannot undo what a later one showed
-let fading;
+let latestRefresh = 0; // so that a slow refresh cannot undo what a later one showed
+let noticeTimer;
 const unanswered = new WeakMap(); // form -> where it was last sent, until that succeeds
 
-function say(text, failed = false) {
+function showNotice(text, failed = false) {
   notice.textContent = text;
   notice.className = failed ? "err" : "";
-  clearTimeout(fading);
-  if (!failed) fading = setTimeout(() => (notice.textContent = ""), 5000);
+  clearTimeout(noticeTimer);
+  if (!failed) noticeTimer = setTimeout(() => (notice.textContent = ""), 5000);
 }
 
 // A form's key is its verb, so that a focused Pause never turns into Retry.
@@ -65,10 +65,10 @@ async function load(url, options) {
 }
 
 async function refresh() {
-  const mine = ++turn;
+  const thisRefresh = ++latestRefresh;
   try {
     const { page } = await load(location.href);
-    if (mine !== turn) return;
+    if (thisRefresh !== latestRefresh) return;
     guard.redraw(() => {
       morph(main, page.querySelector("main"));
       stale.textContent = "";
@@ -101,7 +101,7 @@ async function post(form) {
 
 /** Send a form and show what came of it. Returns false if the browser is leaving for another page. */
 async function send(form) {
-  const place = (it) => [it.pathname, it.searchParams.get("id")].join();
+  const place = (url) => [url.pathname, url.searchParams.get("id")].join();
   try {
     const { page, url } = await post(form);
     if (place(url) !== place(new URL(location))) {
@@ -109,10 +109,10 @@ async function send(form) {
       return false;
     }
     await refresh();
-    say(page.getElementById("notice").textContent);
+    showNotice(page.getElementById("notice").textContent);
   } catch (error) {
     if (error.status === 409) await refresh(); // the page may show what is no longer so
-    say(error.message, true);
+    showNotice(error.message, true);
   }
   return true;
 }
@@ -132,19 +132,19 @@ addEventListener("pageshow", (event) => event.persisted && location.reload());
 document.addEventListener("visibilitychange", () => main.dataset.live && !document.hidden && refresh());
 
 document.addEventListener("keydown", (event) => {
-  if (event.key === "Escape") say("");
+  if (event.key === "Escape") showNotice("");
   if (event.key === "/" && !event.target.matches("input, textarea, select")) {
     event.preventDefault();
     document.querySelector(".find input")?.focus();
   }
 });
 
-notice.addEventListener("click", () => getSelection().isCollapsed && say(""));
+notice.addEventListener("click", () => getSelection().isCollapsed && showNotice(""));
 
 const here = new URL(location);
 if (here.searchParams.has("done")) {
   here.searchParams.delete("done");
   history.replaceState(null, "", here);
-  say(notice.textContent);
+  showNotice(notice.textContent);
 }
 keepCurrent();

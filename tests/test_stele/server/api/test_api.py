@@ -53,12 +53,12 @@ async def test_many_followers_share_one_reader_and_one_stored_request(engine, si
     await engine.deploy(ADD)
     await site.api("PUT", RUN, SUM)
     followers = [asyncio.create_task(site.get(f"{RUN}?follow=true")) for _ in range(100)]
-    await until(lambda: len(site.server.endings._waiting.get("run", ())) == 100)
+    await until(lambda: len(site.server.outcome_waiter._waiting.get("run", ())) == 100)
     assert len(await engine.redis.client_list()) < 25
     assert await until(lambda: engine.redis.llen(KEYS.waiters + "run")) == 1
     await engine.worker()
     assert await asyncio.gather(*followers) == [{"ok": 5}] * 100
-    assert site.server.endings._waiting == {}
+    assert site.server.outcome_waiter._waiting == {}
 
 
 async def test_a_follower_whose_reply_is_lost_is_still_answered(engine, site):
@@ -67,7 +67,7 @@ async def test_a_follower_whose_reply_is_lost_is_still_answered(engine, site):
     await until(lambda: engine.redis.delete(KEYS.waiters + "run"))
     await engine.worker()
     await engine.outcome()
-    await site.server.endings.recheck()
+    await site.server.outcome_waiter.recheck()
     assert (await follower).body == {"ok": 5}
 
 
@@ -100,7 +100,7 @@ async def test_a_request_that_starts_nothing_says_why(engine, site):
 
 
 async def test_a_function_can_be_called_the_moment_that_it_is_deployed(engine, site):
-    site.journal.first.notifications.listeners.remove(site.server._hear)
+    site.journal.first.notifications.listeners.remove(site.server._on_notification)
     await engine.deploy(ADD)
     assert (await site.api("POST", "/v1/executions", SUM)).status == 201
 

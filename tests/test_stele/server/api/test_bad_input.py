@@ -115,7 +115,7 @@ async def test_an_upload_that_stalls_or_is_badly_framed_is_refused(engine, site,
 async def test_all_bodies_together_are_bounded_and_their_room_comes_back(engine, site, monkeypatch):
     monkeypatch.setattr(bodies, "MAX_HELD", 1000)
     await engine.deploy(ECHO)
-    held = site.server.webhooks._door._bodies
+    held = site.server.webhooks._app._bodies
     _, hog = await asyncio.open_connection("127.0.0.1", yarl.URL(site.hooks).port)
     hog.write(head("/echo", "Content-Length: 1000") + b"x" * 900)
     await until(lambda: held._held == 900)

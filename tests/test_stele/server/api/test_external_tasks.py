@@ -125,7 +125,7 @@ async def test_a_poller_that_has_gone_takes_nothing(engine, site):
     gone.cancel()
     await site.waiting(0)
     await offer(engine, "run")
-    await site.server.polls.hand_out()
+    await site.server.polls.distribute()
     [listed] = await site.get(TASKS)
     assert (listed["state"], (await engine.status())["attempts"]) == ("CREATED", 0)
 
@@ -161,15 +161,15 @@ async def test_a_task_locked_for_a_poller_that_then_goes_is_freed_at_once(engine
 async def test_a_task_that_arrives_just_as_a_poll_begins_to_wait_is_not_missed(
     engine, serve, monkeypatch
 ):
-    monkeypatch.setattr(long_polls, "PULSE_SECONDS", 1000)
+    monkeypatch.setattr(long_polls, "RECHECK_SECONDS", 1000)
     await engine.deploy(TOPICS)
     site = await serve()
-    fetch, signals = site.server.polls._external.fetch, site.server.polls._signals
+    fetch, signals = site.server.polls._external.fetch, site.server.polls._notification_count
 
     async def then_a_task_arrives(*arguments):
         if not (found := await fetch(*arguments)):
             await offer(engine, "run")
-            await until(lambda: site.server.polls._signals > signals)
+            await until(lambda: site.server.polls._notification_count > signals)
         return found
 
     monkeypatch.setattr(site.server.polls._external, "fetch", then_a_task_arrives)

@@ -1,4 +1,4 @@
-"""The OpenAPI file against the server. `Site.api` also holds every other test's answers to it."""
+"""The OpenAPI file against the server. `ServerHarness.api` checks other tests' answers too."""
 
 import re
 

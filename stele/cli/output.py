@@ -1,0 +1,44 @@
+"""Prints the commands' results and notices, safely for a terminal."""
+
+from collections.abc import Sequence
+
+import click
+import msgspec
+
+from stele_core.text import printable
+
+
+def print_result(text: str) -> None:
+    """Print a command's result to standard output, with control characters escaped."""
+    click.echo(printable(text))
+
+
+def print_notice(text: str) -> None:
+    """Print a notice to standard error, where a program that reads the result will not see it."""
+    click.echo(printable(text), err=True)
+
+
+def to_json(value: object) -> str:
+    """Return one line of JSON, with terminal control characters escaped."""
+    text = msgspec.json.encode(value).decode()
+    return text.translate({code: f"\\u{code:04x}" for code in range(0x7F, 0xA0)})
+
+
+def print_json(value: object) -> None:
+    click.echo(to_json(value))
+
+
+def print_table(rows: Sequence[Sequence[object]], head: Sequence[str] = ()) -> None:
+    """Print aligned columns. No cell is wrapped or cut, so that an id can be copied whole."""
+    cells = [[printable(str(cell)).replace("\n", "\\n") for cell in row] for row in rows]
+    widths = [
+        max(map(len, column)) for column in zip(*cells, *([head] if head else []), strict=True)
+    ]
+
+    def line(row: Sequence[str]) -> str:
+        return "  ".join([*map(str.ljust, row[:-1], widths), row[-1]]).rstrip()
+
+    if head:
+        click.secho(line(head), bold=True)
+    for row in cells:
+        click.echo(line(row))
