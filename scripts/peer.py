@@ -33,7 +33,7 @@ def run(stele, op, first, n):
 
 
 def client():
-    from stele import Client  # here, or the worker would wait for it too
+    from stele import Client  # imported here so that the worker does not load it
     from stele.errors import Rejected
 
     with Client() as stele:

@@ -1,1 +1,1 @@
-"""Stele's figures. A workload takes a client and a worker, and returns figures by their unit."""
+"""The benchmark. Each workload takes a client and a worker, and returns its figures by unit."""

@@ -1,4 +1,4 @@
-"""`scripts/bench`"""
+"""The command line of `scripts/bench`."""
 
 import os
 import statistics
@@ -16,7 +16,7 @@ USUAL = {
     **sharing.WORKLOADS,
     **external.WORKLOADS,
 }
-# The others take half an hour, and run only by name.
+# The workloads that are added here take half an hour, so they run only when they are named.
 EVERY = USUAL | scale.WORKLOADS | pages.WORKLOADS
 
 

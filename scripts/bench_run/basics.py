@@ -1,4 +1,4 @@
-"""One worker's rates, latency and cost when idle."""
+"""Workloads that measure one worker's throughput, latency and cost when idle."""
 
 import asyncio
 import statistics
@@ -50,7 +50,7 @@ def latency(client, _worker):
 
 
 def replay(client, _worker):
-    """A workflow of serial steps that is out of memory, from being let go on until its end."""
+    """Time how long an evicted workflow of many serial steps takes to replay and finish."""
     steps = 10_000
     execution = client.submit("bench:math/flows.long", [steps], id="long")
 
@@ -83,7 +83,7 @@ def idle(client, worker):
 
 
 def http(_client, worker):
-    """200 activities that each wait a second, on a worker that has not fetched before."""
+    """Time 200 activities that each wait a second for HTTP, on a worker's first use of `fetch`."""
     peak = 0
 
     async def slow(_request):

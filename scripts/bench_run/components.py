@@ -10,7 +10,7 @@ APP = Path(__file__).resolve().with_name("python-app")
 
 
 def deploy():
-    """Beside the worker's own app. Only the first deploy on a machine builds anything."""
+    """Deploy the Python app beside the worker's own. Only a machine's first deploy compiles it."""
     stele("deploy", APP)
 
 
@@ -22,14 +22,14 @@ def timed(client, function, params, expected):
 
 
 def task(client, _worker):
-    """One trivial activity, from the client's submit to its result."""
+    """Time one trivial activity, from the client's submit to its result."""
     deploy()
     samples = [timed(client, "sums.add", (n, 1), n + 1) for n in range(220)]
     return {"ms": 1000 * statistics.median(samples[20:])}
 
 
 def steps(client, _worker):
-    """One workflow that calls one activity after another."""
+    """Time one workflow that calls activities one after another."""
 
     def rate(n, in_python):
         timed(client, "flows.chain", (10, in_python), 45)  # to warm up

@@ -17,7 +17,7 @@ POLLER = Path(__file__).resolve().with_name("poller.py")
 
 
 def idle_polls(_client, _worker):
-    """1,000 pollers with nothing to do, over one whole period in which each polls again."""
+    """Measure the cost of 1,000 idle long polls, over a period in which each is renewed once."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 2 * POLLS), hard))
 
@@ -51,7 +51,7 @@ def idle_polls(_client, _worker):
 
 
 def task_latency(_client, _worker):
-    """From a client's submit to the reply that a waiting poller gets."""
+    """Time a task from the client's submit until a waiting poller receives it."""
 
     async def measure(url):
         samples = []
@@ -72,7 +72,7 @@ def task_latency(_client, _worker):
 
 
 def python_tasks(client, _worker):
-    """One Python worker with a plain function, from the first submit to the last outcome."""
+    """Time one external Python worker, from the first submit to the last outcome."""
 
     def timed(count):
         began = time.perf_counter()

@@ -12,7 +12,7 @@ SCHEDULES = 1000
 
 
 def handler(client, _worker):
-    """The `tasks` workload, as a handler with a schema on both sides."""
+    """Run the `tasks` workload on a handler that has an input and an output schema."""
     stele("deploy", REALM, "--approve", "all")
     for n in 5000, 50_000:  # the first warms up
         began = time.perf_counter()
@@ -36,7 +36,7 @@ def deploy_schedules(cron):
 
 
 def ticks(client, _worker):
-    """How late the code of the last of 1,000 schedules starts, when all tick at once."""
+    """Measure how late the last of 1,000 schedules starts, when all are due at once."""
     deploy_schedules("*/5 * * * * *")
     time.sleep(17)
     listed = json.loads(stele("execution", "list", "--json", "--limit", "9999"))

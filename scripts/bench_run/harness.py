@@ -40,12 +40,12 @@ def timed(call):
 
 @contextlib.contextmanager
 def started(*command):
-    """A process that has said that it is ready. It is stopped when the block ends."""
+    """Start a process, yield it once it logs that it is ready, and stop it afterwards."""
     process = subprocess.Popen(command, stderr=subprocess.PIPE)
     try:
         if not any(b"Ready" in line for line in process.stderr):
             sys.exit(f"{' '.join(map(str, command))} did not start.")
-        threading.Thread(target=process.stderr.read, daemon=True).start()  # or its log could fill
+        threading.Thread(target=process.stderr.read, daemon=True).start()  # or its pipe could fill
         yield psutil.Process(process.pid)
     finally:
         process.terminate()
@@ -54,7 +54,7 @@ def started(*command):
 
 @contextlib.contextmanager
 def stock_worker(concurrency):
-    """It runs a private Redis, with appendfsync always."""
+    """Run a worker with its own private Redis, which syncs every write to disk."""
     with (
         tempfile.TemporaryDirectory() as folder,
         contextlib.chdir(folder),
@@ -66,7 +66,7 @@ def stock_worker(concurrency):
 
 @contextlib.contextmanager
 def stock_server():
-    """On the private Redis of the current folder, with one topic deployed."""
+    """Run `stele serve` on the current folder's private Redis, with one topic deployed."""
     Path("topics").mkdir()
     Path("topics/deployment.toml").write_text('[[external_task]]\ntopic = "add"\n')
     stele("deploy", "topics")
@@ -84,7 +84,7 @@ def wait_for(probe, seconds=0.05):
 
 
 def add_entries(server, function, params, count):
-    """With no reply list, so that nothing has to be read back."""
+    """Add invocations to the stream. They name no reply list, so nothing has to be read back."""
     for start in range(0, count, 2000):
         with server.pipeline(transaction=False) as pipeline:
             for _ in range(min(2000, count - start)):

@@ -1,4 +1,4 @@
-"""The web UI and the listing, over many stored executions."""
+"""Workloads that time the web UI and listings over many stored executions."""
 
 import asyncio
 import os
@@ -39,7 +39,7 @@ schedule = "0 0 0 1 1 *"
 
 
 def fill(server):
-    """One in a hundred fails."""
+    """Store finished executions, of which one in a hundred has failed."""
     for done in range(0, STORED, 50_000):
         count = min(50_000, STORED - done)
         add_entries(server, FAIL, "[]", count // 100)
@@ -60,7 +60,7 @@ def get(url):
 
 
 async def list_failures():
-    """Returns how long a page and its count take, and the id of a failure."""
+    """Return how long it takes to list and count a page of failures, and the id of one."""
     async with open_journal(find_url(None)) as journal:
         wanted, samples = filters.parse(await journal.read.time(), ["bench:*"], "err", "1d", ""), []
         for _ in range(REPEATS):
@@ -107,7 +107,7 @@ def time_pages():
 
 
 def pages(client, _worker):
-    """The median time of each page, with 1,000,000 finished executions and one of many children."""
+    """Time each page, with 1,000,000 finished executions and one that has many children."""
     Path("pages").mkdir()
     Path("pages/deployment.toml").write_text(MANIFEST)
     stele("deploy", "pages")

@@ -35,7 +35,7 @@ def another_worker(concurrency=peer.CONCURRENCY):
 
 @contextlib.contextmanager
 def replace_with_dispatcher(worker):
-    """Something must stay, or the private Redis would stop."""
+    """Swap the worker for a dispatcher, as a private Redis stops when its last user exits."""
     with started(STELE, "dispatcher"):
         worker.terminate()
         worker.wait()
@@ -44,7 +44,7 @@ def replace_with_dispatcher(worker):
 
 @contextlib.asynccontextmanager
 async def witness(seconds):
-    """A server that counts the requests to each path, and answers slowly."""
+    """Run an HTTP server that counts the requests to each path, and answers slowly."""
     seen = Counter()
 
     async def answer(request):
@@ -60,7 +60,7 @@ async def witness(seconds):
 
 
 def killed(_client, worker):
-    """From `kill -9` of a worker with 200 activities in progress until all have begun elsewhere."""
+    """Kill a worker that has 200 activities, and time how soon all have restarted on another."""
 
     async def measure():
         async with witness(2) as (client, url, seen):
@@ -84,7 +84,7 @@ def killed(_client, worker):
 
 
 def terminated(_client, worker):
-    """SIGTERM to one of two workers in the midst of 5,000 activities."""
+    """Send SIGTERM to one of two workers while they run 5,000 activities."""
 
     async def measure():
         async with witness(0.2) as (client, url, seen):
@@ -104,7 +104,7 @@ def terminated(_client, worker):
 
 
 def sleepers(_client, worker):
-    """100,000 workflows that are all asleep at once, and then all fall due at once."""
+    """Measure 100,000 workflows that all sleep, and then all wake at the same time."""
     count, peak = 100_000, 0
 
     def reached(key):
@@ -136,7 +136,7 @@ def wide_fanout(client, _worker):
 
 
 def backlog(_client, worker):
-    """The rate through a backlog of 100,000, then of 1,000,000 with 2,000 more functions."""
+    """Measure throughput on a backlog of 100,000, then of 1,000,000 with 2,000 more functions."""
 
     def rate(waiting):
         goal = int(server.hget(KEYS.meta, "roots") or 0) + waiting
@@ -162,7 +162,10 @@ def backlog(_client, worker):
 
 
 def soak(client, worker):
-    """Ten minutes of chains, kept for ten seconds: peak memory in minutes 3 and 4, and 9 and 10."""
+    """Run workflows for ten minutes, and compare peak memory in minutes 3-4 and 9-10.
+
+    Finished executions are kept for ten seconds, so memory should not grow.
+    """
     for name in "retention", "results_retention":
         stele("config", "set", name, "10s")
     began, samples = time.monotonic(), []
@@ -179,7 +182,7 @@ def soak(client, worker):
 
 
 def linear(client, worker):
-    """Activities that wait 100 ms, on 1, 2 and 4 workers with 32 slots each."""
+    """Measure the throughput of 100 ms activities on 1, 2 and 4 workers with 32 slots each."""
 
     def rate(workers):
         with contextlib.ExitStack() as stack:
@@ -197,7 +200,7 @@ def linear(client, worker):
 
 
 def footprint(client, _worker):
-    """What Redis keeps for finished work with small values."""
+    """Measure the memory that Redis uses for finished executions with small values."""
     figures = {}
     with connect() as server:
         for op, count, steps in ("tasks", 20_000, 1), ("chain", 2000, 10):

@@ -9,7 +9,7 @@ FIBONACCI, FOR_TENANT = "bench:math/api.fibonacci", "bench:web/api.for-tenant"
 
 
 def heavy(client, worker):
-    """Two guests that compute for seconds, and quick calls beside them."""
+    """Time quick calls while two other guests compute for seconds."""
     client.call(ADD, (1, 2)), client.call(FIBONACCI, (2,))
     before, began, quick = cpu_seconds(worker), time.perf_counter(), []
     executions = client.submit_many(FIBONACCI, [(37,)] * 2)
@@ -24,7 +24,7 @@ def heavy(client, worker):
 
 
 def tenants(client, _worker):
-    """Ten items of one tenant, submitted once 20,000 of another's are in line."""
+    """Time ten calls of one tenant, submitted while 20,000 of another's are queued."""
     client.submit_many(FOR_TENANT, [("large",)] * 20_000)
     with connect() as server:
         wait_for(lambda: not server.xlen(KEYS.invocations), 0.005)

@@ -1,4 +1,4 @@
-"""`scripts/chaos`"""
+"""The command line of `scripts/chaos`."""
 
 import asyncio
 import shutil
@@ -13,7 +13,7 @@ import click
 from scripts.chaos_run import checker, plan
 from scripts.chaos_run.run import figures, run
 
-SHOWN = 5  # violations of each kind
+SHOWN = 5  # how many violations of each kind are printed
 
 
 @click.command(context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
@@ -30,7 +30,7 @@ def main(seed: int, executions: int, faults: int) -> None:
         what = f"{fault.kind}: {fault.target}, {fault.seconds:.1f} s"
         click.echo(f"{monotonic() - began:6.1f} s  {struck.total()}/{faults}  {what}", err=True)
 
-    # As Ctrl-C does, so that the fleet is not left running.
+    # Treat the signal like Ctrl-C, so that the fleet is not left running.
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     click.echo(f"Seed {seed}. Logs and Redis's data are in {folder}, until the run passes.")
     jobs = list(plan.jobs(seed, executions))

@@ -1,4 +1,4 @@
-"""Holds the evidence of a run against the engine's promises."""
+"""Checks the evidence of a run against the engine's guarantees."""
 
 import json
 from collections import Counter, defaultdict
@@ -23,7 +23,7 @@ def check(evidence: Evidence) -> list[Violation]:
 
 
 def _invocations(evidence: Evidence) -> Found:
-    """Each accepted entry is answered once, and a submit with its execution's outcome."""
+    """Check that each accepted entry has one reply, and a submit's is its execution's outcome."""
     replies = defaultdict(list)
     for reply in evidence.replies:
         replies[reply["invocation"]].append(reply["outcome"])
@@ -52,12 +52,12 @@ def _fits_action(id: str, outcome: Json) -> bool:
     code = outcome.get("rejected", {}).get("code")
     if id == NOBODY:
         return bool(code == "unknown_execution")
-    # An answer may be a repeat, or come too late. So may a cancel.
+    # An answer or a cancel may rightly be rejected as a repeat, or as too late.
     return bool(outcome == {"ok": None} or code == "conflict")
 
 
 def _results(evidence: Evidence) -> Found:
-    """Each top-level outcome is on the results stream once, beside the rejections of actions."""
+    """Check that the results stream has each top-level outcome once, besides rejected actions."""
     published = defaultdict(list)
     for result in evidence.results:
         if "rejected" not in result["outcome"] or not _fits_action(result["id"], result["outcome"]):
@@ -86,7 +86,7 @@ def _ending(record: Record, evidence: Evidence) -> Found:
 
 
 def _cause(record: Record, evidence: Evidence) -> Found:
-    """A child is in its parent's history, and ends no later than its parent."""
+    """Check that a child is in its parent's history, and ends no later than its parent."""
     if not record.parent:
         return
     parent = evidence.records.get(record.parent)

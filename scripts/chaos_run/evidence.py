@@ -1,4 +1,4 @@
-"""All that the checker sees. It is read from Redis's keys, with none of the engine's code."""
+"""Collects what the checker needs, reading Redis's keys with none of the engine's code."""
 
 import json
 from dataclasses import dataclass, field
@@ -30,6 +30,8 @@ Json = Any
 
 
 class Effect(NamedTuple):
+    """One side effect: a request that an activity sent to the witness server."""
+
     id: str
     attempt: int
     value: int
@@ -59,18 +61,18 @@ class Record:
 
     @property
     def outcome(self) -> Json:
-        """The latest, or nothing while it is unfinished."""
+        """The latest outcome, or none while the execution is unfinished."""
         ends = self.all("finished", "retried")
         return ends[-1].get("outcome") if ends else None
 
     @property
     def outcomes(self) -> list[Json]:
-        """One for each time that it ended, as it may have been retried."""
+        """One outcome for each time that the execution ended, as it may have been retried."""
         return [event["outcome"] for event in self.all("finished")]
 
     @property
     def standing(self) -> "Record":
-        """Without the events that a retry took back."""
+        """The history, without the events that a retry rewound."""
         events = list(self.events)
         for position, event in enumerate(self.events):
             if event["event"] == "rewound":
@@ -83,12 +85,14 @@ class Record:
 
 @dataclass
 class Evidence:
+    """Everything that a run sent, stored and caused."""
+
     accepted: dict[str, dict[str, str]] = field(default_factory=dict)  # entries, by stream id
     first_sent: dict[str, int] = field(default_factory=dict)  # when each of those was first tried
     submitted: list[str] = field(default_factory=list)  # ids that the Python client acknowledged
     failovers: int = 0
     effects: list[Effect] = field(default_factory=list)
-    complaints: list[str] = field(default_factory=list)  # of the processes
+    complaints: list[str] = field(default_factory=list)  # errors that processes logged
     records: dict[str, Record] = field(default_factory=dict)
     results: list[Json] = field(default_factory=list)
     replies: list[Json] = field(default_factory=list)

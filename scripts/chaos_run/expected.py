@@ -1,4 +1,4 @@
-"""What each function of the app must end with, worked out from its children's stored outcomes."""
+"""Works out each function's expected outcome from the stored outcomes of its children."""
 
 from collections.abc import Callable
 
@@ -26,7 +26,7 @@ def _children(record: Record, records: Records) -> list[Record]:
 
 
 def _leaf(record: Record, records: Records) -> bool:
-    """An activity's value is held against the witness's log, and a stub's against its parent."""
+    """Check a function with no children. Other checks compare its value with the evidence."""
     if is_cancelled(record.outcome):
         return records[record.parent].name in _CANCELLERS
     return "ok" in record.outcome
@@ -43,7 +43,7 @@ def _chain(record: Record, records: Records) -> bool:
 
 
 def _taken(record: Record, records: Records) -> list[Json]:
-    """The id and the value of each response that its history says it took."""
+    """Return the id and the value of each response that the workflow joined."""
     taken = []
     for member in (event["member"] for event in record.all("joined")):
         join_set, _, number = member.rpartition("_")
@@ -85,7 +85,7 @@ def _tree(record: Record, _: Records) -> bool:
 
 
 def _saga(record: Record, records: Records) -> bool:
-    """It is always cancelled, and compensates exactly when its first step succeeded."""
+    """The saga is always cancelled, and must compensate only if its first step succeeded."""
     effects = [child for child in _children(record, records) if child.name == "effect"]
     if not effects or is_cancelled(effects[0].outcome):
         return is_cancelled(record.outcome) and len(effects) <= 1
@@ -95,25 +95,25 @@ def _saga(record: Record, records: Records) -> bool:
 
 
 def _fragile(record: Record, records: Records) -> bool:
-    """It has one attempt, so it also fails if its worker dies."""
+    """This activity has a single attempt, so it may also fail because its worker died."""
     kind = record.outcome.get("execution_failed", {}).get("kind")
     return record.outcome == {"err": "broken"} or kind == "timed_out" or _leaf(record, records)
 
 
 def _deadline(record: Record, records: Records) -> bool:
-    """Which of the two should have won is a matter for ordering.py."""
+    """Check the outcome of a race between an answer and a timer. ordering.py checks the winner."""
     [(id, value)] = _taken(record, records)
     return bool(record.outcome == {"ok": "timed out" if id.startswith("Delay_") else value})
 
 
 def _payouts(record: Record, records: Records) -> bool:
-    """Whether they came in order and once each is a matter for ordering.py."""
+    """Check that the outcome lists the answers taken. ordering.py checks their order."""
     values = [value for _, value in _taken(record, records)]
     return len(values) == record.params[1] and record.outcome == {"ok": values}
 
 
 def _refund(record: Record, records: Records) -> bool:
-    """Whether the refund was left to finish is a matter for repair.py."""
+    """Check the refunding workflow's outcome. repair.py checks that the refund finished."""
     steps = _children(record, records)
     if not steps or is_cancelled(steps[0].outcome):
         return is_cancelled(record.outcome) and len(steps) <= 1
@@ -123,7 +123,7 @@ def _refund(record: Record, records: Records) -> bool:
 
 
 def _repair(record: Record, records: Records) -> bool:
-    """It is retried until it succeeds, unless it is cancelled."""
+    """This workflow is retried until it succeeds, unless it is cancelled."""
     if is_cancelled(record.outcome):
         return True
     [winner], [_, last] = _taken(record, records), _children(record, records)

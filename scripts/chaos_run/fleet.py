@@ -17,6 +17,8 @@ STELE = str(Path(sys.executable).with_name("stele"))
 
 
 class Fleet:
+    """The running processes of a chaos test, and the Redis servers that they use."""
+
     def __init__(self, folder: Path, witness_url: str) -> None:
         self.servers = Servers(folder)
         self.links = {
@@ -52,11 +54,11 @@ class Fleet:
             await link.close()
 
     async def reserve(self, fault: Fault) -> None:
-        """Faults overlap, but each target suffers one at a time."""
+        """Wait until no other fault affects the target, and reserve it for this one."""
         await self._struck[fault.target].acquire()
 
     async def strike(self, fault: Fault) -> None:
-        """After `reserve`. Returns once the target is whole again."""
+        """Apply a fault to a target that `reserve` has reserved, and wait until it has recovered."""
         if fault.target == "redis":
             await self.servers.strike(fault)
         elif fault.kind == "retry":
@@ -66,7 +68,7 @@ class Fleet:
         self._struck[fault.target].release()
 
     async def retry_failures(self) -> None:
-        """As an operator would. It may fail halfway, if a fault strikes Redis meanwhile."""
+        """Retry failed executions with the CLI. A fault in Redis may stop the command halfway."""
         selection = "--function", f"*.{REPAIR}", "--outcome", "err"
         with (self._folder / "operator.log").open("ab") as log:
             command = await asyncio.create_subprocess_exec(
@@ -103,7 +105,7 @@ class Fleet:
                 await service.start()
 
     async def retire(self) -> list[str]:
-        """Stop all but Redis. Returns every error that was logged, and every exit out of turn."""
+        """Stop every process but Redis. Return the errors logged, and any unexpected exits."""
         names = *WORKERS, *DISPATCHERS
         await asyncio.gather(*(self._end(name, gently=True) for name in names))
         return self._exits + [

@@ -1,4 +1,4 @@
-"""One process's way to Redis: proxies on loopback that can be made to misbehave."""
+"""Proxies on loopback between one process and Redis, which can drop or delay traffic."""
 
 import asyncio
 import contextlib
@@ -11,13 +11,13 @@ CHUNK = 1 << 16
 
 
 class Link:
-    """It has a proxy for each Redis, and one for the sentinel, which names those proxies."""
+    """One process's proxies: one for each Redis, and one that makes the sentinel name those."""
 
     def __init__(self, redis_ports: list[int], sentinel_port: int) -> None:
         self._redis_ports = redis_ports
         self._sentinel_port = sentinel_port
         self._servers: list[asyncio.Server] = []
-        self._proxy_ports: dict[int, int] = {}  # by the port that each stands for
+        self._proxy_ports: dict[int, int] = {}  # by the real server's port
         self._dropping = False
         self._delay: asyncio.Event | None = None
         self._doomed: set[StreamWriter] = set()
@@ -38,7 +38,7 @@ class Link:
         await asyncio.gather(*self._relays, return_exceptions=True)
 
     async def drop_replies(self, seconds: float) -> None:
-        """Redis runs what it is sent, but nothing comes back, and then the connection breaks."""
+        """Let Redis run requests but discard its replies, and then break the connections."""
         self._dropping = True
         await asyncio.sleep(seconds)
         self._dropping = False
@@ -47,7 +47,7 @@ class Link:
         self._doomed.clear()
 
     async def delay_requests(self, seconds: float) -> None:
-        """Hold requests back and hang up. They reach Redis after the copies that are sent again."""
+        """Hold requests and disconnect, so that they reach Redis after the client's resent copies."""
         self._delay = over = asyncio.Event()
         await asyncio.sleep(seconds)
         self._delay = None

@@ -1,4 +1,4 @@
-"""What was acknowledged counts, once and in order, and limits hold across the fleet."""
+"""Checks that acknowledged answers count once and in order, and that concurrency limits hold."""
 
 from collections import defaultdict
 from itertools import accumulate

@@ -1,4 +1,4 @@
-"""What a seed decides: the jobs and the faults. How they interleave is up to the machine."""
+"""Draws a run's jobs and faults from its seed. The seed does not fix how they interleave."""
 
 import json
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from random import Random
 from typing import NamedTuple
 
 API = "chaos:app/api."
-NOBODY = "nobody"  # the id of no execution
+NOBODY = "nobody"  # an id that no execution has
 WORKERS = "worker-1", "worker-2", "worker-3"
 DISPATCHERS = "dispatcher-1", "dispatcher-2"
 REPAIR = "repair-cancellable"  # the function whose failures an operator retries
@@ -15,20 +15,24 @@ Entry = dict[str, str]
 
 
 class Job(NamedTuple):
+    """One invocation to send, with the entries that follow it, such as answers and cancels."""
+
     entry: Entry
-    executions: int  # the fewest that it makes, itself included
+    executions: int  # the fewest that the job creates, its own included
     follow_ups: tuple[Entry, ...] = ()
     follow_up_seconds: float = 0
     by_client: bool = False  # whether Stele's Python client sends it, and not a plain XADD
 
 
 class Fault(NamedTuple):
+    """One failure to inject into a process or a Redis server."""
+
     kind: str
     target: str
     seconds: float
 
 
-# A lease lasts 5 s, so the longer ones lose their victim its work, and the shorter ones must not.
+# A lease lasts 5 s, so a worker loses its work in a longer fault, and must not in a shorter one.
 _SHORT, _LONG = (0.1, 2.5), (6.5, 9.0)
 _DECK = [
     ("kill", WORKERS, _SHORT),
@@ -55,7 +59,7 @@ FAULTS_IN_A_DECK = len(_DECK)
 
 
 def faults(seed: int, count: int) -> list[Fault]:
-    """Dealt from shuffled decks, so that even a short run meets every kind."""
+    """Draw faults without replacement, so that even a short run meets every kind."""
     random, dealt = Random(f"faults {seed}"), []
     while len(dealt) < count:
         for kind, targets, seconds in random.sample(_DECK, len(_DECK)):
@@ -73,7 +77,7 @@ def jobs(seed: int, executions: int) -> Iterator[Job]:
 
 def _job(random: Random, id: str) -> Job:
     def ms() -> int:
-        """Mostly brief, and now and then long enough to be caught by a fault."""
+        """Draw a duration: usually brief, but sometimes long enough to overlap a fault."""
         return random.randrange(random.choices([20, 300, 3000], [6, 3, 1])[0])
 
     def submit(name: str, *params: int) -> Entry:

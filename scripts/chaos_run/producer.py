@@ -23,10 +23,12 @@ _UNFINISHED = "workflows", "leases", "timers", "lines:activity", "lines:workflow
 
 
 class Stuck(Exception):
-    pass
+    """Raised when the fleet has not finished its work in time."""
 
 
 class Producer:
+    """Sends the jobs of a run, and records which entries were acknowledged."""
+
     def __init__(self, servers: Servers, evidence: Evidence) -> None:
         self._servers = servers
         self._evidence = evidence
@@ -84,7 +86,7 @@ class Producer:
         self._unanswered -= self._answered
 
     async def _submit(self, entry: Entry) -> None:
-        """The handle is dropped, so the client never sends an acknowledged entry again."""
+        """Submit with the Python client, and drop the handle so that it never resends the entry."""
         deadline = monotonic() + STUCK_SECONDS
         while monotonic() < deadline:
             with contextlib.suppress(Unreachable):

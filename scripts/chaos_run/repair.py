@@ -1,4 +1,4 @@
-"""Repair and cancellation never repeat or cut short a side effect."""
+"""Checks that retries and cancels never repeat a side effect, or cut one short."""
 
 from itertools import pairwise
 

@@ -1,4 +1,4 @@
-"""One run: jobs and faults side by side, then a quiet time in which everything must finish."""
+"""Runs jobs and faults together, then stops the faults and waits for all work to finish."""
 
 import asyncio
 import contextlib
@@ -15,9 +15,9 @@ from scripts.chaos_run.plan import Fault, Job
 from scripts.chaos_run.producer import Producer, Stuck
 from scripts.chaos_run.witness import witness
 
-ROUND_SECONDS = 0.6  # at the least; a round is one fault and its share of the jobs
+ROUND_SECONDS = 0.6  # the minimum; a round is one fault and its share of the jobs
 MAX_UNANSWERED = 1500
-LAST_RETRIES = 3  # one is enough, unless the faults had failed a step before it could act
+LAST_RETRIES = 3  # a retry may have to be repeated if a fault failed a step early
 
 
 async def run(
@@ -77,7 +77,7 @@ async def _after(seconds: float, producer: Producer, job: Job) -> None:
 
 
 def figures(evidence: Evidence) -> dict[str, int]:
-    """How much was done, and how much of it the faults disturbed."""
+    """Count the work that was done, and how much of it the faults disturbed."""
     records = evidence.records.values()
     events = Counter(event["event"] for record in records for event in record.events)
     return {

@@ -15,11 +15,13 @@ from scripts.chaos_run.service import PATIENCE_SECONDS, Service
 
 SERVICE = "chaos"
 DOWN_AFTER_MS = 3000  # so that the shorter faults cause no failover, and the longer ones do
-# The sentinel's own rhythms, which would make each failover take ten seconds or more.
+# Shorter intervals for the sentinel, whose defaults make a failover take ten seconds or more.
 _HASTE = "info-period", 500, "ping-period", 200, "publish-period", 200
 
 
 class Servers:
+    """The Redis processes of a chaos test: a primary, a replica and a sentinel."""
+
     def __init__(self, folder: Path) -> None:
         with contextlib.ExitStack() as stack:
             probes = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(3)]
@@ -48,12 +50,12 @@ class Servers:
             await service.end(signal.SIGKILL)
 
     async def primary(self) -> int:
-        """Its port."""
+        """Return the port of the current primary."""
         _, port = await _command(self.sentinel_port, "SENTINEL", "get-master-addr-by-name", SERVICE)
         return int(port)
 
     async def strike(self, fault: Fault) -> None:
-        """Returns once there is a primary again, with its replica in step."""
+        """Apply a fault, and wait until there is a primary again with its replica in step."""
         before = await self.primary()
         [replica] = [self._services[port] for port in self.ports if port != before]
         victim = replica if fault.kind == "lose replica" else self._services[before]
@@ -76,7 +78,7 @@ class Servers:
     async def _add(self, port: int, settings: str, ready: str, *options: str) -> None:
         folder = self._folder / f"redis-{port}"
         folder.mkdir()
-        # In a file, where the sentinel has each server record its new role.
+        # The settings go in a file, as the sentinel makes each server save its new role there.
         config = folder / "redis.conf"
         config.write_text(f'bind 127.0.0.1\nport {port}\ndir "{folder}"\n{settings}')
         command = ["redis-server", str(config), *options]
@@ -97,7 +99,7 @@ class Servers:
                 await asyncio.sleep(0.1)
 
     async def _await_replica(self) -> None:
-        """For a whole second, as every process must notice that it is back."""
+        """Wait until the replica has been in step for a second, so that every process notices it."""
         async with asyncio.timeout(PATIENCE_SECONDS):
             calm = 0
             while calm < 10:

@@ -1,4 +1,4 @@
-"""A process of the fleet."""
+"""Starts, signals and restarts one process of the fleet."""
 
 import asyncio
 import contextlib
@@ -31,7 +31,7 @@ class Service:
 
     def signal(self, number: int) -> None:
         if self._process and self._process.returncode is None:
-            # The group is its own, and holds the child that Redis forks to rewrite its AOF.
+            # Signal the whole group, which includes the child that Redis forks to rewrite its AOF.
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(self._process.pid, number)
 

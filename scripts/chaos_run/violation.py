@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 
 class Violation(NamedTuple):
+    """One case in which the engine broke a guarantee."""
+
     kind: str
     subject: str
     detail: str

@@ -1,4 +1,4 @@
-"""The outside world: an HTTP server that logs every side effect."""
+"""An HTTP server that stands for the outside world, and records every side effect."""
 
 import asyncio
 import contextlib
@@ -13,9 +13,10 @@ from scripts.chaos_run.evidence import Effect
 
 @contextlib.asynccontextmanager
 async def witness(log: list[Effect]) -> AsyncIterator[str]:
-    """Yields its address. An effect's receipt is its place in the log, counted from 1.
+    """Run the server, and yield its address.
 
-    The header `first` says whether it is the first effect of its execution.
+    Each reply is a receipt: the effect's position in the log, counted from 1. Its header `first`
+    says whether this is the first effect of its execution.
     """
     seen: set[str] = set()
 
