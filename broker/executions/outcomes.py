@@ -1,7 +1,7 @@
 """From the way a guest ended to an outcome, and whether to try again."""
 
 import random
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -11,12 +11,8 @@ from broker.catalog.settings import Settings
 from broker.executions.rejection import Rejection
 from broker.types import values
 from broker.types.names import Type
-from journal.model.events import Outcome
+from journal.model.events import FailureKind, Outcome
 from sandbox.guest import Ending, Faulted, Returned, Threw, Trapped
-
-FailureKind = Literal[
-    "timed_out", "nondeterminism_detected", "cancelled", "value_too_large", "uncategorized"
-]
 
 MAX_TEXT_LENGTH = 4000  # of a reason, or of a stack
 _CAUSES = " (caused by "  # follows an Error's message; see sandbox/js/scripts/show.js
@@ -112,7 +108,7 @@ def check_answer(stub: Function | None, answer: bytes | msgspec.Raw, settings: S
     except values.Mismatch as mismatch:
         declared = f" {stub.name} returns {stub.returns}." if stub else ""
         raise Rejection("invalid_params", mismatch.describe("outcome") + declared) from None
-    return Outcome(next(iter(value)), json.decode())
+    return Outcome("ok" if "ok" in value else "err", json.decode())
 
 
 def _overgrown(subject: str, settings: Settings) -> str:

@@ -8,11 +8,15 @@ import msgspec
 from msgspec import Raw, Struct
 
 Kind = Literal["activity", "workflow", "stub", "handler", "external"]
+FailureKind = Literal[
+    "timed_out", "nondeterminism_detected", "cancelled", "value_too_large", "uncategorized"
+]
+OutcomeKind = Literal["ok", "err", FailureKind]
 RandomKind = Literal["fraction", "integer", "inclusive", "string", "id"]
 
 
 class Outcome(Struct, omit_defaults=True, gc=False):
-    kind: str  # "ok", "err", or the kind of failure
+    kind: OutcomeKind
     json: str  # in its public shape
     stack: str = ""
 

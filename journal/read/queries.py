@@ -8,7 +8,8 @@ from typing import Any, get_args
 import msgspec
 from msgspec import Struct
 
-from journal.model.events import Created, Event, Finished, Kind, LogLine, Response
+from journal.model.events import Created, Event, Finished, LogLine, Response
+from journal.model.execution import Execution as Execution
 from journal.model.transitions import LEASE_SECONDS, CatalogPart, CatalogParts
 from journal.redis.server import BLOCK_MS, RedisServer
 
@@ -16,68 +17,6 @@ POOLS = ("activity", "workflow", "external")
 PAGE_BYTES = 1 << 20
 
 OnPage = Callable[[int], Awaitable[None]]
-
-
-class Execution(Struct, omit_defaults=True, kw_only=True):
-    """An execution's current state. See lua/lib/executions/executions.lua."""
-
-    id: str = ""
-    name: str
-    version: str
-    kind: Kind = "activity"
-    state: str = "finished"  # or scheduled, queued, running, blocked or paused
-    created: int
-    order: int | None = None  # for a top-level one, about its creation in microseconds
-    start_at: int | None = None
-    attempts_used: int | None = msgspec.field(default=None, name="attempt")  # None until leased
-    due: int | None = None
-    waits_on: str | None = None
-    paused: bool = False
-    pauses: int = 0  # how many times it has been paused
-    cancel: str | None = None
-    cancel_requested: bool = False  # by a request, not by its parent
-    note: str | None = None
-    ended: int | None = None
-    retried: int | None = None  # when it was last reopened
-    outcome: str | None = None  # its kind
-    approval: str | None = None  # what a handler was called under
-    # For an external task.
-    worker: str | None = None  # the last to lock it
-    queue: str = msgspec.field(
-        default="", name="line"
-    )  # its function and, after a space, that of its workflow
-    failures: int = 0
-    retries: int = 0
-
-    @property
-    def attempt(self) -> int:
-        return self.attempts_used or 0
-
-    @property
-    def has_begun(self) -> bool:
-        """Whether it is a workflow that has started, which flow control no longer holds back."""
-        return self.kind == "workflow" and self.attempts_used is not None
-
-    @property
-    def phase(self) -> str:
-        """Its state as users are told it."""
-        if self.state == "finished":
-            return self.state
-        if self.cancel:
-            return "cancelling"
-        if self.paused and self.state != "running":
-            return "paused"
-        # A workflow that waits in a worker's memory keeps its lease.
-        waiting = self.state == "blocked" or (self.state == "running" and self.waits_on)
-        return "waiting" if waiting else self.state
-
-    @property
-    def pending_at(self) -> int | None:
-        """When it is or was due, if it waits only for that time or for someone to take it."""
-        if self.phase == "scheduled":
-            return self.due
-        untaken = self.phase == "queued" or (self.phase == "waiting" and self.kind == "stub")
-        return max(self.created, self.start_at or 0) if untaken else None
 
 
 class WorkerReport(Struct, omit_defaults=True):

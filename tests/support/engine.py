@@ -6,6 +6,7 @@ import functools
 import inspect
 import json
 
+import msgspec
 import redis.asyncio
 
 from broker.catalog.changes import configure
@@ -15,6 +16,7 @@ from broker.dispatcher import Dispatcher
 from broker.executions.retry import RetryService
 from broker.executions.service import ExecutionService
 from journal.journal import open_journal
+from journal.model.execution import StoredExecution
 from journal.model.keys import Keys
 from journal.model.transitions import FireTimers, ReclaimLeases, Requester
 from journal.read.listing import OPEN, Filter
@@ -228,12 +230,21 @@ class Engine:
         await self.context.close()
         self.cleanups.close()
 
+    async def check_stored_fields(self, ids):
+        """Raises if an execution has a field that journal/model/execution.py does not list."""
+        for start in range(0, len(ids), 1000):
+            keys = [KEYS.execution + id for id in ids[start : start + 1000]]
+            stored = await self.redis.execute_command("MGET", *keys, NEVER_DECODE=True)
+            for packed in filter(None, stored):
+                msgspec.msgpack.decode(packed, type=StoredExecution)
+
     async def check_invariants(self):
         """Every execution is in exactly the place that its state says, and no child is orphaned."""
         assert all(key.startswith("{stele}:") for key in await self.redis.keys())
         stored = [
             key.removeprefix(KEYS.execution) for key in await self.redis.keys(KEYS.execution + "*")
         ]
+        await self.check_stored_fields(stored)
         states = {x.id: x.state for x in await self.read.executions(stored)}
         queues = [
             await self.redis.zrange(key, 0, -1) for key in await self.redis.keys(KEYS.queue + "*")

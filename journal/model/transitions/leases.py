@@ -3,6 +3,7 @@
 from typing import Literal
 
 from journal.model.events import Created, Kind, Outcome, Response
+from journal.model.execution import CancelMode
 from journal.model.transitions.base import (
     CodeVersion,
     LuaTable,
@@ -37,7 +38,7 @@ class Lease(LuaTable):
     attempt: int
     unstarted: bool = False  # unless it is an activity, whether `created` is its whole history
     deaths: int = 0  # how many of its leases have expired
-    cancel: Literal["stop", "throw", "force"] | None = None
+    cancel: CancelMode | None = None
     answer: str | None = None  # for a stub, the answer that came before it
 
 

@@ -171,7 +171,7 @@ async def test_draining_lets_short_work_end_and_hands_back_the_rest_unused(engin
     assert await engine.read.workers() == []
 
 
-@pytest.mark.parametrize("marker", [b"step\xa6create", b"step\xa6append", b"step\xa6settle"])
+@pytest.mark.parametrize("marker", [b"step\xa6create", b"step\xa6append", b"step\xabend_attempt"])
 async def test_a_batch_whose_reply_is_lost_does_nothing_twice(engine, server, marker):
     await engine.deploy(
         webhook_request(server), workflow("flow", "() => [api.visit('a'), api.visit('b')]")

@@ -1,0 +1,137 @@
+"""Every field that is stored for an execution, with its meaning.
+
+Lua keeps them as one MessagePack map under the key `x:<id>`, and leaves out what is at its default.
+Times are in epoch milliseconds, unless a comment says otherwise.
+"""
+
+from typing import Literal
+
+from msgspec import Struct, field
+
+from journal.model.events import Kind, OutcomeKind
+
+State = Literal[
+    "scheduled",  # It waits for its start time, or for its next attempt.
+    "queued",  # It waits for a worker or a poller.
+    "running",  # A worker or a poller holds its lease.
+    "blocked",  # It is a stub without an answer, or a waiting workflow that no worker holds.
+    "paused",  # It would be queued, but has been paused.
+    "finished",
+]
+Phase = Literal["scheduled", "queued", "running", "waiting", "paused", "cancelling", "finished"]
+CancelMode = Literal[
+    "stop",  # Its code does not run again.
+    "throw",  # Its code is told with an error, and may clean up.
+    "force",  # As "stop", and its children are ended even if they are not cancellable.
+]
+
+
+class Execution(Struct, omit_defaults=True, kw_only=True):
+    """An execution's current state: those of its stored fields that Python reads."""
+
+    id: str = ""  # taken from the key, and not stored
+    name: str  # of its function
+    version: str  # of the code that it runs
+    kind: Kind = "activity"
+    state: State = "finished"
+    created: int
+    order: int | None = None  # only if top-level: its place in listings, in epoch microseconds
+    start_at: int | None = None  # when it was asked to start
+    attempts_used: int | None = field(default=None, name="attempt")  # None until it is first leased
+    due: int | None = None  # the end of its latest wait for a start, a retry or a poller's lock
+    waits_on: str | None = None  # the join set that a workflow waits for, or "room in Redis"
+    paused: bool = False
+    pauses: int = 0  # how many times it has been paused
+    cancel: CancelMode | None = None  # set once it is being cancelled
+    cancel_requested: bool = False  # the cancellation came from a request, not from its parent
+    note: str | None = None  # for operators, such as why it stays on old code
+    ended: int | None = None
+    retried: int | None = None  # when it was last reopened
+    outcome: OutcomeKind | None = None
+    approval: str | None = None  # for a handler: the realm and revision that it was called under
+    queue: str = field(default="", name="line")  # if that is more than its function's name
+
+    # For an external task.
+    worker: str | None = None  # the poller that last locked it
+    failures: int = 0  # how many failures pollers have reported
+    retries: int = 0  # how many more tries the latest failure asked for
+
+    @property
+    def attempt(self) -> int:
+        return self.attempts_used or 0
+
+    @property
+    def has_begun(self) -> bool:
+        """Whether it is a workflow that has started, which flow control no longer holds back."""
+        return self.kind == "workflow" and self.attempts_used is not None
+
+    @property
+    def phase(self) -> Phase:
+        """The state that users are shown, which takes pauses and cancellation into account."""
+        if self.state == "finished":
+            return self.state
+        if self.cancel:
+            return "cancelling"
+        if self.paused and self.state != "running":
+            return "paused"
+        # A workflow that waits in a worker's memory keeps its lease.
+        if self.state == "blocked" or (self.state == "running" and self.waits_on):
+            return "waiting"
+        return self.state
+
+    @property
+    def pending_at(self) -> int | None:
+        """When it is or was due, if it waits only for that time or for someone to take it."""
+        if self.phase == "scheduled":
+            return self.due
+        untaken = self.phase == "queued" or (self.phase == "waiting" and self.kind == "stub")
+        return max(self.created, self.start_at or 0) if untaken else None
+
+
+class StoredExecution(Execution, kw_only=True, forbid_unknown_fields=True):
+    """Adds the fields that only Lua uses. Queries skip them, as some can be large.
+
+    The tests decode every execution that they leave in Redis as this, so the list stays complete.
+    """
+
+    # From the request that created it.
+    request: str | None = None  # a digest of function and params, to recognise a repeat
+    invocation: str | None = None  # the id of its entry in the invocations stream
+    reply_to: str | None = None  # the reply list that gets its outcome
+    awaited: bool = False  # others wait for its outcome too, under `waiters:<id>`
+
+    # From its function.
+    failure: str = '"execution-failed"'  # as JSON, the error that callers get if the engine ends it
+    on_cancel: Literal["stop", "throw"] | None = None  # None for a workflow that is not cancellable
+    retention: int | None = None  # in milliseconds, in place of the setting
+
+    # Leases and flow control.
+    token: str | None = None  # identifies its latest lease
+    deaths: int = 0  # how many of its leases have expired
+    begun: bool = False  # it is a workflow that has started, so flow control no longer applies
+    partition: str | None = field(default=None, name="lane")  # a digest of its concurrency key
+    permit: str | None = None  # which concurrency limit it counts against, if any
+    has_fault: bool = False  # Stele itself failed on it, and `note` has the error
+
+    # For a workflow.
+    cancel_is_news: bool = False  # no worker has replayed it since it was cancelled with "throw"
+    large_responses: bool = False  # some response is too large to go in a batch's reply
+    keeps_answers: int | None = None  # how many answers it holds for stubs that do not exist yet
+    unchecked: int = 0  # how many of its stubs have an early answer that awaits its type check
+    has_sealed: bool = False  # it has closed a join set, whose early answers must be rejected
+    round: int = 1  # goes up with each retry, which opens its closed join sets again
+
+    # For the root of a tree of executions.
+    tree_open: int = 0  # how many of its descendants are unfinished
+    tree_bytes: int = 0  # roughly how much memory its descendants take in Redis
+    excess: str | None = None  # why the engine is ending it, if the tree outgrew a limit
+
+    # For a stub.
+    open_in: str | None = None  # its workflow's id and, after a space, its join set's name
+    answer: str | None = None  # as JSON, an answer that came before the stub did
+
+    # For an external task.
+    caller: str | None = None  # the function of the workflow that started it
+    place: int | None = None  # its position in its queue, in epoch microseconds
+    attempts: int | None = None  # how many it may use, if an expired lock uses one
+    lapsed_on: str | None = None  # the poller whose lock on it last expired
