@@ -58,7 +58,7 @@ class Fleet:
         await self._struck[fault.target].acquire()
 
     async def strike(self, fault: Fault) -> None:
-        """Apply a fault to a target that `reserve` has reserved, and wait until it has recovered."""
+        """Apply a fault once `reserve` has returned, and wait until its target has recovered."""
         if fault.target == "redis":
             await self.servers.strike(fault)
         elif fault.kind == "retry":

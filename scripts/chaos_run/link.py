@@ -47,7 +47,7 @@ class Link:
         self._doomed.clear()
 
     async def delay_requests(self, seconds: float) -> None:
-        """Hold requests and disconnect, so that they reach Redis after the client's resent copies."""
+        """Hold requests and disconnect, so that they reach Redis after their resent copies."""
         self._delay = over = asyncio.Event()
         await asyncio.sleep(seconds)
         self._delay = None

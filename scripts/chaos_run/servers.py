@@ -99,7 +99,7 @@ class Servers:
                 await asyncio.sleep(0.1)
 
     async def _await_replica(self) -> None:
-        """Wait until the replica has been in step for a second, so that every process notices it."""
+        """Wait until the replica has been in step for a second, so that all processes see it."""
         async with asyncio.timeout(PATIENCE_SECONDS):
             calm = 0
             while calm < 10:
