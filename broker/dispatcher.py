@@ -5,17 +5,14 @@ import contextlib
 
 from broker.catalog.registry import Registry
 from broker.executions import requests
-from broker.executions.rejection import Rejection
 from broker.executions.service import ExecutionService
 from broker.maintenance.loops import Maintenance
 from broker.schedules.scheduler import Scheduler
 from broker.types import offloading
-from journal.errors import TransitionFailed
 from journal.journal import Journal
-from journal.model.transitions import ClaimExpedited, CreateVerdict, RejectEntry, Requester
+from journal.model.transitions import ClaimExpedited, CreateVerdict, Requester
 from journal.redis.invocations import Entry
 from journal.shard import Shard
-from stele_core.logs import log
 from stele_core.tasks import running
 
 RECOVER_SECONDS = 1.0
@@ -83,7 +80,7 @@ class Dispatcher:
             while (verdict := await self._shard.send(ClaimExpedited(stream.consumer))) != "done":
                 entries = [] if verdict == "more" else await stream.fetch(verdict.entries)
                 await asyncio.gather(
-                    *(self._handle(it, stream.consumer, execution_service) for it in entries)
+                    *(execution_service.handle_entry(it, stream.consumer) for it in entries)
                 )
 
     async def _recover(self) -> None:
@@ -93,7 +90,7 @@ class Dispatcher:
             # Later actions may be waiting for these, with the desk's lock and every turn in hand.
             execution_service = ExecutionService(self._journal, self._registry, self._shard)
             for entry in await self._submit(entries, stream.consumer):
-                self._tasks.create_task(self._handle(entry, stream.consumer, execution_service))
+                self._tasks.create_task(execution_service.handle_entry(entry, stream.consumer))
             if not more:
                 await asyncio.sleep(RECOVER_SECONDS)
 
@@ -101,7 +98,7 @@ class Dispatcher:
         # Actions come after the submits that they may refer to, and can wait on other dispatchers.
         for entry in await self._submit(entries, consumer):
             await self._in_hand.acquire()
-            task = self._tasks.create_task(self._handle(entry, consumer, self._execution_service))
+            task = self._tasks.create_task(self._execution_service.handle_entry(entry, consumer))
             task.add_done_callback(lambda _: self._in_hand.release())
 
     async def _submit(self, entries: list[Entry], consumer: str) -> list[Entry]:
@@ -121,39 +118,15 @@ class Dispatcher:
                     sent.append((entry, self._shard.send(step)))
                 else:
                     actions.append(entry)
-            except Exception:  # `_handle` meets it again, and reports it
+            except Exception:  # `handle_entry` meets it again, and reports it
                 sent.append((entry, None))
         if verdicts := [verdict for _, verdict in sent if verdict]:
             await asyncio.wait(verdicts[-1:])
         unsettled = [entry for entry, verdict in sent if not _settled(verdict)]
         await asyncio.gather(
-            *(self._handle(entry, consumer, self._execution_service) for entry in unsettled)
+            *(self._execution_service.handle_entry(entry, consumer) for entry in unsettled)
         )
         return actions
-
-    async def _handle(
-        self, entry: Entry, consumer: str, execution_service: ExecutionService
-    ) -> None:
-        sender = requests.salvage(entry[1])
-        source = Requester(entry[0].decode(), consumer, sender.reply_to)
-        while True:
-            revision = (await self._registry.current()).revision
-            try:
-                return await execution_service.perform(requests.parse(entry[1]), source)
-            except Rejection as error:
-                rejection = error
-            except Exception as error:  # one entry must never stop the stream
-                log.exception("An invocation could not be handled", invocation=source.invocation)
-                rejection = Rejection("internal", f"Stele failed on this entry: {error}")
-            step = RejectEntry(
-                source, rejection.outcome(), revision, sender.id, sender.function or None
-            )
-            try:
-                if await self._shard.send(step) != "stale":
-                    return None
-            except TransitionFailed as error:
-                log.error(error.message, invocation=source.invocation)
-                return None
 
 
 def _settled(verdict: asyncio.Future[CreateVerdict] | None) -> bool:

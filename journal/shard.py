@@ -11,7 +11,7 @@ from journal.model.keys import FORMAT
 from journal.model.transitions import Transition
 from journal.read.queries import Queries
 from journal.redis import durability, migration
-from journal.redis.invocations import InvocationStream
+from journal.redis.invocations import Entry, InvocationStream
 from journal.redis.memory import MemoryGuard
 from journal.redis.notifications import Notifications
 from journal.redis.server import RedisServer
@@ -68,6 +68,13 @@ class Shard(Committer):
         """Read the revision of this shard's catalog now, without waiting for the next batch."""
         self._revision = await self.read.revision()
         return self._revision
+
+    async def read_invocation(self, id: str) -> Entry | None:
+        """One entry of the invocations stream, if it is still there."""
+        # Through a script, as redis-py would make a dict of the fields and lose a repeated one.
+        script = "#!lua flags=no-writes\nreturn redis.call('XRANGE', KEYS[1], ARGV[1], ARGV[1])"
+        [entries] = await self.server.pipeline(("EVAL", script, 1, self.stream, id))
+        return (entries[0][0], entries[0][1]) if entries else None
 
     def invocations(self) -> InvocationStream:
         return InvocationStream(self.server, self._keys)

@@ -7,12 +7,14 @@ from weakref import WeakValueDictionary
 import msgspec
 
 from broker.catalog.registry import Registry
+from broker.executions import requests
 from broker.executions.admission import admit, admit_root, check_params
 from broker.executions.outcomes import check_answer
 from broker.executions.rejection import Rejection
 from broker.executions.requests import Invocation
 from broker.types import offloading
 from journal.commit import Verdict
+from journal.errors import TransitionFailed
 from journal.journal import Journal
 from journal.model.transitions import (
     Acknowledge,
@@ -24,15 +26,19 @@ from journal.model.transitions import (
     Create,
     CreateVerdict,
     NewExecution,
+    OlderEntry,
     Pause,
+    RejectEntry,
     Requester,
     StubFunction,
     Transition,
 )
 from journal.read.queries import Execution, Queries
+from journal.redis.invocations import Entry
 from journal.redis.memory import FULL
 from journal.shard import Shard
 from stele_core import ids
+from stele_core.logs import log
 from stele_core.text import quote
 
 AGAIN_SECONDS = 0.05
@@ -97,6 +103,29 @@ class ExecutionService:
         self._registry = registry
         self._home = shard or journal.first
         self._answering: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    async def handle_entry(self, entry: Entry, consumer: str) -> None:
+        """Carry out an entry of the invocations stream, or reject it."""
+        sender = requests.salvage(entry[1])
+        source = Requester(entry[0].decode(), consumer, sender.reply_to)
+        while True:
+            revision = (await self._registry.current()).revision
+            try:
+                return await self.perform(requests.parse(entry[1]), source)
+            except Rejection as error:
+                rejection = error
+            except Exception as error:  # one entry must never stop the stream
+                log.exception("An invocation could not be handled", invocation=source.invocation)
+                rejection = Rejection("internal", f"Stele failed on this entry: {error}")
+            step = RejectEntry(
+                source, rejection.outcome(), revision, sender.id, sender.function or None
+            )
+            try:
+                if await self._home.send(step) != "stale":
+                    return None
+            except TransitionFailed as error:
+                log.error(error.message, invocation=source.invocation)
+                return None
 
     async def perform(self, request: Invocation, source: Requester) -> None:
         id = request.id or ""
@@ -210,15 +239,24 @@ class ExecutionService:
             raise Rejection("conflict", f"{quote(id, 400)} is being cancelled.")
 
     async def _send(
-        self, id: str, step: Transition[Verdict], workflow: str | None = None
+        self, id: str, step: Transition[Verdict | OlderEntry], workflow: str | None = None
     ) -> Verdict:
         """`workflow` is given if `id` names one of its delays."""
         shard = self._shard(workflow or id, getattr(step, "source", None))
-        while (verdict := await shard.send(step)) == "again":
-            await asyncio.sleep(AGAIN_SECONDS)
+        while isinstance(verdict := await shard.send(step), OlderEntry) or verdict == "again":
+            if isinstance(verdict, OlderEntry):
+                await self._handle_older(shard, verdict.older_entry)
+            else:
+                await asyncio.sleep(AGAIN_SECONDS)
         if isinstance(verdict, str) and verdict in _REFUSALS:
             raise refusal(verdict, id)
         return verdict
+
+    async def _handle_older(self, shard: Shard, entry_id: str) -> None:
+        # A service of its own, as this one may hold the lock that the entry needs.
+        service = ExecutionService(self._journal, self._registry, shard)
+        if entry := await shard.read_invocation(entry_id):
+            await service.handle_entry(entry, shard.holder)
 
     def _shard(self, id: str, source: Requester | None) -> Shard:
         """An entry is handled where it was added, or not at all."""

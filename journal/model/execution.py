@@ -99,6 +99,7 @@ class StoredExecution(Execution, kw_only=True, forbid_unknown_fields=True):
     invocation: str | None = None  # the id of its entry in the invocations stream
     reply_to: str | None = None  # the reply list that gets its outcome
     awaited: bool = False  # others wait for its outcome too, under `waiters:<id>`
+    replied_bytes: int = 0  # sent to its waiters so far, while more are left
 
     # From its function.
     failure: str = '"execution-failed"'  # as JSON, the error that callers get if the engine ends it
@@ -117,7 +118,8 @@ class StoredExecution(Execution, kw_only=True, forbid_unknown_fields=True):
     cancel_is_news: bool = False  # no worker has replayed it since it was cancelled with "throw"
     large_responses: bool = False  # some response is too large to go in a batch's reply
     keeps_answers: int | None = None  # how many answers it holds for stubs that do not exist yet
-    unchecked: int = 0  # how many of its stubs have an early answer that awaits its type check
+    has_unchecked: bool = False  # whether a stub has an answer that a worker has yet to deliver
+    has_parked_delays: bool = False  # whether timers wait for such an answer, or for a cancel
     has_sealed: bool = False  # it has closed a join set, whose early answers must be rejected
     round: int = 1  # goes up with each retry, which opens its closed join sets again
 
@@ -129,6 +131,7 @@ class StoredExecution(Execution, kw_only=True, forbid_unknown_fields=True):
     # For a stub.
     open_in: str | None = None  # its workflow's id and, after a space, its join set's name
     answer: str | None = None  # as JSON, an answer that came before the stub did
+    answered_at: int | None = None  # when that answer was stored
 
     # For an external task.
     caller: str | None = None  # the function of the workflow that started it

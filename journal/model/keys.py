@@ -37,6 +37,8 @@ class Keys:
         self.early_answers = f"{tag}:answers:"
         self.answered = f"{tag}:answered:"
         self.readers = f"{tag}:readers:"
+        self.unchecked = f"{tag}:unchecked:"
+        self.parked_delays = f"{tag}:parked:"
         self.delays = f"{tag}:delays:"
         # All executions.
         self.by_status = f"{tag}:shelf:"

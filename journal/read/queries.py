@@ -196,9 +196,12 @@ class Queries:
             "finished": ("ZCARD", keys.ended),
             "expiring": ("ZCARD", keys.expiring),
             "rejected": ("XLEN", keys.rejected),
+            "follow_ups": ("HKEYS", keys.follow_ups),
             "awaiting_memory": ("ZCARD", keys.awaiting_memory),
         }
         counts = dict(zip(commands, await self._pipeline(*commands.values()), strict=True))
+        jobs = counts.pop("follow_ups")
+        counts["unsent_replies"] = sum(job.startswith(b"waiters ") for job in jobs)
         counts["finished"] += counts.pop("expiring")
         return counts | {"started": int(counts["started"] or 0)}
 

@@ -82,6 +82,10 @@ async def status(session: Session, as_json: bool) -> None:
         f"{counts['started']:,} started, {counts['finished']:,} finished, "
         f"{counts['rejected']:,} rejected, {counts['undispatched']:,} not yet dispatched"
     )
+    unsent_replies = (
+        f"The readers of {plural(counts['unsent_replies'], 'execution')} are being answered "
+        "in pages, as Redis has room."
+    )
     awaiting_memory = (
         f"{plural(counts['awaiting_memory'], 'workflow')} cannot start a step until Redis has "
         "room. Raise maxmemory, or cancel a tree that has run away."
@@ -94,6 +98,7 @@ async def status(session: Session, as_json: bool) -> None:
         *([("Storage", describe_older(format))] if format < FORMAT else []),
         *([("Memory", FULL)] if is_full else []),
         *([("Memory", awaiting_memory)] if counts["awaiting_memory"] else []),
+        *([("Replies", unsent_replies)] if counts["unsent_replies"] else []),
         (
             "Functions",
             f"{len(functions):,} in {plural(len({function.app for function in functions}), 'app')}",

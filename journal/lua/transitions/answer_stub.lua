@@ -4,23 +4,28 @@
 local source = step.source
 local execution, workflow, member = stubs.locate(step)
 if not (execution or workflow) then return replies.missing(source) end
-if not request_index.is_next(step.id, source) then return "again" end
+local wait = request_index.wait_for_older(step.id, source)
+if wait then return wait end
 
 local earlier = step.join_set and answers.earlier(step)
 if earlier and earlier ~= "same" then return earlier end
-local stored_at = source.invocation and request_index.time_of(source.invocation) or clock.now
+local answer = {
+  at = source.invocation and request_index.time_of(source.invocation) or clock.now,
+  id = step.id, join_set = step.join_set, outcome = step.outcome, invocation = source.invocation,
+  key = step.key, delivery = step.delivery, digest = step.digest,
+}
 
 if earlier then
   if not replies.accept(source, step.id) then return "taken" end
 elseif execution then
   if execution.kind ~= "stub" then return "not_a_stub" end
   if execution.name ~= step.name or execution.version ~= step.version then
-    return { name = execution.name, version = execution.version }
+    return { type = "stub_function", name = execution.name, version = execution.version }
   end
   local is_resent = execution.answer and cjson.decode(execution.answer).outcome == step.outcome
   if not is_resent and stubs.conflicts(execution, step.result) then return "conflict" end
   if not replies.accept(source, step.id) then return "taken" end
-  if not is_resent then stubs.answer(execution, step.result, stored_at) end
+  if not is_resent then stubs.answer(execution, step.result, answer) end
 else
   if workflow.kind ~= "workflow" then return "not_a_stub" end
   if workflow.state == "finished" then return "finished" end
@@ -29,12 +34,7 @@ else
   local kept = member and redis.call("HGET", keys.early_answers .. workflow.id, member)
   if kept and cjson.decode(kept).outcome ~= step.outcome then return "conflict" end
   if not replies.accept(source, step.id) then return "taken" end
-  local fields = cjson.encode({
-    id = step.id, join_set = step.join_set, outcome = step.outcome, invocation = source.invocation,
-    key = step.key, delivery = step.delivery, digest = step.digest,
-  })
-  local json = '{"at":' .. digits(stored_at) .. "," .. string.sub(fields, 2)
-  answers.keep(workflow, member, step.join_set, json)
+  answers.keep(workflow, member, step.join_set, cjson.encode(answer))
 end
 
 if step.join_set and not earlier then answers.remember(step) end

@@ -16,6 +16,7 @@ if starts + launches > 0 then
   if refusal then return refusal end
 end
 execution.cancel_is_news = nil
+if execution.has_parked_delays then timers.unpark(execution) end
 
 local function answer(effect, refusal)
   completion.respond(execution, effect.member, refusal and '{"err":"' .. refusal .. '"}' or '{"ok":null}')
@@ -60,7 +61,8 @@ for _, effect in ipairs(step.effects or {}) do
   elseif kind == "give_answer" then
     local stub = executions.find(effect.id)
     local conflict = not stub or stubs.conflicts(stub, effect.result)
-    if not conflict then stubs.answer(stub, effect.result, clock.now) end
+    local given = { at = clock.now, id = effect.id, outcome = effect.result.json }
+    if not conflict then stubs.answer(stub, effect.result, given) end
     answer(effect, conflict and "conflict")
   end
 end

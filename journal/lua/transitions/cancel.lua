@@ -1,7 +1,8 @@
 -- Cancel an execution or, given `member`, one of its delays.
 local execution = executions.find(step.id)
 if not execution then return replies.missing(step.source) end
-if not request_index.is_next(step.named, step.source) then return "again" end
+local wait = request_index.wait_for_older(step.named, step.source)
+if wait then return wait end
 
 local refusal
 if not step.member then

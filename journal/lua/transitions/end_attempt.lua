@@ -24,9 +24,10 @@ if not stands then
   return "overruled"
 end
 if step.result and execution.answer then
-  local stored_at = tonumber(string.match(execution.answer, '^{"at":(%d+)')) or 0 -- format 2 has no time
-  stubs.answer(execution, step.result, stored_at)
-  return "finished"
+  if stubs.deliver(execution, step.result, execution.answered_at or 0) then return "finished" end
+  leases.drop(execution)
+  timers.hold(execution, clock.now + stubs.RECHECK_MS)
+  return "retrying"
 elseif step.result then
   completion.finish(execution, step.result, step.ahead)
   return "finished"

@@ -2,14 +2,14 @@
 -- Says how long it is until the next, and what else a dispatcher should do.
 local PAGE, MAX_PASSED = 250, 1000
 local BACKLOG_MS = 500 -- an entry that is older may have answers and cancels stuck behind it
-local BLOCKED_MS, POSTPONED_MS, FAILED_MS = 20, 500, 60000
+local BLOCKED_MS, FAILED_MS = 20, 60000
 
-local function fire(name, id, member)
+local function fire(name, due, id, member)
   local execution = executions.find(id)
   if execution and execution.state ~= "finished" then cancellation.inherit(execution) end
   if execution and member ~= "" then
-    local must_wait = delays.must_wait(execution) or delays.precedes_stub(execution, member)
-    if must_wait then return timers.set(name, clock.now + POSTPONED_MS) end
+    local must_wait = delays.must_wait(execution, due) or delays.precedes_stub(execution, member)
+    if must_wait then return timers.park(execution, name, due) end
     return delays.fire(execution, member)
   end
   timers.clear(name)
@@ -29,7 +29,7 @@ local function try(name, due)
     return true
   end
   if not request_index.are_handled(id, due) then return false end
-  local ran, problem = pcall(fire, name, id, member)
+  local ran, problem = pcall(fire, name, due, id, member)
   if not ran then
     timers.set(name, clock.now + FAILED_MS)
     faults.record(id, problem, "Its timer is tried again every minute.")

@@ -20,7 +20,7 @@ end
 local jobs = redis.call("HRANDFIELD", keys.follow_ups, MAX_JOBS, "WITHVALUES")
 for i = 1, #jobs, 2 do
   local kind, subject = string.match(jobs[i], "^(%S+) (.*)$")
-  if kind ~= "waiters" or memory.share() < memory.BULK_SHARE then
+  if kind ~= "waiters" or waiters.have_room(executions.peek(subject) or {}) then
     redis.call("HDEL", keys.follow_ups, jobs[i])
     local ran, problem = pcall(follow_up, kind, subject, jobs[i + 1])
     if not ran then faults.record(subject, problem, "Its " .. kind .. " were not all handled.") end

@@ -60,7 +60,13 @@ class AwaitOutcome(Transition[Literal["watching", "unknown", "again", "taken"]])
     source: Requester
 
 
-class Cancel(Transition[CancelVerdict]):
+class OlderEntry(LuaTable, tag="older_entry"):
+    """An older answer or cancel waits in the stream. The sender must handle it, and send again."""
+
+    older_entry: str
+
+
+class Cancel(Transition[CancelVerdict | OlderEntry]):
     """Cancels an execution or, given `member`, one of its delays."""
 
     id: str
@@ -70,14 +76,14 @@ class Cancel(Transition[CancelVerdict]):
     force: bool = False
 
 
-class StubFunction(LuaTable):
+class StubFunction(LuaTable, tag="stub_function"):
     """The function of a stub. The sender must check its answer against this, and send again."""
 
     name: str
     version: str
 
 
-class AnswerStub(Transition[AnswerVerdict | StubFunction]):
+class AnswerStub(Transition[AnswerVerdict | StubFunction | OlderEntry]):
     """Answers a stub, or keeps the answer for a stub that does not exist yet."""
 
     id: str

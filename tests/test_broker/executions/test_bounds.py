@@ -111,6 +111,7 @@ async def test_a_runaway_tree_waits_below_maxmemory_while_other_work_goes_on(eng
         await engine.cancel(force=True)
         assert (await engine.outcome())["execution_failed"]["kind"] == "cancelled"
         assert await used_memory(engine) < 0.9 * limit
+        assert (await engine.read.counts())["awaiting_memory"] == 0
 
 
 async def test_a_workflow_that_schedules_itself_waits_and_goes_on_when_there_is_room(engine):
@@ -295,3 +296,15 @@ async def test_a_run_that_cannot_be_leased_stays_in_sight_with_the_error(engine)
     await engine.execution_service.pause("run", False)
     assert await engine.outcome() == {"ok": 3}
     assert await engine.read.faults(10) == {}
+
+
+async def test_a_few_readers_are_answered_though_redis_is_nearly_full(engine):
+    await engine.start(ASK, workflow("flow", "() => api.ask()"))
+    await engine.submit("flow")
+    for n in range(3):
+        await engine.execution_service.watch("run", Requester(reply_to=f"r{n}"))
+    await engine.redis.setrange("{stele}:ballast", 60 << 20, "x")
+    async with capped(engine, await used_memory(engine) // 5):
+        await engine.answer("run", {"ok": "x" * 600_000}, "ask")
+        for n in range(3):
+            assert len((await engine.reply(f"r{n}"))["outcome"]["ok"]) == 600_000

@@ -357,3 +357,52 @@ async def test_a_retry_sends_the_first_sender_no_second_reply(engine):
     await engine.retry_service.retry("run")
     assert await engine.outcome() == {"ok": 1}
     assert not await engine.redis.exists(KEYS.reply + "me")
+
+
+async def test_a_direct_answer_comes_after_an_older_one_that_no_dispatcher_has_read(engine):
+    await begin_and_stop(engine, PAYOUTS, name="payouts")
+    await add_submits(engine, 2500)
+    await add_answer(engine, value="first")
+    await engine.answer("run", {"ok": "second"}, "approval")
+    await engine.redis.delete(KEYS.invocations)
+    await engine.worker()
+    assert await engine.outcome() == {"ok": ["first", "second"]}
+
+
+async def test_a_direct_answer_comes_after_an_older_cancel(engine):
+    payout = workflow("payout-cancellable", "() => api.add(api.ask(), 1)")
+    await begin_and_stop(engine, payout, name="payout-cancellable")
+    await add(engine, action="cancel", id="run")
+    await engine.answer("run", {"ok": 1}, "ask")
+    assert (await engine.status())["state"] == "cancelling"
+
+
+async def test_a_late_direct_answer_loses_behind_a_backlog_too(engine):
+    await begin_and_stop(engine, RACE)
+    await add_submits(engine, 2500)
+    await move_timers(engine, await engine.read.time() + 1)
+    await engine.answer("run", {"ok": "late"}, "approval")
+    await engine.redis.delete(KEYS.invocations)
+    await engine.worker()
+    assert await engine.outcome() == {"ok": "timed out"}
+
+
+async def test_early_answers_on_both_sides_of_a_deadline_keep_their_order(engine):
+    code = """() => {
+        const set = obelisk.createJoinSet({ name: "approval" });
+        set.submitDelay({ days: 1 });
+        api.gate();
+        [1, 2, 3].forEach(() => ext.askSubmit(set));
+        return [1, 2, 3, 4].map(() => set.joinNext() ?? "deadline") }"""
+    await engine.start(ASK, GATE, workflow("flow", code))
+    await engine.submit("flow")
+    await engine.reach(waits_on="o:1-gate")
+    await engine.answer("run", {"ok": "in time"}, "approval")
+    await move_timers(engine, await engine.read.time() + 1)
+    await engine.journal.first.send(FireTimers())
+    assert await engine.read.next_timer() > 2**52  # it is parked, and not tried again and again
+    for value in "late", "later":
+        await pass_time(engine, await engine.read.time())
+        await engine.answer("run", {"ok": value}, "approval")
+    await engine.answer("run", {"ok": 1}, "gate")
+    assert await engine.outcome() == {"ok": ["in time", "deadline", "late", "later"]}

@@ -32,6 +32,7 @@ function cancellation.begin(execution, force)
   execution.cancel_is_news = execution.cancel == "throw" or nil -- until a worker has replayed it
   execution.paused = nil
   faults.clear(execution)
+  if execution.state == "blocked" then redis.call("ZREM", keys.awaiting_memory, execution.id) end
   if execution.kind ~= "workflow" then
     -- A running attempt is stopped before it counts as finished. A poller cannot be stopped.
     local stoppable = execution.state == "running" and execution.kind ~= "external"

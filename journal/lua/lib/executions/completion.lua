@@ -51,6 +51,7 @@ function completion.finish(execution, result, ahead)
   if execution.kind == "workflow" then
     write_buffer.add("ZREM", keys.workflows, execution.id)
     execution.cancel_is_news = nil
+    if execution.has_parked_delays then timers.unpark(execution) end
     if execution.keeps_answers then answers.conclude(execution) end
   end
 

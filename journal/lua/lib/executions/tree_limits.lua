@@ -24,11 +24,12 @@ local function await_memory(execution, ceiling)
   execution.state = "blocked"
   execution.waits_on = tree_limits.WAITS_ON
   execution.cancel_is_news = nil
+  if execution.has_parked_delays then timers.unpark(execution) end
   redis.call("ZADD", keys.awaiting_memory, ceiling, execution.id)
   redis.call("HSETNX", keys.meta, "maxmemory", digits(memory.limit()))
 end
 
--- `x` wants to start children, and to launch top-level executions. Returns the root of its tree
+-- The execution wants to start children, and to launch top-level executions. Returns the root of its tree
 -- and, if it may not, the verdict for its holder.
 function tree_limits.admit(execution, starts, launches)
   local root, depth, is_forced = trees.root(execution)

@@ -119,14 +119,34 @@ function request_index.are_handled(id, time)
   return not place or request_index.time_of(place) >= time
 end
 
--- Whether no older answer or cancel about the same tree waits for this request.
-function request_index.is_next(id, source)
-  if not source.invocation then return true end
+-- Have `consumer` read an entry out of its turn. Returns false if it has been read already.
+function request_index.claim(entry, consumer)
+  local pending = redis.pcall("XPENDING", keys.invocations, keys.group, entry, entry, 1)
+  if pending.err then -- no dispatcher has read the stream yet
+    redis.pcall("XGROUP", "CREATE", keys.invocations, keys.group, "0", "MKSTREAM")
+  end
+  if #pending > 0 then return false end
+  local claimed =
+    redis.call("XCLAIM", keys.invocations, keys.group, consumer, 0, entry, "FORCE", "JUSTID")
+  return #claimed > 0
+end
+
+-- The verdict for a request that must wait for an older answer or cancel about the same tree, or
+-- nothing if there is none. A request from the CLI or the API cannot count on a dispatcher, so its
+-- sender is given the older entry to handle first.
+function request_index.wait_for_older(id, source)
   look_at_stream()
-  if not first or first == source.invocation then return true end
-  if not request_index.scan(request_index.time_of(source.invocation)) then return false end
+  local entry = source.invocation
+  if not first or first == entry then return end
+  if not request_index.scan(entry and request_index.time_of(entry) or clock.now) then
+    return "again"
+  end
   local place = oldest_place(id)
-  return not place or place >= place_of(source.invocation)
+  if not place or (entry and place >= place_of(entry)) then return end
+  if entry then return "again" end
+  local older = request_index.entry_at(place)
+  request_index.claim(older, batch.holder)
+  return { type = "older_entry", older_entry = older }
 end
 
 local is_empty

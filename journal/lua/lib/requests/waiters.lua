@@ -3,6 +3,7 @@
 local waiters = {}
 
 local PAGE, PAGE_BYTES = 500, 1024 * 1024
+local MANY_SHARE = 0.05 -- of maxmemory
 
 -- A reader that awaits again takes the place of its earlier request. A repeated submit does not.
 function waiters.add(execution, source, is_await)
@@ -26,9 +27,22 @@ function waiters.answer(execution, outcome)
   local page = redis.call("RPOP", key, count) or {}
   for i = #page, 1, -1 do replies.send(cjson.decode(page[i]), execution.id, execution.name, outcome) end
   memory.add(#page * #outcome)
+  execution.replied_bytes = (execution.replied_bytes or 0) + #page * #outcome
   redis.call("UNLINK", keys.readers .. execution.id)
   execution.awaited = redis.call("EXISTS", key) == 1 or nil
-  if execution.awaited then follow_ups.add("waiters", execution.id) end
+  if not execution.awaited then
+    execution.replied_bytes = nil
+    return
+  end
+  follow_ups.add("waiters", execution.id)
+end
+
+-- Whether Redis has room for another page. Readers may have gone, and then their replies stay for
+-- an hour, so once one execution has sent many, the rest wait until Redis is half empty.
+function waiters.have_room(execution)
+  if not memory.limit() then return true end
+  local has_sent_many = (execution.replied_bytes or 0) > memory.limit() * MANY_SHARE
+  return memory.share() < (has_sent_many and 0.5 or 1)
 end
 
 return waiters

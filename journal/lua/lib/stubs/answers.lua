@@ -74,29 +74,45 @@ local function take_field(key, field)
   return json
 end
 
--- Give a new stub the answer that was kept for it, if there is one. Until a worker has checked
--- that answer, the workflow counts it as `unchecked`.
-function answers.attach(stub, workflow, member)
+-- Give a stub an answer that a worker must deliver. Until then `unchecked:<id>` lists the stub by
+-- when its answer was stored, so that later timers and answers wait for it.
+function answers.attach(stub, workflow, json)
+  stub.answer = json
+  stub.answered_at = cjson.decode(json).at or 0 -- format 2 stored no time
+  redis.call("ZADD", keys.unchecked .. workflow.id, stub.answered_at, stub.id)
+  workflow.has_unchecked = true
+end
+
+-- Take the answer that was kept for a new stub, if there is one.
+function answers.take(workflow, member)
   if not workflow.keeps_answers then return end
   local key, name = keys.early_answers .. workflow.id, answers.set_name(member)
-  stub.answer = take_field(key, member) or nil
-  if not stub.answer then
+  local json = take_field(key, member)
+  if not json then
     local number = (redis.call("HGET", key, name .. " taken") or 0) + 1
-    stub.answer = take_field(key, name .. " " .. number) or nil
-    if not stub.answer then return end
+    json = take_field(key, name .. " " .. number)
+    if not json then return end
     redis.call("HSET", key, name .. " taken", number)
   end
   workflow.keeps_answers = workflow.keeps_answers - 1
-  workflow.unchecked = (workflow.unchecked or 0) + 1
+  return json
 end
 
--- Take a stub's early answer off it, and return that.
+-- Take a stub's undelivered answer off it, and return that.
 function answers.detach(stub, workflow)
   local json = stub.answer
   stub.answer = nil
-  local unchecked = (workflow.unchecked or 0) - 1
-  workflow.unchecked = unchecked > 0 and unchecked or nil
+  stub.answered_at = nil
+  redis.call("ZREM", keys.unchecked .. workflow.id, stub.id)
+  workflow.has_unchecked = redis.call("EXISTS", keys.unchecked .. workflow.id) == 1 or nil
+  if workflow.has_parked_delays then timers.unpark(workflow) end
   return json
+end
+
+-- Whether an answer that was stored before this time has yet to be delivered.
+function answers.has_older(workflow, time)
+  if not workflow.has_unchecked then return false end
+  return redis.call("ZCOUNT", keys.unchecked .. workflow.id, "-inf", "(" .. digits(time)) > 0
 end
 
 -- Move an early answer to the rejected entries, and tell whoever follows the results.

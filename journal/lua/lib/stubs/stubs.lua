@@ -1,11 +1,14 @@
 -- Stubs wait to be answered. They are found by id, or by the name or label of their join set.
 -- One whose answer came early goes to a worker, to have that answer checked against its type.
-local stubs = {}
+local stubs = { RECHECK_MS = 20 }
 
 function stubs.open(execution)
   local parent, member = trees.parent(execution)
-  answers.attach(execution, parent, member)
-  if execution.answer then return queues.ready(execution) end
+  local early_answer = answers.take(parent, member)
+  if early_answer then
+    answers.attach(execution, parent, early_answer)
+    return queues.ready(execution)
+  end
   execution.state = "blocked"
   execution.open_in = parent.id .. " " .. answers.set_name(member)
   redis.call("ZADD", keys.open_stubs .. execution.open_in, clock.order(), execution.id)
@@ -35,13 +38,25 @@ function stubs.conflicts(execution, result)
   return execution.answer ~= nil
 end
 
--- `stored_at` is when the answer reached Redis. Timers that were due by then come before it.
-function stubs.answer(execution, result, stored_at)
-  if execution.state == "finished" then return end
-  local parent, member = trees.parent(execution)
-  if parent and execution.answer then answers.detach(execution, parent) end
-  if parent then delays.fire_before(parent, member, stored_at) end
-  completion.finish(execution, result)
+-- Finish a stub, after the timers that were due when its answer was stored. Returns false, and
+-- leaves it unfinished, if an older answer has to come first.
+function stubs.deliver(stub, result, stored_at)
+  local parent, member = trees.parent(stub)
+  if parent then
+    if answers.has_older(parent, stored_at) then return false end
+    if not delays.fire_before(parent, member, stored_at) then return false end
+    if stub.answer then answers.detach(stub, parent) end
+  end
+  completion.finish(stub, result)
+  return true
+end
+
+-- Answer an open stub. If the answer must wait its turn, a worker delivers it as an early one.
+function stubs.answer(stub, result, answer)
+  if stub.state == "finished" or stubs.deliver(stub, result, answer.at) then return end
+  redis.call("ZREM", keys.open_stubs .. stub.open_in, stub.id)
+  answers.attach(stub, (trees.parent(stub)), cjson.encode(answer))
+  queues.ready(stub)
 end
 
 return stubs

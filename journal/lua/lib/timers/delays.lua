@@ -18,9 +18,9 @@ function delays.clear(workflow, member)
   return timers.clear(workflow.id .. " " .. member)
 end
 
--- Whether a worker has yet to pass on an answer or a cancel, which may be older than the timer.
-function delays.must_wait(workflow)
-  return workflow.unchecked or workflow.cancel_is_news
+-- Whether a worker has yet to pass on a cancel, or an answer from before the timer was due.
+function delays.must_wait(workflow, due)
+  return workflow.cancel_is_news or answers.has_older(workflow, due)
 end
 
 -- Whether the code may be on its way to making the stub for an answer that this timer races.
@@ -34,7 +34,7 @@ end
 
 function delays.set(workflow, member, due)
   local is_over = due <= clock.now and (workflow.keeps_answers or 0) == 0
-    and not delays.must_wait(workflow) and request_index.are_handled(workflow.id, due)
+    and not delays.must_wait(workflow, due) and request_index.are_handled(workflow.id, due)
   if is_over then return completion.respond(workflow, member, FIRED) end
   timers.set(workflow.id .. " " .. member, due)
   local index = index_of(workflow, member)
@@ -47,16 +47,19 @@ local function fire(workflow, member)
   delays.clear(workflow, member)
 end
 
--- Fire the timers in the set of `member` that were due before this time.
+-- Fire the timers in the set of `member` that were due before this time. Returns false if some
+-- are left, as something older has to come first.
 function delays.fire_before(workflow, member, time)
   local index = index_of(workflow, member)
-  if not index or delays.must_wait(workflow) then return end
+  if not index or workflow.cancel_is_news then return true end
   local due = redis.call("ZRANGEBYSCORE", index, "-inf", "(" .. digits(time),
     "WITHSCORES", "LIMIT", 0, AT_ONCE)
   for i = 1, #due, 2 do
-    if not request_index.are_handled(workflow.id, tonumber(due[i + 1])) then return end
+    if not request_index.are_handled(workflow.id, tonumber(due[i + 1])) then return false end
     fire(workflow, due[i])
+    redis.call("ZREM", index, due[i])
   end
+  return #due < 2 * AT_ONCE
 end
 
 -- Earlier timers of its set go first, in case they had to wait.
