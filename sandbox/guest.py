@@ -44,21 +44,21 @@ class Trapped(Struct, gc=False):
     stack: str = ""
 
 
-Ending = Returned | Threw | Faulted | Trapped
-Step = HostCall | Ending
+GuestResult = Returned | Threw | Faulted | Trapped
+Step = HostCall | GuestResult
 
 
-def value_size(ending: Ending) -> int:
+def value_size(guest_result: GuestResult) -> int:
     """The bytes of JSON that a guest returned or threw."""
-    return len(ending.value) if isinstance(ending, (Returned, Threw)) else 0
+    return len(guest_result.value) if isinstance(guest_result, (Returned, Threw)) else 0
 
 
-def answer(value: object = None) -> bytes:
+def ok_reply(value: object = None) -> bytes:
     """A reply that the guest's call returns."""
     return msgspec.json.encode({"ok": value})
 
 
-def error(message: str, name: str = "Error", code: str = "") -> bytes:
+def error_reply(message: str, name: str = "Error", code: str = "") -> bytes:
     """A reply that the guest's call throws. A component branches on `code`."""
     return msgspec.json.encode({"error": {"name": name, "message": message, "code": code}})
 
@@ -66,11 +66,11 @@ def error(message: str, name: str = "Error", code: str = "") -> bytes:
 class Deadline:
     """A time limit. Time spent queued for a core behind other guests is given back."""
 
-    __slots__ = ("ends", "rested", "seconds")
+    __slots__ = ("ends", "last_yield", "seconds")
 
     def __init__(self, seconds: float) -> None:
-        self.rested = monotonic()  # when it last let others run
-        self.seconds, self.ends = seconds, self.rested + seconds
+        self.last_yield = monotonic()  # when it last let others run
+        self.seconds, self.ends = seconds, self.last_yield + seconds
 
     def renew(self) -> None:
         self.ends = monotonic() + self.seconds
@@ -97,7 +97,7 @@ class Guest(Protocol):
 
     async def start(self, params: bytes) -> Step: ...
 
-    async def reply(self, answer: bytes) -> Step: ...
+    async def reply(self, message: bytes) -> Step: ...
 
     def close(self) -> None:
         """Free it, whether it has ended, is parked or is still computing."""

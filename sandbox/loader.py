@@ -20,7 +20,7 @@ from sandbox.engine.memory_budget import (
     current_claim,
     waiting,
 )
-from sandbox.engine.resources import Shortage
+from sandbox.engine.shortage import Shortage
 from sandbox.guest import MIB, Deadline, Guest, Returned, Step
 from sandbox.js import quickjs
 from sandbox.js.guest import WEB_SCRIPTS, JsGuest, Modules
@@ -31,8 +31,8 @@ if TYPE_CHECKING:
 
 BOOT_SECONDS = 60.0
 LOAD_SECONDS = 2.0  # a module that is slower or larger than these is evaluated on every run
-LOADS_AT_ONCE = 4
-CROWD = 8  # heavy guests of one function, past which its new guests start one at a time
+MAX_CONCURRENT_LOADS = 4
+MAX_HEAVY_GUESTS = 8  # heavy guests of one function, past which its new guests start one at a time
 MAX_IMAGE_SIZE = 32 * MIB
 UNUSED_INSTANCE_SECONDS = 5.0
 UNUSED_IMAGE_SECONDS = 300.0
@@ -43,7 +43,7 @@ INSTANCE_SECONDS = 1.0  # that a run waits for an instance when the process can 
 Fetch = Callable[[], Awaitable[Program | ComponentProgram]]
 
 
-class Loaded(Protocol):
+class LoadedFunction(Protocol):
     """A function that is ready to run."""
 
     used: float
@@ -86,19 +86,19 @@ class Sandbox:
         self.budget = MemoryBudget(memory_budget)
         self.budget.evictors.append(self._evict)
         self._starting = asyncio.Lock()
-        self._evaluating = asyncio.Semaphore(LOADS_AT_ONCE)
-        self._loaded: dict[Hashable, Loaded] = {}
-        self._loading: dict[Hashable, asyncio.Task[Loaded]] = {}
+        self._evaluating = asyncio.Semaphore(MAX_CONCURRENT_LOADS)
+        self._loaded: dict[Hashable, LoadedFunction] = {}
+        self._loading: dict[Hashable, asyncio.Task[LoadedFunction]] = {}
 
     async def warm(self) -> None:
         """Compile QuickJS, off the event loop."""
         await asyncio.to_thread(quickjs.modules)
         self.cores.warm()
 
-    def ready(self, key: Hashable) -> Loaded | None:
+    def ready(self, key: Hashable) -> LoadedFunction | None:
         return self._loaded.get(key)
 
-    async def load(self, key: Hashable, name: str, fetch: Fetch) -> Loaded:
+    async def load(self, key: Hashable, name: str, fetch: Fetch) -> LoadedFunction:
         """`key` stands for the app, the function and its configuration."""
         if loaded := self._loaded.get(key):
             return loaded
@@ -108,7 +108,7 @@ class Sandbox:
         with waiting():
             return await asyncio.shield(self._loading[key])
 
-    def guest_at_once(self, name: str, loaded: Loaded, seconds: float) -> Guest | None:
+    def try_guest(self, name: str, loaded: LoadedFunction, seconds: float) -> Guest | None:
         """What `guest` gives, in the usual case of a small, quick function and no shortage."""
         if name in self.budget.expected or self.cores.count_heavy(name):
             return None
@@ -117,9 +117,9 @@ class Sandbox:
         except Shortage:
             return None
 
-    async def guest(self, name: str, loaded: Loaded, seconds: float) -> Guest:
+    async def guest(self, name: str, loaded: LoadedFunction, seconds: float) -> Guest:
         """A guest for the current claim. Raises `Shortage` if the process has no room for one."""
-        if self.cores.count_heavy(name) >= CROWD:
+        if self.cores.count_heavy(name) >= MAX_HEAVY_GUESTS:
             # Each computes on the loop for a tick first, and a whole wave would take seconds.
             async with self._starting:
                 await asyncio.sleep(0)
@@ -131,7 +131,7 @@ class Sandbox:
                 return loaded.guest(seconds)
             except OverBudget:
                 began = began or monotonic()
-                if claim is None or monotonic() >= began + claim.patience:
+                if claim is None or monotonic() >= began + claim.start_timeout:
                     raise
             except Shortage:
                 began = began or monotonic()
@@ -190,7 +190,7 @@ class Sandbox:
             del self._loaded[key]
         return before - resources.memory_in_use()
 
-    async def _load(self, key: Hashable, name: str, fetch: Fetch) -> Loaded:
+    async def _load(self, key: Hashable, name: str, fetch: Fetch) -> LoadedFunction:
         current_claim.set(None)  # the run that asked for this may end first
         program = await fetch()
         if isinstance(program, ComponentProgram):

@@ -65,7 +65,7 @@ class WorkerContext:
             key, function.name, lambda: load_program(self.registry, function)
         )
         seconds = function.time_limit_ms / 1000
-        guest = self.sandbox.guest_at_once(function.name, loaded, seconds)
+        guest = self.sandbox.try_guest(function.name, loaded, seconds)
         return guest or await self.sandbox.guest(function.name, loaded, seconds)
 
     async def peers(self, function: Function) -> dict[str, Function]:

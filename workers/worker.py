@@ -55,7 +55,7 @@ class Worker:
     def __init__(self, context: WorkerContext, concurrency: int, only: Sequence[str] = ()) -> None:
         self.runs: dict[str, Run] = {}
         self._context, self._journal = context, context.journal
-        instances = resources.most_instances()
+        instances = resources.max_instances()
         concurrency = _affordable(concurrency, instances)
         self._concurrency, self._only = concurrency, list(only)
         self._budget = context.sandbox.budget
@@ -120,7 +120,11 @@ class Worker:
     def offer(self, shard: Shard) -> Offer:
         if self._draining:
             return Offer()
-        skip = [*self._beyond_us, *self._declined, *self._context.sandbox.cores.crowding()]
+        skip = [
+            *self._beyond_us,
+            *self._declined,
+            *self._context.sandbox.cores.saturating_functions(),
+        ]
         workflows = min(self._workflow_cache.make_room(), self._start_throttle.room)
         spare = self._budget.spare_runs()
         skip += self._budget.refused

@@ -33,9 +33,9 @@ async def load_javascript(registry: Registry, function: Function) -> Program:
     limit = registry.catalog.settings.memory_for(function.kind)
     program = Program(function.kind, code.entry, files, limit, code.interfaces)
     if function.handler:
-        program.enter_by("bind", function.name.partition(".")[2], function.handler.class_name)
+        program.wrap_entry("bind", function.name.partition(".")[2], function.handler.class_name)
     elif function.kind == "webhook":
-        program.enter_by("serve")
+        program.wrap_entry("serve")
     else:
         program.ignores_result = function.returns.of[0] is None
     return program

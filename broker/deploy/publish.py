@@ -13,13 +13,13 @@ from broker.catalog.changes import CatalogChange, change_catalog
 from broker.catalog.definitions import Code, Deployment, Function, Installation
 from broker.catalog.deployments import load_deployment
 from broker.catalog.registry import Registry
-from broker.deploy.component.entries import ComponentBuilder
+from broker.deploy.component.builder import ComponentBuilder
 from broker.deploy.javascript.linker import Linker, LinkError, Sources, add_sources, interfaces_of
 from broker.deploy.javascript.load_check import load_failures
 from broker.deploy.manifest import access, flow_control
 from broker.deploy.manifest.reader import Manifest, read_manifest
 from broker.deploy.manifest.tables import DeployError
-from broker.deploy.realm.reader import REALM, read_realm
+from broker.deploy.realm.evaluation import REALM, read_realm
 from broker.executions.rejection import Rejection
 from broker.realms import approvals
 from broker.schedules.service import check_schedule
@@ -156,8 +156,8 @@ def locate(path: Path) -> tuple[Path | None, Path | None]:
         if manifest or realm:
             return manifest, realm
         others = ", ".join(sorted(str(other) for other in path.glob("*.toml")))
-        mend = f"Name the manifest itself: {others}." if others else "Write one."
-        raise DeployError([f"{path} holds no {MANIFEST} and no {REALM}. {mend}"])
+        advice = f"Name the manifest itself: {others}." if others else "Write one."
+        raise DeployError([f"{path} holds no {MANIFEST} and no {REALM}. {advice}"])
     if path.suffix.lower() == ".toml":
         return path, None
     if path.name == REALM:
@@ -173,15 +173,15 @@ def _withdraw_manifest(change: CatalogChange, app: str) -> None:
 
 
 async def _withdraw_realms(
-    change: CatalogChange, app: str, registry: Registry, but: str = ""
+    change: CatalogChange, app: str, registry: Registry, except_name: str = ""
 ) -> None:
     for realm in list(change.realms.values()):
-        if realm.app == app and realm.name != but:
+        if realm.app == app and realm.name != except_name:
             gone = replace(realm, offered=None, admitted=None, approved=[])
             await approvals.install(change, registry, approvals.advanced(realm, gone))
 
 
-def _taken(change: CatalogChange, name: str, place: str) -> list[str]:
+def _ownership_problems(change: CatalogChange, name: str, place: str) -> list[str]:
     if (owner := change.functions.get(name)) is None:
         return []
     return [
@@ -201,7 +201,7 @@ async def _plan_manifest(
     components = await asyncio.to_thread(ComponentBuilder, manifest)
     entries = [*manifest.entries, *components.entries]
     functions = {entry.function.name: entry.function for entry in entries}
-    problems = [it for e in entries for it in _taken(change, e.function.name, e.place)]
+    problems = [it for e in entries for it in _ownership_problems(change, e.function.name, e.place)]
     for entry in entries:
         multiplied = flow_control.multiplied_limits(entry.function, registry.shard_count)
         problems += [f"{entry.place}: {problem}" for problem in multiplied]
@@ -245,7 +245,7 @@ async def _plan_realm(
         return await _withdraw_realms(change, app, registry)
     realm = await read_realm(path, sandbox)
     name = realm.about["name"]
-    await _withdraw_realms(change, app, registry, but=name)
+    await _withdraw_realms(change, app, registry, except_name=name)
     before = change.realms.get(name) or Installation(name=name, app=app, revision=0)
     if before.offered and before.app != app:
         raise DeployError([f"{path}: The realm {name} belongs to the app {quote(before.app)}."])
@@ -253,7 +253,9 @@ async def _plan_realm(
         n for n in realm.functions if n in change.functions and change.functions[n].realm != name
     ]
     if foreign:
-        raise DeployError([problem for it in foreign for problem in _taken(change, it, str(path))])
+        raise DeployError(
+            [problem for it in foreign for problem in _ownership_problems(change, it, str(path))]
+        )
 
     built.sources |= realm.sources
     built.warnings += realm.warnings
@@ -283,17 +285,20 @@ async def _unknown_calls(change: CatalogChange, built: Build, registry: Registry
 
 
 async def _link(
-    manifest: Manifest, callable: dict[str, Function], sandbox: Sandbox, problems: list[str]
+    manifest: Manifest,
+    callable_functions: dict[str, Function],
+    sandbox: Sandbox,
+    problems: list[str],
 ) -> tuple[dict[str, bytes], list[str]]:
     """Give each function its code. Returns the sources by digest, and any warnings."""
     await sandbox.warm()
-    files, available = Sources(manifest.folder), interfaces_of(callable.values())
+    files, available = Sources(manifest.folder), interfaces_of(callable_functions.values())
     sources: dict[str, bytes] = {}
     warnings: list[str] = []
     linked: dict[tuple[str, str | None], Code] = {}
     for entry in manifest.entries:
         function = entry.function
-        warnings += [f"{entry.place}: {it}" for it in access.doubts(function)]
+        warnings += [f"{entry.place}: {it}" for it in access.find_warnings(function)]
         if function.kind in ("stub", "external"):
             continue
         if entry.path and (code := linked.get((function.kind, entry.path))):

@@ -18,14 +18,16 @@ async def missing_variables(deployment: Deployment, catalog: Catalog, read: Quer
 
     `catalog` holds the deployment, and only reports on it or on a later one count.
     """
-    needy = [function for function in deployment.functions.values() if _needs_variables(function)]
-    if not needy:
+    with_variables = [
+        function for function in deployment.functions.values() if _needs_variables(function)
+    ]
+    if not with_variables:
         return []
     workers = await _reports_since(catalog.revision, read)
     warnings = []
-    for function in needy:
-        willing = [worker for worker in workers if matches(worker.only, function.name)]
-        lacks = [worker.lacks.get(function.name, []) for worker in willing]
+    for function in with_variables:
+        eligible = [worker for worker in workers if matches(worker.only, function.name)]
+        lacks = [worker.lacks.get(function.name, []) for worker in eligible]
         if lacks and all(lacks):
             fewest = min(lacks, key=len)
             warnings.append(

@@ -12,7 +12,7 @@ from broker.executions.rejection import Rejection
 from broker.types import values
 from broker.types.names import Type
 from journal.model.events import FailureKind, Outcome
-from sandbox.guest import Ending, Faulted, Returned, Threw, Trapped
+from sandbox.guest import Faulted, GuestResult, Returned, Threw, Trapped
 
 MAX_TEXT_LENGTH = 4000  # of a reason, or of a stack
 _CAUSES = " (caused by "  # follows an Error's message; see sandbox/js/scripts/show.js
@@ -42,24 +42,30 @@ def backoff_ms(function: Function, attempt: int) -> int:
     return int(wait * (1 + random.random() / 10))
 
 
-def attempt_result(function: Function, ending: Ending, settings: Settings) -> AttemptResult:
-    if type(ending) is Returned and function.returns.of[0] is None:
+def attempt_result(
+    function: Function, guest_result: GuestResult, settings: Settings
+) -> AttemptResult:
+    if type(guest_result) is Returned and function.returns.of[0] is None:
         return AttemptResult(Outcome("ok", '{"ok":null}'))
-    if isinstance(ending, Trapped):
-        kind: FailureKind = "timed_out" if ending.timed_out else "uncategorized"
-        return AttemptResult(failure(function, kind, ending.reason, ending.stack), retry=True)
-    if isinstance(ending, Faulted):
-        kind = "value_too_large" if ending.too_large else "uncategorized"
-        return AttemptResult(failure(function, kind, ending.reason, ending.stack))
+    if isinstance(guest_result, Trapped):
+        kind: FailureKind = "timed_out" if guest_result.timed_out else "uncategorized"
+        return AttemptResult(
+            failure(function, kind, guest_result.reason, guest_result.stack), retry=True
+        )
+    if isinstance(guest_result, Faulted):
+        kind = "value_too_large" if guest_result.too_large else "uncategorized"
+        return AttemptResult(failure(function, kind, guest_result.reason, guest_result.stack))
 
-    verb, stack = ("threw", ending.stack) if isinstance(ending, Threw) else ("returned", "")
-    if len(ending.value) > settings.value_limit:
-        reason = settings.excess(f"What it {verb} is", len(ending.value), "value_limit")
+    verb, stack = (
+        ("threw", guest_result.stack) if isinstance(guest_result, Threw) else ("returned", "")
+    )
+    if len(guest_result.value) > settings.value_limit:
+        reason = settings.excess(f"What it {verb} is", len(guest_result.value), "value_limit")
         return AttemptResult(failure(function, "value_too_large", reason, stack))
     try:
-        value = values.decode(ending.value)
-        if isinstance(ending, Threw):
-            return _judge_throw(function, ending, value, settings.value_limit)
+        value = values.decode(guest_result.value)
+        if isinstance(guest_result, Threw):
+            return _judge_throw(function, guest_result, value, settings.value_limit)
         json = values.complete(function.check_ok, value, settings.value_limit)
         return AttemptResult(Outcome("ok", f'{{"ok":{json.decode()}}}'))
     except values.TooLargeWhenFilled:

@@ -11,7 +11,7 @@ from broker.executions import outcomes
 from broker.executions.rejection import Rejection
 from broker.types.values import Mismatch
 from journal.model.events import Outcome
-from sandbox.guest import Ending, Returned, Threw, Trapped
+from sandbox.guest import GuestResult, Returned, Threw, Trapped
 
 _encode = msgspec.json.Encoder().encode
 
@@ -33,23 +33,29 @@ def check_input(function: Function, given: bytes | Raw, settings: Settings) -> A
         raise Rejection(code, f"{function.name}: {mismatch.describe('input')}") from None
 
 
-def outcome_of(function: Function, ending: Ending, settings: Settings) -> Outcome:
+def outcome_of(function: Function, guest_result: GuestResult, settings: Settings) -> Outcome:
     from broker.realms import schemas
 
-    if isinstance(ending, Trapped):  # a handler has no manifest keys, and its own memory limit
-        reason = ending.reason.partition(" If it needs longer")[0]
-        ending = Trapped(reason.replace("set memory", "set handler_memory"), ending.timed_out)
-    if not isinstance(ending, Returned | Threw):
-        return outcomes.attempt_result(function, ending, settings).outcome
-    if (size := len(ending.value)) > settings.handler_value_limit:
+    if isinstance(
+        guest_result, Trapped
+    ):  # a handler has no manifest keys, and its own memory limit
+        reason = guest_result.reason.partition(" If it needs longer")[0]
+        guest_result = Trapped(
+            reason.replace("set memory", "set handler_memory"), guest_result.timed_out
+        )
+    if not isinstance(guest_result, Returned | Threw):
+        return outcomes.attempt_result(function, guest_result, settings).outcome
+    if (size := len(guest_result.value)) > settings.handler_value_limit:
         reason = settings.excess("Its output is", size, "handler_value_limit")
         return outcomes.failure(function, "value_too_large", reason)
-    if isinstance(ending, Threw):
-        text = bytes(ending.value)
-        as_string = ending.value if text.startswith(b'"') else Raw(_encode(text.decode()))
-        return outcomes.attempt_result(function, Threw(as_string, ending.stack), settings).outcome
+    if isinstance(guest_result, Threw):
+        text = bytes(guest_result.value)
+        as_string = guest_result.value if text.startswith(b'"') else Raw(_encode(text.decode()))
+        return outcomes.attempt_result(
+            function, Threw(as_string, guest_result.stack), settings
+        ).outcome
     try:
-        value = function.schemas[1].check_output(schemas.read(ending.value), size)
+        value = function.schemas[1].check_output(schemas.read(guest_result.value), size)
     except Mismatch as mismatch:
         too_large = isinstance(mismatch, schemas.OutOfBounds)
         reason = mismatch.describe("Its output")

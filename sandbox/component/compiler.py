@@ -11,14 +11,14 @@ import wasmtime
 from wasmtime.component import Component
 
 from sandbox.component.fiber import engine
-from sandbox.engine import disk_cache, resources
+from sandbox.engine import disk_cache, shortage
 from sandbox.engine.fiber import after_compiling
 
 HEADER = b"\0asm\x0d\0\x01\0"
 CORE_HEADER = b"\0asm\x01\0\0\0"
 
 
-class Invalid(Exception):
+class InvalidComponent(Exception):
     """Says what wasmtime holds against the file."""
 
 
@@ -39,18 +39,18 @@ def cached(digest: str) -> Component | None:
 
 def compile(wasm: bytes) -> Component:
     digest = digest_of(wasm)
-    with disk_cache.making(path := _path(digest)):
+    with disk_cache.lock_entry(path := _path(digest)):
         if component := cached(digest):
             return component
         try:
             component = Component(engine(), wasm)
         except wasmtime.WasmtimeError as error:
-            if resources.names_shortage(str(error)):
-                raise resources.Shortage(root_cause(str(error))) from None
-            raise Invalid(root_cause(str(error))) from None
+            if shortage.is_shortage_message(str(error)):
+                raise shortage.Shortage(root_cause(str(error))) from None
+            raise InvalidComponent(root_cause(str(error))) from None
         after_compiling()
         if path:
-            disk_cache.keep(path, component.serialize())
+            disk_cache.store(path, component.serialize())
         # Mapped from the file, its pages are shared with the machine's other workers.
         return cached(digest) or component
 

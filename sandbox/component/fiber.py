@@ -15,7 +15,7 @@ import wasmtime
 from wasmtime import _bindings as capi
 from wasmtime.component import Component, ExportIndex, Linker, ResourceType
 
-from sandbox.engine.fiber import BaseFiber, Fault, PollResult, new_engine, polling
+from sandbox.engine.fiber import BaseFiber, PollResult, WasmTrap, new_engine, polling
 
 CELL = ctypes.sizeof(capi.wasmtime_component_val_t)
 MAX_TABLE_ELEMENTS = 500_000
@@ -73,7 +73,7 @@ _DROP = ctypes.CFUNCTYPE(_Size, _Any, _Any, ctypes.c_uint32)(_drop)
 
 def _check(failure: Any) -> None:
     if failure:
-        raise Fault(str(wasmtime.WasmtimeError._from_ptr(failure)))
+        raise WasmTrap(str(wasmtime.WasmtimeError._from_ptr(failure)))
 
 
 def link(interfaces: Mapping[str, tuple[Iterable[str], Iterable[str]]]) -> Linker:
@@ -118,7 +118,7 @@ class ComponentFiber(BaseFiber):
         self.result = ctypes.addressof(self._result)
         self.dropped: list[int] = []
         # wasmtime does not say how large a component's memory is, so count the pages it touches.
-        self.touched = 0
+        self.touched_bytes = 0
         self._future = capi.wasmtime_component_linker_instantiate_async(
             *(linker.ptr(), self._context, component.ptr()),
             *(ctypes.byref(self._instance), ctypes.byref(self._error)),
@@ -143,7 +143,7 @@ class ComponentFiber(BaseFiber):
             capi.wasmtime_component_val_clone(
                 ctypes.cast(result, _Cell), ctypes.cast(self._host_result, _Cell)
             )
-        self._free_crossing()
+        self._free_host_call()
         self._unpark()
 
     def wrap(self, handle: int) -> int:
@@ -177,9 +177,9 @@ class ComponentFiber(BaseFiber):
             return super().poll()
         finally:
             faults = resource.getrusage(_THIS_THREAD).ru_minflt - faults
-            self.touched += faults * resource.getpagesize()
+            self.touched_bytes += faults * resource.getpagesize()
 
-    def _free_crossing(self) -> None:
+    def _free_host_call(self) -> None:
         args, self._args = self._args, ()
         for value in args:
             capi.wasmtime_component_val_delete(ctypes.byref(value))
@@ -187,6 +187,6 @@ class ComponentFiber(BaseFiber):
             capi.wasmtime_component_resource_any_delete(self._wrapped.pop())
 
     def _release(self) -> None:
-        self._free_crossing()
+        self._free_host_call()
         capi.wasmtime_component_val_delete(ctypes.byref(self._result))
         ctypes.memset(self.result, 0, CELL)  # so that closing twice frees nothing twice

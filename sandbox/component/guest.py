@@ -11,20 +11,30 @@ from wasmtime.component import ExportIndex
 
 from sandbox.component.compiler import root_cause
 from sandbox.component.fiber import ComponentFiber
+from sandbox.component.host_calls import HostCalls, HostError, Trap, call_host
 from sandbox.component.program import ComponentProgram
-from sandbox.component.python import Failed, PythonHost
-from sandbox.component.requests import Asking, HostError, Trap, ask
-from sandbox.component.values import BadJson, Inexact, Reader, SomeNone, TooLarge, Writer
-from sandbox.component.wasi import System
-from sandbox.component.workflow import JoinSetHandle, Workflow, failure_of
-from sandbox.engine import resources
-from sandbox.engine.cores import QUICK, Cores, run
-from sandbox.engine.fiber import DONE, SLICED, Fault
-from sandbox.guest import MIB, Deadline, Ending, Faulted, HostCall, Returned, Step, Threw, Trapped
+from sandbox.component.python import PythonHost, RunAborted
+from sandbox.component.values import BadJson, Inexact, SomeNone, TooLarge, ValueReader, ValueWriter
+from sandbox.component.wasi import WasiState
+from sandbox.component.workflow import JoinSetHandle, WorkflowImports, failure_of
+from sandbox.engine import shortage
+from sandbox.engine.cores import INLINE_SECONDS, Cores, run
+from sandbox.engine.fiber import DONE, PREEMPTED, WasmTrap
+from sandbox.guest import (
+    MIB,
+    Deadline,
+    Faulted,
+    GuestResult,
+    HostCall,
+    Returned,
+    Step,
+    Threw,
+    Trapped,
+)
 from sandbox.types import Signature
 
 MAX_HANDLES = 100_000
-SYSTEM_ROOM = 8 * MIB  # for the arguments of one call to WASI or to the log
+MAX_WASI_ARGS_SIZE = 8 * MIB  # for the arguments of one call to WASI or to the log
 
 # What goes wrong when a guest declares a WASI function with types of its own.
 _MISUSE = (AttributeError, Inexact, LookupError, OverflowError, TypeError, ValueError, struct.error)
@@ -55,22 +65,22 @@ class _Handles:
 
     def __init__(self, fiber: ComponentFiber) -> None:
         self._fiber, self._last = fiber, 0
-        self._things: dict[int, object] = {}
+        self._objects: dict[int, object] = {}
 
-    def give(self, thing: object) -> int:
-        if len(self._things) >= MAX_HANDLES:
+    def give(self, resource: object) -> int:
+        if len(self._objects) >= MAX_HANDLES:
             raise Trap(f"It holds {MAX_HANDLES:,} resources, the limit. Drop those it has used.")
         self._last += 1
-        self._things[self._last] = thing
+        self._objects[self._last] = resource
         return self._fiber.wrap(self._last)
 
     def take(self, wrapped: int, owned: bool) -> object:
         handle = self._fiber.unwrap(wrapped)
-        return self._things.pop(handle) if owned else self._things[handle]
+        return self._objects.pop(handle) if owned else self._objects[handle]
 
     def dropped(self) -> list[object]:
         handles, self._fiber.dropped = self._fiber.dropped, []
-        return [self._things.pop(handle) for handle in handles]
+        return [self._objects.pop(handle) for handle in handles]
 
 
 class ComponentGuest:
@@ -81,22 +91,22 @@ class ComponentGuest:
         self._fiber, self._plan, self._cores = fiber, plan, cores
         self._program, self._handles = plan.program, _Handles(fiber)
         is_workflow = plan.program.runtime == "workflow"
-        self._system = System(plan.program.memory_limit, plan.program.muted, is_workflow)
-        self._workflow = Workflow()
+        self._system = WasiState(plan.program.memory_limit, plan.program.muted, is_workflow)
+        self._workflow = WorkflowImports()
         self._python = PythonHost(self._system, self._workflow)
         self._running: Running | None = None
         self._closed = False
 
     @property
     def size(self) -> int:
-        return min(self._fiber.touched, self._program.memory_limit)
+        return min(self._fiber.touched_bytes, self._program.memory_limit)
 
     async def start(self, params: bytes) -> Step:
         self._running = self._run(params)
         return await self._advance(None)
 
-    async def reply(self, answer: bytes) -> Step:
-        return await self._advance(answer)
+    async def reply(self, message: bytes) -> Step:
+        return await self._advance(message)
 
     def close(self) -> None:
         if not self._closed:
@@ -105,48 +115,48 @@ class ComponentGuest:
 
     async def _advance(self, sent: object) -> Step:
         assert self._running is not None
-        until = monotonic() + QUICK
+        until = monotonic() + INLINE_SECONDS
         try:
             while (asked := self._running.send(sent)) is None:
                 try:
                     sent = run(self._fiber, until)
-                    if sent is SLICED:
+                    if sent is PREEMPTED:
                         sent = await self._cores.finish(self._fiber, self.deadline, self._plan.name)
-                        until = monotonic() + QUICK
-                except Fault as fault:
+                        until = monotonic() + INLINE_SECONDS
+                except WasmTrap as fault:
                     sent = fault.with_traceback(None)
-                if sent is SLICED:
+                if sent is PREEMPTED:
                     return self.deadline.exceeded()
         except StopIteration as stop:
-            ending: Ending = stop.value
-            return ending
+            guest_result: GuestResult = stop.value
+            return guest_result
         return asked
 
     def _run(self, params: bytes) -> Running:
-        ending: Ending
+        guest_result: GuestResult
         try:
-            ending = yield from self._call(params)
-        except Fault as fault:
-            ending = self._trapped(root_cause(str(fault)))
+            guest_result = yield from self._call(params)
+        except WasmTrap as fault:
+            guest_result = self._trapped(root_cause(str(fault)))
         except Trap as trap:
-            ending = Trapped(str(trap))
+            guest_result = Trapped(str(trap))
         except HostError as refused:
-            ending = Faulted(str(refused))
-        except Failed as failed:
-            ending = failed.ending
+            guest_result = Faulted(str(refused))
+        except RunAborted as failed:
+            guest_result = failed.guest_result
         except TooLarge:
-            ending = self._too_large()
+            guest_result = self._too_large()
         yield from self._system.flush()
-        return ending
+        return guest_result
 
     def _call(self, params: bytes) -> Running:
         fiber, signature = self._fiber, self._plan.signature
         yield from self._compute()  # the instance
-        writer = Writer(self._handles)
+        writer = ValueWriter(self._handles)
         args = writer.row(signature.params, msgspec.json.decode(params))
         fiber.call(self._plan.export, args, len(signature.params))
         yield from self._compute()
-        reader = Reader(self._handles, self._program.value_limit)
+        reader = ValueReader(self._handles, self._program.value_limit)
         try:
             result = reader.at(signature.returns, fiber.result)
         except Inexact as inexact:
@@ -160,7 +170,7 @@ class ComponentGuest:
             return Threw(msgspec.Raw(error), self._python.stack)
         if result["err"] is not None and result != failure_of(signature.returns):
             # The outcome will say only that it was cancelled.
-            yield from ask(
+            yield from call_host(
                 "log", ["warn", f"It was cancelled, and gave the error {error.decode()}"]
             )
         return Threw(msgspec.Raw(error), cause="cancelled")
@@ -169,8 +179,8 @@ class ComponentGuest:
         """Serve the guest's imports until the call in progress ends."""
         while True:
             state = yield None
-            if isinstance(state, Fault):
-                raise Fault(*state.args)
+            if isinstance(state, WasmTrap):
+                raise WasmTrap(*state.args)
             if self._fiber.dropped:
                 dropped = self._handles.dropped()
                 self._workflow.dropped.extend(it for it in dropped if isinstance(it, JoinSetHandle))
@@ -181,7 +191,7 @@ class ComponentGuest:
                 called
             )
 
-    def _serve_workflow(self, called: Import) -> Asking[None]:
+    def _serve_workflow(self, called: Import) -> HostCalls[None]:
         yield from self._workflow.close_dropped()
         self._workflow.just_interrupted = False
         try:
@@ -193,8 +203,8 @@ class ComponentGuest:
             raise HostError(f"In its call of {called.name}, {path} {inexact.problem}") from None
         yield from self._serve(called, self._workflow, args)
 
-    def _durable_arguments(self, signature: Signature) -> Asking[list[Any]]:
-        reader = Reader(self._handles, self._program.value_limit)
+    def _durable_arguments(self, signature: Signature) -> HostCalls[list[Any]]:
+        reader = ValueReader(self._handles, self._program.value_limit)
         try:
             return reader.row(signature.params, self._fiber.args, signature.names)
         except SomeNone:
@@ -203,28 +213,30 @@ class ComponentGuest:
         reader.allow_some_none()
         return reader.row(signature.params, self._fiber.args, signature.names)
 
-    def _serve_system(self, called: Import) -> Asking[None]:
+    def _serve_system(self, called: Import) -> HostCalls[None]:
         owner = self._python if called.owner == "python" else self._system
         try:
-            reader = Reader(self._handles, SYSTEM_ROOM, binary=True)
+            reader = ValueReader(self._handles, MAX_WASI_ARGS_SIZE, binary=True)
             args = reader.row(called.signature.params, self._fiber.args)
             yield from self._serve(called, owner, args)
         except TooLarge:
-            raise Trap(f"It gave {called.name} over {SYSTEM_ROOM // MIB} MiB. Give less.") from None
+            raise Trap(
+                f"It gave {called.name} over {MAX_WASI_ARGS_SIZE // MIB} MiB. Give less."
+            ) from None
         except _MISUSE:
             raise HostError(
                 f"It declares {called.name} with types that WASI 0.2 does not give it. "
                 "Build it against the standard WIT."
             ) from None
 
-    def _serve(self, called: Import, owner: object, args: list[Any]) -> Asking[None]:
+    def _serve(self, called: Import, owner: object, args: list[Any]) -> HostCalls[None]:
         result = called.serve(owner, *args)
         if isinstance(result, GeneratorType):
             result = yield from result
-        writer = Writer(self._handles)
+        writer = ValueWriter(self._handles)
         self._fiber.resume(writer.one(called.signature.returns, result) or None)
 
-    def _trapped(self, cause: str) -> Ending:
+    def _trapped(self, cause: str) -> GuestResult:
         memory = (
             f"the limit is {self._program.memory_limit // MIB} MiB for each run, "
             "which `stele config set memory_limit` changes."
@@ -240,7 +252,7 @@ class ComponentGuest:
         if "unreachable" not in cause:
             return Trapped(f"It trapped: {cause}.")
         # If the system refused it memory below its limit, that is not the function's failure.
-        resources.require_memory(self._program.memory_limit - self.size)
+        shortage.require_memory(self._program.memory_limit - self.size)
         return Trapped(f"It aborted, and its log may say why. If it ran out of memory, {memory}")
 
     def _too_large(self) -> Faulted:

@@ -6,9 +6,16 @@ from collections.abc import Iterable
 from time import monotonic
 from typing import Any
 
-from sandbox.component.requests import Asking, HostError, Table, err, methods, ok
-from sandbox.component.streams import NEVER, Holder, InputStream, OutputStream, Pollable
-from sandbox.component.wasi import System
+from sandbox.component.host_calls import (
+    HostCalls,
+    HostError,
+    ImportTable,
+    err,
+    ok,
+    resource_methods,
+)
+from sandbox.component.streams import NEVER, BufferOwner, InputStream, OutputStream, Pollable
+from sandbox.component.wasi import WasiState
 
 Entries = Iterable[tuple[str, bytes]]
 
@@ -18,8 +25,8 @@ _ENTRY_SIZE = 128  # what a header costs beside its text
 _DENIED = "ErrorCode::HttpRequestDenied"
 
 
-class Fields(Holder):
-    def __init__(self, system: System, entries: Entries = (), frozen: bool = False) -> None:
+class Fields(BufferOwner):
+    def __init__(self, system: WasiState, entries: Entries = (), frozen: bool = False) -> None:
         super().__init__(system.budget)
         self._system, self._frozen = system, frozen
         self._entries: list[tuple[str, bytes]] = []
@@ -65,17 +72,17 @@ def _syntax_error(entries: Entries) -> object:
     return None if valid else err("invalid_syntax")
 
 
-class Settable(Holder):
+class PropertyResource(BufferOwner):
     """A resource whose every property has a getter and a setter."""
 
-    def __init__(self, system: System, **properties: Any) -> None:
+    def __init__(self, system: WasiState, **properties: Any) -> None:
         super().__init__(system.budget)
         self.properties = properties
 
 
-def _properties(resource: str, names: str) -> Table:
-    def accessors(name: str) -> Table:
-        def set(_: System, target: Settable, value: object) -> object:
+def _properties(resource: str, names: str) -> ImportTable:
+    def accessors(name: str) -> ImportTable:
+        def set(_: WasiState, target: PropertyResource, value: object) -> object:
             target.hold(len(repr(value)))
             target.properties[name] = value
             return ok()
@@ -88,8 +95,8 @@ def _properties(resource: str, names: str) -> Table:
     return {key: serve for name in names.split() for key, serve in accessors(name).items()}
 
 
-class OutgoingRequest(Settable):
-    def __init__(self, system: System, headers: Fields) -> None:
+class OutgoingRequest(PropertyResource):
+    def __init__(self, system: WasiState, headers: Fields) -> None:
         super().__init__(system, method="get")
         self._system, self._headers = system, headers.clone(frozen=True)
         self.content: OutgoingBody | None = None
@@ -128,20 +135,20 @@ def _case(variant: Any) -> str:
     return str(variant["other"] if isinstance(variant, dict) else variant)
 
 
-class OutgoingBody(Holder):
-    def __init__(self, system: System) -> None:
+class OutgoingBody(BufferOwner):
+    def __init__(self, system: WasiState) -> None:
         super().__init__(system.budget)
         self._system, self._streamed = system, False
         self.data, self.finished = bytearray(), False
-        self.exchange: Exchange | None = None  # which waits for this to be finished
+        self.exchange: FutureResponse | None = None  # which waits for this to be finished
 
     def write(self) -> object:
         if self._streamed:
             return err()
         self._streamed = True
-        return ok(OutputStream(self._system.waiter, self._take))
+        return ok(OutputStream(self._system.poller, self._take))
 
-    def finish(self, trailers: Fields | None) -> Asking[object]:
+    def finish(self, trailers: Fields | None) -> HostCalls[object]:
         if trailers and trailers.entries():
             return err({"internal_error": "Trailers cannot be sent. Use headers."})
         self.finished = True
@@ -150,23 +157,25 @@ class OutgoingBody(Holder):
             yield from exchange.send()
         return ok()
 
-    def _take(self, data: bytes) -> Asking[None]:
+    def _take(self, data: bytes) -> HostCalls[None]:
         self.hold(len(data))
         self.data += data
         yield from ()
 
 
-class Exchange(Pollable):
+class FutureResponse(Pollable):
     """A `future-incoming-response`. It is also its own pollable."""
 
-    def __init__(self, system: System, request: OutgoingRequest, options: Settable | None) -> None:
-        super().__init__(system.waiter, NEVER)
-        self._system, self._taken, self._ticket = system, False, 0
+    def __init__(
+        self, system: WasiState, request: OutgoingRequest, options: PropertyResource | None
+    ) -> None:
+        super().__init__(system.poller, NEVER)
+        self._system, self._taken, self._operation_id = system, False, 0
         self._request: OutgoingRequest | None = request
         self._outcome = err("HTTP_response_timeout")
         self._timeouts = options.properties if options else {}
 
-    def send(self) -> Asking[None]:
+    def send(self) -> HostCalls[None]:
         request, self._request = self._request, None
         assert request is not None
         if first_byte := self._timeouts.get("first-byte-timeout"):
@@ -174,19 +183,21 @@ class Exchange(Pollable):
                 monotonic() + (first_byte + (self._timeouts.get("connect-timeout") or 0)) / 1e9
             )
         try:
-            self._ticket = yield from self.waiter.begin("fetch", request.describe(), self._end)
+            self._operation_id = yield from self.poller.begin(
+                "fetch", request.describe(), self._end
+            )
         except HostError as refused:
             self._end({"failed": str(refused)})
 
     def subscribe(self) -> Pollable:
         return self
 
-    def get(self) -> Asking[object]:
+    def get(self) -> HostCalls[object]:
         if not (yield from self.ready()):
             return None
         if self._taken:
             return err()
-        yield from self.waiter.abandon(self._ticket)
+        yield from self.poller.abandon(self._operation_id)
         self._taken, outcome, self._outcome = True, self._outcome, {}
         return ok(outcome)
 
@@ -201,7 +212,7 @@ class Exchange(Pollable):
 
 
 class IncomingResponse:
-    def __init__(self, system: System, incoming: dict[str, Any]) -> None:
+    def __init__(self, system: WasiState, incoming: dict[str, Any]) -> None:
         entries = [(name.lower(), value.encode("latin-1")) for name, value in incoming["headers"]]
         self._status: int = incoming["status"]
         self._headers = Fields(system, entries, frozen=True)
@@ -220,16 +231,16 @@ class IncomingResponse:
         return ok(body) if body else err()
 
 
-class IncomingBody(Holder):
-    def __init__(self, system: System, data: bytes) -> None:
+class IncomingBody(BufferOwner):
+    def __init__(self, system: WasiState, data: bytes) -> None:
         super().__init__(system.budget)
         self.hold(len(data))
-        self._waiter = system.waiter
+        self._poller = system.poller
         self._data: bytes | None = data
 
     def stream(self) -> object:
         data, self._data = self._data, None
-        return err() if data is None else ok(InputStream(self._waiter, data, self))
+        return err() if data is None else ok(InputStream(self._poller, data, self))
 
 
 class Trailers(Pollable):
@@ -245,10 +256,12 @@ class Trailers(Pollable):
         return err() if taken else ok(ok(None))
 
 
-def _handle(system: System, request: OutgoingRequest, options: Settable | None) -> Asking[object]:
+def _handle(
+    system: WasiState, request: OutgoingRequest, options: PropertyResource | None
+) -> HostCalls[object]:
     if request.url() is None:
         return err("HTTP_request_URI_invalid")
-    exchange = Exchange(system, request, options)
+    exchange = FutureResponse(system, request, options)
     if request.content and not request.content.finished:
         request.content.exchange = exchange
     else:
@@ -256,24 +269,24 @@ def _handle(system: System, request: OutgoingRequest, options: Settable | None) 
     return ok(exchange)
 
 
-HTTP: Table = {
+HTTP: ImportTable = {
     "wasi:http/outgoing-handler.handle": _handle,
     f"{_TYPES}.http-error-code": lambda *_: None,
     f"{_TYPES}.[constructor]fields": lambda system: Fields(system),
     f"{_TYPES}.[static]fields.from-list": (
         lambda system, entries: _syntax_error(entries) or ok(Fields(system, entries))
     ),
-    **methods(_TYPES, "fields", Fields, "get has set delete append entries clone"),
+    **resource_methods(_TYPES, "fields", Fields, "get has set delete append entries clone"),
     f"{_TYPES}.[constructor]outgoing-request": OutgoingRequest,
-    **methods(_TYPES, "outgoing-request", OutgoingRequest, "headers body"),
+    **resource_methods(_TYPES, "outgoing-request", OutgoingRequest, "headers body"),
     **_properties("outgoing-request", "method scheme authority path-with-query"),
-    f"{_TYPES}.[constructor]request-options": Settable,
+    f"{_TYPES}.[constructor]request-options": PropertyResource,
     **_properties("request-options", "connect-timeout first-byte-timeout between-bytes-timeout"),
-    **methods(_TYPES, "outgoing-body", OutgoingBody, "write"),
+    **resource_methods(_TYPES, "outgoing-body", OutgoingBody, "write"),
     f"{_TYPES}.[static]outgoing-body.finish": lambda _, body, trailers: body.finish(trailers),
-    **methods(_TYPES, "future-incoming-response", Exchange, "subscribe get"),
-    **methods(_TYPES, "incoming-response", IncomingResponse, "status headers consume"),
-    **methods(_TYPES, "incoming-body", IncomingBody, "stream"),
-    f"{_TYPES}.[static]incoming-body.finish": lambda system, _: Trailers(system.waiter),
-    **methods(_TYPES, "future-trailers", Trailers, "subscribe get"),
+    **resource_methods(_TYPES, "future-incoming-response", FutureResponse, "subscribe get"),
+    **resource_methods(_TYPES, "incoming-response", IncomingResponse, "status headers consume"),
+    **resource_methods(_TYPES, "incoming-body", IncomingBody, "stream"),
+    f"{_TYPES}.[static]incoming-body.finish": lambda system, _: Trailers(system.poller),
+    **resource_methods(_TYPES, "future-trailers", Trailers, "subscribe get"),
 }

@@ -12,21 +12,21 @@ from wasmtime.component import Component
 from sandbox.component import compiler
 from sandbox.component.fiber import ComponentFiber, link
 from sandbox.component.guest import CallPlan, ComponentGuest, Import
+from sandbox.component.host_calls import HostError
 from sandbox.component.http import HTTP
 from sandbox.component.program import ComponentProgram
 from sandbox.component.python import PYTHON
-from sandbox.component.requests import HostError
 from sandbox.component.shape import Shape
-from sandbox.component.wasi import REAL, REPLAYABLE
-from sandbox.component.workflow import WORKFLOW, Workflow
+from sandbox.component.wasi import ACTIVITY_WASI, WORKFLOW_WASI
+from sandbox.component.workflow import WORKFLOW, WorkflowImports
 from sandbox.engine.cores import Cores
 from sandbox.guest import Deadline, Guest
 from sandbox.types import Signature
 
-_TABLES = {"activity": REAL | HTTP, "workflow": REPLAYABLE}
+_TABLES = {"activity": ACTIVITY_WASI | HTTP, "workflow": WORKFLOW_WASI}
 
 
-class Linked:
+class LinkedComponent:
     """A compiled component whose every import parks, whichever WASI 0.2 it was built for."""
 
     def __init__(self, component: Component) -> None:
@@ -40,7 +40,9 @@ class Linked:
 class LoadedComponent:
     """One function of a component. Each run has a new instance."""
 
-    def __init__(self, name: str, program: ComponentProgram, linked: Linked, cores: Cores) -> None:
+    def __init__(
+        self, name: str, program: ComponentProgram, linked: LinkedComponent, cores: Cores
+    ) -> None:
         self._linked, self._cores = linked, cores
         interface, _, function = program.export.rpartition(".")
         exported = linked.shape.exports[interface]
@@ -71,7 +73,7 @@ class ComponentLoader:
 
     def __init__(self, cores: Cores) -> None:
         self._cores = cores
-        self._linked: WeakValueDictionary[str, Linked] = WeakValueDictionary()
+        self._linked: WeakValueDictionary[str, LinkedComponent] = WeakValueDictionary()
         self._linking: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def load(self, name: str, program: ComponentProgram) -> LoadedComponent:
@@ -81,7 +83,9 @@ class ComponentLoader:
                 component = await asyncio.to_thread(compiler.cached, program.digest)
                 if component is None:
                     component = await asyncio.to_thread(compiler.compile, await program.read())
-                linked = self._linked[program.digest] = await asyncio.to_thread(Linked, component)
+                linked = self._linked[program.digest] = await asyncio.to_thread(
+                    LinkedComponent, component
+                )
         return LoadedComponent(name, program, linked, self._cores)
 
 
@@ -90,12 +94,12 @@ def _import(program: ComponentProgram, interface: str, function: str, own: Signa
     if binding := program.interfaces.get(interface, {}).get(function):
         # Cells are read by these types, so they must be the component's own in all but `json`.
         signature = it if (it := program.with_json.get(name)) and it.fits(own) else own
-        manner, target = getattr(Workflow, binding[0]), binding[1]
+        style, target = getattr(WorkflowImports, binding[0]), binding[1]
         return Import(
             name,
             signature,
             "workflow",
-            lambda flow, *args: manner(flow, target, own.returns, *args),
+            lambda flow, *args: style(flow, target, own.returns, *args),
         )
     if program.runtime == "workflow" and key in WORKFLOW:
         return Import(name, own, "workflow", WORKFLOW[key])

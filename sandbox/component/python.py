@@ -2,37 +2,37 @@
 
 import msgspec
 
-from sandbox.component.requests import Asking, Table, served
-from sandbox.component.wasi import System
-from sandbox.component.workflow import Workflow
-from sandbox.guest import Ending, Faulted, Threw, Trapped
+from sandbox.component.host_calls import HostCalls, ImportTable, interface_functions
+from sandbox.component.wasi import WasiState
+from sandbox.component.workflow import WorkflowImports
+from sandbox.guest import Faulted, GuestResult, Threw, Trapped
 
 PYTHON_HOST = "stele:python/stele-host"
 
 
-class Failed(Exception):
+class RunAborted(Exception):
     """The guest has asked for its run to end."""
 
-    def __init__(self, ending: Ending) -> None:
-        self.ending = ending
+    def __init__(self, guest_result: GuestResult) -> None:
+        self.guest_result = guest_result
 
 
 class PythonHost:
     """Serves one run."""
 
-    def __init__(self, system: System, workflow: Workflow) -> None:
+    def __init__(self, system: WasiState, workflow: WorkflowImports) -> None:
         self._system = system
         self._workflow = workflow
         self._took_cancellation = False
         self.stack = ""
 
-    def replaying_format2(self) -> Asking[bool]:
+    def replaying_format2(self) -> HostCalls[bool]:
         return self._system.replaying_format_2()
 
-    def seed(self) -> Asking[bytes]:
+    def seed(self) -> HostCalls[bytes]:
         return self._system.seed()
 
-    def take_cancellation(self) -> Asking[bool]:
+    def take_cancellation(self) -> HostCalls[bool]:
         if not self._workflow.just_interrupted or (yield from self._system.replaying_format_2()):
             return False
         self._workflow.interrupted = False
@@ -44,12 +44,12 @@ class PythonHost:
 
     def fail(self, failure: str, reason: str) -> None:
         if failure == "cancelled" and self._took_cancellation:
-            raise Failed(Threw(msgspec.Raw(b"null"), cause="cancelled"))
+            raise RunAborted(Threw(msgspec.Raw(b"null"), cause="cancelled"))
         if failure == "exception":
-            raise Failed(Trapped(reason, stack=self.stack))
-        raise Failed(Faulted(reason, self.stack))
+            raise RunAborted(Trapped(reason, stack=self.stack))
+        raise RunAborted(Faulted(reason, self.stack))
 
 
-PYTHON: Table = served(
+PYTHON: ImportTable = interface_functions(
     PYTHON_HOST, PythonHost, "replaying-format2 seed take-cancellation set-stack fail"
 )

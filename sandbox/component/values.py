@@ -57,7 +57,7 @@ class BadJson(Exception):
 
 
 class Handles(Protocol):
-    def give(self, thing: object) -> int: ...
+    def give(self, resource: object) -> int: ...
 
     def take(self, wrapped: int, owned: bool) -> object: ...
 
@@ -74,20 +74,20 @@ def _strided(cells: bytes | bytearray, kind: str) -> memoryview:
     return view[8 // view.itemsize :: _CELL // view.itemsize]
 
 
-class Reader:
+class ValueReader:
     """Reads what a guest made, and stops once its JSON is sure to be longer than `room` bytes."""
 
     def __init__(self, handles: Handles, room: int, binary: bool = False) -> None:
         """With `binary`, a `list<u8>` is read as bytes."""
         self._handles, self._binary = handles, binary
-        self._limit = self._room = room
+        self._limit = self._remaining = room
         self._taken: dict[int, object] = {}  # a handle can be taken only once
         self._allows_some_none = False
 
     def allow_some_none(self) -> None:
         """Makes ready to read the same cells again, this time with `some(none)` as `none`."""
         self._allows_some_none = True
-        self._room = self._limit
+        self._remaining = self._limit
 
     def row(
         self, types: Sequence[Type | None], address: int, names: Sequence[str] | None = None
@@ -183,8 +183,8 @@ class Reader:
         return string_at(address, size).decode() if size else ""
 
     def _spend(self, size: int) -> None:
-        self._room -= size
-        if self._room < 0:
+        self._remaining -= size
+        if self._remaining < 0:
             raise TooLarge
 
 
@@ -195,7 +195,7 @@ def _parse(text: str) -> Any:
         raise BadJson(str(error)) from None
 
 
-class Writer:
+class ValueWriter:
     """Writes values that fit their types. The cells last as long as it does."""
 
     def __init__(self, handles: Handles) -> None:

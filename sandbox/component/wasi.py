@@ -7,15 +7,15 @@ import base64
 from collections.abc import Callable, Sequence
 from time import monotonic_ns
 
-from sandbox.component.requests import Asking, HostError, Table, Trap, ask, err
+from sandbox.component.host_calls import HostCalls, HostError, ImportTable, Trap, call_host, err
 from sandbox.component.streams import (
     STREAMS,
-    Budget,
+    BufferBudget,
     Console,
     InputStream,
     OutputStream,
     Pollable,
-    Waiter,
+    Poller,
 )
 
 MAX_RANDOM_BYTES = 1 << 20
@@ -24,57 +24,57 @@ _SEED_SIZE = 32
 _MS = 1_000_000  # in nanoseconds
 
 
-class System:
+class WasiState:
     """One run's view of its machine."""
 
     def __init__(self, memory_limit: int, muted: Sequence[str], is_workflow: bool) -> None:
-        self.waiter, self.budget = Waiter(), Budget(memory_limit)
+        self.poller, self.budget = Poller(), BufferBudget(memory_limit)
         self.stdout = Console(None if "stdout" in muted else "info")
         self.stderr = Console(None if "stderr" in muted else "warn")
         self._may_be_format_2 = is_workflow
         self._seed = b""
 
-    def replaying_format_2(self) -> Asking[bool]:
+    def replaying_format_2(self) -> HostCalls[bool]:
         """Whether the next event was recorded when a workflow's clocks and entropy were zeros."""
         if self._may_be_format_2:
-            self._may_be_format_2 = yield from ask("replaying_format_2")
+            self._may_be_format_2 = yield from call_host("replaying_format_2")
         return self._may_be_format_2
 
-    def seed(self) -> Asking[bytes]:
+    def seed(self) -> HostCalls[bytes]:
         """Returns the first bytes of the run's entropy, which WASI never gives out."""
         if not self._seed:
             self._seed = yield from _entropy(_SEED_SIZE)
         return self._seed
 
-    def flush(self) -> Asking[None]:
+    def flush(self) -> HostCalls[None]:
         yield from self.stdout.flush()
         yield from self.stderr.flush()
 
 
-def _logger(level: str) -> Callable[[System, str], Asking[None]]:
-    return lambda _, message: ask("log", [level, message])
+def _logger(level: str) -> Callable[[WasiState, str], HostCalls[None]]:
+    return lambda _, message: call_host("log", [level, message])
 
 
-def _exit(_: System, _status: object) -> None:
+def _exit(_: WasiState, _status: object) -> None:
     raise Trap("It called exit. Return a result instead.")
 
 
-def _entropy(count: int) -> Asking[bytes]:
+def _entropy(count: int) -> HostCalls[bytes]:
     data = b""
     while len(data) < count:
         data += base64.b64decode(
-            (yield from ask("entropy", min(count - len(data), _ENTROPY_AT_ONCE)))
+            (yield from call_host("entropy", min(count - len(data), _ENTROPY_AT_ONCE)))
         )
     return data
 
 
-def _random_bytes(system: System, count: int) -> Asking[bytes]:
+def _random_bytes(system: WasiState, count: int) -> HostCalls[bytes]:
     if count > MAX_RANDOM_BYTES:
         raise Trap(f"It asked for {count:,} random bytes, and the limit is 1 MiB at a time.")
     return (yield from _entropy(count))
 
 
-def _replayable_bytes(system: System, count: int) -> Asking[bytes]:
+def _replayable_bytes(system: WasiState, count: int) -> HostCalls[bytes]:
     if count <= MAX_RANDOM_BYTES and (yield from system.replaying_format_2()):
         return bytes(count)
     # Setting the seed aside gives a run the same bytes whether or not its build asks for that.
@@ -82,13 +82,13 @@ def _replayable_bytes(system: System, count: int) -> Asking[bytes]:
     return (yield from _random_bytes(system, count))
 
 
-def _randomness(draw: Callable[[System, int], Asking[bytes]]) -> Table:
+def _randomness(draw: Callable[[WasiState, int], HostCalls[bytes]]) -> ImportTable:
     """Makes all of `wasi:random` from a source of bytes."""
 
-    def draw_u64(system: System) -> Asking[int]:
+    def draw_u64(system: WasiState) -> HostCalls[int]:
         return int.from_bytes((yield from draw(system, 8)))
 
-    def draw_pair(system: System) -> Asking[list[int]]:
+    def draw_pair(system: WasiState) -> HostCalls[list[int]]:
         return [(yield from draw_u64(system)), (yield from draw_u64(system))]
 
     return {
@@ -100,53 +100,53 @@ def _randomness(draw: Callable[[System, int], Asking[bytes]]) -> Table:
     }
 
 
-def _environment(_: System) -> Asking[list[tuple[str, str]]]:
-    return list((yield from ask("env")).items())
+def _environment(_: WasiState) -> HostCalls[list[tuple[str, str]]]:
+    return list((yield from call_host("env")).items())
 
 
 def _datetime(ms: int) -> dict[str, int]:
     return {"seconds": ms // 1000, "nanoseconds": ms % 1000 * _MS}
 
 
-def _wall_clock(_: System) -> Asking[dict[str, int]]:
-    return _datetime((yield from ask("now")))
+def _wall_clock(_: WasiState) -> HostCalls[dict[str, int]]:
+    return _datetime((yield from call_host("now")))
 
 
-def _replayable_time(system: System) -> Asking[int]:
+def _replayable_time(system: WasiState) -> HostCalls[int]:
     """Returns a workflow's time, in epoch milliseconds."""
     if (yield from system.replaying_format_2()):
         return 0
-    return int((yield from ask("clock")))
+    return int((yield from call_host("clock")))
 
 
-def _replayable_wall_clock(system: System) -> Asking[dict[str, int]]:
+def _replayable_wall_clock(system: WasiState) -> HostCalls[dict[str, int]]:
     return _datetime((yield from _replayable_time(system)))
 
 
-def _replayable_monotonic_clock(system: System) -> Asking[int]:
+def _replayable_monotonic_clock(system: WasiState) -> HostCalls[int]:
     return (yield from _replayable_time(system)) * _MS
 
 
-def _replayable_timer_after(system: System, ns: int) -> Pollable:
+def _replayable_timer_after(system: WasiState, ns: int) -> Pollable:
     """Only a timer that is already due can be replayed. libc makes those as it polls."""
     if ns > 0:
         raise HostError(
             "It started a timer, as time.sleep() does, and that would not survive a restart. "
             "Wait with the engine's sleep, which in Python is stele_workflow.sleep."
         )
-    return Pollable(system.waiter)
+    return Pollable(system.poller)
 
 
-def _replayable_timer_at(system: System, ns: int) -> Asking[Pollable]:
+def _replayable_timer_at(system: WasiState, ns: int) -> HostCalls[Pollable]:
     now = yield from _replayable_monotonic_clock(system)
     return _replayable_timer_after(system, ns - now)
 
 
-def _timer_at(system: System, ns: int) -> Pollable:
-    return Pollable(system.waiter, ns / 1e9)
+def _timer_at(system: WasiState, ns: int) -> Pollable:
+    return Pollable(system.poller, ns / 1e9)
 
 
-def _timer_after(system: System, ns: int) -> Pollable:
+def _timer_after(system: WasiState, ns: int) -> Pollable:
     return _timer_at(system, monotonic_ns() + ns)
 
 
@@ -154,12 +154,12 @@ def _always(value: object) -> Callable[..., object]:
     return lambda *_: value
 
 
-_COMMON: Table = {
+_COMMON: ImportTable = {
     **STREAMS,
     **{f"obelisk:log/log.{it}": _logger(it) for it in ("trace", "debug", "info", "warn", "error")},
-    "wasi:cli/stdin.get-stdin": lambda system: InputStream(system.waiter),
-    "wasi:cli/stdout.get-stdout": lambda system: OutputStream(system.waiter, system.stdout.write),
-    "wasi:cli/stderr.get-stderr": lambda system: OutputStream(system.waiter, system.stderr.write),
+    "wasi:cli/stdin.get-stdin": lambda system: InputStream(system.poller),
+    "wasi:cli/stdout.get-stdout": lambda system: OutputStream(system.poller, system.stdout.write),
+    "wasi:cli/stderr.get-stderr": lambda system: OutputStream(system.poller, system.stderr.write),
     "wasi:cli/terminal-stdin.get-terminal-stdin": _always(None),
     "wasi:cli/terminal-stdout.get-terminal-stdout": _always(None),
     "wasi:cli/terminal-stderr.get-terminal-stderr": _always(None),
@@ -173,7 +173,7 @@ _COMMON: Table = {
     "wasi:sockets/ip-name-lookup.resolve-addresses": _always(err("access_denied")),
 }
 
-REPLAYABLE: Table = {
+WORKFLOW_WASI: ImportTable = {
     **_COMMON,
     **_randomness(_replayable_bytes),
     "wasi:cli/environment.get-environment": _always([]),
@@ -185,7 +185,7 @@ REPLAYABLE: Table = {
     "wasi:clocks/monotonic-clock.subscribe-duration": _replayable_timer_after,
 }
 
-REAL: Table = {
+ACTIVITY_WASI: ImportTable = {
     **_COMMON,
     **_randomness(_random_bytes),
     "wasi:cli/environment.get-environment": _environment,

@@ -6,7 +6,16 @@ from typing import Any
 
 import msgspec
 
-from sandbox.component.requests import Asking, HostError, Table, ask, err, methods, ok, served
+from sandbox.component.host_calls import (
+    HostCalls,
+    HostError,
+    ImportTable,
+    call_host,
+    err,
+    interface_functions,
+    ok,
+    resource_methods,
+)
 from sandbox.types import Type
 from stele_core import ids
 from stele_core.durations import LATEST, UNITS
@@ -32,7 +41,7 @@ class JoinSetHandle:
         return self.last
 
 
-class Workflow:
+class WorkflowImports:
     """One run's view of the engine."""
 
     def __init__(self) -> None:
@@ -43,30 +52,30 @@ class Workflow:
         self._last_call: object = None
         self._last_one_off: object = None
 
-    def close_dropped(self) -> Asking[None]:
+    def close_dropped(self) -> HostCalls[None]:
         """Due before any other call and before the outcome, so that a replay closes alike."""
         while self.dropped:
             yield from self.join_set_close(self.dropped.popleft())
 
     # workflow-support.
 
-    def execution_id_current(self) -> Asking[object]:
-        return {"id": (yield from ask("id"))}
+    def execution_id_current(self) -> HostCalls[object]:
+        return {"id": (yield from call_host("id"))}
 
-    def execution_id_generate(self) -> Asking[object]:
-        return {"id": (yield from ask("random", ["id", 0, 0]))}
+    def execution_id_generate(self) -> HostCalls[object]:
+        return {"id": (yield from call_host("random", ["id", 0, 0]))}
 
-    def random_u64(self, low: int, high: int) -> Asking[Any]:
-        return ask("random", ["integer", low, high])
+    def random_u64(self, low: int, high: int) -> HostCalls[Any]:
+        return call_host("random", ["integer", low, high])
 
-    def random_u64_inclusive(self, low: int, high: int) -> Asking[Any]:
-        return ask("random", ["inclusive", low, high])
+    def random_u64_inclusive(self, low: int, high: int) -> HostCalls[Any]:
+        return call_host("random", ["inclusive", low, high])
 
-    def random_string(self, low: int, high: int) -> Asking[Any]:
-        return ask("random", ["string", low, high])
+    def random_string(self, low: int, high: int) -> HostCalls[Any]:
+        return call_host("random", ["string", low, high])
 
-    def sleep(self, at: Any, name: str | None) -> Asking[object]:
-        when = yield from _when(at)
+    def sleep(self, at: Any, name: str | None) -> HostCalls[object]:
+        when = yield from _schedule_ms(at)
         response = yield from self._wait("sleep", [when, name])
         if "id" in response:
             self._last_one_off = {"delay_id": {"id": response["id"]}}
@@ -75,69 +84,69 @@ class Workflow:
         seconds, ms = divmod(response["due"], 1000)
         return ok({"seconds": seconds, "nanoseconds": ms * 1_000_000})
 
-    def join_set_create(self) -> Asking[JoinSetHandle]:
-        return JoinSetHandle((yield from ask("open", [None])))
+    def join_set_create(self) -> HostCalls[JoinSetHandle]:
+        return JoinSetHandle((yield from call_host("open", [None])))
 
-    def join_set_create_named(self, name: str) -> Asking[object]:
+    def join_set_create_named(self, name: str) -> HostCalls[object]:
         try:
-            return ok(JoinSetHandle((yield from ask("open", [name]))))
+            return ok(JoinSetHandle((yield from call_host("open", [name]))))
         except HostError as refused:
             invalid = refused.code == "invalid_name"
             return err({"invalid_name": str(refused)} if invalid else "conflict")
 
-    def join_set_close(self, join_set: JoinSetHandle) -> Asking[Any]:
-        return ask("close", [join_set.id()])
+    def join_set_close(self, join_set: JoinSetHandle) -> HostCalls[Any]:
+        return call_host("close", [join_set.id()])
 
-    def submit_json(self, join_set: JoinSetHandle, function: Any, params: str) -> Asking[object]:
+    def submit_json(self, join_set: JoinSetHandle, function: Any, params: str) -> HostCalls[object]:
         try:
             return ok((yield from self._submit(_name(function), join_set, _params(params))))
         except HostError as refused:
             return _call_error(function, refused)
 
-    def submit_delay(self, join_set: JoinSetHandle, at: Any) -> Asking[object]:
-        when = yield from _when(at)
-        return {"id": (yield from ask("delay", [join_set.id(), when]))}
+    def submit_delay(self, join_set: JoinSetHandle, at: Any) -> HostCalls[object]:
+        when = yield from _schedule_ms(at)
+        return {"id": (yield from call_host("delay", [join_set.id(), when]))}
 
-    def join_next(self, join_set: JoinSetHandle, blocking: bool = True) -> Asking[object]:
+    def join_next(self, join_set: JoinSetHandle, blocking: bool = True) -> HostCalls[object]:
         response = yield from self._join(join_set, blocking)
         if "exhausted" in response:
             return err("all_processed")
         return err("pending") if "pending" in response else ok(_as_json(response))
 
-    def join_next_try(self, join_set: JoinSetHandle) -> Asking[object]:
+    def join_next_try(self, join_set: JoinSetHandle) -> HostCalls[object]:
         return self.join_next(join_set, blocking=False)
 
-    def get_result_json(self, child: Any) -> Asking[object]:
+    def get_result_json(self, child: Any) -> HostCalls[object]:
         try:
-            return ok(_as_json((yield from ask("result", child["id"]))))
+            return ok(_as_json((yield from call_host("result", child["id"]))))
         except HostError:
             return err(_malformed(child) or "not_found_in_processed_responses")
 
-    def get_execution_failure_kind(self, child: Any) -> Asking[object]:
+    def get_execution_failure_kind(self, child: Any) -> HostCalls[object]:
         try:
-            response = yield from ask("result", child["id"])
+            response = yield from call_host("result", child["id"])
         except HostError:
             return err(_malformed(child) or "not_found_in_processed_responses")
         kind = response["outcome"].get("execution_failed", {}).get("kind")
         return ok(kind if kind is None or kind in _FAILURE_KINDS else "uncategorized")
 
-    def call_json(self, function: Any, params: str) -> Asking[object]:
+    def call_json(self, function: Any, params: str) -> HostCalls[object]:
         try:
             return ok(_as_json((yield from self._call(_name(function), _params(params), None))))
         except HostError as refused:
             return _call_error(function, refused)
 
-    def schedule_json(self, root: Any, at: Any, function: Any, params: str) -> Asking[object]:
-        when = yield from _when(at)
+    def schedule_json(self, root: Any, at: Any, function: Any, params: str) -> HostCalls[object]:
+        when = yield from _schedule_ms(at)
         try:
-            yield from ask("schedule", [root["id"], _name(function), _params(params), when])
+            yield from call_host("schedule", [root["id"], _name(function), _params(params), when])
         except HostError as refused:
             return _call_error(function, refused)
         return ok()
 
-    def stub_json(self, child: Any, outcome: str) -> Asking[object]:
+    def stub_json(self, child: Any, outcome: str) -> HostCalls[object]:
         try:
-            yield from ask("stub", [child["id"], _parse(outcome)])
+            yield from call_host("stub", [child["id"], _parse(outcome)])
         except HostError as refused:
             return err(_malformed(child) or _stub_error(refused))
         return ok()
@@ -150,12 +159,16 @@ class Workflow:
 
     # The generated functions. Each has the name of its `Manner`, and is told its target.
 
-    def call(self, function: str, returns: Type, *params: object) -> Asking[object]:
-        return _typed((yield from self._call(function, params, None)), returns)
+    def call(self, function: str, returns: Type, *params: object) -> HostCalls[object]:
+        return _typed_result((yield from self._call(function, params, None)), returns)
 
-    def invoke(self, function: str, returns: Type, label: str, *params: object) -> Asking[object]:
+    def invoke(
+        self, function: str, returns: Type, label: str, *params: object
+    ) -> HostCalls[object]:
         try:
-            return ok(_typed((yield from self._call(function, params, label)), returns.of[0]))
+            return ok(
+                _typed_result((yield from self._call(function, params, label)), returns.of[0])
+            )
         except HostError as refused:
             if refused.code != "invalid_name":
                 raise
@@ -163,45 +176,47 @@ class Workflow:
 
     def submit(
         self, function: str, _: Type, join_set: JoinSetHandle, *params: object
-    ) -> Asking[object]:
+    ) -> HostCalls[object]:
         return self._submit(function, join_set, params)
 
-    def await_next(self, function: str, returns: Type, join_set: JoinSetHandle) -> Asking[object]:
+    def await_next(
+        self, function: str, returns: Type, join_set: JoinSetHandle
+    ) -> HostCalls[object]:
         response = yield from self._join(join_set, True)
         if "exhausted" in response:
             return err("all_processed")
-        return self._mismatch(function, response) or ok(_typed(response, returns.of[0]))
+        return self._mismatch(function, response) or ok(_typed_result(response, returns.of[0]))
 
-    def get(self, function: str, returns: Type, child: Any) -> Asking[object]:
+    def get(self, function: str, returns: Type, child: Any) -> HostCalls[object]:
         try:
-            response = yield from ask("result", child["id"])
+            response = yield from call_host("result", child["id"])
         except HostError:
             return err("not_found_in_processed_responses")
-        return self._mismatch(function, response) or ok(_typed(response, returns.of[0]))
+        return self._mismatch(function, response) or ok(_typed_result(response, returns.of[0]))
 
-    def schedule(self, function: str, _: Type, at: Any, *params: object) -> Asking[object]:
-        id = yield from ask("random", ["id", 0, 0])
-        when = yield from _when(at)
-        yield from ask("schedule", [id, function, params, when])
+    def schedule(self, function: str, _: Type, at: Any, *params: object) -> HostCalls[object]:
+        id = yield from call_host("random", ["id", 0, 0])
+        when = yield from _schedule_ms(at)
+        yield from call_host("schedule", [id, function, params, when])
         return {"id": id}
 
-    def stub(self, _function: str, _: Type, child: Any, outcome: object) -> Asking[object]:
+    def stub(self, _function: str, _: Type, child: Any, outcome: object) -> HostCalls[object]:
         try:
-            yield from ask("stub", [child["id"], outcome])
+            yield from call_host("stub", [child["id"], outcome])
         except HostError as refused:
             return err(_stub_error(refused))
         return ok()
 
     # Their parts.
 
-    def _wait(self, op: str, body: object) -> Asking[Response]:
+    def _wait(self, op: str, body: object) -> HostCalls[Response]:
         """If this is where the workflow learns that it is cancelled, there is no outcome."""
-        response: Response = yield from ask(op, body)
+        response: Response = yield from call_host(op, body)
         self.just_interrupted = "interrupted" in response
         self.interrupted |= self.just_interrupted
         return response
 
-    def _call(self, function: str, params: object, label: str | None) -> Asking[Response]:
+    def _call(self, function: str, params: object, label: str | None) -> HostCalls[Response]:
         response = yield from self._wait("call", [function, params, label])
         if "id" in response:
             self._functions[response["id"]] = function
@@ -209,12 +224,12 @@ class Workflow:
             self._last_one_off = _response_id(response)
         return response
 
-    def _submit(self, function: str, join_set: JoinSetHandle, params: object) -> Asking[object]:
-        id = yield from ask("submit", [join_set.id(), function, params])
+    def _submit(self, function: str, join_set: JoinSetHandle, params: object) -> HostCalls[object]:
+        id = yield from call_host("submit", [join_set.id(), function, params])
         self._functions[id] = function
         return {"id": id}
 
-    def _join(self, join_set: JoinSetHandle, blocking: bool) -> Asking[Response]:
+    def _join(self, join_set: JoinSetHandle, blocking: bool) -> HostCalls[Response]:
         response = yield from self._wait("join", [join_set.id(), blocking])
         if "id" in response:
             join_set.last = _response_id(response)
@@ -224,14 +239,14 @@ class Workflow:
         if "id" not in response or (actual := self._functions.get(response["id"])) == function:
             return None
         mismatch = {
-            "specified_function": _halves(function),
-            "actual_function": actual and _halves(actual),
+            "specified_function": _split_name(function),
+            "actual_function": actual and _split_name(actual),
             "actual_id": _response_id(response),
         }
         return err({"function_mismatch": mismatch})
 
 
-def _when(at: Any) -> Asking[dict[str, int]]:
+def _schedule_ms(at: Any) -> HostCalls[dict[str, int]]:
     """Turns a `schedule-at` into milliseconds. A part of one rounds up, so nothing is early."""
     if at == "now":
         return {"after": 0}
@@ -239,18 +254,18 @@ def _when(at: Any) -> Asking[dict[str, int]]:
         return {"at": (yield from _time(moment["seconds"], moment["nanoseconds"]))}
     [(unit, amount)] = at["in"].items()
     ms = amount * UNITS[unit]
-    if ms > LATEST and not (yield from ask("replaying_format_2")):
+    if ms > LATEST and not (yield from call_host("replaying_format_2")):
         raise HostError(
             f"A wait of {amount:,} {unit} would end after the year 9999. Check its unit."
         )
     return {"after": min(ms, _FORMAT_2_LATEST_MS)}
 
 
-def _time(seconds: int, nanoseconds: int) -> Asking[int]:
+def _time(seconds: int, nanoseconds: int) -> HostCalls[int]:
     whole_ms, rest = divmod(seconds * 1000 * _MS + nanoseconds, _MS)
     rounded_ms = whole_ms + bool(rest)
     is_usual = not rest and whole_ms <= LATEST and seconds not in _MISTAKEN_SECONDS
-    if not is_usual and (yield from ask("replaying_format_2")):
+    if not is_usual and (yield from call_host("replaying_format_2")):
         return min(whole_ms, _FORMAT_2_LATEST_MS)
     if seconds in _MISTAKEN_SECONDS:
         raise HostError(
@@ -270,7 +285,7 @@ def _name(function: Any) -> str:
     return f"{function['interface_name']}.{function['function_name']}".removeprefix(".")
 
 
-def _halves(name: str) -> dict[str, str]:
+def _split_name(name: str) -> dict[str, str]:
     interface, _, function = name.rpartition(".")
     return {"interface_name": interface, "function_name": function}
 
@@ -292,7 +307,7 @@ def _params(text: str) -> object:
     return _parse(text)
 
 
-def _typed(response: Response, returns: Type | None) -> object:
+def _typed_result(response: Response, returns: Type | None) -> object:
     """A child's `result`. A failure is already inside it, and an interruption is put there."""
     if outcome := response.get("outcome"):
         return ok(outcome["ok"]) if "ok" in outcome else err(outcome["err"])
@@ -331,11 +346,11 @@ def _malformed(child: Any) -> object:
     return {"execution_id_parsing_error": "That is not the id of a workflow's child."}
 
 
-WORKFLOW: Table = {
-    **methods("obelisk:types/join-set", "join-set", JoinSetHandle, "id last-id"),
-    **served(
+WORKFLOW: ImportTable = {
+    **resource_methods("obelisk:types/join-set", "join-set", JoinSetHandle, "id last-id"),
+    **interface_functions(
         "obelisk:workflow/workflow-support",
-        Workflow,
+        WorkflowImports,
         """execution-id-current execution-id-generate random-u64 random-u64-inclusive random-string
         sleep join-set-create join-set-create-named join-set-close submit-json submit-delay
         join-next join-next-try get-result-json get-execution-failure-kind call-json schedule-json

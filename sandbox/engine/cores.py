@@ -10,21 +10,21 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from time import monotonic
 
-from sandbox.engine.fiber import SLICED, BaseFiber, PollResult, engines
+from sandbox.engine.fiber import PREEMPTED, BaseFiber, PollResult, engines
 from sandbox.engine.memory_budget import GROWTH, SMALL, Claim, current_claim
-from sandbox.engine.resources import Shortage, is_shortage
+from sandbox.engine.shortage import Shortage, is_shortage
 from sandbox.guest import Deadline
 
-TICK = 0.005
-LINGERING_TICKS = 10
-RESTING_TICK = 0.5
-QUICK = 0.001  # a guest that a tick catches sooner than this stays on the loop
-TURN = 0.04  # a heavy guest's turn on a thread
+TICK_SECONDS = 0.005
+TICKS_BEFORE_IDLE = 10
+IDLE_TICK_SECONDS = 0.5
+INLINE_SECONDS = 0.001  # a guest that a tick catches sooner than this stays on the loop
+TURN_SECONDS = 0.04  # a heavy guest's turn on a thread
 
 _NO_THREAD = "The system refuses this process another thread. Raise `ulimit -u` or pids.max."
 
 
-class _Ticker:
+class _EpochTicker:
     """Advances the epoch while guests run, and rests otherwise so that an idle worker is idle."""
 
     def __init__(self) -> None:
@@ -48,23 +48,23 @@ class _Ticker:
             # It never quite stops, in case a guest begins just as it comes to rest.
             if self.ticks_left > 0:
                 self.ticks_left -= 1
-            elif self._wanted.wait(RESTING_TICK):
+            elif self._wanted.wait(IDLE_TICK_SECONDS):
                 self._wanted.clear()
-            time.sleep(TICK)
+            time.sleep(TICK_SECONDS)
             for engine in engines:
                 engine.increment_epoch()
 
 
-_ticker = _Ticker()
+_ticker = _EpochTicker()
 
 
 def run(fiber: BaseFiber, until: float) -> PollResult:
     """Run the fiber until it stops by itself, or until the first tick after `until`."""
     while True:
-        resting, _ticker.ticks_left = _ticker.ticks_left <= 0, LINGERING_TICKS
-        if resting:
+        is_idle, _ticker.ticks_left = _ticker.ticks_left <= 0, TICKS_BEFORE_IDLE
+        if is_idle:
             _ticker.wake()
-        if (state := fiber.poll()) is not SLICED or monotonic() >= until:
+        if (state := fiber.poll()) is not PREEMPTED or monotonic() >= until:
             return state
 
 
@@ -76,7 +76,7 @@ class Cores:
         self._count = len(usable(0)) if usable else os.cpu_count() or 1
         self._pool = ThreadPoolExecutor(self._count, thread_name_prefix="guest")
         self._heavy: Counter[str] = Counter()
-        self._going: dict[str, asyncio.Semaphore] = {}
+        self._slots: dict[str, asyncio.Semaphore] = {}
         self._turns: dict[BaseFiber, Future[PollResult]] = {}
         self._has_thread = False
         self.on_freed: Callable[[], None] = lambda: None
@@ -84,51 +84,51 @@ class Cores:
     def warm(self) -> None:
         """Start the threads that no guest can do without, before a shortage can prevent it."""
         _ticker.wake()
-        self._submit(lambda: SLICED)
+        self._submit(lambda: PREEMPTED)
 
     def count_heavy(self, name: str) -> int:
         """How many of a function's guests are computing on a thread, or waiting for one."""
         return self._heavy.get(name, 0)
 
-    def crowding(self) -> list[str]:
+    def saturating_functions(self) -> list[str]:
         """The functions whose guests fill every core, or nothing while one is free."""
         return list(self._heavy) if self._heavy.total() >= self._count else []
 
     async def finish(self, fiber: BaseFiber, deadline: Deadline, name: str) -> PollResult:
-        """Continue a heavy guest. It is left `SLICED` only if its time ran out."""
+        """Continue a heavy guest. It is left `PREEMPTED` only if its time ran out."""
         self._heavy[name] += 1
         try:
             # Each may grow to its memory limit, so one function gets no more going than can run.
-            going = self._going.setdefault(name, asyncio.Semaphore(self._count))
+            slots = self._slots.setdefault(name, asyncio.Semaphore(self._count))
             claim = current_claim.get()
-            state = SLICED
-            while state is SLICED and deadline.left() > 0:
+            state = PREEMPTED
+            while state is PREEMPTED and deadline.left() > 0:
                 # Wait for memory outside the semaphore, or the guest that has it could not go on.
-                if claim and not _may_go_on(claim, fiber):
+                if claim and not _has_memory_for_turn(claim, fiber):
                     await claim.grow()
                 queued = monotonic()
-                async with going:
+                async with slots:
                     deadline.ends += monotonic() - queued
                     state = await self._take_turns(fiber, deadline, claim)
             return state
         finally:
             self._heavy -= Counter([name])
             if name not in self._heavy:
-                del self._going[name]
+                del self._slots[name]
             self.on_freed()
 
     async def _take_turns(
         self, fiber: BaseFiber, deadline: Deadline, claim: Claim | None
     ) -> PollResult:
-        """Returns `SLICED` if its time has run out, or if it must wait for memory."""
+        """Returns `PREEMPTED` if its time has run out, or if it must wait for memory."""
         while deadline.left() > 0:
             turn = self._submit(partial(_take_turn, fiber, deadline, monotonic()))
             self._turns[fiber] = turn
-            if (state := await asyncio.wrap_future(turn)) is not SLICED:
+            if (state := await asyncio.wrap_future(turn)) is not PREEMPTED:
                 return state
-            if claim and not _may_go_on(claim, fiber):
+            if claim and not _has_memory_for_turn(claim, fiber):
                 break
-        return SLICED
+        return PREEMPTED
 
     def _submit(self, work: Callable[[], PollResult]) -> Future[PollResult]:
         """A pool that cannot add a thread raises, yet keeps the work. So the future is our own."""
@@ -158,7 +158,7 @@ class Cores:
         self._pool.shutdown(cancel_futures=True)
 
 
-def _may_go_on(claim: Claim, fiber: BaseFiber) -> bool:
+def _has_memory_for_turn(claim: Claim, fiber: BaseFiber) -> bool:
     """Whether a guest that is still computing has the memory for another turn."""
     claim.observe(fiber.resident_size())
     is_growing = claim.size > max(claim.granted, SMALL)
@@ -176,4 +176,4 @@ def _fulfil(turn: Future[PollResult], work: Callable[[], PollResult]) -> None:
 def _take_turn(fiber: BaseFiber, deadline: Deadline, queued: float) -> PollResult:
     began = monotonic()
     deadline.ends += began - queued
-    return run(fiber, min(began + TURN, deadline.ends))
+    return run(fiber, min(began + TURN_SECONDS, deadline.ends))

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-BUDGET = 2 << 30
+MAX_SIZE = 2 << 30
 
 
 def locate(name: str) -> Path | None:
@@ -28,7 +28,7 @@ def touch(path: Path) -> None:
 
 
 @contextlib.contextmanager
-def making(path: Path | None) -> Iterator[None]:
+def lock_entry(path: Path | None) -> Iterator[None]:
     """Wait for any other thread or process that is making this file, and keep the rest waiting."""
     with contextlib.ExitStack() as held:
         if path:
@@ -38,8 +38,8 @@ def making(path: Path | None) -> Iterator[None]:
         yield
 
 
-def keep(path: Path, content: bytes | bytearray) -> None:
-    """Only while `making` it. A full disk is no error: the file is just made again next time."""
+def store(path: Path, content: bytes | bytearray) -> None:
+    """Write a file, under `lock_entry`. A full disk is no error: the file is made again later."""
     partial = path.with_suffix(".partial")
     with contextlib.suppress(OSError):
         with partial.open("wb") as file:
@@ -54,5 +54,5 @@ def _prune(folder: Path) -> None:
     statuses = {path: path.stat() for path in folder.iterdir()}
     size = 0
     for path in sorted(statuses, key=lambda path: -statuses[path].st_mtime):
-        if (size := size + statuses[path].st_size) > BUDGET:
+        if (size := size + statuses[path].st_size) > MAX_SIZE:
             path.unlink(missing_ok=True)

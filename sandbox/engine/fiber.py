@@ -16,8 +16,8 @@ from typing import Any
 import wasmtime
 from wasmtime import _bindings as capi
 
-from sandbox.engine import resources
-from sandbox.engine.resources import Shortage
+from sandbox.engine import resources, shortage
+from sandbox.engine.shortage import Shortage
 
 PAGE = 1 << 16
 NATIVE_STACK = 8 << 20
@@ -35,13 +35,13 @@ Extern = capi.wasmtime_extern_t
 class PollResult(Enum):
     DONE = "done"
     PARKED = "parked"  # it called the host, and `Fiber.values` holds the arguments
-    SLICED = "sliced"  # an epoch tick interrupted it
+    PREEMPTED = "preempted"  # an epoch tick interrupted it
 
 
-DONE, PARKED, SLICED = PollResult
+DONE, PARKED, PREEMPTED = PollResult
 
 
-class Fault(Exception):
+class WasmTrap(Exception):
     """The call trapped. Its store must not run anything again."""
 
 
@@ -78,16 +78,16 @@ class _Future(ctypes.c_void_p):
     """A subclass, so that ctypes returns it as it is and passes it on unconverted."""
 
 
-def _bare(name: str, result: Any) -> Any:
+def _raw_function(name: str, result: Any) -> Any:
     """The bindings convert every argument, which costs more than these calls themselves."""
     function = capi.dll[name]  # type: ignore[attr-defined]
     function.restype = result
     return function
 
 
-_begin_call = _bare("wasmtime_func_call_async", _Future)
-_poll_call = _bare("wasmtime_call_future_poll", ctypes.c_bool)
-_delete_call = _bare("wasmtime_call_future_delete", None)
+_begin_call = _raw_function("wasmtime_func_call_async", _Future)
+_poll_call = _raw_function("wasmtime_call_future_poll", ctypes.c_bool)
+_delete_call = _raw_function("wasmtime_call_future_delete", None)
 # wasmtime asks a C function whether a parked call may go on. The length of a text of no
 # character or one answers that, and saves a way back into Python.
 _STRLEN = ctypes.cast(_libc.strlen, _Any).value
@@ -102,24 +102,24 @@ _linking = threading.Lock()
 _open: set[int] = set()  # the ids of fibers; a set, as any thread may close one
 
 
-def _failure(message: str) -> Exception:
+def _exception_for(message: str) -> Exception:
     """The exception for an error of wasmtime's, which is the guest's unless the system refused."""
-    if resources.names_shortage(message):
+    if shortage.is_shortage_message(message):
         cause = message.strip().splitlines()[-1].strip()
         return Shortage(f"The system refuses this process another sandbox: {cause}.")
-    return Fault(message)
+    return WasmTrap(message)
 
 
 class BaseFiber:
     """A store, and the one call that is in progress on it."""
 
-    touched = 0  # bytes of its memory, where a subclass counts them
+    touched_bytes = 0  # bytes of its memory, where a subclass counts them
 
     def __init__(self, engine: wasmtime.Engine) -> None:
         self._future: Any = None
-        if len(_open) >= (most := resources.most_instances()):
+        if len(_open) >= (limit := resources.max_instances()):
             raise Shortage(
-                f"This process has room for {most:,} sandboxes, and all are in use. "
+                f"This process has room for {limit:,} sandboxes, and all are in use. "
                 "Raise `ulimit -v` or vm.max_map_count."
             )
         self._store = wasmtime.Store(engine)
@@ -132,7 +132,7 @@ class BaseFiber:
         """Run, without the GIL, until the call ends, calls the host or meets an epoch tick."""
         polling.fiber = self
         if not _poll_call(self._future):
-            return SLICED if self._running.value else PARKED
+            return PREEMPTED if self._running.value else PARKED
         _delete_call(self._future)
         self._future = None
         self._conclude()
@@ -140,7 +140,7 @@ class BaseFiber:
 
     def resident_size(self) -> int:
         """The bytes of its memory that are in use. It works while a call is in progress."""
-        return self.touched
+        return self.touched_bytes
 
     def close(self) -> None:
         if self._future is not None:  # first, as the call borrows the store
@@ -166,9 +166,9 @@ class BaseFiber:
         self._running.value = b"1"
 
     def _conclude(self) -> None:
-        """The call has ended. Raises `Fault` if it trapped, or `Shortage`."""
+        """The call has ended. Raises `WasmTrap` if it trapped, or `Shortage`."""
         if self._error:
-            raise _failure(str(wasmtime.WasmtimeError._from_ptr(self._error)))
+            raise _exception_for(str(wasmtime.WasmtimeError._from_ptr(self._error)))
 
     def _release(self) -> None:
         """Free whatever must go before the store does."""
@@ -224,7 +224,7 @@ class Fiber(BaseFiber):
             *(ctypes.byref(instance), self._faults[0]),
         )
         if failure:
-            raise _failure(str(wasmtime.WasmtimeError._from_ptr(failure)))
+            raise _exception_for(str(wasmtime.WasmtimeError._from_ptr(failure)))
         return instance
 
     def link(self, module: wasmtime.Module, imports: Mapping[tuple[bytes, bytes], Extern]) -> Any:
@@ -267,7 +267,7 @@ class Fiber(BaseFiber):
         if (missing := pages - self.pages()) > 0:
             before = ctypes.byref(ctypes.c_uint64())
             if failure := capi.wasmtime_memory_grow(self._context, self._memory, missing, before):
-                raise _failure(str(wasmtime.WasmtimeError._from_ptr(failure)))
+                raise _exception_for(str(wasmtime.WasmtimeError._from_ptr(failure)))
         base = ctypes.addressof(capi.wasmtime_memory_data(self._context, self._memory).contents)
         self.memory = memoryview((ctypes.c_char * self._memory_limit).from_address(base)).cast("B")
 
@@ -301,7 +301,7 @@ class Fiber(BaseFiber):
 
     def _conclude(self) -> None:
         if self._trap:
-            raise Fault(wasmtime.Trap._from_ptr(self._trap).message)
+            raise WasmTrap(wasmtime.Trap._from_ptr(self._trap).message)
         if self._error:
             super()._conclude()
         self.values = self._results[_PAYLOAD : 3 * _WORDS : _WORDS]

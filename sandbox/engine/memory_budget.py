@@ -13,7 +13,7 @@ from contextvars import ContextVar
 from time import monotonic
 
 from sandbox.engine import resources
-from sandbox.engine.resources import Shortage
+from sandbox.engine.shortage import Shortage
 from sandbox.guest import MIB, Guest
 
 SMALL = 2 * MIB  # a run needs no grant up to this size
@@ -51,11 +51,11 @@ class Claim:
     is_parked = False  # it is a waiting workflow, which may be evicted
     waits = 0  # for things that may themselves be waiting for memory
 
-    def __init__(self, budget: "MemoryBudget", name: str, patience: float = 0) -> None:
-        """`patience` is how many seconds it may wait to start."""
+    def __init__(self, budget: "MemoryBudget", name: str, start_timeout: float = 0) -> None:
+        """`start_timeout` is how many seconds it may wait to start."""
         self.budget = budget
         self.name = name
-        self.patience = patience
+        self.start_timeout = start_timeout
         self.guests: list[Guest] = []
 
     def __enter__(self) -> "Claim":
@@ -270,8 +270,8 @@ class MemoryBudget:
             began = monotonic()
             await asyncio.sleep(RECHECK_SECONDS)
             self._wake_blocked(monotonic() - began)
-            if eased := {name for name in self.refused if self._may_start(name)}:
-                self.refused -= eased
+            if admissible := {name for name in self.refused if self._may_start(name)}:
+                self.refused -= admissible
                 self.on_freed()
 
     def _wake_blocked(self, waited: float) -> None:

@@ -2,9 +2,7 @@
 
 import contextlib
 import ctypes
-import errno
 import functools
-import mmap
 import os
 import resource
 import sys
@@ -20,38 +18,8 @@ MAPS_PER_INSTANCE = 8
 # Left for everything else. Python and wasmtime cannot always recover when their own mmap fails.
 SPARE_ADDRESSES = 4 * GIB
 SPARE_MAPS = 2000
-
-_SHORTAGE_ERRNOS = errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.ENOBUFS
-_SHORTAGE_ENDINGS = (
-    *(f"(os error {number})" for number in (*_SHORTAGE_ERRNOS, errno.EAGAIN)),  # as Rust has it
-    "can't start new thread",
-)
-
-
-class Shortage(Exception):
-    """This process lacks something that a run needs. The run's function is not at fault."""
-
-
-def is_shortage(error: BaseException) -> bool:
-    if isinstance(error, OSError):
-        return error.errno in _SHORTAGE_ERRNOS
-    return isinstance(error, Shortage | MemoryError) or names_shortage(str(error))
-
-
-def names_shortage(message: str) -> bool:
-    """Whether an error's text ends with the system's refusal of memory, a file or a thread."""
-    return message.rstrip().endswith(_SHORTAGE_ENDINGS)
-
-
-def require_memory(size: int) -> None:
-    """Raise `Shortage` unless the system would give this process `size` more bytes.
-
-    A guest cannot tell its own limit from the system's refusal, so ask before blaming it.
-    """
-    try:
-        mmap.mmap(-1, max(size, 1), mmap.MAP_PRIVATE).close()
-    except OSError as error:
-        raise Shortage(f"The system refuses this process more memory: {error.strerror}.") from None
+RESERVED_DESCRIPTORS = 64
+MAX_CONNECTIONS = 20_000  # Linux has about 28,000 ports for outbound connections
 
 
 def memory_in_use() -> int:
@@ -60,8 +28,8 @@ def memory_in_use() -> int:
         import psutil
 
         return int(psutil.Process().memory_info().rss)
-    _, workflow, of_files, *_ = os.pread(_statm(), 200, 0).split()
-    return (int(workflow) - int(of_files)) * PAGE_SIZE
+    _, resident, of_files, *_ = os.pread(_statm(), 200, 0).split()
+    return (int(resident) - int(of_files)) * PAGE_SIZE
 
 
 @functools.cache
@@ -96,7 +64,7 @@ def _cgroup_files(root: Path) -> Iterator[Path]:
 
 
 @functools.cache
-def most_instances() -> int:
+def max_instances() -> int:
     """How many instances of WebAssembly fit in the address space and in `vm.max_map_count`."""
     # Shared libraries are mapped near the top of the address space, which shows its size.
     library = ctypes.cast(ctypes.CDLL(None).strlen, ctypes.c_void_p).value or 0
@@ -104,10 +72,18 @@ def most_instances() -> int:
     limit, _ = resource.getrlimit(resource.RLIMIT_AS)
     if limit != resource.RLIM_INFINITY:
         addresses = min(addresses, limit)
-    most = (addresses - SPARE_ADDRESSES) // ADDRESSES_PER_INSTANCE
+    limit = (addresses - SPARE_ADDRESSES) // ADDRESSES_PER_INSTANCE
     if maps := _read(Path("/proc/sys/vm/max_map_count")):
-        most = min(most, (int(maps) - SPARE_MAPS) // MAPS_PER_INSTANCE)
-    return max(most, 0)
+        limit = min(limit, (int(maps) - SPARE_MAPS) // MAPS_PER_INSTANCE)
+    return max(limit, 0)
+
+
+def connection_limit() -> int:
+    """How many outbound connections may be open. Half the descriptors are left for other uses."""
+    descriptors, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if descriptors == resource.RLIM_INFINITY:
+        return MAX_CONNECTIONS
+    return max(1, min((descriptors - RESERVED_DESCRIPTORS) // 2, MAX_CONNECTIONS))
 
 
 def raise_open_files_limit() -> None:

@@ -9,20 +9,20 @@ from typing import Any, Protocol
 
 import msgspec
 
-from sandbox.engine import resources
-from sandbox.engine.cores import QUICK, Cores, run
-from sandbox.engine.fiber import DONE, PAGE, SLICED, Fault
+from sandbox.engine import shortage
+from sandbox.engine.cores import INLINE_SECONDS, Cores, run
+from sandbox.engine.fiber import DONE, PAGE, PREEMPTED, WasmTrap
 from sandbox.guest import (
     MIB,
     Deadline,
-    Ending,
     Faulted,
+    GuestResult,
     HostCall,
     Returned,
     Step,
     Threw,
     Trapped,
-    answer,
+    ok_reply,
 )
 from sandbox.js import quickjs
 from sandbox.js.program import Program, Runtime
@@ -41,10 +41,10 @@ WEB_SCRIPTS = {
 
 Advance = Coroutine[Any, Any, Step]
 
-_HALF_OF_A_PAIR = re.compile(rb"\\(?:\\|ud[89a-f]..)")
-_ENDINGS: dict[bytes, Callable[[bytes], Ending]] = {
+_SURROGATE_ESCAPE = re.compile(rb"\\(?:\\|ud[89a-f]..)")
+_RESULT_DECODERS: dict[bytes, Callable[[bytes], GuestResult]] = {
     b"threw": msgspec.json.Decoder(Threw).decode,
-    b"broke": msgspec.json.Decoder(Faulted).decode,
+    b"faulted": msgspec.json.Decoder(Faulted).decode,
     b"unsendable": msgspec.json.Decoder(Faulted).decode,
 }
 
@@ -56,7 +56,7 @@ class Modules(Protocol):
 
 
 @functools.cache
-def _own_source(name: str) -> str:
+def _runtime_source(name: str) -> str:
     if name == "web-scripts":
         return f"export default {msgspec.json.encode(WEB_SCRIPTS).decode()};"
     return (files("sandbox.js") / "scripts" / f"{name}.js").read_text(encoding="utf-8")
@@ -103,8 +103,8 @@ class JsGuest:
         self._instance.run(params)
         return self._advance()
 
-    def reply(self, answer: bytes) -> Advance:
-        self._instance.reply(answer)
+    def reply(self, message: bytes) -> Advance:
+        self._instance.reply(message)
         return self._advance()
 
     def close(self) -> None:
@@ -118,29 +118,29 @@ class JsGuest:
 
     async def _advance(self) -> Step:
         instance = self._instance
-        until = monotonic() + QUICK
+        until = monotonic() + INLINE_SECONDS
         try:
             while True:
-                if (state := run(instance.fiber, until)) is SLICED:
+                if (state := run(instance.fiber, until)) is PREEMPTED:
                     self._was_heavy = True
                     state = await self._cores.finish(instance.fiber, self.deadline, self._name)
-                    if state is SLICED:
+                    if state is PREEMPTED:
                         return self.deadline.exceeded()
-                    until = monotonic() + QUICK
+                    until = monotonic() + INLINE_SECONDS
                 if state is DONE:
-                    return Returned(b"") if self._booting else self._ending()
+                    return Returned(b"") if self._booting else self._read_result()
                 kind, message = instance.parked()
                 if kind == quickjs.REQUEST:
                     op, _, body = _well_formed(message).partition(b" ")
                     if op == b"script":
                         instance.reply(_web_script(body))
                     elif op == b"time_left":
-                        instance.reply(answer(max(self.deadline.left(), 0) * 1000))
+                        instance.reply(ok_reply(max(self.deadline.left(), 0) * 1000))
                     else:
                         return HostCall(op.decode(errors="replace"), body)
                 elif kind != quickjs.COLLECT:
                     instance.reply(self._load(kind, message.decode(errors="replace")))
-        except Fault as fault:
+        except WasmTrap as fault:
             return self._trapped(str(fault))
 
     def _load(self, kind: int, text: str) -> bytes:
@@ -149,29 +149,31 @@ class JsGuest:
             return b""
         if kind == quickjs.LOAD:
             own = self._booting and text.startswith("stele:")
-            found = _own_source(text.removeprefix("stele:")) if own else self._modules.source(text)
+            found = (
+                _runtime_source(text.removeprefix("stele:")) if own else self._modules.source(text)
+            )
         elif self._booting or self._importer == "stele:core":
             found = text
         else:
             found = self._modules.resolve(self._importer, text)
         return (found or "").encode()
 
-    def _ending(self) -> Ending:
+    def _read_result(self) -> GuestResult:
         try:
             how, _, body = _well_formed(self._instance.result()).partition(b" ")
             if how == b"returned":
-                ending: Ending = Returned(body)
+                guest_result: GuestResult = Returned(body)
             elif how == b"exhausted" or self._memory_limit - self._instance.pages * PAGE < 2 * MIB:
                 # With no room left even for an Error, QuickJS throws null.
                 return self._out_of_memory()
             elif how == b"unsendable" and self._ignores_result():
-                ending = Returned(b"null")
+                guest_result = Returned(b"null")
             else:
-                ending = _ENDINGS[how](body)
-        except (Fault, KeyError, msgspec.DecodeError, RecursionError):
+                guest_result = _RESULT_DECODERS[how](body)
+        except (WasmTrap, KeyError, msgspec.DecodeError, RecursionError):
             return Faulted("What it threw is nested too deeply.")
         self._reusable = True
-        return ending
+        return guest_result
 
     def _ignores_result(self) -> bool:
         return isinstance(self._modules, Program) and self._modules.ignores_result
@@ -186,7 +188,7 @@ class JsGuest:
 
     def _out_of_memory(self) -> Trapped:
         # To the guest, a worker that is refused memory looks the same as its own limit.
-        resources.require_memory(self._memory_limit - self._instance.pages * PAGE)
+        shortage.require_memory(self._memory_limit - self._instance.pages * PAGE)
         return Trapped(
             f"It ran out of memory. The limit is {self._memory_limit // MIB} MiB for each run, "
             "which `stele config set memory_limit` changes."
@@ -197,9 +199,9 @@ def _well_formed(json: bytes) -> bytes:
     """With U+FFFD for each lone surrogate of a log line or an error. In a value, one is refused."""
     if b"\\ud" not in json:
         return json
-    return _HALF_OF_A_PAIR.sub(lambda it: it[0] if it[0] == b"\\\\" else "\ufffd".encode(), json)
+    return _SURROGATE_ESCAPE.sub(lambda it: it[0] if it[0] == b"\\\\" else "\ufffd".encode(), json)
 
 
 def _web_script(body: bytes) -> bytes:
     name = body.decode(errors="replace").strip('"')
-    return answer(_own_source(f"web/{name}") if name in WEB_SCRIPTS else None)
+    return ok_reply(_runtime_source(f"web/{name}") if name in WEB_SCRIPTS else None)

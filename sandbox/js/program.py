@@ -10,8 +10,8 @@ from msgspec import Struct
 Runtime = Literal["activity", "workflow", "webhook", "handler"]
 
 # How an imported function is used. Each is a key of `binders` in the runtime's file under js/.
-Manner = Literal["call", "submit", "await_next", "get", "invoke", "schedule", "stub"]
-Bindings = dict[str, tuple[Manner, str]]  # export name -> (manner, function)
+CallStyle = Literal["call", "submit", "await_next", "get", "invoke", "schedule", "stub"]
+Bindings = dict[str, tuple[CallStyle, str]]  # export name -> (manner, function)
 
 # The modules that each runtime supplies: which of its objects each comes from, and its exports.
 BUILT_IN: dict[Runtime, dict[str, tuple[str, str]]] = {
@@ -47,7 +47,7 @@ class Program(Struct):
     adapter: str = ""  # a module of ours that stands before the entry
     ignores_result: bool = False  # its type has no ok side, so it may return anything
 
-    def enter_by(self, adapt: Literal["serve", "bind", "survey", "plain"], *args: object) -> None:
+    def wrap_entry(self, adapt: Literal["serve", "bind", "survey", "plain"], *args: object) -> None:
         """Run what this function of the runtime makes of the entry, and not its default export."""
         self.adapter = (
             f'import {{ {adapt} }} from "stele:{self.runtime}";'
@@ -94,9 +94,9 @@ def is_relative(specifier: str) -> bool:
 
 def _interface_source(runtime: Runtime, bindings: Bindings) -> str:
     lines = [f'import {{ binders }} from "stele:{runtime}";']
-    for number, (name, (manner, function)) in enumerate(bindings.items()):
+    for number, (name, (style, function)) in enumerate(bindings.items()):
         # Exported under an alias, as a function may be named by a reserved word.
         target = msgspec.json.encode(function).decode()
-        lines.append(f"const f{number} = binders.{manner}({target});")
+        lines.append(f"const f{number} = binders.{style}({target});")
         lines.append(f"export {{ f{number} as {name} }};")
     return "\n".join(lines)

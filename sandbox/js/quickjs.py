@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import wasmtime
 
-from sandbox.engine.fiber import PAGE, Fault, Fiber, after_compiling, engine
+from sandbox.engine.fiber import PAGE, Fiber, WasmTrap, after_compiling, engine
 
 GUEST_STACK = 1 << 20  # the C stack is the first MiB of memory, and holds nothing between calls
 MAILBOX_SIZE = 4096
@@ -169,5 +169,5 @@ class Instance:
 
     def _range(self, at: int, size: int) -> memoryview:
         if at + size > self.pages * PAGE:
-            raise Fault("it named bytes outside its memory")
+            raise WasmTrap("it named bytes outside its memory")
         return self.fiber.memory[at : at + size]

@@ -33,7 +33,7 @@ _CODECS = {
 
 
 class Outgoing(Struct):
-    ticket: int
+    operation_id: int
     method: str
     url: str
     headers: list[tuple[str, str]]  # each character of a value is one byte
@@ -42,31 +42,31 @@ class Outgoing(Struct):
     redirect: str | None = None  # fetch's option, if it was given
 
 
-class _Decoding(Struct):
+class _DecodeRequest(Struct):
     data: bytes
     encoding: Literal["utf-8", "utf-16le", "utf-16be"]
     fatal: bool
     stream: bool
 
 
-class _LegacyText(Struct):
+class _LegacyDecodeRequest(Struct):
     data: bytes
     charset: str
 
 
-class _Digesting(Struct):
+class _DigestRequest(Struct):
     hash: Hash
     data: bytes
     key: bytes | None = None
 
 
-class _Url(Struct):
+class _UrlRequest(Struct):
     href: str
     base: str | None = None
     change: tuple[UrlField, str] | None = None
 
 
-def _decode(request: _Decoding) -> tuple[str, bytes] | None:
+def _decode(request: _DecodeRequest) -> tuple[str, bytes] | None:
     """The text and any unfinished character's bytes, or nothing if the data is invalid."""
     decoder = codecs.getincrementaldecoder(request.encoding)(
         "strict" if request.fatal else "replace"
@@ -77,7 +77,7 @@ def _decode(request: _Decoding) -> tuple[str, bytes] | None:
         return None
 
 
-def _decode_legacy(request: _LegacyText) -> str | None:
+def _decode_legacy(request: _LegacyDecodeRequest) -> str | None:
     """Decode a body by its declared charset. None if that is unknown, or the data is invalid."""
     charset = request.charset.lower()
     if charset in _WINDOWS_1252_LABELS:
@@ -88,14 +88,14 @@ def _decode_legacy(request: _LegacyText) -> str | None:
         return None
 
 
-def _digest(request: _Digesting) -> bytes:
+def _digest(request: _DigestRequest) -> bytes:
     name = request.hash.replace("-", "").lower()
     if request.key is None:
         return hashlib.new(name, request.data).digest()
     return hmac.digest(request.key, request.data, name)
 
 
-def _url(request: _Url) -> dict[str, str] | None:
+def _url(request: _UrlRequest) -> dict[str, str] | None:
     import ada_url
 
     try:
@@ -121,8 +121,8 @@ def _service(request_type: Any, serve: Callable[[Any], object]) -> Callable[[byt
 SERVICES = {
     "entropy": _service(Annotated[int, msgspec.Meta(ge=0, le=65536)], os.urandom),
     "encode": _service(str, str.encode),
-    "decode": _service(_Decoding, _decode),
-    "decode_legacy": _service(_LegacyText, _decode_legacy),
-    "digest": _service(_Digesting, _digest),
-    "url": _service(_Url, _url),
+    "decode": _service(_DecodeRequest, _decode),
+    "decode_legacy": _service(_LegacyDecodeRequest, _decode_legacy),
+    "digest": _service(_DigestRequest, _digest),
+    "url": _service(_UrlRequest, _url),
 }

@@ -30,11 +30,11 @@ def count_idle(connector: aiohttp.BaseConnector) -> int:
     return sum(map(len, connector._conns.values()))
 
 
-def close_idle(connector: aiohttp.BaseConnector, most: int) -> int:
-    """Close up to `most` of the connections that are kept open for reuse, and say how many."""
+def close_idle(connector: aiohttp.BaseConnector, limit: int) -> int:
+    """Close up to `limit` of the connections that are kept open for reuse, and say how many."""
     closed = 0
     for key, pool in list(connector._conns.items()):
-        while pool and closed < most:
+        while pool and closed < limit:
             protocol, _ = pool.popleft()
             protocol.abort()  # a graceful TLS shutdown would keep the descriptor for a while
             closed += 1

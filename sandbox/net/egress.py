@@ -12,9 +12,10 @@ import yarl
 from aiohttp.abc import ResolveResult
 from msgspec import Struct
 
-from sandbox.engine.resources import Shortage
+from sandbox.engine import shortage
+from sandbox.engine.shortage import Shortage
 from sandbox.js.web_services import Outgoing
-from sandbox.net import aiohttp_internals, policy, shortage
+from sandbox.net import aiohttp_internals, policy
 from sandbox.net.policy import Denied, Reach, Rule, Target
 from sandbox.net.proxies import BadProxy, Proxies, Proxy
 
@@ -116,8 +117,8 @@ class Egress:
         try:
             if proxy := self._proxies.choose(target):
                 if not is_address and reach < Reach.LOCAL:
-                    options |= await _pinned(full_url, headers, target, reach)
-                options |= _through(proxy, target, options["headers"])
+                    options |= await _pin_address(full_url, headers, target, reach)
+                options |= _proxy_options(proxy, target, options["headers"])
             # The target has been judged by now, and the proxy may be at any address.
             session = self._session(Reach.LOCAL if proxy else reach)
             async with session.request(target.method, **options) as response:
@@ -207,7 +208,9 @@ def _decodable(accepted: str) -> str:
     return ",".join(kept).strip() or "identity"
 
 
-async def _pinned(url: yarl.URL, headers: Headers, target: Target, reach: Reach) -> dict[str, Any]:
+async def _pin_address(
+    url: yarl.URL, headers: Headers, target: Target, reach: Reach
+) -> dict[str, Any]:
     """Return the options that make a proxy dial an address that was judged here.
 
     Given the name, the proxy would look it up again, and might get an address that is out of reach.
@@ -215,7 +218,7 @@ async def _pinned(url: yarl.URL, headers: Headers, target: Target, reach: Reach)
     try:
         found = await _Resolver(reach).resolve(target.host, target.port, socket.AF_UNSPEC)
     except socket.gaierror as error:
-        if shortage.caused(error, target.host):
+        if shortage.caused_connect_error(error, target.host):
             raise NoConnection from None
         raise _network_fault(
             target,
@@ -235,7 +238,7 @@ async def _pinned(url: yarl.URL, headers: Headers, target: Target, reach: Reach)
     }
 
 
-def _through(proxy: Proxy, target: Target, headers: Headers) -> dict[str, Any]:
+def _proxy_options(proxy: Proxy, target: Target, headers: Headers) -> dict[str, Any]:
     """Return the options that send a request through a proxy, whose credentials only it sees."""
     if target.scheme == "https":
         return {"proxy": proxy.url, "proxy_headers": proxy.headers}
@@ -293,7 +296,7 @@ def _is_shortage(error: Exception) -> bool:
     """Only a failure to connect counts, as the request can then be sent again safely."""
     if not isinstance(error, aiohttp.ClientConnectorError):
         return False
-    return shortage.caused(error.os_error, error.host)
+    return shortage.caused_connect_error(error.os_error, error.host)
 
 
 def _proxy_refusal(proxy: Proxy, status: int) -> str:

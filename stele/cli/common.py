@@ -16,7 +16,7 @@ from broker.executions.retry import RetryService
 from broker.executions.service import ExecutionService
 from journal.journal import Journal, open_journal
 from journal.redis.embedded import redis_url
-from sandbox.engine.resources import Shortage
+from sandbox.engine.shortage import Shortage
 from stele_core.errors import SteleError
 from stele_core.logs import configure_logging
 from stele_core.text import cannot_use, printable

@@ -39,7 +39,7 @@ def build(path: Path, types: Path | None) -> None:
     """Check realm.ts, and write realm.yml and dist/ beside it. Needs no Redis."""
     from broker.deploy.manifest.tables import DeployError
     from broker.deploy.realm import output
-    from broker.deploy.realm.reader import REALM, read_realm
+    from broker.deploy.realm.evaluation import REALM, read_realm
     from sandbox.loader import Sandbox
 
     with errors_explained():

@@ -18,8 +18,8 @@ from broker.catalog.settings import Settings
 from broker.executions.outcomes import MAX_TEXT_LENGTH
 from journal.redis.server import with_timeout
 from sandbox.engine.memory_budget import Claim
-from sandbox.engine.resources import is_shortage
-from sandbox.guest import Ending, Faulted, Returned, Threw, Trapped
+from sandbox.engine.shortage import is_shortage
+from sandbox.guest import Faulted, GuestResult, Returned, Threw, Trapped
 from sandbox.net.aiohttp_internals import header_text
 from stele.server.http.access import WebhookAccess, host_of
 from stele.server.http.bodies import Bodies
@@ -127,11 +127,11 @@ class Webhooks:
         finally:
             self._slots.release()
 
-    async def _drive(self, webhook_request: WebhookRequest, params: bytes) -> Ending:
+    async def _drive(self, webhook_request: WebhookRequest, params: bytes) -> GuestResult:
         context = self._context
         name = webhook_request.function.name
         try:
-            with Claim(context.sandbox.budget, name, patience=QUEUE_SECONDS):
+            with Claim(context.sandbox.budget, name, start_timeout=QUEUE_SECONDS):
                 guest = await context.guest(webhook_request.function)
                 host = WebhookHost(
                     webhook_request, context, guest.deadline, self._outcome_waiter.outcome
@@ -151,7 +151,7 @@ class Webhooks:
         context = self._context
         function = webhook_request.function
         try:
-            ending = await self._drive(webhook_request, params)
+            guest_result = await self._drive(webhook_request, params)
         except (asyncio.CancelledError, SteleError) as error:
             reason = str(error) or "Its client disconnected, or the server is stopping."
             log.warning(
@@ -162,7 +162,7 @@ class Webhooks:
             )
             raise
         try:
-            return _response(ending, function, context.registry.catalog.settings, method)
+            return _response(guest_result, function, context.registry.catalog.settings, method)
         except _Failed as failed:
             redact = context.environment.access(function).redact
             reason = redact(str(failed))[:MAX_TEXT_LENGTH]
@@ -171,7 +171,7 @@ class Webhooks:
                 function=function.name,
                 request=webhook_request.id,
                 reason=reason,
-                stack=redact(getattr(ending, "stack", ""))[:MAX_TEXT_LENGTH],
+                stack=redact(getattr(guest_result, "stack", ""))[:MAX_TEXT_LENGTH],
             )
             raise HttpError(500, "webhook_failed", f"{function.name} failed. {reason}") from None
 
@@ -204,11 +204,13 @@ def _incoming(request: web.BaseRequest, url: str, body: bytes) -> bytes:
     return msgspec.json.encode([incoming])
 
 
-def _response(ending: Ending, function: Function, settings: Settings, method: str) -> web.Response:
-    if not isinstance(ending, Returned):
-        raise _Failed(_reason(ending, function))
+def _response(
+    guest_result: GuestResult, function: Function, settings: Settings, method: str
+) -> web.Response:
+    if not isinstance(guest_result, Returned):
+        raise _Failed(_reason(guest_result, function))
     try:
-        made = msgspec.json.decode(ending.value, type=_Response)
+        made = msgspec.json.decode(guest_result.value, type=_Response)
     except (ValueError, RecursionError) as error:
         raise _Failed(f"Its Response cannot be sent: {error}.") from None
     body = made.binary if made.text is None else made.text.encode()
@@ -223,13 +225,13 @@ def _response(ending: Ending, function: Function, settings: Settings, method: st
     return web.Response(body=body, status=made.status, reason=made.reason or None, headers=headers)
 
 
-def _reason(ending: Threw | Faulted | Trapped, function: Function) -> str:
-    if isinstance(ending, Trapped) and ending.timed_out:
+def _reason(guest_result: Threw | Faulted | Trapped, function: Function) -> str:
+    if isinstance(guest_result, Trapped) and guest_result.timed_out:
         seconds = function.time_limit_ms / 1000
         return f"It ran past its time limit of {seconds:g} s. Leave long work to a workflow."
-    if not isinstance(ending, Threw):
-        return ending.reason
-    text = bytes(ending.value).decode(errors="replace")
+    if not isinstance(guest_result, Threw):
+        return guest_result.reason
+    text = bytes(guest_result.value).decode(errors="replace")
     with contextlib.suppress(ValueError, RecursionError):
         text = msgspec.json.decode(text, type=str)
     return f"It threw: {text}"

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from broker.catalog.definitions import Function
 from broker.catalog.registry import Registry
 from journal.journal import Journal
-from sandbox.guest import Deadline, Guest, HostCall, Step, answer
+from sandbox.guest import Deadline, Guest, HostCall, Step, ok_reply
 from stele.errors import Rejected
 from stele.testing.mocks import Mocks
 from workers.context import WorkerContext
@@ -97,5 +97,5 @@ class _ShiftedClockGuest:
         # Past its time limit the request goes to the host, which ends the guest.
         while isinstance(step, HostCall) and step.op == "now" and self.deadline.left() > 0:
             elapsed = int((monotonic() - self._began) * 1000)
-            step = await self._guest.reply(answer(self._journal.now() + elapsed))
+            step = await self._guest.reply(ok_reply(self._journal.now() + elapsed))
         return step

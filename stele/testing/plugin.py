@@ -33,7 +33,7 @@ def stele_engine(request: pytest.FixtureRequest) -> Iterator["Engine"]:
 
 def _app_around(folder: Path) -> Path:
     from broker.deploy.publish import MANIFEST
-    from broker.deploy.realm.reader import REALM
+    from broker.deploy.realm.evaluation import REALM
 
     for candidate in folder, *folder.parents:
         if (candidate / MANIFEST).exists() or (candidate / REALM).exists():

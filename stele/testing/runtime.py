@@ -13,7 +13,7 @@ import msgspec
 
 from broker.catalog.definitions import TOPIC
 from broker.deploy import publish
-from broker.deploy.realm.reader import REALM
+from broker.deploy.realm.evaluation import REALM
 from broker.executions.admission import from_arguments
 from broker.executions.external_tasks import MAX_AT_ONCE, ExternalTasks
 from broker.executions.rejection import Rejection

@@ -121,7 +121,7 @@ async def test_no_message_upsets_the_worker_or_spoils_a_history(fuzz, engine, se
         made = await real_guest(function)
         if function.name != target:
             return made
-        if function.kind != "workflow":  # it may be left waiting for a ticket that it never had
+        if function.kind != "workflow":  # it may be left waiting for an operation that it never had
             made.deadline = Deadline(1)
         return Tampered(made, sent)
 

@@ -3,9 +3,9 @@
 import re
 
 from broker.deploy.component import wit_output
-from broker.deploy.component.signatures import named_types, read_library, unfit
+from broker.deploy.component.signatures import named_types, read_library, skip_reason
 from broker.types.wit.model import WitError
-from broker.types.wit.reader import read_source
+from broker.types.wit.parser import read_source
 from tests.support.apps import write_app
 from tests.test_fuzz.fuzzer import trying
 
@@ -48,7 +48,7 @@ def test_wit_is_refused_or_gives_extensions_that_read_back(fuzz, tmp_path):
             for interface in library.exports():
                 named_types(library, interface)
                 for name, signature in library.signatures(interface).items():
-                    unfit(name, signature)
+                    skip_reason(name, signature)
             for package, written in wit_output.extensions("activity_stub", tmp_path, []).items():
                 generated += 1
                 try:

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from broker.catalog.definitions import Function
 from broker.catalog.settings import Settings
-from sandbox.guest import Deadline, HostCall, answer, error
+from sandbox.guest import Deadline, HostCall, error_reply, ok_reply
 from sandbox.js.web_services import SERVICES, Outgoing
 from workers.hosts import pending_operations
 from workers.hosts.environment import Access
@@ -18,7 +18,7 @@ from workers.hosts.outbound import BodyTooLarge, Network, Outbound
 
 
 class _Timer(Struct):
-    ticket: int
+    operation_id: int
     ms: float
 
 
@@ -47,30 +47,30 @@ class ActivityHost:
             case "log":
                 self.execution_log.hear(asked.body)
             case "now":
-                return answer(time.time_ns() // 1_000_000)
+                return ok_reply(time.time_ns() // 1_000_000)
             case "env":
-                return answer(self._env())
+                return ok_reply(self._env())
             case "timer" | "fetch" if self._operations.full:
-                return error(
+                return error_reply(
                     f"{pending_operations.MAX_COUNT:,} timers and requests are unfinished, "
                     "the limit."
                 )
             case "timer":
                 timer = msgspec.json.decode(asked.body, type=_Timer)
-                self._operations.set_timer(timer.ticket, timer.ms / 1000)
+                self._operations.set_timer(timer.operation_id, timer.ms / 1000)
             case "fetch":
                 return self._fetch(asked.body)
             case "abandon":
-                ticket = msgspec.json.decode(asked.body, type=int)
-                self._operations.abandon(ticket)
-                self._outbound.release(ticket)
+                operation_id = msgspec.json.decode(asked.body, type=int)
+                self._operations.abandon(operation_id)
+                self._outbound.release(operation_id)
             case "wait":
-                return answer(await self._wait())
+                return ok_reply(await self._wait())
             case op if op in SERVICES:
-                return answer(SERVICES[op](asked.body))
+                return ok_reply(SERVICES[op](asked.body))
             case _:
-                return error("An activity cannot do that.")
-        return answer()
+                return error_reply("An activity cannot do that.")
+        return ok_reply()
 
     def close(self) -> None:
         self._operations.close()
@@ -94,11 +94,11 @@ class ActivityHost:
     def _fetch(self, body: bytes) -> bytes:
         request = msgspec.json.decode(body, type=Outgoing)
         try:
-            self._outbound.hold(request.ticket, len(body))
+            self._outbound.hold(request.operation_id, len(body))
         except BodyTooLarge as fault:
-            return error(str(fault))
-        self._operations.start(request.ticket, self._outbound.fetch(request))
-        return answer()
+            return error_reply(str(fault))
+        self._operations.start(request.operation_id, self._outbound.fetch(request))
+        return ok_reply()
 
     @cached_property
     def _operations(self) -> pending_operations.PendingOperations:

@@ -7,14 +7,14 @@ from time import monotonic
 import msgspec
 
 from sandbox.engine.memory_budget import SMALL, Claim, current_claim
-from sandbox.guest import Ending, Guest, HostCall, Step, error
+from sandbox.guest import Guest, GuestResult, HostCall, Step, error_reply
 
 Host = Callable[[HostCall], Awaitable[bytes]]
 
 BREATH_SECONDS = 0.002
 
 
-async def drive(guest: Guest, params: bytes, host: Host) -> Ending:
+async def drive(guest: Guest, params: bytes, host: Host) -> GuestResult:
     """Run a guest to its end, with its memory counted in the current claim."""
     if (claim := current_claim.get()) is None:
         return await drive_on(guest, await guest.start(params), host, None)
@@ -25,7 +25,7 @@ async def drive(guest: Guest, params: bytes, host: Host) -> Ending:
         claim.guests.remove(guest)
 
 
-async def drive_on(guest: Guest, step: Step, host: Host, claim: Claim | None) -> Ending:
+async def drive_on(guest: Guest, step: Step, host: Host, claim: Claim | None) -> GuestResult:
     """Go on with a guest that has started, and is among the claim's guests."""
     deadline = guest.deadline
     if claim:
@@ -35,14 +35,14 @@ async def drive_on(guest: Guest, step: Step, host: Host, claim: Claim | None) ->
         try:
             reply = await host(step)
         except (msgspec.DecodeError, RecursionError) as cause:
-            reply = error(f"The arguments of this call cannot be used: {cause}", "TypeError")
+            reply = error_reply(f"The arguments of this call cannot be used: {cause}", "TypeError")
         if (now := monotonic()) > deadline.ends:
             return deadline.exceeded()
         # A guest whose every request is answered at once must not hog the loop.
-        if now - deadline.rested > BREATH_SECONDS:
+        if now - deadline.last_yield > BREATH_SECONDS:
             await asyncio.sleep(0)
-            deadline.rested = monotonic()
-            deadline.ends += deadline.rested - now
+            deadline.last_yield = monotonic()
+            deadline.ends += deadline.last_yield - now
         if claim and claim.name in claim.budget.expected and claim.needs_grant():
             await claim.grow()
         step = await guest.reply(reply)

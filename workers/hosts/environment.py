@@ -9,7 +9,7 @@ from broker.catalog.definitions import AllowedHost, Function
 from broker.catalog.variables import Unset, interpolate
 from broker.types import values
 from broker.types.names import Type, snake
-from sandbox.guest import Ending, Faulted, Returned, Threw, Trapped
+from sandbox.guest import Faulted, GuestResult, Returned, Threw, Trapped
 from sandbox.net import policy, proxies
 from stele_core import ascii_json
 
@@ -46,20 +46,22 @@ class Access:
             lambda it: f"[secret {self._names[(it.lastindex or 1) - 1]}]", text
         )
 
-    def redact_ending(self, ending: Ending, function: Function) -> Ending:
+    def redact_ending(self, guest_result: GuestResult, function: Function) -> GuestResult:
         """A result that fits its type is the author's own to give. No error may quote a secret."""
-        if isinstance(ending, Threw):
-            value = msgspec.Raw(self._redact_json(bytes(ending.value), function))
-            return msgspec.structs.replace(ending, value=value, stack=self.redact(ending.stack))
-        if isinstance(ending, Faulted | Trapped):
-            reason, stack = self.redact(ending.reason), self.redact(ending.stack)
-            return msgspec.structs.replace(ending, reason=reason, stack=stack)
-        if isinstance(ending, Returned):
+        if isinstance(guest_result, Threw):
+            value = msgspec.Raw(self._redact_json(bytes(guest_result.value), function))
+            return msgspec.structs.replace(
+                guest_result, value=value, stack=self.redact(guest_result.stack)
+            )
+        if isinstance(guest_result, Faulted | Trapped):
+            reason, stack = self.redact(guest_result.reason), self.redact(guest_result.stack)
+            return msgspec.structs.replace(guest_result, reason=reason, stack=stack)
+        if isinstance(guest_result, Returned):
             try:
-                values.checker(function.returns.of[0], False)(values.decode(ending.value))
+                values.checker(function.returns.of[0], False)(values.decode(guest_result.value))
             except values.Mismatch:
-                return Returned(self._redact_json(ending.value, function))
-        return ending
+                return Returned(self._redact_json(guest_result.value, function))
+        return guest_result
 
     def _redact_json(self, value: bytes, function: Function) -> bytes:
         """String by string, sparing the type's own names, which may hold a short secret."""

@@ -12,7 +12,7 @@ from broker.executions.rejection import Rejection
 from broker.realms import handler_values
 from broker.types import offloading
 from journal.model.events import Outcome
-from sandbox.guest import Deadline, Guest, HostCall, answer, error, value_size
+from sandbox.guest import Deadline, Guest, HostCall, error_reply, ok_reply, value_size
 from sandbox.js.web_services import SERVICES
 from stele_core.text import quote
 from workers.context import WorkerContext
@@ -28,13 +28,13 @@ REFUSED = "The call was refused. The execution's log says why."
 
 
 class _Call(Struct):
-    ticket: int
+    operation_id: int
     function: str
     params: Raw = Raw()
 
 
 class _Timer(Struct):
-    ticket: int
+    operation_id: int
     ms: float
 
 
@@ -76,19 +76,19 @@ class _HandlerHost:
             ended = None
             while ended is None and self._deadline.left() > 0:  # a sibling's waits extend it
                 ended = await self._operations.next(self._deadline.ends)
-            return answer(ended)
+            return ok_reply(ended)
         if not await self._caller.is_approved():
-            return error("The realm's approvals have changed, so this call may do no more.")
+            return error_reply("The realm's approvals have changed, so this call may do no more.")
         match asked.op:
             case "log":
                 self._caller.execution_log.hear(asked.body)
             case "now":
-                return answer(time.time_ns() // 1_000_000)
+                return ok_reply(time.time_ns() // 1_000_000)
             case "entropy":
-                return answer(SERVICES[asked.op](asked.body))
+                return ok_reply(SERVICES[asked.op](asked.body))
             case "timer" if self._operations is not None and not self._operations.full:
                 timer = msgspec.json.decode(asked.body, type=_Timer)
-                self._operations.set_timer(timer.ticket, timer.ms / 1000)
+                self._operations.set_timer(timer.operation_id, timer.ms / 1000)
             case "gateway" | "call":
                 if self._operations is None:
                     self._operations, self._turns = (
@@ -96,15 +96,17 @@ class _HandlerHost:
                         asyncio.Semaphore(SIBLINGS_AT_ONCE),
                     )
                 if len(self._operations) >= MAX_UNFINISHED:
-                    return error(f"{MAX_UNFINISHED} calls are unfinished, the limit. Await some.")
+                    return error_reply(
+                        f"{MAX_UNFINISHED} calls are unfinished, the limit. Await some."
+                    )
                 call = msgspec.json.decode(asked.body, type=_Call)
                 settings = self._caller.context.registry.catalog.settings
                 if (size := len(call.params)) > settings.value_limit:
-                    return error(settings.excess("The params are", size, "value_limit"))
-                self._operations.start(call.ticket, self._serve(asked.op, call))
+                    return error_reply(settings.excess("The params are", size, "value_limit"))
+                self._operations.start(call.operation_id, self._serve(asked.op, call))
             case _:
-                return error("A handler cannot do that.")
-        return answer()
+                return error_reply("A handler cannot do that.")
+        return ok_reply()
 
     def close(self) -> None:
         if self._operations is not None:

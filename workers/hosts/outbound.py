@@ -9,10 +9,9 @@ from time import monotonic
 from typing import TYPE_CHECKING
 
 from broker.catalog.settings import Settings
-from sandbox.engine import memory_budget
+from sandbox.engine import memory_budget, resources, shortage
 from sandbox.guest import Deadline
 from sandbox.js.web_services import Outgoing
-from sandbox.net import shortage
 from sandbox.net.policy import Denied
 from sandbox.net.proxies import Proxies
 from stele_core.logs import log
@@ -34,7 +33,7 @@ class Network:
 
     def __init__(self, variables: Mapping[str, str]) -> None:
         self._proxies = Proxies(variables)
-        self._connection_limit = shortage.connection_limit()
+        self._connection_limit = resources.connection_limit()
         self._connections = asyncio.Semaphore(self._connection_limit)
         self._egress: Egress | None = None
         self._loading = asyncio.Lock()
@@ -100,7 +99,7 @@ class Outbound:
         self._settings, self._execution_log = settings, execution_log
         self._secrets = {name: (text, access.secrets[name]) for name, text in placeholders.items()}
         self._turns = asyncio.Semaphore(MAX_AT_ONCE)
-        self._held: dict[int, int] = {}  # bytes, by ticket
+        self._held: dict[int, int] = {}  # bytes, by operation id
         self._total = 0
         self._deadline = deadline
         self._unfinished = 0
@@ -118,16 +117,16 @@ class Outbound:
             self._deadline.ends += now - self._credited_at
         self._credited_at = now
 
-    def hold(self, ticket: int, size: int) -> None:
+    def hold(self, operation_id: int, size: int) -> None:
         """Bodies that the guest has not been given yet count against its memory."""
-        total = self._total - self._held.get(ticket, 0) + size
+        total = self._total - self._held.get(operation_id, 0) + size
         if total > self._settings.memory_limit:
             what = "The bodies of unfinished requests come to"
             raise BodyTooLarge(self._settings.excess(what, total, "memory_limit"))
-        self._held[ticket], self._total = size, total
+        self._held[operation_id], self._total = size, total
 
-    def release(self, ticket: int) -> None:
-        self._total -= self._held.pop(ticket, 0)
+    def release(self, operation_id: int) -> None:
+        self._total -= self._held.pop(operation_id, 0)
         if claim := memory_budget.current_claim.get():
             claim.buffered = self._total
 
@@ -138,7 +137,7 @@ class Outbound:
             if size > self._settings.body_limit:
                 what = "The response's body is at least"
                 raise BodyTooLarge(self._settings.excess(what, size, "body_limit"))
-            self.hold(request.ticket, size)
+            self.hold(request.operation_id, size)
             await memory_budget.hold(self._total)
 
         self.credit_waiting()

@@ -27,52 +27,52 @@ class PendingOperations:
     def full(self) -> bool:
         return len(self._open) >= MAX_COUNT
 
-    def set_timer(self, ticket: int, seconds: float) -> None:
-        self._open.add(ticket)
+    def set_timer(self, operation_id: int, seconds: float) -> None:
+        self._open.add(operation_id)
         self._set += 1
-        heapq.heappush(self._timers, (monotonic() + seconds, self._set, ticket))
+        heapq.heappush(self._timers, (monotonic() + seconds, self._set, operation_id))
 
-    def start(self, ticket: int, work: Coroutine[Any, Any, object]) -> None:
-        self.abandon(ticket)
-        self._open.add(ticket)
-        self._tasks[ticket] = task = asyncio.create_task(work)
-        task.add_done_callback(lambda _: self._end(ticket, task))
+    def start(self, operation_id: int, work: Coroutine[Any, Any, object]) -> None:
+        self.abandon(operation_id)
+        self._open.add(operation_id)
+        self._tasks[operation_id] = task = asyncio.create_task(work)
+        task.add_done_callback(lambda _: self._end(operation_id, task))
 
-    def abandon(self, ticket: int) -> None:
-        self._open.discard(ticket)
-        if task := self._tasks.pop(ticket, None):
+    def abandon(self, operation_id: int) -> None:
+        self._open.discard(operation_id)
+        if task := self._tasks.pop(operation_id, None):
             task.cancel()
         if len(self._timers) > 2 * len(self._open) + 64:
             self._timers = sorted(timer for timer in self._timers if timer[2] in self._open)
 
     async def next(self, deadline: float) -> tuple[int, object] | None:
-        """The next ticket to end and its result, or nothing if the deadline comes first."""
+        """The next operation to end and its result, or nothing if the deadline comes first."""
         while (now := monotonic()) <= deadline:
             result = None
             # Oldest first, or an interval that is always due would starve every request.
             first_end = self._ended[0][0] if self._ended else now
             if self._timers and self._timers[0][0] <= first_end:
-                ticket = heapq.heappop(self._timers)[2]
+                operation_id = heapq.heappop(self._timers)[2]
             elif self._ended:
-                _, ticket, task = self._ended.popleft()
+                _, operation_id, task = self._ended.popleft()
                 result = task.result()
             else:
                 await self._sleep(
                     min(self._timers[0][0] if self._timers else deadline, deadline) - now
                 )
                 continue
-            if ticket in self._open:
-                self.abandon(ticket)
-                return ticket, result
+            if operation_id in self._open:
+                self.abandon(operation_id)
+                return operation_id, result
         return None
 
     def close(self) -> None:
         for task in self._tasks.values():
             task.cancel()
 
-    def _end(self, ticket: int, task: asyncio.Task[object]) -> None:
+    def _end(self, operation_id: int, task: asyncio.Task[object]) -> None:
         if not task.cancelled():
-            self._ended.append((monotonic(), ticket, task))
+            self._ended.append((monotonic(), operation_id, task))
             self._changed.set()
 
     async def _sleep(self, seconds: float) -> None:

@@ -19,7 +19,7 @@ from journal.model.transitions import Create, NewExecution, Requester
 from journal.read.queries import Execution
 from journal.redis.server import with_timeout
 from sandbox.engine import memory_budget
-from sandbox.guest import Deadline, HostCall, answer, error
+from sandbox.guest import Deadline, HostCall, error_reply, ok_reply
 from stele_core import ids
 from stele_core.durations import LATEST
 from stele_core.logs import log
@@ -70,7 +70,7 @@ class WebhookHost:
         try:
             return await self._serve(asked)
         except Rejection as rejection:
-            return error(rejection.message)
+            return error_reply(rejection.message)
         finally:
             self._pass_on_logs()
 
@@ -81,32 +81,34 @@ class WebhookHost:
     async def _serve(self, asked: HostCall) -> bytes:
         match asked.op:
             case "id":
-                return answer(self._request.id)
+                return ok_reply(self._request.id)
             case "new_id":
-                return answer(ids.generate())
+                return ok_reply(ids.generate())
             case "env":
                 env = msgspec.json.decode(await self._activity(asked))["ok"]
-                return answer(env | dict(self._request.route_params))
+                return ok_reply(env | dict(self._request.route_params))
             case "check_depth":
                 body = self._request.body
                 if await offloading.check(len(body), _is_too_deep, body):
-                    return error(f"it is nested more than {MAX_JSON_DEPTH} levels deep, the limit.")
+                    return error_reply(
+                        f"it is nested more than {MAX_JSON_DEPTH} levels deep, the limit."
+                    )
             case "call":
-                return answer(await self._call(msgspec.json.decode(asked.body, type=Call)))
+                return ok_reply(await self._call(msgspec.json.decode(asked.body, type=Call)))
             case "schedule":
                 await self._schedule(msgspec.json.decode(asked.body, type=Schedule))
             case "get":
-                return answer(await self._wait_for(msgspec.json.decode(asked.body, type=str)))
+                return ok_reply(await self._wait_for(msgspec.json.decode(asked.body, type=str)))
             case "try_get":
                 id = (await self._find(asked.body)).id
                 async with with_timeout():
                     outcome = await self._read.outcome(id)
-                return answer(outcome and {"id": id, "outcome": Raw(outcome)})
+                return ok_reply(outcome and {"id": id, "outcome": Raw(outcome)})
             case "status":
-                return answer(_status(await self._find(asked.body)))
+                return ok_reply(_status(await self._find(asked.body)))
             case _:
                 return await self._activity(asked)
-        return answer()
+        return ok_reply()
 
     async def _call(self, call: Call) -> dict[str, Any]:
         self._children += 1

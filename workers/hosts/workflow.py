@@ -7,7 +7,7 @@ from typing import Annotated, Any, Protocol, get_args
 
 import msgspec
 
-from sandbox.guest import Deadline, HostCall, answer, error
+from sandbox.guest import Deadline, HostCall, error_reply, ok_reply
 from workers.replay.commands import Call, Command, Now
 from workers.replay.join_sets import JoinSet
 from workers.replay.machine import CatchableError, Replay
@@ -51,12 +51,12 @@ class WorkflowHost:
             result = self._replay.ask(command)
             while type(result) is GeneratorType:
                 await owner.wait(next(result))
-                self._deadline.rested = monotonic()
-            reply = answer(result)
+                self._deadline.last_yield = monotonic()
+            reply = ok_reply(result)
         except StopIteration as stop:
-            reply = _value(stop.value) if asked.op == "value" else answer(stop.value)
+            reply = _value(stop.value) if asked.op == "value" else ok_reply(stop.value)
         except CatchableError as refusal:
-            reply = error(str(refusal), code=refusal.code)
+            reply = error_reply(str(refusal), code=refusal.code)
         if delay := owner.after():
             await delay
         if record.progress != progress:  # a loop of calls that record nothing must still time out
@@ -66,22 +66,22 @@ class WorkflowHost:
     def _serve_unrecorded(self, asked: HostCall) -> bytes:
         if asked.op == "result":
             try:
-                return answer(self._replay.result(msgspec.json.decode(asked.body, type=str)))
+                return ok_reply(self._replay.result(msgspec.json.decode(asked.body, type=str)))
             except CatchableError as refusal:
-                return error(str(refusal), code=refusal.code)
+                return error_reply(str(refusal), code=refusal.code)
         if asked.op == "id":
-            return answer(self._replay.id)
+            return ok_reply(self._replay.id)
         if asked.op == "clock":
-            return answer(self._replay.clock())
+            return ok_reply(self._replay.clock())
         if asked.op == "entropy":
-            return answer(self._replay.entropy(_decode_count(asked.body)))
+            return ok_reply(self._replay.entropy(_decode_count(asked.body)))
         if asked.op == "replaying_format_2":
-            return answer(self._replay.replaying_format_2)
+            return ok_reply(self._replay.replaying_format_2)
         if asked.op != "log":
-            return error("A workflow cannot do that. Do it in an activity.")
+            return error_reply("A workflow cannot do that. Do it in an activity.")
         if not self._replay.record.replaying:
             self._owner.log(asked.body)
-        return answer()
+        return ok_reply()
 
 
 def _value(response: dict[str, Any]) -> bytes:

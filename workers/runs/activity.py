@@ -9,7 +9,7 @@ from broker.executions import outcomes
 from broker.executions.outcomes import AttemptResult
 from broker.types import offloading
 from sandbox.engine.memory_budget import SMALL
-from sandbox.guest import Ending, Guest, HostCall, Returned, value_size
+from sandbox.guest import Guest, GuestResult, HostCall, Returned, value_size
 from workers.hosts.activity import ActivityHost
 from workers.hosts.drive import drive_on
 from workers.hosts.environment import Access
@@ -61,7 +61,9 @@ class ActivityRun(Attempt):
         return host
 
 
-def _judge(function: Function, access: Access, ending: Ending, settings: Settings) -> AttemptResult:
+def _judge(
+    function: Function, access: Access, guest_result: GuestResult, settings: Settings
+) -> AttemptResult:
     if access.secrets:
-        ending = access.redact_ending(ending, function)
-    return outcomes.attempt_result(function, ending, settings)
+        guest_result = access.redact_ending(guest_result, function)
+    return outcomes.attempt_result(function, guest_result, settings)

@@ -9,7 +9,7 @@ from journal.model.events import Outcome
 from journal.model.transitions import EndAttempt, Lease, PollLease, ReleaseLease
 from journal.shard import Shard
 from sandbox.engine.memory_budget import Claim, OverBudget, current_claim
-from sandbox.engine.resources import is_shortage
+from sandbox.engine.shortage import is_shortage
 from stele_core import ids
 from stele_core.errors import SteleError
 from stele_core.logs import log

@@ -16,7 +16,7 @@ from journal.model.events import Event, Outcome
 from journal.model.transitions import CodeVersion, EndAttempt, Lease, ReleaseLease
 from journal.read.queries import History
 from journal.shard import Shard
-from sandbox.guest import Ending, Faulted, Guest, Returned, Threw, Trapped, value_size
+from sandbox.guest import Faulted, Guest, GuestResult, Returned, Threw, Trapped, value_size
 from stele_core import ids
 from stele_core.logs import log
 from workers.capacity.workflow_cache import IDLE_SECONDS, WorkflowCache
@@ -135,18 +135,21 @@ class WorkflowRun(Run):
             peers = await context.peers(self._function)
             self._services = LiveServices(self.shard, context.journal.read, context.registry, peers)
             self._start_replay(history, self._services)
-            ending = await self._drive()
+            guest_result = await self._drive()
         except Diverged as diverged:
             return outcomes.failure(self._function, "nondeterminism_detected", str(diverged))
         finally:
             self.leave_isolation()
-        settings, size = self.context.registry.catalog.settings, value_size(ending)
+        settings, size = self.context.registry.catalog.settings, value_size(guest_result)
         verdict = await offloading.check(
-            size, outcomes.attempt_result, self._function, ending, settings
+            size, outcomes.attempt_result, self._function, guest_result, settings
         )
         outcome = verdict.outcome
         timeouts = self._setbacks.count("timed out") + 1
-        if not (isinstance(ending, Trapped) and ending.timed_out) or timeouts >= MAX_STRIKES:
+        if (
+            not (isinstance(guest_result, Trapped) and guest_result.timed_out)
+            or timeouts >= MAX_STRIKES
+        ):
             return outcome
         wait_ms = outcomes.backoff_ms(self._function, timeouts)
         event = ev.to_text(ev.AttemptFailed(timeouts, Raw(outcome.json), wait_ms))
@@ -168,19 +171,19 @@ class WorkflowRun(Run):
             self._update_footing()
             await self._note(ev.Upgraded(new.version))
 
-    async def _drive(self) -> Ending:
+    async def _drive(self) -> GuestResult:
         guest = self._guest = await self.context.guest(self._function)
         try:
             host = WorkflowHost(self._replay, self, guest.deadline)
-            ending = await drive(guest, bytes(self.lease.created.params), host.serve)
+            guest_result = await drive(guest, bytes(self.lease.created.params), host.serve)
         except FatalError as fatal:
             return Faulted(str(fatal))
         finally:
             self._guest = None
             guest.close()
-        if self._replay.record.replaying and isinstance(ending, Returned | Threw):
+        if self._replay.record.replaying and isinstance(guest_result, Returned | Threw):
             raise self._replay.record.diverged("ended")
-        return ending
+        return guest_result
 
     async def _finish(self, history: History, outcome: Outcome) -> None:
         """No child outlives its parent."""

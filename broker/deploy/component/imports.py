@@ -22,7 +22,7 @@ _WASI = re.compile(r"wasi:(cli|clocks|filesystem|http|io|random|sockets)/[\w-]+(
 _WASI_VERSION = re.compile(r"@0\.2\.\d+")
 
 
-class Callables:
+class CallableInterfaces:
     """Every interface through which a workflow can reach these functions."""
 
     def __init__(self, functions: Iterable[Function]) -> None:
@@ -43,11 +43,14 @@ class Callables:
                 self.bindings[interface.name] = bindings
 
 
-class Imports:
+class ImportCheck:
     """Those of one entry. They are usable if there are no `problems`."""
 
     def __init__(
-        self, entry: ComponentEntry, imports: Mapping[str, Interface | None], callables: Callables
+        self,
+        entry: ComponentEntry,
+        imports: Mapping[str, Interface | None],
+        callables: CallableInterfaces,
     ) -> None:
         self._entry, self._callables = entry, callables
         self._kind = entry.template.kind
@@ -87,21 +90,21 @@ class Imports:
 
     def _check_host(self, name: str, interface: Interface) -> None:
         package, library = package_of(name), self._callables.library
-        mend = (
+        advice = (
             f"Run `stele generate wit-support {self._kind} wit/deps --force`, and build it again."
         )
         ours = {it.partition("@")[0]: it for it in host_packages()}.get(package.partition("@")[0])
         if ours and ours != package:
-            self._refuse(f"{package}, and Stele has {ours}. {mend}")
+            self._refuse(f"{package}, and Stele has {ours}. {advice}")
         elif name not in library.interfaces:
-            self._refuse(f"{name}, which Stele does not provide. {mend}")
+            self._refuse(f"{name}, which Stele does not provide. {advice}")
         elif self._kind == "activity" and package != LOG and interface.functions:
             self._refuse(f"{name}, which only a workflow can use. Make it a [[workflow_wasm]].")
         else:
             provided = library.signatures(name)
             for function, signature in interface.functions.items():
                 if function not in provided or not provided[function].fits(signature):
-                    self._refuse(f"{name}.{function} as {signature}, which Stele lacks. {mend}")
+                    self._refuse(f"{name}.{function} as {signature}, which Stele lacks. {advice}")
 
     def _bind(self, name: str, interface: Interface) -> None:
         callables = self._callables

@@ -20,14 +20,14 @@ from typing import Any
 import msgspec
 
 import sandbox
-from broker.deploy.component.signatures import unfit
+from broker.deploy.component.signatures import skip_reason
 from broker.types.names import snake
 from broker.types.wit.extensions import extend, is_generated
 from broker.types.wit.library import WitLibrary, host_packages
 from broker.types.wit.model import WitInterface, package_of, short_name
+from broker.types.wit.parser import read_source
 from broker.types.wit.printer import print_packages, print_path
 from broker.types.wit.python_types import Describer
-from broker.types.wit.reader import read_source
 from sandbox.component.python import PYTHON_HOST
 from sandbox.engine import disk_cache
 from stele_core.logs import log
@@ -87,11 +87,11 @@ def build(
     variables: Collection[str],
 ) -> bytes:
     """Returns the component. `variables` names those that its runs will have."""
-    code = _gather(module, root)
+    code = _collect_modules(module, root)
     wit, interfaces = _packages(library, stubs)
     modules = _module_names(list(interfaces))
     imported = _imported(code, modules, module.parent)
-    wit["world.wit"] = _services(exported, imported)
+    wit["world.wit"] = _world(exported, imported)
     files = {f"app/{path}": text for path, text in code.items()}
     files["app/stele_app.py"] = _APP
     files |= {f"app/stele_zones/{key}": data for key, data in _time_zones().items()}
@@ -114,9 +114,9 @@ def _plan(
     imported: list[str],
 ) -> dict[str, Any]:
     """Returns what the guest's stele_adapter/exports.py needs to know about the app."""
-    homes = {name: [f"wit_world.imports.{it}"] for it, name in modules.items()}
-    homes[exported].append(f"wit_world.exports.{stem}")
-    describer = Describer(interfaces, homes)
+    python_modules = {name: [f"wit_world.imports.{it}"] for it, name in modules.items()}
+    python_modules[exported].append(f"wit_world.exports.{stem}")
+    describer = Describer(interfaces, python_modules)
     return {
         "module": stem,
         "exports": describer.functions(exported),
@@ -158,7 +158,7 @@ def _build_once(files: Files, plan: dict[str, Any], options: list[str], module: 
         ) from None
     files = files | {"app/stele_plan.json": msgspec.json.encode(plan)}
     recipe = msgspec.json.encode([version, options, files], order="deterministic")
-    with disk_cache.making(
+    with disk_cache.lock_entry(
         path := disk_cache.locate(f"{hashlib.sha256(recipe).hexdigest()}.built")
     ):
         if path and path.exists():
@@ -167,7 +167,7 @@ def _build_once(files: Files, plan: dict[str, Any], options: list[str], module: 
         log.info("Building with componentize-py, which takes some seconds", module=str(module))
         built = _componentize(files, options, module)
         if path:
-            disk_cache.keep(path, msgspec.msgpack.encode(built))
+            disk_cache.store(path, msgspec.msgpack.encode(built))
         return built
 
 
@@ -178,7 +178,7 @@ def _time_zones() -> Files:
     return {key: package.joinpath(f"zoneinfo/{key}").read_bytes() for key in keys}
 
 
-def _gather(module: Path, root: Path) -> Files:
+def _collect_modules(module: Path, root: Path) -> Files:
     """The modules and packages that it leads to: those beside it, and our helpers."""
     files: Files = {}
     names, size = ["stele_adapter", module.stem], 0
@@ -210,11 +210,11 @@ def _read(path: Path) -> bytes:
 
 def _top_level_imports(code: bytes) -> Iterator[str]:
     # By pattern, since the guest's Python may be newer than the one that runs this.
-    for package, listed in _IMPORT.findall(_unwrapped(code)):
+    for package, listed in _IMPORT.findall(_join_continued_lines(code)):
         yield from _first_words(package or listed)
 
 
-def _unwrapped(code: bytes) -> bytes:
+def _join_continued_lines(code: bytes) -> bytes:
     return re.sub(rb"(#.*)|\\\r?\n", lambda match: match[1] or b" ", code)
 
 
@@ -239,7 +239,7 @@ def _packages(
     generated: list[WitInterface] = []
     for name, interface in (item for source in own for item in source.interfaces.items()):
         if not name.startswith("wasi:"):
-            fit = [f for f, it in library.signatures(name).items() if not unfit(f, it)]
+            fit = [f for f, it in library.signatures(name).items() if not skip_reason(f, it)]
             generated += [extension.interface for extension in extend(interface, fit, stubs)]
     folders = [source.texts for source in sources]
     folders += [[text] for text in print_packages(generated).values()]
@@ -272,7 +272,9 @@ def _module_names(interfaces: list[str]) -> dict[str, str]:
 def _imported(code: Files, modules: dict[str, str], folder: Path) -> list[str]:
     found = set()
     for path, text in code.items():
-        for dotted, listed in _WIT_IMPORT.findall(_unwrapped(text)) if path.endswith(".py") else ():
+        for dotted, listed in (
+            _WIT_IMPORT.findall(_join_continued_lines(text)) if path.endswith(".py") else ()
+        ):
             for name in _first_words(dotted or listed):
                 if name not in modules:
                     hint = suggest(name, modules) or " Declare that interface in the WIT."
@@ -281,7 +283,7 @@ def _imported(code: Files, modules: dict[str, str], folder: Path) -> list[str]:
     return sorted(found)
 
 
-def _services(exported: str, imported: list[str]) -> str:
+def _world(exported: str, imported: list[str]) -> str:
     items = "".join(f"  import {print_path(name)};\n" for name in imported)
     return f"package stele:guest;\n\nworld guest {{\n{items}  export {print_path(exported)};\n}}\n"
 
@@ -332,9 +334,11 @@ def _explain(output: str, files: Files, module: Path) -> str:
     ]
     raised = re.findall(r"^\s*((?:\w+\.)*\w*(?:Error|Exception|Exit)\b.*)", output, re.M)
     cause = (raised or output.strip().splitlines() or ["componentize-py gave no reason"])[-1]
-    mend = "Correct the code."
+    advice = "Correct the code."
     if "ModuleNotFoundError" in cause:
-        mend = "Only the standard library and modules beside it can be imported. Copy packages in."
+        advice = (
+            "Only the standard library and modules beside it can be imported. Copy packages in."
+        )
     elif "KeyError" in cause and 'File "<frozen os>"' in output:
-        mend = "The top level runs at the build, with no variables. Read it inside a function."
-    return f"{places[-1] if places else module}: {cause.strip().rstrip('.')}. {mend}"
+        advice = "The top level runs at the build, with no variables. Read it inside a function."
+    return f"{places[-1] if places else module}: {cause.strip().rstrip('.')}. {advice}"

@@ -9,7 +9,7 @@ from broker.deploy.manifest.type_grammar import BadType, check_return_type
 from broker.types.names import Name
 from broker.types.wit.library import WitLibrary
 from broker.types.wit.model import WitError, WitSource, named
-from broker.types.wit.reader import read_source
+from broker.types.wit.parser import read_source
 from sandbox.types import Signature, Type
 from stele_core.text import suggest
 
@@ -40,7 +40,7 @@ def _read_files(paths: Iterable[Path]) -> WitSource:
     return read_source(texts)
 
 
-def unfit(name: str, signature: Signature) -> str | None:
+def skip_reason(name: str, signature: Signature) -> str | None:
     """Why the function must be skipped, if it must. Raises for a type that nothing can carry."""
     kinds = signature.kinds()
     if unsupported := kinds & _UNSUPPORTED:
@@ -69,7 +69,7 @@ def declared_signature(library: WitLibrary, name: Name) -> Signature:
         hint = suggest(name.function, functions) or " Declare it there."
         raise WitError(f"{interface} has no function {name.function}.{hint}")
     signature = library.signature(interface, name.function)
-    if reason := unfit(name.function, signature):
+    if reason := skip_reason(name.function, signature):
         raise WitError(f"{name.function} cannot be deployed. {reason}")
     return signature
 
@@ -84,7 +84,7 @@ def signature_of(function: Function) -> Signature:
     return Signature(tuple(names), tuple(types), function.returns)
 
 
-def give_signature(function: Function, signature: Signature) -> None:
+def set_signature(function: Function, signature: Signature) -> None:
     assert signature.returns is not None
     pairs = zip(signature.names, signature.params, strict=True)
     function.params = [Param(name=name, type=type) for name, type in pairs]

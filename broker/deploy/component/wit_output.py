@@ -5,15 +5,15 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Literal
 
-from broker.deploy.component.entries import ComponentBuilder
-from broker.deploy.component.signatures import read_library, signature_of, unfit
+from broker.deploy.component.builder import ComponentBuilder
+from broker.deploy.component.signatures import read_library, signature_of, skip_reason
 from broker.deploy.manifest.reader import read_manifest
 from broker.deploy.publish import MANIFEST
 from broker.types.names import parse_name
 from broker.types.wit.extensions import extend
 from broker.types.wit.library import LOG, TYPES, WORKFLOW, host_packages
 from broker.types.wit.model import WitInterface
-from broker.types.wit.printer import declare, print_packages, unwritable
+from broker.types.wit.printer import declare, print_packages, unprintable_reason
 from sandbox.types import Signature, Type
 from stele_core.errors import SteleError
 
@@ -33,7 +33,7 @@ def extensions(kind: str, folder: Path, warnings: list[str]) -> Packages:
     for name in library.exports():
         if name.startswith("wasi:"):
             continue
-        reasons = {f: unfit(f"{name}.{f}", it) for f, it in library.signatures(name).items()}
+        reasons = {f: skip_reason(f"{name}.{f}", it) for f, it in library.signatures(name).items()}
         warnings += [f"Skipped {name}.{f}. {reason}" for f, reason in reasons.items() if reason]
         fit = [function for function, reason in reasons.items() if not reason]
         stubs = [f"{name}.{function}" for function in fit if kind == "activity_stub"]
@@ -50,7 +50,7 @@ def deps(path: Path, warnings: list[str]) -> Packages:
     for entry in entries:
         if name := parse_name(entry.function.name):
             interface, signature = name.specifier(), signature_of(entry.function)
-            if reason := unwritable(interface, name.function, signature):
+            if reason := unprintable_reason(interface, name.function, signature):
                 warnings.append(f"Skipped {entry.function.name}, which WIT cannot say: {reason}.")
             else:
                 signatures[interface][name.function] = signature

@@ -137,11 +137,11 @@ class Linker:
 
     async def _check(self, sandbox: Sandbox, statement: str) -> LinkError | None:
         self._root, self._error = f'import "{_HALT}"; {statement}', None
-        ending = await sandbox.check(self.program.runtime, self, _ROOT)
-        assert isinstance(ending, Faulted | Trapped)
-        if ending.reason.endswith(_HALT):
+        guest_result = await sandbox.check(self.program.runtime, self, _ROOT)
+        assert isinstance(guest_result, Faulted | Trapped)
+        if guest_result.reason.endswith(_HALT):
             return None
-        return self._error or LinkError(self._explain(ending))
+        return self._error or LinkError(self._explain(guest_result))
 
     def resolve(self, importer: str, specifier: str) -> str | None:
         if importer == _ROOT:
@@ -176,23 +176,29 @@ class Linker:
         if name := self.program.resolve(importer, specifier):
             return name
         if not re.match(r"(?!node:|https?:)[\w-]+:", specifier):
-            mend = "Only files of the app (./like-this.js) can be imported, so bundle packages in."
+            advice = (
+                "Only files of the app (./like-this.js) can be imported, so bundle packages in."
+            )
         elif runtime == "activity":
-            mend = "An activity cannot call functions. Call it from a workflow."
+            advice = "An activity cannot call functions. Call it from a workflow."
         elif runtime == "handler":
-            mend = "A handler calls functions with ctx.call, and lists them under calls."
+            advice = "A handler calls functions with ctx.call, and lists them under calls."
         else:
             hint = suggest(specifier, [*self._available, *BUILT_IN[runtime]])
-            mend = (
+            advice = (
                 f"No function has that interface.{hint or ' Declare one, or deploy its app first.'}"
             )
-        raise LinkError(f"{place}: Cannot import {quote(specifier)}. {mend}")
+        raise LinkError(f"{place}: Cannot import {quote(specifier)}. {advice}")
 
-    def _explain(self, ending: Faulted | Trapped) -> str:
-        reason = ending.reason.removeprefix("Its module failed to load: ")
+    def _explain(self, guest_result: Faulted | Trapped) -> str:
+        reason = guest_result.reason.removeprefix("Its module failed to load: ")
         if missing := _NO_EXPORT.search(reason):
             return self._explain_missing_export(*missing.groups())
-        at = re.search(r"at (.+?):(\d+)", ending.stack) if isinstance(ending, Faulted) else None
+        at = (
+            re.search(r"at (.+?):(\d+)", guest_result.stack)
+            if isinstance(guest_result, Faulted)
+            else None
+        )
         path = at[1] if at and at[1] in self._files else self.program.entry
         # Stripping types moves lines, so a TypeScript file's number would mislead.
         line = f":{at[2]}" if at and not path.endswith(typescript.SUFFIXES) else ""

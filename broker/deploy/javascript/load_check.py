@@ -5,7 +5,7 @@ import time
 from broker.catalog.definitions import Deployment
 from broker.catalog.programs import load_javascript
 from broker.catalog.registry import Registry
-from sandbox.guest import Faulted, HostCall, answer
+from sandbox.guest import Faulted, HostCall, ok_reply
 from sandbox.js.guest import JsGuest
 from sandbox.js.program import Program
 from sandbox.js.web_services import SERVICES
@@ -54,9 +54,9 @@ async def _load(program: Program, sandbox: Sandbox) -> Faulted | None:
 
 def _reply(asked: HostCall) -> bytes | None:
     if asked.op == "log":
-        return answer()
+        return ok_reply()
     if asked.op in ("now", "clock"):
-        return answer(time.time_ns() // 1_000_000)
+        return ok_reply(time.time_ns() // 1_000_000)
     if asked.op in SERVICES:
-        return answer(SERVICES[asked.op](asked.body))
+        return ok_reply(SERVICES[asked.op](asked.body))
     return None

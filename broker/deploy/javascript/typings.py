@@ -7,14 +7,14 @@ from importlib.resources import files
 from pathlib import Path
 
 from broker.catalog.definitions import Function
-from broker.deploy.component.entries import ComponentBuilder
+from broker.deploy.component.builder import ComponentBuilder
 from broker.deploy.component.wit_output import Status
 from broker.deploy.javascript.linker import interfaces_of
 from broker.deploy.manifest.reader import read_manifest
 from broker.deploy.manifest.tables import DeployError
 from broker.deploy.publish import locate
 from broker.deploy.realm import output
-from broker.deploy.realm.reader import read_realm
+from broker.deploy.realm.evaluation import read_realm
 from broker.types.names import Type, camel, snake
 from sandbox.js.program import BUILT_IN
 from sandbox.loader import Sandbox
@@ -64,8 +64,8 @@ def declarations(functions: Iterable[Function]) -> str:
     ]
     for specifier, bindings in interfaces_of(functions).items():
         members = {
-            export: f"Stele.{manner.title().replace('_', '')}<{ascii_json.dumps(target)}>"
-            for export, (manner, target) in bindings.items()
+            export: f"Stele.{style.title().replace('_', '')}<{ascii_json.dumps(target)}>"
+            for export, (style, target) in bindings.items()
         }
         parts.append(_module(specifier, members))
     for runtime, modules in BUILT_IN.items():

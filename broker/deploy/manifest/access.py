@@ -35,7 +35,7 @@ def read_access(table: Table, function: Function) -> None:
             )
 
 
-def doubts(function: Function) -> Iterator[str]:
+def find_warnings(function: Function) -> Iterator[str]:
     """About rules that are valid, and cannot do what their author meant."""
     for host in function.allowed_hosts:
         rule = f"allowed_host {quote(host.pattern)}"

@@ -12,9 +12,9 @@ from typing import NamedTuple
 from broker.catalog.definitions import TOPIC, WEBHOOK, Function, FunctionKind, Param, Schedule
 from broker.deploy.component.signatures import (
     declared_signature,
-    give_signature,
     named_types,
     read_library,
+    set_signature,
 )
 from broker.deploy.manifest import access, flow_control
 from broker.deploy.manifest.routes import read_routes
@@ -177,7 +177,7 @@ def _read_entry(table: Table, kind: FunctionKind, folder: Path) -> Entry | None:
     if kind in _CODELESS:
         return Entry(function, table.place, None, None, types) if name else None
 
-    _read_running(table, function)
+    _read_execution_options(table, function)
     if problem := flow_control.missing_key([function]):
         table.problem("exec.limit_key", problem)
     if kind == "activity":
@@ -195,7 +195,7 @@ def _read_wit(table: Table, function: Function, name: Name | None, folder: Path)
         table.problem("wit", "It gives the signature, so remove params and return_type.")
     try:
         library = read_library(folder / path)
-        give_signature(function, declared_signature(library, name))
+        set_signature(function, declared_signature(library, name))
         return named_types(library, name.specifier())
     except ValueError as error:
         table.problem("wit", str(error))
@@ -208,7 +208,7 @@ def _read_component(table: Table, kind: FunctionKind, folder: Path) -> list[Comp
     if kind == "external":
         _read_retries(table, template)
     elif kind != "stub":
-        _read_running(table, template)
+        _read_execution_options(table, template)
     if kind == "activity":
         access.read_access(table, template)
     path = table.parsed("location", table.require("location", "app.wasm"), _parse_location)
@@ -279,7 +279,7 @@ def _read_params(table: Table, kind: FunctionKind) -> list[Param]:
     return params
 
 
-def _read_running(table: Table, function: Function) -> None:
+def _read_execution_options(table: Table, function: Function) -> None:
     execution = table.table("exec")
     execution.ignore("batch_size", "tick_sleep", "lock_extension_leeway")  # nothing polls
     function.time_limit_ms = execution.duration_ms("lock_expiry", function.time_limit_ms, least=1)

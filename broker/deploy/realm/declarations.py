@@ -21,7 +21,7 @@ _RESERVED_TYPES = ("RealmTypes", "HandlerContext", "Handlers", "WriteProposal")
 _JSON = Type("json")
 
 
-class Declared(Struct):
+class DeclaredHandler(Struct):
     verb: str
     namespace: str
     handler: Handler
@@ -49,10 +49,10 @@ class Declared(Struct):
         )
 
 
-def read(top: Table) -> tuple[str | None, list[Declared]]:
+def read(top: Table) -> tuple[str | None, list[DeclaredHandler]]:
     """The entry's path, unless that is refused, and the handlers."""
-    top.parsed("name", _filled(top, "name", "depot"), parse_label)
-    _filled(top, "version", "1.0.0")
+    top.parsed("name", _required_text(top, "name", "depot"), parse_label)
+    _required_text(top, "version", "1.0.0")
     for key in "description", "url", "generatedAt":
         top.get(key, str)
     top.ignore("author")
@@ -76,7 +76,7 @@ def read(top: Table) -> tuple[str | None, list[Declared]]:
 
 
 def add_schedules(
-    declared: list[Declared], calls: list[list[Any]], file: Path, problems: list[str]
+    declared: list[DeclaredHandler], calls: list[list[Any]], file: Path, problems: list[str]
 ) -> None:
     """Those that the entry states with `defineSchedule`."""
     by_verb = {it.verb: it for it in declared}
@@ -91,13 +91,13 @@ def add_schedules(
             problems += [f"{place}: {it}" for it in _schedule(by_verb[verb], str(expression))]
 
 
-def _filled(table: Table, key: str, example: str) -> str | None:
+def _required_text(table: Table, key: str, example: str) -> str | None:
     if key not in table.data:
         table.problem(key, f'It is missing. Add {key}: "{example}".')
-    return _unless_blank(table, key)
+    return _optional_text(table, key)
 
 
-def _unless_blank(table: Table, key: str) -> str | None:
+def _optional_text(table: Table, key: str) -> str | None:
     if (text := table.get(key, str)) is not None and not text.strip():
         table.problem(key, "It is blank. Fill it in.")
         return None
@@ -121,11 +121,11 @@ def _check_types(top: Table) -> None:
             top.problem("types", f"{name} is the name of a generated type. Rename it.")
 
 
-def _read_handler(handlers: Table, verb: str, host: str) -> Declared:
+def _read_handler(handlers: Table, verb: str, host: str) -> DeclaredHandler:
     table = handlers.table(verb)
     if not _VERB.fullmatch(verb):
         handlers.problem(verb, "A verb must be a JavaScript identifier in ASCII, such as sendMail.")
-    namespace = _filled(table, "namespace", "stock") or "_"
+    namespace = _required_text(table, "namespace", "stock") or "_"
     if not _NAMESPACE.fullmatch(namespace) or ids.has_delay_prefix(namespace):
         table.problem(
             "namespace", "It may hold letters, digits, _ and -, and starts with a letter."
@@ -140,8 +140,8 @@ def _read_handler(handlers: Table, verb: str, host: str) -> Declared:
         input=schemas["input"],
         output=schemas["output"],
         description=table.get("description", str),
-        on_type=_unless_blank(table, "onType"),
-        class_name=_unless_blank(table, "className"),
+        on_type=_optional_text(table, "onType"),
+        class_name=_optional_text(table, "className"),
         calls=sorted(set(table.strings("calls"))),
     )
     if handler.class_name and "onType" not in table.data:
@@ -149,7 +149,7 @@ def _read_handler(handlers: Table, verb: str, host: str) -> Declared:
     if handler.class_name and host == "wasm":
         table.problem("className", 'It cannot be used while host is "wasm". Export a function.')
 
-    declared = Declared(verb, namespace, handler, table)
+    declared = DeclaredHandler(verb, namespace, handler, table)
     table.parsed("timezone", table.get("timezone", str), cron.parse_zone)
     table.choice("overlap", ["skip", "allow"], None)
     if (expression := table.get("schedule", str)) is not None:
@@ -158,7 +158,7 @@ def _read_handler(handlers: Table, verb: str, host: str) -> Declared:
     return declared
 
 
-def _schedule(declared: Declared, expression: str) -> list[str]:
+def _schedule(declared: DeclaredHandler, expression: str) -> list[str]:
     """Give a handler its schedule, or say why it cannot have it."""
     data, problems = declared.table.data, []
     zone = data["timezone"] if isinstance(data.get("timezone"), str) else "UTC"
@@ -180,7 +180,7 @@ def _schedule(declared: Declared, expression: str) -> list[str]:
     return problems
 
 
-def _check_together(handlers: Table, declared: list[Declared]) -> None:
+def _check_together(handlers: Table, declared: list[DeclaredHandler]) -> None:
     names, namespaces = {it.name for it in declared}, {it.namespace for it in declared}
     first: dict[str, str] = {}
     for it in declared:

@@ -5,8 +5,8 @@ from typing import Any
 
 import msgspec
 
-from broker.deploy.realm.declarations import Declared
-from broker.deploy.realm.reader import Realm
+from broker.deploy.realm.declarations import DeclaredHandler
+from broker.deploy.realm.evaluation import Realm
 from broker.realms.schema_profile import BRANCHING
 from broker.types.values import SAFE_INTEGER
 from stele_core import ascii_json
@@ -43,7 +43,7 @@ def built_files(realm: Realm) -> dict[str, str]:
     }
 
 
-def _entry(declared: Declared) -> dict[str, Any]:
+def _entry(declared: DeclaredHandler) -> dict[str, Any]:
     handler, data = declared.handler, declared.table.data
     optional = "description", "onType", "className", "calls", "timezone", "overlap"
     return {
@@ -64,7 +64,7 @@ def declarations(realm: Realm) -> str:
     return "\n".join([*parts, f"export interface Handlers {{\n{members}}}\n"])
 
 
-def _verb_types(declared: Declared) -> str:
+def _verb_types(declared: DeclaredHandler) -> str:
     name, handler = declared.type_name, declared.handler
     given = _type(handler.input, "") if _has_shape(handler.input) else "Record<string, never>"
     if handler.on_type:
@@ -83,7 +83,7 @@ def _verb_types(declared: Declared) -> str:
     )
 
 
-def _context(declared: list[Declared]) -> str:
+def _context(declared: list[DeclaredHandler]) -> str:
     lines = ["export interface HandlerContext {", "  log(message: string): void;", "  gateway: {"]
     for namespace in sorted({it.namespace for it in declared}):
         lines.append(f"    {_key(namespace)}: {{")

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from broker.types.wit.library import TYPES
 from broker.types.wit.model import Use, WitInterface, member, named
-from sandbox.js.program import Bindings, Manner
+from sandbox.js.program import Bindings, CallStyle
 from sandbox.types import Signature, Type
 
 SUFFIXES = EXT, SCHEDULE, STUB = "-obelisk-ext", "-obelisk-schedule", "-obelisk-stub"
@@ -88,7 +88,7 @@ class _Builder:
     def add(
         self,
         function: str,
-        manner: Manner,
+        style: CallStyle,
         leading: list[tuple[str, Type]],
         returns: Type,
         *,
@@ -100,6 +100,6 @@ class _Builder:
             while param in params:
                 param = f"obelisk-{param}"
             params = {param: type} | params
-        name = f"{function}-{manner.replace('_', '-')}"
+        name = f"{function}-{style.replace('_', '-')}"
         self.interface.functions[name] = Signature(tuple(params), tuple(params.values()), returns)
-        self.bindings[name] = manner, f"{self._original.name}.{function}"
+        self.bindings[name] = style, f"{self._original.name}.{function}"

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from importlib.resources import files
 
 from broker.types.wit.model import WitError, WitInterface, WitSource, package_of
-from broker.types.wit.reader import read_source
+from broker.types.wit.parser import read_source
 from sandbox.types import Signature, Type
 from stele_core.text import suggest
 
@@ -30,7 +30,7 @@ class WitLibrary:
         everything = [*self.sources, *host_packages().values()]
         self.interfaces = {name: it for s in everything for name, it in s.interfaces.items()}
         self._worlds = {name: it for s in everything for name, it in s.worlds.items()}
-        self._room = MAX_SIZE
+        self._remaining = MAX_SIZE
 
     def interface(self, name: str) -> WitInterface:
         if name not in self.interfaces:
@@ -62,12 +62,14 @@ class WitLibrary:
         return Signature(written.names, params, returns)
 
     def resolve(self, interface: WitInterface, type: Type) -> Type:
-        self._room = MAX_SIZE
+        self._remaining = MAX_SIZE
         return self._expand(interface, type, 0)
 
     def _expand(self, interface: WitInterface, type: Type, depth: int) -> Type:
-        self._room -= 1
-        if depth > 2 * MAX_DEPTH or self._room < 0:  # each level may take a step through a name
+        self._remaining -= 1
+        if (
+            depth > 2 * MAX_DEPTH or self._remaining < 0
+        ):  # each level may take a step through a name
             raise WitError(
                 f"A type of {interface.name} contains itself, or passes the limits of {MAX_DEPTH} "
                 f"levels and {MAX_SIZE:,} parts. WIT has no recursive types, so flatten it."

@@ -52,7 +52,7 @@ def declare(
     return interface
 
 
-def unwritable(interface: str, function: str, signature: Signature) -> str | None:
+def unprintable_reason(interface: str, function: str, signature: Signature) -> str | None:
     """What a manifest allows in this function and WIT does not, if anything."""
     path, _, version = interface.partition("@")
     if version and not _SEMVER.fullmatch(version):

@@ -1,18 +1,18 @@
 // An activity's globals.
 
 import { loadScript } from "stele:builtins";
-import { ask, define, hooks, threw, toJson } from "stele:core";
-import { abandon, begin, timers } from "stele:live";
+import { callHost, define, overrides, threw, toJson } from "stele:core";
+import { abandon, begin, timers } from "stele:operations";
 import scripts from "stele:web-scripts";
 
 const A_CENTURY_MS = 36525 * 864e5;
 
 const networkFaults = new WeakSet();
 
-/** A request has a ticket too, which clearTimeout must not end. */
+/** A request has a operationId too, which clearTimeout must not end. */
 function clear(id) {
-  const ticket = Number(id);
-  if (timers.delete(ticket)) abandon(ticket);
+  const operationId = Number(id);
+  if (timers.delete(operationId)) abandon(operationId);
 }
 
 /** A timer's delay in milliseconds. A negative one is already due, and Infinity never is. */
@@ -32,13 +32,13 @@ function timer(repeat) {
     }
     const ms = delayOf(delay);
     const fire = () => {
-      if (repeat) begin("timer", { ms: Math.max(ms, 1) }, fire, ticket);
-      else timers.delete(ticket);
+      if (repeat) begin("timer", { ms: Math.max(ms, 1) }, fire, operationId);
+      else timers.delete(operationId);
       callback(...args);
     };
-    const ticket = begin("timer", { ms }, fire);
-    timers.add(ticket);
-    return ticket;
+    const operationId = begin("timer", { ms }, fire);
+    timers.add(operationId);
+    return operationId;
   };
 }
 
@@ -57,7 +57,7 @@ class RetryAfter extends Error {
   }
 }
 
-hooks.describers.push((thrown) => {
+overrides.errorDescribers.push((thrown) => {
   if (networkFaults.has(thrown)) return { cause: "network" };
   if (thrown instanceof RetryAfter) {
     return { cause: "retry_after", wait_ms: Math.ceil(thrown.milliseconds) };
@@ -68,7 +68,7 @@ let env;
 define({
   process: {
     get env() {
-      return (env ??= ask("env"));
+      return (env ??= callHost("env"));
     },
   },
   setTimeout: timer(false),
@@ -87,7 +87,7 @@ function bytesOf(source, what) {
 }
 
 // Each script of web/ is compiled when one of its globals is first touched.
-const internals = { ask, begin, abandon, bytesOf, networkFaults, threw, toJson, require };
+const internals = { callHost, begin, abandon, bytesOf, networkFaults, threw, toJson, require };
 
 export function require(script) {
   return loadScript(script, internals);

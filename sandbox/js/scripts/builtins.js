@@ -1,7 +1,7 @@
 // Replaces the built-ins that QuickJS gets wrong: the parsing of dates, and the locale methods.
 // Every guest loads this file, so the real work is in scripts that are compiled on first use.
 
-import { ask, define, replayingFormat2 } from "stele:core";
+import { callHost, define, replayingFormat2 } from "stele:core";
 
 const evaluate = eval;
 const { construct } = Reflect;
@@ -11,7 +11,7 @@ const scripts = new Map();
 
 /** What a script of web/ supplies. Each script is one function, which is called with `internals`. */
 export function loadScript(name, internals) {
-  if (!scripts.has(name)) scripts.set(name, evaluate(ask("script", name))(internals));
+  if (!scripts.has(name)) scripts.set(name, evaluate(callHost("script", name))(internals));
   return scripts.get(name);
 }
 
@@ -35,7 +35,7 @@ function timeOf(value) {
   return typeof primitive === "string" ? parse(primitive) : primitive;
 }
 
-const now = () => ask("now");
+const now = () => callHost("now");
 
 define({
   Date: new Proxy(NativeDate, {

@@ -1,6 +1,6 @@
 // What all guests that call other functions share: arguments, times and errors.
 
-import { hooks, stringify, toJson } from "stele:core";
+import { overrides, stringify, toJson } from "stele:core";
 import { toWhen } from "stele:times";
 
 export { toWhen };
@@ -14,7 +14,7 @@ export class ChildError extends Error {
   }
 }
 
-hooks.describers.push((thrown) => thrown instanceof ChildError && { value: thrown.value });
+overrides.errorDescribers.push((thrown) => thrown instanceof ChildError && { value: thrown.value });
 
 /** The value of a response, or the error that it stands for. */
 export function unwrap({ id, delay, outcome }) {
@@ -28,7 +28,7 @@ export function unwrap({ id, delay, outcome }) {
 }
 
 /** A call's arguments. A handler or a topic may be given its input object as it is. */
-export function listed(name, params) {
+export function toArguments(name, params) {
   if (Array.isArray(params)) return params;
   if (!String(name).includes("/") || String(name).startsWith("topic:")) return [params ?? {}];
   throw new TypeError("A function's arguments must be given as an array, even an empty one.");
@@ -36,7 +36,7 @@ export function listed(name, params) {
 
 /** A call's name and arguments, as two members of a JSON array. */
 export const callJson = (name, params) =>
-  `${stringify(String(name))},${toJson(listed(name, params), "arguments")}`;
+  `${stringify(String(name))},${toJson(toArguments(name, params), "arguments")}`;
 
 /** The members of a request to schedule a call, as JSON. */
 export function scheduleJson(id, name, params, when) {

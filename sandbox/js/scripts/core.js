@@ -1,10 +1,10 @@
 // What every runtime shares: asking the host, the console, and running the entry function.
 
-import { hooks, replayingFormat2 } from "stele:hooks";
+import { overrides, replayingFormat2 } from "stele:overrides";
 import { fromJson, stringify, toJson } from "stele:json";
 import { messageOf, show, stackOf } from "stele:show";
 
-export { hooks, replayingFormat2, stringify, toJson };
+export { overrides, replayingFormat2, stringify, toJson };
 
 const host = globalThis.host;
 const { apply } = Reflect;
@@ -12,19 +12,19 @@ delete globalThis.host;
 delete globalThis.performance;
 
 /** Send one request, as text, and stay parked until the host replies. */
-export const exchange = (request) => fromJson(host(request));
+export const sendRequest = (request) => fromJson(host(request));
 
 /** What a reply gives, or throws. */
-export function heed(reply) {
+export function unwrapReply(reply) {
   if (!("error" in reply)) return reply.ok;
   const { name, message } = reply.error;
   throw name === "TypeError" ? new TypeError(message) : new Error(message);
 }
 
-export const ask = (op, body = null) => heed(exchange(op + " " + stringify(body)));
+export const callHost = (op, body = null) => unwrapReply(sendRequest(op + " " + stringify(body)));
 
-/** As `ask`, with an array whose members are JSON already. */
-export const askWith = (op, ...members) => heed(exchange(`${op} [${members.join()}]`));
+/** As `callHost`, with an array whose members are JSON already. */
+export const callHostJson = (op, ...members) => unwrapReply(sendRequest(`${op} [${members.join()}]`));
 
 /** Define globals as the language does: writable, and not enumerable. */
 export function define(globals) {
@@ -33,7 +33,7 @@ export function define(globals) {
   }
 }
 
-export const log = (level, message) => void ask("log", [level, message]);
+export const log = (level, message) => void callHost("log", [level, message]);
 
 function logger(level) {
   return (...values) => log(level, values.map(show).join(" "));
@@ -60,33 +60,33 @@ let result = "";
 let failure = "";
 let entry, main;
 
-const isExhausted = (thrown) =>
+const isOutOfMemory = (thrown) =>
   thrown instanceof InternalError && thrown.message === "out of memory";
 
-function breakage(reason, thrown) {
+function faultJson(reason, thrown) {
   const text = thrown === undefined ? reason : `${reason}: ${show(thrown)}`;
   return stringify({ reason: text, stack: stackOf(thrown) });
 }
 
-function broke(reason, thrown) {
-  failure ||= isExhausted(thrown) ? "exhausted" : `broke ${breakage(reason, thrown)}`;
+function fault(reason, thrown) {
+  failure ||= isOutOfMemory(thrown) ? "exhausted" : `faulted ${faultJson(reason, thrown)}`;
 }
 
 function returned(value) {
   try {
     result = "returned " + toJson(value, "result");
   } catch (error) {
-    if (isExhausted(error)) return broke("", error);
+    if (isOutOfMemory(error)) return fault("", error);
     // Only the host knows whether the function's type has a use for the value.
-    result = `unsendable ${breakage("What it returned cannot be turned into JSON", error)}`;
+    result = `unsendable ${faultJson("What it returned cannot be turned into JSON", error)}`;
   }
 }
 
 /** End the run as if the entry function had thrown this. `note` goes at the top of the stack. */
 export function threw(thrown, note = "") {
   try {
-    if (isExhausted(thrown)) return broke("", thrown);
-    const known = hooks.describers.map((describe) => describe(thrown)).find(Boolean) ?? {};
+    if (isOutOfMemory(thrown)) return fault("", thrown);
+    const known = overrides.errorDescribers.map((describe) => describe(thrown)).find(Boolean) ?? {};
     const { value: _, ...fields } = known;
     const plain = thrown instanceof Error ? messageOf(thrown) : thrown;
     const value = "value" in known ? known.value : plain;
@@ -95,22 +95,22 @@ export function threw(thrown, note = "") {
     const stack = [note, stackOf(thrown)].filter(Boolean).join("\n");
     failure ||= `threw {"value":${json},${stringify({ ...fields, stack }).slice(1)}`;
   } catch (error) {
-    broke("What it threw cannot be turned into JSON", error);
+    fault("What it threw cannot be turned into JSON", error);
   }
 }
 
 const rejections = new Map(); // a rejected promise that has no handler -> its reason
-const excused = new Set(); // those that were rejected under format 2, which let the run go on
+const tolerated = new Set(); // those that were rejected under format 2, which let the run go on
 
 /** QuickJS calls this when a promise is rejected with no handler, and if it then gets one. */
 export function onReject(promise, reason, isHandled) {
   if (isHandled) {
     rejections.delete(promise);
-    excused.delete(promise);
+    tolerated.delete(promise);
     return;
   }
   rejections.set(promise, reason);
-  if (main !== undefined && replayingFormat2()) excused.add(promise);
+  if (main !== undefined && replayingFormat2()) tolerated.add(promise);
 }
 
 /** Log each rejection that is still unhandled, and fail the run with the first. */
@@ -119,14 +119,14 @@ function reportRejections() {
   rejections.clear();
   if (main === undefined && failure) return; // the module's own failure to load is among them
   for (const [promise, reason] of unhandled) {
-    if (!excused.has(promise)) threw(reason, "A promise was rejected, and nothing handled it.");
+    if (!tolerated.has(promise)) threw(reason, "A promise was rejected, and nothing handled it.");
     log("error", `Unhandled rejection: ${show(reason)}`);
   }
 }
 
 function invoke(message) {
   if (typeof main !== "function") {
-    return broke("Its module has no default export to call. Add `export default function`.");
+    return fault("Its module has no default export to call. Add `export default function`.");
   }
   try {
     const value = apply(main, undefined, fromJson(message));
@@ -143,7 +143,7 @@ function load(next) {
       main = module.default ?? null;
       next();
     },
-    (thrown) => broke("Its module failed to load", thrown ?? null),
+    (thrown) => fault("Its module failed to load", thrown ?? null),
   );
 }
 
@@ -164,9 +164,9 @@ function prepare(command) {
 
 /** With no job left: wait for something that may make one. Returns false once the run is over. */
 function advance() {
-  if (result || failure ? hooks.finish(!failure) : hooks.wait()) return true;
+  if (result || failure ? overrides.finish(!failure) : overrides.wait()) return true;
   if (rejections.size > 0) reportRejections();
-  if (!result && !failure) broke("It waits for a promise that nothing will ever settle.");
+  if (!result && !failure) fault("It waits for a promise that nothing will ever settle.");
   return false;
 }
 
@@ -183,7 +183,7 @@ export function turn(message) {
       if (message[0] === "{") prepare(fromJson(message));
       else if (main === undefined) load(() => invoke(message));
       else invoke(message);
-      if (rejections.size > 0 || !hooks.isIdle()) return "";
+      if (rejections.size > 0 || !overrides.isIdle()) return "";
     }
   } catch (thrown) {
     threw(thrown);

@@ -2,7 +2,7 @@
 
 import { unwrap } from "stele:calls";
 import { define } from "stele:core";
-import { beginCall } from "stele:live";
+import { beginCall } from "stele:operations";
 
 const { info } = console;
 const defined = [];

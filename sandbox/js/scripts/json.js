@@ -1,7 +1,7 @@
 // JSON that loses nothing. An integer past 2^53 is a BigInt, and a value that JSON.stringify
 // would drop or blank is refused with its path.
 
-import { replayingFormat2 } from "stele:hooks";
+import { replayingFormat2 } from "stele:overrides";
 
 export const { stringify } = JSON;
 const { parse, rawJSON, isRawJSON } = JSON;
@@ -56,7 +56,7 @@ class Refusal {
 
 const article = (name) => `${/^[AEIO]/.test(name) ? "an" : "a"} ${name}`;
 
-const MENDS = {
+const ADVICE = {
   Map: "Convert it with Object.fromEntries(map) or [...map].",
   Set: "Convert it with [...set].",
   Promise: "Await it.",
@@ -65,8 +65,8 @@ const MENDS = {
 };
 
 function refuseKind(value, tag) {
-  const mend = MENDS[tag] ?? (value[Symbol.iterator] ? "Convert it with [...value]." : "");
-  return `is ${article(tag)}, which JSON cannot hold. ${mend || "Convert it to plain data."}`;
+  const advice = ADVICE[tag] ?? (value[Symbol.iterator] ? "Convert it with [...value]." : "");
+  return `is ${article(tag)}, which JSON cannot hold. ${advice || "Convert it to plain data."}`;
 }
 
 /** What JSON would lose of an instance of a class, if anything. */
@@ -74,17 +74,17 @@ function problemOfInstance(value) {
   const tag = value instanceof Error ? "Error" : PLAIN.toString.call(value).slice(8, -1);
   if (tag !== "Object") return refuseKind(value, tag);
   const what = `is an instance of ${value.constructor?.name || "a class"}`;
-  const mend = "Give it a toJSON method, or copy it to a plain object.";
+  const advice = "Give it a toJSON method, or copy it to a plain object.";
   let parent = getPrototypeOf(value);
   for (; parent !== null && parent !== PLAIN; parent = getPrototypeOf(parent)) {
     for (const [name, member] of Object.entries(getOwnPropertyDescriptors(parent))) {
       const isData = member.get || (member.enumerable && typeof member.value !== "function");
       if (isData && !Object.hasOwn(value, name)) {
-        return `${what}, whose inherited property ${name} JSON would drop. ${mend}`;
+        return `${what}, whose inherited property ${name} JSON would drop. ${advice}`;
       }
     }
   }
-  if (keys(value).length === 0) return `${what} with no public fields. ${mend}`;
+  if (keys(value).length === 0) return `${what} with no public fields. ${advice}`;
 }
 
 function problemOfArray(array) {

@@ -1,6 +1,6 @@
 // From a time as a guest writes it to milliseconds: `{ after }` from now, or `{ at }` since 1970.
 
-import { replayingFormat2 } from "stele:hooks";
+import { replayingFormat2 } from "stele:overrides";
 import { show } from "stele:show";
 
 const UNITS = { milliseconds: 1, seconds: 1e3, minutes: 6e4, hours: 36e5, days: 864e5 };
@@ -42,7 +42,7 @@ function at(when, ms) {
   return { at: ms };
 }
 
-function exactly(when) {
+function parseTime(when) {
   if (when instanceof Date && !isNaN(when)) return at(when, when.getTime());
   const [key, ...others] = typeof when === "object" ? Object.keys(when) : [];
   if (others.length === 0 && Object.hasOwn(UNITS, key) && isAmount(when[key])) {
@@ -81,5 +81,5 @@ export function toWhen(when) {
   // A small whole amount has always meant the same, so there is no need to ask the host.
   const isUsual = Number.isInteger(amount) && amount >= 0 && amount <= 1e6;
   if (isUsual) return { after: amount * UNITS[unit] };
-  return replayingFormat2() ? asFormat2(when) : exactly(when);
+  return replayingFormat2() ? asFormat2(when) : parseTime(when);
 }

@@ -2,25 +2,25 @@
 
 import { require } from "stele:activity";
 import { ChildError, callJson, scheduleJson, unwrap } from "stele:calls";
-import { ask, askWith, define, log } from "stele:core";
+import { callHost, callHostJson, define, log } from "stele:core";
 import { show } from "stele:show";
 
 const { Response, receive, toHost } = require("fetch");
-const sendersFaults = new WeakSet();
+const clientErrors = new WeakSet();
 
 export const api = {
-  call: (name, params) => unwrap(askWith("call", callJson(name, params))),
+  call: (name, params) => unwrap(callHostJson("call", callJson(name, params))),
   schedule(id, name, params, when) {
-    askWith("schedule", scheduleJson(String(id), name, params, when));
+    callHostJson("schedule", scheduleJson(String(id), name, params, when));
   },
-  executionIdCurrent: () => ask("id"),
-  executionIdGenerate: () => ask("new_id"),
-  get: (id) => unwrap(ask("get", String(id))),
+  executionIdCurrent: () => callHost("id"),
+  executionIdGenerate: () => callHost("new_id"),
+  get: (id) => unwrap(callHost("get", String(id))),
   tryGet(id) {
-    const response = ask("try_get", String(id));
+    const response = callHost("try_get", String(id));
     return response === null ? undefined : unwrap(response);
   },
-  getStatus: (id) => ask("status", String(id)),
+  getStatus: (id) => callHost("status", String(id)),
   ChildError,
   ChildExecutionError: ChildError,
 };
@@ -39,12 +39,12 @@ export const binders = {
 async function json() {
   try {
     const text = await this.text();
-    if (text.length > 256) ask("check_depth"); // the parser would run out of stack
+    if (text.length > 256) callHost("check_depth"); // the parser would run out of stack
     return JSON.parse(text);
   } catch (cause) {
     if (cause instanceof InternalError) throw cause;
     const error = new SyntaxError(`The request's body is not usable JSON: ${cause.message}`);
-    sendersFaults.add(error);
+    clientErrors.add(error);
     throw error;
   }
 }
@@ -71,7 +71,7 @@ async function respond(main, incoming) {
     response = await main(request);
   } catch (thrown) {
     if (thrown instanceof ChildError) throw childFailure(thrown);
-    if (!sendersFaults.has(thrown)) throw thrown;
+    if (!clientErrors.has(thrown)) throw thrown;
     log("warn", thrown.message);
     response = new Response(`${thrown.message}\n`, { status: 400 });
   }

@@ -1,8 +1,8 @@
 // A workflow's globals. Each engine call is one request, which the host checks against history.
 
 import { ChildError, callJson, scheduleJson, toWhen, unwrap } from "stele:calls";
-import { ask, askWith, define, exchange, heed, hooks, stringify, toJson } from "stele:core";
-import { replayingFormat2 } from "stele:hooks";
+import { callHost, callHostJson, define, sendRequest, unwrapReply, overrides, stringify, toJson } from "stele:core";
+import { replayingFormat2 } from "stele:overrides";
 import { argumentsToJson } from "stele:json";
 import { show } from "stele:show";
 
@@ -15,8 +15,8 @@ class JoinSetExhaustedError extends Error {
 }
 
 let mayReplayFormat2 = true; // once the host says no, it always will
-hooks.replayingFormat2 = () => (mayReplayFormat2 &&= ask("replaying_format_2"));
-hooks.describers.unshift((thrown) => interruptions.has(thrown) && { cause: "cancelled" });
+overrides.replayingFormat2 = () => (mayReplayFormat2 &&= callHost("replaying_format_2"));
+overrides.errorDescribers.unshift((thrown) => interruptions.has(thrown) && { cause: "cancelled" });
 
 /** The answer to a call that may wait may be where the workflow learns that it is cancelled. */
 function unlessInterrupted(answer) {
@@ -26,12 +26,12 @@ function unlessInterrupted(answer) {
   throw error;
 }
 
-const wait = (op, body) => unlessInterrupted(ask(op, body));
+const wait = (op, body) => unlessInterrupted(callHost(op, body));
 
 /** Most steps are this, so a child's value comes back with nothing around it. */
 function valueOf(request) {
-  const reply = exchange(request);
-  return "ok" in reply ? reply.ok : unwrap(unlessInterrupted(reply.failed ?? heed(reply)));
+  const reply = sendRequest(request);
+  return "ok" in reply ? reply.ok : unwrap(unlessInterrupted(reply.failed ?? unwrapReply(reply)));
 }
 
 const call = (name, params, label) =>
@@ -61,11 +61,11 @@ class JoinSet {
   }
 
   submit(name, params) {
-    return askWith("submit", stringify(this.#id), callJson(name, params));
+    return callHostJson("submit", stringify(this.#id), callJson(name, params));
   }
 
   submitDelay(when) {
-    return ask("delay", [this.#id, toWhen(when)]);
+    return callHost("delay", [this.#id, toWhen(when)]);
   }
 
   joinNext() {
@@ -79,7 +79,7 @@ class JoinSet {
 
   close() {
     if (this.#closed) return;
-    ask("close", [this.#id]);
+    callHost("close", [this.#id]);
     this.#closed = true;
     this.#lastId = undefined;
   }
@@ -110,28 +110,28 @@ function bound(value) {
   throw new TypeError(`A random draw's bounds must be whole numbers, and one is ${show(value)}.`);
 }
 
-const draw = (kind, low, high) => askWith("random", `"${kind}"`, bound(low), bound(high));
+const draw = (kind, low, high) => callHostJson("random", `"${kind}"`, bound(low), bound(high));
 
 export const api = {
   call: (name, params) => call(name, params, null),
   submit: (set, name, params) => joinSet(set).submit(name, params),
   createJoinSet(options) {
     const name = options?.name ?? null;
-    return new JoinSet(ask("open", [name === null ? null : String(name)]));
+    return new JoinSet(callHost("open", [name === null ? null : String(name)]));
   },
   sleep(when, name = null) {
     const { due, outcome } = wait("sleep", [toWhen(when), name === null ? null : String(name)]);
     if ("ok" in outcome) return new Date(due);
     throw new ChildError("Sleep was cancelled", { failureKind: "cancelled" });
   },
-  getResult: (id) => unwrap(ask("result", String(id))),
-  executionIdCurrent: () => ask("id"),
+  getResult: (id) => unwrap(callHost("result", String(id))),
+  executionIdCurrent: () => callHost("id"),
   executionIdGenerate: () => draw("id", 0, 0),
   schedule(id, name, params, when) {
-    askWith("schedule", scheduleJson(id, name, params, when));
+    callHostJson("schedule", scheduleJson(id, name, params, when));
   },
   stub(id, outcome) {
-    askWith("stub", stringify(String(id)), toJson(outcome, "outcome"));
+    callHostJson("stub", stringify(String(id)), toJson(outcome, "outcome"));
   },
   randomU64: (low, high) => draw("integer", low, high),
   randomU64Inclusive: (low, high) => draw("inclusive", low, high),
@@ -191,14 +191,14 @@ const COMBINATORS = {
   any: "Submit the calls to a join set, and call joinNext() until one does not throw.",
   allSettled: "Submit the calls to a join set, and call joinNext() in a try for each.",
 };
-for (const [name, mend] of Object.entries(COMBINATORS)) {
+for (const [name, advice] of Object.entries(COMBINATORS)) {
   const native = Promise[name];
   Object.defineProperty(Promise, name, {
     // A getter throws before the arguments are evaluated, so none of the calls is made.
     get() {
       if (replayingFormat2()) return native;
       const cause = `Promise.${name} cannot be used in a workflow, whose calls block.`;
-      throw new TypeError(`${cause} ${mend}`);
+      throw new TypeError(`${cause} ${advice}`);
     },
   });
 }

@@ -7,7 +7,7 @@ import pytest
 
 from broker.deploy.manifest.tables import DeployError
 from broker.deploy.realm import output
-from broker.deploy.realm.reader import read_realm
+from broker.deploy.realm.evaluation import read_realm
 from tests.support.apps import realm, write_app
 from tests.support.shell import ROOT, Shell
 

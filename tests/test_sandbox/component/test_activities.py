@@ -5,7 +5,7 @@ import time
 
 from aiohttp import web
 
-from sandbox.engine import resources
+from sandbox.engine import shortage
 from tests.support.apps import entry, ms, workflow
 from tests.support.redis_server import free_port
 from tests.test_sandbox.component.apps import FILES, MAY_BUILD, STEPS, component, result_of, steps
@@ -206,13 +206,13 @@ async def test_what_a_guest_makes_the_worker_hold_is_limited(engine):
 
 
 async def test_an_abort_for_want_of_the_systems_memory_is_not_an_attempt(engine, monkeypatch):
-    refusals = [resources.Shortage("The system refuses this process more memory.")]
+    refusals = [shortage.Shortage("The system refuses this process more memory.")]
 
     def require_memory(size):
         if refusals:
             raise refusals.pop()
 
-    monkeypatch.setattr(resources, "require_memory", require_memory)
+    monkeypatch.setattr(shortage, "require_memory", require_memory)
     declared = entry("activity_wasm", location="a.wasm", max_retries=0)
     await engine.start(declared, files={"a.wasm": component("unreachable")})
     assert "It aborted" in (await engine.call(".../api.go", id="run"))["execution_failed"]["reason"]

@@ -9,7 +9,7 @@ import pytest
 from wasmtime import wat2wasm
 
 from broker.catalog.programs import load_program
-from broker.deploy.component import entries as components
+from broker.deploy.component import builder as components
 from broker.deploy.component import python_build
 from broker.deploy.manifest.tables import DeployError
 from sandbox.component import compiler
@@ -202,12 +202,12 @@ async def test_a_damaged_or_unsafe_cache_is_not_used(engine, empty_cache):
 
 
 def test_the_cache_drops_what_was_used_longest_ago(tmp_path, monkeypatch):
-    monkeypatch.setattr(disk_cache, "BUDGET", 25)
+    monkeypatch.setattr(disk_cache, "MAX_SIZE", 25)
     for age, name in enumerate(["used", "stale"]):
-        disk_cache.keep(tmp_path / name, b"x" * 10)
+        disk_cache.store(tmp_path / name, b"x" * 10)
         os.utime(tmp_path / name, (age, age))
     disk_cache.touch(tmp_path / "used")
-    disk_cache.keep(tmp_path / "new", b"x" * 10)
+    disk_cache.store(tmp_path / "new", b"x" * 10)
     assert {path.name for path in tmp_path.iterdir()} == {"used", "new"}
 
 
@@ -255,15 +255,15 @@ def test_what_a_module_imports_stays_inside_the_app_and_under_a_limit(tmp_path, 
     (module := app / "steps.py").write_text("import shared")
     (tmp_path / "outside.py").write_text("")
     (app / "shared.py").symlink_to(tmp_path / "outside.py")
-    assert "shared.py" in python_build._gather(module, tmp_path)
+    assert "shared.py" in python_build._collect_modules(module, tmp_path)
     with pytest.raises(ValueError, match=r"shared\.py leads outside"):
-        python_build._gather(module, app)
+        python_build._collect_modules(module, app)
 
     monkeypatch.setattr(python_build, "MAX_BYTES", 1 << 20)
     (app / "shared").mkdir()
     (app / "shared/dump.csv").write_bytes(bytes(1 << 20))
     with pytest.raises(ValueError, match=r"dump\.csv takes .* over the limit of 1 MiB"):
-        python_build._gather(module, tmp_path)
+        python_build._collect_modules(module, tmp_path)
 
 
 async def test_a_new_stub_leaves_an_activity_as_it_was_built(engine):

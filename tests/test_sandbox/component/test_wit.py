@@ -6,8 +6,8 @@ import pytest
 
 from broker.deploy.manifest.tables import DeployError
 from broker.types.wit.library import WitLibrary, host_packages
+from broker.types.wit.parser import read_source
 from broker.types.wit.printer import declare, print_packages
-from broker.types.wit.reader import read_source
 from sandbox.component.workflow import WORKFLOW
 from sandbox.types import Signature, Type
 from tests.support.apps import ADD, ASK, activity, entry, write_app

@@ -9,7 +9,7 @@ import subprocess
 
 import pytest
 
-from sandbox.guest import HostCall, answer
+from sandbox.guest import HostCall, ok_reply
 from sandbox.js.program import Program
 from sandbox.loader import Sandbox
 from tests.support.apps import activity, realm, workflow
@@ -134,7 +134,7 @@ async def test_a_workflow_that_replays_format_2_gets_the_results_that_it_recorde
     step = await guest.start(b"[]")
     while isinstance(step, HostCall):
         assert step.op == "replaying_format_2"
-        step = await guest.reply(answer(True))
+        step = await guest.reply(ok_reply(True))
     guest.close()
     sandbox.close()
     assert json.loads(step.value) == ["2027-01-15T05:00:00.000Z", "01/01/1970", "1234.5,1000", 1]

@@ -5,8 +5,8 @@ import threading
 
 import pytest
 
-from sandbox.engine.fiber import Fault, Fiber
-from sandbox.guest import Faulted, HostCall, Returned, Trapped, answer
+from sandbox.engine.fiber import Fiber, WasmTrap
+from sandbox.guest import Faulted, HostCall, Returned, Trapped, ok_reply
 from sandbox.js import quickjs
 from sandbox.js.program import Program
 from sandbox.loader import Sandbox
@@ -74,7 +74,7 @@ async def test_a_module_is_loaded_once_unless_it_asks_the_host_while_loading(loa
     for now in 1, 2:
         guest = asking.guest(30)
         assert await guest.start(b"[]") == HostCall("now", b"null")
-        assert await guest.reply(answer(now)) == Returned(b"%d" % now)
+        assert await guest.reply(ok_reply(now)) == Returned(b"%d" % now)
         guest.close()
     quiet = await load("globalThis.marker = 'in' + 'side'.repeat(3); export default () => 1")
     assert b"sidesideside" in quiet._image.heap
@@ -103,7 +103,7 @@ async def test_messages_of_any_size_cross_whole(load, size):
     loaded = await load("export default (text) => [text, process.env]")
     guest, text = loaded.guest(30), "é" * (size // 2)
     await guest.start(f'["{text}"]'.encode())
-    assert await guest.reply(answer(text)) == Returned(f'["{text}","{text}"]'.encode())
+    assert await guest.reply(ok_reply(text)) == Returned(f'["{text}","{text}"]'.encode())
     guest.close()
 
 
@@ -122,7 +122,7 @@ def test_a_range_that_the_guest_names_is_checked():
     for kind in quickjs.REQUEST, quickjs.COLLECT:
         instance._reply = b"12345678"
         instance.fiber.values = [kind, instance.pages * 65536 - 4, 8, instance.pages]
-        with pytest.raises(Fault, match="outside its memory"):
+        with pytest.raises(WasmTrap, match="outside its memory"):
             instance.parked()
 
 

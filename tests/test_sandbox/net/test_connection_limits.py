@@ -9,7 +9,7 @@ import aiohappyeyeballs
 import pytest
 from aiohttp import web
 
-from sandbox.net import shortage
+from sandbox.engine import resources, shortage
 from tests.support.apps import API, ms
 from tests.support.engine import PATIENCE, until
 from tests.support.fetch import fetcher
@@ -59,7 +59,7 @@ async def test_a_hung_request_times_out_and_the_one_behind_it_runs(engine, serve
         await asyncio.Future()
 
     server.routes["/hang"] = hang
-    monkeypatch.setattr(shortage, "connection_limit", lambda: 1)
+    monkeypatch.setattr(resources, "connection_limit", lambda: 1)
     await engine.start(fetcher(server.allowed, exec={"lock_expiry": ms(500)}))
     paths = "/hang", "/hang", "/"
     runs = await engine.client.submit_many(f"{API}.get", [(server.url + it, None) for it in paths])
@@ -68,7 +68,7 @@ async def test_a_hung_request_times_out_and_the_one_behind_it_runs(engine, serve
 
 
 async def test_idle_connections_count_against_the_limit(engine, server, monkeypatch):
-    monkeypatch.setattr(shortage, "connection_limit", lambda: 1)
+    monkeypatch.setattr(resources, "connection_limit", lambda: 1)
     async with MockServer() as other:
         await engine.start(fetcher(server.allowed + other.allowed))
         for url in server.url, server.url, other.url:
@@ -87,4 +87,4 @@ async def test_idle_connections_count_against_the_limit(engine, server, monkeypa
     ],
 )  # fmt: skip
 def test_a_fault_of_the_network_is_no_shortage(error, host, is_shortage):
-    assert shortage.caused(error, host) == is_shortage
+    assert shortage.caused_connect_error(error, host) == is_shortage

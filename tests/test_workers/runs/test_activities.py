@@ -170,7 +170,7 @@ async def test_neighbours_run_while_endless_loops_fill_every_core(engine):
     cores = worker.context.sandbox.cores
     for n in range(cores._count):
         await engine.submit("spin", id=f"spin{n}")
-    await until(cores.crowding)
+    await until(cores.saturating_functions)
     await engine.submit("spin", id="one-too-many")
     for n in range(20):
         assert await engine.call("add", n, 1) == {"ok": n + 1}

@@ -8,7 +8,7 @@
   }
 
   /** An object of the same kind, still without the other objects that it refers to. */
-  function shell(value, copy) {
+  function emptyCopy(value, copy) {
     if (Array.isArray(value)) return new Array(value.length);
     if (value instanceof Date) return new Date(value.getTime());
     if (value instanceof RegExp) return new RegExp(value.source, value.flags);
@@ -43,7 +43,7 @@
       if (typeof value === "function" || typeof value === "symbol") refuse(String(value));
       if (typeof value !== "object" || value === null) return value;
       if (copies.has(value)) return copies.get(value);
-      const result = shell(value, copy);
+      const result = emptyCopy(value, copy);
       copies.set(value, result);
       const define = (key, enumerable) =>
         Object.defineProperty(result, key, {

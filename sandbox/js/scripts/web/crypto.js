@@ -1,6 +1,6 @@
 // crypto: digests, HMAC and randomness, all computed by the host.
 "use strict";
-({ ask, bytesOf }) => {
+({ callHost, bytesOf }) => {
   const HASHES = ["SHA-1", "SHA-256", "SHA-384", "SHA-512"];
   const secrets = new WeakMap(); // key -> its bytes, in base64
 
@@ -18,7 +18,7 @@
 
   function digest(hash, data, key) {
     const request = { hash, key, data: bytesOf(data, "The data").toBase64() };
-    return Uint8Array.fromBase64(ask("digest", request));
+    return Uint8Array.fromBase64(callHost("digest", request));
   }
 
   function mac(usage, algorithm, key, data) {
@@ -77,7 +77,7 @@
     if (array.byteLength > 65536) {
       throw new DOMException("It must be at most 65,536 bytes.", "QuotaExceededError");
     }
-    bytesOf(array).setFromBase64(ask("entropy", array.byteLength));
+    bytesOf(array).setFromBase64(callHost("entropy", array.byteLength));
     return array;
   }
 

@@ -1,6 +1,6 @@
 // fetch, Headers, Request and Response. A body is whole: null, a string or a Uint8Array.
 "use strict";
-({ ask, begin, abandon, bytesOf, networkFaults, toJson, require }) => {
+({ callHost, begin, abandon, bytesOf, networkFaults, toJson, require }) => {
   const { URL, URLSearchParams, iterable, requirePair } = require("url");
   const TOKEN = /^[!#$%&'*+.^_`|~0-9a-z-]+$/i;
   const REDIRECTS = [301, 302, 303, 307, 308];
@@ -138,9 +138,9 @@
     const isLegacy = charset !== undefined && !/^utf-?8$/i.test(charset);
     if (!isCompressed && !isLegacy) return require("text").decode(bytes);
     const data = bytes.toBase64();
-    const utf8 = ask("decode", { data, encoding: "utf-8", fatal: true, stream: false });
+    const utf8 = callHost("decode", { data, encoding: "utf-8", fatal: true, stream: false });
     if (utf8) return utf8[0].replace(/^\ufeff/, "");
-    const text = isCompressed ? null : ask("decode_legacy", { data, charset });
+    const text = isCompressed ? null : callHost("decode_legacy", { data, charset });
     if (text !== null) return text;
     const label = isCompressed ? `Content-Encoding: ${encoding}` : `the charset ${charset}`;
     throw new TypeError(`The body, which has ${label}, cannot be read as text. Use bytes().`);
@@ -201,8 +201,8 @@
 
   /** Throw for an option that would change the request in Node, and cannot here. */
   function checkOptions({ cache, redirect, signal, referrer, integrity, dispatcher }) {
-    const refuse = (option, mend) => {
-      throw new TypeError(`fetch does not support ${option}. ${mend}`);
+    const refuse = (option, advice) => {
+      throw new TypeError(`fetch does not support ${option}. ${advice}`);
     };
     if (cache !== undefined && !Object.hasOwn(CACHE_HEADERS, cache)) {
       refuse(`cache: "${cache}"`, `Use one of ${Object.keys(CACHE_HEADERS).join(", ")}.`);
@@ -355,7 +355,7 @@
         reject(error);
       };
       const abort = () => {
-        abandon(ticket);
+        abandon(operationId);
         fail(signal.reason, signal.reason?.name === "TimeoutError");
       };
       const done = ({ failed, network, status, status_text: statusText, headers, ...body }) => {
@@ -368,7 +368,7 @@
         const fields = { type: "basic", url: url.replace(/#.*/, ""), status, statusText };
         resolve(respond(hasBody ? fromHost(body) : null, headers, fields));
       };
-      const ticket = begin("fetch", { method, url, redirect, ...toHost(request) }, done);
+      const operationId = begin("fetch", { method, url, redirect, ...toHost(request) }, done);
       signal?.addEventListener("abort", abort);
     });
   }

@@ -5,19 +5,19 @@
   const isEnglish = (locale) => /^en(-us)?$/i.test(locale);
   const firstOf = (locales) => (Array.isArray(locales) ? locales[0] : locales);
 
-  function refuse(method, what, mend) {
-    throw new RangeError(`${method} does not support ${what}, as there is no Intl here. ${mend}`);
+  function refuse(method, what, advice) {
+    throw new RangeError(`${method} does not support ${what}, as there is no Intl here. ${advice}`);
   }
 
   /** Throw unless the locale is the default one, and each option has its value in `defaults`. */
-  function requireDefaults(method, locales, options, defaults, mend) {
+  function requireDefaults(method, locales, options, defaults, advice) {
     const locale = firstOf(locales);
     if (locale !== undefined && !isEnglish(locale)) {
-      refuse(method, `the locale "${locale}"`, `Only "en-US" is known. ${mend}`);
+      refuse(method, `the locale "${locale}"`, `Only "en-US" is known. ${advice}`);
     }
     for (const [name, value] of Object.entries(options ?? {})) {
       if (value !== undefined && value !== defaults[name]) {
-        refuse(method, `the option ${name}: ${JSON.stringify(value)}`, mend);
+        refuse(method, `the option ${name}: ${JSON.stringify(value)}`, advice);
       }
     }
   }
@@ -37,8 +37,8 @@
 
   function dateMethod(method, format) {
     return function (locales, options) {
-      const mend = "Build the text from toISOString() or the getUTC… methods.";
-      requireDefaults(method, locales, options, { timeZone: "UTC" }, mend);
+      const advice = "Build the text from toISOString() or the getUTC… methods.";
+      requireDefaults(method, locales, options, { timeZone: "UTC" }, advice);
       return Number.isNaN(this.getTime()) ? "Invalid Date" : format(this);
     };
   }
@@ -46,7 +46,7 @@
   const dates = {
     toLocaleDateString: dateMethod("toLocaleDateString", formatDate),
     toLocaleTimeString: dateMethod("toLocaleTimeString", formatTime),
-    toLocaleString: dateMethod("toLocaleString", (it) => `${formatDate(it)}, ${formatTime(it)}`),
+    toLocaleString: dateMethod("toLocaleString", (at) => `${formatDate(at)}, ${formatTime(at)}`),
   };
 
   // Numbers.
@@ -143,12 +143,12 @@
   }
 
   function checkComparison(locales, options, unknown) {
-    const mend = "Compare with < and >, or by a sort key of your own.";
+    const advice = "Compare with < and >, or by a sort key of your own.";
     const defaults = { usage: "sort", sensitivity: "variant", numeric: false };
-    requireDefaults("localeCompare", locales, options, defaults, mend);
+    requireDefaults("localeCompare", locales, options, defaults, advice);
     // With no locale named, the language leaves the order to us: other scripts go by code point.
     if (unknown && firstOf(locales) !== undefined) {
-      refuse("localeCompare", `the character "${unknown}" with a locale`, mend);
+      refuse("localeCompare", `the character "${unknown}" with a locale`, advice);
     }
   }
 

@@ -1,7 +1,7 @@
 // TextEncoder and TextDecoder. Like every script here, this is one function from the activity
 // runtime's internals to the globals that it supplies.
 "use strict";
-({ ask, bytesOf }) => {
+({ callHost, bytesOf }) => {
   const ENCODINGS = new Map([
     ["utf-8", "utf-8"],
     ["utf8", "utf-8"],
@@ -10,7 +10,7 @@
     ["utf-16be", "utf-16be"],
   ]);
 
-  const encode = (text) => Uint8Array.fromBase64(ask("encode", String(text).toWellFormed()));
+  const encode = (text) => Uint8Array.fromBase64(callHost("encode", String(text).toWellFormed()));
 
   class TextEncoder {
     get encoding() {
@@ -49,7 +49,7 @@
       data.set(this.#unfinished);
       data.set(bytes, this.#unfinished.length);
       const { encoding, fatal } = this;
-      const decoded = ask("decode", { data: data.toBase64(), encoding, fatal, stream: !!stream });
+      const decoded = callHost("decode", { data: data.toBase64(), encoding, fatal, stream: !!stream });
       if (!decoded) {
         this.#unfinished = new Uint8Array();
         throw new TypeError(`The data is not valid ${encoding}.`);

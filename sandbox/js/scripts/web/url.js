@@ -1,6 +1,6 @@
 // URL, which the host parses, and URLSearchParams.
 "use strict";
-({ ask, require }) => {
+({ callHost, require }) => {
   const wellFormed = (value) => String(value).toWellFormed();
 
   function escape(text) {
@@ -141,7 +141,7 @@
   iterable(URLSearchParams);
 
   const parse = (href, base) =>
-    ask("url", { href: wellFormed(href), base: base === undefined ? null : wellFormed(base) });
+    callHost("url", { href: wellFormed(href), base: base === undefined ? null : wellFormed(base) });
 
   class URL {
     #parts;
@@ -198,7 +198,7 @@
     }
 
     #with(field, value) {
-      return ask("url", { href: this.#parts.href, change: [field, wellFormed(value)] });
+      return callHost("url", { href: this.#parts.href, change: [field, wellFormed(value)] });
     }
 
     #bind() {

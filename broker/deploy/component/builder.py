@@ -13,21 +13,21 @@ import msgspec
 
 from broker.catalog.definitions import Code, Component, Function
 from broker.deploy.component import python_build
-from broker.deploy.component.imports import Callables, Imports
-from broker.deploy.component.signatures import give_signature, named_types, read_library, unfit
+from broker.deploy.component.imports import CallableInterfaces, ImportCheck
+from broker.deploy.component.signatures import named_types, read_library, set_signature, skip_reason
 from broker.deploy.manifest import access, flow_control
 from broker.deploy.manifest.reader import ComponentEntry, Entry, Manifest, parse_function_name
 from broker.deploy.manifest.tables import DeployError
 from sandbox.component import compiler
 from sandbox.component.shape import Interface, Shape
-from sandbox.engine.resources import Shortage
+from sandbox.engine.shortage import Shortage
 from stele_core.text import suggest
 
 MAX_SIZE = 256 << 20
-PIECE = 256 << 10  # Redis serves nobody else while it copies one
+CHUNK_SIZE = 256 << 10  # Redis serves nobody else while it copies one
 
 
-class Unit:
+class ComponentSource:
     """One entry's file. A Python module is built only when its code is wanted."""
 
     def __init__(self, entry: ComponentEntry, folder: Path) -> None:
@@ -51,7 +51,7 @@ class Unit:
                 else f"{self._file} exports no functions. Export an interface from its world."
             )
 
-    def link(self, callables: Callables, problems: list[str]) -> dict[str, bytes]:
+    def link(self, callables: CallableInterfaces, problems: list[str]) -> dict[str, bytes]:
         """Give its functions their code. Returns the pieces to store, by digest."""
         entry = self.entry
         if entry.template.kind not in ("activity", "workflow"):
@@ -64,10 +64,10 @@ class Unit:
                 self._file, self._folder, self._library, self._exported, stubs, variables
             )
             self._wasm, self._shape = _load(built, self._file)
-        imports = Imports(entry, self._shape.imports, callables)
+        imports = ImportCheck(entry, self._shape.imports, callables)
         problems += imports.problems
-        pieces = [self._wasm[at : at + PIECE] for at in range(0, len(self._wasm), PIECE)]
-        digests = [hashlib.sha256(piece).hexdigest() for piece in pieces]
+        chunks = [self._wasm[at : at + CHUNK_SIZE] for at in range(0, len(self._wasm), CHUNK_SIZE)]
+        digests = [hashlib.sha256(chunk).hexdigest() for chunk in chunks]
         code = Code(
             entry=entry.path,
             files={str(number): digest for number, digest in enumerate(digests)},
@@ -80,7 +80,7 @@ class Unit:
         )
         for exported in self.entries:
             exported.function.code = code
-        return dict(zip(digests, pieces, strict=True))
+        return dict(zip(digests, chunks, strict=True))
 
     def _read_export(self, name: str, interface: Interface | None) -> None:
         if name == "exports" or name.startswith("wasi:"):
@@ -89,11 +89,11 @@ class Unit:
             self._skip(name, "It is not in a named interface. Move it into one.")
             return
         for short, signature in interface.functions.items():
-            if reason := unfit(full := f"{name}.{short}", signature):
+            if reason := skip_reason(full := f"{name}.{short}", signature):
                 self._skip(full, reason)
                 continue
             function = msgspec.structs.replace(self.entry.template, name=full)
-            give_signature(function, signature)
+            set_signature(function, signature)
             try:
                 parse_function_name(full)
             except ValueError as error:
@@ -113,20 +113,22 @@ class Unit:
 
 class ComponentBuilder:
     def __init__(self, manifest: Manifest) -> None:
-        self._units: list[Unit] = []
+        self._sources: list[ComponentSource] = []
         problems = []
         for declared in manifest.components:
             try:
-                self._units.append(Unit(declared, manifest.folder))
+                self._sources.append(ComponentSource(declared, manifest.folder))
             except ValueError as error:
                 problems.append(f"{declared.place}: {error}")
-        for unit in self._units:
-            if problem := flow_control.missing_key([entry.function for entry in unit.entries]):
-                problems.append(f"{unit.entry.place}: exec.limit_key: {problem}")
-        self.entries = [entry for unit in self._units for entry in unit.entries]
-        self.warnings = [warning for unit in self._units for warning in unit.warnings]
+        for source in self._sources:
+            if problem := flow_control.missing_key([entry.function for entry in source.entries]):
+                problems.append(f"{source.entry.place}: exec.limit_key: {problem}")
+        self.entries = [entry for source in self._sources for entry in source.entries]
+        self.warnings = [warning for source in self._sources for warning in source.warnings]
         for declared in manifest.components:
-            self.warnings += [f"{declared.place}: {it}" for it in access.doubts(declared.template)]
+            self.warnings += [
+                f"{declared.place}: {it}" for it in access.find_warnings(declared.template)
+            ]
         places = {entry.function.name: entry.place for entry in manifest.entries}
         for entry in self.entries:
             if earlier := places.get(name := entry.function.name):
@@ -135,17 +137,19 @@ class ComponentBuilder:
         if problems:
             raise DeployError(problems)
 
-    def link(self, callable: Mapping[str, Function], problems: list[str]) -> dict[str, bytes]:
-        if not self._units:
+    def link(
+        self, callable_functions: Mapping[str, Function], problems: list[str]
+    ) -> dict[str, bytes]:
+        if not self._sources:
             return {}
-        callables = Callables(callable.values())
-        pieces: dict[str, bytes] = {}
-        for unit in self._units:
+        callables = CallableInterfaces(callable_functions.values())
+        chunks: dict[str, bytes] = {}
+        for source in self._sources:
             try:
-                pieces |= unit.link(callables, problems)
+                chunks |= source.link(callables, problems)
             except ValueError as error:
-                problems.append(f"{unit.entry.place}: {error}")
-        return pieces
+                problems.append(f"{source.entry.place}: {error}")
+        return chunks
 
 
 def _variables_of(function: Function) -> list[str]:
@@ -178,15 +182,17 @@ def _as_component(file: Path) -> bytes:
         return wasm
     if not wasm.startswith(compiler.CORE_HEADER):
         raise ValueError(f"{file} is not WebAssembly. Give a built component, or a .py file.")
-    mend = "Wrap it with `wasm-tools component new`"
+    advice = "Wrap it with `wasm-tools component new`"
     if (tool := shutil.which("wasm-tools")) is None:
-        raise ValueError(f"{file} is a core module, not a component. {mend}, or put that on PATH.")
+        raise ValueError(
+            f"{file} is a core module, not a component. {advice}, or put that on PATH."
+        )
     done = subprocess.run([tool, "component", "new", file.resolve()], capture_output=True)
     if done.returncode:
         cause = compiler.root_cause(done.stderr.decode(errors="replace") or "it gave no reason")
         raise ValueError(
             f"{file} is a core module that cannot be made a component: {cause}. "
-            f"{mend} and the adapter that it needs."
+            f"{advice} and the adapter that it needs."
         )
     return done.stdout
 
@@ -198,11 +204,11 @@ def _load(wasm: bytes, file: Path) -> tuple[bytes, Shape]:
         raise ValueError(
             f"{file} cannot be compiled here: {shortage}. Free some memory, or raise `ulimit -v`."
         ) from None
-    except compiler.Invalid as invalid:
+    except compiler.InvalidComponent as invalid:
         cut_short = "end-of-file" in str(invalid) or "out of bounds" in str(invalid)
-        mend = (
+        advice = (
             "It may have been cut short, so copy or build it again."
             if cut_short
             else "Build it for WASI 0.2, with no threads, async functions, streams or maps."
         )
-        raise ValueError(f"{file} is not a component that can run: {invalid}. {mend}") from None
+        raise ValueError(f"{file} is not a component that can run: {invalid}. {advice}") from None

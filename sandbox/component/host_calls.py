@@ -10,8 +10,8 @@ from sandbox.types import snake
 
 T = TypeVar("T")
 
-Asking = Generator[HostCall, bytes, T]
-Table = dict[str, Callable[..., Any]]  # by `interface.function`, with no version
+HostCalls = Generator[HostCall, bytes, T]
+ImportTable = dict[str, Callable[..., Any]]  # by `interface.function`, with no version
 
 _encode, _decode = msgspec.json.Encoder().encode, msgspec.json.Decoder().decode
 
@@ -28,7 +28,7 @@ class Trap(Exception):
     """Ends the run as a trap in the guest does."""
 
 
-def ask(op: str, body: object = None) -> Asking[Any]:
+def call_host(op: str, body: object = None) -> HostCalls[Any]:
     reply = _decode((yield HostCall(op, _encode(body))))
     if "error" in reply:
         raise HostError(reply["error"]["message"], reply["error"]["code"])
@@ -43,12 +43,12 @@ def err(value: object = None) -> dict[str, object]:
     return {"err": value}
 
 
-def served(prefix: str, by: type, names: str) -> Table:
+def interface_functions(prefix: str, by: type, names: str) -> ImportTable:
     """Table entries for the methods of a class that have these names."""
     return {f"{prefix}.{name}": getattr(by, snake(name)) for name in names.split()}
 
 
-def methods(interface: str, resource: str, by: type, names: str) -> Table:
+def resource_methods(interface: str, resource: str, by: type, names: str) -> ImportTable:
     """Each is called on the object that its handle stands for."""
 
     def on_handle(method: str) -> Callable[..., Any]:

@@ -185,7 +185,7 @@ class _Scope:
                 if name in source.interfaces or name in source.worlds:
                     raise _twice(first)
                 if node.data == "world":
-                    source.worlds[name] = self._services(name, rest)
+                    source.worlds[name] = self._world(name, rest)
                 else:
                     source.interfaces[name] = self._interface(name, rest[0].children)
 
@@ -196,7 +196,7 @@ class _Scope:
         *names, version = node.children
         return "{}:{}/{}".format(*map(_name, names)) + (f"@{version}" if version else "")
 
-    def _services(self, name: str, items: list[Node]) -> WitWorld:
+    def _world(self, name: str, items: list[Node]) -> WitWorld:
         world = WitWorld(name)
         for item in items:
             if item.data in ("exported", "include") and item.children[0].data == "path":

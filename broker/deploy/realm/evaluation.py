@@ -10,7 +10,7 @@ from broker.catalog.definitions import Code, Function, Schedule
 from broker.deploy.javascript.linker import Linker, LinkError, Sources, add_sources
 from broker.deploy.manifest.tables import DeployError, Table
 from broker.deploy.realm import declarations
-from sandbox.guest import Faulted, HostCall, Returned, Threw, answer, error
+from sandbox.guest import Faulted, HostCall, Returned, Threw, error_reply, ok_reply
 from sandbox.js.program import Program
 from sandbox.loader import Sandbox
 from stele_core.text import quote, suggest
@@ -26,7 +26,7 @@ _REFERENCE = re.compile(f"{_COMMENT_OR_STRING.pattern}|{_GATEWAY}{_MEMBER}{_MEMB
 
 class Realm(NamedTuple):
     about: dict[str, Any]  # its definition, without the handlers
-    declared: list[declarations.Declared]
+    declared: list[declarations.DeclaredHandler]
     functions: dict[str, Function]  # those that have code
     schedules: list[Schedule]
     files: Sources
@@ -40,7 +40,7 @@ async def read_realm(path: Path, sandbox: Sandbox) -> Realm:
     files = Sources(path.parent)
     try:
         linker = await _link(sandbox, files, path.name, str(path))
-        linker.program.enter_by("plain")
+        linker.program.wrap_entry("plain")
         evaluated = await _evaluate(sandbox, linker.program, path, repeatable=True)
     except LinkError as fault:
         raise DeployError([str(fault)]) from None
@@ -69,7 +69,7 @@ async def _read_entry(realm: Realm, sandbox: Sandbox, entry: str, top: Table) ->
     top.problems += _undeclared_references(realm)
 
     file = realm.files.folder / entry
-    program.enter_by("survey", [(it.verb, it.handler.class_name) for it in realm.declared])
+    program.wrap_entry("survey", [(it.verb, it.handler.class_name) for it in realm.declared])
     survey = await _evaluate(sandbox, program, file, repeatable=False)
     declarations.add_schedules(realm.declared, survey["schedules"], file, top.problems)
     for declared, count in zip(realm.declared, survey["counts"], strict=True):
@@ -113,14 +113,14 @@ async def _link(sandbox: Sandbox, files: Sources, path: str, place: str) -> Link
 
 async def _evaluate(sandbox: Sandbox, program: Program, file: Path, *, repeatable: bool) -> Any:
     """An entry may read the clock as it loads, and is shown a fixed one. A definition may not."""
-    refusal = error("A build must be repeatable, so it cannot use the clock or randomness")
-    fixed = {"now": answer(0), "entropy": answer(bytes(16))}
+    refusal = error_reply("A build must be repeatable, so it cannot use the clock or randomness")
+    fixed = {"now": ok_reply(0), "entropy": ok_reply(bytes(16))}
     guest = await sandbox.once(program, SECONDS)
     try:
         step = await guest.start(b"[]")
         while isinstance(step, HostCall) and guest.deadline.left() > 0:
             reply = refusal if repeatable else fixed.get(step.op, refusal)
-            step = await guest.reply(answer() if step.op == "log" else reply)
+            step = await guest.reply(ok_reply() if step.op == "log" else reply)
     finally:
         guest.close()
     if isinstance(step, Returned) and len(step.value) <= MAX_DEFINITION_SIZE:
