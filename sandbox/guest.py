@@ -1,4 +1,8 @@
-"""The seam between a guest and whoever runs it: one request out, one reply in."""
+"""The interface between a guest and its host.
+
+A guest runs until it makes a `HostCall` or ends with a `GuestResult`. The host replies to each
+call, and the guest goes on.
+"""
 
 from time import monotonic
 from typing import Literal, Protocol
@@ -10,17 +14,21 @@ MIB = 1 << 20
 
 
 class HostCall(Struct, gc=False):
-    """The guest is parked until it gets a reply. `body` is JSON, and is not to be trusted."""
+    """A guest's request, on which it is parked until the reply. `body` is untrusted JSON."""
 
     op: str
     body: bytes
 
 
 class Returned(Struct, gc=False):
+    """The function returned this JSON value."""
+
     value: bytes
 
 
 class Threw(Struct, gc=False):
+    """The function threw this JSON value, or returned it as its error."""
+
     value: msgspec.Raw
     stack: str = ""
     # Set for the throws that the engine treats alike under every return type.
@@ -29,7 +37,7 @@ class Threw(Struct, gc=False):
 
 
 class Faulted(Struct, gc=False):
-    """The code is at fault in a way that running it again cannot mend."""
+    """The code has a defect that a retry cannot fix, such as a module that does not load."""
 
     reason: str
     stack: str = ""
@@ -37,7 +45,7 @@ class Faulted(Struct, gc=False):
 
 
 class Trapped(Struct, gc=False):
-    """The sandbox stopped the guest."""
+    """The sandbox stopped the guest, as for running out of time, memory or stack."""
 
     reason: str
     timed_out: bool = False
@@ -54,12 +62,12 @@ def value_size(guest_result: GuestResult) -> int:
 
 
 def ok_reply(value: object = None) -> bytes:
-    """A reply that the guest's call returns."""
+    """Encodes a reply that makes the guest's call return `value`."""
     return msgspec.json.encode({"ok": value})
 
 
 def error_reply(message: str, name: str = "Error", code: str = "") -> bytes:
-    """A reply that the guest's call throws. A component branches on `code`."""
+    """Encodes a reply that makes the guest's call throw. A component branches on `code`."""
     return msgspec.json.encode({"error": {"name": name, "message": message, "code": code}})
 
 
@@ -69,8 +77,9 @@ class Deadline:
     __slots__ = ("ends", "last_yield", "seconds")
 
     def __init__(self, seconds: float) -> None:
-        self.last_yield = monotonic()  # when it last let others run
-        self.seconds, self.ends = seconds, self.last_yield + seconds
+        self.last_yield = monotonic()  # when the run last yielded to the event loop
+        self.seconds = seconds
+        self.ends = self.last_yield + seconds
 
     def renew(self) -> None:
         self.ends = monotonic() + self.seconds

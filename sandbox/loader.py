@@ -1,4 +1,7 @@
-"""Load a function once, then start each run by copying that memory back."""
+"""Loads functions and makes guests for them.
+
+A JavaScript function is evaluated once, and each run starts from a copy of that memory image.
+"""
 
 import asyncio
 import contextlib
@@ -57,7 +60,10 @@ class LoadedScript:
     """A function's image, and the idle instances that have only ever run that function."""
 
     def __init__(self, name: str, program: Program, image: quickjs.Image, cores: Cores) -> None:
-        self._name, self._program, self._image, self._cores = name, program, image, cores
+        self._name = name
+        self._program = program
+        self._image = image
+        self._cores = cores
         self._pages = image.pages
         self._idle: list[tuple[float, quickjs.Instance]] = []
         self.used = monotonic()
@@ -67,7 +73,8 @@ class LoadedScript:
         limit = self._program.memory_limit
         instance = self._idle.pop()[1] if self._idle else quickjs.Instance(limit, self._pages)
         instance.restore(self._image)
-        program, deadline = self._program, Deadline(seconds)
+        program = self._program
+        deadline = Deadline(seconds)
         return JsGuest(instance, program, deadline, self._cores, self._name, limit, self._recycle)
 
     def _recycle(self, instance: quickjs.Instance) -> bool:
@@ -81,6 +88,8 @@ class LoadedScript:
 
 
 class Sandbox:
+    """A process's cache of loaded functions, with the threads and memory budget that they share."""
+
     def __init__(self, memory_budget: int | None = None) -> None:
         self.cores = Cores()
         self.budget = MemoryBudget(memory_budget)
@@ -96,20 +105,22 @@ class Sandbox:
         self.cores.warm()
 
     def ready(self, key: Hashable) -> LoadedFunction | None:
+        """Returns a function if it is already loaded."""
         return self._loaded.get(key)
 
     async def load(self, key: Hashable, name: str, fetch: Fetch) -> LoadedFunction:
-        """`key` stands for the app, the function and its configuration."""
+        """Loads a function once for each `key`, which identifies its code and configuration."""
         if loaded := self._loaded.get(key):
             return loaded
         if key not in self._loading:
-            self._loading[key] = task = asyncio.create_task(self._load(key, name, fetch))
+            task = asyncio.create_task(self._load(key, name, fetch))
+            self._loading[key] = task
             task.add_done_callback(lambda _: self._loading.pop(key))
         with waiting():
             return await asyncio.shield(self._loading[key])
 
     def try_guest(self, name: str, loaded: LoadedFunction, seconds: float) -> Guest | None:
-        """What `guest` gives, in the usual case of a small, quick function and no shortage."""
+        """Returns a guest without waiting, or None if the caller must await `guest`."""
         if name in self.budget.expected or self.cores.count_heavy(name):
             return None
         try:
@@ -123,7 +134,8 @@ class Sandbox:
             # Each computes on the loop for a tick first, and a whole wave would take seconds.
             async with self._starting:
                 await asyncio.sleep(0)
-        claim, began = current_claim.get(), None
+        claim = current_claim.get()
+        began = None
         while True:
             try:
                 if claim:
@@ -173,7 +185,7 @@ class Sandbox:
 
     @cached_property
     def _components(self) -> "ComponentLoader":
-        """A worker that runs none never loads their code."""
+        """The component loader, imported on first use so that other workers start faster."""
         from sandbox.component.loading import ComponentLoader
 
         return ComponentLoader(self.cores)
@@ -247,7 +259,10 @@ class Sandbox:
 
 
 def _web_globals_named(program: Program) -> list[str]:
-    """Those to put in the image. Any other is loaded by the run that first touches it."""
+    """Returns the web globals that a program mentions, which are loaded into its image.
+
+    Any other is loaded by the run that first uses it.
+    """
     if program.runtime not in ("activity", "webhook"):
         return []
     names = "|".join(name for names in WEB_SCRIPTS.values() for name in names)

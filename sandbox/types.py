@@ -4,7 +4,7 @@ from msgspec import Struct
 
 
 class Type(Struct, frozen=True, omit_defaults=True, cache_hash=True):
-    """`of` holds the inner types, with None for a side or a case that has none."""
+    """A WIT type. `of` holds its inner types, with None for a case that has no payload."""
 
     kind: str
     of: tuple["Type | None", ...] = ()
@@ -27,18 +27,22 @@ class Type(Struct, frozen=True, omit_defaults=True, cache_hash=True):
 
 
 class Signature(Struct, frozen=True):
+    """A function's parameters and return type."""
+
     names: tuple[str, ...]  # of its parameters
     params: tuple[Type, ...]
     returns: Type | None
 
     def fits(self, other: "Signature") -> bool:
-        """Whether a component cannot tell the two apart. The names of parameters do not count."""
-        mine, theirs = (self.returns, *self.params), (other.returns, *other.params)
+        """Whether the two have the same WIT types. Parameter names are ignored."""
+        mine = (self.returns, *self.params)
+        theirs = (other.returns, *other.params)
         return list(map(without_json, mine)) == list(map(without_json, theirs))
 
     def kinds(self) -> set[str]:
-        """Of every type in it, however deep."""
-        found, left = set(), [self.returns, *self.params]
+        """Returns the kind of every type in the signature, at any depth."""
+        found = set()
+        left = [self.returns, *self.params]
         while left:
             if type := left.pop():
                 found.add(type.kind)
@@ -51,7 +55,7 @@ class Signature(Struct, frozen=True):
 
 
 def without_json(type: Type | None) -> Type | None:
-    """WIT has no `json`, so a component sees such a value as its text."""
+    """Replaces `json` with `string`, which is how a component sees such a value."""
     if type is None:
         return None
     kind = "string" if type.kind == "json" else type.kind
@@ -59,5 +63,5 @@ def without_json(type: Type | None) -> Type | None:
 
 
 def snake(name: str) -> str:
-    """How a WIT name is spelt in JSON and in JavaScript values."""
+    """Converts a WIT name to the snake_case that JSON values use."""
     return name.replace("-", "_")

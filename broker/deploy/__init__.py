@@ -1,1 +1,1 @@
-"""From files to a published deployment. The only part of the broker that uses the sandbox."""
+"""Turns an app's files into a published deployment."""

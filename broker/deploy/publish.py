@@ -1,4 +1,4 @@
-"""Check an app, store it, and switch to it in one step."""
+"""Checks an app, stores its code, and switches the catalog to it atomically."""
 
 import asyncio
 import hashlib
@@ -48,6 +48,10 @@ class Build(Struct):
     def add(
         self, deployment: Deployment, digits: int, registry: Registry
     ) -> tuple[str, Deployment]:
+        """Adds a deployment to store.
+
+        Returns its version, a hash of `digits` digits, and a copy.
+        """
         stored = msgspec.json.encode(deployment, order="deterministic")
         version = hashlib.sha256(stored).hexdigest()[:digits]
         self.stored[version] = stored
@@ -65,7 +69,10 @@ async def plan(
     sandbox: Sandbox,
     approve: Collection[str] = (),
 ) -> Build:
-    """Make the change that deploying would. A folder is the whole app, and a file only its part."""
+    """Applies a deploy to `change`, and stores nothing.
+
+    A folder replaces the whole app. A file replaces only its manifest or only its realm.
+    """
     try:
         return await _plan(change, path, app, registry, sandbox, approve)
     except OSError as error:  # even asking whether a file exists can fail
@@ -86,7 +93,8 @@ async def _plan(
         raise DeployError([f"{quote(app)} cannot name an app. Give a name with --name."])
     if approve and not realm:
         raise DeployError([f"{path} has no {REALM}, so there is nothing to approve."])
-    built, problems = Build(Deployment(app=app, functions={})), []
+    built = Build(Deployment(app=app, functions={}))
+    problems = []
     try:
         if realm or path.is_dir():
             await _plan_realm(change, built, realm, registry, sandbox, approve)
@@ -114,11 +122,13 @@ async def deploy(
     *,
     allow_broken: bool = True,
 ) -> Build:
-    """Without `allow_broken`, it also loads each module, and refuses one that can only fail."""
+    """Deploys an app. Without `allow_broken`, it refuses a module that would always fail."""
 
     async def edit(change: CatalogChange) -> Build:
         built = await plan(change, path, app, registry, sandbox, approve)
-        if not allow_broken and (broken := [it for it in built.warnings if _BROKEN in it]):
+        if not allow_broken and (
+            broken := [warning for warning in built.warnings if _BROKEN in warning]
+        ):
             raise DeployError(broken)
         await journal.read.store_code(built.stored, built.sources)
         if not allow_broken and (
@@ -131,7 +141,10 @@ async def deploy(
 
 
 async def undeploy(app: str, journal: Journal, registry: Registry) -> list[str]:
-    """Its unfinished executions carry on, as their code stays stored."""
+    """Removes an app, and returns the names of its functions.
+
+    Unfinished executions carry on, since their code stays stored.
+    """
 
     async def edit(change: CatalogChange) -> list[str]:
         await _withdraw_realms(change, app, registry)
@@ -148,7 +161,7 @@ async def undeploy(app: str, journal: Journal, registry: Registry) -> list[str]:
 
 
 def locate(path: Path) -> tuple[Path | None, Path | None]:
-    """The manifest and the realm."""
+    """Returns the paths of an app's manifest and realm.ts. One of them may be None."""
     if path.is_dir():
         manifest, realm = (
             path / name if (path / name).exists() else None for name in (MANIFEST, REALM)
@@ -167,7 +180,11 @@ def locate(path: Path) -> tuple[Path | None, Path | None]:
 
 
 def _withdraw_manifest(change: CatalogChange, app: str) -> None:
-    kept = {name: it for name, it in change.functions.items() if it.app != app or it.realm}
+    kept = {
+        name: function
+        for name, function in change.functions.items()
+        if function.app != app or function.realm
+    }
     change.functions = kept
     change.replace_schedules(f"app {app}", [])
 
@@ -197,11 +214,16 @@ async def _plan_manifest(
     _withdraw_manifest(change, app)
     if path is None:
         return
-    manifest, others = read_manifest(path), change.functions
+    manifest = read_manifest(path)
+    others = change.functions
     components = await asyncio.to_thread(ComponentBuilder, manifest)
     entries = [*manifest.entries, *components.entries]
     functions = {entry.function.name: entry.function for entry in entries}
-    problems = [it for e in entries for it in _ownership_problems(change, e.function.name, e.place)]
+    problems = [
+        problem
+        for e in entries
+        for problem in _ownership_problems(change, e.function.name, e.place)
+    ]
     for entry in entries:
         multiplied = flow_control.multiplied_limits(entry.function, registry.shard_count)
         problems += [f"{entry.place}: {problem}" for problem in multiplied]
@@ -254,7 +276,11 @@ async def _plan_realm(
     ]
     if foreign:
         raise DeployError(
-            [problem for it in foreign for problem in _ownership_problems(change, it, str(path))]
+            [
+                problem
+                for taken in foreign
+                for problem in _ownership_problems(change, taken, str(path))
+            ]
         )
 
     built.sources |= realm.sources
@@ -262,7 +288,7 @@ async def _plan_realm(
     deployment = Deployment(
         app=app, functions=realm.functions, schedules=realm.schedules, about=realm.about
     )
-    # Its author may not be its owner, so this digest is long enough to withstand one.
+    # Approvals name this digest, so it is long enough that an author cannot forge a collision.
     digest, deployment = built.add(deployment, 32, registry)
     after = replace(before, app=app, offered=digest)
     if approve:
@@ -292,13 +318,14 @@ async def _link(
 ) -> tuple[dict[str, bytes], list[str]]:
     """Give each function its code. Returns the sources by digest, and any warnings."""
     await sandbox.warm()
-    files, available = Sources(manifest.folder), interfaces_of(callable_functions.values())
+    files = Sources(manifest.folder)
+    available = interfaces_of(callable_functions.values())
     sources: dict[str, bytes] = {}
     warnings: list[str] = []
     linked: dict[tuple[str, str | None], Code] = {}
     for entry in manifest.entries:
         function = entry.function
-        warnings += [f"{entry.place}: {it}" for it in access.find_warnings(function)]
+        warnings += [f"{entry.place}: {warning}" for warning in access.find_warnings(function)]
         if function.kind in ("stub", "external"):
             continue
         if entry.path and (code := linked.get((function.kind, entry.path))):
@@ -317,7 +344,8 @@ async def _link(
             continue
         program = linker.program
         digests = add_sources(program, sources)
-        function.code = linked[function.kind, entry.path] = Code(
+        function.code = Code(
             entry=program.entry, files=digests, interfaces=dict(program.interfaces)
         )
+        linked[function.kind, entry.path] = function.code
     return sources, warnings

@@ -14,7 +14,7 @@ POLL_SECONDS = 0.05
 
 
 async def missing_variables(deployment: Deployment, catalog: Catalog, read: Queries) -> list[str]:
-    """A warning for each function that every worker which would take it lacks a variable for.
+    """Returns a warning for each function whose variables no eligible worker has.
 
     `catalog` holds the deployment, and only reports on it or on a later one count.
     """
@@ -46,7 +46,7 @@ def _needs_variables(function: Function) -> bool:
 
 
 async def _reports_since(revision: int, read: Queries) -> list[WorkerReport]:
-    """Every worker's report, or none if one of them does not catch up in time."""
+    """Waits until every worker reports on this revision. Returns no reports after a timeout."""
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(WAIT_SECONDS):
             while True:

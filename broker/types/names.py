@@ -1,4 +1,4 @@
-"""The names of functions and the types of their values, after WIT."""
+"""Function names and primitive types, which follow WIT."""
 
 import re
 from typing import NamedTuple
@@ -17,7 +17,7 @@ _NAME = re.compile(rf"({IDENTIFIER}:{IDENTIFIER})/({IDENTIFIER})(@[\w.+-]+)?\.({
 
 
 class Name(NamedTuple):
-    """`shop:orders/cart@1.2.0.add-item`, in parts."""
+    """A function's full name, such as `shop:orders/cart@1.2.0.add-item`, split into its parts."""
 
     package: str
     interface: str
@@ -37,12 +37,12 @@ def parse_name(text: str) -> Name | None:
 
 
 def camel(name: str) -> str:
-    """How a function's name is spelt in an import."""
+    """Converts a kebab-case name to the camelCase of a JavaScript import."""
     return re.sub(r"-(.)", lambda match: match[1].upper(), name)
 
 
 def parse_label(text: str) -> str:
-    """The name of a manifest's entry, or of a schedule."""
+    """Checks the name of a manifest entry or a schedule, and returns it."""
     if not re.fullmatch(r"[A-Za-z0-9_.-]{1,150}", text):
         raise ValueError("It may hold up to 150 ASCII letters, digits, _, . and -.")
     return text

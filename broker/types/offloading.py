@@ -19,7 +19,11 @@ SWITCH_SECONDS = 0.0002
 
 
 def _share_interpreter() -> None:
-    """The loop gives up the GIL at every call of a guest, and would wait 5 ms to get it back."""
+    """Shortens the GIL's switch interval.
+
+    The event loop releases the GIL at every call of a guest, and would otherwise wait 5 ms to get
+    it back from a checking thread.
+    """
     sys.setswitchinterval(SWITCH_SECONDS)
 
 

@@ -1,4 +1,4 @@
-"""JSON values held against types."""
+"""Checks JSON values against types, and normalises them."""
 
 import functools
 import math
@@ -27,6 +27,8 @@ _decode = msgspec.json.Decoder().decode
 
 
 class Mismatch(Exception):
+    """A value does not fit its type. `path` leads to the part at fault."""
+
     def __init__(self, problem: str) -> None:
         self.problem = problem
         self.path = ""
@@ -44,6 +46,8 @@ class TooLargeWhenFilled(Exception):
 
 
 class _Padding(threading.local):
+    """How many more bytes this thread may add by filling in omitted record fields."""
+
     room = math.inf
 
 
@@ -51,7 +55,10 @@ _padding = _Padding()
 
 
 def complete(check: Check, value: Any, limit: int) -> bytes:
-    """A result as JSON. `[{}, {}, …]` can grow a hundredfold, so stop once it is too large."""
+    """Checks a result and encodes it, with omitted fields filled in.
+
+    Filling in `[{}, {}, …]` can grow it a hundredfold, so this stops once it passes `limit`.
+    """
     _padding.room = limit
     try:
         text = _encode(check(value))
@@ -63,6 +70,7 @@ def complete(check: Check, value: Any, limit: int) -> bytes:
 
 
 def decode(text: bytes | msgspec.Raw) -> Any:
+    """Parses JSON, and raises `Mismatch` if it is malformed or repeats a key."""
     try:
         value = _decode(text)
         if (key := repeated_key(text, value)) is None:
@@ -78,10 +86,10 @@ def decode(text: bytes | msgspec.Raw) -> Any:
 
 
 def repeated_key(text: bytes | msgspec.Raw, value: Any) -> str | None:
-    """A key that one object of the text has twice. `value` is the text decoded, with the last."""
+    """Returns a key that occurs twice in one object of `text`. `value` is the decoded text."""
     text = bytes(text)
     colons = text.count(b":")
-    # A lost member takes its colon with it, so counting spares most values a second, slow parse.
+    # Decoding drops a repeated member and its colon, so equal counts make a slow parse needless.
     if colons < 2 or (b"\\u003" not in text and _encode(value).count(b":") == colons):
         return None
     open_objects: list[list[str]] = []  # the keys so far of each, the innermost last
@@ -99,9 +107,9 @@ def repeated_key(text: bytes | msgspec.Raw, value: Any) -> str | None:
 
 @functools.lru_cache(4096)
 def checker(type: Type | None, complete: bool) -> Check:
-    """A function that returns a value in its standard spelling, or raises `Mismatch`.
+    """Returns a function that normalises a value of this type, or raises `Mismatch`.
 
-    `complete` gives records every field, in order, as results have. Parameters keep their own.
+    `complete` gives records every field, in order, as results have. Params keep theirs as sent.
     """
     if type is None:
         return _exactly(None.__class__, "null")
@@ -202,7 +210,7 @@ def _option(_of: Type, inner: list[Check], _: bool) -> Check:
 
 
 def _spellings(of: Type, what: str) -> Callable[[Any], str]:
-    """From either spelling of one of the type's names to the one that JSON uses."""
+    """Returns a function that maps a member's kebab-case or snake_case name to the latter."""
     known = {spelling: snake(name) for name in of.names for spelling in (name, snake(name))}
     listed = ", ".join(map(snake, of.names))
 
@@ -216,7 +224,8 @@ def _spellings(of: Type, what: str) -> Callable[[Any], str]:
 
 
 def _record(of: Type, inner: list[Check], complete: bool) -> Check:
-    find, fields = _spellings(of, "field"), dict(zip(map(snake, of.names), inner, strict=True))
+    find = _spellings(of, "field")
+    fields = dict(zip(map(snake, of.names), inner, strict=True))
     required = [
         name for name, field in zip(fields, of.of, strict=True) if field and field.kind != "option"
     ]

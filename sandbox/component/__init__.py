@@ -1,1 +1,1 @@
-"""WebAssembly components, as guests."""
+"""Runs WebAssembly components as guests."""

@@ -19,7 +19,7 @@ CORE_HEADER = b"\0asm\x01\0\0\0"
 
 
 class InvalidComponent(Exception):
-    """Says what wasmtime holds against the file."""
+    """wasmtime refused to compile the file. The message is its reason."""
 
 
 def digest_of(wasm: bytes) -> str:
@@ -27,6 +27,7 @@ def digest_of(wasm: bytes) -> str:
 
 
 def cached(digest: str) -> Component | None:
+    """Returns the compiled component from the disk cache, if it is there."""
     if (path := _path(digest)) is None:
         return None
     try:
@@ -56,7 +57,7 @@ def compile(wasm: bytes) -> Component:
 
 
 def root_cause(message: str) -> str:
-    """wasmtime lists the causes of an error last, after any backtrace."""
+    """Returns the innermost cause in a wasmtime error, which is its last line."""
     return re.sub(r"^\s*(\d+: )?(wasm trap: )?", "", message.strip().splitlines()[-1]).rstrip(".")
 
 

@@ -1,7 +1,7 @@
 """Calls into a component that can be parked, resumed on any thread, or dropped.
 
 Like sandbox/engine/fiber.py, this uses wasmtime's C bindings. Values are the addresses of
-*cells*, which values.py reads and writes.
+*cells* (`wasmtime_component_val_t`), which values.py reads and writes.
 """
 
 import ctypes
@@ -21,8 +21,9 @@ CELL = ctypes.sizeof(capi.wasmtime_component_val_t)
 MAX_TABLE_ELEMENTS = 500_000
 MAX_TABLES = 16
 
-_HOSTED = 0  # all our resources share one type, as a handle leads to an object that knows its own
-_Any, _Size = ctypes.c_void_p, ctypes.c_size_t
+_HOSTED = 0  # one wasmtime type for all resources; the Python object's class tells them apart
+_Any = ctypes.c_void_p
+_Size = ctypes.c_size_t
 _Value = capi.wasmtime_component_val_t
 _Cell = ctypes.POINTER(_Value)
 _Context = ctypes.POINTER(capi.wasmtime_context_t)
@@ -55,8 +56,10 @@ def _park(number: int, context: int, _type: int, args: int, count: int, *rest: A
     fiber._args = (_Value * count)()
     ctypes.memmove(fiber._args, args, count * CELL)
     ctypes.memset(args, 0, count * CELL)
-    fiber.called, fiber.args = number - 1, ctypes.addressof(fiber._args)
-    fiber._caller, fiber._host_result = context, rest[0]
+    fiber.called = number - 1
+    fiber.args = ctypes.addressof(fiber._args)
+    fiber._caller = context
+    fiber._host_result = rest[0]
     fiber._park(rest[-1])
 
 
@@ -77,8 +80,13 @@ def _check(failure: Any) -> None:
 
 
 def link(interfaces: Mapping[str, tuple[Iterable[str], Iterable[str]]]) -> Linker:
-    """Takes each one's resources and functions. Every function parks, and is known by number."""
-    linker, hosted, count = Linker(engine()), ResourceType.host(_HOSTED), 0
+    """Makes a linker from the resource names and function names of each imported interface.
+
+    Every function parks the fiber, and is identified by its position among them all.
+    """
+    linker = Linker(engine())
+    hosted = ResourceType.host(_HOSTED)
+    count = 0
     park = ctypes.cast(_PARK, capi.wasmtime_component_func_async_callback_t)
     drop = ctypes.cast(_DROP, capi.wasmtime_component_resource_destructor_t)
     with linker.root() as root:
@@ -101,7 +109,7 @@ def link(interfaces: Mapping[str, tuple[Iterable[str], Iterable[str]]]) -> Linke
 
 
 class ComponentFiber(BaseFiber):
-    """For one instance of a component."""
+    """A fiber that runs one instance of a component."""
 
     def __init__(self, component: Component, linker: Linker, memory_limit: int) -> None:
         """Begins to instantiate. Nothing runs until `poll`."""
@@ -113,8 +121,11 @@ class ComponentFiber(BaseFiber):
         self._store.set_limits(memory_limit, MAX_TABLE_ELEMENTS, tables=MAX_TABLES, memories=1)
         self._yield_at_ticks()
         self._instance = capi.wasmtime_component_instance_t()
-        self._caller = self._host_result = 0
-        self.called = self.args = 0  # while it is parked: the import's number, and its cells
+        self._caller = 0
+        self._host_result = 0
+        # While it is parked: the import's number, and its cells.
+        self.called = 0
+        self.args = 0
         self.result = ctypes.addressof(self._result)
         self.dropped: list[int] = []
         # wasmtime does not say how large a component's memory is, so count the pages it touches.
@@ -147,7 +158,7 @@ class ComponentFiber(BaseFiber):
         self._unpark()
 
     def wrap(self, handle: int) -> int:
-        """While it is parked: what a cell holds to give the guest this handle."""
+        """Converts our handle to a wasmtime resource for a cell. Call it only while parked."""
         hosted = capi.wasmtime_component_resource_host_new(True, handle, _HOSTED)
         wrapped = _Resource()
         failure = capi.wasmtime_component_resource_host_to_any(
@@ -159,7 +170,10 @@ class ComponentFiber(BaseFiber):
         return ctypes.addressof(wrapped.contents)
 
     def unwrap(self, wrapped: int) -> int:
-        """While it is parked: the handle in an argument's cell. This also ends a borrow."""
+        """Converts a cell's resource to our handle, and ends a borrow.
+
+        Call it only while parked.
+        """
         hosted = ctypes.POINTER(capi.wasmtime_component_resource_host_t)()
         _check(
             capi.wasmtime_component_resource_any_to_host(
@@ -180,7 +194,8 @@ class ComponentFiber(BaseFiber):
             self.touched_bytes += faults * resource.getpagesize()
 
     def _free_host_call(self) -> None:
-        args, self._args = self._args, ()
+        args = self._args
+        self._args = ()
         for value in args:
             capi.wasmtime_component_val_delete(ctypes.byref(value))
         while self._wrapped:

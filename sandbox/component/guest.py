@@ -1,4 +1,4 @@
-"""A run of a component's function, as a `Guest`."""
+"""Runs one call of a component's function, behind the `Guest` protocol."""
 
 import struct
 from collections.abc import Callable, Generator
@@ -44,6 +44,8 @@ Running = Generator[HostCall | None, Any, Any]
 
 
 class Import(NamedTuple):
+    """An imported function, and the Python function that implements it."""
+
     name: str
     signature: Signature
     owner: Literal["workflow", "system", "python"]  # which of the run's objects serves it
@@ -64,7 +66,8 @@ class _Handles:
     """The objects that the guest holds as resources."""
 
     def __init__(self, fiber: ComponentFiber) -> None:
-        self._fiber, self._last = fiber, 0
+        self._fiber = fiber
+        self._last = 0
         self._objects: dict[int, object] = {}
 
     def give(self, resource: object) -> int:
@@ -79,17 +82,23 @@ class _Handles:
         return self._objects.pop(handle) if owned else self._objects[handle]
 
     def dropped(self) -> list[object]:
-        handles, self._fiber.dropped = self._fiber.dropped, []
+        handles = self._fiber.dropped
+        self._fiber.dropped = []
         return [self._objects.pop(handle) for handle in handles]
 
 
 class ComponentGuest:
+    """One run of a component's function, in a new instance."""
+
     def __init__(
         self, fiber: ComponentFiber, plan: CallPlan, deadline: Deadline, cores: Cores
     ) -> None:
         self.deadline = deadline
-        self._fiber, self._plan, self._cores = fiber, plan, cores
-        self._program, self._handles = plan.program, _Handles(fiber)
+        self._fiber = fiber
+        self._plan = plan
+        self._cores = cores
+        self._program = plan.program
+        self._handles = _Handles(fiber)
         is_workflow = plan.program.runtime == "workflow"
         self._system = WasiState(plan.program.memory_limit, plan.program.muted, is_workflow)
         self._workflow = WorkflowImports()
@@ -110,10 +119,12 @@ class ComponentGuest:
 
     def close(self) -> None:
         if not self._closed:
-            self._closed, self._running = True, None
+            self._closed = True
+            self._running = None
             self._cores.discard(self._fiber)
 
     async def _advance(self, sent: object) -> Step:
+        """Runs the guest until it makes a host call or ends."""
         assert self._running is not None
         until = monotonic() + INLINE_SECONDS
         try:
@@ -150,8 +161,9 @@ class ComponentGuest:
         return guest_result
 
     def _call(self, params: bytes) -> Running:
-        fiber, signature = self._fiber, self._plan.signature
-        yield from self._compute()  # the instance
+        fiber = self._fiber
+        signature = self._plan.signature
+        yield from self._compute()  # instantiates the component
         writer = ValueWriter(self._handles)
         args = writer.row(signature.params, msgspec.json.decode(params))
         fiber.call(self._plan.export, args, len(signature.params))
@@ -183,7 +195,9 @@ class ComponentGuest:
                 raise WasmTrap(*state.args)
             if self._fiber.dropped:
                 dropped = self._handles.dropped()
-                self._workflow.dropped.extend(it for it in dropped if isinstance(it, JoinSetHandle))
+                self._workflow.dropped.extend(
+                    handle for handle in dropped if isinstance(handle, JoinSetHandle)
+                )
             if state is DONE:
                 return
             called = self._plan.imports[self._fiber.called]
@@ -237,13 +251,14 @@ class ComponentGuest:
         self._fiber.resume(writer.one(called.signature.returns, result) or None)
 
     def _trapped(self, cause: str) -> GuestResult:
+        """Turns wasmtime's description of a trap into a result that says what to do."""
         memory = (
             f"the limit is {self._program.memory_limit // MIB} MiB for each run, "
             "which `stele config set memory_limit` changes."
         )
         if "call stack exhausted" in cause:
             return Trapped("It ran out of stack. Look for endless recursion or very deep nesting.")
-        if "fuel allocated for hostcalls" in cause:  # wasmtime's own bound on one crossing
+        if "fuel allocated for hostcalls" in cause:  # wasmtime's size limit for one call's values
             return self._too_large()
         if "exceeds memory limits" in cause:
             return Trapped(f"It needs more memory just to start: {memory}")

@@ -1,4 +1,8 @@
-"""How an import is served: by a function, or by a generator that yields requests to the host."""
+"""Helpers for implementing a component's imports.
+
+An implementation is a plain function, or a generator that yields `HostCall`s and is sent their
+replies.
+"""
 
 from collections.abc import Callable, Generator
 from typing import Any, TypeVar
@@ -13,11 +17,12 @@ T = TypeVar("T")
 HostCalls = Generator[HostCall, bytes, T]
 ImportTable = dict[str, Callable[..., Any]]  # by `interface.function`, with no version
 
-_encode, _decode = msgspec.json.Encoder().encode, msgspec.json.Decoder().decode
+_encode = msgspec.json.Encoder().encode
+_decode = msgspec.json.Decoder().decode
 
 
 class HostError(Exception):
-    """The host's error. Unless the import has a case for it, it ends the run for good."""
+    """The host refused a call. Unless the import returns it as an error, the run fails for good."""
 
     def __init__(self, message: str, code: str = "") -> None:
         super().__init__(message)
@@ -29,6 +34,7 @@ class Trap(Exception):
 
 
 def call_host(op: str, body: object = None) -> HostCalls[Any]:
+    """Makes one host call. Returns the reply's value, or raises `HostError`."""
     reply = _decode((yield HostCall(op, _encode(body))))
     if "error" in reply:
         raise HostError(reply["error"]["message"], reply["error"]["code"])
@@ -44,12 +50,12 @@ def err(value: object = None) -> dict[str, object]:
 
 
 def interface_functions(prefix: str, by: type, names: str) -> ImportTable:
-    """Table entries for the methods of a class that have these names."""
+    """Maps an interface's functions to the methods of `by` that have the same names."""
     return {f"{prefix}.{name}": getattr(by, snake(name)) for name in names.split()}
 
 
 def resource_methods(interface: str, resource: str, by: type, names: str) -> ImportTable:
-    """Each is called on the object that its handle stands for."""
+    """Maps a resource's methods to those of the Python object behind the handle."""
 
     def on_handle(method: str) -> Callable[..., Any]:
         def serve(_owner: object, target: object, *args: object) -> Any:

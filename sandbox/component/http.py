@@ -1,4 +1,4 @@
-"""Outgoing `wasi:http`, as the `fetch` request of JavaScript. Bodies are held whole."""
+"""Implements outgoing `wasi:http` with the `fetch` host call. Bodies are buffered whole."""
 
 import base64
 import re
@@ -26,9 +26,12 @@ _DENIED = "ErrorCode::HttpRequestDenied"
 
 
 class Fields(BufferOwner):
+    """The `fields` resource: a list of HTTP headers."""
+
     def __init__(self, system: WasiState, entries: Entries = (), frozen: bool = False) -> None:
         super().__init__(system.budget)
-        self._system, self._frozen = system, frozen
+        self._system = system
+        self._frozen = frozen
         self._entries: list[tuple[str, bytes]] = []
         self._add(entries)
 
@@ -96,9 +99,12 @@ def _properties(resource: str, names: str) -> ImportTable:
 
 
 class OutgoingRequest(PropertyResource):
+    """The `outgoing-request` resource."""
+
     def __init__(self, system: WasiState, headers: Fields) -> None:
         super().__init__(system, method="get")
-        self._system, self._headers = system, headers.clone(frozen=True)
+        self._system = system
+        self._headers = headers.clone(frozen=True)
         self.content: OutgoingBody | None = None
 
     def headers(self) -> Fields:
@@ -112,12 +118,14 @@ class OutgoingRequest(PropertyResource):
 
     def url(self) -> str | None:
         scheme = _case(self.properties.get("scheme") or "https").lower()
-        authority, path = self.properties.get("authority"), self.properties.get("path-with-query")
+        authority = self.properties.get("authority")
+        path = self.properties.get("path-with-query")
         if not authority or re.search(r"[/?#\\]", authority) or (path and path[0] not in "/?"):
             return None
         return f"{scheme}://{authority}{path or '/'}"
 
     def describe(self) -> dict[str, Any]:
+        """Returns the body of the `fetch` host call for this request."""
         headers: dict[str, list[str]] = {}
         for name, value in self._headers.entries():
             # The host takes a value as text with one character for each byte.
@@ -136,10 +144,14 @@ def _case(variant: Any) -> str:
 
 
 class OutgoingBody(BufferOwner):
+    """The `outgoing-body` resource. The request is sent once its body is finished."""
+
     def __init__(self, system: WasiState) -> None:
         super().__init__(system.budget)
-        self._system, self._streamed = system, False
-        self.data, self.finished = bytearray(), False
+        self._system = system
+        self._streamed = False
+        self.data = bytearray()
+        self.finished = False
         self.exchange: FutureResponse | None = None  # which waits for this to be finished
 
     def write(self) -> object:
@@ -152,7 +164,8 @@ class OutgoingBody(BufferOwner):
         if trailers and trailers.entries():
             return err({"internal_error": "Trailers cannot be sent. Use headers."})
         self.finished = True
-        exchange, self.exchange = self.exchange, None
+        exchange = self.exchange
+        self.exchange = None
         if exchange:
             yield from exchange.send()
         return ok()
@@ -164,19 +177,22 @@ class OutgoingBody(BufferOwner):
 
 
 class FutureResponse(Pollable):
-    """A `future-incoming-response`. It is also its own pollable."""
+    """The `future-incoming-response` resource, which is also its own pollable."""
 
     def __init__(
         self, system: WasiState, request: OutgoingRequest, options: PropertyResource | None
     ) -> None:
         super().__init__(system.poller, NEVER)
-        self._system, self._taken, self._operation_id = system, False, 0
+        self._system = system
+        self._taken = False
+        self._operation_id = 0
         self._request: OutgoingRequest | None = request
         self._outcome = err("HTTP_response_timeout")
         self._timeouts = options.properties if options else {}
 
     def send(self) -> HostCalls[None]:
-        request, self._request = self._request, None
+        request = self._request
+        self._request = None
         assert request is not None
         if first_byte := self._timeouts.get("first-byte-timeout"):
             self.due = (
@@ -198,7 +214,9 @@ class FutureResponse(Pollable):
         if self._taken:
             return err()
         yield from self.poller.abandon(self._operation_id)
-        self._taken, outcome, self._outcome = True, self._outcome, {}
+        self._taken = True
+        outcome = self._outcome
+        self._outcome = {}
         return ok(outcome)
 
     def _end(self, result: dict[str, Any]) -> None:
@@ -212,6 +230,8 @@ class FutureResponse(Pollable):
 
 
 class IncomingResponse:
+    """The `incoming-response` resource."""
+
     def __init__(self, system: WasiState, incoming: dict[str, Any]) -> None:
         entries = [(name.lower(), value.encode("latin-1")) for name, value in incoming["headers"]]
         self._status: int = incoming["status"]
@@ -227,11 +247,14 @@ class IncomingResponse:
         return self._headers
 
     def consume(self) -> object:
-        body, self._body = self._body, None
+        body = self._body
+        self._body = None
         return ok(body) if body else err()
 
 
 class IncomingBody(BufferOwner):
+    """The `incoming-body` resource."""
+
     def __init__(self, system: WasiState, data: bytes) -> None:
         super().__init__(system.budget)
         self.hold(len(data))
@@ -239,12 +262,13 @@ class IncomingBody(BufferOwner):
         self._data: bytes | None = data
 
     def stream(self) -> object:
-        data, self._data = self._data, None
+        data = self._data
+        self._data = None
         return err() if data is None else ok(InputStream(self._poller, data, self))
 
 
 class Trailers(Pollable):
-    """A `future-trailers`. The client keeps none."""
+    """The `future-trailers` resource. It is always empty, as the HTTP client drops trailers."""
 
     _taken = False
 
@@ -252,7 +276,8 @@ class Trailers(Pollable):
         return self
 
     def get(self) -> object:
-        taken, self._taken = self._taken, True
+        taken = self._taken
+        self._taken = True
         return err() if taken else ok(ok(None))
 
 

@@ -27,13 +27,22 @@ _TABLES = {"activity": ACTIVITY_WASI | HTTP, "workflow": WORKFLOW_WASI}
 
 
 class LinkedComponent:
-    """A compiled component whose every import parks, whichever WASI 0.2 it was built for."""
+    """A compiled component, and a linker made from its own list of imports.
+
+    Linking by that list lets it use any 0.2.x version of WASI.
+    """
 
     def __init__(self, component: Component) -> None:
-        self.component, self.shape = component, Shape(component)
-        self.imports = {name: it for name, it in self.shape.imports.items() if it}
+        self.component = component
+        self.shape = Shape(component)
+        self.imports = {
+            name: interface for name, interface in self.shape.imports.items() if interface
+        }
         self.linker = link(
-            {name: (it.resources, it.functions) for name, it in self.imports.items()}
+            {
+                name: (interface.resources, interface.functions)
+                for name, interface in self.imports.items()
+            }
         )
 
 
@@ -43,7 +52,8 @@ class LoadedComponent:
     def __init__(
         self, name: str, program: ComponentProgram, linked: LinkedComponent, cores: Cores
     ) -> None:
-        self._linked, self._cores = linked, cores
+        self._linked = linked
+        self._cores = cores
         interface, _, function = program.export.rpartition(".")
         exported = linked.shape.exports[interface]
         index = linked.component.get_export_index(
@@ -60,16 +70,17 @@ class LoadedComponent:
 
     def guest(self, seconds: float) -> Guest:
         self.used = monotonic()
-        linked, limit = self._linked, self._plan.program.memory_limit
+        linked = self._linked
+        limit = self._plan.program.memory_limit
         fiber = ComponentFiber(linked.component, linked.linker, limit)
         return ComponentGuest(fiber, self._plan, Deadline(seconds), self._cores)
 
     def trim(self, before: float) -> None:
-        """It keeps no idle instances."""
+        """Does nothing, since a component's instances are never reused."""
 
 
 class ComponentLoader:
-    """The components that some loaded function still uses, by digest."""
+    """Compiles and links components, and shares each among the functions that it exports."""
 
     def __init__(self, cores: Cores) -> None:
         self._cores = cores
@@ -83,18 +94,21 @@ class ComponentLoader:
                 component = await asyncio.to_thread(compiler.cached, program.digest)
                 if component is None:
                     component = await asyncio.to_thread(compiler.compile, await program.read())
-                linked = self._linked[program.digest] = await asyncio.to_thread(
-                    LinkedComponent, component
-                )
+                linked = await asyncio.to_thread(LinkedComponent, component)
+                self._linked[program.digest] = linked
         return LoadedComponent(name, program, linked, self._cores)
 
 
 def _import(program: ComponentProgram, interface: str, function: str, own: Signature) -> Import:
-    name, key = f"{interface}.{function}", f"{interface.partition('@')[0]}.{function}"
+    """Chooses the implementation of one imported function."""
+    name = f"{interface}.{function}"
+    key = f"{interface.partition('@')[0]}.{function}"
     if binding := program.interfaces.get(interface, {}).get(function):
         # Cells are read by these types, so they must be the component's own in all but `json`.
-        signature = it if (it := program.with_json.get(name)) and it.fits(own) else own
-        style, target = getattr(WorkflowImports, binding[0]), binding[1]
+        with_json = program.with_json.get(name)
+        signature = with_json if with_json and with_json.fits(own) else own
+        style = getattr(WorkflowImports, binding[0])
+        target = binding[1]
         return Import(
             name,
             signature,

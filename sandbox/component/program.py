@@ -1,4 +1,4 @@
-"""A function of a component that is ready to run, and how its imports are served."""
+"""Describes a component's function to the sandbox."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 
@@ -9,6 +9,8 @@ from sandbox.types import Signature
 
 
 class ComponentProgram(Struct, kw_only=True):
+    """One exported function of a component, with its limits and the bindings of its imports."""
+
     runtime: Runtime
     export: str  # interface.function
     digest: str  # the SHA-256 of the component
@@ -17,4 +19,4 @@ class ComponentProgram(Struct, kw_only=True):
     value_limit: int
     interfaces: Mapping[str, Bindings] = {}  # imported interface -> its functions
     with_json: Mapping[str, Signature] = {}  # imports some of whose strings stand for `json`
-    muted: Sequence[str] = ()  # of stdout and stderr
+    muted: Sequence[str] = ()  # which of "stdout" and "stderr" are not logged

@@ -1,4 +1,4 @@
-"""What the adapter of a Python guest asks for, as python_runtime/stele-host.wit declares it."""
+"""Implements python_runtime/stele-host.wit, which the adapter in a Python guest imports."""
 
 import msgspec
 
@@ -18,7 +18,7 @@ class RunAborted(Exception):
 
 
 class PythonHost:
-    """Serves one run."""
+    """The `stele-host` interface for one run."""
 
     def __init__(self, system: WasiState, workflow: WorkflowImports) -> None:
         self._system = system

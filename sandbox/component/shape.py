@@ -1,4 +1,4 @@
-"""What a component imports and exports, in our types."""
+"""Reads a compiled component's imports and exports as `Type`s and `Signature`s."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -10,13 +10,15 @@ from sandbox.types import Signature, Type
 
 
 class Interface(NamedTuple):
+    """The functions, types and resources of one imported or exported interface."""
+
     functions: dict[str, Signature]
     types: dict[str, Type]
     resources: list[str]  # those that it declares, and does not take from an earlier interface
 
 
 class Shape:
-    """An item that is not an interface, such as a bare function, maps to None."""
+    """A component's imports and exports, by name. An item that is no interface maps to None."""
 
     def __init__(self, component: wasm.Component) -> None:
         self._resources: list[tuple[wasm.ResourceType, str]] = []

@@ -1,4 +1,4 @@
-"""`wasi:io`: streams that are always ready, and waiting for timers and requests."""
+"""Implements `wasi:io`: streams, which are always ready, and polling for timers and requests."""
 
 import codecs
 from collections.abc import Callable
@@ -25,10 +25,11 @@ Sink = Callable[[bytes], HostCalls[None]]
 
 
 class Pollable:
-    """Ready once the clock reaches `due`."""
+    """The `pollable` resource. It is ready once the monotonic clock reaches `due`."""
 
     def __init__(self, poller: "Poller", due: float = 0.0) -> None:
-        self.poller, self.due = poller, due
+        self.poller = poller
+        self.due = due
 
     def ready(self) -> HostCalls[bool]:
         if self.due > monotonic():
@@ -40,14 +41,15 @@ class Pollable:
 
 
 class Poller:
-    """The tickets of one run, as in js/activity.js."""
+    """Starts and awaits one run's timers and requests, as js/scripts/operations.js does."""
 
     def __init__(self) -> None:
         self._last_operation_id = 0
         self._open: dict[int, Callable[[Any], None]] = {}
 
     def begin(self, op: str, body: dict[str, Any], done: Callable[[Any], None]) -> HostCalls[int]:
-        operation_id = self._last_operation_id = self._last_operation_id + 1
+        operation_id = self._last_operation_id + 1
+        self._last_operation_id = operation_id
         yield from call_host(op, {"operation_id": operation_id, **body})
         self._open[operation_id] = done
         return operation_id
@@ -73,7 +75,7 @@ class Poller:
         return [index for index, pollable in enumerate(pollables) if pollable.due <= now]
 
     def _wait(self, seconds: float) -> HostCalls[None]:
-        """Until a request ends, or for this long."""
+        """Waits until a request ends, or for at most this long."""
         timer = yield from self.begin("timer", {"ms": min(seconds * 1000, 2**31)}, lambda _: None)
         operation_id, result = yield from call_host("wait")
         self._open.pop(operation_id)(result)
@@ -81,15 +83,20 @@ class Poller:
 
 
 class InputStream:
+    """The `input-stream` resource, over bytes in memory."""
+
     def __init__(self, poller: Poller, data: bytes = b"", holder: object = None) -> None:
-        """`holder` answers for the memory that the data takes."""
-        self._poller, self._left, self._holder = poller, memoryview(data), holder
+        """`holder` is kept alive, so that the data stays counted in its buffer budget."""
+        self._poller = poller
+        self._left = memoryview(data)
+        self._holder = holder
 
     def read(self, count: int) -> dict[str, Any]:
         if not self._left:
             return err("closed")
         count = max(0, min(count, CHUNK))
-        data, self._left = bytes(self._left[:count]), self._left[count:]
+        data = bytes(self._left[:count])
+        self._left = self._left[count:]
         return ok(data)
 
     def skip(self, count: int) -> object:
@@ -99,12 +106,16 @@ class InputStream:
     def subscribe(self) -> Pollable:
         return Pollable(self._poller)
 
-    blocking_read, blocking_skip = read, skip
+    blocking_read = read
+    blocking_skip = skip
 
 
 class OutputStream:
+    """The `output-stream` resource, which passes each write to `sink`."""
+
     def __init__(self, poller: Poller, sink: Sink) -> None:
-        self._poller, self._sink = poller, sink
+        self._poller = poller
+        self._sink = sink
 
     def check_write(self) -> object:
         return ok(CHUNK)
@@ -130,8 +141,10 @@ class OutputStream:
     def subscribe(self) -> Pollable:
         return Pollable(self._poller)
 
-    blocking_write_and_flush, blocking_write_zeroes_and_flush = write, write_zeroes
-    blocking_flush, blocking_splice = flush, splice
+    blocking_write_and_flush = write
+    blocking_write_zeroes_and_flush = write_zeroes
+    blocking_flush = flush
+    blocking_splice = splice
 
 
 def _check_write_size(count: int) -> None:
@@ -143,7 +156,8 @@ class Console:
     """Turns standard output or error into log lines."""
 
     def __init__(self, level: str | None) -> None:
-        self._level, self._partial = level, ""
+        self._level = level
+        self._partial = ""
         # A write may end in the middle of a character.
         self._decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
 
@@ -156,7 +170,8 @@ class Console:
             yield from self._log(line)
 
     def flush(self) -> HostCalls[None]:
-        line, self._partial = self._partial + self._decoder.decode(b"", final=True), ""
+        line = self._partial + self._decoder.decode(b"", final=True)
+        self._partial = ""
         yield from self._log(line)
 
     def _log(self, line: str) -> HostCalls[None]:
@@ -165,17 +180,19 @@ class Console:
 
 
 class BufferBudget:
-    """The headers and bodies that the worker holds for one run."""
+    """Counts the bytes of HTTP headers and bodies that the worker holds for one run."""
 
     def __init__(self, limit: int) -> None:
-        self.limit, self.used = limit, 0
+        self.limit = limit
+        self.used = 0
 
 
 class BufferOwner:
-    """Something whose memory counts against a budget for as long as it lives."""
+    """A resource whose bytes count against a `BufferBudget` until it is collected."""
 
     def __init__(self, budget: BufferBudget) -> None:
-        self._budget, self._size = budget, 0
+        self._budget = budget
+        self._size = 0
 
     def hold(self, size: int) -> None:
         self._size += size

@@ -1,4 +1,4 @@
-"""Between values in their JSON forms and wasmtime's cells, guided by types.
+"""Converts between JSON values and wasmtime's component values (cells), guided by types.
 
 wasmtime-py's own mapping guesses a variant's case from a payload's class, and so mixes cases up.
 A cell is a kind and three words, which hold a number or lead to further cells.
@@ -27,11 +27,12 @@ _BULK = _FORMATS.keys() - {"bool"}  # lists of these cross as one strided copy
 
 WORDS = struct.Struct("<4Q")
 _NAME = struct.Struct("<2Q")  # its length and its address
-_CELL, _FIELD = WORDS.size, _NAME.size + WORDS.size
+_CELL = WORDS.size
+_FIELD = _NAME.size + WORDS.size
 
 
 class TooLarge(Exception):
-    pass
+    """A value is over the size limit of its `ValueReader`."""
 
 
 class Inexact(Exception):
@@ -43,11 +44,15 @@ class Inexact(Exception):
 
 
 class NotFinite(Inexact):
+    """A float is a NaN or an infinity."""
+
     def __init__(self) -> None:
         super().__init__("is a NaN or an infinity, which JSON cannot hold. Use an option.")
 
 
 class SomeNone(Inexact):
+    """A nested option is `some(none)`, which JSON would turn into `none`."""
+
     def __init__(self) -> None:
         super().__init__("is some(none), which JSON cannot tell from none. Use a variant.")
 
@@ -57,6 +62,8 @@ class BadJson(Exception):
 
 
 class Handles(Protocol):
+    """Converts between Python objects and the resource handles that a guest holds."""
+
     def give(self, resource: object) -> int: ...
 
     def take(self, wrapped: int, owned: bool) -> object: ...
@@ -64,7 +71,7 @@ class Handles(Protocol):
 
 @functools.lru_cache(4096)
 def _members(type: Type) -> dict[str, tuple[bytes, Type | None]]:
-    """By the name that JSON uses: the name that WIT uses, and the member's type."""
+    """Maps each member's JSON name to its WIT name and its type."""
     types = type.of or [None] * len(type.names)
     return {snake(name): (name.encode(), of) for name, of in zip(type.names, types, strict=True)}
 
@@ -75,12 +82,14 @@ def _strided(cells: bytes | bytearray, kind: str) -> memoryview:
 
 
 class ValueReader:
-    """Reads what a guest made, and stops once its JSON is sure to be longer than `room` bytes."""
+    """Reads cells as JSON values. Raises `TooLarge` once the JSON would pass `room` bytes."""
 
     def __init__(self, handles: Handles, room: int, binary: bool = False) -> None:
         """With `binary`, a `list<u8>` is read as bytes."""
-        self._handles, self._binary = handles, binary
-        self._limit = self._remaining = room
+        self._handles = handles
+        self._binary = binary
+        self._limit = room
+        self._remaining = room
         self._taken: dict[int, object] = {}  # a handle can be taken only once
         self._allows_some_none = False
 
@@ -92,6 +101,7 @@ class ValueReader:
     def row(
         self, types: Sequence[Type | None], address: int, names: Sequence[str] | None = None
     ) -> list[Any]:
+        """Reads consecutive cells, such as a call's arguments."""
         cells = string_at(address, _CELL * len(types)) if types else b""
         return [
             self._part(names[n] if names else n, type, cells, _CELL * n)
@@ -196,13 +206,14 @@ def _parse(text: str) -> Any:
 
 
 class ValueWriter:
-    """Writes values that fit their types. The cells last as long as it does."""
+    """Writes already checked values as cells, which stay valid while the writer lives."""
 
     def __init__(self, handles: Handles) -> None:
         self._handles = handles
         self._blocks: list[array[int]] = []
 
     def row(self, types: Iterable[Type | None], values: Iterable[Any]) -> int:
+        """Writes consecutive cells, and returns the address of the first."""
         cells = [self._cell(type, value) for type, value in zip(types, values, strict=True)]
         return self._keep(b"".join(cells))
 
@@ -214,7 +225,9 @@ class ValueWriter:
         kind = type.kind
         if kind in _NUMBERS:
             return _NUMBERS[kind].pack(KINDS[kind], value)
-        first = second = third = 0
+        first = 0
+        second = 0
+        third = 0
         match kind:
             case "string":
                 first, second = self._bytes(value.encode())
@@ -223,27 +236,34 @@ class ValueWriter:
                     _NAME.pack(*self._bytes(spelt)) + self._cell(of, value.get(name))
                     for name, (spelt, of) in _members(type).items()
                 ]
-                first, second = len(fields), self._keep(b"".join(fields))
+                first = len(fields)
+                second = self._keep(b"".join(fields))
             case "result":
                 [(side, payload)] = value.items()
-                first, second = side == "ok", self.one(type.of[side != "ok"], payload)
+                first = side == "ok"
+                second = self.one(type.of[side != "ok"], payload)
             case "option":
                 first = 0 if value is None else self.one(type.of[0], value)
             case "variant" | "enum":
                 [(name, payload)] = value.items() if isinstance(value, dict) else [(value, None)]
                 spelt, of = _members(type)[name]
-                (first, second), third = self._bytes(spelt), self.one(of, payload)
+                (first, second) = self._bytes(spelt)
+                third = self.one(of, payload)
             case "list":
-                first, second = len(value), self._list(type.of[0], value)
+                first = len(value)
+                second = self._list(type.of[0], value)
             case "tuple":
-                first, second = len(value), self.row(type.of, value)
+                first = len(value)
+                second = self.row(type.of, value)
             case "flags":
                 names = [_NAME.pack(*self._bytes(_members(type)[name][0])) for name in value]
-                first, second = len(names), self._keep(b"".join(names))
+                first = len(names)
+                second = self._keep(b"".join(names))
             case "char":
                 first = ord(value)
             case "json":
-                kind, (first, second) = "string", self._bytes(msgspec.json.encode(value))
+                kind = "string"
+                (first, second) = self._bytes(msgspec.json.encode(value))
             case "own":
                 first = self._handles.give(value)
             case _:

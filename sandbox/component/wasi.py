@@ -1,4 +1,4 @@
-"""WASI 0.2. A workflow's clocks and entropy are real too, and a replay repeats them.
+"""Implements WASI 0.2. A workflow gets real clocks and entropy, which a replay repeats.
 
 wasmtime's own WASI is never linked, as it has no hook for a policy and its sleeps ignore epochs.
 """
@@ -25,10 +25,11 @@ _MS = 1_000_000  # in nanoseconds
 
 
 class WasiState:
-    """One run's view of its machine."""
+    """The WASI state of one run: its output, pending operations and random seed."""
 
     def __init__(self, memory_limit: int, muted: Sequence[str], is_workflow: bool) -> None:
-        self.poller, self.budget = Poller(), BufferBudget(memory_limit)
+        self.poller = Poller()
+        self.budget = BufferBudget(memory_limit)
         self.stdout = Console(None if "stdout" in muted else "info")
         self.stderr = Console(None if "stderr" in muted else "warn")
         self._may_be_format_2 = is_workflow
@@ -156,7 +157,10 @@ def _always(value: object) -> Callable[..., object]:
 
 _COMMON: ImportTable = {
     **STREAMS,
-    **{f"obelisk:log/log.{it}": _logger(it) for it in ("trace", "debug", "info", "warn", "error")},
+    **{
+        f"obelisk:log/log.{level}": _logger(level)
+        for level in ("trace", "debug", "info", "warn", "error")
+    },
     "wasi:cli/stdin.get-stdin": lambda system: InputStream(system.poller),
     "wasi:cli/stdout.get-stdout": lambda system: OutputStream(system.poller, system.stdout.write),
     "wasi:cli/stderr.get-stderr": lambda system: OutputStream(system.poller, system.stderr.write),

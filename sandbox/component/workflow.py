@@ -1,4 +1,7 @@
-"""`obelisk:workflow` and the generated packages, as the requests that js/workflow.js also makes."""
+"""Implements `obelisk:workflow` and the generated interfaces for components.
+
+It makes the same host calls as js/scripts/workflow.js.
+"""
 
 import re
 from collections import deque
@@ -30,6 +33,8 @@ _INTERFACE = re.compile(r"[\w-]+:[\w-]+/[\w-]+(@[\w.+-]+)?")
 
 
 class JoinSetHandle:
+    """The `join-set` resource."""
+
     def __init__(self, id: str) -> None:
         self._id = id
         self.last: object = None
@@ -42,7 +47,7 @@ class JoinSetHandle:
 
 
 class WorkflowImports:
-    """One run's view of the engine."""
+    """The engine functions that one run of a workflow imports."""
 
     def __init__(self) -> None:
         self.dropped: deque[JoinSetHandle] = deque()
@@ -53,7 +58,11 @@ class WorkflowImports:
         self._last_one_off: object = None
 
     def close_dropped(self) -> HostCalls[None]:
-        """Due before any other call and before the outcome, so that a replay closes alike."""
+        """Closes the join sets that the guest has dropped.
+
+        Call it before each engine call and before the outcome, so that a replay closes them at the
+        same point.
+        """
         while self.dropped:
             yield from self.join_set_close(self.dropped.popleft())
 
@@ -157,7 +166,7 @@ class WorkflowImports:
     def last_oneoff_id(self) -> object:
         return self._last_one_off
 
-    # The generated functions. Each has the name of its `Manner`, and is told its target.
+    # The generated functions. Each is named after its `CallStyle`, and takes the target first.
 
     def call(self, function: str, returns: Type, *params: object) -> HostCalls[object]:
         return _typed_result((yield from self._call(function, params, None)), returns)
@@ -207,10 +216,10 @@ class WorkflowImports:
             return err(_stub_error(refused))
         return ok()
 
-    # Their parts.
+    # Helpers.
 
     def _wait(self, op: str, body: object) -> HostCalls[Response]:
-        """If this is where the workflow learns that it is cancelled, there is no outcome."""
+        """Makes a host call that may block. A cancel interrupts it, and then it has no outcome."""
         response: Response = yield from call_host(op, body)
         self.just_interrupted = "interrupted" in response
         self.interrupted |= self.just_interrupted
@@ -281,7 +290,7 @@ def _time(seconds: int, nanoseconds: int) -> HostCalls[int]:
 
 
 def _name(function: Any) -> str:
-    """A topic's name has no interface."""
+    """Joins a `function` record into a full name. A topic has an empty interface."""
     return f"{function['interface_name']}.{function['function_name']}".removeprefix(".")
 
 
@@ -308,7 +317,7 @@ def _params(text: str) -> object:
 
 
 def _typed_result(response: Response, returns: Type | None) -> object:
-    """A child's `result`. A failure is already inside it, and an interruption is put there."""
+    """Converts a child's response to its `result`. An interruption becomes a failure."""
     if outcome := response.get("outcome"):
         return ok(outcome["ok"]) if "ok" in outcome else err(outcome["err"])
     return failure_of(returns)

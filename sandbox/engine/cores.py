@@ -1,4 +1,4 @@
-"""Where guests compute: on the event loop while they are quick, on a thread once they are not."""
+"""Schedules guests: a quick one runs on the event loop, and a heavy one moves to a thread."""
 
 import asyncio
 import os
@@ -18,14 +18,14 @@ from sandbox.guest import Deadline
 TICK_SECONDS = 0.005
 TICKS_BEFORE_IDLE = 10
 IDLE_TICK_SECONDS = 0.5
-INLINE_SECONDS = 0.001  # a guest that a tick catches sooner than this stays on the loop
+INLINE_SECONDS = 0.001  # a guest that has run for less than this stays on the loop
 TURN_SECONDS = 0.04  # a heavy guest's turn on a thread
 
 _NO_THREAD = "The system refuses this process another thread. Raise `ulimit -u` or pids.max."
 
 
 class _EpochTicker:
-    """Advances the epoch while guests run, and rests otherwise so that an idle worker is idle."""
+    """Advances wasmtime's epoch, which preempts guests. It slows down while none is running."""
 
     def __init__(self) -> None:
         self.ticks_left = 0
@@ -45,7 +45,7 @@ class _EpochTicker:
 
     def _tick(self) -> None:
         while True:
-            # It never quite stops, in case a guest begins just as it comes to rest.
+            # Keep ticking slowly when idle, in case a guest starts without waking this.
             if self.ticks_left > 0:
                 self.ticks_left -= 1
             elif self._wanted.wait(IDLE_TICK_SECONDS):
@@ -61,7 +61,8 @@ _ticker = _EpochTicker()
 def run(fiber: BaseFiber, until: float) -> PollResult:
     """Run the fiber until it stops by itself, or until the first tick after `until`."""
     while True:
-        is_idle, _ticker.ticks_left = _ticker.ticks_left <= 0, TICKS_BEFORE_IDLE
+        is_idle = _ticker.ticks_left <= 0
+        _ticker.ticks_left = TICKS_BEFORE_IDLE
         if is_idle:
             _ticker.wake()
         if (state := fiber.poll()) is not PREEMPTED or monotonic() >= until:
@@ -69,7 +70,10 @@ def run(fiber: BaseFiber, until: float) -> PollResult:
 
 
 class Cores:
-    """One thread for each core, on which heavy guests take turns."""
+    """A pool with one thread for each core, on which heavy guests take turns.
+
+    A guest is heavy once it has computed for longer than `INLINE_SECONDS` without a host call.
+    """
 
     def __init__(self) -> None:
         usable = getattr(os, "sched_getaffinity", None)
@@ -98,7 +102,7 @@ class Cores:
         """Continue a heavy guest. It is left `PREEMPTED` only if its time ran out."""
         self._heavy[name] += 1
         try:
-            # Each may grow to its memory limit, so one function gets no more going than can run.
+            # Each may grow to its memory limit, so start no more than one for each core.
             slots = self._slots.setdefault(name, asyncio.Semaphore(self._count))
             claim = current_claim.get()
             state = PREEMPTED
@@ -131,7 +135,11 @@ class Cores:
         return PREEMPTED
 
     def _submit(self, work: Callable[[], PollResult]) -> Future[PollResult]:
-        """A pool that cannot add a thread raises, yet keeps the work. So the future is our own."""
+        """Queues work for the pool.
+
+        A pool that cannot add a thread raises but keeps the work queued, so this makes a future of
+        its own, which an existing thread completes.
+        """
         turn: Future[PollResult] = Future()
         try:
             self._pool.submit(_fulfil, turn, work)
@@ -145,6 +153,7 @@ class Cores:
         return turn
 
     def forget(self, fiber: BaseFiber) -> None:
+        """Drops the record of a fiber's last turn, so that the fiber can be reused."""
         self._turns.pop(fiber, None)
 
     def discard(self, fiber: BaseFiber) -> None:

@@ -10,7 +10,7 @@ MAX_SIZE = 2 << 30
 
 
 def locate(name: str) -> Path | None:
-    """Where the file belongs, or nothing if there is no folder that only this user can write."""
+    """Returns a cache file's path, or None if there is no folder that only this user can write."""
     try:
         folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "stele"
         folder.mkdir(0o700, parents=True, exist_ok=True)
@@ -29,7 +29,7 @@ def touch(path: Path) -> None:
 
 @contextlib.contextmanager
 def lock_entry(path: Path | None) -> Iterator[None]:
-    """Wait for any other thread or process that is making this file, and keep the rest waiting."""
+    """Locks one cache file against other threads and processes, so that only one builds it."""
     with contextlib.ExitStack() as held:
         if path:
             with contextlib.suppress(OSError):  # at worst, the work is done twice

@@ -33,6 +33,8 @@ Extern = capi.wasmtime_extern_t
 
 
 class PollResult(Enum):
+    """Why `poll` returned."""
+
     DONE = "done"
     PARKED = "parked"  # it called the host, and `Fiber.values` holds the arguments
     PREEMPTED = "preempted"  # an epoch tick interrupted it
@@ -58,7 +60,7 @@ def new_engine(config: wasmtime.Config) -> wasmtime.Engine:
 
 
 def after_compiling() -> None:
-    """glibc would keep the compiler's tens of megabytes for ever."""
+    """Releases the compiler's freed memory, tens of megabytes that glibc would keep."""
     resources.return_freed_memory()
 
 
@@ -71,7 +73,8 @@ def engine() -> wasmtime.Engine:
     return new_engine(config)
 
 
-_Any, _Size = ctypes.c_void_p, ctypes.c_size_t
+_Any = ctypes.c_void_p
+_Size = ctypes.c_size_t
 
 
 class _Future(ctypes.c_void_p):
@@ -79,7 +82,7 @@ class _Future(ctypes.c_void_p):
 
 
 def _raw_function(name: str, result: Any) -> Any:
-    """The bindings convert every argument, which costs more than these calls themselves."""
+    """Returns a C function of wasmtime's without the bindings' slow argument conversion."""
     function = capi.dll[name]  # type: ignore[attr-defined]
     function.restype = result
     return function
@@ -88,8 +91,8 @@ def _raw_function(name: str, result: Any) -> Any:
 _begin_call = _raw_function("wasmtime_func_call_async", _Future)
 _poll_call = _raw_function("wasmtime_call_future_poll", ctypes.c_bool)
 _delete_call = _raw_function("wasmtime_call_future_delete", None)
-# wasmtime asks a C function whether a parked call may go on. The length of a text of no
-# character or one answers that, and saves a way back into Python.
+# wasmtime polls a C callback to learn whether a parked call may resume. `strlen` of "" or "1"
+# serves as that callback, which avoids a call into Python.
 _STRLEN = ctypes.cast(_libc.strlen, _Any).value
 
 
@@ -103,7 +106,7 @@ _open: set[int] = set()  # the ids of fibers; a set, as any thread may close one
 
 
 def _exception_for(message: str) -> Exception:
-    """The exception for an error of wasmtime's, which is the guest's unless the system refused."""
+    """Converts a wasmtime error to `Shortage` if the system caused it, or else to `WasmTrap`."""
     if shortage.is_shortage_message(message):
         cause = message.strip().splitlines()[-1].strip()
         return Shortage(f"The system refuses this process another sandbox: {cause}.")
@@ -111,7 +114,7 @@ def _exception_for(message: str) -> Exception:
 
 
 class BaseFiber:
-    """A store, and the one call that is in progress on it."""
+    """A wasmtime store, and the one async call that is in progress on it."""
 
     touched_bytes = 0  # bytes of its memory, where a subclass counts them
 
@@ -160,7 +163,8 @@ class BaseFiber:
 
     def _park(self, continuation: Any) -> None:
         self._running.value = b""
-        continuation[0], continuation[1] = _STRLEN, ctypes.addressof(self._running)
+        continuation[0] = _STRLEN
+        continuation[1] = ctypes.addressof(self._running)
 
     def _unpark(self) -> None:
         self._running.value = b"1"
@@ -204,7 +208,7 @@ def _linker() -> wasmtime.Linker:
 
 
 class Fiber(BaseFiber):
-    """For core modules whose calls take and return i32s."""
+    """A fiber for core modules whose functions take and return i32s."""
 
     def __init__(self, memory_limit: int) -> None:
         super().__init__(engine())
@@ -212,12 +216,13 @@ class Fiber(BaseFiber):
         self._memory_limit = memory_limit
         self._trap = ctypes.POINTER(capi.wasm_trap_t)()
         self._faults = ctypes.byref(self._trap), ctypes.byref(self._error)
-        self._args, self._results = _Values(), _Values()
+        self._args = _Values()
+        self._results = _Values()
         self._host_results: Any = None
         self.values: list[int] = []
 
     def instantiate(self, module: wasmtime.Module, imports: Sequence[Extern]) -> Any:
-        """Only before `link`, and for a module with no start function."""
+        """Instantiates a module that has no start function. Call it only before `link`."""
         instance = capi.wasmtime_instance_t()
         failure = capi.wasmtime_instance_new(
             *(self._context, module.ptr(), (Extern * len(imports))(*imports), len(imports)),
@@ -253,7 +258,7 @@ class Fiber(BaseFiber):
         return item
 
     def function(self, instance: Any, name: bytes, count: int) -> tuple[Any, ...]:
-        """For `call`: an export that takes `count` values and returns three."""
+        """Prepares an export for `call`. It must take `count` values and return three."""
         function = ctypes.byref(self.export(instance, name).of.func)
         values = self._args, _Size(count), self._results, _Size(3)
         return self._context, function, *values, *self._faults
@@ -272,7 +277,10 @@ class Fiber(BaseFiber):
         self.memory = memoryview((ctypes.c_char * self._memory_limit).from_address(base)).cast("B")
 
     def pages(self) -> int:
-        """Not while a call is in progress: the call has borrowed the store."""
+        """Returns the memory's size in pages.
+
+        Do not call it while a call has borrowed the store.
+        """
         return int(capi.wasmtime_memory_size(self._context, self._memory))
 
     def resident_size(self) -> int:
@@ -296,7 +304,8 @@ class Fiber(BaseFiber):
 
     def resume(self, result: int) -> None:
         """Give the parked host call its result. Nothing runs until `poll`."""
-        self._host_results[0], self._host_results[_PAYLOAD] = 0, result
+        self._host_results[0] = 0
+        self._host_results[_PAYLOAD] = result
         self._unpark()
 
     def _conclude(self) -> None:

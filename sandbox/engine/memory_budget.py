@@ -34,7 +34,8 @@ class OverBudget(Shortage):
 
 
 def default_limit() -> int:
-    machine, cgroup = resources.machine_memory(), resources.cgroup_memory()
+    machine = resources.machine_memory()
+    cgroup = resources.cgroup_memory()
     if cgroup is not None and cgroup < machine:
         return int(cgroup * CGROUP_SHARE)
     return int(machine * MACHINE_SHARE)
@@ -49,10 +50,10 @@ class Claim:
     buffered = 0  # bytes that the host holds for it, such as a history or fetched bodies
     has_started = False
     is_parked = False  # it is a waiting workflow, which may be evicted
-    waits = 0  # for things that may themselves be waiting for memory
+    waits = 0  # open waits for other runs, which may themselves need memory
 
     def __init__(self, budget: "MemoryBudget", name: str, start_timeout: float = 0) -> None:
-        """`start_timeout` is how many seconds it may wait to start."""
+        """`start_timeout` is how many seconds the run may wait for memory before it starts."""
         self.budget = budget
         self.name = name
         self.start_timeout = start_timeout
@@ -67,17 +68,18 @@ class Claim:
         self.budget.release(self)
 
     def start(self) -> None:
-        """Call before it has done anything. Raises `OverBudget` if it does not fit."""
+        """Admits the run, before it has any effect. Raises `OverBudget` if it does not fit."""
         if not self.has_started and self.name in self.budget.expected:
             self.budget.admit(self)
         self.has_started = True
 
     def observe(self, at_least: int = 0) -> None:
-        """Note its size. A guest that is still computing does not know its own, so give that."""
+        """Updates `size`. Pass `at_least` for a running guest, whose own `size` is out of date."""
         size = self.buffered
         for guest in self.guests:
             size += guest.size
-        self.size = size = size if size > at_least else at_least
+        size = size if size > at_least else at_least
+        self.size = size
         if size > SMALL:
             expected = self.budget.expected
             self.peak = max(self.peak, size)
@@ -103,7 +105,7 @@ class Claim:
             await self.grow()
 
     def park(self, size: int) -> None:
-        """It waits, at this size in all, and gives up the rest of its grant until it wakes."""
+        """Marks the run as waiting with `size` bytes, and gives back the rest of its grant."""
         self.is_parked = True
         if size > SMALL or self.granted:
             self.observe(size)
@@ -151,7 +153,9 @@ class MemoryBudget:
         self.on_freed: Callable[[], None] = lambda: None
         self._claims: dict[Claim, None] = {}  # those with a grant, oldest first
         self._blocked: dict[Claim, list[asyncio.Future[None]]] = {}
-        self._evicted_at = self._trimmed_at = self._collected_at = 0.0
+        self._evicted_at = 0.0
+        self._trimmed_at = 0.0
+        self._collected_at = 0.0
         self._rechecking: asyncio.Task[None] | None = None
 
     @property
@@ -174,6 +178,7 @@ class MemoryBudget:
             evictor(1, False)
 
     def admit(self, claim: Claim) -> None:
+        """Grants a new run what its function is expected to need, or raises `OverBudget`."""
         if not self._may_start(claim.name):
             self.refused.add(claim.name)
             self._keep_rechecking()
@@ -210,7 +215,8 @@ class MemoryBudget:
             expected = max(claim.peak, self.expected.pop(claim.name, 0) * 3 // 4)
             if expected > SMALL:
                 self.expected[claim.name] = expected
-        claim.granted = claim.peak = 0
+        claim.granted = 0
+        claim.peak = 0
 
     def close(self) -> None:
         if self._rechecking is not None:
@@ -244,7 +250,10 @@ class MemoryBudget:
         return resources.memory_in_use() + unused
 
     def _evict(self, excess: int) -> bool:
-        """Returns whether it tried. An evicted run frees its memory a moment later, so it rests."""
+        """Asks the evictors to free `excess` bytes, and returns whether it did ask.
+
+        An evicted run frees its memory a moment later, so calls in quick succession do nothing.
+        """
         if excess <= 0 or (now := monotonic()) < self._evicted_at + RECHECK_SECONDS:
             return False
         self._evicted_at = now

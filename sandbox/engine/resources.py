@@ -52,9 +52,11 @@ def _cgroup_files(root: Path) -> Iterator[Path]:
     for line in _read(root / "proc/self/cgroup").splitlines():
         _, controllers, group = line.split(":", 2)
         if not controllers:
-            mount, names = "sys/fs/cgroup", ["memory.max", "memory.high"]
+            mount = "sys/fs/cgroup"
+            names = ["memory.max", "memory.high"]
         elif "memory" in controllers.split(","):
-            mount, names = "sys/fs/cgroup/memory", ["memory.limit_in_bytes"]
+            mount = "sys/fs/cgroup/memory"
+            names = ["memory.limit_in_bytes"]
         else:
             continue
         # In a container the mount's top may be the group itself, which the last parent covers.

@@ -19,6 +19,7 @@ class Shortage(Exception):
 
 
 def is_shortage(error: BaseException) -> bool:
+    """Whether an error means that the process lacks memory, threads or files."""
     if isinstance(error, OSError):
         return error.errno in _SHORTAGE_ERRNOS
     return isinstance(error, Shortage | MemoryError) or is_shortage_message(str(error))

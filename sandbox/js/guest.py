@@ -1,4 +1,4 @@
-"""A run of JavaScript, as a `Guest`. Serves its imports, and words the ways it can end."""
+"""Runs one call of a JavaScript function, behind the `Guest` protocol."""
 
 import functools
 import re
@@ -50,6 +50,8 @@ _RESULT_DECODERS: dict[bytes, Callable[[bytes], GuestResult]] = {
 
 
 class Modules(Protocol):
+    """Resolves and supplies the modules that a guest imports."""
+
     def resolve(self, importer: str, specifier: str) -> str | None: ...
 
     def source(self, name: str) -> str | None: ...
@@ -63,8 +65,13 @@ def _runtime_source(name: str) -> str:
 
 
 class JsGuest:
+    """One run on a QuickJS instance. On closing, a reusable instance is offered to `recycle`."""
+
     _importer = ""
-    _booting = _reusable = _was_heavy = _closed = False
+    _booting = False
+    _reusable = False
+    _was_heavy = False
+    _closed = False
 
     def __init__(
         self,
@@ -77,8 +84,11 @@ class JsGuest:
         recycle: Callable[[quickjs.Instance], bool] = lambda _: False,
     ) -> None:
         self.deadline = deadline
-        self._instance, self._modules, self._cores = instance, modules, cores
-        self._name, self._memory_limit = name, memory_limit
+        self._instance = instance
+        self._modules = modules
+        self._cores = cores
+        self._name = name
+        self._memory_limit = memory_limit
         self._recycle = recycle
 
     @property
@@ -86,6 +96,7 @@ class JsGuest:
         return self._instance.pages * PAGE - quickjs.GUEST_STACK
 
     async def boot(self, runtime: Runtime) -> None:
+        """Loads a runtime's scripts into a new instance."""
         imports = f'import "stele:builtins"; import "stele:{runtime}";'
         self._instance.boot(f'{imports} export {{ turn, onReject }} from "stele:core";'.encode())
         self._importer = "stele:"
@@ -96,6 +107,7 @@ class JsGuest:
         self._instance.booted()
 
     def prepare(self, entry: str, globals: Sequence[str] = (), *, load: bool = False) -> Advance:
+        """Names the entry module and loads some lazy globals. With `load`, imports the entry."""
         return self.start(msgspec.json.encode({"entry": entry, "globals": globals, "load": load}))
 
     def start(self, params: bytes) -> Advance:
@@ -117,6 +129,7 @@ class JsGuest:
             self._cores.forget(self._instance.fiber)
 
     async def _advance(self) -> Step:
+        """Runs the guest until it makes a call that the host must serve, or ends."""
         instance = self._instance
         until = monotonic() + INLINE_SECONDS
         try:
@@ -144,6 +157,7 @@ class JsGuest:
             return self._trapped(str(fault))
 
     def _load(self, kind: int, text: str) -> bytes:
+        """Answers a request from QuickJS's module loader."""
         if kind == quickjs.IMPORTER:
             self._importer = text
             return b""
@@ -196,10 +210,12 @@ class JsGuest:
 
 
 def _well_formed(json: bytes) -> bytes:
-    """With U+FFFD for each lone surrogate of a log line or an error. In a value, one is refused."""
+    """Replaces lone surrogates with U+FFFD. Only logs and errors have any: values refuse them."""
     if b"\\ud" not in json:
         return json
-    return _SURROGATE_ESCAPE.sub(lambda it: it[0] if it[0] == b"\\\\" else "\ufffd".encode(), json)
+    return _SURROGATE_ESCAPE.sub(
+        lambda match: match[0] if match[0] == b"\\\\" else "\ufffd".encode(), json
+    )
 
 
 def _web_script(body: bytes) -> bytes:

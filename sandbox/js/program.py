@@ -9,7 +9,7 @@ from msgspec import Struct
 
 Runtime = Literal["activity", "workflow", "webhook", "handler"]
 
-# How an imported function is used. Each is a key of `binders` in the runtime's file under js/.
+# How an imported function is used. Each is a key of `binders` in the runtime's script.
 CallStyle = Literal["call", "submit", "await_next", "get", "invoke", "schedule", "stub"]
 Bindings = dict[str, tuple[CallStyle, str]]  # export name -> (manner, function)
 
@@ -39,16 +39,21 @@ _ADAPTER = "stele:adapter"
 
 
 class Program(Struct):
+    """A JavaScript function's modules, its memory limit and the bindings of its imports."""
+
     runtime: Runtime
     entry: str
     files: Mapping[str, str]  # path -> JavaScript
     memory_limit: int
     interfaces: Mapping[str, Bindings] = {}  # import specifier -> its functions
-    adapter: str = ""  # a module of ours that stands before the entry
+    adapter: str = ""  # the source of the module that `wrap_entry` generates
     ignores_result: bool = False  # its type has no ok side, so it may return anything
 
     def wrap_entry(self, adapt: Literal["serve", "bind", "survey", "plain"], *args: object) -> None:
-        """Run what this function of the runtime makes of the entry, and not its default export."""
+        """Replaces the entry with a module whose default export is `adapt(entry, ...args)`.
+
+        `adapt` names a function that the runtime's script exports.
+        """
         self.adapter = (
             f'import {{ {adapt} }} from "stele:{self.runtime}";'
             f"import * as entry from {msgspec.json.encode(f'./{self.entry}').decode()};"
@@ -66,7 +71,7 @@ class Program(Struct):
         return specifier if known else None
 
     def candidates(self, importer: str, specifier: str) -> list[str]:
-        """A realm's imports may leave out the extension, as TypeScript's own often do."""
+        """Returns the paths that a relative import may mean. A realm may omit the extension."""
         path = posixpath.normpath(posixpath.join(posixpath.dirname(importer), specifier))
         if self.runtime != "handler":
             return [path]

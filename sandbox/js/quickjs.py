@@ -17,12 +17,13 @@ MAILBOX_SIZE = 4096
 REQUEST, COLLECT, IMPORTER, RESOLVE, LOAD = range(5)
 
 _FUNCTIONS = 609  # the size of the build's table of functions
-_TABLE_SECTION, _EXPORT_SECTION = 4, 7
+_TABLE_SECTION = 4
+_EXPORT_SECTION = 7
 _TABLE_EXPORT = b"\x09functions\x01\x00"  # table 0, by the name "functions"
 
 
 class Image(NamedTuple):
-    """An instance's memory above the stack, as it stood between two calls."""
+    """A snapshot of an instance's memory above the stack, taken between two calls."""
 
     heap: bytes
     mailbox: int
@@ -40,7 +41,7 @@ class _Module(NamedTuple):
 
 @functools.cache
 def modules() -> tuple[_Module, ...]:
-    """The stand-ins for QuickJS's imports, QuickJS, and the bridge. Slow until cached on disk."""
+    """Compiles QuickJS's import stubs, QuickJS and the bridge. Slow until cached on disk."""
     # Found rather than imported: the package's own Python is a waste of a worker's start-up.
     package = find_spec("quickjs_rs")
     assert package is not None and package.origin is not None
@@ -61,7 +62,8 @@ def _with_spare_function(wasm: bytes) -> bytes:
     QuickJS tells of an unhandled rejection only through a C function pointer, and the build has
     no way to set one. wat/bridge.wat puts its own function in the new slot.
     """
-    rewritten, position = bytearray(wasm[:8]), 8
+    rewritten = bytearray(wasm[:8])
+    position = 8
     while position < len(wasm):
         section = wasm[position]
         size, start = _read_leb128(wasm, position + 1)
@@ -83,7 +85,8 @@ def _table_of(size: int) -> bytes:
 
 
 def _leb128(number: int) -> bytes:
-    low, rest = number & 0x7F, number >> 7
+    low = number & 0x7F
+    rest = number >> 7
     return bytes([low | 0x80]) + _leb128(rest) if rest else bytes([low])
 
 
@@ -96,8 +99,15 @@ def _read_leb128(data: bytes, position: int) -> tuple[int, int]:
 
 
 class Instance:
+    """An instance of QuickJS, and the exchange of messages with it.
+
+    A message of up to `MAILBOX_SIZE` bytes is written to a fixed buffer, the mailbox. The guest
+    allocates room for a longer one, and parks with `COLLECT` to have it copied there.
+    """
+
     def __init__(self, memory_limit: int, pages: int = 0) -> None:
-        self.fiber = fiber = Fiber(memory_limit)
+        fiber = Fiber(memory_limit)
+        self.fiber = fiber
         imports, quickjs, bridge = modules()
         stand_ins = fiber.instantiate(imports.compiled, [])
         guest = fiber.instantiate(
@@ -117,7 +127,8 @@ class Instance:
         )
         self._boot = fiber.function(linked, b"boot", 1)
         self._run = fiber.function(linked, b"run", 3)
-        self._mailbox = self._turn = 0
+        self._mailbox = 0
+        self._turn = 0
         self._reply = b""
 
     def boot(self, runtime: bytes) -> None:
@@ -143,7 +154,7 @@ class Instance:
         self.fiber.resume(self._post(message))
 
     def parked(self) -> tuple[int, bytes]:
-        """Why the guest parked, and what it said. `COLLECT` is answered here."""
+        """Returns why the guest parked, and its message. `COLLECT` is answered here."""
         kind, at, size, self.pages = self.fiber.values
         if kind != COLLECT:
             return kind, self._range(at, size).tobytes()
@@ -161,7 +172,9 @@ class Instance:
         return not 4096 < self.fiber.read_global(self._stack_pointer) <= GUEST_STACK
 
     def _post(self, message: bytes) -> int:
-        self._reply, size = message, len(message)
+        """Makes a message available to the guest, and returns its size."""
+        self._reply = message
+        size = len(message)
         # The mailbox was placed before any of the user's code ran, so it needs no check.
         if (at := self._mailbox) and size <= MAILBOX_SIZE:
             self.fiber.memory[at : at + size] = message

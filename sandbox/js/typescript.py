@@ -8,9 +8,12 @@ SUFFIXES = (".ts", ".mts")
 
 
 class TypeScriptError(Exception):
+    """A TypeScript file has a syntax error."""
+
     def __init__(self, line: int, reason: str) -> None:
         super().__init__(f"line {line}: {reason}")
-        self.line, self.reason = line, reason
+        self.line = line
+        self.reason = reason
 
 
 def strip_types(source: str) -> str:

@@ -1,4 +1,4 @@
-"""What the scripts of js/web/ ask of the host, apart from the network. Bytes cross as base64."""
+"""The host calls of scripts/web/, apart from `fetch`. Bytes are sent as base64."""
 
 import codecs
 import hashlib
@@ -33,6 +33,8 @@ _CODECS = {
 
 
 class Outgoing(Struct):
+    """An HTTP request that a guest asks the host to send."""
+
     operation_id: int
     method: str
     url: str

@@ -19,7 +19,8 @@ from sandbox.net import aiohttp_internals, policy
 from sandbox.net.policy import Denied, Reach, Rule, Target
 from sandbox.net.proxies import BadProxy, Proxies, Proxy
 
-MAX_HEADER_LENGTH, MAX_HEADERS = 64 << 10, 512
+MAX_HEADER_LENGTH = 64 << 10
+MAX_HEADERS = 512
 
 # The client frames the message itself, and a false Host could carry a secret to another site.
 _NOT_FOR_GUESTS = {"host", "content-length", "transfer-encoding", "connection", "upgrade"}
@@ -32,6 +33,8 @@ Headers = list[tuple[str, str]]
 
 
 class Incoming(Struct, omit_defaults=True):
+    """An HTTP response for a guest. The body is `text` if it is UTF-8, and otherwise `binary`."""
+
     status: int
     status_text: str
     headers: list[tuple[str, str]]
@@ -40,11 +43,11 @@ class Incoming(Struct, omit_defaults=True):
 
 
 class NetworkFault(Exception):
-    pass
+    """A request failed in transit, so a retry may succeed."""
 
 
 class BadRequest(Exception):
-    pass
+    """A guest's request is malformed, and was not sent."""
 
 
 class NoConnection(Shortage):
@@ -56,7 +59,7 @@ class _OutOfReach(OSError):
 
 
 class _Resolver(aiohttp.ThreadedResolver):
-    """The client dials only what this returns, so a name cannot change after it is judged."""
+    """Resolves a name to its allowed addresses only, which prevents DNS rebinding."""
 
     def __init__(self, reach: Reach) -> None:
         super().__init__()
@@ -66,12 +69,16 @@ class _Resolver(aiohttp.ThreadedResolver):
         self, host: str, port: int = 0, family: socket.AddressFamily = socket.AF_INET
     ) -> list[ResolveResult]:
         found = await super().resolve(host, port, family)
-        if allowed := [it for it in found if policy.reach_needed(it["host"]) <= self._reach]:
+        if allowed := [
+            address for address in found if policy.reach_needed(address["host"]) <= self._reach
+        ]:
             return allowed
         raise _OutOfReach
 
 
 class Egress:
+    """The HTTP client of a process's guests, which applies each function's rules and secrets."""
+
     def __init__(self, proxies: Proxies, connection_limit: int) -> None:
         """The caller keeps at most `connection_limit` requests in progress."""
         self._proxies = proxies
@@ -144,7 +151,7 @@ class Egress:
         self._close_idle(keep=self._connection_limit - self._in_progress)
 
     def _close_idle(self, keep: int) -> None:
-        connectors = [it.connector for it in self._sessions.values() if it.connector]
+        connectors = [session.connector for session in self._sessions.values() if session.connector]
         excess = sum(map(aiohttp_internals.count_idle, connectors)) - keep
         for connector in connectors:
             if excess > 0:
@@ -152,8 +159,8 @@ class Egress:
 
     def _session(self, reach: Reach) -> aiohttp.ClientSession:
         if reach not in self._sessions:
-            hooks = aiohttp.TraceConfig()
-            hooks.on_connection_create_start.append(self._make_room)
+            tracing = aiohttp.TraceConfig()
+            tracing.on_connection_create_start.append(self._make_room)
             self._sessions[reach] = aiohttp.ClientSession(
                 connector=aiohttp.TCPConnector(limit=0, resolver=_Resolver(reach)),
                 cookie_jar=aiohttp.DummyCookieJar(),
@@ -163,7 +170,7 @@ class Egress:
                 max_field_size=MAX_HEADER_LENGTH,
                 max_headers=MAX_HEADERS,
                 skip_auto_headers=["Content-Type"],
-                trace_configs=[hooks],
+                trace_configs=[tracing],
             )
         return self._sessions[reach]
 
@@ -204,7 +211,11 @@ def _headers(request: Outgoing, secrets: policy.Secrets) -> Headers:
 def _decodable(accepted: str) -> str:
     """Keep the codings that the client can decode. A relayed browser's header asks for others."""
     codings = accepted.split(",")
-    kept = [it for it in codings if it.partition(";")[0].strip().lower() in _ALWAYS_DECODABLE]
+    kept = [
+        coding
+        for coding in codings
+        if coding.partition(";")[0].strip().lower() in _ALWAYS_DECODABLE
+    ]
     return ",".join(kept).strip() or "identity"
 
 
@@ -230,7 +241,7 @@ async def _pin_address(
             f"{target.method} {target.origin} was refused, as a wildcard cannot hold a proxy to a "
             f"checked address for plain http. Use https, or add {policy.rule_to_add(target)}."
         )
-    ipv4_first = sorted(found, key=lambda it: it["family"] != socket.AF_INET)
+    ipv4_first = sorted(found, key=lambda address: address["family"] != socket.AF_INET)
     return {
         "url": url.with_host(ipv4_first[0]["host"]),
         "headers": [("host", target.origin.removeprefix("https://")), *headers],
@@ -247,14 +258,14 @@ def _proxy_options(proxy: Proxy, target: Target, headers: Headers) -> dict[str, 
 
 
 def _checked_for_proxy(incoming: Incoming, proxy: Proxy, target: Target) -> Incoming:
-    """A reply to plain http may be the proxy's own, and its error page may quote the request."""
+    """Handles a plain-http reply that may be the proxy's own: raises for 407, hides its token."""
     if target.scheme == "https":
         return incoming
     if incoming.status == 407:
         raise _network_fault(target, _proxy_refusal(proxy, incoming.status))
     if token := proxy.token:
         blank = "[proxy credentials]"
-        incoming.headers = [(name, it.replace(token, blank)) for name, it in incoming.headers]
+        incoming.headers = [(name, value.replace(token, blank)) for name, value in incoming.headers]
         incoming.text = incoming.text and incoming.text.replace(token, blank)
         if incoming.binary:
             incoming.binary = incoming.binary.replace(token.encode(), blank.encode())
@@ -309,7 +320,7 @@ def _proxy_refusal(proxy: Proxy, status: int) -> str:
 
 
 def _cause(error: Exception, proxy: Proxy | None) -> str:
-    """In our own words: the client's messages can quote the URL, with secrets in it."""
+    """Describes a failure without quoting aiohttp, whose messages can hold a URL with secrets."""
     if proxy and isinstance(error, aiohttp.ClientHttpProxyError):
         return _proxy_refusal(proxy, error.status)
     unreachable = aiohttp.ClientProxyConnectionError | aiohttp.ClientConnectorDNSError

@@ -19,7 +19,7 @@ _NAT64 = ipaddress.ip_network("64:ff9b::/96")
 
 
 class Reach(IntEnum):
-    """How far in an address is, and so how exactly a pattern must name its host."""
+    """How private an address is, which decides how exactly a pattern must name its host."""
 
     PUBLIC = 0  # `*` will do
     PRIVATE = 1  # `*.corp.test` will do
@@ -27,6 +27,7 @@ class Reach(IntEnum):
 
 
 def reach_needed(address: str) -> Reach:
+    """Classifies an IP address as public, private or local."""
     ip = ipaddress.ip_address(address)
     if isinstance(ip, ipaddress.IPv6Address):  # some carry an IPv4 address inside
         if ip in _NAT64 or 1 < int(ip) < 2**32:
@@ -54,6 +55,8 @@ class Target(NamedTuple):
 
 
 class Pattern(NamedTuple):
+    """The `scheme://host:port` of an `allowed_host`. Each part may be a wildcard."""
+
     scheme: str
     host: str
     port: str  # empty for the scheme's own
@@ -88,7 +91,7 @@ def parse_pattern(text: str) -> Pattern:
 
 
 def compile_url_regex(text: str) -> Any:
-    """RE2 takes linear time, and a guest chooses the text that is searched."""
+    """Compiles a pattern with RE2, whose linear time is safe on URLs that a guest chooses."""
     import re2
 
     options = re2.Options()
@@ -102,6 +105,8 @@ def compile_url_regex(text: str) -> Any:
 
 
 class Rule(NamedTuple):
+    """An `allowed_host` entry, ready to match requests."""
+
     pattern: Pattern
     methods: Collection[str] | Literal["*"]
     url_regex: Any = None
@@ -110,7 +115,7 @@ class Rule(NamedTuple):
 
 
 class Denied(Exception):
-    """The message says which rule to add."""
+    """No rule allows a request. The message says which rule to add."""
 
 
 def rule_to_add(target: Target) -> str:
@@ -150,7 +155,7 @@ class Secrets:
             return query
         escaped = {placeholder: quote_plus(value) for placeholder, value in secrets.items()}
         fields = (field.partition("=") for field in query.split("&"))
-        return "&".join(name + equals + _replace(it, escaped) for name, equals, it in fields)
+        return "&".join(name + equals + _replace(value, escaped) for name, equals, value in fields)
 
     def in_body(self, body: bytes, content_type: str) -> bytes:
         secrets = self._for["body"]

@@ -18,6 +18,8 @@ class BadProxy(Exception):
 
 
 class Proxy(NamedTuple):
+    """A proxy server, and the environment variable that named it."""
+
     variable: str
     url: str  # without credentials
     token: str | None  # the credentials, as Basic authentication sends them
@@ -28,6 +30,8 @@ class Proxy(NamedTuple):
 
 
 class Proxies:
+    """The proxy settings of an environment."""
+
     def __init__(self, variables: Mapping[str, str]) -> None:
         self._settings = {
             scheme: _lookup(variables, f"{scheme}_proxy") for scheme in ("http", "https")

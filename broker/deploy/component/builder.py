@@ -1,4 +1,4 @@
-"""From the component entries of a manifest to functions, and then to their code.
+"""Turns a manifest's component entries into functions, and builds and links their code.
 
 Compiling and building block for seconds, so all of this belongs on a thread.
 """
@@ -24,14 +24,19 @@ from sandbox.engine.shortage import Shortage
 from stele_core.text import suggest
 
 MAX_SIZE = 256 << 20
-CHUNK_SIZE = 256 << 10  # Redis serves nobody else while it copies one
+CHUNK_SIZE = 256 << 10  # small, since Redis blocks while it copies a value
 
 
 class ComponentSource:
-    """One entry's file. A Python module is built only when its code is wanted."""
+    """The .wasm or .py file of one manifest entry, and the functions that it exports.
+
+    A Python module is not built until `link`.
+    """
 
     def __init__(self, entry: ComponentEntry, folder: Path) -> None:
-        self.entry, self._folder, self._file = entry, folder, folder / entry.path
+        self.entry = entry
+        self._folder = folder
+        self._file = folder / entry.path
         self.warnings: list[str] = []
         self.entries: list[Entry] = []
         _check_file(self._file, folder)
@@ -39,8 +44,10 @@ class ComponentSource:
             self._wasm, self._shape = _load(_as_component(self._file), self._file)
             exports = self._shape.exports
         else:
-            library = self._library = read_library(folder / entry.wit)
-            name = self._exported = python_build.interface_of(self._file, library)
+            library = read_library(folder / entry.wit)
+            self._library = library
+            name = python_build.interface_of(self._file, library)
+            self._exported = name
             exports = {name: Interface(library.signatures(name), named_types(library, name), [])}
         for name, interface in exports.items():
             self._read_export(name, interface)
@@ -52,7 +59,7 @@ class ComponentSource:
             )
 
     def link(self, callables: CallableInterfaces, problems: list[str]) -> dict[str, bytes]:
-        """Give its functions their code. Returns the pieces to store, by digest."""
+        """Sets the code of each exported function. Returns the chunks to store, by digest."""
         entry = self.entry
         if entry.template.kind not in ("activity", "workflow"):
             return {}  # the file only gave signatures
@@ -84,7 +91,7 @@ class ComponentSource:
 
     def _read_export(self, name: str, interface: Interface | None) -> None:
         if name == "exports" or name.startswith("wasi:"):
-            return  # what componentize-py and Go's toolchain add for themselves
+            return  # componentize-py and Go's toolchain add these for their own use
         if interface is None or ":" not in name:
             self._skip(name, "It is not in a named interface. Move it into one.")
             return
@@ -112,6 +119,8 @@ class ComponentSource:
 
 
 class ComponentBuilder:
+    """Reads the exports of every component in a manifest, and later links their imports."""
+
     def __init__(self, manifest: Manifest) -> None:
         self._sources: list[ComponentSource] = []
         problems = []
@@ -127,7 +136,8 @@ class ComponentBuilder:
         self.warnings = [warning for source in self._sources for warning in source.warnings]
         for declared in manifest.components:
             self.warnings += [
-                f"{declared.place}: {it}" for it in access.find_warnings(declared.template)
+                f"{declared.place}: {warning}"
+                for warning in access.find_warnings(declared.template)
             ]
         places = {entry.function.name: entry.place for entry in manifest.entries}
         for entry in self.entries:
@@ -140,6 +150,7 @@ class ComponentBuilder:
     def link(
         self, callable_functions: Mapping[str, Function], problems: list[str]
     ) -> dict[str, bytes]:
+        """Links each component, adding to `problems`. Returns the chunks to store, by digest."""
         if not self._sources:
             return {}
         callables = CallableInterfaces(callable_functions.values())
@@ -174,6 +185,7 @@ def _check_file(file: Path, folder: Path) -> None:
 
 
 def _as_component(file: Path) -> bytes:
+    """Reads a .wasm file, and wraps it as a component if it is a core module."""
     try:
         wasm = file.read_bytes()
     except OSError as error:

@@ -1,4 +1,4 @@
-"""Holds a component's imports against the host's packages and the deployed functions."""
+"""Checks a component's imports against the host's packages and the deployed functions."""
 
 import re
 from collections import defaultdict
@@ -23,7 +23,7 @@ _WASI_VERSION = re.compile(r"@0\.2\.\d+")
 
 
 class CallableInterfaces:
-    """Every interface through which a workflow can reach these functions."""
+    """The WIT interfaces, generated ones included, through which a workflow can call functions."""
 
     def __init__(self, functions: Iterable[Function]) -> None:
         self.library = WitLibrary()
@@ -36,15 +36,18 @@ class CallableInterfaces:
             if function.kind == "stub":
                 self.stubs.add(function.name)
         for specifier, members in signatures.items():
-            original = self.library.interfaces[specifier] = declare(specifier, members, {})
-            self.bindings[specifier] = {it: ("call", f"{specifier}.{it}") for it in members}
+            original = declare(specifier, members, {})
+            self.library.interfaces[specifier] = original
+            self.bindings[specifier] = {
+                member: ("call", f"{specifier}.{member}") for member in members
+            }
             for interface, bindings in extend(original, members, self.stubs):
                 self.library.interfaces[interface.name] = interface
                 self.bindings[interface.name] = bindings
 
 
 class ImportCheck:
-    """Those of one entry. They are usable if there are no `problems`."""
+    """Checks and binds the imports of one component. `bindings` is valid if `problems` is empty."""
 
     def __init__(
         self,
@@ -52,7 +55,8 @@ class ImportCheck:
         imports: Mapping[str, Interface | None],
         callables: CallableInterfaces,
     ) -> None:
-        self._entry, self._callables = entry, callables
+        self._entry = entry
+        self._callables = callables
         self._kind = entry.template.kind
         self.bindings: dict[str, Bindings] = {}
         self.with_json: dict[str, Signature] = {}
@@ -66,7 +70,9 @@ class ImportCheck:
                 pass  # our own adapter imports it, in every Python guest
             elif name.startswith("obelisk:") and name not in callables.bindings:
                 self._check_host(name, interface)
-            elif interface.functions or interface.resources:  # not just a home for types
+            elif (
+                interface.functions or interface.resources
+            ):  # an interface of types alone needs no binding
                 self._bind(name, interface)
 
     def _refuse(self, what: str) -> None:
@@ -89,11 +95,14 @@ class ImportCheck:
             )
 
     def _check_host(self, name: str, interface: Interface) -> None:
-        package, library = package_of(name), self._callables.library
+        package = package_of(name)
+        library = self._callables.library
         advice = (
             f"Run `stele generate wit-support {self._kind} wit/deps --force`, and build it again."
         )
-        ours = {it.partition("@")[0]: it for it in host_packages()}.get(package.partition("@")[0])
+        ours = {
+            host_package.partition("@")[0]: host_package for host_package in host_packages()
+        }.get(package.partition("@")[0])
         if ours and ours != package:
             self._refuse(f"{package}, and Stele has {ours}. {advice}")
         elif name not in library.interfaces:

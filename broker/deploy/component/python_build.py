@@ -53,7 +53,7 @@ Files = dict[str, bytes]
 
 
 class Findings(msgspec.Struct):
-    """What an app's top level did as it was built. A place is `file:line`."""
+    """What an app's top level did during the build. Each location is `file:line`."""
 
     varies: str | None = None  # where it read a clock or drew random numbers
     reads_files: str | None = None
@@ -62,12 +62,14 @@ class Findings(msgspec.Struct):
 
 
 class Built(msgspec.Struct):
+    """The cached result of one run of componentize-py."""
+
     wasm: bytes
     findings: Findings
 
 
 def interface_of(module: Path, library: WitLibrary) -> str:
-    """A module implements the interface that it is named after."""
+    """Returns the exported interface that a module implements, which is the one of its name."""
     exported = {snake(short_name(name)).lower(): name for name in library.exports()}
     if module.stem not in exported:
         names = ", ".join(f"{name}.py" for name in exported) or "any"
@@ -96,7 +98,7 @@ def build(
     files["app/stele_app.py"] = _APP
     files |= {f"app/stele_zones/{key}": data for key, data in _time_zones().items()}
     files |= {f"wit/{path}": text.encode() for path, text in wit.items()}
-    options = [f"--import-interface-name={name}={it}" for it, name in modules.items()]
+    options = [f"--import-interface-name={name}={alias}" for alias, name in modules.items()]
     options.append(f"--export-interface-name={exported}={module.stem}")
 
     plan = _plan(module.stem, interfaces, modules, exported, imported)
@@ -114,15 +116,15 @@ def _plan(
     imported: list[str],
 ) -> dict[str, Any]:
     """Returns what the guest's stele_adapter/exports.py needs to know about the app."""
-    python_modules = {name: [f"wit_world.imports.{it}"] for it, name in modules.items()}
+    python_modules = {name: [f"wit_world.imports.{alias}"] for alias, name in modules.items()}
     python_modules[exported].append(f"wit_world.exports.{stem}")
     describer = Describer(interfaces, python_modules)
     return {
         "module": stem,
         "exports": describer.functions(exported),
         "imports": {
-            it: describer.functions(name)
-            for it, name in modules.items()
+            alias: describer.functions(name)
+            for alias, name in modules.items()
             if name in imported and name != PYTHON_HOST and not name.startswith("wasi:")
         },
         "deferred": None,
@@ -148,7 +150,10 @@ def _must_defer(findings: Findings, variables: Collection[str], module: Path) ->
 
 
 def _build_once(files: Files, plan: dict[str, Any], options: list[str], module: Path) -> Built:
-    """Cached, also because two builds of one source differ, and so would be two versions."""
+    """Builds a component, or returns it from the disk cache.
+
+    Two builds of one source differ, so without the cache each deploy would be a new version.
+    """
     try:
         version = importlib.metadata.version("componentize-py")
     except importlib.metadata.PackageNotFoundError:
@@ -179,10 +184,11 @@ def _time_zones() -> Files:
 
 
 def _collect_modules(module: Path, root: Path) -> Files:
-    """The modules and packages that it leads to: those beside it, and our helpers."""
+    """Returns the files of a module and of the local modules and helpers that it imports."""
     files: Files = {}
-    names, size = ["stele_adapter", module.stem], 0
-    for name in names:  # which grows as it goes
+    names = ["stele_adapter", module.stem]
+    size = 0
+    for name in names:  # a work list: the loop appends to it
         folder = HELPERS if name in _HELPER_NAMES else module.parent
         for path in sorted([folder / f"{name}.py", *(folder / name).rglob("*")]):
             if not path.is_file() or "__pycache__" in path.parts:
@@ -194,7 +200,8 @@ def _collect_modules(module: Path, root: Path) -> Files:
                     f"{path} takes what {module.name} imports over the limit of "
                     f"{MAX_BYTES >> 20} MiB. Move large files out of {folder / name}."
                 )
-            content = files[path.relative_to(folder).as_posix()] = _read(path)
+            content = _read(path)
+            files[path.relative_to(folder).as_posix()] = content
             if path.suffix == ".py":
                 names += sorted(set(_top_level_imports(content)).difference(names))
     return files
@@ -226,7 +233,7 @@ def _first_words(listed: bytes) -> list[str]:
 def _packages(
     library: WitLibrary, stubs: Collection[str]
 ) -> tuple[dict[str, str], dict[str, WitInterface]]:
-    """The files under deps/, and the interfaces in them."""
+    """Returns the WIT files to put under deps/, and the interfaces that they declare."""
     own = [
         source
         for source in library.sources
@@ -239,7 +246,11 @@ def _packages(
     generated: list[WitInterface] = []
     for name, interface in (item for source in own for item in source.interfaces.items()):
         if not name.startswith("wasi:"):
-            fit = [f for f, it in library.signatures(name).items() if not skip_reason(f, it)]
+            fit = [
+                f
+                for f, signature in library.signatures(name).items()
+                if not skip_reason(f, signature)
+            ]
             generated += [extension.interface for extension in extend(interface, fit, stubs)]
     folders = [source.texts for source in sources]
     folders += [[text] for text in print_packages(generated).values()]
@@ -248,12 +259,17 @@ def _packages(
         for number, texts in enumerate(folders)
         for count, text in enumerate(texts)
     }
-    declared = {name: it for source in sources for name, it in source.interfaces.items()}
-    return files, declared | {it.name: it for it in generated}
+    declared = {
+        name: interface for source in sources for name, interface in source.interfaces.items()
+    }
+    return files, declared | {interface.name: interface for interface in generated}
 
 
 def _module_names(interfaces: list[str]) -> dict[str, str]:
-    """`steps`, `steps_ext` and so on. A name that is taken gets its package in front."""
+    """Maps Python module names, such as `steps_ext`, to interfaces.
+
+    An ambiguous name is prefixed with its package.
+    """
 
     def spell(interface: str, in_full: bool) -> str:
         package, _, suffix = package_of(interface).partition("@")[0].partition("-obelisk-")
@@ -270,6 +286,7 @@ def _module_names(interfaces: list[str]) -> dict[str, str]:
 
 
 def _imported(code: Files, modules: dict[str, str], folder: Path) -> list[str]:
+    """Returns the WIT interfaces that the code imports from `wit_world.imports`."""
     found = set()
     for path, text in code.items():
         for dotted, listed in (
@@ -323,7 +340,7 @@ def _componentize(files: Files, options: list[str], module: Path) -> Built:
 
 
 def _explain(output: str, files: Files, module: Path) -> str:
-    """One line of Python's or componentize-py's, at the last place in the author's files."""
+    """Reduces a failed build's output to one line, located in the author's files."""
     if "while parsing WIT" in output:
         cause = re.sub(r"^\s*(\d+: )?(wit/\S+ )?", "", output.strip().splitlines()[-1])
         return f"componentize-py refuses the WIT of {module}: {cause}. Correct the WIT."

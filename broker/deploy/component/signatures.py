@@ -1,4 +1,4 @@
-"""Signatures that come from WIT or from a component, and which of them the engine can run."""
+"""Reads function signatures from WIT, and decides which of them the engine can run."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -17,7 +17,7 @@ _UNSUPPORTED = {"future", "stream", "map", "fixed-length list", "errorcontext"}
 
 
 def read_library(folder: Path) -> WitLibrary:
-    """A package's files, and the packages under its deps/."""
+    """Reads the WIT package in a folder, and the packages under its deps/."""
     if not folder.is_dir():
         raise WitError(f"{folder} is not a folder. Name the one that holds the .wit files.")
     if not (root := sorted(folder.glob("*.wit"))):
@@ -41,7 +41,7 @@ def _read_files(paths: Iterable[Path]) -> WitSource:
 
 
 def skip_reason(name: str, signature: Signature) -> str | None:
-    """Why the function must be skipped, if it must. Raises for a type that nothing can carry."""
+    """Returns why a function cannot be deployed, or None. Raises for an unsupported type."""
     kinds = signature.kinds()
     if unsupported := kinds & _UNSUPPORTED:
         raise WitError(
@@ -60,8 +60,9 @@ def skip_reason(name: str, signature: Signature) -> str | None:
 
 
 def declared_signature(library: WitLibrary, name: Name) -> Signature:
-    """Of the one function that an entry takes from a folder of WIT."""
-    interface, exports = name.specifier(), library.exports()
+    """Returns the signature that the WIT declares for a function, or raises `WitError`."""
+    interface = name.specifier()
+    exports = library.exports()
     if interface not in exports:
         hint = suggest(interface, exports) or f" Add `export {interface};` to its world."
         raise WitError(f"The WIT does not export {interface}.{hint}")
@@ -76,11 +77,15 @@ def declared_signature(library: WitLibrary, name: Name) -> Signature:
 
 def named_types(library: WitLibrary, name: str) -> dict[str, Type]:
     interface = library.interface(name)
-    return {it: library.resolve(interface, named(it)) for it in (*interface.types, *interface.uses)}
+    return {
+        type_name: library.resolve(interface, named(type_name))
+        for type_name in (*interface.types, *interface.uses)
+    }
 
 
 def signature_of(function: Function) -> Signature:
-    names, types = [p.name for p in function.params], [p.type for p in function.params]
+    names = [p.name for p in function.params]
+    types = [p.type for p in function.params]
     return Signature(tuple(names), tuple(types), function.returns)
 
 

@@ -1,4 +1,4 @@
-"""The WIT that `stele generate` writes, and writing it without harming what is there."""
+"""Generates the WIT packages of `stele generate`, and writes them to disk."""
 
 from collections import defaultdict
 from importlib.metadata import version
@@ -25,31 +25,40 @@ _SUPPORT = {"workflow": (TYPES, WORKFLOW, LOG), "activity": (LOG,), "activity_st
 
 
 def support(kind: str) -> Packages:
+    """Returns the host's packages that a component of this kind may import."""
     return {name: host_packages()[name].texts[0] for name in _SUPPORT[kind]}
 
 
 def extensions(kind: str, folder: Path, warnings: list[str]) -> Packages:
-    library, generated = read_library(folder), []
+    """Returns the generated packages (submit, schedule, stub) for the WIT in a folder."""
+    library = read_library(folder)
+    generated = []
     for name in library.exports():
         if name.startswith("wasi:"):
             continue
-        reasons = {f: skip_reason(f"{name}.{f}", it) for f, it in library.signatures(name).items()}
+        reasons = {
+            f: skip_reason(f"{name}.{f}", signature)
+            for f, signature in library.signatures(name).items()
+        }
         warnings += [f"Skipped {name}.{f}. {reason}" for f, reason in reasons.items() if reason]
         fit = [function for function, reason in reasons.items() if not reason]
         stubs = [f"{name}.{function}" for function in fit if kind == "activity_stub"]
-        generated += [it.interface for it in extend(library.interface(name), fit, stubs)]
+        generated += [
+            extension.interface for extension in extend(library.interface(name), fit, stubs)
+        ]
     return _marked(print_packages(generated))
 
 
 def deps(path: Path, warnings: list[str]) -> Packages:
-    """All that a workflow needs in order to call the functions of a manifest."""
+    """Returns the packages that a workflow needs in order to call a manifest's functions."""
     manifest = read_manifest(path / MANIFEST if path.is_dir() else path)
     entries = [*manifest.entries, *ComponentBuilder(manifest).entries]
     signatures: dict[str, dict[str, Signature]] = defaultdict(dict)
     types: dict[str, dict[str, Type]] = defaultdict(dict)
     for entry in entries:
         if name := parse_name(entry.function.name):
-            interface, signature = name.specifier(), signature_of(entry.function)
+            interface = name.specifier()
+            signature = signature_of(entry.function)
             if reason := unprintable_reason(interface, name.function, signature):
                 warnings.append(f"Skipped {entry.function.name}, which WIT cannot say: {reason}.")
             else:
@@ -59,12 +68,15 @@ def deps(path: Path, warnings: list[str]) -> Packages:
     interfaces: list[WitInterface] = []
     for interface, functions in signatures.items():
         original = declare(interface, functions, types[interface])
-        interfaces += [original, *(it.interface for it in extend(original, functions, stubs))]
+        interfaces += [
+            original,
+            *(extension.interface for extension in extend(original, functions, stubs)),
+        ]
     return _marked(print_packages(interfaces) | {TYPES: host_packages()[TYPES].texts[0]})
 
 
 def write(packages: Packages, out: Path, *, force: bool, prune: bool = False) -> dict[Path, Status]:
-    """Either every file is as it should be afterwards, or none has been touched."""
+    """Writes the packages. Without `force`, it writes none if any file holds other text."""
     stems = {name.replace(":", "_"): text for name, text in packages.items()}
     files = {out / stem / f"{stem}.wit": text for stem, text in stems.items()}
     try:

@@ -1,4 +1,4 @@
-"""Follows a module's imports, so that what is deployed is closed and is known to load.
+"""Follows a module's imports, so that a deployment holds every file and is known to link.
 
 QuickJS itself does the parsing and the linking. None of the user's code runs.
 """
@@ -20,22 +20,25 @@ from sandbox.loader import Sandbox
 from stele_core.text import quote, suggest
 
 # The root imports a module that throws, and then the entry. All are linked before any runs.
-_ROOT, _HALT, _ENTRY = "check:root", "check:halt", "check:entry"
+_ROOT = "check:root"
+_HALT = "check:halt"
+_ENTRY = "check:entry"
 _SUFFIXES = (".js", ".mjs", *typescript.SUFFIXES)
 _NO_EXPORT = re.compile(r"Could not find export '(.*)' in module '(.*)'")
 
 
 class LinkError(Exception):
-    pass
+    """A module cannot be read or linked. The message names the file and the remedy."""
 
 
 def interfaces_of(functions: Iterable[Function]) -> dict[str, Bindings]:
-    """Every module through which a workflow can reach these functions."""
+    """Returns the importable modules, by specifier, through which a workflow calls functions."""
     found: dict[str, Bindings] = defaultdict(dict)
     for function in functions:
         if not (name := parse_name(function.name)):
             continue
-        export, target = camel(name.function), function.name
+        export = camel(name.function)
+        target = function.name
         found[name.specifier()][export] = "call", target
         found[name.specifier(EXT)] |= {
             f"{export}Submit": ("submit", target),
@@ -51,7 +54,7 @@ def interfaces_of(functions: Iterable[Function]) -> dict[str, Bindings]:
 
 
 def add_sources(program: Program, sources: dict[str, bytes]) -> dict[str, str]:
-    """Add its files to `sources` by digest. Returns their digests by path."""
+    """Adds a program's files to `sources` by digest. Returns their digests by path."""
     digests = {}
     for path, text in program.files.items():
         digests[path] = hashlib.sha256(text.encode()).hexdigest()
@@ -60,7 +63,7 @@ def add_sources(program: Program, sources: dict[str, bytes]) -> dict[str, str]:
 
 
 class Sources:
-    """The files of one app, each read once."""
+    """Reads and caches an app's files, both as written and with TypeScript's types stripped."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -80,7 +83,8 @@ class Sources:
         if file.suffix not in _SUFFIXES:
             raise LinkError(f"{wanted_at}: {file} must end in one of {', '.join(_SUFFIXES)}.")
         try:
-            text = self.written[path] = read_text(file)
+            text = read_text(file)
+            self.written[path] = text
         except ValueError as error:
             raise LinkError(f"{file} {error}") from None
         if "\0" in text:
@@ -95,11 +99,12 @@ class Sources:
 
     def add_inline(self, function: str, content: str) -> str:
         path = f"(content of {function.replace('/', ' ')})"
-        self.written[path] = self.javascript[path] = content
+        self.written[path] = content
+        self.javascript[path] = content
         return path
 
     def place(self, path: str, pattern: str) -> str:
-        """The file, and the first of its lines that matches."""
+        """Returns `file:line` for the first match of a pattern, to use in an error."""
         text = self.written[path]
         match = re.search(pattern, text)
         line = f":{text.count(chr(10), 0, match.start()) + 1}" if match else ""
@@ -107,7 +112,7 @@ class Sources:
 
 
 class Linker:
-    """Links one entry. Afterwards `program` holds all that it needs."""
+    """Links one entry module. Afterwards, `program` holds every file that it imports."""
 
     def __init__(
         self,
@@ -117,8 +122,9 @@ class Linker:
         sources: Sources,
         available: dict[str, Bindings],
     ) -> None:
-        """`place` is where the entry's path was given."""
-        self._sources, self._available = sources, available
+        """`place` says where the entry's path was written, for errors."""
+        self._sources = sources
+        self._available = available
         self._files: dict[str, str] = {}
         self._interfaces: dict[str, Bindings] = {}
         self._error: LinkError | None = None
@@ -136,7 +142,8 @@ class Linker:
         return False
 
     async def _check(self, sandbox: Sandbox, statement: str) -> LinkError | None:
-        self._root, self._error = f'import "{_HALT}"; {statement}', None
+        self._root = f'import "{_HALT}"; {statement}'
+        self._error = None
         guest_result = await sandbox.check(self.program.runtime, self, _ROOT)
         assert isinstance(guest_result, Faulted | Trapped)
         if guest_result.reason.endswith(_HALT):
@@ -164,7 +171,10 @@ class Linker:
         place = self._sources.place(importer, rf"""["']{re.escape(specifier)}["']""")
         if is_relative(specifier):
             paths = self.program.candidates(importer, specifier)
-            path = next((it for it in paths if (self._sources.folder / it).is_file()), paths[0])
+            path = next(
+                (candidate for candidate in paths if (self._sources.folder / candidate).is_file()),
+                paths[0],
+            )
             self._files[path] = self._sources.read(path, place)
             return path
         runtime = self.program.runtime

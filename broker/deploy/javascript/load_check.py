@@ -15,7 +15,7 @@ SECONDS = 1.0
 
 
 async def load_failures(deployment: Deployment, registry: Registry, sandbox: Sandbox) -> list[str]:
-    """A problem for each JavaScript module of a stored deployment that fails as it loads."""
+    """Returns a problem for each JavaScript module of a deployment that throws on loading."""
     modules = {
         (function.kind, function.code.entry): function
         for function in deployment.functions.values()
@@ -34,10 +34,10 @@ async def load_failures(deployment: Deployment, registry: Registry, sandbox: San
 
 
 async def _load(program: Program, sandbox: Sandbox) -> Faulted | None:
-    """How the module fails as it loads, if it does.
+    """Loads a module, and returns its failure if it throws.
 
     A module that is slow to load, or that asks for what only a run has (its variables, the
-    network, other functions), is given the benefit of the doubt.
+    network, other functions), counts as loading correctly.
     """
     guest = await sandbox.once(program, SECONDS)
     assert isinstance(guest, JsGuest)

@@ -36,12 +36,12 @@ def read_access(table: Table, function: Function) -> None:
 
 
 def find_warnings(function: Function) -> Iterator[str]:
-    """About rules that are valid, and cannot do what their author meant."""
+    """Yields a warning for each `allowed_host` that is valid but has no useful effect."""
     for host in function.allowed_hosts:
         rule = f"allowed_host {quote(host.pattern)}"
         if not host.methods:
             yield f'{rule} lists no methods, so it allows nothing. Add methods = ["GET"], or "*".'
-        elif host.methods != "*" and not all(it.isupper() for it in host.methods):
+        elif host.methods != "*" and not all(method.isupper() for method in host.methods):
             yield f'{rule} has a method that matches nothing. Use capitals, or methods = "*".'
         if host.secrets and not host.replace_in:
             yield f'{rule} puts its secrets nowhere. Add replace_in = ["headers"].'
@@ -52,9 +52,11 @@ def _read_env(table: Table) -> dict[str, str]:
     for number, item in enumerate(table.get("env_vars", list) or [], 1):
         if isinstance(item, dict):
             pair = table.nested(item, f"env_vars[{number}]")
-            key, template = pair.require("key", "REGION"), pair.require("value", "eu")
+            key = pair.require("key", "REGION")
+            template = pair.require("value", "eu")
         elif isinstance(item, str) and "-" not in item:
-            key, template = item, f"${{{item}}}"
+            key = item
+            template = f"${{{item}}}"
         else:
             table.problem(
                 "env_vars", f'Write item {number} as "NAME" or {{ key = "…", value = "…" }}.'
@@ -70,7 +72,7 @@ def _read_env(table: Table) -> dict[str, str]:
 def _read_host(table: Table) -> AllowedHost:
     pattern = table.require("pattern", "https://api.example.com")
     url_regex = table.get("request_url_regex", str)
-    # Those that name variables are checked by the worker, which has the values.
+    # Patterns that use variables are checked by the worker, which has the values.
     if pattern is not None and not names_in(pattern):
         table.parsed("pattern", pattern, parse_pattern)
     if url_regex is not None and not names_in(url_regex):
@@ -80,7 +82,8 @@ def _read_host(table: Table) -> AllowedHost:
         holder = table.table("secrets")
         secrets = holder.strings("env_vars")
     else:
-        holder, secrets = table, table.strings("secrets")
+        holder = table
+        secrets = table.strings("secrets")
     replace_in = holder.strings("replace_in")
     for place in set(replace_in) - set(PLACES):
         holder.problem("replace_in", f"{quote(place)} is not one of {', '.join(PLACES)}.")

@@ -1,4 +1,4 @@
-"""The keys of a manifest's `exec` table that hold work back."""
+"""Reads the concurrency and rate limits in a manifest's `exec` table."""
 
 from collections.abc import Sequence
 
@@ -26,7 +26,7 @@ def read_limits(execution: Table, function: Function) -> None:
 
 
 def multiplied_limits(function: Function, shard_count: int) -> list[str]:
-    """A problem for each limit that the shards would multiply without its author's consent."""
+    """Returns a problem for each limit that would apply per shard without `limit_per_shard`."""
     if shard_count == 1 or function.limit_per_shard:
         return []
     limits = {
@@ -43,7 +43,7 @@ def multiplied_limits(function: Function, shard_count: int) -> list[str]:
 
 
 def missing_key(functions: Sequence[Function]) -> str | None:
-    """What is wrong with the `limit_key` that these share, if none has such a param."""
+    """Returns a problem if none of the functions has the param that their `limit_key` names."""
     key = functions[0].limit_key if functions else None
     if key is None or any(function.key_position is not None for function in functions):
         return None

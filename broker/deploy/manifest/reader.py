@@ -40,11 +40,14 @@ _TABLES = (*_KINDS, "cron")
 _UNSUPPORTED = ("webhook_endpoint_wasm",)
 _NAMING_KEYS = "ffqn", "topic", "name", "location"
 _CODELESS = "stub", "external"
-_STRING, _JSON = Type("string"), Type("json")
+_STRING = Type("string")
+_JSON = Type("json")
 
 
 class Entry(NamedTuple):
-    function: Function  # still without its code
+    """A function that a manifest declares, and where its code is."""
+
+    function: Function  # its code is set when it is linked
     place: str
     path: str | None  # of its module, within the manifest's folder
     content: str | None  # its module's text, if that is inline
@@ -52,9 +55,9 @@ class Entry(NamedTuple):
 
 
 class ComponentEntry(NamedTuple):
-    """An entry whose functions are those that its file exports."""
+    """A manifest entry for a component, which declares every function that the file exports."""
 
-    template: Function  # all but a name and a signature
+    template: Function  # the options that all its functions share
     place: str
     path: str
     wit: str | None  # the folder of interfaces, if the file is a Python module
@@ -63,6 +66,8 @@ class ComponentEntry(NamedTuple):
 
 
 class Manifest(NamedTuple):
+    """The checked contents of a deployment.toml."""
+
     folder: Path
     entries: list[Entry]
     schedules: list[tuple[Schedule, str]]  # each with its place
@@ -71,6 +76,7 @@ class Manifest(NamedTuple):
 
 
 def read_manifest(path: Path) -> Manifest:
+    """Reads a manifest, or raises `DeployError` with every problem in it."""
     try:
         data = tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
@@ -90,7 +96,8 @@ def read_manifest(path: Path) -> Manifest:
         hint = suggest(key, _TABLES) or f" The tables are {', '.join(_TABLES)}."
         top.problem(quote(key), f"There is no such table.{hint}")
 
-    entries, labels = [], []
+    entries = []
+    labels = []
     components: list[ComponentEntry] = []
     for key, kind in _KINDS.items():
         for number, item in enumerate(top.tables(key), 1):
@@ -125,12 +132,12 @@ def read_manifest(path: Path) -> Manifest:
 
 
 def _read_cron(item: Table, warnings: list[str]) -> tuple[Schedule, str]:
-    """Its times, its function and its params are checked against the catalog, later."""
+    """Reads a [[cron]] entry. Its expression, function and params are checked when publishing."""
     table = Table(
         item.data, f"{item.place}: [[cron]] {quote(item.data.get('name'))}", item.problems
     )
     execution = table.table("exec")
-    execution.ignore("batch_size", "tick_sleep")  # nothing polls
+    execution.ignore("batch_size", "tick_sleep")  # Obelisk's polling options
     for key in "lock_expiry", "instance_limiter":  # in Obelisk, they limit only the ticking itself
         if execution.raw(key) not in (None, "unlimited"):
             warnings.append(
@@ -213,13 +220,16 @@ def _read_component(table: Table, kind: FunctionKind, folder: Path) -> list[Comp
         access.read_access(table, template)
     path = table.parsed("location", table.require("location", "app.wasm"), _parse_location)
     _check_digest(table, folder / path if path else None)
-    wit, stub_wasi = None, False
+    wit = None
+    stub_wasi = False
     if is_python := path is not None and path.endswith(".py"):
         wit = table.parsed("wit", table.get("wit", str), _parse_location) or "wit"
     if kind == "workflow":
         table.ignore("backtrace")  # source maps, for Obelisk's web pages
         stub_wasi = table.get("stub_wasi", bool) or is_python
-    muted = [it for it in ("stdout", "stderr") if table.data.get(f"forward_{it}") == "none"]
+    muted = [
+        stream for stream in ("stdout", "stderr") if table.data.get(f"forward_{stream}") == "none"
+    ]
     return [ComponentEntry(template, table.place, path, wit, stub_wasi, muted)] if path else []
 
 
@@ -281,7 +291,9 @@ def _read_params(table: Table, kind: FunctionKind) -> list[Param]:
 
 def _read_execution_options(table: Table, function: Function) -> None:
     execution = table.table("exec")
-    execution.ignore("batch_size", "tick_sleep", "lock_extension_leeway")  # nothing polls
+    execution.ignore(
+        "batch_size", "tick_sleep", "lock_extension_leeway"
+    )  # Obelisk's polling options
     function.time_limit_ms = execution.duration_ms("lock_expiry", function.time_limit_ms, least=1)
     flow_control.read_limits(execution, function)
     strategies = ["by_ffqns", "by_component_digest"]
@@ -319,7 +331,8 @@ def _read_logging(table: Table, function: Function) -> None:
 
 
 def _read_module(table: Table, folder: Path) -> tuple[str | None, str | None]:
-    location, content = table.get("location", str), table.get("content", str)
+    location = table.get("location", str)
+    content = table.get("content", str)
     table.ignore("content_digest")
     if ("location" in table.data) == ("content" in table.data):
         table.problem("location", "Give exactly one of location (a file) and content (its text).")

@@ -18,7 +18,8 @@ def read_routes(table: Table) -> list[Route]:
         methods = []
         if isinstance(item, dict):
             inner = table.nested(item, f"routes[{number}]")
-            item, methods = inner.require("route", "/orders") or "", inner.strings("methods")
+            item = inner.require("route", "/orders") or ""
+            methods = inner.strings("methods")
         if not isinstance(item, str) or not _PATH.fullmatch(item) or re.search(r":(/|$)", item):
             table.problem(
                 "routes",

@@ -16,13 +16,15 @@ _KINDS = {str: "a string", bool: "true or false", list: "an array", dict: "a tab
 
 
 class DeployError(SteleError):
+    """An app cannot be deployed. `problems` has one message for each mistake."""
+
     def __init__(self, problems: list[str]) -> None:
         self.problems = list(dict.fromkeys(problems))
         super().__init__("invalid_deployment", "\n".join([*self.problems, "Nothing was deployed."]))
 
 
 def read_text(path: Path) -> str:
-    """Raises ValueError with the rest of a sentence that starts with the file's name."""
+    """Reads a UTF-8 file. The message of a `ValueError` is written to follow the file's name."""
     try:
         if (size := path.stat().st_size) > MAX_FILE_SIZE:
             raise ValueError(f"is {size:,} bytes, and the limit is 8 MiB. Split it.")
@@ -35,12 +37,17 @@ def read_text(path: Path) -> str:
 
 
 class Table:
-    """Each getter gives its default for a key that is absent or wrong."""
+    """A TOML table with typed getters.
+
+    A getter records a problem for a wrong value, and then returns its default.
+    """
 
     def __init__(
         self, data: dict[str, Any], place: str, problems: list[str], path: str = ""
     ) -> None:
-        self.data, self.place, self.problems = data, place, problems
+        self.data = data
+        self.place = place
+        self.problems = problems
         self._path = path
         self._asked: set[str] = set()
         self._inner: list[Table] = []
@@ -133,7 +140,7 @@ class Table:
         return self._inner[-1]
 
     def finish(self) -> None:
-        """Report the keys that nobody asked for."""
+        """Reports as unknown each key that no getter has read, here and in nested tables."""
         for key in self.data.keys() - self._asked:
             known = sorted(self._asked | {f"{t._path}{k}" for t in self._inner for k in t._asked})
             hint = suggest(key, known) or f" The keys are {', '.join(sorted(self._asked))}."

@@ -1,4 +1,4 @@
-"""Reads a type as a manifest writes it."""
+"""Parses the types in a manifest, such as `list<u32>`."""
 
 import functools
 import re
@@ -45,7 +45,7 @@ _FROM_OTHER_LANGUAGES = {
 
 
 class BadType(ValueError):
-    pass
+    """A type is malformed, or is not allowed where it is used."""
 
 
 class _Builder(lark.Transformer[lark.Token, Type]):

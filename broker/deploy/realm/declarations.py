@@ -22,6 +22,8 @@ _JSON = Type("json")
 
 
 class DeclaredHandler(Struct):
+    """A handler as realm.ts declares it, before its code is found."""
+
     verb: str
     namespace: str
     handler: Handler
@@ -50,7 +52,7 @@ class DeclaredHandler(Struct):
 
 
 def read(top: Table) -> tuple[str | None, list[DeclaredHandler]]:
-    """The entry's path, unless that is refused, and the handlers."""
+    """Checks a definition. Returns the entry module's path, if it is valid, and the handlers."""
     top.parsed("name", _required_text(top, "name", "depot"), parse_label)
     _required_text(top, "version", "1.0.0")
     for key in "description", "url", "generatedAt":
@@ -78,8 +80,8 @@ def read(top: Table) -> tuple[str | None, list[DeclaredHandler]]:
 def add_schedules(
     declared: list[DeclaredHandler], calls: list[list[Any]], file: Path, problems: list[str]
 ) -> None:
-    """Those that the entry states with `defineSchedule`."""
-    by_verb = {it.verb: it for it in declared}
+    """Adds the schedules that the entry module declares with `defineSchedule`."""
+    by_verb = {handler.verb: handler for handler in declared}
     for verb, expression in calls:
         place = f"{file}: defineSchedule({quote(verb)})"
         if not isinstance(verb, str) or verb not in by_verb:
@@ -88,7 +90,9 @@ def add_schedules(
         elif by_verb[verb].schedule or "schedule" in by_verb[verb].table.data:
             problems.append(f"{place}: That verb already has a schedule. State it in one place.")
         else:
-            problems += [f"{place}: {it}" for it in _schedule(by_verb[verb], str(expression))]
+            problems += [
+                f"{place}: {problem}" for problem in _schedule(by_verb[verb], str(expression))
+            ]
 
 
 def _required_text(table: Table, key: str, example: str) -> str | None:
@@ -111,10 +115,12 @@ def _parse_entry(text: str) -> str:
 
 
 def _check_types(top: Table) -> None:
-    """Stele has no graph, so the types themselves have no effect."""
+    """Refuses reserved names under `types`. Stele makes no other use of that key."""
     types = top.raw("types")
     names = (
-        [it.get("name") for it in types if isinstance(it, dict)] if type(types) is list else types
+        [declared_type.get("name") for declared_type in types if isinstance(declared_type, dict)]
+        if type(types) is list
+        else types
     )
     for name in _RESERVED_TYPES:
         if isinstance(names, list | dict) and name in names:
@@ -160,7 +166,8 @@ def _read_handler(handlers: Table, verb: str, host: str) -> DeclaredHandler:
 
 def _schedule(declared: DeclaredHandler, expression: str) -> list[str]:
     """Give a handler its schedule, or say why it cannot have it."""
-    data, problems = declared.table.data, []
+    data = declared.table.data
+    problems = []
     zone = data["timezone"] if isinstance(data.get("timezone"), str) else "UTC"
     checked_in = zone if cron.is_zone(zone) else "UTC"  # an unknown zone is reported by itself
     if problem := cron.find_problem(expression, "spring", checked_in):
@@ -181,14 +188,18 @@ def _schedule(declared: DeclaredHandler, expression: str) -> list[str]:
 
 
 def _check_together(handlers: Table, declared: list[DeclaredHandler]) -> None:
-    names, namespaces = {it.name for it in declared}, {it.namespace for it in declared}
+    """Checks for clashing type names, and for calls of undeclared handlers."""
+    names = {handler.name for handler in declared}
+    namespaces = {handler.namespace for handler in declared}
     first: dict[str, str] = {}
-    for it in declared:
-        if (other := first.setdefault(it.type_name, it.verb)) != it.verb:
+    for handler in declared:
+        if (other := first.setdefault(handler.type_name, handler.verb)) != handler.verb:
             handlers.problem(
-                it.verb, f"It and {other} both give {it.type_name}Handler. Rename one."
+                handler.verb, f"It and {other} both give {handler.type_name}Handler. Rename one."
             )
-        for name in it.handler.calls:
+        for name in handler.handler.calls:
             if name.partition(".")[0] in namespaces and name not in names:
                 hint = suggest(name, names) or " Declare it."
-                it.table.problem("calls", f"The realm declares no handler {quote(name)}.{hint}")
+                handler.table.problem(
+                    "calls", f"The realm declares no handler {quote(name)}.{hint}"
+                )

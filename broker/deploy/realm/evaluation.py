@@ -16,7 +16,9 @@ from sandbox.loader import Sandbox
 from stele_core.text import quote, suggest
 
 REALM = "realm.ts"
-SECONDS, MEMORY, MAX_DEFINITION_SIZE = 10, 64 << 20, 16 << 20
+SECONDS = 10
+MEMORY = 64 << 20
+MAX_DEFINITION_SIZE = 16 << 20
 
 _COMMENT_OR_STRING = re.compile(r"""//.*|/\*[\s\S]*?\*/|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'""")
 _MEMBER = r"""\s*(?:\??\.\s*([\w$]+)|\[["']([\w$-]+)["']\])"""
@@ -25,6 +27,8 @@ _REFERENCE = re.compile(f"{_COMMENT_OR_STRING.pattern}|{_GATEWAY}{_MEMBER}{_MEMB
 
 
 class Realm(NamedTuple):
+    """A checked realm: its definition, its handlers and their code."""
+
     about: dict[str, Any]  # its definition, without the handlers
     declared: list[declarations.DeclaredHandler]
     functions: dict[str, Function]  # those that have code
@@ -46,7 +50,9 @@ async def read_realm(path: Path, sandbox: Sandbox) -> Realm:
         raise DeployError([str(fault)]) from None
     if not isinstance(definition := evaluated["definition"], dict):
         raise DeployError([f"{path} must default-export an object, as defineRealm({{ … }}) does."])
-    problems = [f"{path}: {it}, and must be plain JSON data." for it in evaluated["problems"]]
+    problems = [
+        f"{path}: {problem}, and must be plain JSON data." for problem in evaluated["problems"]
+    ]
 
     top = Table(definition, str(path), problems)
     entry, declared = declarations.read(top)
@@ -69,7 +75,9 @@ async def _read_entry(realm: Realm, sandbox: Sandbox, entry: str, top: Table) ->
     top.problems += _undeclared_references(realm)
 
     file = realm.files.folder / entry
-    program.wrap_entry("survey", [(it.verb, it.handler.class_name) for it in realm.declared])
+    program.wrap_entry(
+        "survey", [(handler.verb, handler.handler.class_name) for handler in realm.declared]
+    )
     survey = await _evaluate(sandbox, program, file, repeatable=False)
     declarations.add_schedules(realm.declared, survey["schedules"], file, top.problems)
     for declared, count in zip(realm.declared, survey["counts"], strict=True):
@@ -112,7 +120,10 @@ async def _link(sandbox: Sandbox, files: Sources, path: str, place: str) -> Link
 
 
 async def _evaluate(sandbox: Sandbox, program: Program, file: Path, *, repeatable: bool) -> Any:
-    """An entry may read the clock as it loads, and is shown a fixed one. A definition may not."""
+    """Runs a program in the sandbox, and returns its result.
+
+    With `repeatable`, reading the clock or randomness throws. Otherwise both are fixed.
+    """
     refusal = error_reply("A build must be repeatable, so it cannot use the clock or randomness")
     fixed = {"now": ok_reply(0), "entropy": ok_reply(bytes(16))}
     guest = await sandbox.once(program, SECONDS)

@@ -1,4 +1,4 @@
-"""What `stele realm build` writes. The same realm always gives the same bytes."""
+"""Generates the files of `stele realm build`. The same realm always gives the same bytes."""
 
 import re
 from typing import Any
@@ -28,14 +28,18 @@ declare global {
 
 
 def built_files(realm: Realm) -> dict[str, str]:
-    """By path within the realm's folder."""
+    """Returns the text of each built file, by its path within the realm's folder."""
     manifest = {
-        "entries": [_entry(it) for it in sorted(realm.declared, key=lambda it: it.verb)],
+        "entries": [
+            _entry(handler) for handler in sorted(realm.declared, key=lambda handler: handler.verb)
+        ],
         "generatedAt": realm.about.get("generatedAt", "1970-01-01T00:00:00Z"),
         "version": 1,
     } | ({"entry": realm.about["entry"]} if "entry" in realm.about else {})
     # JSON is also YAML, and needs no rules about which strings to quote.
-    about = [f"{key}: {_spaced(it, sort_keys=True)}\n" for key, it in sorted(realm.about.items())]
+    about = [
+        f"{key}: {_spaced(value, sort_keys=True)}\n" for key, value in sorted(realm.about.items())
+    ]
     return {
         "realm.yml": "".join(about),
         "dist/manifest.json": ascii_json.dumps(manifest, indent=True, sort_keys=True) + "\n",
@@ -44,7 +48,8 @@ def built_files(realm: Realm) -> dict[str, str]:
 
 
 def _entry(declared: DeclaredHandler) -> dict[str, Any]:
-    handler, data = declared.handler, declared.table.data
+    handler = declared.handler
+    data = declared.table.data
     optional = "description", "onType", "className", "calls", "timezone", "overlap"
     return {
         "name": declared.verb,
@@ -58,14 +63,15 @@ def _entry(declared: DeclaredHandler) -> dict[str, Any]:
 
 def declarations(realm: Realm) -> str:
     """TypeScript types for the realm's handlers."""
-    declared = sorted(realm.declared, key=lambda it: it.verb)
+    declared = sorted(realm.declared, key=lambda handler: handler.verb)
     parts = [_PREAMBLE, *map(_verb_types, declared), _context(declared)]
-    members = "".join(f"  {it.verb}: {it.type_name}Handler;\n" for it in declared)
+    members = "".join(f"  {handler.verb}: {handler.type_name}Handler;\n" for handler in declared)
     return "\n".join([*parts, f"export interface Handlers {{\n{members}}}\n"])
 
 
 def _verb_types(declared: DeclaredHandler) -> str:
-    name, handler = declared.type_name, declared.handler
+    name = declared.type_name
+    handler = declared.handler
     given = _type(handler.input, "") if _has_shape(handler.input) else "Record<string, never>"
     if handler.on_type:
         given = f"{{ self: Record<string, unknown>; args: {_type(handler.input, '')} }}"
@@ -85,15 +91,20 @@ def _verb_types(declared: DeclaredHandler) -> str:
 
 def _context(declared: list[DeclaredHandler]) -> str:
     lines = ["export interface HandlerContext {", "  log(message: string): void;", "  gateway: {"]
-    for namespace in sorted({it.namespace for it in declared}):
+    for namespace in sorted({handler.namespace for handler in declared}):
         lines.append(f"    {_key(namespace)}: {{")
-        for it in declared:
-            if it.namespace == namespace:
-                optional = "" if it.handler.input.get("required") or it.handler.on_type else "?"
-                types = f"(input{optional}: {it.type_name}Input): Promise<{it.type_name}Output>"
-                lines.append(f"      {it.verb}{types};")
+        for handler in declared:
+            if handler.namespace == namespace:
+                optional = (
+                    "" if handler.handler.input.get("required") or handler.handler.on_type else "?"
+                )
+                stem = handler.type_name
+                types = f"(input{optional}: {stem}Input): Promise<{stem}Output>"
+                lines.append(f"      {handler.verb}{types};")
         lines.append("    };")
-    calls = sorted({ascii_json.dumps(name) for it in declared for name in it.handler.calls})
+    calls = sorted(
+        {ascii_json.dumps(name) for handler in declared for name in handler.handler.calls}
+    )
     call = f"call<Result = unknown>(name: {' | '.join(calls) or 'never'}, params?: object)"
     return "\n".join([*lines, "  };", f"  {call}: Promise<Result>;", "}\n"])
 
@@ -101,7 +112,7 @@ def _context(declared: list[DeclaredHandler]) -> str:
 def _has_shape(schema: Any) -> bool:
     if not isinstance(schema, dict):
         return False
-    branches = [it for key in BRANCHING for it in schema.get(key, ())]
+    branches = [branch for key in BRANCHING for branch in schema.get(key, ())]
     return bool(schema.get("properties")) or any(map(_has_shape, branches))
 
 
@@ -114,8 +125,10 @@ def _type(schema: Any, indent: str) -> str:
     unions = [
         [_of_kind(kind, schema, indent) for kind in ([kinds] if type(kinds) is str else kinds)]
     ]
-    unions += [[_type(it, indent) for it in schema.get(key, ())] for key in ("anyOf", "oneOf")]
-    unions += [[_type(it, indent)] for it in schema.get("allOf", ())]
+    unions += [
+        [_type(branch, indent) for branch in schema.get(key, ())] for key in ("anyOf", "oneOf")
+    ]
+    unions += [[_type(branch, indent)] for branch in schema.get("allOf", ())]
     parts = [" | ".join(dict.fromkeys(union)) for union in unions if union]
     return (
         " & ".join(f"({part})" for part in parts) if len(parts) > 1 else "".join(parts) or "unknown"
@@ -130,7 +143,8 @@ def _of_kind(kind: str, schema: dict[str, Any], indent: str) -> str:
         return "number | bigint"
     if kind != "object":
         return _SCALARS.get(kind, "null")
-    inner, members = indent + "  ", []
+    inner = indent + "  "
+    members = []
     for name, member in sorted(schema.get("properties", {}).items()):
         mark = "" if name in schema.get("required", ()) else "?"
         members.append(

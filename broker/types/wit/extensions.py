@@ -1,4 +1,4 @@
-"""The generated packages: the ways to start a function other than calling it and waiting."""
+"""Generates the extension interfaces, which submit, await, schedule or stub a function."""
 
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
@@ -8,27 +8,31 @@ from broker.types.wit.model import Use, WitInterface, member, named
 from sandbox.js.program import Bindings, CallStyle
 from sandbox.types import Signature, Type
 
-SUFFIXES = EXT, SCHEDULE, STUB = "-obelisk-ext", "-obelisk-schedule", "-obelisk-stub"
+SUFFIXES = "-obelisk-ext", "-obelisk-schedule", "-obelisk-stub"
+EXT, SCHEDULE, STUB = SUFFIXES
 
 _HOMES = {"join-set": "join-set", "schedule-at": "time"}  # the rest are in `execution`
 _INVOKE_ERROR = Type("variant", (Type("string"),), ("invalid-name",))
 
 
 class Extension(NamedTuple):
+    """A generated interface, and what each of its functions does."""
+
     interface: WitInterface
     bindings: Bindings
 
 
 def is_generated(name: str) -> bool:
-    """Of a package or an interface."""
+    """Whether the name of a package or an interface has an extension's suffix."""
     return name.partition("@")[0].partition("/")[0].endswith(SUFFIXES)
 
 
 def extend(
     original: WitInterface, functions: Collection[str], stubs: Collection[str]
 ) -> list[Extension]:
-    """For these functions of the interface. `stubs` holds full names."""
-    ext, schedule, stub = builders = [_Builder(original, functions, it) for it in SUFFIXES]
+    """Generates the extensions for some functions of an interface. `stubs` holds full names."""
+    builders = [_Builder(original, functions, suffix) for suffix in SUFFIXES]
+    ext, schedule, stub = builders
     for name in functions:
         returns = original.functions[name].returns
         assert returns is not None
@@ -47,7 +51,9 @@ def extend(
         else:
             at = "schedule-at", schedule.host("schedule-at")
             schedule.add(name, "schedule", [at], schedule.host("execution-id"), with_params=True)
-    return [Extension(it.interface, it.bindings) for it in builders if it.bindings]
+    return [
+        Extension(builder.interface, builder.bindings) for builder in builders if builder.bindings
+    ]
 
 
 def _result(ok: Type | None, error: Type) -> Type:
@@ -62,6 +68,8 @@ def _names_in(type: Type | None) -> Iterator[str]:
 
 
 class _Builder:
+    """Collects the functions and types of one extension interface."""
+
     def __init__(self, original: WitInterface, functions: Collection[str], suffix: str) -> None:
         self._original = original
         self.interface = WitInterface(original.name.replace("/", f"{suffix}/", 1))
@@ -73,6 +81,7 @@ class _Builder:
                 self.interface.uses[name] = Use(original.name, name)
 
     def host(self, name: str) -> Type:
+        """Imports a type from `obelisk:types`, and returns a reference to it."""
         if name not in self._ours:
             here = self.interface.free_name(name)
             self.interface.uses[here] = Use(member(TYPES, _HOMES.get(name, "execution")), name)

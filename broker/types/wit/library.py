@@ -1,4 +1,4 @@
-"""WIT packages that may refer to each other, and their types with every name looked up."""
+"""Resolves type names across a set of WIT packages."""
 
 import functools
 from collections.abc import Iterable
@@ -12,7 +12,9 @@ from stele_core.text import suggest
 MAX_DEPTH = 64
 MAX_SIZE = 20_000  # types within one type, as a few aliases can double it many times
 
-LOG, TYPES, WORKFLOW = "obelisk:log@1.0.0", "obelisk:types@5.0.0", "obelisk:workflow@6.0.0"
+LOG = "obelisk:log@1.0.0"
+TYPES = "obelisk:types@5.0.0"
+WORKFLOW = "obelisk:workflow@6.0.0"
 
 
 @functools.cache
@@ -23,13 +25,15 @@ def host_packages() -> dict[str, WitSource]:
 
 
 class WitLibrary:
-    """The first source is the root. The host's packages are always there."""
+    """A root WIT package, given first, with its dependencies and the host's packages."""
 
     def __init__(self, sources: Iterable[WitSource] = ()) -> None:
         self.sources = list(sources)
         everything = [*self.sources, *host_packages().values()]
-        self.interfaces = {name: it for s in everything for name, it in s.interfaces.items()}
-        self._worlds = {name: it for s in everything for name, it in s.worlds.items()}
+        self.interfaces = {
+            name: interface for s in everything for name, interface in s.interfaces.items()
+        }
+        self._worlds = {name: world for s in everything for name, world in s.worlds.items()}
         self._remaining = MAX_SIZE
 
     def interface(self, name: str) -> WitInterface:
@@ -38,21 +42,27 @@ class WitLibrary:
         return self.interfaces[name]
 
     def exports(self) -> list[str]:
-        """The interfaces that the root's world exports. With no world, the root's own."""
+        """Returns the interfaces that the root's world exports, or with no world all the root's."""
         root = self.sources[0]
         worlds = [name for name in root.worlds if package_of(name) == root.package]
         if len(worlds) > 1:
             raise WitError(f"The WIT has the worlds {', '.join(worlds)}. Keep one in this folder.")
         if not worlds:
             return list(root.interfaces)
-        for name in worlds:  # which grows as it goes
+        for name in worlds:  # a work list: the loop appends to it
             if name not in self._worlds:
                 raise _missing("world", name, self._worlds)
-            worlds += [it for it in self._worlds[name].includes if it not in worlds]
-        return list(dict.fromkeys(it for name in worlds for it in self._worlds[name].exports))
+            worlds += [
+                included for included in self._worlds[name].includes if included not in worlds
+            ]
+        return list(
+            dict.fromkeys(export for name in worlds for export in self._worlds[name].exports)
+        )
 
     def signatures(self, name: str) -> dict[str, Signature]:
-        return {it: self.signature(name, it) for it in self.interface(name).functions}
+        return {
+            function: self.signature(name, function) for function in self.interface(name).functions
+        }
 
     def signature(self, name: str, function: str) -> Signature:
         interface = self.interface(name)
@@ -62,6 +72,7 @@ class WitLibrary:
         return Signature(written.names, params, returns)
 
     def resolve(self, interface: WitInterface, type: Type) -> Type:
+        """Returns a type with every named type in it replaced by its definition."""
         self._remaining = MAX_SIZE
         return self._expand(interface, type, 0)
 

@@ -1,4 +1,4 @@
-"""What WIT declares. A type here may be `named`, and refer to another in its interface."""
+"""The declarations of parsed WIT. A type of kind `named` refers to another in its interface."""
 
 from typing import NamedTuple
 
@@ -8,15 +8,19 @@ from sandbox.types import Signature, Type
 
 
 class WitError(ValueError):
-    pass
+    """WIT is malformed, or declares something that Stele cannot use."""
 
 
 class Use(NamedTuple):
+    """A type that a `use` statement imports from another interface."""
+
     interface: str
     name: str
 
 
 class WitInterface(Struct):
+    """The types and functions of one WIT interface."""
+
     name: str  # in full: shop:orders/cart@1.2.0
     types: dict[str, Type] = {}
     uses: dict[str, Use] = {}  # by the name that each has here
@@ -26,7 +30,8 @@ class WitInterface(Struct):
         return name in self.types or name in self.uses or name in self.functions
 
     def free_name(self, wanted: str) -> str:
-        count, name = 1, wanted
+        count = 1
+        name = wanted
         while self.declares(name):
             count += 1
             name = f"{wanted}-n{count}"
@@ -34,13 +39,15 @@ class WitInterface(Struct):
 
 
 class WitWorld(Struct):
+    """The interfaces that a WIT world exports, and the worlds that it includes."""
+
     name: str
     exports: list[str] = []
     includes: list[str] = []
 
 
 class WitSource(Struct):
-    """The files of one folder, or one file by itself."""
+    """A parsed WIT package, from one folder or one file."""
 
     package: str  # shop:orders@1.2.0
     texts: list[str]

@@ -1,4 +1,4 @@
-"""Reads the text of a WIT package."""
+"""Parses the text of a WIT package."""
 
 import functools
 from collections.abc import Mapping
@@ -79,7 +79,7 @@ def _parser() -> lark.Lark:
 
 
 def read_source(texts: Mapping[str, str]) -> WitSource:
-    """`texts` are the files of one package, by the paths that errors should give."""
+    """Parses one package. `texts` holds its files, by the paths to show in errors."""
     files = {path: _parse(path, text) for path, text in texts.items()}
     declared = {_package(n) for nodes in files.values() for n in nodes if n.data == "package"}
     if len(declared) != 1:
@@ -142,7 +142,8 @@ def _members(node: Node) -> tuple[tuple[str, ...], tuple[Type | None, ...]]:
 def _type(node: Node) -> Type | None:
     if node is None or node.data == "nothing":
         return None
-    kind, parts = str(node.data), node.children
+    kind = str(node.data)
+    parts = node.children
     match kind:
         case "named":
             return Type(str(parts[0])) if parts[0] in _BUILT_IN else named(_name(parts[0]))
@@ -166,10 +167,12 @@ def _signature(node: Node) -> Signature:
 
 
 class _Scope:
-    """One file's part of a package."""
+    """Reads one file's declarations into a package, resolving that file's `use` aliases."""
 
     def __init__(self, source: WitSource, package: str, nodes: list[Node]) -> None:
-        self._source, self._package, self._nodes = source, package, nodes
+        self._source = source
+        self._package = package
+        self._nodes = nodes
         self._aliases: dict[str, str] = {}
         for path, alias in (node.children for node in nodes if node.data == "alias"):
             self._aliases[_name(alias or path.children[:3][-1])] = self._path(path)
@@ -229,8 +232,9 @@ class _Scope:
 
 
 def _methods(resource: str, items: list[Node]) -> dict[str, Signature]:
-    """As a component names them."""
-    methods, borrowed = {}, Type("borrow", (named(resource),))
+    """Returns a resource's methods, under the names that a compiled component gives them."""
+    methods = {}
+    borrowed = Type("borrow", (named(resource),))
     for name, node in (item.children for item in items if item.data == "function"):
         own = _signature(node)
         methods[f"[method]{resource}.{_name(name)}"] = Signature(

@@ -23,7 +23,10 @@ MAX_FLAGS = 32
 def declare(
     name: str, functions: Mapping[str, Signature], types: Mapping[str, Type]
 ) -> WitInterface:
-    """An interface for structural signatures. A type that `types` lacks is named by its place."""
+    """Builds an interface from signatures, and declares the types that WIT needs names for.
+
+    A type takes its name from `types`, or else from where it is first used.
+    """
     interface = WitInterface(name, functions=dict(functions))
     given = {type: name for name, type in reversed(list(types.items()))}
     declared: dict[Type, Type] = {}
@@ -33,7 +36,9 @@ def declare(
             return declared[type]
         place = given.get(type, place) if type.kind in _NOMINAL else place
         labels = type.names or {"result": ("ok", "error")}.get(type.kind) or ["item"] * len(type.of)
-        inner = (of and refer(of, f"{place}-{it}") for it, of in zip(labels, type.of, strict=False))
+        inner = (
+            of and refer(of, f"{place}-{label}") for label, of in zip(labels, type.of, strict=False)
+        )
         written = Type(type.kind, tuple(inner), type.names)
         if type.kind not in _NOMINAL:
             return written
@@ -41,11 +46,11 @@ def declare(
         declared[type] = named(label)
         return declared[type]
 
-    for function, it in functions.items():
-        pairs = zip(it.names, it.params, strict=True)
+    for function, signature in functions.items():
+        pairs = zip(signature.names, signature.params, strict=True)
         params = tuple(refer(type, f"{function}-{param}") for param, type in pairs)
-        returns = it.returns and refer(it.returns, function)
-        interface.functions[function] = Signature(it.names, params, returns)
+        returns = signature.returns and refer(signature.returns, function)
+        interface.functions[function] = Signature(signature.names, params, returns)
     for label, type in types.items():  # further names of one structure
         if type in declared and not interface.declares(label):
             interface.types[label] = declared[type]
@@ -53,7 +58,7 @@ def declare(
 
 
 def unprintable_reason(interface: str, function: str, signature: Signature) -> str | None:
-    """What a manifest allows in this function and WIT does not, if anything."""
+    """Returns why a manifest's function cannot be written as WIT, or None."""
     path, _, version = interface.partition("@")
     if version and not _SEMVER.fullmatch(version):
         return f"the version {version} is not of the form 1.2.0"
@@ -67,11 +72,13 @@ def unprintable_reason(interface: str, function: str, signature: Signature) -> s
                 return f"it has more than {MAX_FLAGS} flags"
             names += type.names
             left += type.of
-    return next((f"{it} is not in kebab-case" for it in names if not _LEGAL.fullmatch(it)), None)
+    return next(
+        (f"{name} is not in kebab-case" for name in names if not _LEGAL.fullmatch(name)), None
+    )
 
 
 def print_packages(interfaces: Iterable[WitInterface]) -> dict[str, str]:
-    """The text of each package that these belong to."""
+    """Returns the WIT text of these interfaces, by package."""
     bodies = defaultdict(list)
     for interface in interfaces:
         bodies[package_of(interface.name)].append(_interface(interface))
@@ -101,7 +108,10 @@ def _interface(interface: WitInterface) -> str:
     groups = (
         [f"use {print_path(path)}.{{{', '.join(names)}}};" for path, names in used.items()],
         [_definition(_escape(name), type) for name, type in interface.types.items()],
-        [f"{_escape(name)}: {_function(it)};" for name, it in interface.functions.items()],
+        [
+            f"{_escape(name)}: {_function(signature)};"
+            for name, signature in interface.functions.items()
+        ],
     )
     body = "\n".join("".join(f"  {line}\n" for line in lines) for lines in groups if lines)
     return f"interface {_escape(short_name(interface.name))} {{\n{body}}}\n"

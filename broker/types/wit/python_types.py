@@ -21,7 +21,10 @@ _OUTCOME_FUNCTIONS = ("join-next", "join-next-try", "get-result-json", "call-jso
 
 
 class Describer:
-    """The types of these interfaces must have been resolved once, which bounds their size."""
+    """Describes the functions of WIT interfaces as JSON.
+
+    Resolve their types first, since that refuses recursive and oversized ones.
+    """
 
     def __init__(self, interfaces: Mapping[str, WitInterface], modules: Mapping[str, list[str]]):
         """`modules` has the full names of the Python modules of each interface."""

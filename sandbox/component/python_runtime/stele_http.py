@@ -39,6 +39,8 @@ class Headers(dict[str, str]):
 
 
 class Response(NamedTuple):
+    """An HTTP response, with its whole body."""
+
     status: int
     headers: Headers
     body: bytes
@@ -64,7 +66,10 @@ def fetch(
     body: bytes | str = b"",
     json: object = None,
 ) -> Response:
-    """Any status is a response. Raises `ConnectionError` if the request fails or is refused."""
+    """Sends a request, and returns the response whatever its status.
+
+    Raises `ConnectionError` if the request fails or is refused.
+    """
     fields = [_field(name, value) for name, value in (headers or {}).items()]
     if json is not None:
         if body:
@@ -95,7 +100,7 @@ def fetch(
 
 
 def _field(name: str, value: str) -> tuple[str, bytes]:
-    """Each character of a value is one byte, so a value that was received goes back unchanged."""
+    """Encodes a header as Latin-1, so that a value that was received goes back unchanged."""
     checks.apply(checks.check_string, name, "fetch(): a header's name")
     checks.apply(checks.check_string, value, f"fetch(): the header {name}")
     try:

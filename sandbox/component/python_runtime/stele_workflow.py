@@ -1,4 +1,4 @@
-"""The engine, as a Python workflow sees it. Runs in the guest."""
+"""The API of a sandboxed Python workflow. Runs in the guest."""
 
 import json
 from datetime import UTC, datetime, timedelta
@@ -14,7 +14,7 @@ _MILLISECOND = timedelta(milliseconds=1)
 
 
 def when(moment: timedelta | datetime | None = None) -> Any:
-    """A `schedule-at`: after so long, at that time, or now."""
+    """Converts a duration or a time to a `schedule-at`. With no argument, it means now."""
     if moment is None:
         return time.ScheduleAt_Now()
     if isinstance(moment, timedelta):
@@ -51,12 +51,12 @@ def sleep(
 
 
 def now() -> datetime:
-    """The real time, which a replay repeats."""
+    """Returns the current time, which is recorded so that a replay repeats it."""
     return sleep()
 
 
 def join_set(name: str | None = None) -> Any:
-    """For a `with` block, whose end closes it."""
+    """Creates a join set. Use it in a `with` block, whose end closes it."""
     if name is None:
         return workflow_support.join_set_create()
     return workflow_support.join_set_create_named(name)

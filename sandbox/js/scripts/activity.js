@@ -9,7 +9,7 @@ const A_CENTURY_MS = 36525 * 864e5;
 
 const networkFaults = new WeakSet();
 
-/** A request has a operationId too, which clearTimeout must not end. */
+/** Cancels a timer. Requests share the timers' ids, and must not be cancelled by this. */
 function clear(id) {
   const operationId = Number(id);
   if (timers.delete(operationId)) abandon(operationId);

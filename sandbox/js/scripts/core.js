@@ -1,4 +1,4 @@
-// What every runtime shares: asking the host, the console, and running the entry function.
+// What every runtime shares: host calls, the console, and running the entry function.
 
 import { overrides, replayingFormat2 } from "stele:overrides";
 import { fromJson, stringify, toJson } from "stele:json";
@@ -14,17 +14,19 @@ delete globalThis.performance;
 /** Send one request, as text, and stay parked until the host replies. */
 export const sendRequest = (request) => fromJson(host(request));
 
-/** What a reply gives, or throws. */
+/** Returns a reply's value, or throws its error. */
 export function unwrapReply(reply) {
   if (!("error" in reply)) return reply.ok;
   const { name, message } = reply.error;
   throw name === "TypeError" ? new TypeError(message) : new Error(message);
 }
 
+/** Makes a host call with a JSON body, and returns its value. */
 export const callHost = (op, body = null) => unwrapReply(sendRequest(op + " " + stringify(body)));
 
 /** As `callHost`, with an array whose members are JSON already. */
-export const callHostJson = (op, ...members) => unwrapReply(sendRequest(`${op} [${members.join()}]`));
+export const callHostJson = (op, ...members) =>
+  unwrapReply(sendRequest(`${op} [${members.join()}]`));
 
 /** Define globals as the language does: writable, and not enumerable. */
 export function define(globals) {
@@ -58,7 +60,8 @@ define({
 // How the run ends, as text for the host. A failure wins, even one that comes after the result.
 let result = "";
 let failure = "";
-let entry, main;
+let entry; // the name of the entry module
+let main; // its default export, once it is loaded
 
 const isOutOfMemory = (thrown) =>
   thrown instanceof InternalError && thrown.message === "out of memory";
@@ -68,6 +71,7 @@ function faultJson(reason, thrown) {
   return stringify({ reason: text, stack: stackOf(thrown) });
 }
 
+/** Ends the run with a failure that a retry cannot fix. */
 function fault(reason, thrown) {
   failure ||= isOutOfMemory(thrown) ? "exhausted" : `faulted ${faultJson(reason, thrown)}`;
 }
@@ -172,14 +176,15 @@ function advance() {
 
 /**
  * The bridge calls this with params or a command, then with nothing whenever no job is left.
- * It returns the ending, or "" to be called again. An ending counts only if no job is left.
+ * It returns the run's result, or "" to be called again. A result counts only if no job is left.
  */
 export function turn(message) {
   try {
     if (message === undefined) {
       if (advance()) return "";
     } else {
-      result = failure = "";
+      result = "";
+      failure = "";
       if (message[0] === "{") prepare(fromJson(message));
       else if (main === undefined) load(() => invoke(message));
       else invoke(message);

@@ -1,4 +1,4 @@
-// A handler's globals, and its context. It reaches the world only through that.
+// A realm handler's globals, and the `ctx` through which it makes all its calls.
 
 import { unwrap } from "stele:calls";
 import { define } from "stele:core";
@@ -24,7 +24,7 @@ async function request(op, name, params) {
   return reply;
 }
 
-/** An object that has every name. It must not look like a promise, or awaiting it would hang. */
+/** A proxy that has every property but `then`, with which awaiting it would hang. */
 const anyName = (member) =>
   new Proxy({}, {
     get: (_, name) => (typeof name !== "string" || name === "then" ? undefined : member(name)),

@@ -1,15 +1,16 @@
-// For guests that are never replayed: real randomness, and slow work that starts under a operationId.
+// For guests that are never replayed: pending timers, requests and calls, and real randomness.
 
 import { callHost, sendRequest, unwrapReply, overrides, log, stringify, toJson } from "stele:core";
 
 const MAX_GRACE_MS = 10_000;
 
-const waiting = new Map(); // operationId -> what to call with its result
+const waiting = new Map(); // an operation's id -> what to call with its result
 const requests = new Set(); // the ids of unfinished requests and calls
 /** The ids of the guest's own timers that have not fired or been cleared. */
 export const timers = new Set();
 let lastOperationId = 0;
 
+/** Starts an operation on the host, and returns its id. `done` is called with its result. */
 export function begin(op, body, done, operationId = ++lastOperationId) {
   callHost(op, { operation_id: operationId, ...body });
   waiting.set(operationId, done);
@@ -21,11 +22,13 @@ export function begin(op, body, done, operationId = ++lastOperationId) {
 export function beginCall(op, name, params, done) {
   const operationId = ++lastOperationId;
   const given = params === undefined ? "" : `,"params":${toJson(params, "params")}`;
-  unwrapReply(sendRequest(`${op} {"operation_id":${operationId},"function":${stringify(name)}${given}}`));
+  const body = `{"operation_id":${operationId},"function":${stringify(name)}${given}}`;
+  unwrapReply(sendRequest(`${op} ${body}`));
   waiting.set(operationId, done);
   requests.add(operationId);
 }
 
+/** Cancels an operation, whose callback is then never called. */
 export function abandon(operationId) {
   requests.delete(operationId);
   if (waiting.delete(operationId)) callHost("abandon", operationId);

@@ -13,7 +13,7 @@ function causesOf(error) {
   return causes.flat();
 }
 
-/** broker/executions/outcomes.py looks for the opening words, to find a variant's case before them. */
+/** Formats an error's causes. broker/executions/outcomes.py looks for " (caused by ". */
 function showCauses(error, ancestors) {
   const causes = causesOf(error);
   if (causes.length === 0) return "";

@@ -1,4 +1,4 @@
-// From a time as a guest writes it to milliseconds: `{ after }` from now, or `{ at }` since 1970.
+// Converts a duration or time to milliseconds: `{ after }` from now, or `{ at }` since 1970.
 
 import { replayingFormat2 } from "stele:overrides";
 import { show } from "stele:show";
@@ -14,7 +14,7 @@ const FORMS =
 
 const isAmount = (value) => typeof value === "bigint" || Number.isFinite(value);
 
-/** Up, so that no wait is short. First it drops the error of binary fractions: 1.1 * 1000 > 1100. */
+/** Rounds up, so that no wait is short, after dropping float error such as 1.1 * 1000 > 1100. */
 const wholeMilliseconds = (ms) => Math.ceil(Number(ms.toPrecision(15)));
 
 function after(when, unit) {

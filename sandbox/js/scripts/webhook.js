@@ -1,4 +1,4 @@
-// A webhook's globals: an activity's, and calls that start executions and ask after them.
+// A webhook's globals: an activity's, and calls that start executions and read their results.
 
 import { require } from "stele:activity";
 import { ChildError, callJson, scheduleJson, unwrap } from "stele:calls";
@@ -25,7 +25,7 @@ export const api = {
   ChildExecutionError: ChildError,
 };
 
-/** For each way to import a function: from its name to what the import is. */
+/** For each call style, a function that makes the import for a target's name. */
 export const binders = {
   call: (name) => (...params) => api.call(name, params),
   schedule: (name) => (when, ...params) => {

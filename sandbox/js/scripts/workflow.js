@@ -1,9 +1,9 @@
 // A workflow's globals. Each engine call is one request, which the host checks against history.
 
 import { ChildError, callJson, scheduleJson, toWhen, unwrap } from "stele:calls";
-import { callHost, callHostJson, define, sendRequest, unwrapReply, overrides, stringify, toJson } from "stele:core";
-import { replayingFormat2 } from "stele:overrides";
-import { argumentsToJson } from "stele:json";
+import { callHost, callHostJson, define, sendRequest, unwrapReply } from "stele:core";
+import { argumentsToJson, stringify, toJson } from "stele:json";
+import { overrides, replayingFormat2 } from "stele:overrides";
 import { show } from "stele:show";
 
 const interruptions = new WeakSet();
@@ -18,7 +18,7 @@ let mayReplayFormat2 = true; // once the host says no, it always will
 overrides.replayingFormat2 = () => (mayReplayFormat2 &&= callHost("replaying_format_2"));
 overrides.errorDescribers.unshift((thrown) => interruptions.has(thrown) && { cause: "cancelled" });
 
-/** The answer to a call that may wait may be where the workflow learns that it is cancelled. */
+/** Returns a blocking call's answer, or throws if a cancel interrupted the call. */
 function unlessInterrupted(answer) {
   if (!answer?.interrupted) return answer;
   const error = new ChildError("The workflow was cancelled", { failureKind: "cancelled" });
@@ -28,7 +28,7 @@ function unlessInterrupted(answer) {
 
 const wait = (op, body) => unlessInterrupted(callHost(op, body));
 
-/** Most steps are this, so a child's value comes back with nothing around it. */
+/** Calls a child and returns its value. As this is the hot path, the reply has no envelope. */
 function valueOf(request) {
   const reply = sendRequest(request);
   return "ok" in reply ? reply.ok : unwrap(unlessInterrupted(reply.failed ?? unwrapReply(reply)));
@@ -160,7 +160,7 @@ export const process = (() => {
   };
 })();
 
-/** For each way to import a function: from its name to what the import is. */
+/** For each call style, a function that makes the import for a target's name. */
 export const binders = {
   call(name) {
     const opening = `value [${stringify(name)},`;

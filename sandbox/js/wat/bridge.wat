@@ -34,16 +34,17 @@
   (elem (table $slots) (i32.const 0) func $host_call $normalize $load $zero)
   (elem (table $functions) (i32.const 609) func $track_rejection)
 
-  (func $tell (param $kind i32) (param $at i32) (param $size i32) (result i32)
+  ;; Parks with a message, and returns the size of the host's reply.
+  (func $send (param $kind i32) (param $at i32) (param $size i32) (result i32)
     (call $park (local.get $kind) (local.get $at) (local.get $size) (memory.size)))
-  (func $must (param $status i32) (if (local.get $status) (then unreachable)))
+  (func $check (param $status i32) (if (local.get $status) (then unreachable)))
   (func $zero (param $at i32) (param $size i32)
     (memory.fill (local.get $at) (i32.const 0) (local.get $size)))
 
   ;; The host's reply, in a buffer that the caller frees.
   (func $collect (param $size i32) (result i32) (local $at i32)
-    (call $must (i32.eqz (local.tee $at (call $alloc (local.get $size)))))
-    (drop (call $tell (global.get $COLLECT) (local.get $at) (local.get $size)))
+    (call $check (i32.eqz (local.tee $at (call $alloc (local.get $size)))))
+    (drop (call $send (global.get $COLLECT) (local.get $at) (local.get $size)))
     (local.get $at))
 
   ;; The host's reply, as a JS string.
@@ -54,18 +55,20 @@
     (call $free (local.get $at) (local.get $size)))
 
   (func $host_call (param i32 i32 i32 i32) (param $argv i32) (result i32)
-    (call $must (call $get_string (i32.load (local.get $argv))))
-    (call $reply (call $tell (global.get $REQUEST) (call $text) (call $text_size))))
+    (call $check (call $get_string (i32.load (local.get $argv))))
+    (call $reply (call $send (global.get $REQUEST) (call $text) (call $text_size))))
 
   ;; The module loader's way to answer: a buffer, with its size in $out, or 0 for "not found".
-  (func $found (param $size i32) (param $out i32) (result i32)
+  (func $loader_reply (param $size i32) (param $out i32) (result i32)
     (i32.store (local.get $out) (local.get $size))
     (if (result i32) (local.get $size) (then (call $collect (local.get $size))) (else (i32.const 0))))
   (func $normalize (param i32 i32 i32 i32) (param $out i32) (result i32)
-    (drop (call $tell (global.get $IMPORTER) (local.get 0) (local.get 1)))
-    (call $found (call $tell (global.get $RESOLVE) (local.get 2) (local.get 3)) (local.get $out)))
+    (drop (call $send (global.get $IMPORTER) (local.get 0) (local.get 1)))
+    (call $loader_reply
+      (call $send (global.get $RESOLVE) (local.get 2) (local.get 3)) (local.get $out)))
   (func $load (param i32 i32) (param $out i32) (result i32)
-    (call $found (call $tell (global.get $LOAD) (local.get 0) (local.get 1)) (local.get $out)))
+    (call $loader_reply
+      (call $send (global.get $LOAD) (local.get 0) (local.get 1)) (local.get $out)))
 
   ;; The next four functions know how the pinned build lays out its memory. A handle is 24 bytes:
   ;; the JSValue is at 0 and the JSRuntime's address at 16. In the JSRuntime, the rejection tracker
@@ -89,13 +92,13 @@
   ;; $io holds the three arguments, the result, and two handles.
   (func $track_rejection (param i32) (param $promise i64) (param $reason i64)
                          (param $is_handled i32) (param $callback i32) (local $io i32)
-    (call $must (i32.eqz (local.tee $io (call $alloc (i32.const 64)))))
+    (call $check (i32.eqz (local.tee $io (call $alloc (i32.const 64)))))
     (i32.store (local.get $io)
       (call $borrow (i32.add (local.get $io) (i32.const 16)) (local.get $promise) (local.get $callback)))
     (i32.store offset=4 (local.get $io)
       (call $borrow (i32.add (local.get $io) (i32.const 40)) (local.get $reason) (local.get $callback)))
     (i32.store offset=8 (local.get $io) (call $new_bool (local.get $is_handled)))
-    (call $must (call $call (local.get $callback) (local.get $callback) (local.get $io) (i32.const 3)
+    (call $check (call $call (local.get $callback) (local.get $callback) (local.get $io) (i32.const 3)
                             (i32.add (local.get $io) (i32.const 12))))
     (call $free_value (i32.load offset=8 (local.get $io)))
     (call $free_value (i32.load offset=12 (local.get $io)))
@@ -109,16 +112,16 @@
     (local.set $out (i32.add (local.get $name) (i32.const 8)))
     (global.set $mailbox (call $alloc (global.get $MAILBOX_SIZE)))
     (i32.store (local.get $name) (i32.const 0x74736f68)) ;; "host"
-    (call $must (call $set_prop (call $global_object) (local.get $name) (i32.const 4)
+    (call $check (call $set_prop (call $global_object) (local.get $name) (i32.const 4)
                                 (call $new_function (local.get $name) (i32.const 4))))
-    (call $must (call $eval_module (call $collect (local.get $size)) (local.get $size)
+    (call $check (call $eval_module (call $collect (local.get $size)) (local.get $size)
                                    (local.get $name) (i32.const 4) (local.get $out)))
     (local.set $module (i32.load (local.get $out)))
     (i64.store (local.get $name) (i64.const 0x7463656a65526e6f)) ;; "onReject"
-    (call $must (call $get_prop (local.get $module) (local.get $name) (i32.const 8) (local.get $out)))
+    (call $check (call $get_prop (local.get $module) (local.get $name) (i32.const 8) (local.get $out)))
     (call $set_rejection_tracker (i32.load (local.get $out)))
     (i32.store (local.get $name) (i32.const 0x6e727574)) ;; "turn"
-    (call $must (call $get_prop (local.get $module) (local.get $name) (i32.const 4) (local.get $out)))
+    (call $check (call $get_prop (local.get $module) (local.get $name) (i32.const 4) (local.get $out)))
     (global.get $mailbox) (i32.load (local.get $out)) (memory.size))
 
   ;; Calls turn(reply), then runs promise jobs and turn() alternately until it returns some
@@ -130,9 +133,9 @@
     (i32.store (local.get $io) (call $reply (local.get $size)))
     (local.set $count (i32.const 1))
     (loop $again
-      (call $must (call $call (local.get $turn) (local.get $turn) (local.get $io) (local.get $count)
+      (call $check (call $call (local.get $turn) (local.get $turn) (local.get $io) (local.get $count)
                               (i32.add (local.get $io) (i32.const 4))))
-      (call $must (call $get_string (i32.load offset=4 (local.get $io))))
+      (call $check (call $get_string (i32.load offset=4 (local.get $io))))
       (if (i32.or (i32.eqz (call $text_size)) (call $has_jobs (local.get $turn)))
         (then
           (call $free_value (i32.load offset=4 (local.get $io)))

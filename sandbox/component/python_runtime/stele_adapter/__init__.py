@@ -1,1 +1,1 @@
-"""Stands between componentize-py and the module that an author wrote. Runs in the guest."""
+"""Adapts an author's module to componentize-py's bindings. Runs in the guest."""

@@ -17,7 +17,7 @@ class Cancelled(BaseException):
 
 
 def wrap_imports(interfaces: dict[str, dict[str, Any]]) -> None:
-    """`interfaces` has the description of each function, by the names of its module and itself."""
+    """Wraps each imported function. `interfaces` describes them, by module and by name."""
     for module_name, functions in interfaces.items():
         module = importlib.import_module(f"wit_world.imports.{module_name}")
         for name, description in functions.items():
@@ -28,7 +28,8 @@ def _wrap(function: Any, module_name: str, description: dict[str, Any]) -> Calla
     signature = inspect.signature(function)
     subjects = [f"{module_name}.{function.__name__}(): {name}" for name in signature.parameters]
     param_checks = [checks.checker(type) for type in description["params"]]
-    returns, gives_outcome = description["returns"], description["gives_outcome"]
+    returns = description["returns"]
+    gives_outcome = description["gives_outcome"]
     has_signed_bytes = signed_bytes.occur_in(returns)
     ok_type, error_type = checks.sides_of(returns)
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from componentize_py_types import Err, Ok, Some
 
-Type = dict[str, Any]  # as broker/deploy/python_types.py describes it
+Type = dict[str, Any]  # as broker/types/wit/python_types.py describes it
 Check = Callable[[Any], Any]  # returns the value in the form that componentize-py takes
 
 _MAX_JSON_DEPTH = 128
@@ -193,7 +193,7 @@ def _list(type: Type) -> Check:
 
 
 def _tuple(type: Type) -> Check:
-    checks = [checker(it) for it in type["of"]]
+    checks = [checker(member) for member in type["of"]]
 
     def check(value: object) -> tuple[Any, ...]:
         if not isinstance(value, list | tuple):

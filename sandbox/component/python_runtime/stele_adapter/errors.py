@@ -1,4 +1,4 @@
-"""Puts an exception into words, for an outcome or a log."""
+"""Formats exceptions for outcomes and logs."""
 
 import re
 import traceback
@@ -22,10 +22,12 @@ def stack(error: BaseException) -> str:
     """Returns its traceback, with paths that start at the app's folder."""
     report = traceback.TracebackException.from_exception(error)
     parts = [report]
-    for part in parts:  # which grows as it goes
-        part.stack[:] = [it for it in part.stack if not it.filename.startswith(_HIDDEN_FILES)]
+    for part in parts:  # a work list: the loop appends to it
+        part.stack[:] = [
+            frame for frame in part.stack if not frame.filename.startswith(_HIDDEN_FILES)
+        ]
         related = [part.__cause__, part.__context__, *(part.exceptions or ())]
-        parts += [it for it in related if it is not None]
+        parts += [other for other in related if other is not None]
     text = "".join(report.format()).replace(f'File "{APP_FOLDER}', 'File "')
     return re.sub(r"\b(?:componentize_py_types|stele_adapter\.calls)\.", "", text).rstrip()
 
@@ -36,14 +38,14 @@ def cause_of(error: BaseException) -> BaseException | None:
 
 
 def _summarize(error: BaseException, seen: list[BaseException]) -> str:
-    if len(seen) >= _MAX_PARTS or any(error is it for it in seen):
+    if len(seen) >= _MAX_PARTS or any(error is other for other in seen):
         return "…"
     seen.append(error)
     text = type(error).__name__
     if message := _message(error):
         text += f": {message}"
     if isinstance(error, BaseExceptionGroup):
-        members = [_summarize(it, seen) for it in error.exceptions[:_MAX_PARTS]]
+        members = [_summarize(member, seen) for member in error.exceptions[:_MAX_PARTS]]
         text += f" [{'; '.join(members)}]"
     if (cause := cause_of(error)) is not None:
         link = "caused by" if error.__cause__ is cause else "while handling"

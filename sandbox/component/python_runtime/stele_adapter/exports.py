@@ -1,4 +1,4 @@
-"""Makes a module's plain functions the class that componentize-py looks for."""
+"""Builds the class that componentize-py expects from a module's plain functions."""
 
 import contextlib
 import functools
@@ -14,7 +14,7 @@ from wit_world import exports
 
 from stele_adapter import calls, library, patches, runs, top_level
 
-# It is made frozen, so `@contextmanager`, which sets `__traceback__`, would raise another error.
+# Err is frozen, so `@contextmanager`, which sets `__traceback__`, would raise another error.
 Err.__setattr__ = BaseException.__setattr__
 
 
@@ -44,7 +44,9 @@ def implement() -> dict[str, type]:
         find = functools.partial(_find_function, module_name, name)
         methods[name] = staticmethod(runs.Export(find, description).run)
     [protocol] = [
-        it for it in vars(exports).values() if getattr(it, "__module__", "") == exports.__name__
+        member
+        for member in vars(exports).values()
+        if getattr(member, "__module__", "") == exports.__name__
     ]
     gc.collect()
     gc.freeze()  # so that a run's collections neither scan nor copy the snapshot

@@ -61,7 +61,7 @@ class Library:
     def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
         path = self._paths.get(name)
         if path is None:
-            is_namespace = any(it.startswith(f"{name}.") for it in self._paths)
+            is_namespace = any(module.startswith(f"{name}.") for module in self._paths)
             return ModuleSpec(name, None, is_package=True) if is_namespace else None
         loader: Any = self
         folders = [os.path.dirname(path)] if path.endswith("/__init__.py") else None
@@ -134,7 +134,7 @@ def _serve_zones() -> None:
 def _files_under(folder: str) -> Iterator[str]:
     """Yields paths relative to `folder`, which ends in a slash."""
     for parent, children, files in os.walk(folder):
-        children[:] = sorted(it for it in children if it != "__pycache__")
+        children[:] = sorted(child for child in children if child != "__pycache__")
         for file in sorted(files):
             yield os.path.join(parent, file).removeprefix(folder)
 

@@ -1,4 +1,4 @@
-"""Mends the parts of the standard library that go wrong in silence under WASI."""
+"""Patches the parts of the standard library that fail silently under WASI."""
 
 import _sqlite3
 import functools
@@ -29,7 +29,7 @@ class _WholeWriter(io.FileIO):
 
 
 def _write_output_whole() -> None:
-    """WASI takes only a part of a long write, and Python's unbuffered streams drop the rest."""
+    """Makes stdout and stderr retry partial writes, whose rest Python would drop."""
     for number, name in (1, "stdout"), (2, "stderr"):
         raw = _WholeWriter(number, "w", closefd=False)
         stream = io.TextIOWrapper(raw, "utf-8", "backslashreplace", write_through=True)
@@ -38,7 +38,7 @@ def _write_output_whole() -> None:
 
 
 def _make_timeouts_wait() -> None:
-    """With no threads, a wait such as `Event().wait(5)` would return at once."""
+    """Makes a wait such as `Event().wait(5)` sleep. With no threads it would return at once."""
     original = threading.Condition.wait
 
     def wait(self: threading.Condition, timeout: float | None = None) -> bool:
@@ -53,7 +53,7 @@ def _make_timeouts_wait() -> None:
 
 
 def _give_sqlite_entropy() -> None:
-    """With no /dev/urandom, SQLite's own generator gives every run the same numbers."""
+    """Replaces SQLite's random functions, which repeat in every run without /dev/urandom."""
     original = _sqlite3.connect
 
     @functools.wraps(original)

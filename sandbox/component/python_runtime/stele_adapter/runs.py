@@ -26,7 +26,7 @@ def install_hooks() -> None:
     """Call this at the build, before the app is imported."""
     # As an error, this warning reaches the hook below.
     warnings.filterwarnings("error", f"coroutine .* {_NEVER_AWAITED}", RuntimeWarning)
-    sys.unraisablehook = _hear_unraisable
+    sys.unraisablehook = _report_unraisable
     # The engine closes the join sets that are left. `weakref` would drop them at the exit, which
     # adds an event for each.
     weakref.finalize._registered_with_atexit = True  # type: ignore[attr-defined]
@@ -120,7 +120,7 @@ def _shut_down() -> None:
             stream.flush()  # type: ignore[union-attr]
 
 
-def _hear_unraisable(unraisable: Any) -> None:
+def _report_unraisable(unraisable: Any) -> None:
     """Logs an exception that Python could not raise, as from a finalizer."""
     error = unraisable.exc_value
     _log(f"{unraisable.err_msg or 'Exception ignored in a finalizer'}:\n{errors.stack(error)}")

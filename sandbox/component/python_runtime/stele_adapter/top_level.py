@@ -18,7 +18,7 @@ from typing import Any
 
 _CLOCKS = "time time_ns monotonic monotonic_ns perf_counter perf_counter_ns"
 _CLOCK_DEFAULTS = "localtime gmtime ctime asctime strftime"  # given no time, these read the clock
-_VARYING = {os.urandom, *(getattr(time, it) for it in f"{_CLOCKS} {_CLOCK_DEFAULTS}".split())}
+_VARYING = {os.urandom, *(getattr(time, name) for name in f"{_CLOCKS} {_CLOCK_DEFAULTS}".split())}
 _FILE_READERS = {io.open, io.open_code, os.open, os.listdir, os.scandir}
 _SHARED_GENERATOR = random.seed.__self__  # type: ignore[attr-defined]
 

@@ -49,7 +49,8 @@
       data.set(this.#unfinished);
       data.set(bytes, this.#unfinished.length);
       const { encoding, fatal } = this;
-      const decoded = callHost("decode", { data: data.toBase64(), encoding, fatal, stream: !!stream });
+      const request = { data: data.toBase64(), encoding, fatal, stream: Boolean(stream) };
+      const decoded = callHost("decode", request);
       if (!decoded) {
         this.#unfinished = new Uint8Array();
         throw new TypeError(`The data is not valid ${encoding}.`);
