@@ -7,6 +7,7 @@ from journal.journal import open_journal
 from tests.support.engine import Engine
 from tests.support.mock_server import MockServer
 from tests.support.redis_server import RedisServer
+from tests.support.server import ServerHarness
 from tests.support.shell import Shell
 
 settings.register_profile(
@@ -71,3 +72,25 @@ def bare_shell(tmp_path):
     (tmp_path / "my project").mkdir()
     yield (shell := Shell(tmp_path / "my project"))
     shell.close()
+
+
+@pytest.fixture
+async def serve(engine):
+    """Starts a server. It stops before the engine's invariants are checked."""
+    sites = []
+
+    async def start(*, env=None, token=None, url=None, **options):
+        sites.append(site := ServerHarness(url or engine.url, env or {}, token, options))
+        await site._ready.wait()
+        if site.task.done():
+            site.task.result()
+        return site
+
+    yield start
+    for site in sites:
+        await site.close()
+
+
+@pytest.fixture
+async def site(serve):
+    return await serve()

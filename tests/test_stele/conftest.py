@@ -1,25 +1,19 @@
 import pytest
 
-from tests.support.server import ServerHarness
+from stele.testing import Engine
+from tests.support.apps import START, write_app
 
 
 @pytest.fixture
-async def serve(engine):
-    """Starts a server. It stops before the engine's invariants are checked."""
-    sites = []
+def start(tmp_path, log):
+    """Starts an engine of stele.testing on the given entries."""
+    engines = []
 
-    async def start(*, env=None, token=None, url=None, **options):
-        sites.append(site := ServerHarness(url or engine.url, env or {}, token, options))
-        await site._ready.wait()
-        if site.task.done():
-            site.task.result()
-        return site
+    def start(*entries, files=None, **options):
+        app = write_app(tmp_path / "app", *entries, files=files)
+        engines.append(Engine(app, now=START, **options))
+        return engines[-1]
 
     yield start
-    for site in sites:
-        await site.close()
-
-
-@pytest.fixture
-async def site(serve):
-    return await serve()
+    for engine in engines:
+        engine.close()

@@ -230,9 +230,9 @@ async def test_a_name_belongs_to_one_origin(engine, schedules):
 
 
 async def test_three_dispatchers_killed_at_random_start_each_tick_exactly_once(engine, monkeypatch):
+    monkeypatch.delattr("rq.serializers.DefaultSerializer.loads")
     for name in "loads", "load", "Unpickler":
         monkeypatch.delattr(pickle, name)
-    monkeypatch.delattr("rq.serializers.DefaultSerializer.loads")
     every_second = {"schedule": "* * * * * *", "overlap": "allow"}
     files = realm("export const a = () => ({})", a=every_second)
     await engine.deploy(

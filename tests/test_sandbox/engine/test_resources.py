@@ -39,7 +39,7 @@ def test_the_lowest_limit_of_a_cgroup_and_its_parents_counts(tmp_path, groups, f
 def test_the_soft_limit_on_open_files_is_raised():
     code = """if True:
         import resource
-        from sandbox import resources
+        from sandbox.engine import resources
         resource.setrlimit(resource.RLIMIT_NOFILE, (64, 900))
         resources.raise_open_files_limit()
         print(resource.getrlimit(resource.RLIMIT_NOFILE))"""

@@ -209,7 +209,7 @@ async def test_every_attempt_records_its_cause_and_its_traceback(engine, site):
     assert len(stacks) == 2
     for stack in stacks:
         assert 'task.variables["plan"]' in stack and stack.endswith("ValueError: no plan")
-        assert "steps.py" not in stack.replace("test_python_steps.py", "")
+        assert "external/steps.py" not in stack.replace("test_python_steps.py", "")
 
 
 @pytest.mark.parametrize("cause", ["cancel", "lapse"])

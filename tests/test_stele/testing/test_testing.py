@@ -28,20 +28,6 @@ DAY = 86_400_000
 PAYMENTS = ROOT / "examples/payments"
 
 
-@pytest.fixture
-def start(tmp_path, log):
-    engines = []
-
-    def start(*entries, files=None, **options):
-        app = write_app(tmp_path / "app", *entries, files=files)
-        engines.append(Engine(app, now=START, **options))
-        return engines[-1]
-
-    yield start
-    for engine in engines:
-        engine.close()
-
-
 @pytest.mark.stele("../../../examples/payments")
 def test_a_timer_races_a_stub_and_a_mocked_activity_needs_no_secrets(stele_engine):
     post = stele_engine.mock("gateway.post", Mock(return_value="h1"))
