@@ -1,4 +1,4 @@
-"""Turns entries of the invocations stream into executions. It keeps nothing of its own."""
+"""Turns entries of the invocations stream into executions. All its state is in Redis."""
 
 import asyncio
 import contextlib
@@ -6,7 +6,11 @@ import contextlib
 from broker.catalog.registry import Registry
 from broker.executions import requests
 from broker.executions.service import ExecutionService
-from broker.maintenance.loops import Maintenance
+from broker.maintenance.follow_ups import run_follow_ups
+from broker.maintenance.lease_expiry import reclaim_expired_leases
+from broker.maintenance.retention import purge_executions, trim_records
+from broker.maintenance.timers import TimerLoop
+from broker.maintenance.unused_code import UnusedCodeCollector
 from broker.schedules.scheduler import Scheduler
 from broker.types import offloading
 from journal.journal import Journal
@@ -16,62 +20,62 @@ from journal.shard import Shard
 from stele_core.tasks import running
 
 RECOVER_SECONDS = 1.0
-MAX_IN_HAND = 1024
+MAX_CONCURRENT_ACTIONS = 1024  # awaits, cancels and answers that are being handled at once
 
 
 class Dispatcher:
-    """For one shard."""
+    """Reads one shard's invocations stream, and runs that shard's maintenance loops."""
 
     def __init__(self, journal: Journal, shard: Shard, registry: Registry) -> None:
         self._journal = journal
         self._shard = shard
         self._registry = registry
         self._execution_service = ExecutionService(journal, registry, shard)
-        self._in_hand = asyncio.Semaphore(MAX_IN_HAND)
+        self._action_slots = asyncio.Semaphore(MAX_CONCURRENT_ACTIONS)
         self._stopping = False
         self._stopped = asyncio.Event()
 
     async def run(self) -> None:
-        maintenance = Maintenance(self._shard, self._registry)
+        timers = TimerLoop(self._shard)
         loops = [
-            maintenance.fire_timers(),
-            maintenance.follow_up(),
-            maintenance.reclaim(),
-            maintenance.tidy(),
-            maintenance.purge(),
+            timers.run(),
+            run_follow_ups(self._shard, timers.follow_ups),
+            reclaim_expired_leases(self._shard, self._registry),
+            trim_records(self._shard, self._registry),
+            purge_executions(self._shard, self._registry),
             self._recover(),
-            self._overtake(maintenance.expedited),
+            self._handle_expedited(timers.expedited_entries),
             self._read(),
         ]
         if self._shard is self._journal.first:
             loops += [
-                maintenance.sweep(self._journal),
+                UnusedCodeCollector(self._journal, self._registry).run(),
                 Scheduler(self._journal, self._registry).run(),
             ]
         async with asyncio.TaskGroup() as self._tasks, running(*loops):
             await asyncio.Future()
 
     async def stop(self) -> None:
-        """Finish what has been read, which would otherwise wait to be recovered."""
+        """Stop reading, and briefly wait for the entries already read, so none needs recovery."""
         self._stopping = True
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._stopped.wait(), 0.2)
 
     async def _read(self) -> None:
         stream = self._shard.invocations()
-        earlier = self._tasks.create_task(self._dispatch([], stream.consumer))
+        previous = self._tasks.create_task(self._dispatch([], stream.consumer))
         while not self._stopping:
             await self._shard.memory.wait()
-            entries = await stream.read()  # while the entries before these commit
-            await earlier
-            earlier = self._tasks.create_task(self._dispatch(entries, stream.consumer))
-        await earlier
+            entries = await stream.read()  # overlaps with the commit of the previous entries
+            await previous
+            previous = self._tasks.create_task(self._dispatch(entries, stream.consumer))
+        await previous
         self._stopped.set()
 
-    async def _overtake(self, expedited: asyncio.Event) -> None:
+    async def _handle_expedited(self, expedited: asyncio.Event) -> None:
         """Handle requests about existing executions ahead of a backlog of submits.
 
-        It goes on while Redis is too full for submits, as answers and cancels let work end.
+        This continues while Redis is too full for submits, because answers and cancels end work.
         """
         stream = self._shard.invocations()
         execution_service = ExecutionService(self._journal, self._registry, self._shard)
@@ -84,10 +88,12 @@ class Dispatcher:
                 )
 
     async def _recover(self) -> None:
+        """Take over the entries that another dispatcher read but never acknowledged."""
         stream = self._shard.invocations()
         while True:
             entries, more = await stream.recover()
-            # Later actions may be waiting for these, with the desk's lock and every turn in hand.
+            # Later actions may be waiting for these entries while they hold every action slot and
+            # the shared service's locks. So these use no slot, and a service of their own.
             execution_service = ExecutionService(self._journal, self._registry, self._shard)
             for entry in await self._submit(entries, stream.consumer):
                 self._tasks.create_task(execution_service.handle_entry(entry, stream.consumer))
@@ -97,12 +103,15 @@ class Dispatcher:
     async def _dispatch(self, entries: list[Entry], consumer: str) -> None:
         # Actions come after the submits that they may refer to, and can wait on other dispatchers.
         for entry in await self._submit(entries, consumer):
-            await self._in_hand.acquire()
+            await self._action_slots.acquire()
             task = self._tasks.create_task(self._execution_service.handle_entry(entry, consumer))
-            task.add_done_callback(lambda _: self._in_hand.release())
+            task.add_done_callback(lambda _: self._action_slots.release())
 
     async def _submit(self, entries: list[Entry], consumer: str) -> list[Entry]:
-        """Nearly every entry is a valid `submit`, and costs no task. Returns the other actions."""
+        """Handle the submits among the entries, and return the entries with other actions.
+
+        Nearly every entry is a valid submit, so these are sent without a task for each.
+        """
         await self._registry.current()
         sent: list[tuple[Entry, asyncio.Future[CreateVerdict] | None]] = []
         actions = []
@@ -122,14 +131,15 @@ class Dispatcher:
                 sent.append((entry, None))
         if verdicts := [verdict for _, verdict in sent if verdict]:
             await asyncio.wait(verdicts[-1:])
-        unsettled = [entry for entry, verdict in sent if not _settled(verdict)]
+        unhandled = [entry for entry, verdict in sent if not _is_handled(verdict)]
         await asyncio.gather(
-            *(self._execution_service.handle_entry(entry, consumer) for entry in unsettled)
+            *(self._execution_service.handle_entry(entry, consumer) for entry in unhandled)
         )
         return actions
 
 
-def _settled(verdict: asyncio.Future[CreateVerdict] | None) -> bool:
+def _is_handled(verdict: asyncio.Future[CreateVerdict] | None) -> bool:
+    """Whether a submit needs nothing more, as opposed to another try or a rejection."""
     if verdict is None or verdict.exception():
         return False
     return verdict.result() in ("created", "exists", "taken")

@@ -55,7 +55,7 @@ def worker(
 ) -> None:
     """Run a worker until SIGINT or SIGTERM."""
     from workers import process
-    from workers.context import BUDGET_VARIABLE, parse_budget
+    from workers.capacity.budget_option import BUDGET_VARIABLE, parse_budget
 
     options = process.ProcessOptions(
         redis, concurrency, not no_dispatcher, only, deploy, allow_volatile

@@ -13,8 +13,6 @@ from broker.executions.rejection import Rejection
 from broker.schedules.cron import ONCE
 from journal.journal import Journal
 from journal.model.transitions import CatalogParts, Limits, NextTick, PublishCatalog
-from stele_core import globs
-from stele_core.text import quote
 
 T = TypeVar("T")
 
@@ -116,24 +114,4 @@ async def configure(
         return change.settings
 
     parsed = settings.parse(name, value)
-    return await change_catalog(journal, registry, edit)
-
-
-async def pause_functions(
-    journal: Journal, registry: Registry, glob: str, paused: bool
-) -> list[str]:
-    """Hold back the starts of the functions that match, or let them go on. Returns their names."""
-
-    async def edit(change: CatalogChange) -> list[str]:
-        queued = {it.name for it in change.functions.values() if it.kind not in ("stub", "webhook")}
-        names = {name for name in queued | change.paused if globs.matches([glob], name)}
-        if not names:
-            raise Rejection(
-                "unknown_function",
-                f"No function that can be paused matches {quote(glob)}. Give a full name, or use *"
-                " as in 'shop:billing/*'. `stele functions` lists them.",
-            )
-        change.paused = change.paused | names if paused else change.paused - names
-        return sorted(names)
-
     return await change_catalog(journal, registry, edit)

@@ -72,7 +72,7 @@ def parse(entry: list[bytes]) -> Invocation:
     )
 
 
-def salvage(entry: list[bytes]) -> Invocation:
+def parse_sender(entry: list[bytes]) -> Invocation:
     """What can be made out of a malformed entry, so that its sender can be answered."""
     fields = dict(zip(entry[::2], entry[1::2], strict=True))
 

@@ -10,7 +10,7 @@ from broker.catalog.registry import Registry
 from broker.executions import requests
 from broker.executions.admission import admit, admit_root, check_params
 from broker.executions.outcomes import check_answer
-from broker.executions.rejection import Rejection
+from broker.executions.rejection import REFUSING_VERDICTS, Rejection, VerdictRejection
 from broker.executions.requests import Invocation
 from broker.types import offloading
 from journal.commit import Verdict
@@ -43,56 +43,10 @@ from stele_core.text import quote
 
 AGAIN_SECONDS = 0.05
 
-# What each verdict that refuses a request means to its sender.
-_REFUSALS = {
-    "unknown": (
-        "unknown_execution",
-        "There is no execution {id}. `stele execution list` shows ids.",
-    ),
-    "finished": ("conflict", "{id} has already finished."),
-    "not_cancellable": (
-        "conflict",
-        "The workflow {id} cannot be cancelled: its name does not end in -cancellable, and it has "
-        'no on_cancel = "throw". `stele execution cancel --force` ends it all the same.',
-    ),
-    "not_a_stub": (
-        "invalid_request",
-        "{id} cannot be answered. Give a stub's id, or a workflow's id and a join_set.",
-    ),
-    "is_a_stub": ("invalid_request", "{id} is a stub, which has no code to pause."),
-    "conflict": ("conflict", "{id} already has a different outcome. The first answer stands."),
-    "closed": ("conflict", "{id} has closed that join set, so the answer comes too late."),
-    "repeat": (
-        "conflict",
-        "That join set of {id} has already had an equal answer, so this one is taken for a "
-        "repeat. If it is meant for another stub, give each answer a key of its own.",
-    ),
-    "key_reused": (
-        "conflict",
-        "That join set of {id} has already had a different answer with this key. "
-        "Give each answer a key of its own.",
-    ),
-    "no_timer": ("conflict", "{id} is not a running timer: it has ended, or was never set."),
-    "too_many": ("too_large", "{id} holds 10,000 unused answers, which is the limit."),
-}
-
-
-class Refusal(Rejection):
-    """The journal's own. `verdict` tells apart those that share a code."""
-
-    verdict: str
-
-
-def refusal(verdict: str, id: str) -> Refusal:
-    code, message = _REFUSALS[verdict]
-    refused = Refusal(code, message.format(id=quote(id, 400)))
-    refused.verdict = verdict
-    return refused
-
 
 async def find(read: Queries, id: str) -> Execution:
     if (found := await read.execution(id)) is None:
-        raise refusal("unknown", id)
+        raise VerdictRejection("unknown", id)
     return found
 
 
@@ -106,7 +60,7 @@ class ExecutionService:
 
     async def handle_entry(self, entry: Entry, consumer: str) -> None:
         """Carry out an entry of the invocations stream, or reject it."""
-        sender = requests.salvage(entry[1])
+        sender = requests.parse_sender(entry[1])
         source = Requester(entry[0].decode(), consumer, sender.reply_to)
         while True:
             revision = (await self._registry.current()).revision
@@ -248,8 +202,8 @@ class ExecutionService:
                 await self._handle_older(shard, verdict.older_entry)
             else:
                 await asyncio.sleep(AGAIN_SECONDS)
-        if isinstance(verdict, str) and verdict in _REFUSALS:
-            raise refusal(verdict, id)
+        if isinstance(verdict, str) and verdict in REFUSING_VERDICTS:
+            raise VerdictRejection(verdict, id)
         return verdict
 
     async def _handle_older(self, shard: Shard, entry_id: str) -> None:

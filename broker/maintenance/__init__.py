@@ -1,1 +1,1 @@
-"""Background loops that every dispatcher runs: timers, lapsed leases and retention."""
+"""Background loops that every dispatcher runs. Each pass is atomic, so none needs a leader."""

@@ -1,43 +1,68 @@
-"""Deletes deployments that nothing needs any more."""
+"""Deletes the stored deployments and code that nothing uses any more."""
 
-from broker.catalog.definitions import Deployment
+import asyncio
+import contextlib
+
 from broker.catalog.registry import Registry
 from journal.journal import Journal
 from journal.model.transitions import DeleteVersions
+from stele_core.errors import SteleError
 
-MAX_AT_ONCE = 50
+SWEEP_SECONDS = 30.0
+MAX_VERSIONS_PER_SWEEP = 50
 
 
 class UnusedCodeCollector:
+    """Deletes versions that no function, realm or execution refers to."""
+
     def __init__(self, journal: Journal, registry: Registry) -> None:
-        self._journal, self._registry = journal, registry
-        self._unused: set[str] = set()
+        self._journal = journal
+        self._registry = registry
+        self._unused_last_time: set[str] = set()
+
+    async def run(self) -> None:
+        while True:
+            await asyncio.sleep(SWEEP_SECONDS)
+            with contextlib.suppress(SteleError):  # another dispatcher deleted what we were reading
+                await self.sweep()
 
     async def sweep(self) -> None:
-        """A version goes on the second pass that finds it unused: after the first, a worker with
-        the catalog of a moment ago might still start something on it.
+        """Delete the versions that this sweep and the previous one both found unused.
+
+        One sweep is not enough, because a worker with a slightly older catalog might still start
+        an execution on the version.
         """
         catalog = await self._registry.refresh()
         stored, used = await self._journal.read.version_usage()
         used |= {function.version for function in catalog.functions.values()}
-        used |= {v for it in catalog.realms.values() for v in (it.offered, it.last_admitted) if v}
-        unused = stored - await self._with_borrowed(used & stored) if stored - used else set()
-        doomed, self._unused = sorted(unused & self._unused)[:MAX_AT_ONCE], unused
-        if doomed:
-            sources = await self._sources(set(doomed)) - await self._sources(stored - set(doomed))
-            await self._journal.first.send(
-                DeleteVersions(catalog.revision, doomed, sorted(sources))
-            )
+        for realm in catalog.realms.values():
+            used |= {version for version in (realm.offered, realm.last_admitted) if version}
+        unused = stored - await self._with_imported(used & stored) if stored - used else set()
+        versions = sorted(unused & self._unused_last_time)[:MAX_VERSIONS_PER_SWEEP]
+        self._unused_last_time = unused
+        if versions:
+            kept = stored - set(versions)
+            sources = await self._sources(set(versions)) - await self._sources(kept)
+            step = DeleteVersions(catalog.revision, versions, sorted(sources))
+            await self._journal.first.send(step)
 
-    async def _with_borrowed(self, versions: set[str]) -> set[str]:
-        found, waiting = set(versions), list(versions)
-        while waiting:
-            borrowed = set((await self._registry.deployments.get(waiting.pop())).borrowed.values())
-            waiting += borrowed - found
-            found |= borrowed
+    async def _with_imported(self, versions: set[str]) -> set[str]:
+        """Add every version that these import functions from, directly or not."""
+        found = set(versions)
+        unvisited = list(versions)
+        while unvisited:
+            deployment = await self._registry.deployments.get(unvisited.pop())
+            imported = set(deployment.borrowed.values())
+            unvisited += imported - found
+            found |= imported
         return found
 
     async def _sources(self, versions: set[str]) -> set[str]:
-        deployments: list[Deployment] = [await self._registry.deployments.get(v) for v in versions]
-        codes = [it.code for each in deployments for it in each.functions.values() if it.code]
-        return {digest for code in codes for digest in code.files.values()}
+        """Return the digests of all the files of these versions."""
+        digests: set[str] = set()
+        for version in versions:
+            deployment = await self._registry.deployments.get(version)
+            for function in deployment.functions.values():
+                if function.code:
+                    digests.update(function.code.files.values())
+        return digests

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from broker.catalog.changes import CatalogChange, pause_functions
+from broker.catalog.changes import CatalogChange
 from broker.catalog.definitions import Function, Installation
+from broker.catalog.pausing import pause_functions
 from stele.cli.common import TEXT, Session, connected, json_option, redis_option
 from stele.cli.output import print_json, print_notice, print_result, print_table
 from stele.cli.schedules import print_next_ticks

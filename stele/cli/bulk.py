@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import click
 
+from broker.executions.bulk import asks_for_cancelled, change_each, counted
 from broker.executions.rejection import Rejection
-from broker.executions.retry import asks_for_cancelled, counted
 from journal.read.queries import Execution
 from stele.cli.common import Session
 from stele.cli.output import print_json, print_notice, print_result, print_table
@@ -88,7 +88,7 @@ async def change_all(session: Session, bulk: BulkChange, selection: Selection) -
     )
     try:
         with bar:
-            async for execution, rejection in session.retry_service.each(wanted, change, now):
+            async for execution, rejection in change_each(session.journal, wanted, change, now):
                 summary.add(execution, rejection)
                 bar.update(1)
     finally:  # whoever interrupts it, or loses Redis, must learn how far it got

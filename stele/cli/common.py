@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from broker.catalog.registry import Registry
-from broker.executions.retry import RetryService
+from broker.executions.cancellation import CancellationService
+from broker.executions.manual_retry import RetryService
 from broker.executions.service import ExecutionService
 from journal.journal import Journal, open_journal
 from journal.redis.embedded import redis_url
@@ -45,6 +46,7 @@ class Session:
         self.registry = Registry(journal)
         self.execution_service = ExecutionService(journal, self.registry)
         self.retry_service = RetryService(journal, self.registry)
+        self.cancellation_service = CancellationService(journal, self.registry)
 
     @cached_property
     def context(self) -> "WorkerContext":

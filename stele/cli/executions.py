@@ -6,9 +6,9 @@ from typing import Any
 import click
 
 from broker.catalog.definitions import Function
-from broker.executions.rejection import Rejection
+from broker.executions.rejection import Rejection, VerdictRejection
 from broker.executions.requests import Invocation
-from broker.executions.service import find, refusal
+from broker.executions.service import find
 from broker.executions.times import parse_time
 from broker.types import values
 from journal.model.events import Upgraded, to_text
@@ -185,7 +185,7 @@ async def upgrade(session: Session, id: str) -> None:
         if verdict == "upgraded":
             return print_result(f"Moved {id} to {new.version}.")
         if verdict != "moved":
-            raise refusal(verdict, id)
+            raise VerdictRejection(verdict, id)
     raise SteleError("conflict", f"{id} keeps taking steps. Pause it, upgrade it, then unpause it.")
 
 

@@ -92,7 +92,7 @@ async def cancel(
 ) -> int:
     """Cancel an activity, a stub, a delay or a workflow that allows it, or all that match."""
     _check_target(id, selection)
-    change = partial(session.retry_service.cancel, force=force, dry_run=dry_run)
+    change = partial(session.cancellation_service.cancel, force=force, dry_run=dry_run)
     if id is None:
         bulk = BulkChange("cancel", "cancelled", change, dry_run, yes, as_json)
         return await change_all(session, bulk, selection)

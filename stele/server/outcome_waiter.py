@@ -6,7 +6,8 @@ import secrets
 import msgspec
 from msgspec import Raw, Struct
 
-from broker.executions.service import ExecutionService, refusal
+from broker.executions.rejection import VerdictRejection
+from broker.executions.service import ExecutionService
 from journal.journal import Journal
 from journal.model.transitions import Requester
 from journal.shard import Shard
@@ -41,7 +42,7 @@ class OutcomeWaiter:
         try:
             await self._execution_service.watch(id, Requester(reply_to=self._name))
             if (outcome := await arrival) is None:
-                raise refusal("unknown", id)
+                raise VerdictRejection("unknown", id)
             return outcome
         finally:
             self._waiting[id].remove(arrival)

@@ -4,8 +4,9 @@ from collections import Counter
 
 from msgspec.structs import replace
 
+from broker.executions.rejection import VerdictRejection
 from broker.executions.retry_plan import Start
-from broker.executions.service import find, refusal
+from broker.executions.service import find
 from journal.model.events import Delayed, Reopened, Response, Submitted
 from journal.read.queries import Execution, History, Queries
 from stele_core import ids
@@ -48,7 +49,7 @@ async def history(read: Queries, id: str) -> History:
     """Return an execution's history, or raise `unknown_execution` if it is gone."""
     found = await read.history(id)
     if not found.events:
-        raise refusal("unknown", id)
+        raise VerdictRejection("unknown", id)
     return found
 
 
@@ -60,7 +61,7 @@ async def outcome(read: Queries, id: str) -> bytes | Execution:
             return found
         if stored := await read.outcome(id):
             return stored
-    raise refusal("unknown", id)  # its history has been deleted, and the rest will follow
+    raise VerdictRejection("unknown", id)  # its history has been deleted, and the rest will follow
 
 
 async def unfinished(read: Queries, id: str) -> list[Execution | Delayed]:

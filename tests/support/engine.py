@@ -13,7 +13,7 @@ from broker.catalog.changes import configure
 from broker.catalog.registry import Registry
 from broker.deploy import publish
 from broker.dispatcher import Dispatcher
-from broker.executions.retry import RetryService
+from broker.executions.manual_retry import RetryService
 from broker.executions.service import ExecutionService
 from journal.journal import open_journal
 from journal.model.execution import StoredExecution

@@ -10,8 +10,8 @@ import msgspec
 from msgspec import Raw, Struct
 
 from broker.catalog.definitions import Function
-from broker.executions.rejection import Rejection
-from broker.executions.service import ExecutionService, refusal
+from broker.executions.rejection import Rejection, VerdictRejection
+from broker.executions.service import ExecutionService
 from broker.types import offloading
 from broker.types.values import MAX_JSON_DEPTH
 from journal.model.events import LogLine
@@ -168,7 +168,7 @@ class WebhookHost:
         async with with_timeout():
             found = await self._read.execution(id)
         if found is None:
-            raise refusal("unknown", id)
+            raise VerdictRejection("unknown", id)
         return found
 
     def _pass_on_logs(self, last: bool = False) -> None:

@@ -9,10 +9,10 @@ from msgspec import Meta, Raw, Struct
 
 from broker.catalog.catalog import Catalog
 from broker.catalog.registry import Registry
-from broker.executions.rejection import Rejection
+from broker.executions.manual_retry import RetryService
+from broker.executions.rejection import Rejection, VerdictRejection
 from broker.executions.requests import MAX_TEXT_LENGTH, Invocation
-from broker.executions.retry import RetryService
-from broker.executions.service import ExecutionService, Refusal
+from broker.executions.service import ExecutionService
 from broker.executions.times import compact_date, parse_time
 from broker.types import offloading
 from journal.journal import Journal
@@ -150,7 +150,7 @@ class ExecutionRoutes:
                 await self._execution_service.stub(id, answer, join_set, Requester(), key)
             )
         except Rejection as rejection:
-            if isinstance(rejection, Refusal) and rejection.verdict == "not_a_stub":
+            if isinstance(rejection, VerdictRejection) and rejection.verdict == "not_a_stub":
                 raise HttpError.from_error(rejection, 404) from None
             if rejection.code == "invalid_params":
                 raise HttpError.from_error(rejection, 422) from None
@@ -163,7 +163,7 @@ class ExecutionRoutes:
             verdict = await self._execution_service.cancel(
                 id, Requester(), request.query_flag("force")
             )
-        except Refusal as refused:
+        except VerdictRejection as refused:
             status = 422 if refused.verdict == "not_cancellable" else None
             raise HttpError.from_error(refused, status) from None
         if verdict == "cancelling":

@@ -4,7 +4,7 @@ from functools import partial
 
 from aiohttp import web
 
-from broker.catalog.changes import pause_functions
+from broker.catalog.pausing import pause_functions
 from broker.catalog.registry import Registry
 from journal.journal import Journal
 from stele.server.api.request import ApiRequest, Routes, reply

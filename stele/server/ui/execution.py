@@ -5,8 +5,9 @@ from collections.abc import Callable
 from aiohttp import web
 
 from broker.catalog.registry import Registry
-from broker.executions.retry import RetryService
-from broker.executions.service import ExecutionService, find, refusal
+from broker.executions.manual_retry import RetryService
+from broker.executions.rejection import VerdictRejection
+from broker.executions.service import ExecutionService, find
 from journal.journal import Journal
 from journal.model import events as ev
 from journal.model.transitions import Requester
@@ -54,10 +55,10 @@ class ExecutionPages:
         log_start = request.query_number("log", 0)
         execution = await read.execution(id)
         if execution is None:
-            raise refusal("unknown", id)
+            raise VerdictRejection("unknown", id)
         history = await read.history(id)
         if not history.events:
-            raise refusal("unknown", id)
+            raise VerdictRejection("unknown", id)
         now = await read.time()
         steps = Steps(history)
         catalog = await registry.refresh()

@@ -4,7 +4,7 @@ import hashlib
 
 from aiohttp import web
 
-from broker.catalog.changes import pause_functions
+from broker.catalog.pausing import pause_functions
 from broker.catalog.registry import Registry
 from broker.executions.requests import Invocation
 from broker.executions.service import ExecutionService

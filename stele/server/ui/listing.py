@@ -3,8 +3,10 @@
 from aiohttp import web
 
 from broker.catalog.registry import Registry
+from broker.executions.bulk import asks_for_cancelled, change_each, changeable, counted
+from broker.executions.cancellation import CancellationService
+from broker.executions.manual_retry import RetryService
 from broker.executions.rejection import Rejection
-from broker.executions.retry import RetryService, asks_for_cancelled, changeable, counted
 from broker.executions.times import parse_time
 from journal.journal import Journal
 from journal.read.listing import Filter
@@ -31,6 +33,8 @@ class ListingPages:
         self._listing = journal.listing
         self._registry = registry
         self._retry_service = RetryService(journal, registry)
+        self._cancellation_service = CancellationService(journal, registry)
+        self._journal = journal
 
     def routes(self) -> Routes:
         fields = "&".join(FIELDS)
@@ -86,13 +90,15 @@ class ListingPages:
                     revive_cancelled=asks_for_cancelled(wanted),
                 )
             else:
-                await self._retry_service.cancel(id, force="force" in form)
+                await self._cancellation_service.cancel(id, force="force" in form)
 
         async def change_all() -> web.Response:
             changed = 0
             refused = 0
             reasons = list[tuple[str, Rejection]]()
-            async for execution, rejection in self._retry_service.each(wanted, change, counted_at):
+            async for execution, rejection in change_each(
+                self._journal, wanted, change, counted_at
+            ):
                 changed = changed + (not rejection)
                 refused = refused + bool(rejection)
                 if rejection and len(reasons) < MAX_REFUSALS:

@@ -6,7 +6,7 @@ import json
 
 import pytest
 
-from broker.catalog.changes import pause_functions
+from broker.catalog.pausing import pause_functions
 from broker.executions.rejected_entries import drop_all_rejected, drop_rejected, resend_rejected
 from broker.executions.rejection import Rejection
 from journal.model.transitions import (

@@ -3,7 +3,7 @@ from collections import Counter
 
 import pytest
 
-from broker.catalog.changes import pause_functions
+from broker.catalog.pausing import pause_functions
 from broker.deploy.manifest.tables import DeployError
 from broker.executions.external_tasks import ExternalTasks
 from broker.executions.rejection import Rejection

@@ -3,10 +3,10 @@ from unittest.mock import AsyncMock
 
 import pytest
 
-from broker.catalog.changes import pause_functions
+from broker.catalog.pausing import pause_functions
+from broker.executions.bulk import changeable
 from broker.executions.rejected_entries import resend_rejected
 from broker.executions.rejection import Rejection
-from broker.executions.retry import changeable
 from journal.model.transitions import PurgeExpired
 from journal.read.listing import Filter
 from tests.support.apps import ADD, API, ASK, HANG, activity, realm, workflow

@@ -6,8 +6,8 @@ import random
 import pytest
 
 from broker.executions import retry_plan
+from broker.executions.bulk import asks_for_cancelled, changeable
 from broker.executions.rejection import Rejection
-from broker.executions.retry import asks_for_cancelled, changeable
 from journal.model import events as ev
 from journal.model.transitions import Lease, PurgeExpired
 from journal.read.listing import Filter

@@ -2,7 +2,7 @@
 
 import pytest
 
-from broker.catalog.changes import pause_functions
+from broker.catalog.pausing import pause_functions
 from broker.deploy import publish
 from broker.deploy.manifest.tables import DeployError
 from broker.executions.rejection import Rejection

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from broker.catalog.changes import pause_functions
+from broker.catalog.pausing import pause_functions
 from stele.server.api import inspection
 from stele.server.outcome_waiter import OutcomeWaiter
 from tests.support.apps import ADD, API, HANG, activity, workflow, write_app

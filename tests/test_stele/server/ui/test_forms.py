@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from broker.catalog.changes import pause_functions
+from broker.catalog.pausing import pause_functions
 from journal.model.events import seed_of
 from journal.read.listing import Filter
 from tests.support.apps import ADD, API, ASK, HANG, activity, entry, workflow

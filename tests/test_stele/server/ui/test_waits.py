@@ -1,6 +1,6 @@
 """An unfinished execution's page says what it waits for."""
 
-from broker.catalog.changes import pause_functions
+from broker.catalog.pausing import pause_functions
 from stele.server.ui.formats import clock
 from tests.support.apps import ADD, activity, stub, workflow
 

@@ -1,0 +1,65 @@
+"""Retries or cancels every execution that matches a filter."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+
+from msgspec.structs import replace
+
+from broker.executions.rejection import Rejection
+from journal.journal import Journal
+from journal.read.listing import FAILED, OPEN, Filter
+from journal.read.queries import Execution
+
+CHANGES_AT_ONCE = 32
+
+
+async def change_each(
+    journal: Journal, wanted: Filter, change: Callable[[str], Awaitable[object]], counted_at: int
+) -> AsyncIterator[tuple[Execution, Rejection | None]]:
+    """Call `change` with the id of each match, and yield the execution with its rejection, if any.
+
+    Executions that ended or were retried after `counted_at` are left out, because they were not
+    in the count that the user confirmed.
+    """
+
+    async def attempt(execution: Execution) -> tuple[Execution, Rejection | None]:
+        try:
+            await change(execution.id)
+        except Rejection as rejection:
+            return execution, rejection
+        return execution, None
+
+    batch: list[Execution] = []
+    async for execution in journal.listing.each(wanted):
+        if max(execution.ended or 0, execution.retried or 0) <= counted_at:
+            batch.append(execution)
+        if len(batch) == CHANGES_AT_ONCE:
+            for result in await asyncio.gather(*map(attempt, batch)):
+                yield result
+            batch = []
+    for result in await asyncio.gather(*map(attempt, batch)):
+        yield result
+
+
+def changeable(wanted: Filter, verb: str) -> Filter | None:
+    """Narrow a filter to what the verb, "retry" or "cancel", can change. None if nothing."""
+    if verb == "cancel":
+        return replace(wanted, outcomes=(OPEN,)) if wanted.outcomes in ((), (OPEN,)) else None
+    if wanted.outcomes in (("ok",), (OPEN,)):
+        return None
+    # Retrying after an outage must not run what someone cancelled on purpose.
+    outcomes = (FAILED if outcome == "err" else outcome for outcome in wanted.outcomes)
+    return replace(wanted, outcomes=tuple(outcomes) or (FAILED,))
+
+
+def asks_for_cancelled(wanted: Filter) -> bool:
+    """Whether a bulk retry of this selection may run what someone had cancelled."""
+    return "cancelled" in wanted.outcomes
+
+
+def counted(wanted: Filter, verb: str, now: int) -> Filter:
+    """Return the filter for both the count and the change. It leaves out later executions."""
+    if (part := changeable(wanted, verb)) is None:
+        message = f"There is nothing to {verb} with that outcome. Choose another, or leave it out."
+        raise Rejection("invalid_request", message)
+    return replace(part, until=now + 1 if part.until is None else min(part.until, now + 1))
