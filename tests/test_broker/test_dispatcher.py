@@ -37,7 +37,7 @@ async def are_read(engine, count):
 async def test_a_stranded_action_is_handled_though_later_ones_wait_for_it(
     engine, monkeypatch, action, count
 ):
-    monkeypatch.setattr(dispatcher, "MAX_IN_HAND", 4)
+    monkeypatch.setattr(dispatcher, "MAX_CONCURRENT_ACTIONS", 4)
     monkeypatch.setattr("journal.redis.invocations.STRANDED_MS", 50_000)
     stranded = await strand(engine, "me", action=action, id="nobody", **FIELDS[action])
     await engine.start(ADD)
