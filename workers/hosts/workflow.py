@@ -9,8 +9,9 @@ import msgspec
 
 from sandbox.guest import Deadline, HostCall, error_reply, ok_reply
 from workers.replay.commands import Call, Command, Now
+from workers.replay.errors import CatchableError
 from workers.replay.join_sets import JoinSet
-from workers.replay.machine import CatchableError, Replay
+from workers.replay.machine import Replay
 
 _DECODERS: dict[str, Callable[[bytes], Any]] = {
     kind.__name__.lower(): msgspec.json.Decoder(kind).decode for kind in get_args(Command)
@@ -43,10 +44,10 @@ class WorkflowHost:
     async def serve(self, asked: HostCall) -> bytes:
         if (decode := _DECODERS.get(asked.op)) is None:
             return self._serve_unrecorded(asked)
-        command, record, owner = decode(asked.body), self._replay.record, self._owner
-        if not record.replaying and (delay := owner.before(command)):
+        command, cursor, owner = decode(asked.body), self._replay.cursor, self._owner
+        if not cursor.replaying and (delay := owner.before(command)):
             await delay
-        progress = record.progress
+        progress = cursor.progress
         try:
             result = self._replay.ask(command)
             while type(result) is GeneratorType:
@@ -59,7 +60,7 @@ class WorkflowHost:
             reply = error_reply(str(refusal), code=refusal.code)
         if delay := owner.after():
             await delay
-        if record.progress != progress:  # a loop of calls that record nothing must still time out
+        if cursor.progress != progress:  # a loop of calls that record nothing must still time out
             self._deadline.renew()
         return reply
 
@@ -79,7 +80,7 @@ class WorkflowHost:
             return ok_reply(self._replay.replaying_format_2)
         if asked.op != "log":
             return error_reply("A workflow cannot do that. Do it in an activity.")
-        if not self._replay.record.replaying:
+        if not self._replay.cursor.replaying:
             self._owner.log(asked.body)
         return ok_reply()
 

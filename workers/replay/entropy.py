@@ -4,7 +4,7 @@ import hashlib
 
 
 class Entropy:
-    """Keyed BLAKE2b in counter mode. Runs in flight depend on these exact bytes."""
+    """A random stream: keyed BLAKE2b in counter mode. Runs in flight depend on its exact bytes."""
 
     def __init__(self, seed: str) -> None:
         self._key = seed.encode()

@@ -1,4 +1,4 @@
-"""A cursor over what a workflow did before, which becomes a pen once that runs out."""
+"""A workflow's position in its history, and the check that its code agrees with that history."""
 
 import sys
 from collections.abc import Iterable
@@ -10,7 +10,7 @@ from msgspec import Raw
 from journal.model.events import ClockRead, CommandEvent, Event, LifecycleEvent, name_of
 from journal.model.transitions import Effect
 
-A = TypeVar("A", bound=CommandEvent)
+E = TypeVar("E", bound=CommandEvent)
 
 Output = tuple[Event | None, Effect | None]  # the two are committed together
 
@@ -20,41 +20,50 @@ class Diverged(Exception):
 
 
 class HistoryCursor:
+    """Reads a workflow's history during replay, then collects its new events in `output`."""
+
     def __init__(self, events: Iterable[Event]) -> None:
-        # Each with its position in the whole history, counted from 1. Last first, to pop.
-        self._left: list[tuple[int, CommandEvent]] = [
-            (n, event) for n, event in enumerate(events, 1) if not isinstance(event, LifecycleEvent)
+        # The events still to replay, each with its position in the whole history, counted from 1.
+        # They are in reverse order, so that the next one can be popped.
+        self._remaining: list[tuple[int, CommandEvent]] = [
+            (position, event)
+            for position, event in enumerate(events, 1)
+            if not isinstance(event, LifecycleEvent)
         ][::-1]
-        self.output: list[Output] = []
-        self.replaying = bool(self._left)
+        self.output: list[Output] = []  # written, and not yet taken to be stored
+        self.replaying = bool(self._remaining)
         self.progress = 0  # how many events have been replayed or written
-        self.stamp = 0  # a reading of the clock, which the next event to be written will store
+        self.unstored_reading = 0  # a reading of the clock, for the next new event to store
         self._readings: list[tuple[int, int]] | None = None  # positions and times, last first
 
     @property
     def position(self) -> int:
         """The position of the next event to be replayed. Call it only while replaying."""
-        return self._left[-1][0]
+        return self._remaining[-1][0]
 
     def peek(self) -> CommandEvent | None:
-        return self._left[-1][1] if self._left else None
+        """Returns the next event to replay, if there is one, without moving past it."""
+        return self._remaining[-1][1] if self._remaining else None
 
     def advance(self) -> CommandEvent:
-        event = self._left.pop()[1]
-        self.replaying = bool(self._left)
+        """Moves past the next event, whatever it is, and returns it."""
+        event = self._remaining.pop()[1]
+        self.replaying = bool(self._remaining)
         self.progress += 1
         return event
 
-    def expect(self, kind: type[A], /, **asked: Any) -> A | None:
-        """As `take`, but None past the end."""
+    def expect(self, kind: type[E], /, **asked: Any) -> E | None:
+        """Does as `take` during replay, and returns None once the history has run out."""
         return self.take(kind, **asked) if self.replaying else None
 
-    def take(self, kind: type[A], /, **asked: Any) -> A:
-        """The next event, which must be of this kind and agree with `asked`."""
-        event = self._left[-1][1]
+    def take(self, kind: type[E], /, **asked: Any) -> E:
+        """Moves past the next event and returns it. Raises `Diverged` unless it matches."""
+        event = self._remaining[-1][1]
         if type(event) is kind:
             for field, value in asked.items():
-                if (recorded := getattr(event, field)) != value and not _alike(recorded, value):
+                if (recorded := getattr(event, field)) != value and not _is_same_json(
+                    recorded, value
+                ):
                     break
             else:
                 self.advance()
@@ -62,22 +71,24 @@ class HistoryCursor:
         raise self.diverged(f"asked for {_describe(str(kind.__struct_config__.tag), asked)}")
 
     def diverged(self, instead: str) -> Diverged:
-        position, event = self._left[-1]
+        """Returns the error for code that did `instead` where the history has its next event."""
+        position, event = self._remaining[-1]
         fields = msgspec.structs.asdict(event)
         recorded = _describe(name_of(event), {k: v for k, v in fields.items() if k in _COMPARED})
         return Diverged(f"At event {position} the history has {recorded}, but the code {instead}.")
 
-    def write(self, event: A, effect: Effect | None = None) -> A:
-        if self.stamp:
-            event.clock = self.stamp
-            self.stamp = 0
+    def write(self, event: E, effect: Effect | None = None) -> E:
+        """Adds a new event, with the effect to commit together with it."""
+        if self.unstored_reading:
+            event.clock = self.unstored_reading
+            self.unstored_reading = 0
         self.output.append((event, effect))
         self.progress += 1
         return event
 
     def recorded_time(self) -> int:
         """The time to give to code that reads its clock just before the next recorded event."""
-        position, event = self._left[-1]
+        position, event = self._remaining[-1]
         if event.clock:
             return event.clock
         # Newer code may read the clock where the recorded code did not. It is told when the event
@@ -87,8 +98,8 @@ class HistoryCursor:
     def _next_reading(self, position: int) -> int:
         """The first reading of the clock that is recorded at or after a position."""
         if self._readings is None:
-            readings = ((n, _reading_in(event)) for n, event in self._left)
-            self._readings = [(n, time) for n, time in readings if time]
+            readings = ((index, _reading_in(event)) for index, event in self._remaining)
+            self._readings = [(index, time) for index, time in readings if time]
         while self._readings and self._readings[-1][0] < position:
             self._readings.pop()
         return self._readings[-1][1] if self._readings else sys.maxsize
@@ -101,7 +112,7 @@ def _reading_in(event: CommandEvent) -> int:
 _COMPARED = {"set", "member", "function", "params", "when", "id", "outcome", "target", "blocking"}
 
 
-def _alike(recorded: object, asked: object) -> bool:
+def _is_same_json(recorded: object, asked: object) -> bool:
     if not (isinstance(recorded, Raw) and isinstance(asked, Raw)):
         return False
     try:  # the order of an object's keys does not count

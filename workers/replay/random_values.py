@@ -10,10 +10,11 @@ _MAX_STRING_LENGTH = 65_535
 
 
 def problem(command: Random) -> str | None:
+    """Returns why the range of a command is invalid, if it is."""
     if command.kind in ("fraction", "id"):
         return None
-    most = _MAX_STRING_LENGTH if command.kind == "string" else 2**65
-    if 0 <= command.low < _end(command) <= most:
+    limit = _MAX_STRING_LENGTH if command.kind == "string" else 2**65
+    if 0 <= command.low < _end(command) <= limit:
         return None
     return (
         f"A random {'length' if command.kind == 'string' else 'number'} was asked for from "
@@ -22,6 +23,7 @@ def problem(command: Random) -> str | None:
 
 
 def draw(command: Random) -> int | float | str:
+    """Returns a new random value, which the caller must record."""
     if command.kind == "fraction":
         return _entropy.random()
     number = _entropy.randrange(command.low, _end(command))

@@ -1,4 +1,4 @@
-"""Words for a workflow's log about children that it started and never joined."""
+"""Warnings for a workflow's log about children that it started and never joined."""
 
 from collections.abc import Iterator, Mapping
 
@@ -16,20 +16,22 @@ MAX_OUTCOME_LENGTH = 200  # bytes
 def warnings(
     workflow: str, join_set: JoinSet, outcomes: Mapping[str, Raw], *, names_cancelled: bool
 ) -> Iterator[str]:
-    """For a set that has been closed: what became of children whose outcome nothing will read.
+    """Yields warnings about the children of a closed set whose outcomes the code never read.
 
     `names_cancelled` also reports the steps that closing cut short.
     """
-    failed, answered, cancelled = list[str](), list[str](), list[str]()
-    for member, what in join_set.unconsumed.items():
-        if isinstance(what, int):
+    failed: list[str] = []
+    answered: list[str] = []
+    cancelled: list[str] = []
+    for member, kind in join_set.unconsumed.items():
+        if isinstance(kind, int):  # a delay
             continue
         if ev.is_ok(outcomes[member]):
-            if what == "stub":
+            if kind == "stub":
                 answered.append(member)
         elif not ev.is_cancellation(outcomes[member]):
             failed.append(member)
-        elif names_cancelled and what != "stub":
+        elif names_cancelled and kind != "stub":
             cancelled.append(member)
 
     def with_outcome(member: str) -> str:

@@ -7,9 +7,10 @@ from sandbox.guest import Faulted, Guest, Threw, Trapped
 from workers.hosts.drive import drive
 from workers.hosts.workflow import WorkflowHost
 from workers.replay.commands import Command
+from workers.replay.errors import FatalError
 from workers.replay.history_cursor import Diverged
 from workers.replay.join_sets import JoinSet
-from workers.replay.machine import FatalError, Replay
+from workers.replay.machine import Replay
 
 
 class _Replayed(Exception):
@@ -20,18 +21,18 @@ class _ReplayChecker:
     """A `Keeper` that ends the run as soon as the history is used up."""
 
     def __init__(self, replay: Replay) -> None:
-        self._record = replay.record
+        self._cursor = replay.cursor
 
     def before(self, command: Command) -> None:
         raise _Replayed
 
     def after(self) -> None:
-        if not self._record.replaying:
+        if not self._cursor.replaying:
             raise _Replayed
 
     async def wait(self, join_set: JoinSet) -> None:
         self.after()
-        raise self._record.diverged(f"waits for {join_set.id}")
+        raise self._cursor.diverged(f"waits for {join_set.id}")
 
     def log(self, request: bytes) -> None:
         pass
@@ -41,7 +42,7 @@ async def find_mismatch(id: str, history: History, guest: Guest) -> str | None:
     """Why the history does not replay on this guest, or nothing if it does. Closes the guest."""
     replay = Replay(id, history.events, history.responses, None)
     try:
-        if not replay.record.replaying:
+        if not replay.cursor.replaying:
             return None
         host = WorkflowHost(replay, _ReplayChecker(replay), guest.deadline)
         ending = await drive(guest, bytes(history.created.params), host.serve)
@@ -53,11 +54,11 @@ async def find_mismatch(id: str, history: History, guest: Guest) -> str | None:
         ending = Faulted(str(fatal))
     finally:
         guest.close()
-    if not replay.record.replaying:
+    if not replay.cursor.replaying:
         return None
     if isinstance(ending, Faulted | Trapped):
-        return str(replay.record.diverged(f"failed ({ending.reason.rstrip('.')})"))
-    return str(replay.record.diverged("threw" if isinstance(ending, Threw) else "returned"))
+        return str(replay.cursor.diverged(f"failed ({ending.reason.rstrip('.')})"))
+    return str(replay.cursor.diverged("threw" if isinstance(ending, Threw) else "returned"))
 
 
 def find_retyped_call(

@@ -16,7 +16,8 @@ from tests.support.apps import ASK, workflow
 from tests.support.engine import KEYS
 from workers.replay import commands as do
 from workers.replay.entropy import Entropy
-from workers.replay.machine import CatchableError, Replay
+from workers.replay.errors import CatchableError
+from workers.replay.machine import Replay
 
 CREATED = ev.Created("flow", "v", Raw(b"[]"), seed="secret")
 OLD = ev.Created("flow", "v", Raw(b"[]"))
@@ -32,7 +33,7 @@ class World:
 
 def stored(replay, at=0):
     """The events that a replay has written, as they come back from Redis."""
-    events = [msgspec.structs.replace(event, at=at) for event, _ in replay.record.output if event]
+    events = [msgspec.structs.replace(event, at=at) for event, _ in replay.cursor.output if event]
     return msgspec.json.decode(msgspec.json.encode(events), type=list[ev.Event])
 
 
@@ -129,7 +130,7 @@ def test_a_time_that_cannot_be_kept_is_refused_and_the_refusal_replays(kind, whe
 
     live = Replay("run", [CREATED], [], World(1000))
     assert refusal(live) == refusal(Replay("run", [CREATED, *stored(live)], [], None))
-    assert [effect for _, effect in live.record.output] == [None, None]
+    assert [effect for _, effect in live.cursor.output] == [None, None]
 
 
 def test_a_timer_that_format_2_clamped_replays_as_it_was_recorded():

@@ -117,7 +117,7 @@ class Simulation:
         pass
 
     async def after(self):
-        output, self.replay.record.output = self.replay.record.output, []
+        output, self.replay.cursor.output = self.replay.cursor.output, []
         for event, effect in output:
             if event:
                 if len(self.events) in self.crashes:
@@ -155,7 +155,7 @@ class Simulation:
                 ending = await drive(
                     guest, params, WorkflowHost(self.replay, self, guest.deadline).serve
                 )
-                assert not self.replay.record.replaying
+                assert not self.replay.cursor.replaying
                 self.cancel_at = None
                 for join_set in self.replay.close():
                     await self.wait(join_set)

@@ -1,0 +1,27 @@
+"""What a workflow needs from the engine once it has run past the end of its history."""
+
+from typing import Protocol
+
+from msgspec import Raw
+
+from journal.model.events import Outcome
+from journal.model.transitions import NewExecution
+
+
+class EngineServices(Protocol):
+    """Answers questions about the present. Each answer, or `Rejection`, goes into the history."""
+
+    def now(self) -> int:
+        """Returns the time in epoch milliseconds."""
+
+    def new_id(self) -> str:
+        """Returns a random id for a top-level execution."""
+
+    def child(self, id: str, function: str, params: Raw) -> NewExecution:
+        """Checks a call, and returns the child execution to create for it."""
+
+    def root(self, id: str, function: str, params: Raw, start_at: int) -> NewExecution:
+        """Checks a call, and returns the top-level execution to create for it."""
+
+    def answer(self, stub: str, outcome: Raw) -> Outcome:
+        """Checks an answer against a stub's type, and returns the outcome to store."""
