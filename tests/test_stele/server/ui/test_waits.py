@@ -43,7 +43,7 @@ async def test_a_timer_that_a_retry_reopened_shows_its_new_time(engine, visitor)
     await worker.stop()
     await engine.deploy(activity("pay", FOREVER), flow)
     worker, later = await engine.worker(dispatcher=False), await engine.read.time() + 86_400_000
-    worker.journal.now = lambda: later
+    worker.journal.first.now = lambda: later
     await engine.retry_service.retry("run")
     page = await visitor.told("The timer fires in 1 d")
     first, again = [
