@@ -6,16 +6,11 @@ import sys
 import types
 import typing
 from collections.abc import Callable, Mapping
-from pathlib import PurePath
 from typing import Any
 
 import msgspec
-from msgspec import inspect as schema
 
-_RECORDS = schema.DataclassType | schema.TypedDictType | schema.StructType
-_OBJECTS = _RECORDS | schema.DictType
-_ARRAYS = schema.CollectionType | schema.TupleType | schema.NamedTupleType
-_BINARY = schema.BytesType | schema.ByteArrayType | schema.MemoryViewType
+from stele.external.decoders import Decoder, decoder_for
 
 
 class ParameterMismatch(Exception):
@@ -30,8 +25,8 @@ class Parameters:
 
         An annotation that is a string may name the function's globals, or `local_names`.
         """
-        self._named: dict[str, tuple[Any, schema.Type]] = {}
-        self._others: tuple[Any, schema.Type] = Any, schema.AnyType()  # for **keywords
+        self._named: dict[str, tuple[Any, Decoder]] = {}
+        self._others: tuple[Any, Decoder] = Any, decoder_for(Any)  # for **keywords
         try:
             parameters = inspect.signature(function).parameters
         except ValueError:  # some built-in functions have no signature
@@ -39,7 +34,7 @@ class Parameters:
         for name, parameter in parameters.items():
             try:
                 annotation = _resolve(parameter, _globals_of(function), local_names)
-                expected = annotation, schema.type_info(annotation)
+                expected = annotation, decoder_for(annotation)
             except (NameError, AttributeError, SyntaxError, TypeError) as error:
                 owner = getattr(function, "__qualname__", function)
                 raise TypeError(
@@ -56,10 +51,9 @@ class Parameters:
         return {name: self._decode_one(name, value) for name, value in variables.items()}
 
     def _decode_one(self, name: str, value: Any) -> Any:
-        annotation, shape = self._named.get(name, self._others)
+        annotation, decode = self._named.get(name, self._others)
         try:
-            prepared = _prepare(value, shape, "$")
-            return msgspec.convert(prepared, annotation, str_keys=True, dec_hook=_construct)
+            return decode(value, "$")
         except msgspec.ValidationError as error:
             problem = str(error).replace("`$", f"`{name}")
             raise ParameterMismatch(
@@ -90,78 +84,3 @@ def _globals_of(function: Any) -> dict[str, Any]:
         return dict(function.__globals__)
     module = sys.modules.get(getattr(function, "__module__", ""))
     return vars(module) if module else {}
-
-
-def _prepare(value: Any, shape: schema.Type, path: str) -> Any:
-    """Read a `list<u8>` as bytes and 2.0 as an int, and refuse fields that msgspec would drop."""
-    if isinstance(shape, schema.Metadata):
-        return _prepare(value, shape.type, path)
-    if isinstance(shape, schema.UnionType):
-        return _prepare(value, _member_for(value, shape), path)
-    if isinstance(value, dict):
-        return _prepare_object(value, shape, path)
-    if isinstance(value, list):
-        return _prepare_array(value, shape, path)
-    is_whole = isinstance(value, float) and value.is_integer() and abs(value) < 2**53
-    return int(value) if is_whole and isinstance(shape, schema.IntType) else value
-
-
-def _member_for(value: Any, union: schema.UnionType) -> schema.Type:
-    """Return the member of a union that a value will be decoded as, as far as its kind shows."""
-    members = [
-        member.type if isinstance(member, schema.Metadata) else member for member in union.types
-    ]
-    preferred: tuple[Any, ...] = schema.FloatType, schema.IntType
-    if isinstance(value, dict):
-        preferred = (_OBJECTS,)
-    elif isinstance(value, list):
-        preferred = _ARRAYS, _BINARY
-    for kind in preferred:
-        fitting: list[schema.Type] = [member for member in members if isinstance(member, kind)]
-        if len(fitting) == 1:
-            return fitting[0]
-    return schema.AnyType()
-
-
-def _prepare_object(value: dict[str, Any], shape: schema.Type, path: str) -> dict[str, Any]:
-    if isinstance(shape, schema.DictType):
-        return {k: _prepare(item, shape.value_type, f"{path}.{k}") for k, item in value.items()}
-    if not isinstance(shape, _RECORDS):
-        return value
-    fields = {field.encode_name: field.type for field in shape.fields}
-    if isinstance(shape, schema.StructType) and shape.tag_field:
-        fields[shape.tag_field] = schema.AnyType()
-    if unknown := [key for key in value if key not in fields]:
-        raise msgspec.ValidationError(
-            f"{shape.cls.__name__} has no field for `{path}.{unknown[0]}`"
-        )
-    return {k: _prepare(item, fields[k], f"{path}.{k}") for k, item in value.items()}
-
-
-def _prepare_array(value: list[Any], shape: schema.Type, path: str) -> list[Any] | bytes:
-    if isinstance(shape, _BINARY):
-        is_binary = all(type(item) is int and 0 <= item <= 255 for item in value)
-        return bytes(value) if is_binary else value
-    if isinstance(shape, schema.CollectionType):
-        shapes = [shape.item_type] * len(value)
-    elif isinstance(shape, schema.TupleType):
-        shapes = list(shape.item_types)
-    elif isinstance(shape, schema.NamedTupleType):
-        shapes = [field.type for field in shape.fields]
-    else:
-        return value
-    if len(value) > len(shapes):
-        raise msgspec.ValidationError(f"`{path}` has {len(value)} items, not {len(shapes)}")
-    return [_prepare(item, shapes[n], f"{path}[{n}]") for n, item in enumerate(value)]
-
-
-def _construct(annotation: Any, value: Any) -> Any:
-    """Make a value of a class that msgspec does not know."""
-    kind = typing.get_origin(annotation) or annotation
-    if hasattr(kind, "model_validate_json"):  # a pydantic model, which has rules of its own
-        return kind.model_validate_json(msgspec.json.encode(value))
-    if isinstance(value, kind):
-        return value
-    if issubclass(kind, type(value)) or (issubclass(kind, PurePath) and isinstance(value, str)):
-        return kind(value)
-    raise TypeError(f"a JSON value cannot be made into a {kind.__name__}")

@@ -46,6 +46,22 @@ class Customer(pydantic.BaseModel):
     credit: Decimal
 
 
+@dataclass
+class Card:
+    number: str
+
+
+@dataclass
+class Bank:
+    iban: str
+
+
+@dataclass
+class Payment:
+    method: Card | Bank
+    fallback: Payment | None = None
+
+
 class Point(NamedTuple):
     x: int
     y: float
@@ -74,6 +90,13 @@ def decode(annotation, value):
         (Address, {"moved": date(2030, 1, 31)}),
         (Customer | None, Customer(credit=Decimal("1.10"))),
         (Point, Point(1, 0.1)),
+        (Card | Bank, Card("4")),
+        (Card | Bank, Bank("DE1")),
+        (datetime | timedelta | None, timedelta(hours=1)),
+        (datetime | timedelta | None, None),
+        (dict[str, list[Card | Bank]], {"ada": [Bank("DE1"), Card("4")]}),
+        (tuple[int, Card | Bank], (1, Bank("DE1"))),
+        (Payment, Payment(Card("4"), Payment(Bank("DE1")))),
     ],
 )
 def test_a_value_comes_back_as_it_was_sent(annotation, value):
@@ -98,6 +121,9 @@ def test_the_forms_that_other_languages_send_are_decoded_too():
         (Line | None, {"price": "1", "size": "large", "tax": 2}, "Line has no field for `x.tax`"),
         (Point, [1, 2, 3], "3 items"),
         (Customer, {}, "credit"),
+        (Card | Bank, {"cash": 1}, "Card has no field for `x.cash`; Bank has no field"),
+        (list[Payment], [{"method": {"iban": 1}}], r"got `int` - at `x\[0\].method.iban`"),
+        (Payment, {}, "method"),
         (threading.Thread, "text", "Thread"),
     ],
 )
