@@ -5,6 +5,7 @@ import types
 import typing
 from collections import abc
 from collections.abc import Callable
+from decimal import Decimal
 from functools import partial
 from pathlib import PurePath
 from typing import Any
@@ -14,6 +15,8 @@ from msgspec import inspect as schema
 
 # Takes a value and its path, such as `$.lines[0]`. Raises `msgspec.ValidationError`.
 Decoder = Callable[[Any, str], Any]
+
+EXACT_DIGITS = 15  # a float keeps any decimal number of this many significant digits
 
 _RECORDS = schema.DataclassType | schema.TypedDictType | schema.StructType
 _OBJECTS = _RECORDS | schema.DictType
@@ -141,8 +144,46 @@ def _prepare(value: Any, shape: schema.Type, path: str) -> Any:
         return _prepare_object(value, shape, path)
     if isinstance(value, list):
         return _prepare_array(value, shape, path)
+    if isinstance(shape, schema.DecimalType) and _may_be_rounded(value):
+        raise _rounding_error(f"`{path}`")
     is_whole = isinstance(value, float) and value.is_integer() and abs(value) < 2**53
     return int(value) if is_whole and isinstance(shape, schema.IntType) else value
+
+
+def _may_be_rounded(value: Any) -> bool:
+    """Whether a value is a float that may differ from the number that its sender wrote."""
+    if not isinstance(value, float):
+        return False
+    return abs(value) >= 10**EXACT_DIGITS or float(f"{value:.{EXACT_DIGITS}g}") != value
+
+
+def _rounding_error(subject: str) -> msgspec.ValidationError:
+    return msgspec.ValidationError(
+        f"{subject} is a number of more than {EXACT_DIGITS} significant digits, which may have "
+        "been rounded. Send a Decimal as a string"
+    )
+
+
+def _leaves(value: Any, path: str = "") -> abc.Iterator[tuple[str, Any]]:
+    """Yield each scalar in a value, with its path."""
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from _leaves(item, f"{path}.{key}")
+    elif isinstance(value, list | tuple | set | frozenset):
+        for n, item in enumerate(value):
+            yield from _leaves(item, f"{path}[{n}]")
+    else:
+        yield path, value
+
+
+def _construct_model(cls: Any, value: Any) -> Any:
+    """Make a pydantic model by its own rules, but refuse a Decimal from a rounded float."""
+    model = cls.model_validate_json(msgspec.json.encode(value))
+    rounded = {Decimal(repr(leaf)) for _, leaf in _leaves(value) if _may_be_rounded(leaf)}
+    for path, leaf in _leaves(model.model_dump()) if rounded else ():
+        if isinstance(leaf, Decimal) and leaf in rounded:
+            raise _rounding_error(f"{cls.__name__}{path}")
+    return model
 
 
 def _member_for(value: Any, union: schema.UnionType) -> schema.Type:
@@ -151,7 +192,9 @@ def _member_for(value: Any, union: schema.UnionType) -> schema.Type:
         member.type if isinstance(member, schema.Metadata) else member for member in union.types
     ]
     preferred: tuple[Any, ...] = schema.FloatType, schema.IntType
-    if isinstance(value, dict):
+    if _may_be_rounded(value):
+        preferred = schema.FloatType, schema.DecimalType, schema.IntType
+    elif isinstance(value, dict):
         preferred = (_OBJECTS,)
     elif isinstance(value, list):
         preferred = _ARRAYS, _BINARY
@@ -197,8 +240,8 @@ def _prepare_array(value: list[Any], shape: schema.Type, path: str) -> list[Any]
 def _construct(annotation: Any, value: Any) -> Any:
     """Make a value of a class that msgspec does not know."""
     kind = typing.get_origin(annotation) or annotation
-    if hasattr(kind, "model_validate_json"):  # a pydantic model, which has rules of its own
-        return kind.model_validate_json(msgspec.json.encode(value))
+    if hasattr(kind, "model_validate_json"):
+        return _construct_model(kind, value)
     if isinstance(value, kind):
         return value
     if issubclass(kind, type(value)) or (issubclass(kind, PurePath) and isinstance(value, str)):

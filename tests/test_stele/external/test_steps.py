@@ -107,6 +107,8 @@ def test_a_value_comes_back_as_it_was_sent(annotation, value):
 def test_the_forms_that_other_languages_send_are_decoded_too():
     line = decode(Line, {"price": 19.99, "size": "large", "photo": [0, 255]})
     assert line == Line(Decimal("19.99"), Size.LARGE, b"\0\xff")
+    assert decode(Decimal, 9999999999999.99) == Decimal("9999999999999.99")
+    assert decode(Decimal, 10**20 + 1) == 10**20 + 1
     assert decode(bytes, "AP8=") == b"\0\xff"
     assert repr(decode(Point, [2.0, 3])) == "Point(x=2, y=3.0)"
 
@@ -121,6 +123,10 @@ def test_the_forms_that_other_languages_send_are_decoded_too():
         (Line | None, {"price": "1", "size": "large", "tax": 2}, "Line has no field for `x.tax`"),
         (Point, [1, 2, 3], "3 items"),
         (Customer, {}, "credit"),
+        (Decimal, 99999999999999.99, "15 significant digits.* as a string"),
+        (Decimal | int | None, 99999999999999.99, "15 significant digits"),
+        (Line, {"price": 1e16, "size": "large"}, "`x.price` is a number of more than 15"),
+        (Customer, {"credit": 99999999999999.99}, "Customer.credit is a number of more than 15"),
         (Card | Bank, {"cash": 1}, "Card has no field for `x.cash`; Bank has no field"),
         (list[Payment], [{"method": {"iban": 1}}], r"got `int` - at `x\[0\].method.iban`"),
         (Payment, {}, "method"),
