@@ -13,6 +13,7 @@ import msgspec
 from stele.external.client import Task
 from stele.external.parameters import ParameterMismatch, Parameters
 from stele_core.exact_json import Unencodable, encode
+from stele_core.stray_tasks import checking_awaits, supervising
 
 Variables = dict[str, msgspec.Raw]
 
@@ -81,10 +82,11 @@ class Step:
         A future cannot carry some exceptions, and raising others would stop the loop.
         """
         try:
-            if self._parameters:
-                value = self.function(**self._arguments(self._parameters, task))
-            else:
-                value = self.function(task)
+            with checking_awaits(self.function):
+                if self._parameters:
+                    value = self.function(**self._arguments(self._parameters, task))
+                else:
+                    value = self.function(task)
             return value if isinstance(value, Awaitable) else self._as_variables(value)
         except BaseException as error:
             return error
@@ -94,7 +96,9 @@ class Step:
     ) -> Variables | BaseException:
         async def finish() -> Variables | BaseException:
             try:
-                return self._as_variables(await awaitable)
+                async with supervising(self.function):
+                    value = await awaitable
+                return self._as_variables(value)
             except BaseException as error:
                 return error
 
