@@ -114,7 +114,8 @@ def _decode_record(cls: Any, fields: dict[str, Decoder], value: Any, path: str) 
         if name not in fields:
             raise msgspec.ValidationError(f"{cls.__name__} has no field for `{path}.{name}`")
         decoded[name] = fields[name](item, f"{path}.{name}")
-    if missing := getattr(cls, "__required_keys__", set()) - decoded.keys():
+    required: frozenset[str] = getattr(cls, "__required_keys__", frozenset())
+    if missing := required - decoded.keys():
         raise msgspec.ValidationError(f"`{path}.{min(missing)}` is missing")
     try:
         return cls(**decoded)
