@@ -4,9 +4,9 @@ import re
 from collections.abc import Sequence
 from typing import get_args
 
-from broker.executions.outcomes import FailureKind
 from broker.executions.rejection import Rejection
 from broker.executions.times import UnreadableTime, parse_duration, parse_time
+from journal.model.events import FailureKind
 from journal.read.listing import OPEN, Filter
 from stele_core.text import quote, suggest
 
