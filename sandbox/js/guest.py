@@ -41,6 +41,8 @@ WEB_SCRIPTS = {
 
 Advance = Coroutine[Any, Any, Step]
 
+# Only comments that start a line are matched. No script has a string that spans lines.
+_COMMENT_OR_INDENT = re.compile(r"^ *(?://.*|/\*[\s\S]*?\*/)?", re.MULTILINE)
 _SURROGATE_ESCAPE = re.compile(rb"\\(?:\\|ud[89a-f]..)")
 _RESULT_DECODERS: dict[bytes, Callable[[bytes], GuestResult]] = {
     b"threw": msgspec.json.Decoder(Threw).decode,
@@ -61,7 +63,9 @@ class Modules(Protocol):
 def _runtime_source(name: str) -> str:
     if name == "web-scripts":
         return f"export default {msgspec.json.encode(WEB_SCRIPTS).decode()};"
-    return (files("sandbox.js") / "scripts" / f"{name}.js").read_text(encoding="utf-8")
+    source = (files("sandbox.js") / "scripts" / f"{name}.js").read_text(encoding="utf-8")
+    # QuickJS keeps each function's source in the image, which is copied before every run.
+    return _COMMENT_OR_INDENT.sub("", source)
 
 
 class JsGuest:

@@ -186,8 +186,13 @@ function scalarToJson(value) {
 export function argumentsToJson(list) {
   let json = "";
   for (let at = 0; at < list.length; at++) {
-    const member = scalarToJson(list[at]);
-    if (member === "") return toJson(list, "arguments");
+    let member = scalarToJson(list[at]);
+    if (member === "") {
+      // A last argument is written alone, which spares the replacer the array around it.
+      // That would show in the key that `toJSON` is given.
+      if (at < list.length - 1 || list[at]?.toJSON) return toJson(list, "arguments");
+      member = toJson(list[at], "arguments[" + at + "]");
+    }
     json = at === 0 ? member : json + "," + member;
   }
   return "[" + json + "]";
