@@ -11,12 +11,15 @@ from wit_world.imports import execution, time, workflow_support
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _MILLISECOND = timedelta(milliseconds=1)
+_OMITTED: Any = object()  # not None, as an unset variable must not mean "now"
 
 
-def when(moment: timedelta | datetime | None = None) -> Any:
+def when(moment: timedelta | datetime = _OMITTED) -> Any:
     """Converts a duration or a time to a `schedule-at`. With no argument, it means now."""
-    if moment is None:
+    if moment is _OMITTED or (moment is None and format_2.replaying):
         return time.ScheduleAt_Now()
+    if moment is None:
+        raise TypeError("The time to wait for is None. For no wait, give timedelta(0).")
     if isinstance(moment, timedelta):
         if moment < timedelta() and not format_2.replaying:
             raise ValueError(
@@ -41,10 +44,10 @@ def _milliseconds(duration: timedelta) -> int:
 
 
 def sleep(
-    moment: timedelta | datetime | None = None, *, name: str | None = None, **units: float
+    moment: timedelta | datetime = _OMITTED, *, name: str | None = None, **units: float
 ) -> datetime:
     """Wait durably, as in `sleep(days=30)`. Returns the time at which it was due."""
-    if units and moment is not None and not format_2.replaying:
+    if units and moment is not _OMITTED and not format_2.replaying:
         raise TypeError(f"sleep() was given both {moment!r} and {', '.join(units)}. Give one.")
     due = workflow_support.sleep(when(timedelta(**units) if units else moment), name)
     return _EPOCH + timedelta(seconds=due.seconds, microseconds=due.nanoseconds // 1000)

@@ -37,6 +37,15 @@ function valueOf(request) {
 const call = (name, params, label) =>
   valueOf(`value [${callJson(name, params)},${stringify(label)}]`);
 
+/** The time for a timer. Only an omitted one means now, as an unset variable must not. */
+function timerWhen(args) {
+  const when = args[0];
+  if (args.length > 0 && (when ?? null) === null && !replayingFormat2()) {
+    throw new TypeError(`The time to wait for is ${when}. For no wait, give { seconds: 0 }.`);
+  }
+  return toWhen(when);
+}
+
 let next; // JoinSet's #next, for the …AwaitNext imports
 
 class JoinSet {
@@ -65,7 +74,7 @@ class JoinSet {
   }
 
   submitDelay(when) {
-    return callHost("delay", [this.#id, toWhen(when)]);
+    return callHost("delay", [this.#id, timerWhen(arguments)]);
   }
 
   joinNext() {
@@ -120,7 +129,8 @@ export const api = {
     return new JoinSet(callHost("open", [name === null ? null : String(name)]));
   },
   sleep(when, name = null) {
-    const { due, outcome } = wait("sleep", [toWhen(when), name === null ? null : String(name)]);
+    const request = [timerWhen(arguments), name === null ? null : String(name)];
+    const { due, outcome } = wait("sleep", request);
     if ("ok" in outcome) return new Date(due);
     throw new ChildError("Sleep was cancelled", { failureKind: "cancelled" });
   },

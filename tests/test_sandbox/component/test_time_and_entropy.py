@@ -117,6 +117,8 @@ async def test_a_duration_or_a_time_that_cannot_be_kept_is_refused(engine):
         "sleep(seconds=-1)": "ValueError: The duration is negative (-1 s)",
         "sleep(datetime(1969, 1, 1))": "ValueError: 1969-01-01T00:00:00 is before 1970",
         "sleep(timedelta(days=1), hours=2)": "TypeError: sleep() was given both",
+        "sleep(None)": "TypeError: The time to wait for is None",
+        "when(None)": "TypeError: The time to wait for is None",
         "sleep(5)": "TypeError: 5 is no timedelta or datetime",
     }
     for start, error in zip(cases.values(), await raised_by(engine, FLOW, cases), strict=True):

@@ -71,7 +71,7 @@ async def test_ids_are_predictable(engine):
     body = """
         const first = obelisk.createJoinSet("ignored"), named = obelisk.createJoinSet({ name: "a/b_c-1" });
         const second = obelisk.createJoinSet();
-        Date.now(); obelisk.sleep(null, "nap"); obelisk.sleep();
+        Date.now(); obelisk.sleep({ seconds: 0 }, "nap"); obelisk.sleep();
         const ids = [first.id(), named.id(), second.id(), ext.addSubmit(named, 1, 1),
                      named.submitDelay(), ext.addSubmit(named, 1, 1), named.submitDelay()];
         try { api.bare() } catch (e) { return [...ids, e.childId] }"""
@@ -199,7 +199,12 @@ async def test_misuse_is_a_catchable_error_that_starts_nothing_and_replays(engin
 
 @pytest.mark.parametrize(
     "call",
-    ["randomU64(3, 3)", "randomU64Inclusive(3, 2)", "randomString(2, 2)", "sleep(null, 'a b')"],
+    [
+        "randomU64(3, 3)",
+        "randomU64Inclusive(3, 2)",
+        "randomString(2, 2)",
+        "sleep({ seconds: 0 }, 'a b')",
+    ],
 )
 async def test_some_misuse_ends_the_workflow_uncatchably(engine, call):
     await engine.start(workflow("flow", f"() => {{ try {{ obelisk.{call} }} catch {{}} }}"))
@@ -213,6 +218,16 @@ async def test_sleep_returns_the_scheduled_time_and_never_wakes_early(engine):
         return [woke - from >= 81, to >= woke, ...past]"""
     assert await run(engine, body) == [True, True, 5, 1002]
     assert (await engine.events(kind="delayed"))[0]["when"] == {"after": 81}
+
+
+async def test_a_timer_for_a_missing_time_throws(engine):
+    body = """
+        const set = obelisk.createJoinSet();
+        const uses = [(t) => obelisk.sleep(t), (t) => obelisk.sleep(t, "nap"), (t) => set.submitDelay(t)];
+        return uses.flatMap((use) => [undefined, null].map((t) => { try { use(t) } catch (e) { return `${e}` } }))"""
+    message = "TypeError: The time to wait for is %s. For no wait, give { seconds: 0 }."
+    assert await run(engine, body) == [message % "undefined", message % "null"] * 3
+    assert await engine.events(kind="delayed") == []
 
 
 async def test_a_long_sleep_holds_no_lease_and_no_memory(engine):

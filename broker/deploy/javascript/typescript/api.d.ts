@@ -66,7 +66,7 @@ declare namespace Stele {
     /** The id of the last response taken, even if it threw. */
     readonly lastId: string | undefined;
     submit<N extends string>(name: N, params: ParamsOf<N>): string;
-    submitDelay(when?: When | null): string;
+    submitDelay(...args: [] | [when: When]): string;
     /** The next response. A timer gives `null`, and a child's error throws. */
     joinNext(): any;
     /** The same, but gives `undefined` instead of waiting. */
@@ -87,7 +87,7 @@ declare namespace Stele {
     submit<N extends string>(set: JoinSet, name: N, params: ParamsOf<N>): string;
     createJoinSet(options?: { name?: string }): JoinSet;
     /** Waits, and returns the scheduled time. */
-    sleep(when?: When | null, name?: string): Date;
+    sleep(...args: [] | [when: When, name?: string]): Date;
     getResult(id: string): any;
     stub(id: string, outcome: { ok: unknown } | { err: unknown }): void;
     /** A result past 2^53 is a `bigint`, so give a bound past it as one. */
