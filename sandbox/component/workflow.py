@@ -26,7 +26,7 @@ from stele_core.durations import LATEST, UNITS
 Response = dict[str, Any]
 
 _FORMAT_2_LATEST_MS = 2**53
-_MISTAKEN_SECONDS = range(10**4, 10**8)  # such as 20300131, or epoch seconds divided by 1,000
+_MISTAKEN_MS = range(1, 10**11)  # a duration, 20300131, or epoch seconds divided by 1,000
 _MS = 1_000_000  # in nanoseconds
 _FAILURE_KINDS = ("timed_out", "nondeterminism_detected", "cancelled")
 _INTERFACE = re.compile(r"[\w-]+:[\w-]+/[\w-]+(@[\w.+-]+)?")
@@ -273,10 +273,10 @@ def _schedule_ms(at: Any) -> HostCalls[dict[str, int]]:
 def _time(seconds: int, nanoseconds: int) -> HostCalls[int]:
     whole_ms, rest = divmod(seconds * 1000 * _MS + nanoseconds, _MS)
     rounded_ms = whole_ms + bool(rest)
-    is_usual = not rest and whole_ms <= LATEST and seconds not in _MISTAKEN_SECONDS
+    is_usual = not rest and whole_ms <= LATEST and rounded_ms not in _MISTAKEN_MS
     if not is_usual and (yield from call_host("replaying_format_2")):
         return min(whole_ms, _FORMAT_2_LATEST_MS)
-    if seconds in _MISTAKEN_SECONDS:
+    if rounded_ms in _MISTAKEN_MS:
         raise HostError(
             f"A datetime of {seconds:,} seconds is in the early 1970s. Give the seconds since "
             "1970, not a date's digits, and give a duration as `in`."

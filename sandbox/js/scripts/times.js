@@ -5,8 +5,8 @@ import { show } from "stele:show";
 
 const UNITS = { milliseconds: 1, seconds: 1e3, minutes: 6e4, hours: 36e5, days: 864e5 };
 const LATEST = 253402300799999; // the end of the year 9999
-// Where epoch seconds and dates such as 20300131 land. They would be due at once.
-const MISTAKEN = { from: 1e7, below: 1e11 };
+// An earlier time is a mistake that would be due at once: a duration, epoch seconds or 20300131.
+const EARLIEST = 1e11;
 
 const FORMS =
   "A time must be a Date, { at: { seconds, nanoseconds } }, or have exactly one of " +
@@ -33,11 +33,12 @@ function at(when, ms) {
   const refuse = (problem) => new RangeError(`The time ${show(when)} is ${problem}`);
   const unit = when instanceof Date ? "A Date takes milliseconds" : "`seconds` counts seconds";
   const suggest = (meant) =>
-    meant >= MISTAKEN.below && meant <= 1e13 ? ` Did you mean ${new Date(meant).toJSON()}?` : "";
+    meant >= EARLIEST && meant <= 1e13 ? ` Did you mean ${new Date(meant).toJSON()}?` : "";
   if (ms < 0) throw refuse("before 1970.");
   if (ms > LATEST) throw refuse(`past the year 9999. ${unit} since 1970.${suggest(ms / 1000)}`);
-  if (ms >= MISTAKEN.from && ms < MISTAKEN.below) {
-    throw refuse(`in the early 1970s. ${unit} since 1970.${suggest(ms * 1000)}`);
+  if (ms > 0 && ms < EARLIEST) {
+    const advice = suggest(ms * 1000) || " Give a duration with its unit, as in { minutes: 30 }.";
+    throw refuse(`in the early 1970s. ${unit} since 1970.${advice}`);
   }
   return { at: ms };
 }

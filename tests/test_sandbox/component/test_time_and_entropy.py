@@ -129,8 +129,9 @@ async def test_a_duration_or_a_time_that_cannot_be_kept_is_refused(engine):
         "support.sleep(wit_time.ScheduleAt_At(wit_time.Datetime(1_900_000_000_000, 0)), None)",
     ):
         assert "9999" in (await engine.call(f"{FLOW}.run", code))["execution_failed"]["reason"]
-    failed = await engine.call(f"{FLOW}.run", "sleep(datetime.fromtimestamp(20300131, UTC))")
-    assert "early 1970s" in failed["execution_failed"]["reason"]
+    for seconds in 0.001, 3600, 20300131:
+        failed = await engine.call(f"{FLOW}.run", f"sleep(datetime.fromtimestamp({seconds}, UTC))")
+        assert "early 1970s" in failed["execution_failed"]["reason"]
 
 
 async def test_a_top_level_that_would_freeze_a_value_runs_in_each_run(engine):

@@ -11,6 +11,8 @@ from sandbox.loader import Sandbox
 RECORDED = {
     "undefined": {"after": 0},
     "null": {"after": 0},
+    "new Date(5)": {"at": 5},
+    "{ at: { seconds: 3600 } }": {"at": 3_600_000},
 }
 
 

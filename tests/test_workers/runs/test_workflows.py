@@ -214,9 +214,9 @@ async def test_some_misuse_ends_the_workflow_uncatchably(engine, call):
 async def test_sleep_returns_the_scheduled_time_and_never_wakes_early(engine):
     body = """
         const from = Date.now(), woke = obelisk.sleep({ milliseconds: 80.9 }), to = Date.now();
-        const past = [new Date(5), { at: { seconds: 1, nanoseconds: 2e6 } }].map((t) => +obelisk.sleep(t));
+        const past = [new Date(0), new Date(1e12 + 5), { at: { seconds: 1e9, nanoseconds: 2e6 } }].map((t) => +obelisk.sleep(t));
         return [woke - from >= 81, to >= woke, ...past]"""
-    assert await run(engine, body) == [True, True, 5, 1002]
+    assert await run(engine, body) == [True, True, 0, 10**12 + 5, 10**12 + 2]
     assert (await engine.events(kind="delayed"))[0]["when"] == {"after": 81}
 
 
