@@ -15,9 +15,10 @@ from msgspec import Struct
 from sandbox.engine import shortage
 from sandbox.engine.shortage import Shortage
 from sandbox.js.web_services import Outgoing
-from sandbox.net import aiohttp_internals, policy
+from sandbox.net import policy
 from sandbox.net.policy import Denied, Reach, Rule, Target
 from sandbox.net.proxies import BadProxy, Proxies, Proxy
+from stele_core import aiohttp_internals
 
 MAX_HEADER_LENGTH = 64 << 10
 MAX_HEADERS = 512

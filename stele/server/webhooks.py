@@ -20,13 +20,13 @@ from journal.redis.server import with_timeout
 from sandbox.engine.memory_budget import Claim
 from sandbox.engine.shortage import is_shortage
 from sandbox.guest import Faulted, GuestResult, Returned, Threw, Trapped
-from sandbox.net.aiohttp_internals import header_text
 from stele.server.http.access import WebhookAccess, host_of
 from stele.server.http.bodies import Bodies
 from stele.server.http.errors import HttpError, unavailable
 from stele.server.http.routing import Router
 from stele.server.outcome_waiter import OutcomeWaiter
 from stele_core import ids
+from stele_core.aiohttp_internals import header_text
 from stele_core.errors import SteleError
 from stele_core.logs import log
 from workers.context import WorkerContext

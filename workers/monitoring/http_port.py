@@ -1,15 +1,13 @@
 """One listening port. Every request gets an answer, and no request line reaches a log."""
 
 import asyncio
-import functools
-import logging
 import os
 from collections.abc import Awaitable, Callable
-from typing import Any
 
 from aiohttp import web
-from aiohttp.http import RawRequestMessage
 
+from stele_core import aiohttp_internals
+from stele_core.aiohttp_internals import RequestHead
 from stele_core.errors import SteleError
 from stele_core.text import quote
 
@@ -19,14 +17,12 @@ SEND_SECONDS = 60.0  # that a client may leave a response unread
 MAX_UNSENT = 256 << 20  # on one port. Past it, those who have stalled longest are cut off.
 BACKLOG = 2048
 
-# aiohttp's own log quotes request lines, and a token may be in one.
-_SILENT = logging.Logger("silent", logging.CRITICAL + 1)
 
 Answer = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
-Screen = Callable[[RawRequestMessage], RawRequestMessage]
+Screen = Callable[[RequestHead], RequestHead]
 
 
-class _Connection(web.RequestHandler):
+class _Connection(aiohttp_internals.ServerConnection):
     stalled: dict["_Connection", tuple[int, asyncio.TimerHandle]]  # its port's, oldest first
 
     def pause_writing(self) -> None:
@@ -54,35 +50,11 @@ class _Connection(web.RequestHandler):
         if self.transport:
             self.transport.abort()
 
-    def handle_error(
-        self,
-        request: web.BaseRequest,
-        status: int = 500,
-        exc: BaseException | None = None,
-        message: str | None = None,
-    ) -> web.StreamResponse:
-        """For what aiohttp cannot parse. Its own message would quote the request."""
-        message = (
-            "The request is not valid HTTP, or has a line of over 8 KiB or too many headers.\n"
-        )
-        return super().handle_error(request, status, exc, message)
-
-
-def _request(screen: Screen | None, message: RawRequestMessage, *parts: Any) -> web.BaseRequest:
-    """A request line may name a host. None is used, and aiohttp hangs on one that is malformed."""
-    payload, protocol, writer, task = parts
-    if message.url.absolute:
-        message = message._replace(url=message.url.relative())
-    if screen:
-        message = screen(message)
-    return web.BaseRequest(message, payload, protocol, writer, task, asyncio.get_running_loop())
-
 
 class Port:
     def __init__(self, answer: Answer, screen: Screen | None = None) -> None:
         """`screen` may take from a request what `answer` must not see."""
-        request = functools.partial(_request, screen)
-        self._http = web.Server(answer, request_factory=request, handler_cancellation=True)
+        self._http = aiohttp_internals.new_server(answer, screen)
         self._listener: asyncio.Server | None = None
         self._stalled: dict[_Connection, tuple[int, asyncio.TimerHandle]] = {}
         self.url = ""
@@ -107,18 +79,9 @@ class Port:
     async def close(self, seconds: float) -> None:
         """Give requests in progress some time, and then cut them off."""
         self.stop_listening()
-        self._http.pre_shutdown()
-        await self._http.shutdown(seconds / 2)  # which it waits twice
+        await aiohttp_internals.shut_down(self._http, seconds)
 
     def _connect(self) -> _Connection:
-        connection = _Connection(
-            self._http,
-            loop=asyncio.get_running_loop(),
-            logger=_SILENT,
-            access_log=None,  # type: ignore[arg-type]
-            keepalive_timeout=IDLE_SECONDS,
-            lingering_time=LINGER_SECONDS,
-            auto_decompress=False,  # a signature is of the bytes that were sent
-        )
+        connection = _Connection(self._http, IDLE_SECONDS, LINGER_SECONDS)
         connection.stalled = self._stalled
         return connection

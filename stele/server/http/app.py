@@ -4,10 +4,10 @@ from functools import partial
 from typing import Protocol
 
 from aiohttp import web
-from aiohttp.http import RawRequestMessage
 
 from stele.server.http.errors import HttpError
 from stele.server.http.throttled_log import ThrottledLog
+from stele_core.aiohttp_internals import RequestHead, with_headers
 from stele_core.errors import SteleError
 from stele_core.logs import log
 from workers.monitoring.http_port import Port
@@ -62,7 +62,7 @@ class AppListener(Port):
             )
 
 
-def _without_cookies(prefix: str, message: RawRequestMessage) -> RawRequestMessage:
+def _without_cookies(prefix: str, message: RequestHead) -> RequestHead:
     if "Cookie" not in message.headers:  # a malformed request has a dict, with no getall
         return message
     cookies = [
@@ -75,5 +75,4 @@ def _without_cookies(prefix: str, message: RawRequestMessage) -> RawRequestMessa
     del headers["Cookie"]
     if kept:
         headers["Cookie"] = "; ".join(kept)
-    raw = [(k.encode(), v.encode(errors="surrogateescape")) for k, v in headers.items()]
-    return message._replace(headers=type(message.headers)(headers), raw_headers=tuple(raw))
+    return with_headers(message, headers)

@@ -6,10 +6,10 @@ from collections.abc import AsyncIterator
 from time import monotonic
 
 from aiohttp import web
-from aiohttp.http import HttpProcessingError
 
 from broker.catalog.registry import Registry
 from stele.server.http.errors import HttpError, unavailable
+from stele_core.aiohttp_internals import MalformedBody
 from stele_core.text import size
 
 STALL_SECONDS = 5.0
@@ -72,6 +72,6 @@ async def _next_chunk(request: web.BaseRequest, deadline: float) -> bytes:
             f"The request's body stopped for {STALL_SECONDS:g} s, or took over "
             f"{UPLOAD_SECONDS:g} s. Send it all, and check its Content-Length.",
         ) from None
-    except (web.RequestPayloadError, HttpProcessingError, ConnectionError):
+    except (web.RequestPayloadError, MalformedBody, ConnectionError):
         message = "The request's body is cut short or badly chunked. Send it again."
         raise HttpError(400, "invalid_request", message) from None
