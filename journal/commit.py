@@ -1,4 +1,4 @@
-"""Group commit: all that gathers during one round trip goes in the next, and shares one fsync."""
+"""Group commit: the transitions sent during one round trip form one batch, with one fsync."""
 
 import asyncio
 import contextlib
@@ -24,20 +24,24 @@ from stele_core.errors import SteleError
 from stele_core.logs import log
 from stele_core.redis.primaries import PrimaryInDoubt
 
-MAX_WEIGHT = 600  # keeps a script to some milliseconds
+MAX_WEIGHT = 600  # of a batch, so that it blocks Redis for only a few milliseconds
 MAX_BYTES = 8 << 20
-GATHERING_TURNS = 4
-FEW = 8  # leases, past which what follows from them is left to run during the next round trip
+MAX_GATHER_ITERATIONS = 4
+MANY_LEASES = 8  # after a reply with this many, the next batch is sent without gathering
 WAVE = 32  # steps or leases that are worth a round trip by themselves
 
 
 class LeaseReceiver(Protocol):
-    """A worker. Each batch ends by leasing it work, so a claim costs no round trip of its own."""
+    """A worker. Each batch ends by leasing it work, so leasing needs no round trip of its own."""
 
-    def offer(self) -> Offer: ...
+    def offer(self) -> Offer:
+        """Returns how much work the worker will take with the next batch."""
 
-    def take(self, leases: list[Lease], look: list[str], doubtful: bool) -> None:
-        """`doubtful` says that the reply took so long that the leases may have lapsed."""
+    def take(self, leases: list[Lease], look: list[str], may_have_expired: bool) -> None:
+        """Receives new leases, and the ids of held executions that should be polled.
+
+        `may_have_expired` says that the reply was so slow that the leases must be confirmed.
+        """
 
 
 class _Header(Struct, omit_defaults=True):
@@ -86,16 +90,19 @@ class Committer:
         self._on_older_format = on_older_format
         self._on_newer_format: Callable[[NewerFormat], None] | None = None
         self._migrating = migrating
-        self._server, self._keys, self._script = server, keys, Script(keys)
-        self._line = server.replicated_line()
-        self._line.on_replica_lost = server.warn_of_lost_replica
-        self._doubt: str | None = None  # why the batch in flight is held
+        self._server = server
+        self._keys = keys
+        self._script = Script(keys)
+        self._connection = server.replicated_line()
+        self._connection.on_replica_lost = server.warn_of_lost_replica
+        self._held_because: str | None = None  # why the batch in flight is held
         self._generation: int | None = None
         self._first_on_server: int | None = None
         self._queue: deque[_Queued] = deque()
-        self._number = self._granted = 0
+        self._batch_number = 0
+        self._last_lease_count = 0
         self._loop = asyncio.get_running_loop()
-        self._wanted: asyncio.Future[None] = self._loop.create_future()
+        self._batch_wanted: asyncio.Future[None] = self._loop.create_future()
         self._clock_offset = time() - monotonic()
 
     @property
@@ -137,19 +144,19 @@ class Committer:
         self.poke()
 
     def poke(self) -> None:
-        """Send a batch even if it has no steps, to carry the taker's offer."""
-        if not self._wanted.done():
-            self._wanted.set_result(None)
+        """Asks for a batch even if it has no steps, so that the worker's offer is sent."""
+        if not self._batch_wanted.done():
+            self._batch_wanted.set_result(None)
 
     async def run(self) -> None:
         while True:
-            await self._wanted
-            # With plenty to do, Redis takes one wave while this process runs the other.
-            if len(self._queue) < WAVE and self._granted < FEW:
+            await self._batch_wanted
+            # Under load, send at once, so that Redis and this process work at the same time.
+            if len(self._queue) < WAVE and self._last_lease_count < MANY_LEASES:
                 await self._gather()
-            self._wanted = self._loop.create_future()
+            self._batch_wanted = self._loop.create_future()
             await self._commit()
-            if self._queue or self._granted >= WAVE:  # there may be more where those came from
+            if self._queue or self._last_lease_count >= WAVE:  # more work may be queued
                 self.poke()
 
     async def send_alone(self, step: Transition[Verdict]) -> Verdict:
@@ -160,32 +167,36 @@ class Committer:
 
     async def close(self) -> None:
         """Delete the stored reply to the last batch, which would otherwise stay for a day."""
-        await self._line.close()
-        if self._number:
+        await self._connection.close()
+        if self._batch_number:
             with contextlib.suppress(SteleError, TimeoutError):
                 async with asyncio.timeout(1):
                     await self._server.once(lambda r: r.delete(self._keys.batch + self.holder))
 
     async def check_writable(self) -> None:
         """Raises, with the cause, if a commit would not go through now."""
-        if self._doubt is not None:
-            message = f"Commits are held until the primary is confirmed ({self._doubt})."
+        if self._held_because is not None:
+            message = f"Commits are held until the primary is confirmed ({self._held_because})."
             raise SteleError("redis_unreachable", message)
         await self._server.check_writable()
 
     async def _gather(self) -> None:
         """Let the work that the last reply started run, so that its steps make this batch."""
-        for _ in range(GATHERING_TURNS):
+        for _ in range(MAX_GATHER_ITERATIONS):
             before = len(self._queue)
             await asyncio.sleep(0)
             if len(self._queue) == before:
                 return
 
     def _next_batch(self) -> tuple[list[_Queued], bytes]:
-        batch, parts, queue = [], [], self._queue
-        weight = size = 0
+        batch = []
+        parts = []
+        queue = self._queue
+        weight = 0
+        size = 0
         while queue and weight < MAX_WEIGHT and size < MAX_BYTES:
-            packed, step, _ = queued = queue.popleft()
+            queued = queue.popleft()
+            packed, step, _ = queued
             batch.append(queued)
             parts.append(packed)
             weight += step.weight()
@@ -194,11 +205,11 @@ class Committer:
 
     async def _commit(self) -> None:
         batch, steps = self._next_batch()
-        self._number += 1
+        self._batch_number += 1
         offer = self._lease_receiver.offer() if self._lease_receiver else None
         header = _Header(
             holder=self.holder,
-            number=self._number,
+            number=self._batch_number,
             format=FORMAT,
             lease_ms=_LEASE_MS,
             shards=self._server.address.shards,
@@ -209,15 +220,15 @@ class Committer:
         sent = monotonic()
         reply = await self._exchange(header, batch, steps)
         now = monotonic()
-        doubtful = now - sent > LEASE_SECONDS / 2
-        if not doubtful:  # a stored reply has an old time in it
+        may_have_expired = now - sent > LEASE_SECONDS / 2
+        if not may_have_expired:  # a slow reply may be a stored one, with an old time
             self._clock_offset = (reply.now + 0.5) / 1000 - now
-        self._granted = len(reply.leases)
+        self._last_lease_count = len(reply.leases)
         answered: Iterable[tuple[_Queued, Any]] = zip(batch, reply.verdicts, strict=True)
         if reply.newer_format is None:
             self._revision = reply.revision
         else:
-            self._meet_newer_format(reply.newer_format)
+            self._handle_newer_format(reply.newer_format)
             # Whoever sent a refused step waits until the process has drained and stops.
             answered = [pair for pair in answered if pair[1] != "newer_format"]
         for (_, step, future), verdict in answered:
@@ -229,7 +240,7 @@ class Committer:
                 except (msgspec.DecodeError, RecursionError) as error:
                     self._fail(step, future, f"its verdict is not of the declared type: {error}")
         if self._lease_receiver:
-            self._lease_receiver.take(reply.leases, reply.look, doubtful)
+            self._lease_receiver.take(reply.leases, reply.look, may_have_expired)
 
     async def _exchange(self, header: _Header, batch: list[_Queued], steps: bytes) -> _Reply:
         """Send a batch until it is answered, migrating the stored data first if need be."""
@@ -243,7 +254,7 @@ class Committer:
                 if self._on_older_format is None or not await self._on_older_format(waiting):
                     raise
 
-    def _meet_newer_format(self, format: int) -> None:
+    def _handle_newer_format(self, format: int) -> None:
         error = NewerFormat(format, FORMAT)
         if self._on_newer_format is None:
             raise error
@@ -260,13 +271,13 @@ class Committer:
 
     async def _attempt(self, header: _Header, steps: bytes) -> Any:
         try:
-            await self._line.connect()
+            await self._connection.connect()
             self._note_server(header)
             reply = await self._evaluate(header, steps)
         except PrimaryInDoubt as doubt:
-            self._doubt = str(doubt)
+            self._held_because = str(doubt)
             raise
-        self._doubt = None
+        self._held_because = None
         return reply
 
     def _note_server(self, header: _Header) -> None:
@@ -296,9 +307,9 @@ class Committer:
             raise
 
     async def _write(self, command: tuple[object, ...]) -> Any:
-        return (await self._line.write([command], matters=_has_news))[0]
+        return (await self._connection.write([command], matters=_needs_replicas))[0]
 
 
-def _has_news(replies: list[bytes]) -> bool:
-    """False for the reply to a batch that had no steps and got no leases."""
+def _needs_replicas(replies: list[bytes]) -> bool:
+    """Returns False for a batch with no steps and no leases, which need not wait for replicas."""
     return not replies[0].endswith(b'"verdicts":[],"look":[],"leases":[]}')

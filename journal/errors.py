@@ -11,6 +11,8 @@ class TransitionFailed(SteleError):
 
 
 class NewerFormat(SteleError):
+    """The stored data is in a format that only a newer Stele knows."""
+
     def __init__(self, stored: int, known: int) -> None:
         super().__init__(
             "newer_format",
@@ -20,6 +22,8 @@ class NewerFormat(SteleError):
 
 
 class OtherShards(SteleError):
+    """The Redis URL gives another number of shards than the engine was created with."""
+
     def __init__(self, stored: int) -> None:
         super().__init__(
             "other_shards",
@@ -41,6 +45,8 @@ class ClaimedShards(SteleError):
 
 
 class OlderFormat(SteleError):
+    """The stored data must be migrated before this Stele can write to it."""
+
     def __init__(self, stored: int, known: int) -> None:
         super().__init__(
             "older_format",

@@ -1,4 +1,4 @@
-"""What a history holds. These are stored: a change to them is a change of format."""
+"""The events of a history. They are stored, so a change to them is a change of format."""
 
 import secrets
 from collections.abc import Iterable
@@ -11,11 +11,13 @@ Kind = Literal["activity", "workflow", "stub", "handler", "external"]
 FailureKind = Literal[
     "timed_out", "nondeterminism_detected", "cancelled", "value_too_large", "uncategorized"
 ]
-OutcomeKind = Literal["ok", "err", FailureKind]
+OutcomeKind = Literal["ok", "err", "not_approved", FailureKind]
 RandomKind = Literal["fraction", "integer", "inclusive", "string", "id"]
 
 
 class Outcome(Struct, omit_defaults=True, gc=False):
+    """How an execution ended."""
+
     kind: OutcomeKind
     json: str  # in its public shape
     stack: str = ""
@@ -32,10 +34,12 @@ class _Event(Struct, tag_field="event", omit_defaults=True, kw_only=True, gc=Fal
     at: int = 0  # Redis's time, which it adds as it stores the event
 
 
-# The life of any execution.
+# Events of any kind of execution.
 
 
 class Created(_Event, tag="created"):
+    """The execution was created. This is the first event of every history."""
+
     function: str
     version: str
     params: Raw
@@ -46,6 +50,8 @@ class Created(_Event, tag="created"):
 
 
 class AttemptFailed(_Event, tag="attempt_failed"):
+    """An attempt failed, and the next one starts after `wait_ms`."""
+
     attempt: int
     outcome: Raw
     wait_ms: int
@@ -53,23 +59,25 @@ class AttemptFailed(_Event, tag="attempt_failed"):
 
 
 class Abandoned(_Event, tag="abandoned"):
-    """Its worker stopped renewing the lease."""
+    """The execution's lease expired, as its worker stopped renewing it."""
 
 
 class Finished(_Event, tag="finished"):
+    """The execution ended with this outcome."""
+
     outcome: Raw
     stack: str = ""
 
 
 class Retried(_Event, tag="retried"):
-    """It had failed, and has been reopened."""
+    """The execution had failed, and was reopened by a retry."""
 
 
 # Notes on a workflow, which its code does not see.
 
 
 class Isolated(_Event, tag="isolated"):
-    """It is about to run as its worker's only suspect."""
+    """The workflow has crashed workers before, so it now runs alone to show if it is the cause."""
 
 
 class Seeded(_Event, tag="seeded"):
@@ -79,22 +87,24 @@ class Seeded(_Event, tag="seeded"):
 
 
 class Upgraded(_Event, tag="upgraded"):
+    """The workflow moved to another version of its code."""
+
     version: str
 
 
 class Stayed(_Event, tag="stayed"):
-    """Its history does not replay on `version`, which will not be tried again."""
+    """The history does not replay on `version`, so the workflow stays on its code."""
 
     version: str
     reason: str
 
 
 class DropsLogged(_Event, tag="drops_logged"):
-    """Its log now gives the count of the lines that the events before this one had dropped."""
+    """The log now says how many lines were dropped before this event."""
 
 
 class Closing(_Event, tag="closing"):
-    """Its code has ended, with children still open. This will be the outcome."""
+    """The workflow's code has ended, with children still open. This will be its outcome."""
 
     outcome: Outcome
 
@@ -114,10 +124,10 @@ class Rewound(_Event, tag="rewound"):
 
 
 class Undone(_Event, tag="undone"):
-    """Never stored: it keeps the place of an event that no longer counts."""
+    """A placeholder, never stored, for an event that a retry has undone."""
 
 
-# What a workflow's code did. Replay holds each call against these.
+# What a workflow's code did. Replay compares each command with these.
 
 
 class _CommandEvent(_Event, kw_only=True):
@@ -126,10 +136,14 @@ class _CommandEvent(_Event, kw_only=True):
 
 
 class Opened(_CommandEvent, tag="opened"):
+    """The code created a join set."""
+
     set: str
 
 
 class Submitted(_CommandEvent, tag="submitted"):
+    """The code started a child."""
+
     member: str
     function: str
     params: Raw
@@ -137,32 +151,42 @@ class Submitted(_CommandEvent, tag="submitted"):
 
 
 class Delayed(_CommandEvent, tag="delayed"):
+    """The code started a timer."""
+
     member: str
     when: When
     due: int
 
 
 class Waiting(_CommandEvent, tag="waiting"):
-    """A join found nothing ready. Logs are stored with an event, so this stores those so far."""
+    """A join found no response ready. The log lines so far are stored with this event."""
 
     set: str
 
 
 class Joined(_CommandEvent, tag="joined"):
+    """The code took a join set's next response."""
+
     set: str
     member: str | None  # None when a join that does not block found nothing ready
     blocking: bool = True
 
 
 class Closed(_CommandEvent, tag="closed"):
+    """The code closed a join set."""
+
     set: str
 
 
 class ClockRead(_CommandEvent, tag="clock_read"):
+    """The code read the clock."""
+
     value: int
 
 
 class Drew(_CommandEvent, tag="drew"):
+    """The code drew a random value."""
+
     kind: RandomKind
     low: int
     high: int
@@ -170,6 +194,8 @@ class Drew(_CommandEvent, tag="drew"):
 
 
 class Scheduled(_CommandEvent, tag="scheduled"):
+    """The code started a top-level execution."""
+
     id: str
     function: str
     params: Raw
@@ -177,6 +203,8 @@ class Scheduled(_CommandEvent, tag="scheduled"):
 
 
 class Stubbed(_CommandEvent, tag="stubbed"):
+    """The code answered a stub."""
+
     id: str
     outcome: Raw
 
@@ -217,6 +245,8 @@ class Response(Struct, omit_defaults=True, gc=False):
 
 
 class LogLine(Struct, omit_defaults=True, gc=False):
+    """One line of an execution's log."""
+
     level: str
     message: str
     attempt: int | None = None
@@ -227,7 +257,7 @@ _encode = msgspec.json.Encoder().encode
 
 
 def to_text(value: Event | LogLine) -> str:
-    """Lua gets payloads as strings and never parses them: cjson would round large numbers."""
+    """Encodes a value as JSON text, which Lua stores unparsed, as cjson would round numbers."""
     return _encode(value).decode()
 
 

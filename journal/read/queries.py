@@ -1,4 +1,4 @@
-"""Reading the journal."""
+"""Reads executions, histories, queues and the catalog from one shard."""
 
 import math
 import sys
@@ -20,6 +20,8 @@ OnPage = Callable[[int], Awaitable[None]]
 
 
 class WorkerReport(Struct, omit_defaults=True):
+    """What a worker says about itself in each heartbeat."""
+
     host: str
     pid: int
     concurrency: int
@@ -32,6 +34,8 @@ class WorkerReport(Struct, omit_defaults=True):
 
 
 class Backlog(Struct):
+    """How much work waits in one of a function's queues, and for how long it has."""
+
     function: str
     waiting: int
     oldest_seconds: float
@@ -50,6 +54,8 @@ class ScheduleProgress(Struct):
 
 
 class History(Struct):
+    """An execution's events, and the responses of its children and delays."""
+
     events: list[Event]
     responses: list[Response]
     size: int  # in bytes
@@ -61,8 +67,12 @@ class History(Struct):
 
 
 class Queries:
+    """The reads of one shard, which need no transition."""
+
     def __init__(self, server: RedisServer) -> None:
-        self._server, self._pipeline, self._keys = server, server.pipeline, server.keys
+        self._server = server
+        self._pipeline = server.pipeline
+        self._keys = server.keys
 
     async def layout(self) -> tuple[int | None, int, bool]:
         """The format if anything is stored, the number of shards, and if a migration has begun."""
@@ -79,7 +89,7 @@ class Queries:
             yield execution
 
     async def created(self, ids: Sequence[str]) -> list[Created | None]:
-        """Nothing for one that has since been deleted."""
+        """Returns each execution's first event, or None for one that has been deleted."""
         firsts = await self._pipeline(*(("LINDEX", self._keys.history + id, 0) for id in ids))
         return [first and msgspec.json.decode(first, type=Created) for first in firsts]
 
@@ -89,7 +99,8 @@ class Queries:
         return [queue.decode().partition(" ")[::2] for queue in queues]
 
     async def _placed_tasks(self) -> AsyncIterator[tuple[float, Execution]]:
-        key, before = self._keys.tasks, math.inf
+        key = self._keys.tasks
+        before = math.inf
         while True:
             [page] = await self._pipeline(
                 ("ZREVRANGEBYSCORE", key, f"({before}", "-inf", "WITHSCORES", "LIMIT", 0, 200)
@@ -103,7 +114,8 @@ class Queries:
 
     async def unfinished(self) -> AsyncIterator[Execution]:
         """Workflows, and then whatever else is leased, waits in a queue or waits for its time."""
-        keys, seen = self._keys, set[str]()
+        keys = self._keys
+        seen = set[str]()
         indexes = await self._pipeline(
             *(("ZRANGE", keys.queue_index + pool, 0, -1) for pool in POOLS)
         )
@@ -127,7 +139,7 @@ class Queries:
         return bytes(event.outcome) if isinstance(event, Finished) else None
 
     async def history(self, id: str, on_page: OnPage | None = None) -> History:
-        """`on_page` is awaited between pages with the bytes read so far, and may delay the rest."""
+        """Reads a whole history. `on_page` is awaited between pages, with the bytes read so far."""
         # Events first: each response that they rely on was stored before them.
         events, size = await self._list(self._keys.history + id, _decode_events, on_page=on_page)
         responses, more = await self._list(
@@ -148,7 +160,8 @@ class Queries:
 
     async def next_reply(self, name: str, most: int = 1) -> list[bytes]:
         """Wait a while for the next entry of a reply list, and take up to `most`."""
-        seconds, key = BLOCK_MS // 1000, self._keys.reply + name
+        seconds = BLOCK_MS // 1000
+        key = self._keys.reply + name
         [popped] = await self._server.write(
             ("BLMPOP", seconds, 1, key, "LEFT", "COUNT", most), matters=any
         )
@@ -172,7 +185,8 @@ class Queries:
         depths = await self._pipeline(*(("ZCARD", key) for key in queues))
         heads = await self._pipeline(*(("ZRANGE", key, 0, 0, "WITHSCORES") for key in queues))
         [(seconds, micros)] = await self._pipeline(("TIME",))
-        now, backlogs = seconds + micros / 1e6, []
+        now = seconds + micros / 1e6
+        backlogs = []
         for queue, depth, head in zip(queues.values(), depths, heads, strict=True):
             if head:
                 function, _, flags = queue.partition(" ")
@@ -218,22 +232,26 @@ class Queries:
         return int(revision or 0)
 
     async def catalog(self) -> tuple[int, CatalogParts]:
-        """Its revision and its parts, as of one moment."""
+        """Returns the catalog's revision and its parts, as of one moment."""
         parts = get_args(CatalogPart)
-        revision, after = 0, 1
+        revision = 0
+        after = 1
         while revision != after:  # not MULTI, which Redis refuses at its maxmemory
             revision, *hashes, after = await self._pipeline(
                 ("HGET", self._keys.meta, "revision"),
                 *(("HGETALL", getattr(self._keys, part)) for part in parts),
                 ("HGET", self._keys.meta, "revision"),
             )
-        named = [{name.decode(): value.decode() for name, value in it.items()} for it in hashes]
+        named = [
+            {name.decode(): value.decode() for name, value in stored.items()} for stored in hashes
+        ]
         return int(revision or 0), dict(zip(parts, named, strict=True))
 
     async def progress(self) -> dict[str, ScheduleProgress]:
         [stored] = await self._pipeline(("HGETALL", self._keys.progress))
         return {
-            k.decode(): msgspec.json.decode(v, type=ScheduleProgress) for k, v in stored.items()
+            name.decode(): msgspec.json.decode(value, type=ScheduleProgress)
+            for name, value in stored.items()
         }
 
     async def version_usage(self) -> tuple[set[str], set[str]]:
@@ -243,13 +261,13 @@ class Queries:
         return {version.decode() for version in stored}, {version.decode() for version in used}
 
     async def versions(self, versions: Sequence[str]) -> list[bytes | None]:
-        return await self._pipeline(*(("HGET", self._keys.versions, v) for v in versions))
+        return await self._pipeline(*(("HGET", self._keys.versions, value) for value in versions))
 
     async def sources(self, digests: Sequence[str]) -> list[bytes | None]:
         return await self._pipeline(*(("HGET", self._keys.sources, d) for d in digests))
 
     async def store_code(self, versions: Mapping[str, bytes], sources: Mapping[str, bytes]) -> None:
-        """Both are named by content and unused until published, so this needs no transition."""
+        """Stores code. It needs no transition, as it is named by content and not yet in use."""
         for item in sources.items():  # one to a round trip, so that other work goes between them
             await self._server.write(("HSETNX", self._keys.sources, *item))
         await self._server.write(
@@ -257,8 +275,9 @@ class Queries:
         )
 
     async def executions(self, ids: Sequence[str]) -> list[Execution]:
-        """Those that exist."""
-        keys, found = [self._keys.execution + id for id in ids], []
+        """Returns the executions that exist, of those with these ids."""
+        keys = [self._keys.execution + id for id in ids]
+        found = []
         [stored] = await self._pipeline(("MGET", *keys)) if keys else [[]]
         for id, packed in zip(ids, stored, strict=True):
             if packed is not None:
@@ -279,7 +298,8 @@ class Queries:
         items: list[Any] = []
         size = 0
         while True:
-            at, count = start + len(items), min(count, most - len(items))
+            at = start + len(items)
+            count = min(count, most - len(items))
             [page] = await self._pipeline(("LRANGE", key, at, at + count - 1))
             text = b"[%b]" % b",".join(page)
             items += decode(text)

@@ -1,4 +1,4 @@
-"""Entries of the invocations stream that were turned away, over all shards."""
+"""Reads the rejected entries of the invocations stream, over all shards."""
 
 from collections.abc import Sequence
 
@@ -7,10 +7,12 @@ from msgspec import Struct
 from journal.redis.server import RedisServer
 
 PAGE_BYTES = 8 << 20
-_AT_ONCE = 5  # as each may be large
+_PAGE_SIZE = 5  # as each may be large
 
 
 class RejectedEntry(Struct):
+    """An entry that was rejected, with the outcome that says why."""
+
     shard: int
     entry: str  # its id on that shard's stream of rejections
     fields: list[tuple[bytes, bytes]]  # as they were sent
@@ -30,24 +32,31 @@ async def rejections(
 ) -> list[RejectedEntry]:
     """Newest first: up to `most`, but fewer if they are large. `before` is an earlier `entry`."""
     found: list[RejectedEntry] = []
-    cut: tuple[int, ...] = ()  # older than this, a shard may have some that were not read
+    oldest_complete: tuple[
+        int, ...
+    ] = ()  # older than this, a shard may have some that were not read
     for shard, server in enumerate(servers):
-        end, own, size = f"({before}" if before else "+", list[RejectedEntry](), 0
+        end = f"({before}" if before else "+"
+        of_shard = list[RejectedEntry]()
+        size = 0
         while page := await _page(server, end):
             for entry, fields in page:
                 sent = list(zip(fields[:-4:2], fields[1:-4:2], strict=True))
-                own.append(RejectedEntry(shard, entry.decode(), sent, fields[-1]))
+                of_shard.append(RejectedEntry(shard, entry.decode(), sent, fields[-1]))
                 size += sum(map(len, fields))
-            end = f"({own[-1].entry}"
-            if len(own) >= most or size >= PAGE_BYTES:
-                cut = max(cut, own[-1].place)
+            end = f"({of_shard[-1].entry}"
+            if len(of_shard) >= most or size >= PAGE_BYTES:
+                oldest_complete = max(oldest_complete, of_shard[-1].place)
                 break
-        found += own
-    return sorted((it for it in found if it.place >= cut), key=lambda it: it.place)[::-1][:most]
+        found += of_shard
+    return sorted(
+        (rejected for rejected in found if rejected.place >= oldest_complete),
+        key=lambda rejected: rejected.place,
+    )[::-1][:most]
 
 
 async def _page(server: RedisServer, end: str) -> list[tuple[bytes, list[bytes]]]:
     # In a script, as redis-py would make a dict of the fields and lose any that came twice.
     script = "#!lua flags=no-writes\nreturn redis.call('XREVRANGE', KEYS[1], unpack(ARGV))"
-    command = "EVAL", script, 1, server.keys.rejected, end, "-", "COUNT", _AT_ONCE
+    command = "EVAL", script, 1, server.keys.rejected, end, "-", "COUNT", _PAGE_SIZE
     return list((await server.pipeline(command))[0])

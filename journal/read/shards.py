@@ -12,7 +12,7 @@ from stele_core.redis.address import shard_of
 
 def _by_id(name: str) -> Any:
     def method(self: "ShardedQueries", id: str, *args: Any) -> Any:
-        return getattr(self._at(id), name)(id, *args)
+        return getattr(self._shard_of(id), name)(id, *args)
 
     return method
 
@@ -28,21 +28,29 @@ class ShardedQueries(Queries):
         super().__init__(shards[0]._server)
         self._shards = shards
 
-    outcome, history, events = _by_id("outcome"), _by_id("history"), _by_id("events")
-    responses, logs = _by_id("responses"), _by_id("logs")
-    workers, progress = _from_first("workers"), _from_first("progress")
+    outcome = _by_id("outcome")
+    history = _by_id("history")
+    events = _by_id("events")
+    responses = _by_id("responses")
+    logs = _by_id("logs")
+    workers = _from_first("workers")
+    progress = _from_first("progress")
 
-    def _at(self, id: str) -> Queries:
+    def _shard_of(self, id: str) -> Queries:
         return self._shards[shard_of(id, len(self._shards))]
 
     async def executions(self, ids: Sequence[str]) -> list[Execution]:
-        found = {x.id: x for at, own in self._split(ids).items() for x in await at.executions(own)}
+        found = {
+            execution.id: execution
+            for shard, own in self._split(ids).items()
+            for execution in await shard.executions(own)
+        }
         return [found[id] for id in ids if id in found]
 
     async def created(self, ids: Sequence[str]) -> list[Created | None]:
         found: dict[str, Created | None] = {}
-        for at, own in self._split(ids).items():
-            found |= zip(own, await at.created(own), strict=True)
+        for shard, own in self._split(ids).items():
+            found |= zip(own, await shard.created(own), strict=True)
         return [found[id] for id in ids]
 
     async def unfinished(self) -> AsyncIterator[Execution]:
@@ -55,7 +63,7 @@ class ShardedQueries(Queries):
 
     async def backlogs(self) -> list[Backlog]:
         merged: dict[str, Backlog] = {}
-        for backlog in [it for shard in self._shards for it in await shard.backlogs()]:
+        for backlog in [item for shard in self._shards for item in await shard.backlogs()]:
             total = merged.setdefault(backlog.function, Backlog(backlog.function, 0, 0))
             total.waiting += backlog.waiting
             total.begun += backlog.begun
@@ -63,7 +71,9 @@ class ShardedQueries(Queries):
         return list(merged.values())
 
     async def faults(self, most: int) -> dict[str, str]:
-        return {id: it for shard in self._shards for id, it in (await shard.faults(most)).items()}
+        return {
+            id: item for shard in self._shards for id, item in (await shard.faults(most)).items()
+        }
 
     async def counts(self) -> dict[str, int]:
         total = Counter[str]()
@@ -92,5 +102,5 @@ class ShardedQueries(Queries):
     def _split(self, ids: Sequence[str]) -> Mapping[Queries, list[str]]:
         split: dict[Queries, list[str]] = {}
         for id in ids:
-            split.setdefault(self._at(id), []).append(id)
+            split.setdefault(self._shard_of(id), []).append(id)
         return split

@@ -15,7 +15,7 @@ MAX_MINUTES = 24 * 60
 
 
 class Totals(Struct):
-    """All of one function that has ever ended."""
+    """Counts of all the executions of one function that have ever ended."""
 
     outcomes: Counter[str] = field(default_factory=Counter)  # by kind
     durations: Counter[float] = field(default_factory=Counter)  # by the least of BOUNDS that fits
@@ -23,12 +23,16 @@ class Totals(Struct):
 
 
 class Minute(Struct):
+    """How many executions ended in one minute."""
+
     at: int
     ok: int
     failed: int
 
 
 class Statistics:
+    """Reads the counters of every shard, and adds them up."""
+
     def __init__(self, servers: Sequence[RedisServer]) -> None:
         self._servers = servers
 
@@ -48,11 +52,16 @@ class Statistics:
         minutes = range(now // MINUTE - min(most, MAX_MINUTES) + 1, now // MINUTE + 1)
         hours = {minute // 60 for minute in minutes}
         ended = await self._summed(lambda keys: [f"{keys.minutes}{hour}" for hour in hours])
-        return [Minute(m * MINUTE, ended[f"{m} ok"], ended[f"{m} failed"]) for m in minutes]
+        return [
+            Minute(minute * MINUTE, ended[f"{minute} ok"], ended[f"{minute} failed"])
+            for minute in minutes
+        ]
 
     async def _summed(self, hashes: Callable[[Keys], list[str]]) -> Counter[str]:
         total = Counter[str]()
         for server in self._servers:
-            for counters in await server.pipeline(*(("HGETALL", it) for it in hashes(server.keys))):
+            for counters in await server.pipeline(
+                *(("HGETALL", key) for key in hashes(server.keys))
+            ):
                 total.update({name.decode(): int(amount) for name, amount in counters.items()})
         return total

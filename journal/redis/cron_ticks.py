@@ -1,7 +1,7 @@
 """The coming tick of each schedule, held by rq-scheduler until it is due.
 
 Its own loop takes a lock, goes by the local clock and moves jobs in several commands, so we use
-only its store, under our tag. Whether a tick fires is settled by the `Tick` transition, so a job
+only its store, under our tag. Whether a tick fires is settled by `FireTick`, so a job
 that is here twice, or too long, does no harm. Slow to import: only schedules load it.
 """
 
@@ -22,6 +22,8 @@ T = TypeVar("T")
 
 
 class PendingTick(NamedTuple):
+    """A schedule's next tick."""
+
     schedule: str
     due: int  # epoch milliseconds
 
@@ -31,6 +33,8 @@ class PendingTick(NamedTuple):
 
 
 class TickStore:
+    """Keeps the pending ticks in rq-scheduler's store."""
+
     def __init__(self, server: RedisServer, keys: Keys) -> None:
         class Job(rq.job.Job):
             redis_job_namespace_prefix = keys.tick
@@ -42,7 +46,9 @@ class TickStore:
             scheduled_jobs_key = keys.ticks
             job_class = Job
 
-        self._server, self._keys, self._scheduler = server, keys, Scheduler
+        self._server = server
+        self._keys = keys
+        self._scheduler = Scheduler
         self._redis = server.address.blocking_client()
 
     async def due_by(self, time: int) -> list[PendingTick]:
@@ -53,14 +59,14 @@ class TickStore:
         await self._run(lambda: self._write([tick.job_id for tick in done], coming))
 
     async def reconcile(self, coming: Collection[PendingTick]) -> None:
-        """Hold exactly these."""
+        """Makes the store hold exactly these ticks."""
 
-        def mend() -> None:
+        def repair() -> None:
             held = {id.decode() for id in self._redis.zrange(self._keys.ticks, 0, -1)}
             wanted = {tick.job_id: tick for tick in coming}
             self._write(held - wanted.keys(), [wanted[id] for id in wanted.keys() - held])
 
-        await self._run(mend)
+        await self._run(repair)
 
     def close(self) -> None:
         self._redis.close()

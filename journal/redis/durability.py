@@ -95,6 +95,8 @@ class Durability(NamedTuple):
 
 
 async def inspect(server: RedisServer) -> Durability:
+    """Reads a server's settings and state, and raises if it is too old."""
+
     async def read(client: Any) -> Durability:
         await client.exists(server.address.tag)  # so that a cluster sends us to the right node
         info = await if_allowed(client.info()) or {}

@@ -34,25 +34,25 @@ def redis_url(given: str | None) -> Iterator[str]:
     folder = FOLDER.absolute()
     url = private_url()
     with (folder / "users.lock").open("a") as users:
-        with _turn(folder):
+        with _control_lock(folder):
             fcntl.flock(users, fcntl.LOCK_SH)
             server = _start(folder, url)
         try:
             yield url
         finally:
-            with contextlib.suppress(BlockingIOError, FileNotFoundError), _turn(folder):
+            with contextlib.suppress(BlockingIOError, FileNotFoundError), _control_lock(folder):
                 fcntl.flock(users, fcntl.LOCK_UN)
                 fcntl.flock(users, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 _stop(url, server)
 
 
 def private_url() -> str:
-    """Chosen once, so that the port and password stay the same across restarts."""
+    """Returns this folder's Redis URL, which is chosen once and kept across restarts."""
     folder = FOLDER.absolute()
     try:
         folder.mkdir(mode=0o700, exist_ok=True)
-        with _turn(folder):
-            if not (folder / "url").exists() or _serves_another(folder):
+        with _control_lock(folder):
+            if not (folder / "url").exists() or _belongs_to_another_folder(folder):
                 folder.chmod(0o700)
                 (folder / ".gitignore").write_text("*\n")
                 url = f"redis://default:{secrets.token_hex(24)}@127.0.0.1:{_free_port()}"
@@ -68,9 +68,9 @@ def private_url() -> str:
 
 
 def restart() -> None:
-    """For one of its users, if the server has died."""
+    """Starts the server again if it has died. Only a current user of it may call this."""
     folder = FOLDER.absolute()
-    with contextlib.suppress(SteleError, OSError), _turn(folder):
+    with contextlib.suppress(SteleError, OSError), _control_lock(folder):
         _start(folder, _stored_url(folder))
 
 
@@ -78,8 +78,8 @@ def _stored_url(folder: Path) -> str:
     return (folder / "url").read_text(encoding="utf-8-sig").strip()
 
 
-def _serves_another(folder: Path) -> bool:
-    """A copied project has the original's address, and must not use or stop its Redis."""
+def _belongs_to_another_folder(folder: Path) -> bool:
+    """Detects a copied project, which has the original's URL and must not use its Redis."""
     with contextlib.suppress(redis.RedisError), _client(_stored_url(folder)) as client:
         settings: Any = client.config_get("dir")
         return Path(settings["dir"]).resolve() != folder.resolve()
@@ -87,7 +87,7 @@ def _serves_another(folder: Path) -> bool:
 
 
 def _free_port() -> int:
-    """One below the range from which the system numbers outgoing connections."""
+    """Returns a free port below the range that the system uses for outgoing connections."""
     for _ in range(100):
         port = 20000 + secrets.randbelow(12000)
         with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
@@ -96,7 +96,7 @@ def _free_port() -> int:
 
 
 @contextlib.contextmanager
-def _turn(folder: Path) -> Iterator[None]:
+def _control_lock(folder: Path) -> Iterator[None]:
     """Only one process at a time starts or stops the server."""
     with (folder / "turn.lock").open("a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -107,7 +107,7 @@ def _client(url: str) -> redis.Redis:
     return redis.Redis.from_url(url, protocol=2, socket_timeout=3, retry=Retry(NoBackoff(), 0))
 
 
-def _answers(url: str) -> bool:
+def _is_up(url: str) -> bool:
     with _client(url) as client:
         while True:
             try:
@@ -129,7 +129,7 @@ def server_program(alternative: str = "") -> str:
 
 
 def _start(folder: Path, url: str) -> subprocess.Popen[bytes] | None:
-    if _answers(url):
+    if _is_up(url):
         return None
     program = server_program(", or give an address with --redis or STELE_REDIS_URL")
     parts = urlsplit(url)
@@ -148,14 +148,14 @@ def _start(folder: Path, url: str) -> subprocess.Popen[bytes] | None:
             stderr=log,
             start_new_session=True,  # Ctrl-C must not reach it before the worker has drained
         )
-    while not _answers(url):
+    while not _is_up(url):
         if server.poll() is not None:
-            raise SteleError("private_redis", _why_not(folder, parts.port))
+            raise SteleError("private_redis", _explain_failed_start(folder, parts.port))
         time.sleep(0.005)
     return server
 
 
-def _why_not(folder: Path, port: int | None) -> str:
+def _explain_failed_start(folder: Path, port: int | None) -> str:
     if "Address already in use" in (folder / "redis.log").read_text(errors="replace"):
         return (
             f"The private Redis needs port {port}, which another program is using. "

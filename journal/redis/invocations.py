@@ -11,20 +11,26 @@ from stele_core.logs import log
 
 Entry = tuple[bytes, list[bytes]]  # its id, and its names and values in turn
 
-MIN_COUNT, MAX_COUNT = 16, 256
+MIN_COUNT = 16
+MAX_COUNT = 256
 MAX_BYTES = 4 << 20
 STRANDED_MS = 5000
 
 
 class InvocationStream:
+    """A dispatcher's reader of one shard's invocations stream."""
+
     def __init__(self, server: RedisServer, keys: Keys) -> None:
-        self._server, self._stream, self._line = server, keys.invocations, server.line()
+        self._server = server
+        self._stream = keys.invocations
+        self._connection = server.line()
         self._count = MIN_COUNT
-        self._cursor, self._has_recovered = b"0-0", False
+        self._cursor = b"0-0"
+        self._has_recovered = False
         self.consumer = secrets.token_hex(6)
 
     async def read(self) -> list[Entry]:
-        """New entries, or none if none come for a while."""
+        """Returns new entries, or an empty list if none come for a while."""
         reply = await self._server.with_retries(
             lambda: self._call(
                 *("XREADGROUP", "GROUP", GROUP, self.consumer, "COUNT", self._count),
@@ -41,9 +47,9 @@ class InvocationStream:
         return entries
 
     async def recover(self) -> tuple[list[Entry], bool]:
-        """Entries that some dispatcher read and never handled, and whether more may follow."""
-        # An action waits only for the earlier entries of other names, and this page may hold some
-        # that actions of the last page are waiting for.
+        """Claims entries that a dispatcher read and never handled. Also says if more may follow."""
+        # An action waits only for earlier entries that other consumers hold. Actions of the last
+        # page may need to wait for entries of this one, so each page gets a new consumer name.
         if self._has_recovered:
             self.consumer = secrets.token_hex(6)
         reply = await self._server.with_retries(
@@ -59,14 +65,14 @@ class InvocationStream:
         return entries, self._cursor != b"0-0"
 
     async def fetch(self, ids: list[str]) -> list[Entry]:
-        """Those of these entries that are still there."""
+        """Returns the entries with these ids that are still in the stream."""
         commands: list[tuple[object, ...]] = [("XRANGE", self._stream, id, id) for id in ids]
-        found = await self._server.with_retries(lambda: self._line.call_each(commands))
+        found = await self._server.with_retries(lambda: self._connection.call_each(commands))
         return [entry for entries in found for entry in entries]
 
     async def _call(self, *command: object) -> Any:
         try:
-            return await self._line.call(*command)
+            return await self._connection.call(*command)
         except ResponseError as error:
             if not str(error).startswith("NOGROUP"):
                 raise
@@ -75,7 +81,7 @@ class InvocationStream:
             self.consumer = secrets.token_hex(6)
             raise
         try:  # from 0, so that entries added before any dispatcher ran are read too
-            await self._line.call("XGROUP", "CREATE", self._stream, GROUP, "0", "MKSTREAM")
+            await self._connection.call("XGROUP", "CREATE", self._stream, GROUP, "0", "MKSTREAM")
         except ResponseError as error:
             if not str(error).startswith("BUSYGROUP"):
                 raise

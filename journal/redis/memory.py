@@ -20,8 +20,11 @@ FULL = (
 
 
 class MemoryGuard:
+    """Holds back new executions while Redis is near its maxmemory."""
+
     def __init__(self, server: RedisServer, keys: Keys) -> None:
-        self._server, self._keys = server, keys
+        self._server = server
+        self._keys = keys
         self._full = False
         self._unlimited_until = 0.0
 
@@ -33,7 +36,9 @@ class MemoryGuard:
     async def is_full(self) -> bool:
         if monotonic() < self._unlimited_until:
             return False
-        self._full, was_full = await self._server.query(self._measure), self._full
+        is_full = await self._server.query(self._measure)
+        was_full = self._full
+        self._full = is_full
         if self._full and not was_full and self._server.retry_forever:
             log.warning(FULL)
         elif was_full and not self._full:
@@ -49,10 +54,10 @@ class MemoryGuard:
         if not memory.get("maxmemory"):
             self._unlimited_until = monotonic() + 1
             return False
-        over = memory["used_memory"] - memory.get("mem_not_counted_for_evict", 0)
-        over -= FULL_AT * memory["maxmemory"]
+        excess = memory["used_memory"] - memory.get("mem_not_counted_for_evict", 0)
+        excess -= FULL_AT * memory["maxmemory"]
         # Waiting invocations do not count: only starting them can make them go.
-        return bool(over > 0 and over > await self._waiting_bytes(client))
+        return bool(excess > 0 and excess > await self._waiting_bytes(client))
 
     async def _waiting_bytes(self, client: Any) -> int:
         """The size of the invocations stream, estimated from its ends if Redis will not say."""

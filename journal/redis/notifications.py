@@ -1,4 +1,4 @@
-"""The one blocking reader of a process, for hints that there is something to look at."""
+"""Notifications: hints from Redis that something has changed, which spare a process polling."""
 
 from collections.abc import Callable
 from typing import Any
@@ -11,32 +11,36 @@ from journal.redis.server import BLOCK_MS, RedisServer
 
 
 class Notification(Struct):
+    """What has changed. It is only a hint, so a lost or repeated one does no harm."""
+
     work: bool = False
     tasks: bool = False  # for pollers
     timer: bool = False
     catalog: bool = False
-    look: list[str] = []  # executions that this process holds
+    look: list[str] = []  # executions that this process holds, and should poll
 
 
 _decode = msgspec.json.Decoder(Notification).decode
 
 
 class Notifications:
+    """Reads a shard's notifications on one blocking connection, and calls the listeners."""
+
     def __init__(self, server: RedisServer, keys: Keys, holder: str) -> None:
         self._server = server
         self._streams = [keys.notifications, keys.holder_notifications + holder]
         self.listeners: list[Callable[[Notification], None]] = []
 
     async def run(self) -> None:
-        line = self._server.line()
+        connection = self._server.line()
         # From the start: a few old hints do no harm, and none is missed while we dial.
         start = {stream.encode(): b"0" for stream in self._streams}
         cursors = dict(start)
 
         async def read() -> Any:
-            if not line.is_connected:  # another server's entries may have lower ids
+            if not connection.is_connected:  # another server's entries may have lower ids
                 cursors.update(start)
-            return await line.call(
+            return await connection.call(
                 "XREAD", "BLOCK", BLOCK_MS, "STREAMS", *cursors, *cursors.values()
             )
 
@@ -45,6 +49,6 @@ class Notifications:
             for stream, entries in reply or ():
                 cursors[stream] = entries[-1][0]
                 for body in {fields[1] for _, fields in entries}:
-                    signal = _decode(body)
+                    notification = _decode(body)
                     for listener in self.listeners:
-                        listener(signal)
+                        listener(notification)

@@ -51,6 +51,8 @@ _LUA = files("journal") / "lua"
 
 
 class Script:
+    """The script's source and digest, and a map from its lines back to their files."""
+
     def __init__(self, keys: Keys) -> None:
         named = {**vars(keys), "group": GROUP}
         table = ", ".join(
@@ -67,7 +69,7 @@ class Script:
             self._add(f"lib/{path}.lua", f"local {name} = (function()", "end)()")
         # One function, as each that the script defines is made again on every call.
         self._lines.append("local function transition(name, step)")
-        names = (it.name.removesuffix(".lua") for it in (_LUA / "transitions").iterdir())
+        names = (file.name.removesuffix(".lua") for file in (_LUA / "transitions").iterdir())
         for name in sorted(names):
             self._add(f"transitions/{name}.lua", f'if name == "{name}" then', "end")
         self._lines.append("end")

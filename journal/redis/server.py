@@ -1,4 +1,4 @@
-"""Dialling Redis, and riding out the faults that pass."""
+"""Connects to one Redis server, retries transient faults, and explains the others."""
 
 import asyncio
 import contextlib
@@ -33,7 +33,7 @@ _WRITE_REFUSALS = {
 
 @contextlib.asynccontextmanager
 async def with_timeout() -> AsyncIterator[None]:
-    """A patient `RedisServer` waits for Redis for ever, and an HTTP client should not."""
+    """Bounds a wait for Redis, for an HTTP request on a server that has `retry_forever` set."""
     try:
         async with asyncio.timeout(ANSWER_SECONDS):
             yield
@@ -78,9 +78,9 @@ class RedisServer:
         self._restart = restart
         self._pool = self.address.pool(8)
         self._client = redis.asyncio.Redis(connection_pool=self._pool)
-        self._lines: list[RawConnection] = []
+        self._connections: list[RawConnection] = []
         self._idle_writers: list[ReplicatedConnection] = []
-        self._away = False
+        self._is_unreachable = False
 
     @property
     def retry_forever(self) -> bool:
@@ -97,8 +97,8 @@ class RedisServer:
             self._retry_forever = before
 
     def line(self) -> RawConnection:
-        self._lines.append(RawConnection(self._pool.make_connection()))
-        return self._lines[-1]
+        self._connections.append(RawConnection(self._pool.make_connection()))
+        return self._connections[-1]
 
     def replicated_line(self) -> ReplicatedConnection:
         return ReplicatedConnection(self.address, self.line())
@@ -107,22 +107,22 @@ class RedisServer:
         self, *commands: Command, matters: Callable[[list[Any]], object] = bool
     ) -> list[Any]:
         """Run writes that are safe to repeat, and wait for the replicas. Replies are left raw."""
-        line = self._idle_writers.pop() if self._idle_writers else self.replicated_line()
+        connection = self._idle_writers.pop() if self._idle_writers else self.replicated_line()
         try:
-            return await self.with_retries(lambda: line.write(list(commands), matters))
+            return await self.with_retries(lambda: connection.write(list(commands), matters))
         finally:
-            self._idle_writers.append(line)
+            self._idle_writers.append(connection)
 
     async def check_writable(self) -> None:
         """Raises, with the cause, if Redis would refuse a commit now."""
         await self.once(lambda client: client.eval(_WRITE_PROBE, 1, self.keys.meta))
 
     async def count_replicas(self) -> Replicas:
-        line = ReplicatedConnection(self.address, RawConnection(self._pool.make_connection()))
+        connection = ReplicatedConnection(self.address, RawConnection(self._pool.make_connection()))
         try:
-            return await self.with_retries(line.count_replicas, may_wait=False)
+            return await self.with_retries(connection.count_replicas, may_wait=False)
         finally:
-            await line.close()
+            await connection.close()
 
     def warn_of_lost_replica(self, replica: Node) -> None:
         if self._retry_forever:
@@ -137,7 +137,7 @@ class RedisServer:
         return await self.with_retries(lambda: read(self._client))
 
     async def once(self, read: Callable[[Any], Awaitable[T]]) -> T:
-        """As `query`, but a fault is an error even if this server is patient."""
+        """Does as `query`, but raises on a fault even if `retry_forever` is set."""
         return await self.with_retries(lambda: read(self._client), may_wait=False)
 
     async def pipeline(self, *commands: tuple[object, ...]) -> list[Any]:
@@ -152,9 +152,12 @@ class RedisServer:
         return await self.query(run)
 
     async def with_retries(self, attempt: Callable[[], Awaitable[T]], may_wait: bool = True) -> T:
-        wait, task = 0.02, asyncio.current_task()
+        wait = 0.02
+        task = asyncio.current_task()
         assert task is not None
-        cancels, began, name = task.cancelling(), monotonic(), self.address.name
+        cancels = task.cancelling()
+        began = monotonic()
+        name = self.address.name
         while True:
             try:
                 result = await attempt()
@@ -167,8 +170,10 @@ class RedisServer:
                 traceback.clear_frames(error.__traceback__)  # they hold a copy of what was sent
                 if self._restart is not None:
                     await asyncio.to_thread(self._restart)
-                if self._retry_forever and not (self._away or self.address.is_redirect(error)):
-                    self._away = True
+                if self._retry_forever and not (
+                    self._is_unreachable or self.address.is_redirect(error)
+                ):
+                    self._is_unreachable = True
                     log.warning("Redis is away; retrying", redis=name, cause=str(error))
                 await self._pool.disconnect(inuse_connections=False)
                 await asyncio.sleep(wait)
@@ -176,14 +181,14 @@ class RedisServer:
             else:
                 if task.cancelling() > cancels:  # redis-py can swallow one that meets its reply
                     raise asyncio.CancelledError
-                if self._away and wait > 0.02:
-                    self._away = False
+                if self._is_unreachable and wait > 0.02:
+                    self._is_unreachable = False
                     log.info("Redis is back", redis=name)
                 return result
 
     async def close(self) -> None:
-        for line in self._lines:
-            await line.close()
+        for connection in self._connections:
+            await connection.close()
         await self._pool.disconnect()
 
     def _explain(self, error: Exception) -> SteleError:

@@ -1,4 +1,4 @@
-"""What an activity may ask for: the real world, within its manifest's bounds."""
+"""Serves an activity's host calls: logs, time, variables, timers and HTTP."""
 
 import secrets
 import time
@@ -23,6 +23,8 @@ class _Timer(Struct):
 
 
 class ActivityHost:
+    """The host of one attempt, which keeps it within what its manifest allows."""
+
     def __init__(
         self,
         id: str,
@@ -37,15 +39,17 @@ class ActivityHost:
         self._attempt = attempt
         self._function = function
         self._access = access
-        self._settings, self._deadline, self._network = settings, deadline, network
+        self._settings = settings
+        self._deadline = deadline
+        self._network = network
         self.execution_log = ExecutionLog(
             function.log_level, settings.log_limit, attempt, access.redact
         )
 
-    async def __call__(self, asked: HostCall) -> bytes:
-        match asked.op:
+    async def __call__(self, host_call: HostCall) -> bytes:
+        match host_call.op:
             case "log":
-                self.execution_log.hear(asked.body)
+                self.execution_log.write_request(host_call.body)
             case "now":
                 return ok_reply(time.time_ns() // 1_000_000)
             case "env":
@@ -56,18 +60,18 @@ class ActivityHost:
                     "the limit."
                 )
             case "timer":
-                timer = msgspec.json.decode(asked.body, type=_Timer)
+                timer = msgspec.json.decode(host_call.body, type=_Timer)
                 self._operations.set_timer(timer.operation_id, timer.ms / 1000)
             case "fetch":
-                return self._fetch(asked.body)
+                return self._fetch(host_call.body)
             case "abandon":
-                operation_id = msgspec.json.decode(asked.body, type=int)
+                operation_id = msgspec.json.decode(host_call.body, type=int)
                 self._operations.abandon(operation_id)
                 self._outbound.release(operation_id)
             case "wait":
                 return ok_reply(await self._wait())
             case op if op in SERVICES:
-                return ok_reply(SERVICES[op](asked.body))
+                return ok_reply(SERVICES[op](host_call.body))
             case _:
                 return error_reply("An activity cannot do that.")
         return ok_reply()
@@ -76,7 +80,7 @@ class ActivityHost:
         self._operations.close()
 
     async def _wait(self) -> tuple[int, object] | None:
-        """With nothing by the deadline, `drive` ends the run before the guest hears."""
+        """Returns the next operation to end, or None once the deadline has passed."""
         while True:
             ended = await self._operations.next(self._deadline.ends)
             self._outbound.credit_waiting()

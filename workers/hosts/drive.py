@@ -11,22 +11,22 @@ from sandbox.guest import Guest, GuestResult, HostCall, Step, error_reply
 
 Host = Callable[[HostCall], Awaitable[bytes]]
 
-BREATH_SECONDS = 0.002
+YIELD_SECONDS = 0.002
 
 
 async def drive(guest: Guest, params: bytes, host: Host) -> GuestResult:
     """Run a guest to its end, with its memory counted in the current claim."""
     if (claim := current_claim.get()) is None:
-        return await drive_on(guest, await guest.start(params), host, None)
+        return await drive_started(guest, await guest.start(params), host, None)
     claim.guests.append(guest)
     try:
-        return await drive_on(guest, await guest.start(params), host, claim)
+        return await drive_started(guest, await guest.start(params), host, claim)
     finally:
         claim.guests.remove(guest)
 
 
-async def drive_on(guest: Guest, step: Step, host: Host, claim: Claim | None) -> GuestResult:
-    """Go on with a guest that has started, and is among the claim's guests."""
+async def drive_started(guest: Guest, step: Step, host: Host, claim: Claim | None) -> GuestResult:
+    """Runs a guest that has started, and is among the claim's guests, to its end."""
     deadline = guest.deadline
     if claim:
         claim.has_started = True
@@ -39,7 +39,7 @@ async def drive_on(guest: Guest, step: Step, host: Host, claim: Claim | None) ->
         if (now := monotonic()) > deadline.ends:
             return deadline.exceeded()
         # A guest whose every request is answered at once must not hog the loop.
-        if now - deadline.last_yield > BREATH_SECONDS:
+        if now - deadline.last_yield > YIELD_SECONDS:
             await asyncio.sleep(0)
             deadline.last_yield = monotonic()
             deadline.ends += deadline.last_yield - now

@@ -1,4 +1,4 @@
-"""What this worker's variables give a function. Nothing here is ever stored."""
+"""Resolves a function's variables and secrets from this worker's environment. It stores none."""
 
 import re
 from collections.abc import Mapping
@@ -23,7 +23,9 @@ class Access:
         self._variables = variables
         self.lacks = [name for name in function.secrets if name not in variables]
         self.secrets = {name: variables[name] for name in function.secrets if name in variables}
-        self.env = {name: self._fill(template) or "" for name, template in function.env.items()}
+        self.env = {
+            name: self._interpolate(template) or "" for name, template in function.env.items()
+        }
         self.rules = [rule for host in function.allowed_hosts if (rule := self._rule(host))]
         self.lacks = list(dict.fromkeys(self.lacks))
 
@@ -31,30 +33,34 @@ class Access:
         texts = {
             text: name
             for name, value in self.secrets.items()
-            for text in (value, *(it.strip() for it in value.splitlines() if len(it.strip()) >= 8))
+            for text in (
+                value,
+                *(line.strip() for line in value.splitlines() if len(line.strip()) >= 8),
+            )
             if text
         }
         longest_first = sorted(texts, key=len, reverse=True)  # in case one holds another
         self._names = [texts[text] for text in longest_first]
-        self._any_secret = re.compile("|".join(f"({_spellings(it)})" for it in longest_first))
+        self._any_secret = re.compile("|".join(f"({_spellings(text)})" for text in longest_first))
 
     def redact(self, text: str) -> str:
-        """A guest can come by a secret's value: it may be exposed, or a server may echo it."""
+        """Replaces secrets in a text. A guest may know one that is exposed or echoed."""
         if not self._names:
             return text
         return self._any_secret.sub(
-            lambda it: f"[secret {self._names[(it.lastindex or 1) - 1]}]", text
+            lambda match: f"[secret {self._names[(match.lastindex or 1) - 1]}]", text
         )
 
     def redact_ending(self, guest_result: GuestResult, function: Function) -> GuestResult:
-        """A result that fits its type is the author's own to give. No error may quote a secret."""
+        """Redacts secrets from every kind of error. A result that fits its type is left alone."""
         if isinstance(guest_result, Threw):
             value = msgspec.Raw(self._redact_json(bytes(guest_result.value), function))
             return msgspec.structs.replace(
                 guest_result, value=value, stack=self.redact(guest_result.stack)
             )
         if isinstance(guest_result, Faulted | Trapped):
-            reason, stack = self.redact(guest_result.reason), self.redact(guest_result.stack)
+            reason = self.redact(guest_result.reason)
+            stack = self.redact(guest_result.stack)
             return msgspec.structs.replace(guest_result, reason=reason, stack=stack)
         if isinstance(guest_result, Returned):
             try:
@@ -64,7 +70,7 @@ class Access:
         return guest_result
 
     def _redact_json(self, value: bytes, function: Function) -> bytes:
-        """String by string, sparing the type's own names, which may hold a short secret."""
+        """Redacts each string, except the type's own names, which may contain a short secret."""
         names = _names_in(function.returns)
 
         def redact_string(match: re.Match[bytes]) -> bytes:
@@ -76,7 +82,7 @@ class Access:
         except msgspec.DecodeError:
             return value  # it will be refused as invalid, without being quoted
 
-    def _fill(self, template: str) -> str | None:
+    def _interpolate(self, template: str) -> str | None:
         try:
             return interpolate(template, self._variables.get)
         except Unset as unset:
@@ -84,7 +90,8 @@ class Access:
             return None
 
     def _rule(self, host: AllowedHost) -> policy.Rule | None:
-        pattern, regex = self._fill(host.pattern), self._fill(host.url_regex or "")
+        pattern = self._interpolate(host.pattern)
+        regex = self._interpolate(host.url_regex or "")
         if pattern is None or regex is None:
             return None
         try:
@@ -119,21 +126,25 @@ def _names_in(type: Type | None) -> set[str]:
 
 
 class Environment:
+    """This worker's environment variables, and the `Access` of each function to them."""
+
     def __init__(self, variables: Mapping[str, str]) -> None:
         self._variables = {
             name: proxies.without_credentials(name, value).encode(errors="replace").decode()
             for name, value in variables.items()
             if not name.startswith("STELE_")
         }
-        self._known: dict[tuple[str, str], Access] = {}
+        self._cache: dict[tuple[str, str], Access] = {}
 
     def access(self, function: Function) -> Access:
         key = function.name, function.version
-        if key not in self._known:
-            self._known[key] = Access(function, self._variables)
-        return self._known[key]
+        if key not in self._cache:
+            self._cache[key] = Access(function, self._variables)
+        return self._cache[key]
 
     def review(self, functions: list[Function]) -> dict[str, list[str]]:
-        """Forget all other functions, and say what these lack."""
-        self._known.clear()
-        return {f.name: lacks for f in functions if (lacks := self.access(f).lacks)}
+        """Returns what each of these functions lacks, and drops all others from the cache."""
+        self._cache.clear()
+        return {
+            function.name: lacks for function in functions if (lacks := self.access(function).lacks)
+        }

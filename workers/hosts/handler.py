@@ -1,4 +1,7 @@
-"""What a handler may ask for: its siblings, and the functions that its owner saw it list."""
+"""Serves a handler's host calls, which reach only its siblings and the functions that it lists.
+
+A sibling is another handler of the same realm. It runs within its caller's execution.
+"""
 
 import asyncio
 import time
@@ -54,6 +57,7 @@ class Caller(Protocol):
 
 
 async def run_handler(caller: Caller, function: Function, guest: Guest, params: bytes) -> Outcome:
+    """Runs a handler to its end, closes its guest, and returns its outcome."""
     host = _HandlerHost(caller, function, guest.deadline)
     try:
         ending = await drive(guest, params, host)
@@ -68,42 +72,42 @@ async def run_handler(caller: Caller, function: Function, guest: Guest, params: 
 
 class _HandlerHost:
     def __init__(self, caller: Caller, function: Function, deadline: Deadline) -> None:
-        self._caller, self._function, self._deadline = caller, function, deadline
+        self._caller = caller
+        self._function = function
+        self._deadline = deadline
         self._operations: PendingOperations | None = None
 
-    async def __call__(self, asked: HostCall) -> bytes:
-        if asked.op == "wait" and self._operations is not None:
+    async def __call__(self, host_call: HostCall) -> bytes:
+        if host_call.op == "wait" and self._operations is not None:
             ended = None
             while ended is None and self._deadline.left() > 0:  # a sibling's waits extend it
                 ended = await self._operations.next(self._deadline.ends)
             return ok_reply(ended)
         if not await self._caller.is_approved():
             return error_reply("The realm's approvals have changed, so this call may do no more.")
-        match asked.op:
+        match host_call.op:
             case "log":
-                self._caller.execution_log.hear(asked.body)
+                self._caller.execution_log.write_request(host_call.body)
             case "now":
                 return ok_reply(time.time_ns() // 1_000_000)
             case "entropy":
-                return ok_reply(SERVICES[asked.op](asked.body))
+                return ok_reply(SERVICES[host_call.op](host_call.body))
             case "timer" if self._operations is not None and not self._operations.full:
-                timer = msgspec.json.decode(asked.body, type=_Timer)
+                timer = msgspec.json.decode(host_call.body, type=_Timer)
                 self._operations.set_timer(timer.operation_id, timer.ms / 1000)
             case "gateway" | "call":
                 if self._operations is None:
-                    self._operations, self._turns = (
-                        PendingOperations(),
-                        asyncio.Semaphore(SIBLINGS_AT_ONCE),
-                    )
+                    self._operations = PendingOperations()
+                    self._concurrency = asyncio.Semaphore(SIBLINGS_AT_ONCE)
                 if len(self._operations) >= MAX_UNFINISHED:
                     return error_reply(
                         f"{MAX_UNFINISHED} calls are unfinished, the limit. Await some."
                     )
-                call = msgspec.json.decode(asked.body, type=_Call)
+                call = msgspec.json.decode(host_call.body, type=_Call)
                 settings = self._caller.context.registry.catalog.settings
                 if (size := len(call.params)) > settings.value_limit:
                     return error_reply(settings.excess("The params are", size, "value_limit"))
-                self._operations.start(call.operation_id, self._serve(asked.op, call))
+                self._operations.start(call.operation_id, self._serve(host_call.op, call))
             case _:
                 return error_reply("A handler cannot do that.")
         return ok_reply()
@@ -115,8 +119,10 @@ class _HandlerHost:
     async def _serve(self, op: str, call: _Call) -> dict[str, Any]:
         try:
             if op == "call":
-                return await self._caller.call(self._listed(call.function), call.params or None)
-            async with self._turns:
+                return await self._caller.call(
+                    self._find_listed(call.function), call.params or None
+                )
+            async with self._concurrency:
                 return {"outcome": Raw((await self._run_sibling(call)).json)}
         except Rejection as rejection:
             if rejection.code in ("invalid_params", "too_large", "paused", "no_room"):
@@ -124,7 +130,7 @@ class _HandlerHost:
             self._caller.execution_log.write("error", rejection.message)
             return {"refused": REFUSED}
 
-    def _listed(self, name: str) -> Function:
+    def _find_listed(self, name: str) -> Function:
         assert self._function.handler is not None
         function = self._caller.context.registry.catalog.find(name)
         if function.name not in self._function.handler.calls:
@@ -134,7 +140,8 @@ class _HandlerHost:
         return function
 
     async def _run_sibling(self, call: _Call) -> Outcome:
-        caller, catalog = self._caller, self._caller.context.registry.catalog
+        caller = self._caller
+        catalog = self._caller.context.registry.catalog
         sibling = catalog.functions.get(call.function)
         if sibling is None or sibling.realm != self._function.realm:
             message = f"The realm {self._function.realm} has no handler {quote(call.function)}."

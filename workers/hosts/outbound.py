@@ -82,10 +82,12 @@ class Network:
 
 
 class BodyTooLarge(Exception):
-    pass
+    """A body, or all the unread bodies together, passed a limit."""
 
 
 class Outbound:
+    """Sends one attempt's HTTP requests, within its rules and its limits."""
+
     def __init__(
         self,
         network: Network,
@@ -95,10 +97,12 @@ class Outbound:
         execution_log: ExecutionLog,
         deadline: Deadline,
     ) -> None:
-        self._network, self._access = network, access
-        self._settings, self._execution_log = settings, execution_log
+        self._network = network
+        self._access = access
+        self._settings = settings
+        self._execution_log = execution_log
         self._secrets = {name: (text, access.secrets[name]) for name, text in placeholders.items()}
-        self._turns = asyncio.Semaphore(MAX_AT_ONCE)
+        self._concurrency = asyncio.Semaphore(MAX_AT_ONCE)
         self._held: dict[int, int] = {}  # bytes, by operation id
         self._total = 0
         self._deadline = deadline
@@ -118,12 +122,13 @@ class Outbound:
         self._credited_at = now
 
     def hold(self, operation_id: int, size: int) -> None:
-        """Bodies that the guest has not been given yet count against its memory."""
+        """Counts a body that the guest has not been given yet against its memory limit."""
         total = self._total - self._held.get(operation_id, 0) + size
         if total > self._settings.memory_limit:
             what = "The bodies of unfinished requests come to"
             raise BodyTooLarge(self._settings.excess(what, total, "memory_limit"))
-        self._held[operation_id], self._total = size, total
+        self._held[operation_id] = size
+        self._total = total
 
     def release(self, operation_id: int) -> None:
         self._total -= self._held.pop(operation_id, 0)
@@ -131,7 +136,7 @@ class Outbound:
             claim.buffered = self._total
 
     async def fetch(self, request: Outgoing) -> object:
-        """A response, or why there is none."""
+        """Returns the response, or a dict that says why the request failed."""
 
         async def received(size: int) -> None:
             if size > self._settings.body_limit:
@@ -143,7 +148,7 @@ class Outbound:
         self.credit_waiting()
         self._unfinished += 1
         try:
-            async with self._turns, self._network.connection() as egress:
+            async with self._concurrency, self._network.connection() as egress:
                 return await self._respond(egress, request, received)
         finally:
             self.credit_waiting()

@@ -1,4 +1,4 @@
-"""Slow work that a guest has started, and which of it ended first."""
+"""The timers and requests that a guest has started and not yet been given the result of."""
 
 import asyncio
 import heapq
@@ -11,10 +11,12 @@ MAX_COUNT = 100_000
 
 
 class PendingOperations:
+    """Runs a guest's asynchronous operations, and reports them in the order that they end."""
+
     def __init__(self) -> None:
         # A heap of our own, since the loop does not fire equal timers in the order they were set.
         self._timers: list[tuple[float, int, int]] = []
-        self._set = 0
+        self._timers_set = 0
         self._tasks: dict[int, asyncio.Task[object]] = {}
         self._open: set[int] = set()
         self._ended: deque[tuple[float, int, asyncio.Task[object]]] = deque()
@@ -29,13 +31,14 @@ class PendingOperations:
 
     def set_timer(self, operation_id: int, seconds: float) -> None:
         self._open.add(operation_id)
-        self._set += 1
-        heapq.heappush(self._timers, (monotonic() + seconds, self._set, operation_id))
+        self._timers_set += 1
+        heapq.heappush(self._timers, (monotonic() + seconds, self._timers_set, operation_id))
 
     def start(self, operation_id: int, work: Coroutine[Any, Any, object]) -> None:
         self.abandon(operation_id)
         self._open.add(operation_id)
-        self._tasks[operation_id] = task = asyncio.create_task(work)
+        task = asyncio.create_task(work)
+        self._tasks[operation_id] = task
         task.add_done_callback(lambda _: self._end(operation_id, task))
 
     def abandon(self, operation_id: int) -> None:

@@ -1,4 +1,4 @@
-"""What a webhook may ask for: all that an activity may, and to start and follow executions."""
+"""Serves a webhook's host calls: those of an activity, and starting and following executions."""
 
 import re
 from collections.abc import Awaitable, Callable, Mapping
@@ -29,10 +29,10 @@ from workers.replay.commands import Call, Schedule
 from workers.runs.live_services import LiveServices
 
 _STATUSES = {"running": "locked", "waiting": "blockedByJoinSet"}
-# One that is never closed runs to the end, so that no stretch is scanned twice.
+# Matches a JSON string. An unclosed one matches to the end, so that no text is scanned twice.
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.S)
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
-_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")  # as signed bytes
+_DEPTH_CHANGES = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")  # as signed bytes
 
 
 class WebhookRequest(Struct):
@@ -45,6 +45,8 @@ class WebhookRequest(Struct):
 
 
 class WebhookHost:
+    """The host of one request to a webhook. The request itself is never stored."""
+
     def __init__(
         self,
         webhook_request: WebhookRequest,
@@ -52,8 +54,11 @@ class WebhookHost:
         deadline: Deadline,
         await_outcome: Callable[[str], Awaitable[bytes]],
     ) -> None:
-        self._request, self._context, self._deadline = webhook_request, context, deadline
-        self._read, self._await_outcome = context.journal.read, await_outcome
+        self._request = webhook_request
+        self._context = context
+        self._deadline = deadline
+        self._read = context.journal.read
+        self._await_outcome = await_outcome
         self._children = 0
         function = webhook_request.function
         self._activity = ActivityHost(
@@ -66,26 +71,26 @@ class WebhookHost:
             context.network,
         )
 
-    async def __call__(self, asked: HostCall) -> bytes:
+    async def __call__(self, host_call: HostCall) -> bytes:
         try:
-            return await self._serve(asked)
+            return await self._serve(host_call)
         except Rejection as rejection:
             return error_reply(rejection.message)
         finally:
-            self._pass_on_logs()
+            self._forward_logs()
 
     def close(self) -> None:
         self._activity.close()
-        self._pass_on_logs(last=True)
+        self._forward_logs(last=True)
 
-    async def _serve(self, asked: HostCall) -> bytes:
-        match asked.op:
+    async def _serve(self, host_call: HostCall) -> bytes:
+        match host_call.op:
             case "id":
                 return ok_reply(self._request.id)
             case "new_id":
                 return ok_reply(ids.generate())
             case "env":
-                env = msgspec.json.decode(await self._activity(asked))["ok"]
+                env = msgspec.json.decode(await self._activity(host_call))["ok"]
                 return ok_reply(env | dict(self._request.route_params))
             case "check_depth":
                 body = self._request.body
@@ -94,20 +99,20 @@ class WebhookHost:
                         f"it is nested more than {MAX_JSON_DEPTH} levels deep, the limit."
                     )
             case "call":
-                return ok_reply(await self._call(msgspec.json.decode(asked.body, type=Call)))
+                return ok_reply(await self._call(msgspec.json.decode(host_call.body, type=Call)))
             case "schedule":
-                await self._schedule(msgspec.json.decode(asked.body, type=Schedule))
+                await self._schedule(msgspec.json.decode(host_call.body, type=Schedule))
             case "get":
-                return ok_reply(await self._wait_for(msgspec.json.decode(asked.body, type=str)))
+                return ok_reply(await self._wait_for(msgspec.json.decode(host_call.body, type=str)))
             case "try_get":
-                id = (await self._find(asked.body)).id
+                id = (await self._find(host_call.body)).id
                 async with with_timeout():
                     outcome = await self._read.outcome(id)
                 return ok_reply(outcome and {"id": id, "outcome": Raw(outcome)})
             case "status":
-                return ok_reply(_status(await self._find(asked.body)))
+                return ok_reply(_status(await self._find(host_call.body)))
             case _:
-                return await self._activity(asked)
+                return await self._activity(host_call)
         return ok_reply()
 
     async def _call(self, call: Call) -> dict[str, Any]:
@@ -155,7 +160,7 @@ class WebhookHost:
                 verdict = await execution_service.create(Create(new, Requester(), revision))
 
     async def _wait_for(self, id: str) -> dict[str, Any]:
-        """The wait is not held against its time limit: the client decides how long to stay."""
+        """Waits for an outcome. The wait does not count against the webhook's time limit."""
         left = self._deadline.left()
         try:
             with memory_budget.waiting():
@@ -171,7 +176,7 @@ class WebhookHost:
             raise VerdictRejection("unknown", id)
         return found
 
-    def _pass_on_logs(self, last: bool = False) -> None:
+    def _forward_logs(self, last: bool = False) -> None:
         for text in self._activity.execution_log.take(last=last) or ():
             line = msgspec.json.decode(text, type=LogLine)
             log.info(
@@ -183,16 +188,16 @@ class WebhookHost:
             )
 
 
-def _status(x: Execution) -> dict[str, Any]:
-    if x.state == "finished":
-        how = x.outcome if x.outcome in ("ok", "err") else "executionFailure"
+def _status(execution: Execution) -> dict[str, Any]:
+    if execution.state == "finished":
+        how = execution.outcome if execution.outcome in ("ok", "err") else "executionFailure"
         return {"status": "finished", "finishedStatus": how}
-    if (due := x.pending_at) is not None:
+    if (due := execution.pending_at) is not None:
         seconds, ms = divmod(due, 1000)
         return {"status": "pendingAt", "pendingAt": {"seconds": seconds, "nanoseconds": ms * 10**6}}
-    return {"status": _STATUSES.get(x.phase, x.phase)}
+    return {"status": _STATUSES.get(execution.phase, execution.phase)}
 
 
 def _is_too_deep(json: bytes) -> bool:
-    steps = _STRING.sub(b"", json).translate(_STEPS, _NOT_BRACKETS)
+    steps = _STRING.sub(b"", json).translate(_DEPTH_CHANGES, _NOT_BRACKETS)
     return max(accumulate(memoryview(steps).cast("b")), default=0) > MAX_JSON_DEPTH

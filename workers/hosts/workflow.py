@@ -1,4 +1,4 @@
-"""What a workflow may ask for: only what its history can repeat."""
+"""Serves a workflow's host calls, all of which must give the same answer on every replay."""
 
 from collections.abc import Awaitable, Callable
 from time import monotonic
@@ -20,33 +20,40 @@ _decode_count = msgspec.json.Decoder(Annotated[int, msgspec.Meta(ge=0, le=65_536
 
 
 class HistoryOwner(Protocol):
-    """Whoever keeps the history: a worker, or a trial that keeps nothing.
+    """Takes the events that a workflow writes: a `WorkflowRun` stores them, a replay check does
+    not.
 
-    A step seldom has to wait for `before` or `after`, so they return something only if it does.
+    `before` and `after` seldom have to wait, so they return an awaitable only when they do.
     """
 
     def before(self, command: Command) -> Awaitable[None] | None:
-        """A command is about to be asked past the end of history."""
+        """Called before a command that is past the end of the history."""
 
     def after(self) -> Awaitable[None] | None:
-        """A command has been answered."""
+        """Called after each command has been answered."""
 
     def wait(self, join_set: JoinSet) -> Awaitable[None]:
-        """Done once the set may have a new response."""
+        """Returns an awaitable that is done once the set may have a new response."""
 
     def log(self, request: bytes) -> None: ...
 
 
 class WorkflowHost:
-    def __init__(self, replay: Replay, owner: HistoryOwner, deadline: Deadline) -> None:
-        self._replay, self._owner, self._deadline = replay, owner, deadline
+    """Decodes a guest's host calls into commands, and has a `Replay` answer them."""
 
-    async def serve(self, asked: HostCall) -> bytes:
-        if (decode := _DECODERS.get(asked.op)) is None:
-            return self._serve_unrecorded(asked)
-        command, cursor, owner = decode(asked.body), self._replay.cursor, self._owner
-        if not cursor.replaying and (delay := owner.before(command)):
-            await delay
+    def __init__(self, replay: Replay, owner: HistoryOwner, deadline: Deadline) -> None:
+        self._replay = replay
+        self._owner = owner
+        self._deadline = deadline
+
+    async def serve(self, host_call: HostCall) -> bytes:
+        if (decode := _DECODERS.get(host_call.op)) is None:
+            return self._serve_unrecorded(host_call)
+        command = decode(host_call.body)
+        cursor = self._replay.cursor
+        owner = self._owner
+        if not cursor.replaying and (pending := owner.before(command)):
+            await pending
         progress = cursor.progress
         try:
             result = self._replay.ask(command)
@@ -55,37 +62,37 @@ class WorkflowHost:
                 self._deadline.last_yield = monotonic()
             reply = ok_reply(result)
         except StopIteration as stop:
-            reply = _value(stop.value) if asked.op == "value" else ok_reply(stop.value)
+            reply = _value(stop.value) if host_call.op == "value" else ok_reply(stop.value)
         except CatchableError as refusal:
             reply = error_reply(str(refusal), code=refusal.code)
-        if delay := owner.after():
-            await delay
+        if pending := owner.after():
+            await pending
         if cursor.progress != progress:  # a loop of calls that record nothing must still time out
             self._deadline.renew()
         return reply
 
-    def _serve_unrecorded(self, asked: HostCall) -> bytes:
-        if asked.op == "result":
+    def _serve_unrecorded(self, host_call: HostCall) -> bytes:
+        if host_call.op == "result":
             try:
-                return ok_reply(self._replay.result(msgspec.json.decode(asked.body, type=str)))
+                return ok_reply(self._replay.result(msgspec.json.decode(host_call.body, type=str)))
             except CatchableError as refusal:
                 return error_reply(str(refusal), code=refusal.code)
-        if asked.op == "id":
+        if host_call.op == "id":
             return ok_reply(self._replay.id)
-        if asked.op == "clock":
+        if host_call.op == "clock":
             return ok_reply(self._replay.clock())
-        if asked.op == "entropy":
-            return ok_reply(self._replay.entropy(_decode_count(asked.body)))
-        if asked.op == "replaying_format_2":
+        if host_call.op == "entropy":
+            return ok_reply(self._replay.entropy(_decode_count(host_call.body)))
+        if host_call.op == "replaying_format_2":
             return ok_reply(self._replay.replaying_format_2)
-        if asked.op != "log":
+        if host_call.op != "log":
             return error_reply("A workflow cannot do that. Do it in an activity.")
         if not self._replay.cursor.replaying:
-            self._owner.log(asked.body)
+            self._owner.log(host_call.body)
         return ok_reply()
 
 
 def _value(response: dict[str, Any]) -> bytes:
-    """A call's reply for `valueOf` of js/workflow.js. An `ok` outcome is one as it stands."""
+    """Encodes a call's response for `valueOf` in workflow.js. An ok outcome needs no change."""
     outcome = bytes(response.get("outcome", b""))
     return outcome if outcome.startswith(b'{"ok"') else msgspec.json.encode({"failed": response})

@@ -203,7 +203,9 @@ class Replay:
     def _random(self, command: do.Random) -> int | float | str:
         if problem := random_values.problem(command):
             raise FatalError(problem)
-        kind, low, high = command.kind, command.low, command.high
+        kind = command.kind
+        low = command.low
+        high = command.high
         event = self.cursor.expect(ev.Drew, kind=kind, low=low, high=high)
         if event is None:
             value = self._services.new_id() if kind == "id" else random_values.draw(command)
@@ -226,7 +228,8 @@ class Replay:
         yield from self._await_effect(f"The id {id} belongs to a different execution.")
 
     def _stub(self, command: do.Stub) -> WaitingCommand:
-        id, outcome = command.id, command.outcome
+        id = command.id
+        outcome = command.outcome
         self._refusals.replay(id, outcome)
         if not self.cursor.expect(ev.Stubbed, id=id, outcome=outcome):
             result = self._refusals.guard(id, outcome, lambda: self._services.answer(id, outcome))

@@ -11,27 +11,33 @@ from broker.types import offloading
 from sandbox.engine.memory_budget import SMALL
 from sandbox.guest import Guest, GuestResult, HostCall, Returned, value_size
 from workers.hosts.activity import ActivityHost
-from workers.hosts.drive import drive_on
+from workers.hosts.drive import drive_started
 from workers.hosts.environment import Access
 from workers.runs.attempt import Attempt
 from workers.runs.run import SUSPECT_DEATHS
 
 
 class ActivityRun(Attempt):
+    """Runs an activity's code in a new guest, and turns how it ended into an outcome."""
+
     async def attempt(self, function: Function) -> AttemptResult | None:
-        context, registry = self.context, self.context.registry
+        context = self.context
+        registry = self.context.registry
         access = context.environment.access(function)
         if access.lacks:
             return None
         if self.lease.deaths >= SUSPECT_DEATHS:
             await self.isolate()
-        guest, host = await context.guest(function), None
+        guest = await context.guest(function)
+        host = None
         self.claim.guests.append(guest)
         try:
             step = await guest.start(bytes(self.lease.created.params))
-            if isinstance(step, HostCall):  # many ask nothing, and need no host
+            if isinstance(step, HostCall):  # many activities make no host call, and need no host
                 host = self._open_host(function, access, guest)
-                step = await drive_on(guest, step, partial(self._serve, host, guest), self.claim)
+                step = await drive_started(
+                    guest, step, partial(self._serve, host, guest), self.claim
+                )
             elif self.claim.granted or guest.size > SMALL:
                 self.claim.observe()
         finally:
@@ -41,19 +47,23 @@ class ActivityRun(Attempt):
         settings = registry.catalog.settings
         if type(step) is Returned and len(step.value) < offloading.TINY and not access.secrets:
             return outcomes.attempt_result(function, step, settings)
-        return await offloading.check(value_size(step), _judge, function, access, step, settings)
+        return await offloading.check(
+            value_size(step), _redacted_result, function, access, step, settings
+        )
 
-    async def _serve(self, host: ActivityHost, guest: Guest, asked: HostCall) -> bytes:
-        if not (self.isolated and asked.op == "wait"):
-            return await host(asked)
-        self.leave_isolation()  # waiting kills nobody, and may take hours
-        reply, left = await host(asked), guest.deadline.left()
+    async def _serve(self, host: ActivityHost, guest: Guest, request: HostCall) -> bytes:
+        if not (self.isolated and request.op == "wait"):
+            return await host(request)
+        self.leave_isolation()  # a wait cannot crash the worker, and may take hours
+        reply = await host(request)
+        left = guest.deadline.left()
         await self.isolate()
         guest.deadline.ends = monotonic() + left
         return reply
 
     def _open_host(self, function: Function, access: Access, guest: Guest) -> ActivityHost:
-        settings, network = self.context.registry.catalog.settings, self.context.network
+        settings = self.context.registry.catalog.settings
+        network = self.context.network
         host = ActivityHost(
             self.lease.id, self.lease.attempt, function, access, settings, guest.deadline, network
         )
@@ -61,7 +71,7 @@ class ActivityRun(Attempt):
         return host
 
 
-def _judge(
+def _redacted_result(
     function: Function, access: Access, guest_result: GuestResult, settings: Settings
 ) -> AttemptResult:
     if access.secrets:

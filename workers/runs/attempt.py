@@ -16,47 +16,56 @@ LOG_DELAY_SECONDS = 0.2
 
 
 class Attempt(Run):
+    """Runs a function once, stores its log as it goes, and decides whether to retry it."""
+
     _execution_log: ExecutionLog | None = None  # made when it is first needed, which is often never
 
     async def attempt(self, function: Function) -> AttemptResult | None:
-        """Returns nothing if this worker cannot run the function."""
+        """Runs the function. Returns None if this worker cannot run it."""
         raise NotImplementedError
 
-    def wind_up(self) -> None:
-        """The lease is about to be settled or handed back."""
+    def before_release(self) -> None:
+        """Called just before the lease is settled or released."""
 
     async def perform(self) -> None:
-        lease, registry = self.lease, self.context.registry
+        lease = self.lease
+        registry = self.context.registry
         if registry.is_stale:
             await registry.current()
         name = lease.created.function
         if (deployed := registry.catalog.functions.get(name)) and deployed.version == lease.version:
-            function = made_for = deployed
+            submitted_to = deployed
+            function = deployed
         else:
-            made_for = await registry.deployments.function(name, lease.version)
-            function = made_for if made_for.pinned else registry.catalog.newest(made_for)
+            submitted_to = await registry.deployments.function(name, lease.version)
+            function = (
+                submitted_to if submitted_to.pinned else registry.catalog.newest(submitted_to)
+            )
         if lease.deaths and lease.attempt > function.max_retries + 1:
             reason = f"Its worker died during its last attempt (deaths in all: {lease.deaths})."
-            self._conclude(function, AttemptResult(outcomes.failure(function, "timed_out", reason)))
-        elif verdict := await self.attempt(function):
-            self._conclude(function, verdict)
+            self._end_attempt(
+                function, AttemptResult(outcomes.failure(function, "timed_out", reason))
+            )
+        elif result := await self.attempt(function):
+            self._end_attempt(function, result)
         else:
-            self.owner.decline(made_for.queue or name)
+            self.owner.decline(submitted_to.queue or name)
             self.hand_back()
 
     def hand_back(self) -> None:
-        self.wind_up()
+        self.before_release()
         lease = self.lease
         self.shard.post(ReleaseLease(id=lease.id, token=lease.token, logs=self._last_logs()))
         self.stop()
 
     def keep_logs(self, execution_log: ExecutionLog) -> ExecutionLog:
+        """Starts storing a log's lines in Redis, and returns that log."""
         self._execution_log = execution_log
         self._store_logs()
         return execution_log
 
     def _store_logs(self) -> None:
-        """Every so often, so that a long attempt can be watched."""
+        """Stores new lines at intervals, so that a long attempt can be watched."""
         if self._execution_log and not self.over:
             if lines := self._execution_log.take():
                 self.shard.post(Append(id=self.lease.id, token=self.lease.token, logs=lines))
@@ -65,14 +74,15 @@ class Attempt(Run):
     def _last_logs(self) -> list[str] | None:
         return self._execution_log.take(last=True) if self._execution_log else None
 
-    def _conclude(self, function: Function, verdict: AttemptResult) -> None:
-        self.wind_up()
-        lease, outcome = self.lease, verdict.outcome
+    def _end_attempt(self, function: Function, result: AttemptResult) -> None:
+        self.before_release()
+        lease = self.lease
+        outcome = result.outcome
         step = EndAttempt(id=lease.id, token=lease.token, logs=self._last_logs())
         if function.version != lease.version:
             step.version = function.version
-        if verdict.retry and lease.attempt <= function.max_retries:
-            wait = verdict.wait_ms
+        if result.retry and lease.attempt <= function.max_retries:
+            wait = result.wait_ms
             step.wait_ms = outcomes.backoff_ms(function, lease.attempt) if wait is None else wait
             failed = AttemptFailed(lease.attempt, Raw(outcome.json), step.wait_ms, outcome.stack)
             step.event = to_text(failed)

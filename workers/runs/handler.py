@@ -26,10 +26,13 @@ MAX_DEPTH = 16  # executions above one that a handler starts
 
 
 class HandlerRun(Attempt):
+    """Runs a realm's handler. Its children are cancelled if they outlive the call."""
+
     def __init__(self, lease: Lease, shard: Shard, context: WorkerContext, owner: RunOwner) -> None:
         super().__init__(lease, shard, context, owner)
         self.approval = lease.created.approval
-        self._children = self.siblings = 0
+        self._children = 0
+        self.siblings = 0
         self._unanswered: dict[str, asyncio.Future[Raw] | None] = {}
         self._awaited: list[str] = []
         self._numbering = asyncio.Lock()  # a child takes its number only once its params pass
@@ -52,7 +55,7 @@ class HandlerRun(Attempt):
         await super().perform()
 
     async def attempt(self, function: Function) -> AttemptResult:
-        if not await self.is_approved():  # Redis words the outcome, as it would for any result
+        if not await self.is_approved():  # Redis replaces this outcome with its own refusal
             return AttemptResult(outcomes.cancelled(function))
         guest = await self.context.guest(function)
         return AttemptResult(
@@ -63,18 +66,21 @@ class HandlerRun(Attempt):
         return (await self.context.registry.current()).is_in_force(self.approval)
 
     async def call(self, function: Function, params: Raw | None) -> dict[str, Any]:
+        """Starts a child execution, and waits for its response."""
         if ids.depth(self.lease.id) >= MAX_DEPTH:
             raise Rejection("too_large", f"Calls are nested {MAX_DEPTH} deep, which is the limit.")
         async with self._numbering:
             join_set = ids.one_off_set(self._children + 1, ids.label_for(function.name))
             member = ids.child_member(join_set, 1)
-            catalog, id = self.context.registry.catalog, ids.child_id(self.lease.id, member)
+            catalog = self.context.registry.catalog
+            id = ids.child_id(self.lease.id, member)
             new = await offloading.check(len(params or b""), admit, catalog, function, id, params)
             self._children += 1
         event = to_text(Submitted(member, function.name, params or Raw(b"null"), new.kind))
-        response = self._unanswered[member] = asyncio.get_running_loop().create_future()
+        response: asyncio.Future[Raw] = asyncio.get_running_loop().create_future()
+        self._unanswered[member] = response
         self._awaited.append(function.name)
-        self._lend_slot()
+        self._report_suspension()
         try:
             verdict = await self.shard.send(self._append([StartChild(new)], [event]))
             if verdict != "appended":
@@ -85,22 +91,23 @@ class HandlerRun(Attempt):
             return {"id": ids.member_id(self.lease.id, member), "outcome": outcome}
         finally:
             self._awaited.remove(function.name)
-            self._lend_slot()
+            self._report_suspension()
 
     def deliver(self, member: str, outcome: Raw) -> bool:
         if (response := self._unanswered.pop(member, None)) and not response.done():
             response.set_result(outcome)
         return True
 
-    def wind_up(self) -> None:
-        members, self._unanswered = list(self._unanswered), {}
-        for at in range(0, len(members), 256):
+    def before_release(self) -> None:
+        members = list(self._unanswered)
+        self._unanswered = {}
+        for start in range(0, len(members), 256):
             self.shard.post(
-                self._append([CancelMember(member) for member in members[at : at + 256]])
+                self._append([CancelMember(member) for member in members[start : start + 256]])
             )
 
-    def _lend_slot(self) -> None:
-        """A child needs a slot, and this may be holding the only one."""
+    def _report_suspension(self) -> None:
+        """Frees the slot while the handler waits, as its child may need that very slot."""
         if not self.over:
             name = self.lease.created.function
             self.owner.suspended_handlers.note(self, name, self.claim.size, self._awaited)
@@ -114,7 +121,7 @@ def _number_of(member: str) -> int:
 
 
 def _refusal(verdict: AppendVerdict) -> Rejection:
-    """Why Redis did not start a child."""
+    """Returns the error that explains why Redis did not start a child."""
     if verdict == "no_room":
         return Rejection("no_room", FULL)
     if verdict == "not_approved":

@@ -1,4 +1,4 @@
-"""Writes a workflow's history, running ahead of the commits but never far."""
+"""Stores a workflow's new events in Redis."""
 
 import asyncio
 from collections.abc import Iterable
@@ -15,23 +15,32 @@ MAX_BYTES = 1 << 20
 
 
 class LeaseLost(Exception):
-    pass
+    """Redis refused a write, because this worker no longer holds the lease."""
 
 
 class HistoryWriter:
+    """Batches events into `Append` transitions.
+
+    The workflow goes on without waiting for each commit, but only up to a bounded amount.
+    """
+
     def __init__(
         self, shard: Shard, lease: Lease, history: History, execution_log: ExecutionLog
     ) -> None:
-        self._shard, self._lease, self.execution_log = shard, lease, execution_log
-        self.length = self.position = len(history.events)  # the second, of what has been sent
+        self._shard = shard
+        self._lease = lease
+        self.execution_log = execution_log
+        self.length = len(history.events)  # counting the events that are not sent yet
+        self.position = self.length  # counting only those that are
         self.size = history.size
-        self.known = len(history.responses)
+        self.known = len(history.responses)  # how many responses the workflow has received
         self.code_version: CodeVersion | None = None
         self._events: list[str] = []
         self._effects: list[Effect] = []
         self._logs: list[str] = []
         self._backlog: Iterable[Output] = ()
-        self._items = self._bytes = 0  # since we last waited for a commit
+        self._items = 0  # added since the last wait for a commit
+        self._bytes = 0
         self._in_flight: asyncio.Future[AppendVerdict] | None = None
         self._waits_on: str | None = None
         self._dropped = _unmentioned_drops(history.events)
@@ -41,7 +50,7 @@ class HistoryWriter:
         return bool(self._events or self._effects)
 
     def add(self, output: Iterable[Output]) -> bool:
-        """Returns whether it has run too far ahead. If so, await `catch_up` before all else."""
+        """Buffers events. If it returns True, the caller must await `catch_up` before going on."""
         for event, effect in (rest := iter(output)):
             if event is not None:
                 if self.execution_log.lines or self.execution_log.dropped or self._dropped:
@@ -59,10 +68,13 @@ class HistoryWriter:
         return False
 
     async def catch_up(self) -> None:
+        """Sends the backlog, waiting for commits so that at most two appends are in flight."""
         is_ahead = True
         while is_ahead:
-            self._items = self._bytes = 0
-            earlier, self._in_flight = self._in_flight, self._shard.send(self._take(None))
+            self._items = 0
+            self._bytes = 0
+            earlier = self._in_flight
+            self._in_flight = self._shard.send(self._take_append(None))
             if earlier is not None and await earlier == "lease_lost":
                 raise LeaseLost
             is_ahead = self.add(self._backlog)
@@ -72,16 +84,18 @@ class HistoryWriter:
             await self.catch_up()
 
     def send(self, waits_on: str | None = None) -> None:
-        waits_anew = waits_on and waits_on != self._waits_on
-        if self._events or self._effects or self.code_version or waits_anew:
-            self._shard.post(self._take(waits_on))
+        """Sends what is buffered, without waiting. `waits_on` is the set that the code awaits."""
+        waits_on_another_set = waits_on and waits_on != self._waits_on
+        if self._events or self._effects or self.code_version or waits_on_another_set:
+            self._shard.post(self._take_append(waits_on))
 
     async def commit(self) -> None:
-        if await self._shard.send(self._take(None)) == "lease_lost":
+        """Sends what is buffered, and waits until it is durable."""
+        if await self._shard.send(self._take_append(None)) == "lease_lost":
             raise LeaseLost
 
     def log_drops(self) -> None:
-        """Before leaving the worker: say in the log how many lines the events so far dropped."""
+        """Logs how many lines were dropped so far, before the workflow leaves the worker."""
         if self._dropped:
             self._logs.append(self.execution_log.notice(self._dropped))
             self._dropped = 0
@@ -89,7 +103,7 @@ class HistoryWriter:
             self.length += 1
 
     def last_lines(self) -> list[str] | None:
-        """The rest of the log of a workflow whose code has ended."""
+        """Returns the rest of the log of a workflow whose code has ended."""
         self.execution_log.dropped += self._dropped
         self._dropped = 0
         return self.execution_log.take(last=True)
@@ -107,7 +121,7 @@ class HistoryWriter:
             self._dropped += event.dropped
             self.execution_log.dropped = 0
 
-    def _take(self, waits_on: str | None) -> Append:
+    def _take_append(self, waits_on: str | None) -> Append:
         step = Append(
             id=self._lease.id,
             token=self._lease.token,
@@ -120,13 +134,16 @@ class HistoryWriter:
             code_version=self.code_version,
         )
         self.position += len(self._events)
-        self._events, self._effects, self._logs = [], [], []
-        self.code_version, self._waits_on = None, waits_on
+        self._events = []
+        self._effects = []
+        self._logs = []
+        self.code_version = None
+        self._waits_on = waits_on
         return step
 
 
 def _unmentioned_drops(events: list[Event]) -> int:
-    """How many dropped lines the log does not mention yet, as a holder lost its lease."""
+    """Counts the dropped lines that an earlier holder of the lease never reported in the log."""
     dropped = 0
     for event in reversed(events):
         if type(event) in (DropsLogged, Closing, Finished):

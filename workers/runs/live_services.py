@@ -23,6 +23,8 @@ from stele_core.text import quote
 
 
 class LiveServices:
+    """The `EngineServices` of a running workflow or webhook, backed by the catalog and Redis."""
+
     def __init__(
         self, shard: Shard, read: Queries, registry: Registry, peers: dict[str, Function]
     ) -> None:
@@ -32,7 +34,7 @@ class LiveServices:
         self._peers = peers
         self.now = shard.now
         self.new_id = shard.new_id
-        # The machine cannot await, so what takes time is worked out just before it asks.
+        # `Replay` cannot await, so slow checks are done just before it asks, and kept here.
         self._prepared_start: tuple[Raw, Function, Checked | Rejection] | None = None
         self._prepared_answer: Outcome | Rejection | None = None
 
@@ -76,13 +78,14 @@ class LiveServices:
         return admit(self._registry.catalog, found, id, checked)
 
     def root(self, id: str, function: str, params: Raw, start_at: int) -> NewExecution:
-        self._require_near(id)
+        self._require_same_shard(id)
         found, checked = self._resolve(function, params)
         return admit_root(self._registry.catalog, found, id, checked, start_at)
 
     def answer(self, stub: str, outcome: Raw) -> Outcome:
-        self._require_near(stub)
-        prepared, self._prepared_answer = self._prepared_answer, None
+        self._require_same_shard(stub)
+        prepared = self._prepared_answer
+        self._prepared_answer = None
         if prepared is None:
             raise Rejection("unknown_execution", f"{quote(stub, 400)} is not the id of a stub.")
         if isinstance(prepared, Rejection):
@@ -91,8 +94,9 @@ class LiveServices:
 
     def _resolve(self, function: str, params: Raw) -> tuple[Function, Params | Checked]:
         """The function that a start names, and its params, checked already if they were large."""
-        prepared, self._prepared_start = self._prepared_start, None
-        # The machine may have refused the command that was prepared, without asking for it.
+        prepared = self._prepared_start
+        self._prepared_start = None
+        # `Replay` may have refused the command that was prepared, without asking for it.
         if prepared is None or prepared[0] is not params:
             found = self._find(function)
             return found, from_arguments(found, params)
@@ -101,8 +105,8 @@ class LiveServices:
             raise checked
         return found, checked
 
-    def _require_near(self, id: str) -> None:
-        """A step and its effect are stored at once, which can be done only within one shard."""
+    def _require_same_shard(self, id: str) -> None:
+        """Refuses an id on another shard, as an event and its effect must be committed together."""
         if not self._shard.owns(id):
             raise Rejection(
                 "wrong_shard",
@@ -111,6 +115,6 @@ class LiveServices:
             )
 
     def _find(self, name: str) -> Function:
-        """A function that was since removed or retyped is still there for code that knew it."""
+        """Finds a function. Code that knew one still gets it after it was removed or retyped."""
         catalog = self._registry.catalog
         return catalog.newest(peer) if (peer := self._peers.get(name)) else catalog.find(name)

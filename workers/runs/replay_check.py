@@ -1,4 +1,4 @@
-"""Would a workflow's history replay on some code? Runs nothing new, and stores nothing."""
+"""Checks whether a workflow's history replays on some code. It starts and stores nothing."""
 
 from broker.catalog.definitions import Function
 from journal.model.events import Submitted
@@ -14,11 +14,11 @@ from workers.replay.machine import Replay
 
 
 class _Replayed(Exception):
-    pass
+    """Ends the check, because the code has replayed the whole history."""
 
 
 class _ReplayChecker:
-    """A `Keeper` that ends the run as soon as the history is used up."""
+    """A `HistoryOwner` that ends the run as soon as the history is used up."""
 
     def __init__(self, replay: Replay) -> None:
         self._cursor = replay.cursor
@@ -39,7 +39,7 @@ class _ReplayChecker:
 
 
 async def find_mismatch(id: str, history: History, guest: Guest) -> str | None:
-    """Why the history does not replay on this guest, or nothing if it does. Closes the guest."""
+    """Returns why the history does not replay on this guest, or None. Closes the guest."""
     replay = Replay(id, history.events, history.responses, None)
     try:
         if not replay.cursor.replaying:
@@ -64,10 +64,14 @@ async def find_mismatch(id: str, history: History, guest: Guest) -> str | None:
 def find_retyped_call(
     history: History, old: dict[str, Function], new: dict[str, Function]
 ) -> str | None:
-    """New code would be handed results of the old type, which replay alone cannot notice."""
+    """Describes the first recorded call whose return type differs in the new code, if any.
+
+    The new code would be given a result of the old type, which replay alone cannot notice.
+    """
     for position, event in enumerate(history.events, 1):
         if isinstance(event, Submitted) and event.function in old and event.function in new:
-            before, after = old[event.function].returns, new[event.function].returns
+            before = old[event.function].returns
+            after = new[event.function].returns
             if before != after:
                 return (
                     f"At event {position} the history calls {event.function}, which returned "

@@ -1,4 +1,4 @@
-"""What all runs have in common."""
+"""The base class of runs. A run is the work that a worker does under one lease."""
 
 import asyncio
 from typing import Protocol
@@ -16,74 +16,81 @@ from stele_core.logs import log
 from workers.capacity.suspended_handlers import SuspendedHandlers
 from workers.context import WorkerContext
 
-SUSPECT_DEATHS = 2
+SUSPECT_DEATHS = 2  # after this many crashes of its worker, an execution runs in isolation
 
 
 class RunOwner(Protocol):
-    """The worker, as its runs see it."""
+    """What a run needs from its worker."""
 
     runs: dict[str, "Run"]
     suspended_handlers: SuspendedHandlers
 
-    def forget(self, run: "Run") -> None: ...
+    def forget(self, run: "Run") -> None:
+        """Removes a run that has ended, and frees its slot."""
 
     def decline(self, queue: str) -> None:
-        """Leave the work of a queue, or of a whole function, to other workers for a while."""
+        """Leaves the work of a queue, or of a whole function, to other workers for a while."""
 
     def report_shortage(self, function: str, cause: BaseException) -> None: ...
 
 
 class Run:
+    """One leased execution, and the task that performs it."""
+
     fetched = 0  # how far into its list of responses it has read
-    _must_look = False
-    _looking: asyncio.Task[None] | None = None
+    _must_poll = False
+    _polling: asyncio.Task[None] | None = None
 
     def __init__(self, lease: Lease, shard: Shard, context: WorkerContext, owner: RunOwner) -> None:
         self.lease = lease
         self.shard = shard
         self.context = context
         self.owner = owner
-        self.over = self.isolated = False
+        self.over = False
+        self.isolated = False
         self.claim = Claim(context.sandbox.budget, lease.created.function)
 
     @property
     def known(self) -> int | None:
-        """How many responses it has, once it is ready for more."""
+        """How many responses it has received, or None if it cannot take any yet."""
         return None
 
     @property
     def is_waiting(self) -> bool:
         return False
 
-    def begin(self, doubtful: bool) -> None:
-        self._task = asyncio.create_task(self._guarded(doubtful))
+    def begin(self, may_have_expired: bool) -> None:
+        """Starts the task. If the lease may have expired, the task first confirms it."""
+        self._task = asyncio.create_task(self._run_guarded(may_have_expired))
 
     async def perform(self) -> None:
+        """Does the execution's work, and then settles or releases the lease."""
         raise NotImplementedError
 
-    def hear(self, member: str, outcome: Outcome) -> bool:
-        """Take a child's outcome ahead of its commit. Returns whether it was taken."""
+    def deliver_uncommitted(self, member: str, outcome: Outcome) -> bool:
+        """Takes a child's outcome before it is committed. Returns whether it was taken."""
         return False
 
     def deliver(self, member: str, outcome: Raw) -> bool:
-        """Take a response. Returns whether it was news."""
+        """Takes the response of a child or a delay. Returns whether it was new."""
         return False
 
     def look(self) -> None:
-        """Ask Redis what has changed."""
-        self._must_look = True
-        if self._looking is None:
-            self._looking = asyncio.create_task(self._keep_looking())
+        """Asks Redis, in the background, about the lease, a cancellation and new responses."""
+        self._must_poll = True
+        if self._polling is None:
+            self._polling = asyncio.create_task(self._poll_while_needed())
 
     def hand_back(self) -> None:
-        """Stop, and let another worker go on with no attempt used."""
+        """Stops and releases the lease, so that another worker can go on with no attempt used."""
         self.shard.post(ReleaseLease(id=self.lease.id, token=self.lease.token))
         self.stop()
 
     def settle(self, step: EndAttempt) -> None:
+        """Ends the attempt. A parent in this worker gets the result at once, before the commit."""
         if step.result is not None and (parts := ids.parent_of(step.id)):
             parent = self.owner.runs.get(parts[0])
-            if parent and parent.hear(parts[1], step.result):
+            if parent and parent.deliver_uncommitted(parts[1], step.result):
                 step.ahead = parent.lease.token
         if step.result is None or step.result.kind != "ok":
             log.info(  # not the error itself, which is the user's data
@@ -96,12 +103,16 @@ class Run:
         self._end()
 
     def stop(self) -> None:
-        """Drop everything, and write nothing more."""
+        """Cancels the task, and writes nothing more."""
         self._end()
         self._task.cancel()
 
     async def isolate(self) -> None:
-        """Wait to be the only suspect that computes in this process."""
+        """Waits until no other suspect is running in this process.
+
+        A suspect is an execution whose workers have crashed. Running one at a time shows which of
+        them is the cause.
+        """
         with self.claim.waiting():
             await self.context.isolation.acquire()
         self.isolated = True
@@ -116,26 +127,28 @@ class Run:
             self.over = True
             self.owner.forget(self)
 
-    async def _keep_looking(self) -> None:
-        """One look at a time, or each would fetch the same responses."""
+    async def _poll_while_needed(self) -> None:
+        """Polls once at a time, as concurrent polls would fetch the same responses."""
         try:
-            while self._must_look and not self.over:
-                self._must_look = False
-                await self._look()
+            while self._must_poll and not self.over:
+                self._must_poll = False
+                await self._poll_once()
         except SteleError:
             self.stop()
         finally:
-            self._looking = None
+            self._polling = None
 
-    async def _look(self) -> None:
-        lease, shard, known = self.lease, self.shard, self.known
+    async def _poll_once(self) -> None:
+        lease = self.lease
+        shard = self.shard
+        known = self.known
         step = PollLease(id=lease.id, token=lease.token, known=known, fetched=self.fetched)
         verdict = await shard.send(step)
         if self.over:
             return
         if verdict == "lease_lost":
             self.stop()
-        elif verdict == "cancelled":  # Redis supplies the outcome, as the lease goes back
+        elif verdict == "cancelled":  # Redis writes the outcome when the lease is released
             self.hand_back()
         elif verdict == "current":
             self.fetched = max(self.fetched, known or 0)
@@ -148,11 +161,11 @@ class Run:
             for response in responses if not self.over else ():
                 self.deliver(response.member, response.outcome)
 
-    async def _guarded(self, doubtful: bool) -> None:
+    async def _run_guarded(self, may_have_expired: bool) -> None:
         current_claim.set(self.claim)
         try:
-            if doubtful:
-                await self._look()
+            if may_have_expired:
+                await self._poll_once()
             if not self.over:
                 await self.perform()
         except SteleError as error:
@@ -163,7 +176,7 @@ class Run:
             if is_shortage(error):
                 self._leave_for_shortage(error)
             else:
-                # Its lease will lapse. That counts as a death, so a fault that repeats ends it.
+                # Its lease will expire. That counts as a crash, so a fault that repeats ends it.
                 log.exception("A run failed inside Stele", execution=self.lease.id)
         finally:
             self.leave_isolation()
@@ -172,7 +185,7 @@ class Run:
             self._end()
 
     def _leave_for_shortage(self, cause: Exception) -> None:
-        """The worker lacks something, so the run uses no attempt and counts no death."""
+        """Releases the lease because the worker lacks a resource, which uses no attempt."""
         function = self.lease.created.function
         self.owner.report_shortage(function, cause)
         if not isinstance(cause, OverBudget):  # the budget says itself when there is room again

@@ -11,8 +11,11 @@ from workers.runs.run import Run
 
 
 class StubRun(Run):
+    """Ends a stub with its early answer, or rejects that answer if it has the wrong type."""
+
     async def perform(self) -> None:
-        lease, registry = self.lease, self.context.registry
+        lease = self.lease
+        registry = self.context.registry
         function = await registry.deployments.function(lease.created.function, lease.version)
         answer = msgspec.json.decode(lease.answer or "")["outcome"].encode()
         try:

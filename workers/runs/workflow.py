@@ -90,7 +90,8 @@ class WorkflowRun(Run):
 
     async def _load(self) -> History:
         """Reads the history, and first carries out a retry if one is outstanding."""
-        lease, context = self.lease, self.context
+        lease = self.lease
+        context = self.context
         settings = (await context.registry.current()).settings
         function = await context.registry.deployments.function(
             lease.created.function, lease.version
@@ -143,7 +144,8 @@ class WorkflowRun(Run):
             return outcomes.failure(self._code.function, "nondeterminism_detected", str(diverged))
         finally:
             self.leave_isolation()
-        settings, size = self.context.registry.catalog.settings, value_size(guest_result)
+        settings = self.context.registry.catalog.settings
+        size = value_size(guest_result)
         result = await offloading.check(
             size, outcomes.attempt_result, self._code.function, guest_result, settings
         )
@@ -242,11 +244,11 @@ class WorkflowRun(Run):
         return woken
 
     def log(self, request: bytes) -> None:
-        self._writer.execution_log.hear(request)
+        self._writer.execution_log.write_request(request)
 
     # What the worker and the other runs call.
 
-    def hear(self, member: str, outcome: Outcome) -> bool:
+    def deliver_uncommitted(self, member: str, outcome: Outcome) -> bool:
         return self._loaded and self.deliver(member, Raw(outcome.json))
 
     def deliver(self, member: str, outcome: Raw) -> bool:
@@ -340,7 +342,8 @@ class WorkflowRun(Run):
 
     def _flush(self) -> dict[str, Any]:
         """Sends all that is unsent, and returns the fields for this lease's last transition."""
-        writer, lease = self._writer, self.lease
+        writer = self._writer
+        lease = self.lease
         writer.log_drops()
         writer.send()
         return {
