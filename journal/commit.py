@@ -37,7 +37,7 @@ class LeaseReceiver(Protocol):
     def offer(self) -> Offer:
         """Returns how much work the worker will take with the next batch."""
 
-    def take(self, leases: list[Lease], look: list[str], may_have_expired: bool) -> None:
+    def take(self, leases: list[Lease], to_poll: list[str], may_have_expired: bool) -> None:
         """Receives new leases, and the ids of held executions that should be polled.
 
         `may_have_expired` says that the reply was so slow that the leases must be confirmed.
@@ -60,8 +60,8 @@ class _Reply(Struct):
     now: int
     revision: int
     verdicts: list[Any]
-    look: list[str]
     leases: list[Lease]
+    to_poll: list[str] = msgspec.field(name="look")
     newer_format: int | None = None
 
 
@@ -93,7 +93,7 @@ class Committer:
         self._server = server
         self._keys = keys
         self._script = Script(keys)
-        self._connection = server.replicated_line()
+        self._connection = server.replicated_connection()
         self._connection.on_replica_lost = server.warn_of_lost_replica
         self._held_because: str | None = None  # why the batch in flight is held
         self._generation: int | None = None
@@ -135,15 +135,15 @@ class Committer:
         """Queue a step. The future has its verdict once that is durable."""
         verdict: asyncio.Future[Verdict] = self._loop.create_future()
         (self._queue.appendleft if first else self._queue.append)((_encode(step), step, verdict))
-        self.poke()
+        self.request_batch()
         return verdict
 
     def post(self, step: Transition[object]) -> None:
         """Queue a step whose verdict nobody needs."""
         self._queue.append((_encode(step), step, None))
-        self.poke()
+        self.request_batch()
 
-    def poke(self) -> None:
+    def request_batch(self) -> None:
         """Asks for a batch even if it has no steps, so that the worker's offer is sent."""
         if not self._batch_wanted.done():
             self._batch_wanted.set_result(None)
@@ -157,7 +157,7 @@ class Committer:
             self._batch_wanted = self._loop.create_future()
             await self._commit()
             if self._queue or self._last_lease_count >= WAVE:  # more work may be queued
-                self.poke()
+                self.request_batch()
 
     async def send_alone(self, step: Transition[Verdict]) -> Verdict:
         """Commit one step, on a committer that is not running."""
@@ -240,7 +240,7 @@ class Committer:
                 except (msgspec.DecodeError, RecursionError) as error:
                     self._fail(step, future, f"its verdict is not of the declared type: {error}")
         if self._lease_receiver:
-            self._lease_receiver.take(reply.leases, reply.look, may_have_expired)
+            self._lease_receiver.take(reply.leases, reply.to_poll, may_have_expired)
 
     async def _exchange(self, header: _Header, batch: list[_Queued], steps: bytes) -> _Reply:
         """Send a batch until it is answered, migrating the stored data first if need be."""

@@ -34,8 +34,8 @@ class Journal:
     def statistics(self) -> Statistics:
         return Statistics(self._servers)
 
-    async def rejections(self, most: int, before: str | None = None) -> list[RejectedEntry]:
-        return await rejections(self._servers, most, before)
+    async def rejections(self, limit: int, before: str | None = None) -> list[RejectedEntry]:
+        return await rejections(self._servers, limit, before)
 
     def of(self, id: str) -> Shard:
         """Return the shard on which the execution or delay with this id belongs."""

@@ -56,7 +56,7 @@ class WorkerContext:
         self, id: str, history: History, old: Function, new: Function
     ) -> str | None:
         """Return why a workflow cannot move from one version to another, or None if it can."""
-        history = retry_plan.standing(history)
+        history = retry_plan.effective_history(history)
         if old.signature != new.signature:
             return f"Its signature is now {new}."
         return replay_check.find_retyped_call(

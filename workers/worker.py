@@ -66,7 +66,9 @@ class Worker:
         self._slots = Slots(min(max(concurrency // 2, WAVE), MAX_WAVE_SIZE))
         self._workflow_cache = WorkflowCache(self._budget, instances * 3 // 4 - concurrency)
         self._budget.evictors.append(self._workflow_cache.evict)
-        self._start_throttle = StartThrottle(min(concurrency, self._slots.wave), self._poke)
+        self._start_throttle = StartThrottle(
+            min(concurrency, self._slots.wave), self._request_batches
+        )
         self._busy = 0  # slots
         self._spare = 0  # runs that the memory budget had room for, at the last offer
         self.suspended_handlers = SuspendedHandlers(self._budget, instances // 8)
@@ -86,8 +88,8 @@ class Worker:
         shards = self._journal.shards
         for shard in shards:
             shard.notifications.listeners.append(partial(self._hear, shard))
-        self._context.sandbox.cores.on_freed = self._poke
-        self._budget.on_freed = self._poke
+        self._context.sandbox.cores.on_freed = self._request_batches
+        self._budget.on_freed = self._request_batches
         try:
             with contextlib.ExitStack() as stack:
                 for shard in shards:
@@ -139,15 +141,17 @@ class Worker:
             skip or None,
         )
 
-    def take(self, shard: Shard, leases: list[Lease], look: list[str], doubtful: bool) -> None:
-        self._look_at(look)
+    def take(
+        self, shard: Shard, leases: list[Lease], to_poll: list[str], may_have_expired: bool
+    ) -> None:
+        self._poll_runs(to_poll)
         taken = 0  # slots
         for lease in leases:
             if earlier := self.runs.get(lease.id):
                 earlier.stop()
             run = self.runs[lease.id] = self._new_run(lease, shard)
             taken += lease.kind in ("activity", "handler")
-            run.begin(doubtful)
+            run.begin(may_have_expired)
         if self._draining:
             self._hand_back()
         else:
@@ -164,7 +168,7 @@ class Worker:
             self.suspended_handlers.forget(run)
         else:
             self._workflow_cache.forget(run)
-        run.shard.poke()
+        run.shard.request_batch()
         if self._draining and not self.runs:
             self._emptied.set()
 
@@ -190,9 +194,9 @@ class Worker:
         claims = (run.claim for run in self.runs.values())
         return sum(not (claim.granted or claim.is_parked or claim.waits) for claim in claims)
 
-    def _poke(self) -> None:
+    def _request_batches(self) -> None:
         for shard in self._journal.shards:
-            shard.poke()
+            shard.request_batch()
 
     def _new_run(self, lease: Lease, shard: Shard) -> Run:
         context = self._context
@@ -213,14 +217,14 @@ class Worker:
                 run.hand_back()
 
     def _hear(self, shard: Shard, signal: Notification) -> None:
-        self._look_at(signal.look)
+        self._poll_runs(signal.to_poll)
         if signal.work or signal.catalog:
-            shard.poke()
+            shard.request_batch()
 
-    def _look_at(self, ids: list[str]) -> None:
+    def _poll_runs(self, ids: list[str]) -> None:
         for id in ids:
             if run := self.runs.get(id):
-                run.look()
+                run.poll()
 
     async def _keep_beating(self, shard: Shard) -> None:
         while True:
@@ -249,7 +253,7 @@ class Worker:
             shard.post(Heartbeat(msgspec.json.encode(report).decode()))
         for verdict in await asyncio.gather(*renewals):
             if verdict != "renewed":
-                self._look_at(verdict.ids)
+                self._poll_runs(verdict.ids)
 
     async def _follow_catalog(self) -> None:
         while await self._catalog_changed.wait():
@@ -259,7 +263,7 @@ class Worker:
             for run in list(self.runs.values()):
                 if isinstance(run, WorkflowRun) and run.is_outdated():
                     run.hand_back()  # whoever takes it next tries it on the new code
-            self._poke()
+            self._request_batches()
 
     def _fit_budget(self) -> None:
         """Lower a default budget to what every slot and two workflows could need."""

@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from broker.executions.rejection import Rejection
 from journal.journal import Journal
+from journal.model.execution import Execution
 from journal.read.listing import FAILED, OPEN, Filter
-from journal.read.queries import Execution
 
 CHANGES_AT_ONCE = 32
 

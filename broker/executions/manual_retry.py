@@ -14,8 +14,9 @@ from broker.executions.requests import Invocation
 from broker.executions.service import ExecutionService
 from journal.journal import Journal
 from journal.model.events import Delayed, Finished, Submitted
+from journal.model.execution import Execution
 from journal.model.transitions import Requester, Retry
-from journal.read.queries import Execution, History
+from journal.read.queries import History
 from stele_core import ids
 from stele_core.text import quote
 

@@ -44,13 +44,15 @@ class RetryPlan(Struct):
         return now + self.time_left[delay.member] if delay.member in self.time_left else delay.due
 
 
-def standing(history: History) -> History:
+def effective_history(history: History) -> History:
     """The history as the code is to see it. Undone events keep their places."""
     marks = [n for n, event in enumerate(history.events) if type(event) is ev.Rewound]
     if not marks:
         return history
     events, undone = list(history.events), ev.Undone()
-    reopenings = (event for event in events[: unwound(history)] if type(event) is ev.Reopened)
+    reopenings = (
+        event for event in events[: pending_retry_index(history)] if type(event) is ev.Reopened
+    )
     stale = Counter(event.member for event in reopenings)
     for mark in marks:
         rewound = history.events[mark]
@@ -83,7 +85,7 @@ def deferred(events: Sequence[ev.Event]) -> set[str]:
     return members
 
 
-def unwound(history: History) -> int | None:
+def pending_retry_index(history: History) -> int | None:
     """Where the retry is that nobody has rewound yet, if there is one."""
     for index in range(len(history.events) - 1, 0, -1):
         if type(event := history.events[index]) is ev.Retried:
@@ -119,7 +121,7 @@ class _FailedRun:
         timed = (e for e in history.events if isinstance(e, ev.Delayed | ev.Reopened))
         self._dues = {event.member: event.due for event in timed}
         self._all_events = history.events
-        ended, history = history.events[-1], standing(history)
+        ended, history = history.events[-1], effective_history(history)
         assert isinstance(ended, ev.Finished)
         self._ending, events = msgspec.json.decode(ended.outcome), history.events
         self._responses = {it.member: it for it in reversed(history.responses)}

@@ -16,6 +16,7 @@ from broker.types import offloading
 from journal.commit import Verdict
 from journal.errors import TransitionFailed
 from journal.journal import Journal
+from journal.model.execution import Execution
 from journal.model.transitions import (
     Acknowledge,
     AnswerStub,
@@ -33,7 +34,7 @@ from journal.model.transitions import (
     StubFunction,
     Transition,
 )
-from journal.read.queries import Execution, Queries
+from journal.read.queries import Queries
 from journal.redis.invocations import Entry
 from journal.redis.memory import FULL
 from journal.shard import Shard

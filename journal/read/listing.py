@@ -7,7 +7,8 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from journal.read.queries import Execution, Queries
+from journal.model.execution import Execution
+from journal.read.queries import Queries
 from journal.redis.server import RedisServer
 from stele_core import globs
 
@@ -33,7 +34,7 @@ class _Query(Struct, omit_defaults=True):
     before: int  # in microseconds, both included
     functions: dict[str, bool] | None = None
     outcomes: dict[str, bool] | None = None
-    most: int | None = None
+    limit: int | None = msgspec.field(default=None, name="most")
 
 
 class Listing:
@@ -46,11 +47,11 @@ class Listing:
     async def count(self, wanted: Filter) -> int:
         return sum(await self._run_script(await self._query(wanted)))
 
-    async def page(self, wanted: Filter, most: int, after: str | None = None) -> list[Execution]:
+    async def page(self, wanted: Filter, limit: int, after: str | None = None) -> list[Execution]:
         found = []
-        async for execution in self.each(wanted, after, min(most, MAX_PAGE_SIZE)):
+        async for execution in self.each(wanted, after, min(limit, MAX_PAGE_SIZE)):
             found.append(execution)
-            if len(found) == most:
+            if len(found) == limit:
                 break
         return found
 
@@ -63,7 +64,7 @@ class Listing:
         if after is not None:
             last = await self._read.execution(after)
             cursor = (last and last.order) or 0, after
-        query.most = page_size + len(
+        query.limit = page_size + len(
             self._servers
         )  # each shard may have one at the cursor's instant
         while True:

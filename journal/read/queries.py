@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from journal.model.events import Created, Event, Finished, LogLine, Response
-from journal.model.execution import Execution as Execution
+from journal.model.execution import Execution
 from journal.model.transitions import LEASE_SECONDS, CatalogPart, CatalogParts
 from journal.redis.server import BLOCK_MS, RedisServer
 
@@ -149,21 +149,21 @@ class Queries:
         )
         return History(events, responses, size + more)
 
-    async def events(self, id: str, start: int, most: int) -> list[Event]:
-        return (await self._list(self._keys.history + id, _decode_events, start, most))[0]
+    async def events(self, id: str, start: int, limit: int) -> list[Event]:
+        return (await self._list(self._keys.history + id, _decode_events, start, limit))[0]
 
-    async def responses(self, id: str, start: int, most: int = sys.maxsize) -> list[Response]:
-        return (await self._list(self._keys.responses + id, decode_responses, start, most, 2))[0]
+    async def responses(self, id: str, start: int, limit: int = sys.maxsize) -> list[Response]:
+        return (await self._list(self._keys.responses + id, decode_responses, start, limit, 2))[0]
 
-    async def logs(self, id: str, start: int = 0, most: int = sys.maxsize) -> list[LogLine]:
-        return (await self._list(self._keys.logs + id, _decode_logs, start, most))[0]
+    async def logs(self, id: str, start: int = 0, limit: int = sys.maxsize) -> list[LogLine]:
+        return (await self._list(self._keys.logs + id, _decode_logs, start, limit))[0]
 
-    async def next_reply(self, name: str, most: int = 1) -> list[bytes]:
-        """Wait a while for the next entry of a reply list, and take up to `most`."""
+    async def next_reply(self, name: str, limit: int = 1) -> list[bytes]:
+        """Wait a while for the next entry of a reply list, and take up to `limit`."""
         seconds = BLOCK_MS // 1000
         key = self._keys.reply + name
         [popped] = await self._server.write(
-            ("BLMPOP", seconds, 1, key, "LEFT", "COUNT", most), matters=any
+            ("BLMPOP", seconds, 1, key, "LEFT", "COUNT", limit), matters=any
         )
         return list(popped[1]) if popped else []
 
@@ -194,9 +194,9 @@ class Queries:
                 backlogs.append(Backlog(function, depth, age, depth if flags == "begun" else 0))
         return backlogs
 
-    async def faults(self, most: int) -> dict[str, str]:
+    async def faults(self, limit: int) -> dict[str, str]:
         """Some of the executions on which Stele itself failed, each with the error."""
-        [pairs] = await self._pipeline(("HRANDFIELD", self._keys.faults, most, "WITHVALUES"))
+        [pairs] = await self._pipeline(("HRANDFIELD", self._keys.faults, limit, "WITHVALUES"))
         texts = [text.decode(errors="replace") for text in pairs]
         return dict(zip(texts[::2], texts[1::2], strict=True))
 
@@ -290,7 +290,7 @@ class Queries:
         key: str,
         decode: Any,
         start: int = 0,
-        most: int = sys.maxsize,
+        limit: int = sys.maxsize,
         count: int = 16,
         on_page: OnPage | None = None,
     ) -> tuple[list[Any], int]:
@@ -299,12 +299,12 @@ class Queries:
         size = 0
         while True:
             at = start + len(items)
-            count = min(count, most - len(items))
+            count = min(count, limit - len(items))
             [page] = await self._pipeline(("LRANGE", key, at, at + count - 1))
             text = b"[%b]" % b",".join(page)
             items += decode(text)
             size += len(text)
-            if len(page) < count or len(items) == most:
+            if len(page) < count or len(items) == limit:
                 return items, size
             if on_page:
                 await on_page(size)

@@ -28,9 +28,9 @@ class RejectedEntry(Struct):
 
 
 async def rejections(
-    servers: Sequence[RedisServer], most: int, before: str | None = None
+    servers: Sequence[RedisServer], limit: int, before: str | None = None
 ) -> list[RejectedEntry]:
-    """Newest first: up to `most`, but fewer if they are large. `before` is an earlier `entry`."""
+    """Newest first: up to `limit`, but fewer if they are large. `before` is an earlier `entry`."""
     found: list[RejectedEntry] = []
     oldest_complete: tuple[
         int, ...
@@ -45,14 +45,14 @@ async def rejections(
                 of_shard.append(RejectedEntry(shard, entry.decode(), sent, fields[-1]))
                 size += sum(map(len, fields))
             end = f"({of_shard[-1].entry}"
-            if len(of_shard) >= most or size >= PAGE_BYTES:
+            if len(of_shard) >= limit or size >= PAGE_BYTES:
                 oldest_complete = max(oldest_complete, of_shard[-1].place)
                 break
         found += of_shard
     return sorted(
         (rejected for rejected in found if rejected.place >= oldest_complete),
         key=lambda rejected: rejected.place,
-    )[::-1][:most]
+    )[::-1][:limit]
 
 
 async def _page(server: RedisServer, end: str) -> list[tuple[bytes, list[bytes]]]:

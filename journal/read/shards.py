@@ -6,7 +6,8 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any
 
 from journal.model.events import Created
-from journal.read.queries import Backlog, Execution, Queries
+from journal.model.execution import Execution
+from journal.read.queries import Backlog, Queries
 from stele_core.redis.address import shard_of
 
 
@@ -70,9 +71,9 @@ class ShardedQueries(Queries):
             total.oldest_seconds = max(total.oldest_seconds, backlog.oldest_seconds)
         return list(merged.values())
 
-    async def faults(self, most: int) -> dict[str, str]:
+    async def faults(self, limit: int) -> dict[str, str]:
         return {
-            id: item for shard in self._shards for id, item in (await shard.faults(most)).items()
+            id: item for shard in self._shards for id, item in (await shard.faults(limit)).items()
         }
 
     async def counts(self) -> dict[str, int]:

@@ -47,9 +47,9 @@ class Statistics:
                 totals[function].seconds = amount / 1000
         return dict(totals)
 
-    async def minutes(self, now: int, most: int) -> list[Minute]:
+    async def minutes(self, now: int, limit: int) -> list[Minute]:
         """Executions and steps that ended in each of the last minutes. The last is not over."""
-        minutes = range(now // MINUTE - min(most, MAX_MINUTES) + 1, now // MINUTE + 1)
+        minutes = range(now // MINUTE - min(limit, MAX_MINUTES) + 1, now // MINUTE + 1)
         hours = {minute // 60 for minute in minutes}
         ended = await self._summed(lambda keys: [f"{keys.minutes}{hour}" for hour in hours])
         return [

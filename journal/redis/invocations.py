@@ -23,7 +23,7 @@ class InvocationStream:
     def __init__(self, server: RedisServer, keys: Keys) -> None:
         self._server = server
         self._stream = keys.invocations
-        self._connection = server.line()
+        self._connection = server.connection()
         self._count = MIN_COUNT
         self._cursor = b"0-0"
         self._has_recovered = False

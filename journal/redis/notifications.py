@@ -17,7 +17,8 @@ class Notification(Struct):
     tasks: bool = False  # for pollers
     timer: bool = False
     catalog: bool = False
-    look: list[str] = []  # executions that this process holds, and should poll
+    # Executions that this process holds, and whose leases it should poll.
+    to_poll: list[str] = msgspec.field(default_factory=list, name="look")
 
 
 _decode = msgspec.json.Decoder(Notification).decode
@@ -32,7 +33,7 @@ class Notifications:
         self.listeners: list[Callable[[Notification], None]] = []
 
     async def run(self) -> None:
-        connection = self._server.line()
+        connection = self._server.connection()
         # From the start: a few old hints do no harm, and none is missed while we dial.
         start = {stream.encode(): b"0" for stream in self._streams}
         cursors = dict(start)

@@ -96,18 +96,20 @@ class RedisServer:
         finally:
             self._retry_forever = before
 
-    def line(self) -> RawConnection:
+    def connection(self) -> RawConnection:
         self._connections.append(RawConnection(self._pool.make_connection()))
         return self._connections[-1]
 
-    def replicated_line(self) -> ReplicatedConnection:
-        return ReplicatedConnection(self.address, self.line())
+    def replicated_connection(self) -> ReplicatedConnection:
+        return ReplicatedConnection(self.address, self.connection())
 
     async def write(
         self, *commands: Command, matters: Callable[[list[Any]], object] = bool
     ) -> list[Any]:
         """Run writes that are safe to repeat, and wait for the replicas. Replies are left raw."""
-        connection = self._idle_writers.pop() if self._idle_writers else self.replicated_line()
+        connection = (
+            self._idle_writers.pop() if self._idle_writers else self.replicated_connection()
+        )
         try:
             return await self.with_retries(lambda: connection.write(list(commands), matters))
         finally:

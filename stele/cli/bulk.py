@@ -12,7 +12,7 @@ import click
 
 from broker.executions.bulk import asks_for_cancelled, change_each, counted
 from broker.executions.rejection import Rejection
-from journal.read.queries import Execution
+from journal.model.execution import Execution
 from stele.cli.common import Session
 from stele.cli.output import print_json, print_notice, print_result, print_table
 from stele.cli.selection import Selection

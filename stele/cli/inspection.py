@@ -10,8 +10,8 @@ import msgspec
 
 from broker.executions.service import find
 from journal.model.events import Finished
+from journal.model.execution import Execution
 from journal.model.transitions import Requester
-from journal.read.queries import Execution
 from stele.cli.common import TEXT, Session, connected, json_option
 from stele.cli.output import print_json, print_notice, print_result, print_table, to_json
 from stele.cli.selection import Selection, selection_options

@@ -12,8 +12,8 @@ from typing import Any, Self, TypeVar
 import msgspec
 
 from journal.model.events import Finished
+from journal.model.execution import Execution
 from journal.read.listing import Filter
-from journal.read.queries import Execution
 from stele.errors import Failed, Rejected
 from stele.testing import names
 from stele.testing.bridge import Bridge

@@ -21,9 +21,9 @@ from broker.executions.requests import Invocation
 from broker.executions.service import ExecutionService
 from broker.schedules.scheduler import Scheduler
 from journal.journal import Journal
+from journal.model.execution import Execution
 from journal.model.transitions import FireTimers, Heartbeat, Requester
 from journal.read.listing import OPEN, Filter
-from journal.read.queries import Execution
 from journal.redis.server import RedisServer
 from sandbox.guest import Faulted, Returned, Threw
 from stele.testing import names

@@ -4,7 +4,8 @@ from collections.abc import AsyncIterator
 from datetime import timedelta
 
 from journal.model import events as ev
-from journal.read.queries import Execution, Queries
+from journal.model.execution import Execution
+from journal.read.queries import Queries
 from stele.views import steps
 from stele_core import ids
 from stele_core.text import moment

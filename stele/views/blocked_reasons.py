@@ -4,7 +4,8 @@ from collections.abc import Collection
 
 from broker.catalog.catalog import Catalog
 from broker.catalog.definitions import Function
-from journal.read.queries import Backlog, Execution, Queries, WorkerReport
+from journal.model.execution import Execution
+from journal.read.queries import Backlog, Queries, WorkerReport
 from stele.views import steps
 from stele_core.globs import matches
 

@@ -7,7 +7,8 @@ import msgspec
 
 from broker.catalog.definitions import Function
 from journal.model import events as ev
-from journal.read.queries import Execution, History
+from journal.model.execution import Execution
+from journal.read.queries import History
 from stele_core import ids
 from stele_core.text import moment
 

@@ -8,7 +8,8 @@ from broker.executions.rejection import VerdictRejection
 from broker.executions.retry_plan import Start
 from broker.executions.service import find
 from journal.model.events import Delayed, Reopened, Response, Submitted
-from journal.read.queries import Execution, History, Queries
+from journal.model.execution import Execution
+from journal.read.queries import History, Queries
 from stele_core import ids
 
 

@@ -66,7 +66,7 @@ class Process:
 
     async def crash(self):
         """Stop at once. Nothing that is still queued reaches Redis."""
-        self.journal.first.post = self.journal.first.poke = lambda *_: None
+        self.journal.first.post = self.journal.first.request_batch = lambda *_: None
         self.journal.first._queue.clear()
         self.task.cancel()
         with contextlib.suppress(asyncio.CancelledError):

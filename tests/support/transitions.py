@@ -25,7 +25,7 @@ class FakeWorker:
     def offer(self):
         return self.room
 
-    def take(self, leases, look, doubtful):
+    def take(self, leases, to_poll, may_have_expired):
         self.taken += leases
 
     async def claim(self, step=None, **room):

@@ -43,4 +43,4 @@ class Slots:
 
     def _wake(self, free: int) -> None:
         for shard in self._hungry if free else ():
-            shard.poke()
+            shard.request_batch()

@@ -15,8 +15,8 @@ from broker.executions.service import ExecutionService
 from broker.types import offloading
 from broker.types.values import MAX_JSON_DEPTH
 from journal.model.events import LogLine
+from journal.model.execution import Execution
 from journal.model.transitions import Create, NewExecution, Requester
-from journal.read.queries import Execution
 from journal.redis.server import with_timeout
 from sandbox.engine import memory_budget
 from sandbox.guest import Deadline, HostCall, error_reply, ok_reply

@@ -14,12 +14,12 @@ async def rewind(history: History, lease: Lease, writer: HistoryWriter, now: int
         await writer.write(output)
         events = [*history.events, *(event for event, _ in output if event)]
         history = History(events, history.responses, history.size)
-    return retry_plan.standing(history)
+    return retry_plan.effective_history(history)
 
 
 def _outstanding(history: History, lease: Lease, now: int) -> list[Output]:
     """Returns the events and effects of a retry that no earlier holder has written."""
-    if (retried := retry_plan.unwound(history)) is None:
+    if (retried := retry_plan.pending_retry_index(history)) is None:
         return []
     done = {event.member for event in history.events[retried:] if isinstance(event, ev.Reopened)}
     if lease.cancel in ("stop", "force") and not done:

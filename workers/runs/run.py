@@ -75,7 +75,7 @@ class Run:
         """Takes the response of a child or a delay. Returns whether it was new."""
         return False
 
-    def look(self) -> None:
+    def poll(self) -> None:
         """Asks Redis, in the background, about the lease, a cancellation and new responses."""
         self._must_poll = True
         if self._polling is None:

@@ -262,9 +262,9 @@ class WorkflowRun(Run):
             self._workflow_cache.unpark(self)
         return True
 
-    def look(self) -> None:
+    def poll(self) -> None:
         self._poll_once_loaded = not self._loaded
-        super().look()
+        super().poll()
 
     def hand_back(self) -> None:
         if not self._loaded:
@@ -289,7 +289,7 @@ class WorkflowRun(Run):
         )
         self._loaded = True
         if self._poll_once_loaded:
-            self.look()
+            self.poll()
 
     async def _write_event(self, event: Event) -> None:
         await self._writer.write([(event, None)])

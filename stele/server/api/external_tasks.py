@@ -15,8 +15,8 @@ from broker.types import offloading
 from broker.types.names import camel
 from journal.journal import Journal
 from journal.model.events import Created
+from journal.model.execution import Execution
 from journal.model.transitions import LockedTask
-from journal.read.queries import Execution
 from stele.server.api.long_polls import LongPoll, LongPolls
 from stele.server.api.request import ApiRequest, DeferredResponse, Routes, bad_query, reply, takes
 from stele.server.http.errors import HttpError

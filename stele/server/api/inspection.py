@@ -10,8 +10,8 @@ from broker.catalog.registry import Registry
 from broker.executions.service import find
 from journal.journal import Journal
 from journal.model.events import Response
+from journal.model.execution import Execution
 from journal.read.listing import MAX_PAGE_SIZE, OPEN, Filter
-from journal.read.queries import Execution
 from stele.server.api.request import PAGING, ApiRequest, Routes, bad_query, reply, takes
 from stele.views import blocked_reasons, filters, records, steps
 from stele_core import ids

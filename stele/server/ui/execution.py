@@ -10,8 +10,9 @@ from broker.executions.rejection import VerdictRejection
 from broker.executions.service import ExecutionService, find
 from journal.journal import Journal
 from journal.model import events as ev
+from journal.model.execution import Execution
 from journal.model.transitions import Requester
-from journal.read.queries import Execution, History
+from journal.read.queries import History
 from stele.server.api.request import DEFAULT_PAGE_LENGTH, ApiRequest, Routes, bad_query
 from stele.server.ui import stacks
 from stele.server.ui.rendering import page, redirect

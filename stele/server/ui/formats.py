@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Raw
 
 from broker.catalog.definitions import Function
-from journal.read.queries import Execution
+from journal.model.execution import Execution
 from stele_core import ids
 from stele_core.durations import MINUTE, SYMBOLS
 from stele_core.text import moment, plural, printable

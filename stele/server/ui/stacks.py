@@ -8,7 +8,8 @@ from typing import NamedTuple
 from broker.catalog.programs import load_javascript
 from broker.catalog.registry import Registry
 from journal.model import events as ev
-from journal.read.queries import Execution, Queries
+from journal.model.execution import Execution
+from journal.read.queries import Queries
 from sandbox.js.typescript import SUFFIXES
 from stele_core.errors import SteleError
 

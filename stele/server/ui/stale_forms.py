@@ -9,7 +9,7 @@ import hashlib
 from broker.catalog.catalog import Catalog
 from broker.catalog.definitions import Function
 from broker.executions.rejection import Rejection
-from journal.read.queries import Execution
+from journal.model.execution import Execution
 from stele.server.api.request import ApiRequest
 
 

@@ -8,7 +8,8 @@ from msgspec import Raw
 
 from broker.executions.retry_plan import Start
 from journal.model import events as ev
-from journal.read.queries import Execution, History, Queries
+from journal.model.execution import Execution
+from journal.read.queries import History, Queries
 from stele.server.ui import formats
 from stele.server.ui.formats import State, label
 from stele.views.steps import Steps, is_ok

@@ -6,7 +6,8 @@ from broker.catalog.catalog import Catalog
 from broker.catalog.definitions import Function
 from broker.catalog.registry import Registry
 from journal.model.events import Delayed, Submitted
-from journal.read.queries import Execution, Queries, WorkerReport
+from journal.model.execution import Execution
+from journal.read.queries import Queries, WorkerReport
 from stele.server.ui import samples
 from stele.server.ui.formats import clock, label, limits, relative
 from stele.views import blocked_reasons

@@ -141,7 +141,7 @@ MALFORMED = [
 
 async def test_each_malformed_entry_is_rejected_with_a_reason_and_kept_whole(engine):
     await engine.start(ADD, ASK)
-    raw = engine.journal.first.server.line()
+    raw = engine.journal.first.server.connection()
     for number, (fields, code, cause) in enumerate(MALFORMED, 1):
         reply = await engine.send(*fields)
         rejected = reply["outcome"]["rejected"]

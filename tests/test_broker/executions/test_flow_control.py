@@ -144,7 +144,7 @@ async def test_a_partition_does_not_wait_out_a_rate_that_has_been_lifted(engine)
     assert (await settled(engine, executions))["a", "queued"] == 1
     await engine.deploy(job("() => 1", limit_key="tenant"))
     worker.journal.first.stopped_at = await engine.read.time() + 5001
-    worker.journal.first.poke()
+    worker.journal.first.request_batch()
     assert await executions[2].result(PATIENCE) == 1
 
 

@@ -184,7 +184,7 @@ async def test_a_timer_that_raced_the_failed_step_gets_back_the_time_that_it_had
     worker.journal.first.stopped_at = later = await engine.read.time() + 2 * 3_600_000
     worker.journal.now = lambda: later
     await pause_functions(engine.journal, engine.registry, "*.flow", False)
-    worker.journal.first.poke()
+    worker.journal.first.request_batch()
     assert await engine.outcome() == {"ok": 10}
     [due] = [
         it.due for it in (await engine.read.history("run")).events if getattr(it, "due", 0) > later

@@ -104,7 +104,7 @@ async def test_one_slot_serves_every_shard_and_one_run_at_a_time(engine):
 
 def test_a_busy_shard_does_not_keep_a_slot_from_the_others():
     class Shard:
-        def poke(self):
+        def request_batch(self):
             pass
 
     slots, (busy, other) = Slots(32), (Shard(), Shard())

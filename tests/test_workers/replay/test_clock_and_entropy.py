@@ -88,7 +88,11 @@ def test_entropy_depends_on_the_seed_alone():
 def test_format_2_ends_at_the_seed_even_after_a_retry_has_taken_that_part_back():
     events = [OLD, ev.Opened("g:1"), ev.Seeded("secret"), ev.Opened("g:2")]
     events += [ev.Finished(Raw(b'{"err":null}')), ev.Retried(), ev.Rewound(2), ev.Opened("g:2")]
-    for history in events[:2], events[:4], retry_plan.standing(History(events, [], 0)).events:
+    for history in (
+        events[:2],
+        events[:4],
+        retry_plan.effective_history(History(events, [], 0)).events,
+    ):
         replay = Replay("run", history, [], None)
         assert replay.replaying_format_2
         replay.ask(do.Open(None))
