@@ -64,9 +64,8 @@ class Listing:
         if after is not None:
             last = await self._read.execution(after)
             cursor = (last and last.order) or 0, after
-        query.limit = page_size + len(
-            self._servers
-        )  # each shard may have one at the cursor's instant
+        # Each shard may repeat one execution at the cursor's instant.
+        query.limit = page_size + len(self._servers)
         while True:
             query.before = min(query.before, cursor[0])
             pages = await self._run_script(query)

@@ -264,7 +264,7 @@ class Queries:
         return await self._pipeline(*(("HGET", self._keys.versions, value) for value in versions))
 
     async def sources(self, digests: Sequence[str]) -> list[bytes | None]:
-        return await self._pipeline(*(("HGET", self._keys.sources, d) for d in digests))
+        return await self._pipeline(*(("HGET", self._keys.sources, digest) for digest in digests))
 
     async def store_code(self, versions: Mapping[str, bytes], sources: Mapping[str, bytes]) -> None:
         """Stores code. It needs no transition, as it is named by content and not yet in use."""

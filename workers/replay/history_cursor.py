@@ -74,7 +74,9 @@ class HistoryCursor:
         """Returns the error for code that did `instead` where the history has its next event."""
         position, event = self._remaining[-1]
         fields = msgspec.structs.asdict(event)
-        recorded = _describe(name_of(event), {k: v for k, v in fields.items() if k in _COMPARED})
+        recorded = _describe(
+            name_of(event), {name: value for name, value in fields.items() if name in _COMPARED}
+        )
         return Diverged(f"At event {position} the history has {recorded}, but the code {instead}.")
 
     def write(self, event: E, effect: Effect | None = None) -> E:

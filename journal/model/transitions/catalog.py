@@ -50,7 +50,9 @@ class PublishCatalog(Transition[Literal["published", "stale"]]):
         """Returns the transition that turns the catalog `before` into `after`."""
         step = cls(revision)
         for part, entries in after.items():
-            if put := {k: v for k, v in entries.items() if before[part].get(k) != v}:
+            if put := {
+                name: value for name, value in entries.items() if before[part].get(name) != value
+            }:
                 step.put[part] = put
             if drop := [name for name in before[part] if name not in entries]:
                 step.drop[part] = drop

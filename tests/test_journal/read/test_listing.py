@@ -31,7 +31,7 @@ async def test_every_filter_and_page_agrees_with_looking_at_them_all(engine):
                 and x.name.rpartition(".")[2] in names
                 and since <= x.order // 1000 < until
             ]
-            assert [x.id async for x in listing.each(wanted, at_once=3)] == expected
+            assert [x.id async for x in listing.each(wanted, page_size=3)] == expected
             assert await listing.count(wanted) == len(expected)
     assert await listing.page(Filter(), 7, after="run-50") == everything[40:47]
 
