@@ -48,7 +48,7 @@ def library_log(name: str) -> Any:
 def _configure_structlog() -> None:
     import structlog
 
-    processors = [
+    processors: list[Any] = [
         structlog.processors.add_log_level,
         structlog.processors.TimeStamper(fmt="iso"),
         *_renderers(),

@@ -4,6 +4,8 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from stele_core.durations import HOUR
+
 AppFunctionKind = Literal["activity", "workflow"]
 
 
@@ -19,7 +21,7 @@ class FunctionOptions(Struct, frozen=True, kw_only=True):
 
     retries: int = 5  # these three apply only to an activity
     backoff_ms: int = 100
-    max_backoff_ms: int = 3_600_000
+    max_backoff_ms: int = HOUR
     timeout_ms: int = 300_000
     concurrency: int | None = None
     rate: RateLimit | None = None
