@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 import msgspec
 
-UNITS = {"GiB": 1 << 30, "MiB": 1 << 20, "KiB": 1 << 10}
+SIZE_UNITS = {"GiB": 1 << 30, "MiB": 1 << 20, "KiB": 1 << 10}
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
@@ -39,7 +39,7 @@ def moment(ms: int) -> str:
 
 def size(count: int) -> str:
     """Format a number of bytes in the largest unit that states it exactly."""
-    for unit, scale in UNITS.items():
+    for unit, scale in SIZE_UNITS.items():
         if count and count % scale == 0:
             return f"{count // scale} {unit}"
     return f"{count:,} bytes"

@@ -5,9 +5,9 @@ import re
 from msgspec import Struct, structs
 
 from journal.model import defaults
-from stele_core import text as wording
 from stele_core.durations import DAY, SECOND, UNITS
 from stele_core.errors import SteleError
+from stele_core.text import SIZE_UNITS, quote, size, suggest
 
 KIB, MIB = 1 << 10, 1 << 20
 
@@ -66,21 +66,21 @@ def _show(name: str, value: int) -> str:
         unit = next(unit for unit, scale in _TIME_UNITS.items() if value % scale == 0)
         amount = value // _TIME_UNITS[unit]
         return f"{amount:,} {unit[:-1] if amount == 1 else unit}"
-    return f"{value:,} {_COUNTED[name]}" if name in _COUNTED else wording.size(value)
+    return f"{value:,} {_COUNTED[name]}" if name in _COUNTED else size(value)
 
 
 def _scales(name: str) -> dict[str, int]:
     """By each way to write a unit. A time must have one."""
     if name.endswith("retention"):
         return {it: ms for unit, ms in _TIME_UNITS.items() for it in (unit, unit[:-1], unit[0])}
-    units = {_COUNTED[name]: 1} if name in _COUNTED else {**wording.UNITS, "bytes": 1}
+    units = {_COUNTED[name]: 1} if name in _COUNTED else {**SIZE_UNITS, "bytes": 1}
     return {"": 1} | {unit.lower(): scale for unit, scale in units.items()}
 
 
 def check_name(name: str) -> None:
     if name not in _RANGES:
-        hint = wording.suggest(name, _RANGES) or f" The settings are {', '.join(_RANGES)}."
-        raise SteleError("unknown_setting", f"There is no setting {wording.quote(name)}.{hint}")
+        hint = suggest(name, _RANGES) or f" The settings are {', '.join(_RANGES)}."
+        raise SteleError("unknown_setting", f"There is no setting {quote(name)}.{hint}")
 
 
 def parse(name: str, text: str) -> int:
@@ -96,6 +96,6 @@ def parse(name: str, text: str) -> int:
             return value
     raise SteleError(
         "invalid_setting",
-        f"{name} cannot be {wording.quote(text)}. Give a whole amount from {_show(name, low)} to "
+        f"{name} cannot be {quote(text)}. Give a whole amount from {_show(name, low)} to "
         f"{_show(name, high)}, such as {Settings().show()[name]}.",
     )

@@ -282,5 +282,6 @@ class ValueWriter:
         return len(data), self._keep(data)
 
     def _keep(self, data: bytes | bytearray) -> int:
-        self._blocks.append(block := array("B", data))
+        block = array("B", data)
+        self._blocks.append(block)
         return block.buffer_info()[0] if data else 0

@@ -55,8 +55,9 @@ def new_engine(config: wasmtime.Config) -> wasmtime.Engine:
     config.epoch_interruption = True
     config.max_wasm_stack = NATIVE_STACK - (1 << 20)  # the rest is for our callbacks
     capi.wasmtime_config_async_stack_size_set(config.ptr(), NATIVE_STACK)
-    engines.append(made := wasmtime.Engine(config))
-    return made
+    created = wasmtime.Engine(config)
+    engines.append(created)
+    return created
 
 
 def after_compiling() -> None:
@@ -120,7 +121,8 @@ class BaseFiber:
 
     def __init__(self, engine: wasmtime.Engine) -> None:
         self._future: Any = None
-        if len(_open) >= (limit := resources.max_instances()):
+        limit = resources.max_instances()
+        if len(_open) >= limit:
             raise Shortage(
                 f"This process has room for {limit:,} sandboxes, and all are in use. "
                 "Raise `ulimit -v` or vm.max_map_count."

@@ -74,10 +74,10 @@ def max_instances() -> int:
     limit, _ = resource.getrlimit(resource.RLIMIT_AS)
     if limit != resource.RLIM_INFINITY:
         addresses = min(addresses, limit)
-    limit = (addresses - SPARE_ADDRESSES) // ADDRESSES_PER_INSTANCE
+    count = (addresses - SPARE_ADDRESSES) // ADDRESSES_PER_INSTANCE
     if maps := _read(Path("/proc/sys/vm/max_map_count")):
-        limit = min(limit, (int(maps) - SPARE_MAPS) // MAPS_PER_INSTANCE)
-    return max(limit, 0)
+        count = min(count, (int(maps) - SPARE_MAPS) // MAPS_PER_INSTANCE)
+    return max(count, 0)
 
 
 def connection_limit() -> int:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from broker.deploy.component import wit_output as wit
+from broker.deploy.component import wit_output
 from broker.deploy.javascript import typings
 from broker.types.wit.model import WitError
 from stele.cli.common import errors_explained
@@ -60,7 +60,7 @@ def wit_support(kind: str, out: Path, force: bool, as_json: bool) -> None:
 
     TYPE is workflow, activity or activity_stub.
     """
-    _write(lambda _: wit.support(kind), out, as_json, force=force)
+    _write(lambda _: wit_output.support(kind), out, as_json, force=force)
 
 
 @generate.command("wit-extensions")
@@ -74,7 +74,7 @@ def wit_extensions(kind: str, folder: Path, out: Path, as_json: bool) -> None:
 
     TYPE is workflow, activity or activity_stub. Files that differ are replaced.
     """
-    _write(lambda warnings: wit.extensions(kind, folder, warnings), out, as_json, force=True)
+    _write(lambda warnings: wit_output.extensions(kind, folder, warnings), out, as_json, force=True)
 
 
 @generate.command("wit-deps")
@@ -93,11 +93,13 @@ def wit_extensions(kind: str, folder: Path, out: Path, as_json: bool) -> None:
 @json_option
 def wit_deps(manifest: Path, out: Path, prune: bool, force: bool, as_json: bool) -> None:
     """Write the interfaces of an app's functions, and their extensions, under OUT."""
-    _write(lambda warnings: wit.deps(manifest, warnings), out, as_json, force=force, prune=prune)
+    _write(
+        lambda warnings: wit_output.deps(manifest, warnings), out, as_json, force=force, prune=prune
+    )
 
 
 def _write(
-    make: Callable[[list[str]], wit.Packages],
+    make: Callable[[list[str]], wit_output.Packages],
     out: Path,
     as_json: bool,
     *,
@@ -107,7 +109,7 @@ def _write(
     warnings: list[str] = []
     with errors_explained():
         try:
-            statuses = wit.write(make(warnings), out, force=force, prune=prune)
+            statuses = wit_output.write(make(warnings), out, force=force, prune=prune)
         except WitError as error:
             raise SteleError("invalid_wit", str(error)) from None
     for warning in warnings:
@@ -115,7 +117,7 @@ def _write(
     _report(statuses, as_json)
 
 
-def _report(statuses: dict[Path, wit.Status], as_json: bool) -> None:
+def _report(statuses: dict[Path, wit_output.Status], as_json: bool) -> None:
     if as_json:
         print_json([{"path": str(path), "status": status} for path, status in statuses.items()])
     else:

@@ -96,7 +96,8 @@ class ComponentSource:
             self._skip(name, "It is not in a named interface. Move it into one.")
             return
         for short, signature in interface.functions.items():
-            if reason := skip_reason(full := f"{name}.{short}", signature):
+            full = f"{name}.{short}"
+            if reason := skip_reason(full, signature):
                 self._skip(full, reason)
                 continue
             function = msgspec.structs.replace(self.entry.template, name=full)
@@ -141,7 +142,8 @@ class ComponentBuilder:
             ]
         places = {entry.function.name: entry.place for entry in manifest.entries}
         for entry in self.entries:
-            if earlier := places.get(name := entry.function.name):
+            name = entry.function.name
+            if earlier := places.get(name):
                 problems.append(f"{entry.place}: It exports {name}, as does {earlier}. Keep one.")
             places[name] = entry.place
         if problems:

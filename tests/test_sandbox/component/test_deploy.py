@@ -9,8 +9,7 @@ import pytest
 from wasmtime import wat2wasm
 
 from broker.catalog.programs import load_program
-from broker.deploy.component import builder as components
-from broker.deploy.component import python_build
+from broker.deploy.component import builder, python_build
 from broker.deploy.manifest.tables import DeployError
 from sandbox.component import compiler
 from sandbox.engine import disk_cache
@@ -89,7 +88,7 @@ async def test_a_bad_component_is_refused_with_the_mend(engine, monkeypatch, kin
 async def test_a_missing_or_huge_file_is_refused(engine):
     assert "Did you mean b.wasm?" in await refusal(engine, wasm(), files={"b.wasm": component()})
     with (engine.folder / "app/a.wasm").open("wb") as file:
-        file.truncate(components.MAX_SIZE + 1)
+        file.truncate(builder.MAX_SIZE + 1)
     assert "the limit is 256 MiB" in await refusal(engine, wasm(), files={})
 
 
