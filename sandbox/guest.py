@@ -34,6 +34,7 @@ class Threw(Struct, gc=False):
     # Set for the throws that the engine treats alike under every return type.
     cause: Literal["network", "retry_after", "cancelled"] | None = None
     wait_ms: int = 0
+    permanent: bool = False  # a Python app says itself whether an error may be retried
 
 
 class Faulted(Struct, gc=False):

@@ -150,6 +150,7 @@ class MemoryBudget:
         self.expected: dict[str, int] = {}  # for each function whose runs are not small
         self.refused: set[str] = set()
         self.evictors: list[Evictor] = []
+        self.in_children = 0  # bytes that the processes of a Python app hold
         self.on_freed: Callable[[], None] = lambda: None
         self._claims: dict[Claim, None] = {}  # those with a grant, oldest first
         self._blocked: dict[Claim, list[asyncio.Future[None]]] = {}
@@ -245,9 +246,9 @@ class MemoryBudget:
         return wanted <= (self.limit if may_use_reserve else self.soft_limit)
 
     def _committed(self) -> int:
-        """What the process uses, and what it has granted that is not used yet."""
+        """What the process and its children use, and what it has granted that is not used yet."""
         unused = sum(max(0, claim.granted - claim.size) for claim in self._claims)
-        return resources.memory_in_use() + unused
+        return resources.memory_in_use() + self.in_children + unused
 
     def _evict(self, excess: int) -> bool:
         """Asks the evictors to free `excess` bytes, and returns whether it did ask.
@@ -257,7 +258,7 @@ class MemoryBudget:
         if excess <= 0 or (now := monotonic()) < self._evicted_at + RECHECK_SECONDS:
             return False
         self._evicted_at = now
-        is_urgent = resources.memory_in_use() > self.limit
+        is_urgent = resources.memory_in_use() + self.in_children > self.limit
         for evictor in self.evictors:
             if excess > 0:
                 excess -= evictor(excess, is_urgent)

@@ -1,0 +1,1 @@
+"""What runs in the processes that a worker starts for its app."""

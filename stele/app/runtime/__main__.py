@@ -1,0 +1,88 @@
+"""The program that a worker starts. Its arguments are the descriptors that it inherits."""
+
+import asyncio
+import faulthandler
+import gc
+import inspect
+import os
+import signal
+import sys
+
+from stele.app import workflow
+from stele.app.app import App
+from stele.app.runtime import loading, output
+from stele.app.runtime.connection import Connection
+from stele.app.runtime.shared import SharedServer
+from stele.app.runtime.single import SingleServer
+from stele.app.runtime.workflows import WorkflowServer
+from stele_core.apps import wire
+
+_STOP_SIGNALS = signal.SIGTERM, signal.SIGINT, signal.SIGHUP
+
+
+def main() -> None:
+    descriptors = [int(argument) for argument in sys.argv[1:]]
+    socket, tickets, status_file = descriptors
+    del sys.argv[1:]  # an app may parse them
+    for descriptor in descriptors:
+        os.set_inheritable(descriptor, False)
+    _leave_stopping_to_the_worker()
+    faulthandler.enable(status_file, all_threads=False)
+    faulthandler.register(wire.DUMP_SIGNAL, status_file, all_threads=False)
+    connection = Connection(socket)
+    output.capture()
+
+    load = connection.next()
+    assert isinstance(load, wire.Load)
+    if load.for_workflows:
+        workflow.install()  # before the app can import the names that it replaces
+    try:
+        app, loaded = loading.load(load)
+        connection.send(loaded)
+        serve = connection.next()
+        assert isinstance(serve, wire.Serve)
+        loop = asyncio.new_event_loop()
+        _run_start_hooks(app, loop)
+    except loading.LoadError as error:
+        connection.send(wire.LoadFailed(output.encodable(str(error))))
+        return
+
+    output.default_to_info()
+    gc.freeze()  # so that collections skip the app's modules
+    status = wire.Status(status_file)
+    server: SingleServer | SharedServer | WorkflowServer
+    if serve.role == "single":
+        server = SingleServer(app, connection, loop, tickets)
+    elif serve.role == "shared":
+        server = SharedServer(app, connection, loop, status)
+    else:
+        server = WorkflowServer(app, connection, status)
+    connection.send(wire.Ready(list(app.functions)))
+    server.run()
+
+
+def _leave_stopping_to_the_worker() -> None:
+    """A service manager may signal every process at once, and the worker must drain first."""
+    # With SIG_IGN, the programs that an activity runs would ignore these signals too.
+    usual = {number: signal.signal(number, lambda *_: None) for number in _STOP_SIGNALS}
+
+    def restore() -> None:
+        for number, handler in usual.items():
+            signal.signal(number, handler)
+
+    os.register_at_fork(after_in_child=restore)
+
+
+def _run_start_hooks(app: App, loop: asyncio.AbstractEventLoop) -> None:
+    for hook in app.start_hooks:
+        try:
+            result = hook()
+            if inspect.isawaitable(result):
+                loop.run_until_complete(result)
+        except BaseException as error:
+            name = getattr(hook, "__qualname__", repr(hook))
+            raise loading.LoadError.of(f"The on_start function {name} failed.", error) from None
+
+
+if __name__ == "__main__":
+    main()
