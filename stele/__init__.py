@@ -1,17 +1,71 @@
-"""Stele's Python clients. Importing them loads neither wasmtime nor the engine's packages."""
+"""Stele's Python apps and clients. Importing them loads none of the engine."""
 
+import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from stele.app.app import App
+    from stele.app.context import current
+    from stele.app.functions import AppFunction
+    from stele.app.runs import AsyncRun, Run
+    from stele.app.steps import call
     from stele.client.clients import AsyncClient, Client
+    from stele.errors import (
+        DeclarationError,
+        Failed,
+        PermanentError,
+        Rejected,
+        RetryAfter,
+        Unreachable,
+        ValueMismatch,
+    )
 
-__all__ = ["AsyncClient", "Client"]
+__all__ = [
+    "App",
+    "AppFunction",
+    "AsyncClient",
+    "AsyncRun",
+    "Client",
+    "DeclarationError",
+    "Failed",
+    "PermanentError",
+    "Rejected",
+    "RetryAfter",
+    "Run",
+    "Unreachable",
+    "ValueMismatch",
+    "call",
+    "current",
+]
+
+_MODULES = {
+    "App": "stele.app.app",
+    "AppFunction": "stele.app.functions",
+    "AsyncClient": "stele.client.clients",
+    "AsyncRun": "stele.app.runs",
+    "Client": "stele.client.clients",
+    "DeclarationError": "stele.errors",
+    "Failed": "stele.errors",
+    "PermanentError": "stele.errors",
+    "Rejected": "stele.errors",
+    "RetryAfter": "stele.errors",
+    "Run": "stele.app.runs",
+    "Unreachable": "stele.errors",
+    "ValueMismatch": "stele.errors",
+    "call": "stele.app.steps",
+    "current": "stele.app.context",
+}
+
+if not TYPE_CHECKING:  # or a type checker would accept any misspelt name
+
+    def __getattr__(name: str) -> Any:
+        """Imports a name on first use, so that `stele --help` waits for no library to load."""
+        if name not in _MODULES:
+            raise AttributeError(f"module 'stele' has no attribute {name!r}")
+        value = getattr(importlib.import_module(_MODULES[name]), name)
+        globals()[name] = value
+        return value
 
 
-def __getattr__(name: str) -> Any:
-    """Import the clients on first use, so that `stele --help` does not wait for redis-py."""
-    if name not in __all__:
-        raise AttributeError(f"module 'stele' has no attribute {name!r}")
-    from stele.client import clients
-
-    return getattr(clients, name)
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

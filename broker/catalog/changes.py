@@ -10,9 +10,9 @@ from broker.catalog.catalog import Catalog
 from broker.catalog.definitions import Schedule
 from broker.catalog.registry import Registry
 from broker.executions.rejection import Rejection
-from broker.schedules.cron import ONCE
 from journal.journal import Journal
 from journal.model.transitions import CatalogParts, Limits, NextTick, PublishCatalog
+from stele_core.cron.cron import ONCE
 
 T = TypeVar("T")
 

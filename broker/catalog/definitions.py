@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from msgspec import Struct
 
-from broker.schedules.cron import Calendar, Dialect, find_problem
 from broker.types import values
 from broker.types.names import Type, snake
 from journal.model.events import Kind
@@ -14,6 +13,7 @@ from journal.model.transitions import Rate
 from sandbox.js.program import Bindings
 from sandbox.types import Signature
 from stele_core import durations
+from stele_core.cron.cron import Calendar, Dialect, find_problem
 
 if TYPE_CHECKING:
     from broker.realms.schemas import Schema

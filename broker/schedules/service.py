@@ -12,10 +12,10 @@ from broker.catalog.registry import Registry
 from broker.executions.admission import admit_root
 from broker.executions.rejection import Rejection
 from broker.realms.handler_values import check_input
-from broker.schedules import cron
 from broker.types.names import parse_label
 from journal.journal import Journal
 from journal.read.queries import ScheduleProgress
+from stele_core.cron import cron
 from stele_core.text import moment, quote, suggest
 
 BY_HAND = "hand"

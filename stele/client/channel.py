@@ -26,13 +26,18 @@ GATHER_SECONDS = 0.02
 RETRY_SECONDS = 2.0  # how long a send retries while Redis cannot be reached
 
 
-class _Reply(msgspec.Struct):
+class Reply(msgspec.Struct):
+    """What the engine pushes on a reply list."""
+
     id: str | None
     invocation: str
     outcome: dict[str, Any]
+    function: str | None = None
+    traceback: str = ""
+    action: str | None = None  # only for a `status`
 
 
-_decode = msgspec.json.Decoder(_Reply).decode
+_decode = msgspec.json.Decoder(Reply).decode
 
 
 class PendingRequest:
@@ -41,30 +46,40 @@ class PendingRequest:
     Sending it twice is safe. A reply is dropped if nothing refers to its request any more.
     """
 
-    __slots__ = ("__weakref__", "action", "arrived", "fields", "id", "outcome", "siblings")
+    __slots__ = (
+        "__weakref__",
+        "action",
+        "answer",
+        "arrived",
+        "fields",
+        "id",
+        "invocation",
+        "siblings",
+    )
 
     def __init__(self, action: str, id: str, *fields: str | bytes) -> None:
         self.action = action
         self.id = id
         named = () if action == "submit" else ("action", action)
         self.fields = ("id", id, *named, *fields)  # names and values in turn
-        self.outcome: dict[str, Any] | ClientError | None = None
+        self.invocation: str | None = None  # the id of its entry, once that is stored
+        self.answer: Reply | ClientError | None = None
         self.arrived: asyncio.Event | None = None
         # For an `await`: the requests that wait for the same execution. This keeps that map alive.
         self.siblings: _RequestsByInvocation | None = None
 
-    def resolve(self, outcome: dict[str, Any] | ClientError) -> None:
-        self.outcome = outcome
+    def resolve(self, answer: Reply | ClientError) -> None:
+        self.answer = answer
         if self.arrived:
             self.arrived.set()
 
-    async def reply(self) -> dict[str, Any]:
-        if self.outcome is None:
+    async def reply(self) -> Reply:
+        if self.answer is None:
             self.arrived = self.arrived or asyncio.Event()
             await self.arrived.wait()
-        if not isinstance(self.outcome, dict):
-            raise self.outcome or Unreachable()
-        return self.outcome
+        if not isinstance(self.answer, Reply):
+            raise self.answer or Unreachable()
+        return self.answer
 
 
 _RequestsByInvocation = weakref.WeakValueDictionary[str, PendingRequest]
@@ -103,7 +118,8 @@ class Channel:
         # Two reply lists, as an acknowledgement has an execution's id and looks like its outcome.
         outcomes = secrets.token_hex(12)
         acknowledgements = secrets.token_hex(12)
-        self._reply_to = {"submit": outcomes, "await": outcomes}
+        # A status shares the list of outcomes, so that it follows a submit's rejection.
+        self._reply_to = {"submit": outcomes, "await": outcomes, "status": outcomes}
         self._reply_to |= {"cancel": acknowledgements, "stub": acknowledgements}
         self._outcomes = f"{address.tag}:reply:{outcomes}".encode()
         self._acknowledgements = f"{address.tag}:reply:{acknowledgements}".encode()
@@ -136,6 +152,7 @@ class Channel:
         try:
             for request, added in zip(requests, await self._execute(commands), strict=True):
                 invocation = added.decode()
+                request.invocation = invocation
                 self._waiting[invocation] = request
                 if request.action == "await":
                     request.siblings = self._awaits.setdefault(request.id, _RequestsByInvocation())
@@ -224,24 +241,24 @@ class Channel:
                 if len(self._waiting) > BATCH_SIZE > len(texts):
                     await asyncio.sleep(GATHER_SECONDS * min(len(self._waiting) / 10_000, 1))
 
-    async def _deliver(self, replies: list[_Reply], are_outcomes: bool) -> None:
+    async def _deliver(self, replies: list[Reply], are_outcomes: bool) -> None:
         if self._sending and any(reply.invocation not in self._waiting for reply in replies):
             await asyncio.wait(self._sending)  # a reply can overtake its XADD's own answer
         for reply in replies:
             if request := self._waiting.pop(reply.invocation, None):
-                request.resolve(reply.outcome)
+                request.resolve(reply)
         if are_outcomes and self._awaits:
             for reply in replies:
                 self._resolve_awaits(reply)
 
-    def _resolve_awaits(self, reply: _Reply) -> None:
+    def _resolve_awaits(self, reply: Reply) -> None:
         """Resolve every `await` for an execution, as the engine sends one reply for them all."""
-        if reply.id is None or "rejected" in reply.outcome:
+        if reply.id is None or reply.action or "rejected" in reply.outcome:
             return
         for invocation, request in list(self._awaits.pop(reply.id, {}).items()):
             self._waiting.pop(invocation, None)
-            if request.outcome is None:
-                request.resolve(reply.outcome)
+            if request.answer is None:
+                request.resolve(reply)
 
     async def _resend_unanswered(self) -> None:
         """Resend the unanswered requests, whose replies may have been lost with a connection."""

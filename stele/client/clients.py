@@ -1,12 +1,9 @@
 """Invoke Stele's functions from Python, over the public Redis contract."""
 
 import asyncio
-import os
 import secrets
-import threading
-import weakref
-from collections.abc import Coroutine, Iterable
-from typing import Any, Self, TypeVar
+from collections.abc import Iterable
+from typing import Any, NotRequired, Self, TypedDict
 
 from stele.client.arguments import (
     CallDeadline,
@@ -17,35 +14,78 @@ from stele.client.arguments import (
     encode_params,
     encode_time,
 )
-from stele.client.channel import Channels, PendingRequest, find_url
-from stele.errors import Failed, Rejected
+from stele.client.background import BackgroundClient
+from stele.client.channel import Channels, PendingRequest, Reply, find_url
+from stele.errors import ClientError, Failed, Rejected
 from stele_core.exact_json import encode
 from stele_core.ids import generate_many
 
-T = TypeVar("T")
 Outcome = dict[str, Any]
 
 MAX_REMEMBERED_CALLS = 100
 
 
+class Status(TypedDict):
+    """Where an execution stands, in the shape that the CLI and the HTTP API give."""
+
+    id: str
+    function: str
+    kind: str
+    state: str
+    version: str
+    created: str
+    attempts: NotRequired[int]
+    due: NotRequired[str]
+    waits_on: NotRequired[str]
+    ended: NotRequired[str]
+    outcome_kind: NotRequired[str]
+    note: NotRequired[str]
+
+
 class AsyncExecution:
     """An execution that was submitted. It runs whether or not anyone waits for it."""
 
-    __slots__ = ("_request", "id")
+    __slots__ = ("_client", "_request", "id")
 
-    def __init__(self, id: str, request: PendingRequest) -> None:
-        self.id = id
+    def __init__(self, client: "AsyncClient", request: PendingRequest) -> None:
+        self.id = request.id
+        self._client = client
         self._request = request
+
+    @property
+    def reply(self) -> Reply | None:
+        """The engine's reply, if it has arrived."""
+        answer = self._request.answer
+        return answer if isinstance(answer, Reply) else None
+
+    def can_finish_with(self, client: "AsyncClient") -> bool:
+        """Whether the reply has arrived, or that client still waits for it."""
+        is_waiting = client is self._client and not isinstance(self._request.answer, ClientError)
+        return is_waiting or self.reply is not None
 
     async def outcome(self, timeout: Timeout = None) -> Outcome:
         """Wait for `{"ok": …}`, `{"err": …}` or `{"rejected": …}`, or raise `TimeoutError`."""
-        if timeout is None:
-            return await self._request.reply()
-        return await _reply(self._request, CallDeadline(timeout))
+        return (await self._wait(timeout)).outcome
 
     async def result(self, timeout: Timeout = None) -> Any:
         """Wait for the value. Raises `Failed` or `Rejected` for any other outcome."""
-        return _value(self.id, await self.outcome(timeout))
+        return _value(self.id, await self._wait(timeout))
+
+    async def accepted(self, timeout: Timeout = None) -> None:
+        """Wait until a dispatcher has taken the invocation. Raises `Rejected` if it refused it."""
+        deadline = CallDeadline(timeout)
+        verdict = self.reply
+        if verdict is None:
+            status = PendingRequest("status", self.id, "after", self._request.invocation or "")
+            status_reply = await self._client._ask(status, deadline)
+            verdict = self.reply or status_reply
+        if "rejected" in verdict.outcome:
+            raise Rejected(**verdict.outcome["rejected"])
+
+    async def _wait(self, timeout: Timeout) -> Reply:
+        if timeout is None:
+            return await self._request.reply()
+        return await _reply(self._request, CallDeadline(timeout))
 
 
 class AsyncClient:
@@ -81,11 +121,15 @@ class AsyncClient:
         *,
         ids: Iterable[str] | None = None,
         at: Time | None = None,
+        app: str | None = None,
     ) -> list[AsyncExecution]:
-        """Start one execution for each item of `params`, in few round trips."""
-        requests = _submissions(function, params, ids, at)
+        """Start one execution for each item of `params`, in few round trips.
+
+        `app` names the Python app that the function belongs to, which may not be published yet.
+        """
+        requests = _submissions(function, params, ids, at, app)
         await self._channels.send(requests)
-        return [AsyncExecution(request.id, request) for request in requests]
+        return [AsyncExecution(self, request) for request in requests]
 
     async def call(
         self,
@@ -99,21 +143,27 @@ class AsyncClient:
         deadline = CallDeadline(timeout)
         [request] = _submissions(function, [params], None if id is None else [id], None)
         earlier = self._unanswered_calls.pop(request.id, None)
-        if earlier and earlier.outcome is None and earlier.fields == request.fields:
+        if earlier and earlier.answer is None and earlier.fields == request.fields:
             request = earlier
         else:
             await self._channels.send([request])
         try:
             return _value(request.id, await _reply(request, deadline))
         finally:
-            if id is not None and request.outcome is None:
+            if id is not None and request.answer is None:
                 self._remember(request)
 
     async def execution(self, id: str) -> AsyncExecution:
         """Return a handle to an execution that any client submitted earlier."""
         request = PendingRequest("await", check_text(id, "id"))
         await self._channels.send([request])
-        return AsyncExecution(request.id, request)
+        return AsyncExecution(self, request)
+
+    async def status(self, id: str, *, timeout: Timeout = None) -> Status:
+        """Ask a dispatcher where an execution stands."""
+        request = PendingRequest("status", check_text(id, "id"))
+        status: Status = _value(request.id, await self._ask(request, CallDeadline(timeout)))
+        return status
 
     async def cancel(self, id: str, *, timeout: Timeout = None) -> None:
         """Cancel an execution or a delay. Returns once that is recorded."""
@@ -157,8 +207,11 @@ class AsyncClient:
         await self.close()
 
     async def _send_and_wait(self, request: PendingRequest, deadline: CallDeadline) -> None:
+        _value(request.id, await self._ask(request, deadline))
+
+    async def _ask(self, request: PendingRequest, deadline: CallDeadline) -> Reply:
         await self._channels.send([request])
-        _value(request.id, await _reply(request, deadline))
+        return await _reply(request, deadline)
 
     def _remember(self, request: PendingRequest) -> None:
         self._unanswered_calls[request.id] = request
@@ -169,31 +222,45 @@ class AsyncClient:
 class Execution:
     """The blocking form of `AsyncExecution`."""
 
-    __slots__ = ("_client", "_inner", "id")
+    __slots__ = ("_background", "_inner", "id")
 
-    def __init__(self, client: "Client", inner: AsyncExecution) -> None:
+    def __init__(self, background: BackgroundClient[AsyncClient], inner: AsyncExecution) -> None:
         self.id = inner.id
-        self._client = client
+        self._background = background
         self._inner = inner
 
     def outcome(self, timeout: Timeout = None) -> Outcome:
-        if isinstance(arrived := self._inner._request.outcome, dict):
-            return arrived
-        return self._client._wait(self._inner.outcome(timeout))
+        return self._wait(timeout).outcome
 
     def result(self, timeout: Timeout = None) -> Any:
-        return _value(self.id, self.outcome(timeout))
+        return _value(self.id, self._wait(timeout))
+
+    def accepted(self, timeout: Timeout = None) -> None:
+        async def wait(client: AsyncClient) -> None:
+            await (await self._attached(client)).accepted(timeout)
+
+        self._background.run(wait)
+
+    def _wait(self, timeout: Timeout) -> Reply:
+        async def wait(client: AsyncClient) -> Reply:
+            return await (await self._attached(client))._wait(timeout)
+
+        return self._inner.reply or self._background.run(wait)
+
+    async def _attached(self, client: AsyncClient) -> AsyncExecution:
+        """After a fork or a close, the earlier request will get no reply, so this asks again."""
+        if not self._inner.can_finish_with(client):
+            self._inner = await client.execution(self.id)
+        return self._inner
 
 
 class Client:
     """The blocking form of `AsyncClient`. Threads may share it, and it survives a fork."""
 
     def __init__(self, url: str | None = None) -> None:
-        self._url = find_url(url)
-        self._lock = threading.Lock()
-        self._inner = AsyncClient(self._url)
-        self._loop: asyncio.AbstractEventLoop | None = None
-        self._pid = os.getpid()
+        found = find_url(url)
+        AsyncClient(found)  # so that a malformed URL raises here
+        self._background = BackgroundClient(lambda: AsyncClient(found))
 
     def submit(
         self,
@@ -203,7 +270,8 @@ class Client:
         id: str | None = None,
         at: Time | None = None,
     ) -> Execution:
-        return Execution(self, self._wait(self._async.submit(function, params, id=id, at=at)))
+        submitted = self._background.run(lambda it: it.submit(function, params, id=id, at=at))
+        return Execution(self._background, submitted)
 
     def submit_many(
         self,
@@ -216,8 +284,10 @@ class Client:
         # Listed here, as a lazy query must be run on its caller's thread.
         params = list(params)
         ids = None if ids is None else list(ids)
-        submitted = self._wait(self._async.submit_many(function, params, ids=ids, at=at))
-        return [Execution(self, inner) for inner in submitted]
+        submitted = self._background.run(
+            lambda it: it.submit_many(function, params, ids=ids, at=at)
+        )
+        return [Execution(self._background, inner) for inner in submitted]
 
     def call(
         self,
@@ -227,13 +297,16 @@ class Client:
         id: str | None = None,
         timeout: Timeout = None,
     ) -> Any:
-        return self._wait(self._async.call(function, params, id=id, timeout=timeout))
+        return self._background.run(lambda it: it.call(function, params, id=id, timeout=timeout))
 
     def execution(self, id: str) -> Execution:
-        return Execution(self, self._wait(self._async.execution(id)))
+        return Execution(self._background, self._background.run(lambda it: it.execution(id)))
+
+    def status(self, id: str, *, timeout: Timeout = None) -> Status:
+        return self._background.run(lambda it: it.status(id, timeout=timeout))
 
     def cancel(self, id: str, *, timeout: Timeout = None) -> None:
-        self._wait(self._async.cancel(id, timeout=timeout))
+        self._background.run(lambda it: it.cancel(id, timeout=timeout))
 
     def stub(
         self,
@@ -244,14 +317,12 @@ class Client:
         key: str | None = None,
         timeout: Timeout = None,
     ) -> None:
-        self._wait(self._async.stub(id, outcome, join_set=join_set, key=key, timeout=timeout))
+        self._background.run(
+            lambda it: it.stub(id, outcome, join_set=join_set, key=key, timeout=timeout)
+        )
 
     def close(self) -> None:
-        if self._loop and self._pid == os.getpid():
-            self._wait(self._inner.close())
-            self._stop_thread()
-        self._inner = AsyncClient(self._url)
-        self._loop = None
+        self._background.close()
 
     def __enter__(self) -> Self:
         return self
@@ -259,52 +330,19 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    @property
-    def _async(self) -> AsyncClient:
-        if self._pid != os.getpid():  # the thread did not survive the fork
-            # Kept from the collector, which would shut down sockets that the parent still uses.
-            _INHERITED.append((self._inner, self._loop))
-            Client.__init__(self, self._url)
-        return self._inner
-
-    def _wait(self, work: Coroutine[Any, Any, T]) -> T:
-        """Run a coroutine on the client's background thread, and return its result."""
-        with self._lock:
-            if self._loop is None:
-                self._loop = asyncio.new_event_loop()
-                threading.Thread(
-                    target=_serve, args=[self._loop, self._inner], name="stele", daemon=True
-                ).start()
-                # A client that is dropped without being closed frees its thread and sockets too.
-                self._stop_thread = weakref.finalize(self, _stop, self._loop, self._pid)
-                self._stop_thread.atexit = False
-        future = asyncio.run_coroutine_threadsafe(work, self._loop)
-        try:
-            return future.result()
-        finally:
-            future.cancel()  # if Ctrl-C interrupted the wait
-
-
-_INHERITED: list[object] = []
-
-
-def _serve(loop: asyncio.AbstractEventLoop, client: AsyncClient) -> None:
-    loop.run_forever()
-    loop.run_until_complete(client.close())
-    loop.close()
-
-
-def _stop(loop: asyncio.AbstractEventLoop, pid: int) -> None:
-    if pid == os.getpid():  # a forked child has no such thread
-        loop.call_soon_threadsafe(loop.stop)
-
 
 def _submissions(
-    function: str, params: Iterable[Params], ids: Iterable[str] | None, at: Time | None
+    function: str,
+    params: Iterable[Params],
+    ids: Iterable[str] | None,
+    at: Time | None,
+    app: str | None = None,
 ) -> list[PendingRequest]:
     shared = ["function", check_text(function, "function")]
     if at is not None:
         shared += "at", encode_time(at)
+    if app is not None:
+        shared += "app", app
     encoded = [() if item is None else ("params", encode_params(item)) for item in params]
     # Chosen before the first send, so that sending again is safe.
     chosen = generate_many(len(encoded)) if ids is None else [check_text(id, "id") for id in ids]
@@ -316,7 +354,7 @@ def _submissions(
     ]
 
 
-async def _reply(request: PendingRequest, deadline: CallDeadline) -> Outcome:
+async def _reply(request: PendingRequest, deadline: CallDeadline) -> Reply:
     try:
         async with asyncio.timeout(deadline.remaining()):
             return await request.reply()
@@ -327,7 +365,10 @@ async def _reply(request: PendingRequest, deadline: CallDeadline) -> Outcome:
         ) from None
 
 
-def _value(id: str, outcome: Outcome) -> Any:
+def _value(id: str, reply: Reply) -> Any:
+    outcome = reply.outcome
     if "ok" in outcome:
         return outcome["ok"]
-    raise Rejected(**outcome["rejected"]) if "rejected" in outcome else Failed(id, outcome)
+    if "rejected" in outcome:
+        raise Rejected(**outcome["rejected"])
+    raise Failed(id, outcome, reply.traceback)

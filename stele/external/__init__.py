@@ -1,7 +1,8 @@
 """Workers outside the sandbox. Importing this loads neither wasmtime nor the engine's packages."""
 
+from stele.errors import PermanentError, TaskError
 from stele.external.client import Task, TaskClient, TaskRefused
-from stele.external.steps import PermanentError, TaskError, current_task
+from stele.external.steps import current_task
 from stele.external.worker import Worker
 
 __all__ = [

@@ -20,18 +20,6 @@ Variables = dict[str, msgspec.Raw]
 _current: contextvars.ContextVar[Task] = contextvars.ContextVar("task")
 
 
-class TaskError(Exception):
-    """Fails an attempt with `error`, a value of the function's error type."""
-
-    def __init__(self, error: Any = None) -> None:
-        super().__init__(error)
-        self.error = error
-
-
-class PermanentError(TaskError):
-    """Fails the task, whatever retries are left."""
-
-
 class InvalidValue(Exception):
     """A function's arguments or result do not fit, and would not on another attempt."""
 

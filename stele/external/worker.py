@@ -14,12 +14,12 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import Any, TypeVar
 
-from stele.errors import Unreachable
+from stele.errors import PermanentError, TaskError, Unreachable
 from stele.external import failures
 from stele.external.client import Task, TaskClient, TaskRefused, as_list
 from stele.external.locks import Lock, LockKeeper
 from stele.external.retrying import ReportFailed, backoff, send_with_retries
-from stele.external.steps import InvalidValue, PermanentError, Step, TaskError, Variables
+from stele.external.steps import InvalidValue, Step, Variables
 from stele_core.exact_json import Unencodable
 from stele_core.logs import library_log
 

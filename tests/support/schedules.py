@@ -8,9 +8,9 @@ from zoneinfo import ZoneInfo
 import msgspec
 
 from broker.catalog.definitions import Schedule
-from broker.schedules import cron
 from broker.schedules.scheduler import Scheduler
 from journal.read.listing import Filter
+from stele_core.cron import cron
 from tests.support.apps import API
 from tests.support.engine import KEYS
 

@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 from itertools import islice, pairwise
 from zoneinfo import ZoneInfo
 
-from broker.schedules import cron
+from stele_core.cron import cron
 from tests.test_fuzz.fuzzer import trying
 
 SAMPLES = [

@@ -10,9 +10,9 @@ from msgspec import Struct
 from broker.catalog.definitions import Code, Function, Handler, Param, Schedule
 from broker.deploy.manifest.tables import Table
 from broker.realms import schema_profile
-from broker.schedules import cron
 from broker.types.names import Type, parse_label
 from stele_core import ids
+from stele_core.cron import cron
 from stele_core.text import quote, suggest
 
 _VERB = re.compile(r"[A-Za-z_$][A-Za-z0-9_$]{0,79}")

@@ -10,8 +10,8 @@ import pytest
 
 from broker.catalog.definitions import Schedule
 from broker.deploy.manifest.tables import DeployError
-from broker.schedules import cron
 from broker.schedules.service import ScheduleService
+from stele_core.cron import cron
 from stele_core.text import moment
 from tests.support.apps import ADD, API, realm
 from tests.support.schedules import NEW_YORK, cron_entry, fire, started_ids, store_schedule, ticks

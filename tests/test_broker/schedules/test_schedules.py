@@ -13,9 +13,9 @@ import pytest
 from broker.catalog.definitions import Schedule
 from broker.deploy.manifest.tables import DeployError
 from broker.executions.rejection import Rejection
-from broker.schedules import cron
 from broker.schedules.scheduler import Scheduler
 from broker.schedules.service import ScheduleService
+from stele_core.cron import cron
 from tests.support.apps import ADD, API, HANG, realm, write_app
 from tests.support.engine import KEYS, until
 from tests.support.schedules import NEW_YORK, cron_entry, fire, started_ids, ticks

@@ -9,8 +9,8 @@ from datetime import date, datetime, timedelta
 from typing import Literal
 from zoneinfo import ZoneInfo, available_timezones
 
-from broker.schedules import cron_fields as fields
 from stele_core import durations
+from stele_core.cron import cron_fields as fields
 from stele_core.text import quote, suggest
 
 Dialect = Literal["standard", "spring"]

@@ -1,0 +1,1 @@
+"""Python apps: activities and workflows that are declared with decorators."""

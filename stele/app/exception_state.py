@@ -1,0 +1,143 @@
+"""Saves an exception's `args` and attributes as JSON, and builds an equal exception from them.
+
+A value that is not plain JSON is saved with the name of its type. That name only ever picks from
+a fixed list, the class's own annotations and the enums that are loaded, so stored data cannot
+make a process import or call anything else.
+"""
+
+import contextlib
+import functools
+import inspect
+import sys
+import typing
+from collections.abc import Iterator
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from enum import Enum
+from pathlib import Path
+from typing import Any
+from uuid import UUID
+
+import msgspec
+
+from stele.app.values.codec import Codec
+from stele.errors import ValueMismatch
+
+MAX_SHOWN_SIZE = 4000
+
+_STANDARD_TYPES = Decimal, UUID, datetime, date, time, timedelta, bytes, Path, tuple, set, frozenset
+
+
+def save(error: BaseException) -> dict[str, Any]:
+    """Returns `args`, and `attributes` and `types` if it needs them.
+
+    An argument with no JSON form is saved as its `repr`, and such an attribute is left out.
+    """
+    cls = type(error)
+    types: dict[str, str] = {}
+
+    def encode(key: str, value: Any) -> msgspec.Raw | None:
+        for name, codec in _codecs_for(cls, value):
+            with contextlib.suppress(ValueMismatch):
+                json = codec.encode(value)
+                if name is not None:
+                    types[key] = name
+                return msgspec.Raw(json)
+        return None
+
+    args = [encode(str(index), it) or show(it) for index, it in enumerate(error.args)]
+    encoded = {name: encode(name, value) for name, value in _attributes(error).items()}
+    attributes = {name: json for name, json in encoded.items() if json is not None}
+    optional = {"attributes": attributes, "types": types}
+    return {"args": args, **{key: value for key, value in optional.items() if value}}
+
+
+def restore(cls: type[Exception], saved: dict[str, Any]) -> Exception:
+    """Builds the exception without its own `__init__`, whose parameters need not be its `args`."""
+    types = saved.get("types", {})
+
+    def decode(key: str, value: Any) -> Any:
+        codec = _codec_named(cls, types[key]) if key in types else None
+        return value if codec is None else codec.decode(msgspec.json.encode(value))
+
+    args = [decode(str(index), value) for index, value in enumerate(saved.get("args", []))]
+    builtin: Any = next(base for base in cls.__mro__ if base.__module__ == "builtins")
+    error: Exception = builtin.__new__(cls, *args)
+    with contextlib.suppress(TypeError):
+        builtin.__init__(error, *args)  # which sets the likes of `errno`
+    object.__setattr__(error, "args", tuple(args))
+    for name, value in saved.get("attributes", {}).items():
+        if not name.startswith("__"):
+            object.__setattr__(error, name, decode(name, value))
+    return error
+
+
+def show(value: Any) -> Any:
+    """Returns a value of bounded size for people to read: itself if it is JSON, or its `repr`."""
+    with contextlib.suppress(ValueMismatch):
+        if len(json := _codec(Any).encode(value)) <= MAX_SHOWN_SIZE:
+            return msgspec.Raw(json)
+    try:
+        text = value if isinstance(value, str) else repr(value)
+    except Exception:
+        text = f"<{type(value).__name__}>"
+    return text[:MAX_SHOWN_SIZE].encode(errors="backslashreplace").decode()
+
+
+def _attributes(error: BaseException) -> dict[str, Any]:
+    names = list(vars(error))
+    for cls in type(error).__mro__:
+        slots = vars(cls).get("__slots__", ())
+        names += [slots] if isinstance(slots, str) else slots
+    if isinstance(error, OSError):
+        names += [name for name in ("filename", "filename2") if getattr(error, name) is not None]
+    return {
+        name: getattr(error, name)
+        for name in names
+        if not name.startswith(("__", "_stele_")) and hasattr(error, name)
+    }
+
+
+def _codecs_for(cls: type[BaseException], value: Any) -> Iterator[tuple[str | None, Codec]]:
+    """The codecs that may carry a value, each with the name to find it by."""
+    kind = type(value)
+    if isinstance(value, Enum) and _loaded_enum(name := f"{kind.__module__}:{kind.__qualname__}"):
+        yield name, _codec(kind)
+    yield None, _codec(Any)
+    for standard in _STANDARD_TYPES:
+        if isinstance(value, standard):
+            yield standard.__name__, _codec(standard)
+    yield from _annotated_codecs(cls).items()
+
+
+def _codec_named(cls: type[BaseException], name: str) -> Codec | None:
+    standard = next((it for it in _STANDARD_TYPES if it.__name__ == name), None)
+    kind = standard or _loaded_enum(name)
+    return _codec(kind) if kind else _annotated_codecs(cls).get(name)
+
+
+def _loaded_enum(name: str) -> type[Enum] | None:
+    module, _, path = name.partition(":")
+    found: Any = sys.modules.get(module)
+    for part in path.split("."):
+        found = inspect.getattr_static(found, part, None)
+    return found if isinstance(found, type) and issubclass(found, Enum) else None
+
+
+@functools.cache
+def _annotated_codecs(cls: type[BaseException]) -> dict[str, Codec]:
+    """A codec for each usable annotation of the class and of its `__init__`."""
+    hints: dict[str, Any] = {}
+    for annotated in cls, cls.__init__:
+        with contextlib.suppress(Exception):
+            hints.update(typing.get_type_hints(annotated))
+    codecs = {}
+    for name, hint in hints.items():
+        with contextlib.suppress(Exception):
+            codecs[f".{name}"] = Codec(hint, name)
+    return codecs
+
+
+@functools.cache
+def _codec(annotation: Any) -> Codec:
+    return Codec(annotation, "The value")

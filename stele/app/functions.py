@@ -1,0 +1,192 @@
+"""A declared activity or workflow, and the ways to call it."""
+
+import copy
+import functools
+from collections.abc import Callable, Coroutine, Iterable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar
+
+import msgspec
+
+from stele.app import failures, steps
+from stele.app.runs import AsyncRun, Run, RunHandle
+from stele.app.signature import Signature
+from stele.client.arguments import Time, check_text, encode_time
+from stele.client.clients import AsyncClient
+from stele_core.apps.description import AppFunctionKind, FunctionOptions
+
+if TYPE_CHECKING:
+    from stele.app.app import App
+
+P = ParamSpec("P")
+R = TypeVar("R")
+Returned = TypeVar("Returned")  # by the plain function: R, or a coroutine that gives R
+
+
+@dataclass
+class Declaration:
+    """What a decorator was given. A function shares it with the copies that `options` makes."""
+
+    name: str
+    kind: AppFunctionKind
+    fn: Callable[..., Any]
+    is_async: bool
+    settings: FunctionOptions
+    raises: tuple[type[Exception], ...]
+    scope: Mapping[str, Any]  # the local names that its annotations may use
+
+    @functools.cached_property
+    def signature(self) -> Signature:
+        return Signature(self.name, self.fn, self.scope)
+
+
+class AppFunction(Generic[P, R, Returned]):
+    """An activity or a workflow. Await a call in a workflow, and use `start` anywhere else."""
+
+    def __init__(self, app: "App", declaration: Declaration) -> None:
+        functools.update_wrapper(self, declaration.fn, updated=())
+        self.app = app
+        self.name = declaration.name
+        self.kind = declaration.kind
+        self.is_async = declaration.is_async
+        self.settings = declaration.settings
+        self.raises = declaration.raises
+        self.module: str = declaration.fn.__module__
+        self.fn: Callable[P, Returned] = declaration.fn
+        self._declaration = declaration
+        self._id: str | None = None
+        self._at: Time | None = None
+
+    def __repr__(self) -> str:
+        return f"<{self.kind} {self.name}>"
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, R]:
+        """Returns a durable step of the current workflow, which starts when it is awaited."""
+        workflow = steps.current_run()
+        if workflow is None:
+            name = self._declaration.fn.__name__
+            raise TypeError(
+                f"{name}(...) can be called only in a workflow. Use {name}.start(...) to have a "
+                f"worker run it, or {name}.fn(...) to run the plain function here."
+            )
+        if self._id is not None or self._at is not None:
+            raise TypeError(
+                f"A step of a workflow takes no id or at. To call {self.name} later, first await "
+                "asyncio.sleep(...). To start an independent execution, use astart(...)."
+            )
+        return steps.child(workflow, self.name, self.signature.encode(args, kwargs), self.result_of)
+
+    def options(self, *, id: str | None = None, at: Time | None = None) -> Self:
+        """Returns the same function, with an id for its execution or a time to start it.
+
+        Starting one id twice runs it once. `at` is a datetime, a timedelta or epoch seconds.
+        """
+        changed = copy.copy(self)
+        if id is not None:
+            changed._id = check_text(id, "id")
+        if at is not None:
+            encode_time(at)  # so that a wrong one fails on the line that has it
+            changed._at = at
+        return changed
+
+    def start(self, *args: P.args, **kwargs: P.kwargs) -> Run[R]:
+        """Starts an execution, and returns once Redis has stored the call."""
+        steps.refuse_in_workflow("start(...)", "await astart(...)")
+        ids = None if self._id is None else [self._id]
+        [run] = self._start_all([self.signature.encode(args, kwargs)], ids)
+        return run
+
+    def astart(self, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, AsyncRun[R]]:
+        """As `start`, for asyncio. In a workflow, it starts an independent execution."""
+        params = self.signature.encode(args, kwargs)
+        if (workflow := steps.current_run()) is None:
+            return self._astart(params)
+        options = {} if self._id is None else {"id": self._id}
+        if self._at is not None:
+            options["at"] = encode_time(self._at)
+        return steps.start(workflow, self.name, params, options, self._async_run)
+
+    def start_many(
+        self, calls: Iterable[tuple[Any, ...]], *, ids: Iterable[str] | None = None
+    ) -> list[Run[R]]:
+        """Starts an execution for each tuple of arguments. If one does not fit, none starts."""
+        steps.refuse_in_workflow("start_many(...)", "await astart(...) for each")
+        if self._id is not None:
+            raise TypeError("Each execution needs its own id, so use start_many(..., ids=[...]).")
+        params = [self._encode_call(index, call) for index, call in enumerate(calls)]
+        return self._start_all(params, None if ids is None else list(ids))
+
+    def get(self, id: str) -> Run[R]:
+        """Returns the run of an execution that was started earlier, by anyone."""
+        return Run(RunHandle(self, check_text(id, "id")))
+
+    async def aget(self, id: str) -> AsyncRun[R]:
+        """As `get`, for asyncio."""
+        return self._async_run(check_text(id, "id"))
+
+    @property
+    def signature(self) -> Signature:
+        return self._declaration.signature
+
+    def encode_params(self, /, *args: Any, **kwargs: Any) -> bytes:
+        """Returns a JSON object by name, without the defaults that were left out."""
+        return self.signature.encode(args, kwargs)
+
+    def decode_params(self, json: bytes) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """Returns `args` and `kwargs` for a JSON array or object, or raises `ValueMismatch`."""
+        return self.signature.decode(json)
+
+    def encode_result(self, value: Any) -> bytes:
+        return self.signature.result.encode(value)
+
+    def result_of(self, outcome: bytes, traceback: str = "", id: str = "") -> R:
+        """Returns an outcome's value, or raises its declared exception or `Failed`."""
+        json = steps.ok_json(outcome)
+        if json is None:
+            failed = steps.failure(outcome, traceback, id or self.name)
+            raise failures.exception_for(failed, (*self.raises, *self._passed_on()))
+        value: R = self.signature.result.decode(json)
+        return value
+
+    def describe_error(self, error: BaseException) -> failures.Failure:
+        """Returns how an exception that left the function ends its attempt."""
+        return failures.describe_error(error, self.raises, self._passed_on())
+
+    def _passed_on(self) -> list[type[Exception]]:
+        """The exceptions of the app's steps, which stay declared as they leave a workflow."""
+        if self.kind != "workflow":
+            return []
+        return [cls for function in self.app.functions.values() for cls in function.raises]
+
+    def _encode_call(self, index: int, call: object) -> bytes:
+        if not isinstance(call, tuple | list):
+            raise TypeError(
+                f"start_many takes a tuple of arguments for each call, and item {index} is of "
+                f"type {type(call).__name__}. For one argument, write [(x,) for x in items]."
+            )
+        try:
+            return self.signature.encode(tuple(call), {})
+        except TypeError as error:
+            raise type(error)(f"Item {index} of start_many: {error}") from None
+
+    def _start_all(self, params: list[bytes], ids: list[str] | None) -> list[Run[R]]:
+        handles = self.app.connection.run(lambda client: self._submit(client, params, ids))
+        return [Run(handle) for handle in handles]
+
+    async def _astart(self, params: bytes) -> AsyncRun[R]:
+        ids = None if self._id is None else [self._id]
+        [handle] = await self.app.connection.arun(lambda it: self._submit(it, [params], ids))
+        return AsyncRun(handle)
+
+    async def _submit(
+        self, client: AsyncClient, params: list[bytes], ids: list[str] | None
+    ) -> list[RunHandle[R]]:
+        raw: Any = map(msgspec.Raw, params)
+        started = await client.submit_many(self.name, raw, ids=ids, at=self._at, app=self.app.name)
+        return [RunHandle(self, execution.id, execution) for execution in started]
+
+    def _async_run(self, id: str) -> AsyncRun[R]:
+        return AsyncRun(RunHandle(self, id))
+
+
+AnyFunction = AppFunction[..., Any, Any]

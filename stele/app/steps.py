@@ -1,0 +1,94 @@
+"""Calls that a workflow makes, and the reading of their answers."""
+
+import sys
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeVar
+
+import msgspec
+
+from stele.app.values.codec import Codec
+from stele.client.arguments import check_text
+from stele.errors import Failed, Rejected
+
+T = TypeVar("T")
+
+_decode_outcome = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_PLAIN_PARAMS = Codec(Any, "params")
+
+
+def current_run() -> Any:
+    """Returns the workflow whose code is running, if any."""
+    workflows = sys.modules.get("stele.app.workflow")  # which a producer never loads
+    return workflows.current_run() if workflows else None
+
+
+def refuse_in_workflow(what: str, mend: str) -> None:
+    if current_run() is not None:
+        raise RuntimeError(
+            f"{what} cannot be used in a workflow, as it is not durable. Instead, {mend}."
+        )
+
+
+def call(function: str, /, *args: Any, **kwargs: Any) -> Coroutine[Any, Any, Any]:
+    """Returns a step that calls any deployed function by its full name, with JSON values."""
+    workflow = current_run()
+    if workflow is None:
+        raise TypeError(
+            "stele.call(...) works only in a workflow. Anywhere else, use stele.Client().call(...)."
+        )
+    if not isinstance(function, str):
+        raise TypeError(
+            f"stele.call takes a function's name, and was given {function!r}. Call a function of "
+            "an app directly, as in `await charge(...)`."
+        )
+    if args and kwargs:
+        raise TypeError("stele.call takes params by position or by name, and not both at once.")
+    params = _PLAIN_PARAMS.encode(kwargs or list(args))
+    return child(workflow, check_text(function, "function"), params, _plain_result)
+
+
+def child(
+    workflow: Any, function: str, params: bytes, result_of: Callable[[bytes, str, str], T]
+) -> Coroutine[Any, Any, T]:
+    """Returns a step that runs a child. `result_of` takes its outcome, traceback and id."""
+
+    def decode(answer: Any) -> T:
+        _raise_if_refused(answer)
+        return result_of(bytes(answer.outcome), answer.traceback, answer.id)
+
+    step: Coroutine[Any, Any, T] = workflow.call(function, params, decode)
+    return step
+
+
+def start(
+    workflow: Any, function: str, params: bytes, options: dict[str, str], run_of: Callable[[str], T]
+) -> Coroutine[Any, Any, T]:
+    """Returns a step that starts an independent execution. `run_of` takes its id."""
+
+    def decode(answer: Any) -> T:
+        _raise_if_refused(answer)
+        return run_of(answer.id)
+
+    step: Coroutine[Any, Any, T] = workflow.start(function, params, options, decode)
+    return step
+
+
+def ok_json(outcome: bytes) -> bytes | None:
+    """Returns the JSON of an outcome's value, or None if it has none."""
+    value = _decode_outcome(outcome).get("ok")
+    return None if value is None else bytes(value)
+
+
+def failure(outcome: bytes, traceback: str, id: str) -> Failed:
+    return Failed(id, msgspec.json.decode(outcome), traceback)
+
+
+def _plain_result(outcome: bytes, traceback: str, id: str) -> Any:
+    if (json := ok_json(outcome)) is None:
+        raise failure(outcome, traceback, id)
+    return msgspec.json.decode(json)
+
+
+def _raise_if_refused(answer: Any) -> None:
+    if answer.refused is not None:
+        raise Rejected(answer.refused.code, answer.refused.message)

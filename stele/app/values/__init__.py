@@ -1,0 +1,1 @@
+"""Encodes and decodes the values of an app's functions by their annotations."""

@@ -1,0 +1,1 @@
+"""Cron expressions, which the engine and Python apps check alike."""
