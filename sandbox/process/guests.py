@@ -9,7 +9,7 @@ from typing import Protocol
 import msgspec
 
 from sandbox.engine.shortage import Shortage
-from sandbox.guest import Deadline, Ending, Faulted, HostCall, Returned, Step, Threw, Trapped
+from sandbox.guest import Deadline, Faulted, GuestResult, HostCall, Returned, Step, Threw, Trapped
 from stele_core.apps import wire
 
 WORKFLOW_SIZE = 64 << 10  # a guess at what a waiting run holds in its process
@@ -28,7 +28,7 @@ def timed_out(seconds: float, stack: str = "") -> Trapped:
     return Trapped(reason, timed_out=True, stack=stack)
 
 
-def to_ending(ending: wire.Ending) -> Ending:
+def to_result(ending: wire.Ending) -> GuestResult:
     match ending.kind:
         case "returned":
             return Returned(ending.value)
@@ -78,7 +78,7 @@ class ActivityGuest:
         self.pool.submit(self)
         return await self.reply(b"")
 
-    async def reply(self, answer: bytes) -> Step:
+    async def reply(self, message: bytes) -> Step:
         if not self._steps:
             self._waiter = asyncio.get_running_loop().create_future()
             await self._waiter
@@ -98,8 +98,8 @@ class ActivityGuest:
     def notify(self, op: str, body: bytes) -> None:
         self._push(HostCall(op, body))
 
-    def end(self, ending: Ending | Shortage) -> None:
-        self._push(ending)
+    def end(self, result: GuestResult | Shortage) -> None:
+        self._push(result)
         self.is_over = True
 
     def _push(self, step: Step | Shortage) -> None:
@@ -133,7 +133,7 @@ class WorkflowGuest:
         self.seconds_left = seconds  # for the step that it is taking
         self._home = home
         self._has_begun = False
-        self._ending: Ending | None = None
+        self._result: GuestResult | None = None
         self._loss: ProcessLost | None = None
         self._step: asyncio.Future[Step] | None = None
 
@@ -141,18 +141,18 @@ class WorkflowGuest:
         self.request.params = params
         return HostCall("begin", b"null")
 
-    async def reply(self, answer: bytes) -> Step:
-        if self._ending is not None:  # the reply is to `flush`
-            return self._ending
+    async def reply(self, message: bytes) -> Step:
+        if self._result is not None:  # the reply is to `flush`
+            return self._result
         if self._loss is not None:
             raise self._loss
         self.seconds_left = self.deadline.left()
         self._step = asyncio.get_running_loop().create_future()
         if self._has_begun:
-            self._home.step(self, wire.Reply(self.request.number, answer))
+            self._home.step(self, wire.Reply(self.request.number, message))
         else:
             self._has_begun = True
-            self.request.begin = answer
+            self.request.begin = message
             self._home.step(self, self.request)
         return await self._step
 
@@ -167,14 +167,14 @@ class WorkflowGuest:
         if stepped.ending is None:
             self._resume(HostCall("turn", stepped.operations))
         elif stepped.operations == b"[]":
-            self.end(to_ending(stepped.ending))
+            self.end(to_result(stepped.ending))
         else:
-            self._ending = to_ending(stepped.ending)
+            self._result = to_result(stepped.ending)
             self._resume(HostCall("flush", stepped.operations))
 
-    def end(self, ending: Ending) -> None:
-        self._ending = ending
-        self._resume(ending)
+    def end(self, result: GuestResult) -> None:
+        self._result = result
+        self._resume(result)
 
     def lose(self, reason: str) -> None:
         self._loss = ProcessLost(reason)

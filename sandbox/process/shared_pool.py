@@ -7,7 +7,7 @@ import msgspec
 
 from sandbox.guest import Trapped
 from sandbox.process.child import GRACE_SECONDS, AppFailed, Child
-from sandbox.process.guests import ActivityGuest, ActivityPool, NoProcess, timed_out, to_ending
+from sandbox.process.guests import ActivityGuest, ActivityPool, NoProcess, timed_out, to_result
 from sandbox.process.supervisor import Supervisor
 from stele_core.apps import wire
 from stele_core.logs import log
@@ -98,7 +98,7 @@ class SharedPool:
             if message.ending.kind == "interrupted":
                 guest.end(timed_out(guest.seconds, message.ending.traceback))
             else:
-                guest.end(to_ending(message.ending))
+                guest.end(to_result(message.ending))
         elif type(message) is wire.Notice and message.number in member.guests:
             member.guests[message.number].notify(message.op, message.body)
         elif type(message) is wire.Pong:

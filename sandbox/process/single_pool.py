@@ -15,7 +15,7 @@ from time import monotonic
 
 from sandbox.guest import Trapped
 from sandbox.process.child import GRACE_SECONDS, AppFailed, Child
-from sandbox.process.guests import ActivityGuest, NoProcess, timed_out, to_ending
+from sandbox.process.guests import ActivityGuest, NoProcess, timed_out, to_result
 from sandbox.process.supervisor import IDLE_SECONDS, Supervisor
 from stele_core.apps import wire
 from stele_core.logs import log
@@ -249,7 +249,7 @@ class SinglePool:
         if ended.ending.kind == "interrupted" and (fault := member.faults.get(guest)):
             guest.end(Trapped(fault.reason, fault.timed_out, ended.ending.traceback))
         else:
-            guest.end(to_ending(ended.ending))
+            guest.end(to_result(ended.ending))
         self._note_duration(guest.request.function, ended.seconds)
         if ended.ending.kind == "interrupted":
             member.is_retired = True

@@ -144,7 +144,7 @@ class Ended(_Message):
 
     number: int
     ending: Ending
-    seconds: float
+    seconds: float = 0  # how long it took, in a "single" process
 
 
 class Stepped(_Message):

@@ -8,13 +8,14 @@ import os
 import signal
 import sys
 
-from stele.app import workflow
 from stele.app.app import App
+from stele.app.runtime.workflows import WorkflowServer
+
+from stele.app import workflow
 from stele.app.runtime import loading, output
 from stele.app.runtime.connection import Connection
 from stele.app.runtime.shared import SharedServer
 from stele.app.runtime.single import SingleServer
-from stele.app.runtime.workflows import WorkflowServer
 from stele_core.apps import wire
 
 _STOP_SIGNALS = signal.SIGTERM, signal.SIGINT, signal.SIGHUP

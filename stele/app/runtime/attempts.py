@@ -9,16 +9,15 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import msgspec
-
 from stele.app.app import App
 from stele.app.context import Current, current_execution
+from stele.app.failures import format_traceback
+
 from stele.app.runtime import output
 from stele.errors import ValueMismatch
 from stele_core import text as wording
 from stele_core.apps import wire
 from stele_core.stray_tasks import checking_awaits, supervising
-
-MAX_TRACEBACK = 1 << 16  # characters
 
 _logger = logging.getLogger("stele.app")
 
@@ -89,17 +88,16 @@ class Attempt:
         failure = self._function.describe_error(error)
         if not isinstance(error, tuple(self._function.raises)):
             log_failure(self.start, "failed", error)
-        trace = output.encodable(failure.traceback)
-        return self._close(
-            wire.Ending("raised", failure.error, trace, not failure.retry, failure.wait_ms)
-        )
+        permanent = not failure.retry
+        ending = wire.Ending("raised", failure.error, failure.traceback, permanent, failure.wait_ms)
+        return self._close(ending)
 
     def interrupted(self, error: BaseException | None, timed_out: bool) -> wire.Ending:
         """The worker stopped it. `error` is what came out of it, unless it swallowed that."""
         if timed_out:
             log_failure(self.start, "timed out", error)
-        trace = self._function.describe_error(error).traceback if error else ""
-        return self._close(wire.Ending("interrupted", traceback=output.encodable(trace)))
+        trace = format_traceback(error) if error else ""
+        return self._close(wire.Ending("interrupted", traceback=trace))
 
     def _call_function(self, loop: asyncio.AbstractEventLoop) -> bytes:
         function = self._function
@@ -145,9 +143,6 @@ class Attempt:
 
 def within_limit(ending: wire.Ending, limit: int) -> wire.Ending:
     """Refuse a value that is too large here, so that it never reaches the worker."""
-    if len(ending.traceback) > MAX_TRACEBACK:
-        half = MAX_TRACEBACK // 2
-        ending.traceback = f"{ending.traceback[:half]}\n…\n{ending.traceback[-half:]}"
     if len(ending.value) <= limit:
         return ending
     reason = (
