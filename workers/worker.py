@@ -267,7 +267,10 @@ class Worker:
 
     def _fit_budget(self) -> None:
         """Lower a default budget to what every slot and two workflows could need."""
-        if self._budget.is_default:
+        # The processes of a Python app are bound by --max-memory instead of `memory_limit`.
+        if self._budget.in_children and self._budget.is_default:
+            self._budget.limit = default_limit()
+        elif self._budget.is_default:
             settings = self._context.registry.catalog.settings
             largest = max(settings.memory_limit, Settings().memory_limit)
             needed = self._idle_size + (self._concurrency + 2) * largest

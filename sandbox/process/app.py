@@ -70,6 +70,7 @@ class AppProcesses:
         except BaseException:
             await app.close()
             raise
+        supervisor.count_memory()
         if budget is not None:
             budget.evictors += [app._single.evict, app._workflows.evict]
         return app

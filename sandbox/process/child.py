@@ -182,7 +182,8 @@ class Child(asyncio.Protocol):
     def is_computing(self) -> bool:
         """Whether it is using a core or waiting for one. Only Linux says."""
         with contextlib.suppress(psutil.Error, OSError):
-            return sys.platform == "linux" and self._handle.status() == psutil.STATUS_RUNNING
+            is_running: bool = self._handle.status() == psutil.STATUS_RUNNING
+            return is_running and sys.platform == "linux"
         return False
 
     # Ending.

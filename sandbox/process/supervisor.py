@@ -79,7 +79,7 @@ class Supervisor:
 
     def has_room(self) -> bool:
         """Whether the worker's memory budget has room for one more process."""
-        self._count_memory()
+        self.count_memory()
         return self._budget is None or self._budget.can_cache(self._typical_size)
 
     def memory_ceiling(self, child: Child) -> int:
@@ -115,7 +115,7 @@ class Supervisor:
                 child.kill()
         await asyncio.gather(*(child.finished for child in children), return_exceptions=True)
         self._reaper.close()
-        self._count_memory()
+        self.count_memory()
 
     async def _watch(self) -> None:
         measured_at = 0.0
@@ -133,8 +133,9 @@ class Supervisor:
                     check(now)
                 except Exception:  # every time limit depends on this loop
                     log.exception("A check of the app's processes failed inside Stele")
-            self._count_memory()
+            self.count_memory()
 
-    def _count_memory(self) -> None:
+    def count_memory(self) -> None:
+        """Tell the worker's budget how much the processes hold."""
         if self._budget is not None:
             self._budget.in_children = sum(child.size for child in self._children)

@@ -50,6 +50,8 @@ class ActivityHost:
         match host_call.op:
             case "log":
                 self.execution_log.write_request(host_call.body)
+            case "dropped_logs" if host_call.body.isdigit():  # a Python app stops its own flood
+                self.execution_log.dropped += int(host_call.body[:18])
             case "now":
                 return ok_reply(time.time_ns() // 1_000_000)
             case "env":

@@ -10,6 +10,7 @@ from journal.model.transitions import EndAttempt, Lease, PollLease, ReleaseLease
 from journal.shard import Shard
 from sandbox.engine.memory_budget import Claim, OverBudget, current_claim
 from sandbox.engine.shortage import is_shortage
+from sandbox.process.guests import ProcessLost
 from stele_core import ids
 from stele_core.errors import SteleError
 from stele_core.logs import log
@@ -173,7 +174,9 @@ class Run:
             self.owner.decline(self.lease.created.function)
             self.hand_back()
         except Exception as error:
-            if is_shortage(error):
+            if isinstance(error, ProcessLost):  # a new process can take it at once
+                self.hand_back()
+            elif is_shortage(error):
                 self._leave_for_shortage(error)
             else:
                 # Its lease will expire. That counts as a crash, so a fault that repeats ends it.
