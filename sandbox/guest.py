@@ -43,6 +43,7 @@ class Faulted(Struct, gc=False):
     reason: str
     stack: str = ""
     too_large: bool = False  # it made a value that was too large even to read
+    load_error: str | None = None  # what a JavaScript module threw, if it failed to load
 
 
 class Trapped(Struct, gc=False):
@@ -51,10 +52,23 @@ class Trapped(Struct, gc=False):
     reason: str
     timed_out: bool = False
     stack: str = ""
+    # The limit that the guest met, for a caller whose advice differs from that in `reason`.
+    time_limit: float | None = None  # in seconds
+    memory_limit: int | None = None  # in bytes
 
 
 GuestResult = Returned | Threw | Faulted | Trapped
 Step = HostCall | GuestResult
+
+
+def describe_timeout(seconds: float) -> str:
+    return f"It ran past its time limit of {seconds:g} s."
+
+
+def describe_out_of_memory(limit: int, setting: str | None) -> str:
+    """Say that a guest met its memory limit, and which setting changes that, if any."""
+    advice = f", which `stele config set {setting}` changes" if setting else ""
+    return f"It ran out of memory. The limit is {limit >> 20} MiB for each run{advice}."
 
 
 def value_size(guest_result: GuestResult) -> int:
@@ -90,9 +104,9 @@ class Deadline:
 
     def exceeded(self) -> Trapped:
         return Trapped(
-            f"It ran past its time limit of {self.seconds:g} s. "
-            "If it needs longer, raise exec.lock_expiry.",
+            f"{describe_timeout(self.seconds)} If it needs longer, raise exec.lock_expiry.",
             timed_out=True,
+            time_limit=self.seconds,
         )
 
 

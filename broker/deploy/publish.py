@@ -30,8 +30,6 @@ from stele_core.text import cannot_use, quote, suggest
 
 MANIFEST = "deployment.toml"
 
-_BROKEN = "has no default export"
-
 
 class Build(Struct):
     """An app that is ready to store. `deployment` and `version` are those of its manifest."""
@@ -42,6 +40,7 @@ class Build(Struct):
     stored: dict[str, bytes] = {}  # by version
     sources: dict[str, bytes] = {}  # by digest
     warnings: list[str] = []
+    broken: list[str] = []  # those warnings that say that every call of a function will fail
     removed: list[str] = []
     unchanged: bool = False
 
@@ -126,10 +125,8 @@ async def deploy(
 
     async def edit(change: CatalogChange) -> Build:
         built = await plan(change, path, app, registry, sandbox, approve)
-        if not allow_broken and (
-            broken := [warning for warning in built.warnings if _BROKEN in warning]
-        ):
-            raise DeployError(broken)
+        if not allow_broken and built.broken:
+            raise DeployError(built.broken)
         await journal.read.store_code(built.stored, built.sources)
         if not allow_broken and (
             broken := await load_failures(built.deployment, registry, sandbox)
@@ -227,7 +224,7 @@ async def _plan_manifest(
     for entry in entries:
         multiplied = flow_control.multiplied_limits(entry.function, registry.shard_count)
         problems += [f"{entry.place}: {problem}" for problem in multiplied]
-    sources, warnings = await _link(manifest, others | functions, sandbox, problems)
+    sources, warnings = await _link(manifest, others | functions, sandbox, problems, built.broken)
     sources |= await asyncio.to_thread(components.link, others | functions, problems)
     built.sources |= sources
     built.warnings += warnings + manifest.warnings + components.warnings
@@ -315,6 +312,7 @@ async def _link(
     callable_functions: dict[str, Function],
     sandbox: Sandbox,
     problems: list[str],
+    broken: list[str],
 ) -> tuple[dict[str, bytes], list[str]]:
     """Give each function its code. Returns the sources by digest, and any warnings."""
     await sandbox.warm()
@@ -335,10 +333,12 @@ async def _link(
             path = entry.path or files.add_inline(function.name, entry.content or "")
             linker = Linker(function.kind, path, f"{entry.place}: location", files, available)
             if not await linker.link(sandbox):
-                warnings.append(
-                    f"{manifest.folder / linker.program.entry} {_BROKEN}, so every "
+                warning = (
+                    f"{manifest.folder / linker.program.entry} has no default export, so every "
                     f"call of {function.name} will fail. Add `export default function`."
                 )
+                warnings.append(warning)
+                broken.append(warning)
         except LinkError as error:
             problems.append(str(error))
             continue

@@ -11,7 +11,14 @@ from broker.executions import outcomes
 from broker.executions.rejection import Rejection
 from broker.types.values import Mismatch
 from journal.model.events import Outcome
-from sandbox.guest import GuestResult, Returned, Threw, Trapped
+from sandbox.guest import (
+    GuestResult,
+    Returned,
+    Threw,
+    Trapped,
+    describe_out_of_memory,
+    describe_timeout,
+)
 
 _encode = msgspec.json.Encoder().encode
 
@@ -36,13 +43,8 @@ def check_input(function: Function, given: bytes | Raw, settings: Settings) -> A
 def outcome_of(function: Function, guest_result: GuestResult, settings: Settings) -> Outcome:
     from broker.realms import schemas
 
-    if isinstance(
-        guest_result, Trapped
-    ):  # a handler has no manifest keys, and its own memory limit
-        reason = guest_result.reason.partition(" If it needs longer")[0]
-        guest_result = Trapped(
-            reason.replace("set memory", "set handler_memory"), guest_result.timed_out
-        )
+    if isinstance(guest_result, Trapped):
+        guest_result = Trapped(_describe_trap(guest_result), guest_result.timed_out)
     if not isinstance(guest_result, Returned | Threw):
         return outcomes.attempt_result(function, guest_result, settings).outcome
     if (size := len(guest_result.value)) > settings.handler_value_limit:
@@ -63,3 +65,12 @@ def outcome_of(function: Function, guest_result: GuestResult, settings: Settings
             function, "value_too_large" if too_large else "uncategorized", reason
         )
     return Outcome("ok", _encode({"ok": value}).decode())
+
+
+def _describe_trap(trapped: Trapped) -> str:
+    """Word a trap for a handler, which has no time limit to raise, and its own memory setting."""
+    if trapped.time_limit is not None:
+        return describe_timeout(trapped.time_limit)
+    if trapped.memory_limit is not None:
+        return describe_out_of_memory(trapped.memory_limit, "handler_memory_limit")
+    return trapped.reason

@@ -22,6 +22,7 @@ from sandbox.guest import (
     Step,
     Threw,
     Trapped,
+    describe_out_of_memory,
     ok_reply,
 )
 from sandbox.js import quickjs
@@ -207,10 +208,8 @@ class JsGuest:
     def _out_of_memory(self) -> Trapped:
         # To the guest, a worker that is refused memory looks the same as its own limit.
         shortage.require_memory(self._memory_limit - self._instance.pages * PAGE)
-        return Trapped(
-            f"It ran out of memory. The limit is {self._memory_limit // MIB} MiB for each run, "
-            "which `stele config set memory_limit` changes."
-        )
+        reason = describe_out_of_memory(self._memory_limit, "memory_limit")
+        return Trapped(reason, memory_limit=self._memory_limit)
 
 
 def _well_formed(json: bytes) -> bytes:

@@ -146,7 +146,7 @@ class Linker:
         self._error = None
         guest_result = await sandbox.check(self.program.runtime, self, _ROOT)
         assert isinstance(guest_result, Faulted | Trapped)
-        if guest_result.reason.endswith(_HALT):
+        if isinstance(guest_result, Faulted) and guest_result.load_error == _HALT:
             return None
         return self._error or LinkError(self._explain(guest_result))
 
@@ -201,7 +201,9 @@ class Linker:
         raise LinkError(f"{place}: Cannot import {quote(specifier)}. {advice}")
 
     def _explain(self, guest_result: Faulted | Trapped) -> str:
-        reason = guest_result.reason.removeprefix("Its module failed to load: ")
+        reason = guest_result.reason
+        if isinstance(guest_result, Faulted) and guest_result.load_error is not None:
+            reason = guest_result.load_error
         if missing := _NO_EXPORT.search(reason):
             return self._explain_missing_export(*missing.groups())
         at = (

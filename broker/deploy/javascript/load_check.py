@@ -24,7 +24,7 @@ async def load_failures(deployment: Deployment, registry: Registry, sandbox: San
     problems = []
     for (_, path), function in modules.items():
         if failure := await _load(await load_javascript(registry, function), sandbox):
-            cause = failure.reason.removeprefix("Its module failed to load: ").rstrip(".")
+            cause = (failure.load_error or failure.reason).rstrip(".")
             frame = failure.stack.strip().partition("\n")[0]
             problems.append(
                 f"{path} throws as it loads, so every call of {function.name} would fail: "

@@ -10,7 +10,15 @@ from broker.catalog.definitions import Code, Function, Schedule
 from broker.deploy.javascript.linker import Linker, LinkError, Sources, add_sources
 from broker.deploy.manifest.tables import DeployError, Table
 from broker.deploy.realm import declarations
-from sandbox.guest import Faulted, HostCall, Returned, Threw, error_reply, ok_reply
+from sandbox.guest import (
+    Faulted,
+    HostCall,
+    Returned,
+    Threw,
+    describe_out_of_memory,
+    error_reply,
+    ok_reply,
+)
 from sandbox.js.program import Program
 from sandbox.loader import Sandbox
 from stele_core.text import quote, suggest
@@ -142,6 +150,8 @@ async def _evaluate(sandbox: Sandbox, program: Program, file: Path, *, repeatabl
         cause = step.reason if isinstance(step, Faulted) else bytes(step.value).decode()
     elif isinstance(step, HostCall) or step.timed_out:
         cause = f"It did not finish loading in {SECONDS} s"
+    elif step.memory_limit is not None:
+        cause = describe_out_of_memory(step.memory_limit, setting=None)
     else:
-        cause = step.reason.partition(",")[0]
+        cause = step.reason
     raise LinkError(f"{file}: {cause.rstrip('.')}. Correct the code.")

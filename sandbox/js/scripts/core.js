@@ -76,6 +76,14 @@ function fault(reason, thrown) {
   failure ||= isOutOfMemory(thrown) ? "exhausted" : `faulted ${faultJson(reason, thrown)}`;
 }
 
+/** Like `fault`, but also gives the host the error by itself, for a deploy to report. */
+function failedToLoad(thrown) {
+  if (failure || isOutOfMemory(thrown)) return fault("", thrown);
+  const error = show(thrown);
+  const reason = `Its module failed to load: ${error}`;
+  failure ||= `faulted ${stringify({ reason, stack: stackOf(thrown), load_error: error })}`;
+}
+
 function returned(value) {
   try {
     result = "returned " + toJson(value, "result");
@@ -147,7 +155,7 @@ function load(next) {
       main = module.default ?? null;
       next();
     },
-    (thrown) => fault("Its module failed to load", thrown ?? null),
+    (thrown) => failedToLoad(thrown ?? null),
   );
 }
 
