@@ -11,7 +11,7 @@ from stele_core.text import quote, suggest
 
 
 class Catalog:
-    """An immutable snapshot."""
+    """The functions, settings, realms and schedules at one revision. It never changes."""
 
     def __init__(
         self,
@@ -22,12 +22,16 @@ class Catalog:
         schedules: dict[str, Schedule],
         paused: frozenset[str] = frozenset(),
     ) -> None:
-        self.revision, self.functions, self.settings = revision, functions, settings
-        self.realms, self.schedules = realms, schedules
-        self.paused = paused  # names of functions, which outlast a deploy or an undeploy
+        self.revision = revision
+        self.functions = functions
+        self.settings = settings
+        self.realms = realms
+        self.schedules = schedules
+        self.paused = paused  # function names; a pause outlasts a deploy or an undeploy
         self._hints: dict[str, str] = {}
 
     def find(self, name: str) -> Function:
+        """Return the function with this full name or shorthand, or raise a `Rejection`."""
         if function := self.functions.get(name):
             return function
         matches = self._by_shorthand.get(name, [])
@@ -42,13 +46,13 @@ class Catalog:
         )
 
     def newest(self, function: Function) -> Function:
-        """The deployed function with this name and signature, or else this one."""
+        """Return the deployed function with the same name and signature, or else this one."""
         deployed = self.functions.get(function.name, function)
         same = deployed is function or deployed.signature == function.signature
         return deployed if same else function
 
     def approval(self, handler: Function) -> str:
-        """What a call of this handler is pinned to."""
+        """Return the realm and revision that a call of a handler runs under, if approved."""
         realm = self.realms[handler.realm or ""]
         if handler.name not in realm.approved or handler.version != realm.admitted:
             raise Rejection(
@@ -59,6 +63,7 @@ class Catalog:
         return f"{realm.name} {realm.revision}"
 
     def is_in_force(self, approval: str | None) -> bool:
+        """Whether an approval is still that of its realm's current revision."""
         name, _, revision = (approval or "").rpartition(" ")
         return name in self.realms and str(self.realms[name].revision) == revision
 

@@ -1,4 +1,4 @@
-"""Every change to the catalog: made on a copy, then published whole or made again."""
+"""Changes the catalog atomically: edit a copy, publish it, and start again on a conflict."""
 
 from collections.abc import Awaitable, Callable, Mapping
 from typing import TypeVar
@@ -20,21 +20,26 @@ APPROVAL = "its handler's approval"
 
 
 class CatalogChange:
+    """An editable copy of a catalog. `catalog` is the original."""
+
     def __init__(self, catalog: Catalog) -> None:
         self.catalog = catalog
         self.functions = dict(catalog.functions)
         self.realms = dict(catalog.realms)
         self.schedules = dict(catalog.schedules)
-        self.settings, self.paused = catalog.settings, catalog.paused
+        self.settings = catalog.settings
+        self.paused = catalog.paused
 
     def outcome(self) -> Catalog:
-        """The catalog as it will be."""
+        """Return the catalog as it will be after this change."""
         parts = self.functions, self.settings, self.realms, self.schedules, self.paused
         return Catalog(self.catalog.revision, *parts)
 
     def replace_schedules(self, origin: str, schedules: list[Schedule]) -> None:
-        """Swap all that came from one manifest or realm. One that was paused stays paused."""
-        kept = {name: it for name, it in self.schedules.items() if it.origin != origin}
+        """Replace the schedules of one manifest or realm. A paused one stays paused."""
+        kept = {
+            name: existing for name, existing in self.schedules.items() if existing.origin != origin
+        }
         for schedule in schedules:
             if (other := kept.get(schedule.name)) and other.origin != origin:
                 taken = (
@@ -46,7 +51,7 @@ class CatalogChange:
         self.schedules = kept
 
     def _hold_back_unapproved(self) -> None:
-        """A realm sees to its own schedules. These are the others that name a handler."""
+        """Hold the schedules that call an unapproved handler, other than a realm's own."""
         for name, schedule in self.schedules.items():
             target = self.functions.get(schedule.function)
             if not schedule.origin.startswith("realm "):
@@ -56,30 +61,33 @@ class CatalogChange:
                 self.schedules[name] = msgspec.structs.replace(schedule, awaits=awaits)
 
     def step(self, now: int) -> PublishCatalog | None:
+        """Return the transition that publishes this change, or None if nothing changed."""
         self._hold_back_unapproved()
         step = PublishCatalog.between(
             self.catalog.revision, _stored(CatalogChange(self.catalog)), _stored(self)
         )
         for name, schedule in self.schedules.items():
             old = self.catalog.schedules.get(name)
-            afresh = old is None or old.identity != schedule.identity
+            is_new = old is None or old.identity != schedule.identity
             resumed = old is not None and schedule.is_active and not old.is_active
-            if afresh and schedule.cron == ONCE:
-                step.starts[name] = NextTick(now, afresh)
-            elif (afresh or resumed) and schedule.cron != ONCE and not schedule.problem:
-                step.starts[name] = NextTick(next(schedule.calendar.after(now), None), afresh)
+            if is_new and schedule.cron == ONCE:
+                step.starts[name] = NextTick(now, is_new)
+            elif (is_new or resumed) and schedule.cron != ONCE and not schedule.problem:
+                step.starts[name] = NextTick(next(schedule.calendar.after(now), None), is_new)
         return step if step.put or step.drop else None
 
 
 def _stored(change: CatalogChange) -> CatalogParts:
+    """Encode a catalog as the hashes that Redis holds."""
+
     def as_json(entries: Mapping[str, object]) -> dict[str, str]:
         return {name: msgspec.json.encode(value).decode() for name, value in entries.items()}
 
     functions = change.functions.items()
     limits = {
-        name: Limits(it.at_once, it.rate, it.key_position is not None)
-        for name, it in functions
-        if it.at_once or it.rate
+        name: Limits(function.at_once, function.rate, function.key_position is not None)
+        for name, function in functions
+        if function.at_once or function.rate
     }
     for name in change.paused:
         limits.setdefault(name, Limits()).paused = True
@@ -95,7 +103,7 @@ def _stored(change: CatalogChange) -> CatalogParts:
 async def change_catalog(
     journal: Journal, registry: Registry, edit: Callable[[CatalogChange], Awaitable[T]]
 ) -> T:
-    """`edit` is run again if someone else changes the catalog first."""
+    """Apply `edit` and publish the result. It is run again if another change gets in first."""
     while True:
         change = CatalogChange(await registry.refresh())
         result = await edit(change)
@@ -109,6 +117,8 @@ async def change_catalog(
 async def configure(
     journal: Journal, registry: Registry, name: str, value: str
 ) -> settings.Settings:
+    """Change one setting, and return them all."""
+
     async def edit(change: CatalogChange) -> settings.Settings:
         change.settings = msgspec.structs.replace(change.settings, **{name: parsed})
         return change.settings

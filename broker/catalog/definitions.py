@@ -1,4 +1,4 @@
-"""What a deployment is made of. These are stored: a change to them is a change of format."""
+"""The parts of a deployment. These are stored, so a change to them is a change of format."""
 
 import zlib
 from functools import cached_property
@@ -18,28 +18,34 @@ from stele_core.cron.cron import Calendar, Dialect, find_problem
 if TYPE_CHECKING:
     from broker.realms.schemas import Schema
 
-FunctionKind = Kind | Literal["webhook"]  # which HTTP requests call, and which leaves no execution
+FunctionKind = Kind | Literal["webhook"]  # a webhook serves HTTP, and leaves no execution
 
 TOPIC = "topic:"
 WEBHOOK = "webhook:"
 
 
 class _Stored(Struct, omit_defaults=True, kw_only=True, dict=True):
-    pass
+    """The base of every stored definition. Fields at their defaults are left out."""
 
 
 class Param(_Stored):
+    """A function's parameter."""
+
     name: str
     type: Type
 
 
 class Component(_Stored):
+    """How to run a function whose code is a WebAssembly component."""
+
     digest: str
-    with_json: dict[str, Signature] = {}  # imports some of whose strings stand for `json`
-    muted: list[str] = []  # of stdout and stderr
+    with_json: dict[str, Signature] = {}  # imports that pass `json` values as strings
+    muted: list[str] = []  # which of stdout and stderr are not logged
 
 
 class Code(_Stored):
+    """A function's files, and the interfaces that it may import."""
+
     entry: str
     files: dict[str, str]  # path -> the digest under which its JavaScript is stored
     interfaces: dict[str, Bindings] = {}
@@ -47,7 +53,7 @@ class Code(_Stored):
 
 
 class AllowedHost(_Stored):
-    """As written: `pattern` and `url_regex` may name variables, which the worker fills in."""
+    """A rule for outbound HTTP. Each worker fills in the variables that its patterns name."""
 
     pattern: str
     methods: list[str] | Literal["*"]
@@ -57,12 +63,14 @@ class AllowedHost(_Stored):
 
 
 class Route(_Stored):
+    """A path and the HTTP methods on which a webhook is called."""
+
     path: str
     methods: list[str] = []  # any, if empty
 
 
 class Handler(_Stored):
-    """A handler's declaration, as its owner sees it."""
+    """A handler's declaration, which the realm's owner reviews before approving it."""
 
     input: dict[str, Any]
     output: dict[str, Any]
@@ -73,6 +81,8 @@ class Handler(_Stored):
 
 
 class Function(_Stored):
+    """One version of a deployed function: its signature, code, limits and retry policy."""
+
     name: str
     kind: FunctionKind
     params: list[Param]
@@ -84,9 +94,9 @@ class Function(_Stored):
     max_backoff_ms: int = durations.HOUR
     at_once: int | None = None  # across a shard's workers
     rate: Rate | None = None  # of starts, across a shard's workers
-    limit_key: str | None = None  # the param to each value of which those two apply
+    limit_key: str | None = None  # a param; the two limits above apply to each of its values
     limit_per_shard: bool = False  # its author accepts that each shard counts those by itself
-    retention_ms: int | None = None  # of a tree with this at its root
+    retention_ms: int | None = None  # of a top-level execution and its children
     pinned: bool = False  # its executions do not move to new code by themselves
     on_cancel: Literal["stop", "throw"] | None = None
     env: dict[str, str] = {}  # name -> template
@@ -95,7 +105,7 @@ class Function(_Stored):
     log_level: str = "debug"
     routes: list[Route] = []
     handler: Handler | None = None
-    # Those of its deployment, set when that is loaded.
+    # These are copied from the deployment when it is loaded.
     app: str = ""
     realm: str | None = None
     version: str = ""
@@ -123,7 +133,7 @@ class Function(_Stored):
 
     @cached_property
     def key_position(self) -> int | None:
-        """Which of its params `limit_key` names."""
+        """The index of the param that `limit_key` names, if any."""
         names = [snake(param.name) for param in self.params]
         key = snake(self.limit_key or "")
         return names.index(key) if key in names else None
@@ -138,7 +148,7 @@ class Function(_Stored):
 
     @cached_property
     def schemas(self) -> tuple["Schema", "Schema"]:
-        """For a handler's input and output. A method's own schema is that of `args`."""
+        """A handler's input and output schemas. A method's declared input applies to `args`."""
         from broker.realms.schemas import Schema
 
         assert self.handler is not None
@@ -150,7 +160,7 @@ class Function(_Stored):
 
     @cached_property
     def failure(self) -> str:
-        """As JSON, the error that a caller gets when the engine ends an execution."""
+        """The JSON of the error that a caller gets when the engine ends an execution."""
         if (error := self.returns.of[1]) is None:
             return "null"
         return '"execution-failed"' if error.kind == "string" else '"execution_failed"'
@@ -168,6 +178,8 @@ class Function(_Stored):
 
 
 class Schedule(_Stored):
+    """A cron schedule that starts a function."""
+
     name: str
     function: str
     cron: str
@@ -175,14 +187,14 @@ class Schedule(_Stored):
     timezone: str = "UTC"
     params: str | None = None  # as JSON
     overlap: bool = False
-    # Only in the catalog.
+    # These are set in the catalog, and not in a deployment.
     origin: str = ""
     paused: bool = False
     awaits: str | None = None  # what must happen before it may tick
 
     @property
     def identity(self) -> tuple[object, ...]:
-        """Deploying a schedule again neither fires nor resets it, unless this changes."""
+        """The fields that reset the schedule if a deploy changes any of them."""
         return self.function, self.params, self.cron, self.dialect, self.timezone
 
     @property
@@ -204,7 +216,7 @@ class Schedule(_Stored):
 
 
 class Installation(_Stored):
-    """A realm, as its owner has admitted it. The record outlasts an undeploy, for its revision."""
+    """The approval state of a realm. It outlasts an undeploy, so revisions never repeat."""
 
     name: str
     app: str
@@ -216,7 +228,7 @@ class Installation(_Stored):
 
 
 class Deployment(_Stored):
-    """An app's manifest or its realm. Its *version*, and so its functions', is a digest of this."""
+    """An app's manifest or its realm. Its digest is the *version* of all its functions."""
 
     app: str
     functions: dict[str, Function]

@@ -9,7 +9,8 @@ from stele_core.durations import DAY, SECOND, UNITS
 from stele_core.errors import SteleError
 from stele_core.text import SIZE_UNITS, quote, size, suggest
 
-KIB, MIB = 1 << 10, 1 << 20
+KIB = 1 << 10
+MIB = 1 << 20
 
 # Longest first, so that a retention is shown in the largest unit that states it exactly.
 _TIME_UNITS = {unit: ms for unit, ms in reversed(UNITS.items()) if ms >= SECOND}
@@ -17,6 +18,8 @@ _COUNTED = {"event_limit": "events", "tree_limit": "executions", "depth_limit": 
 
 
 class Settings(Struct, frozen=True):
+    """The engine-wide limits. Sizes are in bytes, and times in milliseconds."""
+
     value_limit: int = 4 * MIB
     memory_limit: int = 256 * MIB
     handler_value_limit: int = MIB
@@ -38,6 +41,7 @@ class Settings(Struct, frozen=True):
         return {name: _show(name, value) for name, value in structs.asdict(self).items()}
 
     def excess(self, what: str, amount: int, name: str) -> str:
+        """Word the error for an amount that is over the setting `name`."""
         return (
             f"{what} {_show(name, amount)}, and the limit is {_show(name, getattr(self, name))}. "
             f"`stele config set {name}` changes it."
@@ -84,6 +88,7 @@ def check_name(name: str) -> None:
 
 
 def parse(name: str, text: str) -> int:
+    """Return the value that a user's text gives a setting, or raise if it is out of range."""
     check_name(name)
     low, high = _RANGES[name]
     scales = _scales(name)

@@ -1,4 +1,4 @@
-"""`${NAME}`, `${NAME:-default}` and `${NAME-default}` in a manifest's values."""
+"""Expands `${NAME}`, `${NAME:-default}` and `${NAME-default}` in a manifest's values."""
 
 import re
 from collections.abc import Callable
@@ -7,13 +7,17 @@ _OPENING = re.compile(r"\$\{([^{}]*?)(:-|-|(?=\}))")
 
 
 class Unset(Exception):
+    """A template needs a variable that is not set and has no default."""
+
     def __init__(self, name: str) -> None:
         self.name = name
 
 
 def interpolate(template: str, lookup: Callable[[str], str | None]) -> str:
-    """What is substituted is not scanned again."""
-    closing, pieces, done = _closing_braces(template), [], 0
+    """Fill in the variables of a template. Substituted text is not expanded again."""
+    closing = _closing_braces(template)
+    pieces = []
+    done = 0
     limits = [len(template)]  # where the template ends, and each default that we are inside
     while limits:
         opening = _OPENING.search(template, done, limits[-1])
@@ -36,14 +40,15 @@ def interpolate(template: str, lookup: Callable[[str], str | None]) -> str:
 
 
 def names_in(template: str) -> list[str]:
-    """Every variable that it could read, those in defaults included."""
+    """Return every variable that a template could read, including those in defaults."""
     closing = _closing_braces(template)
     return [opening[1] for opening in _OPENING.finditer(template) if opening.start() + 1 in closing]
 
 
 def _closing_braces(template: str) -> dict[int, int]:
-    """From the place of each opening brace to that of its partner, if it has one."""
-    closing, unclosed = {}, []
+    """Map the index of each opening brace to that of its closing brace, if it has one."""
+    closing = {}
+    unclosed = []
     for brace in re.finditer(r"[{}]", template):
         if brace[0] == "{":
             unclosed.append(brace.start())

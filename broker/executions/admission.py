@@ -1,4 +1,4 @@
-"""From a call to a new execution. Every front door, and every workflow, comes through here."""
+"""Checks a call and builds its new execution, for clients, schedules and workflows alike."""
 
 import hashlib
 import secrets
@@ -27,7 +27,7 @@ _encode_sorted = msgspec.json.Encoder(order="sorted").encode
 
 
 class Checked(msgspec.Struct, gc=False):
-    """Params that fit a function, in their standard spelling."""
+    """Params that fit a function's types, in canonical JSON."""
 
     params: msgspec.Raw
     partition: str | None = None  # the digest of the value of its limit_key
@@ -37,7 +37,7 @@ class Checked(msgspec.Struct, gc=False):
 def check_params(
     catalog: Catalog, function: Function, params: Params, repeatable: bool = False
 ) -> Checked:
-    """The part of admission whose cost grows with the params. It may run on any thread."""
+    """Check params against a function. This is the slow part, and may run on any thread."""
     settings = catalog.settings
     if function.kind == "handler":
         given = [
@@ -70,9 +70,10 @@ def admit(
     repeatable: bool = False,
     approval: str | None = None,
 ) -> NewExecution:
-    """`repeatable` is for an id that the caller chose, and so may send again.
+    """Build the execution for a call, or raise a `Rejection`. Nothing is stored yet.
 
-    A handler is called under the approval in force, unless one is given.
+    `repeatable` is for an id that the caller chose, and so may send again. A handler is called
+    under the approval in force, unless one is given.
     """
     if function.kind == "webhook":
         raise Rejection("invalid_request", f"{function.name} is a webhook. Call it over HTTP.")
@@ -80,14 +81,19 @@ def admit(
         approval = approval or catalog.approval(function)
     if not isinstance(params, Checked):
         params = check_params(catalog, function, params, repeatable)
-    name, version = function.name, function.version
+    name = function.name
+    version = function.version
     created = Created(name, version, params.params, start_at, missed, approval)
     if function.kind == "workflow":
         created.seed = secrets.token_hex(16)
     new = NewExecution(id, name, version, function.kind, function.failure, to_text(created))
-    new.on_cancel, new.start_at, new.approval = function.on_cancel, start_at, approval
-    new.queue, new.retention_ms = function.queue, function.retention_ms
-    new.partition, new.request = params.partition, params.request
+    new.on_cancel = function.on_cancel
+    new.start_at = start_at
+    new.approval = approval
+    new.queue = function.queue
+    new.retention_ms = function.retention_ms
+    new.partition = params.partition
+    new.request = params.request
     if function.kind == "external" and not function.takes_input:
         new.attempts = function.max_retries + 1
     return new
@@ -100,6 +106,7 @@ def admit_root(
     params: Params | Checked,
     start_at: int | None = None,
 ) -> NewExecution:
+    """Build a top-level execution, with a generated id if none is given."""
     if function.kind == "stub":
         raise Rejection(
             "invalid_request",
@@ -114,7 +121,7 @@ def admit_root(
 
 
 def from_arguments(function: Function, arguments: bytes | msgspec.Raw) -> Params:
-    """Code always calls with an array. For a function that takes an input, that holds the input."""
+    """Convert the argument array of a call in code to params, unwrapping a single input."""
     if not function.takes_input:
         return arguments
     try:
@@ -173,6 +180,7 @@ def _check_input(function: Function, given: bytes | msgspec.Raw) -> Any:
 
 
 def _by_position(function: Function, given: dict[str, Any]) -> list[Any]:
+    """Put params that were given by name in the order of the function's signature."""
     params = {snake(param.name): param for param in function.params}
     named = {snake(key): value for key, value in given.items()}
     if len(named) < len(given):

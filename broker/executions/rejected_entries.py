@@ -1,4 +1,4 @@
-"""Sending rejected entries again, and dropping them."""
+"""Resends or drops the rejected entries of the invocations stream."""
 
 from broker.executions.rejection import Rejection
 from journal.journal import Journal

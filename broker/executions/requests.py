@@ -1,4 +1,4 @@
-"""Entries of the invocations stream, read as requests."""
+"""Parses entries of the invocations stream."""
 
 from msgspec import Struct
 
@@ -24,6 +24,8 @@ MAX_TEXT_LENGTH = 16_384  # of any field but the two that hold JSON; a deep chil
 
 
 class Invocation(Struct, gc=False):
+    """A request to submit, await, cancel or answer an execution."""
+
     action: str = "submit"
     function: str = ""
     id: str | None = None
@@ -37,7 +39,7 @@ class Invocation(Struct, gc=False):
 
 
 def parse(entry: list[bytes]) -> Invocation:
-    """`entry` is names and values in turn."""
+    """Parse an entry, whose names and values alternate, or raise a `Rejection`."""
     fields = dict(zip(entry[::2], entry[1::2], strict=True))
     action = _text(fields, b"action")
     action = "submit" if action is None else action
@@ -73,7 +75,7 @@ def parse(entry: list[bytes]) -> Invocation:
 
 
 def parse_sender(entry: list[bytes]) -> Invocation:
-    """What can be made out of a malformed entry, so that its sender can be answered."""
+    """Read the valid fields of a possibly malformed entry, so its sender can be answered."""
     fields = dict(zip(entry[::2], entry[1::2], strict=True))
 
     def usable(name: bytes) -> str | None:

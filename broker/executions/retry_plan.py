@@ -1,10 +1,10 @@
-"""Which part of a failed workflow's history a retry takes back. Pure: it reads only the history.
+"""Works out which part of a failed workflow's history a manual retry undoes. It does no I/O.
 
 Nothing is deleted. `Rewound` undoes the events after a position, and each `Reopened` undoes one
-response of its member.
+response of its member, which is a child or a delay.
 
-A history cannot say whether the workflow still wanted a child that it had not joined: the loser
-of a race looks just like the rest of a fan-out. So such a child is *deferred*. The replay machine
+A history cannot say whether the workflow still wanted a child that it had not joined: the loser of
+a race looks just like the rest of a fan-out. So such a child is *deferred*. The replay machine
 reopens it only when the code waits for it again.
 """
 
@@ -22,34 +22,38 @@ from stele_core import ids
 Start = ev.Submitted | ev.Delayed
 Step = Start | ev.Scheduled | ev.Stubbed
 
-_NOT_ITS_CHOICE = ("timed_out", "nondeterminism_detected", "cancelled")
+_ENDED_BY_ENGINE = ("timed_out", "nondeterminism_detected", "cancelled")
 
 
 class RetryPlan(Struct):
-    keep: int  # how many events stand
+    """What a retry keeps of a history, and which children and delays it runs again."""
+
+    keep: int  # how many events are kept
     again: list[Start]  # the children and delays that run again at once
     deferred: list[ev.Submitted]  # the children that run again if the code waits for them
     failed: list[Start]  # every child and delay that did not end well, whether it runs again or not
-    stopped: set[str]  # those that ended while the workflow itself was cancelling them
-    time_left: dict[str, int] = {}  # of those delays that race a child, and are not at a set time
-    deadline: float = math.inf  # the first of those that are
+    stopped: set[str]  # members that ended while the workflow itself was cancelling them
+    time_left: dict[str, int] = {}  # in ms, of each relative delay that races a child
+    deadline: float = math.inf  # the earliest absolute delay that races a child
     refusal: str | None = None
 
     def obstacle(self, now: int) -> str | None:
-        """Why it must not be carried out, as the rest of a sentence."""
+        """Return why the retry is unsafe, as words to follow the execution's id, or None."""
         late = "raced a step against a timer whose time has come."
         return self.refusal or (late if self.deadline <= now else None)
 
     def due(self, delay: ev.Delayed, now: int) -> int:
+        """Return when a reopened delay should fire."""
         return now + self.time_left[delay.member] if delay.member in self.time_left else delay.due
 
 
 def effective_history(history: History) -> History:
-    """The history as the code is to see it. Undone events keep their places."""
+    """Return a history as replay sees it, with `Undone` in place of each rewound event."""
     marks = [n for n, event in enumerate(history.events) if type(event) is ev.Rewound]
     if not marks:
         return history
-    events, undone = list(history.events), ev.Undone()
+    events = list(history.events)
+    undone = ev.Undone()
     reopenings = (
         event for event in events[: pending_retry_index(history)] if type(event) is ev.Reopened
     )
@@ -58,9 +62,9 @@ def effective_history(history: History) -> History:
         rewound = history.events[mark]
         assert isinstance(rewound, ev.Rewound)
         events[rewound.to : mark + 1] = [undone] * (mark + 1 - rewound.to)
-    # It is tried on the newest code afresh, and what set it back before is forgiven.
+    # Drop earlier lifecycle events, so that the workflow starts clean on the newest code.
     events[1 : marks[-1]] = [
-        undone if isinstance(e, ev.LifecycleEvent) else e for e in events[1 : marks[-1]]
+        undone if isinstance(event, ev.LifecycleEvent) else event for event in events[1 : marks[-1]]
     ]
     for index, event in enumerate(history.events):
         # The seed outlasts every retry, and the latest retry says which children are deferred.
@@ -75,7 +79,7 @@ def effective_history(history: History) -> History:
 
 
 def deferred(events: Sequence[ev.Event]) -> set[str]:
-    """The children that the latest retry deferred, and that have not been reopened since."""
+    """Return the children that the latest retry deferred and that are not yet reopened."""
     members: set[str] = set()
     for event in events:
         if type(event) is ev.Rewound:
@@ -86,7 +90,7 @@ def deferred(events: Sequence[ev.Event]) -> set[str]:
 
 
 def pending_retry_index(history: History) -> int | None:
-    """Where the retry is that nobody has rewound yet, if there is one."""
+    """Return the position of a `Retried` event that no worker has acted on yet, if any."""
     for index in range(len(history.events) - 1, 0, -1):
         if type(event := history.events[index]) is ev.Retried:
             return index
@@ -96,36 +100,39 @@ def pending_retry_index(history: History) -> int | None:
 
 
 def plan(history: History) -> RetryPlan:
-    """For a history whose last event is its end."""
+    """Plan the retry of a workflow, given a history that ends with `Finished`."""
     run = _FailedRun(history)
-    made = RetryPlan(run.keep, [], [], run.failed_starts(), run.stopped(), refusal=run.refusal())
+    result = RetryPlan(run.keep, [], [], run.failed_starts(), run.stopped(), refusal=run.refusal())
     for start in run.again:
         if isinstance(start, ev.Submitted) and run.may_be_unwanted(start):
-            made.deferred.append(start)
+            result.deferred.append(start)
         else:
-            made.again.append(start)
+            result.again.append(start)
     for delay in run.racing_delays():
         if delay.member not in run.failed:
-            made.deadline = 0  # it has already fired
+            result.deadline = 0  # it has already fired
         elif delay.when.at is not None:
-            made.deadline = min(made.deadline, delay.due)
+            result.deadline = min(result.deadline, delay.due)
         else:
-            made.time_left[delay.member] = run.time_left(delay)
-    return made
+            result.time_left[delay.member] = run.time_left(delay)
+    return result
 
 
 class _FailedRun:
-    """Which children and delays failed, and which of those errors the code had already met."""
+    """Finds which children and delays failed, and which of those errors the code handled."""
 
     def __init__(self, history: History) -> None:
-        timed = (e for e in history.events if isinstance(e, ev.Delayed | ev.Reopened))
+        timed = (event for event in history.events if isinstance(event, ev.Delayed | ev.Reopened))
         self._dues = {event.member: event.due for event in timed}
         self._all_events = history.events
-        ended, history = history.events[-1], effective_history(history)
+        ended = history.events[-1]
+        history = effective_history(history)
         assert isinstance(ended, ev.Finished)
-        self._ending, events = msgspec.json.decode(ended.outcome), history.events
-        self._responses = {it.member: it for it in reversed(history.responses)}
-        self._starts = starts = {it.member: it for it in events if isinstance(it, Start)}
+        self._outcome = msgspec.json.decode(ended.outcome)
+        events = history.events
+        self._responses = {response.member: response for response in reversed(history.responses)}
+        starts = {event.member: event for event in events if isinstance(event, Start)}
+        self._starts = starts
         self.failed = {
             member
             for member, response in self._responses.items()
@@ -134,21 +141,30 @@ class _FailedRun:
 
         last = max((n for n, event in enumerate(events) if isinstance(event, Step)), default=0)
         cut = _before_the_error(events, last, self.failed)
-        self._ended_on_an_error, kept = cut is not None, events[:cut]
+        self._ended_on_an_error = cut is not None
+        kept = events[:cut]
         self.keep = len(kept)
         self._interrupted = any(isinstance(event, ev.Interrupted) for event in kept)
         self._joined = {event.member for event in kept if isinstance(event, ev.Joined)}
 
-        # A direct call's error was met if any step came after it.
-        self._met = {m for m in self.failed if ids.is_one_off(m) and starts[m] is not events[last]}
-        self._met |= self.failed & self._joined
-        unmet = self.failed - self._met
+        # A direct call's error was handled if any step came after it.
+        self._handled = {
+            member
+            for member in self.failed
+            if ids.is_one_off(member) and starts[member] is not events[last]
+        }
+        self._handled |= self.failed & self._joined
+        unhandled = self.failed - self._handled
         closed = {event.set for event in kept if isinstance(event, ev.Closed)}
-        self.again = [it for m, it in starts.items() if m in unmet and ids.set_of(m) not in closed]
+        self.again = [
+            start
+            for member, start in starts.items()
+            if member in unhandled and ids.set_of(member) not in closed
+        ]
 
-        # The errors that the code was handed after its last step, or was about to be.
+        # The errors that the code received after its last step, or was about to receive.
         self._final = {event.member for event in events[self.keep :] if type(event) is ev.Joined}
-        self._final |= {member for member in unmet if ids.is_one_off(member)}
+        self._final |= {member for member in unhandled if ids.is_one_off(member)}
         self._passed_over = _passed_over(kept)
         self._lost = _lost_to_a_timer(events[: last + 1], self.failed)
 
@@ -163,56 +179,61 @@ class _FailedRun:
         return [start for member, start in self._starts.items() if member in self.failed]
 
     def stopped(self) -> set[str]:
-        """The failed members that ended while the workflow was closing their set.
+        """Return the failed members that ended while the workflow was closing their join set.
 
-        Any other that was cancelled was cancelled from outside.
+        Any other cancelled member was cancelled from outside the workflow.
         """
         closings = _closings(self._all_events)
-        was_told = self._final | self._joined
-        if _kind(self._ending) in _NOT_ITS_CHOICE:
-            was_told = self._joined
-        stopped = {it.member for it in self._all_events if type(it) is ev.Interrupted and it.member}
-        for member in self.failed - was_told:
+        received = self._final | self._joined
+        if _kind(self._outcome) in _ENDED_BY_ENGINE:
+            received = self._joined
+        stopped = {
+            event.member
+            for event in self._all_events
+            if type(event) is ev.Interrupted and event.member
+        }
+        for member in self.failed - received:
             spans = closings[None] + closings[ids.set_of(member)]
             if any(start <= self._responses[member].at <= end for start, end in spans):
                 stopped.add(member)
         return stopped
 
     def refusal(self) -> str | None:
-        chose_to_end = not self._ended_on_an_error and _kind(self._ending) not in _NOT_ITS_CHOICE
+        """Return why running the failed steps again could not help or is unsafe, or None."""
+        chose_to_end = not self._ended_on_an_error and _kind(self._outcome) not in _ENDED_BY_ENGINE
         # A later step may have failed too, while it is an earlier error that the workflow gave.
         gave_earlier = (
             self._ended_on_an_error
-            and self._gave_an_error_of(self._met)
-            and not self._gave_an_error_of(it.member for it in self.again)
+            and self._gave_an_error_of(self._handled)
+            and not self._gave_an_error_of(start.member for start in self.again)
         )
-        if self._interrupted or gave_earlier or (chose_to_end and self._met):
+        if self._interrupted or gave_earlier or (chose_to_end and self._handled):
             return "took further steps after its error."
         if chose_to_end and self.again:
             return "chose to end while steps were open, and would do so again."
-        if any(it.member in self._lost and it.member in self._final for it in self.again):
+        if any(start.member in self._lost and start.member in self._final for start in self.again):
             return "went on without a step that lost to a timer, and would now run that step again."
         return None
 
     def racing_delays(self) -> Iterator[ev.Delayed]:
-        """Those not yet joined that share a set with a child that runs again."""
-        sets = {ids.set_of(it.member) for it in self.again if isinstance(it, ev.Submitted)}
+        """Yield the unjoined delays that share a join set with a child that runs again."""
+        sets = {ids.set_of(child.member) for child in self.again if isinstance(child, ev.Submitted)}
         for member, start in self._starts.items():
             is_racing = member not in self._joined and ids.set_of(member) in sets
             if is_racing and isinstance(start, ev.Delayed):
                 yield start
 
     def time_left(self, delay: ev.Delayed) -> int:
-        """When it was cancelled."""
+        """Return the milliseconds that a delay had left when it was cancelled."""
         return max(0, self._dues[delay.member] - self._responses[delay.member].at)
 
     def _gave_an_error_of(self, members: Iterable[str]) -> bool:
         outcomes = (msgspec.json.decode(self._responses[member].outcome) for member in members)
-        return any(outcome["err"] == self._ending["err"] for outcome in outcomes)
+        return any(outcome["err"] == self._outcome["err"] for outcome in outcomes)
 
 
 def _before_the_error(events: list[ev.Event], last: int, failed: set[str]) -> int | None:
-    """How many events come before the first error that the code met after its last step."""
+    """Count the events before the first error that the code received after its last step."""
     if (
         isinstance(step := events[last], Start)
         and ids.is_one_off(step.member)
@@ -229,8 +250,9 @@ def _before_the_error(events: list[ev.Event], last: int, failed: set[str]) -> in
 
 
 def _passed_over(events: list[ev.Event]) -> set[str]:
-    """The children whose set the code looked at, once they had started."""
-    unseen, passed_over = defaultdict[str, list[str]](list), set[str]()
+    """Return the children whose join set the code joined at least once after they started."""
+    unseen = defaultdict[str, list[str]](list)
+    passed_over = set[str]()
     for event in events:
         if type(event) is ev.Submitted:
             unseen[ids.set_of(event.member)].append(event.member)
@@ -240,11 +262,12 @@ def _passed_over(events: list[ev.Event]) -> set[str]:
 
 
 def _lost_to_a_timer(events: list[ev.Event], failed: set[str]) -> set[str]:
-    """The children, other than stubs, whose set ran out of timers after they had started.
+    """Return the children, other than stubs, that lost a race with their set's last timer.
 
     A workflow that sets another timer is still waiting for them.
     """
-    racing, outrun = defaultdict[str, list[str]](list), list[str]()
+    racing = defaultdict[str, list[str]](list)
+    outrun = list[str]()
     timers = Counter[str]()  # not yet joined, by set
     for event in events:
         if type(event) is ev.Submitted and event.kind != "stub":
@@ -259,7 +282,7 @@ def _lost_to_a_timer(events: list[ev.Event], failed: set[str]) -> set[str]:
 
 
 def _closings(events: list[ev.Event]) -> defaultdict[str | None, list[tuple[int, int]]]:
-    """From when to when the workflow was closing each set or, under None, all of them."""
+    """Return the time spans in which each join set was closing. The key None is for all sets."""
     closings = defaultdict[str | None, list[tuple[int, int]]](list)
     finished_at = 0
     for event in reversed(events):

@@ -1,4 +1,4 @@
-"""Carries out requests, whichever door they came through. A refusal is a `Rejection`."""
+"""Carries out requests about executions, from the stream, HTTP or the command line."""
 
 import asyncio
 import hashlib
@@ -46,12 +46,15 @@ AGAIN_SECONDS = 0.05
 
 
 async def find(read: Queries, id: str) -> Execution:
+    """Return an execution, or raise a `Rejection` if there is none."""
     if (found := await read.execution(id)) is None:
         raise VerdictRejection("unknown", id)
     return found
 
 
 class ExecutionService:
+    """Submits, awaits, cancels, answers and pauses executions. It refuses with `Rejection`."""
+
     def __init__(self, journal: Journal, registry: Registry, shard: Shard | None = None) -> None:
         """`shard` is the one whose invocations stream the requests come from, if any."""
         self._journal = journal
@@ -91,10 +94,12 @@ class ExecutionService:
         elif request.action == "cancel":
             await self.cancel(id, source)
         else:
-            answer, join_set = request.outcome, request.join_set
+            answer = request.outcome
+            join_set = request.join_set
             await self.stub(id, answer, join_set, source, request.key, request.delivery)
 
     def creation(self, request: Invocation, source: Requester) -> Create:
+        """Check a submit, and return the transition that would create its execution."""
         catalog = self._registry.catalog
         function = catalog.find(request.function)
         new = admit_root(catalog, function, request.id, request.params, request.at)
@@ -105,13 +110,13 @@ class ExecutionService:
         return Create(new, source, catalog.revision)
 
     async def submit(self, request: Invocation, source: Requester) -> str:
-        """Returns the execution's id."""
+        """Start an execution, and return its id."""
         return (await self.start(request, source))[0]
 
     async def start(
         self, request: Invocation, source: Requester, paused: bool = False
     ) -> tuple[str, bool]:
-        """Returns the execution's id, and whether it is new."""
+        """Start an execution. Return its id, and whether it is new."""
         while True:
             catalog = await self._registry.current()
             try:
@@ -139,13 +144,15 @@ class ExecutionService:
         return verdict
 
     async def watch(self, id: str, source: Requester) -> None:
+        """Have an execution's outcome sent to the requester's reply list when it ends."""
         await self._send(id, AwaitOutcome(id, source))
 
     async def cancel(self, id: str, source: Requester, force: bool = False) -> CancelVerdict:
         if not (delays := ids.find_delay(id)):
             return await self._send(id, Cancel(id, id, source, force=force))
         found = await self._journal.read.executions([workflow for workflow, _ in delays])
-        workflow, member = (found[0].id if found else delays[0][0]), delays[0][1]
+        workflow = found[0].id if found else delays[0][0]
+        member = delays[0][1]
         if source.invocation is None or not found or self._home.owns(workflow):
             return await self._send(id, Cancel(workflow, id, source, member), workflow)
         # Its sender could not tell from the delay's id which shard has the workflow.
@@ -162,7 +169,7 @@ class ExecutionService:
         key: str | None = None,
         delivery: str | None = None,
     ) -> AnswerVerdict:
-        """Returns "answered", "kept" for an answer that came before its stub, or "repeated".
+        """Answer a stub. Return "answered", "repeated", or "kept" if the stub is yet to come.
 
         Equal answers to a join set count twice only if each has its own `key`. A client that may
         send one call's answer again gives it a `delivery`, and is then acknowledged again.
@@ -185,7 +192,8 @@ class ExecutionService:
                 step.digest = await offloading.check(size, _digest, shape.json)
             while isinstance(verdict := await self._send(id, step), StubFunction):
                 function = await self._registry.deployments.function(verdict.name, verdict.version)
-                step.name, step.version = function.name, function.version
+                step.name = function.name
+                step.version = function.version
                 step.result = await offloading.check(size, check_answer, function, answer, settings)
             return verdict
 
@@ -196,7 +204,7 @@ class ExecutionService:
     async def _send(
         self, id: str, step: Transition[Verdict | OlderEntry], workflow: str | None = None
     ) -> Verdict:
-        """`workflow` is given if `id` names one of its delays."""
+        """Send a step about `id`, and raise if refused. `workflow` is set if `id` is a delay."""
         shard = self._shard(workflow or id, getattr(step, "source", None))
         while isinstance(verdict := await shard.send(step), OlderEntry) or verdict == "again":
             if isinstance(verdict, OlderEntry):
@@ -214,7 +222,7 @@ class ExecutionService:
             await service.handle_entry(entry, shard.holder)
 
     def _shard(self, id: str, source: Requester | None) -> Shard:
-        """An entry is handled where it was added, or not at all."""
+        """Return the shard of an id. A stream entry is refused if it came to another shard."""
         shard = self._journal.of(id)
         if shard is not self._home and source and source.invocation is not None:
             raise Rejection(
@@ -225,12 +233,17 @@ class ExecutionService:
         return shard
 
     async def _repeat(self, request: Invocation) -> NewExecution | None:
-        """A repeat is answered even if its function has since been removed, retyped or revoked."""
+        """Rebuild an existing execution from a request that repeats its id, if it does.
+
+        This lets a repeat succeed though its function has since been removed, retyped or revoked.
+        """
         earlier = await self._journal.read.execution(request.id) if request.id else None
         if earlier is None or earlier.name != request.function or ids.is_derived(earlier.id):
             return None
         function = await self._registry.deployments.function(earlier.name, earlier.version)
-        catalog, params, approval = self._registry.catalog, request.params, earlier.approval
+        catalog = self._registry.catalog
+        params = request.params
+        approval = earlier.approval
         checked = await offloading.check(
             len(params or b""), check_params, catalog, function, params, True
         )
@@ -238,6 +251,6 @@ class ExecutionService:
 
 
 def _digest(json: str) -> str:
-    """The same for equal values, whatever the order of their keys."""
+    """Hash JSON so that equal values match, whatever the order of their keys."""
     canonical = msgspec.json.encode(msgspec.json.decode(json), order="sorted")
     return hashlib.blake2b(canonical, digest_size=12).hexdigest()

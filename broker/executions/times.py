@@ -1,4 +1,4 @@
-"""Times as people type them, and as Stele prints them."""
+"""Parses times and durations, both as people type them and as Stele prints them."""
 
 import contextlib
 import re
@@ -29,7 +29,7 @@ _PRESENT = "now", "just now", "in a moment"
 
 
 class UnreadableTime(Rejection):
-    """The text has the form of no time, so there is no likely meaning to offer."""
+    """The text is in no known format of time, so the message cannot suggest a correction."""
 
 
 def parse_time(text: str, now: int | None = None) -> int:

@@ -1,4 +1,8 @@
-"""A realm's admission. Deploying only offers its handlers: the owner decides what may run."""
+"""Approves, upgrades and revokes a realm's handlers.
+
+Deploying a realm only *offers* its code. The owner then *admits* that code by approving handlers,
+and only those may run.
+"""
 
 import difflib
 from collections.abc import Callable, Collection
@@ -22,11 +26,11 @@ Decision = Callable[[Installation, Deployment], Installation]
 
 
 def find_realm(catalog: Catalog, name: str | None) -> Installation:
-    """By its name or its app's. With neither, the only one."""
+    """Find a realm by its name or its app's name. With no name, return the only realm."""
     live = {key: realm for key, realm in catalog.realms.items() if realm.offered}
     if name in live:
         return live[name]
-    if len(found := [it for it in live.values() if name in (None, it.app)]) == 1:
+    if len(found := [realm for realm in live.values() if name in (None, realm.app)]) == 1:
         return found[0]
     listed = f" The realms are {', '.join(sorted(live))}." if live else " Deploy one first."
     if name is None:
@@ -39,10 +43,12 @@ def find_realm(catalog: Catalog, name: str | None) -> Installation:
 async def install(change: CatalogChange, registry: Registry, realm: Installation) -> None:
     """Record a realm's state, and the functions and schedules that follow from it."""
     change.realms[realm.name] = realm
-    for name in [name for name, it in change.functions.items() if it.realm == realm.name]:
+    for name in [
+        name for name, function in change.functions.items() if function.realm == realm.name
+    ]:
         del change.functions[name]
     schedules = []
-    # Those that are only offered are listed too, so that a caller is told `not_approved`.
+    # Offered handlers are listed too, so that a caller is told `not_approved`.
     for version in filter(None, (realm.offered, realm.admitted)):
         deployment = await registry.deployments.get(version)
         change.functions |= deployment.functions
@@ -51,13 +57,14 @@ async def install(change: CatalogChange, registry: Registry, realm: Installation
     change.replace_schedules(
         f"realm {realm.name}",
         [
-            replace(it, awaits=waiting if it.function in realm.approved else APPROVAL)
-            for it in schedules
+            replace(schedule, awaits=waiting if schedule.function in realm.approved else APPROVAL)
+            for schedule in schedules
         ],
     )
 
 
 def approved(realm: Installation, offered: Deployment, names: Collection[str]) -> Installation:
+    """Return the realm with these handlers approved as well."""
     if realm.admitted not in (None, realm.offered):
         raise Rejection(
             "conflict",
@@ -69,13 +76,16 @@ def approved(realm: Installation, offered: Deployment, names: Collection[str]) -
 
 
 def upgraded(realm: Installation, offered: Deployment) -> Installation:
-    """Approvals carry over to the handlers that the new code still has."""
+    """Return the realm on its offered code. Approvals carry over to handlers that remain."""
     carried = [name for name in realm.approved if name in offered.functions]
     return replace(realm, admitted=realm.offered if carried else None, approved=carried)
 
 
 def advanced(before: Installation, after: Installation) -> Installation:
-    """A new revision refuses every call in progress, so one is made only for a real change."""
+    """Return `after`, under a new revision only if the code or approvals changed.
+
+    A new revision refuses every call in progress, so it must not be made needlessly.
+    """
     same = (before.admitted, before.approved) == (after.admitted, after.approved)
     last = after.admitted or before.last_admitted
     return after if same else replace(after, revision=before.revision + 1, last_admitted=last)
@@ -90,10 +100,14 @@ def _handlers(realm: Installation, known: Collection[str], names: Collection[str
 
 
 class Realms:
-    """`digest` and `revision` are those of a preview. If either is out of date, nothing changes."""
+    """Carries out an owner's decisions about realms.
+
+    `digest` and `revision` come from a preview. If either is out of date, nothing changes.
+    """
 
     def __init__(self, journal: Journal, registry: Registry) -> None:
-        self._journal, self._registry = journal, registry
+        self._journal = journal
+        self._registry = registry
 
     async def approve(
         self,
@@ -102,7 +116,9 @@ class Realms:
         digest: str | None = None,
         revision: int | None = None,
     ) -> Installation:
-        return await self._decide(name, digest, revision, lambda r, d: approved(r, d, handlers))
+        return await self._decide(
+            name, digest, revision, lambda realm, offered: approved(realm, offered, handlers)
+        )
 
     async def upgrade(
         self, name: str | None, digest: str | None = None, revision: int | None = None
@@ -120,7 +136,7 @@ class Realms:
         return await self._decide(name, None, revision, revoked)
 
     async def preview(self, name: str | None) -> dict[str, Any]:
-        """What is offered, and how it differs from what the owner last admitted."""
+        """Describe the offered code, and how it differs from what the owner last admitted."""
         realm = find_realm(await self._registry.refresh(), name)
         new = await self._registry.deployments.get(realm.offered or "")
         last = realm.last_admitted
@@ -163,13 +179,16 @@ class Realms:
         return await change_catalog(self._journal, self._registry, edit)
 
     async def _code_changes(self, old: Deployment, new: Deployment) -> str:
-        before, after = await self._files(old), await self._files(new)
+        before = await self._files(old)
+        after = await self._files(new)
         return "\n".join(
             line
             for path in sorted(before.keys() | after.keys())
             for line in difflib.unified_diff(
-                *(before.get(path, "").split("\n"), after.get(path, "").split("\n")),
-                *(f"admitted/{path}", f"offered/{path}"),
+                before.get(path, "").split("\n"),
+                after.get(path, "").split("\n"),
+                f"admitted/{path}",
+                f"offered/{path}",
                 lineterm="",
             )
         )
@@ -190,8 +209,9 @@ def _declaration(deployment: Deployment, name: str) -> dict[str, Any]:
 
 
 def _differences(old: Deployment | None, new: Deployment, name: str) -> dict[str, Any]:
-    """Each changed part of a declaration, with what it was before."""
+    """Return the old value of each part of a handler's declaration that has changed."""
     if old is None or name not in old.functions:
         return {}
-    before, after = _declaration(old, name), _declaration(new, name)
+    before = _declaration(old, name)
+    after = _declaration(new, name)
     return {key: before.get(key) for key in before | after if before.get(key) != after.get(key)}

@@ -1,4 +1,4 @@
-"""The checks on the way into a handler and on the way out, however it was called."""
+"""Checks a handler's input and output against its limits and schemas."""
 
 from typing import Any
 
@@ -24,6 +24,7 @@ _encode = msgspec.json.Encoder().encode
 
 
 def check_input(function: Function, given: bytes | Raw, settings: Settings) -> Any:
+    """Return a handler's decoded input, or raise a `Rejection`."""
     from broker.realms import schemas
 
     subject = f"The input of {function.name}"
@@ -41,6 +42,7 @@ def check_input(function: Function, given: bytes | Raw, settings: Settings) -> A
 
 
 def outcome_of(function: Function, guest_result: GuestResult, settings: Settings) -> Outcome:
+    """Turn the result of a handler's guest into an outcome, checking its output."""
     from broker.realms import schemas
 
     if isinstance(guest_result, Trapped):

@@ -1,4 +1,4 @@
-"""The part of JSON Schema that a handler may use. Nothing outside it is ever bound."""
+"""The subset of JSON Schema that a handler may use. A deploy refuses anything else."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -7,8 +7,11 @@ import msgspec
 
 from stele_core.text import quote, suggest
 
-MAX_BYTES, MAX_NODES, MAX_DEPTH = 64 << 10, 2048, 16
-MAX_MEMBERS, MAX_BRANCHES = 256, 16
+MAX_BYTES = 64 << 10
+MAX_NODES = 2048
+MAX_DEPTH = 16
+MAX_MEMBERS = 256
+MAX_BRANCHES = 16
 
 TYPES = ("object", "array", "string", "number", "integer", "boolean", "null")
 _DRAFTS = ("json-schema.org/draft-07/schema", "json-schema.org/draft/2020-12/schema")
@@ -40,7 +43,7 @@ def _each(keywords: str, wanted: str, fits: Callable[[Any], bool]) -> dict[str, 
     return dict.fromkeys(keywords.split(), (wanted, fits))
 
 
-# What each keyword must be.
+# For each keyword: what its value must be, in words and as a test.
 _KEYWORDS: dict[str, tuple[str, Callable[[Any], bool]]] = {
     "type": (f"one of {', '.join(TYPES)}, or an array of them", _is_type),
     "enum": ("an array of scalars", lambda v: isinstance(v, list) and all(map(_is_scalar, v))),
@@ -67,7 +70,7 @@ _COUNTED |= dict.fromkeys(BRANCHING, MAX_BRANCHES)
 
 
 def problems(schema: Any, path: str) -> list[str]:
-    """Why the schema at `path` is outside the profile."""
+    """List the ways in which the schema at `path` is outside the subset."""
     if not isinstance(schema, dict):
         return [f'{path} must be a schema, such as {{ type: "object" }}.']
     if (size := len(msgspec.json.encode(schema))) > MAX_BYTES:
@@ -94,8 +97,8 @@ def _problems(schema: Any, path: str, depth: int) -> Iterator[str]:
 
 def _keyword_problems(keyword: str, value: Any, path: str, depth: int) -> Iterator[str]:
     if keyword not in _KEYWORDS:
-        mend = suggest(keyword, _KEYWORDS) or " Remove it, and check that in the handler's code."
-        yield f"{path} uses {quote(keyword)}, which a handler's schema may not.{mend}"
+        advice = suggest(keyword, _KEYWORDS) or " Remove it, and check that in the handler's code."
+        yield f"{path} uses {quote(keyword)}, which a handler's schema may not.{advice}"
         return
     wanted, fits = _KEYWORDS[keyword]
     path = f"{path}.{keyword}"

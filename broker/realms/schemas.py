@@ -1,6 +1,7 @@
-"""A handler's input and output, held against its bounds and its schema.
+"""Validates JSON against a handler's schema, within limits on size and work.
 
-A refusal names a path and a keyword, and never quotes the data. Slow to import: only handlers do.
+An error names a path and a keyword, and never quotes the data. This module is slow to import, so it
+is imported only when a handler is used.
 """
 
 import re
@@ -16,13 +17,18 @@ import msgspec
 from broker.realms.schema_profile import BRANCHING, NESTING
 from broker.types.values import SAFE_INTEGER, Mismatch, repeated_key
 
-MAX_DEPTH, MAX_NODES, MAX_STRING_LENGTH = 32, 100_000, 65_536
-MAX_DIGITS, MAX_STEPS = 1000, 100_000
+MAX_DEPTH = 32
+MAX_NODES = 100_000
+MAX_STRING_LENGTH = 65_536
+MAX_DIGITS = 1000
+MAX_STEPS = 100_000
 _TOO_MANY_DIGITS = 10**MAX_DIGITS
 SMALL = 512  # bytes of JSON, whose repr costs too little to avoid
 
 
 class OutOfBounds(Mismatch):
+    """A value is too large or too costly to check, whatever its schema says."""
+
     def __init__(self, problem: str, limit: str) -> None:
         super().__init__(f"{problem}, and the limit is {limit}.")
 
@@ -41,7 +47,7 @@ _decode = msgspec.json.Decoder(float_hook=_parse_float).decode
 
 
 def read(json: bytes | msgspec.Raw) -> Any:
-    """A value that is within the bounds."""
+    """Decode JSON, and check it against the limits on depth, size and precision."""
     try:
         value = _decode(json)
         if repeated_key(json, value) is not None:
@@ -52,13 +58,16 @@ def read(json: bytes | msgspec.Raw) -> Any:
         raise OutOfBounds("has a number of too great a precision", "1,000 digits") from None
     except (msgspec.DecodeError, ValueError):
         raise Mismatch("is not valid JSON.") from None
-    level, nodes = [value], 1
+    level = [value]
+    nodes = 1
     for _ in range(MAX_DEPTH):
         _check_scalars(level)
         nested = [item for item in level if type(item) in (list, dict)]
         if (nodes := nodes + sum(map(len, nested))) > MAX_NODES:
             raise OutOfBounds("has too many nodes", f"{MAX_NODES:,}")
-        level = [x for item in nested for x in (item.values() if type(item) is dict else item)]
+        level = [
+            inner for item in nested for inner in (item.values() if type(item) is dict else item)
+        ]
         if not level:
             return value
     raise OutOfBounds("is nested too deeply", f"{MAX_DEPTH} levels")
@@ -74,6 +83,8 @@ def _check_scalars(items: list[Any]) -> None:
 
 
 class _Work(threading.local):
+    """Counts the steps of the current thread's validation."""
+
     steps = 0
 
 
@@ -81,7 +92,7 @@ _work = _Work()
 
 
 def _multiple_of(_validator: Any, divisor: float, value: Any, _schema: Any) -> Iterator[Any]:
-    """As the numbers were written: in binary, 0.07 is no multiple of 0.01."""
+    """Check `multipleOf` in decimal, because in binary 0.07 is no multiple of 0.01."""
     if type(value) in (int, float) and Fraction(repr(value)) % Fraction(repr(divisor)):
         yield jsonschema.ValidationError("")
 
@@ -97,12 +108,12 @@ def _one_of(validator: Any, branches: list[Any], value: Any, _schema: Any) -> It
 
 
 def _fits(validator: Any, branches: list[Any], value: Any) -> Iterator[bool]:
-    """jsonschema would collect every failure of every branch."""
+    """Yield whether each branch fits. Unlike jsonschema, stop a branch at its first error."""
     return (next(validator.descend(value, branch), None) is None for branch in branches)
 
 
 def _counted(keyword: str, check: Any) -> Any:
-    """A keyword costs a step, and so does each member that it goes through by itself."""
+    """Wrap a keyword's check so that it counts its work, and raises past `MAX_STEPS`."""
 
     def counting(validator: Any, setting: Any, value: Any, schema: Any) -> Any:
         if keyword in ("enum", "required", "properties"):
@@ -126,11 +137,11 @@ def _is_integer(_checker: Any, value: Any) -> bool:
     return type(value) is int
 
 
-_OURS = {"multipleOf": _multiple_of, "anyOf": _any_of, "oneOf": _one_of}
-_CHECKS = {**jsonschema.Draft202012Validator.VALIDATORS, **_OURS}
+_OVERRIDES = {"multipleOf": _multiple_of, "anyOf": _any_of, "oneOf": _one_of}
+_CHECKS = {**jsonschema.Draft202012Validator.VALIDATORS, **_OVERRIDES}
 _Validator: Any = jsonschema.validators.extend(  # type: ignore[no-untyped-call]
     jsonschema.Draft202012Validator,
-    {name: _counted(name, it) for name, it in _CHECKS.items()},
+    {name: _counted(name, check) for name, check in _CHECKS.items()},
     type_checker=jsonschema.Draft202012Validator.TYPE_CHECKER.redefine("integer", _is_integer),
 )
 # jsonschema words each failure with reprs of the value and schema, even where failing is fine.
@@ -138,6 +149,7 @@ _MUTE = {kind: type("Mute", (kind,), {"__repr__": lambda _: ""}) for kind in (di
 
 
 def _muted(value: Any) -> Any:
+    """Copy a value into types whose repr is empty, and so cheap."""
     if type(value) is dict:
         return _MUTE[dict]({_muted(key): _muted(item) for key, item in value.items()})
     if type(value) is list:
@@ -146,7 +158,7 @@ def _muted(value: Any) -> Any:
 
 
 def _without_draft(schema: Any) -> Any:
-    """`$schema` would have jsonschema switch to its own validator, which counts no steps."""
+    """Remove `$schema`, which would select a stock validator that counts no steps."""
     if not isinstance(schema, dict):
         return schema
     plain = {key: value for key, value in schema.items() if key != "$schema"}
@@ -161,13 +173,14 @@ def _without_draft(schema: Any) -> Any:
 
 
 class Schema:
-    """One that fits the profile."""
+    """A validator for one schema, which must be within the subset of schema_profile.py."""
 
     def __init__(self, schema: dict[str, Any]) -> None:
         self._schema = _without_draft(schema)
         self._validator = _Validator(_muted(self._schema))
 
     def check(self, value: Any, size: int) -> Any:
+        """Return the value if it is valid, or raise. `size` is the length of its JSON."""
         _work.steps = 0
         errors = self._validator.iter_errors(_muted(value) if size > SMALL else value)
         if (error := next(errors, None)) is None:
@@ -193,7 +206,8 @@ class Schema:
             return [self._without_nulls(item, schema.get("items")) for item in value]
         if not isinstance(schema, dict) or type(value) is not dict:
             return value
-        properties, required = schema.get("properties", {}), schema.get("required", ())
+        properties = schema.get("properties", {})
+        required = schema.get("required", ())
 
         def is_unwanted(key: str) -> bool:
             optional = value[key] is None and key in properties and key not in required
@@ -203,7 +217,7 @@ class Schema:
         return {key: self._without_nulls(value[key], properties.get(key)) for key in kept}
 
     def _path(self, error: Any) -> str:
-        """A key is data too, unless the schema names it."""
+        """Format the path of an error. Keys that the schema does not name are data, and hidden."""
         named = set(error.absolute_schema_path)
         return "".join(
             f"[{step}]" if isinstance(step, int) else f".{step if step in named else '*'}"

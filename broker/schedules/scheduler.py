@@ -1,4 +1,4 @@
-"""Fires the ticks of schedules. Every dispatcher does, and each tick starts one execution."""
+"""Fires cron ticks. Every dispatcher tries, and Redis lets each tick start one execution."""
 
 import asyncio
 import functools
@@ -28,6 +28,8 @@ MAX_COUNTED = 10_000  # missed ticks, in one outage
 
 
 class Scheduler:
+    """Once a second, starts an execution for each schedule that is due."""
+
     def __init__(self, journal: Journal, registry: Registry) -> None:
         self._shard = journal.first
         self._registry = registry
@@ -46,10 +48,10 @@ class Scheduler:
                 self._store.close()
 
     async def fire(self, second: int, *, again: bool = False) -> None:
-        """Get ready the ticks that are due by this second, wait for it, and fire them."""
+        """Prepare the ticks that are due by `second`, wait until then, and fire them."""
         catalog = await self._registry.current()
         if not catalog.schedules and self._store is None:
-            return await self._until(second)
+            return await self._sleep_until(second)
         store = self._store or await self._open_store()
         while not self._has_checked:
             self._has_checked = await self._check_stored(catalog)
@@ -58,23 +60,30 @@ class Scheduler:
         if revision != catalog.revision or monotonic() - at > RECONCILE_SECONDS:
             await self._reconcile(store, catalog)
 
-        held = await store.due_by(second)
-        steps = await asyncio.to_thread(_steps, self._shard, catalog, held, second) if held else []
-        for step in [] if again else steps:  # once only, or a slow dispatcher would fire nothing
-            step.expires = step.next
-        await self._until(second)
+        due_ticks = await store.due_by(second)
+        steps = (
+            await asyncio.to_thread(_steps, self._shard, catalog, due_ticks, second)
+            if due_ticks
+            else []
+        )
+        if not again:  # if a second try could expire too, a slow dispatcher would never fire
+            for step in steps:
+                step.expires = step.next
+        await self._sleep_until(second)
         verdicts = await asyncio.gather(*(self._shard.send(step) for step in steps))
         fired = [verdict for verdict in verdicts if verdict != "stale"]
         if len(fired) < len(steps):
             return await self.fire(max(second, self._shard.now() // 1000 * 1000), again=True)
         nexts = [(step.name, tick.next) for step, tick in zip(steps, fired, strict=True)]
-        if held:
-            await store.replace(held, [self._held(name, due) for name, due in nexts if due])
+        if due_ticks:
+            await store.replace(
+                due_ticks, [self._pending_tick(name, due) for name, due in nexts if due]
+            )
         return None
 
     async def _open_store(self) -> "TickStore":
         module = await asyncio.to_thread(importlib.import_module, "journal.redis.cron_ticks")
-        self._held: type[PendingTick] = module.PendingTick
+        self._pending_tick: type[PendingTick] = module.PendingTick
         self._store = self._shard.ticks()
         return self._store
 
@@ -93,13 +102,14 @@ class Scheduler:
         )
 
     async def _reconcile(self, store: "TickStore", catalog: Catalog) -> None:
+        """Make the store of pending ticks agree with the active schedules' progress."""
         progress = await self._shard.read.progress()
         active = [name for name, schedule in catalog.schedules.items() if schedule.is_active]
         dues = {name: progress[name].next for name in active if name in progress}
-        await store.reconcile([self._held(name, due) for name, due in dues.items() if due])
+        await store.reconcile([self._pending_tick(name, due) for name, due in dues.items() if due])
         self._reconciled = catalog.revision, monotonic()
 
-    async def _until(self, time: int) -> None:
+    async def _sleep_until(self, time: int) -> None:
         # In short sleeps, as our idea of Redis's time may be corrected meanwhile.
         while (left := time - self._shard.now()) > 0:
             await asyncio.sleep(min(left / 1000, 1))
@@ -108,6 +118,7 @@ class Scheduler:
 def _corrections(
     catalog: Catalog, progress: dict[str, ScheduleProgress], now: int
 ) -> dict[str, NextTick]:
+    """Return the next tick of each schedule whose stored one is wrong."""
     starts = {}
     for name, schedule in catalog.schedules.items():
         if schedule.problem:
@@ -122,9 +133,15 @@ def _corrections(
     return starts
 
 
-def _steps(shard: Shard, catalog: Catalog, held: list["PendingTick"], now: int) -> list[FireTick]:
-    schedules = [(catalog.schedules.get(name), due) for name, due in held]
-    return [_step(shard, catalog, it, due, now) for it, due in schedules if it and it.is_active]
+def _steps(
+    shard: Shard, catalog: Catalog, due_ticks: list["PendingTick"], now: int
+) -> list[FireTick]:
+    schedules = [(catalog.schedules.get(name), due) for name, due in due_ticks]
+    return [
+        _step(shard, catalog, schedule, due, now)
+        for schedule, due in schedules
+        if schedule and schedule.is_active
+    ]
 
 
 def _step(shard: Shard, catalog: Catalog, schedule: Schedule, due: int, now: int) -> FireTick:
@@ -142,7 +159,7 @@ def _step(shard: Shard, catalog: Catalog, schedule: Schedule, due: int, now: int
 
 @functools.lru_cache(4096)
 def _catch_up(cron: str, dialect: Dialect, zone: str, due: int, now: int) -> tuple[int, int | None]:
-    """How many further ticks have passed by now, and when the first one after now is."""
+    """Count the ticks that were missed after `due`, and find the first one after now."""
     if cron == ONCE:
         return 0, None
     calendar = Calendar(cron, dialect, zone)

@@ -1,4 +1,4 @@
-"""Listing schedules, and those that are added by hand."""
+"""Lists and pauses schedules, and adds or removes those that no deployment declares."""
 
 import itertools
 from typing import Any
@@ -22,7 +22,7 @@ BY_HAND = "hand"
 
 
 def check_schedule(catalog: Catalog, schedule: Schedule) -> Schedule:
-    """Returns it with its function's full name."""
+    """Check a schedule's times and params, and return it with its function's full name."""
     try:
         cron.check(schedule.cron, schedule.dialect, schedule.timezone)
     except ValueError as error:
@@ -36,6 +36,7 @@ def check_schedule(catalog: Catalog, schedule: Schedule) -> Schedule:
 
 
 def view(schedule: Schedule, progress: ScheduleProgress) -> dict[str, Any]:
+    """Describe a schedule for users, with its state and its next three ticks."""
     coming = [progress.next] if progress.next and schedule.is_active else []
     if coming and schedule.cron != cron.ONCE:
         coming += itertools.islice(schedule.calendar.after(coming[0]), 2)
@@ -62,8 +63,11 @@ def view(schedule: Schedule, progress: ScheduleProgress) -> dict[str, Any]:
 
 
 class ScheduleService:
+    """Carries out the schedule commands of the command line, the API and the web pages."""
+
     def __init__(self, journal: Journal, registry: Registry) -> None:
-        self._journal, self._registry = journal, registry
+        self._journal = journal
+        self._registry = registry
 
     async def list(self) -> list[dict[str, Any]]:
         schedules = (await self._registry.refresh()).schedules
@@ -78,7 +82,7 @@ class ScheduleService:
         return view(schedule, (await self._journal.read.progress()).get(name, ScheduleProgress()))
 
     async def add(self, schedule: Schedule) -> None:
-        """Adding a name again replaces it."""
+        """Add a schedule, or replace one of the same name that was added this way."""
 
         async def edit(change: CatalogChange) -> None:
             try:
@@ -102,7 +106,7 @@ class ScheduleService:
         await change_catalog(self._journal, self._registry, edit)
 
     async def pause(self, name: str, paused: bool) -> None:
-        """Ticks that fall in a pause are not made up for."""
+        """Pause or resume a schedule. Ticks that fall in a pause are not fired later."""
 
         async def edit(change: CatalogChange) -> None:
             change.schedules[name] = msgspec.structs.replace(

@@ -1,4 +1,4 @@
-"""When a schedule ticks. Times are epoch milliseconds."""
+"""Computes when a cron expression ticks. Times are epoch milliseconds."""
 
 import functools
 import re
@@ -34,7 +34,7 @@ _EPOCH = date(1970, 1, 1)
 class Calendar:
     """The ticks of a cron expression in a time zone.
 
-    Raises ValueError, with the cause and the mend, for a schedule that is not valid. Its private
+    Raises ValueError, with the cause and the remedy, for an invalid schedule. Its private
     methods count in seconds. A *local* time is what the zone's clocks read, counted as if in UTC.
     """
 
@@ -58,12 +58,13 @@ class Calendar:
         self._is_interval = _is_interval(minute, self._minutes) or _is_interval(hour, self._hours)
 
     def after(self, start: int) -> Iterator[int]:
+        """Yield the ticks after a time, in order."""
         tick: int | None = start // 1000
         while tick is not None and (tick := self._next(tick)) is not None:
             yield tick * 1000
 
     def _next(self, after: int) -> int | None:
-        """The first tick after a time, found in one stretch of a constant UTC offset at a time."""
+        """Find the first tick after a time, searching one stretch of constant offset at a time."""
         horizon = after + _HORIZON_SECONDS
         earliest = after + 1
         stretch = after  # a time in the stretch that is being searched
@@ -123,7 +124,7 @@ class Calendar:
 
 
 def _split(expression: str, spring: bool) -> list[str]:
-    """The six fields, in lower case."""
+    """Split an expression into six fields, in lower case."""
     text = expression.strip().lower()
     parts = (text if spring else _MACROS.get(text, text)).split()
     if len(parts) == 5 and not spring:
@@ -138,12 +139,15 @@ def _split(expression: str, spring: bool) -> list[str]:
 
 
 def _is_interval(text: str, values: list[int]) -> bool:
-    """Whether a field sets a pace, which follows the clocks when they change, or fixed times."""
+    """Whether a field gives an interval, such as */5, and not fixed times of day.
+
+    An interval keeps its pace when the clocks change. A fixed time fires once that day.
+    """
     return len(values) > 1 and ("*" in text or "/" in text)
 
 
 def is_zone(name: str) -> bool:
-    # By the list, as ZoneInfo would also read whatever else lies in this machine's database.
+    # Check the list, because ZoneInfo would also accept other files in the zone database.
     return name == "UTC" or name in _zones()
 
 
@@ -160,6 +164,7 @@ def _zones() -> set[str]:
 
 
 def check(expression: str, dialect: Dialect, timezone: str) -> None:
+    """Raise ValueError if a schedule is malformed or can never tick."""
     now = int(time.time() * 1000)
     if expression == ONCE and dialect == "standard":
         parse_zone(timezone)
@@ -171,7 +176,7 @@ def check(expression: str, dialect: Dialect, timezone: str) -> None:
 
 @functools.lru_cache(16_384)
 def find_problem(expression: str, dialect: Dialect, timezone: str) -> str | None:
-    """What `check` finds wrong, if anything."""
+    """Return the message with which `check` would fail, or None."""
     try:
         check(expression, dialect, timezone)
     except ValueError as error:

@@ -14,6 +14,8 @@ _RANGE = re.compile(r"(?:\*|(?P<first>\w+)(?:-(?P<last>\w+))?)(?:/(?P<step>[0-9]
 
 
 class Field(NamedTuple):
+    """The range and the value names of one field of a cron expression."""
+
     name: str
     lowest: int
     highest: int
@@ -125,9 +127,9 @@ def _bad_step(step: int, field: Field) -> str:
     problem = f"A step in the {field.name} must be from 1 to {field.size}, and is {step}."
     if step == 0:
         return problem
-    mend = "A step counts only within its field, so use a larger field, or several schedules."
+    advice = "A step counts only within its field, so use a larger field, or several schedules."
     example = ' Every 90 minutes is "0 0 0-21/3 * * *" with "0 30 1-22/3 * * *".'
-    return f"{problem} {mend}{example if field is MINUTE else ''}"
+    return f"{problem} {advice}{example if field is MINUTE else ''}"
 
 
 def _month_length(day: date) -> int:
