@@ -26,13 +26,15 @@ DRAIN_SECONDS = 25.0
 
 
 class Listeners(NamedTuple):
-    """Ports that are open."""
+    """The URLs of the ports that a process has open, and how to drain their requests."""
 
     urls: dict[str, str]
     drain: Callable[[], Awaitable[None]] | None = None
 
 
 class ProcessOptions(NamedTuple):
+    """What a process runs, as given on the command line."""
+
     redis: str | None
     concurrency: int | None  # None for no worker
     dispatcher: bool = True
@@ -45,6 +47,7 @@ class ProcessOptions(NamedTuple):
 
 
 def run(options: ProcessOptions) -> None:
+    """Run until a signal comes, and then drain. A second signal cuts the drain short."""
     configure_logging()
     resources.raise_open_files_limit()
     # A batch makes thousands of short-lived objects, and few cycles.
@@ -55,7 +58,8 @@ def run(options: ProcessOptions) -> None:
 
 
 async def _serve(url: str, options: ProcessOptions) -> None:
-    stop, hurry = asyncio.Event(), asyncio.Event()
+    stop = asyncio.Event()
+    hurry = asyncio.Event()
     hang_up = [] if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN else [signal.SIGHUP]  # nohup
     for number in signal.SIGINT, signal.SIGTERM, *hang_up:
         asyncio.get_running_loop().add_signal_handler(
@@ -90,7 +94,7 @@ async def _serve(url: str, options: ProcessOptions) -> None:
 
 
 async def _migrate(journal: Journal, stop: asyncio.Event) -> bool:
-    """Wait until the stored data is in this version's format. False if told to stop first."""
+    """Wait until the stored data is in the current format. Return False if stopped first."""
     migrating = asyncio.create_task(journal.migrate(wait=True))
     stopping = asyncio.create_task(stop.wait())
     done, pending = await asyncio.wait([migrating, stopping], return_when=asyncio.FIRST_COMPLETED)
@@ -120,7 +124,7 @@ async def _work(
     promise = await journal.promise()
     if worker:
         await context.sandbox.warm()
-    # The ports first, so that a process that cannot have them takes no work.
+    # Open the ports first, so that a process that cannot listen takes no work.
     async with (
         options.listeners(context) if options.listeners else contextlib.nullcontext() as listeners,
         running(journal.listen(), *(part.run() for part in (worker, *dispatchers) if part)),

@@ -1,4 +1,4 @@
-"""A worker: offers its free room with every batch, renews what it holds, and drains."""
+"""A worker, which leases executions from every shard and starts a run for each."""
 
 import asyncio
 import contextlib
@@ -13,7 +13,7 @@ import msgspec
 
 from broker.catalog.settings import Settings
 from journal.commit import WAVE
-from journal.model.transitions import Heartbeat, Lease, Offer, RenewLeases
+from journal.model.transitions import Heartbeat, Lease, Offer
 from journal.read.queries import WorkerReport
 from journal.redis.notifications import Notification
 from journal.shard import Shard
@@ -28,6 +28,8 @@ from workers.capacity.start_throttle import StartThrottle
 from workers.capacity.suspended_handlers import SuspendedHandlers
 from workers.capacity.workflow_cache import WorkflowCache
 from workers.context import WorkerContext
+from workers.draining import Drain
+from workers.lease_renewal import renew_leases
 from workers.runs.activity import ActivityRun
 from workers.runs.attempt import Attempt
 from workers.runs.handler import HandlerRun
@@ -37,8 +39,7 @@ from workers.runs.workflow import WorkflowRun
 
 HEARTBEAT_SECONDS = 1.0
 MAX_WAVE_SIZE = 512
-RENEWALS_AT_ONCE = 1000
-MIN_RUNS = 2  # small ones, which go on even while the memory budget is used up
+MIN_RUNS = 2  # small runs that are allowed even while the memory budget is used up
 MIN_INSTANCES = 4
 SHORTAGE_LOG_SECONDS = 60.0
 
@@ -52,12 +53,16 @@ class _ShardReceiver:
 
 
 class Worker:
+    """Offers its free capacity with each batch, and owns the runs of the leases that return."""
+
     def __init__(self, context: WorkerContext, concurrency: int, only: Sequence[str] = ()) -> None:
         self.runs: dict[str, Run] = {}
-        self._context, self._journal = context, context.journal
+        self._context = context
+        self._journal = context.journal
         instances = resources.max_instances()
-        concurrency = _affordable(concurrency, instances)
-        self._concurrency, self._only = concurrency, list(only)
+        concurrency = _limit_concurrency(concurrency, instances)
+        self._concurrency = concurrency
+        self._only = list(only)
         self._budget = context.sandbox.budget
         self._idle_size = resources.memory_in_use()
         self._fit_budget()
@@ -69,73 +74,60 @@ class Worker:
         self._start_throttle = StartThrottle(
             min(concurrency, self._slots.wave), self._request_batches
         )
-        self._busy = 0  # slots
-        self._spare = 0  # runs that the memory budget had room for, at the last offer
+        self._busy_slots = 0
+        self._spare_runs = 0  # runs that the memory budget had room for, at the last offer
         self.suspended_handlers = SuspendedHandlers(self._budget, instances // 8)
         self._handlers: list[str] = []
-        self._lacks: dict[str, list[str]] = {}
-        self._beyond_us: list[str] = []  # the queues of those functions
-        self._declined: set[str] = set()
+        self._missing_variables: dict[str, list[str]] = {}  # by function
+        self._unrunnable_queues: list[str] = []
+        self._declined: set[str] = set()  # queues to skip until the next heartbeat
         self._shortage_logged: dict[str, float] = {}
-        self._reviewed: int | None = None
+        self._applied_revision: int | None = None
         self._catalog_changed = asyncio.Event()
-        self._draining = self._drained = False
-        self._emptied = asyncio.Event()
+        self._drain = Drain(self.runs, self._journal.shards)
 
     async def run(self) -> None:
         await self._context.registry.refresh()
-        self._review()
+        self._apply_catalog()
         shards = self._journal.shards
         for shard in shards:
-            shard.notifications.listeners.append(partial(self._hear, shard))
+            shard.notifications.listeners.append(partial(self._on_notification, shard))
         self._context.sandbox.cores.on_freed = self._request_batches
         self._budget.on_freed = self._request_batches
         try:
             with contextlib.ExitStack() as stack:
                 for shard in shards:
                     stack.enter_context(shard.leasing_to(_ShardReceiver(self, shard)))
-                async with running(*map(self._keep_beating, shards)):
+                async with running(*map(self._send_heartbeats, shards)):
                     await self._follow_catalog()
         finally:
             for run in list(self.runs.values()):
                 run.stop()
 
     async def drain(self, seconds: float, hurry: asyncio.Event | None = None) -> None:
-        """Take nothing more, give activities some time, and hand back the rest."""
-        self._draining = True
-        self._hand_back()
-        waits = [asyncio.create_task(e.wait()) for e in (self._emptied, hurry) if e is not None]
-        if self.runs:
-            await asyncio.wait(waits, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
-        for wait in waits:
-            wait.cancel()
-        self._drained = True
-        self._hand_back()
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(3):
-                # Twice, as a batch that was already in flight may bring leases to hand back.
-                for _ in range(2):
-                    await asyncio.gather(*(it.send(Heartbeat()) for it in self._journal.shards))
+        """Take no more work, give attempts `seconds` to finish, and hand back the rest."""
+        await self._drain.run(seconds, hurry)
 
     # For each shard's `LeaseReceiver`.
 
     def offer(self, shard: Shard) -> Offer:
-        if self._draining:
+        """Say how much work, and of which functions, a shard's next batch may lease."""
+        if self._drain.has_begun:
             return Offer()
         skip = [
-            *self._beyond_us,
+            *self._unrunnable_queues,
             *self._declined,
             *self._context.sandbox.cores.saturating_functions(),
         ]
         workflows = min(self._workflow_cache.make_room(), self._start_throttle.room)
         spare = self._budget.spare_runs()
         skip += self._budget.refused
-        skip += self.suspended_handlers.unwelcome(self._handlers, is_full=not spare)
+        skip += self.suspended_handlers.handlers_to_skip(self._handlers, is_full=not spare)
         if spare < MIN_RUNS:
             spare = max(spare, MIN_RUNS - self._small_runs())
-        self._spare = spare
+        self._spare_runs = spare
         return Offer(
-            self._slots.offer(shard, self._free),
+            self._slots.offer(shard, self._free_slots),
             min(workflows, spare),
             self._patterns,
             skip or None,
@@ -144,33 +136,36 @@ class Worker:
     def take(
         self, shard: Shard, leases: list[Lease], to_poll: list[str], may_have_expired: bool
     ) -> None:
+        """Start a run for each lease that a batch brought."""
         self._poll_runs(to_poll)
-        taken = 0  # slots
+        slots_taken = 0
         for lease in leases:
             if earlier := self.runs.get(lease.id):
                 earlier.stop()
-            run = self.runs[lease.id] = self._new_run(lease, shard)
-            taken += lease.kind in ("activity", "handler")
+            run = self._new_run(lease, shard)
+            self.runs[lease.id] = run
+            slots_taken += lease.kind in ("activity", "handler")
             run.begin(may_have_expired)
-        if self._draining:
-            self._hand_back()
+        if self._drain.has_begun:
+            self._drain.hand_back_runs()
         else:
-            self._start_throttle.note(taken, self._slots.settle(shard, taken, self._free))
-        if shard.revision != self._reviewed:
+            filled = self._slots.settle(shard, slots_taken, self._free_slots)
+            self._start_throttle.note(slots_taken, filled)
+        if shard.revision != self._applied_revision:
             self._catalog_changed.set()
 
-    # As the `Owner` of its runs.
+    # As the `RunOwner` of its runs.
 
     def forget(self, run: Run) -> None:
         del self.runs[run.lease.id]
         if isinstance(run, Attempt):
-            self._busy -= 1
+            self._busy_slots -= 1
             self.suspended_handlers.forget(run)
         else:
             self._workflow_cache.forget(run)
         run.shard.request_batch()
-        if self._draining and not self.runs:
-            self._emptied.set()
+        if self._drain.has_begun and not self.runs:
+            self._drain.emptied.set()
 
     def decline(self, queue: str) -> None:
         self._declined.add(queue)
@@ -186,11 +181,13 @@ class Worker:
             )
 
     @property
-    def _free(self) -> int:
-        return min(self._concurrency - self._busy + len(self.suspended_handlers), self._spare)
+    def _free_slots(self) -> int:
+        return min(
+            self._concurrency - self._busy_slots + len(self.suspended_handlers), self._spare_runs
+        )
 
     def _small_runs(self) -> int:
-        """How many runs are going on with no grant of memory."""
+        """Count the active runs that have no grant from the memory budget."""
         claims = (run.claim for run in self.runs.values())
         return sum(not (claim.granted or claim.is_parked or claim.waits) for claim in claims)
 
@@ -201,7 +198,7 @@ class Worker:
     def _new_run(self, lease: Lease, shard: Shard) -> Run:
         context = self._context
         if lease.kind in ("activity", "handler"):
-            self._busy += 1
+            self._busy_slots += 1
             return (ActivityRun if lease.kind == "activity" else HandlerRun)(
                 lease, shard, context, self
             )
@@ -211,14 +208,9 @@ class Worker:
         self._workflow_cache.admit(run)
         return run
 
-    def _hand_back(self) -> None:
-        for run in list(self.runs.values()):
-            if self._drained or not isinstance(run, Attempt):
-                run.hand_back()
-
-    def _hear(self, shard: Shard, signal: Notification) -> None:
-        self._poll_runs(signal.to_poll)
-        if signal.work or signal.catalog:
+    def _on_notification(self, shard: Shard, notification: Notification) -> None:
+        self._poll_runs(notification.to_poll)
+        if notification.work or notification.catalog:
             shard.request_batch()
 
     def _poll_runs(self, ids: list[str]) -> None:
@@ -226,40 +218,37 @@ class Worker:
             if run := self.runs.get(id):
                 run.poll()
 
-    async def _keep_beating(self, shard: Shard) -> None:
+    async def _send_heartbeats(self, shard: Shard) -> None:
         while True:
-            await self._beat(shard)
+            await self._heartbeat(shard)
             await asyncio.sleep(HEARTBEAT_SECONDS)
 
-    async def _beat(self, shard: Shard) -> None:
-        """Renewals go to the front of the queue. They also find whatever a signal failed to say."""
+    async def _heartbeat(self, shard: Shard) -> None:
+        """Report this worker's state to a shard, and renew its leases there."""
         self._declined.clear()
         self._context.sandbox.trim()
-        runs = [run for run in self.runs.values() if run.shard is shard]
-        held = [(run.lease.id, run.lease.token, run.known or 0) for run in runs]
-        renewals = [
-            shard.send(RenewLeases(held[at : at + RENEWALS_AT_ONCE]), first=True)
-            for at in range(0, len(held), RENEWALS_AT_ONCE)
-        ]
-        if not self._drained:
+        if not self._drain.is_over:
             report = WorkerReport(
-                *(socket.gethostname(), os.getpid(), self._concurrency, self._busy),
-                *(self._only, self._lacks),
-                revision=self._reviewed or 0,
+                socket.gethostname(),
+                os.getpid(),
+                self._concurrency,
+                self._busy_slots,
+                self._only,
+                self._missing_variables,
+                revision=self._applied_revision or 0,
                 by_function=Counter(
                     run.lease.created.function for run in self.runs.values() if not run.is_waiting
                 ),
             )
             shard.post(Heartbeat(msgspec.json.encode(report).decode()))
-        for verdict in await asyncio.gather(*renewals):
-            if verdict != "renewed":
-                self._poll_runs(verdict.ids)
+        self._poll_runs(await renew_leases(shard, self.runs.values()))
 
     async def _follow_catalog(self) -> None:
+        """Apply each new catalog, and hand back the workflows whose code it replaces."""
         while await self._catalog_changed.wait():
             self._catalog_changed.clear()
             await self._context.registry.current()
-            self._review()
+            self._apply_catalog()
             for run in list(self.runs.values()):
                 if isinstance(run, WorkflowRun) and run.is_outdated():
                     run.hand_back()  # whoever takes it next tries it on the new code
@@ -276,33 +265,40 @@ class Worker:
             needed = self._idle_size + (self._concurrency + 2) * largest
             self._budget.limit = min(default_limit(), needed)
 
-    def _review(self) -> None:
+    def _apply_catalog(self) -> None:
+        """Work out which functions of the current catalog this worker can run."""
         catalog = self._context.registry.catalog
-        self._reviewed = catalog.revision
+        self._applied_revision = catalog.revision
         self._fit_budget()
-        mine = [f for f in catalog.functions.values() if globs.matches(self._only, f.name)]
-        self._handlers = [function.name for function in mine if function.kind == "handler"]
-        lacks = self._context.environment.review(mine)
+        selected = [
+            function
+            for function in catalog.functions.values()
+            if globs.matches(self._only, function.name)
+        ]
+        self._handlers = [function.name for function in selected if function.kind == "handler"]
+        lacks = self._context.environment.review(selected)
         for name, missing in lacks.items():
-            if self._lacks.get(name) != missing:
+            if self._missing_variables.get(name) != missing:
                 log.warning(
                     "This worker leaves a function to others. To run it here, set what it lacks",
                     function=name,
                     lacks=", ".join(missing),
                 )
-        self._lacks = lacks
-        self._beyond_us = [it.queue or it.name for it in mine if it.name in lacks]
+        self._missing_variables = lacks
+        self._unrunnable_queues = [
+            function.queue or function.name for function in selected if function.name in lacks
+        ]
 
 
-def _affordable(concurrency: int, instances: int) -> int:
-    """The concurrency that leaves half of the process's sandboxes for workflows and handlers."""
-    mend = "Each sandbox reserves 4 GiB of address space. Raise `ulimit -v` or vm.max_map_count"
+def _limit_concurrency(concurrency: int, instances: int) -> int:
+    """Lower the concurrency, if need be, to leave half the sandboxes for waiting work."""
+    advice = "Each sandbox reserves 4 GiB of address space. Raise `ulimit -v` or vm.max_map_count"
     if instances < MIN_INSTANCES:
         raise SteleError(
             "no_address_space",
             f"This process has room for {instances} sandboxes, and a worker needs "
-            f"{MIN_INSTANCES}. {mend}, and limit memory with --memory-budget.",
+            f"{MIN_INSTANCES}. {advice}, and limit memory with --memory-budget.",
         )
     if concurrency > instances // 2:
-        log.warning(f"This worker lowers its concurrency. {mend}", concurrency=instances // 2)
+        log.warning(f"This worker lowers its concurrency. {advice}", concurrency=instances // 2)
     return min(concurrency, instances // 2)

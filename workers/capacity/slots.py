@@ -1,46 +1,51 @@
-"""A worker's slots, which its shards take turns at."""
+"""Shares a worker's free slots fairly among the shards."""
 
 from time import monotonic
 
 from journal.shard import Shard
 
-PROMISE_SECONDS = 1.0  # after this, a shard that has not answered holds up the others no longer
+RESERVATION_SECONDS = 1.0  # so that a shard that does not answer cannot keep its slots
 
 
 class Slots:
+    """Reserves slots for each batch in flight, so that shards never offer the same slot."""
+
     def __init__(self, wave: int) -> None:
-        self.wave = wave
-        self._promised: dict[Shard, tuple[int, float]] = {}  # to batches in flight, and until when
-        self._hungry: set[Shard] = set()  # may have work for us, and have no batch in flight
-        self._served: dict[Shard, float] = {}
+        self.wave = wave  # the most slots that one batch offers
+        self._reserved: dict[Shard, tuple[int, float]] = {}  # the count and its expiry
+        self._backlogged: set[Shard] = set()  # may have work for us, and have no batch in flight
+        self._last_served: dict[Shard, float] = {}
 
     def offer(self, shard: Shard, free: int) -> int:
-        """How many of the free slots go with this shard's batch."""
-        self._hungry.discard(shard)
-        free, now = self._unpromised(free), monotonic()
-        share, odd = divmod(free, len(self._hungry) + 1)
-        turn = self._served.get(shard, 0)
-        if odd and all(turn <= self._served.get(rival, 0) for rival in self._hungry):
+        """Reserve this shard's share of the free slots for its next batch, and return it."""
+        self._backlogged.discard(shard)
+        free = self._unreserved(free)
+        now = monotonic()
+        share, remainder = divmod(free, len(self._backlogged) + 1)
+        last_served = self._last_served.get(shard, 0)
+        if remainder and all(
+            last_served <= self._last_served.get(other, 0) for other in self._backlogged
+        ):
             share += 1
         share = min(share, self.wave)
-        self._promised[shard] = share, now + PROMISE_SECONDS
+        self._reserved[shard] = share, now + RESERVATION_SECONDS
         if share:
-            self._served[shard] = now
+            self._last_served[shard] = now
         self._wake(free - share)
         return share
 
     def settle(self, shard: Shard, taken: int, free: int) -> bool:
-        """The batch has brought this many leases that need a slot. True if it offered no more."""
-        offered, _ = self._promised.pop(shard, (0, 0))
+        """Release a batch's reservation. Return whether its leases took all that it offered."""
+        offered, _ = self._reserved.pop(shard, (0, 0))
         if taken >= offered:
-            self._hungry.add(shard)
-        self._wake(self._unpromised(free))
+            self._backlogged.add(shard)
+        self._wake(self._unreserved(free))
         return taken >= offered
 
-    def _unpromised(self, free: int) -> int:
+    def _unreserved(self, free: int) -> int:
         now = monotonic()
-        return max(0, free - sum(count for count, until in self._promised.values() if until > now))
+        return max(0, free - sum(count for count, until in self._reserved.values() if until > now))
 
     def _wake(self, free: int) -> None:
-        for shard in self._hungry if free else ():
+        for shard in self._backlogged if free else ():
             shard.request_batch()

@@ -1,6 +1,7 @@
-"""How many new workflows a worker takes with a batch.
+"""Limits how many new workflows a worker takes while it is busy with activities.
 
-While activities queue, more workflows would only wait, and push each other out of the cache.
+While activities queue, more workflows would only wait, and push each other out of the processor's
+cache.
 """
 
 import asyncio
@@ -9,40 +10,45 @@ from time import monotonic
 
 MAX_AT_ONCE = 64  # as each may need a new instance
 ACTIVITIES_FOR_EACH = 32  # that a busy worker takes for each workflow
-MIN_BUSY, MAX_BUSY = 8, 64  # bounds on the wave of activities that shows it to be busy
+MIN_BUSY = 8
+MAX_BUSY = 64  # bounds on the activities in a batch that count as busy
 BUSY_SECONDS = 0.05
 
 
 class StartThrottle:
-    def __init__(self, wave: int, on_eased: Callable[[], None]) -> None:
-        self._busy_at, self._on_eased = min(max(wave, MIN_BUSY), MAX_BUSY), on_eased
-        self._earned = 0  # in activities
+    """While busy, allows one new workflow for each `ACTIVITIES_FOR_EACH` activities taken."""
+
+    def __init__(self, wave: int, on_lifted: Callable[[], None]) -> None:
+        self._busy_threshold = min(max(wave, MIN_BUSY), MAX_BUSY)
+        self._on_lifted = on_lifted
+        self._credit = 0  # in activities
         self._busy_until = 0.0
-        self._watching = False
+        self._has_timer = False
 
     @property
     def room(self) -> int:
+        """How many workflows the next batch may take."""
         is_busy = monotonic() < self._busy_until
-        return self._earned // ACTIVITIES_FOR_EACH if is_busy else MAX_AT_ONCE
+        return self._credit // ACTIVITIES_FOR_EACH if is_busy else MAX_AT_ONCE
 
     def note(self, activities: int, filled: bool) -> None:
-        """A batch has come back with this many, which `filled` the slots that it offered or not."""
-        self._earned = self._earned % ACTIVITIES_FOR_EACH + activities
-        if activities >= self._busy_at:
+        """Record how many activities a batch brought, and whether they filled its offer."""
+        self._credit = self._credit % ACTIVITIES_FOR_EACH + activities
+        if activities >= self._busy_threshold:
             self._busy_until = monotonic() + BUSY_SECONDS
-            if not self._watching:
-                self._watch()
+            if not self._has_timer:
+                self._lift_when_idle()
         elif self._busy_until and not filled:
-            self._ease()
+            self._lift()
 
-    def _watch(self) -> None:
-        """The activities may turn out to be slow, and then no batch comes to say so."""
-        self._watching = monotonic() < self._busy_until
-        if self._watching:
-            asyncio.get_running_loop().call_later(BUSY_SECONDS, self._watch)
+    def _lift_when_idle(self) -> None:
+        """Lift the limit on a timer, because no batch comes back while slow activities run."""
+        self._has_timer = monotonic() < self._busy_until
+        if self._has_timer:
+            asyncio.get_running_loop().call_later(BUSY_SECONDS, self._lift_when_idle)
         else:
-            self._ease()
+            self._lift()
 
-    def _ease(self) -> None:
+    def _lift(self) -> None:
         self._busy_until = 0.0
-        self._on_eased()
+        self._on_lifted()

@@ -1,4 +1,4 @@
-"""Workflows that this worker keeps in memory, and which of them to let go."""
+"""Keeps waiting workflows in memory, so that they need no replay, and evicts idle ones."""
 
 from collections import OrderedDict
 from time import monotonic
@@ -8,13 +8,15 @@ from sandbox.engine.memory_budget import SMALL, Claim, MemoryBudget
 
 SHARE = 4  # workflows are kept in a quarter of the memory budget
 MAX_SHARE_SIZE = 256 << 20  # as keeping more would save little
-CROWDED = 0.9  # of the share, past which room is made for newcomers
-TYPICAL = 400 << 10  # a guest that has just started
+CROWDED = 0.9  # of the share, past which idle workflows are evicted early
+TYPICAL = 400 << 10  # the bytes of a guest that has just started
 IDLE_SECONDS = 30.0  # a workflow that waits longer than this goes back to Redis
-GRACE_SECONDS = 0.5  # and one that has waited less is not pushed out by a newcomer
+GRACE_SECONDS = 0.5  # a workflow that has waited less than this is not evicted for another
 
 
 class CachedWorkflow(Protocol):
+    """What the cache needs of a workflow in order to measure and evict it."""
+
     claim: Claim
 
     @property
@@ -24,20 +26,25 @@ class CachedWorkflow(Protocol):
 
 
 class WorkflowCache:
-    def __init__(self, budget: MemoryBudget, most: int) -> None:
-        self._budget, self._most = budget, most
+    """Tracks the size of a worker's workflows, and evicts those that have waited longest."""
+
+    def __init__(self, budget: MemoryBudget, max_count: int) -> None:
+        self._budget = budget
+        self._max_count = max_count
         self._sizes: dict[object, int] = {}
         self._used = 0
-        # The part of that above `SMALL` for each. The budget decides how many large workflows
-        # may run, so it does not keep the small ones out.
-        self._large = 0
+        # The bytes by which workflows exceed `SMALL`. The memory budget already limits large
+        # workflows, so these bytes do not count against taking small ones.
+        self._large_excess = 0
         self._parked: OrderedDict[CachedWorkflow, float] = OrderedDict()  # longest idle first
 
     def admit(self, workflow: object) -> None:
-        self._weigh(workflow, TYPICAL)
+        self._set_size(workflow, TYPICAL)
 
     def park(self, workflow: CachedWorkflow) -> None:
-        self._weigh(workflow, size := workflow.size)
+        """Note that a workflow has begun to wait, and so may be evicted."""
+        size = workflow.size
+        self._set_size(workflow, size)
         workflow.claim.park(size)
         self._parked[workflow] = monotonic()
 
@@ -46,26 +53,27 @@ class WorkflowCache:
         del self._parked[workflow]
 
     def forget(self, workflow: object) -> None:
-        self._weigh(workflow, 0)
+        self._set_size(workflow, 0)
         del self._sizes[workflow]
         self._parked.pop(workflow, None)  # type: ignore[call-overload]
 
     def make_room(self) -> int:
-        """Evict whom we should, and say how many more workflows fit. Replay brings one back."""
+        """Evict workflows that have been idle too long, and return how many more fit."""
         now = monotonic()
         share = min(self._budget.limit // SHARE, MAX_SHARE_SIZE)
         while self._parked:
             workflow, since = next(iter(self._parked.items()))
-            crowded = self._used > share * CROWDED or len(self._sizes) > self._most * CROWDED
+            crowded = self._used > share * CROWDED or len(self._sizes) > self._max_count * CROWDED
             if now - since < (GRACE_SECONDS if crowded else IDLE_SECONDS):
                 break
             workflow.hand_back()
-        by_size = (share - self._used + self._large) // TYPICAL
-        return max(0, min(by_size, self._most - len(self._sizes)))
+        by_size = (share - self._used + self._large_excess) // TYPICAL
+        return max(0, min(by_size, self._max_count - len(self._sizes)))
 
     def evict(self, excess: int, is_urgent: bool) -> int:
-        """Free about this many bytes, longest idle first. If urgent, large ones get no grace."""
-        freed, now = 0, monotonic()
+        """Free about `excess` bytes, longest idle first. If urgent, large ones get no grace."""
+        freed = 0
+        now = monotonic()
         for workflow, since in list(self._parked.items()):
             size = self._sizes[workflow]
             if freed < excess and (now - since >= GRACE_SECONDS or (is_urgent and size > SMALL)):
@@ -73,9 +81,9 @@ class WorkflowCache:
                 freed += size
         return freed
 
-    def _weigh(self, workflow: object, size: int) -> None:
+    def _set_size(self, workflow: object, size: int) -> None:
         before = self._sizes.get(workflow, 0)
         self._sizes[workflow] = size
         self._used += size - before
         if size > SMALL or before > SMALL:
-            self._large += max(size, SMALL) - max(before, SMALL)
+            self._large_excess += max(size, SMALL) - max(before, SMALL)

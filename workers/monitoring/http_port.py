@@ -23,6 +23,8 @@ Screen = Callable[[RequestHead], RequestHead]
 
 
 class _Connection(aiohttp_internals.ServerConnection):
+    """An HTTP connection that is cut off if its client stops reading the response."""
+
     stalled: dict["_Connection", tuple[int, asyncio.TimerHandle]]  # its port's, oldest first
 
     def pause_writing(self) -> None:
@@ -52,15 +54,17 @@ class _Connection(aiohttp_internals.ServerConnection):
 
 
 class Port:
+    """An HTTP server on one port, which passes every request to `answer`."""
+
     def __init__(self, answer: Answer, screen: Screen | None = None) -> None:
-        """`screen` may take from a request what `answer` must not see."""
+        """`screen` may remove from a request what `answer` must not see."""
         self._http = aiohttp_internals.new_server(answer, screen)
         self._listener: asyncio.Server | None = None
         self._stalled: dict[_Connection, tuple[int, asyncio.TimerHandle]] = {}
         self.url = ""
 
     async def open(self, host: str, port: int, option: str) -> None:
-        """`option` is how the user would choose another port."""
+        """Start listening. `option` names the flag that chooses the port, for error messages."""
         loop = asyncio.get_running_loop()
         try:
             self._listener = await loop.create_server(self._connect, host, port, backlog=BACKLOG)

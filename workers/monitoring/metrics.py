@@ -31,6 +31,8 @@ EXPOSITION = "text/plain; version=0.0.4; charset=utf-8"
 
 @dataclass
 class _Fleet(Collector):
+    """A snapshot of the whole engine, as Prometheus metrics."""
+
     catalog: Catalog
     backlogs: list[Backlog]
     workers: list[WorkerReport]
@@ -39,24 +41,33 @@ class _Fleet(Collector):
 
     def collect(self) -> Iterator[Metric]:
         yield from self._work()
-        yield from self._outcome_waiter()
+        yield from self._outcomes()
         for name, meaning, value in [
             ("undispatched_invocations", "Entries that await a dispatcher.", self.undispatched),
             ("workers", "Live workers.", len(self.workers)),
-            ("slots", "Their --concurrency.", sum(it.concurrency for it in self.workers)),
-            ("slots_in_use", "Slots that hold work.", sum(it.running for it in self.workers)),
+            ("slots", "Their --concurrency.", sum(worker.concurrency for worker in self.workers)),
+            (
+                "slots_in_use",
+                "Slots that hold work.",
+                sum(worker.running for worker in self.workers),
+            ),
         ]:
             yield GaugeMetricFamily(f"stele_{name}", meaning, value)
 
     def _work(self) -> Iterator[Metric]:
-        depth, running, oldest = Counter[str](), Counter[str](), defaultdict[str, float](float)
-        for it in self.backlogs:  # a function may have several lines
-            depth[it.function] += it.waiting
-            oldest[it.function] = max(oldest[it.function], it.oldest_seconds)
+        depth = Counter[str]()
+        running = Counter[str]()
+        oldest = defaultdict[str, float](float)
+        for backlog in self.backlogs:  # a function may have several lines
+            depth[backlog.function] += backlog.waiting
+            oldest[backlog.function] = max(oldest[backlog.function], backlog.oldest_seconds)
         for worker in self.workers:
             running.update(worker.by_function)
-        functions, paused = self.catalog.functions, self.catalog.paused
-        limited = [name for name, it in functions.items() if it.at_once or it.rate]
+        functions = self.catalog.functions
+        paused = self.catalog.paused
+        limited = [
+            name for name, function in functions.items() if function.at_once or function.rate
+        ]
         gauges: list[tuple[str, str, Mapping[str, float]]] = [
             ("queue_depth", "Executions that are due and not yet taken.", depth),
             ("oldest_waiting_seconds", "How long the oldest of them has waited.", oldest),
@@ -71,7 +82,7 @@ class _Fleet(Collector):
                 gauge.add_metric([function], values.get(function, 0))
             yield gauge
 
-    def _outcome_waiter(self) -> Iterator[Metric]:
+    def _outcomes(self) -> Iterator[Metric]:
         outcomes = CounterMetricFamily(
             "stele_outcomes", "Executions and steps that ended.", labels=["function", "outcome"]
         )
@@ -90,10 +101,11 @@ class _Fleet(Collector):
 
 
 class Monitor:
-    """Answers both requests, on whichever port they came."""
+    """Answers /metrics and /healthz, for both a worker and `stele serve`."""
 
     def __init__(self, journal: Journal, registry: Registry) -> None:
-        self._journal, self._registry = journal, registry
+        self._journal = journal
+        self._registry = registry
 
     async def metrics(self) -> web.Response:
         return await _within(SCRAPE_SECONDS, self._scrape())
@@ -133,7 +145,7 @@ async def _within(seconds: float, answer: Awaitable[web.Response]) -> web.Respon
 
 @contextlib.asynccontextmanager
 async def listening(host: str, port: int, context: WorkerContext) -> AsyncIterator[Listeners]:
-    """A worker's own port. It stays open while the worker drains."""
+    """Serve a worker's metrics port during a block. It stays open while the worker drains."""
     monitor = Monitor(context.journal, context.registry)
     routes: dict[str, Callable[[], Awaitable[web.Response]]] = {
         "/metrics": monitor.metrics,

@@ -292,13 +292,13 @@ def test_waiting_handlers_have_a_share_of_the_memory_budget():
     waiting = suspended_handlers.SuspendedHandlers(MemoryBudget(1 << 30), most=100)
     handlers = ["ns.parent", "ns.middle", "ns.child"]
     waiting.note(1, "ns.parent", 64 << 20, ["ns.middle"])
-    assert waiting.unwelcome(handlers, is_full=False) == []
+    assert waiting.handlers_to_skip(handlers, is_full=False) == []
     waiting.note(2, "ns.middle", 64 << 20, ["ns.child"])
-    assert waiting.unwelcome(handlers, is_full=False) == ["ns.parent"]
-    assert waiting.unwelcome(handlers, is_full=True) == ["ns.parent", "ns.middle"]
+    assert waiting.handlers_to_skip(handlers, is_full=False) == ["ns.parent"]
+    assert waiting.handlers_to_skip(handlers, is_full=True) == ["ns.parent", "ns.middle"]
     waiting.note(1, "ns.parent", 64 << 20, [])
     waiting.forget(2)
-    assert (len(waiting), waiting.unwelcome(handlers, is_full=True)) == (0, [])
+    assert (len(waiting), waiting.handlers_to_skip(handlers, is_full=True)) == (0, [])
 
 
 async def test_a_paused_handler_does_not_run_through_the_gateway(engine):
