@@ -129,7 +129,9 @@ export const api = {
     return new JoinSet(callHost("open", [name === null ? null : String(name)]));
   },
   sleep(when, name = null) {
-    const request = [timerWhen(arguments), name === null ? null : String(name)];
+    // Apps for Obelisk write `sleep(null)` to read the time.
+    const time = when === null ? toWhen(when) : timerWhen(arguments);
+    const request = [time, name === null ? null : String(name)];
     const { due, outcome } = wait("sleep", request);
     if ("ok" in outcome) return new Date(due);
     throw new ChildError("Sleep was cancelled", { failureKind: "cancelled" });
