@@ -3,7 +3,7 @@
 from datetime import timedelta
 from typing import Any
 
-_MAX_WAIT_SECONDS = 365_000 * 86_400
+from stele_core.durations import MAX_DURATION
 
 
 class ClientError(Exception):
@@ -81,7 +81,7 @@ class RetryAfter(Exception):
             self.seconds = max(float(seconds), 0.0)
         except (TypeError, ValueError):
             raise TypeError(f"RetryAfter takes seconds or a timedelta, not {seconds!r}.") from None
-        if not self.seconds <= _MAX_WAIT_SECONDS:
+        if not self.seconds <= MAX_DURATION / 1000:
             raise ValueError(f"RetryAfter takes a wait of up to 1,000 years, not {seconds!r} s.")
         super().__init__(self.seconds, message)
         self.message = message

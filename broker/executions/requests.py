@@ -1,5 +1,7 @@
 """Parses entries of the invocations stream."""
 
+import re
+
 from msgspec import Struct
 
 from broker.executions.rejection import Rejection
@@ -8,17 +10,20 @@ from stele_core import ids
 from stele_core.text import quote, suggest
 
 FIELDS = {
-    "submit": {b"action", b"function", b"params", b"id", b"reply_to", b"at"},
+    "submit": {b"action", b"function", b"params", b"id", b"reply_to", b"at", b"app"},
     "await": {b"action", b"id", b"reply_to"},
+    "status": {b"action", b"id", b"reply_to", b"after"},
     "cancel": {b"action", b"id", b"reply_to"},
     "stub": {b"action", b"id", b"reply_to", b"outcome", b"join_set", b"key", b"delivery"},
 }
 _REQUIRED = {
     "submit": (b"function",),
     "await": (b"id", b"reply_to"),
+    "status": (b"id", b"reply_to"),
     "cancel": (b"id",),
     "stub": (b"id", b"outcome"),
 }
+_ENTRY_ID = re.compile(r"([0-9]{1,18})-([0-9]{1,18})")
 _KNOWN = sorted({name.decode() for names in FIELDS.values() for name in names})
 MAX_TEXT_LENGTH = 16_384  # of any field but the two that hold JSON; a deep child's id is long
 
@@ -36,6 +41,8 @@ class Invocation(Struct, gc=False):
     at: int | None = None
     key: str | None = None
     delivery: str | None = None
+    app: str | None = None  # the Python app that has the function, or will once it is published
+    after: str | None = None  # the entry that a `status` waits for
 
 
 def parse(entry: list[bytes]) -> Invocation:
@@ -71,7 +78,21 @@ def parse(entry: list[bytes]) -> Invocation:
         None if at is None else parse_time(at),
         _text(fields, b"key"),
         _text(fields, b"delivery"),
+        _text(fields, b"app"),
+        _text(fields, b"after"),
     )
+
+
+def check_earlier(after: str, invocation: str) -> None:
+    """Refuses an `after` that is not an earlier entry's id, as the wait for it might never end."""
+    if _entry_order(after) >= _entry_order(invocation):
+        raise _invalid("after must be the id of an earlier entry, as XADD returned it.")
+
+
+def _entry_order(id: str) -> tuple[int, int]:
+    if not (match := _ENTRY_ID.fullmatch(id)):
+        raise _invalid(f"after is {quote(id)}. Give an entry's id, as XADD returned it.")
+    return int(match[1]), int(match[2])
 
 
 def parse_sender(entry: list[bytes]) -> Invocation:

@@ -12,6 +12,7 @@ from broker.executions.admission import admit, admit_root, check_params
 from broker.executions.outcomes import check_answer
 from broker.executions.rejection import REFUSING_VERDICTS, Rejection, VerdictRejection
 from broker.executions.requests import Invocation
+from broker.executions.status import describe_execution
 from broker.types import offloading
 from journal.commit import Verdict
 from journal.errors import TransitionFailed
@@ -30,6 +31,7 @@ from journal.model.transitions import (
     OlderEntry,
     Pause,
     RejectEntry,
+    ReportStatus,
     Requester,
     StubFunction,
     Transition,
@@ -91,6 +93,8 @@ class ExecutionService:
             await self.submit(request, source)
         elif request.action == "await":
             await self.watch(id, source)
+        elif request.action == "status":
+            await self.report_status(id, request.after, source)
         elif request.action == "cancel":
             await self.cancel(id, source)
         else:
@@ -146,6 +150,23 @@ class ExecutionService:
     async def watch(self, id: str, source: Requester) -> None:
         """Have an execution's outcome sent to the requester's reply list when it ends."""
         await self._send(id, AwaitOutcome(id, source))
+
+    async def report_status(self, id: str, after: str | None, source: Requester) -> None:
+        """Reply with an execution's status, once the entry `after` has been handled."""
+        shard = self._shard(id, source)
+        if after is not None and source.invocation is not None:
+            requests.check_earlier(after, source.invocation)
+            while await shard.read_invocation(after):
+                await asyncio.sleep(AGAIN_SECONDS)
+        while True:
+            if found := await self._journal.read.execution(id):
+                outcome = msgspec.json.encode({"ok": describe_execution(found)}).decode()
+                step = ReportStatus(id, outcome, source, found.name)
+            else:
+                step = ReportStatus(id, VerdictRejection("unknown", id).outcome(), source)
+            if await shard.send(step) != "again":
+                return
+            await asyncio.sleep(AGAIN_SECONDS)
 
     async def cancel(self, id: str, source: Requester, force: bool = False) -> CancelVerdict:
         if not (delays := ids.find_delay(id)):

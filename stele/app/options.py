@@ -9,13 +9,13 @@ from typing import Any, TypedDict
 from stele.errors import DeclarationError
 from stele_core.apps.description import AppFunctionKind, FunctionOptions, RateLimit
 from stele_core.cron.cron import find_problem
+from stele_core.durations import MAX_DURATION
 from stele_core.text import suggest
 
 Duration = float | timedelta
 
 MAX_COUNT = 2**32 - 1
 MAX_RATE_COUNT = 1_000_000  # Redis remembers each start for as long as it counts
-MAX_DURATION = timedelta(days=365_000)
 
 
 class WorkflowOptions(TypedDict, total=False):
@@ -167,7 +167,7 @@ class OptionReader:
         seconds = value.total_seconds() if isinstance(value, timedelta) else value
         if not isinstance(seconds, int | float) or isinstance(seconds, bool):
             raise self._error(f"{what} must be seconds or a timedelta, and is {value!r}.")
-        if not least_ms / 1000 <= seconds <= MAX_DURATION.total_seconds():
+        if not least_ms / 1000 <= seconds <= MAX_DURATION / 1000:
             raise self._error(
                 f"{what} must be from {least_ms / 1000:g} s to 1,000 years, and is {value!r}."
             )

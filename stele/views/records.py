@@ -6,16 +6,13 @@ from typing import Any
 import msgspec
 
 from broker.catalog.definitions import Function
+from broker.executions.status import describe_execution
 from journal.model import events as ev
-from journal.model.execution import Execution
 from journal.read.queries import History
 from stele_core import ids
 from stele_core.text import moment
 
 View = dict[str, Any]
-
-ROOM = "room in Redis"  # what a workflow waits on, in place of a join set, while Redis is full
-_NO_ROOM = "Its next steps wait, as Redis is near its maxmemory. Raise that, or shorten retention."
 
 
 def function(function: Function, paused: bool = False) -> View:
@@ -38,26 +35,7 @@ def function(function: Function, paused: bool = False) -> View:
     }
 
 
-def execution(record: Execution) -> View:
-    view: View = {
-        "id": record.id,
-        "function": record.name,
-        "kind": record.kind,
-        "state": record.phase,
-    }
-    if record.state in ("blocked", "running") and record.waits_on not in (None, ids.EFFECTS_SET):
-        view["waits_on"] = record.waits_on
-    if record.state == "scheduled" and record.due is not None:
-        view["due"] = moment(record.due)
-    if record.kind in ("activity", "external"):
-        view["attempts"] = record.attempt
-    view |= {"version": record.version, "created": moment(record.created)}
-    if record.ended is not None:
-        view |= {"ended": moment(record.ended), "outcome_kind": record.outcome}
-    notes = [record.note] if record.note else []
-    if view.get("waits_on") == ROOM:
-        notes.append(_NO_ROOM)
-    return view | ({"note": " ".join(notes)} if notes else {})
+execution = describe_execution
 
 
 def timeline(id: str, history: History) -> list[View]:

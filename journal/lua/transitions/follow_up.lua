@@ -13,7 +13,7 @@ local function follow_up(kind, subject, cursor)
   if kind == "answers" and (execution.state ~= "finished" or execution.outcome == "ok") then
     answers.sweep(execution, cursor)
   elseif kind == "waiters" and execution.state == "finished" then
-    waiters.answer(execution, completion.outcome(execution))
+    waiters.answer(execution, completion.reply(execution))
   end
 end
 

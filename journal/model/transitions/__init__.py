@@ -77,6 +77,7 @@ from journal.model.transitions.requests import (
     CreateVerdict,
     OlderEntry,
     RejectEntry,
+    ReportStatus,
     Requester,
     StubFunction,
 )
@@ -132,6 +133,7 @@ __all__ = [
     "ReleaseLease",
     "RenewLeases",
     "ReopenChild",
+    "ReportStatus",
     "Requester",
     "ResendRejected",
     "Retry",

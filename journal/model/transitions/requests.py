@@ -1,4 +1,4 @@
-"""Transitions that carry out a request: submit, await, cancel or answer."""
+"""Transitions that carry out a request: submit, await, status, cancel or answer."""
 
 from typing import Literal
 
@@ -58,6 +58,15 @@ class AwaitOutcome(Transition[Literal["watching", "unknown", "again", "taken"]])
 
     id: str
     source: Requester
+
+
+class ReportStatus(Transition[Literal["reported", "again", "taken"]]):
+    """Replies with a status that the sender has read. With no `name`, it found no execution."""
+
+    id: str
+    outcome: str
+    source: Requester
+    name: str | None = None
 
 
 class OlderEntry(LuaTable, tag="older_entry"):

@@ -35,7 +35,9 @@ function completion.finish(execution, result, ahead)
     result = { kind = "uncategorized", json = completion.failure(execution.failure, "uncategorized", execution.excess) }
   end
   local outcome = result.json
-  local stack = result.stack and '"stack":' .. cjson.encode(result.stack) .. "," or ""
+  local stack_json = result.stack and cjson.encode(result.stack)
+  local stack = stack_json and '"stack":' .. stack_json .. "," or ""
+  local traceback = stack_json and ',"traceback":' .. stack_json
   redis.call("RPUSH", keys.history .. execution.id,
     clock.opening .. '"event":"finished",' .. stack .. '"outcome":' .. outcome .. "}")
   withdraw(execution)
@@ -62,7 +64,7 @@ function completion.finish(execution, result, ahead)
     else -- by its end, so that a change of the setting applies to it
       write_buffer.add("ZADD", keys.ended, clock.text, execution.id)
     end
-    replies.publish(execution, execution.id, execution.name, outcome)
+    replies.publish(execution, execution.id, execution.name, outcome, traceback)
   else
     if execution.answer then -- a stub was cancelled before its early answer could be checked
       answers.keep(parent, member, nil, answers.detach(execution, parent))
@@ -71,7 +73,7 @@ function completion.finish(execution, result, ahead)
     trees.count_end((trees.root(parent)), outcome)
     completion.respond(parent, member, outcome, ahead)
   end
-  if execution.awaited then waiters.answer(execution, outcome) end
+  if execution.awaited then waiters.answer(execution, outcome, traceback) end
 end
 
 -- The outcome of an execution that the engine ends. `mapped` is the error that its caller gets.
@@ -84,17 +86,24 @@ function completion.fail(execution, kind, reason)
   completion.finish(execution, { kind = kind, json = completion.failure(execution.failure, kind, reason) })
 end
 
-function completion.outcome(execution)
+-- A finished execution's outcome, and the member that its traceback adds to a reply, if any.
+function completion.reply(execution)
   local event = redis.call("LINDEX", keys.history .. execution.id, -1)
-  local _, before = string.find(event, '"outcome":', 1, true)
-  return string.sub(event, before + 1, -2)
+  local outcome_key, before = string.find(event, '"outcome":', 1, true)
+  local _, stack_key_end = string.find(string.sub(event, 1, outcome_key), '"stack":', 1, true)
+  local stack = stack_key_end and string.sub(event, stack_key_end + 1, outcome_key - 2)
+  return string.sub(event, before + 1, -2), stack and ',"traceback":' .. stack
+end
+
+function completion.outcome(execution)
+  return (completion.reply(execution))
 end
 
 -- Send the execution's outcome to a request's sender, now or when it ends.
 function completion.await(execution, source, is_await)
   if not source.reply_to then return end
   if execution.state ~= "finished" then return waiters.add(execution, source, is_await) end
-  replies.send(source, execution.id, execution.name, completion.outcome(execution))
+  replies.send(source, execution.id, execution.name, completion.reply(execution))
 end
 
 return completion

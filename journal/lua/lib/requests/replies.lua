@@ -5,7 +5,7 @@ local replies = {}
 local REPLY_MS = "3600000"
 
 -- Take a request's entry off the stream. False if another dispatcher already has.
--- `id` is the execution that the entry names, unless it is a submit or an await.
+-- `id` is the execution that the entry names, if it is an answer or a cancel.
 function replies.accept(source, id)
   if not source.invocation then return true end
   request_index.forget(id, source.invocation)
@@ -36,20 +36,21 @@ end
 
 local names = {} -- quoted
 
-function replies.send(source, id, name, outcome)
+-- `extra` is any further members of the reply, as JSON that begins with a comma.
+function replies.send(source, id, name, outcome, extra)
   if not source.reply_to then return end
   local list, invocation = keys.reply .. source.reply_to, source.invocation
   if name and not names[name] then names[name] = quoted(name) end
   write_buffer.add("RPUSH", list, '{"id":' .. quoted(id) .. ',"function":' .. (names[name] or "null")
     .. (invocation and ',"invocation":"' .. invocation .. '"' or ',"invocation":null')
-    .. ',"outcome":' .. outcome .. "}")
+    .. ',"outcome":' .. outcome .. (extra or "") .. "}")
   write_buffer.add("PEXPIRE", list, REPLY_MS)
 end
 
-function replies.publish(source, id, name, outcome)
+function replies.publish(source, id, name, outcome, extra)
   redis.call("XADD", keys.results, "*", "id", id or "", "function", name or "",
     "invocation", source.invocation or "", "outcome", outcome)
-  replies.send(source, id, name, outcome)
+  replies.send(source, id, name, outcome, extra)
 end
 
 return replies

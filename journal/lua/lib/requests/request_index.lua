@@ -49,14 +49,17 @@ local function tree_exists(id)
 end
 
 local function index(entry, fields)
-  local action, id
+  local action, id, after
   for i = 1, #fields, 2 do
     bytes_left = bytes_left - #fields[i + 1]
     if fields[i] == "action" then action = fields[i + 1] end
     if fields[i] == "id" then id = fields[i + 1] end
+    if fields[i] == "after" then after = fields[i + 1] end
   end
   local is_ordered = action == "stub" or action == "cancel"
-  if not (is_ordered or action == "await") then return end
+  -- A status that waits for an earlier entry would gain nothing by going ahead.
+  local is_question = action == "await" or (action == "status" and not after)
+  if not (is_ordered or is_question) then return end
   if not id or #id > MAX_ID_LENGTH or string.find(id, "[%c ]") then return end
   local place = place_of(entry)
   if is_ordered then redis.call("ZADD", keys.request_index, 0, tree_of(id) .. " " .. place) end

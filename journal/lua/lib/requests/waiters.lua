@@ -21,13 +21,16 @@ end
 
 -- Reply to a page of them, and leave the rest to a follow-up. The newest go first, as they are
 -- the likeliest to be listening still.
-function waiters.answer(execution, outcome)
+function waiters.answer(execution, outcome, extra)
+  local size = #outcome + #(extra or "")
   local key = keys.waiters .. execution.id
-  local count = math.max(1, math.min(PAGE, math.floor(PAGE_BYTES / #outcome)))
+  local count = math.max(1, math.min(PAGE, math.floor(PAGE_BYTES / size)))
   local page = redis.call("RPOP", key, count) or {}
-  for i = #page, 1, -1 do replies.send(cjson.decode(page[i]), execution.id, execution.name, outcome) end
-  memory.add(#page * #outcome)
-  execution.replied_bytes = (execution.replied_bytes or 0) + #page * #outcome
+  for i = #page, 1, -1 do
+    replies.send(cjson.decode(page[i]), execution.id, execution.name, outcome, extra)
+  end
+  memory.add(#page * size)
+  execution.replied_bytes = (execution.replied_bytes or 0) + #page * size
   redis.call("UNLINK", keys.readers .. execution.id)
   execution.awaited = redis.call("EXISTS", key) == 1 or nil
   if not execution.awaited then

@@ -1,0 +1,32 @@
+"""Where an execution stands, as the stream, the CLI and the HTTP API report it."""
+
+from typing import Any
+
+from journal.model.execution import Execution
+from stele_core import ids
+from stele_core.text import moment
+
+ROOM = "room in Redis"  # what a workflow waits on, in place of a join set, while Redis is full
+_NO_ROOM = "Its next steps wait, as Redis is near its maxmemory. Raise that, or shorten retention."
+
+
+def describe_execution(record: Execution) -> dict[str, Any]:
+    view: dict[str, Any] = {
+        "id": record.id,
+        "function": record.name,
+        "kind": record.kind,
+        "state": record.phase,
+    }
+    if record.state in ("blocked", "running") and record.waits_on not in (None, ids.EFFECTS_SET):
+        view["waits_on"] = record.waits_on
+    if record.state == "scheduled" and record.due is not None:
+        view["due"] = moment(record.due)
+    if record.kind in ("activity", "external"):
+        view["attempts"] = record.attempt
+    view |= {"version": record.version, "created": moment(record.created)}
+    if record.ended is not None:
+        view |= {"ended": moment(record.ended), "outcome_kind": record.outcome}
+    notes = [record.note] if record.note else []
+    if view.get("waits_on") == ROOM:
+        notes.append(_NO_ROOM)
+    return view | ({"note": " ".join(notes)} if notes else {})
