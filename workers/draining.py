@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from journal.model.transitions import Heartbeat
 from journal.shard import Shard
 from workers.runs.attempt import Attempt
-from workers.runs.run import Run
+from workers.runs.run import BaseRun
 
 FLUSH_SECONDS = 3.0
 
@@ -15,7 +15,7 @@ FLUSH_SECONDS = 3.0
 class Drain:
     """Hands back a worker's workflows at once, and its attempts after a grace period."""
 
-    def __init__(self, runs: Mapping[str, Run], shards: Sequence[Shard]) -> None:
+    def __init__(self, runs: Mapping[str, BaseRun], shards: Sequence[Shard]) -> None:
         self.has_begun = False
         self.is_over = False  # the grace period has ended
         self.emptied = asyncio.Event()  # the worker sets this when its last run ends

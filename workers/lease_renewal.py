@@ -5,12 +5,12 @@ from collections.abc import Iterable
 
 from journal.model.transitions import RenewLeases
 from journal.shard import Shard
-from workers.runs.run import Run
+from workers.runs.run import BaseRun
 
 RENEWALS_AT_ONCE = 1000
 
 
-async def renew_leases(shard: Shard, runs: Iterable[Run]) -> list[str]:
+async def renew_leases(shard: Shard, runs: Iterable[BaseRun]) -> list[str]:
     """Renew the leases of those runs that are on this shard.
 
     Returns the ids of the runs that should poll Redis, as they have lost their lease or have news.

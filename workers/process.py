@@ -20,7 +20,7 @@ from sandbox.engine import resources
 from stele_core.logs import configure_logging, log
 from stele_core.tasks import running
 from workers.context import WorkerContext
-from workers.worker import Worker
+from workers.worker import EngineWorker
 
 DRAIN_SECONDS = 25.0
 
@@ -118,7 +118,9 @@ async def _work(
     context: WorkerContext, options: ProcessOptions, stop: asyncio.Event, hurry: asyncio.Event
 ) -> None:
     journal = context.journal
-    worker = Worker(context, options.concurrency, options.only) if options.concurrency else None
+    worker = (
+        EngineWorker(context, options.concurrency, options.only) if options.concurrency else None
+    )
     shards = journal.shards if options.dispatcher else []
     dispatchers = [Dispatcher(journal, shard, context.registry) for shard in shards]
     promise = await journal.promise()

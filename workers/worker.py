@@ -33,7 +33,7 @@ from workers.lease_renewal import renew_leases
 from workers.runs.activity import ActivityRun
 from workers.runs.attempt import Attempt
 from workers.runs.handler import HandlerRun
-from workers.runs.run import Run
+from workers.runs.run import BaseRun
 from workers.runs.stub import StubRun
 from workers.runs.workflow import WorkflowRun
 
@@ -47,16 +47,16 @@ SHORTAGE_LOG_SECONDS = 60.0
 class _ShardReceiver:
     """The worker as one shard's `LeaseReceiver`."""
 
-    def __init__(self, worker: "Worker", shard: Shard) -> None:
+    def __init__(self, worker: "EngineWorker", shard: Shard) -> None:
         self.offer = partial(worker.offer, shard)
         self.take = partial(worker.take, shard)
 
 
-class Worker:
+class EngineWorker:
     """Offers its free capacity with each batch, and owns the runs of the leases that return."""
 
     def __init__(self, context: WorkerContext, concurrency: int, only: Sequence[str] = ()) -> None:
-        self.runs: dict[str, Run] = {}
+        self.runs: dict[str, BaseRun] = {}
         self._context = context
         self._journal = context.journal
         instances = resources.max_instances()
@@ -156,7 +156,7 @@ class Worker:
 
     # As the `RunOwner` of its runs.
 
-    def forget(self, run: Run) -> None:
+    def forget(self, run: BaseRun) -> None:
         del self.runs[run.lease.id]
         if isinstance(run, Attempt):
             self._busy_slots -= 1
@@ -195,7 +195,7 @@ class Worker:
         for shard in self._journal.shards:
             shard.request_batch()
 
-    def _new_run(self, lease: Lease, shard: Shard) -> Run:
+    def _new_run(self, lease: Lease, shard: Shard) -> BaseRun:
         context = self._context
         if lease.kind in ("activity", "handler"):
             self._busy_slots += 1

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from functools import cached_property
 
-from broker.catalog.definitions import Function, Installation, Schedule
+from broker.catalog.definitions import CronSchedule, Function, Installation
 from broker.catalog.settings import Settings
 from broker.executions.rejection import Rejection
 from broker.types.names import parse_name
@@ -19,7 +19,7 @@ class Catalog:
         functions: dict[str, Function],
         settings: Settings,
         realms: dict[str, Installation],
-        schedules: dict[str, Schedule],
+        schedules: dict[str, CronSchedule],
         paused: frozenset[str] = frozenset(),
     ) -> None:
         self.revision = revision

@@ -7,7 +7,7 @@ import msgspec
 
 from broker.catalog import settings
 from broker.catalog.catalog import Catalog
-from broker.catalog.definitions import Schedule
+from broker.catalog.definitions import CronSchedule
 from broker.catalog.registry import Registry
 from broker.executions.rejection import Rejection
 from journal.journal import Journal
@@ -35,7 +35,7 @@ class CatalogChange:
         parts = self.functions, self.settings, self.realms, self.schedules, self.paused
         return Catalog(self.catalog.revision, *parts)
 
-    def replace_schedules(self, origin: str, schedules: list[Schedule]) -> None:
+    def replace_schedules(self, origin: str, schedules: list[CronSchedule]) -> None:
         """Replace the schedules of one manifest or realm. A paused one stays paused."""
         kept = {
             name: existing for name, existing in self.schedules.items() if existing.origin != origin

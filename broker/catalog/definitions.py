@@ -177,7 +177,7 @@ class Function(_Stored):
         return f"{self.name}({params}) -> {self.returns}"
 
 
-class Schedule(_Stored):
+class CronSchedule(_Stored):
     """A cron schedule that starts a function."""
 
     name: str
@@ -233,7 +233,7 @@ class Deployment(_Stored):
     app: str
     functions: dict[str, Function]
     borrowed: dict[str, str] = {}  # what it imports from other apps -> the version that it saw
-    schedules: list[Schedule] = []
+    schedules: list[CronSchedule] = []
     about: dict[str, Any] = {}  # all of a realm's definition but its handlers
 
     @property

@@ -6,7 +6,7 @@ from typing import TypeVar
 import msgspec
 
 from broker.catalog.catalog import Catalog
-from broker.catalog.definitions import Installation, Schedule
+from broker.catalog.definitions import CronSchedule, Installation
 from broker.catalog.deployments import DeploymentStore
 from broker.catalog.settings import Settings
 from broker.catalog.shard_copies import CatalogCopier
@@ -70,7 +70,7 @@ class Registry:
             functions,
             settings=msgspec.convert(_decoded(parts["settings"], int), Settings),
             realms=_decoded(parts["realms"], Installation),
-            schedules=_decoded(parts["schedules"], Schedule),
+            schedules=_decoded(parts["schedules"], CronSchedule),
             paused=frozenset(name for name, limit in limits.items() if limit.paused),
         )
 

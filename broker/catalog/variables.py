@@ -6,7 +6,7 @@ from collections.abc import Callable
 _OPENING = re.compile(r"\$\{([^{}]*?)(:-|-|(?=\}))")
 
 
-class Unset(Exception):
+class UnsetVariable(Exception):
     """A template needs a variable that is not set and has no default."""
 
     def __init__(self, name: str) -> None:
@@ -32,7 +32,7 @@ def interpolate(template: str, lookup: Callable[[str], str | None]) -> str:
             limits.append(end)
             done = opening.end()
         elif value is None:
-            raise Unset(name)
+            raise UnsetVariable(name)
         else:
             pieces.append(value)
             done = end + 1

@@ -26,7 +26,7 @@ _encode = msgspec.json.Encoder().encode
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode
 
 
-class Checked(msgspec.Struct, gc=False):
+class CheckedParams(msgspec.Struct, gc=False):
     """Params that fit a function's types, in canonical JSON."""
 
     params: msgspec.Raw
@@ -36,7 +36,7 @@ class Checked(msgspec.Struct, gc=False):
 
 def check_params(
     catalog: Catalog, function: Function, params: Params, repeatable: bool = False
-) -> Checked:
+) -> CheckedParams:
     """Check params against a function. This is the slow part, and may run on any thread."""
     settings = catalog.settings
     if function.kind == "handler":
@@ -49,7 +49,7 @@ def check_params(
         given = [_check_input(function, b"{}" if params is None else params)]
     else:
         given = _check(function, b"[]" if params is None else params)
-    checked = Checked(msgspec.Raw(_encode(given)))
+    checked = CheckedParams(msgspec.Raw(_encode(given)))
     if function.key_position is not None:
         key = _encode_sorted(given[function.key_position])
         checked.partition = hashlib.blake2b(key, digest_size=8).hexdigest()
@@ -63,7 +63,7 @@ def admit(
     catalog: Catalog,
     function: Function,
     id: str,
-    params: Params | Checked,
+    params: Params | CheckedParams,
     *,
     start_at: int | None = None,
     missed: int = 0,
@@ -79,7 +79,7 @@ def admit(
         raise Rejection("invalid_request", f"{function.name} is a webhook. Call it over HTTP.")
     if function.kind == "handler":
         approval = approval or catalog.approval(function)
-    if not isinstance(params, Checked):
+    if not isinstance(params, CheckedParams):
         params = check_params(catalog, function, params, repeatable)
     name = function.name
     version = function.version
@@ -103,7 +103,7 @@ def admit_root(
     catalog: Catalog,
     function: Function,
     id: str | None,
-    params: Params | Checked,
+    params: Params | CheckedParams,
     start_at: int | None = None,
 ) -> NewExecution:
     """Build a top-level execution, with a generated id if none is given."""
@@ -162,7 +162,7 @@ def _check(function: Function, params: bytes | msgspec.Raw) -> list[Any]:
             )
         for check, value in zip(function.param_checks, given, strict=True):
             checked.append(check(value))
-    except values.Mismatch as mismatch:
+    except values.TypeMismatch as mismatch:
         subject = "params" if given is None else function.params[len(checked)].name
         raise _invalid(function, mismatch.describe(subject)) from None
     return checked
@@ -171,8 +171,8 @@ def _check(function: Function, params: bytes | msgspec.Raw) -> list[Any]:
 def _check_input(function: Function, given: bytes | msgspec.Raw) -> Any:
     try:
         if type(value := function.param_checks[0](values.decode(given))) is not dict:
-            raise values.Mismatch("must be an object.")
-    except values.Mismatch as mismatch:
+            raise values.TypeMismatch("must be an object.")
+    except values.TypeMismatch as mismatch:
         raise Rejection(
             "invalid_params", mismatch.describe(f"The input of {function.name}")
         ) from None

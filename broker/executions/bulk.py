@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from broker.executions.rejection import Rejection
 from journal.journal import Journal
-from journal.model.execution import Execution
+from journal.model.execution import ExecutionState
 from journal.read.listing import FAILED, OPEN, Filter
 
 CHANGES_AT_ONCE = 32
@@ -15,21 +15,21 @@ CHANGES_AT_ONCE = 32
 
 async def change_each(
     journal: Journal, wanted: Filter, change: Callable[[str], Awaitable[object]], counted_at: int
-) -> AsyncIterator[tuple[Execution, Rejection | None]]:
+) -> AsyncIterator[tuple[ExecutionState, Rejection | None]]:
     """Call `change` with the id of each match, and yield the execution with its rejection, if any.
 
     Executions that ended or were retried after `counted_at` are left out, because they were not
     in the count that the user confirmed.
     """
 
-    async def attempt(execution: Execution) -> tuple[Execution, Rejection | None]:
+    async def attempt(execution: ExecutionState) -> tuple[ExecutionState, Rejection | None]:
         try:
             await change(execution.id)
         except Rejection as rejection:
             return execution, rejection
         return execution, None
 
-    batch: list[Execution] = []
+    batch: list[ExecutionState] = []
     async for execution in journal.listing.each(wanted):
         if max(execution.ended or 0, execution.retried or 0) <= counted_at:
             batch.append(execution)

@@ -14,7 +14,7 @@ from broker.executions.requests import Invocation
 from broker.executions.service import ExecutionService
 from journal.journal import Journal
 from journal.model.events import Delayed, Finished, Submitted
-from journal.model.execution import Execution
+from journal.model.execution import ExecutionState
 from journal.model.transitions import Requester, Retry
 from journal.read.queries import History
 from stele_core import ids
@@ -66,7 +66,7 @@ class RetryService:
             if verdict == "unknown":
                 raise _being_deleted(id)
 
-    async def _find_failed(self, id: str) -> Execution:
+    async def _find_failed(self, id: str) -> ExecutionState:
         """Return the execution if it is a top-level one that failed and has not been copied."""
         found = {
             execution.id: execution
@@ -84,7 +84,7 @@ class RetryService:
             raise _conflict(id, f"has already been run from the start, as {quote(copy, 400)}.")
         return execution
 
-    async def _ended_history(self, root: Execution, execution: Execution) -> History:
+    async def _ended_history(self, root: ExecutionState, execution: ExecutionState) -> History:
         """Return the whole history of a finished execution in the tree of `root`."""
         history = await self._read.history(execution.id)
         if history.events and isinstance(history.events[-1], Finished):
@@ -98,8 +98,8 @@ class RetryService:
         raise _being_deleted(root.id)
 
     async def _children(
-        self, root: Execution, parent: Execution, starts: Iterable[retry_plan.Start]
-    ) -> AsyncIterator[tuple[str, Execution]]:
+        self, root: ExecutionState, parent: ExecutionState, starts: Iterable[retry_plan.Start]
+    ) -> AsyncIterator[tuple[str, ExecutionState]]:
         """Yield the member name and the execution of each child among `starts`."""
         members = [start.member for start in starts if isinstance(start, Submitted)]
         for at in range(0, len(members), _READ_AT_ONCE):
@@ -112,7 +112,7 @@ class RetryService:
             for pair in zip(batch, found, strict=True):
                 yield pair
 
-    async def _check_tree(self, root: Execution, root_history: History) -> None:
+    async def _check_tree(self, root: ExecutionState, root_history: History) -> None:
         """Refuse the retry if any workflow or handler that it could reopen cannot continue."""
         catalog = await self._registry.current()
         now = await self._read.time()
@@ -141,7 +141,7 @@ class RetryService:
                 raise _conflict(root.id, f"{subject}{obstacle} {_FROM_START}")
 
     async def _check_nothing_cancelled(
-        self, root: Execution, root_history: History, from_start: bool
+        self, root: ExecutionState, root_history: History, from_start: bool
     ) -> None:
         """Refuse a retry that could run anything that was cancelled from outside its tree."""
         # A workflow that is told of its cancellation may end with an error of its own.
@@ -172,7 +172,7 @@ class RetryService:
                 if child.kind in _PARENTS:
                     unchecked.append(child)
 
-    async def _copy(self, execution: Execution, history: History, dry_run: bool) -> str:
+    async def _copy(self, execution: ExecutionState, history: History, dry_run: bool) -> str:
         """Start a new execution with the same function and params, and return its id."""
         created = history.created
         old = await self._registry.deployments.function(execution.name, execution.version)

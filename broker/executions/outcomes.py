@@ -71,7 +71,7 @@ def attempt_result(
     except values.TooLargeWhenFilled:
         reason = _overgrown(f"What it {verb}", settings)
         return AttemptResult(failure(function, "value_too_large", reason, stack))
-    except values.Mismatch as mismatch:
+    except values.TypeMismatch as mismatch:
         reason = f"{mismatch.describe(f'What it {verb}')} Its return type is {function.returns}."
         return AttemptResult(failure(function, "uncategorized", reason, stack))
 
@@ -111,7 +111,7 @@ def check_answer(stub: Function | None, answer: bytes | msgspec.Raw, settings: S
         json = values.complete(check, value, settings.value_limit)
     except values.TooLargeWhenFilled:
         raise Rejection("too_large", _overgrown("The outcome", settings)) from None
-    except values.Mismatch as mismatch:
+    except values.TypeMismatch as mismatch:
         declared = f" {stub.name} returns {stub.returns}." if stub else ""
         raise Rejection("invalid_params", mismatch.describe("outcome") + declared) from None
     return Outcome("ok" if "ok" in value else "err", json.decode())

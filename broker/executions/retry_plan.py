@@ -242,7 +242,7 @@ def _before_the_error(events: list[ev.Event], last: int, failed: set[str]) -> in
         return last + 1
     for index in range(last + 1, len(events)):
         event = events[index]
-        if isinstance(event, ev.Interrupted | ev.Refused) or (
+        if isinstance(event, ev.Interrupted | ev.CallRefused) or (
             isinstance(event, ev.Joined) and event.member in failed
         ):
             return index

@@ -17,7 +17,7 @@ from broker.types import offloading
 from journal.commit import Verdict
 from journal.errors import TransitionFailed
 from journal.journal import Journal
-from journal.model.execution import Execution
+from journal.model.execution import ExecutionState
 from journal.model.transitions import (
     Acknowledge,
     AnswerStub,
@@ -47,7 +47,7 @@ from stele_core.text import quote
 AGAIN_SECONDS = 0.05
 
 
-async def find(read: Queries, id: str) -> Execution:
+async def find(read: Queries, id: str) -> ExecutionState:
     """Return an execution, or raise a `Rejection` if there is none."""
     if (found := await read.execution(id)) is None:
         raise VerdictRejection("unknown", id)

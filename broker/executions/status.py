@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from journal.model.execution import Execution
+from journal.model.execution import ExecutionState
 from stele_core import ids
 from stele_core.text import moment
 
@@ -10,7 +10,7 @@ ROOM = "room in Redis"  # what a workflow waits on, in place of a join set, whil
 _NO_ROOM = "Its next steps wait, as Redis is near its maxmemory. Raise that, or shorten retention."
 
 
-def describe_execution(record: Execution) -> dict[str, Any]:
+def describe_execution(record: ExecutionState) -> dict[str, Any]:
     view: dict[str, Any] = {
         "id": record.id,
         "function": record.name,

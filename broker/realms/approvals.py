@@ -99,7 +99,7 @@ def _handlers(realm: Installation, known: Collection[str], names: Collection[str
     return set(known if ALL in names else names)
 
 
-class Realms:
+class ApprovalService:
     """Carries out an owner's decisions about realms.
 
     `digest` and `revision` come from a preview. If either is out of date, nothing changes.

@@ -9,7 +9,7 @@ from broker.catalog.definitions import Function
 from broker.catalog.settings import Settings
 from broker.executions import outcomes
 from broker.executions.rejection import Rejection
-from broker.types.values import Mismatch
+from broker.types.values import TypeMismatch
 from journal.model.events import Outcome
 from sandbox.guest import (
     GuestResult,
@@ -34,9 +34,9 @@ def check_input(function: Function, given: bytes | Raw, settings: Settings) -> A
         )
     try:
         if type(value := schemas.read(given)) is not dict:
-            raise Mismatch("must be an object.")
+            raise TypeMismatch("must be an object.")
         return function.schemas[0].check(value, len(given))
-    except Mismatch as mismatch:
+    except TypeMismatch as mismatch:
         code = "too_large" if isinstance(mismatch, schemas.OutOfBounds) else "invalid_params"
         raise Rejection(code, f"{function.name}: {mismatch.describe('input')}") from None
 
@@ -60,7 +60,7 @@ def outcome_of(function: Function, guest_result: GuestResult, settings: Settings
         ).outcome
     try:
         value = function.schemas[1].check_output(schemas.read(guest_result.value), size)
-    except Mismatch as mismatch:
+    except TypeMismatch as mismatch:
         too_large = isinstance(mismatch, schemas.OutOfBounds)
         reason = mismatch.describe("Its output")
         return outcomes.failure(

@@ -15,7 +15,7 @@ import jsonschema
 import msgspec
 
 from broker.realms.schema_profile import BRANCHING, NESTING
-from broker.types.values import SAFE_INTEGER, Mismatch, repeated_key
+from broker.types.values import SAFE_INTEGER, TypeMismatch, repeated_key
 
 MAX_DEPTH = 32
 MAX_NODES = 100_000
@@ -26,7 +26,7 @@ _TOO_MANY_DIGITS = 10**MAX_DIGITS
 SMALL = 512  # bytes of JSON, whose repr costs too little to avoid
 
 
-class OutOfBounds(Mismatch):
+class OutOfBounds(TypeMismatch):
     """A value is too large or too costly to check, whatever its schema says."""
 
     def __init__(self, problem: str, limit: str) -> None:
@@ -51,13 +51,13 @@ def read(json: bytes | msgspec.Raw) -> Any:
     try:
         value = _decode(json)
         if repeated_key(json, value) is not None:
-            raise Mismatch("has a key twice in one object.")
+            raise TypeMismatch("has a key twice in one object.")
     except RecursionError:
         raise OutOfBounds("is nested too deeply", f"{MAX_DEPTH} levels") from None
     except msgspec.ValidationError:
         raise OutOfBounds("has a number of too great a precision", "1,000 digits") from None
     except (msgspec.DecodeError, ValueError):
-        raise Mismatch("is not valid JSON.") from None
+        raise TypeMismatch("is not valid JSON.") from None
     level = [value]
     nodes = 1
     for _ in range(MAX_DEPTH):
@@ -190,7 +190,7 @@ class Schema:
             missing = next(name for name in error.validator_value if name not in error.instance)
             detail = f": it lacks {missing}"
         keyword = error.validator or "false"
-        raise Mismatch(f"fails the keyword {keyword}{detail}.").within(self._path(error))
+        raise TypeMismatch(f"fails the keyword {keyword}{detail}.").within(self._path(error))
 
     def check_output(self, value: Any, size: int) -> Any:
         """As `check`, but a null in an optional property that takes no null is dropped."""
@@ -198,7 +198,7 @@ class Schema:
             return self.check(value, size)
         except OutOfBounds:
             raise
-        except Mismatch:
+        except TypeMismatch:
             return self.check(self._without_nulls(value, self._schema), size)
 
     def _without_nulls(self, value: Any, schema: Any) -> Any:

@@ -8,7 +8,7 @@ from time import monotonic
 from typing import TYPE_CHECKING
 
 from broker.catalog.catalog import Catalog
-from broker.catalog.definitions import Schedule
+from broker.catalog.definitions import CronSchedule
 from broker.catalog.registry import Registry
 from broker.executions.admission import admit
 from broker.executions.rejection import Rejection
@@ -144,7 +144,7 @@ def _steps(
     ]
 
 
-def _step(shard: Shard, catalog: Catalog, schedule: Schedule, due: int, now: int) -> FireTick:
+def _step(shard: Shard, catalog: Catalog, schedule: CronSchedule, due: int, now: int) -> FireTick:
     missed, following = _catch_up(schedule.cron, schedule.dialect, schedule.timezone, due, now)
     step = FireTick(schedule.name, due, catalog.revision, following, missed, schedule.overlap)
     id = shard.new_id(f"{schedule.name}@{moment(due).replace('.000', '')}")

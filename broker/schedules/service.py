@@ -7,7 +7,7 @@ import msgspec
 
 from broker.catalog.catalog import Catalog
 from broker.catalog.changes import CatalogChange, change_catalog
-from broker.catalog.definitions import Schedule
+from broker.catalog.definitions import CronSchedule
 from broker.catalog.registry import Registry
 from broker.executions.admission import admit_root
 from broker.executions.rejection import Rejection
@@ -21,7 +21,7 @@ from stele_core.text import moment, quote, suggest
 BY_HAND = "hand"
 
 
-def check_schedule(catalog: Catalog, schedule: Schedule) -> Schedule:
+def check_schedule(catalog: Catalog, schedule: CronSchedule) -> CronSchedule:
     """Check a schedule's times and params, and return it with its function's full name."""
     try:
         cron.check(schedule.cron, schedule.dialect, schedule.timezone)
@@ -35,7 +35,7 @@ def check_schedule(catalog: Catalog, schedule: Schedule) -> Schedule:
     return msgspec.structs.replace(schedule, function=function.name)
 
 
-def view(schedule: Schedule, progress: ScheduleProgress) -> dict[str, Any]:
+def view(schedule: CronSchedule, progress: ScheduleProgress) -> dict[str, Any]:
     """Describe a schedule for users, with its state and its next three ticks."""
     coming = [progress.next] if progress.next and schedule.is_active else []
     if coming and schedule.cron != cron.ONCE:
@@ -81,7 +81,7 @@ class ScheduleService:
         schedule = _find(await self._registry.refresh(), name)
         return view(schedule, (await self._journal.read.progress()).get(name, ScheduleProgress()))
 
-    async def add(self, schedule: Schedule) -> None:
+    async def add(self, schedule: CronSchedule) -> None:
         """Add a schedule, or replace one of the same name that was added this way."""
 
         async def edit(change: CatalogChange) -> None:
@@ -116,14 +116,14 @@ class ScheduleService:
         await change_catalog(self._journal, self._registry, edit)
 
 
-def _find(catalog: Catalog, name: str) -> Schedule:
+def _find(catalog: Catalog, name: str) -> CronSchedule:
     if name not in catalog.schedules:
         hint = suggest(name, catalog.schedules) or " `stele schedule list` shows them."
         raise Rejection("unknown_schedule", f"There is no schedule {quote(name)}.{hint}")
     return catalog.schedules[name]
 
 
-def _require_by_hand(schedule: Schedule) -> None:
+def _require_by_hand(schedule: CronSchedule) -> None:
     if schedule.origin != BY_HAND:
         raise Rejection(
             "conflict",

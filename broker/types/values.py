@@ -26,14 +26,14 @@ _STRING_OR_BRACE = re.compile(rb'("[^"\\]*+(?:\\.[^"\\]*+)*+")\s*+(:?)|([{}])')
 _decode = msgspec.json.Decoder().decode
 
 
-class Mismatch(Exception):
+class TypeMismatch(Exception):
     """A value does not fit its type. `path` leads to the part at fault."""
 
     def __init__(self, problem: str) -> None:
         self.problem = problem
         self.path = ""
 
-    def within(self, step: str) -> "Mismatch":
+    def within(self, step: str) -> "TypeMismatch":
         self.path = step + self.path
         return self
 
@@ -70,19 +70,19 @@ def complete(check: Check, value: Any, limit: int) -> bytes:
 
 
 def decode(text: bytes | msgspec.Raw) -> Any:
-    """Parses JSON, and raises `Mismatch` if it is malformed or repeats a key."""
+    """Parses JSON, and raises `TypeMismatch` if it is malformed or repeats a key."""
     try:
         value = _decode(text)
         if (key := repeated_key(text, value)) is None:
             return value
     except RecursionError:
-        raise Mismatch("is nested too deeply.") from None
+        raise TypeMismatch("is nested too deeply.") from None
     except (msgspec.DecodeError, ValueError) as error:
         cause = str(error).removeprefix("JSON is malformed: ")
         if _LONE_SURROGATE.search(_PAIR_OR_BACKSLASH.sub(b"", bytes(text))):
             cause = "a string has half of a surrogate pair, which UTF-8 cannot hold"
-        raise Mismatch(f"is not valid JSON: {cause}.") from None
-    raise Mismatch(f"has the key {quote(key)} twice in one object. Give it once.")
+        raise TypeMismatch(f"is not valid JSON: {cause}.") from None
+    raise TypeMismatch(f"has the key {quote(key)} twice in one object. Give it once.")
 
 
 def repeated_key(text: bytes | msgspec.Raw, value: Any) -> str | None:
@@ -107,7 +107,7 @@ def repeated_key(text: bytes | msgspec.Raw, value: Any) -> str | None:
 
 @functools.lru_cache(4096)
 def checker(type: Type | None, complete: bool) -> Check:
-    """Returns a function that normalises a value of this type, or raises `Mismatch`.
+    """Returns a function that normalises a value of this type, or raises `TypeMismatch`.
 
     `complete` gives records every field, in order, as results have. Params keep theirs as sent.
     """
@@ -118,8 +118,8 @@ def checker(type: Type | None, complete: bool) -> Check:
     return _BUILDERS[type.kind](type, [checker(inner, complete) for inner in type.of], complete)
 
 
-def _wrong(expected: object, value: Any) -> Mismatch:
-    return Mismatch(f"must be {expected}, and is {quote(value)}.")
+def _wrong(expected: object, value: Any) -> TypeMismatch:
+    return TypeMismatch(f"must be {expected}, and is {quote(value)}.")
 
 
 def _exactly(python_type: type, expected: str) -> Check:
@@ -137,7 +137,7 @@ def _integer(of: Type) -> Check:
     def check(value: Any) -> int:
         if type(value) is float and value.is_integer() and low <= value <= high:
             if abs(value) > SAFE_INTEGER:
-                raise Mismatch(
+                raise TypeMismatch(
                     f"is the float {value!r}, which is past 2^53 and so may have been rounded. "
                     f"For {of}, use a BigInt in JavaScript, and plain digits in JSON."
                 )
@@ -178,13 +178,13 @@ def _json(value: Any) -> Any:
         if not nested:
             return value
         level = [x for item in nested for x in (item.values() if type(item) is dict else item)]
-    raise Mismatch(f"is nested more than {MAX_JSON_DEPTH} levels deep, which is the limit.")
+    raise TypeMismatch(f"is nested more than {MAX_JSON_DEPTH} levels deep, which is the limit.")
 
 
 def _inside(step: str, check: Check, value: Any) -> Any:
     try:
         return check(value)
-    except Mismatch as mismatch:
+    except TypeMismatch as mismatch:
         raise mismatch.within(step) from None
 
 
@@ -198,7 +198,7 @@ def _sequence(of: Type, inner: list[Check], _: bool) -> Check:
         try:
             for item in value:
                 items.append(inner[len(items) if is_tuple else 0](item))
-        except Mismatch as mismatch:
+        except TypeMismatch as mismatch:
             raise mismatch.within(f"[{len(items)}]") from None
         return items
 
@@ -218,7 +218,7 @@ def _spellings(of: Type, what: str) -> Callable[[Any], str]:
         if type(name) is str and name in known:
             return known[name]
         hint = suggest(name, known.values()) if type(name) is str else ""
-        raise Mismatch(f"has no {what} {quote(name)}.{hint or f' It has {listed}.'}")
+        raise TypeMismatch(f"has no {what} {quote(name)}.{hint or f' It has {listed}.'}")
 
     return find
 
@@ -236,11 +236,11 @@ def _record(of: Type, inner: list[Check], complete: bool) -> Check:
         record = {}
         for key, item in value.items():
             if (name := find(key)) in record:
-                raise Mismatch(f"has the field {name} in two spellings.")
+                raise TypeMismatch(f"has the field {name} in two spellings.")
             record[name] = _inside(f".{name}", fields[name], item)
         for name in required:
             if name not in record:
-                raise Mismatch(f"lacks the field {name}.")
+                raise TypeMismatch(f"lacks the field {name}.")
         if not complete:
             return record
         if len(record) < len(fields):
@@ -291,7 +291,7 @@ def _flags(of: Type, *_: object) -> Check:
         if type(value) is not list:
             raise _wrong("an array of flags", value)
         if len(set(names := [find(name) for name in value])) < len(names):
-            raise Mismatch("names a flag twice.")
+            raise TypeMismatch("names a flag twice.")
         return names
 
     return check

@@ -209,7 +209,7 @@ class Stubbed(_CommandEvent, tag="stubbed"):
     outcome: Raw
 
 
-class Refused(_CommandEvent, tag="refused"):
+class CallRefused(_CommandEvent, tag="refused"):
     """A call that started nothing. Replay throws the same error without asking the catalog."""
 
     target: str
@@ -231,12 +231,12 @@ LifecycleEvent = (
 )  # fmt: skip
 CommandEvent = (
     Opened | Submitted | Delayed | Waiting | Joined | Closed
-    | ClockRead | Drew | Scheduled | Stubbed | Refused | Interrupted
+    | ClockRead | Drew | Scheduled | Stubbed | CallRefused | Interrupted
 )  # fmt: skip
 Event = LifecycleEvent | CommandEvent
 
 
-class Response(Struct, omit_defaults=True, gc=False):
+class MemberResponse(Struct, omit_defaults=True, gc=False):
     """The end of a workflow's child or delay. Responses have a list of their own."""
 
     member: str

@@ -26,7 +26,7 @@ CancelMode = Literal[
 ]
 
 
-class Execution(Struct, omit_defaults=True, kw_only=True):
+class ExecutionState(Struct, omit_defaults=True, kw_only=True):
     """An execution's current state: those of its stored fields that Python reads."""
 
     id: str = ""  # taken from the key, and not stored
@@ -88,7 +88,7 @@ class Execution(Struct, omit_defaults=True, kw_only=True):
         return max(self.created, self.start_at or 0) if untaken else None
 
 
-class StoredExecution(Execution, kw_only=True, forbid_unknown_fields=True):
+class StoredExecution(ExecutionState, kw_only=True, forbid_unknown_fields=True):
     """Adds the fields that only Lua uses. Queries skip them, as some can be large.
 
     The tests decode every execution that they leave in Redis as this, so the list stays complete.

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from journal.model.execution import Execution
+from journal.model.execution import ExecutionState
 from journal.read.queries import Queries
 from journal.redis.server import RedisServer
 from stele_core import globs
@@ -47,7 +47,9 @@ class Listing:
     async def count(self, wanted: Filter) -> int:
         return sum(await self._run_script(await self._query(wanted)))
 
-    async def page(self, wanted: Filter, limit: int, after: str | None = None) -> list[Execution]:
+    async def page(
+        self, wanted: Filter, limit: int, after: str | None = None
+    ) -> list[ExecutionState]:
         found = []
         async for execution in self.each(wanted, after, min(limit, MAX_PAGE_SIZE)):
             found.append(execution)
@@ -57,7 +59,7 @@ class Listing:
 
     async def each(
         self, wanted: Filter, after: str | None = None, page_size: int = MAX_PAGE_SIZE
-    ) -> AsyncIterator[Execution]:
+    ) -> AsyncIterator[ExecutionState]:
         """Yields the matching executions, newest first, starting after the id `after`."""
         query = await self._query(wanted)
         cursor = (_LATEST_ORDER, "")

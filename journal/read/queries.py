@@ -8,8 +8,8 @@ from typing import Any, get_args
 import msgspec
 from msgspec import Struct
 
-from journal.model.events import Created, Event, Finished, LogLine, Response
-from journal.model.execution import Execution
+from journal.model.events import Created, Event, Finished, LogLine, MemberResponse
+from journal.model.execution import ExecutionState
 from journal.model.transitions import LEASE_SECONDS, CatalogPart, CatalogParts
 from journal.redis.server import BLOCK_MS, RedisServer
 
@@ -57,7 +57,7 @@ class History(Struct):
     """An execution's events, and the responses of its children and delays."""
 
     events: list[Event]
-    responses: list[Response]
+    responses: list[MemberResponse]
     size: int  # in bytes
 
     @property
@@ -80,10 +80,10 @@ class Queries:
         [(format, shards, migrating)] = await self._pipeline(("HMGET", self._keys.meta, *fields))
         return format and int(format), int(shards or 1), bool(migrating)
 
-    async def execution(self, id: str) -> Execution | None:
+    async def execution(self, id: str) -> ExecutionState | None:
         return next(iter(await self.executions([id])), None)
 
-    async def tasks(self) -> AsyncIterator[Execution]:
+    async def tasks(self) -> AsyncIterator[ExecutionState]:
         """External tasks in any state, newest first."""
         async for _, execution in self._placed_tasks():
             yield execution
@@ -98,7 +98,7 @@ class Queries:
         [queues] = await self._pipeline(("ZRANGE", self._keys.queue_index + "external", 0, -1))
         return [queue.decode().partition(" ")[::2] for queue in queues]
 
-    async def _placed_tasks(self) -> AsyncIterator[tuple[float, Execution]]:
+    async def _placed_tasks(self) -> AsyncIterator[tuple[float, ExecutionState]]:
         key = self._keys.tasks
         before = math.inf
         while True:
@@ -112,7 +112,7 @@ class Queries:
                 yield places[execution.id], execution
             before = float(page[-1])
 
-    async def unfinished(self) -> AsyncIterator[Execution]:
+    async def unfinished(self) -> AsyncIterator[ExecutionState]:
         """Workflows, and then whatever else is leased, waits in a queue or waits for its time."""
         keys = self._keys
         seen = set[str]()
@@ -152,7 +152,9 @@ class Queries:
     async def events(self, id: str, start: int, limit: int) -> list[Event]:
         return (await self._list(self._keys.history + id, _decode_events, start, limit))[0]
 
-    async def responses(self, id: str, start: int, limit: int = sys.maxsize) -> list[Response]:
+    async def responses(
+        self, id: str, start: int, limit: int = sys.maxsize
+    ) -> list[MemberResponse]:
         return (await self._list(self._keys.responses + id, decode_responses, start, limit, 2))[0]
 
     async def logs(self, id: str, start: int = 0, limit: int = sys.maxsize) -> list[LogLine]:
@@ -274,7 +276,7 @@ class Queries:
             *(("HSETNX", self._keys.versions, *item) for item in versions.items())
         )
 
-    async def executions(self, ids: Sequence[str]) -> list[Execution]:
+    async def executions(self, ids: Sequence[str]) -> list[ExecutionState]:
         """Returns the executions that exist, of those with these ids."""
         keys = [self._keys.execution + id for id in ids]
         found = []
@@ -311,8 +313,8 @@ class Queries:
             count = max(2, min(4 * count, 4096, count * PAGE_BYTES // len(text)))
 
 
-_decode_execution = msgspec.msgpack.Decoder(Execution).decode
+_decode_execution = msgspec.msgpack.Decoder(ExecutionState).decode
 _decode_event = msgspec.json.Decoder(Event).decode
 _decode_events = msgspec.json.Decoder(list[Event]).decode
 _decode_logs = msgspec.json.Decoder(list[LogLine]).decode
-decode_responses = msgspec.json.Decoder(list[Response]).decode
+decode_responses = msgspec.json.Decoder(list[MemberResponse]).decode

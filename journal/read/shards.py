@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any
 
 from journal.model.events import Created
-from journal.model.execution import Execution
+from journal.model.execution import ExecutionState
 from journal.read.queries import Backlog, Queries
 from stele_core.redis.address import shard_of
 
@@ -40,7 +40,7 @@ class ShardedQueries(Queries):
     def _shard_of(self, id: str) -> Queries:
         return self._shards[shard_of(id, len(self._shards))]
 
-    async def executions(self, ids: Sequence[str]) -> list[Execution]:
+    async def executions(self, ids: Sequence[str]) -> list[ExecutionState]:
         found = {
             execution.id: execution
             for shard, own in self._split(ids).items()
@@ -54,7 +54,7 @@ class ShardedQueries(Queries):
             found |= zip(own, await shard.created(own), strict=True)
         return [found[id] for id in ids]
 
-    async def unfinished(self) -> AsyncIterator[Execution]:
+    async def unfinished(self) -> AsyncIterator[ExecutionState]:
         for shard in self._shards:
             async for execution in shard.unfinished():
                 yield execution
@@ -86,9 +86,9 @@ class ShardedQueries(Queries):
         each = [await shard.version_usage() for shard in self._shards]
         return each[0][0], {version for _, used in each for version in used}
 
-    async def _placed_tasks(self) -> AsyncIterator[tuple[float, Execution]]:
+    async def _placed_tasks(self) -> AsyncIterator[tuple[float, ExecutionState]]:
         streams = [shard._placed_tasks() for shard in self._shards]
-        heads: list[tuple[float, int, Execution]] = []
+        heads: list[tuple[float, int, ExecutionState]] = []
         moved: Sequence[int] = range(len(streams))
         while True:
             for number in moved:

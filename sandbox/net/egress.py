@@ -16,7 +16,7 @@ from sandbox.engine import shortage
 from sandbox.engine.shortage import Shortage
 from sandbox.js.web_services import Outgoing
 from sandbox.net import policy
-from sandbox.net.policy import Denied, Reach, Rule, Target
+from sandbox.net.policy import EgressDenied, Reach, Rule, Target
 from sandbox.net.proxies import BadProxy, Proxies, Proxy
 from stele_core import aiohttp_internals
 
@@ -238,7 +238,7 @@ async def _pin_address(
             f"wildcard would reach. To leave that to the proxy, add {policy.rule_to_add(target)}.",
         ) from None
     if target.scheme == "http":  # with no tunnel, a proxy replaces Host with the URL's address
-        raise Denied(
+        raise EgressDenied(
             f"{target.method} {target.origin} was refused, as a wildcard cannot hold a proxy to a "
             f"checked address for plain http. Use https, or add {policy.rule_to_add(target)}."
         )
@@ -292,8 +292,8 @@ async def _read(
         return Incoming(response.status, reason, headers, binary=bytes(body))
 
 
-def _out_of_reach(target: Target) -> Denied:
-    return Denied(
+def _out_of_reach(target: Target) -> EgressDenied:
+    return EgressDenied(
         f"{target.method} {target.origin} was refused, as it leads to a private, loopback or "
         f"link-local address that a wildcard does not reach. To allow it, add "
         f"{policy.rule_to_add(target)}."

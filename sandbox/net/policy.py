@@ -114,7 +114,7 @@ class Rule(NamedTuple):
     replace_in: Collection[str] = ()
 
 
-class Denied(Exception):
+class EgressDenied(Exception):
     """No rule allows a request. The message says which rule to add."""
 
 
@@ -123,14 +123,14 @@ def rule_to_add(target: Target) -> str:
 
 
 def matching(rules: Sequence[Rule], target: Target) -> list[Rule]:
-    """The rules that let a request through. Raises `Denied` if there is none."""
+    """The rules that let a request through. Raises `EgressDenied` if there is none."""
     for_host = [rule for rule in rules if rule.pattern.matches(target)]
     for_method = [r for r in for_host if r.methods == "*" or target.method in r.methods]
     line = f"{target.method} {target.origin}{target.path}"
     if allowed := [r for r in for_method if r.url_regex is None or r.url_regex.search(line)]:
         return allowed
     lacking = "request_url_regex" if for_method else "methods" if for_host else "pattern"
-    raise Denied(
+    raise EgressDenied(
         f"{line[:500]} was refused, as no allowed_host has a matching {lacking}. "
         f"To allow it, add {rule_to_add(target)}."
     )

@@ -12,7 +12,7 @@ import click
 
 from broker.executions.bulk import asks_for_cancelled, change_each, counted
 from broker.executions.rejection import Rejection
-from journal.model.execution import Execution
+from journal.model.execution import ExecutionState
 from stele.cli.common import Session
 from stele.cli.output import print_json, print_notice, print_result, print_table
 from stele.cli.selection import Selection
@@ -41,7 +41,7 @@ class _Summary:
         self.refused = Counter[str]()  # by the first message that gave each reason
         self._examples: dict[str, str] = {}
 
-    def add(self, execution: Execution, rejection: Rejection | None) -> None:
+    def add(self, execution: ExecutionState, rejection: Rejection | None) -> None:
         if rejection is None:
             self.changed[execution.name] += 1
         else:

@@ -50,7 +50,7 @@ def _params(given: tuple[str, ...]) -> bytes | None:
     for text, item in zip(given, items, strict=True):
         try:
             values.decode(item)
-        except values.Mismatch as mismatch:
+        except values.TypeMismatch as mismatch:
             message = (
                 f"{mismatch.describe(quote(text))} A string needs its quotes, as in '\"text\"'."
             )

@@ -10,7 +10,7 @@ import msgspec
 
 from broker.executions.service import find
 from journal.model.events import Finished
-from journal.model.execution import Execution
+from journal.model.execution import ExecutionState
 from journal.model.transitions import Requester
 from stele.cli.common import TEXT, Session, connected, json_option
 from stele.cli.output import print_json, print_notice, print_result, print_table, to_json
@@ -144,7 +144,7 @@ async def status(session: Session, id: str, following: bool, as_json: bool) -> N
 async def result(session: Session, id: str, following: bool, as_json: bool) -> int:
     """Print an execution's outcome. The exit status is 0 only for ok."""
     outcome = await follow(session, id) if following else await steps.outcome(session.read, id)
-    if isinstance(outcome, Execution):
+    if isinstance(outcome, ExecutionState):
         state = _describe_state(records.execution(outcome))
         raise SteleError("unfinished", f"{id} has not finished: it is {state}. Add -f to wait.")
     return print_outcome(outcome, as_json)

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from broker.catalog.definitions import Installation
-from broker.realms.approvals import ALL, Realms
+from broker.realms.approvals import ALL, ApprovalService
 from stele.cli.common import TEXT, Session, connected, errors_explained, json_option
 from stele.cli.output import print_json, print_notice, print_result, to_json
 from stele.cli.schedules import print_next_ticks
@@ -80,7 +80,7 @@ def _write(outputs: dict[Path, str]) -> None:
 @connected
 async def preview(session: Session, name: str | None, as_json: bool) -> None:
     """Show what a realm asks for, and what has changed since it was last approved."""
-    view = await Realms(session.journal, session.registry).preview(name)
+    view = await ApprovalService(session.journal, session.registry).preview(name)
     if as_json:
         return print_json(view)
     print_result(
@@ -133,7 +133,7 @@ async def approve(
     name, handlers = await _split_arguments(session, words)
     if not handlers:
         raise click.UsageError("Name each handler to approve, or say all.")
-    realms = Realms(session.journal, session.registry)
+    realms = ApprovalService(session.journal, session.registry)
     await _print_state(session, await realms.approve(name, handlers, digest, revision))
 
 
@@ -145,7 +145,7 @@ async def upgrade(
     session: Session, name: str | None, digest: str | None, revision: int | None
 ) -> None:
     """Admit the code that was last deployed. Handlers that it adds need their own approval."""
-    realms = Realms(session.journal, session.registry)
+    realms = ApprovalService(session.journal, session.registry)
     await _print_state(session, await realms.upgrade(name, digest, revision))
 
 
@@ -156,7 +156,7 @@ async def upgrade(
 async def revoke(session: Session, words: tuple[str, ...], revision: int | None) -> None:
     """Withdraw some approvals, or all. The results of calls in progress are refused."""
     name, handlers = await _split_arguments(session, words)
-    realms = Realms(session.journal, session.registry)
+    realms = ApprovalService(session.journal, session.registry)
     await _print_state(session, await realms.revoke(name, handlers or [ALL], revision))
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from broker.catalog.definitions import Schedule
+from broker.catalog.definitions import CronSchedule
 from broker.schedules.service import ScheduleService
 from stele.cli.common import TEXT, Session, connected, json_argument, json_option
 from stele.cli.output import print_json, print_notice, print_result, print_table
@@ -92,7 +92,9 @@ async def add(
     CRON has five fields, or six with seconds first. PARAMS is JSON, or @FILE.
     """
     given = None if params is None else json_argument(params).decode()
-    await _schedules(session).add(Schedule(params=given, overlap=overlap == "allow", **declared))
+    await _schedules(session).add(
+        CronSchedule(params=given, overlap=overlap == "allow", **declared)
+    )
     (print_json if as_json else _print_schedule)(await _schedules(session).show(declared["name"]))
 
 

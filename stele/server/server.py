@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from typing import NamedTuple
 
 from broker.executions.service import ExecutionService
-from broker.realms.approvals import Realms
+from broker.realms.approvals import ApprovalService
 from broker.schedules.service import ScheduleService
 from journal.redis.notifications import Notification
 from stele.server.api.app import Api
@@ -63,7 +63,7 @@ class HttpServer:
             **RejectedRoutes(journal).routes(),
             **CatalogRoutes(registry).routes(),
             **ScheduleRoutes(ScheduleService(journal, registry)).routes(),
-            **RealmRoutes(registry, Realms(journal, registry)).routes(),
+            **RealmRoutes(registry, ApprovalService(journal, registry)).routes(),
         }
         self.api = AppListener(WebUi(Api(access, registry, self.routes), access, journal, registry))
         webhook_access = WebhookAccess(self._webhook_host, options.allow_host)

@@ -12,7 +12,7 @@ from typing import Any, Self, TypeVar
 import msgspec
 
 from journal.model.events import Finished
-from journal.model.execution import Execution
+from journal.model.execution import ExecutionState
 from journal.read.listing import Filter
 from stele.errors import Failed, Rejected
 from stele.testing import names
@@ -209,7 +209,7 @@ class Run:
     def __repr__(self) -> str:
         return f"<Run {self.id}>"
 
-    def _execution(self) -> Execution:
+    def _execution(self) -> ExecutionState:
         return self._wait(self._runtime.read.executions([self.id]))[0]
 
 

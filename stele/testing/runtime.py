@@ -21,7 +21,7 @@ from broker.executions.requests import Invocation
 from broker.executions.service import ExecutionService
 from broker.schedules.scheduler import Scheduler
 from journal.journal import Journal
-from journal.model.execution import Execution
+from journal.model.execution import ExecutionState
 from journal.model.transitions import FireTimers, Heartbeat, Requester
 from journal.read.listing import OPEN, Filter
 from journal.redis.server import RedisServer
@@ -37,8 +37,8 @@ from stele_core import ids
 from stele_core.durations import MAX_DURATION
 from stele_core.tasks import running
 from stele_core.text import moment, quote
-from workers.runs.run import Run
-from workers.worker import Worker
+from workers.runs.run import BaseRun
+from workers.worker import EngineWorker
 
 CONCURRENCY = 64
 BUSY_SECONDS = 0.001
@@ -59,11 +59,11 @@ class EngineRuntime:
         self.registry = self._context.registry
         self._mocks = mocks
         self._schedules = schedules
-        self._worker = Worker(self._context, CONCURRENCY)
+        self._worker = EngineWorker(self._context, CONCURRENCY)
         self._execution_service = ExecutionService(journal, self.registry)
         self._tasks = ExternalTasks(journal, self.registry)
         # The stub that each key first answered, so that a repeat goes to the same join set.
-        self._keyed: dict[tuple[str | None, str, str | None], Execution] = {}
+        self._keyed: dict[tuple[str | None, str, str | None], ExecutionState] = {}
         self._scheduler = Scheduler(journal, self.registry)
 
     @contextlib.asynccontextmanager
@@ -119,13 +119,13 @@ class EngineRuntime:
         )
         self._keyed[root, target, key] = execution
 
-    async def _find_answerable(self, target: str, root: str | None) -> Execution:
+    async def _find_answerable(self, target: str, root: str | None) -> ExecutionState:
         """Return the first open stub or external task that `target` names."""
         waits = await self._waits(root)
         answerable = [
             execution
             for execution in waits
-            if isinstance(execution, Execution) and _is_answerable(execution)
+            if isinstance(execution, ExecutionState) and _is_answerable(execution)
         ]
         if not (
             execution := next(
@@ -198,7 +198,7 @@ class EngineRuntime:
                 return False
         return self._shard.transition_count == count_before
 
-    async def _is_blocked(self, run: Run) -> bool:
+    async def _is_blocked(self, run: BaseRun) -> bool:
         id = run.lease.id
         known = run.known or 0
         if not run.is_waiting and not (
@@ -215,7 +215,7 @@ class EngineRuntime:
         }
         for execution in await self._waits(None) if mocked else ():
             if (
-                isinstance(execution, Execution)
+                isinstance(execution, ExecutionState)
                 and execution.name in mocked
                 and _is_answerable(execution)
             ):
@@ -227,7 +227,7 @@ class EngineRuntime:
                 return True
         return False
 
-    async def _deliver_answer(self, execution: Execution, ending: Returned | Threw) -> None:
+    async def _deliver_answer(self, execution: ExecutionState, ending: Returned | Threw) -> None:
         """Answer a stub, or complete or fail an external task."""
         side = "ok" if isinstance(ending, Returned) else "err"
         value = msgspec.Raw(ending.value)
@@ -270,11 +270,11 @@ def _as_outcome(ending: Returned | Threw) -> bytes:
     return msgspec.json.encode({side: msgspec.Raw(ending.value)})
 
 
-def _is_answerable(execution: Execution) -> bool:
+def _is_answerable(execution: ExecutionState) -> bool:
     return (execution.kind, execution.state) in (("stub", "blocked"), ("external", "queued"))
 
 
-def _aliases(execution: Execution) -> set[str]:
+def _aliases(execution: ExecutionState) -> set[str]:
     aliases = {execution.id, *names.spellings(execution.name)}
     if parent := ids.parent_of(execution.id):
         join_set = ids.set_of(parent[1])

@@ -4,16 +4,16 @@ from collections.abc import AsyncIterator
 from datetime import timedelta
 
 from journal.model import events as ev
-from journal.model.execution import Execution
+from journal.model.execution import ExecutionState
 from journal.read.queries import Queries
 from stele.views import steps
 from stele_core import ids
 from stele_core.text import moment
 
-Wait = Execution | ev.Delayed
+Wait = ExecutionState | ev.Delayed
 
 
-async def waits_of(read: Queries, execution: Execution) -> AsyncIterator[Wait]:
+async def waits_of(read: Queries, execution: ExecutionState) -> AsyncIterator[Wait]:
     """Yield the unfinished leaves of an execution's tree."""
     if execution.state == "finished":
         return

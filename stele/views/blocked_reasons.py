@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from broker.catalog.catalog import Catalog
 from broker.catalog.definitions import Function
-from journal.model.execution import Execution
+from journal.model.execution import ExecutionState
 from journal.read.queries import Backlog, Queries, WorkerReport
 from stele.views import steps
 from stele_core.globs import matches
@@ -33,17 +33,19 @@ def flow_control_reason(name: str, catalog: Catalog) -> str | None:
     return None
 
 
-def is_starting(execution: Execution) -> bool:
+def is_starting(execution: ExecutionState) -> bool:
     """Whether an execution is queued for its first start. Flow control limits only starts."""
     return execution.phase == "queued" and not execution.has_begun
 
 
-def held(execution: Execution, catalog: Catalog) -> str | None:
+def held(execution: ExecutionState, catalog: Catalog) -> str | None:
     """Describe the pause or limit that holds back an execution, if any does."""
     return flow_control_reason(execution.name, catalog) if is_starting(execution) else None
 
 
-async def held_in_tree(read: Queries, execution: Execution, catalog: Catalog) -> dict[str, str]:
+async def held_in_tree(
+    read: Queries, execution: ExecutionState, catalog: Catalog
+) -> dict[str, str]:
     """Return, by function, what holds back an execution or the steps under it."""
     if execution.state == "finished":
         return {}
@@ -61,7 +63,7 @@ async def held_in_tree(read: Queries, execution: Execution, catalog: Catalog) ->
             found[execution.name] = why
         elif execution.phase in _WAITING_FOR_STEPS and execution.kind == "workflow":
             opened = await steps.unfinished(read, execution.id)
-            children = [step for step in opened if isinstance(step, Execution)]
+            children = [step for step in opened if isinstance(step, ExecutionState)]
             found |= {child.name: why for child in children if (why := held(child, catalog))}
             workflows = (child for child in children if child.kind == "workflow")
             waiting += [child for child in workflows if child.phase in _WAITING_FOR_STEPS]

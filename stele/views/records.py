@@ -70,7 +70,7 @@ def log_line(line: ev.LogLine) -> View:
     return {**msgspec.to_builtins(line), "at": moment(line.at)}
 
 
-def response_of(id: str, response: ev.Response) -> View:
+def response_of(id: str, response: ev.MemberResponse) -> View:
     return {
         "at": moment(response.at),
         "event": "response",

@@ -7,8 +7,8 @@ from msgspec.structs import replace
 from broker.executions.rejection import VerdictRejection
 from broker.executions.retry_plan import Start
 from broker.executions.service import find
-from journal.model.events import Delayed, Reopened, Response, Submitted
-from journal.model.execution import Execution
+from journal.model.events import Delayed, MemberResponse, Reopened, Submitted
+from journal.model.execution import ExecutionState
 from journal.read.queries import History, Queries
 from stele_core import ids
 
@@ -26,7 +26,7 @@ class Steps:
                     starts[event.member] = replace(delay, due=event.due)
         self.all = list(starts.values())
 
-        self.responses: dict[str, Response] = {}
+        self.responses: dict[str, MemberResponse] = {}
         undone = self.reopened.copy()  # each reopening takes back one response
         for response in history.responses:
             if undone[response.member]:
@@ -54,7 +54,7 @@ async def history(read: Queries, id: str) -> History:
     return found
 
 
-async def outcome(read: Queries, id: str) -> bytes | Execution:
+async def outcome(read: Queries, id: str) -> bytes | ExecutionState:
     """Return an execution's outcome or, if it has not finished, the execution."""
     for _ in range(2):  # it may be retried between the two reads
         found = await find(read, id)
@@ -65,7 +65,7 @@ async def outcome(read: Queries, id: str) -> bytes | Execution:
     raise VerdictRejection("unknown", id)  # its history has been deleted, and the rest will follow
 
 
-async def unfinished(read: Queries, id: str) -> list[Execution | Delayed]:
+async def unfinished(read: Queries, id: str) -> list[ExecutionState | Delayed]:
     """Return the children and delays that an execution has open, oldest first."""
     steps = Steps(await read.history(id)).unfinished
     wanted = [ids.member_id(id, step.member) for step in steps if isinstance(step, Submitted)]
@@ -83,5 +83,5 @@ async def children(read: Queries, id: str) -> list[str]:
     return [ids.member_id(id, event.member) for event in events if isinstance(event, Submitted)]
 
 
-def is_ok(response: Response) -> bool:
+def is_ok(response: MemberResponse) -> bool:
     return bytes(memoryview(response.outcome)[:5]) == b'{"ok"'

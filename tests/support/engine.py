@@ -25,7 +25,7 @@ from stele.views import records
 from stele_core.tasks import running
 from tests.support.apps import API, write_app
 from workers.context import WorkerContext
-from workers.worker import Worker
+from workers.worker import EngineWorker
 
 KEYS = Keys()
 PATIENCE = 30
@@ -52,7 +52,7 @@ class Process:
         async with open_journal(url, retry_forever=True) as self.journal:
             self.context = WorkerContext(self.journal, Registry(self.journal), env)
             await self.context.sandbox.warm()
-            self.worker = Worker(self.context, concurrency, only)
+            self.worker = EngineWorker(self.context, concurrency, only)
             parts = [self.worker] * bool(concurrency)
             parts += [
                 Dispatcher(self.journal, it, self.context.registry) for it in self.journal.shards

@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 
 import msgspec
 
-from broker.catalog.definitions import Schedule
+from broker.catalog.definitions import CronSchedule
 from broker.schedules.scheduler import Scheduler
 from journal.read.listing import Filter
 from stele_core.cron import cron
@@ -48,7 +48,7 @@ async def started_ids(engine):
 
 async def store_schedule(engine, name, expression, due):
     """Put a schedule in Redis unchecked, with its coming tick, as another release would."""
-    schedule = Schedule(
+    schedule = CronSchedule(
         name=name, function=f"{API}.add", cron=expression, params="[1, 2]", origin="hand"
     )
     await engine.redis.hset(KEYS.schedules, name, msgspec.json.encode(schedule))

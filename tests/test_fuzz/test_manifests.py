@@ -5,7 +5,7 @@ import json
 import tomllib
 
 from broker.catalog.registry import Registry
-from broker.catalog.variables import Unset, interpolate, names_in
+from broker.catalog.variables import UnsetVariable, interpolate, names_in
 from broker.deploy.manifest.reader import read_manifest
 from broker.deploy.manifest.tables import DeployError, Table
 from broker.deploy.realm import declarations
@@ -145,6 +145,6 @@ def test_a_template_reads_only_the_variables_that_it_names(fuzz):
     for _ in fuzz.rounds(1000):
         with trying(template := fuzz.text("a${A:-${B-{x}}}/${C}", ["${", "}", ":-", "D"])):
             read = []
-            with contextlib.suppress(Unset):
+            with contextlib.suppress(UnsetVariable):
                 interpolate(template, read.append)
             assert set(read) <= set(names_in(template))

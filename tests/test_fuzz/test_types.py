@@ -37,7 +37,7 @@ def test_a_value_is_refused_or_has_one_standard_form(fuzz):
         with trying((type, given := fuzz.json(json.dumps(sample).encode()))):
             try:
                 standard = values.complete(checks[type], values.decode(given), 1 << 20)
-            except values.Mismatch as mismatch:
+            except values.TypeMismatch as mismatch:
                 assert mismatch.describe("It").encode().endswith((b".", b"?"))
             else:
                 accepted += 1

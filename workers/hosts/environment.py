@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import msgspec
 
 from broker.catalog.definitions import AllowedHost, Function
-from broker.catalog.variables import Unset, interpolate
+from broker.catalog.variables import UnsetVariable, interpolate
 from broker.types import values
 from broker.types.names import Type, snake
 from sandbox.guest import Faulted, GuestResult, Returned, Threw, Trapped
@@ -65,7 +65,7 @@ class Access:
         if isinstance(guest_result, Returned):
             try:
                 values.checker(function.returns.of[0], False)(values.decode(guest_result.value))
-            except values.Mismatch:
+            except values.TypeMismatch:
                 return Returned(self._redact_json(guest_result.value, function))
         return guest_result
 
@@ -85,7 +85,7 @@ class Access:
     def _interpolate(self, template: str) -> str | None:
         try:
             return interpolate(template, self._variables.get)
-        except Unset as unset:
+        except UnsetVariable as unset:
             self.lacks.append(unset.name)
             return None
 

@@ -12,7 +12,7 @@ from broker.catalog.settings import Settings
 from sandbox.engine import memory_budget, resources, shortage
 from sandbox.guest import Deadline
 from sandbox.js.web_services import Outgoing
-from sandbox.net.policy import Denied
+from sandbox.net.policy import EgressDenied
 from sandbox.net.proxies import Proxies
 from stele_core.logs import log
 from workers.hosts.environment import Access
@@ -159,7 +159,7 @@ class Outbound:
 
         try:
             response = await self._send(egress, request, received)
-        except Denied as denied:
+        except EgressDenied as denied:
             self._execution_log.write("error", str(denied))
             return {"failed": "ErrorCode::HttpRequestDenied"}
         except (BadRequest, NetworkFault, BodyTooLarge) as fault:

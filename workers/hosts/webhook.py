@@ -15,7 +15,7 @@ from broker.executions.service import ExecutionService
 from broker.types import offloading
 from broker.types.values import MAX_JSON_DEPTH
 from journal.model.events import LogLine
-from journal.model.execution import Execution
+from journal.model.execution import ExecutionState
 from journal.model.transitions import Create, NewExecution, Requester
 from journal.redis.server import with_timeout
 from sandbox.engine import memory_budget
@@ -168,7 +168,7 @@ class WebhookHost:
         finally:
             self._deadline.ends = monotonic() + left
 
-    async def _find(self, request: bytes) -> Execution:
+    async def _find(self, request: bytes) -> ExecutionState:
         id = msgspec.json.decode(request, type=str)
         async with with_timeout():
             found = await self._read.execution(id)
@@ -188,7 +188,7 @@ class WebhookHost:
             )
 
 
-def _status(execution: Execution) -> dict[str, Any]:
+def _status(execution: ExecutionState) -> dict[str, Any]:
     if execution.state == "finished":
         how = execution.outcome if execution.outcome in ("ok", "err") else "executionFailure"
         return {"status": "finished", "finishedStatus": how}

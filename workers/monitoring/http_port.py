@@ -53,7 +53,7 @@ class _Connection(aiohttp_internals.ServerConnection):
             self.transport.abort()
 
 
-class Port:
+class HttpPort:
     """An HTTP server on one port, which passes every request to `answer`."""
 
     def __init__(self, answer: Answer, screen: Screen | None = None) -> None:

@@ -20,7 +20,7 @@ from journal.read.queries import Backlog, WorkerReport
 from journal.read.statistics import BOUNDS, Totals
 from stele_core.errors import SteleError
 from workers.context import WorkerContext
-from workers.monitoring.http_port import Port
+from workers.monitoring.http_port import HttpPort
 from workers.process import Listeners
 
 HEALTH_SECONDS = 0.8  # within the second that a probe usually allows
@@ -157,7 +157,7 @@ async def listening(host: str, port: int, context: WorkerContext) -> AsyncIterat
             return await route()
         return web.Response(status=404, text="This port has GET /metrics and GET /healthz.\n")
 
-    listener = Port(answer)
+    listener = HttpPort(answer)
     await listener.open(host, port, "--metrics-port or --metrics-host")
     try:
         yield Listeners({"metrics": f"{listener.url}/metrics"})

@@ -9,7 +9,7 @@ from msgspec import Raw
 from broker.executions import retry_plan
 from broker.executions.rejection import Rejection
 from journal.model import events as ev
-from journal.model.events import Event, Response
+from journal.model.events import Event, MemberResponse
 from journal.model.transitions import (
     CancelMember,
     GiveAnswer,
@@ -52,7 +52,7 @@ class Replay:
         self,
         id: str,
         events: Sequence[Event],
-        responses: Iterable[Response],
+        responses: Iterable[MemberResponse],
         services: EngineServices | None,
         *,
         cancelled: bool = False,

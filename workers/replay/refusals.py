@@ -18,7 +18,7 @@ MAX_TARGET_LENGTH = 400
 
 
 class Refusals:
-    """Writes and replays `Refused` events. Each is known by a command's target and arguments."""
+    """Writes and replays `CallRefused` events, identified by their target and arguments."""
 
     def __init__(self, cursor: HistoryCursor, cancellation: Cancellation) -> None:
         self._cursor = cursor
@@ -34,16 +34,16 @@ class Refusals:
     def record(self, target: str, arguments: Raw, rejection: Rejection) -> CatchableError:
         """Writes a refusal to the history, and returns the error to raise in the workflow."""
         target = target[:MAX_TARGET_LENGTH]
-        event = ev.Refused(target, _digest(arguments), rejection.message, rejection.code)
+        event = ev.CallRefused(target, _digest(arguments), rejection.message, rejection.code)
         self._cursor.write(event)
         self._cancellation.may_be_compensating = True
         return CatchableError(event.message, event.code)
 
     def replay(self, target: str, arguments: Raw) -> None:
         """Raises the recorded error, if the history says that this command was refused."""
-        if type(event := self._cursor.peek()) is ev.Refused:
+        if type(event := self._cursor.peek()) is ev.CallRefused:
             target = target[:MAX_TARGET_LENGTH]
-            self._cursor.expect(ev.Refused, target=target, digest=_digest(arguments))
+            self._cursor.expect(ev.CallRefused, target=target, digest=_digest(arguments))
             self._cancellation.may_be_compensating = True
             raise CatchableError(event.message, event.code)
 

@@ -10,12 +10,12 @@ from broker.executions.outcomes import AttemptResult
 from journal.model.events import AttemptFailed, to_text
 from journal.model.transitions import Append, EndAttempt, ReleaseLease
 from workers.hosts.execution_log import ExecutionLog
-from workers.runs.run import Run
+from workers.runs.run import BaseRun
 
 LOG_DELAY_SECONDS = 0.2
 
 
-class Attempt(Run):
+class Attempt(BaseRun):
     """Runs a function once, stores its log as it goes, and decides whether to retry it."""
 
     _execution_log: ExecutionLog | None = None  # made when it is first needed, which is often never

@@ -5,7 +5,7 @@ from msgspec import Raw
 from broker.catalog.definitions import Function
 from broker.catalog.registry import Registry
 from broker.executions.admission import (
-    Checked,
+    CheckedParams,
     Params,
     admit,
     admit_root,
@@ -35,7 +35,7 @@ class LiveServices:
         self.now = shard.now
         self.new_id = shard.new_id
         # `Replay` cannot await, so slow checks are done just before it asks, and kept here.
-        self._prepared_start: tuple[Raw, Function, Checked | Rejection] | None = None
+        self._prepared_start: tuple[Raw, Function, CheckedParams | Rejection] | None = None
         self._prepared_answer: Outcome | Rejection | None = None
 
     def knows(self, function: str) -> bool:
@@ -49,7 +49,7 @@ class LiveServices:
             return  # `child` or `root` raises it again, at no cost
         catalog = self._registry.catalog
 
-        def check() -> Checked:
+        def check() -> CheckedParams:
             return check_params(catalog, found, from_arguments(found, params), is_root)
 
         try:
@@ -92,7 +92,7 @@ class LiveServices:
             raise prepared
         return prepared
 
-    def _resolve(self, function: str, params: Raw) -> tuple[Function, Params | Checked]:
+    def _resolve(self, function: str, params: Raw) -> tuple[Function, Params | CheckedParams]:
         """The function that a start names, and its params, checked already if they were large."""
         prepared = self._prepared_start
         self._prepared_start = None

@@ -23,10 +23,10 @@ SUSPECT_DEATHS = 2  # after this many crashes of its worker, an execution runs i
 class RunOwner(Protocol):
     """What a run needs from its worker."""
 
-    runs: dict[str, "Run"]
+    runs: dict[str, "BaseRun"]
     suspended_handlers: SuspendedHandlers
 
-    def forget(self, run: "Run") -> None:
+    def forget(self, run: "BaseRun") -> None:
         """Removes a run that has ended, and frees its slot."""
 
     def decline(self, queue: str) -> None:
@@ -35,7 +35,7 @@ class RunOwner(Protocol):
     def report_shortage(self, function: str, cause: BaseException) -> None: ...
 
 
-class Run:
+class BaseRun:
     """One leased execution, and the task that performs it."""
 
     fetched = 0  # how far into its list of responses it has read

@@ -7,10 +7,10 @@ from broker.executions.rejection import Rejection
 from broker.types import offloading
 from journal.model.events import LogLine, to_text
 from journal.model.transitions import EndAttempt, RejectEarlyAnswer
-from workers.runs.run import Run
+from workers.runs.run import BaseRun
 
 
-class StubRun(Run):
+class StubRun(BaseRun):
     """Ends a stub with its early answer, or rejects that answer if it has the wrong type."""
 
     async def perform(self) -> None:

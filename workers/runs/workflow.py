@@ -33,12 +33,12 @@ from workers.runs.history_writer import HistoryWriter, LeaseLost
 from workers.runs.live_services import LiveServices
 from workers.runs.recent_failures import MAX_FAILURES, count_deaths, recent_failures
 from workers.runs.rewind import rewind
-from workers.runs.run import SUSPECT_DEATHS, Run, RunOwner
+from workers.runs.run import SUSPECT_DEATHS, BaseRun, RunOwner
 
 _STARTS = do.Call, do.Submit, do.Schedule
 
 
-class WorkflowRun(Run):
+class WorkflowRun(BaseRun):
     """One workflow in this worker's memory. It connects a guest to a `Replay` and to Redis."""
 
     _replay: Replay

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from broker.catalog.definitions import TOPIC, WEBHOOK, Function, FunctionKind, Param, Schedule
+from broker.catalog.definitions import TOPIC, WEBHOOK, CronSchedule, Function, FunctionKind, Param
 from broker.deploy.component.signatures import (
     declared_signature,
     named_types,
@@ -70,7 +70,7 @@ class Manifest(NamedTuple):
 
     folder: Path
     entries: list[Entry]
-    schedules: list[tuple[Schedule, str]]  # each with its place
+    schedules: list[tuple[CronSchedule, str]]  # each with its place
     components: list[ComponentEntry]
     warnings: list[str]
 
@@ -131,7 +131,7 @@ def read_manifest(path: Path) -> Manifest:
     return Manifest(path.parent, entries, schedules, components, warnings)
 
 
-def _read_cron(item: Table, warnings: list[str]) -> tuple[Schedule, str]:
+def _read_cron(item: Table, warnings: list[str]) -> tuple[CronSchedule, str]:
     """Reads a [[cron]] entry. Its expression, function and params are checked when publishing."""
     table = Table(
         item.data, f"{item.place}: [[cron]] {quote(item.data.get('name'))}", item.problems
@@ -144,7 +144,7 @@ def _read_cron(item: Table, warnings: list[str]) -> tuple[Schedule, str]:
                 f"{table.place}: exec.{key} does not limit the runs that a schedule starts. "
                 "Put it in the function's own entry."
             )
-    schedule = Schedule(
+    schedule = CronSchedule(
         name=table.parsed("name", table.require("name", "nightly"), parse_label) or "",
         function=table.require("ffqn", "shop:reports/api.send") or "",
         cron=table.require("schedule", "0 30 2 * * *") or "",

@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from broker.catalog.definitions import Code, Function, Handler, Param, Schedule
+from broker.catalog.definitions import Code, CronSchedule, Function, Handler, Param
 from broker.deploy.manifest.tables import Table
 from broker.realms import schema_profile
 from broker.types.names import Type, parse_label
@@ -28,7 +28,7 @@ class DeclaredHandler(Struct):
     namespace: str
     handler: Handler
     table: Table
-    schedule: Schedule | None = None
+    schedule: CronSchedule | None = None
 
     @property
     def name(self) -> str:
@@ -176,7 +176,7 @@ def _schedule(declared: DeclaredHandler, expression: str) -> list[str]:
         problems.append("A tick passes {}, so the input can have no required names. Remove them.")
     if "onType" in data:
         problems.append("A method needs its `self`, so it cannot have a schedule. Remove one.")
-    declared.schedule = Schedule(
+    declared.schedule = CronSchedule(
         name=declared.name,
         function=declared.name,
         cron=expression,

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from broker.catalog.definitions import Code, Function, Schedule
+from broker.catalog.definitions import Code, CronSchedule, Function
 from broker.deploy.javascript.linker import Linker, LinkError, Sources, add_sources
 from broker.deploy.manifest.tables import DeployError, Table
 from broker.deploy.realm import declarations
@@ -40,7 +40,7 @@ class Realm(NamedTuple):
     about: dict[str, Any]  # its definition, without the handlers
     declared: list[declarations.DeclaredHandler]
     functions: dict[str, Function]  # those that have code
-    schedules: list[Schedule]
+    schedules: list[CronSchedule]
     files: Sources
     paths: list[str]  # the entry and all that it imports
     sources: dict[str, bytes]

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from journal.model.events import Created, Kind, Outcome, Response
+from journal.model.events import Created, Kind, MemberResponse, Outcome
 from journal.model.execution import CancelMode
 from journal.model.transitions.base import (
     CodeVersion,
@@ -100,7 +100,7 @@ class RejectEarlyAnswer(_LeaseWrite[Literal["dismissed", "cancelled", "lease_los
 
 
 class PollLease(
-    _LeaseWrite[Literal["current", "behind", "cancelled", "lease_lost"] | list[Response]],
+    _LeaseWrite[Literal["current", "behind", "cancelled", "lease_lost"] | list[MemberResponse]],
     kw_only=True,
 ):
     """Asks whether a lease still holds, and for the responses that its holder has not read.

@@ -15,7 +15,7 @@ from broker.types import offloading
 from broker.types.names import camel
 from journal.journal import Journal
 from journal.model.events import Created
-from journal.model.execution import Execution
+from journal.model.execution import ExecutionState
 from journal.model.transitions import LockedTask
 from stele.server.api.long_polls import LongPoll, LongPolls
 from stele.server.api.request import ApiRequest, DeferredResponse, Routes, bad_query, reply, takes
@@ -263,7 +263,7 @@ class TaskRoutes:
         lock = {"worker_id": task.worker, "locked_until": moment(task.due)}
         return _in_both_spellings(view | lock | {"lock_token": task.token})
 
-    async def _show_listed(self, execution: Execution, created: Created) -> records.View:
+    async def _show_listed(self, execution: ExecutionState, created: Created) -> records.View:
         function = await self._registry.deployments.function(execution.name, execution.version)
         holder = _holder(execution)
         view = _describe(
@@ -286,7 +286,7 @@ def _merge(subscriptions: list[_Subscription]) -> dict[str, frozenset[str]]:
 
 
 def _describe(
-    id: str, function: Function, created: Created, process: str, counts: LockedTask | Execution
+    id: str, function: Function, created: Created, process: str, counts: LockedTask | ExecutionState
 ) -> records.View:
     topic = function.name.removeprefix(TOPIC)
     parent, member = ids.parent_of(id) or (id, "")
@@ -308,11 +308,11 @@ def _in_both_spellings(view: records.View) -> records.View:
     return view | {spelling: view[key] for key, spelling in _CAMEL.items() if key in view}
 
 
-def _state(execution: Execution) -> str:
+def _state(execution: ExecutionState) -> str:
     if execution.state != "finished":
         return "CLAIMED" if execution.state == "running" else "CREATED"
     return {"ok": "COMPLETED", "cancelled": "CANCELLED"}.get(execution.outcome or "", "FAILED")
 
 
-def _holder(execution: Execution) -> str | None:
+def _holder(execution: ExecutionState) -> str | None:
     return execution.worker if execution.state in ("running", "finished") else None

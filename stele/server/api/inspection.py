@@ -9,8 +9,8 @@ from aiohttp import web
 from broker.catalog.registry import Registry
 from broker.executions.service import find
 from journal.journal import Journal
-from journal.model.events import Response
-from journal.model.execution import Execution
+from journal.model.events import MemberResponse
+from journal.model.execution import ExecutionState
 from journal.read.listing import MAX_PAGE_SIZE, OPEN, Filter
 from stele.server.api.request import PAGING, ApiRequest, Routes, bad_query, reply, takes
 from stele.views import blocked_reasons, filters, records, steps
@@ -58,7 +58,7 @@ class InspectionRoutes:
 
     @takes(*PAGING)
     async def _responses(self, request: ApiRequest) -> web.Response:
-        def show(_: int, response: Response) -> records.View | None:
+        def show(_: int, response: MemberResponse) -> records.View | None:
             internal = ids.set_of(response.member) == ids.EFFECTS_SET
             return None if internal else records.response_of(request.path_params["id"], response)
 
@@ -90,7 +90,7 @@ class InspectionRoutes:
         hide_finished = request.query_flag("hide_finished")
         derived = request.query_flag("show_derived")
 
-        def may_have_matches(execution: Execution) -> bool:
+        def may_have_matches(execution: ExecutionState) -> bool:
             """Whether a descendant could match. Its id extends this one's, and it ends first."""
             related = execution.id.startswith(prefix) or prefix.startswith(execution.id)
             return derived and related and not (hide_finished and execution.state == "finished")
@@ -130,8 +130,8 @@ class InspectionRoutes:
         return unfinished if trees.outcomes in ((), (OPEN,)) else None
 
     async def _walk(
-        self, trees: Filter, cursor: str, descend: Callable[[Execution], bool], at_once: int
-    ) -> AsyncIterator[Execution]:
+        self, trees: Filter, cursor: str, descend: Callable[[ExecutionState], bool], at_once: int
+    ) -> AsyncIterator[ExecutionState]:
         """Yield trees newest first, each parent after its children, starting after `cursor`."""
         after = None
         if cursor:
@@ -149,14 +149,19 @@ class InspectionRoutes:
                 yield member
 
     async def _subtree(
-        self, execution: Execution, descend: Callable[[Execution], bool], before: str | None = None
-    ) -> AsyncIterator[Execution]:
+        self,
+        execution: ExecutionState,
+        descend: Callable[[ExecutionState], bool],
+        before: str | None = None,
+    ) -> AsyncIterator[ExecutionState]:
         """Yield an execution's descendants, and then the execution.
 
         With `before`, only the children older than that one are followed.
         """
         # A stack, as a tree may be deeper than Python can recurse.
-        stack = [(execution, await self._children(execution, descend, before), list[Execution]())]
+        stack = [
+            (execution, await self._children(execution, descend, before), list[ExecutionState]())
+        ]
         while stack:
             parent, unread, children = stack[-1]
             if children:
@@ -170,7 +175,10 @@ class InspectionRoutes:
                 yield parent
 
     async def _children(
-        self, execution: Execution, descend: Callable[[Execution], bool], before: str | None = None
+        self,
+        execution: ExecutionState,
+        descend: Callable[[ExecutionState], bool],
+        before: str | None = None,
     ) -> list[str]:
         if execution.kind not in ("workflow", "handler") or not descend(execution):
             return []
@@ -178,7 +186,7 @@ class InspectionRoutes:
         return found[: found.index(before)] if before in found else found
 
 
-def _status(execution: Execution) -> records.View:
+def _status(execution: ExecutionState) -> records.View:
     """Return Stele's view of an execution, plus the fields that Obelisk's clients read."""
     return records.execution(execution) | {
         "execution_id": execution.id,
@@ -192,7 +200,7 @@ def _status(execution: Execution) -> records.View:
     }
 
 
-def _pending_state(execution: Execution) -> records.View:
+def _pending_state(execution: ExecutionState) -> records.View:
     if execution.ended is not None:
         kinds: dict[Any, object] = {"ok": "ok", "err": {"err": "error"}}
         kind = kinds.get(execution.outcome, {"err": {"execution_failure": execution.outcome}})

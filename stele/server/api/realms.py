@@ -8,7 +8,7 @@ from msgspec import Meta, Struct
 
 from broker.catalog.definitions import Installation
 from broker.catalog.registry import Registry
-from broker.realms.approvals import ALL, Realms
+from broker.realms.approvals import ALL, ApprovalService
 from stele.server.api.request import PAGING, ApiRequest, Routes, reply, takes
 from stele.views import records
 
@@ -38,7 +38,7 @@ class _Revoke(_Body):
 class RealmRoutes:
     """Lists realms, and previews, approves, upgrades and revokes their handlers."""
 
-    def __init__(self, registry: Registry, realms: Realms) -> None:
+    def __init__(self, registry: Registry, realms: ApprovalService) -> None:
         self._registry = registry
         self._realms = realms
 

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from aiohttp import web
 from msgspec import Meta, Raw, Struct
 
-from broker.catalog.definitions import Schedule
+from broker.catalog.definitions import CronSchedule
 from broker.schedules.service import ScheduleService
 from stele.server.api.request import PAGING, ApiRequest, Routes, reply, takes
 
@@ -47,7 +47,7 @@ class ScheduleRoutes:
     async def _add(self, request: ApiRequest) -> web.Response:
         declared = request.json(_Declared)
         await self._schedules.add(
-            Schedule(
+            CronSchedule(
                 name=request.path_params["name"],
                 function=declared.function,
                 cron=declared.cron,

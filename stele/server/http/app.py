@@ -10,7 +10,7 @@ from stele.server.http.throttled_log import ThrottledLog
 from stele_core.aiohttp_internals import RequestHead, with_headers
 from stele_core.errors import SteleError
 from stele_core.logs import log
-from workers.monitoring.http_port import Port
+from workers.monitoring.http_port import HttpPort
 
 
 class HttpApp(Protocol):
@@ -21,7 +21,7 @@ class HttpApp(Protocol):
     def refuse(self, request: web.BaseRequest, refused: HttpError) -> web.Response: ...
 
 
-class AppListener(Port):
+class AppListener(HttpPort):
     """A listening port that passes each request to an `HttpApp`."""
 
     def __init__(self, app: HttpApp, withheld: str | None = None) -> None:

@@ -10,7 +10,7 @@ from broker.executions.rejection import VerdictRejection
 from broker.executions.service import ExecutionService, find
 from journal.journal import Journal
 from journal.model import events as ev
-from journal.model.execution import Execution
+from journal.model.execution import ExecutionState
 from journal.model.transitions import Requester
 from journal.read.queries import History
 from stele.server.api.request import DEFAULT_PAGE_LENGTH, ApiRequest, Routes, bad_query
@@ -100,8 +100,8 @@ class ExecutionPages:
         )
 
     async def _stacks(
-        self, execution: Execution, history: History, timeline: Timeline
-    ) -> list[tuple[Execution, list[stacks.Frame]]]:
+        self, execution: ExecutionState, history: History, timeline: Timeline
+    ) -> list[tuple[ExecutionState, list[stacks.Frame]]]:
         """Return the stacks of the execution and of the step that most likely failed it."""
         read = self._read
         found = [(execution, history)]
@@ -139,8 +139,8 @@ class ExecutionPages:
         return _redirect_back(request, "answered")
 
     async def _unchanged_execution(
-        self, request: ApiRequest, mark: Callable[[Execution], str]
-    ) -> Execution:
+        self, request: ApiRequest, mark: Callable[[ExecutionState], str]
+    ) -> ExecutionState:
         """Return the execution that a form names, unless it has changed since its page."""
         execution = await find(self._read, request.query_text("id"))
         require_seen(request, mark(execution), quote(execution.id, 400))

@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Raw
 
 from broker.catalog.definitions import Function
-from journal.model.execution import Execution
+from journal.model.execution import ExecutionState
 from stele_core import ids
 from stele_core.durations import MINUTE, SYMBOLS
 from stele_core.text import moment, plural, printable
@@ -30,7 +30,7 @@ class State(NamedTuple):
     tone: str  # ok, err, busy, wait or idle, which the style sheet colours
 
 
-def state(execution: Execution) -> State:
+def state(execution: ExecutionState) -> State:
     name = execution.outcome or execution.phase
     tone = _TONES.get(name, "err" if execution.outcome else "wait")
     return State(_FAILURES.get(name, name.replace("_", " ")), tone)

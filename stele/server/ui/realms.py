@@ -3,7 +3,7 @@
 from aiohttp import web
 
 from broker.catalog.registry import Registry
-from broker.realms.approvals import Realms
+from broker.realms.approvals import ApprovalService
 from journal.journal import Journal
 from stele.server.api.request import ApiRequest, Routes
 from stele.server.ui.rendering import page, redirect
@@ -14,7 +14,7 @@ class RealmPages:
 
     def __init__(self, journal: Journal, registry: Registry) -> None:
         self._registry = registry
-        self._realms = Realms(journal, registry)
+        self._realms = ApprovalService(journal, registry)
 
     def routes(self) -> Routes:
         return {

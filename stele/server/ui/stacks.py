@@ -8,7 +8,7 @@ from typing import NamedTuple
 from broker.catalog.programs import load_javascript
 from broker.catalog.registry import Registry
 from journal.model import events as ev
-from journal.model.execution import Execution
+from journal.model.execution import ExecutionState
 from journal.read.queries import Queries
 from sandbox.js.typescript import SUFFIXES
 from stele_core.errors import SteleError
@@ -31,7 +31,7 @@ class Frame(NamedTuple):
 
 
 async def latest(
-    read: Queries, registry: Registry, execution: Execution, events: Sequence[ev.Event]
+    read: Queries, registry: Registry, execution: ExecutionState, events: Sequence[ev.Event]
 ) -> list[Frame]:
     """Return the stack of the last failure, the only one whose code version is known."""
     stack = ""
@@ -86,7 +86,7 @@ def _narrowed(line: str, column: int) -> str:
     return "…" * (start > 0) + line[start : start + WIDEST] + "…" * (start + WIDEST < len(line))
 
 
-async def _files(registry: Registry, execution: Execution) -> Mapping[str, str]:
+async def _files(registry: Registry, execution: ExecutionState) -> Mapping[str, str]:
     with contextlib.suppress(SteleError):  # the stack is worth seeing even if its code is lost
         function = await registry.deployments.function(execution.name, execution.version)
         if function.code and not function.code.component:

@@ -9,16 +9,16 @@ import hashlib
 from broker.catalog.catalog import Catalog
 from broker.catalog.definitions import Function
 from broker.executions.rejection import Rejection
-from journal.model.execution import Execution
+from journal.model.execution import ExecutionState
 from stele.server.api.request import ApiRequest
 
 
-def run_mark(execution: Execution) -> str:
+def run_mark(execution: ExecutionState) -> str:
     """Return a mark that changes when the execution is retried or its id is used again."""
     return f"{execution.created}-{execution.retried or 0}"
 
 
-def pause_mark(execution: Execution) -> str:
+def pause_mark(execution: ExecutionState) -> str:
     """Return a mark like `run_mark` that also changes each time the execution is paused."""
     return f"{run_mark(execution)}-{execution.pauses}"
 

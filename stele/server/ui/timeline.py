@@ -8,7 +8,7 @@ from msgspec import Raw
 
 from broker.executions.retry_plan import Start
 from journal.model import events as ev
-from journal.model.execution import Execution
+from journal.model.execution import ExecutionState
 from journal.read.queries import History, Queries
 from stele.server.ui import formats
 from stele.server.ui.formats import State, label
@@ -63,7 +63,7 @@ class Timeline:
         self.rows: list[Row] = []
 
     async def draw(
-        self, execution: Execution, history: History, steps: Steps, shown: list[Start]
+        self, execution: ExecutionState, history: History, steps: Steps, shown: list[Start]
     ) -> None:
         root = self._row(execution, history.events, 0)
         self.rows.append(root)
@@ -97,7 +97,9 @@ class Timeline:
         size = min(size for size in sizes if size * 5 >= length)
         return [at for at in range(0, length, size) if at < 0.92 * length]
 
-    async def _add(self, parent: Execution, steps: Steps, shown: list[Start], depth: int) -> None:
+    async def _add(
+        self, parent: ExecutionState, steps: Steps, shown: list[Start], depth: int
+    ) -> None:
         wanted = [ids.member_id(parent.id, step.member) for step in shown]
         children = {execution.id: execution for execution in await self._read.executions(wanted)}
         for id, step in zip(wanted, shown, strict=True):
@@ -109,9 +111,9 @@ class Timeline:
 
     async def _add_child(
         self,
-        execution: Execution,
+        execution: ExecutionState,
         step: ev.Submitted,
-        response: ev.Response | None,
+        response: ev.MemberResponse | None,
         reopened: bool,
         depth: int,
     ) -> None:
@@ -141,7 +143,7 @@ class Timeline:
             row.folded = len(shown) < len(steps.all)
             await self._add(execution, steps, shown, depth + 1)
 
-    def _row(self, execution: Execution, events: Sequence[ev.Event], depth: int) -> Row:
+    def _row(self, execution: ExecutionState, events: Sequence[ev.Event], depth: int) -> Row:
         state = formats.state(execution)
         ended = execution.ended or max(self._now, execution.created)
         spans = _spans(execution, events, ended, state)[-MAX_SPANS:]
@@ -158,7 +160,9 @@ class Timeline:
             attempts=attempts,
         )
 
-    def _delay(self, id: str, step: ev.Delayed, response: ev.Response | None, depth: int) -> Row:
+    def _delay(
+        self, id: str, step: ev.Delayed, response: ev.MemberResponse | None, depth: int
+    ) -> Row:
         state = State("waiting", "wait")
         ended = max(self._now, step.at)
         if response:
@@ -170,7 +174,7 @@ class Timeline:
 
 
 def _spans(
-    execution: Execution, events: Sequence[ev.Event], ended: int, state: State
+    execution: ExecutionState, events: Sequence[ev.Event], ended: int, state: State
 ) -> list[Span]:
     """Split an execution's life into attempts and waits.
 

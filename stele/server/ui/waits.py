@@ -6,7 +6,7 @@ from broker.catalog.catalog import Catalog
 from broker.catalog.definitions import Function
 from broker.catalog.registry import Registry
 from journal.model.events import Delayed, Submitted
-from journal.model.execution import Execution
+from journal.model.execution import ExecutionState
 from journal.read.queries import Queries, WorkerReport
 from stele.server.ui import samples
 from stele.server.ui.formats import clock, label, limits, relative
@@ -21,7 +21,7 @@ MAX_HISTORIES = 6
 class Question(NamedTuple):
     """An open stub, as the form that answers it needs it."""
 
-    stub: Execution
+    stub: ExecutionState
     step: Submitted | None  # none on the stub's own page
     function: Function
     sample: str
@@ -52,7 +52,7 @@ class Waits:
 
     async def of(
         self,
-        execution: Execution,
+        execution: ExecutionState,
         steps: Steps | None,
         depth: int = 0,
         step: Submitted | None = None,
@@ -87,7 +87,7 @@ class Waits:
             )
         ]
 
-    async def _of_steps(self, execution: Execution, steps: Steps, depth: int) -> list[Reason]:
+    async def _of_steps(self, execution: ExecutionState, steps: Steps, depth: int) -> list[Reason]:
         awaited = [
             step for step in steps.unfinished if ids.set_of(step.member) == execution.waits_on
         ]
@@ -108,7 +108,7 @@ class Waits:
                 reasons += await self.of(child, None, depth + 1, step)
         return reasons
 
-    def _own_reason(self, execution: Execution, catalog: Catalog) -> tuple[str, bool]:
+    def _own_reason(self, execution: ExecutionState, catalog: Catalog) -> tuple[str, bool]:
         if execution.phase == "paused":
             return "is paused, and waits to be unpaused.", True
         if execution.state == "queued":
@@ -137,7 +137,7 @@ class Waits:
             False,
         )
 
-    def _in_queue(self, execution: Execution, catalog: Catalog) -> tuple[str, bool]:
+    def _in_queue(self, execution: ExecutionState, catalog: Catalog) -> tuple[str, bool]:
         starts = blocked_reasons.is_starting(execution)
         if starts and execution.name in catalog.paused:
             return "cannot start, as its function is paused.", True

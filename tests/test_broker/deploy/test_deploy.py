@@ -5,7 +5,7 @@ import hashlib
 
 import pytest
 
-from broker.catalog.variables import Unset, interpolate
+from broker.catalog.variables import UnsetVariable, interpolate
 from broker.deploy import publish
 from broker.deploy.manifest.tables import DeployError
 from stele_core.errors import SteleError
@@ -214,7 +214,7 @@ def test_interpolation(template, filled):
 
 
 def test_a_variable_with_no_default_must_be_set():
-    with pytest.raises(Unset) as raised:
+    with pytest.raises(UnsetVariable) as raised:
         interpolate("${A:-${B}}", {}.get)
     assert raised.value.name == "B"
 

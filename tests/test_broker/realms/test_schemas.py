@@ -6,7 +6,7 @@ import tracemalloc
 import pytest
 
 from broker.realms import schemas
-from broker.types.values import Mismatch
+from broker.types.values import TypeMismatch
 
 
 def check(schema, text):
@@ -38,7 +38,7 @@ def check(schema, text):
 def test_a_refusal_names_the_path_and_the_keyword_and_never_the_data(schema, good, bad, problem):
     assert check(schema, good) == json.loads(good)
     for padded in bad, bad + " " * 1000:
-        with pytest.raises(Mismatch) as raised:
+        with pytest.raises(TypeMismatch) as raised:
             check(schema, padded)
         assert problem in raised.value.describe("") and "SECRET" not in raised.value.describe("")
 
@@ -84,16 +84,16 @@ def test_nothing_is_filled_in_but_an_outputs_needless_null_is_dropped():
     assert schema.check([{"id": "a"}], 0) == [{"id": "a"}]
     nulls = [{"id": "a", "note": None, "free": None}]
     assert schema.check_output(nulls, 0) == [{"id": "a", "free": None}]
-    with pytest.raises(Mismatch):
+    with pytest.raises(TypeMismatch):
         schema.check(nulls, 0)
-    with pytest.raises(Mismatch):
+    with pytest.raises(TypeMismatch):
         schema.check_output([{"id": None}], 0)
 
 
 def test_failing_branches_cost_no_memory():
     branches = [{"items": {"const": "x" * 60_000}}, {"type": "null"}]
     tracemalloc.start()
-    with pytest.raises(Mismatch):
+    with pytest.raises(TypeMismatch):
         check({"anyOf": branches}, str([0] * 12_000))
     assert tracemalloc.get_traced_memory()[1] < 5 << 20
     tracemalloc.stop()

@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from broker.catalog.definitions import Schedule
+from broker.catalog.definitions import CronSchedule
 from broker.deploy.manifest.tables import DeployError
 from broker.schedules.service import ScheduleService
 from stele_core.cron import cron
@@ -221,7 +221,9 @@ async def test_a_stored_schedule_that_is_no_longer_valid_says_so_and_harms_nothi
         assert (view["state"], view["next"]) == ("invalid", [])
         assert "A step in the minute must be from 1 to 60, and is 90" in view["problem"]
 
-    await schedules.add(Schedule(name="old", function=f"{API}.add", cron="@daily", params="[1, 2]"))
+    await schedules.add(
+        CronSchedule(name="old", function=f"{API}.add", cron="@daily", params="[1, 2]")
+    )
     view = await schedules.show("old")
     assert (view["state"], view["problem"]) == ("active", None)
 

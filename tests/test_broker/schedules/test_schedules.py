@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from broker.catalog.definitions import Schedule
+from broker.catalog.definitions import CronSchedule
 from broker.deploy.manifest.tables import DeployError
 from broker.executions.rejection import Rejection
 from broker.schedules.scheduler import Scheduler
@@ -196,7 +196,7 @@ async def test_a_pause_outlasts_a_deploy_and_its_ticks_are_not_made_up(engine, s
 async def test_a_tick_whose_function_is_gone_says_so_and_the_schedule_goes_on(engine, schedules):
     await engine.deploy(ADD)
     await schedules.add(
-        Schedule(name="job", function=".../api.add", cron="@daily", params='{"a":1,"b":2}')
+        CronSchedule(name="job", function=".../api.add", cron="@daily", params='{"a":1,"b":2}')
     )
     await engine.deploy(HANG)
     await fire(engine, 1)

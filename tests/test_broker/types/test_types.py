@@ -90,7 +90,7 @@ def test_a_value_that_fits_comes_out_in_its_standard_form(type, text, standard):
     ],
 )
 def test_a_value_that_does_not_fit_is_told_where_and_why(type, text, problem):
-    with pytest.raises(values.Mismatch) as raised:
+    with pytest.raises(values.TypeMismatch) as raised:
         check(type, text)
     assert problem in raised.value.describe("v")
 

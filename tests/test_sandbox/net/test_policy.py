@@ -3,7 +3,7 @@
 import pytest
 
 from sandbox.net import policy
-from sandbox.net.policy import Denied, Reach, Rule, Target, parse_pattern
+from sandbox.net.policy import EgressDenied, Reach, Rule, Target, parse_pattern
 
 
 def target(method="GET", scheme="https", host="shop.test", port=443, path="/"):
@@ -74,7 +74,9 @@ def test_one_rule_must_match_the_origin_the_method_and_the_regex():
         "request_url_regex": target("PUT", path="/v2/admin"),
     }
     for lacking, request in refused.items():
-        with pytest.raises(Denied, match=f'matching {lacking}.*pattern = "https://{request.host}"'):
+        with pytest.raises(
+            EgressDenied, match=f'matching {lacking}.*pattern = "https://{request.host}"'
+        ):
             policy.matching(rules, request)
 
 

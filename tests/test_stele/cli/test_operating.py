@@ -86,7 +86,7 @@ def test_a_second_response_follows_its_reopening_even_in_the_same_millisecond():
         ev.Retried(),
         ev.Reopened(member),
     ]
-    history = History(events, [ev.Response(member, outcome)] * 2, 0)
+    history = History(events, [ev.MemberResponse(member, outcome)] * 2, 0)
     assert [it["event"] for it in records.timeline("run", history)] == [
         *("submitted", "response", "finished", "retried", "reopened", "response")
     ]

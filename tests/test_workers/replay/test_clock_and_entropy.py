@@ -70,7 +70,7 @@ def test_new_code_may_read_the_clock_where_the_old_did_not():
 
 
 def test_the_clock_is_never_before_a_timer_that_has_fired():
-    fired = ev.Response("o:1-sleep_d1", Raw(b'{"ok":null}'))
+    fired = ev.MemberResponse("o:1-sleep_d1", Raw(b'{"ok":null}'))
     replay = Replay("run", [CREATED], [fired], World(1000, 1497))
     finish(replay.ask(do.Sleep(ev.When(after=500), None)))
     assert replay.clock() == 1500

@@ -142,7 +142,7 @@ class Simulation:
         outcome = chance.choice([{"ok": chance.random()}, {"ok": None}, {"err": "no"}])
         if member in self.stopped and chance.random() < 0.8:
             outcome = {"err": None, "execution_failed": {"kind": "cancelled", "reason": ""}}
-        self.responses.append(ev.Response(member, msgspec.Raw(json.dumps(outcome))))
+        self.responses.append(ev.MemberResponse(member, msgspec.Raw(json.dumps(outcome))))
         self.replay.sets.deliver(member, self.responses[-1].outcome)
 
     async def run(self, loaded, params, crashes):

@@ -6,7 +6,7 @@ from broker.catalog.pausing import pause_functions
 from broker.deploy import publish
 from broker.deploy.manifest.tables import DeployError
 from broker.executions.rejection import Rejection
-from broker.realms.approvals import Realms
+from broker.realms.approvals import ApprovalService
 from sandbox.engine.memory_budget import MemoryBudget
 from tests.support.apps import ADD, API, ASK, HANG, realm, workflow, write_app
 from tests.support.engine import KEYS
@@ -19,7 +19,7 @@ TWO = "export const a = () => 'a1', b = () => 'b1';"
 
 @pytest.fixture
 def realms(engine):
-    return Realms(engine.journal, engine.registry)
+    return ApprovalService(engine.journal, engine.registry)
 
 
 async def codes(engine, *names):
