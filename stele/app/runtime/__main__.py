@@ -9,9 +9,6 @@ import signal
 import sys
 
 from stele.app.app import App
-from stele.app.runtime.workflows import WorkflowServer
-
-from stele.app import workflow
 from stele.app.runtime import loading, output
 from stele.app.runtime.connection import Connection
 from stele.app.runtime.shared import SharedServer
@@ -36,6 +33,8 @@ def main() -> None:
     load = connection.next()
     assert isinstance(load, wire.Load)
     if load.for_workflows:
+        from stele.app import workflow  # only here, so that the other processes start sooner
+
         workflow.install()  # before the app can import the names that it replaces
     try:
         app, loaded = loading.load(load)
@@ -51,15 +50,16 @@ def main() -> None:
     output.default_to_info()
     gc.freeze()  # so that collections skip the app's modules
     status = wire.Status(status_file)
-    server: SingleServer | SharedServer | WorkflowServer
     if serve.role == "single":
-        server = SingleServer(app, connection, loop, tickets)
+        run = SingleServer(app, connection, loop, tickets).run
     elif serve.role == "shared":
-        server = SharedServer(app, connection, loop, status)
+        run = SharedServer(app, connection, loop, status).run
     else:
-        server = WorkflowServer(app, connection, status)
+        from stele.app.runtime.workflows import WorkflowServer
+
+        run = WorkflowServer(app, connection, status).run
     connection.send(wire.Ready(list(app.functions)))
-    server.run()
+    run()
 
 
 def _leave_stopping_to_the_worker() -> None:

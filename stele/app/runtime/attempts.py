@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import msgspec
+
 from stele.app.app import App
 from stele.app.context import Current, current_execution
 from stele.app.failures import format_traceback
-
 from stele.app.runtime import output
 from stele.errors import ValueMismatch
 from stele_core import text as wording

@@ -15,7 +15,6 @@ from types import CodeType, ModuleType
 
 from stele.app.app import App
 from stele.app.describe import describe
-
 from stele.errors import DeclarationError
 from stele_core import text as wording
 from stele_core.apps import wire

@@ -7,9 +7,8 @@ import signal
 import threading
 from time import perf_counter
 
-from stele.app.app import App
-
 from stele.app import context
+from stele.app.app import App
 from stele.app.runtime import output
 from stele.app.runtime.attempts import Attempt
 from stele.app.runtime.connection import Connection
