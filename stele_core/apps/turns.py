@@ -1,0 +1,94 @@
+"""The JSON that passes between the host and a workflow that waits for several things at once.
+
+The guest asks for `begin`, and runs until everything waits. It then makes one `turn` request with
+its operations, which the host answers with a `Reply` once something has settled. When its code has
+ended, it sends any last operations as `flush`. An operation that will be answered has a `number`,
+counted from 1 in each run.
+"""
+
+import msgspec
+from msgspec import Raw, Struct
+
+
+class _Operation(Struct, array_like=True, gc=False):
+    pass
+
+
+class Call(_Operation, tag="call"):
+    """Starts a child. `params` is a JSON array by position, or an object by name."""
+
+    number: int
+    function: str
+    params: Raw
+
+
+class Timer(_Operation, tag="timer"):
+    """Starts a timer."""
+
+    number: int
+    ms: int
+
+
+class Cancel(_Operation, tag="cancel"):
+    """Cancels a child or a timer, which is still answered, perhaps with an earlier outcome."""
+
+    number: int
+
+
+class Start(_Operation, tag="start"):
+    """Starts an independent execution, and is answered with its id. The options are id and at."""
+
+    number: int
+    function: str
+    params: Raw
+    options: dict[str, str]
+
+
+class Log(_Operation, tag="log"):
+    """Adds a line to the execution's log. The level is debug, info, warn or error."""
+
+    level: str
+    message: str
+
+
+Operation = Call | Timer | Cancel | Start | Log
+
+
+class Refusal(Struct, gc=False):
+    """Why the host did not carry out an operation."""
+
+    code: str
+    message: str
+
+
+class Answer(Struct, omit_defaults=True, gc=False):
+    """How an operation settled. A timer's answer may be empty."""
+
+    id: str = ""
+    outcome: Raw = Raw()
+    traceback: str = ""
+    refused: Refusal | None = None
+
+
+class Begin(Struct, omit_defaults=True, gc=False):
+    """The reply to `begin`."""
+
+    id: str
+    now: int  # the run's clock, in milliseconds since the epoch
+    seed: str  # secret, and the same on every replay
+    replaying: bool = False  # the code up to the first turn has run before
+
+
+class Reply(Struct, omit_defaults=True, gc=False):
+    """The reply to `turn`. Every replay gets the same answers, in the same order and groups."""
+
+    now: int
+    settled: list[tuple[int, Answer]] = []
+    cancelled: bool = False  # true once, when the workflow is cancelled from outside
+    replaying: bool = False  # the code up to the next turn has run before
+
+
+encode = msgspec.json.Encoder().encode
+decode_operations = msgspec.json.Decoder(list[Operation]).decode
+decode_begin = msgspec.json.Decoder(Begin).decode
+decode_reply = msgspec.json.Decoder(Reply).decode
