@@ -13,16 +13,19 @@ import tempfile
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
+from time import monotonic
 
 import msgspec
 import psutil
 
-from sandbox.process.reaper import Reaper, kill_tree
+from sandbox.process.reaper import Reaper, descendants_of, kill_tree
 from stele_core.apps import wire
 from stele_core.errors import SteleError
+from stele_core.logs import log
 
 GRACE_SECONDS = 2.0  # for code that was asked to stop, or a process that was asked to exit
 DUMP_SECONDS = 0.05  # for a process to write its stack before it is killed
+SLOW_START_SECONDS = 15.0
 POLL_SECONDS = 0.005
 MAX_STACK_BYTES = 1 << 16
 
@@ -54,6 +57,7 @@ class Child(asyncio.Protocol):
         self.exit_reason = ""  # these two are set once it has exited
         self.last_stack = ""
         self.is_ending = False
+        self.spawned_at = monotonic()
 
         self._loop = asyncio.get_running_loop()
         self._reaper = reaper
@@ -63,8 +67,10 @@ class Child(asyncio.Protocol):
         self._answer: asyncio.Future[wire.ToWorker | None] | None = None
         self._disconnected = asyncio.Event()
         self._is_killed = False
+        self._descendants: list[psutil.Process] = []
         self._spawn(directory, variables)
         self.finished = asyncio.create_task(self._run())
+        self.finished.add_done_callback(lambda _: self._take_answer(None))
 
     def _spawn(self, directory: Path, variables: Mapping[str, str]) -> None:
         with contextlib.ExitStack() as resources:
@@ -116,7 +122,12 @@ class Child(asyncio.Protocol):
         if not self.finished.done():
             self._answer = self._loop.create_future()
             self.send(request)
-            answer = await self._answer
+            slow = f"The app is still {doing}, after {SLOW_START_SECONDS:g} s"
+            warning = self._loop.call_later(SLOW_START_SECONDS, lambda: log.warning(slow))
+            try:
+                answer = await self._answer
+            finally:
+                warning.cancel()
         if answer is None:
             message = f"The app's process {self.exit_reason} while {doing}.\n{self.last_stack}"
             raise AppFailed(message.rstrip())
@@ -197,6 +208,7 @@ class Child(asyncio.Protocol):
         """Ask it to exit, and kill it if it takes too long."""
         if not self.is_ending:
             self.is_ending = True
+            self._descendants = descendants_of(self.pid)
             self.send(wire.Exit())
             self._loop.call_later(GRACE_SECONDS, self.kill)
 
@@ -211,7 +223,7 @@ class Child(asyncio.Protocol):
         # Once it has been waited for, its id may be another's.
         if self._process.returncode is None and not self._is_killed:
             self._is_killed = True
-            kill_tree(self.pid)
+            kill_tree(self.pid, self._descendants)
             self._loop.call_later(GRACE_SECONDS, self._disconnected.set)
 
     async def _run(self) -> None:
@@ -227,7 +239,6 @@ class Child(asyncio.Protocol):
             self._reaper.remove(self.pid)
             self.exit_reason = self.exit_reason or _describe_exit(self._process.returncode)
             self.last_stack = self._read_stack()
-            self._take_answer(None)
             self.on_exit()
         finally:
             self.kill()

@@ -9,15 +9,28 @@ import os
 import signal
 import subprocess
 import sys
+from collections.abc import Iterable
+from typing import Any
 
 
-def kill_tree(pid: int) -> None:
-    """Kill the process group that `pid` leads, and any descendants that have left the group."""
+def descendants_of(pid: int) -> list[Any]:
+    """The `psutil.Process` of each process that `pid` has spawned, directly or not."""
     import psutil  # here, so that the reaper starts quickly
 
-    descendants = []
-    with contextlib.suppress(psutil.Error, OSError):
-        descendants = psutil.Process(pid).children(recursive=True)
+    try:
+        return list(psutil.Process(pid).children(recursive=True))
+    except (psutil.Error, OSError):
+        return []
+
+
+def kill_tree(pid: int, known: Iterable[Any] = ()) -> None:
+    """Kill the process group that `pid` leads, and any descendants that have left the group.
+
+    A process that has exited has no descendants any more, so give those that were `known` before.
+    """
+    import psutil
+
+    descendants = [*known, *descendants_of(pid)]
     # macOS refuses to signal a group that holds only zombies.
     with contextlib.suppress(ProcessLookupError, PermissionError):
         os.killpg(pid, signal.SIGKILL)

@@ -17,6 +17,8 @@ from stele_core.logs import log
 CHECK_SECONDS = 0.05
 IDLE_CHECK_SECONDS = 1.0  # how often the processes that have no work are measured
 IDLE_SECONDS = 30.0  # after this, a process that is not needed exits
+START_SECONDS = 120.0  # the least time that a process gets to start
+START_FACTOR = 5  # it gets this many times as long as the slowest so far
 MAX_SUSPECTS = 10_000
 
 
@@ -44,9 +46,12 @@ class Supervisor:
         self._children: set[Child] = set()
         self._suspects: dict[str, None] = {}
         self._typical_size = 0
+        self._slowest_start = 0.0
         self._watching = asyncio.create_task(self._watch())
 
     def spawn(self, for_workflows: bool) -> Child:
+        if self.is_closed:
+            raise AppFailed("The worker is stopping.")
         variables = self._variables
         if for_workflows:  # so that a set of strings has the same order on every worker
             variables = variables | {"PYTHONHASHSEED": "0"}
@@ -60,9 +65,15 @@ class Supervisor:
         """Return a new process that is ready for work. Raises `AppFailed` or `OSError`."""
         for_workflows = role == "workflows"
         child = self.spawn(for_workflows)
+        # Work waits for this process, and another worker may be able to start one.
+        seconds = max(START_SECONDS, START_FACTOR * self._slowest_start)
         try:
-            await child.load(wire.Load(self.target, for_workflows, self.sources, stored_module))
-            await self.serve(child, role)
+            async with asyncio.timeout(seconds):
+                await child.load(wire.Load(self.target, for_workflows, self.sources, stored_module))
+                await self.serve(child, role)
+        except TimeoutError:
+            child.kill()
+            raise AppFailed(f"{self.target} did not start within {seconds:.0f} s.") from None
         except BaseException:
             child.kill()
             raise
@@ -71,6 +82,7 @@ class Supervisor:
     async def serve(self, child: Child, role: wire.Role) -> None:
         await child.serve(role)
         self._typical_size = child.size
+        self._slowest_start = max(self._slowest_start, monotonic() - child.spawned_at)
         if child.size > self.max_memory:
             raise AppFailed(
                 f"{self.target} takes {child.size // MIB:,} MiB as soon as it has started, and a "

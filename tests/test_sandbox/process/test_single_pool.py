@@ -75,6 +75,15 @@ async def test_a_cancel_runs_finally_and_ends_the_process(app, tmp_path):
     assert (tmp_path / "done").exists()
 
 
+async def test_a_timeout_ends_what_the_attempt_spawned_in_another_session(app):
+    code = (
+        "it = subprocess.Popen(['sleep', '600'], start_new_session=True); print(it.pid); it.wait()"
+    )
+    call = Call(app, "run", code, seconds=0.3)
+    assert (await call).timed_out
+    await until(lambda: is_gone(int(call.lines[0])))
+
+
 async def test_code_that_will_not_stop_is_killed_with_what_it_spawned(app, short_grace):
     call = Call(app, "stuck_with_children")
     pids = [int(pid) for pid in (await call.first_line()).split()]
