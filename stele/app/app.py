@@ -28,7 +28,7 @@ class ActivityDecorator(Protocol):
     """What `app.activity(...)` returns."""
 
     @overload
-    def __call__(  # type: ignore[overload-overlap]
+    def __call__(
         self, fn: Callable[P, Coroutine[Any, Any, R]], /
     ) -> AppFunction[P, R, Coroutine[Any, Any, R]]: ...
     @overload
@@ -72,7 +72,7 @@ class App:
         return MappingProxyType(self._functions)
 
     @overload
-    def activity(  # type: ignore[overload-overlap]
+    def activity(
         self, fn: Callable[P, Coroutine[Any, Any, R]], /, **options: Unpack[ActivityOptions]
     ) -> AppFunction[P, R, Coroutine[Any, Any, R]]: ...
     @overload

@@ -98,9 +98,9 @@ def _attributes(error: BaseException) -> dict[str, Any]:
     }
 
 
-def _codecs_for(cls: type[BaseException], value: Any) -> Iterator[tuple[str | None, Codec]]:
+def _codecs_for(cls: Any, value: Any) -> Iterator[tuple[str | None, Codec]]:
     """The codecs that may carry a value, each with the name to find it by."""
-    kind = type(value)
+    kind: Any = type(value)
     if isinstance(value, Enum) and _loaded_enum(name := f"{kind.__module__}:{kind.__qualname__}"):
         yield name, _codec(kind)
     yield None, _codec(Any)
@@ -110,7 +110,7 @@ def _codecs_for(cls: type[BaseException], value: Any) -> Iterator[tuple[str | No
     yield from _annotated_codecs(cls).items()
 
 
-def _codec_named(cls: type[BaseException], name: str) -> Codec | None:
+def _codec_named(cls: Any, name: str) -> Codec | None:
     standard = next((it for it in _STANDARD_TYPES if it.__name__ == name), None)
     kind = standard or _loaded_enum(name)
     return _codec(kind) if kind else _annotated_codecs(cls).get(name)

@@ -58,7 +58,7 @@ class Codec:
     def _explain_encoding(self, value: Any, error: Exception) -> str:
         if not isinstance(error, Difference):
             try:
-                find_unencodable(value)
+                find_unencodable(value, with_bytes="invalid utf-8" in str(error))
             except (Difference, RecursionError) as cause:
                 return self._explain(cause)
         return self._explain(error)

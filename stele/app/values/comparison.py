@@ -8,6 +8,7 @@ import math
 from collections import deque
 from collections.abc import Iterable, Mapping
 from datetime import datetime
+from decimal import Decimal
 from typing import Any
 
 import pydantic
@@ -56,8 +57,11 @@ def compare(sent: Any, received: Any, allow_sequences: bool) -> None:
             raise
 
 
-def find_unencodable(value: Any, depth: int = 0) -> None:
-    """Raises `Difference` for the first part that has no JSON form, if there is one."""
+def find_unencodable(value: Any, with_bytes: bool, depth: int = 0) -> None:
+    """Raises `Difference` for the first part that has no JSON form, if there is one.
+
+    `with_bytes` counts binary data as such a part, as it is if it has no annotation.
+    """
     if depth > _MAX_DEPTH:
         raise RecursionError
     _check_alone(value)
@@ -67,16 +71,18 @@ def find_unencodable(value: Any, depth: int = 0) -> None:
         members = _members(value, private=False)
     for step, member in (members or {}).items():
         try:
-            find_unencodable(member, depth + 1)
+            find_unencodable(member, with_bytes, depth + 1)
         except Difference as difference:
             difference.path = format_step(step) + difference.path
             raise
     if members is None and not hasattr(value, "__get_pydantic_core_schema__"):
         try:
-            pydantic_core.to_json(value, bytes_mode="base64")
+            pydantic_core.to_json(value, bytes_mode="utf8" if with_bytes else "base64")
         except ValueError:
             if isinstance(value, str):
                 raise Difference("has a lone surrogate, which UTF-8 cannot hold.") from None
+            if isinstance(value, bytes):
+                raise Difference("is of type bytes. Annotate it as bytes, or convert it.") from None
             name = type(value).__name__
             raise Difference(f"is of type {name}, which has no JSON form. Convert it.") from None
 
@@ -103,6 +109,8 @@ def _may_become(sent: Any, received: Any, allow_sequences: bool) -> bool:
         return False
     if kind is float:
         return isinstance(sent, int | float)
+    if kind is Decimal:
+        return isinstance(sent, int | Decimal)  # as the sum of no amounts is 0
     if kind in (set, frozenset):
         return isinstance(sent, set | frozenset)
     if kind is dict:
@@ -111,6 +119,8 @@ def _may_become(sent: Any, received: Any, allow_sequences: bool) -> bool:
         return isinstance(sent, list) or (allow_sequences and isinstance(sent, tuple))
     if isinstance(received, datetime):
         return isinstance(sent, datetime)
+    if generic := getattr(kind, "__pydantic_generic_metadata__", None):
+        return type(sent) is generic["origin"]  # as Page(...) is for Page[int]
     return kind in (str, int, bytes) and isinstance(sent, kind)
 
 
@@ -135,7 +145,7 @@ def _members(value: Any, *, private: bool = True) -> Mapping[Any, Any] | None:
         if private and value.__pydantic_private__:
             # An object that equals only itself, such as a lock, is made anew for each instance.
             for name, attribute in value.__pydantic_private__.items():
-                if attribute is None or type(attribute).__eq__ is not object.__eq__:
+                if attribute is None or not _equals_only_itself(attribute):
                     fields[name] = attribute
         return fields
     if hasattr(kind, "__dataclass_fields__"):
@@ -160,12 +170,17 @@ def _pair_members(
             )
 
 
+def _equals_only_itself(value: Any) -> bool:
+    kind: Any = type(value)
+    return kind.__eq__ is object.__eq__
+
+
 def _compare_whole(sent: Any, received: Any) -> None:
     if isinstance(sent, datetime):
         # By its parts, as a time in a repeated hour never equals one in another zone.
         is_same = sent.replace(tzinfo=None) == received.replace(tzinfo=None)
         is_same = is_same and sent.utcoffset() == received.utcoffset()
-    elif type(sent).__eq__ is object.__eq__:
+    elif _equals_only_itself(sent):
         is_same = getattr(sent, "__dict__", None) == getattr(received, "__dict__", None)
     else:
         equality = sent == received

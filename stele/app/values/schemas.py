@@ -85,6 +85,7 @@ class Schema:
             return part
         if not isinstance(part.get("type"), str):
             return {name: self._adapt(item, place) for name, item in part.items()}
+        _refuse_unusable(part)
         inside = self._place_inside(part, place)
         node = dict(part)
         for name in _CHILDREN & part.keys():
@@ -117,8 +118,8 @@ class Schema:
             node.setdefault("strict", not place.is_parsed)
         elif kind in _FIELDS:
             _write_as_read(node)
-        elif kind == "generator":
-            raise TypeError("An iterator can be read only once, so use a list.")
+        elif node.get("custom_init") and not node.get("root_model"):
+            return _init_after_decoding(self._change(node | {"custom_init": False}, place))
         if "serialization" in node:
             return node
         if kind == "bytes" and not place.has_own_bytes_format:
@@ -152,6 +153,27 @@ class Schema:
 
         node["serialization"] = core_schema.wrap_serializer_function_ser_schema(serialize)
         self.omits_fields = True
+
+
+def _refuse_unusable(node: Node) -> None:
+    if node["type"] == "generator":
+        raise TypeError("An iterator can be read only once, so use a list.")
+    if node["type"] == "union":
+        choices = [it[0] if isinstance(it, tuple) else it for it in node["choices"]]
+        if {"str", "bytes"} <= {choice["type"] for choice in choices}:
+            raise TypeError("JSON cannot tell str from bytes, so use one of them.")
+
+
+def _init_after_decoding(node: Node) -> Node:
+    """Gives a model's own `__init__` decoded values, as it would read JSON by other rules."""
+    keys = {name: it.get("serialization_alias", name) for name, it in _model_fields(node).items()}
+
+    def construct(model: Any) -> Any:
+        given = {keys.get(name, name): getattr(model, name) for name in model.model_fields_set}
+        return node["cls"](**given)
+
+    ref = node.pop("ref", None)
+    return dict(core_schema.no_info_after_validator_function(construct, node, ref=ref))
 
 
 def _model_fields(node: Node) -> dict[str, Node]:
