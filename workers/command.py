@@ -13,6 +13,13 @@ from stele_core.text import printable
 
 @click.command(cls=StrictCommand, context_settings={"help_option_names": ["-h", "--help"]})
 @click.option(
+    "--app",
+    "apps",
+    multiple=True,
+    metavar="MODULE:NAME",
+    help="Serve this Python app, as in shop.jobs:app, imported from the working directory.",
+)
+@click.option(
     "--concurrency",
     type=click.IntRange(1, 100_000),
     default=8,
@@ -24,6 +31,11 @@ from stele_core.text import printable
     "--memory-budget",
     metavar="SIZE",
     help="Or STELE_MEMORY_BUDGET. The most memory to use, such as 2GiB. Default: from the cgroup.",
+)
+@click.option(
+    "--max-memory",
+    metavar="SIZE",
+    help="Replace a process of a Python app once it has grown past this. Default: 1GiB.",
 )
 @click.option(
     "--redis",
@@ -43,8 +55,10 @@ from stele_core.text import printable
 @click.option("--metrics-host", metavar="H", help="The address for that. Default: 127.0.0.1.")
 @click.option("--allow-volatile", is_flag=True, help="Accept a Redis that can lose executions.")
 def worker(
+    apps: tuple[str, ...],
     concurrency: int,
     memory_budget: str | None,
+    max_memory: str | None,
     redis: str | None,
     deploy: Path | None,
     only: tuple[str, ...],
@@ -58,8 +72,10 @@ def worker(
     from workers.capacity.budget_option import BUDGET_VARIABLE, parse_budget
 
     options = process.ProcessOptions(
-        redis, concurrency, not no_dispatcher, only, deploy, allow_volatile
+        redis, concurrency, not no_dispatcher, only, deploy, allow_volatile, apps=apps
     )
+    if max_memory is not None and not apps:
+        raise click.UsageError("--max-memory needs --app. A sandbox has the setting memory_limit.")
     if metrics_port is not None:
         from workers.monitoring.metrics import listening
 
@@ -71,6 +87,8 @@ def worker(
         if memory_budget is not None:
             parse_budget(memory_budget, "--memory-budget")
             os.environ[BUDGET_VARIABLE] = memory_budget
+        if max_memory is not None:
+            options = options._replace(max_memory=parse_budget(max_memory, "--max-memory"))
         process.run(options)
     except SteleError as error:
         raise click.ClickException(printable(error.message)) from None

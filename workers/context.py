@@ -11,6 +11,7 @@ from journal.journal import Journal
 from journal.read.queries import History
 from sandbox.guest import Guest
 from sandbox.loader import Sandbox
+from workers.apps.served import ServedApps
 from workers.capacity.budget_option import configured_budget
 from workers.hosts.environment import Environment
 from workers.hosts.outbound import Network
@@ -32,12 +33,15 @@ class WorkerContext:
         self.sandbox = Sandbox(configured_budget(variables))
         self.environment = environment or Environment(variables)
         self.network = Network(variables)
+        self.apps = ServedApps(journal, registry, variables)
         # Executions that have lost two workers take this lock and run one at a time, which shows
         # which of them causes the crashes. After only one, they restart without waiting.
         self.isolation = asyncio.Lock()
 
-    async def guest(self, function: Function) -> Guest:
-        """Return a sandbox instance for one run of a function, loading its code if need be."""
+    async def guest(self, function: Function, execution_id: str = "", attempt: int = 1) -> Guest:
+        """Return a guest for one run of a function, loading its code if need be."""
+        if function.native:
+            return await self.apps.guest(function, execution_id, attempt)
         settings = self.registry.catalog.settings
         limits = settings.memory_for(function.kind), settings.value_limit
         key = function.name, function.version, limits
@@ -61,8 +65,9 @@ class WorkerContext:
             return f"Its signature is now {new}."
         return replay_check.find_retyped_call(
             history, await self.peers(old), await self.peers(new)
-        ) or (await replay_check.find_mismatch(id, history, await self.guest(new)))
+        ) or (await replay_check.find_mismatch(id, history, await self.guest(new, id)))
 
     async def close(self) -> None:
+        await self.apps.close()
         await self.network.close()
         self.sandbox.close()

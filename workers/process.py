@@ -19,6 +19,7 @@ from journal.redis import embedded
 from sandbox.engine import resources
 from stele_core.logs import configure_logging, log
 from stele_core.tasks import running
+from workers.apps.starting import start_apps
 from workers.context import WorkerContext
 from workers.worker import EngineWorker
 
@@ -44,6 +45,8 @@ class ProcessOptions(NamedTuple):
     listeners: (
         Callable[[WorkerContext], contextlib.AbstractAsyncContextManager[Listeners]] | None
     ) = None
+    apps: tuple[str, ...] = ()  # each as in shop.jobs:app
+    max_memory: int | None = None  # of each of their processes
 
 
 def run(options: ProcessOptions) -> None:
@@ -84,6 +87,8 @@ async def _serve(url: str, options: ProcessOptions) -> None:
             if options.deploy is not None:
                 with journal.failing_fast():
                     await _deploy(options.deploy, context)
+            if options.apps and options.concurrency:
+                await start_apps(context, options.apps, options.concurrency, options.max_memory)
             for shard in journal.shards:
                 shard.on_newer_format(drain_and_stop)
             await _work(context, options, stop, hurry)

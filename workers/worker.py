@@ -28,7 +28,7 @@ from workers.capacity.start_throttle import StartThrottle
 from workers.capacity.suspended_handlers import SuspendedHandlers
 from workers.capacity.workflow_cache import WorkflowCache
 from workers.context import WorkerContext
-from workers.draining import Drain
+from workers.draining import FLUSH_SECONDS, Drain
 from workers.lease_renewal import renew_leases
 from workers.runs.activity import ActivityRun
 from workers.runs.attempt import Attempt
@@ -98,7 +98,9 @@ class EngineWorker:
             with contextlib.ExitStack() as stack:
                 for shard in shards:
                     stack.enter_context(shard.leasing_to(_ShardReceiver(self, shard)))
-                async with running(*map(self._send_heartbeats, shards)):
+                async with running(
+                    *map(self._send_heartbeats, shards), self._context.apps.follow()
+                ):
                     await self._follow_catalog()
         finally:
             for run in list(self.runs.values()):
@@ -106,7 +108,7 @@ class EngineWorker:
 
     async def drain(self, seconds: float, hurry: asyncio.Event | None = None) -> None:
         """Take no more work, give attempts `seconds` to finish, and hand back the rest."""
-        await self._drain.run(seconds, hurry)
+        await asyncio.gather(self._drain.run(seconds, hurry), self._withdraw_apps())
 
     # For each shard's `LeaseReceiver`.
 
@@ -228,20 +230,34 @@ class EngineWorker:
         self._declined.clear()
         self._context.sandbox.trim()
         if not self._drain.is_over:
-            report = WorkerReport(
-                socket.gethostname(),
-                os.getpid(),
-                self._concurrency,
-                self._busy_slots,
-                self._only,
-                self._missing_variables,
-                revision=self._applied_revision or 0,
-                by_function=Counter(
-                    run.lease.created.function for run in self.runs.values() if not run.is_waiting
-                ),
-            )
-            shard.post(Heartbeat(msgspec.json.encode(report).decode()))
+            shard.post(self._report())
         self._poll_runs(await renew_leases(shard, self.runs.values()))
+
+    def _report(self) -> Heartbeat:
+        report = WorkerReport(
+            socket.gethostname(),
+            os.getpid(),
+            self._concurrency,
+            self._busy_slots,
+            self._only,
+            self._missing_variables,
+            revision=self._applied_revision or 0,
+            by_function=Counter(
+                run.lease.created.function for run in self.runs.values() if not run.is_waiting
+            ),
+            apps={} if self._drain.has_begun else self._context.apps.versions(),
+        )
+        return Heartbeat(msgspec.json.encode(report).decode())
+
+    async def _withdraw_apps(self) -> None:
+        """Let other versions take over at once. If this fails, they do so a few seconds later."""
+        if not self._context.apps.by_name:
+            return
+        with contextlib.suppress(TimeoutError, SteleError):
+            async with asyncio.timeout(FLUSH_SECONDS):
+                report = Heartbeat() if self._drain.is_over else self._report()
+                await asyncio.gather(*(shard.send(report) for shard in self._journal.shards))
+                await self._context.apps.withdraw()
 
     async def _follow_catalog(self) -> None:
         """Apply each new catalog, and hand back the workflows whose code it replaces."""
@@ -288,6 +304,8 @@ class EngineWorker:
         self._unrunnable_queues = [
             function.queue or function.name for function in selected if function.name in lacks
         ]
+        apps = self._context.apps
+        self._unrunnable_queues += [it.name for it in selected if it.native and not apps.own(it)]
 
 
 def _limit_concurrency(concurrency: int, instances: int) -> int:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from functools import cached_property
 
-from broker.catalog.definitions import CronSchedule, Function, Installation
+from broker.catalog.definitions import AppVersions, CronSchedule, Function, Installation
 from broker.catalog.settings import Settings
 from broker.executions.rejection import Rejection
 from broker.types.names import parse_name
@@ -21,6 +21,7 @@ class Catalog:
         realms: dict[str, Installation],
         schedules: dict[str, CronSchedule],
         paused: frozenset[str] = frozenset(),
+        apps: dict[str, AppVersions] | None = None,
     ) -> None:
         self.revision = revision
         self.functions = functions
@@ -28,6 +29,9 @@ class Catalog:
         self.realms = realms
         self.schedules = schedules
         self.paused = paused  # function names; a pause outlasts a deploy or an undeploy
+        self.apps = apps or {}  # the Python apps, by name
+        # Every served version of each Python function, oldest first. `Registry` fills this in.
+        self.served: dict[str, list[Function]] = {}
         self._hints: dict[str, str] = {}
 
     def find(self, name: str) -> Function:

@@ -29,11 +29,12 @@ class CatalogChange:
         self.schedules = dict(catalog.schedules)
         self.settings = catalog.settings
         self.paused = catalog.paused
+        self.apps = dict(catalog.apps)
 
     def outcome(self) -> Catalog:
         """Return the catalog as it will be after this change."""
         parts = self.functions, self.settings, self.realms, self.schedules, self.paused
-        return Catalog(self.catalog.revision, *parts)
+        return Catalog(self.catalog.revision, *parts, self.apps)
 
     def replace_schedules(self, origin: str, schedules: list[CronSchedule]) -> None:
         """Replace the schedules of one manifest or realm. A paused one stays paused."""
@@ -97,6 +98,7 @@ def _stored(change: CatalogChange) -> CatalogParts:
         "settings": as_json(msgspec.structs.asdict(change.settings)),
         "realms": as_json(change.realms),
         "schedules": as_json(change.schedules),
+        "apps": as_json(change.apps),
     }
 
 

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from broker.types import values
 from broker.types.names import Type, snake
+from broker.types.schema_text import schema_text
 from journal.model.events import Kind
 from journal.model.transitions import Rate
 from sandbox.js.program import Bindings
@@ -80,6 +81,18 @@ class Handler(_Stored):
     calls: list[str] = []
 
 
+class Native(_Stored):
+    """What is known of a function of a Python app, whose code only its workers have."""
+
+    module: str = ""  # empty if the function has been called, and no worker has published it yet
+    module_digest: str | None = None  # for a workflow: where its module's source may be stored
+    signature: str = ""  # a digest of the two schemas
+    defaults: dict[str, str | None] = {}  # as JSON, or None for a default that has no JSON form
+    params_schema: dict[str, Any] = {}
+    result_schema: dict[str, Any] = {}
+    doc: str = ""
+
+
 class Function(_Stored):
     """One version of a deployed function: its signature, code, limits and retry policy."""
 
@@ -105,6 +118,7 @@ class Function(_Stored):
     log_level: str = "debug"
     routes: list[Route] = []
     handler: Handler | None = None
+    native: Native | None = None
     # These are copied from the deployment when it is loaded.
     app: str = ""
     realm: str | None = None
@@ -115,8 +129,15 @@ class Function(_Stored):
         """Whether it is called with one object, and not with parameters."""
         return self.kind == "handler" or self.name.startswith(TOPIC)
 
+    @property
+    def is_published(self) -> bool:
+        """False for the placeholder of a Python function that no worker has published yet."""
+        return self.native is None or bool(self.native.module)
+
     @cached_property
     def signature(self) -> tuple[object, ...]:
+        if self.native:
+            return self.kind, self.native.signature
         return self.kind, *(param.type for param in self.params), self.returns
 
     @cached_property
@@ -125,7 +146,7 @@ class Function(_Stored):
         this queue, and must still find the work of a version with another signature.
         """
         parts = [self.name]
-        if self.env or self.allowed_hosts or self.exposed_secrets:
+        if self.env or self.allowed_hosts or self.exposed_secrets or self.native:
             parts.append(f"{zlib.crc32(' '.join(map(str, self.signature)).encode()):08x}")
         if self.key_position is not None:
             parts.append("turns")  # see partitions.lua
@@ -170,11 +191,26 @@ class Function(_Stored):
         placed = [name for host in self.allowed_hosts for name in host.secrets]
         return list(dict.fromkeys([*placed, *self.exposed_secrets]))
 
+    @property
+    def params_text(self) -> dict[str, str]:
+        """Each param's type as users see it, and its default if it has one."""
+        if not (native := self.native):
+            return {param.name: str(param.type) for param in self.params}
+        schemas = native.params_schema.get("properties", {})
+        texts = {param.name: schema_text(schemas.get(param.name)) for param in self.params}
+        for name, default in native.defaults.items():
+            texts[name] += f" = {default or '…'}"
+        return texts
+
+    @property
+    def returns_text(self) -> str:
+        return schema_text(self.native.result_schema) if self.native else str(self.returns)
+
     def __str__(self) -> str:
-        if self.takes_input:
+        if self.takes_input or not self.is_published:
             return self.name
-        params = ", ".join(f"{param.name}: {param.type}" for param in self.params)
-        return f"{self.name}({params}) -> {self.returns}"
+        params = ", ".join(f"{name}: {text}" for name, text in self.params_text.items())
+        return f"{self.name}({params}) -> {self.returns_text}"
 
 
 class CronSchedule(_Stored):
@@ -227,6 +263,13 @@ class Installation(_Stored):
     last_admitted: str | None = None  # outlasts a revocation, for `preview` to compare with
 
 
+class AppVersions(_Stored):
+    """The versions of a Python app. Each list is in the order in which they first appeared."""
+
+    seen: list[str] = []  # outlasts their code, so that an old worker that returns is not newest
+    served: list[str] = []  # by live workers; the last is the current version
+
+
 class Deployment(_Stored):
     """An app's manifest or its realm. Its digest is the *version* of all its functions."""
 
@@ -235,6 +278,7 @@ class Deployment(_Stored):
     borrowed: dict[str, str] = {}  # what it imports from other apps -> the version that it saw
     schedules: list[CronSchedule] = []
     about: dict[str, Any] = {}  # all of a realm's definition but its handlers
+    files_digest: str = ""  # for a Python app, of the project's files that it imports
 
     @property
     def realm(self) -> str | None:

@@ -6,7 +6,7 @@ from typing import TypeVar
 import msgspec
 
 from broker.catalog.catalog import Catalog
-from broker.catalog.definitions import CronSchedule, Installation
+from broker.catalog.definitions import AppVersions, CronSchedule, Installation
 from broker.catalog.deployments import DeploymentStore
 from broker.catalog.settings import Settings
 from broker.catalog.shard_copies import CatalogCopier
@@ -54,6 +54,7 @@ class Registry:
         if await self._journal.first.refresh_revision() != self.catalog.revision:
             self.catalog = await self._load()
             versions = {function.version for function in self.catalog.functions.values()}
+            versions.update(*(app.served for app in self.catalog.apps.values()))
             self.deployments.keep_only(versions)
         await self.copier.copy(self.catalog.revision, COPY_TIMEOUT_SECONDS)
         return self.catalog
@@ -65,14 +66,20 @@ class Registry:
             for name, version in parts["catalog"].items()
         }
         limits = _decoded(parts["limits"], Limits)
-        return Catalog(
+        catalog = Catalog(
             revision,
             functions,
             settings=msgspec.convert(_decoded(parts["settings"], int), Settings),
             realms=_decoded(parts["realms"], Installation),
             schedules=_decoded(parts["schedules"], CronSchedule),
             paused=frozenset(name for name, limit in limits.items() if limit.paused),
+            apps=_decoded(parts["apps"], AppVersions),
         )
+        for app in catalog.apps.values():
+            for version in app.served:
+                for name, function in (await self.deployments.get(version)).functions.items():
+                    catalog.served.setdefault(name, []).append(function)
+        return catalog
 
 
 def _decoded(stored: dict[str, str], kind: type[T]) -> dict[str, T]:

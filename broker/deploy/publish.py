@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from broker.apps.publishing import name_conflict, versions_served
 from broker.catalog.changes import CatalogChange, change_catalog
 from broker.catalog.definitions import Code, Deployment, Function, Installation
 from broker.catalog.deployments import load_deployment
@@ -90,6 +91,8 @@ async def _plan(
     app = (path if path.is_dir() else path.parent).resolve().name if app is None else app
     if not app or not app.isprintable():
         raise DeployError([f"{quote(app)} cannot name an app. Give a name with --name."])
+    if app in change.apps:
+        raise DeployError([f"{quote(app)} is the name of a Python app. Give another with --name."])
     if approve and not realm:
         raise DeployError([f"{path} has no {REALM}, so there is nothing to approve."])
     built = Build(Deployment(app=app, functions={}))
@@ -104,6 +107,9 @@ async def _plan(
             await _plan_manifest(change, built, manifest, registry, sandbox)
     except DeployError as error:
         problems += error.problems
+    for python_app in change.apps:
+        if conflict := name_conflict(python_app, change.functions.values()):
+            problems.append(f"{conflict} Rename one of them.")
     if problems := problems or await _unknown_calls(change, built, registry):
         raise DeployError(problems)
     built.removed = [name for name in change.catalog.functions if name not in change.functions]
@@ -144,6 +150,13 @@ async def undeploy(app: str, journal: Journal, registry: Registry) -> list[str]:
     """
 
     async def edit(change: CatalogChange) -> list[str]:
+        if versions_served(app, await journal.read.workers()):
+            raise SteleError(
+                "conflict",
+                f"Workers still serve the Python app {quote(app)}, and would publish it again. "
+                "Stop them first.",
+            )
+        change.apps.pop(app, None)
         await _withdraw_realms(change, app, registry)
         _withdraw_manifest(change, app)
         if change.step(0) is None:

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import msgspec
 
+from broker.apps.params import limit_key_value, name_params
 from broker.catalog.catalog import Catalog
 from broker.catalog.definitions import Function
 from broker.executions.rejection import Rejection
@@ -45,17 +46,17 @@ def check_params(
         ]
     elif params is not None and len(params) > settings.value_limit:
         raise Rejection("too_large", settings.excess("The params are", len(params), "value_limit"))
+    elif function.native:
+        return _check_native(function, b"[]" if params is None else params, repeatable)
     elif function.takes_input:
         given = [_check_input(function, b"{}" if params is None else params)]
     else:
         given = _check(function, b"[]" if params is None else params)
     checked = CheckedParams(msgspec.Raw(_encode(given)))
     if function.key_position is not None:
-        key = _encode_sorted(given[function.key_position])
-        checked.partition = hashlib.blake2b(key, digest_size=8).hexdigest()
+        checked.partition = _partition(given[function.key_position])
     if repeatable:
-        text = function.name.encode() + _encode_sorted(given)
-        checked.request = hashlib.blake2b(text, digest_size=12).hexdigest()
+        checked.request = _request_digest(function, given)
     return checked
 
 
@@ -143,6 +144,27 @@ def check_id(id: str) -> None:
             f"The id {quote(id)} is shaped like a child's or a delay's. Choose one that "
             f"{ids.TOP_LEVEL_RULE}.",
         )
+
+
+def _partition(key: Any) -> str:
+    return hashlib.blake2b(_encode_sorted(key), digest_size=8).hexdigest()
+
+
+def _request_digest(function: Function, params: Any) -> str:
+    text = function.name.encode() + _encode_sorted(params)
+    return hashlib.blake2b(text, digest_size=12).hexdigest()
+
+
+def _check_native(
+    function: Function, params: bytes | msgspec.Raw, repeatable: bool
+) -> CheckedParams:
+    named = name_params(function, params)
+    checked = CheckedParams(msgspec.Raw(named.json))
+    if function.key_position is not None:
+        checked.partition = _partition(limit_key_value(function, named.decoded))
+    if repeatable:
+        checked.request = _request_digest(function, named.decoded)
+    return checked
 
 
 def _check(function: Function, params: bytes | msgspec.Raw) -> list[Any]:

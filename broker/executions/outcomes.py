@@ -62,6 +62,8 @@ def attempt_result(
     if len(guest_result.value) > settings.value_limit:
         reason = settings.excess(f"What it {verb} is", len(guest_result.value), "value_limit")
         return AttemptResult(failure(function, "value_too_large", reason, stack))
+    if function.native:
+        return _native_result(function, guest_result)
     try:
         value = values.decode(guest_result.value)
         if isinstance(guest_result, Threw):
@@ -74,6 +76,18 @@ def attempt_result(
     except values.TypeMismatch as mismatch:
         reason = f"{mismatch.describe(f'What it {verb}')} Its return type is {function.returns}."
         return AttemptResult(failure(function, "uncategorized", reason, stack))
+
+
+def _native_result(function: Function, guest_result: Returned | Threw) -> AttemptResult:
+    """A Python app has checked its own value, and says itself whether an error may be retried."""
+    json = bytes(guest_result.value).decode()
+    if isinstance(guest_result, Returned):
+        return AttemptResult(Outcome("ok", f'{{"ok":{json}}}'))
+    if guest_result.cause == "cancelled":
+        return AttemptResult(cancelled(function))
+    wait_ms = guest_result.wait_ms if guest_result.cause == "retry_after" else None
+    outcome = Outcome("err", f'{{"err":{json}}}', guest_result.stack)
+    return AttemptResult(outcome, not guest_result.permanent, wait_ms)
 
 
 def _judge_throw(function: Function, threw: Threw, value: Any, limit: int) -> AttemptResult:

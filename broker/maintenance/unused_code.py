@@ -35,6 +35,7 @@ class UnusedCodeCollector:
         catalog = await self._registry.refresh()
         stored, used = await self._journal.read.version_usage()
         used |= {function.version for function in catalog.functions.values()}
+        used.update(*(app.served for app in catalog.apps.values()))
         for realm in catalog.realms.values():
             used |= {version for version in (realm.offered, realm.last_admitted) if version}
         unused = stored - await self._with_imported(used & stored) if stored - used else set()
@@ -65,4 +66,6 @@ class UnusedCodeCollector:
             for function in deployment.functions.values():
                 if function.code:
                     digests.update(function.code.files.values())
+                if function.native and function.native.module_digest:
+                    digests.add(function.native.module_digest)
         return digests

@@ -20,6 +20,7 @@ class Keys:
         self.settings = f"{tag}:settings"
         self.catalog = f"{tag}:catalog"
         self.realms = f"{tag}:realms"
+        self.apps = f"{tag}:apps"
         self.schedules = f"{tag}:schedules"
         self.progress = f"{tag}:progress"
         self.ticks = f"{tag}:ticks"

@@ -31,6 +31,7 @@ class WorkerReport(Struct, omit_defaults=True):
     at: int = 0
     revision: int = 0  # of the catalog that `lacks` is about
     by_function: dict[str, int] = {}  # what it is running; a waiting workflow does not count
+    apps: dict[str, str] = {}  # the version of each Python app that it takes work for
 
 
 class Backlog(Struct):
@@ -275,6 +276,11 @@ class Queries:
         await self._server.write(
             *(("HSETNX", self._keys.versions, *item) for item in versions.items())
         )
+
+    async def replace_sources(self, sources: Mapping[str, bytes]) -> None:
+        """Stores signed sources, over any that are damaged or were signed with another key."""
+        for item in sources.items():
+            await self._server.write(("HSET", self._keys.sources, *item))
 
     async def executions(self, ids: Sequence[str]) -> list[ExecutionState]:
         """Returns the executions that exist, of those with these ids."""

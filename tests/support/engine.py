@@ -44,7 +44,8 @@ async def until(probe):
 class Process:
     """What `python -m workers` runs."""
 
-    def __init__(self, url, concurrency, only, env, dispatcher):
+    def __init__(self, url, concurrency, only, env, dispatcher, apps=()):
+        self._apps = apps
         self._ready = asyncio.Event()
         self.task = asyncio.create_task(self._run(url, concurrency, only, env, dispatcher))
 
@@ -58,6 +59,9 @@ class Process:
                 Dispatcher(self.journal, it, self.context.registry) for it in self.journal.shards
             ] * dispatcher
             try:
+                for app in self._apps:
+                    self.context.apps.add(app)
+                await self.context.apps.publish()
                 async with running(self.journal.listen(), *(part.run() for part in parts)):
                     self._ready.set()
                     await asyncio.Future()
@@ -104,10 +108,14 @@ class Engine:
         sandbox = self.context.sandbox
         return await publish.deploy(path, None, self.journal, self.registry, sandbox, approve)
 
-    async def worker(self, concurrency=8, *, only=(), env=None, dispatcher=True, url=None):
-        process = Process(url or self.url, concurrency, only, env or {}, dispatcher)
+    async def worker(self, concurrency=8, *, only=(), env=None, dispatcher=True, url=None, apps=()):
+        process = Process(url or self.url, concurrency, only, env or {}, dispatcher, apps)
         self.processes.append(process)
+        process.task.add_done_callback(lambda _: process._ready.set())
         await process._ready.wait()
+        if process.task.done():
+            self.processes.remove(process)
+            process.task.result()
         return process
 
     async def start(self, *entries, files=None, **options):

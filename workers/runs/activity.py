@@ -28,7 +28,7 @@ class ActivityRun(Attempt):
             return None
         if self.lease.deaths >= SUSPECT_DEATHS:
             await self.isolate()
-        guest = await context.guest(function)
+        guest = await context.guest(function, self.lease.id, self.lease.attempt)
         host = None
         self.claim.guests.append(guest)
         try:

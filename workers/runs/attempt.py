@@ -41,6 +41,12 @@ class Attempt(BaseRun):
             function = (
                 submitted_to if submitted_to.pinned else registry.catalog.newest(submitted_to)
             )
+        if function.native:
+            if (own := self.context.apps.own(submitted_to)) is None:
+                self.owner.decline(submitted_to.queue or name)
+                self.hand_back()
+                return
+            function = own
         if lease.deaths and lease.attempt > function.max_retries + 1:
             reason = f"Its worker died during its last attempt (deaths in all: {lease.deaths})."
             self._end_attempt(

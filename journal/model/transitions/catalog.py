@@ -25,7 +25,7 @@ class Limits(LuaTable):
     paused: bool = False
 
 
-CatalogPart = Literal["catalog", "limits", "settings", "realms", "schedules"]
+CatalogPart = Literal["catalog", "limits", "settings", "realms", "schedules", "apps"]
 CatalogParts = dict[CatalogPart, dict[str, str]]
 
 

@@ -1,0 +1,1 @@
+"""Python apps in the catalog: their versions, their params and their stored modules."""

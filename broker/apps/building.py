@@ -1,0 +1,104 @@
+"""Turns the description of a Python app into a deployment."""
+
+import hashlib
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import msgspec
+
+from broker.apps.stored_modules import module_digest
+from broker.catalog.definitions import CronSchedule, Deployment, Function, Native, Param
+from broker.catalog.deployments import load_deployment
+from broker.types.names import Type
+from journal.model.transitions import Rate
+from stele_core.apps.description import AppDescription, FunctionDescription
+
+JSON = Type("json")
+JSON_RESULT = Type("result", (JSON, JSON))
+
+_SCHEMA_PROSE = "title", "description", "examples", "default"
+_SCHEMAS_BY_NAME = "properties", "$defs"
+
+
+class AppBuild(NamedTuple):
+    """One version of an app, ready to be stored."""
+
+    version: str
+    deployment: Deployment
+    encoded: bytes  # the deployment, as Redis holds it
+
+
+def build_app(
+    description: AppDescription, files_digest: str, workflow_sources: Mapping[str, str]
+) -> AppBuild:
+    """Build the deployment for an app. `workflow_sources` has the text of modules, by name."""
+    app = description.name
+    modules = {name: module_digest(app, name, text) for name, text in workflow_sources.items()}
+    functions = {it.name: _function(it, modules) for it in description.functions}
+    schedules = [
+        CronSchedule(
+            name=it.name, function=it.name, cron=it.options.cron, timezone=it.options.timezone
+        )
+        for it in description.functions
+        if it.options.cron
+    ]
+    return encode_app(
+        Deployment(app=app, functions=functions, schedules=schedules, files_digest=files_digest)
+    )
+
+
+def encode_app(deployment: Deployment) -> AppBuild:
+    """Encode a deployment, and name it by its digest."""
+    encoded = msgspec.json.encode(deployment)  # unsorted, as the order of a model's fields counts
+    version = hashlib.sha256(encoded).hexdigest()[:16]
+    return AppBuild(version, load_deployment(encoded, version), encoded)
+
+
+def _function(described: FunctionDescription, module_digests: Mapping[str, str]) -> Function:
+    options = described.options
+    is_workflow = described.kind == "workflow"
+    schemas = [_without_prose(described.params_schema), _without_prose(described.result_schema)]
+    native = Native(
+        module=described.module,
+        module_digest=module_digests.get(described.module) if is_workflow else None,
+        signature=hashlib.sha256(msgspec.json.encode(schemas, order="sorted")).hexdigest()[:12],
+        defaults={it.name: it.default_json for it in described.params if it.has_default},
+        params_schema=described.params_schema,
+        result_schema=described.result_schema,
+        doc=described.doc,
+    )
+    function = Function(
+        name=described.name,
+        kind=described.kind,
+        params=[Param(name=it.name, type=JSON) for it in described.params],
+        returns=JSON_RESULT,
+        native=native,
+        time_limit_ms=options.timeout_ms,
+        at_once=options.concurrency,
+        rate=Rate(options.rate.count, options.rate.per_ms) if options.rate else None,
+        limit_key=options.limit_key,
+        limit_per_shard=options.limit_per_shard,
+        retention_ms=options.retention_ms,
+    )
+    if is_workflow:
+        function.on_cancel = "throw"
+    else:
+        function.max_retries = options.retries
+        function.backoff_ms = options.backoff_ms
+        function.max_backoff_ms = options.max_backoff_ms
+    return function
+
+
+def _without_prose(schema: Any) -> Any:
+    """Return a JSON Schema without the keywords that have no say in which values fit."""
+    if isinstance(schema, list):
+        return [_without_prose(item) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    kept = {}
+    for keyword, value in schema.items():
+        if keyword in _SCHEMAS_BY_NAME and isinstance(value, dict):
+            kept[keyword] = {name: _without_prose(inner) for name, inner in value.items()}
+        elif keyword not in _SCHEMA_PROSE:
+            kept[keyword] = _without_prose(value)
+    return kept

@@ -1,0 +1,30 @@
+"""Writes a JSON Schema as a short type, in the style of a Python annotation."""
+
+from typing import Any
+
+import msgspec
+
+_NAMES = {"integer": "int", "number": "float", "string": "str", "boolean": "bool", "null": "None"}
+_FORMATS = {"date-time": "datetime", "date": "date", "time": "time", "uuid": "UUID"}
+
+
+def schema_text(schema: Any) -> str:
+    if not isinstance(schema, dict):
+        return "json"
+    if "$ref" in schema:
+        return str(schema["$ref"]).rpartition("/")[2]
+    if choices := schema.get("anyOf") or schema.get("oneOf"):
+        return " | ".join(dict.fromkeys(map(schema_text, choices)))
+    if "const" in schema or "enum" in schema:
+        allowed = schema.get("enum") or [schema.get("const")]
+        return " | ".join(msgspec.json.encode(value).decode() for value in allowed)
+    kind = str(schema.get("type"))
+    if kind == "array" and "prefixItems" in schema:
+        return f"tuple[{', '.join(map(schema_text, schema['prefixItems']))}]"
+    if kind == "array":
+        return f"list[{schema_text(schema.get('items'))}]"
+    if kind == "object" and "properties" in schema:
+        return str(schema.get("title", "dict"))
+    if kind == "object":
+        return f"dict[str, {schema_text(schema.get('additionalProperties'))}]"
+    return _FORMATS.get(str(schema.get("format"))) or _NAMES.get(kind, "json")

@@ -1,0 +1,1 @@
+"""The Python apps that a worker serves, and which code runs each of their executions."""

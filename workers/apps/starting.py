@@ -1,0 +1,39 @@
+"""Imports the apps that --app names, each in processes of its own."""
+
+import os
+from collections.abc import Sequence
+
+from broker.apps.stored_modules import KEY_VARIABLE
+from sandbox.process.app import DEFAULT_MAX_MEMORY, AppProcesses
+from stele_core.logs import log
+from workers.context import WorkerContext
+
+
+async def start_apps(
+    context: WorkerContext, targets: Sequence[str], concurrency: int, max_memory: int | None
+) -> None:
+    """Start each app and publish it. Raises with the app's own traceback if it does not import."""
+    # The app has no use for the key, and error reporters send a process's variables away.
+    variables = {name: value for name, value in os.environ.items() if name != KEY_VARIABLE}
+    for target in dict.fromkeys(targets):
+        processes = await AppProcesses.start(
+            target,
+            concurrency=concurrency,
+            max_memory=max_memory or DEFAULT_MAX_MEMORY,
+            budget=context.sandbox.budget,
+            variables=variables,
+        )
+        try:
+            context.apps.add(processes)
+        except BaseException:
+            await processes.close()
+            raise
+    await context.apps.publish()
+    for app in context.apps.by_name.values():
+        log.info("Serving an app", app=app.name, version=app.version, functions=len(app.functions))
+        if app.runner.workflow_sources and not context.apps.key:
+            log.warning(
+                f"{KEY_VARIABLE} is not set, so this worker stores no source. A run that does not "
+                "replay on new code will be held. Give every worker the same secret value",
+                app=app.name,
+            )
