@@ -88,7 +88,9 @@ async def _serve(url: str, options: ProcessOptions) -> None:
                 with journal.failing_fast():
                     await _deploy(options.deploy, context)
             if options.apps and options.concurrency:
-                await start_apps(context, options.apps, options.concurrency, options.max_memory)
+                await start_apps(
+                    context, url, options.apps, options.concurrency, options.max_memory
+                )
             for shard in journal.shards:
                 shard.on_newer_format(drain_and_stop)
             await _work(context, options, stop, hurry)

@@ -23,11 +23,11 @@ class MockingContext(WorkerContext):
         self._real_environment = Environment(variables)
         self._mocks = mocks
 
-    async def guest(self, function: Function) -> Guest:
+    async def guest(self, function: Function, execution_id: str = "", attempt: int = 1) -> Guest:
         lacks = self._real_environment.access(function).lacks
         if lacks or function.name in self._mocks.by_name:
             return _MockGuest(function, self._mocks, lacks)
-        guest = await super().guest(function)
+        guest = await super().guest(function, execution_id, attempt)
         return guest if function.kind == "workflow" else _ShiftedClockGuest(guest, self.journal)
 
 

@@ -10,11 +10,16 @@ from workers.context import WorkerContext
 
 
 async def start_apps(
-    context: WorkerContext, targets: Sequence[str], concurrency: int, max_memory: int | None
+    context: WorkerContext,
+    url: str,
+    targets: Sequence[str],
+    concurrency: int,
+    max_memory: int | None,
 ) -> None:
     """Start each app and publish it. Raises with the app's own traceback if it does not import."""
     # The app has no use for the key, and error reporters send a process's variables away.
     variables = {name: value for name, value in os.environ.items() if name != KEY_VARIABLE}
+    variables["STELE_REDIS_URL"] = url  # so that an activity can start functions
     for target in dict.fromkeys(targets):
         processes = await AppProcesses.start(
             target,
