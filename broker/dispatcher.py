@@ -84,7 +84,7 @@ class Dispatcher:
             while (verdict := await self._shard.send(ClaimExpedited(stream.consumer))) != "done":
                 entries = [] if verdict == "more" else await stream.fetch(verdict.entries)
                 await asyncio.gather(
-                    *(execution_service.handle_entry(it, stream.consumer) for it in entries)
+                    *(execution_service.handle_entry(entry, stream.consumer) for entry in entries)
                 )
 
     async def _recover(self) -> None:
@@ -127,7 +127,7 @@ class Dispatcher:
                     sent.append((entry, self._shard.send(step)))
                 else:
                     actions.append(entry)
-            except Exception:  # `handle_entry` meets it again, and reports it
+            except Exception:  # `handle_entry` gets the same error below, and reports it
                 sent.append((entry, None))
         if verdicts := [verdict for _, verdict in sent if verdict]:
             await asyncio.wait(verdicts[-1:])

@@ -1,1 +1,1 @@
-"""The deployed functions, and the settings that hold for the whole engine."""
+"""The deployed functions and their code, and the settings that hold for the whole engine."""

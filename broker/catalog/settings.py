@@ -74,9 +74,13 @@ def _show(name: str, value: int) -> str:
 
 
 def _scales(name: str) -> dict[str, int]:
-    """By each way to write a unit. A time must have one."""
+    """Map each spelling of a unit to its size. A time must be given with a unit."""
     if name.endswith("retention"):
-        return {it: ms for unit, ms in _TIME_UNITS.items() for it in (unit, unit[:-1], unit[0])}
+        return {
+            spelling: ms
+            for unit, ms in _TIME_UNITS.items()
+            for spelling in (unit, unit[:-1], unit[0])
+        }
     units = {_COUNTED[name]: 1} if name in _COUNTED else {**SIZE_UNITS, "bytes": 1}
     return {"": 1} | {unit.lower(): scale for unit, scale in units.items()}
 

@@ -65,7 +65,7 @@ async def test_lists_span_the_shards_in_order(engine):
     names = [f"run-{n}" for n in range(12)]
     for name in names:
         await engine.submit("hang", id=name)
-    assert [x.id async for x in engine.journal.listing.each(Filter(), at_once=2)] == names[::-1]
+    assert [x.id async for x in engine.journal.listing.each(Filter(), page_size=2)] == names[::-1]
     assert [x.id async for x in engine.journal.listing.each(Filter(), "run-5")] == names[4::-1]
     assert [it.waiting for it in await engine.read.backlogs()] == [12]
 
