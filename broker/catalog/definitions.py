@@ -149,7 +149,7 @@ class Function(_Stored):
         if self.env or self.allowed_hosts or self.exposed_secrets or self.native:
             parts.append(f"{zlib.crc32(' '.join(map(str, self.signature)).encode()):08x}")
         if self.key_position is not None:
-            parts.append("turns")  # see partitions.lua
+            parts.append("turns")  # partitioned work needs a queue of its own
         return " ".join(parts) if len(parts) > 1 else None
 
     @cached_property

@@ -11,12 +11,12 @@ from msgspec import Raw
 
 from broker.catalog.definitions import TOPIC, Function
 from broker.catalog.registry import Registry
-from broker.executions import outcomes
+from broker.executions import backoff, outcomes
 from broker.executions.rejection import Rejection
 from broker.types import offloading, values
 from broker.types.names import parse_name, snake
 from journal.journal import Journal
-from journal.model.events import AttemptFailed, Created, Outcome, to_text
+from journal.model.events import Created, Outcome
 from journal.model.transitions import (
     EndAttempt,
     ExtendLock,
@@ -157,14 +157,11 @@ class ExternalTasks:
         )
         step = EndAttempt(id=task.id, token=task.token, report=FailureReport())
         if retries > 0:
-            step.report, step.wait_ms = FailureReport(min(retries, 2**31)), wait_ms
-        elif retry and not permanent and task.attempt <= function.max_retries:
-            step.wait_ms = wait_ms or outcomes.backoff_ms(function, task.attempt)
-        if step.wait_ms is None:
-            step.result = outcome
+            step.report = FailureReport(min(retries, 2**31))
+            backoff.retry_after(step, task.attempt, outcome, wait_ms)
         else:
-            failed = AttemptFailed(task.attempt, Raw(outcome.json), step.wait_ms, outcome.stack)
-            step.event = to_text(failed)
+            result = outcomes.AttemptResult(outcome, retry and not permanent, wait_ms or None)
+            backoff.finish_or_retry(step, function, task.attempt, result)
         await self._settle(step)
 
     def _judge_failure(

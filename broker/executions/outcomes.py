@@ -11,6 +11,7 @@ from broker.catalog.settings import Settings
 from broker.executions.rejection import Rejection
 from broker.types import values
 from broker.types.names import Type
+from journal.model import failures
 from journal.model.events import FailureKind, Outcome
 from sandbox.guest import Faulted, GuestResult, Returned, Threw, Trapped
 
@@ -27,13 +28,13 @@ class AttemptResult(Struct, gc=False):
 
 
 def failure(function: Function, kind: FailureKind, reason: str, stack: str = "") -> Outcome:
-    failed = _encode({"kind": kind, "reason": reason[:MAX_TEXT_LENGTH]}).decode()
-    json = f'{{"err":{function.failure},"execution_failed":{failed}}}'
+    encoded_reason = _encode(reason[:MAX_TEXT_LENGTH]).decode()
+    json = failures.TEMPLATE % (function.failure, kind, encoded_reason)
     return Outcome(kind, json, stack[:MAX_TEXT_LENGTH])
 
 
 def cancelled(function: Function) -> Outcome:
-    return failure(function, "cancelled", "It was cancelled.")
+    return failure(function, "cancelled", failures.CANCELLED_REASON)
 
 
 def backoff_ms(function: Function, attempt: int) -> int:

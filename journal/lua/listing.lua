@@ -1,38 +1,46 @@
 #!lua flags=no-writes
--- The newest top-level executions on the wanted shelves, as of one moment, or how many there are.
--- Each is {order, id}. See lib/executions/status_index.lua.
-local index, prefix, query = KEYS[1], ARGV[1], cjson.decode(ARGV[2])
-local found, total, floor = {}, 0, query.since
+-- List the newest top-level executions of the wanted statuses, as of one moment, each as
+-- {order, id}. If the query has no `most`, count them instead. This is a script of its own, and
+-- reads the index that lib/executions/status_index.lua keeps.
+local index = KEYS[1]
+local prefix = ARGV[1]
+local query = cjson.decode(ARGV[2])
+
+local found = {}
+local total = 0
+local earliest = query.since -- rises once `found` is full, as nothing older can then get in
 
 local function is_wanted(status)
   local outcome, name = string.match(status, "^(%S+) (.*)$")
-  local any = query.outcomes
+  local wanted = query.outcomes
   if query.functions and not query.functions[name] then return false end
-  if not any or any[outcome] then return true end
+  if not wanted or wanted[outcome] then return true end
   if outcome == "ok" or outcome == "open" then return false end
-  return any.err or any.failed and outcome ~= "cancelled"
+  -- "err" stands for every other outcome, and "failed" for every other but a cancellation.
+  return wanted.err or (wanted.failed and outcome ~= "cancelled")
 end
 
+-- Merge one status's newest executions into `found`.
 local function gather(key)
-  local page =
-    redis.call("ZREVRANGEBYSCORE", key, query.before, floor, "WITHSCORES", "LIMIT", 0, query.most)
+  local page = redis.call(
+    "ZREVRANGEBYSCORE", key, query.before, earliest, "WITHSCORES", "LIMIT", 0, query.most)
   if #page == 0 then return end
   for i = 1, #page, 2 do found[#found + 1] = { tonumber(page[i + 1]), page[i] } end
   if #found < query.most then return end
   table.sort(found, function(a, b) return a[1] > b[1] end)
   for i = #found, query.most + 1, -1 do found[i] = nil end
-  floor = found[#found][1]
+  earliest = found[#found][1]
 end
 
-local shelves = redis.call("ZREVRANGEBYSCORE", index, "+inf", floor, "WITHSCORES")
-for i = 1, #shelves, 2 do
-  if tonumber(shelves[i + 1]) < floor then break end
-  if is_wanted(shelves[i]) then
-    local key = prefix .. shelves[i]
+local statuses = redis.call("ZREVRANGEBYSCORE", index, "+inf", earliest, "WITHSCORES")
+for i = 1, #statuses, 2 do
+  local status, newest = statuses[i], tonumber(statuses[i + 1])
+  if newest < earliest then break end
+  if is_wanted(status) then
     if query.most then
-      gather(key)
+      gather(prefix .. status)
     else
-      total = total + redis.call("ZCOUNT", key, floor, query.before)
+      total = total + redis.call("ZCOUNT", prefix .. status, earliest, query.before)
     end
   end
 end

@@ -9,6 +9,7 @@ from typing import Literal
 from msgspec import Struct, field
 
 from journal.model.events import Kind, OutcomeKind
+from journal.model.queue_info import QueueInfo
 
 State = Literal[
     "scheduled",  # It waits for its start time, or for its next attempt.
@@ -37,6 +38,7 @@ class ExecutionState(Struct, omit_defaults=True, kw_only=True):
     created: int
     order: int | None = None  # only if top-level: its place in listings, in epoch microseconds
     start_at: int | None = None  # when it was asked to start
+    begun: bool = False  # it is a workflow that has started, so flow control no longer applies
     attempts_used: int | None = field(default=None, name="attempt")  # None until it is first leased
     due: int | None = None  # the end of its latest wait for a start, a retry or a poller's lock
     waits_on: str | None = None  # the join set that a workflow waits for, or "room in Redis"
@@ -52,18 +54,21 @@ class ExecutionState(Struct, omit_defaults=True, kw_only=True):
     queue: str = field(default="", name="line")  # if that is more than its function's name
 
     # For an external task.
+    caller: str | None = None  # the function of the workflow that started it, or "" for none
     worker: str | None = None  # the poller that last locked it
     failures: int = 0  # how many failures pollers have reported
     retries: int = 0  # how many more tries the latest failure asked for
 
+    def __post_init__(self) -> None:
+        # Format 2 stored neither `begun` nor `caller`.
+        if self.kind == "workflow" and self.attempts_used is not None:
+            self.begun = True
+        elif self.kind == "external" and self.caller is None:
+            self.caller = QueueInfo.from_format_2("external", self.queue).caller
+
     @property
     def attempt(self) -> int:
         return self.attempts_used or 0
-
-    @property
-    def has_begun(self) -> bool:
-        """Whether it is a workflow that has started, which flow control no longer holds back."""
-        return self.kind == "workflow" and self.attempts_used is not None
 
     @property
     def phase(self) -> Phase:
@@ -101,6 +106,10 @@ class StoredExecution(ExecutionState, kw_only=True, forbid_unknown_fields=True):
     awaited: bool = False  # others wait for its outcome too, under `waiters:<id>`
     replied_bytes: int = 0  # sent to its waiters so far, while more are left
 
+    # Once it has finished.
+    outcome_size: int | None = None  # the bytes of the outcome, which ends its last event
+    stack_size: int | None = None  # the bytes of the stack that comes before that outcome
+
     # From its function.
     failure: str = '"execution-failed"'  # as JSON, the error that callers get if the engine ends it
     on_cancel: Literal["stop", "throw"] | None = None  # None for a workflow that is not cancellable
@@ -109,7 +118,6 @@ class StoredExecution(ExecutionState, kw_only=True, forbid_unknown_fields=True):
     # Leases and flow control.
     token: str | None = None  # identifies its latest lease
     deaths: int = 0  # how many of its leases have expired
-    begun: bool = False  # it is a workflow that has started, so flow control no longer applies
     partition: str | None = field(default=None, name="lane")  # a digest of its concurrency key
     permit: str | None = None  # which concurrency limit it counts against, if any
     has_fault: bool = False  # Stele itself failed on it, and `note` has the error
@@ -134,7 +142,6 @@ class StoredExecution(ExecutionState, kw_only=True, forbid_unknown_fields=True):
     answered_at: int | None = None  # when that answer was stored
 
     # For an external task.
-    caller: str | None = None  # the function of the workflow that started it
     place: int | None = None  # its position in its queue, in epoch microseconds
     attempts: int | None = None  # how many it may use, if an expired lock uses one
     lapsed_on: str | None = None  # the poller whose lock on it last expired

@@ -51,6 +51,7 @@ class Keys:
         self.tasks = f"{tag}:tasks"
         self.queue = f"{tag}:line:"
         self.queue_index = f"{tag}:lines:"
+        self.queue_info = f"{tag}:queue-info"
         self.limits = f"{tag}:limits"
         self.permits = f"{tag}:permits:"
         self.starts = f"{tag}:starts:"

@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from journal.model.events import Created, Event, Finished, LogLine, MemberResponse
 from journal.model.execution import ExecutionState
+from journal.model.queue_info import QueueInfo
 from journal.model.transitions import LEASE_SECONDS, CatalogPart, CatalogParts
 from journal.redis.server import BLOCK_MS, RedisServer
 
@@ -96,8 +97,25 @@ class Queries:
 
     async def waiting_tasks(self) -> list[tuple[str, str]]:
         """For each queue of external tasks that holds any: their function, and their workflow's."""
-        [queues] = await self._pipeline(("ZRANGE", self._keys.queue_index + "external", 0, -1))
-        return [queue.decode().partition(" ")[::2] for queue in queues]
+        queues = await self._queues("external")
+        return [(queue.function_name, queue.caller) for queue in queues.values()]
+
+    async def _queues(self, *pools: str) -> dict[str, QueueInfo]:
+        """The queues of these pools that hold any work, by their keys."""
+        keys = self._keys
+        stored, *indexes = await self._pipeline(
+            ("HGETALL", keys.queue_info),
+            *(("ZRANGE", keys.queue_index + pool, 0, -1) for pool in pools),
+        )
+        queues = {}
+        for pool, names in zip(pools, indexes, strict=True):
+            for name in map(bytes.decode, names):
+                if properties := stored.get(f"{pool} {name}".encode()):
+                    queue = msgspec.json.decode(properties, type=QueueInfo)
+                else:
+                    queue = QueueInfo.from_format_2(pool, name)
+                queues[f"{keys.queue}{pool}:{name}"] = queue
+        return queues
 
     async def _placed_tasks(self) -> AsyncIterator[tuple[float, ExecutionState]]:
         key = self._keys.tasks
@@ -117,14 +135,7 @@ class Queries:
         """Workflows, and then whatever else is leased, waits in a queue or waits for its time."""
         keys = self._keys
         seen = set[str]()
-        indexes = await self._pipeline(
-            *(("ZRANGE", keys.queue_index + pool, 0, -1) for pool in POOLS)
-        )
-        queues = [
-            f"{keys.queue}{pool}:{name.decode()}"
-            for pool, names in zip(POOLS, indexes, strict=True)
-            for name in names
-        ]
+        queues = await self._queues(*POOLS)
         for key in keys.workflows, keys.leases, keys.timers, *queues:
             cursor = None
             while cursor != 0:
@@ -176,15 +187,7 @@ class Queries:
         return [report for report in decoded if report.at / 1000 > seconds - LEASE_SECONDS]
 
     async def backlogs(self) -> list[Backlog]:
-        keys = self._keys
-        indexes = await self._pipeline(
-            *(("ZRANGE", keys.queue_index + pool, 0, -1) for pool in POOLS)
-        )
-        queues = {
-            f"{keys.queue}{pool}:{name.decode()}": name.decode()
-            for pool, names in zip(POOLS, indexes, strict=True)
-            for name in names
-        }
+        queues = await self._queues(*POOLS)
         depths = await self._pipeline(*(("ZCARD", key) for key in queues))
         heads = await self._pipeline(*(("ZRANGE", key, 0, 0, "WITHSCORES") for key in queues))
         [(seconds, micros)] = await self._pipeline(("TIME",))
@@ -192,9 +195,10 @@ class Queries:
         backlogs = []
         for queue, depth, head in zip(queues.values(), depths, heads, strict=True):
             if head:
-                function, _, flags = queue.partition(" ")
                 age = max(0, round(now - float(head[1]) / 1e6, 3))
-                backlogs.append(Backlog(function, depth, age, depth if flags == "begun" else 0))
+                backlogs.append(
+                    Backlog(queue.function_name, depth, age, depth if queue.begun else 0)
+                )
         return backlogs
 
     async def faults(self, limit: int) -> dict[str, str]:

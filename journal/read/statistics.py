@@ -6,11 +6,12 @@ from collections.abc import Callable, Sequence
 
 from msgspec import Struct, field
 
+from journal.model.duration_buckets import BOUNDS_MS
 from journal.model.keys import Keys
 from journal.redis.server import RedisServer
 from stele_core.durations import MINUTE
 
-BOUNDS = (0.005, 0.025, 0.1, 0.5, 1, 5, 30, 120, 600, 3600, 86400, math.inf)  # in seconds
+BOUNDS = (*(ms / 1000 for ms in BOUNDS_MS), math.inf)  # in seconds
 MAX_MINUTES = 24 * 60
 
 

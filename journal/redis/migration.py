@@ -7,7 +7,8 @@ import msgspec
 
 from journal.commit import Committer
 from journal.model.keys import FORMAT as FORMAT
-from journal.model.transitions import AwaitOutcome, PublishCatalog, Transition
+from journal.model.transitions import AwaitOutcome, CheckCancel, PublishCatalog, Transition
+from journal.model.transitions.base import LuaTable
 from journal.read.queries import WorkerReport
 from journal.redis.server import RedisServer
 from stele_core.errors import SteleError
@@ -21,10 +22,17 @@ SILENT_POLLS = 10
 SILENT_POLLS_FOR_WORKER = 20  # a lease period, as it may still be running something
 
 
-class Migrate(Transition[Literal["done", "in_use"]]):
-    """Migrates one shard to the current format, unless an older process still uses it."""
+class PageMigrated(LuaTable):
+    """More of the shard is left to migrate, from this cursor on."""
+
+    cursor: str
+
+
+class Migrate(Transition[Literal["done", "in_use"] | PageMigrated]):
+    """Does one page of a shard's migration, unless an older process still uses the shard."""
 
     last_heartbeat: int  # the latest that the sender has seen from an older process
+    cursor: str | None = None
 
 
 class _Heartbeats(NamedTuple):
@@ -47,7 +55,7 @@ def check_supported(format: int, is_half_migrated: bool) -> None:
 def only_reads(step: Transition[object]) -> bool:
     """Whether a step is one that a command sends although it changes nothing for its user."""
     copies_catalog = isinstance(step, PublishCatalog) and step.becomes is not None
-    return copies_catalog or isinstance(step, AwaitOutcome)
+    return copies_catalog or isinstance(step, AwaitOutcome | CheckCancel)
 
 
 def describe_older(format: int) -> str:
@@ -62,7 +70,7 @@ async def migrate(servers: list[RedisServer], wait: bool) -> None:
     while older := [server for server in servers if await _is_older(server)]:
         heartbeats = await _await_silence(older, wait)
         verdicts = [
-            await _send(server, Migrate(heartbeat.latest))
+            await _migrate_shard(server, heartbeat.latest)
             for server, heartbeat in zip(older, heartbeats, strict=True)
         ]
         if "in_use" not in verdicts and wait:
@@ -116,11 +124,14 @@ async def _heartbeats(server: RedisServer) -> _Heartbeats:
     return _Heartbeats(latest, workers)
 
 
-async def _send(server: RedisServer, step: Migrate) -> str:
+async def _migrate_shard(server: RedisServer, last_heartbeat: int) -> str:
     """On a committer of its own, as the process's other steps are waiting for the migration."""
     committer = Committer(server, server.keys, migrating=True)
     try:
-        return str(await committer.send_alone(step))
+        verdict = await committer.send_alone(Migrate(last_heartbeat))
+        while isinstance(verdict, PageMigrated):
+            verdict = await committer.send_alone(Migrate(last_heartbeat, verdict.cursor))
+        return verdict
     finally:
         await committer.close()
 

@@ -1,4 +1,9 @@
-"""Joins the files of lua/ into the one script that runs every transition."""
+"""Joins the files of lua/ into the one script that runs every transition.
+
+Each file of lua/lib/ is a module, which other files use by its name. `keys.<name>` in a file stands
+for that attribute of `Keys`, and `shared.<NAME>` for one of `SHARED`. Both become literals here, so
+that the script builds no table of them on each call.
+"""
 
 import hashlib
 import re
@@ -7,80 +12,88 @@ from importlib.resources import files
 
 import msgspec
 
-from journal.model import defaults
+from journal.model import defaults, duration_buckets, failures
 from journal.model.keys import GROUP, Keys
 
-# Each is bound to its name, and may use those before it.
-LIBRARY = (
-    "base/digits",
-    "base/clock",
-    "base/write_buffer",
-    "base/counters",
-    "base/settings",
-    "base/memory",
-    "executions/status_index",
-    "executions/metrics",
-    "executions/executions",
-    "base/notifications",
-    "base/follow_ups",
-    "timers/timers",
-    "queues/permits",
-    "queues/partitions",
-    "queues/flow_control",
-    "executions/faults",
-    "base/catalog",
-    "queues/queues",
-    "queues/leases",
-    "requests/request_index",
-    "requests/replies",
-    "requests/rejections",
-    "requests/waiters",
-    "executions/trees",
-    "stubs/answers",
-    "executions/completion",
-    "timers/delays",
-    "executions/cancellation",
-    "executions/tree_limits",
-    "executions/approvals",
-    "stubs/stubs",
-    "executions/creation",
-    "executions/reopening",
-    "queues/locks",
-)
+# The modules that nearly every batch uses. Each may use those before it, and any module that is
+# not listed. Those are loaded when they are first used; see lua/lazy.lua.
+PRELOADED = (
+    "digits", "clock", "ids", "write_buffer", "counters", "settings", "memory", "executions",
+    "metrics", "permits", "queue_info", "flow_control", "queues", "leases", "recipients", "trees",
+    "completion", "tree_limits", "creation",
+)  # fmt: skip
+
+# The values that Python and Lua must agree on.
+SHARED = {
+    "CANCELLED_REASON": failures.CANCELLED_REASON,
+    "DURATION_BOUNDS_MS": duration_buckets.BOUNDS_MS,
+    "FAILURE_TEMPLATE": failures.TEMPLATE,
+    "SETTING_DEFAULTS": defaults.BY_NAME,
+}
+
 _LUA = files("journal") / "lua"
+_CONSTANT = re.compile(r"(?<![\w.])(?:keys|shared)\.\w+")
+
+
+def _literal(value: object) -> str:
+    """A string, a number, or a tuple or dict of those, as Lua source."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{name} = {_literal(item)}" for name, item in value.items()) + "}"
+    if isinstance(value, tuple):
+        return "{" + ", ".join(map(_literal, value)) + "}"
+    return msgspec.json.encode(value).decode()
+
+
+def _files_in(folder: str) -> dict[str, str]:
+    """The path of each Lua file under a folder of lua/, by the file's name."""
+    paths: dict[str, str] = {}
+    for entry in sorted((_LUA / folder).iterdir(), key=lambda entry: entry.name):
+        if entry.is_dir():
+            paths |= _files_in(f"{folder}/{entry.name}")
+        elif entry.name.endswith(".lua"):
+            paths[entry.name.removesuffix(".lua")] = f"{folder}/{entry.name}"
+    return paths
 
 
 class Script:
-    """The script's source and digest, and a map from its lines back to their files."""
+    """The script for one shard's keys: its `source`, and the `sha` by which Redis knows it."""
 
     def __init__(self, keys: Keys) -> None:
-        named = {**vars(keys), "group": GROUP}
-        table = ", ".join(
-            f"{name} = {msgspec.json.encode(key).decode()}" for name, key in named.items()
-        )
-        # Running work must be able to commit even when Redis is at maxmemory.
-        self._lines = ["#!lua flags=allow-oom", f"local keys = {{ {table} }}"]
-        numbers = ", ".join(f"{name} = {value}" for name, value in defaults.BY_NAME.items())
-        self._lines.append(f"local defaults = {{ {numbers} }}")
-        self._lines.append("local batch = cmsgpack.unpack(ARGV[1])")
+        self._constants: dict[str, object] = {"keys.group": GROUP}
+        self._constants |= {f"keys.{name}": key for name, key in vars(keys).items()}
+        self._constants |= {f"shared.{name}": value for name, value in SHARED.items()}
         self._starts: list[tuple[int, str]] = []
-        for path in LIBRARY:
-            name = path.rpartition("/")[2]
-            self._add(f"lib/{path}.lua", f"local {name} = (function()", "end)()")
-        # One function, as each that the script defines is made again on every call.
-        self._lines.append("local function transition(name, step)")
-        names = (file.name.removesuffix(".lua") for file in (_LUA / "transitions").iterdir())
-        for name in sorted(names):
-            self._add(f"transitions/{name}.lua", f'if name == "{name}" then', "end")
-        self._lines.append("end")
-        self._add("batch.lua", "", "")
+        # Running work must be able to commit even when Redis is at maxmemory.
+        self._lines = ["#!lua flags=allow-oom", "local batch = cmsgpack.unpack(ARGV[1])"]
+
+        modules = _files_in("lib")
+        lazy = {name: path for name, path in modules.items() if name not in PRELOADED}
+        self._add("lazy.lua")
+        self._lines += [f'local {name} = setmetatable({{ "{name}" }}, NOT_LOADED)' for name in lazy]
+        for name in PRELOADED:
+            self._add(modules[name], f"local {name} = (function()", "end)()")
+        self._add_choice("function load_module(name)", lazy)
+        self._add_choice("local function transition(name, step)", _files_in("transitions"))
+        self._add("batch.lua")
         self.source = "\n".join(self._lines)
         self.sha = hashlib.sha1(self.source.encode(), usedforsecurity=False).hexdigest()
 
-    def _add(self, path: str, opening: str, closing: str) -> None:
+    def _add_choice(self, signature: str, paths: dict[str, str]) -> None:
+        """Add a function that runs the file which its argument `name` chooses.
+
+        One function serves all the files, as each function is made again on every call.
+        """
+        self._lines.append(signature)
+        for name, path in paths.items():
+            self._add(path, f'if name == "{name}" then', "end")
+        self._lines.append("end")
+
+    def _add(self, path: str, opening: str = "", closing: str = "") -> None:
+        text = (_LUA / path).read_text(encoding="utf-8")
+        text = _CONSTANT.sub(lambda match: _literal(self._constants[match[0]]), text)
         self._lines.append(opening)
         self._starts.append((len(self._lines), path))
-        self._lines += (_LUA / path).read_text(encoding="utf-8").splitlines()
+        self._lines += text.splitlines()
         self._lines.append(closing)
 
     def locate(self, message: str) -> str:

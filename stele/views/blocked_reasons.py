@@ -35,7 +35,7 @@ def flow_control_reason(name: str, catalog: Catalog) -> str | None:
 
 def is_starting(execution: ExecutionState) -> bool:
     """Whether an execution is queued for its first start. Flow control limits only starts."""
-    return execution.phase == "queued" and not execution.has_begun
+    return execution.phase == "queued" and not execution.begun
 
 
 def held(execution: ExecutionState, catalog: Catalog) -> str | None:

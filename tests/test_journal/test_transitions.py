@@ -212,3 +212,16 @@ async def test_a_pause_holds_back_the_next_poll_even_in_the_same_batch(engine):
         journal.first.send(poll),
     )
     assert before != after == []
+
+
+async def test_a_queue_is_known_by_what_is_stored_and_not_by_its_name(engine, fake_worker):
+    for id, partition in ("a1", "a"), ("a2", "a"), ("b1", "b"):
+        new = new_execution(id)
+        new.queue = "other begun"
+        new.partition = partition
+        await engine.journal.first.send(Create(new, Requester(), 0))
+    [backlog] = await engine.read.backlogs()
+    assert (backlog.function, backlog.waiting, backlog.begun) == ("f", 3, 0)
+    assert await fake_worker.claim(activity=3, skip=["f"]) == []
+    assert [lease.id for lease in await fake_worker.claim(activity=3)] == ["a1", "b1", "a2"]
+    assert not await engine.redis.exists(KEYS.queue_info)

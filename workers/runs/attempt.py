@@ -2,12 +2,9 @@
 
 import asyncio
 
-from msgspec import Raw
-
 from broker.catalog.definitions import Function
-from broker.executions import outcomes
+from broker.executions import backoff, outcomes
 from broker.executions.outcomes import AttemptResult
-from journal.model.events import AttemptFailed, to_text
 from journal.model.transitions import Append, EndAttempt, ReleaseLease
 from workers.hosts.execution_log import ExecutionLog
 from workers.runs.run import BaseRun
@@ -83,15 +80,8 @@ class Attempt(BaseRun):
     def _end_attempt(self, function: Function, result: AttemptResult) -> None:
         self.before_release()
         lease = self.lease
-        outcome = result.outcome
         step = EndAttempt(id=lease.id, token=lease.token, logs=self._last_logs())
         if function.version != lease.version:
             step.version = function.version
-        if result.retry and lease.attempt <= function.max_retries:
-            wait = result.wait_ms
-            step.wait_ms = outcomes.backoff_ms(function, lease.attempt) if wait is None else wait
-            failed = AttemptFailed(lease.attempt, Raw(outcome.json), step.wait_ms, outcome.stack)
-            step.event = to_text(failed)
-        else:
-            step.result = outcome
+        backoff.finish_or_retry(step, function, lease.attempt, result)
         self.settle(step)

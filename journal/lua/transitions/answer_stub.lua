@@ -1,6 +1,6 @@
 -- Answer a stub, or keep the answer for one that does not exist yet.
--- The sender has checked `result` against the function `name` of `version`. If the stub is of
--- another, the verdict says which, and the sender checks against that and sends again.
+-- The sender has checked `result` against the function `name` of `version`. If the stub has another
+-- function, the verdict names it, and the sender checks against that and sends the step again.
 local source = step.source
 local execution, workflow, member = stubs.locate(step)
 if not (execution or workflow) then return replies.missing(source) end
@@ -29,7 +29,7 @@ elseif execution then
 else
   if workflow.kind ~= "workflow" then return "not_a_stub" end
   if workflow.state == "finished" then return "finished" end
-  if answers.is_sealed(workflow, step.join_set or answers.set_name(member)) then return "closed" end
+  if answers.is_sealed(workflow, step.join_set or ids.set_name(member)) then return "closed" end
   if (workflow.keeps_answers or 0) >= answers.MAX_KEPT then return "too_many" end
   local kept = member and redis.call("HGET", keys.early_answers .. workflow.id, member)
   if kept and cjson.decode(kept).outcome ~= step.outcome then return "conflict" end
@@ -39,4 +39,5 @@ end
 
 if step.join_set and not earlier then answers.remember(step) end
 replies.send(source, step.id, (execution or workflow).name, '{"ok":null}')
-return earlier and "repeated" or execution and "answered" or "kept"
+if earlier then return "repeated" end
+return execution and "answered" or "kept"

@@ -1,49 +1,54 @@
--- Add events to a history and lines to its log, and do what the events call for.
+-- Add events to a history and lines to its log, and carry out the effects of those events.
 local execution = leases.writer(step)
 if not execution then return "lease_lost" end
-if step.events and not approvals.holds(execution) then return "not_approved" end
+if step.events and execution.approval and not approvals.holds(execution) then
+  return "not_approved"
+end
 
-local starts, launches = 0, 0
-for _, effect in ipairs(step.effects or {}) do
-  if effect.effect == "start_child" then starts = starts + 1 end
-  if effect.effect == "start_root" then launches = launches + 1 end
+local effects = step.effects or {}
+local new_children = 0
+local new_roots = 0
+for i = 1, #effects do
+  if effects[i].effect == "start_child" then new_children = new_children + 1 end
+  if effects[i].effect == "start_root" then new_roots = new_roots + 1 end
 end
 
 local root
-if starts + launches > 0 then
+if new_children + new_roots > 0 then
   local refusal
-  root, refusal = tree_limits.admit(execution, starts, launches)
+  root, refusal = tree_limits.admit(execution, new_children, new_roots)
   if refusal then return refusal end
 end
-execution.cancel_is_news = nil
+if execution.cancel_is_news then execution.cancel_is_news = nil end
 if execution.has_parked_delays then timers.unpark(execution) end
 
-local function answer(effect, refusal)
-  completion.respond(execution, effect.member, refusal and '{"err":"' .. refusal .. '"}' or '{"ok":null}')
-end
+local SUCCEEDED = '{"ok":null}'
+local CONFLICT = '{"err":"conflict"}'
 
-local function start(new)
-  if creation.create(new, execution) then return trees.count_start(root, new.id, new.created) end
-  local reason = "An older execution still has this child's id. Use another id for its parent."
-  local _, member = executions.parent_of(new.id)
-  completion.respond(execution, member, completion.failure(new.failure, "uncategorized", reason))
-end
-
-local function reopen(child)
-  reopening.reopen(child)
-  trees.count_start((trees.root(execution)), child.id, "")
-end
-
-for _, effect in ipairs(step.effects or {}) do
+for i = 1, #effects do
+  local effect = effects[i]
   local kind = effect.effect
-  -- No retry goes back past a step, so the sets that were closed before it stay closed.
-  if execution.has_sealed and (kind == "start_child" or kind == "start_timer") then answers.sweep(execution) end
+  -- No retry goes back past a step, so join sets that were closed before this one stay closed,
+  -- and the early answers that were kept for them will never be read.
+  if execution.has_sealed and (kind == "start_child" or kind == "start_timer") then
+    answers.sweep(execution)
+  end
+
   if kind == "start_child" then
-    start(effect.new)
+    local new = effect.new
+    if creation.create(new, execution) then
+      trees.count_start(root, new.id, new.created)
+    else
+      local reason = "An older execution still has this child's id. Use another id for its parent."
+      local outcome = completion.failure(new.failure, "uncategorized", reason)
+      local _, member = ids.parent_of(new.id)
+      completion.respond(execution, member, outcome)
+    end
   elseif kind == "start_timer" then
     delays.set(execution, effect.member, effect.due)
   elseif kind == "cancel_member" then
-    local child, force = executions.find(execution.id .. "." .. effect.member), execution.cancel == "force"
+    local child = executions.find(execution.id .. "." .. effect.member)
+    local force = execution.cancel == "force"
     if not child then
       cancellation.delay(execution, effect.member)
     elseif not cancellation.refusal(child, force) then
@@ -51,19 +56,24 @@ for _, effect in ipairs(step.effects or {}) do
     end
   elseif kind == "reopen_child" then
     local child = executions.find(execution.id .. "." .. effect.member)
-    if child and child.state == "finished" then reopen(child) end
+    if child and child.state == "finished" then
+      reopening.reopen(child)
+      root = root or trees.root(execution)
+      trees.count_start(root, child.id, "")
+    end
   elseif kind == "seal_join_set" then
     answers.seal(execution, effect.name)
   elseif kind == "start_root" then
-    local other = executions.find(effect.new.id)
-    if not other then creation.create_root(effect.new) end
-    answer(effect, other and other.request ~= effect.new.request and "conflict")
+    local existing = executions.find(effect.new.id)
+    if not existing then creation.create_root(effect.new) end
+    local conflicts = existing and existing.request ~= effect.new.request
+    completion.respond(execution, effect.member, conflicts and CONFLICT or SUCCEEDED)
   elseif kind == "give_answer" then
     local stub = executions.find(effect.id)
-    local conflict = not stub or stubs.conflicts(stub, effect.result)
-    local given = { at = clock.now, id = effect.id, outcome = effect.result.json }
-    if not conflict then stubs.answer(stub, effect.result, given) end
-    answer(effect, conflict and "conflict")
+    local conflicts = not stub or stubs.conflicts(stub, effect.result)
+    local answer = { at = clock.now, id = effect.id, outcome = effect.result.json }
+    if not conflicts then stubs.answer(stub, effect.result, answer) end
+    completion.respond(execution, effect.member, conflicts and CONFLICT or SUCCEEDED)
   end
 end
 

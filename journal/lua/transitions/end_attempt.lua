@@ -1,10 +1,13 @@
--- End an attempt: with a `result`, or with an event and a wait before the next attempt.
+-- End an attempt: with a `result`, or with an `event` and a wait before the next attempt.
 local execution = leases.writer(step)
-local stands = execution and not (execution.cancel and execution.kind ~= "workflow") and approvals.holds(execution)
+-- The result is overruled if the attempt was cancelled, or lost its approval, while it ran.
+local is_accepted = execution
+  and not (execution.cancel and execution.kind ~= "workflow")
+  and (not execution.approval or approvals.holds(execution))
 
-if step.ahead and not stands then
-  -- The parent has run ahead on a result that will not be stored.
-  local parent = leases.held(executions.parent_of(step.id), step.ahead)
+if step.ahead and not is_accepted then
+  -- The parent has run ahead on a result that will not be stored, so it must be replayed.
+  local parent = leases.held(ids.parent_of(step.id), step.ahead)
   if parent then leases.restart(parent) end
 end
 if not execution then return "lease_lost" end
@@ -19,11 +22,13 @@ if step.report then
     execution.attempt = execution.attempt - 1
   end
 end
-if not stands then
+if not is_accepted then
   if execution.cancel then cancellation.finish(execution) else approvals.refuse(execution) end
   return "overruled"
 end
+
 if step.result and execution.answer then
+  -- A worker has checked a stub's answer. If something older must go first, it tries again soon.
   if stubs.deliver(execution, step.result, execution.answered_at or 0) then return "finished" end
   leases.drop(execution)
   timers.hold(execution, clock.now + stubs.RECHECK_MS)
@@ -32,7 +37,12 @@ elseif step.result then
   completion.finish(execution, step.result, step.ahead)
   return "finished"
 end
+
 executions.record(execution, step.event)
 leases.drop(execution)
-if step.wait_ms > 0 then timers.hold(execution, clock.now + step.wait_ms) else queues.ready(execution) end
+if step.wait_ms > 0 then
+  timers.hold(execution, clock.now + step.wait_ms)
+else
+  queues.ready(execution)
+end
 return "retrying"

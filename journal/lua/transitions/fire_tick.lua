@@ -10,9 +10,11 @@ if last and last.state ~= "finished" and not step.overlap then
   progress.skipped = (progress.skipped or 0) + 1
 elseif step.new then
   if not executions.find(step.new.id) then creation.create_root(step.new) end
-  progress.last, progress.fired = step.new.id, (progress.fired or 0) + 1
+  progress.last = step.new.id
+  progress.fired = (progress.fired or 0) + 1
 end
-progress.next, progress.problem = step.next, step.problem
+progress.next = step.next
+progress.problem = step.problem
 progress.missed = (progress.missed or 0) + (step.missed or 0)
 redis.call("HSET", keys.progress, step.name, cjson.encode(progress))
 return { next = progress.next }

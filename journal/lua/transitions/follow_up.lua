@@ -1,12 +1,14 @@
--- Do a page of each of some follow-ups, and wake workflows for which Redis has memory again.
-local MAX_JOBS, MAX_WOKEN = 8, 100
+-- Advance a few follow-ups by one page each, and wake workflows for which Redis has memory again.
+local MAX_JOBS = 8
+local MAX_WOKEN = 100
 local MARGIN = 0.02 -- of maxmemory, so that a workflow is not woken only to wait again
 local progress = false
 
 local function follow_up(kind, subject, cursor)
-  if kind == "lanes" then
-    partitions.wake_all(subject, cursor)
-    return queues.wake(string.match(subject, "^%S*"), {})
+  if kind == "partitions" then
+    local queue = queue_info.find_by_id(subject)
+    partitions.wake_all(queue, cursor)
+    return backlog.wake(queue.function_name, {})
   end
   local execution = executions.find(subject)
   if not execution then return end
@@ -37,15 +39,16 @@ local function wake(id)
 end
 
 if redis.call("EXISTS", keys.awaiting_memory) == 1 then
-  -- Their ceilings were worked out for one maxmemory. Under another, they all try again.
+  -- Each workflow's score is the share of maxmemory below which it may go on. If maxmemory has
+  -- changed, those shares are out of date, so they all try again.
   local limit = digits(memory.limit() or 0)
   if redis.call("HGET", keys.meta, "maxmemory") ~= limit then
     redis.call("ZUNIONSTORE", keys.awaiting_memory, 1, keys.awaiting_memory, "WEIGHTS", "inf")
     redis.call("HSET", keys.meta, "maxmemory", limit)
   end
-  local ids = redis.call(
+  local woken = redis.call(
     "ZRANGEBYSCORE", keys.awaiting_memory, memory.share() + MARGIN, "+inf", "LIMIT", 0, MAX_WOKEN)
-  for _, id in ipairs(ids) do
+  for _, id in ipairs(woken) do
     redis.call("ZREM", keys.awaiting_memory, id)
     faults.guard(wake, id)
     progress = true

@@ -1,4 +1,4 @@
--- Hold an execution back, or let it go on. An activity's running attempt is left to end.
+-- Pause or unpause an execution. An activity's running attempt is left to end.
 local execution = executions.find(step.id)
 if not execution then return "unknown" end
 if execution.state == "finished" then return "finished" end
@@ -10,7 +10,7 @@ execution.paused = step.paused or nil
 if not step.paused then faults.clear(execution) end
 if step.paused and execution.state == "queued" then
   queues.remove(execution)
-  queues.ready(execution)
+  queues.ready(execution) -- which makes it "paused"
 elseif step.paused and execution.state == "running" and execution.kind == "workflow" then
   leases.restart(execution)
 elseif execution.state == "paused" then

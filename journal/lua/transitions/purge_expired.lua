@@ -1,25 +1,25 @@
 -- Delete some of the trees of executions whose retention has passed.
 --
--- A tree goes leaves first, so its root's id stays taken until none of its children's is left.
--- The list `purging` is a stack of the executions on the way down, and each one's responses name
--- the children that remain, so any dispatcher can carry on from here.
-local work = 500 -- executions, with a large response counting as many
-local POP = 16
+-- A tree is deleted leaves first, so its root's id stays taken until no child is left. The list
+-- `purging` is the stack of executions on the way down, and each one's remaining responses name
+-- its remaining children. So any dispatcher can carry on where this batch stops.
+local RESPONSES_AT_ONCE = 16
 local RECHECK_MS = 60000
+local budget = 500 -- in executions; a large response costs as much as many
 
--- Returns false if it needs another turn.
+-- Delete an execution that has no children left. Returns false if it must be called again.
 local function delete(id)
   local execution = executions.peek(id)
   if execution and execution.keeps_answers then
-    work = work - 100
+    budget = budget - 100
     executions.find(id)
-    local more = answers.reject_unread(execution, "0")
-    write_buffer.flush() -- its log lines, which would otherwise be written after its log is deleted
-    if more then return false end
+    local has_more = answers.reject_unread(execution, "0")
+    write_buffer.flush() -- or the lines just logged would be written after the log is deleted
+    if has_more then return false end
   end
   executions.forget(id)
   redis.call("UNLINK", keys.execution .. id, keys.history .. id, keys.logs .. id)
-  if not execution then return true end -- a child that was retried has two responses
+  if not execution then return true end -- a retried child has two responses, so is visited twice
   if execution.kind == "workflow" then redis.call("UNLINK", keys.answered .. id) end
   if execution.awaited then redis.call("UNLINK", keys.waiters .. id) end
   counters.add(keys.usage, execution.version, -1)
@@ -31,49 +31,57 @@ local function delete(id)
   return true
 end
 
+-- Delete an execution if it is a leaf, and otherwise push it on the stack.
 local function visit(id)
-  work = work - 1
+  budget = budget - 1
   if redis.call("EXISTS", keys.responses .. id) == 0 and delete(id) then return end
   redis.call("RPUSH", keys.purging, id)
 end
 
--- A handler's children can outlive it, and its id stays taken until they have ended.
+-- A handler's children can outlive it, so a root waits until its whole tree has finished.
 local function visit_root(id)
   local root = executions.peek(id)
   if not (root and root.tree_open) then return visit(id) end
-  work = work - 1
+  budget = budget - 1
   redis.call("ZADD", keys.expiring, clock.now + math.min(step.retention_ms, RECHECK_MS) + 1, id)
 end
 
+-- Visit some children of the execution on top of the stack, or delete it if it has none left.
 local function descend(id)
-  local large = (executions.peek(id) or {}).large_responses
-  local responses = redis.call("LPOP", keys.responses .. id, large and 1 or POP)
+  local execution = executions.peek(id)
+  local count = execution and execution.large_responses and 1 or RESPONSES_AT_ONCE
+  local responses = redis.call("LPOP", keys.responses .. id, count)
   if not responses then
-    return delete(id) and redis.call("RPOP", keys.purging)
+    if delete(id) then redis.call("RPOP", keys.purging) end
+    return
   end
   for _, response in ipairs(responses) do
-    local member = string.match(response, '"member":"([^"]*)"')
-    work = work - #response / 20000
-    if string.match(member, "^[ogn]:.*_%d+$") then visit(id .. "." .. member) end
+    budget = budget - #response / 20000
+    local member = completion.member_of(response)
+    if ids.is_child(member) then visit(id .. "." .. member) end
   end
 end
 
-local function begin(index, latest)
-  local ids = redis.call("ZRANGEBYSCORE", index, "-inf", latest, "LIMIT", 0, 100)
-  if #ids > 0 then redis.call("ZREM", index, unpack(ids)) end
-  for _, id in ipairs(ids) do
-    if not pcall(visit_root, id) then redis.log(redis.LOG_WARNING, "stele: cannot delete " .. id) end
+-- Start on a page of the roots whose score in `index` is at most `latest`. Returns whether there
+-- were any.
+local function start_on_roots(index, latest)
+  local roots = redis.call("ZRANGEBYSCORE", index, "-inf", latest, "LIMIT", 0, 100)
+  if #roots > 0 then redis.call("ZREM", index, unpack(roots)) end
+  for _, id in ipairs(roots) do
+    if not pcall(visit_root, id) then
+      redis.log(redis.LOG_WARNING, "stele: cannot delete " .. id)
+    end
   end
-  return #ids > 0
+  return #roots > 0
 end
 
 local ended_by = clock.now - step.retention_ms
-while work > 0 do
-  work = work - 1
+while budget > 0 do
+  budget = budget - 1
   local id = redis.call("LINDEX", keys.purging, -1)
   if id then
     if not pcall(descend, id) then redis.call("LREM", keys.purging, -1, id) end
-  elseif not (begin(keys.expiring, clock.now) or begin(keys.ended, ended_by)) then
+  elseif not (start_on_roots(keys.expiring, clock.now) or start_on_roots(keys.ended, ended_by)) then
     return "done"
   end
 end

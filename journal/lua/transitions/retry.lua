@@ -1,12 +1,13 @@
 -- Reopen a failed top-level execution, if its history is still as long as the sender saw it.
 local execution = executions.find(step.id)
 if not execution then return "unknown" end
-if execution.state ~= "finished" or redis.call("LLEN", keys.history .. execution.id) ~= step.position then
-  return "moved"
-end
+if execution.state ~= "finished" then return "moved" end
+if redis.call("LLEN", keys.history .. execution.id) ~= step.position then return "moved" end
 
 write_buffer.flush() -- so that what follows is not undone by an earlier step of this batch
-if redis.call("ZREM", keys.ended, execution.id) + redis.call("ZREM", keys.expiring, execution.id) == 0 then
+local removed = redis.call("ZREM", keys.ended, execution.id)
+  + redis.call("ZREM", keys.expiring, execution.id)
+if removed == 0 then
   return "unknown" -- its retention has passed, and it is being deleted
 end
 if execution.order then status_index.forget(execution.id, execution.name, execution.outcome) end

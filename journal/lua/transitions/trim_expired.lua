@@ -1,16 +1,18 @@
 -- Drop old results and rejections, and forget workers and dispatchers that are gone.
 local oldest_result = digits(math.max(clock.now - step.results_ms, 0))
--- Whole blocks first, a bounded number of them; then the few old entries left in the next.
+-- Only an approximate trim, which drops whole blocks, can be bounded. Once it finds nothing more,
+-- an exact trim has at most part of one block to drop.
 local blocks = redis.call("XTRIM", keys.results, "MINID", "~", oldest_result, "LIMIT", 10000)
 if blocks == 0 then redis.call("XTRIM", keys.results, "MINID", oldest_result) end
 
-local _, more_rejections = rejections.drop_oldest(digits(math.max(clock.now - step.retention_ms, 0)))
+local oldest_rejection = digits(math.max(clock.now - step.retention_ms, 0))
+local _, more_rejections = rejections.drop_oldest(oldest_rejection)
 local rejected_bytes = redis.call("HGET", keys.meta, "rejected_bytes")
 if rejected_bytes then rejections.trim(tonumber(rejected_bytes)) end -- the budget may be lower now
 
 if not request_index.has_backlog() then redis.call("UNLINK", keys.request_index, keys.expedited) end
 
-metrics.tidy()
+metrics.set_expiry()
 
 local workers = redis.call("HGETALL", keys.workers)
 for i = 1, #workers, 2 do

@@ -39,7 +39,7 @@ class NewExecution(LuaTable):
     on_cancel: Literal["stop", "throw"] | None = None
     request: str | None = None  # a digest of function and params, to recognise a repeat
     start_at: int | None = None
-    queue: str | None = None  # its name and, after a space, whatever else sets its queue apart
+    queue: str | None = None  # the name of its queue, if that is not the function's own
     partition: str | None = None  # its partition: a digest of its concurrency key
     approval: str | None = None  # for a handler: its realm and, after a space, the revision
     retention_ms: int | None = None  # if its function has its own

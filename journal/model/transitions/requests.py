@@ -85,6 +85,15 @@ class Cancel(Transition[CancelVerdict | OlderEntry]):
     force: bool = False
 
 
+class CheckCancel(
+    Transition[Literal["cancellable", "cancelling", "finished", "not_cancellable", "unknown"]]
+):
+    """Says whether `Cancel` would cancel an execution, and changes nothing."""
+
+    id: str
+    force: bool = False
+
+
 class StubFunction(LuaTable, tag="stub_function"):
     """The function of a stub. The sender must check its answer against this, and send again."""
 

@@ -10,7 +10,6 @@ from journal.journal import open_journal
 from journal.model.keys import FORMAT
 from journal.model.transitions import FireTimers
 from journal.redis import migration
-from journal.redis.migration import Migrate
 from stele_core.errors import SteleError
 from tests.support.apps import API, activity, write_app
 from tests.support.engine import KEYS, until
@@ -61,6 +60,7 @@ def test_a_command_that_reads_never_migrates(older, tmp_path):
     shell = Shell(tmp_path, older.url)
     assert "Format 2" in shell.stele("status").stdout
     assert shell.json("execution", "result", "finished") == {"ok": 3}
+    shell.stele("execution", "cancel", "--force", "--dry-run", "sleeping")
     refusal = shell.stele("execution", "result", "--follow", "sleeping", status=1)
     assert "format 2" in refusal.stderr
     assert format_of(older) == 2
@@ -71,6 +71,18 @@ async def test_a_write_migrates_when_no_older_process_runs(older):
         assert format_of(older) == 2
         await journal.first.send(FireTimers())
     assert format_of(older) == FORMAT
+
+
+async def test_the_migration_indexes_every_delay_of_a_join_set(older):
+    """Without the index, an answer that comes after a delay was due would still beat it."""
+    redis = admin(older)
+    delays = {f"run g:1_d{n}": 2**42 + n for n in range(1, 2001)}
+    redis.zadd(KEYS.timers, delays | {"run o:1-sleep_d1": 2**42, " t:app/api.limited": 2**42})
+    async with open_journal(older.url) as journal:
+        await journal.migrate(wait=False)
+    assert len(redis.keys(KEYS.delays + "run *")) == 1
+    assert redis.zcard(KEYS.delays + "run g:1") == 2000
+    assert redis.zscore(KEYS.delays + "run g:1", "g:1_d7") == 2**42 + 7
 
 
 @pytest.mark.parametrize("kind", ["worker", "dispatcher"])
@@ -96,7 +108,7 @@ async def test_a_newer_worker_waits_and_says_for_whom(older, monkeypatch, log):
 
 async def test_a_heartbeat_at_the_last_moment_stops_the_migration(older):
     async with open_journal(older.url) as journal:
-        assert await migration._send(journal.first.server, Migrate(last_heartbeat=0)) == "in_use"
+        assert await migration._migrate_shard(journal.first.server, 0) == "in_use"
     assert format_of(older) == 2
 
 

@@ -1,4 +1,4 @@
--- Counters in hashes. Each is written once a batch, and deleted when it comes down to zero.
+-- Counters that are fields of hashes. Each is written once a batch, and deleted at zero.
 local counters = {}
 
 local changes = {}

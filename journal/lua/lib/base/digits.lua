@@ -1,4 +1,4 @@
--- A whole number as text. Lua and Redis would print it as a float, which takes far longer.
+-- Format a whole number as text. Lua and Redis would format it as a float, which is far slower.
 return function(number)
   return string.format("%d", number)
 end

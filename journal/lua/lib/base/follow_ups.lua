@@ -1,5 +1,5 @@
 -- Jobs that are too large for one batch. The transition `follow_up` does the rest, page by page.
--- The hash has "<kind> <subject>" for each, with the cursor of its scan.
+-- Each is a field "<kind> <subject>" of one hash, whose value is the cursor to go on from.
 local follow_ups = {}
 
 function follow_ups.add(kind, subject, cursor)

@@ -1,10 +1,12 @@
 -- How full Redis is, measured at most once a batch.
--- Work that multiplies waits at `BULK_SHARE` of maxmemory, which leaves room for other work.
+-- Work that can multiply, such as a large tree, stops growing at `BULK_SHARE` of maxmemory. That
+-- leaves room for other work.
 local memory = { BULK_SHARE = 0.8 }
 
 local UNLIMITED_MS = 250
 
-local limit, used
+local limit -- maxmemory in bytes, or 0 for none; nil until it is measured
+local used
 
 local function measure()
   local info = redis.call("INFO", "memory")
@@ -25,9 +27,10 @@ function memory.limit()
   return limit > 0 and limit or nil
 end
 
--- As `limit`, for the path of every step: the answer that there is none is reused for a moment.
+-- As `limit`, but cheap enough for every step. INFO is slow, so once it has shown that there is no
+-- maxmemory, later batches trust that for `UNLIMITED_MS`.
 function memory.recent_limit()
-  if not limit and clock.now < tonumber(redis.call("HGET", keys.meta, "unlimited_until") or 0) then
+  if not limit and clock.now < batch.unlimited_until then
     limit = 0
   elseif not limit and not memory.limit() then
     redis.call("HSET", keys.meta, "unlimited_until", digits(clock.now + UNLIMITED_MS))

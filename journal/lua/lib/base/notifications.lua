@@ -1,32 +1,39 @@
--- Hints to look again. Each may be lost: heartbeats and upkeep find the same things, later.
-local notifications = { own = {} }
+-- Notifications tell processes to look at Redis again. One may be lost without harm, as lease
+-- renewals and maintenance find the same things a little later.
+--
+-- `for_sender` lists the executions about which this batch's own sender is notified, in its reply.
+local notifications = { for_sender = {} }
 
-local STREAM_MS, KEPT = 60000, 1000
-local topics, by_holder = nil, {}
+local STREAM_TTL_MS = 60000
+local STREAM_LENGTH = 1000
+local topics -- to broadcast, as a set
+local by_holder = {} -- another process -> the ids of the executions that it should look at
 
--- Tell every process. `what` is "work", "tasks", "timer" or "catalog".
-function notifications.broadcast(what)
+-- Notify every process. `topic` is "work", "tasks", "timer" or "catalog".
+function notifications.broadcast(topic)
   topics = topics or {}
-  topics[what] = true
+  topics[topic] = true
 end
 
--- Tell the holder of a lease that something about it changed.
+-- Tell the holder of an execution's lease that something about it has changed.
 function notifications.notify_holder(execution)
-  if execution.told == execution.token then return end
-  execution.told = execution.token
+  if execution.notified == execution.token then return end
+  execution.notified = execution.token
   local holder = string.match(execution.token, "^[^.]*")
   if holder ~= batch.holder and not by_holder[holder] then by_holder[holder] = {} end
-  table.insert(by_holder[holder] or notifications.own, execution.id)
+  table.insert(by_holder[holder] or notifications.for_sender, execution.id)
 end
 
 function notifications.flush()
   if topics then
-    redis.call("XADD", keys.notifications, "MAXLEN", "~", KEPT, "*", "signal", cjson.encode(topics))
+    local message = cjson.encode(topics)
+    redis.call("XADD", keys.notifications, "MAXLEN", "~", STREAM_LENGTH, "*", "signal", message)
   end
-  for holder, ids in pairs(by_holder) do
+  for holder, changed in pairs(by_holder) do
     local stream = keys.holder_notifications .. holder
-    redis.call("XADD", stream, "MAXLEN", "~", KEPT, "*", "signal", cjson.encode({ look = ids }))
-    redis.call("PEXPIRE", stream, STREAM_MS)
+    local message = cjson.encode({ look = changed })
+    redis.call("XADD", stream, "MAXLEN", "~", STREAM_LENGTH, "*", "signal", message)
+    redis.call("PEXPIRE", stream, STREAM_TTL_MS)
   end
 end
 

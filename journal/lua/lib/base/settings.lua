@@ -1,6 +1,7 @@
 -- The settings that Redis enforces, read at most once a batch.
 local settings = {}
 
+local DEFAULTS = shared.SETTING_DEFAULTS
 local stored
 
 function settings.get(name)
@@ -9,7 +10,7 @@ function settings.get(name)
     local fields = redis.call("HGETALL", keys.settings)
     for i = 1, #fields, 2 do stored[fields[i]] = tonumber(fields[i + 1]) end
   end
-  return stored[name] or defaults[name]
+  return stored[name] or DEFAULTS[name]
 end
 
 return settings

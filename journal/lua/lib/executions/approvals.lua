@@ -1,8 +1,8 @@
--- A handler's call is pinned to the revision of its realm under which it was admitted.
+-- A call of a realm's handler may run only under the realm's revision at which it was admitted.
 local approvals = {}
 
+-- Whether that revision is still in force. Only call this for an execution with an `approval`.
 function approvals.holds(execution)
-  if not execution.approval then return true end
   local realm, revision = string.match(execution.approval, "^(.*) (%d+)$")
   local stored = redis.call("HGET", keys.realms, realm)
   return stored and cjson.decode(stored).revision == tonumber(revision)

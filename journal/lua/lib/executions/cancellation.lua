@@ -1,46 +1,63 @@
--- Cancellation. The field `cancel` says how: "stop", "throw" (workflow code is told) or "force".
+-- Cancellation. An execution's field `cancel` says how it is being cancelled: "stop" ends it,
+-- "throw" raises an error in a workflow's code, and "force" ends it even if it did not opt in.
 local cancellation = {}
 
-local REASON = "It was cancelled."
+local MAX_RETRIED_EVENT_BYTES = 64
 
 function cancellation.finish(execution)
-  completion.fail(execution, "cancelled", REASON)
+  completion.fail(execution, "cancelled", shared.CANCELLED_REASON)
 end
 
--- Put work that has lost its holder back in line, unless it was only waiting to be stopped.
+-- Put work that has lost its holder back in its queue. If it was only waiting for that holder to
+-- stop it, finish it as cancelled.
 function cancellation.requeue(execution)
-  if execution.cancel and execution.kind ~= "workflow" then return cancellation.finish(execution) end
+  if execution.cancel and execution.kind ~= "workflow" then
+    return cancellation.finish(execution)
+  end
   leases.drop(execution)
   queues.ready(execution)
 end
 
--- Why the execution cannot be cancelled, if it cannot.
+-- Why the execution cannot be cancelled, as a verdict, or nothing if it can.
 function cancellation.refusal(execution, force)
-  if execution.state == "finished" then return execution.outcome == "cancelled" and "cancelling" or "finished" end
+  if execution.state == "finished" then
+    return execution.outcome == "cancelled" and "cancelling" or "finished"
+  end
   if execution.cancel == "force" or (execution.cancel and not force) then return "cancelling" end
-  if execution.kind == "workflow" and not execution.on_cancel and not force then return "not_cancellable" end
+  if execution.kind == "workflow" and not execution.on_cancel and not force then
+    return "not_cancellable"
+  end
 end
 
--- Whether a workflow has done nothing since it was created or retried.
-local function is_untouched(execution)
-  local last = string.match(redis.call("LINDEX", keys.history .. execution.id, -1), '"event":"(%w+)"')
-  return last == "created" or last == "retried"
+-- Whether a workflow has recorded nothing since it was created or retried.
+local function is_untouched(workflow)
+  local history = keys.history .. workflow.id
+  if redis.call("LLEN", history) == 1 then return true end
+  if not workflow.retried then return false end
+  local last = redis.call("LINDEX", history, -1)
+  return #last <= MAX_RETRIED_EVENT_BYTES and cjson.decode(last).event == "retried"
 end
 
+-- Start to cancel an execution for which `refusal` found no objection.
 function cancellation.begin(execution, force)
   execution.cancel = force and "force" or execution.on_cancel or "stop"
-  execution.cancel_is_news = execution.cancel == "throw" or nil -- until a worker has replayed it
+  -- Timers wait until a worker has passed a thrown cancellation on to the code.
+  execution.cancel_is_news = execution.cancel == "throw" or nil
   execution.paused = nil
   faults.clear(execution)
   if execution.state == "blocked" then redis.call("ZREM", keys.awaiting_memory, execution.id) end
+  local is_running = execution.state == "running"
   if execution.kind ~= "workflow" then
-    -- A running attempt is stopped before it counts as finished. A poller cannot be stopped.
-    local stoppable = execution.state == "running" and execution.kind ~= "external"
-    if stoppable then notifications.notify_holder(execution) else cancellation.finish(execution) end
-  elseif is_untouched(execution) then
-    if execution.state == "running" then notifications.notify_holder(execution) end
-    cancellation.finish(execution) -- there is nothing to close
-  elseif execution.state == "running" then
+    -- A worker stops its attempt before that counts as finished. A poller cannot be stopped.
+    if is_running and execution.kind ~= "external" then
+      notifications.notify_holder(execution)
+    else
+      cancellation.finish(execution)
+    end
+  elseif is_untouched(execution) then -- it has no join sets to close
+    if is_running then notifications.notify_holder(execution) end
+    cancellation.finish(execution)
+  elseif is_running then
     leases.restart(execution)
   elseif execution.state ~= "queued" then
     timers.clear(execution.id)
@@ -48,25 +65,29 @@ function cancellation.begin(execution, force)
   end
 end
 
--- If the workflows above this execution are sure to cancel it as they close, do that now.
+-- Cancel an execution now if an ancestor is being cancelled, and that is sure to reach it.
 function cancellation.inherit(execution)
-  local is_sure, above = true, execution
-  while not above.order do
-    is_sure = is_sure and (above.kind ~= "workflow" or above.on_cancel ~= nil)
-      and (above == execution or above.on_cancel == "stop")
-    above = trees.parent(above, executions.peek)
-    if not above then return end
-    local force = above.cancel == "force"
-    if force or (is_sure and above.cancel == "stop") then
+  -- A plain cancellation reaches it only if it can be cancelled, and no workflow between can
+  -- catch or refuse the cancellation.
+  local stop_reaches_it = execution.kind ~= "workflow" or execution.on_cancel ~= nil
+  local ancestor = execution
+  while not ancestor.order do
+    ancestor = trees.parent(ancestor, executions.peek)
+    if not ancestor then return end
+    local force = ancestor.cancel == "force"
+    if force or (stop_reaches_it and ancestor.cancel == "stop") then
       if not cancellation.refusal(execution, force) then cancellation.begin(execution, force) end
       return
     end
+    stop_reaches_it = stop_reaches_it and ancestor.on_cancel == "stop"
   end
 end
 
+-- Cancel one of a workflow's delays, unless it has already fired.
 function cancellation.delay(workflow, member)
   if delays.clear(workflow, member) then
-    completion.respond(workflow, member, completion.failure("null", "cancelled", REASON))
+    local outcome = completion.failure("null", "cancelled", shared.CANCELLED_REASON)
+    completion.respond(workflow, member, outcome)
   end
 end
 

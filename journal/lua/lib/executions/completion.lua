@@ -1,19 +1,25 @@
--- Finishing an execution, and telling everyone who waits for it, all at once.
+-- Finishes an execution and, in the same step, tells everyone who waits for it.
 local completion = {}
 
-local LARGE_RESPONSE = 16 * 1024
+local LARGE_RESPONSE_BYTES = 16 * 1024
 
--- Store a response for a workflow, and wake the workflow if it waits for that.
+-- Store a response for a workflow, and wake the workflow if it waits for that response.
 -- `ahead` is the token of a holder that has already been given the response directly.
 function completion.respond(parent, member, outcome, ahead)
-  redis.call("RPUSH", keys.responses .. parent.id,
-    clock.opening .. '"member":"' .. member .. '","outcome":' .. outcome .. "}")
-  if #outcome > LARGE_RESPONSE then parent.large_responses = true end
+  local response = clock.opening .. '"member":"' .. member .. '","outcome":' .. outcome .. "}"
+  redis.call("RPUSH", keys.responses .. parent.id, response)
+  if #outcome > LARGE_RESPONSE_BYTES then parent.large_responses = true end
   if parent.state == "running" then
     if parent.token ~= ahead then notifications.notify_holder(parent) end
-  elseif parent.state == "blocked" and parent.waits_on == executions.set_of(member) then
+  elseif parent.state == "blocked" and parent.waits_on == ids.set_of(member) then
     queues.ready(parent)
   end
+end
+
+-- The member of a response that `respond` stored. Only the header is read, as the outcome may be
+-- megabytes of JSON that cjson would be slow to decode, or would refuse.
+function completion.member_of(response)
+  return string.match(response, '"member":"([^"]*)"')
 end
 
 -- Take an unfinished execution out of wherever it waits or runs.
@@ -29,27 +35,33 @@ local function withdraw(execution)
   end
 end
 
--- `result` has the outcome as `json`, and its `kind`: ok, err, or the kind of failure.
+-- `result` has the outcome as `json`, and its `kind`: "ok", "err", or the kind of failure.
+-- `ahead` is as for `respond`.
 function completion.finish(execution, result, ahead)
-  if execution.excess and result.kind == "cancelled" then -- the engine cancelled it, and not a person
-    result = { kind = "uncategorized", json = completion.failure(execution.failure, "uncategorized", execution.excess) }
+  if execution.excess and result.kind == "cancelled" then
+    -- The engine cancelled it because its tree passed a limit, so it counts as a failure.
+    local json = completion.failure(execution.failure, "uncategorized", execution.excess)
+    result = { kind = "uncategorized", json = json }
   end
   local outcome = result.json
   local stack_json = result.stack and cjson.encode(result.stack)
   local stack = stack_json and '"stack":' .. stack_json .. "," or ""
   local traceback = stack_json and ',"traceback":' .. stack_json
-  redis.call("RPUSH", keys.history .. execution.id,
-    clock.opening .. '"event":"finished",' .. stack .. '"outcome":' .. outcome .. "}")
+  local event = clock.opening .. '"event":"finished",' .. stack .. '"outcome":' .. outcome .. "}"
+  redis.call("RPUSH", keys.history .. execution.id, event)
+
   withdraw(execution)
-  permits.release(execution)
+  if execution.permit then permits.release(execution) end
   if execution.order then status_index.remove(execution) end
   execution.state = "finished"
   execution.outcome = result.kind
-  if execution.order then status_index.add(execution) end
-  metrics.count(execution)
-  faults.clear(execution)
+  execution.outcome_size = #outcome
+  if stack_json then execution.stack_size = #stack_json end
   execution.ended = clock.now
   execution.token = nil
+  if execution.order then status_index.add(execution) end
+  metrics.count(execution)
+  if execution.has_fault then faults.clear(execution) end
   if execution.kind == "workflow" then
     write_buffer.add("ZREM", keys.workflows, execution.id)
     execution.cancel_is_news = nil
@@ -61,7 +73,7 @@ function completion.finish(execution, result, ahead)
   if not parent then
     if execution.retention then
       write_buffer.add("ZADD", keys.expiring, clock.now + execution.retention, execution.id)
-    else -- by its end, so that a change of the setting applies to it
+    else -- indexed by when it ended, so that a later change of the setting applies to it
       write_buffer.add("ZADD", keys.ended, clock.text, execution.id)
     end
     replies.publish(execution, execution.id, execution.name, outcome, traceback)
@@ -70,29 +82,35 @@ function completion.finish(execution, result, ahead)
       answers.keep(parent, member, nil, answers.detach(execution, parent))
       parent.has_sealed = true
     end
-    trees.count_end((trees.root(parent)), outcome)
+    local root = trees.root(parent)
+    trees.count_end(root, outcome)
     completion.respond(parent, member, outcome, ahead)
   end
   if execution.awaited then waiters.answer(execution, outcome, traceback) end
 end
 
--- The outcome of an execution that the engine ends. `mapped` is the error that its caller gets.
-function completion.failure(mapped, kind, reason)
-  return '{"err":' .. mapped
-    .. ',"execution_failed":{"kind":"' .. kind .. '","reason":"' .. reason .. '"}}'
+-- The outcome, as JSON, of an execution that the engine ends. `error` is the JSON of the value
+-- that its caller gets.
+function completion.failure(error, kind, reason)
+  return string.format(shared.FAILURE_TEMPLATE, error, kind, cjson.encode(reason))
 end
 
 function completion.fail(execution, kind, reason)
-  completion.finish(execution, { kind = kind, json = completion.failure(execution.failure, kind, reason) })
+  local json = completion.failure(execution.failure, kind, reason)
+  completion.finish(execution, { kind = kind, json = json })
 end
 
--- A finished execution's outcome, and the member that its traceback adds to a reply, if any.
+-- A finished execution's outcome, and the member that its traceback adds to a reply, if any. They
+-- are the last two values of its last event, and are cut out of that by their stored sizes.
 function completion.reply(execution)
   local event = redis.call("LINDEX", keys.history .. execution.id, -1)
-  local outcome_key, before = string.find(event, '"outcome":', 1, true)
-  local _, stack_key_end = string.find(string.sub(event, 1, outcome_key), '"stack":', 1, true)
-  local stack = stack_key_end and string.sub(event, stack_key_end + 1, outcome_key - 2)
-  return string.sub(event, before + 1, -2), stack and ',"traceback":' .. stack
+  local outcome_size, stack_size = execution.outcome_size, execution.stack_size
+  if not outcome_size then outcome_size, stack_size = format2.result_sizes(event) end
+  local outcome_start = #event - outcome_size
+  local outcome = string.sub(event, outcome_start, -2)
+  if not stack_size then return outcome end
+  local stack_end = outcome_start - #',"outcome":' - 1
+  return outcome, ',"traceback":' .. string.sub(event, stack_end - stack_size + 1, stack_end)
 end
 
 function completion.outcome(execution)

@@ -1,9 +1,11 @@
--- Creating an execution from a `New`.
+-- Creates executions. `new` is always a `NewExecution`.
 local creation = {}
 
--- Put a new or reopened execution where it waits.
+-- Put a new or reopened execution where it first waits: among the stubs, in a timer or in a queue.
 function creation.enter(execution)
-  if execution.kind == "workflow" then write_buffer.add("ZADD", keys.workflows, clock.text, execution.id) end
+  if execution.kind == "workflow" then
+    write_buffer.add("ZADD", keys.workflows, clock.text, execution.id)
+  end
   if execution.kind == "stub" then
     stubs.open(execution)
   elseif execution.start_at and execution.start_at > clock.now then
@@ -13,25 +15,28 @@ function creation.enter(execution)
   end
 end
 
--- Returns nothing if the id is taken.
+-- Returns the execution, or nothing if its id is taken.
 function creation.create(new, parent)
   local execution = {
     id = new.id, name = new.name, version = new.version, kind = new.kind, failure = new.failure,
     start_at = new.start_at, paused = new.paused, on_cancel = new.on_cancel,
     queue = new.queue, partition = new.partition, approval = new.approval, request = new.request,
     first_event = clock.stamp(new.created),
+    -- A child is never older than its parent, even if the clock steps back. See `trees.parent`.
+    created = parent and math.max(clock.now, parent.created) or clock.now,
   }
-  execution.created = parent and math.max(clock.now, parent.created) or clock.now -- see trees.parent
-  if redis.call("RPUSH", keys.history .. execution.id, execution.first_event) > 1 then
-    redis.call("RPOP", keys.history .. execution.id)
+  local history = keys.history .. execution.id
+  if redis.call("RPUSH", history, execution.first_event) > 1 then
+    redis.call("RPOP", history)
     return
   end
-  executions.adopt(execution)
-  counters.add(keys.usage, execution.version, 1) -- code that no stored execution is on can be deleted
+  executions.add(execution)
+  counters.add(keys.usage, execution.version, 1) -- a deployment is kept while this is above zero
   if new.kind == "external" then
-    -- Pollers may ask for one workflow's tasks only, and a task that comes back keeps its place.
-    execution.queue = execution.name .. " " .. (parent and parent.name or "")
-    execution.place = clock.order()
+    -- A poller may ask for the tasks of one workflow only, so each caller has its own queue.
+    execution.caller = parent and parent.name or ""
+    execution.queue = execution.name .. " " .. execution.caller
+    execution.place = clock.order() -- a task that is offered again keeps its place in the queue
     execution.attempts = new.attempts
     write_buffer.add("ZADD", keys.tasks, execution.place, execution.id)
   end
@@ -39,6 +44,7 @@ function creation.create(new, parent)
   return execution
 end
 
+-- Create a top-level execution. Only those have an `order`.
 function creation.create_root(new)
   local execution = assert(creation.create(new), "its id has a history, but no state")
   execution.order = clock.order()

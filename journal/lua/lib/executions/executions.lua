@@ -1,93 +1,121 @@
--- An execution's current state, by convention `x`: a table that is stored as one MessagePack map.
--- It is read once a batch, and whatever has been assigned to it is written as the batch ends.
+-- Loads and stores executions. Each is a table, stored as one MessagePack map, whose fields
+-- journal/model/execution.py lists. It is read at most once a batch, and whatever has been
+-- assigned to it is written when the batch ends.
 local executions = {}
 
-local PAIRS_AT_ONCE = 1000 -- unpack fails near 8,000 values
--- What most stored executions have is left out.
-local KIND, STATE, FAILURE = "activity", "finished", '"execution-failed"'
-local loaded, changed = {}, {}
+local MAX_ARGUMENTS = 2000 -- unpack fails near 8,000 values
+-- Most stored executions have these values, so they are not stored.
+local DEFAULT_KIND = "activity"
+local DEFAULT_STATE = "finished"
+local DEFAULT_FAILURE = '"execution-failed"'
+local loaded = {}
+local changed = {}
 
--- Only to read: nothing is written back, unless it is also found.
+-- The execution with this id, or nil, for reading only: changes to it need not be stored.
 function executions.peek(id)
   local execution = loaded[id]
   if execution then return execution end
   local stored = redis.call("GET", keys.execution .. id)
   if not stored then return nil end
+
   execution = cmsgpack.unpack(stored)
-  execution.id, loaded[id] = id, execution
-  execution.kind, execution.state, execution.failure = execution.kind or KIND, execution.state or STATE, execution.failure or FAILURE
-  if execution.line then -- the stored names of `queue` and `partition`
+  execution.id = id
+  execution.kind = execution.kind or DEFAULT_KIND
+  execution.state = execution.state or DEFAULT_STATE
+  execution.failure = execution.failure or DEFAULT_FAILURE
+  if execution.line then -- `queue` and `partition` are stored under their older names
     execution.queue = execution.line
     execution.partition = execution.lane
   end
+  -- Format 2 stored neither `begun` nor `caller`.
+  if execution.kind == "workflow" then
+    if execution.attempt then execution.begun = true end
+  elseif execution.kind == "external" then
+    execution.caller = execution.caller or format2.caller(execution)
+  end
+  loaded[id] = execution
   return execution
 end
 
+-- The execution with this id, or nil. Changes to it are stored when the batch ends.
 function executions.find(id)
-  changed[id] = executions.peek(id)
-  return changed[id]
+  local execution = executions.peek(id)
+  changed[id] = execution
+  return execution
 end
 
--- Whether this batch has read or created it.
+-- Whether this batch has read or created the execution.
 function executions.is_loaded(id)
   return loaded[id] ~= nil
 end
 
-function executions.adopt(execution)
-  loaded[execution.id], changed[execution.id] = execution, execution
+-- Have a new execution stored when the batch ends.
+function executions.add(execution)
+  loaded[execution.id] = execution
+  changed[execution.id] = execution
 end
 
+-- Drop an execution that is being deleted, so that the batch does not store it again.
 function executions.forget(id)
-  loaded[id], changed[id] = nil, nil
+  loaded[id] = nil
+  changed[id] = nil
 end
 
--- The parent's id and this child's name within it, or nothing for a top-level execution.
-function executions.parent_of(id)
-  if string.find(id, ":", 1, true) then return string.match(id, "^(.*)%.([ogn]:[^.]*)$") end
-end
-
-function executions.set_of(member)
-  return string.match(member, "^(.*)_d?%d+$")
-end
-
+-- Put an execution on another deployment, and keep each deployment's count of executions right.
 function executions.set_version(execution, version)
   counters.add(keys.usage, execution.version, -1)
   counters.add(keys.usage, version, 1)
   execution.version = version
 end
 
-function executions.move(execution, code_version)
-  executions.set_version(execution, code_version.version)
-  execution.on_cancel, execution.note = code_version.on_cancel, code_version.note
+-- Put a workflow on the code that a `CodeVersion` describes.
+function executions.move(workflow, code_version)
+  executions.set_version(workflow, code_version.version)
+  workflow.on_cancel = code_version.on_cancel
+  workflow.note = code_version.note
 end
 
+-- Append an event, given as JSON, to the execution's history.
 function executions.record(execution, event)
-  execution.first_event = nil -- which is kept only while it is the whole history
+  execution.first_event = nil -- it is set only while that event is the whole history
   redis.call("RPUSH", keys.history .. execution.id, clock.stamp(event))
 end
 
+-- Append lines, each given as JSON, to the execution's log.
 function executions.log(execution, lines)
   if not lines then return end
-  for _, entry in ipairs(lines) do write_buffer.add("RPUSH", keys.logs .. execution.id, clock.stamp(entry)) end
+  for _, line in ipairs(lines) do
+    write_buffer.add("RPUSH", keys.logs .. execution.id, clock.stamp(line))
+  end
 end
 
 function executions.flush()
-  local values, count = {}, 0
+  local arguments = {}
+  local count = 0
   for id, execution in pairs(changed) do
-    execution.id, execution.fresh, execution.told, execution.first_event, execution.responses, execution.old_place = nil -- only for the batch
+    -- These fields last only for one batch. Assigning nil to an absent field would grow the table.
+    execution.id = nil
+    if execution.newly_ready ~= nil then execution.newly_ready = nil end
+    if execution.notified then execution.notified = nil end
+    if execution.first_event then execution.first_event = nil end
+    if execution.response_count then execution.response_count = nil end
+    if execution.old_place then execution.old_place = nil end
+
     if execution.queue then
       execution.line = execution.queue
       execution.lane = execution.partition
       execution.queue = nil
       execution.partition = nil
     end
-    if execution.kind == KIND then execution.kind = nil end
-    if execution.state == STATE then execution.state = nil end
-    if execution.failure == FAILURE then execution.failure = nil end
-    values[count + 1], values[count + 2], count = keys.execution .. id, cmsgpack.pack(execution), count + 2
+    if execution.kind == DEFAULT_KIND then execution.kind = nil end
+    if execution.state == DEFAULT_STATE then execution.state = nil end
+    if execution.failure == DEFAULT_FAILURE then execution.failure = nil end
+    arguments[count + 1] = keys.execution .. id
+    arguments[count + 2] = cmsgpack.pack(execution)
+    count = count + 2
   end
-  for from = 1, count, 2 * PAIRS_AT_ONCE do
-    redis.call("MSET", unpack(values, from, math.min(from + 2 * PAIRS_AT_ONCE - 1, count)))
+  for from = 1, count, MAX_ARGUMENTS do
+    redis.call("MSET", unpack(arguments, from, math.min(from + MAX_ARGUMENTS - 1, count)))
   end
 end
 

@@ -1,8 +1,8 @@
--- Executions on which a step of Stele's own raised, for example because a key was tampered with.
--- They stay in sight, with the error, and the rest of the batch goes on.
+-- Executions on which Stele's own Lua raised an error, for example because a key was tampered
+-- with. Each is listed with its error for an operator, and the rest of the batch goes on.
 local faults = {}
 
--- Returns the execution, if it can be read and has not finished.
+-- Record the error. Returns the execution, if it can be read and has not finished.
 function faults.record(id, problem, advice)
   problem = type(problem) == "table" and problem.err or tostring(problem)
   local note = "Stele failed on it (" .. problem .. "). " .. advice
@@ -21,16 +21,20 @@ function faults.clear(execution)
   execution.note = nil
 end
 
--- Call `handle` for an execution that has just left its queue or its lease. If that raises, the
--- execution is paused.
-function faults.guard(handle, id, argument)
-  local ran, problem = pcall(handle, id, argument)
-  if ran then return end
+-- Record the error for an execution that has just left its queue or its lease, and pause it.
+-- Otherwise it would be in neither, and nothing could bring it back.
+function faults.pause(id, problem)
   local execution = faults.record(id, problem, "Repair that, then run `stele execution unpause`.")
   if not execution then return end
   execution.state = "paused"
   execution.paused = true
-  if not flow_control.has_begun(execution) then pcall(permits.release, execution) end
+  if not execution.begun then pcall(permits.release, execution) end
+end
+
+-- Call `handle(id)`, and pause the execution if that raises.
+function faults.guard(handle, id)
+  local succeeded, problem = pcall(handle, id)
+  if not succeeded then faults.pause(id, problem) end
 end
 
 return faults

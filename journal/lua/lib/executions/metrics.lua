@@ -1,42 +1,49 @@
--- What has ended: by function, outcome and duration for ever, and by the minute for a day.
+-- Counts the executions that end. The totals, by function, outcome and duration, are kept for
+-- ever. The counts by minute are kept for a day. journal/read/statistics.py reads both.
 local metrics = {}
 
-local KEPT_SECONDS = 26 * 3600
-local BOUNDS_MS = {
-  5, 25, 100, 500, 1000, 5000, 30000, 120000, 600000, 3600000, 86400000, math.huge,
-}
+local MINUTES_TTL_SECONDS = 26 * 3600
+local BOUNDS_MS = shared.DURATION_BOUNDS_MS -- a last bucket, "inf", takes what is longer
 
-local ended = {} -- by function and outcome: how many in each bucket, and their `ms` in all
+-- This batch's counts, by function and outcome.
+local groups = {}
 
 function metrics.count(execution)
-  local ms = math.max(clock.now - math.max(execution.created, execution.start_at or 0), 0)
+  local due = math.max(execution.created, execution.start_at or 0)
+  local ms = math.max(clock.now - due, 0)
   local bucket = 1
-  while ms > BOUNDS_MS[bucket] do bucket = bucket + 1 end
-  local kind = execution.name .. " " .. execution.outcome
-  local counts = ended[kind] or { ms = 0 }
-  ended[kind], counts[bucket], counts.ms = counts, (counts[bucket] or 0) + 1, counts.ms + ms
+  while BOUNDS_MS[bucket] and ms > BOUNDS_MS[bucket] do bucket = bucket + 1 end
+
+  local label = execution.name .. " " .. execution.outcome
+  local group = groups[label]
+  if not group then
+    group = { name = execution.name, outcome = execution.outcome, ms = 0, buckets = {} }
+    groups[label] = group
+  end
+  group.buckets[bucket] = (group.buckets[bucket] or 0) + 1
+  group.ms = group.ms + ms
 end
 
 function metrics.flush()
-  for kind, counts in pairs(ended) do
-    local name, outcome = string.match(kind, "^(%S+) (.*)$")
-    local minute, total = clock.now / 60000, 0
-    counters.add(keys.totals, name .. " ms", counts.ms)
-    counts.ms = nil
-    for bucket, count in pairs(counts) do
-      local bound = bucket < #BOUNDS_MS and digits(BOUNDS_MS[bucket]) or "inf"
-      counters.add(keys.totals, kind .. " " .. bound, count)
+  for label, group in pairs(groups) do
+    counters.add(keys.totals, group.name .. " ms", group.ms)
+    local total = 0
+    for bucket, count in pairs(group.buckets) do
+      local bound = BOUNDS_MS[bucket] and digits(BOUNDS_MS[bucket]) or "inf"
+      counters.add(keys.totals, label .. " " .. bound, count)
       total = total + count
     end
-    local field = digits(minute) .. (outcome == "ok" and " ok" or " failed")
+    local minute = clock.now / 60000
+    local field = digits(minute) .. (group.outcome == "ok" and " ok" or " failed")
     counters.add(keys.minutes .. digits(minute / 60), field, total)
   end
 end
 
-function metrics.tidy()
+-- Have the recent hours' counts by minute expire. Maintenance does this, to spare each batch.
+function metrics.set_expiry()
   local hour = math.floor(clock.now / 3600000)
   for recent = hour - 1, hour do
-    redis.call("EXPIRE", keys.minutes .. recent, KEPT_SECONDS, "NX")
+    redis.call("EXPIRE", keys.minutes .. recent, MINUTES_TTL_SECONDS, "NX")
   end
 end
 

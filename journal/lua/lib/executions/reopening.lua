@@ -1,15 +1,16 @@
--- Giving a failed execution another go, under its id. A workflow's next holder rewinds it.
+-- Reopens a failed execution under its own id, for a retry. The worker that next leases a
+-- reopened workflow works out which of its steps to run again.
 local reopening = {}
 
-local SPENT = {
-  "outcome", "ended", "cancel", "attempt", "deaths", "failures", "retries", "lapsed_on",
-  "waits_on", "note", "excess", "cancel_requested",
-  "reply_to", -- its sender has had its reply, and would take another for that of a later call
+local FIELDS_TO_RESET = {
+  "outcome", "outcome_size", "stack_size", "ended", "cancel", "attempt", "begun", "deaths",
+  "failures", "retries", "lapsed_on", "waits_on", "note", "excess", "cancel_requested",
+  "reply_to", -- the sender has had its reply, and would mistake a second for that of a later call
 }
 
 function reopening.reopen(execution)
   executions.record(execution, '{"event":"retried"}')
-  for _, field in ipairs(SPENT) do execution[field] = nil end
+  for _, field in ipairs(FIELDS_TO_RESET) do execution[field] = nil end
   answers.unseal(execution)
   execution.retried = clock.now
   creation.enter(execution)

@@ -1,27 +1,30 @@
--- Top-level executions by their start: a shelf for each function and outcome, or "open".
--- The index `shelves` has the start of the newest on each.
+-- Indexes top-level executions for listing.lua. A status is a function with an outcome, or with
+-- "open". Each status has a sorted set of its executions by their start, and one more sorted set
+-- has every status by the start of its newest execution.
 local status_index = {}
 
-local newest = {}
+local newest = {} -- status -> the latest start that this batch has added to it
 
-local function name_of(outcome, name)
+local function status_of(outcome, name)
   return (outcome or "open") .. " " .. name
 end
 
 function status_index.add(execution)
-  local name = name_of(execution.outcome, execution.name)
-  write_buffer.add("ZADD", keys.by_status .. name, digits(execution.order), execution.id)
-  if execution.order > (newest[name] or 0) then newest[name] = execution.order end
+  local status = status_of(execution.outcome, execution.name)
+  write_buffer.add("ZADD", keys.by_status .. status, digits(execution.order), execution.id)
+  if execution.order > (newest[status] or 0) then newest[status] = execution.order end
 end
 
 function status_index.remove(execution)
-  write_buffer.add("ZREM", keys.by_status .. name_of(execution.outcome, execution.name), execution.id)
+  local status = status_of(execution.outcome, execution.name)
+  write_buffer.add("ZREM", keys.by_status .. status, execution.id)
 end
 
--- At once, as a later step of this batch may use the id again.
+-- Remove a finished execution without buffering, as a later step of this batch may reuse its id.
+-- Statuses that are left empty are removed too.
 function status_index.forget(id, name, outcome)
-  redis.call("ZREM", keys.by_status .. name_of(outcome, name), id)
-  for _, status in ipairs({ name_of(outcome, name), name_of(nil, name) }) do
+  redis.call("ZREM", keys.by_status .. status_of(outcome, name), id)
+  for _, status in ipairs({ status_of(outcome, name), status_of(nil, name) }) do
     if redis.call("EXISTS", keys.by_status .. status) == 0 then
       redis.call("ZREM", keys.status_index, status)
     end
@@ -29,8 +32,8 @@ function status_index.forget(id, name, outcome)
 end
 
 function status_index.flush()
-  for name, order in pairs(newest) do
-    redis.call("ZADD", keys.status_index, "GT", digits(order), name)
+  for status, order in pairs(newest) do
+    redis.call("ZADD", keys.status_index, "GT", digits(order), status)
   end
 end
 

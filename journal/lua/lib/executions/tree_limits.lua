@@ -1,16 +1,20 @@
--- Whether a tree of executions may grow: the limits on a tree, and Redis's memory.
+-- Decides whether a tree of executions may grow, given the limits on a tree and Redis's memory.
+-- `WAITS_ON` is the `waits_on` of a workflow that waits for memory.
 local tree_limits = { WAITS_ON = "room in Redis" }
 
 local function force(execution)
   if not cancellation.refusal(execution, true) then cancellation.begin(execution, true) end
 end
 
+-- If `starts` more children at this depth would pass a limit, the reason to give for failing.
 local function excess_of(root, depth, starts)
   local name, what
   if (root.tree_open or 0) + starts > settings.get("tree_limit") then
-    name, what = "tree_limit", " unfinished executions"
+    name = "tree_limit"
+    what = " unfinished executions"
   elseif depth >= settings.get("depth_limit") then
-    name, what = "depth_limit", " levels of children"
+    name = "depth_limit"
+    what = " levels of children"
   else
     return
   end
@@ -29,12 +33,13 @@ local function await_memory(execution, ceiling)
   redis.call("HSETNX", keys.meta, "maxmemory", digits(memory.limit()))
 end
 
--- The execution wants to start children, and to launch top-level executions. Returns the root of its tree
--- and, if it may not, the verdict for its holder.
+-- Decide whether an execution may start `starts` children and `launches` top-level executions.
+-- Returns the root of its tree and, if it may not, the verdict for its holder.
 function tree_limits.admit(execution, starts, launches)
   local root, depth, is_forced = trees.root(execution)
   local excess = not is_forced and starts > 0 and excess_of(root, depth, starts)
   if excess then
+    -- The whole tree is ended. Its root may have finished already, if that is a handler.
     local ended = root.state == "finished" and execution or root
     ended.excess = excess
     force(ended)
@@ -42,7 +47,9 @@ function tree_limits.admit(execution, starts, launches)
   end
   if excess or is_forced then
     force(execution)
-    if execution.kind == "workflow" and execution.state == "running" then leases.restart(execution) end
+    if execution.kind == "workflow" and execution.state == "running" then
+      leases.restart(execution)
+    end
     return root, "lease_lost"
   end
 

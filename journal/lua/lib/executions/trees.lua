@@ -1,22 +1,26 @@
--- A top-level execution and all that it has started. The root counts the tree's unfinished
--- executions in `tree_open`, and roughly its bytes in `tree_bytes`.
+-- A tree is a top-level execution, its root, and all of its descendants. The root counts the
+-- unfinished descendants in `tree_open`, and roughly their bytes in `tree_bytes`.
 local trees = {}
 
 local LARGE_SHARE = 0.1 -- of maxmemory
-local START_BYTES, END_BYTES = 600, 600 -- that an execution takes, besides its id and values
+-- The memory that an execution's start and its end take, besides its id and values.
+local START_BYTES = 600
+local END_BYTES = 600
 
--- Its parent and its name there, or nothing. A webhook's children have no stored parent, and one
--- that is newer than the child is another execution that has reused the id.
+-- An execution's parent and its member there, or nothing. A webhook is not stored, so its children
+-- have no parent. A "parent" that is newer than the child is another execution that has reused the
+-- id. `read` is `executions.find` by default.
 function trees.parent(execution, read)
-  local id, member = executions.parent_of(execution.id)
+  local id, member = ids.parent_of(execution.id)
   local parent = id and (read or executions.find)(id)
   if parent and parent.created <= execution.created then return parent, member end
 end
 
--- The root, how many executions are above `x`, and whether `x` or any of those is being forced
--- to end.
+-- Returns an execution's root, its number of ancestors, and whether it or any ancestor is being
+-- cancelled by force.
 function trees.root(execution)
-  local depth, is_forced = 0, execution.cancel == "force"
+  local depth = 0
+  local is_forced = execution.cancel == "force"
   while not execution.order do
     local parent = trees.parent(execution, executions.peek)
     if not parent then break end

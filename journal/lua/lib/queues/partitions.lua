@@ -1,64 +1,67 @@
--- Turns by key. The work of a line whose name ends in " turns" is also in a lane for its key, and
--- `turns:<line>` has each lane by when it may go next.
+-- Shares a partitioned queue fairly among the values of its function's `limit_key`.
+--
+-- The queue's work is also in a partition for each value. Its round robin is a sorted set of the
+-- partitions, by when each may go next: in microseconds, or infinity while it waits for a permit.
 local partitions = {}
 
-local WAKE_AT_ONCE = 500
-local looks = 500 -- at lanes that must wait, in one batch
+local WAKE_PAGE = 500
+local skips_left = 500 -- how many more partitions that must wait this batch may pass over
 
-local function partition_key(queue, partition)
-  return keys.partition .. queue .. " " .. partition
+local function key_of(queue, partition)
+  return keys.partition .. queue.name .. " " .. partition
 end
 
-function partitions.is_partitioned(queue)
-  return string.sub(queue, -6) == " turns"
-end
-
-function partitions.join(execution, order)
-  redis.call("ZADD", partition_key(execution.queue, execution.partition), execution.old_place or order, execution.id)
-  local is_new = redis.call("ZADD", keys.round_robin .. execution.queue, "NX", order, execution.partition) == 1
+-- Add an execution to its partition. A new partition joins the round robin at `order`.
+function partitions.add(queue, execution, order)
+  local partition = execution.partition
+  redis.call("ZADD", key_of(queue, partition), execution.old_place or order, execution.id)
+  local is_new = redis.call("ZADD", keys.round_robin .. queue.name, "NX", order, partition) == 1
   if is_new then notifications.broadcast("work") end
 end
 
--- Whether the lane still holds any.
-local function remove(queue, partition, id)
-  redis.call("ZREM", partition_key(queue, partition), id)
-  if redis.call("EXISTS", partition_key(queue, partition)) == 1 then return true end
-  redis.call("ZREM", keys.round_robin .. queue, partition)
+-- Remove an id from a partition. Returns whether the partition still holds any work.
+function partitions.remove(queue, partition, id)
+  redis.call("ZREM", key_of(queue, partition), id)
+  if redis.call("EXISTS", key_of(queue, partition)) == 1 then return true end
+  redis.call("ZREM", keys.round_robin .. queue.name, partition)
+  return false
 end
 
-function partitions.leave(execution)
-  remove(execution.queue, execution.partition, execution.id)
-end
+-- Remove and return the oldest id of the next partition that may go. If all must wait, returns nil
+-- and the time at which the first may go. If this batch has searched enough, returns nothing.
+function partitions.pop(queue)
+  local round_robin = keys.round_robin .. queue.name
+  while skips_left > 0 do
+    local partition, score = unpack(redis.call("ZRANGE", round_robin, 0, 0, "WITHSCORES"))
+    if not partition or score == "inf" then return nil, math.huge end
+    if tonumber(score) > clock.order() then return nil, math.ceil(score / 1000) end
 
--- Take the id whose turn it is out of its lane. If every lane must wait, returns nothing and the
--- time at which the first may go. A lane that waits is not looked at again until it is woken.
-function partitions.next(queue)
-  local round_robin, name = keys.round_robin .. queue, string.match(queue, "^%S*")
-  while looks > 0 do
-    local partition, turn = unpack(redis.call("ZRANGE", round_robin, 0, 0, "WITHSCORES"))
-    if not partition or turn == "inf" then return nil, math.huge end
-    if tonumber(turn) > clock.order() then return nil, math.ceil(turn / 1000) end
-    local later = permits.wait_until(name, partition)
-    if not later then
-      local id = redis.call("ZRANGE", partition_key(queue, partition), 0, 0)[1]
-      if remove(queue, partition, id or "") then redis.call("ZADD", round_robin, clock.order(), partition) end
+    local wake_at = permits.wait_until(queue.function_name, partition)
+    if not wake_at then
+      local id = redis.call("ZRANGE", key_of(queue, partition), 0, 0)[1]
+      local has_more = partitions.remove(queue, partition, id or "")
+      if has_more then redis.call("ZADD", round_robin, clock.order(), partition) end
       return id
     end
-    redis.call("ZADD", round_robin, math.max(later * 1000, clock.order() + 1000), partition)
-    looks = looks - 1
+    -- The partition is not looked at again before that time, unless it is woken.
+    redis.call("ZADD", round_robin, math.max(wake_at * 1000, clock.order() + 1000), partition)
+    skips_left = skips_left - 1
   end
-  notifications.broadcast("work")
+  notifications.broadcast("work") -- so that another batch goes on with the search
 end
 
+-- Let a waiting partition be looked at again.
 function partitions.wake(queue, partition)
-  redis.call("ZADD", keys.round_robin .. queue, "XX", "LT", clock.order(), partition)
+  redis.call("ZADD", keys.round_robin .. queue.name, "XX", "LT", clock.order(), partition)
 end
 
--- Wake a page of the line's lanes, and leave the rest to a follow-up.
+-- Wake a page of the queue's partitions, and leave the rest to a follow-up.
 function partitions.wake_all(queue, cursor)
-  local page = redis.call("ZSCAN", keys.round_robin .. queue, cursor or "0", "COUNT", WAKE_AT_ONCE)
-  for i = 1, #page[2], 2 do partitions.wake(queue, page[2][i]) end
-  if page[1] ~= "0" then follow_ups.add("lanes", queue, page[1]) end
+  local round_robin = keys.round_robin .. queue.name
+  local page = redis.call("ZSCAN", round_robin, cursor or "0", "COUNT", WAKE_PAGE)
+  local next_cursor, entries = page[1], page[2]
+  for i = 1, #entries, 2 do partitions.wake(queue, entries[i]) end
+  if next_cursor ~= "0" then follow_ups.add("partitions", queue.id, next_cursor) end
 end
 
 return partitions

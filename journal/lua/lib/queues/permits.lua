@@ -1,68 +1,80 @@
--- Flow control: whether more of a function may start, across the fleet.
+-- Enforces a function's limits on concurrency and rate, across all workers.
 --
--- A permit goes with an attempt's lease, so a worker that dies cannot leak one. A workflow keeps
--- its permit until it ends. With `keyed` limits, each lane has permits and a rate of its own.
+-- An attempt holds a permit for as long as its lease, so a worker that dies cannot leak one. A
+-- workflow keeps its permit until it ends. With `keyed` limits, each partition has permits and a
+-- rate of its own.
 --
--- `returned` has, for each function that got permits back in this batch, the set of their lanes.
-local permits = { returned = {}, EVERY_PARTITION = "*" }
+-- `released` has, for each function that got permits back in this batch, the set of partitions
+-- that can use them. `EVERY_PARTITION` in that set stands for all.
+local permits = { released = {}, EVERY_PARTITION = "*" }
 
-local limits = {}
+local limits_by_name = {}
 
--- Nothing for a function that has none.
+-- A function's `Limits`, or false if it has none.
 function permits.limits(name)
-  if limits[name] == nil then
+  if limits_by_name[name] == nil then
     local stored = redis.call("HGET", keys.limits, name)
-    limits[name] = stored and cjson.decode(stored)
+    limits_by_name[name] = stored and cjson.decode(stored)
   end
-  return limits[name]
+  return limits_by_name[name]
 end
 
+-- Have limits read again, after the catalog has changed.
 function permits.forget_limits()
-  limits = {}
+  limits_by_name = {}
 end
 
-local function scope(name, partition)
-  return partition and limits[name].keyed and name .. " " .. partition or name
+-- What permits and starts are counted for: the function, or one of its partitions.
+local function scope_of(limits, name, partition)
+  return partition and limits.keyed and name .. " " .. partition or name
 end
 
--- Nothing if one may start now. Otherwise the time at which its rate allows one, or math.huge if
--- it waits for a permit or a change of its limits.
+-- Nothing if an execution may start now. Otherwise the time at which the rate allows one, or
+-- math.huge if it must wait for a permit or for a change of the limits.
 function permits.wait_until(name, partition)
-  local it = permits.limits(name)
-  if not it then return end
-  if it.paused then return math.huge end
-  local own = scope(name, partition)
-  if it.at_once then
-    -- Those that began before there was a key count against every value.
+  local limits = permits.limits(name)
+  if not limits then return end
+  if limits.paused then return math.huge end
+  local scope = scope_of(limits, name, partition)
+  if limits.at_once then
+    -- Executions that started before the function had a `limit_key` count against every partition.
     local taken = redis.call("SCARD", keys.permits .. name)
-    if own ~= name then taken = taken + redis.call("SCARD", keys.permits .. own) end
-    if taken >= it.at_once then return math.huge end
+    if scope ~= name then taken = taken + redis.call("SCARD", keys.permits .. scope) end
+    if taken >= limits.at_once then return math.huge end
   end
-  local start = it.rate and redis.call("LINDEX", keys.starts .. own, -it.rate.count)
-  if start and start + it.rate.per_ms > clock.now then return start + it.rate.per_ms end
+  local rate = limits.rate
+  local oldest_start = rate and redis.call("LINDEX", keys.starts .. scope, -rate.count)
+  if oldest_start and oldest_start + rate.per_ms > clock.now then
+    return oldest_start + rate.per_ms
+  end
 end
 
+-- Count the start of an execution against its function's limits.
 function permits.take(execution)
-  local it = permits.limits(execution.name)
-  if not it then return end
-  local name = scope(execution.name, execution.partition)
-  if it.at_once then
-    redis.call("SADD", keys.permits .. name, execution.id)
-    execution.permit = name == execution.name and "function" or "lane"
+  local limits = permits.limits(execution.name)
+  if not limits then return end
+  local scope = scope_of(limits, execution.name, execution.partition)
+  if limits.at_once then
+    redis.call("SADD", keys.permits .. scope, execution.id)
+    execution.permit = scope == execution.name and "function" or "lane" -- "lane": a partition's
   end
-  if it.rate then -- the latest starts, so that no window of time ever holds too many
-    redis.call("RPUSH", keys.starts .. name, clock.now + 1)
-    redis.call("LTRIM", keys.starts .. name, -it.rate.count, -1)
-    redis.call("PEXPIRE", keys.starts .. name, it.rate.per_ms + 1000)
+  if limits.rate then
+    -- Keeping the times of the latest starts ensures that no window of time ever has too many.
+    local starts = keys.starts .. scope
+    redis.call("RPUSH", starts, clock.now + 1)
+    redis.call("LTRIM", starts, -limits.rate.count, -1)
+    redis.call("PEXPIRE", starts, limits.rate.per_ms + 1000)
   end
 end
 
 function permits.release(execution)
   if not execution.permit then return end
-  redis.call("SREM", keys.permits .. execution.name .. (execution.permit == "lane" and " " .. execution.partition or ""), execution.id)
-  local returned = permits.returned[execution.name] or {}
-  permits.returned[execution.name] = returned
-  returned[execution.permit == "lane" and execution.partition or permits.EVERY_PARTITION] = true
+  local name = execution.name
+  local partition = execution.permit ~= "function" and execution.partition
+  local scope = partition and name .. " " .. partition or name
+  redis.call("SREM", keys.permits .. scope, execution.id)
+  permits.released[name] = permits.released[name] or {}
+  permits.released[name][partition or permits.EVERY_PARTITION] = true
   execution.permit = nil
 end
 

@@ -7,17 +7,16 @@ local request_index = {}
 
 local MAX_PAGE_SIZE = 256
 local MAX_ID_LENGTH = 16384
-local entries_left, bytes_left = 2000, 4 * 1024 * 1024 -- to scan in this batch
-local first, cursor, horizon -- the oldest entry; the last scanned; the time that is indexed
 
--- The same for every id in a tree, its delays' included.
-local function tree_of(id)
-  id = string.match(id, "^Delay_(.*)") or id
-  id = string.match(id, "^(.-)%.[ogn]:") or id
-  return #id == 28 and string.match(id, "^E_(.*)") or id
-end
+-- How much more this batch may scan.
+local entries_left = 2000
+local bytes_left = 4 * 1024 * 1024
 
--- An entry's id in a form that sorts as text.
+local first -- the id of the oldest entry in the stream
+local cursor -- the id of the last entry that has been scanned
+local horizon -- the time up to which every entry has been scanned
+
+-- An entry's place is its id in a form that sorts as text. The index holds "<tree> <place>".
 local function place_of(entry)
   return string.format("%016d-%08d", string.match(entry, "^(%d+)-(%d+)$"))
 end
@@ -30,8 +29,9 @@ function request_index.time_of(entry)
   return tonumber(string.match(entry, "^%d+"))
 end
 
+-- The places of the indexed entries about this id's tree, oldest first.
 local function places_in(id, ...)
-  local tree = tree_of(id)
+  local tree = ids.tree_of(id)
   local members =
     redis.call("ZRANGEBYLEX", keys.request_index, "[" .. tree .. " ", "(" .. tree .. "!", ...)
   for i, member in ipairs(members) do members[i] = string.sub(member, #tree + 2) end
@@ -43,11 +43,12 @@ local function exists(id)
 end
 
 local function tree_exists(id)
-  local stem = string.match(id, "^Delay_(.*)")
+  local stem = ids.delay_stem(id)
   if stem then return tree_exists(stem) or tree_exists("E_" .. stem) end
-  return exists(id) or exists(string.match(id, "^(.-)%.[ogn]:") or id)
+  return exists(id) or exists(ids.root_of(id))
 end
 
+-- Index one entry of the stream, if it is an answer, a cancel or a question.
 local function index(entry, fields)
   local action, id, after
   for i = 1, #fields, 2 do
@@ -62,7 +63,7 @@ local function index(entry, fields)
   if not (is_ordered or is_question) then return end
   if not id or #id > MAX_ID_LENGTH or string.find(id, "[%c ]") then return end
   local place = place_of(entry)
-  if is_ordered then redis.call("ZADD", keys.request_index, 0, tree_of(id) .. " " .. place) end
+  if is_ordered then redis.call("ZADD", keys.request_index, 0, ids.tree_of(id) .. " " .. place) end
   if tree_exists(id) then redis.call("ZADD", keys.expedited, 0, place) end
 end
 
@@ -86,7 +87,8 @@ function request_index.scan(time)
     cursor = redis.call("HGET", keys.meta, "scanned") or "0-0"
     horizon = math.max(horizon, request_index.time_of(cursor) - 1)
   end
-  local count, before = 4, cursor -- pages grow, as entries may be large
+  local before = cursor
+  local count = 4 -- the first pages are small, as entries may be large
   while horizon < time and entries_left > 0 and bytes_left > 0 do
     local page = redis.call("XRANGE", keys.invocations, "(" .. cursor, "+", "COUNT", count)
     for _, entry in ipairs(page) do index(entry[1], entry[2]) end
@@ -99,8 +101,9 @@ function request_index.scan(time)
   return horizon >= time
 end
 
+-- Remove an entry that has been handled. `id` is the execution that it names.
 function request_index.forget(id, entry)
-  if id and entry then redis.call("ZREM", keys.request_index, tree_of(id) .. " " .. place_of(entry)) end
+  redis.call("ZREM", keys.request_index, ids.tree_of(id) .. " " .. place_of(entry))
 end
 
 local function oldest_place(id)
@@ -154,7 +157,7 @@ end
 
 local is_empty
 
--- A tree has begun, so whatever waits for it may go ahead.
+-- Expedite the entries about a tree whose root has just been created.
 function request_index.expedite(id)
   if is_empty == nil then is_empty = redis.call("EXISTS", keys.request_index) == 0 end
   if is_empty and not cursor then return end

@@ -1,8 +1,10 @@
--- Those who have asked for an execution's outcome, besides its first sender.
--- `readers:<id>` has where in the list each reply list's `await` is, so that it has only one.
+-- Waiters are the requests for an execution's outcome, besides the one that created it. They are in
+-- the list `waiters:<id>`. The hash `readers:<id>` gives the position there of each reply list's
+-- `await`, so that a reader who awaits again and again does not make the list grow.
 local waiters = {}
 
-local PAGE, PAGE_BYTES = 500, 1024 * 1024
+local PAGE = 500
+local PAGE_BYTES = 1024 * 1024
 local MANY_SHARE = 0.05 -- of maxmemory
 
 -- A reader that awaits again takes the place of its earlier request. A repeated submit does not.
@@ -19,7 +21,7 @@ function waiters.add(execution, source, is_await)
   execution.awaited = true
 end
 
--- Reply to a page of them, and leave the rest to a follow-up. The newest go first, as they are
+-- Reply to a page of waiters, and leave the rest to a follow-up. The newest go first, as they are
 -- the likeliest to be listening still.
 function waiters.answer(execution, outcome, extra)
   local size = #outcome + #(extra or "")

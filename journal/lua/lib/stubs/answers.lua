@@ -1,50 +1,56 @@
--- Answers to a workflow's stubs: those that came early, and a record of those that it has had.
+-- Keeps the answers that reach a workflow before their stubs exist, and recognises repeats.
 --
--- An answer that comes before its stub cannot be type-checked yet. It is kept as JSON in the hash
--- `answers:<id>`, under the child's name or as "<set> <n>". The hash also has "<set> kept" and
--- "<set> taken", which count those, and "<set> closed".
+-- An early answer cannot be type-checked yet, so it is kept as JSON in the hash `answers:<id>`,
+-- whose fields are:
+--   "<member>"      an answer that was addressed to that child's id
+--   "<set> <n>"     the nth answer that was addressed to that join set
+--   "<set> kept"    how many of those have been kept
+--   "<set> taken"   how many of those a stub has taken
+--   "<set> closed"  the round in which the workflow closed the set
 local answers = { MAX_KEPT = 10000 }
 
 local PAGE_BYTES = 1024 * 1024
 local UNREAD = '{"rejected":{"code":"conflict","message":"This answer came before its stub, and '
   .. 'the workflow closed the join set or ended without reading it."}}'
 
--- The name by which outsiders know a member's join set.
-function answers.set_name(member)
-  local set = executions.set_of(member)
-  return string.match(set, "^n:(.*)") or string.match(set, "^o:%d+%-(.*)") or set
-end
-
-local function log(workflow, message)
+local function warn(workflow, message)
   executions.log(workflow, { cjson.encode({ level = "warn", message = message }) })
 end
 
--- Repeats. `answered:<id>` has each answer to a join set by its digest, and by its `key` if any.
+-- Repeats. The hash `answered:<id>` records each answer to a join set, as "<set> digest <digest>"
+-- with its sender and, if it has an idempotency key, as "<set> key <key>" with its digest.
 
+-- Keys and deliveries have no spaces, so the space keeps one from being taken for the other.
 local function sender_of(answer)
   return answer.key and " " .. answer.key or answer.delivery or ""
 end
 
--- Nothing for a new answer. Otherwise "same" if it is one answer sent again, or the refusal.
+-- Nothing for a new answer, and "same" for one that its sender has sent again. Otherwise the
+-- verdict that refuses it: "key_reused" or "repeat".
 function answers.earlier(answer)
-  local key, set = keys.answered .. answer.id, answer.join_set
+  local key = keys.answered .. answer.id
+  local set = answer.join_set
   if answer.key then
     local digest = redis.call("HGET", key, set .. " key " .. answer.key)
-    return digest and (digest == answer.digest and "same" or "key_reused") or nil
+    if not digest then return nil end
+    return digest == answer.digest and "same" or "key_reused"
   end
   local sender = redis.call("HGET", key, set .. " digest " .. answer.digest)
-  return sender and (sender == answer.delivery and "same" or "repeat") or nil
+  if not sender then return nil end
+  return sender == answer.delivery and "same" or "repeat"
 end
 
 function answers.remember(answer)
-  local key, set = keys.answered .. answer.id, answer.join_set
+  local key = keys.answered .. answer.id
+  local set = answer.join_set
   if answer.key then redis.call("HSET", key, set .. " key " .. answer.key, answer.digest) end
   redis.call("HSETNX", key, set .. " digest " .. answer.digest, sender_of(answer))
 end
 
 local function forget(answer)
   if not answer.digest then return end
-  local key, set = keys.answered .. answer.id, answer.join_set
+  local key = keys.answered .. answer.id
+  local set = answer.join_set
   if answer.key then redis.call("HDEL", key, set .. " key " .. answer.key) end
   local field = set .. " digest " .. answer.digest
   if redis.call("HGET", key, field) == sender_of(answer) then redis.call("HDEL", key, field) end
@@ -52,6 +58,7 @@ end
 
 -- Early answers.
 
+-- Keep an answer for the child `member` or, without one, for the join set called `name`.
 function answers.keep(workflow, member, name, json)
   local key = keys.early_answers .. workflow.id
   local field = member or name .. " " .. redis.call("HINCRBY", key, name .. " kept", 1)
@@ -62,10 +69,11 @@ end
 -- Whether an early answer is kept for a stub that is still to come in the set of `member`.
 function answers.await_stub(workflow, member)
   if (workflow.keeps_answers or 0) == 0 then return false end
-  local name = answers.set_name(member)
+  local name = ids.set_name(member)
   local found = redis.call("HMGET", keys.early_answers .. workflow.id,
-    name .. " kept", name .. " taken", executions.set_of(member) .. "_1")
-  return tonumber(found[1] or 0) > tonumber(found[2] or 0) or found[3] ~= false
+    name .. " kept", name .. " taken", ids.set_of(member) .. "_1")
+  local kept, taken, for_first_child = found[1], found[2], found[3]
+  return tonumber(kept or 0) > tonumber(taken or 0) or for_first_child ~= false
 end
 
 local function take_field(key, field)
@@ -86,7 +94,8 @@ end
 -- Take the answer that was kept for a new stub, if there is one.
 function answers.take(workflow, member)
   if not workflow.keeps_answers then return end
-  local key, name = keys.early_answers .. workflow.id, answers.set_name(member)
+  local key = keys.early_answers .. workflow.id
+  local name = ids.set_name(member)
   local json = take_field(key, member)
   if not json then
     local number = (redis.call("HGET", key, name .. " taken") or 0) + 1
@@ -130,11 +139,12 @@ function answers.reject(json, name, outcome)
   replies.publish(answer, answer.id, name, outcome)
 end
 
--- Closed sets. A retry may take a closing back, so it begins a new `round` with none closed.
+-- Closed join sets refuse answers. A retry may go back to before a set was closed, so each retry
+-- begins a new `round`, in which no set is closed yet.
 
 function answers.seal(workflow, name)
   redis.call("HSET", keys.early_answers .. workflow.id, name .. " closed", workflow.round or 1)
-  workflow.keeps_answers = workflow.keeps_answers or 0 -- so that the hash is deleted
+  workflow.keeps_answers = workflow.keeps_answers or 0 -- a count says that the hash exists
   if workflow.keeps_answers > 0 then workflow.has_sealed = true end
 end
 
@@ -151,15 +161,18 @@ end
 -- Reject a page of the answers that nothing will read: all of them once the workflow has ended,
 -- and before that those to closed sets. Returns the cursor to go on from, if any are left.
 function answers.reject_unread(workflow, cursor)
-  local key, count, bytes = keys.early_answers .. workflow.id, 0, 0
+  local key = keys.early_answers .. workflow.id
+  local count = 0
+  local bytes = 0
   repeat
     local page = redis.call("HSCAN", key, cursor, "COUNT", 10)
     cursor = page[1]
     for i = 1, #page[2], 2 do
       local field, json = page[2][i], page[2][i + 1]
       bytes = bytes + #json + 1000
-      local is_unread = string.sub(json, 1, 1) == "{" and (workflow.state == "finished"
-        or answers.is_sealed(workflow, string.match(field, "^(%S+) ") or answers.set_name(field)))
+      local is_answer = not tonumber(json) -- the other fields hold numbers
+      local is_unread = is_answer and (workflow.state == "finished"
+        or answers.is_sealed(workflow, string.match(field, "^(%S+) ") or ids.set_name(field)))
       if is_unread and redis.call("HDEL", key, field) == 1 then
         answers.reject(json, workflow.name, UNREAD)
         count = count + 1
@@ -168,7 +181,7 @@ function answers.reject_unread(workflow, cursor)
   until cursor == "0" or bytes > PAGE_BYTES
   workflow.keeps_answers = (workflow.keeps_answers or 0) - count
   if count > 0 then
-    log(workflow, "Answers that came early will never be read, and are now among the rejected "
+    warn(workflow, "Answers that came early will never be read, and are now among the rejected "
       .. "entries (" .. count .. ").")
   end
   if cursor ~= "0" then return cursor end
@@ -178,16 +191,18 @@ function answers.reject_unread(workflow, cursor)
   end
 end
 
+-- Reject the answers that nothing will read: a page now, and the rest in a follow-up.
 function answers.sweep(workflow, cursor)
   workflow.has_sealed = nil
   cursor = answers.reject_unread(workflow, cursor or "0")
   if cursor then follow_ups.add("answers", workflow.id, cursor) end
 end
 
--- The workflow has ended. If it failed, a retry may still read its early answers.
+-- Deal with the early answers of a workflow that has ended. If it failed, they are kept, as a
+-- retry may still read them.
 function answers.conclude(workflow)
   if workflow.outcome == "ok" or workflow.keeps_answers <= 0 then return answers.sweep(workflow) end
-  log(workflow, "Answers that came early have not been read, and are kept for a retry ("
+  warn(workflow, "Answers that came early have not been read, and are kept for a retry ("
     .. workflow.keeps_answers .. ").")
 end
 

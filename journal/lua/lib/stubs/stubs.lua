@@ -1,7 +1,9 @@
--- Stubs wait to be answered. They are found by id, or by the name or label of their join set.
--- One whose answer came early goes to a worker, to have that answer checked against its type.
+-- A stub is a child that runs no code, and waits for an answer from outside. The answer names it by
+-- its id, or by the name or label of its join set. A stub whose answer came early is queued for a
+-- worker, which checks that answer against its type.
 local stubs = { RECHECK_MS = 20 }
 
+-- Give a new stub its early answer, or else have it wait for one.
 function stubs.open(execution)
   local parent, member = trees.parent(execution)
   local early_answer = answers.take(parent, member)
@@ -10,12 +12,12 @@ function stubs.open(execution)
     return queues.ready(execution)
   end
   execution.state = "blocked"
-  execution.open_in = parent.id .. " " .. answers.set_name(member)
+  execution.open_in = parent.id .. " " .. ids.set_name(member)
   redis.call("ZADD", keys.open_stubs .. execution.open_in, clock.order(), execution.id)
 end
 
--- The stub that a request means; or else the workflow that may yet make it, and a place for
--- the answer there. Neither, if the request names nothing.
+-- Returns the stub that a request names. If that does not exist yet, returns nil, the workflow that
+-- may still create it and, for a request by id, its member. Otherwise returns nothing.
 function stubs.locate(request)
   local execution = executions.find(request.id)
   if request.join_set then
@@ -25,14 +27,14 @@ function stubs.locate(request)
     return nil, execution
   end
   if execution then return execution end
-  local parent_id, member = executions.parent_of(request.id)
+  local parent_id, member = ids.parent_of(request.id)
   local parent = parent_id and executions.find(parent_id)
-  if parent and parent.state ~= "finished" and executions.set_of(member) then
+  if parent and parent.state ~= "finished" and ids.set_of(member) then
     return nil, parent, member
   end
 end
 
--- The first answer wins, and the same answer may be given again.
+-- Whether the stub already has another answer. A finished stub accepts its own answer again.
 function stubs.conflicts(execution, result)
   if execution.state == "finished" then return completion.outcome(execution) ~= result.json end
   return execution.answer ~= nil
@@ -55,7 +57,8 @@ end
 function stubs.answer(stub, result, answer)
   if stub.state == "finished" or stubs.deliver(stub, result, answer.at) then return end
   redis.call("ZREM", keys.open_stubs .. stub.open_in, stub.id)
-  answers.attach(stub, (trees.parent(stub)), cjson.encode(answer))
+  local parent = trees.parent(stub)
+  answers.attach(stub, parent, cjson.encode(answer))
   queues.ready(stub)
 end
 

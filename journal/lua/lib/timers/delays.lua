@@ -1,17 +1,24 @@
--- A workflow's timers. Those in a join set race its stubs, so `delays:<id> <set>` lists them by
--- when they are due, and an answer takes its place among them by when it was stored.
+-- A workflow's delays: its sleeps, and the timers in its join sets.
+--
+-- The timers of a join set race its stubs. So the sorted set `delays:<id> <set>` indexes them by
+-- when they are due, and an answer is delivered after those that were due when it was stored.
 local delays = {}
 
 local FIRED = '{"ok":null}'
 local AT_ONCE = 250
 
--- Nothing for a sleep, which is alone in its set.
+-- The key of the index of a member's join set. A sleep is alone in its set, and so has none.
 local function index_of(workflow, member)
-  if string.sub(member, 1, 1) == "o" then return end
-  return keys.delays .. workflow.id .. " " .. (executions.set_of(member) or "")
+  if ids.is_one_off(member) then return end
+  return keys.delays .. workflow.id .. " " .. (ids.set_of(member) or "")
 end
 
--- Whether the timer was still set.
+function delays.add_to_index(workflow, member, due)
+  local index = index_of(workflow, member)
+  if index then redis.call("ZADD", index, due, member) end
+end
+
+-- Remove a delay. Returns whether it was still set.
 function delays.clear(workflow, member)
   local index = index_of(workflow, member)
   if index then redis.call("ZREM", index, member) end
@@ -23,22 +30,25 @@ function delays.must_wait(workflow, due)
   return workflow.cancel_is_news or answers.has_older(workflow, due)
 end
 
--- Whether the code may be on its way to making the stub for an answer that this timer races.
--- It is not if it waits on the timer's set already, or sleeps.
+-- Whether the timer's join set has an early answer whose stub the workflow may be about to create.
+-- The timer must then wait, or it would beat an answer that came first. The workflow is not about
+-- to create the stub if it already waits on that set, or is asleep.
 function delays.precedes_stub(workflow, member)
   local waits_on = workflow.waits_on
-  if not index_of(workflow, member) or waits_on == executions.set_of(member) then return false end
+  if not index_of(workflow, member) or waits_on == ids.set_of(member) then return false end
   if not answers.await_stub(workflow, member) then return false end
-  return not (waits_on and redis.call("ZSCORE", keys.timers, workflow.id .. " " .. waits_on .. "_d1"))
+  local is_asleep = waits_on
+    and redis.call("ZSCORE", keys.timers, workflow.id .. " " .. waits_on .. "_d1")
+  return not is_asleep
 end
 
+-- Start a delay. One that is already due fires at once, unless something older may come first.
 function delays.set(workflow, member, due)
   local is_over = due <= clock.now and (workflow.keeps_answers or 0) == 0
     and not delays.must_wait(workflow, due) and request_index.are_handled(workflow.id, due)
   if is_over then return completion.respond(workflow, member, FIRED) end
   timers.set(workflow.id .. " " .. member, due)
-  local index = index_of(workflow, member)
-  if index then redis.call("ZADD", index, due, member) end
+  delays.add_to_index(workflow, member, due)
 end
 
 local function fire(workflow, member)
@@ -62,7 +72,7 @@ function delays.fire_before(workflow, member, time)
   return #due < 2 * AT_ONCE
 end
 
--- Earlier timers of its set go first, in case they had to wait.
+-- Fire a delay, after any earlier ones in its set that have had to wait.
 function delays.fire(workflow, member)
   local index = index_of(workflow, member)
   local due = index and redis.call("ZSCORE", index, member)

@@ -1,0 +1,86 @@
+-- A recipient is whoever takes leases in this batch: the worker that sent it, or a poller of
+-- external tasks. It is a table with these fields:
+--   token     that of all the leases that it is granted
+--   capacity  pool -> how many more executions it will take
+--   accepts   function(recipient, queue): whether it can run a queue's work
+--   describe  function(recipient, execution, created): the JSON that it is told of a new lease
+--   lock_ms   the length of a poller's leases
+--   granted   the JSON of each lease so far
+local recipients = {}
+
+local MAX_BYTES = 8 * 1024 * 1024 -- of leases, which carry params, in one reply
+
+-- How many more executions of a pool the recipient will take.
+local function room(recipient, pool)
+  return recipient.bytes < MAX_BYTES and recipient.capacity[pool] or 0
+end
+
+local function grant(recipient, id, pool)
+  local execution = executions.find(id)
+  if not execution or execution.state ~= "queued" then return end
+  local created = execution.first_event or redis.call("LINDEX", keys.history .. id, "0")
+  assert(created, "it has no history")
+  leases.grant(execution, recipient.token, recipient.lock_ms)
+  local lease = recipient:describe(execution, created)
+  recipient.granted[#recipient.granted + 1] = lease
+  recipient.capacity[pool] = recipient.capacity[pool] - 1
+  recipient.bytes = recipient.bytes + #lease
+end
+
+-- Lease an execution that has just left its queue.
+local function take(recipient, id, pool)
+  local succeeded, problem = pcall(grant, recipient, id, pool)
+  if not succeeded then faults.pause(id, problem) end
+end
+
+function recipients.new(token, capacity, accepts, describe)
+  return {
+    token = token, capacity = capacity, accepts = accepts, describe = describe,
+    granted = {}, bytes = 0, room = room, take = take,
+  }
+end
+
+local function worker_accepts(worker, queue)
+  local offer = worker.capacity
+  if not (offer.only or offer.skip) then return true end
+  if not worker.skipped then
+    worker.skipped = {}
+    for _, name in ipairs(offer.skip or {}) do worker.skipped[name] = true end
+  end
+  if worker.skipped[queue.name] or worker.skipped[queue.function_name] then return false end
+  if not offer.only then return true end
+  for _, pattern in ipairs(offer.only) do
+    if string.find(queue.function_name, pattern) then return true end
+  end
+  return false
+end
+
+-- The fields of the class `Lease`. This is on the path of every step, and cjson is slow to encode
+-- a table, so only the rare fields go through one.
+local function describe_lease(_, execution, created)
+  local is_unstarted = execution.kind ~= "activity"
+    and (execution.first_event or redis.call("LLEN", keys.history .. execution.id) == 1)
+  local closing = "}"
+  if is_unstarted or execution.deaths or execution.cancel or execution.answer then
+    local rare = {
+      unstarted = is_unstarted and true or nil, deaths = execution.deaths,
+      cancel = execution.cancel, answer = execution.answer,
+    }
+    closing = "," .. string.sub(cjson.encode(rare), 2)
+  end
+  return '{"created":' .. created
+    .. ',"id":' .. cjson.encode(execution.id)
+    .. ',"token":"' .. execution.token
+    .. '","kind":"' .. execution.kind
+    .. '","version":"' .. execution.version
+    .. '","attempt":' .. digits(execution.attempt)
+    .. closing
+end
+
+-- The worker that sent this batch. Its `Offer` says how much it will take, and of what.
+function recipients.worker(offer)
+  local token = batch.holder .. "." .. digits(batch.number)
+  return recipients.new(token, offer, worker_accepts, describe_lease)
+end
+
+return recipients
