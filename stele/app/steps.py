@@ -2,13 +2,17 @@
 
 import sys
 from collections.abc import Callable, Coroutine
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 
 from stele.app.values.codec import Codec
 from stele.client.arguments import check_text
 from stele.errors import Failed, Rejected
+from stele_core.apps.turns import Answer
+
+if TYPE_CHECKING:
+    from stele.app.workflow import WorkflowLoop
 
 T = TypeVar("T")
 
@@ -16,10 +20,10 @@ _decode_outcome = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _PLAIN_PARAMS = Codec(Any, "params")
 
 
-def current_run() -> Any:
+def current_run() -> "WorkflowLoop | None":
     """Returns the workflow whose code is running, if any."""
-    workflows = sys.modules.get("stele.app.workflow")  # which a producer never loads
-    return workflows.current_run() if workflows else None
+    active = sys.modules.get("stele.app.workflow.active")  # which a producer never loads
+    return active.current_run() if active else None
 
 
 def refuse_in_workflow(what: str, mend: str) -> None:
@@ -48,29 +52,34 @@ def call(function: str, /, *args: Any, **kwargs: Any) -> Coroutine[Any, Any, Any
 
 
 def child(
-    workflow: Any, function: str, params: bytes, result_of: Callable[[bytes, str, str], T]
+    workflow: "WorkflowLoop",
+    function: str,
+    params: bytes,
+    result_of: Callable[[bytes, str, str], T],
 ) -> Coroutine[Any, Any, T]:
     """Returns a step that runs a child. `result_of` takes its outcome, traceback and id."""
 
-    def decode(answer: Any) -> T:
+    def decode(answer: Answer) -> T:
         _raise_if_refused(answer)
         return result_of(bytes(answer.outcome), answer.traceback, answer.id)
 
-    step: Coroutine[Any, Any, T] = workflow.call(function, params, decode)
-    return step
+    return workflow.call(function, params, decode)
 
 
 def start(
-    workflow: Any, function: str, params: bytes, options: dict[str, str], run_of: Callable[[str], T]
+    workflow: "WorkflowLoop",
+    function: str,
+    params: bytes,
+    options: dict[str, str],
+    run_of: Callable[[str], T],
 ) -> Coroutine[Any, Any, T]:
     """Returns a step that starts an independent execution. `run_of` takes its id."""
 
-    def decode(answer: Any) -> T:
+    def decode(answer: Answer) -> T:
         _raise_if_refused(answer)
         return run_of(answer.id)
 
-    step: Coroutine[Any, Any, T] = workflow.start(function, params, options, decode)
-    return step
+    return workflow.start(function, params, options, decode)
 
 
 def ok_json(outcome: bytes) -> bytes | None:
@@ -89,6 +98,6 @@ def _plain_result(outcome: bytes, traceback: str, id: str) -> Any:
     return msgspec.json.decode(json)
 
 
-def _raise_if_refused(answer: Any) -> None:
+def _raise_if_refused(answer: Answer) -> None:
     if answer.refused is not None:
         raise Rejected(answer.refused.code, answer.refused.message)

@@ -1,0 +1,99 @@
+"""Futures and tasks that hash by creation number, so that sets of them have a repeatable order."""
+
+import asyncio
+from typing import TYPE_CHECKING, Any
+
+from stele.app.workflow.errors import Line
+from stele_core.apps import turns
+
+if TYPE_CHECKING:
+    from stele.app.workflow.loop import EventLoop
+
+
+class Future(asyncio.Future[Any]):
+    """A future of a workflow's loop."""
+
+    __slots__ = ("number",)
+    number: int
+    _loop: "EventLoop"
+
+    def __hash__(self) -> int:
+        return self.number
+
+    def set_exception(self, exception: type | BaseException, /) -> None:
+        super().set_exception(exception)
+        self._loop.failed_futures.append(self)
+
+
+class Task(asyncio.Task[Any]):
+    """A task of a workflow's loop."""
+
+    __slots__ = ("is_shielded", "is_watched", "line", "must_finish", "number")
+    _loop: "EventLoop"
+
+    def __init__(self, coro: Any, number: int, line: Line, **options: Any) -> None:
+        self.number = number
+        self.line = line  # that created it
+        self.is_shielded = False
+        self.must_finish = False  # before the run ends
+        self.is_watched = False  # by `wait`, `as_completed` or `shield`, which may not read it
+        super().__init__(coro, **options)
+        # Every run has a task 1, and they would all collide in asyncio's set of tasks.
+        asyncio._unregister_task(self)
+
+    def __hash__(self) -> int:
+        return self.number
+
+    def cancel(self, msg: Any = None) -> bool:
+        if not self.done():
+            self._loop.unawaited.excuse_held_by(self.get_coro())
+        return super().cancel(msg)
+
+    def describe(self) -> str:
+        return str(getattr(self.get_coro(), "__qualname__", self.get_name()))
+
+
+class Request(asyncio.Future[turns.Answer]):
+    """The future of a step. Once the host has it, a cancel takes effect when the host answers.
+
+    So the code after a timeout never runs beside the child that timed out.
+    """
+
+    __slots__ = ("cancel_args", "follows_cancel", "is_protected", "operation")
+    _loop: "EventLoop"
+
+    def __init__(self, loop: "EventLoop", operation: turns.Call | turns.Start) -> None:
+        super().__init__(loop=loop)
+        self.operation = operation  # whose number is 0 until it is sent
+        self.cancel_args: tuple[Any] | None = None
+        self.follows_cancel = loop.was_cancelled  # it began after the cancel from outside
+        self.is_protected = type(operation) is turns.Start  # the host is not asked to stop it
+
+    def cancel(self, msg: Any = None) -> bool:
+        if self.done():
+            return False
+        if self.cancel_args is not None:  # a second cancel stops the wait, as it would a `finally`
+            return super().cancel(msg)
+        if not self.operation.number and not self.is_protected:
+            self._loop.withdraw(self)
+            return super().cancel(msg)
+        self.cancel_args = (msg,)
+        if not self.is_protected:
+            self._loop.send_cancel(self.operation.number)
+        return True
+
+    def settle(self, answer: turns.Answer) -> None:
+        if self.done():
+            return
+        if self.cancel_args is None:
+            self.set_result(answer)
+        else:
+            super().cancel(*self.cancel_args)
+
+
+class Timer(asyncio.TimerHandle):
+    """A callback that waits for one of the host's timers."""
+
+    __slots__ = ("due_ms", "operation")
+    due_ms: int
+    operation: turns.Timer  # whose number is 0 until it is sent

@@ -1,0 +1,82 @@
+"""Patches the process once, in ways that act only while a run's code executes on a thread."""
+
+import gc
+import importlib
+import logging
+import threading
+from typing import Any
+
+from stele.app.workflow import clock, entropy, guards, ordering, step
+from stele.app.workflow.active import outside_run, thread
+from stele.app.workflow.patching import Patcher
+
+_lock = threading.Lock()
+_is_installed = False
+
+
+def install() -> None:
+    """Installs the clock, entropy and guards. Call it before the app is imported, if you can."""
+    global _is_installed
+    with _lock:
+        if _is_installed:
+            return
+        patcher = Patcher()
+        clock.install(patcher)
+        entropy.install(patcher)
+        guards.install(patcher)
+        ordering.install(patcher)
+        patcher.apply()
+        step.install()
+        _exempt_imports()
+        _exempt_garbage_collection()
+        _exempt_log_handlers()
+        _is_installed = True
+
+
+def _exempt_imports() -> None:
+    """A module's body runs once in a process, so it is no part of the run that imports it."""
+    bootstrap: Any = importlib.import_module("importlib._bootstrap")
+
+    # Every import holds one of these. Wrapping a function would add a frame to its warnings.
+    class ModuleLockManager(bootstrap._ModuleLockManager):  # type: ignore[misc]
+        def __enter__(self) -> None:
+            super().__enter__()
+            self._run = thread.run
+            thread.run = None
+
+        def __exit__(self, *error: object) -> None:
+            thread.run = self._run
+            super().__exit__(*error)
+
+    bootstrap._ModuleLockManager = ModuleLockManager
+
+
+def _exempt_garbage_collection() -> None:
+    """The collector runs finalizers, of anyone's objects, at moments that differ on each replay."""
+    interrupted = None  # only one collection happens at a time
+
+    def on_collection(phase: str, _info: dict[str, int]) -> None:
+        nonlocal interrupted
+        if phase == "start":
+            interrupted = thread.run
+            thread.run = None
+        else:
+            thread.run = interrupted
+            interrupted = None
+
+    gc.callbacks.append(on_collection)
+
+
+def _exempt_log_handlers() -> None:
+    """A handler may write files or use the network, and sees nothing of a replay."""
+    original = logging.Handler.handle
+
+    def handle(self: logging.Handler, record: logging.LogRecord) -> Any:
+        if thread.run is None:
+            return original(self, record)
+        if thread.run.is_replaying:
+            return False
+        with outside_run():
+            return original(self, record)
+
+    logging.Handler.handle = handle  # type: ignore[method-assign]

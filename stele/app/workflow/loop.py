@@ -1,0 +1,229 @@
+"""An asyncio event loop that does no I/O: its timers and steps are operations for the host."""
+
+import asyncio
+import math
+from collections.abc import AsyncGenerator, Callable
+from contextvars import Context
+from typing import Any, NoReturn
+
+from stele.app.failures import format_traceback
+from stele.app.workflow import guards
+from stele.app.workflow.active import thread
+from stele.app.workflow.errors import calling_line, refuse
+from stele.app.workflow.futures import Future, Request, Task, Timer
+from stele.app.workflow.step import UnawaitedSteps
+from stele_core.apps import turns
+from stele_core.durations import MAX_DURATION
+
+_FIRST_SWEEP = 16  # how many tasks or generators there are before finished ones are dropped
+
+
+def _refusing(what: str) -> Any:
+    def method(*_args: Any, **_kwargs: Any) -> NoReturn:
+        refuse(what)
+
+    return method
+
+
+class EventLoop(asyncio.AbstractEventLoop):
+    """Holds the callbacks, tasks and outstanding operations of one run.
+
+    It keeps every unfinished task and async generator alive, so the garbage collector ends none.
+    """
+
+    def __init__(self, now_ms: int) -> None:
+        self.now_ms = now_ms
+        self.was_cancelled = False  # from outside
+        self.unawaited = UnawaitedSteps()
+        self.failed_futures: list[asyncio.Future[Any]] = []
+        self._ready: list[asyncio.Handle] = []
+        self._tasks: list[Task] = []
+        self._generators: list[AsyncGenerator[Any, Any]] = []
+        self._sweep_at = _FIRST_SWEEP
+        self._task_count = 0
+        self._future_count = 0
+        self._operation_count = 0
+        # This turn's operations in order, by the id of whatever can withdraw each.
+        self._unsent: dict[int, Request | Timer | turns.Cancel | turns.Log] = {}
+        self._outstanding: dict[int, Request | Timer] = {}  # by number
+        self._is_closed = False
+
+    # Operations.
+
+    def request(self, operation: turns.Call | turns.Start) -> Request:
+        request = Request(self, operation)
+        self._unsent[id(request)] = request
+        return request
+
+    def withdraw(self, unsent: Request | Timer) -> None:
+        self._unsent.pop(id(unsent), None)
+
+    def send_cancel(self, number: int) -> None:
+        cancel = turns.Cancel(number)
+        self._unsent[id(cancel)] = cancel
+
+    def log(self, level: str, message: str) -> None:
+        """Adds a line to the execution's log."""
+        line = turns.Log(level, message.encode(errors="backslashreplace").decode())
+        self._unsent[id(line)] = line
+
+    def _take_operations(self) -> list[turns.Operation]:
+        """Numbers them only now, so that one that was withdrawn leaves no trace."""
+        operations: list[turns.Operation] = []
+        for unsent in self._unsent.values():
+            if isinstance(unsent, (Request, Timer)):
+                self._operation_count += 1
+                unsent.operation.number = self._operation_count
+                self._outstanding[self._operation_count] = unsent
+                operations.append(unsent.operation)
+            else:
+                operations.append(unsent)
+        self._unsent.clear()
+        return operations
+
+    def _settle(self, number: int, answer: turns.Answer) -> None:
+        waiter = self._outstanding.pop(number, None)
+        if isinstance(waiter, Request):
+            waiter.settle(answer)
+        elif waiter is not None:
+            self.now_ms = max(self.now_ms, waiter.due_ms)  # workers' clocks may differ
+            self._ready.append(waiter)
+
+    def _run_ready(self) -> None:
+        """Runs one iteration of the loop."""
+        ready = self._ready
+        self._ready = []
+        for handle in ready:
+            if not handle._cancelled:
+                handle._run()
+
+    # Tasks and generators.
+
+    def pending_tasks(self) -> list[Task]:
+        return [task for task in self._tasks if not task.done()]
+
+    def next_future_number(self) -> int:
+        self._future_count += 1
+        return self._future_count
+
+    def _keep_generator(self, generator: AsyncGenerator[Any, Any]) -> None:
+        if thread.run is self:
+            self._sweep_if_due()
+            self._generators.append(generator)
+
+    def _sweep_if_due(self) -> None:
+        if len(self._tasks) + len(self._generators) + len(self.failed_futures) < self._sweep_at:
+            return
+        self._tasks = [it for it in self._tasks if not it.done() or it._log_traceback]
+        self._generators = [it for it in self._generators if getattr(it, "ag_frame", None)]
+        self.failed_futures = [it for it in self.failed_futures if it._log_traceback]
+        kept = len(self._tasks) + len(self._generators) + len(self.failed_futures)
+        self._sweep_at = 2 * kept + _FIRST_SWEEP
+
+    # What asyncio calls.
+
+    def time(self) -> float:
+        return self.now_ms / 1000
+
+    def call_soon(  # type: ignore[override]
+        self, callback: Callable[..., object], *args: Any, context: Context | None = None
+    ) -> asyncio.Handle:
+        handle = asyncio.Handle(callback, args, self, context)
+        if thread.run is self:
+            self._ready.append(handle)
+        elif thread.run is not None:
+            refuse("use another run's task or future", "Keep them out of module globals.")
+        return handle
+
+    call_soon_threadsafe = call_soon  # type: ignore[assignment]
+
+    def call_later(  # type: ignore[override]
+        self,
+        delay: float,
+        callback: Callable[..., object],
+        *args: Any,
+        context: Context | None = None,
+    ) -> asyncio.TimerHandle:
+        if math.isnan(delay):
+            raise ValueError("Invalid delay: NaN (not a number)")
+        timer = Timer(self.time() + delay, callback, args, self, context)
+        # The rounding drops the error of a float that is the difference of two times.
+        ms = round(delay * 1000, 2)
+        timer.operation = turns.Timer(0, 0)
+        if ms <= 0:
+            self.call_soon(self._ready_timer, timer)
+        elif ms <= MAX_DURATION:  # a longer one, such as for `sleep(math.inf)`, never fires
+            timer.operation.ms = math.ceil(ms)
+            timer.due_ms = self.now_ms + timer.operation.ms
+            self._unsent[id(timer)] = timer
+        return timer
+
+    def call_at(  # type: ignore[override]
+        self,
+        when: float,
+        callback: Callable[..., object],
+        *args: Any,
+        context: Context | None = None,
+    ) -> asyncio.TimerHandle:
+        return self.call_later(when - self.time(), callback, *args, context=context)
+
+    def _ready_timer(self, timer: Timer) -> None:
+        """asyncio runs a timer that is due after the callbacks that are ready."""
+        self._ready.append(timer)
+
+    def _timer_handle_cancelled(self, timer: Timer) -> None:
+        number = timer.operation.number
+        if not number:
+            self.withdraw(timer)
+        elif self._outstanding.pop(number, None) is not None:
+            self.send_cancel(number)
+
+    def create_future(self) -> Future:
+        future = Future(loop=self)
+        future.number = self.next_future_number()
+        self._sweep_if_due()
+        return future
+
+    def create_task(  # type: ignore[override]
+        self, coro: Any, *, name: str | None = None, **options: Any
+    ) -> Task:
+        self._sweep_if_due()
+        self._task_count += 1
+        if name is None:
+            name = f"Task-{self._task_count}"
+        if options.get("eager_start") is None:
+            options.pop("eager_start", None)
+        task = Task(coro, self._task_count, calling_line(), loop=self, name=name, **options)
+        self._tasks.append(task)
+        return task
+
+    def call_exception_handler(self, context: dict[str, Any]) -> None:
+        if thread.run is self:
+            error = context.get("exception")
+            details = f"\n{format_traceback(error)}" if error else ""
+            self.log("error", f"{context['message']}{details}")
+
+    default_exception_handler = call_exception_handler
+
+    def get_debug(self) -> bool:
+        return False
+
+    def get_task_factory(self) -> None:
+        return None
+
+    def is_running(self) -> bool:
+        return not self._is_closed
+
+    def is_closed(self) -> bool:
+        return self._is_closed
+
+    run_in_executor = _refusing(guards.THREAD)
+    subprocess_exec = subprocess_shell = _refusing(guards.PROCESS)
+    add_signal_handler = _refusing("handle signals")
+    run_forever = run_until_complete = _refusing("run an event loop")
+    getaddrinfo = getnameinfo = add_reader = add_writer = _refusing(guards.NETWORK)
+    create_connection = create_server = create_datagram_endpoint = _refusing(guards.NETWORK)
+    create_unix_connection = create_unix_server = _refusing(guards.NETWORK)
+    connect_read_pipe = connect_write_pipe = _refusing(guards.NETWORK)
+    sock_connect = sock_accept = sock_sendall = sock_sendto = _refusing(guards.NETWORK)
+    sock_recv = sock_recv_into = sock_recvfrom = _refusing(guards.NETWORK)

@@ -1,0 +1,124 @@
+"""Replaces the asyncio functions whose order depends on addresses or on the version of Python."""
+
+import asyncio
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from stele.app.workflow.futures import Future, Task
+from stele.app.workflow.patching import Patcher
+
+if TYPE_CHECKING:
+    from stele.app.workflow.run import WorkflowLoop
+
+
+def install(patcher: Patcher) -> None:
+    patcher.replace(asyncio, "all_tasks", lambda run, loop=None: _OrderedSet(run.pending_tasks()))
+    patcher.replace(asyncio, "as_completed", _in_argument_order(asyncio.as_completed))
+    patcher.replace(asyncio, "shield", _shield)
+    patcher.replace(asyncio, "wait", _with_ordered_sets(asyncio.wait))
+    patcher.replace(asyncio, "wait_for", wait_for)
+    patcher.replace(asyncio.tasks, "_GatheringFuture", _gathering_future)
+
+
+class _OrderedSet(set[Any]):
+    """A set that yields its first members in the order given."""
+
+    def __init__(self, members: Iterable[Any] = ()) -> None:
+        self._order = dict.fromkeys(members)
+        super().__init__(self._order)
+
+    def __iter__(self) -> Iterator[Any]:
+        yield from (member for member in self._order if member in self)
+        yield from (member for member in super().__iter__() if member not in self._order)
+
+    def pop(self) -> Any:
+        for member in self:
+            self.remove(member)
+            self._order.pop(member, None)
+            return member
+        raise KeyError("pop from an empty set")
+
+
+class _GatheringFuture(asyncio.tasks._GatheringFuture):  # type: ignore[name-defined,misc]
+    """The future that `gather` returns."""
+
+    def __hash__(self) -> int:
+        return self.number  # type: ignore[no-any-return]
+
+    def set_exception(self, exception: BaseException) -> None:
+        super().set_exception(exception)
+        self._loop.failed_futures.append(self)
+
+
+def _gathering_future(run: "WorkflowLoop", children: Any, *, loop: Any) -> _GatheringFuture:
+    future = _GatheringFuture(children, loop=loop)
+    future.number = run.next_future_number()
+    return future
+
+
+def _watch(awaitable: Any) -> "asyncio.Future[Any]":
+    future: asyncio.Future[Any] = asyncio.ensure_future(awaitable)
+    if isinstance(future, Task):
+        future.is_watched = True
+    return future
+
+
+def _with_ordered_sets(original: Callable[..., Any]) -> Callable[..., Any]:
+    async def wait(_run: "WorkflowLoop", fs: Any, **options: Any) -> tuple[set[Any], set[Any]]:
+        if asyncio.isfuture(fs) or asyncio.iscoroutine(fs):
+            raise TypeError(f"expect a list of futures, not {type(fs).__name__}")
+        futures = list(fs)
+        for future in futures:
+            if isinstance(future, Task):
+                future.is_watched = True
+        done, pending = await original(futures, **options)
+        return (
+            _OrderedSet(future for future in futures if future in done),
+            _OrderedSet(future for future in futures if future in pending),
+        )
+
+    return wait
+
+
+def _in_argument_order(original: Callable[..., Any]) -> Callable[..., Any]:
+    def as_completed(run: "WorkflowLoop", fs: Any, **options: Any) -> Any:
+        if asyncio.isfuture(fs) or asyncio.iscoroutine(fs):
+            raise TypeError(f"expect an iterable of futures, not {type(fs).__name__}")
+        futures = [_watch(awaitable) for awaitable in dict.fromkeys(fs)]
+        # A future made by `asyncio.Future()` hashes by address, so it gets a stand-in.
+        numbered = Future | Task | _GatheringFuture
+        futures = [it if isinstance(it, numbered) else _shield(run, it) for it in futures]
+        return original(futures, **options)
+
+    return as_completed
+
+
+def _shield(run: "WorkflowLoop", arg: Any) -> "asyncio.Future[Any]":
+    """Unlike asyncio's own, it leaves an error that it cannot pass on to be reported."""
+    inner = _watch(arg)
+    if isinstance(inner, Task):
+        inner.is_shielded = True
+    outer = run.create_future()
+
+    def pass_on(_: object) -> None:
+        if outer.done():
+            return
+        if inner.cancelled():
+            outer.cancel()
+        elif (error := inner.exception()) is not None:
+            outer.set_exception(error)
+        else:
+            outer.set_result(inner.result())
+
+    inner.add_done_callback(pass_on)
+    return outer
+
+
+async def wait_for(_run: "WorkflowLoop", fut: Any, timeout: float | None) -> Any:
+    """Works as in Python 3.12. That of 3.11 starts a task, and can swallow a cancel."""
+    if timeout is not None and timeout <= 0:
+        fut = asyncio.ensure_future(fut)
+        if not fut.done():
+            fut.cancel()
+    async with asyncio.timeout(timeout):
+        return await fut

@@ -1,0 +1,308 @@
+"""One run of a workflow, from its params to its ending, a turn at a time."""
+
+import asyncio
+import contextlib
+import contextvars
+import decimal
+import functools
+import sys
+from collections.abc import Callable, Coroutine
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+from msgspec import Raw
+
+from stele.app.context import Current, current_execution
+from stele.app.failures import format_traceback
+from stele.app.workflow.active import thread
+from stele.app.workflow.clock import time_zone
+from stele.app.workflow.entropy import Entropy
+from stele.app.workflow.errors import Discarded, NotAllowedInWorkflow, calling_line, describe_line
+from stele.app.workflow.futures import Request, Task
+from stele.app.workflow.loop import EventLoop
+from stele.app.workflow.step import Step
+from stele_core.apps import turns, wire
+
+if TYPE_CHECKING:
+    from stele.app.functions import AnyFunction
+
+T = TypeVar("T")
+
+MAX_UNWINDS = 100  # how many awaits of a task are interrupted as its run is torn down
+MAX_REPORTS = 20  # how many tasks are named in the log at the end, for each kind of mistake
+
+
+class Progress(NamedTuple):
+    """What a run asked for before it had to wait, and its ending if it has ended."""
+
+    operations: list[turns.Operation]
+    ending: wire.Ending | None
+
+
+class WorkflowLoop(EventLoop):
+    """Runs a workflow. Call `advance` with None, and then with each of the host's replies.
+
+    `install` must have been called. The code runs in a copy of the creator's context variables.
+    """
+
+    def __init__(self, function: "AnyFunction", params: bytes, begin: turns.Begin) -> None:
+        super().__init__(begin.now)
+        self.id = begin.id
+        self.package = function.module.partition(".")[0]
+        self.is_replaying = begin.replaying
+        self.error: BaseException | None = None  # what it ended with
+        self._function = function
+        self._params = params
+        self._seed = begin.seed
+        self._context = contextvars.copy_context()
+        self._main: Task | None = None
+        self._has_returned = False  # or raised
+        self._result: Any = None
+        self._fault: BaseException | None = None
+        self._finishing: list[Task] = []  # the tasks that the ending waits for
+
+    @functools.cached_property
+    def entropy(self) -> Entropy:
+        return Entropy(self._seed, self.package)
+
+    def call(
+        self, function: str, params: bytes, decode: Callable[[turns.Answer], T]
+    ) -> Coroutine[Any, Any, T]:
+        """Returns a step that runs a child."""
+        return Step(self, turns.Call(0, function, Raw(params)), decode, calling_line())
+
+    def start(
+        self,
+        function: str,
+        params: bytes,
+        options: dict[str, str],
+        decode: Callable[[turns.Answer], T],
+    ) -> Coroutine[Any, Any, T]:
+        """Returns a step that starts an independent execution."""
+        return Step(self, turns.Start(0, function, Raw(params), options), decode, calling_line())
+
+    def abort(self, error: BaseException) -> None:
+        """Ends the run with an error that its code cannot catch, and drops this turn's steps."""
+        if self._fault is None:
+            self._fault = error
+
+    def advance(self, reply: turns.Reply | None = None) -> Progress:
+        """Runs the code until everything waits, or it ends."""
+        if self._is_closed:
+            raise RuntimeError(f"The run of {self.id} has ended.")
+        return self._execute(self._take_turn, reply)
+
+    def close(self) -> None:
+        """Unwinds the tasks, so their `finally` blocks run, and discards what those ask for."""
+        if not self._is_closed:
+            self._execute(self._tear_down)
+
+    def _execute(self, action: Callable[..., T], *args: Any) -> T:
+        """Makes this the thread's run and loop, though the caller may be in another loop."""
+        outer_run = thread.run
+        outer_loop = asyncio._get_running_loop()
+        outer_task = outer_loop and asyncio.current_task(outer_loop)
+        outer_hooks = sys.get_asyncgen_hooks()
+        changed_zone = time_zone.use_utc()
+        if outer_task:
+            asyncio._leave_task(outer_task.get_loop(), outer_task)
+        asyncio._set_running_loop(self)
+        sys.set_asyncgen_hooks(self._keep_generator, None)
+        thread.run = self
+        try:
+            return action(*args)
+        finally:
+            thread.run = outer_run
+            sys.set_asyncgen_hooks(*outer_hooks)
+            asyncio._set_running_loop(outer_loop)
+            if outer_task:
+                asyncio._enter_task(outer_task.get_loop(), outer_task)
+            if changed_zone:
+                time_zone.restore()
+
+    def _take_turn(self, reply: turns.Reply | None) -> Progress:
+        if reply is None:
+            self._main = self.create_task(self._run_function(), context=self._context)
+        else:
+            self.is_replaying = reply.replaying
+            self.now_ms = max(self.now_ms, reply.now)
+            for number, answer in reply.settled:
+                self._settle(number, answer)
+        has_ended = self._run_until_waiting()
+        # The answers go first, or the cancel would hide the result of a step that has succeeded.
+        if not has_ended and reply is not None and reply.cancelled:
+            self._cancel_from_outside()
+            has_ended = self._run_until_waiting()
+        if not has_ended:
+            return Progress(self._take_operations(), None)
+        ending = self._context.run(self._ending)
+        last = [it for it in self._unsent.values() if isinstance(it, turns.Log | turns.Cancel)]
+        self._tear_down()
+        return Progress(list(last), ending)
+
+    async def _run_function(self) -> None:
+        current_execution.set(Current(self.id, 1))
+        decimal.setcontext(decimal.getcontext().copy())  # which would be shared between runs
+        try:
+            args, kwargs = self._function.decode_params(self._params)
+            self._result = await self._function.fn(*args, **kwargs)
+        except (Discarded, KeyboardInterrupt):
+            raise
+        except BaseException as error:
+            self.error = error
+        self._has_returned = True
+
+    def _run_until_waiting(self) -> bool:
+        """Returns whether the run has ended."""
+        while self._fault is None:
+            if self._has_returned and not self._wind_down():
+                return True
+            if not self._ready:
+                return False
+            try:
+                self._run_ready()
+            except SystemExit as error:  # which asyncio lets out of any task
+                self.abort(error)
+        return True
+
+    def _cancel_from_outside(self) -> None:
+        assert self._main is not None
+        self.was_cancelled = True
+        if self._has_returned:  # it is only waiting for its last tasks
+            for task in self.pending_tasks():
+                task.cancel()
+        else:
+            self._main.cancel()
+
+    # The ending.
+
+    def _wind_down(self) -> bool:
+        """Sees the tasks and generators that are left to an end. Returns whether any remain."""
+        while self._finishing and not self._is_finishing(self._finishing[-1]):
+            self._finishing.pop()
+        if self._finishing:
+            return True
+        pending = self.pending_tasks()
+        self._finishing = [task for task in pending if self._is_finishing(task)]
+        if not self._finishing and pending:
+            self._cancel_leftovers(pending)
+        elif not pending:
+            self._close_next_generator()
+        return bool(self._finishing)
+
+    def _is_finishing(self, task: Task) -> bool:
+        """Whether it is cleaning up, or is shielded from the cancel that ended the workflow."""
+        if task.done():
+            return False
+        is_spared = task.must_finish or (task.is_shielded and self.was_cancelled)
+        return is_spared or task.cancelling() > 0
+
+    def _cancel_leftovers(self, tasks: list[Task]) -> None:
+        for waiter in (*self._unsent.values(), *self._outstanding.values()):
+            if isinstance(waiter, Request) and waiter.follows_cancel:
+                waiter.is_protected = True
+        for task in tasks[:MAX_REPORTS]:
+            self.log(
+                "warn",
+                f"The task {task.describe()} from {describe_line(task.line)} had not finished when "
+                "the workflow ended, so it was cancelled. To have it finish, await it.",
+            )
+        if len(tasks) > MAX_REPORTS:
+            self.log("warn", f"{len(tasks) - MAX_REPORTS:,} more tasks were cancelled.")
+        for task in tasks:
+            task.cancel()
+        self._finishing = tasks
+
+    def _close_next_generator(self) -> None:
+        """Closes the oldest first, as it may be iterating over the later ones."""
+        self._generators = [it for it in self._generators if getattr(it, "ag_frame", None)]
+        if self._generators:
+            task = self.create_task(self._generators.pop(0).aclose())
+            task.must_finish = True
+            self._finishing = [task]
+
+    def _ending(self) -> wire.Ending:
+        failed = [it for it in (*self._tasks, *self.failed_futures) if it._log_traceback]
+        if self._fault is None and self.error is None:
+            self.error = self._find_mistake(failed)
+        self._report_unread_errors([it for it in failed if it._log_traceback])
+        if self._fault is None and self.error is None:
+            try:
+                return wire.Ending("returned", self._function.encode_result(self._result))
+            except (Exception, NotAllowedInWorkflow) as error:
+                self.error = error
+        error_to_report = self._fault or self.error
+        assert error_to_report is not None
+        self.error = error_to_report
+        failure = self._function.describe_error(self.error)
+        if self.was_cancelled and isinstance(self.error, asyncio.CancelledError):
+            return wire.Ending("cancelled", failure.error, failure.traceback, permanent=True)
+        return wire.Ending("raised", failure.error, failure.traceback, permanent=True)
+
+    def _find_mistake(self, failed: "list[asyncio.Future[Any]]") -> BaseException | None:
+        """Returns the error that makes a failure of a workflow that has returned."""
+        for task in failed:
+            if isinstance(task, Task) and not task.is_watched:
+                error = task.exception()
+                assert error is not None
+                error.add_note(
+                    f"The task {task.describe()} from {describe_line(task.line)} raised this, and "
+                    "nothing awaited it."
+                )
+                return error
+        return self.unawaited.first_error()
+
+    def _report_unread_errors(self, failed: "list[asyncio.Future[Any]]") -> None:
+        errors = [(future, future.exception()) for future in failed]
+        errors = [it for it in errors if isinstance(it[1], Exception) and it[1] is not self._fault]
+        for future, error in errors[:MAX_REPORTS]:
+            assert error is not None
+            what = "A future"
+            if isinstance(future, Task):
+                what = f"The task {future.describe()} from {describe_line(future.line)}"
+            self.log(
+                "error", f"{what} failed, and nothing read its error.\n{format_traceback(error)}"
+            )
+        if len(errors) > MAX_REPORTS:
+            self.log("error", f"{len(errors) - MAX_REPORTS:,} more tasks failed unread.")
+
+    # Tearing down.
+
+    def _tear_down(self) -> None:
+        self._is_closed = True
+        was_replaying = self.is_replaying
+        self.is_replaying = True  # which silences its output
+        for _ in range(MAX_UNWINDS):  # a `finally` may create more
+            tasks = self.pending_tasks()
+            generators = self._generators
+            self._tasks = []
+            self._generators = []
+            if not tasks and not generators:
+                break
+            for task in tasks:
+                task._log_destroy_pending = False  # type: ignore[attr-defined]
+                self._context.run(_unwind, task.get_coro())
+            for generator in generators:
+                self._context.run(_close_generator, generator)
+        self.is_replaying = was_replaying
+        self._ready.clear()
+        self._unsent.clear()
+        self._outstanding.clear()
+        self._finishing.clear()
+        self.failed_futures.clear()
+        self._main = None
+        self._result = None
+
+
+def _unwind(coroutine: Any) -> None:
+    """Raises `Discarded` at each await of a coroutine, until it ends."""
+    with contextlib.suppress(BaseException):
+        for _ in range(MAX_UNWINDS):
+            coroutine.throw(Discarded())
+        coroutine.close()
+
+
+def _close_generator(generator: Any) -> None:
+    with contextlib.suppress(BaseException):
+        closing = generator.aclose()
+        closing.send(None)
+        _unwind(closing)

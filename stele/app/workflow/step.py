@@ -1,0 +1,152 @@
+"""A call that starts when it is awaited, and the finding of those that never were."""
+
+import opcode
+import sys
+import warnings
+from collections.abc import Callable, Coroutine, Generator
+from types import FrameType
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from stele.app.workflow.active import thread
+from stele.app.workflow.errors import Line, NeverAwaited, refuse
+from stele_core.apps import turns
+
+if TYPE_CHECKING:
+    from stele.app.workflow.loop import EventLoop
+
+T = TypeVar("T")
+
+_POP_TOP = opcode.opmap["POP_TOP"]
+
+
+class Step(Coroutine[Any, Any, T]):
+    """The coroutine that calling an activity or a workflow returns."""
+
+    __slots__ = ("_decode", "_generator", "_loop", "_operation", "number")
+
+    def __init__(
+        self,
+        loop: "EventLoop",
+        operation: turns.Call | turns.Start,
+        decode: Callable[[turns.Answer], T],
+        line: Line,
+    ) -> None:
+        self._loop = loop
+        self._operation = operation
+        self._decode = decode
+        self._generator: Generator[Any, Any, T] | None = None
+        self.number = loop.unawaited.add(operation.function, line)
+
+    def __hash__(self) -> int:
+        return self.number
+
+    def __repr__(self) -> str:
+        return f"<step {self._operation.function}>"
+
+    def __getattr__(self, name: str) -> str:
+        if name in ("__name__", "__qualname__"):  # which name its task
+            return self._operation.function
+        raise AttributeError(
+            f"The call of {self._operation.function} has no attribute {name!r}. "
+            "To get its result, add `await`."
+        )
+
+    def __await__(self) -> Generator[Any, Any, T]:
+        if self._generator is not None:
+            raise RuntimeError(
+                f"This call of {self._operation.function} was already awaited. Call it again, or "
+                "make it a task, which can be awaited many times."
+            )
+        return self._begin()
+
+    def send(self, value: Any, /) -> Any:
+        return (self._generator or self._begin()).send(value)
+
+    def throw(self, *error: Any) -> Any:  # type: ignore[override]
+        return (self._generator or self._begin()).throw(*error)
+
+    def close(self) -> None:
+        (self._generator or self._begin()).close()
+
+    def __del__(self) -> None:
+        if self._generator is None and thread.run is self._loop:
+            _abort_if_dropped(self._operation.function, sys._getframe().f_back)
+
+    def _begin(self) -> Generator[Any, Any, T]:
+        self._loop.unawaited.discard(self.number)
+        self._generator = _perform(self._loop, self._operation, self._decode)
+        return self._generator
+
+
+def _perform(
+    loop: "EventLoop", operation: turns.Call | turns.Start, decode: Callable[[turns.Answer], T]
+) -> Generator[Any, Any, T]:
+    if thread.run is not loop:
+        if thread.run is None:
+            raise RuntimeError(f"This call of {operation.function} belongs to a workflow's run.")
+        refuse(f"await another run's call of {operation.function}", "Call it again in this run.")
+    return decode((yield from loop.request(operation)))
+
+
+class UnawaitedSteps:
+    """The steps of one run that have been created and have not begun."""
+
+    __slots__ = ("_count", "_steps")
+
+    def __init__(self) -> None:
+        self._count = 0
+        self._steps: dict[int, tuple[str, Line]] = {}
+
+    def add(self, function: str, line: Line) -> int:
+        self._count += 1
+        self._steps[self._count] = function, line
+        return self._count
+
+    def discard(self, number: int) -> None:
+        self._steps.pop(number, None)
+
+    def first_error(self) -> NeverAwaited | None:
+        return NeverAwaited(*next(iter(self._steps.values()))) if self._steps else None
+
+    def excuse_held_by(self, coroutine: Any) -> None:
+        """Forgets the steps in the variables of a cancelled task, which might have awaited them."""
+        while self._steps and (frame := getattr(coroutine, "cr_frame", None)) is not None:
+            for value in frame.f_locals.values():
+                self._excuse(value, depth=2)
+            coroutine = coroutine.cr_await
+
+    def _excuse(self, value: Any, depth: int) -> None:
+        kind = type(value)
+        if kind is Step:
+            self.discard(value.number)
+        elif depth and kind in (list, tuple, set, dict):
+            for item in value.values() if kind is dict else value:
+                self._excuse(item, depth - 1)
+
+
+def install() -> None:
+    """Makes a forgotten `await` of any other coroutine, such as `asyncio.sleep`, an error too."""
+    original = warnings._warn_unawaited_coroutine  # type: ignore[attr-defined]
+
+    def warn_unawaited(coroutine: Any) -> None:
+        if _abort_if_dropped(coroutine.__qualname__, sys._getframe().f_back):
+            return
+        if coroutine.cr_origin is not None:
+            original(coroutine)
+        else:  # the original would blame this file
+            message = f"coroutine '{coroutine.__qualname__}' was never awaited"
+            warnings.warn(message, RuntimeWarning, stacklevel=2, source=coroutine)
+
+    warnings._warn_unawaited_coroutine = warn_unawaited  # type: ignore[attr-defined]
+
+
+def _abort_if_dropped(name: str, frame: FrameType | None) -> bool:
+    """Ends the run if the frame is discarding a statement's value.
+
+    Any other moment at which a coroutine is freed may depend on the garbage collector.
+    """
+    run = thread.run
+    if run is None or frame is None or frame.f_code.co_code[frame.f_lasti] != _POP_TOP:
+        return False
+    run.abort(NeverAwaited(name, (frame.f_code.co_filename, frame.f_lineno)))
+    return True
