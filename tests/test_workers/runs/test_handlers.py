@@ -289,7 +289,7 @@ async def test_a_handler_that_calls_itself_is_stopped(engine):
 
 
 def test_waiting_handlers_have_a_share_of_the_memory_budget():
-    waiting = suspended_handlers.SuspendedHandlers(MemoryBudget(1 << 30), most=100)
+    waiting = suspended_handlers.SuspendedHandlers(MemoryBudget(1 << 30), max_count=100)
     handlers = ["ns.parent", "ns.middle", "ns.child"]
     waiting.note(1, "ns.parent", 64 << 20, ["ns.middle"])
     assert waiting.handlers_to_skip(handlers, is_full=False) == []
