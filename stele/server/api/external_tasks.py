@@ -266,9 +266,7 @@ class TaskRoutes:
     async def _show_listed(self, execution: ExecutionState, created: Created) -> records.View:
         function = await self._registry.deployments.function(execution.name, execution.version)
         holder = _holder(execution)
-        view = _describe(
-            execution.id, function, created, execution.queue.partition(" ")[2], execution
-        )
+        view = _describe(execution.id, function, created, execution.caller or "", execution)
         until = None if holder is None or execution.due is None else moment(execution.due)
         return _in_both_spellings(
             view | {"state": _state(execution), "claimed_by": holder, "locked_until": until}
