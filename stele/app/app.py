@@ -8,6 +8,8 @@ from collections.abc import Callable, Coroutine, Mapping
 from types import MappingProxyType
 from typing import Any, ParamSpec, Protocol, TypeVar, Unpack, overload
 
+from pydantic.fields import FieldInfo
+
 from stele.app.functions import AnyFunction, AppFunction, Declaration
 from stele.app.options import ActivityOptions, OptionReader, WorkflowOptions
 from stele.app.signature import declared_signature
@@ -186,6 +188,11 @@ def _check_function(
         if parameter.kind is parameter.VAR_KEYWORD:
             raise DeclarationError(
                 f"{name} takes **{parameter.name}, but each parameter needs a name. Take a dict."
+            )
+        if isinstance(parameter.default, FieldInfo):
+            raise DeclarationError(
+                f"{name} would be given the Field(...) itself as {parameter.name}. Put it in the "
+                f"annotation, as in `{parameter.name}: Annotated[int, Field(gt=0)] = 1`."
             )
     owner = fn.__qualname__.rpartition(".")[0]
     is_in_class = bool(owner) and not owner.endswith("<locals>")

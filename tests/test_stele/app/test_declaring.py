@@ -144,6 +144,7 @@ def test_a_wrong_option_fails_at_the_declaration(app, options, message):
 def test_a_function_that_cannot_work_fails_at_the_declaration(app):
     def star(*items): ...
     def stars(**items): ...
+    def limited(n: int = pydantic.Field(1)): ...
     async def flow(): ...
 
     def generator():
@@ -157,6 +158,7 @@ def test_a_function_that_cannot_work_fails_at_the_declaration(app):
         (lambda: app.workflow(retries=1)(flow), "only for an activity"),
         (lambda: app.activity(star), r"\*items"),
         (lambda: app.activity(stars), r"\*\*items"),
+        (lambda: app.activity(limited), "Annotated"),
         (lambda: app.activity(generator), "generator"),
         (lambda: app.activity(Mailer.send), "is a method"),
         (lambda: app.activity(lambda: 1), "Give it a name="),
