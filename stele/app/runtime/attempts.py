@@ -134,7 +134,8 @@ class Attempt:
         self.notify("log", msgspec.json.encode((level, message)))
 
     def _close(self, ending: wire.Ending) -> wire.Ending:
-        self.output.finish_lines()
+        for level, line in self.output.take_unfinished():
+            self.output.log(level, line)
         self.output.is_closed = True
         if self.output.dropped:
             self.notify("dropped_logs", b"%d" % self.output.dropped)

@@ -24,18 +24,19 @@ class Output:
         """`write` takes a level and a message."""
         self.dropped = 0
         self.is_closed = False
+        self.is_replaying: Callable[[], bool] = lambda: False  # if so, the console gets nothing
         self._write = write
-        self._room = limit
+        self.room = limit
         self._unfinished: dict[str, str] = {}  # by level
 
     def log(self, level: str, message: str) -> None:
-        if len(message) > max(self._room, KEPT_OF_A_LONG_LINE):
+        if len(message) > max(self.room, KEPT_OF_A_LONG_LINE):
             cut = len(message) - KEPT_OF_A_LONG_LINE
             message = f"{message[:KEPT_OF_A_LONG_LINE]}… ({cut:,} characters were dropped)"
-        if self._room <= 0:
+        if self.room <= 0:
             self.dropped += 1
             return
-        self._room -= len(message) + LINE_OVERHEAD
+        self.room -= len(message) + LINE_OVERHEAD
         self._write(level, encodable(message))
 
     def print(self, level: str, text: str) -> None:
@@ -49,9 +50,13 @@ class Output:
             if line.strip():
                 self.log(level, line)
 
-    def finish_lines(self) -> None:
-        while self._unfinished:
-            self.log(*self._unfinished.popitem())
+    def take_unfinished(self) -> list[tuple[str, str]]:
+        """Remove and return the level and text of each line that has no line break yet."""
+        if not self._unfinished:
+            return []
+        lines = [(level, encodable(text)) for level, text in self._unfinished.items()]
+        self._unfinished.clear()
+        return lines
 
 
 current_output: ContextVar[Output | None] = ContextVar("output", default=None)
@@ -136,9 +141,10 @@ class _Tee:
         self._level = level
 
     def write(self, text: str) -> int:
-        with contextlib.suppress(OSError):  # a terminal that has closed must fail no attempt
-            self._stream.write(text)
         output = _find_output()
+        if output is None or not output.is_replaying():
+            with contextlib.suppress(OSError):  # a terminal that has closed must fail no attempt
+                self._stream.write(text)
         if output is not None:
             output.print(self._level, text)
         return len(text)
