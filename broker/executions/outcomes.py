@@ -1,4 +1,4 @@
-"""From the way a guest ended to an outcome, and whether to try again."""
+"""Turns the result of a guest into an outcome, and says whether a failure may be retried."""
 
 import random
 from typing import Any
@@ -22,12 +22,15 @@ _encode = msgspec.json.Encoder().encode
 
 
 class AttemptResult(Struct, gc=False):
+    """The outcome of one attempt, and whether another attempt could help."""
+
     outcome: Outcome
     retry: bool = False  # for an activity with attempts left
     wait_ms: int | None = None  # in place of the backoff
 
 
 def failure(function: Function, kind: FailureKind, reason: str, stack: str = "") -> Outcome:
+    """Build the outcome of an execution that the engine ended, and not its own code."""
     encoded_reason = _encode(reason[:MAX_TEXT_LENGTH]).decode()
     json = failures.TEMPLATE % (function.failure, kind, encoded_reason)
     return Outcome(kind, json, stack[:MAX_TEXT_LENGTH])
@@ -46,6 +49,7 @@ def backoff_ms(function: Function, attempt: int) -> int:
 def attempt_result(
     function: Function, guest_result: GuestResult, settings: Settings
 ) -> AttemptResult:
+    """Check what a guest returned or threw against its function's type and the value limit."""
     if type(guest_result) is Returned and function.returns.of[0] is None:
         return AttemptResult(Outcome("ok", '{"ok":null}'))
     if isinstance(guest_result, Trapped):
@@ -68,11 +72,11 @@ def attempt_result(
     try:
         value = values.decode(guest_result.value)
         if isinstance(guest_result, Threw):
-            return _judge_throw(function, guest_result, value, settings.value_limit)
+            return _result_of_throw(function, guest_result, value, settings.value_limit)
         json = values.complete(function.check_ok, value, settings.value_limit)
         return AttemptResult(Outcome("ok", f'{{"ok":{json.decode()}}}'))
     except values.TooLargeWhenFilled:
-        reason = _overgrown(f"What it {verb}", settings)
+        reason = _describe_filled_size(f"What it {verb}", settings)
         return AttemptResult(failure(function, "value_too_large", reason, stack))
     except values.TypeMismatch as mismatch:
         reason = f"{mismatch.describe(f'What it {verb}')} Its return type is {function.returns}."
@@ -91,7 +95,7 @@ def _native_result(function: Function, guest_result: Returned | Threw) -> Attemp
     return AttemptResult(outcome, not guest_result.permanent, wait_ms)
 
 
-def _judge_throw(function: Function, threw: Threw, value: Any, limit: int) -> AttemptResult:
+def _result_of_throw(function: Function, threw: Threw, value: Any, limit: int) -> AttemptResult:
     error_type = function.returns.of[1]
     text = value if isinstance(value, str) else bytes(threw.value).decode()
     wait_ms = threw.wait_ms if threw.cause == "retry_after" else None
@@ -108,7 +112,7 @@ def _judge_throw(function: Function, threw: Threw, value: Any, limit: int) -> At
         )
 
     if error_type is not None and error_type.kind == "variant" and isinstance(value, str):
-        value = value.partition(_CAUSES)[0]  # a case has no room for them, but the stack has them
+        value = value.partition(_CAUSES)[0]  # a case cannot hold causes; the stack has them
     error = values.complete(values.checker(error_type, True), value, limit).decode()
     case = next(iter(value)) if isinstance(value, dict) else value
     permanent = error_type is not None and error_type.kind == "variant" and "permanent" in case
@@ -117,7 +121,7 @@ def _judge_throw(function: Function, threw: Threw, value: Any, limit: int) -> At
 
 
 def check_answer(stub: Function | None, answer: bytes | msgspec.Raw, settings: Settings) -> Outcome:
-    """The outcome that an answer gives a stub. With no stub yet, only its shape is checked."""
+    """Return the outcome that an answer gives a stub. With no stub yet, check its shape."""
     if len(answer) > settings.value_limit:
         raise Rejection("too_large", settings.excess("The outcome is", len(answer), "value_limit"))
     try:
@@ -125,14 +129,14 @@ def check_answer(stub: Function | None, answer: bytes | msgspec.Raw, settings: S
         check = values.checker(stub.returns if stub else _ANY_RESULT, True)
         json = values.complete(check, value, settings.value_limit)
     except values.TooLargeWhenFilled:
-        raise Rejection("too_large", _overgrown("The outcome", settings)) from None
+        raise Rejection("too_large", _describe_filled_size("The outcome", settings)) from None
     except values.TypeMismatch as mismatch:
         declared = f" {stub.name} returns {stub.returns}." if stub else ""
         raise Rejection("invalid_params", mismatch.describe("outcome") + declared) from None
     return Outcome("ok" if "ok" in value else "err", json.decode())
 
 
-def _overgrown(subject: str, settings: Settings) -> str:
+def _describe_filled_size(subject: str, settings: Settings) -> str:
     what = f"{subject}, with its omitted fields filled in, is more than"
     return settings.excess(what, settings.value_limit, "value_limit")
 
