@@ -29,6 +29,8 @@ NAME_RULE = "1 to 200 ASCII letters, digits, _, - and /"
 TOP_LEVEL_RULE = "does not start with Delay_, and whose last dot is not followed by o:, g: or n:"
 # The hidden join set in which a workflow learns whether a `schedule` or a `stub` call worked.
 EFFECTS_SET: JoinSetId = "effect"
+# What a workflow waits on when any response may wake it. The Lua library has the same text.
+ANY_SET: JoinSetId = "several steps"
 
 _CROCKFORD = b"0123456789ABCDEFGHJKMNPQRSTVWXYZ"
 _TO_CROCKFORD = _CROCKFORD * 8

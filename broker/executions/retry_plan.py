@@ -5,7 +5,8 @@ response of its member, which is a child or a delay.
 
 A history cannot say whether the workflow still wanted a child that it had not joined: the loser of
 a race looks just like the rest of a fan-out. So such a child is *deferred*. The replay machine
-reopens it only when the code waits for it again.
+reopens it only when the code waits for it again. A workflow that takes turns is handed every
+response, wanted or not, so there every `concurrent` child is deferred.
 """
 
 import math
@@ -145,16 +146,27 @@ class _FailedRun:
         kept = events[:cut]
         self.keep = len(kept)
         self._interrupted = any(isinstance(event, ev.Interrupted) for event in kept)
-        self._joined = {event.member for event in kept if isinstance(event, ev.Joined)}
+        self._joined = _received(kept)
+        # The members that the code itself cancelled, and whether any step came after that.
+        withdrawn = {
+            event.member: index < last
+            for index, event in enumerate(kept)
+            if type(event) is ev.Cancelling
+        }
 
         # A direct call's error was handled if any step came after it.
         self._handled = {
             member
             for member in self.failed
-            if ids.is_one_off(member) and starts[member] is not events[last]
+            if _is_direct(starts[member]) and starts[member] is not events[last]
         }
-        self._handled |= self.failed & self._joined
-        unhandled = self.failed - self._handled
+        self._handled |= (self.failed & self._joined) - withdrawn.keys()
+        self._handled |= {
+            member
+            for member, has_later_step in withdrawn.items()
+            if has_later_step and member in self.failed and not ids.is_delay(member)
+        }
+        unhandled = self.failed - self._handled - withdrawn.keys()
         closed = {event.set for event in kept if isinstance(event, ev.Closed)}
         self.again = [
             start
@@ -163,13 +175,15 @@ class _FailedRun:
         ]
 
         # The errors that the code received after its last step, or was about to receive.
-        self._final = {event.member for event in events[self.keep :] if type(event) is ev.Joined}
-        self._final |= {member for member in unhandled if ids.is_one_off(member)}
+        self._final = _received(events[self.keep :])
+        self._final |= {member for member in unhandled if _is_direct(starts[member])}
         self._passed_over = _passed_over(kept)
         self._lost = _lost_to_a_timer(events[: last + 1], self.failed)
 
     def may_be_unwanted(self, child: ev.Submitted) -> bool:
         """Whether the workflow may have given up on a child that failed or was cancelled."""
+        if child.concurrent:
+            return True
         if child.member in self._final:
             return False
         # A stub has no effect, and its answer may come before the workflow waits for it.
@@ -190,7 +204,7 @@ class _FailedRun:
         stopped = {
             event.member
             for event in self._all_events
-            if type(event) is ev.Interrupted and event.member
+            if isinstance(event, ev.Interrupted | ev.Cancelling) and event.member
         }
         for member in self.failed - received:
             spans = closings[None] + closings[ids.set_of(member)]
@@ -222,6 +236,10 @@ class _FailedRun:
             is_racing = member not in self._joined and ids.set_of(member) in sets
             if is_racing and isinstance(start, ev.Delayed):
                 yield start
+        # A concurrent timer that has fired is no obstacle, as the code sees that before any
+        # deferred child runs.
+        if any(isinstance(start, ev.Submitted) and start.concurrent for start in self.again):
+            yield from (start for start in self.again if isinstance(start, ev.Delayed))
 
     def time_left(self, delay: ev.Delayed) -> int:
         """Return the milliseconds that a delay had left when it was cancelled."""
@@ -234,19 +252,35 @@ class _FailedRun:
 
 def _before_the_error(events: list[ev.Event], last: int, failed: set[str]) -> int | None:
     """Count the events before the first error that the code received after its last step."""
-    if (
-        isinstance(step := events[last], Start)
-        and ids.is_one_off(step.member)
-        and step.member in failed
-    ):
+    if isinstance(step := events[last], Start) and _is_direct(step) and step.member in failed:
         return last + 1
+    # To hear that a step was cancelled is no error for the code that cancelled it.
+    errors = failed - {event.member for event in events if type(event) is ev.Cancelling}
     for index in range(last + 1, len(events)):
         event = events[index]
         if isinstance(event, ev.Interrupted | ev.CallRefused) or (
             isinstance(event, ev.Joined) and event.member in failed
         ):
             return index
+        if isinstance(event, ev.Settled) and not errors.isdisjoint(event.members):
+            return index
     return None
+
+
+def _is_direct(start: Start) -> bool:
+    """Whether the code waited for this alone, and so was given its response with no event."""
+    return ids.is_one_off(start.member) and not start.concurrent
+
+
+def _received(events: list[ev.Event]) -> set[str]:
+    """Return the members whose responses these events gave to the code."""
+    members = set[str]()
+    for event in events:
+        if type(event) is ev.Joined and event.member:
+            members.add(event.member)
+        elif type(event) is ev.Settled:
+            members.update(event.members)
+    return members
 
 
 def _passed_over(events: list[ev.Event]) -> set[str]:

@@ -148,6 +148,7 @@ class Submitted(_CommandEvent, tag="submitted"):
     function: str
     params: Raw
     kind: Kind = "activity"
+    concurrent: bool = False  # it was started in a turn, beside others, so `Settled` answers it
 
 
 class Delayed(_CommandEvent, tag="delayed"):
@@ -156,10 +157,11 @@ class Delayed(_CommandEvent, tag="delayed"):
     member: str
     when: When
     due: int
+    concurrent: bool = False  # as for a child
 
 
 class Waiting(_CommandEvent, tag="waiting"):
-    """A join found no response ready. The log lines so far are stored with this event."""
+    """A join or a turn found no response ready. The log lines so far are stored with it."""
 
     set: str
 
@@ -170,6 +172,18 @@ class Joined(_CommandEvent, tag="joined"):
     set: str
     member: str | None  # None when a join that does not block found nothing ready
     blocking: bool = True
+
+
+class Settled(_CommandEvent, tag="settled"):
+    """The code was given these members' responses together, in this order, in reply to a turn."""
+
+    members: list[str]
+
+
+class Cancelling(_CommandEvent, tag="cancelling"):
+    """The code cancelled a child or a timer that it had started in a turn."""
+
+    member: str
 
 
 class Closed(_CommandEvent, tag="closed"):
@@ -230,7 +244,7 @@ LifecycleEvent = (
     | Upgraded | Stayed | DropsLogged | Closing | Reopened | Rewound | Undone
 )  # fmt: skip
 CommandEvent = (
-    Opened | Submitted | Delayed | Waiting | Joined | Closed
+    Opened | Submitted | Delayed | Waiting | Joined | Settled | Cancelling | Closed
     | ClockRead | Drew | Scheduled | Stubbed | CallRefused | Interrupted
 )  # fmt: skip
 Event = LifecycleEvent | CommandEvent
@@ -242,6 +256,7 @@ class MemberResponse(Struct, omit_defaults=True, gc=False):
     member: str
     outcome: Raw
     at: int = 0
+    stack: str = ""  # of a child that failed
 
 
 class LogLine(Struct, omit_defaults=True, gc=False):

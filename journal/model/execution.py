@@ -128,6 +128,7 @@ class StoredExecution(ExecutionState, kw_only=True, forbid_unknown_fields=True):
     keeps_answers: int | None = None  # how many answers it holds for stubs that do not exist yet
     has_unchecked: bool = False  # whether a stub has an answer that a worker has yet to deliver
     has_parked_delays: bool = False  # whether timers wait for such an answer, or for a cancel
+    has_concurrent_delays: bool = False  # it has started a timer in a turn, beside other steps
     has_sealed: bool = False  # it has closed a join set, whose early answers must be rejected
     round: int = 1  # goes up with each retry, which opens its closed join sets again
 

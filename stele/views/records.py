@@ -59,6 +59,9 @@ def event_of(id: str, position: int, event: ev.Event) -> View:
     fields.pop("seed", None)  # whoever knows it can predict the workflow's tokens and keys
     if member := fields.pop("member", None):
         fields = {"id": ids.member_id(id, member)} | fields
+    if isinstance(event, ev.Settled):
+        members = (name for name in fields.pop("members") if ids.set_of(name) != ids.EFFECTS_SET)
+        fields = {"ids": [ids.member_id(id, name) for name in members]} | fields
     for name in fields.keys() & {"due", "start_at", "clock"}:
         fields[name] = moment(fields[name])
     if isinstance(event, ev.Closing):

@@ -51,7 +51,17 @@ class Log(_Operation, tag="log"):
     message: str
 
 
-Operation = Call | Timer | Cancel | Start | Log
+class Clock(_Operation, tag="clock"):
+    """Says that the code has read the latest `now`. Only then is a replay sure to get the same."""
+
+
+class Awaited(_Operation, tag="awaited"):
+    """Answers `ask_awaited`, with those of its calls that the code still waits for."""
+
+    numbers: list[int]
+
+
+Operation = Call | Timer | Cancel | Start | Log | Clock | Awaited
 
 
 class Refusal(Struct, gc=False):
@@ -86,6 +96,8 @@ class Reply(Struct, omit_defaults=True, gc=False):
     settled: list[tuple[int, Answer]] = []
     cancelled: bool = False  # true once, when the workflow is cancelled from outside
     replaying: bool = False  # the code up to the next turn has run before
+    # After a retry, the calls that run again only if they are awaited. Such a reply has no answers.
+    ask_awaited: list[int] = []
 
 
 encode = msgspec.json.Encoder().encode

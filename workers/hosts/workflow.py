@@ -1,6 +1,7 @@
 """Serves a workflow's host calls, all of which must give the same answer on every replay."""
 
-from collections.abc import Awaitable, Callable
+import asyncio
+from collections.abc import Awaitable, Callable, Iterator
 from time import monotonic
 from types import GeneratorType
 from typing import Annotated, Any, Protocol, get_args
@@ -8,10 +9,15 @@ from typing import Annotated, Any, Protocol, get_args
 import msgspec
 
 from sandbox.guest import Deadline, HostCall, error_reply, ok_reply
+from stele_core.apps import turns
 from workers.replay.commands import Call, Command, Now
 from workers.replay.errors import CatchableError
 from workers.replay.join_sets import JoinSet
 from workers.replay.machine import Replay
+from workers.replay.turns import RecordedOperation
+
+OPERATIONS_BETWEEN_YIELDS = 1000
+SEED_BYTES = 16
 
 _DECODERS: dict[str, Callable[[bytes], Any]] = {
     kind.__name__.lower(): msgspec.json.Decoder(kind).decode for kind in get_args(Command)
@@ -26,7 +32,7 @@ class HistoryOwner(Protocol):
     `before` and `after` seldom have to wait, so they return an awaitable only when they do.
     """
 
-    def before(self, command: Command) -> Awaitable[None] | None:
+    def before(self, command: Command | RecordedOperation) -> Awaitable[None] | None:
         """Called before a command that is past the end of the history."""
 
     def after(self) -> Awaitable[None] | None:
@@ -48,6 +54,8 @@ class WorkflowHost:
 
     async def serve(self, host_call: HostCall) -> bytes:
         if (decode := _DECODERS.get(host_call.op)) is None:
+            if host_call.op in ("turn", "flush"):
+                return await self._serve_turn(host_call)
             return self._serve_unrecorded(host_call)
         command = decode(host_call.body)
         cursor = self._replay.cursor
@@ -71,7 +79,52 @@ class WorkflowHost:
             self._deadline.renew()
         return reply
 
+    async def _serve_turn(self, host_call: HostCall) -> bytes:
+        operations = turns.decode_operations(host_call.body)
+        replay = self._replay
+        progress = replay.cursor.progress
+        has_logged = not replay.cursor.replaying and self._log(operations)
+        replay.turns.accept(operations)
+        reply = None
+        if host_call.op == "flush":
+            await self._perform(replay.turns.last_operations())
+        else:
+            await self._perform(replay.turns.operations())
+            waits = replay.turns.reply(has_logged)
+            try:
+                while True:
+                    await self._owner.wait(next(waits))
+                    self._deadline.last_yield = monotonic()
+            except StopIteration as stop:
+                reply = stop.value
+        if pending := self._owner.after():
+            await pending
+        if replay.cursor.progress != progress:
+            self._deadline.renew()
+        return ok_reply(reply)
+
+    def _log(self, operations: list[turns.Operation]) -> bool:
+        """Writes a turn's lines, to be stored with its first event. Returns whether it has any."""
+        lines = [operation for operation in operations if isinstance(operation, turns.Log)]
+        for line in lines:
+            self._owner.log(msgspec.json.encode((line.level, line.message)))
+        return bool(lines)
+
+    async def _perform(self, operations: Iterator[RecordedOperation]) -> None:
+        replay = self._replay
+        owner = self._owner
+        for count, operation in enumerate(operations, 1):
+            if not replay.cursor.replaying and (pending := owner.before(operation)):
+                await pending
+            replay.turns.perform(operation)
+            if pending := owner.after():
+                await pending
+            if count % OPERATIONS_BETWEEN_YIELDS == 0:
+                await asyncio.sleep(0)  # replaying a wide fan-out must not hold up lease renewal
+
     def _serve_unrecorded(self, host_call: HostCall) -> bytes:
+        if host_call.op == "begin":
+            return ok_reply(self._replay.turns.begin(self._replay.entropy(SEED_BYTES).hex()))
         if host_call.op == "result":
             try:
                 return ok_reply(self._replay.result(msgspec.json.decode(host_call.body, type=str)))

@@ -46,6 +46,20 @@ class Cancellation:
         self.pending = False
         return True
 
+    def interrupts_turn(self, member: str | None, is_idle: bool) -> bool:
+        """Returns whether a turn's reply tells the code, while it waits for `member` alone if any.
+
+        `is_idle` is true if it waits for nothing but timers and stubs. The code then cancels its
+        own steps, so there are none to spare.
+        """
+        if self._cursor.replaying:
+            return self.interrupts(member)
+        if not self.pending or (self.may_be_compensating and not is_idle):
+            return False
+        self._cursor.write(ev.Interrupted(member))
+        self.pending = False
+        return True
+
     def spare_steps(self, event: ev.Interrupted) -> None:
         """Protects the open steps, which interrupted code would cancel as it closes its sets."""
         if event.spares_steps and not self._forced:

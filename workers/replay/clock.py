@@ -16,13 +16,19 @@ class WorkflowClock:
         self._services = services
         self._floor = 0  # no later reading may be below this
         self._reading = 0  # the latest time that the code was given
-        self._read_at = -1  # the cursor's progress when `read` last took a new reading
+        self._read_at = -1  # the cursor's progress when `offer` last took a new reading
 
     def read(self) -> int:
         """Returns the time without recording an event. It changes at most once between two events.
 
         The next event stores the reading. If none is written, the reading had no lasting effect.
         """
+        reading = self.offer()
+        self.keep()
+        return reading
+
+    def offer(self) -> int:
+        """Does as `read`, for code that may ignore the time. Only `keep` has it stored."""
         cursor = self._cursor
         if self._read_at == cursor.progress:
             return self._reading
@@ -32,8 +38,12 @@ class WorkflowClock:
             self._floor = max(self._floor, self._reading)
         elif self._services is not None:
             self._reading = self._live_time()
-            cursor.unstored_reading = self._reading
         return self._reading
+
+    def keep(self) -> None:
+        """Has the next event store the reading that was last offered."""
+        if not self._cursor.replaying:
+            self._cursor.unstored_reading = self._reading
 
     def read_recorded(self) -> int:
         """Returns the time, and records it as an event of its own."""

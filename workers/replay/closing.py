@@ -41,6 +41,8 @@ class Closer:
         while self._cursor.replaying:
             self._apply(self._cursor.advance())
         closing = list(self._sets.open.values())
+        if self._sets.steps is not None:
+            closing.append(self._sets.steps)
         for join_set in reversed(closing):
             yield from self._cancel_and_wait(join_set)
         # Warn last, or a worker that took over midway would repeat the warnings.
@@ -65,16 +67,19 @@ class Closer:
         self._cursor.output += [(None, CancelMember(member)) for member in members]
         while join_set.pending:
             yield join_set
-        del self._sets.open[join_set.id]
+        self._sets.open.pop(join_set.id, None)
 
     def _apply(self, event: ev.CommandEvent) -> None:
         """Bring the join sets up to date with an event, without the code that caused it."""
         if isinstance(event, ev.Opened):
             self._sets.create(event.set)
         elif isinstance(event, ev.Submitted | ev.Delayed):
-            self._sets.add_started(event)
-            if ids.is_one_off(event.member):  # a direct call is joined with no event
-                self._sets.open[ids.set_of(event.member)].unconsumed.clear()
+            self._apply_start(event)
+        elif isinstance(event, ev.Settled):
+            for member in event.members:
+                self._sets.turn_steps().consume(member)
+        elif isinstance(event, ev.Cancelling):
+            self._sets.turn_steps().withdraw(event.member)
         elif isinstance(event, ev.Joined) and event.member is not None:
             del self._sets.open[event.set].unconsumed[event.member]
         elif isinstance(event, ev.Closed):
@@ -83,6 +88,16 @@ class Closer:
                 self._sets.open[event.set].unconsumed.clear()
         elif isinstance(event, ev.Interrupted):
             self._cancellation.spare_steps(event)
+
+    def _apply_start(self, event: ev.Submitted | ev.Delayed) -> None:
+        if not ids.is_one_off(event.member):
+            self._sets.add_started(event)
+            return
+        # One-off members are closed together, as there may be very many.
+        kind_or_due = event.due if isinstance(event, ev.Delayed) else event.kind
+        self._sets.add_turn_step(event.member, kind_or_due)
+        if not event.concurrent:  # it is joined with no event
+            self._sets.turn_steps().consume(event.member)
 
     def _warn_of_unjoined(self, join_set: JoinSet, names_cancelled: bool) -> None:
         outcomes = self._sets.outcomes

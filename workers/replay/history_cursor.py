@@ -111,7 +111,9 @@ def _reading_in(event: CommandEvent) -> int:
     return event.clock or (event.value if isinstance(event, ClockRead) else 0)
 
 
-_COMPARED = {"set", "member", "function", "params", "when", "id", "outcome", "target", "blocking"}
+_COMPARED = {
+    "set", "member", "members", "function", "params", "when", "id", "outcome", "target", "blocking",
+}  # fmt: skip
 
 
 def _is_same_json(recorded: object, asked: object) -> bool:

@@ -1,7 +1,8 @@
 """A workflow's join sets: their ids, their members and the responses that have arrived."""
 
+import heapq
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from msgspec import Raw
 
@@ -9,6 +10,7 @@ from journal.model.events import Delayed, Kind, Submitted
 from stele_core import ids
 
 _NO_MEMBERS = frozenset[str]()
+_NOTHING = "a cancellation"  # what a workflow with nothing outstanding waits on
 
 
 class JoinSet:
@@ -39,6 +41,16 @@ class JoinSet:
         self.deferred: dict[str, Kind] = {}
         self.outrun: frozenset[str] = _NO_MEMBERS
         self.outrun_at = -1  # the cursor's progress when that timer was taken
+
+    @property
+    def waits_on(self) -> str:
+        """The name under which a wait for this set is stored, and by which Redis ends it."""
+        return self.id
+
+    @property
+    def may_be_quiet(self) -> bool:
+        """A quick test that `is_quiet_until` can be true."""
+        return self.delays > 0
 
     def next_child(self) -> str:
         return ids.child_member(self.id, self.children + 1)
@@ -71,6 +83,65 @@ class JoinSet:
         return bool(self.pending)
 
 
+class TurnSteps(JoinSet):
+    """The one-off members that a workflow has started in turns, which it waits for as one set."""
+
+    __slots__ = ("_dues", "_open_children", "is_ordered", "ready")
+
+    def __init__(self) -> None:
+        super().__init__(ids.ANY_SET)
+        self.ready: dict[str, None] = {}  # the members with a response that the code has not had
+        self.is_ordered = True  # whether `ready` is in the order of those responses
+        self._open_children = 0
+        self._dues: list[tuple[int, str]] = []  # a heap, which may have timers that have ended
+
+    @property
+    def waits_on(self) -> str:
+        if len(self.pending) > 1:
+            return self.id
+        return ids.set_of(next(iter(self.pending))) if self.pending else _NOTHING
+
+    @property
+    def may_be_quiet(self) -> bool:
+        return not self._open_children
+
+    def is_quiet_until(self, time: int) -> bool:
+        while self._dues and self._dues[0][1] not in self.pending:
+            heapq.heappop(self._dues)
+        return not self._open_children and not (self._dues and self._dues[0][0] <= time)
+
+    def expect(self, member: str, kind_or_due: Kind | int) -> None:
+        """Adds a member that has no response yet."""
+        self.pending[member] = kind_or_due
+        if isinstance(kind_or_due, int):
+            heapq.heappush(self._dues, (kind_or_due, member))
+        else:
+            self._open_children += 1
+
+    def receive(self, member: str) -> None:
+        """Notes that a pending member has responded."""
+        if not isinstance(self.pending.pop(member), int):
+            self._open_children -= 1
+        self.ready[member] = None
+
+    def withdraw(self, member: str) -> None:
+        """Notes that the code has cancelled a member, which a retry then never runs again."""
+        self.unconsumed.pop(member, None)
+        if self.deferred.pop(member, None):
+            self.ready[member] = None
+
+    def consume(self, member: str) -> None:
+        """Notes that the code has been given a member's response."""
+        self.unconsumed.pop(member, None)
+        self.ready.pop(member, None)
+        self.deferred.pop(member, None)
+
+    def release_deferred(self) -> None:
+        """Lets the code have the old responses of the children that do not run again."""
+        self.ready.update(dict.fromkeys(self.deferred))
+        self.deferred.clear()
+
+
 class JoinSets:
     """All the join sets of one workflow, and every response that it has received.
 
@@ -82,6 +153,8 @@ class JoinSets:
         self._deferred = deferred
         self.open: dict[str, JoinSet] = {}  # oldest first
         self.outcomes: dict[str, Raw] = {}
+        self.stacks: dict[str, str] = {}  # of the children that failed with one
+        self.steps: TurnSteps | None = None
         self._early: dict[str, deque[str]] = {}  # arrivals for sets that replay has yet to reach
         self._used: set[str] = set()
         self._unnamed = 0
@@ -163,12 +236,60 @@ class JoinSets:
         join_set.delays = int(isinstance(kind_or_due, int))
         return join_set
 
-    def deliver(self, member: str, outcome: Raw) -> bool:
+    def turn_steps(self) -> TurnSteps:
+        if self.steps is None:
+            self.steps = TurnSteps()
+        return self.steps
+
+    def add_turn_step(self, member: str, kind_or_due: Kind | int) -> None:
+        """Adds a child or a delay that a turn started."""
+        self._one_offs += 1
+        steps = self.turn_steps()
+        steps.unconsumed[member] = kind_or_due
+        if member in self._deferred and not isinstance(kind_or_due, int):
+            steps.deferred[member] = kind_or_due
+        else:
+            self._await_in_turns(member, kind_or_due)
+
+    def add_turn_effect(self, member: str) -> None:
+        """Adds an effect that a turn asked for. It is waited for as a step is."""
+        self._await_in_turns(member, "activity")
+
+    def reopen_turn_step(self, member: str) -> None:
+        """Takes back a deferred child's response, as the child is to run again."""
+        steps = self.turn_steps()
+        del self.outcomes[member]
+        self.stacks.pop(member, None)
+        self._deferred.remove(member)
+        steps.expect(member, steps.deferred.pop(member))
+
+    def ready_turn_steps(self) -> Iterable[str]:
+        """Returns the turns' members whose responses the code has not had, oldest first."""
+        steps = self.turn_steps()
+        if not steps.is_ordered and len(steps.ready) > 1:
+            steps.ready = {member: None for member in self.outcomes if member in steps.ready}
+        steps.is_ordered = True
+        return steps.ready
+
+    def _await_in_turns(self, member: str, kind_or_due: Kind | int) -> None:
+        steps = self.turn_steps()
+        if member in self.outcomes:  # replay meets these in the order of their starts
+            steps.ready[member] = None
+            steps.is_ordered = False
+        else:
+            steps.expect(member, kind_or_due)
+
+    def deliver(self, member: str, outcome: Raw, stack: str = "") -> bool:
         """Takes a member's response. Returns False if it had already been delivered."""
         if member in self.outcomes:
             return False
         self.outcomes[member] = outcome
+        if stack:
+            self.stacks[member] = stack
         if member in self._deferred:
+            return True
+        if self.steps is not None and member in self.steps.pending:
+            self.steps.receive(member)
             return True
         id = ids.set_of(member)
         if join_set := self.open.get(id):

@@ -4,21 +4,10 @@ import functools
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import Any
 
-from msgspec import Raw
-
 from broker.executions import retry_plan
-from broker.executions.rejection import Rejection
 from journal.model import events as ev
 from journal.model.events import Event, MemberResponse
-from journal.model.transitions import (
-    CancelMember,
-    GiveAnswer,
-    ReopenChild,
-    SealJoinSet,
-    StartChild,
-    StartRoot,
-    StartTimer,
-)
+from journal.model.transitions import CancelMember, GiveAnswer, ReopenChild, SealJoinSet
 from stele_core import ids
 from workers.replay import commands as do
 from workers.replay import random_values
@@ -31,12 +20,13 @@ from workers.replay.history_cursor import HistoryCursor
 from workers.replay.join_sets import JoinSet, JoinSets
 from workers.replay.refusals import Refusals
 from workers.replay.services import EngineServices
+from workers.replay.starts import Starter, default_label
+from workers.replay.turns import Turns
 
 WaitingCommand = Generator[
     JoinSet, None, Any
 ]  # yields each set to wait for, then returns the answer
 
-MAX_ID_LENGTH = 16_000
 INTERRUPTED = {"interrupted": True}
 
 
@@ -66,11 +56,12 @@ class Replay:
         self.id = id
         self.cursor = HistoryCursor(events)
         self.sets = JoinSets(retry_plan.deferred(events))
-        self._maybe_services = services
         is_untold = cancelled and not any(type(event) is ev.Interrupted for event in events)
         self.cancellation = Cancellation(self.cursor, self.sets, is_untold, forced)
         self._clock = WorkflowClock(self.cursor, services)
         self._refusals = Refusals(self.cursor, self.cancellation)
+        self._starter = Starter(id, self.cursor, self._clock, self._refusals, services)
+        self._warn = warn
         self._closer = Closer(id, events, self.cursor, self.sets, self.cancellation, warn)
         self._consumed: set[str] = set()  # the members whose response the code has been given
         # Only Redis knows whether a schedule or an answer worked. It responds in this hidden set.
@@ -78,11 +69,24 @@ class Replay:
         self._events = events
         self._dues: dict[str, int] = {}  # of the delays that the code has not taken yet
         for response in responses:
-            self.sets.deliver(response.member, response.outcome)
+            self.sets.deliver(response.member, response.outcome, response.stack)
 
     def ask(self, command: do.Command) -> WaitingCommand | Any:
         """Returns a command's answer or, if the command may have to wait, a `WaitingCommand`."""
         return _HANDLERS[type(command)](self, command)
+
+    @functools.cached_property
+    def turns(self) -> Turns:
+        """Answers a guest that sends turns in place of commands."""
+        return Turns(
+            self.id,
+            self.cursor,
+            self.sets,
+            self._starter,
+            self._clock,
+            self.cancellation,
+            self._warn,
+        )
 
     def result(self, id: str) -> dict[str, Any]:
         """Returns the response of a child that the workflow has already joined."""
@@ -117,10 +121,8 @@ class Replay:
             raise CatchableError(f"A label must be {ids.NAME_RULE}.", "invalid_name")
         if self.cancellation.interrupts(awaits_step=True):
             return INTERRUPTED
-        # Truncated because `label_for` caches its argument, and the name is not checked yet.
-        label = command.label or ids.label_for(command.function[:MAX_ID_LENGTH])
-        id = self.sets.next_one_off(label)
-        event = self._start_child(ids.child_member(id, 1), command)
+        id = self.sets.next_one_off(command.label or default_label(command.function))
+        event = self._starter.child(ids.child_member(id, 1), command.function, command.params)
         return (yield from self._await_one(id, event.member, event.kind))
 
     def _sleep(self, command: do.Sleep) -> WaitingCommand:
@@ -147,7 +149,7 @@ class Replay:
 
     def _submit(self, command: do.Submit) -> str:
         member = self._open_set(command.set).next_child()
-        self.sets.add_started(self._start_child(member, command))
+        self.sets.add_started(self._starter.child(member, command.function, command.params))
         return ids.member_id(self.id, member)
 
     def _delay(self, command: do.Delay) -> str:
@@ -208,42 +210,29 @@ class Replay:
         high = command.high
         event = self.cursor.expect(ev.Drew, kind=kind, low=low, high=high)
         if event is None:
-            value = self._services.new_id() if kind == "id" else random_values.draw(command)
+            services = self._starter.services
+            value = services.new_id() if kind == "id" else random_values.draw(command)
             event = self.cursor.write(ev.Drew(kind, low, high, value))
         return event.value
 
     def _schedule(self, command: do.Schedule) -> WaitingCommand:
-        id = command.id
-        function = command.function
-        params = command.params
-        when = command.when
-        self._refusals.replay(function, params)
-        if not self.cursor.expect(ev.Scheduled, id=id, function=function, params=params, when=when):
-            start_at = self._refusals.guard(function, params, lambda: self._clock.due(when))
-            new = self._refusals.guard(
-                function, params, lambda: self._services.root(id, function, params, start_at)
-            )
-            effect = StartRoot(self._effects.next_child(), new)
-            self.cursor.write(ev.Scheduled(id, function, params, when), effect)
-        yield from self._await_effect(f"The id {id} belongs to a different execution.")
+        id, member = self._starter.root(command.id, command.function, command.params, command.when)
+        yield from self._await_effect(member, f"The id {id} belongs to a different execution.")
 
     def _stub(self, command: do.Stub) -> WaitingCommand:
         id = command.id
         outcome = command.outcome
         self._refusals.replay(id, outcome)
-        if not self.cursor.expect(ev.Stubbed, id=id, outcome=outcome):
-            result = self._refusals.guard(id, outcome, lambda: self._services.answer(id, outcome))
-            self.cursor.write(
-                ev.Stubbed(id, outcome), GiveAnswer(self._effects.next_child(), id, result)
-            )
-        yield from self._await_effect(f"The stub {id} already has a different outcome.")
+        if self.cursor.expect(ev.Stubbed, id=id, outcome=outcome):
+            member = self._starter.next_effect()
+        else:
+            services = self._starter.services
+            result = self._refusals.guard(id, outcome, lambda: services.answer(id, outcome))
+            member = self._starter.next_effect()
+            self.cursor.write(ev.Stubbed(id, outcome), GiveAnswer(member, id, result))
+        yield from self._await_effect(member, f"The stub {id} already has a different outcome.")
 
     # Helpers of the commands.
-
-    @property
-    def _services(self) -> EngineServices:
-        assert self._maybe_services is not None, "a replay check stops where its history does"
-        return self._maybe_services
 
     @functools.cached_property
     def _entropy(self) -> Entropy:
@@ -270,31 +259,8 @@ class Replay:
                 self.cursor.output.append((ev.Reopened(member), ReopenChild(member)))
         return join_set.oldest_ready() is not None
 
-    def _start_child(self, member: str, command: do.Call | do.Submit) -> ev.Submitted:
-        function = command.function
-        params = command.params
-        cursor = self.cursor
-        if cursor.replaying:
-            self._refusals.replay(function, params)
-            return cursor.take(ev.Submitted, member=member, function=function, params=params)
-        if len(self.id) > MAX_ID_LENGTH:
-            raise FatalError(
-                f"Workflows are nested so deeply that ids pass {MAX_ID_LENGTH} characters."
-            )
-        try:
-            new = self._services.child(ids.child_id(self.id, member), function, params)
-        except Rejection as rejection:
-            raise self._refusals.record(function, params, rejection) from None
-        return cursor.write(ev.Submitted(member, function, params, new.kind), StartChild(new))
-
     def _start_delay(self, member: str, command: do.Sleep | do.Delay) -> ev.Delayed:
-        when = command.when
-        arguments = Raw(f"{when.after} {when.at}")  # what a refusal is recorded under
-        self._refusals.replay(member, arguments)
-        event = self.cursor.expect(ev.Delayed, member=member, when=when)
-        if event is None:
-            due = self._refusals.guard(member, arguments, lambda: self._clock.due(when))
-            event = self.cursor.write(ev.Delayed(member, when, due), StartTimer(member, due))
+        event = self._starter.delay(member, command.when)
         self._dues[member] = event.due
         return event
 
@@ -313,10 +279,8 @@ class Replay:
             return INTERRUPTED
         return self._response(member)
 
-    def _await_effect(self, conflict: str) -> WaitingCommand:
-        """Waits for Redis to carry out the latest effect, and raises `conflict` if it refused."""
-        member = self._effects.next_child()
-        self._effects.children += 1
+    def _await_effect(self, member: str, conflict: str) -> WaitingCommand:
+        """Waits for Redis to carry out an effect, and raises `conflict` if it refused."""
         while member not in self.sets.outcomes:
             yield self._effects
         if bytes(self.sets.outcomes[member]).startswith(b'{"err"'):

@@ -40,19 +40,24 @@ def warnings(
         ellipsis = "…" if len(outcome) > MAX_OUTCOME_LENGTH else ""
         return f"{ids.member_id(workflow, member)} {text}{ellipsis}"
 
+    in_turns = join_set.id == ids.ANY_SET
+    verb = "awaited" if in_turns else "joined"
     if failed:
         named = [with_outcome(member) for member in failed[:MAX_NAMED]]
-        yield _sentence(f"{plural(len(failed), 'step')} that failed", named, len(failed))
+        yield _sentence(verb, f"{plural(len(failed), 'step')} that failed", named, len(failed))
     if answered:
         named = [with_outcome(member) for member in answered[:MAX_NAMED]]
-        yield _sentence(plural(len(answered), "answered stub"), named, len(answered))
+        yield _sentence(verb, plural(len(answered), "answered stub"), named, len(answered))
     if cancelled:
         named = [ids.member_id(workflow, member) for member in cancelled[:MAX_NAMED]]
         steps = f"{plural(len(cancelled), 'step')} that its end then cancelled"
-        sentence = _sentence(steps, named, len(cancelled))
-        yield f"{sentence} Join a step that must finish, or start it with `schedule`."
+        sentence = _sentence(verb, steps, named, len(cancelled))
+        if in_turns:
+            yield f"{sentence} Await a step that must finish, or start it as its own execution."
+        else:
+            yield f"{sentence} Join a step that must finish, or start it with `schedule`."
 
 
-def _sentence(children: str, named: list[str], count: int) -> str:
+def _sentence(verb: str, children: str, named: list[str], count: int) -> str:
     rest = f" and {count - len(named):,} more" if count > len(named) else ""
-    return f"The workflow never joined {children}: {', '.join(named)}{rest}."
+    return f"The workflow never {verb} {children}: {', '.join(named)}{rest}."

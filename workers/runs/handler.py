@@ -93,7 +93,7 @@ class HandlerRun(Attempt):
             self._awaited.remove(function.name)
             self._report_suspension()
 
-    def deliver(self, member: str, outcome: Raw) -> bool:
+    def deliver(self, member: str, outcome: Raw, stack: str) -> bool:
         if (response := self._unanswered.pop(member, None)) and not response.done():
             response.set_result(outcome)
         return True

@@ -11,6 +11,7 @@ from workers.replay.errors import FatalError
 from workers.replay.history_cursor import Diverged
 from workers.replay.join_sets import JoinSet
 from workers.replay.machine import Replay
+from workers.replay.turns import RecordedOperation
 
 
 class _Replayed(Exception):
@@ -23,7 +24,7 @@ class _ReplayChecker:
     def __init__(self, replay: Replay) -> None:
         self._cursor = replay.cursor
 
-    def before(self, command: Command) -> None:
+    def before(self, command: Command | RecordedOperation) -> None:
         raise _Replayed
 
     def after(self) -> None:
@@ -32,7 +33,7 @@ class _ReplayChecker:
 
     async def wait(self, join_set: JoinSet) -> None:
         self.after()
-        raise self._cursor.diverged(f"waits for {join_set.id}")
+        raise self._cursor.diverged(f"waits for {join_set.waits_on}")
 
     def log(self, request: bytes) -> None:
         pass

@@ -72,7 +72,7 @@ class BaseRun:
         """Takes a child's outcome before it is committed. Returns whether it was taken."""
         return False
 
-    def deliver(self, member: str, outcome: Raw) -> bool:
+    def deliver(self, member: str, outcome: Raw, stack: str) -> bool:
         """Takes the response of a child or a delay. Returns whether it was new."""
         return False
 
@@ -160,7 +160,7 @@ class BaseRun:
                 responses = verdict
             self.fetched += len(responses)
             for response in responses if not self.over else ():
-                self.deliver(response.member, response.outcome)
+                self.deliver(response.member, response.outcome, response.stack)
 
     async def _run_guarded(self, may_have_expired: bool) -> None:
         current_claim.set(self.claim)

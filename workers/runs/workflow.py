@@ -17,6 +17,7 @@ from journal.read.queries import History
 from journal.shard import Shard
 from sandbox.guest import Faulted, Guest, GuestResult, Returned, Threw, Trapped, value_size
 from stele_core import ids
+from stele_core.apps import turns
 from workers.capacity.workflow_cache import IDLE_SECONDS, WorkflowCache
 from workers.context import WorkerContext
 from workers.hosts.drive import drive
@@ -27,6 +28,7 @@ from workers.replay.errors import FatalError
 from workers.replay.history_cursor import Diverged
 from workers.replay.join_sets import JoinSet
 from workers.replay.machine import Replay
+from workers.replay.turns import RecordedOperation
 from workers.runs.code_choice import CodeChoice
 from workers.runs.history_limits import HistoryLimits
 from workers.runs.history_writer import HistoryWriter, LeaseLost
@@ -35,7 +37,7 @@ from workers.runs.recent_failures import MAX_FAILURES, count_deaths, recent_fail
 from workers.runs.rewind import rewind
 from workers.runs.run import SUSPECT_DEATHS, BaseRun, RunOwner
 
-_STARTS = do.Call, do.Submit, do.Schedule
+_Start = do.Call | turns.Call | do.Submit | do.Schedule | turns.Start
 
 
 class WorkflowRun(BaseRun):
@@ -171,7 +173,7 @@ class WorkflowRun(BaseRun):
         await self._write_event(event)
 
     async def _drive(self) -> GuestResult:
-        guest = await self.context.guest(self._code.function)
+        guest = await self.context.guest(self._code.function, self.lease.id)
         self._guest = guest
         try:
             host = WorkflowHost(self._replay, self, guest.deadline)
@@ -203,12 +205,12 @@ class WorkflowRun(BaseRun):
 
     # The `HistoryOwner` protocol, which its host calls.
 
-    def before(self, command: do.Command) -> Awaitable[None] | None:
-        if type(command) is not do.Close:  # closing must always be possible
+    def before(self, command: do.Command | RecordedOperation) -> Awaitable[None] | None:
+        if type(command) not in (do.Close, turns.Cancel):  # closing must always be possible
             self._limits.check(self.context.registry.catalog.settings)
         if type(command) is do.Stub:
             return self._find_stub(command)
-        if not isinstance(command, _STARTS):
+        if not isinstance(command, _Start):
             return None
         is_known = self._services.knows(command.function)
         if (
@@ -233,11 +235,13 @@ class WorkflowRun(BaseRun):
             return self._write_backlog()  # the host then checks for a response, and calls again
         if self.lease.cancel:
             self._update_cancel_note(self._replay.cancellation.is_deferred)
-        self._writer.send(join_set.id)
+        waits_on = join_set.waits_on
+        self._writer.send(waits_on)
         woken = self._loop.create_future()
-        self._waiting = join_set.id, woken
+        self._waiting = waits_on, woken
+        is_quiet = join_set.may_be_quiet and join_set.is_quiet_until(self._idle_horizon())
         # A suspect that has made no progress must pass through isolation again when it wakes.
-        if self.isolated or (join_set.delays and join_set.is_quiet_until(self._idle_horizon())):
+        if self.isolated or is_quiet:
             self.hand_back()
         else:
             self._workflow_cache.park(self)
@@ -249,14 +253,14 @@ class WorkflowRun(BaseRun):
     # What the worker and the other runs call.
 
     def deliver_uncommitted(self, member: str, outcome: Outcome) -> bool:
-        return self._loaded and self.deliver(member, Raw(outcome.json))
+        return self._loaded and self.deliver(member, Raw(outcome.json), outcome.stack)
 
-    def deliver(self, member: str, outcome: Raw) -> bool:
-        if not self._replay.sets.deliver(member, outcome):
+    def deliver(self, member: str, outcome: Raw, stack: str) -> bool:
+        if not self._replay.sets.deliver(member, outcome, stack):
             return False
         self._writer.known += 1
-        self._writer.size += len(outcome)
-        if self._waiting and self._waiting[0] == ids.set_of(member):
+        self._writer.size += len(outcome) + len(stack)
+        if self._waiting and self._waiting[0] in (ids.set_of(member), ids.ANY_SET):
             self._waiting[1].set_result(None)
             self._waiting = None
             self._workflow_cache.unpark(self)
@@ -302,12 +306,10 @@ class WorkflowRun(BaseRun):
         await self._writer.commit()  # the stub may be a child that is not stored yet
         await self._services.prepare_answer(command.id, command.outcome)
 
-    async def _prepare_start(
-        self, command: do.Call | do.Submit | do.Schedule, is_known: bool
-    ) -> None:
+    async def _prepare_start(self, command: _Start, is_known: bool) -> None:
         registry = self.context.registry
         await (registry.current() if is_known else registry.refresh())
-        is_root = type(command) is do.Schedule
+        is_root = isinstance(command, do.Schedule | turns.Start)
         await self._services.prepare_start(command.function, command.params, is_root)
 
     def _update_cancel_note(self, is_deferred: bool) -> None:

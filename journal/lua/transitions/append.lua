@@ -45,6 +45,7 @@ for i = 1, #effects do
       completion.respond(execution, member, outcome)
     end
   elseif kind == "start_timer" then
+    if effect.concurrent then execution.has_concurrent_delays = true end
     delays.set(execution, effect.member, effect.due)
   elseif kind == "cancel_member" then
     local child = executions.find(execution.id .. "." .. effect.member)

@@ -23,6 +23,7 @@ class StartTimer(_Effect):
 
     member: str
     due: int
+    concurrent: bool = False  # it races the workflow's other one-off members
 
 
 class CancelMember(_Effect):

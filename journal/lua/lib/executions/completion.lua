@@ -2,17 +2,21 @@
 local completion = {}
 
 local LARGE_RESPONSE_BYTES = 16 * 1024
+local ANY_SET = "several steps" -- what a workflow waits on if any response wakes it
 
 -- Store a response for a workflow, and wake the workflow if it waits for that response.
 -- `ahead` is the token of a holder that has already been given the response directly.
-function completion.respond(parent, member, outcome, ahead)
-  local response = clock.opening .. '"member":"' .. member .. '","outcome":' .. outcome .. "}"
+-- `stack` is a failed child's, as a JSON field and a comma.
+function completion.respond(parent, member, outcome, ahead, stack)
+  local response = clock.opening .. '"member":"' .. member .. '",' .. (stack or "")
+    .. '"outcome":' .. outcome .. "}"
   redis.call("RPUSH", keys.responses .. parent.id, response)
-  if #outcome > LARGE_RESPONSE_BYTES then parent.large_responses = true end
+  if #response > LARGE_RESPONSE_BYTES then parent.large_responses = true end
   if parent.state == "running" then
     if parent.token ~= ahead then notifications.notify_holder(parent) end
-  elseif parent.state == "blocked" and parent.waits_on == ids.set_of(member) then
-    queues.ready(parent)
+  elseif parent.state == "blocked" then
+    local waits_on = parent.waits_on
+    if waits_on == ANY_SET or waits_on == ids.set_of(member) then queues.ready(parent) end
   end
 end
 
@@ -84,7 +88,7 @@ function completion.finish(execution, result, ahead)
     end
     local root = trees.root(parent)
     trees.count_end(root, outcome)
-    completion.respond(parent, member, outcome, ahead)
+    completion.respond(parent, member, outcome, ahead, stack)
   end
   if execution.awaited then waiters.answer(execution, outcome, traceback) end
 end

@@ -7,9 +7,12 @@ local delays = {}
 local FIRED = '{"ok":null}'
 local AT_ONCE = 250
 
--- The key of the index of a member's join set. A sleep is alone in its set, and so has none.
+-- The key of the index of a member's join set. A sleep is alone in its set, and so has none,
+-- unless the workflow waits for several one-off members at once. Those then share an index.
 local function index_of(workflow, member)
-  if ids.is_one_off(member) then return end
+  if ids.is_one_off(member) then
+    return workflow.has_concurrent_delays and keys.delays .. workflow.id .. " o" or nil
+  end
   return keys.delays .. workflow.id .. " " .. (ids.set_of(member) or "")
 end
 
@@ -35,7 +38,7 @@ end
 -- to create the stub if it already waits on that set, or is asleep.
 function delays.precedes_stub(workflow, member)
   local waits_on = workflow.waits_on
-  if not index_of(workflow, member) or waits_on == ids.set_of(member) then return false end
+  if ids.is_one_off(member) or waits_on == ids.set_of(member) then return false end
   if not answers.await_stub(workflow, member) then return false end
   local is_asleep = waits_on
     and redis.call("ZSCORE", keys.timers, workflow.id .. " " .. waits_on .. "_d1")

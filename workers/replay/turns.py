@@ -1,0 +1,354 @@
+"""Serves a workflow that starts several steps at once, and waits for whichever answers first.
+
+Each step has a one-off set, as a direct call does. A step that is the only thing outstanding is
+answered with no further event. Any other is `concurrent`, and a `Settled` event records the group
+in which its answer was given.
+"""
+
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
+
+from msgspec import Raw
+
+from broker.executions.rejection import Rejection
+from broker.executions.times import parse_time
+from journal.model import events as ev
+from journal.model.events import When
+from journal.model.transitions import CancelMember, ReopenChild
+from stele_core import ids
+from stele_core.apps import turns
+from stele_core.text import plural
+from workers.replay.cancellation import Cancellation
+from workers.replay.clock import WorkflowClock
+from workers.replay.errors import CatchableError, FatalError
+from workers.replay.history_cursor import HistoryCursor
+from workers.replay.join_sets import JoinSet, JoinSets
+from workers.replay.starts import Starter, default_label
+
+Start = turns.Call | turns.Timer | turns.Start
+RecordedOperation = Start | turns.Cancel
+Settled = list[tuple[int, turns.Answer]]
+
+MAX_GROUP = 4096  # answers in one reply
+MAX_GROUP_BYTES = 4 << 20  # a group ends with the outcome that passes this
+
+_NEVER_STARTED = turns.Answer(
+    outcome=Raw(
+        b'{"err":null,"execution_failed":'
+        b'{"kind":"cancelled","reason":"It was cancelled before it started."}}'
+    )
+)
+
+
+class Turns:
+    """The part of a `Replay` that answers turns.
+
+    For each turn, a host calls `accept`, then `perform` for each of `operations`, and then `reply`.
+    """
+
+    def __init__(
+        self,
+        id: str,
+        cursor: HistoryCursor,
+        sets: JoinSets,
+        starter: Starter,
+        clock: WorkflowClock,
+        cancellation: Cancellation,
+        warn: Callable[[str], None],
+    ) -> None:
+        self._id = id
+        self._cursor = cursor
+        self._sets = sets
+        self._steps = sets.turn_steps()
+        self._starter = starter
+        self._clock = clock
+        self._cancellation = cancellation
+        self._warn = warn
+        self._now = 0  # the latest time that the guest was given
+
+        self._last_number = 0  # of all the operations that the guest has sent
+        self._queue: deque[RecordedOperation] = deque()
+        self._unstarted: set[int] = set()  # the starts in the queue that are still wanted
+        self._immediate: Settled = []  # answers that need no response
+        self._members: dict[int, str] = {}  # by number, what is started and not yet answered
+        self._numbers: dict[str, int] = {}  # the same, by member
+        self._root_ids: dict[str, str] = {}  # by member, of the independent executions among those
+        self._dues: dict[str, int] = {}  # by member, of the timers among those
+        self._withdrawn: set[str] = set()  # those that the code has cancelled
+        self._alone: str | None = None  # this turn's step, if nothing else is outstanding
+        self._is_told = False  # this turn's reply tells of the workflow's cancellation
+        self._progress = 0  # the cursor's, as the turn began
+
+        # For a retry. The code may have moved on from any step up to these numbers.
+        self._passed_over = 0  # it has been given another answer since starting them
+        self._outrun = 0  # a timer has fired since it started them
+        self._awaited: list[int] | None = None  # None until the guest is asked, in each wait
+
+    def begin(self, seed: str) -> turns.Begin:
+        self._now = self._clock.offer()
+        return turns.Begin(self._id, self._now, seed, self._cursor.replaying)
+
+    def accept(self, operations: list[turns.Operation]) -> None:
+        """Queues a turn's operations. One that is cancelled before it has started never starts."""
+        self._progress = self._cursor.progress
+        for operation in operations:
+            if isinstance(operation, Start):
+                self._enqueue(operation)
+            elif isinstance(operation, turns.Clock):
+                self._clock.keep()
+            elif isinstance(operation, turns.Awaited):
+                self._awaited = operation.numbers
+            elif isinstance(operation, turns.Cancel):
+                if operation.number in self._unstarted:
+                    self._unstarted.remove(operation.number)
+                    self._immediate.append((operation.number, _NEVER_STARTED))
+                else:
+                    self._queue.append(operation)
+
+    def operations(self) -> Iterator[RecordedOperation]:
+        """Yields the operations to perform now.
+
+        A cancelled workflow is told before it starts anything more. The rest of the queue then
+        waits for the next turn, in which the code can withdraw it.
+        """
+        while self._queue:
+            operation = self._queue[0]
+            if self._is_obsolete(operation):
+                self._queue.popleft()
+            elif type(operation) is not turns.Cancel and self._interrupts(None, is_idle=False):
+                self._is_told = True
+                return
+            else:
+                yield self._queue.popleft()
+
+    def last_operations(self) -> Iterator[RecordedOperation]:
+        """Yields the operations to perform once the code has ended, which start no step."""
+        skipped: list[str] = []
+        for operation in self._queue:
+            if self._is_obsolete(operation):
+                continue
+            if isinstance(operation, turns.Cancel | turns.Start):
+                yield operation
+            elif isinstance(operation, turns.Call):
+                skipped.append(operation.function)
+        self._queue.clear()
+        if skipped and not self._cursor.replaying:
+            steps = plural(len(skipped), "step")
+            self._warn(
+                f"The workflow ended as it called {steps}, which never started. "
+                f"The first is {skipped[0][:200]}. Await a step that must run."
+            )
+
+    def perform(self, operation: RecordedOperation) -> None:
+        if isinstance(operation, turns.Cancel):
+            self._withdraw(self._members[operation.number])
+            return
+        number = operation.number
+        self._unstarted.remove(number)
+        concurrent = bool(self._members or self._unstarted or self._immediate)
+        try:
+            member = self._start(operation, concurrent)
+        except CatchableError as error:
+            refusal = turns.Refusal(error.code, str(error))
+            self._immediate.append((number, turns.Answer(refused=refusal)))
+            return
+        self._members[number] = member
+        self._numbers[member] = number
+        self._alone = None if concurrent else member
+
+    def reply(self, has_logged: bool) -> Generator[JoinSet, None, turns.Reply]:
+        """Returns the turn's reply, and yields a set each time that it must wait for one."""
+        alone = self._alone
+        self._alone = None
+        if self._is_told:
+            self._is_told = False
+            return self._reply([], cancelled=True)
+        if settled := self._immediate:
+            self._immediate = []
+            return self._reply(settled)
+        cursor = self._cursor
+        if alone is None and type(cursor.peek()) is ev.Waiting:
+            cursor.advance()
+        if cursor.replaying:
+            return self._recorded_reply(alone)
+
+        steps = self._steps
+        while not (members := self._ready()):
+            if self._cancellation.pending and self._interrupts(alone, self._is_idle()):
+                return self._reply([], cancelled=True)
+            if steps.deferred:
+                if unsure := self._reopen_wanted():
+                    return turns.Reply(self._now, ask_awaited=unsure)
+                if steps.ready:
+                    continue
+            if has_logged and cursor.progress == self._progress:
+                cursor.write(ev.Waiting(steps.id))  # lines are stored only with an event
+            yield steps
+        if alone is None:
+            cursor.write(ev.Settled(members))
+        return self._settle(members)
+
+    # Starting and cancelling.
+
+    def _enqueue(self, operation: Start) -> None:
+        if operation.number <= self._last_number:
+            raise FatalError(
+                f"The workflow's runtime sent operation {operation.number} after "
+                f"{self._last_number}. Numbers must go up."
+            )
+        self._last_number = operation.number
+        self._unstarted.add(operation.number)
+        self._queue.append(operation)
+
+    def _is_obsolete(self, operation: RecordedOperation) -> bool:
+        if not isinstance(operation, turns.Cancel):
+            return operation.number not in self._unstarted
+        member = self._members.get(operation.number)
+        return member is None or member in self._withdrawn or member in self._root_ids
+
+    def _start(self, operation: Start, concurrent: bool) -> str:
+        sets = self._sets
+        if isinstance(operation, turns.Call):
+            member = ids.child_member(sets.next_one_off(default_label(operation.function)), 1)
+            event = self._starter.child(member, operation.function, operation.params, concurrent)
+            sets.add_turn_step(member, event.kind)
+        elif isinstance(operation, turns.Timer):
+            member = ids.delay_member(sets.next_one_off("sleep"), 1)
+            due = self._starter.delay(member, When(after=operation.ms), concurrent).due
+            self._dues[member] = due
+            sets.add_turn_step(member, due)
+        else:
+            when = _start_time(operation.options.get("at"))
+            id, member = self._starter.root(
+                operation.options.get("id"), operation.function, operation.params, when
+            )
+            self._root_ids[member] = id
+            sets.add_turn_effect(member)
+        return member
+
+    def _withdraw(self, member: str) -> None:
+        if not self._cursor.expect(ev.Cancelling, member=member):
+            effect = CancelMember(member) if member in self._steps.pending else None
+            self._cursor.write(ev.Cancelling(member), effect)
+        self._withdrawn.add(member)
+        self._steps.withdraw(member)
+
+    # The workflow's own cancellation.
+
+    def _interrupts(self, alone: str | None, is_idle: bool) -> bool:
+        return self._cancellation.interrupts_turn(alone, is_idle)
+
+    def _is_idle(self) -> bool:
+        """Whether the code waits for nothing but timers and stubs."""
+        steps = self._steps
+        return not (self._withdrawn or steps.deferred or any(steps.open_steps()))
+
+    # Replying.
+
+    def _recorded_reply(self, alone: str | None) -> turns.Reply:
+        cursor = self._cursor
+        if self._interrupts(alone, is_idle=False):
+            return self._reply([], cancelled=True)
+        if alone in self._steps.ready:
+            return self._settle([alone])
+        event = cursor.peek()
+        if alone is None and type(event) is ev.Settled:
+            outcomes = self._sets.outcomes
+            if all(member in self._numbers and member in outcomes for member in event.members):
+                cursor.advance()
+                return self._settle(event.members)
+        raise cursor.diverged(f"waits for {self._steps.waits_on}")
+
+    def _ready(self) -> list[str]:
+        """Returns the next group of members to answer, in the order of their responses."""
+        members: list[str] = []
+        size = 0
+        for member in self._sets.ready_turn_steps():
+            members.append(member)
+            size += len(self._sets.outcomes[member]) + len(self._sets.stacks.get(member, ""))
+            if len(members) == MAX_GROUP or size > MAX_GROUP_BYTES:
+                break
+        if len(members) > 1 and self._dues:
+            self._order_timers(members)
+        return members
+
+    def _order_timers(self, members: list[str]) -> None:
+        """Sorts a group's timers among themselves, as Redis breaks a tie by name."""
+        places = [index for index, member in enumerate(members) if member in self._dues]
+        timers = [members[index] for index in places]
+        timers.sort(key=lambda timer: (self._dues[timer], self._numbers[timer]))
+        for index, timer in zip(places, timers, strict=True):
+            members[index] = timer
+
+    def _settle(self, members: list[str]) -> turns.Reply:
+        settled = [(self._numbers[member], self._answer(member)) for member in members]
+        self._passed_over = self._last_number
+        return self._reply(settled)
+
+    def _answer(self, member: str) -> turns.Answer:
+        """Returns a member's answer, and forgets the member."""
+        del self._members[self._numbers.pop(member)]
+        self._steps.consume(member)
+        outcome = self._sets.outcomes[member]
+        is_ok = ev.is_ok(outcome)
+        due = self._dues.pop(member, None)
+        is_withdrawn = member in self._withdrawn
+        self._withdrawn.discard(member)
+        # Cancelling its own timer, as every timeout that is met does, gives the code no error.
+        if not is_ok and not (is_withdrawn and due is not None):
+            self._cancellation.may_be_compensating = True
+        if (id := self._root_ids.pop(member, None)) is not None:
+            conflict = turns.Refusal("conflict", f"The id {id} belongs to a different execution.")
+            return turns.Answer(id) if is_ok else turns.Answer(refused=conflict)
+        if due is None:
+            traceback = self._sets.stacks.get(member, "")
+            return turns.Answer(ids.child_id(self._id, member), outcome, traceback)
+        if is_ok and not is_withdrawn:
+            # A worker's estimate of Redis's time may lag, and no timer may seem to end early.
+            self._clock.advance_to(due)
+            self._outrun = self._last_number
+        return turns.Answer(ids.member_id(self._id, member), outcome)
+
+    def _reply(self, settled: Settled, cancelled: bool = False) -> turns.Reply:
+        self._awaited = None
+        self._now = self._clock.offer()
+        return turns.Reply(self._now, settled, cancelled, self._cursor.replaying)
+
+    # After a retry.
+
+    def _reopen_wanted(self) -> list[int]:
+        """Runs again the deferred children that the code wants, now that it has to wait.
+
+        The history cannot tell the loser of a race from the rest of a fan-out. So this may first
+        return the numbers of children about which the guest must be asked.
+        """
+        steps = self._steps
+        self._reopen(self._deferred_after(self._passed_over))
+        if self._awaited is None:
+            self._awaited = []
+            if steps.deferred:
+                return [self._numbers[member] for member in steps.deferred]
+        awaited = (self._members.get(number, "") for number in dict.fromkeys(self._awaited))
+        self._reopen([member for member in awaited if member in steps.deferred])
+        self._awaited = []
+        # With nothing else open, the code must be waiting for one of them in some indirect way.
+        if not steps.pending:
+            self._reopen(self._deferred_after(self._outrun))
+        if not steps.pending:
+            steps.release_deferred()
+        return []
+
+    def _deferred_after(self, number: int) -> list[str]:
+        return [member for member in self._steps.deferred if self._numbers[member] > number]
+
+    def _reopen(self, members: list[str]) -> None:
+        for member in members:
+            self._sets.reopen_turn_step(member)
+            self._cursor.output.append((ev.Reopened(member), ReopenChild(member)))
+
+
+def _start_time(at: str | None) -> When:
+    try:
+        return When() if at is None else When(at=parse_time(at))
+    except Rejection as rejection:  # it depends on the text alone, so it needs no event
+        raise CatchableError(rejection.message, rejection.code) from None
