@@ -3,10 +3,12 @@
 Workers and the pollers of external tasks both end their attempts through this module.
 """
 
+import random
+
 from msgspec import Raw
 
 from broker.catalog.definitions import Function
-from broker.executions.outcomes import AttemptResult, backoff_ms
+from broker.executions.outcomes import AttemptResult
 from journal.model.events import AttemptFailed, Outcome, to_text
 from journal.model.transitions import EndAttempt
 
@@ -20,6 +22,12 @@ def finish_or_retry(
         return
     wait_ms = backoff_ms(function, attempt) if result.wait_ms is None else result.wait_ms
     retry_after(step, attempt, result.outcome, wait_ms)
+
+
+def backoff_ms(function: Function, attempt: int) -> int:
+    """Return the exponential backoff after an attempt, counted from 1, plus up to 10% jitter."""
+    wait = min(function.backoff_ms << min(attempt - 1, 64), function.max_backoff_ms)
+    return int(wait * (1 + random.random() / 10))
 
 
 def retry_after(step: EndAttempt, attempt: int, outcome: Outcome, wait_ms: int) -> None:

@@ -1,6 +1,5 @@
 """Turns the result of a guest into an outcome, and says whether a failure may be retried."""
 
-import random
 from typing import Any
 
 import msgspec
@@ -38,12 +37,6 @@ def failure(function: Function, kind: FailureKind, reason: str, stack: str = "")
 
 def cancelled(function: Function) -> Outcome:
     return failure(function, "cancelled", failures.CANCELLED_REASON)
-
-
-def backoff_ms(function: Function, attempt: int) -> int:
-    """The wait after an unsuccessful attempt, counted from 1."""
-    wait = min(function.backoff_ms << min(attempt - 1, 64), function.max_backoff_ms)
-    return int(wait * (1 + random.random() / 10))
 
 
 def attempt_result(

@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec import Raw
 
-from broker.executions import outcomes
+from broker.executions import backoff, outcomes
 from broker.types import offloading
 from journal.model import events as ev
 from journal.model.events import Event, Outcome
@@ -158,7 +158,7 @@ class WorkflowRun(BaseRun):
             or timeouts >= MAX_FAILURES
         ):
             return outcome
-        wait_ms = outcomes.backoff_ms(self._code.function, timeouts)
+        wait_ms = backoff.backoff_ms(self._code.function, timeouts)
         event = ev.to_text(ev.AttemptFailed(timeouts, Raw(outcome.json), wait_ms))
         self.settle(EndAttempt(**self._flush(), event=event, wait_ms=wait_ms))
         return None
