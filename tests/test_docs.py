@@ -111,3 +111,11 @@ def test_the_examples_of_a_page_work(bare_shell, page):
             path = shell.folder / re.match(r"(?://|#) (\S+)\n", block)[1]
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(block)
+
+
+@pytest.mark.parametrize("page", ["architecture.md", "contributing.md"])
+def test_the_source_files_that_a_page_names_exist(page):
+    text = (ROOT / "docs" / page).read_text()
+    paths = re.findall(r"`((?:broker|journal|sandbox|stele|stele_core|workers)/[\w/.-]*)`", text)
+    assert paths
+    assert [path for path in paths if not (ROOT / path).exists()] == []
