@@ -290,8 +290,17 @@ def seed_of(events: Iterable[Event]) -> str | None:
     return next(filter(None, seeds), None)
 
 
-def is_ok(outcome: Raw) -> bool:
-    return bytes(memoryview(outcome)[:5]) == b'{"ok"'
+class _OkOutcome(Struct, gc=False):
+    """An outcome's `ok` value, left undecoded. It is empty if the outcome is an error."""
+
+    ok: Raw = Raw()
+
+
+_decode_ok = msgspec.json.Decoder(_OkOutcome).decode
+
+
+def is_ok(outcome: Raw | bytes) -> bool:
+    return len(_decode_ok(outcome).ok) > 0
 
 
 def is_cancellation(outcome: Raw) -> bool:

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Protocol, get_args
 
 import msgspec
 
+from journal.model.events import is_ok
 from sandbox.guest import Deadline, HostCall, error_reply, ok_reply
 from stele_core.apps import turns
 from workers.replay.commands import Call, Command, Now
@@ -148,4 +149,4 @@ class WorkflowHost:
 def _value(response: dict[str, Any]) -> bytes:
     """Encodes a call's response for `valueOf` in workflow.js. An ok outcome needs no change."""
     outcome = bytes(response.get("outcome", b""))
-    return outcome if outcome.startswith(b'{"ok"') else msgspec.json.encode({"failed": response})
+    return outcome if outcome and is_ok(outcome) else msgspec.json.encode({"failed": response})

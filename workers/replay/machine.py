@@ -283,7 +283,7 @@ class Replay:
         """Waits for Redis to carry out an effect, and raises `conflict` if it refused."""
         while member not in self.sets.outcomes:
             yield self._effects
-        if bytes(self.sets.outcomes[member]).startswith(b'{"err"'):
+        if not ev.is_ok(self.sets.outcomes[member]):
             self.cancellation.may_be_compensating = True
             raise CatchableError(conflict, "conflict")
 
