@@ -3,7 +3,7 @@ if step.revision ~= batch.revision then return "stale" end
 
 local key_of_part = {
   catalog = keys.catalog, limits = keys.limits, settings = keys.settings, realms = keys.realms,
-  schedules = keys.schedules,
+  schedules = keys.schedules, apps = keys.apps,
 }
 local dropped = step.drop or {}
 local put = step.put or {}
