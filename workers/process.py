@@ -88,6 +88,8 @@ async def _serve(url: str, options: ProcessOptions) -> None:
                 with journal.failing_fast():
                     await _deploy(options.deploy, context)
             if options.apps and options.concurrency:
+                if not (options.redis or context.apps.key):
+                    context.apps.key = embedded.private_app_key()
                 await start_apps(
                     context, url, options.apps, options.concurrency, options.max_memory
                 )

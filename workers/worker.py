@@ -23,6 +23,7 @@ from stele_core import globs
 from stele_core.errors import SteleError
 from stele_core.logs import log
 from stele_core.tasks import running
+from workers.apps.routing import queues_to_skip
 from workers.capacity.slots import Slots
 from workers.capacity.start_throttle import StartThrottle
 from workers.capacity.suspended_handlers import SuspendedHandlers
@@ -80,6 +81,7 @@ class EngineWorker:
         self._handlers: list[str] = []
         self._missing_variables: dict[str, list[str]] = {}  # by function
         self._unrunnable_queues: list[str] = []
+        self._apps: dict[str, bool] | None = None  # as in its offers
         self._declined: set[str] = set()  # queues to skip until the next heartbeat
         self._shortage_logged: dict[str, float] = {}
         self._applied_revision: int | None = None
@@ -87,6 +89,7 @@ class EngineWorker:
         self._drain = Drain(self.runs, self._journal.shards)
 
     async def run(self) -> None:
+        self._apps = dict.fromkeys(self._context.apps.by_name, True) or None
         await self._context.registry.refresh()
         self._apply_catalog()
         shards = self._journal.shards
@@ -119,6 +122,7 @@ class EngineWorker:
         skip = [
             *self._unrunnable_queues,
             *self._declined,
+            *self._context.apps.lacked_queues,
             *self._context.sandbox.cores.saturating_functions(),
         ]
         workflows = min(self._workflow_cache.make_room(), self._start_throttle.room)
@@ -133,6 +137,7 @@ class EngineWorker:
             min(workflows, spare),
             self._patterns,
             skip or None,
+            self._apps,
         )
 
     def take(
@@ -304,8 +309,7 @@ class EngineWorker:
         self._unrunnable_queues = [
             function.queue or function.name for function in selected if function.name in lacks
         ]
-        apps = self._context.apps
-        self._unrunnable_queues += [it.name for it in selected if it.native and not apps.own(it)]
+        self._unrunnable_queues += queues_to_skip(self._context.apps, catalog)
 
 
 def _limit_concurrency(concurrency: int, instances: int) -> int:

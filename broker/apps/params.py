@@ -33,6 +33,11 @@ def name_params(function: Function, params: bytes | msgspec.Raw) -> NamedParams:
     names = [param.name for param in function.params]
     if type(decoded) is dict:
         json = bytes(params)
+    elif decoded and not function.is_published:
+        raise Rejection(
+            "unknown_function",
+            f"No worker has published {function.name} yet. Until then, give its params by name.",
+        )
     elif len(decoded) > len(names):
         most = plural(len(names), "param")
         raise _invalid(function, f"Expected at most {most}, and got {len(decoded):,}.")

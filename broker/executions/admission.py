@@ -1,5 +1,6 @@
 """Checks a call and builds its new execution, for clients, schedules and workflows alike."""
 
+import contextlib
 import hashlib
 import secrets
 from typing import Annotated, Any
@@ -95,7 +96,9 @@ def admit(
     new.retention_ms = function.retention_ms
     new.partition = params.partition
     new.request = params.request
-    if function.kind == "external" and not function.takes_input:
+    if function.native:
+        new.app = function.app
+    elif function.kind == "external" and not function.takes_input:
         new.attempts = function.max_retries + 1
     return new
 
@@ -119,6 +122,19 @@ def admit_root(
     return admit(
         catalog, function, id or ids.generate(), params, start_at=start_at, repeatable=bool(id)
     )
+
+
+def older_fit(catalog: Catalog, function: Function, params: Params) -> Function | None:
+    """Return the newest other served version of a Python function that takes these params.
+
+    During a rolling deploy, callers that are not updated yet still send the old ones.
+    """
+    for served in reversed(catalog.served.get(function.name, ())):
+        if served.version != function.version:
+            with contextlib.suppress(Rejection):
+                check_params(catalog, served, params)
+                return served
+    return None
 
 
 def from_arguments(function: Function, arguments: bytes | msgspec.Raw) -> Params:

@@ -7,10 +7,11 @@ from msgspec import Struct
 from broker.executions.rejection import Rejection
 from broker.executions.times import parse_time
 from stele_core import ids
+from stele_core.apps.description import AppFunctionKind
 from stele_core.text import quote, suggest
 
 FIELDS = {
-    "submit": {b"action", b"function", b"params", b"id", b"reply_to", b"at", b"app"},
+    "submit": {b"action", b"function", b"params", b"id", b"reply_to", b"at", b"app", b"kind"},
     "await": {b"action", b"id", b"reply_to"},
     "status": {b"action", b"id", b"reply_to", b"after"},
     "cancel": {b"action", b"id", b"reply_to"},
@@ -42,6 +43,7 @@ class Invocation(Struct, gc=False):
     key: str | None = None
     delivery: str | None = None
     app: str | None = None  # the Python app that has the function, or will once it is published
+    kind: AppFunctionKind = "activity"  # of that function
     after: str | None = None  # the entry that a `status` waits for
 
 
@@ -79,6 +81,7 @@ def parse(entry: list[bytes]) -> Invocation:
         _text(fields, b"key"),
         _text(fields, b"delivery"),
         _text(fields, b"app"),
+        _kind(fields),
         _text(fields, b"after"),
     )
 
@@ -111,6 +114,13 @@ def parse_sender(entry: list[bytes]) -> Invocation:
         id=usable(b"id"),
         reply_to=reply_to if reply_to and ids.is_printable(reply_to) else None,
     )
+
+
+def _kind(fields: dict[bytes, bytes]) -> AppFunctionKind:
+    kind = fields.get(b"kind", b"activity")
+    if kind not in (b"activity", b"workflow"):
+        raise _invalid("The field kind must be activity or workflow.")
+    return "workflow" if kind == b"workflow" else "activity"
 
 
 def _text(fields: dict[bytes, bytes], name: bytes) -> str | None:

@@ -6,9 +6,10 @@ from weakref import WeakValueDictionary
 
 import msgspec
 
+from broker.apps.unpublished import add_placeholder
 from broker.catalog.registry import Registry
 from broker.executions import requests
-from broker.executions.admission import admit, admit_root, check_params
+from broker.executions.admission import admit, admit_root, check_params, older_fit
 from broker.executions.outcomes import check_answer
 from broker.executions.rejection import REFUSING_VERDICTS, Rejection, VerdictRejection
 from broker.executions.requests import Invocation
@@ -62,6 +63,7 @@ class ExecutionService:
         self._journal = journal
         self._registry = registry
         self._home = shard or journal.first
+        self._adding_placeholder = asyncio.Lock()
         self._answering: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def handle_entry(self, entry: Entry, consumer: str) -> None:
@@ -106,7 +108,12 @@ class ExecutionService:
         """Check a submit, and return the transition that would create its execution."""
         catalog = self._registry.catalog
         function = catalog.find(request.function)
-        new = admit_root(catalog, function, request.id, request.params, request.at)
+        try:
+            new = admit_root(catalog, function, request.id, request.params, request.at)
+        except Rejection:
+            if (older := older_fit(catalog, function, request.params)) is None:
+                raise
+            new = admit_root(catalog, older, request.id, request.params, request.at)
         if request.id is not None:
             self._shard(request.id, source)
         elif source.invocation is not None and not self._home.owns(new.id):
@@ -123,6 +130,9 @@ class ExecutionService:
         """Start an execution. Return its id, and whether it is new."""
         while True:
             catalog = await self._registry.current()
+            if request.app is not None and request.function not in catalog.functions:
+                await self._list_unpublished(request.app, request)
+                continue
             try:
                 step = await offloading.check(
                     len(request.params or b""), self.creation, request, source
@@ -252,6 +262,13 @@ class ExecutionService:
                 f"Stele's client does, if its URL ends with ?shards={len(self._journal.shards)}.",
             )
         return shard
+
+    async def _list_unpublished(self, app: str, request: Invocation) -> None:
+        """Add a placeholder for a function, once for all the calls that arrive together."""
+        async with self._adding_placeholder:
+            if request.function not in self._registry.catalog.functions:
+                name = request.function
+                await add_placeholder(self._journal, self._registry, app, name, request.kind)
 
     async def _repeat(self, request: Invocation) -> NewExecution | None:
         """Rebuild an existing execution from a request that repeats its id, if it does.

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 
+from broker.apps.unpublished import drop_unused_placeholders
 from broker.catalog.registry import Registry
 from journal.journal import Journal
 from journal.model.transitions import DeleteVersions
@@ -34,6 +35,8 @@ class UnusedCodeCollector:
         """
         catalog = await self._registry.refresh()
         stored, used = await self._journal.read.version_usage()
+        if await drop_unused_placeholders(self._journal, self._registry, used):
+            return
         used |= {function.version for function in catalog.functions.values()}
         used.update(*(app.served for app in catalog.apps.values()))
         for realm in catalog.realms.values():

@@ -111,6 +111,7 @@ class StoredExecution(ExecutionState, kw_only=True, forbid_unknown_fields=True):
     stack_size: int | None = None  # the bytes of the stack that comes before that outcome
 
     # From its function.
+    app: str | None = None  # the Python app whose workers alone may run it
     failure: str = '"execution-failed"'  # as JSON, the error that callers get if the engine ends it
     on_cancel: Literal["stop", "throw"] | None = None  # None for a workflow that is not cancellable
     retention: int | None = None  # in milliseconds, in place of the setting

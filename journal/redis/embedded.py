@@ -67,6 +67,17 @@ def private_url() -> str:
         ) from None
 
 
+def private_app_key() -> str:
+    """Returns the key that signs stored modules in this folder's Redis. It is chosen once."""
+    folder = FOLDER.absolute()
+    with _control_lock(folder):
+        if not (folder / "app-key").exists():
+            (folder / "app-key.new").touch(mode=0o600)
+            (folder / "app-key.new").write_text(secrets.token_hex(32) + "\n")
+            os.replace(folder / "app-key.new", folder / "app-key")
+        return (folder / "app-key").read_text(encoding="utf-8-sig").strip()
+
+
 def restart() -> None:
     """Starts the server again if it has died. Only a current user of it may call this."""
     folder = FOLDER.absolute()

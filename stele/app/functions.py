@@ -182,7 +182,9 @@ class AppFunction(Generic[P, R, Returned]):
         self, client: AsyncClient, params: list[bytes], ids: list[str] | None
     ) -> list[RunHandle[R]]:
         raw: Any = map(msgspec.Raw, params)
-        started = await client.submit_many(self.name, raw, ids=ids, at=self._at, app=self.app.name)
+        started = await client.submit_many(
+            self.name, raw, ids=ids, at=self._at, app=self.app.name, kind=self.kind
+        )
         return [RunHandle(self, execution.id, execution) for execution in started]
 
     def _async_run(self, id: str) -> AsyncRun[R]:

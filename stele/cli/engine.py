@@ -19,6 +19,7 @@ from stele.cli.common import (
 )
 from stele.cli.output import print_json, print_result, print_table
 from stele.views import blocked_reasons
+from stele.views.python_apps import describe_app, python_apps
 from stele_core.errors import SteleError
 from stele_core.text import plural
 
@@ -36,7 +37,8 @@ async def status(session: Session, as_json: bool) -> None:
     workers = await read.workers()
     backlogs = await read.backlogs()
     counts = await read.counts()
-    unrunnable = blocked_reasons.unrunnable(functions, backlogs, workers)
+    unrunnable = blocked_reasons.unrunnable(functions, backlogs, workers, catalog)
+    apps = python_apps(catalog, workers)
     unstarted = {backlog.function for backlog in backlogs if backlog.waiting > backlog.begun}
     waiting_or_paused = sorted(unstarted | catalog.paused)
     held = {
@@ -71,6 +73,7 @@ async def status(session: Session, as_json: bool) -> None:
                 "functions": len(functions),
                 "executions": counts,
                 "workers": workers,
+                "apps": apps,
                 "backlogs": backlogs,
                 "held": held,
                 "faults": faults,
@@ -108,6 +111,7 @@ async def status(session: Session, as_json: bool) -> None:
     for worker in workers:
         slots = f"{worker.running} of {plural(worker.concurrency, 'slot')} in use"
         rows.append(("Worker", f"{worker.host}, pid {worker.pid}: {slots}"))
+    rows += [("App", describe_app(name, app)) for name, app in apps.items()]
     for backlog in backlogs:
         waiting = f"{backlog.waiting:,} waiting, the oldest for {backlog.oldest_seconds:.1f} s"
         rows.append(("Backlog", f"{backlog.function}: {waiting}"))
@@ -117,9 +121,13 @@ async def status(session: Session, as_json: bool) -> None:
     ]
     rows += [("Fault", f"{id}: {note}") for id, note in faults.items()]
     rows += [("Held", f"{name}: {why}") for name, why in held.items()]
-    if workers:
-        rows += [("Cannot run", f"{name}: {why}") for name, why in unrunnable.items()]
-    else:
+    # One row has already said that an app has no worker, so its idle functions need none.
+    waiting_names = {backlog.function for backlog in backlogs}
+    for name, why in unrunnable.items():
+        is_native = name.partition(".")[0] in apps
+        if name in waiting_names if is_native else workers:
+            rows.append(("Cannot run", f"{name}: {why}"))
+    if not workers:
         rows.append(("Workers", "None. Start one with `python -m workers`."))
     return print_table(rows)
 

@@ -171,6 +171,12 @@ async def upgrade(session: Session, id: str) -> None:
     """Move a workflow to the newest code now, if its history replays on that."""
     for _ in range(UPGRADE_TRIES):
         old, new = await _versions(session, id)
+        if old.native:
+            raise SteleError(
+                "conflict",
+                f"{id} is a run of the Python app {old.app}. A worker with newer code moves it at "
+                "its next step, if it replays there. `stele deploy --check --app` says if it does.",
+            )
         if old.version == new.version:
             return print_result(f"{id} is already on the newest code.")
         history = await steps.history(session.read, id)

@@ -122,12 +122,14 @@ class AsyncClient:
         ids: Iterable[str] | None = None,
         at: Time | None = None,
         app: str | None = None,
+        kind: str = "activity",
     ) -> list[AsyncExecution]:
         """Start one execution for each item of `params`, in few round trips.
 
         `app` names the Python app that the function belongs to, which may not be published yet.
+        `kind` then says whether the function is an activity or a workflow.
         """
-        requests = _submissions(function, params, ids, at, app)
+        requests = _submissions(function, params, ids, at, app, kind)
         await self._channels.send(requests)
         return [AsyncExecution(self, request) for request in requests]
 
@@ -337,12 +339,15 @@ def _submissions(
     ids: Iterable[str] | None,
     at: Time | None,
     app: str | None = None,
+    kind: str = "activity",
 ) -> list[PendingRequest]:
     shared = ["function", check_text(function, "function")]
     if at is not None:
         shared += "at", encode_time(at)
     if app is not None:
         shared += "app", app
+    if kind != "activity":
+        shared += "kind", kind
     encoded = [() if item is None else ("params", encode_params(item)) for item in params]
     # Chosen before the first send, so that sending again is safe.
     chosen = generate_many(len(encoded)) if ids is None else [check_text(id, "id") for id in ids]

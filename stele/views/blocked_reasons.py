@@ -71,17 +71,33 @@ async def held_in_tree(
 
 
 def unrunnable(
-    functions: Collection[Function], backlogs: list[Backlog], workers: list[WorkerReport]
+    functions: Collection[Function],
+    backlogs: list[Backlog],
+    workers: list[WorkerReport],
+    catalog: Catalog,
 ) -> dict[str, str]:
     """Return the functions that no worker can run, each with the reason."""
     elsewhere = {f.name for f in functions if f.kind in ("stub", "external", "webhook")}
-    names = ({f.name for f in functions} | {b.function for b in backlogs}) - elsewhere
-    return {name: why for name in sorted(names) if (why := why_nobody_runs(name, workers))}
+    names = (
+        {f.name for f in functions if f.is_published} | {b.function for b in backlogs}
+    ) - elsewhere
+    return {name: why for name in sorted(names) if (why := why_nobody_runs(name, workers, catalog))}
 
 
-def why_nobody_runs(function: str, workers: list[WorkerReport]) -> str | None:
+def why_nobody_runs(function: str, workers: list[WorkerReport], catalog: Catalog) -> str | None:
+    listed = catalog.functions.get(function)
+    if listed and not listed.is_published:
+        return f"no worker of the app {listed.app} has published it yet"
     if not workers:
         return "no worker is running"
+    if (app := function.partition(".")[0]) in catalog.apps:
+        workers = [worker for worker in workers if app in worker.apps]
+        if not workers:
+            return f"no worker serves the app {app}"
+        versions = {served.version for served in catalog.served.get(function, ())}
+        workers = [worker for worker in workers if worker.apps[app] in versions]
+        if not workers:
+            return f"no running version of the app {app} has it"
     willing = [worker for worker in workers if matches(worker.only, function)]
     if not willing:
         return "no worker's --only matches it"

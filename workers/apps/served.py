@@ -65,6 +65,7 @@ class ServedApps:
     def __init__(self, journal: Journal, registry: Registry, variables: Mapping[str, str]) -> None:
         self.by_name: dict[str, ServedApp] = {}
         self.key = variables.get(stored_modules.KEY_VARIABLE) or None
+        self.lacked_queues: set[str] = set()  # of activities that this worker's version lacks
         self._journal = journal
         self._registry = registry
         self._is_withdrawn = False

@@ -6,6 +6,7 @@ from broker.catalog.definitions import Function
 from broker.executions import backoff, outcomes
 from broker.executions.outcomes import AttemptResult
 from journal.model.transitions import Append, EndAttempt, ReleaseLease
+from workers.apps.routing import leaves_call
 from workers.hosts.execution_log import ExecutionLog
 from workers.runs.run import BaseRun
 
@@ -39,8 +40,7 @@ class Attempt(BaseRun):
                 submitted_to if submitted_to.pinned else registry.catalog.newest(submitted_to)
             )
         if function.native:
-            if (own := self.context.apps.own(submitted_to)) is None:
-                self.owner.decline(submitted_to.queue or name)
+            if (own := self._choose_native(submitted_to)) is None:
                 self.hand_back()
                 return
             function = own
@@ -66,6 +66,19 @@ class Attempt(BaseRun):
         self._execution_log = execution_log
         self._store_logs()
         return execution_log
+
+    def _choose_native(self, called: Function) -> Function | None:
+        """Returns this worker's version of a Python activity, unless it leaves the call alone."""
+        apps = self.context.apps
+        own = apps.own(called)
+        if (own and own.version == called.version) or not leaves_call(
+            apps, self.context.registry.catalog, called
+        ):
+            return own
+        if own is None:
+            apps.lacked_queues.add(called.queue or called.name)
+        self.owner.decline(called.name)
+        return None
 
     def _store_logs(self) -> None:
         """Stores new lines at intervals, so that a long attempt can be watched."""

@@ -45,6 +45,7 @@ class NewExecution(LuaTable):
     retention_ms: int | None = None  # if its function has its own
     attempts: int | None = None  # for an external task whose lapsed locks use them up
     paused: bool = False
+    app: str | None = None  # the Python app whose workers alone may run it
 
 
 class CodeVersion(LuaTable):

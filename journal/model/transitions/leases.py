@@ -25,6 +25,7 @@ class Offer(LuaTable):
     workflow: int = 0
     only: list[str] | None = None  # Lua patterns for the functions that it runs
     skip: list[str] | None = None  # functions, or single queues
+    apps: dict[str, bool] | None = None  # the Python apps that it serves, as a set
 
 
 class Lease(LuaTable):

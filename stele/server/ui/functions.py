@@ -60,7 +60,7 @@ class FunctionPages:
             catalog=catalog,
             waiting=waiting,
             totals=await self._journal.statistics.totals(),
-            unrunnable=blocked_reasons.unrunnable(functions, [], await read.workers()),
+            unrunnable=blocked_reasons.unrunnable(functions, [], await read.workers(), catalog),
         )
 
     async def _show(self, request: ApiRequest) -> web.Response:
@@ -76,7 +76,7 @@ class FunctionPages:
             limits=limits(function, self._registry.shard_count),
             new_id=ids.generate(),
             sample=samples.params(function),
-            unrunnable=blocked_reasons.unrunnable([function], [], await read.workers()),
+            unrunnable=blocked_reasons.unrunnable([function], [], await read.workers(), catalog),
             executions=await self._journal.listing.page(Filter((function.name,)), RECENT),
         )
 

@@ -72,7 +72,9 @@ class OverviewPage:
             unfinished=await journal.listing.count(Filter(outcomes=(OPEN,))),
             backlogs=sorted(backlogs, key=lambda backlog: -backlog.oldest_seconds),
             workers=sorted(workers, key=lambda worker: (worker.host, worker.pid)),
-            unrunnable=blocked_reasons.unrunnable(catalog.functions.values(), backlogs, workers),
+            unrunnable=blocked_reasons.unrunnable(
+                catalog.functions.values(), backlogs, workers, catalog
+            ),
             catalog=catalog,
             promise=await journal.promise(),
         )

@@ -22,6 +22,8 @@ def params(function: Function) -> str:
     if function.handler:
         given = _of_schema(function.handler.input)
         return _text({"self": {}, "args": given} if function.handler.on_type else given)
+    if function.native:
+        return _text(_of_schema(function.native.params_schema))
     if function.takes_input:
         return "{}"
     return _text({snake(param.name): _of_type(param.type) for param in function.params})

@@ -142,7 +142,7 @@ class Waits:
         if starts and execution.name in catalog.paused:
             return "cannot start, as its function is paused.", True
         if execution.kind != "external" and (
-            why := blocked_reasons.why_nobody_runs(execution.name, self._workers)
+            why := blocked_reasons.why_nobody_runs(execution.name, self._workers, catalog)
         ):
             return f"cannot run, as {why}.", True
         waits_for = (

@@ -21,7 +21,7 @@ function creation.create(new, parent)
     id = new.id, name = new.name, version = new.version, kind = new.kind, failure = new.failure,
     start_at = new.start_at, paused = new.paused, on_cancel = new.on_cancel,
     queue = new.queue, partition = new.partition, approval = new.approval, request = new.request,
-    first_event = clock.stamp(new.created),
+    app = new.app, first_event = clock.stamp(new.created),
     -- A child is never older than its parent, even if the clock steps back. See `trees.parent`.
     created = parent and math.max(clock.now, parent.created) or clock.now,
   }

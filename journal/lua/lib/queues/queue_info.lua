@@ -7,8 +7,9 @@
 --   begun          whether it holds workflows that have begun, which flow control lets through
 --   partitioned    whether its work is also in partitions, by the value of a `limit_key`
 --   caller         for external tasks, the function of the workflow that called them, or ""
+--   app            the Python app whose workers alone may take its work, if any
 --
--- Most functions have one queue, under their own name. The last four fields of any other queue are
+-- Most functions have one queue, under their own name. The last five fields of any other queue are
 -- stored in a hash for as long as the queue holds work.
 local queue_info = {}
 
@@ -24,10 +25,12 @@ local by_id = {}
 function queue_info.of(execution)
   local pool = POOLS[execution.kind]
   local name = execution.begun and execution.name .. " begun" or execution.queue or execution.name
+  -- A Python app's runs wait by version, so that a worker with older code can pass them over.
+  if execution.app and execution.begun then name = name .. " " .. execution.version end
   local id = pool .. " " .. name
   local queue = by_id[id]
   if not queue then
-    queue = { id = id, pool = pool, name = name, function_name = execution.name }
+    queue = { id = id, pool = pool, name = name, function_name = execution.name, app = execution.app }
     if execution.begun then
       queue.begun = true
     elseif execution.queue then
@@ -63,7 +66,7 @@ function queue_info.store(queue)
   if queue.name == queue.function_name then return end
   local properties = {
     function_name = queue.function_name, begun = queue.begun, partitioned = queue.partitioned,
-    caller = queue.caller,
+    caller = queue.caller, app = queue.app,
   }
   redis.call("HSET", keys.queue_info, queue.id, cjson.encode(properties))
 end

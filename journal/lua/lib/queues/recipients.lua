@@ -42,6 +42,7 @@ end
 
 local function worker_accepts(worker, queue)
   local offer = worker.capacity
+  if queue.app and not (offer.apps and offer.apps[queue.app]) then return false end
   if not (offer.only or offer.skip) then return true end
   if not worker.skipped then
     worker.skipped = {}

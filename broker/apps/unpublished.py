@@ -1,0 +1,70 @@
+"""Placeholders for Python functions that are called before any worker has published them.
+
+A call of a placeholder is an ordinary queued execution, so it can be awaited and cancelled.
+"""
+
+import re
+from collections.abc import Collection
+
+from broker.apps.building import JSON_RESULT, encode_app
+from broker.apps.publishing import name_conflict
+from broker.catalog.changes import CatalogChange, change_catalog
+from broker.catalog.definitions import Deployment, Function, Native
+from broker.catalog.registry import Registry
+from broker.executions.rejection import Rejection
+from journal.journal import Journal
+from stele_core.apps.description import AppFunctionKind
+from stele_core.text import quote
+
+MAX_PLACEHOLDERS = 200
+
+_FULL_NAME = re.compile(r"([A-Za-z][\w-]{0,49})\.[A-Za-z_][\w-]{0,98}", re.ASCII)
+
+
+async def add_placeholder(
+    journal: Journal, registry: Registry, app: str, name: str, kind: AppFunctionKind
+) -> None:
+    """List a function until its app publishes it, unless it is listed already."""
+    if (match := _FULL_NAME.fullmatch(name)) is None or match[1] != app:
+        raise Rejection(
+            "invalid_request",
+            f"{quote(name, 200)} cannot be a function of the Python app {quote(app)}, whose "
+            "functions are named <app>.<function>.",
+        )
+    function = Function(name=name, kind=kind, params=[], returns=JSON_RESULT, native=Native())
+    if kind == "workflow":
+        function.on_cancel = "throw"
+    build = encode_app(Deployment(app=app, functions={name: function}))
+
+    async def edit(change: CatalogChange) -> None:
+        if name in change.functions:
+            return
+        if conflict := name_conflict(app, change.functions.values()):
+            raise Rejection("conflict", f"{conflict} Rename one of them.")
+        if sum(not it.is_published for it in change.functions.values()) >= MAX_PLACEHOLDERS:
+            raise Rejection(
+                "unknown_function",
+                f"No worker has published {name}, and {MAX_PLACEHOLDERS} other functions already "
+                "wait for theirs, which is the limit. Start their workers, or undeploy their apps.",
+            )
+        await journal.read.store_code({build.version: build.encoded}, {})
+        change.functions |= build.deployment.functions
+
+    await change_catalog(journal, registry, edit)
+
+
+async def drop_unused_placeholders(
+    journal: Journal, registry: Registry, versions_in_use: Collection[str]
+) -> bool:
+    """Unlist the placeholders that no stored execution is a call of. Return whether any were."""
+
+    def is_needed(function: Function) -> bool:
+        return function.is_published or function.version in versions_in_use
+
+    async def edit(change: CatalogChange) -> None:
+        change.functions = {name: it for name, it in change.functions.items() if is_needed(it)}
+
+    if all(map(is_needed, registry.catalog.functions.values())):
+        return False
+    await change_catalog(journal, registry, edit)
+    return True

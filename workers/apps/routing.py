@@ -1,0 +1,56 @@
+"""Which of a Python app's work a worker leaves to the workers of other versions.
+
+Every worker takes new work for the functions that it has, with two exceptions. A call stays with
+the signature that it was made for, and a run never moves to older code, while those are served.
+"""
+
+from broker.catalog.catalog import Catalog
+from broker.catalog.definitions import Function
+from workers.apps.served import ServedApps
+
+
+def begun_queue(workflow: Function) -> str:
+    """Name the queue of the runs that have begun on this version, as queue_info.lua does."""
+    return f"{workflow.name} begun {workflow.version}"
+
+
+def is_served(catalog: Catalog, function: Function) -> bool:
+    """Whether a live worker has this very version of a function."""
+    return any(it.version == function.version for it in catalog.served.get(function.name, ()))
+
+
+def leaves_call(apps: ServedApps, catalog: Catalog, called: Function) -> bool:
+    """Whether this worker leaves a call that has not begun to others, or to a later version."""
+    served = catalog.served.get(called.name, ())
+    if own := apps.own(called):
+        is_retyped = own.signature != called.signature
+        return is_retyped and any(it.signature == called.signature for it in served)
+    # A workflow that no version has any more can still run on its stored module.
+    has_module = called.kind == "workflow" and called.is_published
+    return not has_module or any(it.kind == called.kind for it in served)
+
+
+def leaves_run(apps: ServedApps, catalog: Catalog, workflow: Function) -> bool:
+    """Whether this worker leaves a run that has begun to the workers of the run's own version."""
+    served = [it.version for it in catalog.served.get(workflow.name, ())]
+    if workflow.version not in served:
+        return False
+    own = apps.own(workflow)
+    if own is None or own.version not in served:
+        return True
+    return served.index(own.version) < served.index(workflow.version)
+
+
+def queues_to_skip(apps: ServedApps, catalog: Catalog) -> list[str]:
+    """List the queues that hold only work which this worker would leave to others."""
+    placeholders = [it for it in catalog.functions.values() if not it.is_published]
+    served = [it for versions in catalog.served.values() for it in versions]
+    skipped = set()
+    for function in (*served, *placeholders):
+        if function.app not in apps.by_name:
+            continue
+        if leaves_call(apps, catalog, function):
+            skipped.add(function.queue or function.name)
+        if function.kind == "workflow" and leaves_run(apps, catalog, function):
+            skipped.add(begun_queue(function))
+    return sorted(skipped)
