@@ -1,9 +1,8 @@
 """The exceptions of Stele's Python apps and clients."""
 
+import math
 from datetime import timedelta
 from typing import Any
-
-from stele_core.durations import MAX_DURATION
 
 
 class ClientError(Exception):
@@ -81,8 +80,8 @@ class RetryAfter(Exception):
             self.seconds = max(float(seconds), 0.0)
         except (TypeError, ValueError):
             raise TypeError(f"RetryAfter takes seconds or a timedelta, not {seconds!r}.") from None
-        if not self.seconds <= MAX_DURATION / 1000:
-            raise ValueError(f"RetryAfter takes a wait of up to 1,000 years, not {seconds!r} s.")
+        if not math.isfinite(self.seconds):
+            raise ValueError(f"RetryAfter takes a finite wait, not {seconds!r}.")
         super().__init__(self.seconds, message)
         self.message = message
 

@@ -12,6 +12,7 @@ import msgspec
 
 from stele.app import exception_state
 from stele.errors import Failed, PermanentError, RetryAfter, ValueMismatch
+from stele_core.durations import MAX_DURATION
 
 Classes = Sequence[type[Exception]]
 
@@ -43,7 +44,9 @@ def describe_error(error: BaseException, raises: Classes, passed_on: Classes) ->
         err = _undeclared_err(error)
         if any(cls.__name__ == err["type"] for cls in (*raises, *passed_on)):
             err["declared"] = None  # it only has the same name
-    wait_ms = round(error.seconds * 1000) if isinstance(error, RetryAfter) else None
+    wait_ms = None
+    if isinstance(error, RetryAfter):
+        wait_ms = round(min(error.seconds * 1000, MAX_DURATION))
     retry = declared is None and not isinstance(error, PermanentError | ValueMismatch)
     return Failure(msgspec.json.encode(err), format_traceback(error), retry, wait_ms)
 
