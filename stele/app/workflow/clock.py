@@ -14,8 +14,8 @@ from stele.app.workflow.patching import Patcher
 def install(patcher: Patcher) -> None:
     _patch_wall_clock()
     for name in "monotonic", "perf_counter":
-        patcher.replace(time, name, lambda run: run.now_ms / 1000)
-        patcher.replace(time, f"{name}_ns", lambda run: run.now_ms * 1_000_000)
+        patcher.replace(time, name, lambda run: run.read_clock() / 1000)
+        patcher.replace(time, f"{name}_ns", lambda run: run.read_clock() * 1_000_000)
 
 
 def _patch_wall_clock() -> None:
@@ -28,7 +28,7 @@ def _patch_wall_clock() -> None:
 
         def time_ns(self) -> int:
             run = thread.run
-            return real_time_ns() if run is None else run.now_ms * 1_000_000  # type: ignore[no-any-return]
+            return real_time_ns() if run is None else run.read_clock() * 1_000_000
 
     # It goes under any travel that a test has started, so that stopping that does not remove it.
     travel = time_machine.travel(0, tick=False)

@@ -10,6 +10,7 @@ import random
 import sys
 import uuid
 from collections.abc import Callable
+from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 from stele.app.workflow.active import thread
@@ -103,7 +104,7 @@ def _with_own_uuid_state(function: Callable[..., uuid.UUID]) -> Callable[..., uu
         state = run.entropy.uuid_state
         names = {**vars(uuid), "_generate_time_safe": None, "_UuidCreate": None, **state}
         names["getnode"] = lambda: state["_node"]
-        copy = type(function)(function.__code__, names, None, function.__defaults__)  # type: ignore[call-arg]
+        copy = FunctionType(function.__code__, names, None, function.__defaults__)
         value: uuid.UUID = copy(*args, **kwargs)
         state.update({name: names[name] for name in names if name.startswith("_last_")})
         return value

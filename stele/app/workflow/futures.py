@@ -1,6 +1,7 @@
 """Futures and tasks that hash by creation number, so that sets of them have a repeatable order."""
 
 import asyncio
+import sys
 from typing import TYPE_CHECKING, Any
 
 from stele.app.workflow.errors import Line
@@ -8,6 +9,12 @@ from stele_core.apps import turns
 
 if TYPE_CHECKING:
     from stele.app.workflow.loop import EventLoop
+
+# These cancel a task only to interrupt one block of it.
+_OWN_SCOPES = (
+    asyncio.TaskGroup._on_task_done.__code__,
+    asyncio.Timeout._on_timeout.__code__,  # type: ignore[attr-defined]
+)
 
 
 class Future(asyncio.Future[Any]):
@@ -28,14 +35,15 @@ class Future(asyncio.Future[Any]):
 class Task(asyncio.Task[Any]):
     """A task of a workflow's loop."""
 
-    __slots__ = ("is_shielded", "is_watched", "line", "must_finish", "number")
+    __slots__ = ("creator", "is_shielded", "is_watched", "line", "must_finish", "number")
     _loop: "EventLoop"
 
     def __init__(self, coro: Any, number: int, line: Line, **options: Any) -> None:
         self.number = number
         self.line = line  # that created it
+        self.creator: int = getattr(asyncio.current_task(), "number", 0)
         self.is_shielded = False
-        self.must_finish = False  # before the run ends
+        self.must_finish = False  # the run's ending waits for it, and does not cancel it
         self.is_watched = False  # by `wait`, `as_completed` or `shield`, which may not read it
         super().__init__(coro, **options)
         # Every run has a task 1, and they would all collide in asyncio's set of tasks.
@@ -47,7 +55,16 @@ class Task(asyncio.Task[Any]):
     def cancel(self, msg: Any = None) -> bool:
         if not self.done():
             self._loop.unawaited.excuse_held_by(self.get_coro())
+            # `cancelling()` would not do: before Python 3.13, a TaskGroup can leave it raised.
+            if sys._getframe(1).f_code not in _OWN_SCOPES:
+                self.must_finish = True
         return super().cancel(msg)
+
+    def uncancel(self) -> int:
+        remaining = super().uncancel()
+        if not remaining:
+            self.must_finish = False
+        return remaining
 
     def describe(self) -> str:
         return str(getattr(self.get_coro(), "__qualname__", self.get_name()))
@@ -59,25 +76,28 @@ class Request(asyncio.Future[turns.Answer]):
     So the code after a timeout never runs beside the child that timed out.
     """
 
-    __slots__ = ("cancel_args", "follows_cancel", "is_protected", "operation")
+    __slots__ = ("cancel_args", "cancel_turn", "follows_cancel", "is_protected", "operation")
     _loop: "EventLoop"
 
     def __init__(self, loop: "EventLoop", operation: turns.Call | turns.Start) -> None:
         super().__init__(loop=loop)
         self.operation = operation  # whose number is 0 until it is sent
         self.cancel_args: tuple[Any] | None = None
+        self.cancel_turn = 0
         self.follows_cancel = loop.was_cancelled  # it began after the cancel from outside
         self.is_protected = type(operation) is turns.Start  # the host is not asked to stop it
 
     def cancel(self, msg: Any = None) -> bool:
         if self.done():
             return False
-        if self.cancel_args is not None:  # a second cancel stops the wait, as it would a `finally`
-            return super().cancel(msg)
+        if self.cancel_args is not None:
+            # As for a coroutine, cancels that come together are one. A later one stops the wait.
+            return self.cancel_turn == self._loop.turn or super().cancel(msg)
         if not self.operation.number and not self.is_protected:
             self._loop.withdraw(self)
             return super().cancel(msg)
         self.cancel_args = (msg,)
+        self.cancel_turn = self._loop.turn
         if not self.is_protected:
             self._loop.send_cancel(self.operation.number)
         return True
@@ -87,13 +107,18 @@ class Request(asyncio.Future[turns.Answer]):
             return
         if self.cancel_args is None:
             self.set_result(answer)
-        else:
-            super().cancel(*self.cancel_args)
+            return
+        if not self.is_protected and bytes(answer.outcome).startswith(b'{"ok"'):
+            self._loop.log(
+                "warn",
+                f"{self.operation.function} succeeded as {answer.id} before its cancel took "
+                "effect. The workflow got CancelledError in place of the result.",
+            )
+        super().cancel(*self.cancel_args)
 
 
 class Timer(asyncio.TimerHandle):
     """A callback that waits for one of the host's timers."""
 
-    __slots__ = ("due_ms", "operation")
-    due_ms: int
+    __slots__ = ("operation",)
     operation: turns.Timer  # whose number is 0 until it is sent

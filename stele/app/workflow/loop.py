@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import Callable
 from contextvars import Context
 from typing import Any, NoReturn
 
@@ -11,11 +11,12 @@ from stele.app.workflow import guards
 from stele.app.workflow.active import thread
 from stele.app.workflow.errors import calling_line, refuse
 from stele.app.workflow.futures import Future, Request, Task, Timer
+from stele.app.workflow.generators import AsyncGenerators
 from stele.app.workflow.step import UnawaitedSteps
 from stele_core.apps import turns
 from stele_core.durations import MAX_DURATION
 
-_FIRST_SWEEP = 16  # how many tasks or generators there are before finished ones are dropped
+_FIRST_SWEEP = 16  # how many tasks and futures are created before finished ones are dropped
 
 
 def _refusing(what: str) -> Any:
@@ -28,17 +29,19 @@ def _refusing(what: str) -> Any:
 class EventLoop(asyncio.AbstractEventLoop):
     """Holds the callbacks, tasks and outstanding operations of one run.
 
-    It keeps every unfinished task and async generator alive, so the garbage collector ends none.
+    It keeps every unfinished task alive, so that the garbage collector ends none.
     """
 
     def __init__(self, now_ms: int) -> None:
-        self.now_ms = now_ms
+        self._now_ms = now_ms  # exact on replay only if the host was told that it was read
+        self._has_read_clock = False
         self.was_cancelled = False  # from outside
         self.unawaited = UnawaitedSteps()
         self.failed_futures: list[asyncio.Future[Any]] = []
         self._ready: list[asyncio.Handle] = []
         self._tasks: list[Task] = []
-        self._generators: list[AsyncGenerator[Any, Any]] = []
+        self._generators = AsyncGenerators(self)
+        self._growth = 0  # tasks, futures and generators since the last sweep
         self._sweep_at = _FIRST_SWEEP
         self._task_count = 0
         self._future_count = 0
@@ -47,6 +50,7 @@ class EventLoop(asyncio.AbstractEventLoop):
         self._unsent: dict[int, Request | Timer | turns.Cancel | turns.Log] = {}
         self._outstanding: dict[int, Request | Timer] = {}  # by number
         self._is_closed = False
+        self.turn = 0
 
     # Operations.
 
@@ -79,14 +83,22 @@ class EventLoop(asyncio.AbstractEventLoop):
             else:
                 operations.append(unsent)
         self._unsent.clear()
+        self.turn += 1
+        if self._has_read_clock:
+            self._has_read_clock = False
+            operations.append(turns.Clock())
         return operations
+
+    def read_clock(self) -> int:
+        """Returns the run's time in milliseconds, and has the host record it."""
+        self._has_read_clock = True
+        return self._now_ms
 
     def _settle(self, number: int, answer: turns.Answer) -> None:
         waiter = self._outstanding.pop(number, None)
         if isinstance(waiter, Request):
             waiter.settle(answer)
         elif waiter is not None:
-            self.now_ms = max(self.now_ms, waiter.due_ms)  # workers' clocks may differ
             self._ready.append(waiter)
 
     def _run_ready(self) -> None:
@@ -97,7 +109,7 @@ class EventLoop(asyncio.AbstractEventLoop):
             if not handle._cancelled:
                 handle._run()
 
-    # Tasks and generators.
+    # Tasks.
 
     def pending_tasks(self) -> list[Task]:
         return [task for task in self._tasks if not task.done()]
@@ -106,24 +118,21 @@ class EventLoop(asyncio.AbstractEventLoop):
         self._future_count += 1
         return self._future_count
 
-    def _keep_generator(self, generator: AsyncGenerator[Any, Any]) -> None:
-        if thread.run is self:
-            self._sweep_if_due()
-            self._generators.append(generator)
-
-    def _sweep_if_due(self) -> None:
-        if len(self._tasks) + len(self._generators) + len(self.failed_futures) < self._sweep_at:
+    def sweep_if_due(self) -> None:
+        """Forgets what has finished, except for errors that nothing has read."""
+        self._growth += 1
+        if self._growth < self._sweep_at:
             return
         self._tasks = [it for it in self._tasks if not it.done() or it._log_traceback]
-        self._generators = [it for it in self._generators if getattr(it, "ag_frame", None)]
         self.failed_futures = [it for it in self.failed_futures if it._log_traceback]
-        kept = len(self._tasks) + len(self._generators) + len(self.failed_futures)
-        self._sweep_at = 2 * kept + _FIRST_SWEEP
+        kept = len(self._tasks) + len(self.failed_futures) + len(self._generators.unfinished())
+        self._growth = 0
+        self._sweep_at = kept + _FIRST_SWEEP
 
     # What asyncio calls.
 
     def time(self) -> float:
-        return self.now_ms / 1000
+        return self.read_clock() / 1000
 
     def call_soon(  # type: ignore[override]
         self, callback: Callable[..., object], *args: Any, context: Context | None = None
@@ -146,7 +155,7 @@ class EventLoop(asyncio.AbstractEventLoop):
     ) -> asyncio.TimerHandle:
         if math.isnan(delay):
             raise ValueError("Invalid delay: NaN (not a number)")
-        timer = Timer(self.time() + delay, callback, args, self, context)
+        timer = Timer(self._now_ms / 1000 + delay, callback, args, self, context)
         # The rounding drops the error of a float that is the difference of two times.
         ms = round(delay * 1000, 2)
         timer.operation = turns.Timer(0, 0)
@@ -154,7 +163,6 @@ class EventLoop(asyncio.AbstractEventLoop):
             self.call_soon(self._ready_timer, timer)
         elif ms <= MAX_DURATION:  # a longer one, such as for `sleep(math.inf)`, never fires
             timer.operation.ms = math.ceil(ms)
-            timer.due_ms = self.now_ms + timer.operation.ms
             self._unsent[id(timer)] = timer
         return timer
 
@@ -181,13 +189,11 @@ class EventLoop(asyncio.AbstractEventLoop):
     def create_future(self) -> Future:
         future = Future(loop=self)
         future.number = self.next_future_number()
-        self._sweep_if_due()
+        self.sweep_if_due()
         return future
 
-    def create_task(  # type: ignore[override]
-        self, coro: Any, *, name: str | None = None, **options: Any
-    ) -> Task:
-        self._sweep_if_due()
+    def create_task(self, coro: Any, *, name: str | None = None, **options: Any) -> Task:
+        self.sweep_if_due()
         self._task_count += 1
         if name is None:
             name = f"Task-{self._task_count}"

@@ -111,6 +111,7 @@ def _shield(run: "WorkflowLoop", arg: Any) -> "asyncio.Future[Any]":
             outer.set_result(inner.result())
 
     inner.add_done_callback(pass_on)
+    outer.add_done_callback(lambda _: inner.remove_done_callback(pass_on))
     return outer
 
 

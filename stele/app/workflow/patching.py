@@ -30,7 +30,7 @@ class Replacement:
         return getattr(self._original, name)
 
     def __reduce__(self) -> str:
-        return self.__name__
+        return self._original.__name__
 
     def __repr__(self) -> str:
         return repr(self._original)

@@ -17,7 +17,7 @@ from stele.app.workflow.active import thread
 from stele.app.workflow.clock import time_zone
 from stele.app.workflow.entropy import Entropy
 from stele.app.workflow.errors import Discarded, NotAllowedInWorkflow, calling_line, describe_line
-from stele.app.workflow.futures import Request, Task
+from stele.app.workflow.futures import Request, Task, Timer
 from stele.app.workflow.loop import EventLoop
 from stele.app.workflow.step import Step
 from stele_core.apps import turns, wire
@@ -29,6 +29,8 @@ T = TypeVar("T")
 
 MAX_UNWINDS = 100  # how many awaits of a task are interrupted as its run is torn down
 MAX_REPORTS = 20  # how many tasks are named in the log at the end, for each kind of mistake
+
+_LAST_OPERATIONS = turns.Log, turns.Cancel, turns.Clock  # no other is sent with an ending
 
 
 class Progress(NamedTuple):
@@ -89,6 +91,8 @@ class WorkflowLoop(EventLoop):
         """Runs the code until everything waits, or it ends."""
         if self._is_closed:
             raise RuntimeError(f"The run of {self.id} has ended.")
+        if reply is not None and reply.ask_awaited:
+            return Progress([turns.Awaited(self._awaited_among(reply.ask_awaited))], None)
         return self._execute(self._take_turn, reply)
 
     def close(self) -> None:
@@ -106,7 +110,7 @@ class WorkflowLoop(EventLoop):
         if outer_task:
             asyncio._leave_task(outer_task.get_loop(), outer_task)
         asyncio._set_running_loop(self)
-        sys.set_asyncgen_hooks(self._keep_generator, None)
+        sys.set_asyncgen_hooks(self._generators.on_first_iteration, self._generators.on_dropped)
         thread.run = self
         try:
             return action(*args)
@@ -124,7 +128,7 @@ class WorkflowLoop(EventLoop):
             self._main = self.create_task(self._run_function(), context=self._context)
         else:
             self.is_replaying = reply.replaying
-            self.now_ms = max(self.now_ms, reply.now)
+            self._now_ms = reply.now
             for number, answer in reply.settled:
                 self._settle(number, answer)
         has_ended = self._run_until_waiting()
@@ -135,9 +139,9 @@ class WorkflowLoop(EventLoop):
         if not has_ended:
             return Progress(self._take_operations(), None)
         ending = self._context.run(self._ending)
-        last = [it for it in self._unsent.values() if isinstance(it, turns.Log | turns.Cancel)]
+        last = [it for it in self._take_operations() if isinstance(it, _LAST_OPERATIONS)]
         self._tear_down()
-        return Progress(list(last), ending)
+        return Progress([*last], ending)
 
     async def _run_function(self) -> None:
         current_execution.set(Current(self.id, 1))
@@ -157,7 +161,7 @@ class WorkflowLoop(EventLoop):
             if self._has_returned and not self._wind_down():
                 return True
             if not self._ready:
-                return False
+                return self._has_returned and self._is_stuck()
             try:
                 self._run_ready()
             except SystemExit as error:  # which asyncio lets out of any task
@@ -173,7 +177,28 @@ class WorkflowLoop(EventLoop):
         else:
             self._main.cancel()
 
+    def _awaited_among(self, numbers: list[int]) -> list[int]:
+        """Leaves out the steps of tasks that nothing waits for, such as the loser of a race."""
+        is_awaited: dict[int, bool] = {}  # by task; a creator comes before the tasks it creates
+        awaited = set()
+        for task in self.pending_tasks():
+            has_waiter = task is self._main or bool(task._callbacks)
+            is_awaited[task.number] = has_waiter and is_awaited.get(task.creator, True)
+            request = task._fut_waiter  # type: ignore[attr-defined]
+            if is_awaited[task.number] and isinstance(request, Request) and not request.cancel_args:
+                awaited.add(request.operation.number)
+        return [number for number in numbers if number in awaited]
+
     # The ending.
+
+    def _is_stuck(self) -> bool:
+        """Whether the last tasks wait for something that can no longer happen."""
+        if self._outstanding or any(
+            isinstance(it, Request | Timer) for it in self._unsent.values()
+        ):
+            return False
+        self._report_cancelled(self.pending_tasks())
+        return True
 
     def _wind_down(self) -> bool:
         """Sees the tasks and generators that are left to an end. Returns whether any remain."""
@@ -187,19 +212,38 @@ class WorkflowLoop(EventLoop):
             self._cancel_leftovers(pending)
         elif not pending:
             self._close_next_generator()
-        return bool(self._finishing)
+        return bool(self._finishing) or self._wait_for_children()
+
+    def _wait_for_children(self) -> bool:
+        """Returns whether a child that no task waits for any longer has yet to stop."""
+        for request in self._requests():
+            if request.cancel_args is None:  # its task was made with `asyncio.Task(...)`
+                self.log(
+                    "warn", f"{request.operation.function} was cancelled as the workflow ended."
+                )
+                request.cancel()
+        return bool(self._requests())
+
+    def _requests(self) -> list[Request]:
+        waiters = (*self._outstanding.values(), *self._unsent.values())
+        return [waiter for waiter in waiters if isinstance(waiter, Request)]
 
     def _is_finishing(self, task: Task) -> bool:
         """Whether it is cleaning up, or is shielded from the cancel that ended the workflow."""
         if task.done():
             return False
-        is_spared = task.must_finish or (task.is_shielded and self.was_cancelled)
-        return is_spared or task.cancelling() > 0
+        return task.must_finish or (task.is_shielded and self.was_cancelled)
 
     def _cancel_leftovers(self, tasks: list[Task]) -> None:
-        for waiter in (*self._unsent.values(), *self._outstanding.values()):
-            if isinstance(waiter, Request) and waiter.follows_cancel:
-                waiter.is_protected = True
+        for request in self._requests():
+            if request.follows_cancel:
+                request.is_protected = True
+        self._report_cancelled(tasks)
+        for task in tasks:
+            task.cancel()
+        self._finishing = tasks
+
+    def _report_cancelled(self, tasks: list[Task]) -> None:
         for task in tasks[:MAX_REPORTS]:
             self.log(
                 "warn",
@@ -208,17 +252,11 @@ class WorkflowLoop(EventLoop):
             )
         if len(tasks) > MAX_REPORTS:
             self.log("warn", f"{len(tasks) - MAX_REPORTS:,} more tasks were cancelled.")
-        for task in tasks:
-            task.cancel()
-        self._finishing = tasks
 
     def _close_next_generator(self) -> None:
         """Closes the oldest first, as it may be iterating over the later ones."""
-        self._generators = [it for it in self._generators if getattr(it, "ag_frame", None)]
-        if self._generators:
-            task = self.create_task(self._generators.pop(0).aclose())
-            task.must_finish = True
-            self._finishing = [task]
+        if generators := self._generators.unfinished():
+            self._finishing = [self._generators.close(generators[0])]
 
     def _ending(self) -> wire.Ending:
         failed = [it for it in (*self._tasks, *self.failed_futures) if it._log_traceback]
@@ -273,14 +311,15 @@ class WorkflowLoop(EventLoop):
         self.is_replaying = True  # which silences its output
         for _ in range(MAX_UNWINDS):  # a `finally` may create more
             tasks = self.pending_tasks()
-            generators = self._generators
+            generators = self._generators.take_all()
             self._tasks = []
-            self._generators = []
             if not tasks and not generators:
                 break
             for task in tasks:
                 task._log_destroy_pending = False  # type: ignore[attr-defined]
+                asyncio._enter_task(self, task)
                 self._context.run(_unwind, task.get_coro())
+                asyncio._leave_task(self, task)
             for generator in generators:
                 self._context.run(_close_generator, generator)
         self.is_replaying = was_replaying

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _POP_TOP = opcode.opmap["POP_TOP"]
+_CACHE = bytes([opcode.opmap["CACHE"]])
 
 
 class Step(Coroutine[Any, Any, T]):
@@ -62,7 +63,7 @@ class Step(Coroutine[Any, Any, T]):
     def send(self, value: Any, /) -> Any:
         return (self._generator or self._begin()).send(value)
 
-    def throw(self, *error: Any) -> Any:  # type: ignore[override]
+    def throw(self, *error: Any) -> Any:
         return (self._generator or self._begin()).throw(*error)
 
     def close(self) -> None:
@@ -140,13 +141,21 @@ def install() -> None:
     warnings._warn_unawaited_coroutine = warn_unawaited  # type: ignore[attr-defined]
 
 
-def _abort_if_dropped(name: str, frame: FrameType | None) -> bool:
-    """Ends the run if the frame is discarding a statement's value.
+def is_discarding(frame: FrameType | None) -> bool:
+    """Whether the frame is dropping a value that no variable holds.
 
-    Any other moment at which a coroutine is freed may depend on the garbage collector.
+    Any other moment at which an object is freed may depend on the garbage collector.
     """
+    return frame is not None and frame.f_code.co_code[frame.f_lasti] == _POP_TOP
+
+
+def _abort_if_dropped(name: str, frame: FrameType | None) -> bool:
+    """Ends the run if the frame is discarding the value of a statement that is only a call."""
     run = thread.run
-    if run is None or frame is None or frame.f_code.co_code[frame.f_lasti] != _POP_TOP:
+    if run is None or frame is None or not is_discarding(frame):
+        return False
+    earlier_opcodes = frame.f_code.co_code[: frame.f_lasti : 2].rstrip(_CACHE)
+    if not opcode.opname[earlier_opcodes[-1]].startswith("CALL"):
         return False
     run.abort(NeverAwaited(name, (frame.f_code.co_filename, frame.f_lineno)))
     return True
