@@ -10,6 +10,7 @@ from typing import Any
 
 import msgspec
 
+import stele_core
 from stele.app import exception_state
 from stele.errors import Failed, PermanentError, RetryAfter, ValueMismatch
 from stele_core.durations import MAX_DURATION
@@ -19,7 +20,11 @@ Classes = Sequence[type[Exception]]
 MAX_MESSAGE_LENGTH = 4000
 MAX_TRACEBACK_LENGTH = 16_000
 
-_OUR_FOLDER = f"{Path(__file__).parent}{os.sep}"
+_OUR_PATHS = (
+    f"{Path(__file__).parent}{os.sep}",
+    f"{Path(stele_core.__file__).parent}{os.sep}",
+    contextlib.__file__,  # through which middleware and the checks for stray work raise
+)
 _DECLARED_AS = "_stele_declared_as"  # on an exception that a step raised: the class in `raises`
 
 
@@ -78,7 +83,7 @@ def format_traceback(error: BaseException) -> str:
     pending = [report]
     while pending:
         part = pending.pop()
-        part.stack[:] = [it for it in part.stack if not it.filename.startswith(_OUR_FOLDER)]
+        part.stack[:] = [it for it in part.stack if not it.filename.startswith(_OUR_PATHS)]
         linked = [part.__cause__, part.__context__, *(part.exceptions or ())]
         pending += [it for it in linked if it is not None]
     text = "".join(report.format()).rstrip()

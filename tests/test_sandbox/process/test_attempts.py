@@ -102,7 +102,9 @@ async def test_a_base_exception_fails_only_its_attempt(app, name, error):
     ],
 )
 async def test_work_that_never_ran_or_failed_unseen_fails_the_attempt(app, name, code, message):
-    assert message in error_of(await Call(app, name, code))["message"]
+    result = await Call(app, name, code)
+    assert message in error_of(result)["message"]
+    assert not [line for line in result.stack.splitlines() if '.py"' in line and "jobs" not in line]
 
 
 @both_kinds
