@@ -28,7 +28,7 @@ MAX_WEIGHT = 600  # of a batch, so that it blocks Redis for only a few milliseco
 MAX_BYTES = 8 << 20
 MAX_GATHER_ITERATIONS = 4
 MANY_LEASES = 8  # after a reply with this many, the next batch is sent without gathering
-WAVE = 32  # steps or leases that are worth a round trip by themselves
+FULL_BATCH = 32  # steps or leases that are worth a round trip by themselves
 
 
 class LeaseReceiver(Protocol):
@@ -56,6 +56,16 @@ class _Header(Struct, omit_defaults=True):
     first_on_server: int | None = None  # the first batch since Redis restarted or failed over
 
 
+class _Work(Struct):
+    """The parts of a reply that show whether its batch did anything, left undecoded."""
+
+    verdicts: list[msgspec.Raw]
+    leases: list[msgspec.Raw]
+
+
+_decode_work = msgspec.json.Decoder(_Work).decode
+
+
 class _Reply(Struct):
     now: int
     revision: int
@@ -73,7 +83,7 @@ _decode = msgspec.json.Decoder(_Reply).decode
 
 
 class Committer:
-    """Sends transitions in order, one batch at a time. Nothing moves until `run` is running."""
+    """Sends transitions in order, one batch at a time. Nothing is sent until `run` is running."""
 
     def __init__(
         self,
@@ -131,16 +141,20 @@ class Committer:
         """Redis's time in milliseconds, going by the last reply."""
         return int((monotonic() + self._clock_offset) * 1000)
 
-    def send(self, step: Transition[Verdict], *, first: bool = False) -> asyncio.Future[Verdict]:
+    def send(
+        self, transition: Transition[Verdict], *, first: bool = False
+    ) -> asyncio.Future[Verdict]:
         """Queue a step. The future has its verdict once that is durable."""
         verdict: asyncio.Future[Verdict] = self._loop.create_future()
-        (self._queue.appendleft if first else self._queue.append)((_encode(step), step, verdict))
+        (self._queue.appendleft if first else self._queue.append)(
+            (_encode(transition), transition, verdict)
+        )
         self.request_batch()
         return verdict
 
-    def post(self, step: Transition[object]) -> None:
+    def post(self, transition: Transition[object]) -> None:
         """Queue a step whose verdict nobody needs."""
-        self._queue.append((_encode(step), step, None))
+        self._queue.append((_encode(transition), transition, None))
         self.request_batch()
 
     def request_batch(self) -> None:
@@ -152,16 +166,16 @@ class Committer:
         while True:
             await self._batch_wanted
             # Under load, send at once, so that Redis and this process work at the same time.
-            if len(self._queue) < WAVE and self._last_lease_count < MANY_LEASES:
+            if len(self._queue) < FULL_BATCH and self._last_lease_count < MANY_LEASES:
                 await self._gather()
             self._batch_wanted = self._loop.create_future()
             await self._commit()
-            if self._queue or self._last_lease_count >= WAVE:  # more work may be queued
+            if self._queue or self._last_lease_count >= FULL_BATCH:  # more work may be queued
                 self.request_batch()
 
-    async def send_alone(self, step: Transition[Verdict]) -> Verdict:
+    async def send_alone(self, transition: Transition[Verdict]) -> Verdict:
         """Commit one step, on a committer that is not running."""
-        verdict = self.send(step)
+        verdict = self.send(transition)
         await self._commit()
         return await verdict
 
@@ -196,15 +210,15 @@ class Committer:
         size = 0
         while queue and weight < MAX_WEIGHT and size < MAX_BYTES:
             queued = queue.popleft()
-            packed, step, _ = queued
+            packed, transition, _ = queued
             batch.append(queued)
             parts.append(packed)
-            weight += step.weight()
+            weight += transition.weight()
             size += len(packed)
         return batch, b"".join(parts)
 
     async def _commit(self) -> None:
-        batch, steps = self._next_batch()
+        batch, transitions = self._next_batch()
         self._batch_number += 1
         offer = self._lease_receiver.offer() if self._lease_receiver else None
         header = _Header(
@@ -218,7 +232,7 @@ class Committer:
             migrating=self._migrating,
         )
         sent = monotonic()
-        reply = await self._exchange(header, batch, steps)
+        reply = await self._exchange(header, batch, transitions)
         now = monotonic()
         may_have_expired = now - sent > LEASE_SECONDS / 2
         if not may_have_expired:  # a slow reply may be a stored one, with an old time
@@ -231,26 +245,28 @@ class Committer:
             self._handle_newer_format(reply.newer_format)
             # Whoever sent a refused step waits until the process has drained and stops.
             answered = [pair for pair in answered if pair[1] != "newer_format"]
-        for (_, step, future), verdict in answered:
+        for (_, transition, future), verdict in answered:
             if type(verdict) is dict and "error" in verdict:
-                self._fail(step, future, verdict["error"])
+                self._fail(transition, future, verdict["error"])
             elif future is not None and not future.cancelled():
                 try:
-                    future.set_result(decode_verdict(step, verdict))
+                    future.set_result(decode_verdict(transition, verdict))
                 except (msgspec.DecodeError, RecursionError) as error:
-                    self._fail(step, future, f"its verdict is not of the declared type: {error}")
+                    self._fail(
+                        transition, future, f"its verdict is not of the declared type: {error}"
+                    )
         if self._lease_receiver:
             self._lease_receiver.take(reply.leases, reply.to_poll, may_have_expired)
 
-    async def _exchange(self, header: _Header, batch: list[_Queued], steps: bytes) -> _Reply:
+    async def _exchange(self, header: _Header, batch: list[_Queued], transitions: bytes) -> _Reply:
         """Send a batch until it is answered, migrating the stored data first if need be."""
         while True:
             try:
                 return _decode(
-                    await self._server.with_retries(partial(self._attempt, header, steps))
+                    await self._server.with_retries(partial(self._attempt, header, transitions))
                 )
             except OlderFormat:
-                waiting = [step for _, step, _ in batch]
+                waiting = [transition for _, transition, _ in batch]
                 if self._on_older_format is None or not await self._on_older_format(waiting):
                     raise
 
@@ -261,19 +277,19 @@ class Committer:
         self._on_newer_format(error)
 
     def _fail(
-        self, step: Transition[object], future: asyncio.Future[Any] | None, cause: str
+        self, transition: Transition[object], future: asyncio.Future[Any] | None, cause: str
     ) -> None:
-        error = TransitionFailed(name_of(step), self._script.locate(cause))
+        error = TransitionFailed(name_of(transition), self._script.locate(cause))
         if future is None or future.cancelled():
-            log.error(error.message, execution=getattr(step, "id", None))
+            log.error(error.message, execution=getattr(transition, "id", None))
         else:
             future.set_exception(error)
 
-    async def _attempt(self, header: _Header, steps: bytes) -> Any:
+    async def _attempt(self, header: _Header, transitions: bytes) -> Any:
         try:
             await self._connection.connect()
             self._note_server(header)
-            reply = await self._evaluate(header, steps)
+            reply = await self._evaluate(header, transitions)
         except PrimaryInDoubt as doubt:
             self._held_because = str(doubt)
             raise
@@ -288,10 +304,10 @@ class Committer:
         self._generation = generation
         header.first_on_server = self._first_on_server
 
-    async def _evaluate(self, header: _Header, steps: bytes) -> Any:
+    async def _evaluate(self, header: _Header, transitions: bytes) -> Any:
         # These route the call, and all other keys share their hash tag. The second never exists,
         # so a cluster refuses the call while it moves the slot, when some keys are on each node.
-        arguments = 2, self._keys.meta, self._server.address.tag, _encode(header), steps
+        arguments = 2, self._keys.meta, self._server.address.tag, _encode(header), transitions
         try:
             try:
                 return await self._write(("EVALSHA", self._script.sha, *arguments))
@@ -311,5 +327,6 @@ class Committer:
 
 
 def _needs_replicas(replies: list[bytes]) -> bool:
-    """Returns False for a batch with no steps and no leases, which need not wait for replicas."""
-    return not replies[0].endswith(b'"verdicts":[],"look":[],"leases":[]}')
+    """Returns False for a batch that did nothing, which need not wait for replicas."""
+    reply = _decode_work(replies[0])
+    return bool(reply.verdicts or reply.leases)

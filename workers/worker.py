@@ -12,7 +12,7 @@ from time import monotonic
 import msgspec
 
 from broker.catalog.settings import Settings
-from journal.commit import WAVE
+from journal.commit import FULL_BATCH
 from journal.model.transitions import Heartbeat, Lease, Offer
 from journal.read.queries import WorkerReport
 from journal.redis.notifications import Notification
@@ -69,7 +69,7 @@ class EngineWorker:
         self._fit_budget()
         self._patterns = [globs.to_lua(glob) for glob in only] or None
         # Half the slots at a time, so that one half runs while the other's results commit.
-        self._slots = Slots(min(max(concurrency // 2, WAVE), MAX_WAVE_SIZE))
+        self._slots = Slots(min(max(concurrency // 2, FULL_BATCH), MAX_WAVE_SIZE))
         self._workflow_cache = WorkflowCache(self._budget, instances * 3 // 4 - concurrency)
         self._budget.evictors.append(self._workflow_cache.evict)
         self._start_throttle = StartThrottle(

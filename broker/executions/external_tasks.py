@@ -82,26 +82,30 @@ def _shortened(text: str) -> str:
 
 
 class ExternalTasks:
-    """A refusal is a `Rejection` with one of the wire protocol's codes."""
+    """Locks, extends, completes and fails external tasks for pollers.
+
+    A refusal is a `Rejection` with one of the wire protocol's codes.
+    """
 
     def __init__(self, journal: Journal, registry: Registry) -> None:
-        self._journal, self._registry = journal, registry
-        self._turns = deque(journal.shards)
+        self._journal = journal
+        self._registry = registry
+        self._shard_rotation = deque(journal.shards)
 
     async def function(self, task: LockedTask) -> Function:
         return await self._registry.deployments.function(task.created.function, task.version)
 
     async def fetch(
-        self, worker: str, subscriptions: Mapping[str, Collection[str]], most: int, lock_ms: int
+        self, worker: str, subscriptions: Mapping[str, Collection[str]], limit: int, lock_ms: int
     ) -> list[LockedTask]:
-        """Look once. `subscriptions` has, by topic, the workflows wanted or none for all."""
+        """Lock tasks that are waiting now. `subscriptions` has the workflows wanted, by topic."""
         wanted = {
             function_name(topic): dict.fromkeys(processes, True)
             for topic, processes in subscriptions.items()
         }
-        step = LockTasks(worker, wanted, min(most, MAX_AT_ONCE), lock_ms)
-        self._turns.rotate()
-        for shard in list(self._turns):
+        step = LockTasks(worker, wanted, min(limit, MAX_AT_ONCE), lock_ms)
+        self._shard_rotation.rotate()
+        for shard in list(self._shard_rotation):
             if tasks := await shard.send(step):
                 return tasks
         return []

@@ -23,12 +23,12 @@ end
 -- Merge one status's newest executions into `found`.
 local function gather(key)
   local page = redis.call(
-    "ZREVRANGEBYSCORE", key, query.before, earliest, "WITHSCORES", "LIMIT", 0, query.most)
+    "ZREVRANGEBYSCORE", key, query.before, earliest, "WITHSCORES", "LIMIT", 0, query.limit)
   if #page == 0 then return end
   for i = 1, #page, 2 do found[#found + 1] = { tonumber(page[i + 1]), page[i] } end
-  if #found < query.most then return end
+  if #found < query.limit then return end
   table.sort(found, function(a, b) return a[1] > b[1] end)
-  for i = #found, query.most + 1, -1 do found[i] = nil end
+  for i = #found, query.limit + 1, -1 do found[i] = nil end
   earliest = found[#found][1]
 end
 
@@ -37,11 +37,11 @@ for i = 1, #statuses, 2 do
   local status, newest = statuses[i], tonumber(statuses[i + 1])
   if newest < earliest then break end
   if is_wanted(status) then
-    if query.most then
+    if query.limit then
       gather(prefix .. status)
     else
       total = total + redis.call("ZCOUNT", prefix .. status, earliest, query.before)
     end
   end
 end
-return query.most and found or total
+return query.limit and found or total

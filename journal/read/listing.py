@@ -34,7 +34,7 @@ class _Query(Struct, omit_defaults=True):
     before: int  # in microseconds, both included
     functions: dict[str, bool] | None = None
     outcomes: dict[str, bool] | None = None
-    limit: int | None = msgspec.field(default=None, name="most")
+    limit: int | None = None
 
 
 class Listing:

@@ -20,10 +20,10 @@ class RejectedEntry(Struct):
 
     @property
     def at(self) -> int:
-        return self.place[0]
+        return self.position[0]
 
     @property
-    def place(self) -> tuple[int, ...]:
+    def position(self) -> tuple[int, ...]:
         return tuple(map(int, self.entry.split("-")))
 
 
@@ -46,12 +46,12 @@ async def rejections(
                 size += sum(map(len, fields))
             end = f"({of_shard[-1].entry}"
             if len(of_shard) >= limit or size >= PAGE_BYTES:
-                oldest_complete = max(oldest_complete, of_shard[-1].place)
+                oldest_complete = max(oldest_complete, of_shard[-1].position)
                 break
         found += of_shard
     return sorted(
-        (rejected for rejected in found if rejected.place >= oldest_complete),
-        key=lambda rejected: rejected.place,
+        (rejected for rejected in found if rejected.position >= oldest_complete),
+        key=lambda rejected: rejected.position,
     )[::-1][:limit]
 
 

@@ -19,7 +19,7 @@ from journal.model.keys import GROUP, Keys
 # not listed. Those are loaded when they are first used; see lua/lazy.lua.
 PRELOADED = (
     "digits", "clock", "ids", "write_buffer", "counters", "settings", "memory", "executions",
-    "metrics", "permits", "queue_info", "flow_control", "queues", "leases", "recipients", "trees",
+    "metrics", "rate_and_concurrency", "queue_info", "flow_control", "queues", "leases", "recipients", "trees",
     "completion", "tree_limits", "creation",
 )  # fmt: skip
 

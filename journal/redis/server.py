@@ -26,7 +26,7 @@ BLOCK_MS = 5000  # every blocking read ends well before its socket times out
 # Redis refuses a script that may write whenever it would refuse a commit, without running it.
 _WRITE_PROBE = "#!lua flags=allow-oom\nreturn 1"
 _WRITE_REFUSALS = {
-    "MISCONF": "it cannot save to its disk. Free some space, or mend what its log names",
+    "MISCONF": "it cannot save to its disk. Free some space, or fix what its log names",
     "NOREPLICAS": "it has fewer replicas than min-replicas-to-write. Bring one back",
 }
 

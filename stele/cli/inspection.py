@@ -9,6 +9,7 @@ import click
 import msgspec
 
 from broker.executions.service import find
+from broker.executions.status import describe_execution
 from journal.model.events import Finished
 from journal.model.execution import ExecutionState
 from journal.model.transitions import Requester
@@ -68,7 +69,7 @@ async def list_executions(
     listing = session.journal.listing
     wanted = selection.filter(await session.read.time())
     page = await listing.page(wanted, limit + 1)
-    found = [records.execution(root) for root in page[:limit]]
+    found = [describe_execution(root) for root in page[:limit]]
     if as_json:
         print_json(found)
     elif found:
@@ -113,7 +114,7 @@ async def status(session: Session, id: str, following: bool, as_json: bool) -> N
     if following:
         await follow(session, id)
     found = await find(session.read, id)
-    view = records.execution(found)
+    view = describe_execution(found)
     if held := await blocked_reasons.held_in_tree(
         session.read, found, await session.registry.refresh()
     ):
@@ -145,7 +146,7 @@ async def result(session: Session, id: str, following: bool, as_json: bool) -> i
     """Print an execution's outcome. The exit status is 0 only for ok."""
     outcome = await follow(session, id) if following else await steps.outcome(session.read, id)
     if isinstance(outcome, ExecutionState):
-        state = _describe_state(records.execution(outcome))
+        state = _describe_state(describe_execution(outcome))
         raise SteleError("unfinished", f"{id} has not finished: it is {state}. Add -f to wait.")
     return print_outcome(outcome, as_json)
 

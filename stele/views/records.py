@@ -6,7 +6,6 @@ from typing import Any
 import msgspec
 
 from broker.catalog.definitions import Function
-from broker.executions.status import describe_execution
 from journal.model import events as ev
 from journal.read.queries import History
 from stele_core import ids
@@ -33,9 +32,6 @@ def function(function: Function, paused: bool = False) -> View:
         "paused": paused,
         "limits": {name: value for name, value in limits.items() if value},
     }
-
-
-execution = describe_execution
 
 
 def timeline(id: str, history: History) -> list[View]:

@@ -77,7 +77,8 @@ class Calendar:
                 is_skipped = local < change + self._offset(change)
                 if is_skipped and not self._is_interval:
                     return change
-                earliest = stretch = change
+                earliest = change
+                stretch = change
             elif self._is_interval or not datetime.fromtimestamp(tick, self._zone).fold:
                 return tick
             else:  # a fixed time, which came once already before the clocks went back

@@ -90,19 +90,24 @@ class Address:
         # A password with a bare / or # in it is misread as a host or a path.
         if "@" in parts.path + parts.query + parts.fragment:
             raise ValueError
-        scheme, query, path = parts.scheme, dict(parse_qsl(parts.query)), parts.path
+        scheme = parts.scheme
+        query = dict(parse_qsl(parts.query))
+        path = parts.path
         user, at, hosts = parts.netloc.rpartition("@")
         self.name = hosts or path
         self.shards = int(query.pop("shards", 1))
-        self._service, self._sentinel_password = None, query.pop("sentinel_password", None)
+        self._service = None
+        self._sentinel_password = query.pop("sentinel_password", None)
         if scheme.endswith("+sentinel"):
-            scheme, (_, service, *database) = scheme.removesuffix("+sentinel"), path.split("/")
-            self._service, path = unquote(service), "/".join(["", *database])
+            scheme = scheme.removesuffix("+sentinel")
+            _, service, *database = path.split("/")
+            self._service = unquote(service)
+            path = "/".join(["", *database])
         if not 1 <= self.shards <= MAX_SHARDS or self._service == "":
             raise ValueError
         split = [urlsplit(f"//{host}") for host in hosts.split(",")]
         usual = 26379 if self._service else 6379
-        self._nodes = [(it.hostname or "localhost", it.port or usual) for it in split]
+        self._nodes = [(host.hostname or "localhost", host.port or usual) for host in split]
         self._found: tuple[str, int] | None = None
         self.is_cluster = len(split) > 1 and not self._service
         self._url = f"{scheme}://{user}{at}{hosts.partition(',')[0]}{path}?{urlencode(query)}"

@@ -81,7 +81,9 @@ class Sentinels:
 
     async def _view(self, node: Node) -> _SentinelView | None:
         questions = "MASTER", "GET-MASTER-ADDR-BY-NAME", "SENTINELS"
-        commands: list[tuple[object, ...]] = [("SENTINEL", it, self._service) for it in questions]
+        commands: list[tuple[object, ...]] = [
+            ("SENTINEL", question, self._service) for question in questions
+        ]
         replies = await self._ask(node, [*commands, ("SENTINEL", "MYID")])
         if replies is None:
             return None

@@ -144,7 +144,9 @@ class ReplicatedConnection:
         """Count the replicas. This writes nothing, so it also works during a failover."""
         if (state := await self._probe()) is None:
             return Replicas(0, 0, can_wait=False)
-        self._in_step = {node for node, it in state.replicas.items() if _is_responsive(it)}
+        self._in_step = {
+            node for node, replica in state.replicas.items() if _is_responsive(replica)
+        }
         offset = _offset(await self._connection.call(*_OFFSET))
         state = await self._await_replicas(offset, state)
         in_step = sum(_has_offset(state, node, offset) for node in self._in_step)

@@ -15,6 +15,7 @@ from broker.deploy import publish
 from broker.dispatcher import Dispatcher
 from broker.executions.manual_retry import RetryService
 from broker.executions.service import ExecutionService
+from broker.executions.status import describe_execution
 from journal.journal import open_journal
 from journal.model.execution import StoredExecution
 from journal.model.keys import Keys
@@ -155,7 +156,7 @@ class Engine:
 
     async def status(self, id="run"):
         found = await self.read.execution(id)
-        return records.execution(found) if found else {}
+        return describe_execution(found) if found else {}
 
     async def reach(self, id="run", **expected):
         """Wait for an execution's status to have these fields."""

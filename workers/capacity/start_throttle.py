@@ -8,7 +8,7 @@ import asyncio
 from collections.abc import Callable
 from time import monotonic
 
-MAX_AT_ONCE = 64  # as each may need a new instance
+MAX_AT_ONCE = 64  # workflows started in one batch, as each may need a new sandbox
 ACTIVITIES_FOR_EACH = 32  # that a busy worker takes for each workflow
 MIN_BUSY = 8
 MAX_BUSY = 64  # bounds on the activities in a batch that count as busy
@@ -18,8 +18,8 @@ BUSY_SECONDS = 0.05
 class StartThrottle:
     """While busy, allows one new workflow for each `ACTIVITIES_FOR_EACH` activities taken."""
 
-    def __init__(self, wave: int, on_lifted: Callable[[], None]) -> None:
-        self._busy_threshold = min(max(wave, MIN_BUSY), MAX_BUSY)
+    def __init__(self, max_slots_per_batch: int, on_lifted: Callable[[], None]) -> None:
+        self._busy_threshold = min(max(max_slots_per_batch, MIN_BUSY), MAX_BUSY)
         self._on_lifted = on_lifted
         self._credit = 0  # in activities
         self._busy_until = 0.0

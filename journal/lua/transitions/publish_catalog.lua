@@ -27,7 +27,7 @@ end
 
 catalog.advance(step.becomes)
 -- Work that the old limits held back may be free to run under the new ones.
-local every_partition = { [permits.EVERY_PARTITION] = true }
+local every_partition = { [rate_and_concurrency.EVERY_PARTITION] = true }
 for _, name in ipairs(dropped.limits or {}) do backlog.wake(name, every_partition) end
 for name in pairs(put.limits or {}) do backlog.wake(name, every_partition) end
 return "published"

@@ -18,7 +18,7 @@ if has_never_run and not execution.place then
   -- It gets back the place that it had in its queue, ahead of later calls.
   local due_ms = math.max(execution.created, execution.start_at or 0)
   local due_order = due_ms * 1000 + clock.order() % 1000
-  execution.old_place = not execution.start_at and execution.order or due_order
+  execution.requeue_score = not execution.start_at and execution.order or due_order
 end
 cancellation.requeue(execution)
 return "released"

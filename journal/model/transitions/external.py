@@ -29,11 +29,11 @@ class LockTasks(Transition[list[LockedTask]]):
 
     worker: str
     subscriptions: dict[str, dict[str, bool]]  # function -> the workflows wanted, or none for all
-    most: int
+    limit: int
     lock_ms: int
 
     def weight(self) -> int:
-        return self.most
+        return self.limit
 
 
 class ExtendLock(

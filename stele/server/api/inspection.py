@@ -8,6 +8,7 @@ from aiohttp import web
 
 from broker.catalog.registry import Registry
 from broker.executions.service import find
+from broker.executions.status import describe_execution
 from journal.journal import Journal
 from journal.model.events import MemberResponse
 from journal.model.execution import ExecutionState
@@ -188,7 +189,7 @@ class InspectionRoutes:
 
 def _status(execution: ExecutionState) -> records.View:
     """Return Stele's view of an execution, plus the fields that Obelisk's clients read."""
-    return records.execution(execution) | {
+    return describe_execution(execution) | {
         "execution_id": execution.id,
         "ffqn": execution.name,
         "pending_state": _pending_state(execution),

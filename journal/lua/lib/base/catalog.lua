@@ -6,7 +6,7 @@ local catalog = {}
 function catalog.advance(copied)
   batch.revision = copied or math.max(batch.revision + 1, clock.now)
   redis.call("HSET", keys.meta, "revision", batch.revision)
-  permits.forget_limits()
+  rate_and_concurrency.forget_limits()
   notifications.broadcast("catalog")
 end
 

@@ -55,7 +55,7 @@ function completion.finish(execution, result, ahead)
   redis.call("RPUSH", keys.history .. execution.id, event)
 
   withdraw(execution)
-  if execution.permit then permits.release(execution) end
+  if execution.permit then rate_and_concurrency.release(execution) end
   if execution.order then status_index.remove(execution) end
   execution.state = "finished"
   execution.outcome = result.kind

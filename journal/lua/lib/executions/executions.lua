@@ -99,7 +99,7 @@ function executions.flush()
     if execution.notified then execution.notified = nil end
     if execution.first_event then execution.first_event = nil end
     if execution.response_count then execution.response_count = nil end
-    if execution.old_place then execution.old_place = nil end
+    if execution.requeue_score then execution.requeue_score = nil end
 
     if execution.queue then
       execution.line = execution.queue

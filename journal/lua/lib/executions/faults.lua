@@ -28,7 +28,7 @@ function faults.pause(id, problem)
   if not execution then return end
   execution.state = "paused"
   execution.paused = true
-  if not execution.begun then pcall(permits.release, execution) end
+  if not execution.begun then pcall(rate_and_concurrency.release, execution) end
 end
 
 -- Call `handle(id)`, and pause the execution if that raises.

@@ -60,7 +60,7 @@ function backlog.wake(function_name, woken)
     local has_work = reindex(queue)
     if not (has_work and queue.partitioned) then
       redis.call("SREM", held, queue_id)
-    elseif woken[permits.EVERY_PARTITION] then
+    elseif woken[rate_and_concurrency.EVERY_PARTITION] then
       partitions.wake_all(queue)
     else
       for partition in pairs(woken) do partitions.wake(queue, partition) end
@@ -69,11 +69,11 @@ function backlog.wake(function_name, woken)
   end
 end
 
--- Add an execution to its queue: at the back, unless it has a `place` or an `old_place`.
+-- Add an execution to its queue: at the back, unless it has a `place` or an `requeue_score`.
 function backlog.add(execution)
   local queue = queue_info.of(execution)
   local order = execution.place or clock.order()
-  write_buffer.add("ZADD", key_of(queue), digits(execution.old_place or order), execution.id)
+  write_buffer.add("ZADD", key_of(queue), digits(execution.requeue_score or order), execution.id)
   if queue.partitioned then partitions.add(queue, execution, order) end
   if execution.place or not indexed[queue] then
     local index = keys.queue_index .. queue.pool

@@ -19,7 +19,7 @@ end
 
 -- Lease a queued execution. Its attempt is counted now, so that one that crashes counts too.
 function leases.grant(execution, token, lock_ms)
-  if not execution.begun then permits.take(execution) end
+  if not execution.begun then rate_and_concurrency.take(execution) end
   if execution.kind == "workflow" then execution.begun = true end
   execution.state = "running"
   execution.token = token
@@ -34,7 +34,9 @@ function leases.drop(execution)
   else
     write_buffer.add("ZREM", keys.leases, execution.id)
   end
-  if execution.permit and execution.kind ~= "workflow" then permits.release(execution) end
+  if execution.permit and execution.kind ~= "workflow" then
+    rate_and_concurrency.release(execution)
+  end
 end
 
 -- End a lease, and tell its holder.
@@ -56,7 +58,8 @@ function leases.held(id, token, read)
   if not execution or execution.state ~= "running" or execution.token ~= token then return nil end
   if batch.first_on_server and execution.kind == "workflow" then
     -- Redis has restarted or failed over. A workflow that was leased before then may remember a
-    -- result that Redis has lost, and now stores differently. A token ends in its batch's number.
+    -- result that Redis has lost, and now stores differently. A worker's token ends in its
+    -- batch's number.
     local granted_in = tonumber(string.match(token, "%d+$"))
     if granted_in < batch.first_on_server then
       leases.restart(executions.find(id))

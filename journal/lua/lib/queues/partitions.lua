@@ -14,7 +14,7 @@ end
 -- Add an execution to its partition. A new partition joins the round robin at `order`.
 function partitions.add(queue, execution, order)
   local partition = execution.partition
-  redis.call("ZADD", key_of(queue, partition), execution.old_place or order, execution.id)
+  redis.call("ZADD", key_of(queue, partition), execution.requeue_score or order, execution.id)
   local is_new = redis.call("ZADD", keys.round_robin .. queue.name, "NX", order, partition) == 1
   if is_new then notifications.broadcast("work") end
 end
@@ -36,7 +36,7 @@ function partitions.pop(queue)
     if not partition or score == "inf" then return nil, math.huge end
     if tonumber(score) > clock.order() then return nil, math.ceil(score / 1000) end
 
-    local wake_at = permits.wait_until(queue.function_name, partition)
+    local wake_at = rate_and_concurrency.wait_until(queue.function_name, partition)
     if not wake_at then
       local id = redis.call("ZRANGE", key_of(queue, partition), 0, 0)[1]
       local has_more = partitions.remove(queue, partition, id or "")

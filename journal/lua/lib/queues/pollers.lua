@@ -27,7 +27,7 @@ function pollers.recipient(request)
 
   -- One batch may carry the requests of several pollers, and each needs a token of its own.
   local token = batch.holder .. "." .. batch.number .. "." .. clock.order() % 1e9
-  local recipient = recipients.new(token, { external = request.most }, accepts, describe)
+  local recipient = recipients.new(token, { external = request.limit }, accepts, describe)
   recipient.lock_ms = request.lock_ms
   return recipient
 end

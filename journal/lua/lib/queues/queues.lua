@@ -37,14 +37,16 @@ function queues.flush(recipient)
   for i = 1, #newly_ready do
     local execution = newly_ready[i]
     -- These have a set place among the waiting work, so they cannot be handed over directly.
-    local must_queue = execution.old_place or (execution.partition and not execution.begun)
+    local must_queue = execution.requeue_score or (execution.partition and not execution.begun)
     if execution.newly_ready and must_queue then
       execution.newly_ready = false
       backlog.add(execution)
     end
   end
   write_buffer.flush()
-  for function_name, woken in pairs(permits.released) do backlog.wake(function_name, woken) end
+  for function_name, woken in pairs(rate_and_concurrency.released) do
+    backlog.wake(function_name, woken)
+  end
 
   if recipient:room("activity") > 0 and has_waiting_work("activity") then
     backlog.hand_over("activity", recipient)

@@ -6,12 +6,12 @@
 --
 -- `released` has, for each function that got permits back in this batch, the set of partitions
 -- that can use them. `EVERY_PARTITION` in that set stands for all.
-local permits = { released = {}, EVERY_PARTITION = "*" }
+local rate_and_concurrency = { released = {}, EVERY_PARTITION = "*" }
 
 local limits_by_name = {}
 
 -- A function's `Limits`, or false if it has none.
-function permits.limits(name)
+function rate_and_concurrency.limits(name)
   if limits_by_name[name] == nil then
     local stored = redis.call("HGET", keys.limits, name)
     limits_by_name[name] = stored and cjson.decode(stored)
@@ -20,7 +20,7 @@ function permits.limits(name)
 end
 
 -- Have limits read again, after the catalog has changed.
-function permits.forget_limits()
+function rate_and_concurrency.forget_limits()
   limits_by_name = {}
 end
 
@@ -31,8 +31,8 @@ end
 
 -- Nothing if an execution may start now. Otherwise the time at which the rate allows one, or
 -- math.huge if it must wait for a permit or for a change of the limits.
-function permits.wait_until(name, partition)
-  local limits = permits.limits(name)
+function rate_and_concurrency.wait_until(name, partition)
+  local limits = rate_and_concurrency.limits(name)
   if not limits then return end
   if limits.paused then return math.huge end
   local scope = scope_of(limits, name, partition)
@@ -50,8 +50,8 @@ function permits.wait_until(name, partition)
 end
 
 -- Count the start of an execution against its function's limits.
-function permits.take(execution)
-  local limits = permits.limits(execution.name)
+function rate_and_concurrency.take(execution)
+  local limits = rate_and_concurrency.limits(execution.name)
   if not limits then return end
   local scope = scope_of(limits, execution.name, execution.partition)
   if limits.at_once then
@@ -67,15 +67,15 @@ function permits.take(execution)
   end
 end
 
-function permits.release(execution)
+function rate_and_concurrency.release(execution)
   if not execution.permit then return end
   local name = execution.name
   local partition = execution.permit ~= "function" and execution.partition
   local scope = partition and name .. " " .. partition or name
   redis.call("SREM", keys.permits .. scope, execution.id)
-  permits.released[name] = permits.released[name] or {}
-  permits.released[name][partition or permits.EVERY_PARTITION] = true
+  rate_and_concurrency.released[name] = rate_and_concurrency.released[name] or {}
+  rate_and_concurrency.released[name][partition or rate_and_concurrency.EVERY_PARTITION] = true
   execution.permit = nil
 end
 
-return permits
+return rate_and_concurrency
