@@ -53,6 +53,7 @@ async def test_a_step_carries_its_output_and_operations(app):
         turns.Log("info", "printed"),
         turns.Log("info", "logged"),
         turns.Timer(1, 1000),
+        turns.Clock(),  # a log record has a time
     ]
     assert app.workflow_sources == {"flows": SOURCE}
 
