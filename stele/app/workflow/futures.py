@@ -12,8 +12,10 @@ if TYPE_CHECKING:
 
 # These cancel a task only to interrupt one block of it.
 _OWN_SCOPES = (
-    asyncio.TaskGroup._on_task_done.__code__,
-    asyncio.Timeout._on_timeout.__code__,  # type: ignore[attr-defined]
+    "TaskGroup._on_task_done",
+    "TaskGroup._aexit",
+    "TaskGroup.__aexit__",
+    "Timeout._on_timeout",
 )
 
 
@@ -35,13 +37,22 @@ class Future(asyncio.Future[Any]):
 class Task(asyncio.Task[Any]):
     """A task of a workflow's loop."""
 
-    __slots__ = ("creator", "is_shielded", "is_watched", "line", "must_finish", "number")
+    __slots__ = (
+        "creator",
+        "is_shielded",
+        "is_watched",
+        "line",
+        "must_finish",
+        "number",
+        "stop_requests",
+    )
     _loop: "EventLoop"
 
     def __init__(self, coro: Any, number: int, line: Line, **options: Any) -> None:
         self.number = number
         self.line = line  # that created it
         self.creator: int = getattr(asyncio.current_task(), "number", 0)
+        self.stop_requests = 0  # the cancels that were meant for the whole task
         self.is_shielded = False
         self.must_finish = False  # the run's ending waits for it, and does not cancel it
         self.is_watched = False  # by `wait`, `as_completed` or `shield`, which may not read it
@@ -56,7 +67,8 @@ class Task(asyncio.Task[Any]):
         if not self.done():
             self._loop.unawaited.excuse_held_by(self.get_coro())
             # `cancelling()` would not do: before Python 3.13, a TaskGroup can leave it raised.
-            if sys._getframe(1).f_code not in _OWN_SCOPES:
+            if sys._getframe(1).f_code.co_qualname not in _OWN_SCOPES:
+                self.stop_requests += 1
                 self.must_finish = True
         return super().cancel(msg)
 

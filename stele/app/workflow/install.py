@@ -6,7 +6,7 @@ import logging
 import threading
 from typing import Any
 
-from stele.app.workflow import clock, entropy, guards, ordering, step
+from stele.app.workflow import clock, entropy, guards, ordering, step, task_groups
 from stele.app.workflow.active import outside_run, thread
 from stele.app.workflow.patching import Patcher
 
@@ -27,6 +27,7 @@ def install() -> None:
         ordering.install(patcher)
         patcher.apply()
         step.install()
+        task_groups.install()
         _exempt_imports()
         _exempt_garbage_collection()
         _exempt_log_handlers()

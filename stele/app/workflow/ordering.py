@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 def install(patcher: Patcher) -> None:
     patcher.replace(asyncio, "all_tasks", lambda run, loop=None: _OrderedSet(run.pending_tasks()))
     patcher.replace(asyncio, "as_completed", _in_argument_order(asyncio.as_completed))
+    patcher.replace(asyncio, "gather", _never_done_at_once(asyncio.gather))
     patcher.replace(asyncio, "shield", _shield)
     patcher.replace(asyncio, "wait", _with_ordered_sets(asyncio.wait))
     patcher.replace(asyncio, "wait_for", wait_for)
@@ -54,6 +55,19 @@ def _gathering_future(run: "WorkflowLoop", children: Any, *, loop: Any) -> _Gath
     future = _GatheringFuture(children, loop=loop)
     future.number = run.next_future_number()
     return future
+
+
+def _never_done_at_once(original: Callable[..., Any]) -> Callable[..., Any]:
+    """Since Python 3.12, `gather` reads a finished future at once. So that gets a stand-in."""
+
+    def gather(run: "WorkflowLoop", *awaitables: Any, **options: Any) -> Any:
+        children = [
+            _shield(run, it) if isinstance(it, asyncio.Future) and it.done() else it
+            for it in awaitables
+        ]
+        return original(*children, **options)
+
+    return gather
 
 
 def _watch(awaitable: Any) -> "asyncio.Future[Any]":

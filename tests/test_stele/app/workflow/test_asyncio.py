@@ -131,6 +131,27 @@ def test_a_task_group_cancels_the_siblings_of_a_failure():
     assert Host(flow).result == 2.005
 
 
+@pytest.mark.parametrize("cancel_at", [0.5, 4])
+def test_a_task_group_that_fails_neither_loses_nor_repeats_a_cancel(cancel_at):
+    async def flow():
+        cancels = 0
+        for is_group in False, True, False, False:
+            try:
+                if is_group:
+                    async with asyncio.TaskGroup() as group:
+                        group.create_task(with_cleanup("a", 5))
+                        group.create_task(work("b", fails=True))
+                else:
+                    await asyncio.sleep(1)
+            except ExceptionGroup:
+                pass
+            except asyncio.CancelledError:
+                cancels += 1
+        return cancels
+
+    assert Host(flow, cancel_at=cancel_at).result == 1
+
+
 def test_a_cancel_from_outside_lets_every_cleanup_finish():
     async def flow():
         await asyncio.gather(with_cleanup("a", 1), with_cleanup("b", 9))
