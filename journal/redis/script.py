@@ -19,8 +19,8 @@ from journal.model.keys import GROUP, Keys
 # not listed. Those are loaded when they are first used; see lua/lazy.lua.
 PRELOADED = (
     "digits", "clock", "ids", "write_buffer", "counters", "settings", "memory", "executions",
-    "metrics", "rate_and_concurrency", "queue_info", "flow_control", "queues", "leases", "recipients", "trees",
-    "completion", "tree_limits", "creation",
+    "metrics", "rate_and_concurrency", "queue_info", "flow_control", "queues", "leases",
+    "recipients", "trees", "completion", "tree_limits", "creation",
 )  # fmt: skip
 
 # The values that Python and Lua must agree on.

@@ -215,4 +215,4 @@ async def test_a_batch_that_is_resent_to_a_restarted_redis_writes_no_history(tmp
 
 def test_a_replica_whose_lag_is_negative_is_still_there():
     info = b"# Replication\r\nslave0:ip=::1,port=7,state=online,offset=42,lag=-1\r\n"
-    assert replication._State.parse(info).replicas["::1", 7].offset == 42
+    assert replication._ReplicationState.parse(info).replicas["::1", 7].offset == 42
