@@ -10,6 +10,15 @@ ROOM = "room in Redis"  # what a workflow waits on, in place of a join set, whil
 _NO_ROOM = "Its next steps wait, as Redis is near its maxmemory. Raise that, or shorten retention."
 
 
+def describe_hold(record: ExecutionState) -> str:
+    """Return why an execution is held, and what ends that."""
+    reason = (record.hold_reason or "").rstrip().removesuffix(".")
+    note = f"{reason}. It is held, and is tried again whenever a worker of its app starts."
+    if record.cancel:
+        note += " Its cancellation waits for that. `stele execution cancel --force` ends it now."
+    return note
+
+
 def describe_execution(record: ExecutionState) -> dict[str, Any]:
     view: dict[str, Any] = {
         "id": record.id,
@@ -27,6 +36,8 @@ def describe_execution(record: ExecutionState) -> dict[str, Any]:
     if record.ended is not None:
         view |= {"ended": moment(record.ended), "outcome_kind": record.outcome}
     notes = [record.note] if record.note else []
+    if record.state == "held":
+        notes.insert(0, describe_hold(record))
     if view.get("waits_on") == ROOM:
         notes.append(_NO_ROOM)
     return view | ({"note": " ".join(notes)} if notes else {})

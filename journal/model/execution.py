@@ -17,9 +17,12 @@ State = Literal[
     "running",  # A worker or a poller holds its lease.
     "blocked",  # It is a stub without an answer, or a waiting workflow that no worker holds.
     "paused",  # It would be queued, but has been paused.
+    "held",  # No live code can run it. It is tried again when a worker of its app starts.
     "finished",
 ]
-Phase = Literal["scheduled", "queued", "running", "waiting", "paused", "cancelling", "finished"]
+Phase = Literal[
+    "scheduled", "queued", "running", "waiting", "paused", "held", "cancelling", "finished"
+]
 CancelMode = Literal[
     "stop",  # Its code does not run again.
     "throw",  # Its code is told with an error, and may clean up.
@@ -47,6 +50,7 @@ class ExecutionState(Struct, omit_defaults=True, kw_only=True):
     cancel: CancelMode | None = None  # set once it is being cancelled
     cancel_requested: bool = False  # the cancellation came from a request, not from its parent
     note: str | None = None  # for operators, such as why it stays on old code
+    hold_reason: str | None = None  # why it is held
     ended: int | None = None
     retried: int | None = None  # when it was last reopened
     outcome: OutcomeKind | None = None
@@ -121,6 +125,8 @@ class StoredExecution(ExecutionState, kw_only=True, forbid_unknown_fields=True):
     deaths: int = 0  # how many of its leases have expired
     partition: str | None = field(default=None, name="lane")  # a digest of its concurrency key
     permit: str | None = None  # which concurrency limit it counts against, if any
+    held_in: str | None = None  # the app whose workers it waits for, while it is held
+    hold_round: int | None = None  # how many of those had started before it was last tried
     has_fault: bool = False  # Stele itself failed on it, and `note` has the error
 
     # For a workflow.

@@ -58,6 +58,8 @@ class Keys:
         self.partition = f"{tag}:lane:"
         self.round_robin = f"{tag}:turns:"
         self.held = f"{tag}:held:"
+        self.on_hold = f"{tag}:on-hold:"
+        self.hold_rounds = f"{tag}:hold-rounds"
         self.awaiting_memory = f"{tag}:awaiting-memory"
         self.request_index = f"{tag}:actions"
         self.expedited = f"{tag}:expedited"

@@ -219,8 +219,11 @@ class Queries:
             "rejected": ("XLEN", keys.rejected),
             "follow_ups": ("HKEYS", keys.follow_ups),
             "awaiting_memory": ("ZCARD", keys.awaiting_memory),
+            "held": ("HKEYS", keys.hold_rounds),
         }
         counts = dict(zip(commands, await self._pipeline(*commands.values()), strict=True))
+        sizes = [("ZCARD", keys.on_hold + app.decode()) for app in counts["held"]]
+        counts["held"] = sum(await self._pipeline(*sizes)) if sizes else 0
         jobs = counts.pop("follow_ups")
         counts["unsent_replies"] = sum(job.startswith(b"waiters ") for job in jobs)
         counts["finished"] += counts.pop("expiring")

@@ -93,6 +93,10 @@ async def status(session: Session, as_json: bool) -> None:
         f"{plural(counts['awaiting_memory'], 'workflow')} cannot start a step until Redis has "
         "room. Raise maxmemory, or cancel a tree that has run away."
     )
+    on_hold = (
+        f"{plural(counts['held'], 'execution')} cannot run on any live code. "
+        "`stele execution list` says why."
+    )
     rows = [
         (durability.product, f"{address}, version {durability.version or 'hidden'}"),
         ("Durability", guarantee),
@@ -101,6 +105,7 @@ async def status(session: Session, as_json: bool) -> None:
         *([("Storage", describe_older(format))] if format < FORMAT else []),
         *([("Memory", FULL)] if is_full else []),
         *([("Memory", awaiting_memory)] if counts["awaiting_memory"] else []),
+        *([("Held", on_hold)] if counts["held"] else []),
         *([("Replies", unsent_replies)] if counts["unsent_replies"] else []),
         (
             "Functions",

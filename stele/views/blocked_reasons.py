@@ -49,7 +49,7 @@ async def held_in_tree(
     """Return, by function, what holds back an execution or the steps under it."""
     if execution.state == "finished":
         return {}
-    if not any(
+    if not catalog.apps and not any(
         flow_control_reason(name, catalog) for name in {*catalog.functions, *catalog.paused}
     ):
         return {}
@@ -65,6 +65,9 @@ async def held_in_tree(
             opened = await steps.unfinished(read, execution.id)
             children = [step for step in opened if isinstance(step, ExecutionState)]
             found |= {child.name: why for child in children if (why := held(child, catalog))}
+            for child in children:
+                if child.state == "held":
+                    found[child.name] = f"held in {child.id}: {child.hold_reason}"
             workflows = (child for child in children if child.kind == "workflow")
             waiting += [child for child in workflows if child.phase in _WAITING_FOR_STEPS]
     return found

@@ -127,6 +127,8 @@ class TurnSteps(JoinSet):
     def withdraw(self, member: str) -> None:
         """Notes that the code has cancelled a member, which a retry then never runs again."""
         self.unconsumed.pop(member, None)
+        if isinstance(self.pending.get(member), int):
+            heapq.heappush(self._dues, (0, member))  # its response is about to come
         if self.deferred.pop(member, None):
             self.ready[member] = None
 

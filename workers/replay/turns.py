@@ -75,6 +75,8 @@ class Turns:
         self._root_ids: dict[str, str] = {}  # by member, of the independent executions among those
         self._dues: dict[str, int] = {}  # by member, of the timers among those
         self._withdrawn: set[str] = set()  # those that the code has cancelled
+        self._follows_error = False  # the latest reply had a step's error or cancellation
+        self._stopping: list[str] = []  # what the code cancelled after that, and will soon stop
         self._alone: str | None = None  # this turn's step, if nothing else is outstanding
         self._is_told = False  # this turn's reply tells of the workflow's cancellation
         self._progress = 0  # the cursor's, as the turn began
@@ -176,7 +178,7 @@ class Turns:
         while not (members := self._ready()):
             if self._cancellation.pending and self._interrupts(alone, self._is_idle()):
                 return self._reply([], cancelled=True)
-            if steps.deferred:
+            if steps.deferred and not self._stopping:
                 if unsure := self._reopen_wanted():
                     return turns.Reply(self._now, ask_awaited=unsure)
                 if steps.ready:
@@ -231,6 +233,8 @@ class Turns:
             effect = CancelMember(member) if member in self._steps.pending else None
             self._cursor.write(ev.Cancelling(member), effect)
         self._withdrawn.add(member)
+        if self._follows_error and self._steps.pending.get(member) != "workflow":
+            self._stopping.append(member)
         self._steps.withdraw(member)
 
     # The workflow's own cancellation.
@@ -260,17 +264,40 @@ class Turns:
         raise cursor.diverged(f"waits for {self._steps.waits_on}")
 
     def _ready(self) -> list[str]:
-        """Returns the next group of members to answer, in the order of their responses."""
+        """Returns the next group of members to answer, in the order of their responses.
+
+        A retry must refuse a run that started a step after its error, as that may be compensation.
+        So other branches are kept from moving on while an error makes its way up: the first error
+        is not grouped with results, and the steps that it stops are answered before any other.
+        """
+        outcomes = self._sets.outcomes
+        while self._stopping and self._stopping[-1] not in self._steps.pending:
+            self._stopping.pop()
+        if self._stopping:
+            return []
+        ready = self._sets.ready_turn_steps()
+        if self._follows_error and self._withdrawn:
+            ready = [member for member in ready if member in self._withdrawn] or ready
+        keeps_errors_apart = not self._cancellation.may_be_compensating
         members: list[str] = []
         size = 0
-        for member in self._sets.ready_turn_steps():
+        for member in ready:
+            first = members[0] if members else member
+            if keeps_errors_apart and self._is_error(member) != self._is_error(first):
+                break
             members.append(member)
-            size += len(self._sets.outcomes[member]) + len(self._sets.stacks.get(member, ""))
+            size += len(outcomes[member]) + len(self._sets.stacks.get(member, ""))
             if len(members) == MAX_GROUP or size > MAX_GROUP_BYTES:
                 break
         if len(members) > 1 and self._dues:
             self._order_timers(members)
         return members
+
+    def _is_error(self, member: str) -> bool:
+        # Cancelling its own timer, as every timeout that is met does, gives the code no error.
+        if member in self._withdrawn and member in self._dues:
+            return False
+        return not ev.is_ok(self._sets.outcomes[member])
 
     def _order_timers(self, members: list[str]) -> None:
         """Sorts a group's timers among themselves, as Redis breaks a tie by name."""
@@ -281,6 +308,11 @@ class Turns:
             members[index] = timer
 
     def _settle(self, members: list[str]) -> turns.Reply:
+        has_error = any(map(self._is_error, members))
+        self._cancellation.may_be_compensating |= has_error
+        self._follows_error = has_error or (
+            self._follows_error and not self._withdrawn.isdisjoint(members)
+        )
         settled = [(self._numbers[member], self._answer(member)) for member in members]
         self._passed_over = self._last_number
         return self._reply(settled)
@@ -294,9 +326,6 @@ class Turns:
         due = self._dues.pop(member, None)
         is_withdrawn = member in self._withdrawn
         self._withdrawn.discard(member)
-        # Cancelling its own timer, as every timeout that is met does, gives the code no error.
-        if not is_ok and not (is_withdrawn and due is not None):
-            self._cancellation.may_be_compensating = True
         if (id := self._root_ids.pop(member, None)) is not None:
             conflict = turns.Refusal("conflict", f"The id {id} belongs to a different execution.")
             return turns.Answer(id) if is_ok else turns.Answer(refused=conflict)

@@ -6,7 +6,7 @@ from typing import Protocol
 from msgspec import Raw
 
 from journal.model.events import Outcome
-from journal.model.transitions import EndAttempt, Lease, PollLease, ReleaseLease
+from journal.model.transitions import EndAttempt, Hold, Lease, PollLease, ReleaseLease
 from journal.shard import Shard
 from sandbox.engine.memory_budget import Claim, OverBudget, current_claim
 from sandbox.engine.shortage import is_shortage
@@ -17,6 +17,7 @@ from stele_core.logs import log
 from workers.capacity.suspended_handlers import SuspendedHandlers
 from workers.context import WorkerContext
 
+MAX_REASON_LENGTH = 2000  # of a hold
 SUSPECT_DEATHS = 2  # after this many crashes of its worker, an execution runs in isolation
 
 
@@ -85,6 +86,14 @@ class BaseRun:
     def hand_back(self) -> None:
         """Stops and releases the lease, so that another worker can go on with no attempt used."""
         self.shard.post(ReleaseLease(id=self.lease.id, token=self.lease.token))
+        self.stop()
+
+    def hold(self, app: str, reason: str) -> None:
+        """Stops, and holds the execution until a worker of `app` starts. It uses no attempt."""
+        lease = self.lease
+        self.shard.post(
+            Hold(id=lease.id, token=lease.token, app=app, reason=reason[:MAX_REASON_LENGTH])
+        )
         self.stop()
 
     def settle(self, step: EndAttempt) -> None:

@@ -276,6 +276,10 @@ class WorkflowRun(BaseRun):
         self.shard.post(ReleaseLease(**self._flush(), waits_on=self._waits_on()))
         return self.stop()
 
+    def hold(self, app: str, reason: str) -> None:
+        self._writer.send()  # such as the record of the code that it was tried on
+        super().hold(app, reason)
+
     def _waits_on(self) -> str | None:
         return self._waiting[0] if self._waiting else None
 

@@ -10,6 +10,7 @@ local function follow_up(kind, subject, cursor)
     partitions.wake_all(queue, cursor)
     return backlog.wake(queue.function_name, {})
   end
+  if kind == "holds" then return holds.release_page(subject) end
   local execution = executions.find(subject)
   if not execution then return end
   if kind == "answers" and (execution.state ~= "finished" or execution.outcome == "ok") then

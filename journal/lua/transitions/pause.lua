@@ -15,5 +15,7 @@ elseif step.paused and execution.state == "running" and execution.kind == "workf
   leases.restart(execution)
 elseif execution.state == "paused" then
   queues.ready(execution)
+elseif execution.state == "held" and not step.paused then
+  holds.release(execution)
 end
 return "done"

@@ -7,4 +7,5 @@ if redis.call("LLEN", keys.history .. execution.id) ~= step.position then return
 executions.record(execution, step.event)
 executions.move(execution, step.code_version)
 if execution.state == "running" then leases.restart(execution) end
+if execution.state == "held" then holds.release(execution) end
 return "upgraded"

@@ -41,6 +41,7 @@ from journal.model.transitions.leases import (
     EndAttempt,
     FailureReport,
     Heartbeat,
+    Hold,
     Lease,
     Offer,
     PollLease,
@@ -62,6 +63,7 @@ from journal.model.transitions.operations import (
     Pause,
     ResendRejected,
     Retry,
+    RetryHeld,
     Upgrade,
 )
 from journal.model.transitions.requests import (
@@ -115,6 +117,7 @@ __all__ = [
     "FollowUp",
     "GiveAnswer",
     "Heartbeat",
+    "Hold",
     "Lease",
     "Limits",
     "LockTasks",
@@ -139,6 +142,7 @@ __all__ = [
     "Requester",
     "ResendRejected",
     "Retry",
+    "RetryHeld",
     "SealJoinSet",
     "StartChild",
     "StartRoot",

@@ -94,6 +94,16 @@ class ReleaseLease(_LeaseWrite[Literal["released", "lease_lost"]], kw_only=True)
     waits_on: str | None = None
 
 
+class Hold(_LeaseWrite[Literal["held", "released", "lease_lost"]], kw_only=True):
+    """Gives up a lease without using an attempt, until a worker of `app` starts.
+
+    It answers "released" if one may have started already, and the execution is then tried again.
+    """
+
+    app: str
+    reason: str
+
+
 class RejectEarlyAnswer(_LeaseWrite[Literal["dismissed", "cancelled", "lease_lost"]], kw_only=True):
     """Rejects an answer that came before its stub and turned out to have the wrong type."""
 

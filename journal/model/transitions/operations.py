@@ -32,6 +32,12 @@ class Retry(Transition[Literal["reopened", "moved", "unknown"]]):
     position: int
 
 
+class RetryHeld(Transition[Literal["done"]]):
+    """Tries an app's held executions again. Those past the first page are left to a follow-up."""
+
+    app: str
+
+
 class ResendRejected(Transition[Literal["sent", "empty", "cut", "unknown"]]):
     """Puts a rejected entry back on the invocations stream, if it was kept whole."""
 

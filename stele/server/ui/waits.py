@@ -5,6 +5,7 @@ from typing import NamedTuple
 from broker.catalog.catalog import Catalog
 from broker.catalog.definitions import Function
 from broker.catalog.registry import Registry
+from broker.executions.status import describe_hold
 from journal.model.events import Delayed, Submitted
 from journal.model.execution import ExecutionState
 from journal.read.queries import Queries, WorkerReport
@@ -111,6 +112,8 @@ class Waits:
     def _own_reason(self, execution: ExecutionState, catalog: Catalog) -> tuple[str, bool]:
         if execution.phase == "paused":
             return "is paused, and waits to be unpaused.", True
+        if execution.state == "held":
+            return f"cannot go on. {describe_hold(execution)}", True
         if execution.state == "queued":
             return self._in_queue(execution, catalog)
         if execution.state == "scheduled":

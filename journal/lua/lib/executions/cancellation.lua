@@ -59,6 +59,8 @@ function cancellation.begin(execution, force)
     cancellation.finish(execution)
   elseif is_running then
     leases.restart(execution)
+  elseif execution.state == "held" then
+    holds.release(execution)
   elseif execution.state ~= "queued" then
     timers.clear(execution.id)
     queues.ready(execution)

@@ -34,6 +34,8 @@ local function withdraw(execution)
     queues.remove(execution)
   elseif execution.state == "scheduled" then
     timers.clear(execution.id)
+  elseif execution.state == "held" then
+    holds.remove(execution)
   elseif execution.open_in then
     redis.call("ZREM", keys.open_stubs .. execution.open_in, execution.id)
   end
