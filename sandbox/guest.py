@@ -35,6 +35,7 @@ class Threw(Struct, gc=False):
     cause: Literal["network", "retry_after", "cancelled"] | None = None
     wait_ms: int = 0
     permanent: bool = False  # a Python app says itself whether an error may be retried
+    misfit: bool = False  # the values or the modules that a Python app was given do not suit it
 
 
 class Faulted(Struct, gc=False):

@@ -171,4 +171,6 @@ def test_nothing_forks_a_process_that_has_compiled():
     """The compiler's thread pool does not survive a fork, so the child would deadlock."""
     assert importers("multiprocessing") == set()
     for path in (path for package in MAY_IMPORT for path in (ROOT / package).rglob("*.py")):
-        assert not re.search(r"os\.fork\w*\(|ProcessPoolExecutor|preexec_fn", path.read_text()), path
+        assert not re.search(r"os\.fork\w*\(|ProcessPoolExecutor|preexec_fn", path.read_text()), (
+            path
+        )

@@ -88,8 +88,7 @@ async def _serve(url: str, options: ProcessOptions) -> None:
                 with journal.failing_fast():
                     await _deploy(options.deploy, context)
             if options.apps and options.concurrency:
-                if not (options.redis or context.apps.key):
-                    context.apps.key = embedded.private_app_key()
+                context.apps.key = context.apps.key or embedded.private_app_key(url)
                 await start_apps(
                     context, url, options.apps, options.concurrency, options.max_memory
                 )

@@ -122,7 +122,6 @@ class EngineWorker:
         skip = [
             *self._unrunnable_queues,
             *self._declined,
-            *self._context.apps.lacked_queues,
             *self._context.sandbox.cores.saturating_functions(),
         ]
         workflows = min(self._workflow_cache.make_room(), self._start_throttle.room)

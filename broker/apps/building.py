@@ -57,7 +57,7 @@ def encode_app(deployment: Deployment) -> AppBuild:
 def _function(described: FunctionDescription, module_digests: Mapping[str, str]) -> Function:
     options = described.options
     is_workflow = described.kind == "workflow"
-    schemas = [_without_prose(described.params_schema), _without_prose(described.result_schema)]
+    schemas = [without_prose(described.params_schema), without_prose(described.result_schema)]
     native = Native(
         module=described.module,
         module_digest=module_digests.get(described.module) if is_workflow else None,
@@ -89,16 +89,16 @@ def _function(described: FunctionDescription, module_digests: Mapping[str, str])
     return function
 
 
-def _without_prose(schema: Any) -> Any:
+def without_prose(schema: Any) -> Any:
     """Return a JSON Schema without the keywords that have no say in which values fit."""
     if isinstance(schema, list):
-        return [_without_prose(item) for item in schema]
+        return [without_prose(item) for item in schema]
     if not isinstance(schema, dict):
         return schema
     kept = {}
     for keyword, value in schema.items():
         if keyword in _SCHEMAS_BY_NAME and isinstance(value, dict):
-            kept[keyword] = {name: _without_prose(inner) for name, inner in value.items()}
+            kept[keyword] = {name: without_prose(inner) for name, inner in value.items()}
         elif keyword not in _SCHEMA_PROSE:
-            kept[keyword] = _without_prose(value)
+            kept[keyword] = without_prose(value)
     return kept

@@ -32,6 +32,8 @@ async def read_module(read: Queries, key: str | None, workflow: Function) -> str
     assert workflow.native is not None
     module = workflow.native.module
     digest = workflow.native.module_digest
+    if not workflow.is_published:
+        raise _unusable("No version that took its params has been published.")
     if not key:
         raise _unusable(f"{KEY_VARIABLE} is not set, so the stored module {module} cannot be used.")
     [stored] = await read.sources([digest]) if digest else [None]

@@ -26,6 +26,7 @@ class AttemptResult(Struct, gc=False):
     outcome: Outcome
     retry: bool = False  # for an activity with attempts left
     wait_ms: int | None = None  # in place of the backoff
+    misfit: str | None = None  # why a Python activity could not take its params, if so
 
 
 def failure(function: Function, kind: FailureKind, reason: str, stack: str = "") -> Outcome:
@@ -85,7 +86,8 @@ def _native_result(function: Function, guest_result: Returned | Threw) -> Attemp
         return AttemptResult(cancelled(function))
     wait_ms = guest_result.wait_ms if guest_result.cause == "retry_after" else None
     outcome = Outcome("err", f'{{"err":{json}}}', guest_result.stack)
-    return AttemptResult(outcome, not guest_result.permanent, wait_ms)
+    misfit = msgspec.json.decode(json)["message"] if guest_result.misfit else None
+    return AttemptResult(outcome, not guest_result.permanent, wait_ms, misfit)
 
 
 def _result_of_throw(function: Function, threw: Threw, value: Any, limit: int) -> AttemptResult:

@@ -67,9 +67,11 @@ def private_url() -> str:
         ) from None
 
 
-def private_app_key() -> str:
-    """Returns the key that signs stored modules in this folder's Redis. It is chosen once."""
+def private_app_key(url: str | None) -> str | None:
+    """Returns the key that signs stored modules, unless `url` is not this folder's Redis."""
     folder = FOLDER.absolute()
+    if url and not (os.access(folder / "url", os.R_OK) and _stored_url(folder) == url):
+        return None
     with _control_lock(folder):
         if not (folder / "app-key").exists():
             (folder / "app-key.new").touch(mode=0o600)

@@ -39,6 +39,7 @@ def to_result(ending: wire.Ending) -> GuestResult:
                 "Something other than its worker interrupted it.", False, ending.traceback
             )
     threw = Threw(msgspec.Raw(ending.value), ending.traceback, permanent=ending.permanent)
+    threw.misfit = ending.misfit
     if ending.kind == "cancelled":
         threw.cause = "cancelled"
     elif ending.wait_ms is not None:

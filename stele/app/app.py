@@ -63,6 +63,7 @@ class App:
         self.connection = BackgroundClient(lambda: AsyncClient(self.url))
         self.start_hooks: list[Callable[[], Any]] = []
         self.middlewares: list[Callable[[], Any]] = []
+        self.has_stored_module = False  # one of its modules is an older version's
         self._functions: dict[str, AnyFunction] = {}
 
     def __repr__(self) -> str:

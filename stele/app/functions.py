@@ -13,10 +13,14 @@ from stele.app.runs import AsyncRun, Run, RunHandle
 from stele.app.signature import Signature
 from stele.client.arguments import Time, check_text, encode_time
 from stele.client.clients import AsyncClient
+from stele.errors import ValueMismatch
 from stele_core.apps.description import AppFunctionKind, FunctionOptions
 
 if TYPE_CHECKING:
     from stele.app.app import App
+
+_REFUSED_PARAMS = "_stele_refused_params"  # on the error of a function that could not start
+_CHANGED_CODE_ERRORS = AttributeError, ImportError, NameError, TypeError
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -74,7 +78,12 @@ class AppFunction(Generic[P, R, Returned]):
                 f"A step of a workflow takes no id or at. To call {self.name} later, first await "
                 "asyncio.sleep(...). To start an independent execution, use astart(...)."
             )
-        return steps.child(workflow, self.name, self.signature.encode(args, kwargs), self.result_of)
+        try:
+            params = self.signature.encode(args, kwargs)
+        except TypeError as error:
+            self._abort_stored_module(error)
+            raise
+        return steps.child(workflow, self.name, params, self.result_of)
 
     def options(self, *, id: str | None = None, at: Time | None = None) -> Self:
         """Returns the same function, with an id for its execution or a time to start it.
@@ -134,7 +143,11 @@ class AppFunction(Generic[P, R, Returned]):
 
     def decode_params(self, json: bytes) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """Returns `args` and `kwargs` for a JSON array or object, or raises `ValueMismatch`."""
-        return self.signature.decode(json)
+        try:
+            return self.signature.decode(json)
+        except ValueMismatch as error:
+            vars(error)[_REFUSED_PARAMS] = True
+            raise
 
     def encode_result(self, value: Any) -> bytes:
         return self.signature.result.encode(value)
@@ -145,12 +158,27 @@ class AppFunction(Generic[P, R, Returned]):
         if json is None:
             failed = steps.failure(outcome, traceback, id or self.name)
             raise failures.exception_for(failed, (*self.raises, *self._passed_on()))
-        value: R = self.signature.result.decode(json)
+        try:
+            value: R = self.signature.result.decode(json)
+        except ValueMismatch as error:
+            self._abort_stored_module(error)
+            raise
         return value
 
     def describe_error(self, error: BaseException) -> failures.Failure:
         """Returns how an exception that left the function ends its attempt."""
         return failures.describe_error(error, self.raises, self._passed_on())
+
+    def is_misfit(self, error: BaseException) -> bool:
+        """Whether an error may come from mixing two versions, so that other code could succeed."""
+        if self.app.has_stored_module and isinstance(error, _CHANGED_CODE_ERRORS):
+            return True
+        return hasattr(error, _REFUSED_PARAMS)
+
+    def _abort_stored_module(self, error: Exception) -> None:
+        """Keeps old code from catching a mismatch with today's, and acting as if a step failed."""
+        if self.app.has_stored_module and (workflow := steps.current_run()):
+            workflow.abort(error)
 
     def _passed_on(self) -> list[type[Exception]]:
         """The exceptions of the app's steps, which stay declared as they leave a workflow."""

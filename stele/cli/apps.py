@@ -30,7 +30,7 @@ class _Deploy(click.Command):
 
 
 @click.command(cls=_Deploy)
-@click.argument("path", type=Path)
+@click.argument("path", type=Path, required=False)
 @click.option("--name", type=TEXT, metavar="APP", help="The app's name. Default: its folder's.")
 @click.option(
     "--approve",
@@ -44,20 +44,38 @@ class _Deploy(click.Command):
     is_flag=True,
     help="Change nothing. Say which unfinished runs would stay on their old code.",
 )
+@click.option(
+    "--app",
+    "python_app",
+    metavar="MODULE:NAME",
+    help="With --check and no PATH: say which runs of this Python app would move, stay or be held.",
+)
 @json_option
 @connected
 async def deploy(
     session: Session,
-    path: Path,
+    path: Path | None,
     name: str | None,
     approve: tuple[str, ...],
     check: bool,
+    python_app: str | None,
     as_json: bool,
 ) -> None:
     """PATH is a folder with a deployment.toml, a realm.ts or both, or is one such file."""
     from broker.deploy import publish
     from broker.deploy.readiness import missing_variables
 
+    if python_app is not None:
+        from stele.cli.app_check import check_python_app
+
+        if not check or path or name or approve:
+            raise click.UsageError(
+                "--app goes only with --check. To deploy a Python app, start a worker with --app."
+            )
+        url = click.get_current_context().params["redis"]
+        return await check_python_app(session, python_app, url, as_json)
+    if path is None:
+        raise click.UsageError("Missing argument 'PATH'.")
     journal = session.journal
     registry = session.registry
     sandbox = session.context.sandbox
@@ -175,6 +193,7 @@ async def _list_functions(session: Session, as_json: bool) -> None:
                 None,
                 [
                     "paused" * (function.name in catalog.paused),
+                    "called, and not published yet" * (not function.is_published),
                     blocked_reasons.limits_in_words(function),
                 ],
             )
@@ -185,7 +204,9 @@ async def _list_functions(session: Session, as_json: bool) -> None:
         for name in sorted(catalog.paused - catalog.functions.keys())
     ]
     if not rows:
-        return print_notice("Nothing is deployed. Run `stele deploy PATH`.")
+        return print_notice(
+            "Nothing is deployed. Run `stele deploy PATH`, or start a worker with --app."
+        )
     return print_table(rows, ("APP", "KIND", "FUNCTION"))
 
 

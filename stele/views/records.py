@@ -27,8 +27,13 @@ def function(function: Function, paused: bool = False) -> View:
             if function.handler
             else {}
         ),
-        "params": [{"name": param.name, "type": str(param.type)} for param in function.params],
-        "return_type": str(function.returns),
+        **(
+            {"input": function.native.params_schema, "output": function.native.result_schema}
+            if function.native
+            else {}
+        ),
+        "params": [{"name": name, "type": type} for name, type in function.params_text.items()],
+        "return_type": function.returns_text,
         "paused": paused,
         "limits": {name: value for name, value in limits.items() if value},
     }

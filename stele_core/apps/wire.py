@@ -137,6 +137,7 @@ class Ending(Struct, array_like=True, gc=False):
     traceback: str = ""
     permanent: bool = False
     wait_ms: int | None = None
+    misfit: bool = False  # see `Threw`
 
 
 class Ended(_Message):

@@ -25,9 +25,9 @@ def leaves_call(apps: ServedApps, catalog: Catalog, called: Function) -> bool:
     if own := apps.own(called):
         is_retyped = own.signature != called.signature
         return is_retyped and any(it.signature == called.signature for it in served)
-    # A workflow that no version has any more can still run on its stored module.
-    has_module = called.kind == "workflow" and called.is_published
-    return not has_module or any(it.kind == called.kind for it in served)
+    listed = catalog.functions.get(called.name)
+    is_awaited = listed is not None and not listed.is_published and not called.is_published
+    return is_awaited or any(it.kind == called.kind for it in served)
 
 
 def leaves_run(apps: ServedApps, catalog: Catalog, workflow: Function) -> bool:
@@ -39,6 +39,15 @@ def leaves_run(apps: ServedApps, catalog: Catalog, workflow: Function) -> bool:
     if own is None or own.version not in served:
         return True
     return served.index(own.version) < served.index(workflow.version)
+
+
+def has_better_worker(apps: ServedApps, catalog: Catalog, function: Function) -> bool:
+    """Whether a worker on the execution's own version, or on a newer one, may manage to run it."""
+    own_version = apps.by_name[function.app].version
+    served = catalog.apps[function.app].served if function.app in catalog.apps else []
+    newer = served[served.index(own_version) + 1 :] if own_version in served else served
+    better = {function.version, *newer} - {own_version}
+    return any(it.version in better for it in catalog.served.get(function.name, ()))
 
 
 def queues_to_skip(apps: ServedApps, catalog: Catalog) -> list[str]:

@@ -12,6 +12,7 @@ from broker.catalog.changes import CatalogChange, change_catalog
 from broker.catalog.definitions import Function
 from broker.catalog.registry import Registry
 from journal.journal import Journal
+from journal.model.transitions import RetryHeld
 from sandbox.guest import Guest
 from sandbox.process.app import StoredModule
 from stele_core.apps.description import AppDescription
@@ -65,7 +66,6 @@ class ServedApps:
     def __init__(self, journal: Journal, registry: Registry, variables: Mapping[str, str]) -> None:
         self.by_name: dict[str, ServedApp] = {}
         self.key = variables.get(stored_modules.KEY_VARIABLE) or None
-        self.lacked_queues: set[str] = set()  # of activities that this worker's version lacks
         self._journal = journal
         self._registry = registry
         self._is_withdrawn = False
@@ -93,7 +93,12 @@ class ServedApps:
     async def guest(self, function: Function, execution_id: str, attempt: int) -> Guest:
         """Return a guest for one run. A workflow of another version runs on its stored module."""
         assert function.native is not None
-        app = self.by_name[function.app]
+        if (app := self.by_name.get(function.app)) is None:
+            raise SteleError(
+                "invalid_request",
+                f"{function.name} belongs to a Python app, whose code is not in Redis. To replay "
+                "its runs, use `stele deploy --check --app` or `stele execution debug`.",
+            )
         stored = None
         if function.version != app.version:
             source = await stored_modules.read_module(self._journal.read, self.key, function)
@@ -140,6 +145,9 @@ class ServedApps:
 
         self._is_withdrawn = True
         await change_catalog(self._journal, self._registry, edit)
+        for name in self.by_name:  # the versions that remain may run what this one held
+            if (versions := self._registry.catalog.apps.get(name)) and versions.served:
+                await self._retry_held(name)
 
     async def close(self) -> None:
         await asyncio.gather(*(app.runner.close() for app in self.by_name.values()))
@@ -162,6 +170,10 @@ class ServedApps:
         await self._registry.current()
         if must_store or await self._served(app, listed_versions()) != listed_versions():
             await change_catalog(self._journal, self._registry, edit)
+            await self._retry_held(app.name)
+
+    async def _retry_held(self, app: str) -> None:
+        await asyncio.gather(*(shard.send(RetryHeld(app)) for shard in self._journal.shards))
 
     async def _served(self, app: ServedApp, listed: set[str]) -> set[str]:
         """Return this worker's version, and the listed ones that other workers still serve."""

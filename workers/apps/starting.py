@@ -9,6 +9,11 @@ from stele_core.logs import log
 from workers.context import WorkerContext
 
 
+def app_variables() -> dict[str, str]:
+    """Return an app's environment. It lacks the key, which error reporters would send away."""
+    return {name: value for name, value in os.environ.items() if name != KEY_VARIABLE}
+
+
 async def start_apps(
     context: WorkerContext,
     url: str,
@@ -17,8 +22,7 @@ async def start_apps(
     max_memory: int | None,
 ) -> None:
     """Start each app and publish it. Raises with the app's own traceback if it does not import."""
-    # The app has no use for the key, and error reporters send a process's variables away.
-    variables = {name: value for name, value in os.environ.items() if name != KEY_VARIABLE}
+    variables = app_variables()
     variables["STELE_REDIS_URL"] = url  # so that an activity can start functions
     for target in dict.fromkeys(targets):
         processes = await AppProcesses.start(

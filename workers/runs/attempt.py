@@ -40,16 +40,8 @@ class Attempt(BaseRun):
                 submitted_to if submitted_to.pinned else registry.catalog.newest(submitted_to)
             )
         if function.native:
-            if (own := self._choose_native(submitted_to)) is None:
-                self.hand_back()
-                return
-            function = own
-        if lease.deaths and lease.attempt > function.max_retries + 1:
-            reason = f"Its worker died during its last attempt (deaths in all: {lease.deaths})."
-            self._end_attempt(
-                function, AttemptResult(outcomes.failure(function, "timed_out", reason))
-            )
-        elif result := await self.attempt(function):
+            await self._attempt_native(submitted_to)
+        elif result := await self._attempt_unless_spent(function):
             self._end_attempt(function, result)
         else:
             self.owner.decline(submitted_to.queue or name)
@@ -67,18 +59,29 @@ class Attempt(BaseRun):
         self._store_logs()
         return execution_log
 
-    def _choose_native(self, called: Function) -> Function | None:
-        """Returns this worker's version of a Python activity, unless it leaves the call alone."""
+    async def _attempt_native(self, called: Function) -> None:
+        """Runs this worker's version of a Python activity, unless that does not suit the call."""
         apps = self.context.apps
         own = apps.own(called)
-        if (own and own.version == called.version) or not leaves_call(
-            apps, self.context.registry.catalog, called
-        ):
-            return own
-        if own is None:
-            apps.lacked_queues.add(called.queue or called.name)
-        self.owner.decline(called.name)
-        return None
+        is_same = own is not None and own.signature == called.signature
+        if not is_same and leaves_call(apps, self.context.registry.catalog, called):
+            self.owner.decline(called.name)
+            self.hand_back()
+        elif own is None:
+            reason = f"No running version of {called.app} has the activity {called.name}."
+            self.hold_or_leave(called, reason, called.name)
+        elif (result := await self._attempt_unless_spent(own)) and result.misfit and not is_same:
+            reason = f"Version {own.version} cannot take its params. {result.misfit}"
+            self.hold_or_leave(called, reason, called.name)
+        elif result:
+            self._end_attempt(own, result)
+
+    async def _attempt_unless_spent(self, function: Function) -> AttemptResult | None:
+        lease = self.lease
+        if lease.deaths and lease.attempt > function.max_retries + 1:
+            reason = f"Its worker died during its last attempt (deaths in all: {lease.deaths})."
+            return AttemptResult(outcomes.failure(function, "timed_out", reason))
+        return await self.attempt(function)
 
     def _store_logs(self) -> None:
         """Stores new lines at intervals, so that a long attempt can be watched."""

@@ -24,10 +24,19 @@ class CodeChoice:
     def candidate(self, catalog: Catalog) -> Function | None:
         """Returns newer code that the workflow has not been tried on, if it may move."""
         old = self.function
+        if old.native:  # a worker has one version of a Python app, whatever the catalog says
+            return None
         new = catalog.newest(old)
         if new.version == old.version or old.pinned or new.pinned or new.version in self._tried:
             return None
         return new
+
+    def has_tried(self, new: Function) -> bool:
+        return new.version in self._tried
+
+    @property
+    def reason_to_stay(self) -> str | None:
+        return self._stayed.reason if self._stayed else None
 
     def upgrade(self, new: Function) -> ev.Upgraded:
         """Moves to the candidate, and returns the event that records that."""

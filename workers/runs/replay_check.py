@@ -1,5 +1,7 @@
 """Checks whether a workflow's history replays on some code. It starts and stores nothing."""
 
+import msgspec
+
 from broker.catalog.definitions import Function
 from journal.model.events import Submitted
 from journal.read.queries import History
@@ -39,11 +41,16 @@ class _ReplayChecker:
         pass
 
 
-async def find_mismatch(id: str, history: History, guest: Guest) -> str | None:
-    """Returns why the history does not replay on this guest, or None. Closes the guest."""
+async def find_mismatch(
+    id: str, history: History, guest: Guest, must_start: bool = False
+) -> str | None:
+    """Returns why the history does not replay on this guest, or None. Closes the guest.
+
+    With `must_start` the code is run even on an empty history, to see that it takes the params.
+    """
     replay = Replay(id, history.events, history.responses, None)
     try:
-        if not replay.cursor.replaying:
+        if not (replay.cursor.replaying or must_start):
             return None
         host = WorkflowHost(replay, _ReplayChecker(replay), guest.deadline)
         ending = await drive(guest, bytes(history.created.params), host.serve)
@@ -55,11 +62,19 @@ async def find_mismatch(id: str, history: History, guest: Guest) -> str | None:
         ending = Faulted(str(fatal))
     finally:
         guest.close()
+    if isinstance(ending, Threw) and ending.misfit:
+        return describe_error(ending)
     if not replay.cursor.replaying:
         return None
     if isinstance(ending, Faulted | Trapped):
         return str(replay.cursor.diverged(f"failed ({ending.reason.rstrip('.')})"))
     return str(replay.cursor.diverged("threw" if isinstance(ending, Threw) else "returned"))
+
+
+def describe_error(threw: Threw) -> str:
+    """Returns the class and the message of a Python app's exception, as a sentence."""
+    error = msgspec.json.decode(threw.value)
+    return f"{error['type']}: {error['message'].rstrip('.')}."
 
 
 def find_retyped_call(

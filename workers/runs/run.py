@@ -5,6 +5,7 @@ from typing import Protocol
 
 from msgspec import Raw
 
+from broker.catalog.definitions import Function
 from journal.model.events import Outcome
 from journal.model.transitions import EndAttempt, Hold, Lease, PollLease, ReleaseLease
 from journal.shard import Shard
@@ -14,6 +15,7 @@ from sandbox.process.guests import ProcessLost
 from stele_core import ids
 from stele_core.errors import SteleError
 from stele_core.logs import log
+from workers.apps.routing import has_better_worker
 from workers.capacity.suspended_handlers import SuspendedHandlers
 from workers.context import WorkerContext
 
@@ -95,6 +97,14 @@ class BaseRun:
             Hold(id=lease.id, token=lease.token, app=app, reason=reason[:MAX_REASON_LENGTH])
         )
         self.stop()
+
+    def hold_or_leave(self, function: Function, reason: str, queue: str) -> None:
+        """Gives up a Python app's execution. It is held unless another worker may manage it."""
+        if has_better_worker(self.context.apps, self.context.registry.catalog, function):
+            self.owner.decline(queue)
+            self.hand_back()
+        else:
+            self.hold(function.app, reason)
 
     def settle(self, step: EndAttempt) -> None:
         """Ends the attempt. A parent in this worker gets the result at once, before the commit."""

@@ -18,6 +18,8 @@ from journal.shard import Shard
 from sandbox.guest import Faulted, Guest, GuestResult, Returned, Threw, Trapped, value_size
 from stele_core import ids
 from stele_core.apps import turns
+from stele_core.errors import SteleError
+from workers.apps import moving, routing
 from workers.capacity.workflow_cache import IDLE_SECONDS, WorkflowCache
 from workers.context import WorkerContext
 from workers.hosts.drive import drive
@@ -60,6 +62,7 @@ class WorkflowRun(BaseRun):
         self._loop = asyncio.get_running_loop()
         self._guest: Guest | None = None
         self._loaded = False  # whether `_replay` exists, and so can take responses
+        self._is_on_stored_module = False
         self._poll_once_loaded = False
         self._is_send_scheduled = False
         self._is_cancel_deferred: bool | None = None  # None until this run has written the note
@@ -136,12 +139,22 @@ class WorkflowRun(BaseRun):
                 await self.isolate()
                 await self._write_event(ev.Isolated())
                 await self._writer.commit()
-            await self._choose_code(history)
             context = self.context
-            peers = await context.peers(self._code.function)
+            if not self._code.function.native:
+                await self._choose_code(history)
+            elif not await self._choose_app_code(history):
+                return None
+            if self._is_on_stored_module:
+                peers = await moving.stored_module_peers(context, self._code.function)
+            else:
+                peers = await context.peers(self._code.function)
             self._services = LiveServices(self.shard, context.journal.read, context.registry, peers)
             self._start_replay(history, self._services)
-            guest_result = await self._drive()
+            guest_result = await (
+                self._drive_stored() if self._is_on_stored_module else self._drive()
+            )
+            if guest_result is None:
+                return None
         except Diverged as diverged:
             return outcomes.failure(self._code.function, "nondeterminism_detected", str(diverged))
         finally:
@@ -172,6 +185,64 @@ class WorkflowRun(BaseRun):
         self._store_code_version()
         await self._write_event(event)
 
+    async def _choose_app_code(self, history: History) -> bool:
+        """Moves a Python workflow to this worker's version, if its history replays there.
+
+        Returns False if it has left the run to another worker.
+        """
+        context = self.context
+        catalog = context.registry.catalog
+        old = self._code.function
+        own = context.apps.own(old)
+        if own and own.version == old.version:
+            return True
+        leaves = routing.leaves_call if self.lease.unstarted else routing.leaves_run
+        if leaves(context.apps, catalog, old):
+            return await self._leave_to_others()
+        is_served = routing.is_served(catalog, old)
+        if own and not self._code.has_tried(own):
+            if is_served and await moving.awaits_retyped_step(context, history, old, own):
+                return await self._leave_to_others()
+            reason = await moving.find_obstacle(context, self.lease.id, history, old, own)
+            event = self._code.stay(own, reason) if reason else self._code.upgrade(own)
+            self._store_code_version()
+            await self._write_event(event)
+            if reason is None:
+                return True
+        if is_served:  # its own workers have all its modules, and not only the stored one
+            return await self._leave_to_others()
+        self._is_on_stored_module = True
+        return True
+
+    async def _leave_to_others(self) -> bool:
+        await self._writer.commit()
+        self.owner.decline(routing.begun_queue(self._code.function))
+        self.hand_back()
+        return False
+
+    async def _drive_stored(self) -> GuestResult | None:
+        """Runs the stored module. Returns None if that fails, and so the run is held."""
+        try:
+            guest_result = await self._drive()
+            problem = moving.describe_misfit(guest_result, self._replay.cursor.replaying)
+            if problem is None:
+                return guest_result
+            problem = f"Its stored module fails beside today's code. {problem}"
+        except Diverged as diverged:
+            problem = f"Its stored module does not replay beside today's code. {diverged}"
+        except SteleError as error:
+            if error.code != "app_failed":
+                raise
+            problem = error.message
+        function = self._code.function
+        if self.context.apps.own(function):
+            cause = f"It does not replay on the new code. {self._code.reason_to_stay}"
+        else:
+            cause = f"The new code has no workflow {function.name}."
+        await self._writer.commit()
+        self.hold_or_leave(function, f"{cause} {problem}", routing.begun_queue(function))
+        return None
+
     async def _drive(self) -> GuestResult:
         guest = await self.context.guest(self._code.function, self.lease.id)
         self._guest = guest
@@ -183,6 +254,8 @@ class WorkflowRun(BaseRun):
         finally:
             self._guest = None
             guest.close()
+        if self._is_on_stored_module and isinstance(guest_result, Threw) and guest_result.misfit:
+            return guest_result
         if self._replay.cursor.replaying and isinstance(guest_result, Returned | Threw):
             raise self._replay.cursor.diverged("ended")
         return guest_result

@@ -90,6 +90,7 @@ class Attempt:
             log_failure(self.start, "failed", error)
         permanent = not failure.retry
         ending = wire.Ending("raised", failure.error, failure.traceback, permanent, failure.wait_ms)
+        ending.misfit = self._function.is_misfit(error)
         return self._close(ending)
 
     def interrupted(self, error: BaseException | None, timed_out: bool) -> wire.Ending:

@@ -52,6 +52,7 @@ def load(request: wire.Load) -> tuple[App, wire.Loaded]:
         app = _find_app(_import(module_name), attribute)
     else:
         app = _import_with_stored(module_name, attribute, request.stored_module[0])
+        app.has_stored_module = True
     try:
         app.prepare()
         if request.sources is not None:

@@ -274,7 +274,8 @@ class WorkflowLoop(EventLoop):
         failure = self._function.describe_error(self.error)
         if self.was_cancelled and isinstance(self.error, asyncio.CancelledError):
             return wire.Ending("cancelled", failure.error, failure.traceback, permanent=True)
-        return wire.Ending("raised", failure.error, failure.traceback, permanent=True)
+        misfit = self._function.is_misfit(self.error)
+        return wire.Ending("raised", failure.error, failure.traceback, True, misfit=misfit)
 
     def _find_mistake(self, failed: "list[asyncio.Future[Any]]") -> BaseException | None:
         """Returns the error that makes a failure of a workflow that has returned."""
