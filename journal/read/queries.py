@@ -132,11 +132,13 @@ class Queries:
             before = float(page[-1])
 
     async def unfinished(self) -> AsyncIterator[ExecutionState]:
-        """Workflows, and then whatever else is leased, waits in a queue or waits for its time."""
+        """Workflows, and then whatever else is leased, queued, held or waiting for its time."""
         keys = self._keys
         seen = set[str]()
         queues = await self._queues(*POOLS)
-        for key in keys.workflows, keys.leases, keys.timers, *queues:
+        [apps] = await self._pipeline(("HKEYS", keys.hold_rounds))
+        held = [keys.on_hold + app.decode() for app in apps]
+        for key in keys.workflows, keys.leases, keys.timers, *queues, *held:
             cursor = None
             while cursor != 0:
                 [(cursor, page)] = await self._pipeline(("ZSCAN", key, cursor or 0, "COUNT", 200))

@@ -109,7 +109,7 @@ def test_the_commands_on_a_private_redis(bare_shell):
     shell = bare_shell
     write_python_app(shell.folder, NAP)
     worker = shell.worker("--app", "jobs:app", "--max-memory", "512MiB")
-    shell.stele("execution", "submit", "shop.nap", "--id", "napping")
+    shell.stele("execution", "submit", "shop.nap", "-e", "napping")
     while shell.json("execution", "status", "napping")["state"] != "waiting":
         pass
     [version] = shell.json("status")["apps"]["shop"]["workers"]
