@@ -7,6 +7,9 @@
                 the join set `g:1`, and `g:1_d3` is its third delay
     child       `<workflow>.<member>`, such as `order-7.g:1_3`
     delay       `Delay_<workflow>.<join set>_<number>`, without the `E_` of a generated id
+    run label   `run2-9f3c01ab`, which a later run of a workflow adds to each of its members, as
+                in `g:1_3-run2-9f3c01ab`, so that no child's or delay's id is ever repeated
+    earlier run `<workflow>.g:run-<number>`, under which a run is kept once the next has begun
 
 Ids are plain strings, because they are stored, sent and used as keys far more often than parsed.
 """
@@ -39,7 +42,8 @@ _GENERATED = re.compile(r"E_[0-9A-Z]{26}")
 _GENERATED_ROOT = re.compile(r"E_[0-9A-Z]{26}(?:\.|$)")
 _CHILD = re.compile(r"(.+)\.([ogn]:[^.]*)")
 _DESCENDANT = re.compile(r"(.+?)(?:\.[ogn]:[^.]*)+")
-_MEMBER = re.compile(r"([ogn]:[\w/-]+)_([1-9]\d*)", re.ASCII)
+_MEMBER = re.compile(r"([ogn]:[\w/-]+)_([1-9]\d*(?:-run\d+-[0-9a-f]+)?)", re.ASCII)
+_RUN_MARK = ".g:run-"
 
 
 # Executions
@@ -92,6 +96,20 @@ def has_delay_prefix(text: str) -> bool:
 def mentions_join_set(id: str) -> bool:
     """Whether any part of the id after a dot starts like a join set. Every child's id has one."""
     return re.search(r"\.[ogn]:", id) is not None
+
+
+# Runs
+
+
+def of_run(workflow: ExecutionId, number: int) -> ExecutionId:
+    """Return the id under which one of a workflow's earlier runs is kept."""
+    return f"{workflow}{_RUN_MARK}{number}"
+
+
+def without_run(id: ExecutionId) -> ExecutionId:
+    """Undo `of_run`. Any other id is returned as it is."""
+    workflow, mark, number = id.rpartition(_RUN_MARK)
+    return workflow if mark and number.isdecimal() else id
 
 
 # Join sets
@@ -149,17 +167,16 @@ def given_name(join_set: JoinSetId) -> str:
 # Members
 #
 # Every child's and delay's id is made from its member, and only these two functions make members.
-# So whatever else must keep those ids apart, such as the number of a workflow's run, belongs here.
 
 
-def child_member(join_set: JoinSetId, number: int) -> Member:
+def child_member(join_set: JoinSetId, number: int, run_label: str = "") -> Member:
     """Return the member for a set's child. Children are numbered from 1."""
-    return f"{join_set}_{number}"
+    return f"{join_set}_{number}-{run_label}" if run_label else f"{join_set}_{number}"
 
 
-def delay_member(join_set: JoinSetId, number: int) -> Member:
+def delay_member(join_set: JoinSetId, number: int, run_label: str = "") -> Member:
     """Return the member for a set's delay. Delays are numbered from 1, apart from children."""
-    return f"{join_set}_d{number}"
+    return f"{join_set}_d{number}-{run_label}" if run_label else f"{join_set}_d{number}"
 
 
 def set_of(member: Member) -> JoinSetId:
@@ -179,6 +196,7 @@ def child_id(parent: ExecutionId, member: Member) -> ExecutionId:
 
 def member_id(workflow: ExecutionId, member: Member) -> str:
     """Return the id by which users know a member, whether it is a child or a delay."""
+    workflow = without_run(workflow)
     join_set, _, count = member.rpartition("_")
     if not count.startswith("d"):
         return child_id(workflow, member)
@@ -194,7 +212,7 @@ def member_in(workflow: ExecutionId, id: str) -> Member | None:
 
 def parent_of(id: ExecutionId) -> tuple[ExecutionId, Member] | None:
     """Return a child's parent and its member there, or None for a top-level execution."""
-    match = _CHILD.fullmatch(id)
+    match = _CHILD.fullmatch(without_run(id) if _RUN_MARK in id else id)
     return (match[1], match[2]) if match else None
 
 

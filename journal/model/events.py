@@ -11,7 +11,7 @@ Kind = Literal["activity", "workflow", "stub", "handler", "external"]
 FailureKind = Literal[
     "timed_out", "nondeterminism_detected", "cancelled", "value_too_large", "uncategorized"
 ]
-OutcomeKind = Literal["ok", "err", "not_approved", FailureKind]
+OutcomeKind = Literal["ok", "err", "not_approved", "continued", FailureKind]
 RandomKind = Literal["fraction", "integer", "inclusive", "string", "id"]
 
 
@@ -47,6 +47,8 @@ class Created(_Event, tag="created"):
     missed: int = 0  # later ticks of its schedule, which passed in an outage
     approval: str | None = None
     seed: str | None = None  # the secret from which a workflow's entropy is derived
+    run: int = 1  # its number among the runs of its id
+    run_label: str = ""  # what the ids of its children and delays end in
 
 
 class AttemptFailed(_Event, tag="attempt_failed"):

@@ -57,6 +57,11 @@ class ExecutionState(Struct, omit_defaults=True, kw_only=True):
     approval: str | None = None  # for a handler: the realm and revision that it was called under
     queue: str = field(default="", name="line")  # if that is more than its function's name
 
+    # For a workflow whose id has had several runs.
+    run: int = 1  # the number of this one
+    run_created: int | None = None  # when it began, if it is the latest and not the first
+    is_earlier_run: bool = False  # a later run has the id, so this one is kept under its own
+
     # For an external task.
     caller: str | None = None  # the function of the workflow that started it, or "" for none
     worker: str | None = None  # the poller that last locked it
@@ -137,11 +142,16 @@ class StoredExecution(ExecutionState, kw_only=True, forbid_unknown_fields=True):
     has_parked_delays: bool = False  # whether timers wait for such an answer, or for a cancel
     has_concurrent_delays: bool = False  # it has started a timer in a turn, beside other steps
     has_sealed: bool = False  # it has closed a join set, whose early answers must be rejected
+    run_label: str | None = None  # what the ids of this run's children and delays end in
+    continued: bool = False  # this run was begun by `continue_as_new`
+    cancel_carried: bool = False  # the run before was cancelled, and continued before it was told
+    left_open: bool = False  # it is an earlier run that ended with descendants still unfinished
     round: int = 1  # goes up with each retry, which opens its closed join sets again
 
     # For the root of a tree of executions.
     tree_open: int = 0  # how many of its descendants are unfinished
     tree_bytes: int = 0  # roughly how much memory its descendants take in Redis
+    earlier_bytes: int = 0  # how much of that belongs to its earlier runs
     excess: str | None = None  # why the engine is ending it, if the tree outgrew a limit
 
     # For a stub.

@@ -41,6 +41,7 @@ class Keys:
         self.unchecked = f"{tag}:unchecked:"
         self.parked_delays = f"{tag}:parked:"
         self.delays = f"{tag}:delays:"
+        self.earlier_runs = f"{tag}:runs:"
         # All executions.
         self.by_status = f"{tag}:shelf:"
         self.status_index = f"{tag}:shelves"

@@ -13,6 +13,7 @@ from journal.model.execution import ExecutionState
 from journal.model.queue_info import QueueInfo
 from journal.model.transitions import LEASE_SECONDS, CatalogPart, CatalogParts
 from journal.redis.server import BLOCK_MS, RedisServer
+from stele_core.ids import of_run
 
 POOLS = ("activity", "workflow", "external")
 PAGE_BYTES = 1 << 20
@@ -84,6 +85,14 @@ class Queries:
 
     async def execution(self, id: str) -> ExecutionState | None:
         return next(iter(await self.executions([id])), None)
+
+    async def earlier_runs(self, id: str, before: int, limit: int) -> list[ExecutionState]:
+        """Returns the kept runs of an id that are numbered below `before`, newest first."""
+        key = self._keys.earlier_runs + id
+        [numbers] = await self._pipeline(
+            ("ZREVRANGEBYSCORE", key, before - 1, 1, "LIMIT", 0, limit)
+        )
+        return await self.executions([of_run(id, int(number)) for number in numbers])
 
     async def tasks(self) -> AsyncIterator[ExecutionState]:
         """External tasks in any state, newest first."""
@@ -216,6 +225,7 @@ class Queries:
             "leased": ("ZCARD", keys.leases),
             "timers": ("ZCARD", keys.timers),
             "started": ("HGET", keys.meta, "roots"),
+            "earlier_runs": ("HGET", keys.meta, "earlier_runs"),
             "finished": ("ZCARD", keys.ended),
             "expiring": ("ZCARD", keys.expiring),
             "rejected": ("XLEN", keys.rejected),
@@ -228,7 +238,8 @@ class Queries:
         counts["held"] = sum(await self._pipeline(*sizes)) if sizes else 0
         jobs = counts.pop("follow_ups")
         counts["unsent_replies"] = sum(job.startswith(b"waiters ") for job in jobs)
-        counts["finished"] += counts.pop("expiring")
+        kept = counts["finished"] + counts.pop("expiring")
+        counts["finished"] = max(kept - int(counts.pop("earlier_runs") or 0), 0)
         return counts | {"started": int(counts["started"] or 0)}
 
     async def next_timer(self) -> int | None:

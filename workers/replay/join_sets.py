@@ -52,11 +52,11 @@ class JoinSet:
         """A quick test that `is_quiet_until` can be true."""
         return self.delays > 0
 
-    def next_child(self) -> str:
-        return ids.child_member(self.id, self.children + 1)
+    def next_child(self, run_label: str) -> str:
+        return ids.child_member(self.id, self.children + 1, run_label)
 
-    def next_delay(self) -> str:
-        return ids.delay_member(self.id, self.delays + 1)
+    def next_delay(self, run_label: str) -> str:
+        return ids.delay_member(self.id, self.delays + 1, run_label)
 
     def oldest_ready(self) -> str | None:
         """Returns the first member to have responded, of those that the code has not joined."""
@@ -151,7 +151,8 @@ class JoinSets:
     a direct call or a sleep.
     """
 
-    def __init__(self, deferred: set[str]) -> None:
+    def __init__(self, deferred: set[str], run_label: str = "") -> None:
+        self.run_label = run_label  # what each member ends in
         self._deferred = deferred
         self.open: dict[str, JoinSet] = {}  # oldest first
         self.outcomes: dict[str, Raw] = {}

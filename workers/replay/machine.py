@@ -53,9 +53,10 @@ class Replay:
 
         `warn` writes to the workflow's log. A replay check passes no `services`.
         """
+        id = ids.without_run(id)
         self.id = id
         self.cursor = HistoryCursor(events)
-        self.sets = JoinSets(retry_plan.deferred(events))
+        self.sets = JoinSets(retry_plan.deferred(events), _run_label(events))
         is_untold = cancelled and not any(type(event) is ev.Interrupted for event in events)
         self.cancellation = Cancellation(self.cursor, self.sets, is_untold, forced)
         self._clock = WorkflowClock(self.cursor, services)
@@ -122,7 +123,8 @@ class Replay:
         if self.cancellation.interrupts(awaits_step=True):
             return INTERRUPTED
         id = self.sets.next_one_off(command.label or default_label(command.function))
-        event = self._starter.child(ids.child_member(id, 1), command.function, command.params)
+        member = ids.child_member(id, 1, self.sets.run_label)
+        event = self._starter.child(member, command.function, command.params)
         return (yield from self._await_one(id, event.member, event.kind))
 
     def _sleep(self, command: do.Sleep) -> WaitingCommand:
@@ -131,7 +133,7 @@ class Replay:
         if self.cancellation.interrupts():
             return INTERRUPTED
         id = self.sets.next_one_off(command.name or "sleep")
-        event = self._start_delay(ids.delay_member(id, 1), command)
+        event = self._start_delay(ids.delay_member(id, 1, self.sets.run_label), command)
         response = yield from self._await_one(id, event.member, event.due)
         return response | {"due": event.due}
 
@@ -148,12 +150,14 @@ class Replay:
         return self.sets.create(id).id
 
     def _submit(self, command: do.Submit) -> str:
-        member = self._open_set(command.set).next_child()
+        member = self._open_set(command.set).next_child(self.sets.run_label)
         self.sets.add_started(self._starter.child(member, command.function, command.params))
         return ids.member_id(self.id, member)
 
     def _delay(self, command: do.Delay) -> str:
-        event = self._start_delay(self._open_set(command.set).next_delay(), command)
+        event = self._start_delay(
+            self._open_set(command.set).next_delay(self.sets.run_label), command
+        )
         self.sets.add_started(event)
         return ids.member_id(self.id, event.member)
 
@@ -315,6 +319,10 @@ _HANDLERS: dict[type, Callable[[Replay, Any], Any]] = {
     do.Schedule: Replay._schedule,
     do.Stub: Replay._stub,
 }
+
+
+def _run_label(events: Sequence[Event]) -> str:
+    return events[0].run_label if events and type(events[0]) is ev.Created else ""
 
 
 def _has_step(join_set: JoinSet) -> bool:

@@ -211,11 +211,12 @@ class Turns:
     def _start(self, operation: Start, concurrent: bool) -> str:
         sets = self._sets
         if isinstance(operation, turns.Call):
-            member = ids.child_member(sets.next_one_off(default_label(operation.function)), 1)
+            join_set = sets.next_one_off(default_label(operation.function))
+            member = ids.child_member(join_set, 1, sets.run_label)
             event = self._starter.child(member, operation.function, operation.params, concurrent)
             sets.add_turn_step(member, event.kind)
         elif isinstance(operation, turns.Timer):
-            member = ids.delay_member(sets.next_one_off("sleep"), 1)
+            member = ids.delay_member(sets.next_one_off("sleep"), 1, sets.run_label)
             due = self._starter.delay(member, When(after=operation.ms), concurrent).due
             self._dues[member] = due
             sets.add_turn_step(member, due)

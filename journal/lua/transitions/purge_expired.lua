@@ -7,9 +7,14 @@ local RESPONSES_AT_ONCE = 16
 local RECHECK_MS = 60000
 local budget = 500 -- in executions; a large response costs as much as many
 
+local function has_earlier_runs(execution)
+  return execution and execution.run and redis.call("EXISTS", keys.earlier_runs .. execution.id) == 1
+end
+
 -- Delete an execution that has no children left. Returns false if it must be called again.
 local function delete(id)
   local execution = executions.peek(id)
+  if has_earlier_runs(execution) then return false end
   if execution and execution.keeps_answers then
     budget = budget - 100
     executions.find(id)
@@ -22,6 +27,7 @@ local function delete(id)
   if not execution then return true end -- a retried child has two responses, so is visited twice
   if execution.kind == "workflow" then redis.call("UNLINK", keys.answered .. id) end
   if execution.awaited then redis.call("UNLINK", keys.waiters .. id) end
+  if execution.is_earlier_run then runs.forget(execution) end
   counters.add(keys.usage, execution.version, -1)
   if execution.kind == "external" then redis.call("ZREM", keys.tasks, id) end
   if execution.order then
@@ -41,7 +47,8 @@ end
 -- A handler's children can outlive it, so a root waits until its whole tree has finished.
 local function visit_root(id)
   local root = executions.peek(id)
-  if not (root and root.tree_open) then return visit(id) end
+  local must_wait = root and (root.tree_open or (root.is_earlier_run and runs.is_needed(root)))
+  if not must_wait then return visit(id) end
   budget = budget - 1
   redis.call("ZADD", keys.expiring, clock.now + math.min(step.retention_ms, RECHECK_MS) + 1, id)
 end
@@ -49,16 +56,19 @@ end
 -- Visit some children of the execution on top of the stack, or delete it if it has none left.
 local function descend(id)
   local execution = executions.peek(id)
+  -- Earlier runs go first, or a new execution with this id could be given the id of one of them.
+  if has_earlier_runs(execution) then return visit(runs.take_oldest(execution)) end
   local count = execution and execution.large_responses and 1 or RESPONSES_AT_ONCE
   local responses = redis.call("LPOP", keys.responses .. id, count)
   if not responses then
     if delete(id) then redis.call("RPOP", keys.purging) end
     return
   end
+  local parent_id = ids.without_run(id)
   for _, response in ipairs(responses) do
     budget = budget - #response / 20000
     local member = completion.member_of(response)
-    if ids.is_child(member) then visit(id .. "." .. member) end
+    if ids.is_child(member) then visit(parent_id .. "." .. member) end
   end
 end
 

@@ -1,6 +1,6 @@
 -- Reopen a failed top-level execution, if its history is still as long as the sender saw it.
 local execution = executions.find(step.id)
-if not execution then return "unknown" end
+if not execution or execution.is_earlier_run then return "unknown" end
 if execution.state ~= "finished" then return "moved" end
 if redis.call("LLEN", keys.history .. execution.id) ~= step.position then return "moved" end
 

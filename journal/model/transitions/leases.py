@@ -7,6 +7,7 @@ from journal.model.execution import CancelMode
 from journal.model.transitions.base import (
     CodeVersion,
     LuaTable,
+    NewExecution,
     Transition,
     Verdict_co,
 )
@@ -86,6 +87,13 @@ class EndAttempt(
     version: str | None = None  # if the attempt ran newer code
     ahead: str | None = None  # the token of a parent that was given the result directly
     report: FailureReport | None = None
+
+
+class ContinueAsNew(_LeaseWrite[Literal["continued", "cancelled", "lease_lost"]], kw_only=True):
+    """Ends a workflow's run, whose children have all ended, and begins its next."""
+
+    new: NewExecution
+    was_interrupted: bool = False  # its code has been told of a cancellation
 
 
 class ReleaseLease(_LeaseWrite[Literal["released", "lease_lost"]], kw_only=True):

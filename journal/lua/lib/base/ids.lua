@@ -3,6 +3,8 @@
 -- A child's id is "<parent's id>.<member>". A member is "<join set>_<n>", or "<join set>_d<n>" for
 -- a delay. A join set is "n:<name>", "g:<n>" if it has no name, or "o:<n>-<label>" if it is the
 -- one-off set of a direct call or a sleep. Outside, a delay's id starts with "Delay_".
+-- If the workflow's run has a label, each member ends in "-<label>", which starts with "run".
+-- An earlier run's id is "<workflow's id>.g:run-<n>".
 local ids = {}
 
 -- The parent's id and the child's member, or nothing for a top-level id.
@@ -29,7 +31,7 @@ function ids.tree_of(id)
 end
 
 function ids.set_of(member)
-  return string.match(member, "^(.*)_d?%d+$")
+  return string.match(member, "^(.*)_d?%d+$") or string.match(member, "^(.*)_d?%d+%-run%d+%-%x+$")
 end
 
 -- The name or label by which senders of answers know a member's join set.
@@ -40,7 +42,22 @@ end
 
 -- Whether a member is a child, and not a delay or an effect.
 function ids.is_child(member)
-  return string.find(member, "^[ogn]:.*_%d+$") ~= nil
+  return string.find(member, "^[ogn]:.*_%d[^_]*$") ~= nil
+end
+
+-- The member of a workflow's sleep, given its one-off set.
+function ids.sleep_member(set, run_label)
+  return set .. "_d1" .. (run_label and "-" .. run_label or "")
+end
+
+-- The id under which a workflow's earlier run is kept.
+function ids.of_run(id, number)
+  return id .. ".g:run-" .. digits(number)
+end
+
+-- Undo `of_run`. Any other id is returned as it is.
+function ids.without_run(id)
+  return string.match(id, "^(.*)%.g:run%-%d+$") or id
 end
 
 function ids.is_one_off(member)

@@ -31,6 +31,8 @@ end
 
 -- Whether a workflow has recorded nothing since it was created or retried.
 local function is_untouched(workflow)
+  -- A run that continues another may have that one's work to clean up.
+  if workflow.continued and workflow.cancel == "throw" then return false end
   local history = keys.history .. workflow.id
   if redis.call("LLEN", history) == 1 then return true end
   if not workflow.retried then return false end

@@ -5,6 +5,7 @@ local reopening = {}
 local FIELDS_TO_RESET = {
   "outcome", "outcome_size", "stack_size", "ended", "cancel", "attempt", "begun", "deaths",
   "failures", "retries", "lapsed_on", "waits_on", "note", "excess", "cancel_requested",
+  "cancel_carried",
   "reply_to", -- the sender has had its reply, and would mistake a second for that of a later call
 }
 

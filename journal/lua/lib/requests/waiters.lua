@@ -28,8 +28,9 @@ function waiters.answer(execution, outcome, extra)
   local key = keys.waiters .. execution.id
   local count = math.max(1, math.min(PAGE, math.floor(PAGE_BYTES / size)))
   local page = redis.call("RPOP", key, count) or {}
+  local id = ids.without_run(execution.id)
   for i = #page, 1, -1 do
-    replies.send(cjson.decode(page[i]), execution.id, execution.name, outcome, extra)
+    replies.send(cjson.decode(page[i]), id, execution.name, outcome, extra)
   end
   memory.add(#page * size)
   execution.replied_bytes = (execution.replied_bytes or 0) + #page * size

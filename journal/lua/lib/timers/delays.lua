@@ -40,8 +40,8 @@ function delays.precedes_stub(workflow, member)
   local waits_on = workflow.waits_on
   if ids.is_one_off(member) or waits_on == ids.set_of(member) then return false end
   if not answers.await_stub(workflow, member) then return false end
-  local is_asleep = waits_on
-    and redis.call("ZSCORE", keys.timers, workflow.id .. " " .. waits_on .. "_d1")
+  local sleep = waits_on and ids.sleep_member(waits_on, workflow.run_label)
+  local is_asleep = sleep and redis.call("ZSCORE", keys.timers, workflow.id .. " " .. sleep)
   return not is_asleep
 end
 
