@@ -24,8 +24,7 @@ class NeverAwaited(RuntimeError):
 
     def __init__(self, name: str, line: Line) -> None:
         super().__init__(
-            f"The call of {name} at {describe_line(line)} was never awaited, so it did not run. "
-            "Add `await`."
+            f"The call of {name} at {describe_line(line)} was never awaited. Add `await`."
         )
 
 

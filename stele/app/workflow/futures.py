@@ -88,7 +88,14 @@ class Request(asyncio.Future[turns.Answer]):
     So the code after a timeout never runs beside the child that timed out.
     """
 
-    __slots__ = ("cancel_args", "cancel_turn", "follows_cancel", "is_protected", "operation")
+    __slots__ = (
+        "cancel_args",
+        "cancel_turn",
+        "follows_cancel",
+        "is_protected",
+        "keeps_success",
+        "operation",
+    )
     _loop: "EventLoop"
 
     def __init__(self, loop: "EventLoop", operation: turns.Call | turns.Start) -> None:
@@ -96,6 +103,7 @@ class Request(asyncio.Future[turns.Answer]):
         self.operation = operation  # whose number is 0 until it is sent
         self.cancel_args: tuple[Any] | None = None
         self.cancel_turn = 0
+        self.keeps_success = False  # if it succeeds despite its cancel, the cancel is put off
         self.follows_cancel = loop.was_cancelled  # it began after the cancel from outside
         self.is_protected = type(operation) is turns.Start  # the host is not asked to stop it
 
@@ -103,6 +111,7 @@ class Request(asyncio.Future[turns.Answer]):
         if self.done():
             return False
         if self.cancel_args is not None:
+            self.keeps_success = False
             # As for a coroutine, cancels that come together are one. A later one stops the wait.
             return self.cancel_turn == self._loop.turn or super().cancel(msg)
         if not self.operation.number and not self.is_protected:
@@ -120,7 +129,12 @@ class Request(asyncio.Future[turns.Answer]):
         if self.cancel_args is None:
             self.set_result(answer)
             return
-        if not self.is_protected and bytes(answer.outcome).startswith(b'{"ok"'):
+        has_succeeded = bytes(answer.outcome).startswith(b'{"ok"')
+        if has_succeeded and self.keeps_success:
+            self.set_result(answer)
+            self._loop.is_cancel_put_off = True
+            return
+        if has_succeeded and not self.is_protected:
             self._loop.log(
                 "warn",
                 f"{self.operation.function} succeeded as {answer.id} before its cancel took "

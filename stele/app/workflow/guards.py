@@ -34,7 +34,7 @@ _AUDIT_EVENTS = {
 }
 _REFUSED = {event: what for what, events in _AUDIT_EVENTS.items() for event in events.split()}
 _WRITE_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
-_DEBUGGERS = "bdb", "coverage", "debugpy", "pydevd", "_pydevd_bundle", "_pydev_bundle"
+_DEBUGGERS = "bdb", "pdb", "coverage", "debugpy", "pydevd", "_pydevd_bundle", "_pydev_bundle"
 
 
 def install(patcher: Patcher) -> None:

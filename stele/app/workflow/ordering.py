@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
+from stele.app.workflow.errors import calling_line
 from stele.app.workflow.futures import Future, Task
 from stele.app.workflow.patching import Patcher
 
@@ -18,7 +19,7 @@ def install(patcher: Patcher) -> None:
     patcher.replace(asyncio, "shield", _shield)
     patcher.replace(asyncio, "wait", _with_ordered_sets(asyncio.wait))
     patcher.replace(asyncio, "wait_for", wait_for)
-    patcher.replace(asyncio.tasks, "_GatheringFuture", _gathering_future)
+    patcher.replace(asyncio.tasks, "_GatheringFuture", _GatheringFuture)
 
 
 class _OrderedSet(set[Any]):
@@ -41,20 +42,36 @@ class _OrderedSet(set[Any]):
 
 
 class _GatheringFuture(asyncio.tasks._GatheringFuture):  # type: ignore[name-defined,misc]
-    """The future that `gather` returns."""
+    """The future that `gather` returns. Like a step, it must be awaited, unless it is done."""
+
+    def __init__(self, run: "WorkflowLoop", children: Any, *, loop: Any) -> None:
+        super().__init__(children, loop=loop)
+        self.number = run.next_future_number()
+        self._unawaited_number = run.unawaited.add("asyncio.gather", calling_line())
 
     def __hash__(self) -> int:
-        return self.number  # type: ignore[no-any-return]
+        return self.number
 
     def set_exception(self, exception: BaseException) -> None:
         super().set_exception(exception)
         self._loop.failed_futures.append(self)
+        self._excuse()
 
+    def set_result(self, result: Any) -> None:
+        super().set_result(result)
+        self._excuse()
 
-def _gathering_future(run: "WorkflowLoop", children: Any, *, loop: Any) -> _GatheringFuture:
-    future = _GatheringFuture(children, loop=loop)
-    future.number = run.next_future_number()
-    return future
+    def add_done_callback(self, callback: Any, /, **options: Any) -> None:
+        super().add_done_callback(callback, **options)
+        self._loop.unawaited.discard(self._unawaited_number)
+
+    def cancel(self, msg: Any = None) -> Any:
+        self._excuse()
+        return super().cancel(msg)
+
+    def _excuse(self) -> None:
+        if not self._loop.has_returned:  # after that, the ending is cancelling its children
+            self._loop.unawaited.discard(self._unawaited_number)
 
 
 def _never_done_at_once(original: Callable[..., Any]) -> Callable[..., Any]:

@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+ITERATIONS_PER_TURN = 10_000  # after which code that only yields must let the host answer
+PAUSE_STEP_SECONDS = 0.005  # each such pause is this much longer than the one before
 MAX_UNWINDS = 100  # how many awaits of a task are interrupted as its run is torn down
 MAX_REPORTS = 20  # how many tasks are named in the log at the end, for each kind of mistake
 
@@ -57,9 +59,11 @@ class WorkflowLoop(EventLoop):
         self._seed = begin.seed
         self._context = contextvars.copy_context()
         self._main: Task | None = None
-        self._has_returned = False  # or raised
+        self.has_returned = False  # or raised, though its tasks may not have ended
         self._result: Any = None
         self._fault: BaseException | None = None
+        self._pause: asyncio.TimerHandle | None = None
+        self._pauses = 0  # since something else last settled
         self._finishing: list[Task] = []  # the tasks that the ending waits for
 
     @functools.cached_property
@@ -131,9 +135,15 @@ class WorkflowLoop(EventLoop):
             self._now_ms = reply.now
             for number, answer in reply.settled:
                 self._settle(number, answer)
+            if self._pause is not None:
+                self._end_pause()
+        is_cancel_due = reply is not None and reply.cancelled
+        if self.is_cancel_put_off:
+            self._take_cancel_back()
+            is_cancel_due = True
         has_ended = self._run_until_waiting()
         # The answers go first, or the cancel would hide the result of a step that has succeeded.
-        if not has_ended and reply is not None and reply.cancelled:
+        if is_cancel_due and not has_ended:
             self._cancel_from_outside()
             has_ended = self._run_until_waiting()
         if not has_ended:
@@ -153,29 +163,63 @@ class WorkflowLoop(EventLoop):
             raise
         except BaseException as error:
             self.error = error
-        self._has_returned = True
+        self.has_returned = True
 
     def _run_until_waiting(self) -> bool:
         """Returns whether the run has ended."""
+        iterations = 0
         while self._fault is None:
-            if self._has_returned and not self._wind_down():
+            if self.has_returned and not self._wind_down():
                 return True
             if not self._ready:
-                return self._has_returned and self._is_stuck()
+                return self.has_returned and self._is_stuck()
+            iterations += 1
+            if iterations % ITERATIONS_PER_TURN == 0 and self._is_waiting_for_host():
+                self._start_pause()
+                return False
             try:
                 self._run_ready()
             except SystemExit as error:  # which asyncio lets out of any task
                 self.abort(error)
         return True
 
+    def _is_waiting_for_host(self) -> bool:
+        unsent = self._unsent.values()
+        return bool(self._outstanding) or any(isinstance(it, Request | Timer) for it in unsent)
+
+    def _start_pause(self) -> None:
+        """Ends the turn of code that polls with `sleep(0)`. The timer is for code that computes."""
+        if self._pause is None:
+            self._pauses += 1
+            self._pause = self.call_later(self._pauses * PAUSE_STEP_SECONDS, lambda: None)
+
+    def _end_pause(self) -> None:
+        assert self._pause is not None
+        if not any(handle is self._pause for handle in self._ready):
+            self._pauses = 0
+        self._pause.cancel()
+        self._pause = None
+
     def _cancel_from_outside(self) -> None:
         assert self._main is not None
         self.was_cancelled = True
-        if self._has_returned:  # it is only waiting for its last tasks
+        if self.has_returned:  # it is only waiting for its last tasks
             for task in self.pending_tasks():
                 task.cancel()
-        else:
-            self._main.cancel()
+            return
+        waiter = self._main._fut_waiter  # type: ignore[attr-defined]
+        # No other task sees this cancel, so it can still be put off if the step succeeds. The
+        # workflow then knows that there is something to undo.
+        can_be_put_off = isinstance(waiter, Request) and waiter.cancel_args is None
+        self._main.cancel()
+        if can_be_put_off:
+            waiter.keeps_success = True
+
+    def _take_cancel_back(self) -> None:
+        assert self._main is not None
+        self.is_cancel_put_off = False
+        self.was_cancelled = False
+        self._main.uncancel()
 
     def _awaited_among(self, numbers: list[int]) -> list[int]:
         """Leaves out the steps of tasks that nothing waits for, such as the loser of a race."""
@@ -193,9 +237,7 @@ class WorkflowLoop(EventLoop):
 
     def _is_stuck(self) -> bool:
         """Whether the last tasks wait for something that can no longer happen."""
-        if self._outstanding or any(
-            isinstance(it, Request | Timer) for it in self._unsent.values()
-        ):
+        if self._is_waiting_for_host():
             return False
         self._report_cancelled(self.pending_tasks())
         return True

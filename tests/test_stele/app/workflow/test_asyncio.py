@@ -90,6 +90,23 @@ def test_what_is_cancelled_in_the_turn_that_made_it_costs_nothing():
     assert host.turns == [[["call", 1, "steps.work", {"name": "c"}], ["clock"]], []]
 
 
+def test_polling_with_sleep_zero_sees_a_result_and_computing_is_not_held_up(monkeypatch):
+    monkeypatch.setattr("stele.app.workflow.run.ITERATIONS_PER_TURN", 10)
+
+    async def flow():
+        task = asyncio.create_task(work("a"))
+        while not task.done():
+            await asyncio.sleep(0)
+        async with asyncio.timeout(3600):
+            for _ in range(25):
+                await asyncio.sleep(0)
+        return elapsed()
+
+    host = Host(flow)
+    assert host.result == 1.015
+    host.crash()
+
+
 def test_sets_of_tasks_and_futures_are_in_argument_order():
     async def flow():
         plain = [asyncio.Future() for _ in range(20)]
@@ -197,6 +214,33 @@ def test_a_result_that_comes_with_the_cancel_is_delivered_first():
     host = Host(flow, cancel_at=5)
     assert host.result == "a"
     assert host.events == ["start a", "end a"]
+
+
+def test_a_step_that_succeeds_despite_a_cancel_from_outside_can_be_undone():
+    async def flow():
+        charged = await work("charge", 9)
+        try:
+            await work("ship")
+        except asyncio.CancelledError:
+            await work(f"undo {charged}")
+            raise
+
+    host = Host(flow, cancel_at=5)
+    host.step()
+    answer = turns.Answer("child-1", Raw(b'{"ok":"charge"}'))
+    progress = host.run.advance(turns.Reply(START, [(1, answer)]))
+    assert progress.operations == [turns.Call(2, "steps.work", Raw(b'{"name":"undo charge"}'))]
+    assert host.run.advance(turns.Reply(START, [(2, answer)])).ending.kind == "cancelled"
+
+
+def test_a_gather_that_lacks_await_fails_unless_it_has_finished():
+    async def flow():
+        asyncio.gather(work("a"))
+        await work("b", 2)
+        asyncio.gather(work("c"), work("d"))
+
+    line = flow.__code__.co_firstlineno + 3
+    assert f"asyncio.gather at test_asyncio.py:{line} was never awaited" in Host(flow).error
 
 
 def test_a_shielded_task_finishes_after_a_cancel_from_outside():
