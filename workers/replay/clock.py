@@ -58,9 +58,9 @@ class WorkflowClock:
         """Keeps later readings at or after `time`."""
         self._floor = max(self._floor, time)
 
-    def due(self, when: When) -> int:
-        """Returns the time that `when` means as of now, or raises if that is out of range."""
-        due = self._live_time() + (when.after or 0) if when.at is None else when.at
+    def due(self, when: When, since: int | None = None) -> int:
+        """Returns the time that `when` means as of `since` or now. Raises if it is out of range."""
+        due = (since or self._live_time()) + (when.after or 0) if when.at is None else when.at
         if not 0 <= due <= LATEST:
             asked = f"{when.after:,} ms from now" if when.at is None else f"{due:,} ms after 1970"
             problem = "before 1970" if due < 0 else "past the year 9999"

@@ -1,7 +1,7 @@
 """A workflow's join sets: their ids, their members and the responses that have arrived."""
 
 import heapq
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Iterable, Iterator
 
 from msgspec import Raw
@@ -90,7 +90,9 @@ class TurnSteps(JoinSet):
 
     def __init__(self) -> None:
         super().__init__(ids.ANY_SET)
-        self.ready: dict[str, None] = {}  # the members with a response that the code has not had
+        # The members with a response that the code has not had. A plain dict is slow to find its
+        # first key after many have been removed.
+        self.ready = OrderedDict[str, None]()
         self.is_ordered = True  # whether `ready` is in the order of those responses
         self._open_children = 0
         self._dues: list[tuple[int, str]] = []  # a heap, which may have timers that have ended
@@ -270,7 +272,8 @@ class JoinSets:
         """Returns the turns' members whose responses the code has not had, oldest first."""
         steps = self.turn_steps()
         if not steps.is_ordered and len(steps.ready) > 1:
-            steps.ready = {member: None for member in self.outcomes if member in steps.ready}
+            ready = (member for member in self.outcomes if member in steps.ready)
+            steps.ready = OrderedDict.fromkeys(ready)
         steps.is_ordered = True
         return steps.ready
 

@@ -60,7 +60,10 @@ class Starter:
         event = ev.Submitted(member, function, params, new.kind, concurrent)
         return cursor.write(event, StartChild(new))
 
-    def delay(self, member: str, when: When, concurrent: bool = False) -> ev.Delayed:
+    def delay(
+        self, member: str, when: When, concurrent: bool = False, since: int | None = None
+    ) -> ev.Delayed:
+        """Starts a timer. A relative one counts from `since`, or else from now."""
         cursor = self._cursor
         arguments = Raw(f"{when.after} {when.at}")  # what a refusal is recorded under
         self._refusals.replay(member, arguments)
@@ -69,7 +72,7 @@ class Starter:
             if type(event) is ev.Delayed and event.concurrent != concurrent:
                 raise cursor.diverged(_describe_start("a timer", concurrent))
             return cursor.take(ev.Delayed, member=member, when=when)
-        due = self._refusals.guard(member, arguments, lambda: self._clock.due(when))
+        due = self._refusals.guard(member, arguments, lambda: self._clock.due(when, since))
         event = ev.Delayed(member, when, due, concurrent)
         return cursor.write(event, StartTimer(member, due, concurrent))
 

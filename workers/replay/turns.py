@@ -6,7 +6,7 @@ in which its answer was given.
 """
 
 from collections import deque
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 
 from msgspec import Raw
 
@@ -80,6 +80,7 @@ class Turns:
         self._alone: str | None = None  # this turn's step, if nothing else is outstanding
         self._is_told = False  # this turn's reply tells of the workflow's cancellation
         self._progress = 0  # the cursor's, as the turn began
+        self._timers_from: int | None = None  # the one time from which this turn's timers count
 
         # For a retry. The code may have moved on from any step up to these numbers.
         self._passed_over = 0  # it has been given another answer since starting them
@@ -93,6 +94,7 @@ class Turns:
     def accept(self, operations: list[turns.Operation]) -> None:
         """Queues a turn's operations. One that is cancelled before it has started never starts."""
         self._progress = self._cursor.progress
+        self._timers_from = None
         for operation in operations:
             if isinstance(operation, Start):
                 self._enqueue(operation)
@@ -183,8 +185,9 @@ class Turns:
                     return turns.Reply(self._now, ask_awaited=unsure)
                 if steps.ready:
                     continue
-            if has_logged and cursor.progress == self._progress:
-                cursor.write(ev.Waiting(steps.id))  # lines are stored only with an event
+            # Lines are stored only with an event, and a run with no event is not told of a cancel.
+            if cursor.progress == self._progress and (has_logged or not cursor.progress):
+                cursor.write(ev.Waiting(steps.id))
             yield steps
         if alone is None:
             cursor.write(ev.Settled(members))
@@ -217,7 +220,9 @@ class Turns:
             sets.add_turn_step(member, event.kind)
         elif isinstance(operation, turns.Timer):
             member = ids.delay_member(sets.next_one_off("sleep"), 1, sets.run_label)
-            due = self._starter.delay(member, When(after=operation.ms), concurrent).due
+            when = When(after=operation.ms)
+            due = self._starter.delay(member, when, concurrent, self._timers_from).due
+            self._timers_from = due - operation.ms
             self._dues[member] = due
             sets.add_turn_step(member, due)
         else:
@@ -265,48 +270,53 @@ class Turns:
         raise cursor.diverged(f"waits for {self._steps.waits_on}")
 
     def _ready(self) -> list[str]:
-        """Returns the next group of members to answer, in the order of their responses.
+        """Returns the next group of members to answer, in the order of their responses."""
+        sets = self._sets
+        members: list[str] = []
+        size = 0
+        key = None
+        for member in self._answerable():
+            member_key = self._group_key(member)
+            if members and member_key != key:
+                break
+            key = member_key
+            members.append(member)
+            size += len(sets.outcomes[member]) + len(sets.stacks.get(member, ""))
+            if len(members) == MAX_GROUP or size > MAX_GROUP_BYTES:
+                break
+        if isinstance(key, int):  # Redis breaks a tie between timers by name
+            members.sort(key=self._numbers.__getitem__)
+        return members
+
+    def _answerable(self) -> Iterable[str]:
+        """Returns the members that may be answered now.
 
         A retry must refuse a run that started a step after its error, as that may be compensation.
-        So other branches are kept from moving on while an error makes its way up: the first error
-        is not grouped with results, and the steps that it stops are answered before any other.
+        So no other branch moves on while an error makes its way up through the steps that it stops.
         """
-        outcomes = self._sets.outcomes
         while self._stopping and self._stopping[-1] not in self._steps.pending:
             self._stopping.pop()
         if self._stopping:
-            return []
+            return ()
         ready = self._sets.ready_turn_steps()
         if self._follows_error and self._withdrawn:
-            ready = [member for member in ready if member in self._withdrawn] or ready
-        keeps_errors_apart = not self._cancellation.may_be_compensating
-        members: list[str] = []
-        size = 0
-        for member in ready:
-            first = members[0] if members else member
-            if keeps_errors_apart and self._is_error(member) != self._is_error(first):
-                break
-            members.append(member)
-            size += len(outcomes[member]) + len(self._sets.stacks.get(member, ""))
-            if len(members) == MAX_GROUP or size > MAX_GROUP_BYTES:
-                break
-        if len(members) > 1 and self._dues:
-            self._order_timers(members)
-        return members
+            return [member for member in ready if member in self._withdrawn] or ready
+        return ready
+
+    def _group_key(self, member: str) -> int | str:
+        """Returns a value that is the same for neighbours that may be answered together."""
+        # The code must act on all that came before a deadline before it hears of that deadline.
+        if member in self._dues and member not in self._withdrawn:
+            return self._dues[member]
+        # As in `_answerable`, the first error must not come with results that start more steps.
+        is_first_error = not self._cancellation.may_be_compensating and self._is_error(member)
+        return "error" if is_first_error else "other"
 
     def _is_error(self, member: str) -> bool:
         # Cancelling its own timer, as every timeout that is met does, gives the code no error.
         if member in self._withdrawn and member in self._dues:
             return False
         return not ev.is_ok(self._sets.outcomes[member])
-
-    def _order_timers(self, members: list[str]) -> None:
-        """Sorts a group's timers among themselves, as Redis breaks a tie by name."""
-        places = [index for index, member in enumerate(members) if member in self._dues]
-        timers = [members[index] for index in places]
-        timers.sort(key=lambda timer: (self._dues[timer], self._numbers[timer]))
-        for index, timer in zip(places, timers, strict=True):
-            members[index] = timer
 
     def _settle(self, members: list[str]) -> turns.Reply:
         has_error = any(map(self._is_error, members))
