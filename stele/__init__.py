@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from stele.app.context import current
     from stele.app.functions import AppFunction
     from stele.app.runs import AsyncRun, Run
-    from stele.app.steps import call
+    from stele.app.steps import call, continue_as_new
     from stele.client.clients import AsyncClient, Client
     from stele.errors import (
         DeclarationError,
@@ -35,6 +35,7 @@ __all__ = [
     "Unreachable",
     "ValueMismatch",
     "call",
+    "continue_as_new",
     "current",
 ]
 
@@ -53,6 +54,7 @@ _MODULES = {
     "Unreachable": "stele.errors",
     "ValueMismatch": "stele.errors",
     "call": "stele.app.steps",
+    "continue_as_new": "stele.app.steps",
     "current": "stele.app.context",
 }
 

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Coroutine
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 import msgspec
 
@@ -49,6 +49,20 @@ def call(function: str, /, *args: Any, **kwargs: Any) -> Coroutine[Any, Any, Any
         raise TypeError("stele.call takes params by position or by name, and not both at once.")
     params = _PLAIN_PARAMS.encode(kwargs or list(args))
     return child(workflow, check_text(function, "function"), params, _plain_result)
+
+
+def continue_as_new(*args: Any, **kwargs: Any) -> NoReturn:
+    """Ends this run of the workflow, and begins the next with these arguments and an empty history.
+
+    It raises an exception that `except Exception` does not catch, so `finally` blocks run first.
+    """
+    workflow = current_run()
+    if workflow is None:
+        raise TypeError(
+            "stele.continue_as_new(...) works only in a workflow. In an activity, return a value "
+            "that tells the workflow to continue."
+        )
+    workflow.continue_as_new(args, kwargs)
 
 
 def child(

@@ -61,7 +61,13 @@ class Awaited(_Operation, tag="awaited"):
     numbers: list[int]
 
 
-Operation = Call | Timer | Cancel | Start | Log | Clock | Awaited
+class Continue(_Operation, tag="continue"):
+    """Gives the params of the workflow's next run. The guest then ends by returning null."""
+
+    params: Raw
+
+
+Operation = Call | Continue | Timer | Cancel | Start | Log | Clock | Awaited
 
 
 class Refusal(Struct, gc=False):

@@ -4,6 +4,8 @@ import functools
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import Any
 
+from msgspec import Raw
+
 from broker.executions import retry_plan
 from journal.model import events as ev
 from journal.model.events import Event, MemberResponse
@@ -88,6 +90,11 @@ class Replay:
             self.cancellation,
             self._warn,
         )
+
+    @property
+    def next_params(self) -> Raw | None:
+        """The params of the next run, if the code has asked to continue as new."""
+        return None if self.sets.steps is None else self.turns.next_params
 
     def result(self, id: str) -> dict[str, Any]:
         """Returns the response of a child that the workflow has already joined."""

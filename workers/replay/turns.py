@@ -64,6 +64,7 @@ class Turns:
         self._clock = clock
         self._cancellation = cancellation
         self._warn = warn
+        self.next_params: Raw | None = None  # set if the code has asked to continue as new
         self._now = 0  # the latest time that the guest was given
 
         self._last_number = 0  # of all the operations that the guest has sent
@@ -100,6 +101,8 @@ class Turns:
                 self._enqueue(operation)
             elif isinstance(operation, turns.Clock):
                 self._clock.keep()
+            elif isinstance(operation, turns.Continue):
+                self.next_params = operation.params
             elif isinstance(operation, turns.Awaited):
                 self._awaited = operation.numbers
             elif isinstance(operation, turns.Cancel):

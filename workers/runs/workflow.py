@@ -12,7 +12,7 @@ from broker.executions import backoff, outcomes
 from broker.types import offloading
 from journal.model import events as ev
 from journal.model.events import Event, Outcome
-from journal.model.transitions import EndAttempt, Lease, ReleaseLease
+from journal.model.transitions import ContinueAsNew, EndAttempt, Lease, NewExecution, ReleaseLease
 from journal.read.queries import History
 from journal.shard import Shard
 from sandbox.guest import Faulted, Guest, GuestResult, Returned, Threw, Trapped, value_size
@@ -31,6 +31,7 @@ from workers.replay.history_cursor import Diverged
 from workers.replay.join_sets import JoinSet
 from workers.replay.machine import Replay
 from workers.replay.turns import RecordedOperation
+from workers.runs import continuation
 from workers.runs.code_choice import CodeChoice
 from workers.runs.history_limits import HistoryLimits
 from workers.runs.history_writer import HistoryWriter, LeaseLost
@@ -159,6 +160,8 @@ class WorkflowRun(BaseRun):
             return outcomes.failure(self._code.function, "nondeterminism_detected", str(diverged))
         finally:
             self.leave_isolation()
+        if isinstance(guest_result, Returned) and (params := self._replay.next_params):
+            return continuation.outcome_for(params)
         settings = self.context.registry.catalog.settings
         size = value_size(guest_result)
         result = await offloading.check(
@@ -267,14 +270,29 @@ class WorkflowRun(BaseRun):
         is_recorded = any(
             isinstance(event, ev.Closing) and event.outcome == outcome for event in history.events
         )
+        cancellation = self._replay.cancellation
+        was_interrupted = self.lease.cancel is not None and not cancellation.pending
+        if outcome.kind == "continued":
+            cancellation.pending = False  # Redis passes it on to the next run
         for join_set in self._replay.close(ended_itself=outcome.kind != "cancelled"):
             if not is_recorded:
                 is_recorded = True
                 self._replay.cursor.output.insert(0, (ev.Closing(outcome), None))
             await self.wait(join_set)
         self._update_cancel_note(is_deferred=False)
+        ending: Outcome | NewExecution = outcome
+        if outcome.kind == "continued":
+            catalog = await self.context.registry.current()
+            function = self._code.function
+            ending = await continuation.next_run(catalog, function, self.lease.id, outcome)
         logs = self._writer.last_lines()
-        self.settle(EndAttempt(**self._flush(), logs=logs, result=outcome))
+        if isinstance(ending, Outcome):
+            self.settle(EndAttempt(**self._flush(), logs=logs, result=ending))
+            return
+        self.shard.post(
+            ContinueAsNew(**self._flush(), logs=logs, new=ending, was_interrupted=was_interrupted)
+        )
+        self._end()
 
     # The `HistoryOwner` protocol, which its host calls.
 

@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 from stele.app.failures import format_traceback
 from stele.app.workflow import guards
 from stele.app.workflow.active import thread
+from stele.app.workflow.continuation import ContinuedAsNew
 from stele.app.workflow.errors import calling_line, refuse
 from stele.app.workflow.futures import Future, Request, Task, Timer
 from stele.app.workflow.generators import AsyncGenerators
@@ -205,8 +206,8 @@ class EventLoop(asyncio.AbstractEventLoop):
         return task
 
     def call_exception_handler(self, context: dict[str, Any]) -> None:
-        if thread.run is self:
-            error = context.get("exception")
+        error = context.get("exception")
+        if thread.run is self and not isinstance(error, ContinuedAsNew):
             details = f"\n{format_traceback(error)}" if error else ""
             self.log("error", f"{context['message']}{details}")
 

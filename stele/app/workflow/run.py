@@ -7,7 +7,7 @@ import decimal
 import functools
 import sys
 from collections.abc import Callable, Coroutine
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeVar
 
 from msgspec import Raw
 
@@ -15,6 +15,7 @@ from stele.app.context import Current, current_execution
 from stele.app.failures import format_traceback
 from stele.app.workflow.active import thread
 from stele.app.workflow.clock import time_zone
+from stele.app.workflow.continuation import Continuation, ContinuedAsNew
 from stele.app.workflow.entropy import Entropy
 from stele.app.workflow.errors import Discarded, NotAllowedInWorkflow, calling_line, describe_line
 from stele.app.workflow.futures import Request, Task, Timer
@@ -64,6 +65,7 @@ class WorkflowLoop(EventLoop):
         self._fault: BaseException | None = None
         self._pause: asyncio.TimerHandle | None = None
         self._pauses = 0  # since something else last settled
+        self._continuation: Continuation | None = None
         self._finishing: list[Task] = []  # the tasks that the ending waits for
 
     @functools.cached_property
@@ -85,6 +87,15 @@ class WorkflowLoop(EventLoop):
     ) -> Coroutine[Any, Any, T]:
         """Returns a step that starts an independent execution."""
         return Step(self, turns.Start(0, function, Raw(params), options), decode, calling_line())
+
+    def continue_as_new(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> NoReturn:
+        """Unwinds the code, and has the next run begin with these arguments."""
+        params = self._function.encode_params(*args, **kwargs)
+        if self._continuation is None:
+            self._continuation = Continuation(params)
+        elif error := self._continuation.error_for_second_call():
+            self.abort(error)
+        raise ContinuedAsNew
 
     def abort(self, error: BaseException) -> None:
         """Ends the run with an error that its code cannot catch, and drops this turn's steps."""
@@ -151,6 +162,8 @@ class WorkflowLoop(EventLoop):
         ending = self._context.run(self._ending)
         last = [it for it in self._take_operations() if isinstance(it, _LAST_OPERATIONS)]
         self._tear_down()
+        if self._continuation is not None and ending.kind == "returned":
+            return Progress([*last, turns.Continue(Raw(self._continuation.params))], ending)
         return Progress([*last], ending)
 
     async def _run_function(self) -> None:
@@ -171,6 +184,8 @@ class WorkflowLoop(EventLoop):
         while self._fault is None:
             if self.has_returned and not self._wind_down():
                 return True
+            if not self._ready and self._continuation is not None:
+                self._stop_main_to_continue(self._continuation)
             if not self._ready:
                 return self.has_returned and self._is_stuck()
             iterations += 1
@@ -199,6 +214,12 @@ class WorkflowLoop(EventLoop):
             self._pauses = 0
         self._pause.cancel()
         self._pause = None
+
+    def _stop_main_to_continue(self, continuation: Continuation) -> None:
+        assert self._main is not None
+        if not self.has_returned and continuation.must_cancel_main():
+            continuation.has_cancelled_main = True
+            self._main.cancel()
 
     def _cancel_from_outside(self) -> None:
         assert self._main is not None
@@ -302,10 +323,16 @@ class WorkflowLoop(EventLoop):
 
     def _ending(self) -> wire.Ending:
         failed = [it for it in (*self._tasks, *self.failed_futures) if it._log_traceback]
+        if (continuation := self._continuation) is not None:
+            failed = [it for it in failed if not continuation.explains(it._exception)]
+            if continuation.explains(self.error):
+                self.error = None
         if self._fault is None and self.error is None:
             self.error = self._find_mistake(failed)
         self._report_unread_errors([it for it in failed if it._log_traceback])
         if self._fault is None and self.error is None:
+            if continuation is not None:
+                return wire.Ending("returned", b"null")
             try:
                 return wire.Ending("returned", self._function.encode_result(self._result))
             except (Exception, NotAllowedInWorkflow) as error:

@@ -1,0 +1,45 @@
+"""Tracks a run from its call of `continue_as_new` until it has unwound."""
+
+import asyncio
+import sys
+from typing import Any
+
+from stele.app.workflow.errors import calling_line, describe_line
+
+
+class ContinuedAsNew(BaseException):
+    """Unwinds a workflow that has called `continue_as_new`. Do not catch it."""
+
+
+class Continuation:
+    """A run's first call of `continue_as_new`, which decides the params of the next run."""
+
+    def __init__(self, params: bytes) -> None:
+        self.params = params
+        self.has_cancelled_main = False
+        self._task: asyncio.Task[Any] | None = asyncio.current_task()
+        self._line = calling_line()
+
+    def error_for_second_call(self) -> RuntimeError | None:
+        """Returns an error if the code caught the first call, and went on to do more work."""
+        if asyncio.current_task() is not self._task or isinstance(sys.exception(), ContinuedAsNew):
+            return None
+        return RuntimeError(
+            f"The workflow went on after continue_as_new at {describe_line(self._line)}, which "
+            "ends a run by raising. Replace the `except:` or `except BaseException:` around it "
+            "with `except Exception:`."
+        )
+
+    def must_cancel_main(self) -> bool:
+        """Whether the call came from a callback, or has ended a task that nothing awaits."""
+        if self.has_cancelled_main:
+            return False
+        return self._task is None or (self._task.done() and self._task._log_traceback)
+
+    def explains(self, error: BaseException | None) -> bool:
+        """Whether a task that ended with this error was only being unwound."""
+        if isinstance(error, BaseExceptionGroup):
+            return all(map(self.explains, error.exceptions))
+        if isinstance(error, asyncio.CancelledError):
+            return self.has_cancelled_main
+        return isinstance(error, ContinuedAsNew)
