@@ -28,7 +28,9 @@ class MockingContext(WorkerContext):
         if lacks or function.name in self._mocks.by_name:
             return _MockGuest(function, self._mocks, lacks)
         guest = await super().guest(function, execution_id, attempt)
-        return guest if function.kind == "workflow" else _ShiftedClockGuest(guest, self.journal)
+        if function.native or function.kind == "workflow":
+            return guest
+        return _ShiftedClockGuest(guest, self.journal)
 
 
 class _LenientEnvironment(Environment):

@@ -4,27 +4,34 @@ import asyncio
 import atexit
 import contextlib
 import os
-from collections.abc import Callable, Coroutine, Iterator, Mapping
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, overload
 
 import msgspec
 
-from journal.model.events import Finished
 from journal.model.execution import ExecutionState
 from journal.read.listing import Filter
-from stele.errors import Failed, Rejected
+from stele.errors import Failed
 from stele.testing import names
+from stele.testing.app_connection import EngineConnection, start_time
 from stele.testing.bridge import Bridge
-from stele.testing.errors import Unfinished
+from stele.testing.errors import Unfinished, as_client_errors
 from stele.testing.mocks import Mocks
 from stele.testing.redis_server import throwaway_url
 from stele.testing.runtime import EngineRuntime
+from stele.testing.timeouts import sleep_unless_debugging
 from stele.views import records
 from stele_core.durations import LATEST
-from stele_core.errors import SteleError
 from stele_core.exact_json import encode
+from stele_core.tasks import running
+from workers.apps.served import AppRunner
+
+if TYPE_CHECKING:
+    from stele.app.app import App
+    from stele.app.functions import AnyFunction, AppFunction
 
 T = TypeVar("T")
 Mock = TypeVar("Mock", bound=Callable[..., Any])
@@ -36,32 +43,39 @@ _MS = timedelta(milliseconds=1)
 class Engine:
     """An engine for one test, with its own Redis and a clock that the test moves.
 
-    The apps are deployed in order, with every handler approved. Each call that acts returns once
-    nothing more can happen without time or an answer, and takes at most `timeout` real seconds.
-    `env` holds all the variables and secrets that the apps can see.
+    Each app is a `stele.App`, whose code runs in this process, or a folder. Folders are deployed
+    in order, with every handler approved. Each call that acts returns once nothing more can happen
+    without time or an answer, and takes at most `timeout` real seconds.
+    `env` holds all the variables and secrets that sandboxed code can see.
     """
 
     def __init__(
         self,
-        path: str | os.PathLike[str],
-        *more: str | os.PathLike[str],
+        path: "App | str | os.PathLike[str]",
+        *more: "App | str | os.PathLike[str]",
         env: Mapping[str, str] | None = None,
         now: datetime | None = None,
         schedules: bool = True,
         timeout: float | None = 60,
     ) -> None:
-        apps = [Path(app) for app in (path, *more)]
+        given = path, *more
+        folders = [Path(app) for app in given if isinstance(app, str | os.PathLike)]
+        apps = [app for app in given if not isinstance(app, str | os.PathLike)]
         start = _ms(now or datetime.now(UTC), "now")
         self._timeout = timeout
         self._remainder = timedelta()  # advanced, but less than the clock's one millisecond
         with contextlib.ExitStack() as stack:
-            with _as_client_errors():
+            with as_client_errors():
                 url = stack.enter_context(throwaway_url())
             self._bridge = stack.enter_context(contextlib.closing(Bridge()))
             self._mocks = Mocks(self._bridge)
-            self._runtime, self._runtime_task = self._wait(
-                _open(apps, lambda: EngineRuntime(url, self._mocks, env or {}, start, schedules))
-            )
+            runners = [self._load(app, stack) for app in apps]
+            make = partial(EngineRuntime, url, self._mocks, env or {}, start, schedules)
+            self._runtime, self._runtime_task = self._wait(_open(folders, runners, make))
+            connection: Any = EngineConnection(self._bridge, self._runtime, self._settle)
+            for app in apps:
+                stack.callback(setattr, app, "connection", app.connection)
+                app.connection = connection
             self._resources = stack.pop_all()
         atexit.register(self.close)
 
@@ -69,22 +83,44 @@ class Engine:
     def now(self) -> datetime:
         return _EPOCH + self._runtime.journal.now() * _MS
 
-    def mock(self, function: str, callable: Mock) -> Mock:
-        """Replace a function. `callable` gets its arguments, and returns or raises `Err`."""
-        with _as_client_errors():
-            name = names.find(self._runtime.registry.catalog, function).name
+    def mock(self, function: "str | AnyFunction", callable: Mock) -> Mock:
+        """Replace a function. `callable` gets its arguments, and returns or raises."""
+        name = self._full_name(function)
         if not isinstance(callable, Callable):  # type: ignore[arg-type]
             raise TypeError(f"The mock of {name} must be callable, as in lambda *_: {callable!r}.")
         self._mocks.by_name[name] = callable
         return callable
 
+    @overload
     def run(
-        self, function: str, *arguments: Any, id: str | None = None, at: datetime | None = None
-    ) -> "Run":
-        """Start an execution. A handler or a topic takes its input as the one argument."""
-        params = encode(arguments, "arguments")
+        self, function: "AppFunction[..., T, Any]", /, *arguments: Any, **keywords: Any
+    ) -> "Run[T]": ...
+    @overload
+    def run(self, function: str, *arguments: Any, **keywords: Any) -> "Run[Any]": ...
+    def run(
+        self,
+        function: "str | AnyFunction",
+        *arguments: Any,
+        id: str | None = None,
+        at: datetime | None = None,
+        **keywords: Any,
+    ) -> "Run[Any]":
+        """Start an execution. A handler or a topic takes its input as the one argument.
+
+        `id` and `at` are the execution's. Other keywords are arguments of an app's function.
+        """
+        name = self._full_name(function)
+        if declared := self._mocks.app_functions.get(name):
+            params = declared.encode_params(*arguments, **keywords)
+        elif keywords:
+            raise TypeError(f"{name} takes its arguments by position, not as {min(keywords)}=.")
+        else:
+            params = encode(arguments, "arguments")
         start = None if at is None else _ms(at, "at")
-        return Run(self, self._act(self._runtime.submit(function, params, id, start)))
+        if not isinstance(function, str):  # it may have come from `options`
+            id = id or function._id
+            start = start or start_time(function._at, self._runtime.journal.now())
+        return Run(self, self._act(self._runtime.submit(name, params, id, start)))
 
     def advance(
         self,
@@ -116,12 +152,12 @@ class Engine:
         """
         self._act(self._runtime.answer(target, value, None, key))
 
-    def runs(self, function: str | None = None) -> list["Run"]:
+    def runs(self, function: "str | AnyFunction | None" = None) -> list["Run[Any]"]:
         """Return the top-level executions, oldest first, whatever started them."""
+        wanted = (self._full_name(function),) if function else ()
 
-        async def listed() -> list[Run]:
+        async def listed() -> list[Run[Any]]:
             runtime = self._runtime
-            wanted = (names.find(runtime.registry.catalog, function).name,) if function else ()
             return [
                 Run(self, execution.id)
                 async for execution in runtime.journal.listing.each(Filter(wanted))
@@ -140,8 +176,39 @@ class Engine:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _load(self, app: "App", stack: contextlib.ExitStack) -> AppRunner:
+        # Imported here, so that a test of sandboxed code does not load pydantic.
+        from stele.app.app import App
+        from stele.app.runtime import output
+        from stele.testing.app_runner import InProcessApp
+
+        if not isinstance(app, App):
+            raise TypeError(f"Engine takes a stele.App or a folder, and was given {app!r}.")
+        runner = InProcessApp(app, self._bridge, self._mocks)
+        stack.callback(runner.discard_runs)
+        self._mocks.app_functions.update(app.functions)
+        self._bridge.around_calls = output.capturing
+        return runner
+
+    def _full_name(self, function: "str | AnyFunction") -> str:
+        if not isinstance(function, str):
+            name = getattr(function, "name", None)
+            if not isinstance(name, str) or name not in self._mocks.app_functions:
+                raise TypeError(
+                    f"{function!r} is not an activity or a workflow of this Engine's apps. Give "
+                    "the Engine its app, or give a function's name."
+                )
+            return name
+        with as_client_errors():
+            return names.find(self._runtime.registry.catalog, function).name
+
+    def _settle(self) -> None:
+        """Do all the work that is due. Another thread may be moving the clock meanwhile."""
+        self._wait(self._advance_to(0))
+        self._mocks.raise_fault()
+
     def _wait(self, work: Coroutine[Any, Any, T]) -> T:
-        with _as_client_errors():
+        with as_client_errors():
             return self._bridge.wait(work)
 
     def _act(self, action: Coroutine[Any, Any, T]) -> T:
@@ -151,13 +218,20 @@ class Engine:
 
     async def _advance_to(self, time: int) -> None:
         try:
-            async with asyncio.timeout(self._timeout):
+            async with asyncio.timeout(None) as limit, running(self._expire(limit)):
                 await self._runtime.advance(time)
         except TimeoutError:
+            self._runtime.is_overdue = True
             self._mocks.fail(await self._runtime.timeout_error(self._timeout or 0))
 
+    async def _expire(self, limit: asyncio.Timeout) -> None:
+        if self._timeout is not None:
+            await sleep_unless_debugging(self._bridge, self._timeout)
+            limit.reschedule(0)
+        await asyncio.Future()
 
-class Run:
+
+class Run(Generic[T]):
     """A top-level execution. Nothing here waits for it."""
 
     def __init__(self, engine: Engine, id: str) -> None:
@@ -188,16 +262,21 @@ class Run:
             raise Unfinished(f"{self._execution().name} has not finished. {waits}")
         return msgspec.json.decode(outcome, type=dict[str, Any])
 
-    def result(self) -> Any:
-        """Return the run's value. Raises `Failed` for any other outcome."""
+    def result(self) -> T:
+        """Return the run's value. Raises its declared exception, or else `Failed`."""
         __tracebackhide__ = True
-        if "ok" in (outcome := self.outcome()):
-            return outcome["ok"]
-        failed = Failed(self.id, outcome)
-        last = self._wait(self._runtime.read.history(self.id)).events[-1]
-        if isinstance(last, Finished) and last.stack:
-            failed.add_note(last.stack)
-        raise failed
+        outcome = self.outcome()
+        traceback = "" if "ok" in outcome else self._wait(self._runtime.traceback(self.id))
+        value: T
+        if declared := self._engine._mocks.app_functions.get(self._execution().name):
+            stored = self._wait(self._runtime.read.outcome(self.id))
+            assert stored is not None
+            value = declared.result_of(bytes(stored), traceback, self.id)
+            return value
+        if "ok" not in outcome:
+            raise Failed(self.id, outcome, traceback)
+        value = outcome["ok"]
+        return value
 
     def stub(self, target: str, value: Any = None, *, key: str | None = None) -> None:
         """Like `Engine.stub`, but look only in this run and its children."""
@@ -214,7 +293,7 @@ class Run:
 
 
 async def _open(
-    apps: list[Path], make: Callable[[], EngineRuntime]
+    folders: list[Path], runners: Sequence[AppRunner], make: Callable[[], EngineRuntime]
 ) -> tuple[EngineRuntime, asyncio.Task[None]]:
     """Start a runtime. Return it, and the task that keeps it running until its loop closes."""
     runtime = make()
@@ -222,7 +301,7 @@ async def _open(
 
     async def keep_running() -> None:
         try:
-            async with runtime.started(apps):
+            async with runtime.started(folders, runners):
                 ready.set()
                 await asyncio.Future()
         finally:
@@ -233,14 +312,6 @@ async def _open(
     if task.done():
         task.result()
     return runtime, task
-
-
-@contextlib.contextmanager
-def _as_client_errors() -> Iterator[None]:
-    try:
-        yield
-    except SteleError as error:
-        raise Rejected(error.code, error.message) from None
 
 
 def _ms(time: datetime, name: str) -> int:

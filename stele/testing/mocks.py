@@ -3,7 +3,7 @@
 import asyncio
 import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -12,9 +12,14 @@ from broker.catalog.settings import Settings
 from broker.executions import outcomes
 from broker.realms import handler_values
 from sandbox.guest import Faulted, Returned, Threw
+from stele.errors import ValueMismatch
+from stele.testing import app_mocks
 from stele.testing.bridge import Bridge
 from stele.testing.errors import BadMock, Err
 from stele_core.exact_json import Unencodable, encode
+
+if TYPE_CHECKING:
+    from stele.app.functions import AnyFunction
 
 
 class Mocks:
@@ -22,6 +27,7 @@ class Mocks:
 
     def __init__(self, bridge: Bridge) -> None:
         self.by_name: dict[str, Callable[..., Any]] = {}
+        self.app_functions: dict[str, AnyFunction] = {}  # whose mocks use Python values
         self._bridge = bridge
         self.faults: list[BaseException] = []
 
@@ -40,11 +46,19 @@ class Mocks:
 
     async def call(self, function: Function, params: bytes) -> Returned | Threw | Faulted:
         mock = self.by_name[function.name]
-        arguments = msgspec.json.decode(params)
+        declared = self.app_functions.get(function.name)
+        keywords: dict[str, Any] = {}
+        if declared is None:
+            arguments = msgspec.json.decode(params)
+        else:
+            try:
+                arguments, keywords = app_mocks.arguments_of(declared, params)
+            except ValueMismatch as mismatch:
+                return app_mocks.ending_of(declared, mismatch)
 
         def attempt() -> Any:
             try:
-                return mock(*arguments)
+                return mock(*arguments, **keywords)
             except (StopIteration, StopAsyncIteration):  # which no future can carry
                 return BadMock(f"The mock of {function.name} has run out of side_effect values.")
             except BaseException as raised:  # pytest.fail raises no Exception
@@ -58,10 +72,13 @@ class Mocks:
             raise
         except BaseException as raised:
             value = raised
-        if isinstance(value, BaseException) and not isinstance(value, Err):
+        is_raised = isinstance(value, BaseException) and not isinstance(value, Err)
+        if is_raised and (declared is None or app_mocks.is_tests_fault(declared, value)):
             value.add_note(f"In the mock of {function.name}, called with {arguments}.")
             return self.fail(value)
         try:
+            if declared is not None:
+                return app_mocks.ending_of(declared, value)
             return ending_of(function, value, "The mock of")
         except BadMock as fault:
             return self.fail(fault)

@@ -1,8 +1,10 @@
 """The `stele_engine` fixture. Every pytest run loads this file, so it imports nothing heavy."""
 
+import os
+import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
@@ -13,33 +15,50 @@ if TYPE_CHECKING:
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers",
-        "stele(*paths, **options): the arguments of the stele_engine fixture's Engine, "
+        "stele(*apps, **options): the arguments of the stele_engine fixture's Engine, "
         "with paths relative to the test's file",
     )
 
 
 @pytest.fixture
 def stele_engine(request: pytest.FixtureRequest) -> Iterator["Engine"]:
-    """A fresh `stele.testing.Engine`, for the app in or above the test's folder."""
+    """A fresh `stele.testing.Engine`, for the apps that the test's file imports or lies in."""
     from stele.testing import Engine
 
     folder = request.path.parent
     marks = list(request.node.iter_markers("stele"))
     named = next((mark.args for mark in marks if mark.args), ())
     options = {key: value for mark in reversed(marks) for key, value in mark.kwargs.items()}
-    with Engine(*[folder / path for path in named] or [_app_around(folder)], **options) as engine:
+    apps = [folder / app if isinstance(app, str | os.PathLike) else app for app in named]
+    apps = apps or [*_imported_apps(request.module), *_folder_around(folder)]
+    if not apps:
+        pytest.fail(
+            f"{request.path.name} imports no stele.App, and there is no deployment.toml or "
+            f"realm.ts in {folder} or above it. Say where the app is, as in "
+            'pytestmark = pytest.mark.stele(app) or pytest.mark.stele("../shop").',
+            pytrace=False,
+        )
+    with Engine(*apps, **options) as engine:
         yield engine
 
 
-def _app_around(folder: Path) -> Path:
+def _imported_apps(module: object) -> list[Any]:
+    """Return the apps among a module's names, and those of the functions among them."""
+    if "stele.app.app" not in sys.modules:
+        return []
+    from stele.app.app import App
+    from stele.app.functions import AppFunction
+
+    values = vars(module).values()
+    owners = [value.app if type(value) is AppFunction else value for value in values]
+    return list(dict.fromkeys(owner for owner in owners if issubclass(type(owner), App)))
+
+
+def _folder_around(folder: Path) -> list[Path]:
     from broker.deploy.publish import MANIFEST
     from broker.deploy.realm.evaluation import REALM
 
     for candidate in folder, *folder.parents:
         if (candidate / MANIFEST).exists() or (candidate / REALM).exists():
-            return candidate
-    pytest.fail(
-        f"There is no {MANIFEST} or {REALM} in {folder} or above it. Say where the app is, as in "
-        'pytestmark = pytest.mark.stele("../shop").',
-        pytrace=False,
-    )
+            return [candidate]
+    return []

@@ -21,6 +21,7 @@ from broker.executions.requests import Invocation
 from broker.executions.service import ExecutionService
 from broker.schedules.scheduler import Scheduler
 from journal.journal import Journal
+from journal.model.events import Finished
 from journal.model.execution import ExecutionState
 from journal.model.transitions import FireTimers, Heartbeat, Requester
 from journal.read.listing import OPEN, Filter
@@ -37,6 +38,7 @@ from stele_core import ids
 from stele_core.durations import MAX_DURATION
 from stele_core.tasks import running
 from stele_core.text import moment, quote
+from workers.apps.served import AppRunner
 from workers.runs.run import BaseRun
 from workers.worker import EngineWorker
 
@@ -57,6 +59,8 @@ class EngineRuntime:
         self._context = MockingContext(journal, env, mocks)
         self.read = journal.read
         self.registry = self._context.registry
+        self.is_advancing = False
+        self.is_overdue = False  # the latest call has used up its real time
         self._mocks = mocks
         self._schedules = schedules
         self._worker = EngineWorker(self._context, CONCURRENCY)
@@ -67,7 +71,9 @@ class EngineRuntime:
         self._scheduler = Scheduler(journal, self.registry)
 
     @contextlib.asynccontextmanager
-    async def started(self, apps: Sequence[Path]) -> AsyncIterator[None]:
+    async def started(
+        self, apps: Sequence[Path], runners: Sequence[AppRunner]
+    ) -> AsyncIterator[None]:
         """Deploy the apps, and run the journal and the worker during a block."""
         journal = self.journal
         context = self._context
@@ -78,7 +84,11 @@ class EngineRuntime:
                     await publish.deploy(
                         app, None, journal, self.registry, context.sandbox, approve
                     )
-                await context.sandbox.warm()
+                for runner in runners:
+                    context.apps.add(runner)
+                await context.apps.publish()
+                if apps:
+                    await context.sandbox.warm()
                 async with running(self._worker.run()):
                     while not self._shard.is_leasing:
                         await asyncio.sleep(0)
@@ -93,7 +103,15 @@ class EngineRuntime:
         invocation = Invocation(
             function=function.name, id=id, params=params and bytes(params), at=at
         )
+        return await self.start(invocation)
+
+    async def start(self, invocation: Invocation) -> str:
         return await self._execution_service.submit(invocation, Requester())
+
+    async def traceback(self, id: str) -> str:
+        """Return the stack of a finished execution's failure, which may be empty."""
+        last = (await self.read.history(id)).events[-1]
+        return last.stack if isinstance(last, Finished) else ""
 
     async def cancel(self, id: str, force: bool) -> None:
         await self._execution_service.cancel(id, Requester(), force)
@@ -146,6 +164,14 @@ class EngineRuntime:
 
     async def advance(self, until: int) -> None:
         """Move the clock to `until`, doing all work in order of time. Stop if a mock fails."""
+        self.is_advancing = True
+        self.is_overdue = False
+        try:
+            await self._advance(until)
+        finally:
+            self.is_advancing = False
+
+    async def _advance(self, until: int) -> None:
         journal = self.journal
         while True:
             await self._settle()

@@ -4,6 +4,7 @@ The output also goes wherever it would have gone, so the app's own handlers keep
 """
 
 import contextlib
+import functools
 import io
 import logging
 import sys
@@ -14,6 +15,7 @@ from typing import Any, TextIO
 
 MAX_LINE = 1 << 16  # characters of an unfinished line, after which it is logged as it is
 KEPT_OF_A_LONG_LINE = 1000
+DEBUGGER_MODULES = "pdb", "bdb", "cmd"
 LINE_OVERHEAD = 20  # less than the worker stores with each line, so that its limit comes first
 
 
@@ -91,6 +93,34 @@ def capture() -> None:
     """Start capturing. Call it before the app is imported, as handlers keep the streams."""
     sys.stdout = _Tee(sys.stdout, "info")
     sys.stderr = _Tee(sys.stderr, "warn")
+    _capture_logging()
+
+
+@contextlib.contextmanager
+def capturing() -> Iterator[None]:
+    """Capture during a block, in a process that has other uses for its streams."""
+    _capture_logging()
+    originals = {"stdout": sys.stdout, "stderr": sys.stderr}
+    tees = {}
+    for name, level in ("stdout", "info"), ("stderr", "warn"):
+        if not isinstance(originals[name], _Tee):
+            tees[name] = _Tee(originals[name], level)
+            setattr(sys, name, tees[name])
+    root_level = logging.root.level
+    if root_level == logging.WARNING:
+        logging.root.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        if root_level == logging.WARNING:
+            logging.root.setLevel(root_level)
+        for name, tee in tees.items():
+            if getattr(sys, name) is tee:  # pytest puts its own back when a debugger starts
+                setattr(sys, name, originals[name])
+
+
+@functools.cache
+def _capture_logging() -> None:
     # A handler of ours would disable `basicConfig`, be removed by `dictConfig`, and miss loggers
     # that do not propagate.
     call_handlers = logging.Logger.callHandlers
@@ -142,6 +172,8 @@ class _Tee:
 
     def write(self, text: str) -> int:
         output = _find_output()
+        if output is not None and sys._getframe(1).f_globals.get("__name__") in DEBUGGER_MODULES:
+            output = None
         if output is None or not output.is_replaying():
             with contextlib.suppress(OSError):  # a terminal that has closed must fail no attempt
                 self._stream.write(text)

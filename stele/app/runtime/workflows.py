@@ -36,7 +36,7 @@ _decode_begin = msgspec.json.Decoder(_BeginReply).decode
 _decode_turn = msgspec.json.Decoder(_TurnReply).decode
 
 
-class _Run:
+class WorkflowRun:
     """One run of a workflow, with its output."""
 
     def __init__(self, app: App, start: wire.Start) -> None:
@@ -90,7 +90,7 @@ class WorkflowServer:
         self._app = app
         self._connection = connection
         self._status = status
-        self._runs: dict[int, _Run] = {}
+        self._runs: dict[int, WorkflowRun] = {}
         self._steps = itertools.count(1)
 
     def run(self) -> None:
@@ -116,7 +116,7 @@ class WorkflowServer:
             self._close(number)
             return
         if isinstance(message, wire.Start):
-            self._runs[number] = _Run(self._app, message)
+            self._runs[number] = WorkflowRun(self._app, message)
             operations, ending = self._runs[number].advance(None)
         else:
             operations, ending = self._runs[number].advance(message.body)
