@@ -83,9 +83,8 @@ class Turns:
         self._progress = 0  # the cursor's, as the turn began
         self._timers_from: int | None = None  # the one time from which this turn's timers count
 
-        # For a retry. The code may have moved on from any step up to these numbers.
-        self._passed_over = 0  # it has been given another answer since starting them
-        self._outrun = 0  # a timer has fired since it started them
+        # For a retry.
+        self._outrun = 0  # a timer has fired since the steps up to this number were started
         self._awaited: list[int] | None = None  # None until the guest is asked, in each wait
 
     def begin(self, seed: str) -> turns.Begin:
@@ -328,7 +327,6 @@ class Turns:
             self._follows_error and not self._withdrawn.isdisjoint(members)
         )
         settled = [(self._numbers[member], self._answer(member)) for member in members]
-        self._passed_over = self._last_number
         return self._reply(settled)
 
     def _answer(self, member: str) -> turns.Answer:
@@ -362,27 +360,23 @@ class Turns:
     def _reopen_wanted(self) -> list[int]:
         """Runs again the deferred children that the code wants, now that it has to wait.
 
-        The history cannot tell the loser of a race from the rest of a fan-out. So this may first
-        return the numbers of children about which the guest must be asked.
+        The history cannot tell the loser of a race from the rest of a fan-out. So this first
+        returns the numbers of the children about which the guest must be asked.
         """
         steps = self._steps
-        self._reopen(self._deferred_after(self._passed_over))
+        numbers = self._numbers
         if self._awaited is None:
             self._awaited = []
-            if steps.deferred:
-                return [self._numbers[member] for member in steps.deferred]
-        awaited = (self._members.get(number, "") for number in dict.fromkeys(self._awaited))
-        self._reopen([member for member in awaited if member in steps.deferred])
-        self._awaited = []
-        # With nothing else open, the code must be waiting for one of them in some indirect way.
+            return [numbers[member] for member in steps.deferred]
+        if awaited := set(self._awaited):
+            self._awaited = []
+            self._reopen([member for member in steps.deferred if numbers[member] in awaited])
+        # With nothing else open, the code waits for one of them indirectly, as through a queue.
         if not steps.pending:
-            self._reopen(self._deferred_after(self._outrun))
+            self._reopen([member for member in steps.deferred if numbers[member] > self._outrun])
         if not steps.pending:
             steps.release_deferred()
         return []
-
-    def _deferred_after(self, number: int) -> list[str]:
-        return [member for member in self._steps.deferred if self._numbers[member] > number]
 
     def _reopen(self, members: list[str]) -> None:
         for member in members:

@@ -288,7 +288,7 @@ async def test_a_replayed_run_makes_the_same_calls_and_ends_alike():
 async def test_no_retry_runs_a_step_that_was_given_up_on_or_follows_compensation():
     forms = ["sequence", "sequence", "gather", "group", "timeout", "race", "compensate"]
     reopened = 0
-    for seed in range(300):
+    for seed in (*range(300), 2591):  # there, an abandoned branch starts the newest step
         chance = random.Random(seed)
         journal = Journal(generate(chance, ["step", "step", "step", "sleep"], forms), seed, 0.2)
         while "err" in await journal.run():
