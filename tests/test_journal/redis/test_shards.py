@@ -12,6 +12,7 @@ from journal.read.listing import Filter
 from stele_core import ids
 from stele_core.errors import SteleError
 from stele_core.redis.address import shard_of, tag_of
+from tests.support import python_apps
 from tests.support.apps import ADD, API, HANG, activity, workflow
 from tests.support.engine import Engine, until
 from workers.capacity.slots import Slots
@@ -112,3 +113,12 @@ def test_a_busy_shard_does_not_keep_a_slot_from_the_others():
     slots.settle(busy, 1, 0)
     slots.settle(other, 0, 0)
     assert (slots.offer(busy, 1), slots.offer(other, 1)) == (0, 1)
+
+
+async def test_a_python_app_runs_on_every_shard_and_its_limits_must_be_per_shard(engine):
+    code = "@app.activity({})\nasync def one() -> int: return 1"
+    with pytest.raises(SteleError, match="Add limit_per_shard=True"):
+        await python_apps.serve(engine, code.format("concurrency=2"))
+    await python_apps.serve(engine, code.format("concurrency=2, limit_per_shard=True"))
+    for shard in range(3):
+        assert await python_apps.call(engine, "one", id=id_on(shard)) == {"ok": 1}

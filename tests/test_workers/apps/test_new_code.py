@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from broker.catalog.pausing import pause_functions
 from broker.deploy.publish import undeploy
 from broker.executions.requests import Invocation
 from broker.maintenance.unused_code import UnusedCodeCollector
@@ -288,3 +289,40 @@ async def test_a_run_goes_back_to_older_code_only_when_its_own_is_not_served(eng
     await engine.reach("sleeper", state="waiting", version=version_of(old))
     await engine.skip_time()
     assert await engine.outcome("sleeper") == {"ok": "old"}
+
+
+PRICED = """
+    @app.activity
+    async def price() -> {type}:
+        return {type}(5)
+
+    @app.workflow
+    async def quote():
+        return ["{type}", await price()]
+    """
+
+
+async def test_a_run_does_not_move_with_an_unread_result_of_the_old_type(engine):
+    old = await serve(engine, PRICED.format(type="int"))
+    await pause_functions(engine.journal, engine.registry, "shop.price", True)
+    await start_sleeping(engine, "quote")
+    await engine.execution_service.pause("quote", True)
+    await pause_functions(engine.journal, engine.registry, "shop.price", False)
+    await until(lambda: engine.events("quote", "response"))
+    await old.stop()
+
+    await serve(engine, PRICED.format(type="str"))
+    await engine.execution_service.pause("quote", False)
+    assert await engine.outcome("quote") == {"ok": ["int", 5]}
+
+
+async def test_a_worker_with_no_key_stores_no_source_and_holds_such_runs(engine):
+    old = await serve(engine, FLOWS, files=FILES, key=None)
+    await start_sleeping(engine, "removed")
+    assert await engine.redis.hlen(KEYS.sources) == 0
+    await old.stop()
+    await serve(engine, "", key=None)
+    await engine.skip_time()
+    assert "STELE_APP_KEY is not set" in await why_held(engine, "removed")
+    await engine.cancel("removed", force=True)
+    await engine.reach("removed", outcome_kind="cancelled")

@@ -3,6 +3,7 @@
 import re
 
 from journal.journal import open_journal
+from tests.support import python_apps
 from tests.support.apps import ADD, ASK, activity, entry, workflow
 from tests.support.engine import Engine, until
 from tests.support.server import ServerHarness, depot, webhook
@@ -182,3 +183,15 @@ async def test_the_pages_span_every_shard(url, tmp_path, log):
         finally:
             await site.close()
             await engine.close()
+
+
+async def test_a_python_function_shows_its_signature_and_is_invoked(engine, visitor):
+    code = "@app.activity\nasync def add(a: int, b: int = 2) -> int:\n 'Adds <up>.'\n return a + b"
+    worker = await python_apps.serve(engine, code)
+    page = await visitor.get((await visitor.get("functions")).link("shop.add"))
+    assert "About Adds <up>. a int b int = 2 Returns int" in page.text and '{"a": 0}' in page.text
+    await visitor.press(page, "Invoke", params='{"a": 1}', id="run", at="")
+    assert await engine.outcome() == {"ok": 3}
+    await engine.worker()
+    await worker.stop()
+    assert "shop.add no worker serves the app shop" in (await visitor.get("")).part("unrunnable")
