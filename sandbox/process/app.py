@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import itertools
 import os
+import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -45,6 +46,9 @@ class AppProcesses:
         self._workflows = WorkflowPool(supervisor)
         self._activity_pools: dict[str, ActivityPool] = {}
         self._numbers = itertools.count(1)
+        self._concurrency = concurrency
+        self._evictors = [self._single.evict, self._workflows.evict]
+        self._created_at = time.time()
 
     @classmethod
     async def start(
@@ -65,15 +69,33 @@ class AppProcesses:
         variables = os.environ if variables is None else variables
         supervisor = Supervisor(target, directory or Path.cwd(), variables, max_memory, budget)
         app = cls(supervisor, concurrency)
-        try:
-            await (app._load_and_serve() if serve else app._load_only())
-        except BaseException:
-            await app.close()
-            raise
-        supervisor.count_memory()
-        if budget is not None:
-            budget.evictors += [app._single.evict, app._workflows.evict]
+        await app.load(serve)
         return app
+
+    def successor(self) -> "AppProcesses":
+        """Start processes for the app's next version. They import nothing of it until `load`."""
+        pools = set(self._activity_pools.values())
+        spares = [True, *[False] * max(len(pools), 1)]
+        return AppProcesses(self._supervisor.successor(spares), self._concurrency)
+
+    async def load(self, serve: bool = True) -> None:
+        """Import the app as its files are now, once. Raises `AppFailed`."""
+        try:
+            await (self._load_and_serve() if serve else self._load_only())
+        except BaseException:
+            await self.close()
+            raise
+        self._supervisor.count_memory()
+        if (budget := self._supervisor.budget) is not None:
+            budget.evictors += self._evictors
+
+    def has_changed(self) -> bool:
+        """Whether a file that the app imported has been saved or removed since `start`."""
+        paths = [source.path for source in self._supervisor.sources.values()]
+        try:
+            return any(os.path.getmtime(path) > self._created_at for path in paths)
+        except OSError:
+            return True
 
     async def guest(
         self,
@@ -96,6 +118,8 @@ class AppProcesses:
 
     async def close(self) -> None:
         """End every process, and wait until they are gone."""
+        if (budget := self._supervisor.budget) is not None:
+            budget.evictors = [evict for evict in budget.evictors if evict not in self._evictors]
         await self._supervisor.close()
 
     async def _load_only(self) -> None:

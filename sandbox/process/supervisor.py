@@ -41,17 +41,34 @@ class Supervisor:
         self.is_closed = False
         self._directory = directory
         self._variables = dict(variables)
-        self._budget = budget
+        self.budget = budget
         self._reaper = Reaper()
         self._children: set[Child] = set()
+        self._spares: list[tuple[bool, Child]] = []  # each with whether it is for workflows
         self._suspects: dict[str, None] = {}
         self._typical_size = 0
+        self._counted_size = 0
         self._slowest_start = 0.0
         self._watching = asyncio.create_task(self._watch())
+
+    def successor(self, spares: list[bool]) -> "Supervisor":
+        """Return a supervisor with the same settings, and a spare process for each `for_workflows`.
+
+        A spare imports Stele's runtime and then waits, so that loading an app in it is quick.
+        """
+        settings = self._directory, self._variables, self.max_memory, self.budget
+        successor = Supervisor(self.target, *settings)
+        successor._spares = [(kind, successor.spawn(kind)) for kind in spares]
+        return successor
 
     def spawn(self, for_workflows: bool) -> Child:
         if self.is_closed:
             raise AppFailed("The worker is stopping.")
+        for kind, spare in self._spares:
+            if kind == for_workflows and not spare.finished.done():
+                self._spares.remove((kind, spare))
+                spare.spawned_at = monotonic()
+                return spare
         variables = self._variables
         if for_workflows:  # so that a set of strings has the same order on every worker
             variables = variables | {"PYTHONHASHSEED": "0"}
@@ -92,7 +109,7 @@ class Supervisor:
     def has_room(self) -> bool:
         """Whether the worker's memory budget has room for one more process."""
         self.count_memory()
-        return self._budget is None or self._budget.can_cache(self._typical_size)
+        return self.budget is None or self.budget.can_cache(self._typical_size)
 
     def memory_ceiling(self, child: Child) -> int:
         """The size at which a process is killed, for work that is sent to it now.
@@ -149,5 +166,7 @@ class Supervisor:
 
     def count_memory(self) -> None:
         """Tell the worker's budget how much the processes hold."""
-        if self._budget is not None:
-            self._budget.in_children = sum(child.size for child in self._children)
+        if self.budget is not None:
+            size = sum(child.size for child in self._children)
+            self.budget.in_children += size - self._counted_size  # other apps count there too
+            self._counted_size = size

@@ -15,6 +15,7 @@ from journal.model.events import Upgraded, to_text
 from journal.model.transitions import CodeVersion, Requester, Upgrade
 from stele.cli import inspection, retry_cancel
 from stele.cli.common import TEXT, Session, connected, json_argument, json_option
+from stele.cli.debug import debug
 from stele.cli.inspection import follow, follow_option, id_argument, print_outcome
 from stele.cli.output import print_json, print_notice, print_result, to_json
 from stele.views import steps
@@ -30,7 +31,7 @@ _ANSWERED = {
 }
 
 
-@click.group(commands=[*inspection.COMMANDS, *retry_cancel.COMMANDS])
+@click.group(commands=[*inspection.COMMANDS, *retry_cancel.COMMANDS, debug])
 def execution() -> None:
     pass
 

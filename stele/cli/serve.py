@@ -69,7 +69,15 @@ def serve(**options: Any) -> None:
 
 
 @click.command()
-@click.argument("app", type=Path, metavar="PATH")
+@click.argument("app", type=Path, metavar="[PATH]", required=False)
+@click.option(
+    "--app",
+    "apps",
+    type=TEXT,
+    multiple=True,
+    metavar="MODULE:NAME",
+    help="Serve this Python app, as in shop.jobs:app, and reload it on every save.",
+)
 @click.option(
     "--approve",
     type=TEXT,
@@ -88,6 +96,11 @@ def serve(**options: Any) -> None:
 @_serving_options
 def dev(**options: Any) -> None:
     """A save that does not deploy shows why, and the last good code keeps running."""
+    path = options["app"]
+    if path is None and not options["apps"]:
+        raise click.UsageError("Give --app MODULE:NAME for a Python app, or an app's folder.")
+    if path is not None and (path.suffix == ".py" or (":" in path.name and not path.exists())):
+        raise click.UsageError(f"A Python app goes after --app, as in `stele dev --app {path}`.")
     _run(**options)
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from stele.server import server
+from stele.server.app_reloader import AppReloader
 from stele.server.http.access import TOKEN_VARIABLE, ApiAccess
 from stele.server.reloader import Reloader
 from stele_core.errors import SteleError
@@ -26,6 +27,7 @@ class ServeOptions(NamedTuple):
     url_file: Path | None
     # For `stele dev`.
     app: Path | None = None
+    apps: tuple[str, ...] = ()  # each as in shop.jobs:app
     approve: tuple[str, ...] = ()
     concurrency: int | None = None
 
@@ -40,6 +42,8 @@ def run(options: ServeOptions) -> None:
             if options.app:
                 reloader = Reloader(options.app, options.approve, context)
                 await stack.enter_async_context(reloader.deploying())
+            for app in context.apps.by_name.values():
+                await stack.enter_async_context(AppReloader(app, context).reloading())
             http = server.HttpServer(context, options.http, access)
             await stack.enter_async_context(http.listening())
             if options.url_file:
@@ -53,7 +57,11 @@ def run(options: ServeOptions) -> None:
     volatile = options.allow_volatile
     process.run(
         process.ProcessOptions(
-            options.redis, options.concurrency, allow_volatile=volatile, listeners=open_ports
+            options.redis,
+            options.concurrency,
+            allow_volatile=volatile,
+            listeners=open_ports,
+            apps=options.apps,
         )
     )
 

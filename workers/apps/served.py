@@ -80,6 +80,18 @@ class ServedApps:
         self.by_name[app.name] = app
         return app
 
+    async def replace(self, runner: AppRunner) -> ServedApp:
+        """Serve and publish new code for an app. The caller closes the runner that it had."""
+        app = ServedApp(runner)
+        old = self.by_name[app.name]
+        self.by_name[app.name] = app
+        try:
+            await self._publish(app, must_store=True, replaced=old.version)
+        except BaseException:
+            self.by_name[app.name] = old
+            raise
+        return app
+
     def versions(self) -> dict[str, str]:
         """Return this worker's version of each app."""
         return {name: app.version for name, app in self.by_name.items()}
@@ -152,15 +164,15 @@ class ServedApps:
     async def close(self) -> None:
         await asyncio.gather(*(app.runner.close() for app in self.by_name.values()))
 
-    async def _publish(self, app: ServedApp, must_store: bool) -> None:
+    async def _publish(self, app: ServedApp, must_store: bool, replaced: str = "") -> None:
         def listed_versions() -> set[str]:
             versions = self._registry.catalog.apps.get(app.name)
             return set(versions.served) if versions else set()
 
         async def edit(change: CatalogChange) -> None:
-            if self._is_withdrawn:
+            if self._is_withdrawn or self.by_name[app.name] is not app:
                 return
-            listed = listed_versions()
+            listed = listed_versions() - {replaced}
             if must_store or app.version not in listed:
                 check_app(change, app.build.deployment, self._registry.shard_count)
                 await self._store(app)

@@ -1,11 +1,14 @@
 """Checks whether a workflow's history replays on some code. It starts and stores nothing."""
 
+from typing import cast
+
 import msgspec
 
 from broker.catalog.definitions import Function
 from journal.model.events import Submitted
 from journal.read.queries import History
-from sandbox.guest import Faulted, Guest, Threw, Trapped
+from sandbox.guest import Faulted, Guest, GuestResult, Returned, Threw, Trapped
+from stele_core.errors import SteleError
 from workers.hosts.drive import drive
 from workers.hosts.workflow import WorkflowHost
 from workers.replay.commands import Command
@@ -13,6 +16,7 @@ from workers.replay.errors import FatalError
 from workers.replay.history_cursor import Diverged
 from workers.replay.join_sets import JoinSet
 from workers.replay.machine import Replay
+from workers.replay.services import EngineServices
 from workers.replay.turns import RecordedOperation
 
 
@@ -39,6 +43,50 @@ class _ReplayChecker:
 
     def log(self, request: bytes) -> None:
         pass
+
+
+class _ClockOnly:
+    """The one service that code can reach without starting something."""
+
+    def __init__(self, time: int) -> None:
+        self._time = time
+
+    def now(self) -> int:
+        return self._time
+
+
+class _ReplayReader(_ReplayChecker):
+    """Also lets the code run on from the last recorded answer, until it asks for more."""
+
+    def after(self) -> None:
+        pass
+
+    async def wait(self, join_set: JoinSet) -> None:
+        if not self._cursor.replaying:
+            raise _Replayed
+        await super().wait(join_set)
+
+
+async def replay_to_end(id: str, history: History, guest: Guest, now: int) -> GuestResult | None:
+    """Runs a guest as far as a history goes. Returns its ending, or None if it has more to do.
+
+    `now` is the time for the code after the last event, of which the history has no reading.
+    """
+    replay = Replay(id, history.events, history.responses, cast(EngineServices, _ClockOnly(now)))
+    host = WorkflowHost(replay, _ReplayReader(replay), guest.deadline)
+    try:
+        ending = await drive(guest, bytes(history.created.params), host.serve)
+        if replay.cursor.replaying and isinstance(ending, Returned):
+            raise replay.cursor.diverged("returned")
+    except _Replayed:
+        return None
+    except Diverged as diverged:
+        raise SteleError("conflict", f"{id} does not replay on this code. {diverged}") from None
+    except FatalError as fatal:
+        return Faulted(str(fatal))
+    finally:
+        guest.close()
+    return ending
 
 
 async def find_mismatch(

@@ -3,12 +3,10 @@
 import asyncio
 import faulthandler
 import gc
-import inspect
 import os
 import signal
 import sys
 
-from stele.app.app import App
 from stele.app.runtime import loading, output
 from stele.app.runtime.connection import Connection
 from stele.app.runtime.shared import SharedServer
@@ -42,7 +40,7 @@ def main() -> None:
         serve = connection.next()
         assert isinstance(serve, wire.Serve)
         loop = asyncio.new_event_loop()
-        _run_start_hooks(app, loop)
+        loading.run_start_hooks(app, loop)
     except loading.LoadError as error:
         connection.send(wire.LoadFailed(output.encodable(str(error))))
         return
@@ -72,17 +70,6 @@ def _leave_stopping_to_the_worker() -> None:
             signal.signal(number, handler)
 
     os.register_at_fork(after_in_child=restore)
-
-
-def _run_start_hooks(app: App, loop: asyncio.AbstractEventLoop) -> None:
-    for hook in app.start_hooks:
-        try:
-            result = hook()
-            if inspect.isawaitable(result):
-                loop.run_until_complete(result)
-        except BaseException as error:
-            name = getattr(hook, "__qualname__", repr(hook))
-            raise loading.LoadError.of(f"The on_start function {name} failed.", error) from None
 
 
 if __name__ == "__main__":

@@ -1,7 +1,9 @@
 """Imports an app, and records or replaces the source of the project's modules as it does."""
 
+import asyncio
 import importlib
 import importlib.util
+import inspect
 import io
 import linecache
 import os
@@ -66,6 +68,18 @@ def load(request: wire.Load) -> tuple[App, wire.Loaded]:
         finder.record(function.module)
     imported = {name: source for name, source in sources.items() if name in sys.modules}
     return app, wire.Loaded(description, imported)
+
+
+def run_start_hooks(app: App, loop: asyncio.AbstractEventLoop) -> None:
+    """Run the app's `on_start` functions. Raises `LoadError`."""
+    for hook in app.start_hooks:
+        try:
+            result = hook()
+            if inspect.isawaitable(result):
+                loop.run_until_complete(result)
+        except BaseException as error:
+            name = getattr(hook, "__qualname__", repr(hook))
+            raise LoadError.of(f"The on_start function {name} failed.", error) from None
 
 
 def parse_target(target: str) -> tuple[str, str]:

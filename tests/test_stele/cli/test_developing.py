@@ -1,0 +1,105 @@
+"""`stele dev --app` and `stele execution debug`, through the real commands."""
+
+import json
+import subprocess
+
+import pytest
+
+from tests.support.shell import BIN, Shell
+
+JOBS = """
+import asyncio, os, time
+import stele
+
+app = stele.App("shop")
+
+@app.activity
+def double(number: int) -> int:
+    return number * 2
+
+@app.activity(retries=0)
+def slow() -> str:
+    open("started", "w").close()
+    while not os.path.exists("go"):
+        time.sleep(0.01)
+    return "first code"
+
+@app.workflow
+async def wait() -> str:
+    return await slow()
+
+@app.workflow
+async def flow(number: int) -> float:
+    doubled = await double(number)
+    assert time.time() > 1e9
+    return 8 / doubled
+"""
+
+
+@pytest.fixture(scope="module")
+def shell(tmp_path_factory):
+    shell = Shell(tmp_path_factory.mktemp("my app"))
+    (shell.folder / "jobs.py").write_text(JOBS)
+    ports = "--port", "0", "--webhook-port", "0"
+    shell.dev = shell.ready(shell.spawn(BIN / "stele", "dev", "--app", "jobs:app", *ports))
+    yield shell
+    shell.close()
+
+
+def save(shell, text):
+    """Save the app, and return what `stele dev` logs about that."""
+    (shell.folder / "jobs.py").write_text(text)
+    return json.loads(next(line for line in shell.dev.stderr if "eloaded" in line))
+
+
+def debug(shell, id, typed, app="jobs:app"):
+    command = BIN / "stele", "execution", "debug", id, "--app", app
+    return subprocess.run(
+        command, cwd=shell.folder, env=shell.env, input=typed, capture_output=True, text=True
+    )
+
+
+def test_a_stored_run_is_replayed_under_pdb(shell):
+    shell.stele("execution", "submit", "-f", "-e", "zero", "shop.flow", "[0]", status=1)
+    before = shell.json("execution", "events", "zero")
+
+    done = debug(shell, "zero", "next\np ('seen', number, doubled)\ncontinue\n")
+    assert "-> doubled = await double(number)" in done.stdout, done.stderr
+    assert "('seen', 0, 0)" in done.stdout
+    assert "return 8 / doubled" in done.stderr
+    assert "ZeroDivisionError" in done.stderr
+
+    done = debug(shell, "zero", "quit\n")
+    assert (done.returncode, "Error" in done.stderr) == (0, False)
+    assert shell.json("execution", "events", "zero") == before
+
+    (shell.folder / "other.txt").write_text(JOBS.replace("double(number)", "double(1)"))
+    (shell.folder / ".other").mkdir()
+    (shell.folder / "other.txt").rename(shell.folder / ".other/other.py")
+    shell.env["PYTHONPATH"] = ".other"
+    assert "does not replay on this code" in debug(shell, "zero", "continue\n", "other").stderr
+
+
+def test_a_save_reloads_and_loses_no_work(shell):
+    def double():
+        return shell.json("execution", "submit", "-f", "shop.double", "[5]")["ok"]
+
+    shell.stele("execution", "submit", "-e", "running", "shop.wait")
+    assert double() == 10
+    assert (shell.folder / "started").exists()
+    edited = JOBS.replace("* 2", "* 3").replace("first code", "second code")
+    assert save(shell, edited)["event"] == "Reloaded"
+    assert double() == 15
+
+    assert "ZeroDivisionError" in save(shell, edited + "1 / 0\n")["problem"]
+    assert double() == 15
+    (shell.folder / "go").touch()
+    assert shell.json("execution", "result", "-f", "running") == {"ok": "first code"}
+
+    assert save(shell, JOBS)["event"] == "Reloaded"
+    assert double() == 10
+
+
+def test_dev_says_what_it_needs(bare_shell):
+    assert "Give --app" in bare_shell.stele("dev", status=2).stderr
+    assert "--app jobs:app" in bare_shell.stele("dev", "jobs:app", status=2).stderr
