@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from typing import Any
 
 from broker.catalog.registry import Registry
 from broker.executions import requests
@@ -14,13 +15,15 @@ from broker.maintenance.unused_code import UnusedCodeCollector
 from broker.schedules.scheduler import Scheduler
 from broker.types import offloading
 from journal.journal import Journal
-from journal.model.transitions import ClaimExpedited, CreateVerdict, Requester
+from journal.model.transitions import ClaimExpedited, Requester
 from journal.redis.invocations import Entry
 from journal.shard import Shard
 from stele_core.tasks import running
 
 RECOVER_SECONDS = 1.0
-MAX_CONCURRENT_ACTIONS = 1024  # awaits, cancels and answers that are being handled at once
+MAX_CONCURRENT_ACTIONS = (
+    1024  # entries other than submits that are being handled at once
+)
 
 
 class Dispatcher:
@@ -108,38 +111,48 @@ class Dispatcher:
             task.add_done_callback(lambda _: self._action_slots.release())
 
     async def _submit(self, entries: list[Entry], consumer: str) -> list[Entry]:
-        """Handle the submits among the entries, and return the entries with other actions.
+        """Handle the submits and messages among the entries, and return those left to handle.
 
-        Nearly every entry is a valid submit, so these are sent without a task for each.
+        Nearly every entry is a valid one of those two, so these are sent without a task for each.
         """
         await self._registry.current()
-        sent: list[tuple[Entry, asyncio.Future[CreateVerdict] | None]] = []
-        actions = []
+        sent: list[tuple[Entry, asyncio.Future[Any] | None]] = []
+        actions: list[tuple[Entry, asyncio.Future[Any] | None]] = []
+        last: asyncio.Future[Any] | None = None
         for entry in entries:
+            is_message = False
             try:
                 request = requests.parse(entry[1])
+                is_message = request.action == "send"
                 if request.action == "submit":
                     source = Requester(entry[0].decode(), None, request.reply_to)
                     size = len(request.params or b"")
                     step = await offloading.check(
                         size, self._execution_service.creation, request, source
                     )
-                    sent.append((entry, self._shard.send(step)))
+                    sent.append((entry, last := self._shard.send(step)))
+                elif is_message:
+                    source = Requester(entry[0].decode(), consumer, request.reply_to)
+                    size = len(request.value) + len(request.params or b"")
+                    message = await offloading.check(
+                        size, self._execution_service.message, request, source
+                    )
+                    actions.append((entry, last := self._shard.send(message)))
                 else:
-                    actions.append(entry)
+                    actions.append((entry, None))
             except Exception:  # `handle_entry` gets the same error below, and reports it
-                sent.append((entry, None))
-        if verdicts := [verdict for _, verdict in sent if verdict]:
-            await asyncio.wait(verdicts[-1:])
+                (actions if is_message else sent).append((entry, None))
+        if last is not None:
+            await asyncio.wait([last])
         unhandled = [entry for entry, verdict in sent if not _is_handled(verdict)]
         await asyncio.gather(
             *(self._execution_service.handle_entry(entry, consumer) for entry in unhandled)
         )
-        return actions
+        return [entry for entry, verdict in actions if not _is_handled(verdict)]
 
 
-def _is_handled(verdict: asyncio.Future[CreateVerdict] | None) -> bool:
-    """Whether a submit needs nothing more, as opposed to another try or a rejection."""
+def _is_handled(verdict: asyncio.Future[Any] | None) -> bool:
+    """Whether an entry needs nothing more, as opposed to another try or a rejection."""
     if verdict is None or verdict.exception():
         return False
-    return verdict.result() in ("created", "exists", "taken")
+    return verdict.result() in ("created", "exists", "sent", "started", "repeated", "taken")

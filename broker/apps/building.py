@@ -79,6 +79,7 @@ def _function(described: FunctionDescription, module_digests: Mapping[str, str])
         limit_key=options.limit_key,
         limit_per_shard=options.limit_per_shard,
         retention_ms=options.retention_ms,
+        messages=described.messages,
     )
     if is_workflow:
         function.on_cancel = "throw"

@@ -71,6 +71,15 @@ class Catalog:
         name, _, revision = (approval or "").rpartition(" ")
         return name in self.realms and str(self.realms[name].revision) == revision
 
+    @cached_property
+    def receivers(self) -> dict[str, dict[str, bool]]:
+        """By the name of a message, the functions that declare it, as a set that Lua can read."""
+        found = defaultdict[str, dict[str, bool]](dict)
+        for function in self.functions.values():
+            for name in function.messages:
+                found[name][function.name] = True
+        return dict(found)
+
     def _hint(self, name: str) -> str:
         # Searching is slow, and a broken producer repeats one mistake many times.
         if name not in self._hints and len(self._hints) < 1000:

@@ -119,6 +119,7 @@ class Function(_Stored):
     routes: list[Route] = []
     handler: Handler | None = None
     native: Native | None = None
+    messages: dict[str, dict[str, Any]] = {}  # the JSON Schema of each that it receives, by name
     # These are copied from the deployment when it is loaded.
     app: str = ""
     realm: str | None = None

@@ -34,6 +34,20 @@ REFUSING_VERDICTS = {
         "That join set of {id} has already had a different answer with this key. "
         "Give each answer a key of its own.",
     ),
+    "run_ended": (
+        "conflict",
+        "{id} has ended, so it takes no more messages. To begin another run under that id, use "
+        "start or send.",
+    ),
+    "inbox_full": (
+        "too_large",
+        "{id} has 10,000 unread messages, which is the limit. Send again once it has read some.",
+    ),
+    "other_function": ("conflict", "The id {id} belongs to another function. Choose a new id."),
+    "message_key_reused": (
+        "conflict",
+        "{id} has already had a different message with this key. Give each a key of its own.",
+    ),
     "no_timer": ("conflict", "{id} is not a running timer: it has ended, or was never set."),
     "too_many": ("too_large", "{id} holds 10,000 unused answers, which is the limit."),
 }

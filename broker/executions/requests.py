@@ -16,21 +16,25 @@ FIELDS = {
     "status": {b"action", b"id", b"reply_to", b"after"},
     "cancel": {b"action", b"id", b"reply_to"},
     "stub": {b"action", b"id", b"reply_to", b"outcome", b"join_set", b"key", b"delivery"},
-}
+    "send": {
+        b"action", b"id", b"reply_to", b"name", b"value", b"key", b"function", b"params", b"app",
+    },
+}  # fmt: skip
 _REQUIRED = {
     "submit": (b"function",),
     "await": (b"id", b"reply_to"),
     "status": (b"id", b"reply_to"),
     "cancel": (b"id",),
     "stub": (b"id", b"outcome"),
+    "send": (b"id", b"name"),
 }
 _ENTRY_ID = re.compile(r"([0-9]{1,18})-([0-9]{1,18})")
 _KNOWN = sorted({name.decode() for names in FIELDS.values() for name in names})
-MAX_TEXT_LENGTH = 16_384  # of any field but the two that hold JSON; a deep child's id is long
+MAX_TEXT_LENGTH = 16_384  # of any field but those that hold JSON; a deep child's id is long
 
 
 class Invocation(Struct, gc=False):
-    """A request to submit, await, cancel or answer an execution."""
+    """A request to submit, await, cancel or answer an execution, or to send it a message."""
 
     action: str = "submit"
     function: str = ""
@@ -45,6 +49,8 @@ class Invocation(Struct, gc=False):
     app: str | None = None  # the Python app that has the function, or will once it is published
     kind: AppFunctionKind = "activity"  # of that function
     after: str | None = None  # the entry that a `status` waits for
+    name: str = ""  # of a message
+    value: bytes = b"{}"  # of a message
 
 
 def parse(entry: list[bytes]) -> Invocation:
@@ -69,7 +75,7 @@ def parse(entry: list[bytes]) -> Invocation:
             f"reply_to must be 1 to {ids.MAX_LENGTH} printable characters, with no spaces."
         )
     at = _text(fields, b"at")
-    return Invocation(
+    request = Invocation(
         action,
         _text(fields, b"function") or "",
         _text(fields, b"id"),
@@ -84,15 +90,27 @@ def parse(entry: list[bytes]) -> Invocation:
         _kind(fields),
         _text(fields, b"after"),
     )
+    if action == "send":
+        _read_message(request, fields)
+    return request
+
+
+def _read_message(request: Invocation, fields: dict[bytes, bytes]) -> None:
+    request.name = _text(fields, b"name") or ""
+    request.value = fields.get(b"value", request.value)
+    request.kind = "workflow"
+    if not request.function and not fields.keys().isdisjoint((b"function", b"params", b"app")):
+        raise _invalid("To start or send, give the field function. To only send, give no params.")
 
 
 def check_earlier(after: str, invocation: str) -> None:
     """Refuses an `after` that is not an earlier entry's id, as the wait for it might never end."""
-    if _entry_order(after) >= _entry_order(invocation):
+    if entry_order(after) >= entry_order(invocation):
         raise _invalid("after must be the id of an earlier entry, as XADD returned it.")
 
 
-def _entry_order(id: str) -> tuple[int, int]:
+def entry_order(id: str) -> tuple[int, int]:
+    """Return a value by which entries sort in the order that Redis stored them."""
     if not (match := _ENTRY_ID.fullmatch(id)):
         raise _invalid(f"after is {quote(id)}. Give an entry's id, as XADD returned it.")
     return int(match[1]), int(match[2])

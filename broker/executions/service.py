@@ -14,6 +14,8 @@ from broker.executions.outcomes import check_answer
 from broker.executions.rejection import REFUSING_VERDICTS, Rejection, VerdictRejection
 from broker.executions.requests import Invocation
 from broker.executions.status import describe_execution
+from broker.messages.checking import check_message, check_name
+from broker.messages.retry_rounds import RetryRounds
 from broker.types import offloading
 from journal.commit import Verdict
 from journal.errors import TransitionFailed
@@ -31,9 +33,12 @@ from journal.model.transitions import (
     NewExecution,
     OlderEntry,
     Pause,
+    Receiver,
     RejectEntry,
     ReportStatus,
     Requester,
+    SendMessage,
+    SendVerdict,
     StubFunction,
     Transition,
 )
@@ -56,7 +61,7 @@ async def find(read: Queries, id: str) -> ExecutionState:
 
 
 class ExecutionService:
-    """Submits, awaits, cancels, answers and pauses executions. It refuses with `Rejection`."""
+    """Submits, awaits, messages, cancels, answers and pauses executions, or raises `Rejection`."""
 
     def __init__(self, journal: Journal, registry: Registry, shard: Shard | None = None) -> None:
         """`shard` is the one whose invocations stream the requests come from, if any."""
@@ -64,6 +69,7 @@ class ExecutionService:
         self._registry = registry
         self._home = shard or journal.first
         self._adding_placeholder = asyncio.Lock()
+        self._retry_rounds = RetryRounds()
         self._answering: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def handle_entry(self, entry: Entry, consumer: str) -> None:
@@ -97,6 +103,8 @@ class ExecutionService:
             await self.watch(id, source)
         elif request.action == "status":
             await self.report_status(id, request.after, source)
+        elif request.action == "send":
+            await self.send(request, source)
         elif request.action == "cancel":
             await self.cancel(id, source)
         else:
@@ -228,6 +236,29 @@ class ExecutionService:
                 step.result = await offloading.check(size, check_answer, function, answer, settings)
             return verdict
 
+    def message(self, request: Invocation, source: Requester) -> SendMessage:
+        """Check a send, and return the transition that would store its message."""
+        self._shard(request.id or "", source)
+        new = self.creation(request, source).new if request.function else None
+        return check_message(self._registry.catalog, request, source, new)
+
+    async def send(self, request: Invocation, source: Requester) -> SendVerdict:
+        """Send a message. Return "sent", "repeated", or "started" if it began a run."""
+        shard = self._shard(request.id or "", source)
+        if source.invocation is None and await shard.memory.is_full():
+            raise Rejection("no_room", FULL)
+        size = len(request.value) + len(request.params or b"")
+        while True:
+            catalog = await self._registry.current()
+            if request.app is not None and request.function not in catalog.functions:
+                await self._list_unpublished(request.app, request)
+                continue
+            step = await offloading.check(size, self.message, request, source)
+            if (verdict := await self._store_message(shard, step)) in REFUSING_VERDICTS:
+                raise VerdictRejection(verdict, step.id)
+            if verdict != "stale":
+                return verdict
+
     async def pause(self, id: str, paused: bool) -> None:
         if await self._send(id, Pause(id, paused)) == "cancelling":
             raise Rejection("conflict", f"{quote(id, 400)} is being cancelled.")
@@ -245,6 +276,30 @@ class ExecutionService:
         if isinstance(verdict, str) and verdict in REFUSING_VERDICTS:
             raise VerdictRejection(verdict, id)
         return verdict
+
+    async def _store_message(self, shard: Shard, step: SendMessage) -> SendVerdict:
+        has_waited = False
+        while True:
+            verdict = await shard.send(step)
+            if isinstance(verdict, OlderEntry):
+                await self._handle_older(shard, verdict.older_entry)
+            elif isinstance(verdict, Receiver):
+                await self._check_receiver(step.name, verdict)
+                step.receivers = {verdict.name: True}
+            elif verdict == "again":
+                has_waited = True
+                await self._retry_rounds.wait(step.source.invocation)
+            else:
+                if has_waited:
+                    self._retry_rounds.note_progress()
+                return verdict
+
+    async def _check_receiver(self, name: str, receiver: Receiver) -> None:
+        """Refuse a message that neither the run's own version nor a newer one declares."""
+        catalog = self._registry.catalog
+        own = await self._registry.deployments.function(receiver.name, receiver.version)
+        newest = catalog.functions.get(receiver.name, own)
+        check_name(name, own, *catalog.served.get(receiver.name, ()), newest)
 
     async def _handle_older(self, shard: Shard, entry_id: str) -> None:
         # A service of its own, as this one may hold the lock that the entry needs.

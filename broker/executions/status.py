@@ -35,6 +35,11 @@ def describe_execution(record: ExecutionState) -> dict[str, Any]:
     view |= {"version": record.version, "created": moment(record.created)}
     if record.ended is not None:
         view |= {"ended": moment(record.ended), "outcome_kind": record.outcome}
+    if record.unread:
+        view["unread"] = record.unread
+    if record.receives:
+        names = (name for receive in record.receives for name in receive.names)
+        view["receives"] = list(dict.fromkeys(names))
     notes = [record.note] if record.note else []
     if record.state == "held":
         notes.insert(0, describe_hold(record))

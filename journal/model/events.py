@@ -162,6 +162,19 @@ class Delayed(_CommandEvent, tag="delayed"):
     concurrent: bool = False  # as for a child
 
 
+class Receiving(Delayed, tag="receiving"):
+    """The code began to wait for a message. With no timeout, `when` is empty and `due` is 0."""
+
+    names: list[str] = []
+
+
+class MessageRejected(_CommandEvent, tag="message_rejected"):
+    """The code turned down the message that a receive was given, as its value does not fit."""
+
+    member: str
+    reason: str
+
+
 class Waiting(_CommandEvent, tag="waiting"):
     """A join or a turn found no response ready. The log lines so far are stored with it."""
 
@@ -248,6 +261,7 @@ LifecycleEvent = (
 CommandEvent = (
     Opened | Submitted | Delayed | Waiting | Joined | Settled | Cancelling | Closed
     | ClockRead | Drew | Scheduled | Stubbed | CallRefused | Interrupted
+    | Receiving | MessageRejected
 )  # fmt: skip
 Event = LifecycleEvent | CommandEvent
 

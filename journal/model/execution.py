@@ -30,6 +30,14 @@ CancelMode = Literal[
 ]
 
 
+class OpenReceive(Struct, omit_defaults=True):
+    """A workflow's wait for a message with one of these names."""
+
+    member: str
+    names: list[str]
+    due: int | None = None  # when it times out
+
+
 class ExecutionState(Struct, omit_defaults=True, kw_only=True):
     """An execution's current state: those of its stored fields that Python reads."""
 
@@ -51,6 +59,8 @@ class ExecutionState(Struct, omit_defaults=True, kw_only=True):
     cancel_requested: bool = False  # the cancellation came from a request, not from its parent
     note: str | None = None  # for operators, such as why it stays on old code
     hold_reason: str | None = None  # why it is held
+    unread: int = 0  # how many messages are in its inbox
+    receives: list[OpenReceive] | None = None  # oldest first
     ended: int | None = None
     retried: int | None = None  # when it was last reopened
     outcome: OutcomeKind | None = None
@@ -147,6 +157,12 @@ class StoredExecution(ExecutionState, kw_only=True, forbid_unknown_fields=True):
     cancel_carried: bool = False  # the run before was cancelled, and continued before it was told
     left_open: bool = False  # it is an earlier run that ended with descendants still unfinished
     round: int = 1  # goes up with each retry, which opens its closed join sets again
+
+    # For a workflow that has been sent messages.
+    message_count: int = 0  # how many, across its runs
+    key_count: int = 0  # how many of those had a key
+    taken: int = 0  # how many this run has been given
+    messages_wait: bool = False  # some came after a cancel that its code has yet to be told of
 
     # For the root of a tree of executions.
     tree_open: int = 0  # how many of its descendants are unfinished

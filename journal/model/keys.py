@@ -42,6 +42,10 @@ class Keys:
         self.parked_delays = f"{tag}:parked:"
         self.delays = f"{tag}:delays:"
         self.earlier_runs = f"{tag}:runs:"
+        self.messages = f"{tag}:messages:"
+        self.unread = f"{tag}:unread:"
+        self.taken = f"{tag}:taken:"
+        self.sent = f"{tag}:sent:"
         # All executions.
         self.by_status = f"{tag}:shelf:"
         self.status_index = f"{tag}:shelves"

@@ -12,7 +12,7 @@ from importlib.resources import files
 
 import msgspec
 
-from journal.model import defaults, duration_buckets, failures
+from journal.model import defaults, duration_buckets, failures, messages
 from journal.model.keys import GROUP, Keys
 
 # The modules that nearly every batch uses. Each may use those before it, and any module that is
@@ -28,6 +28,7 @@ SHARED = {
     "CANCELLED_REASON": failures.CANCELLED_REASON,
     "DURATION_BOUNDS_MS": duration_buckets.BOUNDS_MS,
     "FAILURE_TEMPLATE": failures.TEMPLATE,
+    "INBOX_LIMIT": messages.INBOX_LIMIT,
     "SETTING_DEFAULTS": defaults.BY_NAME,
 }
 

@@ -1,5 +1,6 @@
 """What a worker knows of a Python app, which it never imports. Durations are in milliseconds."""
 
+import re
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -7,6 +8,9 @@ from msgspec import Struct
 from stele_core.durations import HOUR
 
 AppFunctionKind = Literal["activity", "workflow"]
+
+MESSAGE_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.:/-]{0,199}")
+MESSAGE_NAME_RULE = "1 to 200 ASCII letters, digits and _, with . : / and - allowed after the first"
 
 
 class RateLimit(Struct, frozen=True):
@@ -52,6 +56,7 @@ class FunctionDescription(Struct, frozen=True, kw_only=True):
     result_schema: dict[str, Any]
     doc: str
     module: str
+    messages: dict[str, dict[str, Any]] = {}  # the JSON Schema of each that it receives, by name
 
 
 class AppDescription(Struct, frozen=True):

@@ -29,8 +29,28 @@ class Timer(_Operation, tag="timer"):
     ms: int
 
 
+class Receive(_Operation, tag="receive"):
+    """Takes the oldest message with one of these names. A timeout may be negative.
+
+    Its outcome is {"ok": {"name": …, "value": …}} or, at the timeout, {"ok": null}. A message
+    is alone in its reply. A receive that is cancelled takes nothing, whatever its answer says.
+    """
+
+    number: int
+    names: list[str]
+    timeout_ms: int | None = None
+    resumes: int = 0  # a receive whose message was rejected, and whose deadline this one keeps
+
+
+class Reject(_Operation, tag="reject"):
+    """Turns down the message that a receive has just been given, as its value does not fit."""
+
+    number: int
+    reason: str
+
+
 class Cancel(_Operation, tag="cancel"):
-    """Cancels a child or a timer, which is still answered, perhaps with an earlier outcome."""
+    """Cancels a child, timer or receive. It is still answered, perhaps with an earlier outcome."""
 
     number: int
 
@@ -67,7 +87,7 @@ class Continue(_Operation, tag="continue"):
     params: Raw
 
 
-Operation = Call | Continue | Timer | Cancel | Start | Log | Clock | Awaited
+Operation = Call | Continue | Timer | Receive | Reject | Cancel | Start | Log | Clock | Awaited
 
 
 class Refusal(Struct, gc=False):

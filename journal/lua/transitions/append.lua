@@ -47,6 +47,12 @@ for i = 1, #effects do
   elseif kind == "start_timer" then
     if effect.concurrent then execution.has_concurrent_delays = true end
     delays.set(execution, effect.member, effect.due)
+  elseif kind == "start_receive" then
+    receives.start(execution, effect)
+  elseif kind == "withdraw_receive" then
+    receives.withdraw(execution, effect.member)
+  elseif kind == "reject_message" then
+    receives.reject(execution, effect.member, effect.reason)
   elseif kind == "cancel_member" then
     local child = executions.find(execution.id .. "." .. effect.member)
     local force = execution.cancel == "force"
@@ -77,6 +83,8 @@ for i = 1, #effects do
     completion.respond(execution, effect.member, conflicts and CONFLICT or SUCCEEDED)
   end
 end
+
+if execution.messages_wait then receives.resume(execution) end
 
 if step.events then
   for i = 1, #step.events do step.events[i] = clock.stamp(step.events[i]) end

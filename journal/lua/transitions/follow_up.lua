@@ -15,6 +15,8 @@ local function follow_up(kind, subject, cursor)
   if not execution then return end
   if kind == "answers" and (execution.state ~= "finished" or execution.outcome == "ok") then
     answers.sweep(execution, cursor)
+  elseif kind == "messages" and execution.state == "finished" and not inbox.is_kept(execution) then
+    inbox.sweep(execution)
   elseif kind == "waiters" and execution.state == "finished" then
     waiters.answer(execution, completion.reply(execution))
   end

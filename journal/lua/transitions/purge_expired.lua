@@ -22,6 +22,14 @@ local function delete(id)
     write_buffer.flush() -- or the lines just logged would be written after the log is deleted
     if has_more then return false end
   end
+  if execution and execution.message_count then
+    executions.find(id)
+    budget = budget - math.min(execution.unread or 0, 200)
+    local has_more = inbox.reject_unread(execution)
+    write_buffer.flush()
+    if has_more then return false end
+    redis.call("UNLINK", keys.taken .. id, keys.sent .. id)
+  end
   executions.forget(id)
   redis.call("UNLINK", keys.execution .. id, keys.history .. id, keys.logs .. id)
   if not execution then return true end -- a retried child has two responses, so is visited twice

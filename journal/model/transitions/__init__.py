@@ -26,11 +26,14 @@ from journal.model.transitions.effects import (
     CancelMember,
     Effect,
     GiveAnswer,
+    RejectMessage,
     ReopenChild,
     SealJoinSet,
     StartChild,
+    StartReceive,
     StartRoot,
     StartTimer,
+    WithdrawReceive,
 )
 from journal.model.transitions.external import ExtendLock, LockedTask, LockTasks
 from journal.model.transitions.leases import (
@@ -58,6 +61,7 @@ from journal.model.transitions.maintenance import (
     TimerStatus,
     TrimExpired,
 )
+from journal.model.transitions.messages import Receiver, RunRequest, SendMessage, SendVerdict
 from journal.model.transitions.operations import (
     DroppedEntries,
     DropRejected,
@@ -134,9 +138,11 @@ __all__ = [
     "PublishCatalog",
     "PurgeExpired",
     "Rate",
+    "Receiver",
     "ReclaimLeases",
     "RejectEarlyAnswer",
     "RejectEntry",
+    "RejectMessage",
     "ReleaseLease",
     "RenewLeases",
     "ReopenChild",
@@ -145,8 +151,12 @@ __all__ = [
     "ResendRejected",
     "Retry",
     "RetryHeld",
+    "RunRequest",
     "SealJoinSet",
+    "SendMessage",
+    "SendVerdict",
     "StartChild",
+    "StartReceive",
     "StartRoot",
     "StartTimer",
     "StubFunction",
@@ -155,4 +165,5 @@ __all__ = [
     "Transition",
     "TrimExpired",
     "Upgrade",
+    "WithdrawReceive",
 ]  # fmt: skip

@@ -26,6 +26,29 @@ class StartTimer(_Effect):
     concurrent: bool = False  # it races the workflow's other one-off members
 
 
+class StartReceive(_Effect):
+    """Wait for a message with one of these names, until `due` if that is given."""
+
+    member: str
+    names: list[str]
+    due: int | None = None
+    concurrent: bool = False  # as for a timer
+    kept: list[str] | None = None  # earlier receives whose messages can no longer be given back
+
+
+class WithdrawReceive(_Effect):
+    """Cancel a receive, and put back any message that it has been given."""
+
+    member: str
+
+
+class RejectMessage(_Effect):
+    """Move the message that a receive was given to the rejected entries."""
+
+    member: str
+    reason: str
+
+
 class CancelMember(_Effect):
     """Cancel a member, if it is unfinished and may be cancelled."""
 
@@ -59,4 +82,7 @@ class ReopenChild(_Effect):
     member: str
 
 
-Effect = StartChild | StartTimer | CancelMember | ReopenChild | SealJoinSet | StartRoot | GiveAnswer
+Effect = (
+    StartChild | StartTimer | CancelMember | ReopenChild | SealJoinSet | StartRoot | GiveAnswer
+    | StartReceive | WithdrawReceive | RejectMessage
+)  # fmt: skip

@@ -24,11 +24,12 @@ function write_buffer.add(command, key, first, second)
   end
 end
 
-function write_buffer.flush()
+-- Send what is buffered: all of it, or `only` one command.
+function write_buffer.flush(only)
   if not buffered then return end
   for i = 1, #ORDER do
     local command = ORDER[i]
-    if buffered[command] then
+    if buffered[command] and (not only or only == command) then
       for key, arguments in pairs(buffered[command]) do
         for from = 1, #arguments, MAX_ARGUMENTS do
           local to = math.min(from + MAX_ARGUMENTS - 1, #arguments)
@@ -41,7 +42,7 @@ function write_buffer.flush()
       end
     end
   end
-  buffered = nil
+  if only then buffered[only] = nil else buffered = nil end
 end
 
 return write_buffer

@@ -4,13 +4,18 @@ local completion = {}
 local LARGE_RESPONSE_BYTES = 16 * 1024
 local ANY_SET = "several steps" -- what a workflow waits on if any response wakes it
 
+-- A member's response, as JSON. `stack` is a failed child's, as a JSON field and a comma.
+function completion.response(member, outcome, stack)
+  return clock.opening .. '"member":"' .. member .. '",' .. (stack or "")
+    .. '"outcome":' .. outcome .. "}"
+end
+
 -- Store a response for a workflow, and wake the workflow if it waits for that response.
 -- `ahead` is the token of a holder that has already been given the response directly.
--- `stack` is a failed child's, as a JSON field and a comma.
+-- Returns how many responses the workflow now has.
 function completion.respond(parent, member, outcome, ahead, stack)
-  local response = clock.opening .. '"member":"' .. member .. '",' .. (stack or "")
-    .. '"outcome":' .. outcome .. "}"
-  redis.call("RPUSH", keys.responses .. parent.id, response)
+  local response = completion.response(member, outcome, stack)
+  local count = redis.call("RPUSH", keys.responses .. parent.id, response)
   if #response > LARGE_RESPONSE_BYTES then parent.large_responses = true end
   if parent.state == "running" then
     if parent.token ~= ahead then notifications.notify_holder(parent) end
@@ -18,6 +23,7 @@ function completion.respond(parent, member, outcome, ahead, stack)
     local waits_on = parent.waits_on
     if waits_on == ANY_SET or waits_on == ids.set_of(member) then queues.ready(parent) end
   end
+  return count
 end
 
 -- The member of a response that `respond` stored. Only the header is read, as the outcome may be
@@ -93,6 +99,7 @@ function completion.finish(execution, result, ahead)
     completion.respond(parent, member, outcome, ahead, stack)
   end
   if execution.awaited then waiters.answer(execution, outcome, traceback) end
+  if execution.message_count then inbox.conclude(execution) end -- last, as it may begin a run
 end
 
 -- The outcome, as JSON, of an execution that the engine ends. `error` is the JSON of the value

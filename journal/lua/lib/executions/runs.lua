@@ -16,6 +16,7 @@ local FIELDS_OF_EARLIER_RUN = {
 local FIELDS_OF_ONE_RUN = {
   "outcome", "outcome_size", "stack_size", "ended", "attempt", "deaths", "retried", "token", "due",
   "waits_on", "note", "large_responses", "has_concurrent_delays", "cancel_is_news",
+  "messages_wait",
 }
 -- What a run also starts without if the one before it had ended.
 local FIELDS_OF_ONE_REQUEST = {
@@ -88,6 +89,7 @@ end
 -- Give the execution the next number, an empty history, and the code and params of `new`.
 local function reset(execution, new)
   clear(execution, FIELDS_OF_ONE_RUN)
+  if execution.taken then receives.forget_taken(execution) end
   execution.run = (execution.run or 1) + 1
   execution.run_label = number_run(new, execution.run)
   execution.run_created = clock.now

@@ -1,4 +1,4 @@
--- An index of the answers and cancels that wait in the invocations stream, by tree of executions.
+-- An index of the answers, cancels and messages that wait in the invocations stream, by tree of executions.
 --
 -- It lets a timer, or a later answer or cancel, wait for older ones about the same tree. It is
 -- built only when the stream has a backlog or is in the way, by a scan that all dispatchers share.
@@ -48,7 +48,7 @@ local function tree_exists(id)
   return exists(id) or exists(ids.root_of(id))
 end
 
--- Index one entry of the stream, if it is an answer, a cancel or a question.
+-- Index one entry of the stream, if it is an answer, a cancel, a message or a question.
 local function index(entry, fields)
   local action, id, after
   for i = 1, #fields, 2 do
@@ -57,7 +57,7 @@ local function index(entry, fields)
     if fields[i] == "id" then id = fields[i + 1] end
     if fields[i] == "after" then after = fields[i + 1] end
   end
-  local is_ordered = action == "stub" or action == "cancel"
+  local is_ordered = action == "stub" or action == "cancel" or action == "send"
   -- A status that waits for an earlier entry would gain nothing by going ahead.
   local is_question = action == "await" or (action == "status" and not after)
   if not (is_ordered or is_question) then return end
@@ -76,6 +76,24 @@ end
 function request_index.has_backlog()
   look_at_stream()
   return first ~= nil
+end
+
+-- Whether a request's entry is the oldest in the stream, so that nothing can have to go before it.
+function request_index.is_next(source)
+  if not source.invocation then return false end
+  look_at_stream()
+  if first ~= source.invocation and not cursor then
+    request_index.advance() -- in case this batch has handled the entries before it
+    look_at_stream()
+  end
+  return first == source.invocation
+end
+
+-- Drop the entries that this batch has handled, so that a run of messages needs no index.
+function request_index.advance()
+  if cursor then return end
+  write_buffer.flush("XDEL")
+  horizon = nil
 end
 
 -- Index the entries up to this time, as far as one batch may. Returns whether it got there.

@@ -23,6 +23,7 @@ end
 
 -- Remove a delay. Returns whether it was still set.
 function delays.clear(workflow, member)
+  if workflow.receives then receives.close(workflow, member) end
   local index = index_of(workflow, member)
   if index then redis.call("ZREM", index, member) end
   return timers.clear(workflow.id .. " " .. member)
@@ -49,7 +50,10 @@ end
 function delays.set(workflow, member, due)
   local is_over = due <= clock.now and (workflow.keeps_answers or 0) == 0
     and not delays.must_wait(workflow, due) and request_index.are_handled(workflow.id, due)
-  if is_over then return completion.respond(workflow, member, FIRED) end
+  if is_over then
+    if workflow.receives then receives.close(workflow, member) end
+    return completion.respond(workflow, member, FIRED)
+  end
   timers.set(workflow.id .. " " .. member, due)
   delays.add_to_index(workflow, member, due)
 end

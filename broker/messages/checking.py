@@ -1,0 +1,72 @@
+"""Checks a message as far as the broker can. The workflow that receives it checks its type."""
+
+import hashlib
+
+import msgspec
+
+from broker.catalog.catalog import Catalog
+from broker.catalog.definitions import Function
+from broker.executions.rejection import Rejection
+from broker.executions.requests import Invocation
+from broker.types import values
+from broker.types.names import Type
+from journal.model.transitions import NewExecution, Requester, RunRequest, SendMessage
+from stele_core import ids
+from stele_core.apps.description import MESSAGE_NAME, MESSAGE_NAME_RULE
+from stele_core.text import quote, suggest
+
+_check_depth = values.checker(Type("json"), False)
+_encode_sorted = msgspec.json.Encoder(order="sorted").encode
+
+
+def check_message(
+    catalog: Catalog, request: Invocation, source: Requester, new: NewExecution | None
+) -> SendMessage:
+    """Returns the transition that sends a message, and begins `new` if the id has no open run."""
+    name = request.name
+    key = request.key
+    if new is not None:
+        check_name(name, *catalog.served.get(new.name, ()), catalog.functions[new.name])
+    if not MESSAGE_NAME.fullmatch(name):
+        raise Rejection("invalid_request", f"The name {quote(name)} must be {MESSAGE_NAME_RULE}.")
+    if key is not None and not ids.is_printable(key):
+        rule = f"1 to {ids.MAX_LENGTH} printable characters, with no spaces"
+        raise Rejection("invalid_request", f"The key {quote(key)} must be {rule}.")
+    decoded = _decode_value(catalog, request.value)
+    value = msgspec.json.format(request.value, indent=-1).decode()
+    receivers = catalog.receivers.get(name, {})
+    step = SendMessage(request.id or "", name, value, receivers, source, catalog.revision, key)
+    if key is not None:
+        canonical = _encode_sorted((name, decoded))
+        step.digest = hashlib.blake2b(canonical, digest_size=8).hexdigest()
+    if new is not None:
+        step.start = RunRequest(new, (request.params or b"{}").decode())
+    return step
+
+
+def check_name(name: str, *versions: Function) -> None:
+    """Refuses a name that none of these versions of one function declares."""
+    function = versions[-1]
+    if function.kind == "workflow" and not function.is_published:
+        return  # what it declares is not known yet
+    declared = {name for version in versions for name in version.messages}
+    if name in declared:
+        return
+    if not declared:
+        raise Rejection(
+            "invalid_request",
+            f"{function.name} takes no messages. Only a workflow that declares them does, as in "
+            "@app.workflow(messages=[...]).",
+        )
+    hint = suggest(name, declared) or f" It takes {', '.join(sorted(declared))}."
+    raise Rejection("invalid_request", f"{function.name} has no message {quote(name)}.{hint}")
+
+
+def _decode_value(catalog: Catalog, json: bytes) -> object:
+    settings = catalog.settings
+    if len(json) > settings.value_limit:
+        raise Rejection("too_large", settings.excess("The value is", len(json), "value_limit"))
+    try:
+        return _check_depth(values.decode(json))
+    except values.TypeMismatch as mismatch:
+        raise Rejection("invalid_params", mismatch.describe("value")) from None

@@ -1,0 +1,42 @@
+"""The transition that gives a message to a workflow."""
+
+from typing import Literal
+
+from journal.model.transitions.base import LuaTable, NewExecution, Transition
+from journal.model.transitions.requests import OlderEntry, Requester
+
+SendVerdict = Literal[
+    "sent", "started", "repeated", "run_ended", "inbox_full", "other_function",
+    "message_key_reused", "unknown", "again", "stale", "taken",
+]  # fmt: skip
+
+
+class RunRequest(LuaTable):
+    """The run that a message begins if its id has none that is open."""
+
+    new: NewExecution
+    params: str  # as its sender wrote them, for a rejected entry
+
+
+class Receiver(LuaTable, tag="receiver"):
+    """The function of the execution. The sender must check the name against this, and resend."""
+
+    name: str
+    version: str
+
+
+class SendMessage(Transition[SendVerdict | Receiver | OlderEntry]):
+    """Answers a workflow's open receive with a message, or adds that to its inbox."""
+
+    id: str
+    name: str
+    value: str  # as JSON, not yet checked against a type
+    receivers: dict[str, bool]  # the functions that take this name, as a set
+    source: Requester
+    revision: int
+    key: str | None = None
+    digest: str | None = None  # of the name and the value, if there is a key
+    start: RunRequest | None = None
+
+    def weight(self) -> int:
+        return 2
