@@ -15,8 +15,8 @@ from tests.support.shell import ROOT
 
 @pytest.mark.timeout(400)
 async def test_a_fleet_keeps_its_promises_through_every_kind_of_fault(tmp_path):
-    struck, faults = [], plan.faults(12, plan.FAULTS_IN_A_DECK)
-    evidence = await run(tmp_path, list(plan.jobs(12, 1500)), faults, struck.append)
+    struck, faults = [], plan.faults(49, plan.FAULTS_IN_A_DECK)
+    evidence = await run(tmp_path, list(plan.jobs(49, 1500)), faults, struck.append)
 
     assert check(evidence) == []
     assert struck == faults
@@ -24,7 +24,10 @@ async def test_a_fleet_keeps_its_promises_through_every_kind_of_fault(tmp_path):
     assert done["executions"] >= 1500
     assert done["leases taken back"] > 0
     assert done["failovers"] >= 2 and done["retried"] > 0 and done["deadlines missed"] > 0
-    assert len({record.events[0]["version"] for record in evidence.records.values()}) > 1
+    assert done["of them in Python"] > 0 and done["children killed"] > 0
+    for name in "chain", "sequence":  # one of each app
+        runs = [record for record in evidence.records.values() if record.name == name]
+        assert len({run.events[0]["version"] for run in runs}) > 1
 
     # With real histories at hand: no function's rule takes just any outcome.
     for record in evidence.records.values():
@@ -138,6 +141,63 @@ def exceed_limit(story):
         story.effects.append(Effect(id, 1, 0, 1, 100))
 
 
+def add_python(story, name, params, outcome, steps=(), timer_at=None):
+    """Adds a Python workflow. A step is its params and outcome, and ends at 50."""
+    created = event(10, "created", function=plan.PYTHON_API + name, params=params)
+    record = story.records["other"] = Record("other", [created], [])
+    for member, (step_params, step_outcome) in zip("ab", steps, strict=False):
+        record.events.append(event(10, "submitted", member=member, params=step_params))
+        record.responses.append({"at": 50, "member": member, "outcome": step_outcome})
+        step_created = event(10, "created", function="native.async_effect", params=step_params)
+        step_events = [step_created, event(50, "finished", outcome=step_outcome)]
+        story.records[f"other.{member}"] = Record(f"other.{member}", step_events, [])
+    if timer_at is not None:
+        record.events.append(event(10, "delayed", member="timer", due=timer_at))
+        timer_outcome = {"ok": None} if timer_at < 200 else CANCELLED
+        record.responses.append({"at": timer_at, "member": "timer", "outcome": timer_outcome})
+        record.events.append(event(60, "settled", members=["timer" if timer_at < 50 else "a"]))
+    record.events.append(event(200, "finished", outcome=outcome))
+    return record
+
+
+FIRST, SECOND = ({"value": 7}, {"ok": 1}), ({"value": 1}, {"ok": 2})
+UNRELATED, STOPPED = ({"value": 9}, {"ok": 2}), ({"value": 1}, CANCELLED)
+
+
+@pytest.mark.parametrize(
+    ("name", "outcome", "steps", "timer_at", "is_right"),
+    [
+        ("sequence", {"ok": [7, 1, 2]}, [FIRST, SECOND], None, True),
+        ("sequence", {"ok": [8, 1, 2]}, [FIRST, SECOND], None, False),  # a replay drew again
+        ("sequence", {"ok": [7, 1, 2]}, [FIRST, UNRELATED], None, False),
+        ("gathering", {"ok": [1, 2]}, [FIRST, SECOND], None, True),
+        ("gathering", {"ok": [2, 1]}, [FIRST, SECOND], None, False),
+        ("gathering", {"ok": [1]}, [FIRST], None, False),
+        ("time_limit", {"ok": 1}, [FIRST], 999, True),
+        ("time_limit", {"ok": None}, [STOPPED], 40, True),
+        ("time_limit", {"ok": None}, [FIRST], 999, False),  # its timer never fired
+        ("time_limit", {"ok": 1}, [FIRST], 40, False),  # its timer fired first
+        ("booking", CANCELLED, [STOPPED], None, True),
+        ("booking", CANCELLED, [FIRST, SECOND], 999, True),
+        ("booking", CANCELLED, [FIRST], 999, False),  # it was not undone
+        ("booking", CANCELLED, [FIRST, STOPPED], 999, False),
+    ],
+)
+def test_the_rules_of_python_workflows(story, name, outcome, steps, timer_at, is_right):
+    record = add_python(story, name, {"count": 2}, outcome, steps, timer_at)
+    assert expected.is_right(record, story.records) == is_right
+
+
+def repeat_attempt(story, name, process):
+    child(story).events[0]["function"] = plan.PYTHON_API + name
+    story.effects.append(Effect(CHILD, 2, 7, 3, 26, process))
+
+
+def test_the_checker_allows_an_async_attempt_to_start_again_in_another_process(story):
+    repeat_attempt(story, "async_effect", process=1)
+    assert check(story) == []
+
+
 DOCTORINGS = [
     ("lost", "has 0 replies", lambda s: s.replies.clear()),
     ("lost", "published []", lambda s: s.results.clear()),
@@ -161,6 +221,8 @@ DOCTORINGS = [
     ("stuck", "still holds work", lambda s: s.leftovers.append("leases")),
     ("ran again", "attempt 3 acted", lambda s: s.effects.append(Effect(CHILD, 3, 7, 3, 60))),
     ("ran again", "acted 2 times", lambda s: s.effects.append(Effect(CHILD, 2, 7, 3, 60))),
+    ("ran again", "acted 2 times", lambda s: repeat_attempt(s, "async_effect", process=0)),
+    ("ran again", "acted 2 times", lambda s: repeat_attempt(s, "blocking_effect", process=1)),
     ("unfenced", "result of attempt 1", take_stale_result),
     ("uncaused", "before its cause", lambda s: alter_effect(s, at=19)),
     ("uncaused", "before its cause", lambda s: alter_effect(s, value=8)),

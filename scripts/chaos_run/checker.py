@@ -40,7 +40,7 @@ def _invocations(evidence: Evidence) -> Found:
             yield Violation("lost", id, "was accepted, and has no history")
         elif answers[0] not in record.outcomes:
             yield Violation("wrong", id, f"the reply is {answers[0]}, not {record.outcome}")
-        elif (record.events[0]["function"], record.params) != _call(entry):
+        elif (record.events[0]["function"], record.arguments) != _call(entry):
             yield Violation("wrong", id, f"ran {record.name}{record.params}, not {_call(entry)}")
 
 
@@ -135,7 +135,7 @@ def _effects(evidence: Evidence) -> Found:
     for effect in evidence.effects:
         by_id[effect.id].append(effect)
     for record in evidence.records.values():
-        if record.name in ("effect", "limited"):
+        if record.name in ("effect", "limited", "blocking_effect", "async_effect"):
             yield from _attempts(record, by_id.pop(record.id, []))
         elif record.name == "fragile":
             acted = len(by_id.pop(record.id, []))
@@ -150,16 +150,20 @@ def _attempts(record: Record, effects: list[Effect]) -> Found:
 
     A worker that was cut off may act late, after its successor has finished. That is allowed, as
     its attempt is in the history; but only the last attempt may supply the result.
+    An async Python activity whose shared process dies starts the same attempt again in another.
     """
     beginnings = record.all("created", "attempt_failed", "abandoned")
-    for attempt, times in Counter(effect.attempt for effect in effects).items():
+    value = record.arguments[0]
+    may_restart = record.name == "async_effect"
+    starts = Counter((effect.attempt, effect.process if may_restart else 0) for effect in effects)
+    for (attempt, _), times in starts.items():
         if times > 1:
             yield Violation("ran again", record.id, f"attempt {attempt} acted {times} times")
     for effect in effects:
         if effect.attempt > len(beginnings):
             detail = f"attempt {effect.attempt} acted, and its history allows {len(beginnings)}"
             yield Violation("ran again", record.id, detail)
-        elif effect.at < beginnings[effect.attempt - 1]["at"] or effect.value != record.params[0]:
+        elif effect.at < beginnings[effect.attempt - 1]["at"] or effect.value != value:
             yield Violation("uncaused", record.id, f"{effect} came before its cause was stored")
     if "ok" in (record.outcome or {}):
         source = next((it.attempt for it in effects if it.receipt == record.outcome["ok"]), None)

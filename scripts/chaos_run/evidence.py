@@ -37,6 +37,7 @@ class Effect(NamedTuple):
     value: int
     receipt: int
     at: int  # on the clock that Redis reads too
+    process: int = 0  # the id of the process, for an activity of the Python app
 
 
 @dataclass
@@ -54,6 +55,11 @@ class Record:
     @property
     def params(self) -> Json:
         return self.events[0]["params"]
+
+    @property
+    def arguments(self) -> list[Json]:
+        """The params by position. Those of a Python function are stored by name."""
+        return list(self.params.values() if isinstance(self.params, dict) else self.params)
 
     @property
     def parent(self) -> str:
@@ -91,6 +97,7 @@ class Evidence:
     first_sent: dict[str, int] = field(default_factory=dict)  # when each of those was first tried
     submitted: list[str] = field(default_factory=list)  # ids that the Python client acknowledged
     failovers: int = 0
+    children_killed: int = 0  # processes of the Python app
     effects: list[Effect] = field(default_factory=list)
     complaints: list[str] = field(default_factory=list)  # errors that processes logged
     records: dict[str, Record] = field(default_factory=dict)

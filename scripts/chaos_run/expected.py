@@ -7,7 +7,10 @@ from scripts.chaos_run.evidence import Json, Record
 Records = dict[str, Record]
 
 # The only callers that may leave an activity or a stub unfinished.
-_CANCELLERS = "race", "tree-cancellable", "saga", "deadline", "refund", "repair-cancellable"
+_CANCELLERS = {
+    *("race", "tree-cancellable", "saga", "deadline", "refund", "repair-cancellable"),
+    *("time_limit", "booking"),
+}
 
 
 def is_cancelled(outcome: Json) -> bool:
@@ -130,6 +133,42 @@ def _repair(record: Record, records: Records) -> bool:
     return bool(record.outcome == {"ok": [winner, last.outcome["ok"]]})
 
 
+def _sequence(record: Record, records: Records) -> bool:
+    """The first value is random and is not in the history, so each replay must draw it again."""
+    steps = _children(record, records)
+    values = [steps[0].arguments[0], *(step.outcome["ok"] for step in steps)]
+    return (
+        len(steps) == record.arguments[0]
+        and [step.arguments[0] for step in steps] == values[:-1]
+        and record.outcome == {"ok": values}
+    )
+
+
+def _gathering(record: Record, records: Records) -> bool:
+    """Check that the values are in the order of the calls, whichever finished first."""
+    values = [step.outcome["ok"] for step in _children(record, records)]
+    return len(values) == record.arguments[0] and record.outcome == {"ok": values}
+
+
+def _time_limit(record: Record, records: Records) -> bool:
+    """It times out if, and only if, its timer fired and it was given that before its step."""
+    [step], [timer] = _children(record, records), record.all("delayed")
+    if record.all("settled")[0]["members"][0] != timer["member"]:
+        return bool(record.outcome == {"ok": step.outcome["ok"]})
+    [response] = [answer for answer in record.responses if answer["member"] == timer["member"]]
+    return "ok" in response["outcome"] and record.outcome == {"ok": None}
+
+
+def _booking(record: Record, records: Records) -> bool:
+    """It is always cancelled. Once it has gone past its first step, it must undo that step."""
+    steps = _children(record, records)
+    if len(steps) <= 1 and not record.all("delayed"):
+        return is_cancelled(record.outcome)
+    step, undo = steps
+    undone = undo.arguments[0] == step.outcome["ok"] and "ok" in undo.outcome
+    return is_cancelled(record.outcome) and undone
+
+
 _RULES: dict[str, Callable[[Record, Records], bool]] = {
     "effect": _leaf,
     "limited": _leaf,
@@ -147,4 +186,10 @@ _RULES: dict[str, Callable[[Record, Records], bool]] = {
     "payouts": _payouts,
     "refund": _refund,
     "repair-cancellable": _repair,
+    "blocking_effect": _leaf,
+    "async_effect": _leaf,
+    "sequence": _sequence,
+    "gathering": _gathering,
+    "time_limit": _time_limit,
+    "booking": _booking,
 }

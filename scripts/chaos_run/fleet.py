@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import shutil
 import signal
 import sys
@@ -14,6 +15,7 @@ from scripts.chaos_run.servers import Servers
 from scripts.chaos_run.service import PATIENCE_SECONDS, Service
 
 STELE = str(Path(sys.executable).with_name("stele"))
+APP_RUNTIME = "stele.app.runtime"  # the module that a Python app's processes run
 
 
 class Fleet:
@@ -25,20 +27,23 @@ class Fleet:
             name: Link(self.servers.ports, self.servers.sentinel_port)
             for name in (*WORKERS, *DISPATCHERS, "deployer", "operator")
         }
+        self.children_killed = 0
         self._folder, self._witness_url = folder, witness_url
         self._services: dict[str, Service] = {}
         self._struck: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._edition = 0
+        self._python_edition = 0
         self._exits: list[str] = []
 
     async def start(self) -> None:
         shutil.copytree(Path(__file__).with_name("app"), self._folder / "app")
+        shutil.copytree(Path(__file__).with_name("python_app"), self._folder, dirs_exist_ok=True)
         for link in self.links.values():
             await link.open()
         await self.servers.start()
         # It may say "Already deployed", if the reply to an earlier try was lost.
         deployer = self._add("deployer", [STELE, "deploy", str(self._folder / "app")], "functions:")
-        worker = [sys.executable, "-m", "workers", "--concurrency", "64"]
+        worker = [sys.executable, "-m", "workers", "--concurrency", "64", "--app", "flows:app"]
         services = [self._add(WORKERS[0], worker)]
         services += [self._add(name, [*worker, "--no-dispatcher"]) for name in WORKERS[1:]]
         services += [self._add(name, [STELE, "dispatcher"]) for name in DISPATCHERS]
@@ -103,6 +108,22 @@ class Fleet:
                 self._edition += 1
                 (self._folder / "app/edition.js").write_text(f"export default {self._edition};\n")
                 await service.start()
+            case "kill children":
+                self.children_killed += service.kill_children(APP_RUNTIME)
+            case "new code":
+                await self._end(fault.target, gently=True)
+                self._edit_python_app()
+                await service.start()
+
+    def _edit_python_app(self) -> None:
+        """Write the next edition, which each worker serves from its next start."""
+        self._python_edition += 1
+        module = self._folder / "flows.py"
+        source = re.sub(r"EDITION = \d+", f"EDITION = {self._python_edition}", module.read_text())
+        # Another worker may be starting, and must not read half of the file.
+        draft = module.with_suffix(".draft")
+        draft.write_text(source)
+        draft.replace(module)
 
     async def retire(self) -> list[str]:
         """Stop every process but Redis. Return the errors logged, and any unexpected exits."""
@@ -129,4 +150,8 @@ class Fleet:
 
     def _environment(self, name: str) -> dict[str, str]:
         env = {key: value for key, value in os.environ.items() if not key.startswith("STELE_")}
-        return env | {"STELE_REDIS_URL": self.links[name].url, "WITNESS_URL": self._witness_url}
+        return env | {
+            "STELE_REDIS_URL": self.links[name].url,
+            "STELE_APP_KEY": "the key of a fleet that lives for one chaos run",
+            "WITNESS_URL": self._witness_url,
+        }

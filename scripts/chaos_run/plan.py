@@ -6,6 +6,7 @@ from random import Random
 from typing import NamedTuple
 
 API = "chaos:app/api."
+PYTHON_API = "native."
 NOBODY = "nobody"  # an id that no execution has
 WORKERS = "worker-1", "worker-2", "worker-3"
 DISPATCHERS = "dispatcher-1", "dispatcher-2"
@@ -54,6 +55,9 @@ _DECK = [
     ("retry", ("operator",), (0, 0)),
     ("redeploy", ("deployer",), (0, 0)),
     ("redeploy", ("deployer",), (0, 0)),
+    ("kill children", WORKERS, (0, 0)),
+    ("new code", WORKERS, (0, 0)),
+    ("new code", WORKERS, (0, 0)),
 ]
 FAULTS_IN_A_DECK = len(_DECK)
 
@@ -80,8 +84,8 @@ def _job(random: Random, id: str) -> Job:
         """Draw a duration: usually brief, but sometimes long enough to overlap a fault."""
         return random.randrange(random.choices([20, 300, 3000], [6, 3, 1])[0])
 
-    def submit(name: str, *params: int) -> Entry:
-        return {"id": id, "function": API + name, "params": json.dumps(params)}
+    def submit(name: str, *params: int, api: str = API) -> Entry:
+        return {"id": id, "function": api + name, "params": json.dumps(params)}
 
     def approve(value: object, **fields: str) -> Entry:
         outcome = json.dumps({"ok": value})
@@ -90,7 +94,7 @@ def _job(random: Random, id: str) -> Job:
     later, cancel = ms() / 1000, {"action": "cancel", "id": id}
     if random.random() < 0.01:  # it waits for every earlier entry before it can be rejected
         return Job({"action": "stub", "id": NOBODY, "outcome": '{"ok": 1}'}, 0)
-    match random.randrange(12):
+    match random.randrange(16):
         case 0:
             entry = submit("effect", random.randrange(1000), random.randrange(3), ms())
             return Job(entry, 1, (entry,), later)  # sent twice, which must start nothing more
@@ -122,5 +126,15 @@ def _job(random: Random, id: str) -> Job:
         case 10:
             cancels = (cancel,) if random.random() < 0.3 else ()
             return Job(submit(REPAIR, ms(), ms()), 1 if cancels else 3, cancels, later)
+        case 11:
+            steps = random.randint(1, 8)
+            return Job(submit("sequence", steps, ms(), api=PYTHON_API), 1 + steps)
+        case 12:
+            width = random.randint(4, 12)
+            return Job(submit("gathering", width, ms(), api=PYTHON_API), 3 + width)
+        case 13:
+            return Job(submit("time_limit", ms(), 1 + ms(), api=PYTHON_API), 2)
+        case 14:
+            return Job(submit("booking", ms(), api=PYTHON_API), 1, (cancel,), later)
         case _:
             return Job(submit("saga", ms()), 1, (cancel,), later)

@@ -11,7 +11,7 @@ import redis
 from scripts.chaos_run import expected
 from scripts.chaos_run.evidence import Evidence
 from scripts.chaos_run.fleet import Fleet
-from scripts.chaos_run.plan import Fault, Job
+from scripts.chaos_run.plan import PYTHON_API, Fault, Job
 from scripts.chaos_run.producer import Producer, Stuck
 from scripts.chaos_run.witness import witness
 
@@ -42,6 +42,7 @@ async def run(
             evidence.complaints.append("the fleet stopped answering")
         evidence.complaints += await fleet.retire()
         evidence.failovers = fleet.servers.failovers
+        evidence.children_killed = fleet.children_killed
         port = await fleet.servers.primary()
         with redis.Redis("127.0.0.1", port, protocol=2, decode_responses=True) as client:
             evidence.gather(client)
@@ -80,13 +81,16 @@ def figures(evidence: Evidence) -> dict[str, int]:
     """Count the work that was done, and how much of it the faults disturbed."""
     records = evidence.records.values()
     events = Counter(event["event"] for record in records for event in record.events)
+    functions = [record.events[0]["function"] for record in records]
     return {
         "invocations": len(evidence.accepted),
         "executions": len(records),
+        "of them in Python": sum(name.startswith(PYTHON_API) for name in functions),
         "side effects": len(evidence.effects),
         "cancelled": sum(expected.is_cancelled(record.outcome or {}) for record in records),
         "leases taken back": events["abandoned"],
         "failovers": evidence.failovers,
+        "children killed": evidence.children_killed,
         "retried": sum(bool(record.all("retried")) for record in records if not record.parent),
         "deadlines missed": sum(record.outcome == {"ok": "timed out"} for record in records),
         "moved to new code": events["upgraded"],

@@ -5,13 +5,15 @@ import contextlib
 import os
 from pathlib import Path
 
+import psutil
+
 PATIENCE_SECONDS = 90
 # A command that starts while Redis is away exits, and leaves the retry to whoever ran it.
 UNREACHABLE = "Cannot reach Redis"
 
 
 class Service:
-    """A process that is started again on request. Its output is added to one file."""
+    """A process that is started again on request. It runs in the folder of its log file."""
 
     def __init__(self, command: list[str], env: dict[str, str], log: Path, ready: str) -> None:
         self._command, self._env, self._ready, self.log = command, env, ready, log
@@ -35,6 +37,17 @@ class Service:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(self._process.pid, number)
 
+    def kill_children(self, module: str) -> int:
+        """Kill those of its child processes that run this module, and return how many."""
+        killed = 0
+        if self._process and self._process.returncode is None:
+            for child in psutil.Process(self._process.pid).children():
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    if module in " ".join(child.cmdline()):
+                        child.kill()
+                        killed += 1
+        return killed
+
     async def end(self, number: int) -> int | None:
         self.signal(number)
         return await self.wait()
@@ -47,7 +60,12 @@ class Service:
         with self.log.open("ab") as log:
             self._offset = log.tell()
             self._process = await asyncio.create_subprocess_exec(
-                *self._command, env=self._env, stdout=log, stderr=log, start_new_session=True
+                *self._command,
+                cwd=self.log.parent,
+                env=self._env,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
             )
         while self.status is None and self._ready not in self._said():
             await asyncio.sleep(0.05)

@@ -26,7 +26,8 @@ async def witness(log: list[Effect]) -> AsyncIterator[str]:
         except ConnectionError:  # its worker was killed in the middle of the request
             return web.Response(status=400)
         receipt, now = len(log) + 1, time.time_ns() // 1_000_000
-        log.append(Effect(told["id"], told["attempt"], told["value"], receipt, now))
+        process = told.get("process", 0)
+        log.append(Effect(told["id"], told["attempt"], told["value"], receipt, now, process))
         is_first = told["id"] not in seen
         seen.add(told["id"])
         await asyncio.sleep(told["hold_ms"] / 1000)
