@@ -21,9 +21,7 @@ from journal.shard import Shard
 from stele_core.tasks import running
 
 RECOVER_SECONDS = 1.0
-MAX_CONCURRENT_ACTIONS = (
-    1024  # entries other than submits that are being handled at once
-)
+MAX_CONCURRENT_ACTIONS = 1024  # entries other than submits that are being handled at once
 
 
 class Dispatcher:

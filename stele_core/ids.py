@@ -183,6 +183,12 @@ def set_of(member: Member) -> JoinSetId:
     return member.rpartition("_")[0]
 
 
+def run_of(member: Member) -> int:
+    """Return the number of the run that started a member."""
+    match = re.search(r"-run(\d+)-", member.rpartition("_")[2])
+    return int(match[1]) if match else 1
+
+
 def is_delay(member: Member) -> bool:
     return member.rpartition("_")[2].startswith("d")
 

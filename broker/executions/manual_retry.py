@@ -74,6 +74,9 @@ class RetryService:
         }
         if (execution := found.get(id)) is None:
             raise VerdictRejection("unknown", id)
+        if execution.is_earlier_run:
+            latest = quote(ids.without_run(id), 400)
+            raise _conflict(id, f"is an earlier run. Only the latest, {latest}, can be retried.")
         if (parent := ids.parent_of(id)) and await self._read.execution(parent[0]):
             raise _conflict(id, "is a step of a workflow. Retry the top-level execution.")
         if execution.state != "finished":

@@ -17,6 +17,7 @@ from stele.cli.common import TEXT, Session, connected, json_option
 from stele.cli.output import print_json, print_notice, print_result, print_table, to_json
 from stele.cli.selection import Selection, selection_options
 from stele.views import blocked_reasons, filters, records, steps
+from stele.views.runs import describe_run, runs_of
 from stele_core.errors import SteleError
 from stele_core.text import moment
 
@@ -191,6 +192,23 @@ async def logs(session: Session, id: str, tree: bool, as_json: bool) -> None:
     return None
 
 
+@click.command()
+@id_argument
+@click.option("--limit", type=click.IntRange(1, 10_000), default=50, show_default=True, metavar="N")
+@json_option
+@connected
+async def runs(session: Session, id: str, limit: int, as_json: bool) -> None:
+    """List an id's runs, newest first. The other commands take the ids that it prints."""
+    found = [describe_run(run) for run in await runs_of(session.read, id, limit + 1)]
+    if as_json:
+        print_json(found[:limit])
+    else:
+        rows = [(it["run"], it["id"], it["created"], _describe_state(it)) for it in found[:limit]]
+        print_table(rows, ("RUN", "ID", "CREATED", "STATE"))
+    if found[limit:]:
+        print_notice(f"These are the newest {limit:,}. --limit shows more.")
+
+
 async def _tree_ids(session: Session, id: str, tree: bool) -> AsyncIterator[str]:
     """Yield an execution's id and, if `tree` is set, the ids of all its descendants."""
     waiting = [id]
@@ -206,4 +224,4 @@ def _cell_text(value: Any, longest: int = 2000) -> str:
     return text if len(text) <= longest else f"{text[: longest - 1]}…"
 
 
-COMMANDS = [list_executions, status, result, events, logs]
+COMMANDS = [list_executions, status, result, events, logs, runs]

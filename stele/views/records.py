@@ -58,6 +58,7 @@ def event_of(id: str, position: int, event: ev.Event) -> View:
     fields = msgspec.json.decode(msgspec.json.encode(event))
     fields.pop("at", None)
     fields.pop("seed", None)  # whoever knows it can predict the workflow's tokens and keys
+    fields.pop("run_label", None)
     if member := fields.pop("member", None):
         fields = {"id": ids.member_id(id, member)} | fields
     if isinstance(event, ev.Settled):

@@ -1,5 +1,6 @@
 """The API's routes that only read executions. Every list is paginated."""
 
+import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any, TypeVar
 
@@ -15,6 +16,7 @@ from journal.model.execution import ExecutionState
 from journal.read.listing import MAX_PAGE_SIZE, OPEN, Filter
 from stele.server.api.request import PAGING, ApiRequest, Routes, bad_query, reply, takes
 from stele.views import blocked_reasons, filters, records, steps
+from stele.views.runs import describe_run, runs_of
 from stele_core import ids
 from stele_core.text import moment
 
@@ -45,6 +47,7 @@ class InspectionRoutes:
             "GET /v1/executions/:id/events": self._events,
             "GET /v1/executions/:id/responses": self._responses,
             "GET /v1/executions/:id/logs": self._logs,
+            "GET /v1/executions/:id/runs": self._runs,
         }
 
     async def _status(self, request: ApiRequest) -> web.Response:
@@ -68,6 +71,14 @@ class InspectionRoutes:
     @takes(*PAGING)
     async def _logs(self, request: ApiRequest) -> web.Response:
         return await self._page(request, self._read.logs, lambda _, line: records.log_line(line))
+
+    @takes(*PAGING)
+    async def _runs(self, request: ApiRequest) -> web.Response:
+        length = request.page_length
+        before = request.query_number("cursor", 0) or sys.maxsize
+        found = await runs_of(self._read, request.path_params["id"], length + 1, before)
+        shown = [_status(run) | describe_run(run) for run in found[:length]]
+        return request.page(shown, found[length - 1].run if found[length:] else None)
 
     async def _page(
         self,
@@ -203,7 +214,7 @@ def _status(execution: ExecutionState) -> records.View:
 
 def _pending_state(execution: ExecutionState) -> records.View:
     if execution.ended is not None:
-        kinds: dict[Any, object] = {"ok": "ok", "err": {"err": "error"}}
+        kinds: dict[Any, object] = {"ok": "ok", "continued": "ok", "err": {"err": "error"}}
         kind = kinds.get(execution.outcome, {"err": {"execution_failure": execution.outcome}})
         return {"status": "finished", "finished_at": moment(execution.ended), "result_kind": kind}
     if (due := execution.pending_at) is not None:

@@ -167,6 +167,21 @@ paths:
                     attempt: {type: integer}
         default: {$ref: "#/components/responses/Refused"}
 
+  /v1/executions/{id}/runs:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    get:
+      operationId: listRuns
+      summary: The id's runs that are still kept, newest first. An earlier run is read by its own `id`.
+      parameters: [{$ref: "#/components/parameters/length"}, {$ref: "#/components/parameters/cursor"}]
+      responses:
+        "200":
+          description: A page.
+          headers: {Link: {$ref: "#/components/headers/Link"}}
+          content:
+            application/json:
+              schema: {type: array, items: {$ref: "#/components/schemas/Status"}}
+        default: {$ref: "#/components/responses/Refused"}
+
   /v1/executions/{id}/stub:
     parameters: [{$ref: "#/components/parameters/id"}]
     put:
@@ -780,6 +795,7 @@ components:
         created: {$ref: "#/components/schemas/Time"}
         ended: {$ref: "#/components/schemas/Time"}
         outcome_kind: {type: string}
+        run: {type: integer, minimum: 1, description: "Its number, if its id has had several runs."}
         note: {type: string, description: "Why it is not going as usual, such as a deferred cancel."}
         held:
           description: By function, the pause or limit that holds back it or a step. Not in a list.

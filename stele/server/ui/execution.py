@@ -19,12 +19,14 @@ from stele.server.ui.rendering import page, redirect
 from stele.server.ui.stale_forms import pause_mark, require_seen, run_mark
 from stele.server.ui.timeline import Timeline
 from stele.server.ui.waits import Waits
+from stele.views.runs import parent_run
 from stele.views.steps import Steps
 from stele_core import ids
 from stele_core.text import quote
 
 LOG_LINES = 200
 MAX_SETBACKS = 20
+RUNS_SHOWN = 20
 
 _SETBACKS = {ev.AttemptFailed, ev.Abandoned, ev.Finished, ev.Retried, ev.Upgraded, ev.Stayed}
 
@@ -76,13 +78,17 @@ class ExecutionPages:
         earlier = history.events[:-1] if outcome else history.events
         setbacks = [(ev.name_of(event), event) for event in earlier if type(event) in _SETBACKS]
         logs = await read.logs(id, log_start, LOG_LINES + 1)
-        parentage = ids.parent_of(id)
+        earlier_runs = []
+        if execution.run > 1:
+            earlier_runs = await read.earlier_runs(ids.without_run(id), execution.run, RUNS_SHOWN)
         return page(
             request.http,
             "execution",
             now=now,
             execution=execution,
-            parent=parentage and await read.execution(parentage[0]),
+            parent=await parent_run(read, id),
+            latest_id=ids.without_run(id),
+            earlier_runs=earlier_runs,
             created=history.created,
             outcome=outcome,
             deployed=execution.name in catalog.functions,

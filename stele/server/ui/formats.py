@@ -20,7 +20,14 @@ _UNITS = tuple(reversed(SYMBOLS.items()))  # longest first
 # In indented JSON, an array or object of a few scalars. No string there holds a line break.
 _LEAF = re.compile(r"([\[{])\n((?:.{0,80}[^\[{\n]\n){1,4}?) *([\]}])")
 _FAILURES = {"uncategorized": "failed", "nondeterminism_detected": "nondeterministic"}
-_TONES = {"ok": "ok", "cancelled": "idle", "running": "busy", "queued": "idle", "paused": "idle"}
+_TONES = {
+    "ok": "ok",
+    "continued": "ok",
+    "cancelled": "idle",
+    "running": "busy",
+    "queued": "idle",
+    "paused": "idle",
+}
 
 
 class State(NamedTuple):

@@ -25,10 +25,8 @@ local function sender_of(answer)
   return answer.key and " " .. answer.key or answer.delivery or ""
 end
 
--- Nothing for a new answer, and "same" for one that its sender has sent again. Otherwise the
--- verdict that refuses it: "key_reused" or "repeat".
-function answers.earlier(answer)
-  local key = keys.answered .. answer.id
+local function compare_with_earlier(answer, id)
+  local key = keys.answered .. id
   local set = answer.join_set
   if answer.key then
     local digest = redis.call("HGET", key, set .. " key " .. answer.key)
@@ -38,6 +36,17 @@ function answers.earlier(answer)
   local sender = redis.call("HGET", key, set .. " digest " .. answer.digest)
   if not sender then return nil end
   return sender == answer.delivery and "same" or "repeat"
+end
+
+-- Nothing for a new answer, and "same" for one that its sender has sent again. Otherwise the
+-- verdict that refuses it: "key_reused" or "repeat".
+function answers.earlier(answer)
+  local verdict = compare_with_earlier(answer, answer.id)
+  local workflow = not verdict and executions.peek(answer.id)
+  if not (workflow and workflow.run) then return verdict end
+  -- Each run may be given an equal answer, but not one that was sent again as the last run ended.
+  local previous_id = ids.of_run(answer.id, workflow.run - 1)
+  if compare_with_earlier(answer, previous_id) == "same" then return "same" end
 end
 
 function answers.remember(answer)

@@ -59,7 +59,7 @@ async def test_every_operation_answers_as_the_file_says(engine, site):
     await site.api("PUT", f"{RUN}/stub?join_set=later", {"ok": 1})
     for verb in "pause", "unpause", "cancel?force=true":
         await site.api("PUT", f"{RUN}/{verb}")
-    for tail in "?follow=true", "/status", "/events", "/responses", "/logs":
+    for tail in "?follow=true", "/status", "/events", "/responses", "/logs", "/runs":
         assert await site.get(RUN + tail)
     for path in (
         "/v1/executions",
