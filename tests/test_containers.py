@@ -22,11 +22,11 @@ SECRETS = {"REDIS_PASSWORD": "pass-4f1c", "STELE_API_TOKEN": "token-9b2e"}
 DOCKERFILE = (ROOT / "Dockerfile").read_text()
 
 
-def configure(folder, **variables):
+def configure(folder, *more_files, **variables):
     if not (program := shutil.which("docker-compose")):
         pytest.fail("There is no docker-compose on PATH. `scripts/setup --tests` installs it.")
     (empty := folder / "empty.env").touch()  # in place of the checkout's own .env
-    command = program, "--env-file", empty, "-f", ROOT / "compose.yaml", "config"
+    command = program, "--env-file", empty, "-f", ROOT / "compose.yaml", *more_files, "config"
     env = {"PATH": os.environ["PATH"], **variables}
     return subprocess.run(command, env=env, capture_output=True, text=True, timeout=60)
 
@@ -125,6 +125,35 @@ async def test_each_service_works_as_a_local_process(local):
     for process in processes:
         process.send_signal(signal.SIGTERM)
     assert [process.wait(DRAIN_SECONDS + 10) for process in processes] == [0] * len(processes)
+
+
+async def test_a_python_app_runs_from_its_own_image_and_needs_a_key(tmp_path):
+    files = "-f", ROOT / "compose.app.yaml"
+    variables = SECRETS | {"STELE_APP_BUILD": str(tmp_path), "STELE_PYTHON_APP": "jobs:app"}
+    refused = configure(tmp_path, *files, **variables)
+    assert refused.returncode != 0
+    assert "STELE_APP_KEY" in refused.stderr
+
+    done = configure(tmp_path, *files, **variables, STELE_APP_KEY="key-77d0" * 8)
+    assert (done.returncode, done.stderr) == (0, "")
+    services = yaml.safe_load(done.stdout)["services"]
+    assert services["worker"]["build"]["context"] == str(tmp_path)
+    keyed = [name for name in services if "STELE_APP_KEY" in services[name]["environment"]]
+    assert keyed == ["worker"]
+
+    local = Local(services, tmp_path)
+    try:
+        local.start("redis")
+        await until(lambda: local.is_healthy("redis"))
+        assert local.shell("deploy").run(*local.command("deploy")).stdout == ""
+        operator = local.shell("worker")
+        operator.stele("init")
+        local.start("worker")
+        outcome = operator.json("execution", "submit", "-f", "worker.subscribe", '["Ada", "2", 0]')
+        assert outcome == {"ok": {"customer": "Ada", "amount": "2"}}
+    finally:
+        for shell in reversed(local.shells):
+            shell.close()
 
 
 def test_the_images_command_refuses_to_run_with_no_address(bare_shell):

@@ -1,4 +1,4 @@
-"""`stele init`: copies the starter app, and names it after its folder."""
+"""`stele init`: copies a starter app, and names it after its folder."""
 
 import re
 import shlex
@@ -15,7 +15,15 @@ from stele_core.errors import SteleError
 
 _RESERVED = "obelisk", "stele", "topic", "wasi", "webhook", "node", "http", "https"
 
-_NEXT = """
+_NEXT_FOR_PYTHON = """
+Next:
+{cd}  pytest                     # its tests, in which two weeks take a moment
+  stele dev --app jobs:app   # run it with a web UI at http://127.0.0.1:3000, and reload on save
+
+Then, in another terminal in that folder:
+  stele execution submit -f {app}.subscribe '["Ada", "9.99", 0]'"""
+
+_NEXT_FOR_TYPESCRIPT = """
 Next:
 {cd}  pytest        # its tests, in which three days take a moment
   tsc           # check its types; run `stele generate types` after changing the manifest
@@ -29,15 +37,17 @@ Then, in another terminal in that folder:
 
 @click.command()
 @click.argument("path", type=Path, default=".")
-def init(path: Path) -> None:
+@click.option("--typescript", is_flag=True, help="Write a sandboxed app instead of a Python one.")
+def init(path: Path, typescript: bool) -> None:
     """PATH is a folder, which need not exist or be empty. No file is overwritten."""
     with errors_explained():
         namespace = _namespace(path.resolve().name)
+        starter = files("stele.cli") / "starter" / ("typescript" if typescript else "python")
         texts = {
             path / file.name.removesuffix(".in"): file.read_text("utf-8").replace("APP", namespace)
-            for file in sorted((files("stele.cli") / "starter").iterdir(), key=str)
+            for file in sorted(starter.iterdir(), key=str)
         }
-        written = [*texts, path / typings.FILE]
+        written = [*texts, path / typings.FILE] if typescript else [*texts]
         if taken := [str(file) for file in written if file.exists() or file.is_symlink()]:
             raise SteleError(
                 "conflict",
@@ -47,17 +57,18 @@ def init(path: Path) -> None:
         path.mkdir(parents=True, exist_ok=True)
         for file, text in texts.items():
             file.write_text(text, encoding="utf-8")
-        typings.write(path / "deployment.toml")
+        if typescript:
+            typings.write(path / "deployment.toml")
     print_table([("created", file) for file in written])
     folder = f"./{path}" if str(path).startswith("-") else str(path)
-    print_result(
-        _NEXT.format(cd="" if path.resolve() == Path.cwd() else f"  cd {shlex.quote(folder)}\n")
-    )
+    cd = "" if path.resolve() == Path.cwd() else f"  cd {shlex.quote(folder)}\n"
+    next_steps = _NEXT_FOR_TYPESCRIPT if typescript else _NEXT_FOR_PYTHON
+    print_result(next_steps.format(cd=cd, app=namespace))
 
 
 def _namespace(folder: str) -> str:
     """Return a valid WIT name for a folder: `My Café 2` gives `my-cafe2`."""
     plain = unicodedata.normalize("NFKD", folder).encode("ascii", "ignore").decode().lower()
     words = re.findall(r"[a-z][a-z0-9]*", re.sub(r"[^a-z0-9]+(?=\d)", "", plain)[:60])
-    name = "-".join(words) or "app"
+    name = "-".join(words)[:50].rstrip("-") or "app"
     return f"my-{name}" if name in _RESERVED else name

@@ -7,6 +7,7 @@ import msgspec
 from broker.catalog.definitions import Function
 from broker.types.names import INTEGERS, Type, snake
 from stele.server.ui import formats
+from stele.server.ui.schema_samples import sample_of
 
 _EMPTY: dict[str, Any] = {
     **dict.fromkeys([*INTEGERS, "f32", "f64", "integer", "number"], 0),
@@ -23,7 +24,7 @@ def params(function: Function) -> str:
         given = _of_schema(function.handler.input)
         return _text({"self": {}, "args": given} if function.handler.on_type else given)
     if function.native:
-        return _text(_of_schema(function.native.params_schema))
+        return _text(sample_of(function.native.params_schema))
     if function.takes_input:
         return "{}"
     return _text({snake(param.name): _of_type(param.type) for param in function.params})

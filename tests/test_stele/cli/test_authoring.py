@@ -68,9 +68,17 @@ def stele(*arguments, status=0):
     return done.output
 
 
+def test_a_new_python_app_passes_its_tests(bare_shell):
+    assert "my-shop.subscribe" in bare_shell.stele("init", "My Shop").stdout
+    bare_shell.folder /= "My Shop"
+    assert "3 passed" in bare_shell.run("pytest").stdout
+    assert "would overwrite" in bare_shell.stele("init", status=1).stderr
+    assert not (bare_shell.folder / ".stele").exists()
+
+
 def test_a_new_app_passes_its_tests_and_tsc(bare_shell):
     shell = bare_shell
-    assert "cd 'My Shop'\n" in shell.stele("init", "My Shop").stdout
+    assert "cd 'My Shop'\n" in shell.stele("init", "--typescript", "My Shop").stdout
     shell.folder /= "My Shop"
     assert "3 passed" in shell.run("pytest").stdout
     shell.run("tsc")
@@ -82,14 +90,14 @@ def test_a_new_app_passes_its_tests_and_tsc(bare_shell):
     [("My Café 2", "my-cafe2"), ("2024", "app"), ("注文", "app"), ("obelisk", "my-obelisk")],
 )
 def test_any_folder_name_gives_a_working_app(tmp_path, folder, namespace):
-    stele("init", tmp_path / folder)
+    stele("init", "--typescript", tmp_path / folder)
     with Engine(tmp_path / folder) as engine:
         assert engine.run(f"{namespace}:app/expenses.claim", "Ada", 1).state == "waiting"
 
 
 def test_nothing_is_overwritten(tmp_path):
     (mine := tmp_path / "stele.d.ts").write_text("mine")
-    assert "would overwrite" in stele("init", tmp_path, status=1)
+    assert "would overwrite" in stele("init", "--typescript", tmp_path, status=1)
     assert "Cannot use" in stele("init", mine, status=1)
     assert list(tmp_path.iterdir()) == [mine]
     assert "holds no deployment.toml" in stele("generate", "types", tmp_path, status=1)
