@@ -6,6 +6,7 @@ from journal.model import events as ev
 from journal.model.events import Event
 from journal.model.transitions import (
     CancelMember,
+    WithdrawReceive,
 )
 from stele_core import ids
 from workers.replay import unjoined
@@ -43,6 +44,9 @@ class Closer:
         closing = list(self._sets.open.values())
         if self._sets.steps is not None:
             closing.append(self._sets.steps)
+            # A message that a receive has been given, and the code has not, goes back to the inbox.
+            receives = sorted(self._sets.steps.receives)
+            self._cursor.output += [(None, WithdrawReceive(member)) for member in receives]
         for join_set in reversed(closing):
             yield from self._cancel_and_wait(join_set)
         # Warn last, or a worker that took over midway would repeat the warnings.
@@ -73,6 +77,8 @@ class Closer:
         """Bring the join sets up to date with an event, without the code that caused it."""
         if isinstance(event, ev.Opened):
             self._sets.create(event.set)
+        elif isinstance(event, ev.Receiving):
+            self._apply_receive(event)
         elif isinstance(event, ev.Submitted | ev.Delayed):
             self._apply_start(event)
         elif isinstance(event, ev.Settled):
@@ -98,6 +104,16 @@ class Closer:
         self._sets.add_turn_step(event.member, kind_or_due)
         if not event.concurrent:  # it is joined with no event
             self._sets.turn_steps().consume(event.member)
+
+    def _apply_receive(self, event: ev.Receiving) -> None:
+        self._sets.add_receive(event.member)
+        following = self._cursor.peek()
+        if following is None:
+            has_moved_on = any(type(other) is ev.Closing for other in self._events)
+        else:
+            has_moved_on = type(following) is not ev.Interrupted or following.member is None
+        if has_moved_on and not event.concurrent and event.member in self._sets.outcomes:
+            self._sets.turn_steps().consume(event.member)  # it is answered with no event
 
     def _warn_of_unjoined(self, join_set: JoinSet, names_cancelled: bool) -> None:
         outcomes = self._sets.outcomes

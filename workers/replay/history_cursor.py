@@ -113,6 +113,7 @@ def _reading_in(event: CommandEvent) -> int:
 
 _COMPARED = {
     "set", "member", "members", "function", "params", "when", "id", "outcome", "target", "blocking",
+    "names",
 }  # fmt: skip
 
 

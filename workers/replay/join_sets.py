@@ -86,7 +86,7 @@ class JoinSet:
 class TurnSteps(JoinSet):
     """The one-off members that a workflow has started in turns, which it waits for as one set."""
 
-    __slots__ = ("_dues", "_open_children", "is_ordered", "ready")
+    __slots__ = ("_dues", "_open_children", "is_ordered", "ready", "receives")
 
     def __init__(self) -> None:
         super().__init__(ids.ANY_SET)
@@ -95,6 +95,7 @@ class TurnSteps(JoinSet):
         self.ready = OrderedDict[str, None]()
         self.is_ordered = True  # whether `ready` is in the order of those responses
         self._open_children = 0
+        self.receives: set[str] = set()  # those of its unanswered members that wait for a message
         self._dues: list[tuple[int, str]] = []  # a heap, which may have timers that have ended
 
     @property
@@ -138,6 +139,7 @@ class TurnSteps(JoinSet):
         """Notes that the code has been given a member's response."""
         self.unconsumed.pop(member, None)
         self.ready.pop(member, None)
+        self.receives.discard(member)
         self.deferred.pop(member, None)
 
     def release_deferred(self) -> None:
@@ -255,6 +257,11 @@ class JoinSets:
             steps.deferred[member] = kind_or_due
         else:
             self._await_in_turns(member, kind_or_due)
+
+    def add_receive(self, member: str) -> None:
+        """Adds a wait for a message. It may end at any time, so it counts as a due delay."""
+        self.add_turn_step(member, 0)
+        self.turn_steps().receives.add(member)
 
     def add_turn_effect(self, member: str) -> None:
         """Adds an effect that a turn asked for. It is waited for as a step is."""

@@ -14,7 +14,7 @@ from broker.executions.rejection import Rejection
 from broker.executions.times import parse_time
 from journal.model import events as ev
 from journal.model.events import When
-from journal.model.transitions import CancelMember, ReopenChild
+from journal.model.transitions import CancelMember, ReopenChild, WithdrawReceive
 from stele_core import ids
 from stele_core.apps import turns
 from stele_core.text import plural
@@ -23,10 +23,11 @@ from workers.replay.clock import WorkflowClock
 from workers.replay.errors import CatchableError, FatalError
 from workers.replay.history_cursor import HistoryCursor
 from workers.replay.join_sets import JoinSet, JoinSets
+from workers.replay.receives import Receives
 from workers.replay.starts import Starter, default_label
 
-Start = turns.Call | turns.Timer | turns.Start
-RecordedOperation = Start | turns.Cancel
+Start = turns.Call | turns.Timer | turns.Receive | turns.Start
+RecordedOperation = Start | turns.Cancel | turns.Reject
 Settled = list[tuple[int, turns.Answer]]
 
 MAX_GROUP = 4096  # answers in one reply
@@ -61,6 +62,7 @@ class Turns:
         self._sets = sets
         self._steps = sets.turn_steps()
         self._starter = starter
+        self._receives = Receives(cursor)
         self._clock = clock
         self._cancellation = cancellation
         self._warn = warn
@@ -104,6 +106,9 @@ class Turns:
                 self.next_params = operation.params
             elif isinstance(operation, turns.Awaited):
                 self._awaited = operation.numbers
+            elif isinstance(operation, turns.Reject):
+                self._receives.note_rejection(operation)
+                self._queue.append(operation)
             elif isinstance(operation, turns.Cancel):
                 if operation.number in self._unstarted:
                     self._unstarted.remove(operation.number)
@@ -121,7 +126,7 @@ class Turns:
             operation = self._queue[0]
             if self._is_obsolete(operation):
                 self._queue.popleft()
-            elif type(operation) is not turns.Cancel and self._interrupts(None, is_idle=False):
+            elif isinstance(operation, Start) and self._interrupts(None, is_idle=False):
                 self._is_told = True
                 return
             else:
@@ -133,7 +138,7 @@ class Turns:
         for operation in self._queue:
             if self._is_obsolete(operation):
                 continue
-            if isinstance(operation, turns.Cancel | turns.Start):
+            if isinstance(operation, turns.Cancel | turns.Reject | turns.Start):
                 yield operation
             elif isinstance(operation, turns.Call):
                 skipped.append(operation.function)
@@ -148,6 +153,9 @@ class Turns:
     def perform(self, operation: RecordedOperation) -> None:
         if isinstance(operation, turns.Cancel):
             self._withdraw(self._members[operation.number])
+            return
+        if isinstance(operation, turns.Reject):
+            self._receives.reject(operation)
             return
         number = operation.number
         self._unstarted.remove(number)
@@ -208,6 +216,8 @@ class Turns:
         self._queue.append(operation)
 
     def _is_obsolete(self, operation: RecordedOperation) -> bool:
+        if isinstance(operation, turns.Reject):
+            return False
         if not isinstance(operation, turns.Cancel):
             return operation.number not in self._unstarted
         member = self._members.get(operation.number)
@@ -227,6 +237,11 @@ class Turns:
             self._timers_from = due - operation.ms
             self._dues[member] = due
             sets.add_turn_step(member, due)
+        elif isinstance(operation, turns.Receive):
+            member = ids.delay_member(sets.next_one_off("receive"), 1, sets.run_label)
+            self._receives.start(member, operation, concurrent, self._now)
+            self._dues[member] = self._receives.open[member].due
+            sets.add_receive(member)
         else:
             when = _start_time(operation.options.get("at"))
             id, member = self._starter.root(
@@ -238,7 +253,11 @@ class Turns:
 
     def _withdraw(self, member: str) -> None:
         if not self._cursor.expect(ev.Cancelling, member=member):
-            effect = CancelMember(member) if member in self._steps.pending else None
+            effect: CancelMember | WithdrawReceive | None = None
+            if member in self._receives.open:  # even if it has a message, which must go back
+                effect = WithdrawReceive(member)
+            elif member in self._steps.pending:
+                effect = CancelMember(member)
             self._cursor.write(ev.Cancelling(member), effect)
         self._withdrawn.add(member)
         if self._follows_error and self._steps.pending.get(member) != "workflow":
@@ -307,12 +326,19 @@ class Turns:
 
     def _group_key(self, member: str) -> int | str:
         """Returns a value that is the same for neighbours that may be answered together."""
+        # A message comes alone, so that nothing can cancel its receive before the code has it.
+        if self._brings_message(member):
+            return member
         # The code must act on all that came before a deadline before it hears of that deadline.
         if member in self._dues and member not in self._withdrawn:
             return self._dues[member]
         # As in `_answerable`, the first error must not come with results that start more steps.
         is_first_error = not self._cancellation.may_be_compensating and self._is_error(member)
         return "error" if is_first_error else "other"
+
+    def _brings_message(self, member: str) -> bool:
+        is_wanted = member not in self._withdrawn
+        return is_wanted and self._receives.has_message(member, self._sets.outcomes[member])
 
     def _is_error(self, member: str) -> bool:
         # Cancelling its own timer, as every timeout that is met does, gives the code no error.
@@ -331,8 +357,12 @@ class Turns:
 
     def _answer(self, member: str) -> turns.Answer:
         """Returns a member's answer, and forgets the member."""
-        del self._members[self._numbers.pop(member)]
+        number = self._numbers.pop(member)
+        del self._members[number]
         self._steps.consume(member)
+        is_message = self._brings_message(member)
+        if member in self._receives.open:
+            self._receives.note_answer(number, member, is_message)
         outcome = self._sets.outcomes[member]
         is_ok = ev.is_ok(outcome)
         due = self._dues.pop(member, None)
@@ -344,7 +374,7 @@ class Turns:
         if due is None:
             traceback = self._sets.stacks.get(member, "")
             return turns.Answer(ids.child_id(self._id, member), outcome, traceback)
-        if is_ok and not is_withdrawn:
+        if is_ok and not (is_withdrawn or is_message):
             # A worker's estimate of Redis's time may lag, and no timer may seem to end early.
             self._clock.advance_to(due)
             self._outrun = self._last_number

@@ -2,7 +2,7 @@
 
 from broker.executions import retry_plan
 from journal.model import events as ev
-from journal.model.transitions import Lease, ReopenChild, StartTimer
+from journal.model.transitions import Lease, ReopenChild, StartReceive, StartTimer
 from journal.read.queries import History
 from workers.replay.history_cursor import Output
 from workers.runs.history_writer import HistoryWriter
@@ -27,7 +27,11 @@ def _outstanding(history: History, lease: Lease, now: int) -> list[Output]:
     plan = retry_plan.plan(History(history.events[:retried], history.responses, history.size))
     output: list[Output] = []
     for start in (event for event in plan.again if event.member not in done):
-        if isinstance(start, ev.Delayed):
+        if isinstance(start, ev.Receiving):
+            due = start.due and max(plan.due(start, now), 1)
+            receive = StartReceive(start.member, start.names, due or None, start.concurrent)
+            output.append((ev.Reopened(start.member, due), receive))
+        elif isinstance(start, ev.Delayed):
             due = plan.due(start, now)
             output.append((ev.Reopened(start.member, due), StartTimer(start.member, due)))
         else:

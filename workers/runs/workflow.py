@@ -41,6 +41,7 @@ from workers.runs.rewind import rewind
 from workers.runs.run import SUSPECT_DEATHS, BaseRun, RunOwner
 
 _Start = do.Call | turns.Call | do.Submit | do.Schedule | turns.Start
+_ENDINGS = do.Close, turns.Cancel, turns.Reject
 
 
 class WorkflowRun(BaseRun):
@@ -279,6 +280,11 @@ class WorkflowRun(BaseRun):
                 is_recorded = True
                 self._replay.cursor.output.insert(0, (ev.Closing(outcome), None))
             await self.wait(join_set)
+        if output := self._replay.cursor.output:  # closing has given messages back
+            self._replay.cursor.output = []
+            if not is_recorded:
+                output.insert(0, (ev.Closing(outcome), None))
+            await self._writer.write(output)
         self._update_cancel_note(is_deferred=False)
         ending: Outcome | NewExecution = outcome
         if outcome.kind == "continued":
@@ -297,7 +303,7 @@ class WorkflowRun(BaseRun):
     # The `HistoryOwner` protocol, which its host calls.
 
     def before(self, command: do.Command | RecordedOperation) -> Awaitable[None] | None:
-        if type(command) not in (do.Close, turns.Cancel):  # closing must always be possible
+        if type(command) not in _ENDINGS:  # closing must always be possible
             self._limits.check(self.context.registry.catalog.settings)
         if type(command) is do.Stub:
             return self._find_stub(command)

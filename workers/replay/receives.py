@@ -1,0 +1,96 @@
+"""Starts a workflow's waits for messages, or replays those starts."""
+
+from msgspec import Raw
+
+from journal.model import events as ev
+from journal.model.events import When
+from journal.model.transitions import RejectMessage, StartReceive
+from stele_core.apps import turns
+from stele_core.apps.description import MESSAGE_NAME, MESSAGE_NAME_RULE
+from stele_core.durations import LATEST
+from workers.replay.errors import CatchableError, FatalError
+from workers.replay.history_cursor import HistoryCursor
+
+MAX_OPEN = 1000
+MAX_NAMES = 200
+MAX_REASON_LENGTH = 2000
+
+TIMED_OUT = Raw(b'{"ok":null}')
+
+
+class Receives:
+    """Writes each receive's event with its effect. A refused one raises `CatchableError`."""
+
+    def __init__(self, cursor: HistoryCursor) -> None:
+        self._cursor = cursor
+        self.open: dict[str, ev.Receiving] = {}  # by member, those not yet answered
+        # By number, those whose message the code has been given since it last began a receive.
+        self._given: dict[int, ev.Receiving] = {}
+        self._rejected: dict[int, ev.Receiving] = {}  # by number, until a receive resumes each
+
+    def start(self, member: str, operation: turns.Receive, concurrent: bool, now: int) -> None:
+        """Starts a receive, whose timeout counts from `now`."""
+        names = sorted(set(operation.names))
+        self._check(names)
+        when = self._when(operation)
+        cursor = self._cursor
+        kept = [event.member for event in self._given.values()]
+        self._given.clear()
+        event = cursor.expect(
+            ev.Receiving, member=member, names=names, when=when, concurrent=concurrent
+        )
+        if event is None:
+            event = ev.Receiving(member, when, _due(when, now), concurrent, names)
+            effect = StartReceive(member, names, event.due or None, concurrent, kept or None)
+            cursor.write(event, effect)
+        self.open[member] = event
+
+    def has_message(self, member: str, outcome: Raw) -> bool:
+        """Whether this member is a receive, and its outcome is a message."""
+        return member in self.open and outcome != TIMED_OUT and ev.is_ok(outcome)
+
+    def note_answer(self, number: int, member: str, is_given: bool) -> None:
+        """Forgets an open receive. `is_given` says that the code now gets its message."""
+        event = self.open.pop(member)
+        if is_given:
+            self._given[number] = event
+
+    def note_rejection(self, operation: turns.Reject) -> None:
+        """Keeps a message from counting as the workflow's, until `reject` is called for it."""
+        if operation.number not in self._given:
+            raise FatalError(
+                f"The workflow's runtime rejected operation {operation.number}, which has not just "
+                "been given a message."
+            )
+        self._rejected[operation.number] = self._given.pop(operation.number)
+
+    def reject(self, operation: turns.Reject) -> None:
+        member = self._rejected[operation.number].member
+        if not self._cursor.expect(ev.MessageRejected, member=member):
+            reason = operation.reason[:MAX_REASON_LENGTH]
+            self._cursor.write(ev.MessageRejected(member, reason), RejectMessage(member, reason))
+
+    def _check(self, names: list[str]) -> None:
+        if not 0 < len(names) <= MAX_NAMES or not all(map(MESSAGE_NAME.fullmatch, names)):
+            raise CatchableError(
+                f"A receive takes 1 to {MAX_NAMES} names, each of {MESSAGE_NAME_RULE}.",
+                "invalid_request",
+            )
+        if len(self.open) >= MAX_OPEN:
+            raise CatchableError(
+                f"This workflow has {MAX_OPEN:,} receives open, which is the limit. Receive in one "
+                "task, and pass the messages on.",
+                "too_large",
+            )
+
+    def _when(self, operation: turns.Receive) -> When:
+        if (resumed := self._rejected.pop(operation.resumes, None)) is not None:
+            return When(at=resumed.due or None)
+        return When(after=operation.timeout_ms)
+
+
+def _due(when: When, now: int) -> int:
+    """Returns when a receive times out, or 0 if it never does."""
+    if when.after is None:
+        return when.at or 0
+    return max(now + when.after, 1) if now + when.after <= LATEST else 0
