@@ -280,7 +280,7 @@ class Turns:
         cursor = self._cursor
         if self._interrupts(alone, is_idle=False):
             return self._reply([], cancelled=True)
-        if alone in self._steps.ready:
+        if alone is not None and alone in self._steps.ready:
             return self._settle([alone])
         event = cursor.peek()
         if alone is None and type(event) is ev.Settled:
