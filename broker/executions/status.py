@@ -32,6 +32,8 @@ def describe_execution(record: ExecutionState) -> dict[str, Any]:
         view["due"] = moment(record.due)
     if record.kind in ("activity", "external"):
         view["attempts"] = record.attempt
+    if record.run > 1 or record.is_earlier_run:
+        view["run"] = record.run
     view |= {"version": record.version, "created": moment(record.created)}
     if record.ended is not None:
         view |= {"ended": moment(record.ended), "outcome_kind": record.outcome}

@@ -5,7 +5,7 @@
 -- All else that is stored under the id stays with the latest run. `new` is a `NewExecution`.
 local runs = {}
 
-local CONTINUED = '{"ok":null,"continued":true}'
+local CONTINUED = '{"ok":null}' -- the outcome of a run that has continued
 local RUN_BYTES = 1000 -- the memory that an earlier run takes, besides its history
 
 local FIELDS_OF_EARLIER_RUN = {
