@@ -37,6 +37,8 @@ async def start_apps(
         except BaseException:
             await processes.close()
             raise
+    # This can take seconds, and others unlist a version whose worker is slow to report.
+    await context.sandbox.warm()
     await context.apps.publish()
     for app in context.apps.by_name.values():
         log.info("Serving an app", app=app.name, version=app.version, functions=len(app.functions))

@@ -229,12 +229,13 @@ async def test_no_run_fails_in_a_rolling_deploy_under_load_or_in_its_rollback(en
         for run in runs[first : first + count]:
             assert await run.outcome(PATIENCE) == {"ok": 14}
 
-    blue = await serve(engine, BLUE)
+    await engine.worker(0)  # a dispatcher of its own, so that stopping a worker delays no entry
+    blue = await serve(engine, BLUE, dispatcher=False)
     loading = asyncio.create_task(load())
     await finish_more(10)
-    green = await serve(engine, GREEN)
+    green = await serve(engine, GREEN, dispatcher=False)
     await finish_more(20)
-    restarted = await serve(engine, BLUE)
+    restarted = await serve(engine, BLUE, dispatcher=False)
     await blue.stop(grace=5)
     assert await current_version(engine) == version_of(green)
     catalog = engine.registry.catalog
@@ -251,7 +252,7 @@ async def test_no_run_fails_in_a_rolling_deploy_under_load_or_in_its_rollback(en
     )
     loading.cancel()
     # Runs of the new code may need the activity that only it has, so they wait for its return.
-    await serve(engine, GREEN)
+    await serve(engine, GREEN, dispatcher=False)
     assert [await run.outcome(PATIENCE) for run in runs] == [{"ok": 14}] * len(runs)
 
 
