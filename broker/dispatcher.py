@@ -153,4 +153,12 @@ def _is_handled(verdict: asyncio.Future[Any] | None) -> bool:
     """Whether an entry needs nothing more, as opposed to another try or a rejection."""
     if verdict is None or verdict.exception():
         return False
-    return verdict.result() in ("created", "exists", "sent", "started", "repeated", "taken")
+    return verdict.result() in (
+        "created",
+        "exists",
+        "merged",
+        "sent",
+        "started",
+        "repeated",
+        "taken",
+    )

@@ -18,6 +18,7 @@ from journal.model.execution import ExecutionState
 from journal.model.transitions import Requester, Retry
 from journal.read.queries import History
 from stele_core import ids
+from stele_core.execution_options import ExecutionOptions
 from stele_core.text import quote
 
 _FROM_START = "`stele execution retry --from-start` runs a fresh copy."
@@ -183,6 +184,7 @@ class RetryService:
         request = Invocation(
             function=execution.name, id=self._copy_id(execution.id), params=params and bytes(params)
         )
+        request.options = ExecutionOptions(execution.tags, execution.priority)
         await self._registry.current()
         if dry_run:
             return self._execution_service.creation(request, Requester()).new.id

@@ -4,14 +4,16 @@ import re
 
 from msgspec import Struct
 
+from broker.executions.options import OPTION_FIELDS, parse_options
 from broker.executions.rejection import Rejection
 from broker.executions.times import parse_time
 from stele_core import ids
 from stele_core.apps.description import AppFunctionKind
+from stele_core.execution_options import OPTION_NAMES, ExecutionOptions
 from stele_core.text import quote, suggest
 
 FIELDS = {
-    "submit": {b"action", b"function", b"params", b"id", b"reply_to", b"at", b"app", b"kind"},
+    "submit": {b"action", b"function", b"params", b"id", b"reply_to", b"at", b"app", b"kind"} | OPTION_FIELDS,
     "await": {b"action", b"id", b"reply_to"},
     "status": {b"action", b"id", b"reply_to", b"after"},
     "cancel": {b"action", b"id", b"reply_to"},
@@ -49,6 +51,7 @@ class Invocation(Struct, gc=False):
     app: str | None = None  # the Python app that has the function, or will once it is published
     kind: AppFunctionKind = "activity"  # of that function
     after: str | None = None  # the entry that a `status` waits for
+    options: ExecutionOptions | None = None
     name: str = ""  # of a message
     value: bytes = b"{}"  # of a message
 
@@ -89,6 +92,7 @@ def parse(entry: list[bytes]) -> Invocation:
         _text(fields, b"app"),
         _kind(fields),
         _text(fields, b"after"),
+        None if OPTION_FIELDS.isdisjoint(fields) else _options(fields),
     )
     if action == "send":
         _read_message(request, fields)
@@ -132,6 +136,10 @@ def parse_sender(entry: list[bytes]) -> Invocation:
         id=usable(b"id"),
         reply_to=reply_to if reply_to and ids.is_printable(reply_to) else None,
     )
+
+
+def _options(fields: dict[bytes, bytes]) -> ExecutionOptions | None:
+    return parse_options({name: _text(fields, name.encode()) for name in OPTION_NAMES})
 
 
 def _kind(fields: dict[bytes, bytes]) -> AppFunctionKind:

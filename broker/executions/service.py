@@ -10,6 +10,7 @@ from broker.apps.unpublished import add_placeholder
 from broker.catalog.registry import Registry
 from broker.executions import requests
 from broker.executions.admission import admit, admit_root, check_params, older_fit
+from broker.executions.options import apply_options, check_debounce_shard
 from broker.executions.outcomes import check_answer
 from broker.executions.rejection import REFUSING_VERDICTS, Rejection, VerdictRejection
 from broker.executions.requests import Invocation
@@ -48,6 +49,7 @@ from journal.redis.memory import FULL
 from journal.shard import Shard
 from stele_core import ids
 from stele_core.logs import log
+from stele_core.redis.address import debounced_id
 from stele_core.text import quote
 
 AGAIN_SECONDS = 0.05
@@ -122,7 +124,11 @@ class ExecutionService:
             if (older := older_fit(catalog, function, request.params)) is None:
                 raise
             new = admit_root(catalog, older, request.id, request.params, request.at)
-        if request.id is not None:
+        if request.options is not None:
+            apply_options(new, request.options)
+        if new.debounce_key is not None:
+            new.id = self._debounced_id(request.id, new.debounce_key, source)
+        elif request.id is not None:
             self._shard(request.id, source)
         elif source.invocation is not None and not self._home.owns(new.id):
             new.id = self._home.new_id()
@@ -150,7 +156,11 @@ class ExecutionService:
                     raise
                 step = Create(repeat, source, catalog.revision)
             step.new.paused = paused
-            if (verdict := await self.create(step)) != "stale":
+            verdict = await self.create(step)
+            if verdict in ("merged", "exists") and step.new.debounce_key is not None:
+                found = await self._journal.read.execution(step.new.id)
+                return (found or step.new).id, False
+            if verdict != "stale":
                 return step.new.id, verdict == "created"
 
     async def create(self, step: Create) -> CreateVerdict:
@@ -318,6 +328,20 @@ class ExecutionService:
             )
         return shard
 
+    def _debounced_id(self, id: str | None, key: str, source: Requester) -> str:
+        """Return the id of a debounced submit, which must be on the shard of its key."""
+        shards = len(self._journal.shards)
+        id = id or debounced_id(key, shards)
+        check_debounce_shard(id, key, shards)
+        shard = self._journal.of(id)
+        if shard is not self._home and source.invocation is not None:
+            raise Rejection(
+                "wrong_shard",
+                f"The debounce_key {quote(key, 200)} belongs in the stream {shard.stream}. "
+                "Send it there.",
+            )
+        return id
+
     async def _list_unpublished(self, app: str, request: Invocation) -> None:
         """Add a placeholder for a function, once for all the calls that arrive together."""
         async with self._adding_placeholder:
@@ -340,7 +364,7 @@ class ExecutionService:
         checked = await offloading.check(
             len(params or b""), check_params, catalog, function, params, True
         )
-        return admit(catalog, function, earlier.id, checked, approval=approval)
+        return admit(catalog, function, request.id or earlier.id, checked, approval=approval)
 
 
 def _digest(json: str) -> str:

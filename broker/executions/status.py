@@ -35,6 +35,12 @@ def describe_execution(record: ExecutionState) -> dict[str, Any]:
     if record.run > 1 or record.is_earlier_run:
         view["run"] = record.run
     view |= {"version": record.version, "created": moment(record.created)}
+    if record.tags:
+        view["tags"] = dict(sorted(record.tags.items()))
+    if record.priority:
+        view["priority"] = record.priority
+    if record.debounce_key is not None:
+        view["debounce_key"] = record.debounce_key
     if record.ended is not None:
         view |= {"ended": moment(record.ended), "outcome_kind": record.outcome}
     if record.unread:

@@ -4,12 +4,14 @@ local REPLY_TTL_MS = "86400000"
 
 local steps = { cmsgpack.unpack(ARGV[2]) }
 
-local meta = redis.call("HMGET", keys.meta, "format", "revision", "shards", "unlimited_until")
+local meta = redis.call(
+  "HMGET", keys.meta, "format", "revision", "shards", "unlimited_until", "priorities")
 local format = tonumber(meta[1])
 local stored_shards = tonumber(meta[3] or 1)
 local shards = batch.shards or 1
 batch.revision = tonumber(meta[2]) or 0
 batch.unlimited_until = tonumber(meta[4]) or 0 -- for base/memory.lua
+batch.priorities = meta[5] -- for queues/priorities.lua
 
 local is_read_only = false
 if not format then

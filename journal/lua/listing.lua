@@ -1,7 +1,10 @@
 #!lua flags=no-writes
 -- List the newest top-level executions of the wanted statuses, as of one moment, each as
 -- {order, id}. If the query has no `most`, count them instead. This is a script of its own, and
--- reads the index that lib/executions/status_index.lua keeps.
+-- reads the index that lib/executions/status_index.lua keeps, or that of one tag.
+--
+-- `other_tags` has the key prefixes of more tags that a match must have. The reply is then the
+-- matches among `limit` candidates, and the order of the last candidate if there may be more.
 local index = KEYS[1]
 local prefix = ARGV[1]
 local query = cjson.decode(ARGV[2])
@@ -25,7 +28,7 @@ local function gather(key)
   local page = redis.call(
     "ZREVRANGEBYSCORE", key, query.before, earliest, "WITHSCORES", "LIMIT", 0, query.limit)
   if #page == 0 then return end
-  for i = 1, #page, 2 do found[#found + 1] = { tonumber(page[i + 1]), page[i] } end
+  for i = 1, #page, 2 do found[#found + 1] = { tonumber(page[i + 1]), page[i], key } end
   if #found < query.limit then return end
   table.sort(found, function(a, b) return a[1] > b[1] end)
   for i = #found, query.limit + 1, -1 do found[i] = nil end
@@ -44,4 +47,20 @@ for i = 1, #statuses, 2 do
     end
   end
 end
-return query.limit and found or total
+if not query.limit then return total end
+
+local function has_other_tags(id, key)
+  local status = string.sub(key, #prefix + 1)
+  for _, other in ipairs(query.other_tags or {}) do
+    if not redis.call("ZSCORE", other .. status, id) then return false end
+  end
+  return true
+end
+
+local matches = {}
+for _, candidate in ipairs(found) do
+  local order, id, key = unpack(candidate)
+  if has_other_tags(id, key) then matches[#matches + 1] = { order, id } end
+end
+if not query.other_tags then return matches end
+return { matches, #found == query.limit and earliest or 0 }

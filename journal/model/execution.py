@@ -66,6 +66,10 @@ class ExecutionState(Struct, omit_defaults=True, kw_only=True):
     outcome: OutcomeKind | None = None
     approval: str | None = None  # for a handler: the realm and revision that it was called under
     queue: str = field(default="", name="line")  # if that is more than its function's name
+    priority: int = 0
+    tags: dict[str, str] | None = None
+    debounce_key: str | None = None
+    merged_into: str | None = None  # it is only an alias, for a submit that a debounce merged
 
     # For a workflow whose id has had several runs.
     run: int = 1  # the number of this one
@@ -124,6 +128,10 @@ class StoredExecution(ExecutionState, kw_only=True, forbid_unknown_fields=True):
     reply_to: str | None = None  # the reply list that gets its outcome
     awaited: bool = False  # others wait for its outcome too, under `waiters:<id>`
     replied_bytes: int = 0  # sent to its waiters so far, while more are left
+
+    # For a debounce.
+    debounce_until: int | None = None  # the latest that its start may be put off to
+    debounced_at: int | None = None  # when the submit with its params was stored, in microseconds
 
     # Once it has finished.
     outcome_size: int | None = None  # the bytes of the outcome, which ends its last event

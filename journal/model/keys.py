@@ -46,9 +46,13 @@ class Keys:
         self.unread = f"{tag}:unread:"
         self.taken = f"{tag}:taken:"
         self.sent = f"{tag}:sent:"
+        self.aliases = f"{tag}:aliases:"
         # All executions.
         self.by_status = f"{tag}:shelf:"
         self.status_index = f"{tag}:shelves"
+        self.by_tag = f"{tag}:tagged:"
+        self.tag_index = f"{tag}:tag-statuses:"
+        self.debounces = f"{tag}:debounces"
         self.ended = f"{tag}:ended"
         self.expiring = f"{tag}:expiring"
         self.purging = f"{tag}:purging"

@@ -9,6 +9,7 @@ class QueueInfo(Struct):
     function_name: str
     begun: bool = False  # it holds workflows that flow control no longer holds back
     caller: str = ""  # for external tasks, the function of the workflow that started them
+    priority: int = 0
 
     @classmethod
     def from_format_2(cls, pool: str, name: str) -> "QueueInfo":

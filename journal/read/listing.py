@@ -1,4 +1,4 @@
-"""Finding top-level executions by function, outcome and time, without a scan."""
+"""Finding top-level executions by function, outcome, time and tag, without a scan."""
 
 from collections.abc import AsyncIterator, Sequence
 from importlib.resources import files
@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from journal.model.execution import ExecutionState
 from journal.read.queries import Queries
@@ -16,6 +17,7 @@ OPEN = "open"  # in place of an outcome, for what has not finished
 FAILED = "failed"  # every outcome but ok and cancelled
 MAX_PAGE_SIZE = 200
 _LATEST_ORDER = 2**53
+_CANDIDATES_AT_ONCE = 500  # that one script checks against further tags
 
 _SCRIPT = (files("journal") / "lua/listing.lua").read_text(encoding="utf-8")
 
@@ -27,6 +29,7 @@ class Filter(Struct, frozen=True):
     outcomes: tuple[str, ...] = ()  # ok, OPEN, FAILED, a kind of failure, or err for all but ok
     since: int | None = None  # of creation, in epoch milliseconds
     until: int | None = None  # the same, and left out
+    tags: tuple[str, ...] = ()  # each as name=value; a match has them all
 
 
 class _Query(Struct, omit_defaults=True):
@@ -35,6 +38,7 @@ class _Query(Struct, omit_defaults=True):
     functions: dict[str, bool] | None = None
     outcomes: dict[str, bool] | None = None
     limit: int | None = None
+    other_tags: list[str] | None = None
 
 
 class Listing:
@@ -45,7 +49,7 @@ class Listing:
         self._servers = servers
 
     async def count(self, wanted: Filter) -> int:
-        return sum(await self._run_script(await self._query(wanted)))
+        return sum(await self._search(await self._query(wanted), wanted.tags))
 
     async def page(
         self, wanted: Filter, limit: int, after: str | None = None
@@ -70,7 +74,7 @@ class Listing:
         query.limit = page_size + len(self._servers)
         while True:
             query.before = min(query.before, cursor[0])
-            pages = await self._run_script(query)
+            pages = await self._search(query, wanted.tags)
             places = [(order, id.decode()) for page in pages for order, id in page]
             places = sorted((place for place in places if place < cursor), reverse=True)[:page_size]
             for execution in await self._read.executions([id for _, id in places]):
@@ -95,12 +99,36 @@ class Listing:
             names.update(status.decode().partition(" ")[2] for status in statuses)
         return {name: True for name in names if globs.matches(patterns, name)}
 
-    async def _run_script(self, query: _Query) -> list[Any]:
-        text = msgspec.json.encode(query)
-        answers = []
-        for server in self._servers:
-            keys = server.keys  # the tag is named for the reason that commit.py gives
-            answers += await server.pipeline(
-                ("EVAL", _SCRIPT, 2, keys.status_index, keys.tag, keys.by_status, text)
-            )
-        return answers
+    async def _search(self, query: _Query, tags: Sequence[str]) -> list[Any]:
+        """Returns each shard's page or, if the query has no limit, its count."""
+        if len(tags) > 1:
+            return [await _intersect(server, query, tags) for server in self._servers]
+        return [await _run_script(server, query, *tags) for server in self._servers]
+
+
+async def _intersect(server: RedisServer, query: _Query, tags: Sequence[str]) -> Any:
+    """Answers a query for several tags, by checking the rarest one's executions page by page."""
+    counting = replace(query, limit=None)
+    counts = {tag: await _run_script(server, counting, tag) for tag in tags}
+    rarest = min(tags, key=counts.__getitem__)
+    others = [f"{server.keys.by_tag}{tag} " for tag in tags if tag != rarest]
+    paging = replace(query, limit=_CANDIDATES_AT_ONCE, other_tags=others)
+    found = []
+    count = 0
+    while paging.before >= 0 and (query.limit is None or count < query.limit):
+        matches, last_order = await _run_script(server, paging, rarest)
+        count += len(matches)
+        if query.limit is not None:
+            found += matches
+        paging.before = last_order - 1
+    return count if query.limit is None else found
+
+
+async def _run_script(server: RedisServer, query: _Query, tag: str | None = None) -> Any:
+    keys = server.keys
+    index = keys.status_index if tag is None else keys.tag_index + tag
+    prefix = keys.by_status if tag is None else f"{keys.by_tag}{tag} "
+    # The shard's hash tag is named for the reason that commit.py gives.
+    command = "EVAL", _SCRIPT, 2, index, keys.tag, prefix, msgspec.json.encode(query)
+    [answer] = await server.pipeline(command)
+    return answer

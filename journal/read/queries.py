@@ -84,7 +84,13 @@ class Queries:
         return format and int(format), int(shards or 1), bool(migrating)
 
     async def execution(self, id: str) -> ExecutionState | None:
-        return next(iter(await self.executions([id])), None)
+        """Returns an execution or, if a debounce merged this id, the one that took its place."""
+        found = next(iter(await self.executions([id])), None)
+        return await self.execution(found.merged_into) if found and found.merged_into else found
+
+    async def _merged_into(self, id: str) -> str | None:
+        found = await self.executions([id])
+        return found[0].merged_into if found else None
 
     async def earlier_runs(self, id: str, before: int, limit: int) -> list[ExecutionState]:
         """Returns the kept runs of an id that are numbered below `before`, newest first."""
@@ -124,6 +130,11 @@ class Queries:
                 else:
                     queue = QueueInfo.from_format_2(pool, name)
                 queues[f"{keys.queue}{pool}:{name}"] = queue
+        for queue_id, properties in stored.items():  # other priorities have indexes of their own
+            pool, _, name = queue_id.decode().partition(" ")
+            queue = msgspec.json.decode(properties, type=QueueInfo)
+            if queue.priority and pool in pools:
+                queues[f"{keys.queue}{pool}:{name}"] = queue
         return queues
 
     async def _placed_tasks(self) -> AsyncIterator[tuple[float, ExecutionState]]:
@@ -158,6 +169,8 @@ class Queries:
 
     async def outcome(self, id: str) -> bytes | None:
         [last] = await self._pipeline(("LINDEX", self._keys.history + id, -1))
+        if not last and (target := await self._merged_into(id)):
+            return await self.outcome(target)
         event = _decode_event(last) if last else None
         return bytes(event.outcome) if isinstance(event, Finished) else None
 
@@ -165,6 +178,8 @@ class Queries:
         """Reads a whole history. `on_page` is awaited between pages, with the bytes read so far."""
         # Events first: each response that they rely on was stored before them.
         events, size = await self._list(self._keys.history + id, _decode_events, on_page=on_page)
+        if not events and (target := await self._merged_into(id)):
+            return await self.history(target, on_page)
         responses, more = await self._list(
             self._keys.responses + id,
             decode_responses,
@@ -173,7 +188,10 @@ class Queries:
         return History(events, responses, size + more)
 
     async def events(self, id: str, start: int, limit: int) -> list[Event]:
-        return (await self._list(self._keys.history + id, _decode_events, start, limit))[0]
+        events, _ = await self._list(self._keys.history + id, _decode_events, start, limit)
+        if not events and (target := await self._merged_into(id)):
+            return await self.events(target, start, limit)
+        return events
 
     async def responses(
         self, id: str, start: int, limit: int = sys.maxsize
@@ -181,7 +199,10 @@ class Queries:
         return (await self._list(self._keys.responses + id, decode_responses, start, limit, 2))[0]
 
     async def logs(self, id: str, start: int = 0, limit: int = sys.maxsize) -> list[LogLine]:
-        return (await self._list(self._keys.logs + id, _decode_logs, start, limit))[0]
+        lines, _ = await self._list(self._keys.logs + id, _decode_logs, start, limit)
+        if not lines and (target := await self._merged_into(id)):
+            return await self.logs(target, start, limit)
+        return lines
 
     async def next_reply(self, name: str, limit: int = 1) -> list[bytes]:
         """Wait a while for the next entry of a reply list, and take up to `limit`."""

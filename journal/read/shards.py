@@ -29,6 +29,7 @@ class ShardedQueries(Queries):
         super().__init__(shards[0]._server)
         self._shards = shards
 
+    execution = _by_id("execution")
     outcome = _by_id("outcome")
     history = _by_id("history")
     events = _by_id("events")

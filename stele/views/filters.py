@@ -8,6 +8,7 @@ from broker.executions.rejection import Rejection
 from broker.executions.times import UnreadableTime, parse_duration, parse_time
 from journal.model.events import FailureKind
 from journal.read.listing import OPEN, Filter
+from stele_core.execution_options import MAX_TAGS, InvalidOption, parse_tag
 from stele_core.text import quote, suggest
 
 UNFINISHED = "unfinished"
@@ -18,7 +19,12 @@ _DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
 
 
 def parse(
-    now: int, functions: Sequence[str], outcome: str | None, since: str | None, until: str | None
+    now: int,
+    functions: Sequence[str],
+    outcome: str | None,
+    since: str | None,
+    until: str | None,
+    tags: Sequence[str] = (),
 ) -> Filter:
     """Build a `Filter`. `now` is Redis's time, and an empty text counts as left out."""
     kind = (outcome or "").replace("-", "_")
@@ -30,7 +36,28 @@ def parse(
         (OPEN if kind == UNFINISHED else kind,) if kind else (),
         _moment(since.strip(), now) if since else None,
         _moment(until.strip(), now) if until else None,
+        tuple(f"{name}={value}" for name, value in _tag_pairs(tags)),
     )
+
+
+def parse_tags(texts: Sequence[str]) -> dict[str, str]:
+    """Parse the tags of a new execution, each given as `name=value`."""
+    tags: dict[str, str] = {}
+    for name, value in _tag_pairs(texts):
+        if tags.setdefault(name, value) != value:
+            raise Rejection("invalid_request", f"The tag {quote(name)} has two values. Give one.")
+    return tags
+
+
+def _tag_pairs(texts: Sequence[str]) -> list[tuple[str, str]]:
+    if len(texts) > MAX_TAGS:
+        raise Rejection(
+            "invalid_request", f"There are {len(texts):,} tags. Give at most {MAX_TAGS}."
+        )
+    try:
+        return [parse_tag(text) for text in dict.fromkeys(texts)]
+    except InvalidOption as error:
+        raise Rejection("invalid_request", str(error)) from None
 
 
 def glob(text: str) -> str:

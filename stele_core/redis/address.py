@@ -60,6 +60,17 @@ def shard_of(id: str, shards: int) -> int:
     return crc32(ids.root_of(id).encode()) % shards
 
 
+def shard_of_debounce(key: str, shards: int) -> int:
+    """Return the shard that stores every execution with this debounce key."""
+    return crc32(key.encode()) % shards
+
+
+def debounced_id(key: str, shards: int) -> str:
+    """Return a new random id that belongs on the shard of a debounce key."""
+    shard = shard_of_debounce(key, shards)
+    return next(id for id in iter(ids.generate, None) if shard_of(id, shards) == shard)
+
+
 class Address:
     """The location of one shard, and the source of connections to it.
 

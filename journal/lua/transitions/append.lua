@@ -71,9 +71,15 @@ for i = 1, #effects do
   elseif kind == "seal_join_set" then
     answers.seal(execution, effect.name)
   elseif kind == "start_root" then
-    local existing = executions.find(effect.new.id)
-    if not existing then creation.create_root(effect.new) end
-    local conflicts = existing and existing.request ~= effect.new.request
+    local new = effect.new
+    local existing = executions.find(new.id)
+    local request = existing and existing.request
+    if not existing then
+      if new.debounce_key then debounce.submit(new, {}) else creation.create_root(new) end
+    elseif existing.id ~= new.id then
+      request = debounce.request_of(new.id)
+    end
+    local conflicts = existing and request ~= new.request
     completion.respond(execution, effect.member, conflicts and CONFLICT or SUCCEEDED)
   elseif kind == "give_answer" then
     local stub = executions.find(effect.id)

@@ -30,6 +30,10 @@ local function delete(id)
     if has_more then return false end
     redis.call("UNLINK", keys.taken .. id, keys.sent .. id)
   end
+  if execution and execution.debounce_key and debounce.forget(execution) then
+    budget = budget - 100
+    return false
+  end
   executions.forget(id)
   redis.call("UNLINK", keys.execution .. id, keys.history .. id, keys.logs .. id)
   if not execution then return true end -- a retried child has two responses, so is visited twice
@@ -39,7 +43,7 @@ local function delete(id)
   counters.add(keys.usage, execution.version, -1)
   if execution.kind == "external" then redis.call("ZREM", keys.tasks, id) end
   if execution.order then
-    status_index.forget(id, execution.name, execution.outcome)
+    status_index.forget(execution)
     counters.add(keys.meta, "roots", -1)
   end
   return true

@@ -10,7 +10,7 @@ local removed = redis.call("ZREM", keys.ended, execution.id)
 if removed == 0 then
   return "unknown" -- its retention has passed, and it is being deleted
 end
-if execution.order then status_index.forget(execution.id, execution.name, execution.outcome) end
+if execution.order then status_index.forget(execution) end
 reopening.reopen(execution)
 if execution.order then status_index.add(execution) end
 write_buffer.flush()

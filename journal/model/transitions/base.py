@@ -46,6 +46,10 @@ class NewExecution(LuaTable):
     attempts: int | None = None  # for an external task whose lapsed locks use them up
     paused: bool = False
     app: str | None = None  # the Python app whose workers alone may run it
+    tags: dict[str, str] | None = None
+    priority: int | None = None  # a child without one takes its parent's
+    debounce_key: str | None = None
+    debounce_ms: int | None = None
 
 
 class CodeVersion(LuaTable):

@@ -10,7 +10,7 @@ from journal.model.transitions.base import (
     Transition,
 )
 
-CreateVerdict = Literal["created", "exists", "conflict", "stale", "taken"]
+CreateVerdict = Literal["created", "exists", "merged", "conflict", "stale", "taken"]
 CancelVerdict = Literal[
     "cancelled",
     "cancelling",

@@ -131,10 +131,12 @@ function completion.outcome(execution)
 end
 
 -- Send the execution's outcome to a request's sender, now or when it ends.
-function completion.await(execution, source, is_await)
+-- `named` is the id that the request gave, and so the one that its reply has.
+function completion.await(execution, source, is_await, named)
   if not source.reply_to then return end
-  if execution.state ~= "finished" then return waiters.add(execution, source, is_await) end
-  replies.send(source, execution.id, execution.name, completion.reply(execution))
+  local alias = named ~= execution.id and named or nil
+  if execution.state ~= "finished" then return waiters.add(execution, source, is_await, alias) end
+  replies.send(source, alias or execution.id, execution.name, completion.reply(execution))
 end
 
 return completion

@@ -30,6 +30,8 @@ function creation.create(new, parent)
     redis.call("RPOP", history)
     return
   end
+  local priority = new.priority or (parent and parent.priority)
+  if priority and priority ~= 0 then execution.priority = priority end
   executions.add(execution)
   counters.add(keys.usage, execution.version, 1) -- a deployment is kept while this is above zero
   if new.kind == "external" then
@@ -49,6 +51,7 @@ function creation.create_root(new)
   local execution = assert(creation.create(new), "its id has a history, but no state")
   execution.order = clock.order()
   execution.retention = new.retention_ms
+  if new.tags then execution.tags = new.tags end
   status_index.add(execution)
   counters.add(keys.meta, "roots", 1)
   request_index.expedite(execution.id)

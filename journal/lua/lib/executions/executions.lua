@@ -12,6 +12,7 @@ local loaded = {}
 local changed = {}
 
 -- The execution with this id, or nil, for reading only: changes to it need not be stored.
+-- For the id of a submit that a debounce merged, it is the execution that took its place.
 function executions.peek(id)
   local execution = loaded[id]
   if execution then return execution end
@@ -19,6 +20,7 @@ function executions.peek(id)
   if not stored then return nil end
 
   execution = cmsgpack.unpack(stored)
+  if execution.merged_into then return executions.peek(execution.merged_into) end
   execution.id = id
   execution.kind = execution.kind or DEFAULT_KIND
   execution.state = execution.state or DEFAULT_STATE
@@ -40,7 +42,7 @@ end
 -- The execution with this id, or nil. Changes to it are stored when the batch ends.
 function executions.find(id)
   local execution = executions.peek(id)
-  changed[id] = execution
+  if execution then changed[execution.id] = execution end
   return execution
 end
 

@@ -145,7 +145,7 @@ function runs.begin(new)
 
   write_buffer.flush() -- so that what follows is not undone by an earlier step of this batch
   local id = execution.id
-  status_index.forget(id, execution.name, execution.outcome)
+  status_index.forget(execution)
   local earlier = set_aside(execution)
   if redis.call("ZREM", keys.ended, id) + redis.call("ZREM", keys.expiring, id) > 0 then
     start_retention(earlier)
@@ -170,6 +170,8 @@ function runs.begin(new)
   execution.paused = new.paused
   execution.order = clock.order()
   status_index.add(execution)
+  if new.tags then tags.add(execution, new.tags) end
+  if new.priority then execution.priority = new.priority ~= 0 and new.priority or nil end
   creation.enter(execution)
   return execution
 end

@@ -13,16 +13,20 @@ function status_index.add(execution)
   local status = status_of(execution.outcome, execution.name)
   write_buffer.add("ZADD", keys.by_status .. status, digits(execution.order), execution.id)
   if execution.order > (newest[status] or 0) then newest[status] = execution.order end
+  if execution.tags then tags.index(execution) end
 end
 
 function status_index.remove(execution)
   local status = status_of(execution.outcome, execution.name)
   write_buffer.add("ZREM", keys.by_status .. status, execution.id)
+  if execution.tags then tags.unindex(execution) end
 end
 
 -- Remove a finished execution without buffering, as a later step of this batch may reuse its id.
 -- Statuses that are left empty are removed too.
-function status_index.forget(id, name, outcome)
+function status_index.forget(execution)
+  local id, name, outcome = execution.id, execution.name, execution.outcome
+  if execution.tags then tags.unindex(execution) end
   redis.call("ZREM", keys.by_status .. status_of(outcome, name), id)
   for _, status in ipairs({ status_of(outcome, name), status_of(nil, name) }) do
     if redis.call("EXISTS", keys.by_status .. status) == 0 then

@@ -3,6 +3,7 @@
 -- Each queue is a sorted set of ids, oldest first. Each pool has an index of its non-empty queues.
 -- For workers the index is a round robin: a queue that has handed out work goes to the back.
 -- Pollers are promised the oldest task first, so their index is by each queue's oldest task.
+-- Each priority has queues and an index of its own.
 --
 -- A queue that flow control holds back has an infinite score in the index. It then costs nothing
 -- until a permit, a timer or a new limit wakes it.
@@ -16,6 +17,10 @@ local function key_of(queue)
   return keys.queue .. queue.pool .. ":" .. queue.name
 end
 
+local function index_of(pool, priority)
+  return priority and keys.queue_index .. pool .. ":" .. priority or keys.queue_index .. pool
+end
+
 local function is_oldest_first(pool)
   return pool == "external"
 end
@@ -27,11 +32,12 @@ end
 -- Give a queue its next place in the index, or remove it if it is empty. Returns whether it stays.
 local function reindex(queue)
   indexed[queue] = nil
-  local index = keys.queue_index .. queue.pool
+  local index = index_of(queue.pool, queue.priority)
   local oldest_score = redis.call("ZRANGE", key_of(queue), "0", "0", "WITHSCORES")[2]
   if not oldest_score then
     redis.call("ZREM", index, queue.name)
     queue_info.delete(queue)
+    if queue.priority and redis.call("EXISTS", index) == 0 then priorities.remove(queue) end
     return false
   end
   local place = is_oldest_first(queue.pool) and oldest_score or digits(clock.order())
@@ -47,7 +53,7 @@ end
 -- Hold a queue back until it is woken, which a timer does at `wake_at` if that is finite.
 local function hold(queue, wake_at)
   indexed[queue] = nil
-  redis.call("ZADD", keys.queue_index .. queue.pool, "XX", "inf", queue.name)
+  redis.call("ZADD", index_of(queue.pool, queue.priority), "XX", "inf", queue.name)
   mark_held(queue)
   if wake_at < math.huge then timers.wake_function(queue.function_name, wake_at) end
 end
@@ -76,10 +82,11 @@ function backlog.add(execution)
   write_buffer.add("ZADD", key_of(queue), digits(execution.requeue_score or order), execution.id)
   if queue.partitioned then partitions.add(queue, execution, order) end
   if execution.place or not indexed[queue] then
-    local index = keys.queue_index .. queue.pool
+    local index = index_of(queue.pool, queue.priority)
     local has_moved_up = redis.call("ZADD", index, "LT", "CH", order, queue.name) == 1
     if has_moved_up then
       queue_info.store(queue)
+      if queue.priority then priorities.add(queue) end
       announce_work(queue.pool)
     end
   end
@@ -96,8 +103,7 @@ end
 
 -- Up to `limit` queues from which the recipient may take work now, in the order of the index.
 -- Those that flow control holds back are held as they are met.
-local function next_queues(pool, limit, recipient)
-  local index = keys.queue_index .. pool
+local function next_queues(pool, index, limit, recipient)
   local found = {}
   local offset = 0
   repeat
@@ -148,15 +154,17 @@ local function hand_over_queue(queue, recipient, limit, max_score)
   end
 end
 
--- Fill the recipient's room with the waiting work of a pool.
-function backlog.hand_over(pool, recipient)
+-- Fill the recipient's room with the waiting work of a pool that has this priority, nil for 0.
+function backlog.hand_over(pool, recipient, priority)
+  local index = index_of(pool, priority)
   while recipient:room(pool) > 0 do
-    local found = next_queues(pool, is_oldest_first(pool) and 2 or recipient:room(pool), recipient)
+    local limit = is_oldest_first(pool) and 2 or recipient:room(pool)
+    local found = next_queues(pool, index, limit, recipient)
     if #found == 0 then return end
     if is_oldest_first(pool) then
       -- The first queue hands out work only until the second has the oldest task.
       local first, second = found[1], found[2]
-      local max_score = second and redis.call("ZSCORE", keys.queue_index .. pool, second.name)
+      local max_score = second and redis.call("ZSCORE", index, second.name)
       hand_over_queue(first, recipient, recipient:room(pool), max_score or "+inf")
     else
       -- The queues share the room evenly, so that no function starves the others.

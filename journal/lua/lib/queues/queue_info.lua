@@ -8,8 +8,10 @@
 --   partitioned    whether its work is also in partitions, by the value of a `limit_key`
 --   caller         for external tasks, the function of the workflow that called them, or ""
 --   app            the Python app whose workers alone may take its work, if any
+--   priority       that of all its work, unless that is 0
+--   base_name      if it has a priority, the name of the queue for the same work without one
 --
--- Most functions have one queue, under their own name. The last five fields of any other queue are
+-- Most functions have one queue, under their own name. The last seven fields of any other queue are
 -- stored in a hash for as long as the queue holds work.
 local queue_info = {}
 
@@ -27,10 +29,16 @@ function queue_info.of(execution)
   local name = execution.begun and execution.name .. " begun" or execution.queue or execution.name
   -- A Python app's runs wait by version, so that a worker with older code can pass them over.
   if execution.app and execution.begun then name = name .. " " .. execution.version end
+  local base_name = name
+  if execution.priority then name = name .. " priority " .. execution.priority end
   local id = pool .. " " .. name
   local queue = by_id[id]
   if not queue then
     queue = { id = id, pool = pool, name = name, function_name = execution.name, app = execution.app }
+    if execution.priority then
+      queue.priority = execution.priority
+      queue.base_name = base_name
+    end
     if execution.begun then
       queue.begun = true
     elseif execution.queue then
@@ -66,7 +74,7 @@ function queue_info.store(queue)
   if queue.name == queue.function_name then return end
   local properties = {
     function_name = queue.function_name, begun = queue.begun, partitioned = queue.partitioned,
-    caller = queue.caller, app = queue.app,
+    caller = queue.caller, app = queue.app, priority = queue.priority, base_name = queue.base_name,
   }
   redis.call("HSET", keys.queue_info, queue.id, cjson.encode(properties))
 end

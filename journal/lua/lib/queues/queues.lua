@@ -37,7 +37,8 @@ function queues.flush(recipient)
   for i = 1, #newly_ready do
     local execution = newly_ready[i]
     -- These have a set place among the waiting work, so they cannot be handed over directly.
-    local must_queue = execution.requeue_score or (execution.partition and not execution.begun)
+    local must_queue = execution.requeue_score or execution.priority
+      or (execution.partition and not execution.begun)
     if execution.newly_ready and must_queue then
       execution.newly_ready = false
       backlog.add(execution)
@@ -48,6 +49,10 @@ function queues.flush(recipient)
     backlog.wake(function_name, woken)
   end
 
+  if batch.priorities then
+    priorities.hand_over("activity", recipient, 1)
+    priorities.hand_over("workflow", recipient, 1)
+  end
   if recipient:room("activity") > 0 and has_waiting_work("activity") then
     backlog.hand_over("activity", recipient)
   end
@@ -67,6 +72,10 @@ function queues.flush(recipient)
         backlog.add(execution)
       end
     end
+  end
+  if batch.priorities then
+    priorities.hand_over("activity", recipient, -1)
+    priorities.hand_over("workflow", recipient, -1)
   end
 end
 

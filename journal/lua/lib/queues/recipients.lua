@@ -48,7 +48,8 @@ local function worker_accepts(worker, queue)
     worker.skipped = {}
     for _, name in ipairs(offer.skip or {}) do worker.skipped[name] = true end
   end
-  if worker.skipped[queue.name] or worker.skipped[queue.function_name] then return false end
+  local name = queue.base_name or queue.name
+  if worker.skipped[name] or worker.skipped[queue.function_name] then return false end
   if not offer.only then return true end
   for _, pattern in ipairs(offer.only) do
     if string.find(queue.function_name, pattern) then return true end

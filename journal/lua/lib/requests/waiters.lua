@@ -8,15 +8,19 @@ local PAGE_BYTES = 1024 * 1024
 local MANY_SHARE = 0.05 -- of maxmemory
 
 -- A reader that awaits again takes the place of its earlier request. A repeated submit does not.
-function waiters.add(execution, source, is_await)
+-- `alias` is the id that the request gave, if a debounce merged that into this execution.
+function waiters.add(execution, source, is_await, alias)
   local key = keys.waiters .. execution.id
-  local waiter = cjson.encode({ invocation = source.invocation, reply_to = source.reply_to })
-  local position = is_await and redis.call("HGET", keys.readers .. execution.id, source.reply_to)
+  local waiter = cjson.encode({
+    invocation = source.invocation, reply_to = source.reply_to, alias = alias,
+  })
+  local reader = alias and source.reply_to .. " " .. alias or source.reply_to
+  local position = is_await and redis.call("HGET", keys.readers .. execution.id, reader)
   if position then
     redis.call("LSET", key, position, waiter)
   else
     position = redis.call("RPUSH", key, waiter) - 1
-    if is_await then redis.call("HSET", keys.readers .. execution.id, source.reply_to, position) end
+    if is_await then redis.call("HSET", keys.readers .. execution.id, reader, position) end
   end
   execution.awaited = true
 end
@@ -30,7 +34,8 @@ function waiters.answer(execution, outcome, extra)
   local page = redis.call("RPOP", key, count) or {}
   local id = ids.without_run(execution.id)
   for i = #page, 1, -1 do
-    replies.send(cjson.decode(page[i]), id, execution.name, outcome, extra)
+    local waiter = cjson.decode(page[i])
+    replies.send(waiter, waiter.alias or id, execution.name, outcome, extra)
   end
   memory.add(#page * size)
   execution.replied_bytes = (execution.replied_bytes or 0) + #page * size

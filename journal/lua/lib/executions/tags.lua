@@ -1,0 +1,65 @@
+-- The tags of top-level executions, and their index. Each tag has an index of its own, in the form
+-- that status_index.lua describes, so listing.lua reads it in the same way.
+local tags = {}
+
+local function status_of(execution)
+  return (execution.outcome or "open") .. " " .. execution.name
+end
+
+function tags.index(execution)
+  local status = status_of(execution)
+  local order = digits(execution.order)
+  for name, value in pairs(execution.tags) do
+    local tag = name .. "=" .. value
+    redis.call("ZADD", keys.by_tag .. tag .. " " .. status, order, execution.id)
+    redis.call("ZADD", keys.tag_index .. tag, "GT", order, status)
+  end
+end
+
+function tags.unindex(execution)
+  local status = status_of(execution)
+  for name, value in pairs(execution.tags) do
+    local tag = name .. "=" .. value
+    local key = keys.by_tag .. tag .. " " .. status
+    redis.call("ZREM", key, execution.id)
+    if redis.call("EXISTS", key) == 0 then redis.call("ZREM", keys.tag_index .. tag, status) end
+  end
+end
+
+local function sorted_names(by_name)
+  local names = {}
+  for name in pairs(by_name) do names[#names + 1] = name end
+  table.sort(names)
+  return names
+end
+
+local function log_refusal(execution, names)
+  local message = "These tags were not set, as an execution may have only " .. shared.MAX_TAGS
+    .. ": " .. table.concat(names, ", ") .. ". Use fewer names."
+  executions.log(execution, { cjson.encode({ level = "error", message = message }) })
+end
+
+-- Add tags to the root of an execution's tree, replacing those of the same names.
+-- Those that do not fit are named in the execution's log.
+function tags.add(execution, added)
+  local root = trees.root(execution)
+  if root.order and root.tags then tags.unindex(root) end
+  local merged = root.tags or {}
+  local count = #sorted_names(merged)
+  local refused = {}
+  for _, name in ipairs(sorted_names(added)) do
+    if merged[name] then
+      merged[name] = added[name]
+    elseif count < shared.MAX_TAGS then
+      merged[name] = added[name]
+      count = count + 1
+    else
+      refused[#refused + 1] = name
+    end
+  end
+  root.tags = count > 0 and merged or nil
+  if root.order and root.tags then tags.index(root) end
+  if #refused > 0 then log_refusal(execution, refused) end
+end
+
+return tags
