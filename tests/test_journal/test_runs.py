@@ -14,6 +14,8 @@ from journal.model.transitions import (
     PublishCatalog,
     PurgeExpired,
     Requester,
+    RunRequest,
+    SendMessage,
     StartChild,
 )
 from stele_core import ids
@@ -137,3 +139,41 @@ async def test_it_waits_while_redis_is_full_until_earlier_runs_are_deleted(engin
         assert await until(lambda: worker.claim(FollowUp(), workflow=1))
     finally:
         await engine.redis.config_set("maxmemory", 0)
+
+
+async def start_or_send(worker):
+    step = SendMessage(
+        "run", "Ping", "{}", {"f": True}, Requester(), 0, start=RunRequest(FLOW, "[]")
+    )
+    [lease] = await worker.claim(step, workflow=1)
+    return lease
+
+
+async def test_a_run_that_begins_while_the_last_is_being_deleted_is_left_alone(engine, worker):
+    send = engine.journal.first.send
+    first = await begin(worker)
+    children = [StartChild(new_execution(f"run.g:1_{number}")) for number in range(1, 701)]
+    leases = await worker.claim(Append(**held(first), effects=children), activity=700)
+    await asyncio.gather(*(send(EndAttempt(**held(lease), result=OK)) for lease in leases))
+    await send(EndAttempt(**held(first), result=OK))
+    assert await send(PurgeExpired(0)) == "more"
+
+    second = await start_or_send(worker)
+    await purge(engine)
+    assert second.created.run == 2
+    assert await engine.redis.keys(KEYS.execution + "*") == [KEYS.execution + "run"]
+    assert len(await engine.events()) == 1
+
+
+async def test_an_answer_that_is_sent_again_across_runs_counts_once(engine, worker):
+    async def answer(key):
+        fields = {"id": "run", "join_set": "ask", "outcome": '{"ok":1}', "key": key}
+        assert (await engine.send(action="stub", **fields))["outcome"] == {"ok": None}
+        return await engine.redis.hget(KEYS.early_answers + "run", "ask kept")
+
+    await engine.worker(0)
+    first = await begin(worker, revision=await engine.read.revision())
+    assert await answer("a") == "1"
+    await roll_over(worker, first)
+    assert await answer("a") == "1"
+    assert await answer("b") == "2"

@@ -29,7 +29,7 @@ class HistoryLimits:
             (writer.length, "event_limit") if by_count else (writer.size, "history_limit")
         )
         message = settings.excess("Its history has", amount, name)
-        message += " Or split the work among child workflows."
+        message += " Or split the work among child workflows, or have an app continue as new."
         if amount >= getattr(settings, name):
             raise FatalError(message)
         if not self._warned:
