@@ -2,6 +2,7 @@
 
 import hmac
 import json
+import re
 import sys
 
 import pytest
@@ -122,11 +123,29 @@ async def test_the_saga_ships_an_even_count(engine):
     assert await engine.outcome() == {"ok": "shipped, boxes: 2"}
 
 
-def test_the_demo_survives_kill_9_and_compensates_each_step_once(tmp_path):
+async def test_the_saga_undoes_each_step_when_the_label_printer_traps(engine):
+    await engine.deploy_folder(EXAMPLES / "saga")
+    await engine.worker()
+    await engine.submit(".../flow.checkout", "A-17", 3)
+    await until(lambda: engine.events(kind="delayed"))
+    await engine.skip_time()
+    assert await engine.outcome() == {"err": "the order was undone"}
+    steps = [
+        event["function"].rpartition(".")[2] for event in await engine.events(kind="submitted")
+    ]
+    assert steps == ["reserve", "charge", "print-label", "refund", "release"]
+
+
+def test_the_demo_runs_the_app_of_the_readme():
+    assert (EXAMPLES / "shop/jobs.py").read_text() in (ROOT / "README.md").read_text()
+
+
+def test_the_demo_survives_kill_9_and_a_sandboxed_step_that_traps(tmp_path):
     shown = Shell(tmp_path).run(sys.executable, ROOT / "scripts/demo.py").stdout
-    for line in "Reserved 3", "Charged 3750", "Refunded P-", "Released R-", "Z  abandoned":
+    for line in "Reserved tea", "Reserved pot", "Charged 2500", "Z  abandoned":
         assert shown.count(line) == 1, shown
-    assert "ran out of stack" in shown and '"outcome":{"err":"the order was undone"}' in shown
+    ending = '"outcome":{"ok":"paid 2500"}.*ran out of stack.*"outcome":{"ok":"paid 1250"}'
+    assert re.search(ending, shown, re.S), shown
 
 
 async def test_the_on_call_realm_pages_its_incidents_and_sweeps(engine, server):
@@ -147,8 +166,8 @@ async def test_the_on_call_realm_pages_its_incidents_and_sweeps(engine, server):
     assert engine.registry.catalog.schedules["oncall.sweep"].cron == "0 */15 * * * *"
 
 
-def test_the_python_demo_goes_from_source_to_a_finished_run(tmp_path):
-    shown = Shell(tmp_path).run(sys.executable, ROOT / "scripts/demo.py", "python").stdout
+def test_the_component_demo_goes_from_source_to_a_finished_run(tmp_path):
+    shown = Shell(tmp_path).run(sys.executable, ROOT / "scripts/demo.py", "component").stdout
     for line in "Reserved 3", "Charged 3750", "Refunded P-", "Released R-", "Z  abandoned":
         assert shown.count(line) == 1, shown
     assert "MemoryError" in shown and '"outcome":{"err":"the order was undone"}' in shown
