@@ -6,8 +6,8 @@ A JavaScript function is evaluated once, and each run starts from a copy of that
 import asyncio
 import contextlib
 import math
-import re
 from collections.abc import Awaitable, Callable, Hashable
+from contextvars import Context
 from functools import cached_property
 from time import monotonic
 from typing import TYPE_CHECKING, Protocol
@@ -26,8 +26,9 @@ from sandbox.engine.memory_budget import (
 from sandbox.engine.shortage import Shortage
 from sandbox.guest import MIB, Deadline, Guest, Returned, Step
 from sandbox.js import quickjs
-from sandbox.js.guest import WEB_SCRIPTS, JsGuest, Modules
+from sandbox.js.guest import JsGuest, Modules
 from sandbox.js.program import Program, Runtime
+from sandbox.js.web_scripts import scripts_mentioned
 
 if TYPE_CHECKING:
     from sandbox.component.loading import ComponentLoader
@@ -57,7 +58,10 @@ class LoadedFunction(Protocol):
 
 
 class LoadedScript:
-    """A function's image, and the idle instances that have only ever run that function."""
+    """A function's image, and the idle instances that have only ever run that function.
+
+    A web script that a run had to compile is added to the image, so that later runs find it there.
+    """
 
     def __init__(self, name: str, program: Program, image: quickjs.Image, cores: Cores) -> None:
         self._name = name
@@ -66,6 +70,8 @@ class LoadedScript:
         self._cores = cores
         self._pages = image.pages
         self._idle: list[tuple[float, quickjs.Instance]] = []
+        self._missing_scripts: list[str] = []
+        self._extending: asyncio.Task[None] | None = None
         self.used = monotonic()
 
     def guest(self, seconds: float) -> Guest:
@@ -73,9 +79,49 @@ class LoadedScript:
         limit = self._program.memory_limit
         instance = self._idle.pop()[1] if self._idle else quickjs.Instance(limit, self._pages)
         instance.restore(self._image)
+        return JsGuest(
+            instance,
+            self._program,
+            Deadline(seconds),
+            self._cores,
+            self._name,
+            limit,
+            self._recycle,
+            self._note_script,
+        )
+
+    def _note_script(self, script: str) -> None:
+        if script in self._missing_scripts:
+            return
+        self._missing_scripts.append(script)
+        if self._extending is None or self._extending.done():
+            # In a context of its own, as the run that asked for the script may end first.
+            self._extending = asyncio.create_task(self._extend_image(), context=Context())
+
+    async def _extend_image(self) -> None:
+        """Compile the missing scripts in a clean copy of the image, which then replaces it."""
+        count = 0
+        while count < len(self._missing_scripts):
+            scripts = self._missing_scripts[count:]
+            count += len(scripts)
+            try:
+                await self._add_scripts(scripts)
+            except Shortage:
+                self._missing_scripts.clear()  # so that a later run asks again
+                return
+
+    async def _add_scripts(self, scripts: list[str]) -> None:
         program = self._program
-        deadline = Deadline(seconds)
-        return JsGuest(instance, program, deadline, self._cores, self._name, limit, self._recycle)
+        limit = program.memory_limit
+        instance = quickjs.Instance(limit, self._pages)
+        instance.restore(self._image)
+        guest = JsGuest(instance, program, Deadline(LOAD_SECONDS), self._cores, self._name, limit)
+        with contextlib.closing(guest):
+            # This fails only if the module broke a built-in. Each run then compiles for itself.
+            if isinstance(await guest.prepare(program.entry, scripts), Returned):
+                self._image = instance.snapshot()
+                self._pages = self._image.pages
+                self._idle.clear()
 
     def _recycle(self, instance: quickjs.Instance) -> bool:
         if instance.pages != self._pages:
@@ -221,7 +267,7 @@ class Sandbox:
     async def _make_image(self, name: str, program: Program) -> quickjs.Image:
         guest, instance = await self._boot(program.runtime, program, name, program.memory_limit)
         with contextlib.closing(guest):
-            await guest.prepare(program.entry, _web_globals_named(program))
+            await guest.prepare(program.entry, _likely_scripts(program))
             image = instance.snapshot()
             if await self._evaluate(name, guest, program) and self.budget.can_cache(guest.size):
                 image = instance.snapshot()
@@ -258,13 +304,7 @@ class Sandbox:
         return guest, instance
 
 
-def _web_globals_named(program: Program) -> list[str]:
-    """Returns the web globals that a program mentions, which are loaded into its image.
-
-    Any other is loaded by the run that first uses it.
-    """
+def _likely_scripts(program: Program) -> list[str]:
     if program.runtime not in ("activity", "webhook"):
         return []
-    names = "|".join(name for names in WEB_SCRIPTS.values() for name in names)
-    pattern = re.compile(rf"\b(?:{names})\b")
-    return sorted({name for text in program.files.values() for name in pattern.findall(text)})
+    return scripts_mentioned(program.files.values())

@@ -27,18 +27,7 @@ from sandbox.guest import (
 )
 from sandbox.js import quickjs
 from sandbox.js.program import Program, Runtime
-
-WEB_SCRIPTS = {
-    "text": ("TextEncoder", "TextDecoder"),
-    "url": ("URL", "URLSearchParams"),
-    "abort": ("AbortController", "AbortSignal"),
-    "fetch": ("fetch", "Request", "Response", "Headers"),
-    "crypto": ("crypto",),
-    "clone": ("structuredClone",),
-    "dates": (),
-    "locale": (),
-    "form": (),
-}
+from sandbox.js.web_scripts import WEB_SCRIPTS
 
 Advance = Coroutine[Any, Any, Step]
 
@@ -70,7 +59,10 @@ def _runtime_source(name: str) -> str:
 
 
 class JsGuest:
-    """One run on a QuickJS instance. On closing, a reusable instance is offered to `recycle`."""
+    """One run on a QuickJS instance. On closing, a reusable instance is offered to `recycle`.
+
+    `on_script` is told the name of each web script that the run has to compile.
+    """
 
     _importer = ""
     _booting = False
@@ -87,6 +79,7 @@ class JsGuest:
         name: str,
         memory_limit: int,
         recycle: Callable[[quickjs.Instance], bool] = lambda _: False,
+        on_script: Callable[[str], None] = lambda _: None,
     ) -> None:
         self.deadline = deadline
         self._instance = instance
@@ -95,6 +88,7 @@ class JsGuest:
         self._name = name
         self._memory_limit = memory_limit
         self._recycle = recycle
+        self._on_script = on_script
 
     @property
     def size(self) -> int:
@@ -111,9 +105,9 @@ class JsGuest:
         self._booting = False
         self._instance.booted()
 
-    def prepare(self, entry: str, globals: Sequence[str] = (), *, load: bool = False) -> Advance:
-        """Names the entry module and loads some lazy globals. With `load`, imports the entry."""
-        return self.start(msgspec.json.encode({"entry": entry, "globals": globals, "load": load}))
+    def prepare(self, entry: str, scripts: Sequence[str] = (), *, load: bool = False) -> Advance:
+        """Names the entry module and compiles some web scripts. With `load`, imports the entry."""
+        return self.start(msgspec.json.encode({"entry": entry, "scripts": scripts, "load": load}))
 
     def start(self, params: bytes) -> Advance:
         self._reusable = False
@@ -151,7 +145,7 @@ class JsGuest:
                 if kind == quickjs.REQUEST:
                     op, _, body = _well_formed(message).partition(b" ")
                     if op == b"script":
-                        instance.reply(_web_script(body))
+                        instance.reply(self._web_script(body))
                     elif op == b"time_left":
                         instance.reply(ok_reply(max(self.deadline.left(), 0) * 1000))
                     else:
@@ -160,6 +154,13 @@ class JsGuest:
                     instance.reply(self._load(kind, message.decode(errors="replace")))
         except WasmTrap as fault:
             return self._trapped(str(fault))
+
+    def _web_script(self, body: bytes) -> bytes:
+        name = body.decode(errors="replace").strip('"')
+        if name not in WEB_SCRIPTS:
+            return ok_reply()
+        self._on_script(name)
+        return ok_reply(_runtime_source(f"web/{name}"))
 
     def _load(self, kind: int, text: str) -> bytes:
         """Answers a request from QuickJS's module loader."""
@@ -219,8 +220,3 @@ def _well_formed(json: bytes) -> bytes:
     return _SURROGATE_ESCAPE.sub(
         lambda match: match[0] if match[0] == b"\\\\" else "\ufffd".encode(), json
     )
-
-
-def _web_script(body: bytes) -> bytes:
-    name = body.decode(errors="replace").strip('"')
-    return ok_reply(_runtime_source(f"web/{name}") if name in WEB_SCRIPTS else None)

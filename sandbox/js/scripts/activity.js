@@ -1,6 +1,6 @@
 // An activity's globals.
 
-import { loadScript } from "stele:builtins";
+import { defineLazily, internals } from "stele:builtins";
 import { callHost, define, overrides, threw, toJson } from "stele:core";
 import { abandon, begin, timers } from "stele:operations";
 import scripts from "stele:web-scripts";
@@ -86,19 +86,5 @@ function bytesOf(source, what) {
   return new Uint8Array(source.buffer, source.byteOffset, source.byteLength);
 }
 
-// Each script of web/ is compiled when one of its globals is first touched.
-const internals = { callHost, begin, abandon, bytesOf, networkFaults, threw, toJson, require };
-
-export function require(script) {
-  return loadScript(script, internals);
-}
-
-for (const [script, names] of Object.entries(scripts)) {
-  for (const name of names) {
-    Object.defineProperty(globalThis, name, {
-      configurable: true,
-      get: () => (globalThis[name] = require(script)[name]),
-      set: (value) => define({ [name]: value }),
-    });
-  }
-}
+Object.assign(internals, { begin, abandon, bytesOf, networkFaults, threw, toJson });
+defineLazily(scripts);

@@ -1,7 +1,7 @@
 // Replaces the built-ins that QuickJS gets wrong: the parsing of dates, and the locale methods.
 // Every guest loads this file, so the real work is in scripts that are compiled on first use.
 
-import { callHost, define, replayingFormat2 } from "stele:core";
+import { callHost, define, overrides, replayingFormat2 } from "stele:core";
 
 const evaluate = eval;
 const { construct } = Reflect;
@@ -9,10 +9,33 @@ const NativeDate = Date;
 const nativeParse = Date.parse;
 const scripts = new Map();
 
-/** What a script of web/ supplies. Each script is one function, which is called with `internals`. */
-export function loadScript(name, internals) {
+/** What each script of web/ is called with. A runtime adds to it as it boots. */
+export const internals = { callHost, require: loadScript };
+
+/** What a script of web/ supplies. Each script is one function, which is called once. */
+export function loadScript(name) {
   if (!scripts.has(name)) scripts.set(name, evaluate(callHost("script", name))(internals));
   return scripts.get(name);
+}
+overrides.loadScript = loadScript;
+
+function setGlobal(name, value) {
+  define({ [name]: value });
+  return value;
+}
+
+const loadGlobal = (script, name) => setGlobal(name, loadScript(script)[name]);
+
+/** Define globals, given as `{ script: names }`, that load their script when first read. */
+export function defineLazily(globals) {
+  for (const [script, names] of Object.entries(globals)) {
+    for (const name of names) {
+      // Bound functions take less room in the image than closures do.
+      const get = loadGlobal.bind(null, script, name);
+      const set = setGlobal.bind(null, name);
+      Object.defineProperty(globalThis, name, { configurable: true, get, set });
+    }
+  }
 }
 
 // The usual ISO forms, which QuickJS parses correctly or not at all.

@@ -166,10 +166,10 @@ function ready() {
   returned();
 }
 
-/** Name the entry module, touch some lazy globals, and perhaps load it. */
+/** Name the entry module, compile some web scripts, and perhaps load it. */
 function prepare(command) {
   ({ entry } = command);
-  for (const name of command.globals ?? []) void globalThis[name];
+  for (const name of command.scripts ?? []) overrides.loadScript(name);
   if (command.load) load(ready);
   else ready();
 }

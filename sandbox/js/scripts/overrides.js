@@ -7,6 +7,8 @@ export const overrides = {
   isIdle: () => true,
   /** As `wait`, once the entry function has ended. It reports whatever it does not wait for. */
   finish: (succeeded) => false,
+  /** Compiles a script of web/, unless that has been done. */
+  loadScript: (name) => {},
   /** Each gives the fields of a `Threw` for a thrown value that it knows. */
   errorDescribers: [],
   /** Whether the run is replaying events of storage format 2. Only a workflow can be. */

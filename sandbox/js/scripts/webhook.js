@@ -1,11 +1,12 @@
 // A webhook's globals: an activity's, and calls that start executions and read their results.
 
-import { require } from "stele:activity";
+import "stele:activity";
+import { loadScript } from "stele:builtins";
 import { ChildError, callJson, scheduleJson, unwrap } from "stele:calls";
 import { callHost, callHostJson, define, log } from "stele:core";
 import { show } from "stele:show";
 
-const { Response, receive, toHost } = require("fetch");
+const { Response, receive, toHost } = loadScript("fetch");
 const clientErrors = new WeakSet();
 
 export const api = {
