@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from stele.app.app import App
     from stele.app.context import current
     from stele.app.functions import AppFunction
+    from stele.app.messages import receive
     from stele.app.runs import AsyncRun, Run
     from stele.app.steps import call, continue_as_new
     from stele.client.clients import AsyncClient, Client
@@ -37,6 +38,7 @@ __all__ = [
     "call",
     "continue_as_new",
     "current",
+    "receive",
 ]
 
 _MODULES = {
@@ -56,6 +58,7 @@ _MODULES = {
     "call": "stele.app.steps",
     "continue_as_new": "stele.app.steps",
     "current": "stele.app.context",
+    "receive": "stele.app.messages",
 }
 
 if not TYPE_CHECKING:  # or a type checker would accept any misspelt name

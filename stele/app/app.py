@@ -11,6 +11,7 @@ from typing import Any, ParamSpec, Protocol, TypeVar, Unpack, overload
 from pydantic.fields import FieldInfo
 
 from stele.app.functions import AnyFunction, AppFunction, Declaration
+from stele.app.messages import MessageTypes
 from stele.app.options import ActivityOptions, OptionReader, WorkflowOptions
 from stele.app.signature import declared_signature
 from stele.client.background import BackgroundClient
@@ -126,6 +127,7 @@ class App:
         """
         for function in self._functions.values():
             _ = function.signature
+            function.messages.prepare()
 
     def close(self) -> None:
         """Closes its connections to Redis. A later call opens them again."""
@@ -143,6 +145,7 @@ class App:
             is_async=_is_async(fn),
             settings=reader.options(parameters),
             raises=reader.raises(),
+            messages=MessageTypes(name, given.get("messages", ())),
             scope=_declaring_scope(fn),
         )
         if earlier := self._functions.get(name):

@@ -8,6 +8,7 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode
 
 from stele.app.app import App
 from stele.app.functions import AnyFunction
+from stele.app.messages import codec_of
 from stele.app.signature import Parameter, Signature
 from stele.errors import ValueMismatch
 from stele_core.apps.description import AppDescription, FunctionDescription, ParameterDescription
@@ -43,6 +44,10 @@ def _describe_function(function: AnyFunction) -> FunctionDescription:
         result_schema=_SchemaGenerator().generate(signature.result.core_schema, _MODE),
         doc=inspect.getdoc(function.fn) or "",
         module=function.module,
+        messages={
+            name: _SchemaGenerator().generate(codec_of(cls).core_schema, _MODE)
+            for name, cls in function.messages.by_name.items()
+        },
     )
 
 

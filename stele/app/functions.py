@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar
 import msgspec
 
 from stele.app import failures, steps
+from stele.app.messages import MessageTypes
 from stele.app.runs import AsyncRun, Run, RunHandle
 from stele.app.signature import Signature
 from stele.client.arguments import Time, check_text, encode_time
@@ -37,6 +38,7 @@ class Declaration:
     is_async: bool
     settings: FunctionOptions
     raises: tuple[type[Exception], ...]
+    messages: MessageTypes
     scope: Mapping[str, Any]  # the local names that its annotations may use
 
     @functools.cached_property
@@ -55,11 +57,13 @@ class AppFunction(Generic[P, R, Returned]):
         self.is_async = declaration.is_async
         self.settings = declaration.settings
         self.raises = declaration.raises
+        self.messages = declaration.messages
         self.module: str = declaration.fn.__module__
         self.fn: Callable[P, Returned] = declaration.fn
         self._declaration = declaration
         self._id: str | None = None
         self._at: Time | None = None
+        self._key: str | None = None
 
     def __repr__(self) -> str:
         return f"<{self.kind} {self.name}>"
@@ -85,10 +89,13 @@ class AppFunction(Generic[P, R, Returned]):
             raise
         return steps.child(workflow, self.name, params, self.result_of)
 
-    def options(self, *, id: str | None = None, at: Time | None = None) -> Self:
+    def options(
+        self, *, id: str | None = None, at: Time | None = None, key: str | None = None
+    ) -> Self:
         """Returns the same function, with an id for its execution or a time to start it.
 
         Starting one id twice runs it once. `at` is a datetime, a timedelta or epoch seconds.
+        `key` makes it safe to repeat a `start_or_send`.
         """
         changed = copy.copy(self)
         if id is not None:
@@ -96,6 +103,8 @@ class AppFunction(Generic[P, R, Returned]):
         if at is not None:
             encode_time(at)  # so that a wrong one fails on the line that has it
             changed._at = at
+        if key is not None:
+            changed._key = check_text(key, "key")
         return changed
 
     def start(self, *args: P.args, **kwargs: P.kwargs) -> Run[R]:
@@ -114,6 +123,23 @@ class AppFunction(Generic[P, R, Returned]):
         if self._at is not None:
             options["at"] = encode_time(self._at)
         return steps.start(workflow, self.name, params, options, self._async_run)
+
+    def start_or_send(self, message: object, /, *args: P.args, **kwargs: P.kwargs) -> Run[R]:
+        """Sends a message to the id's run, and first begins one with these arguments if need be.
+
+        It returns once the message is in the inbox, and raises `Rejected` if it is refused.
+        """
+        handle, send = self._prepare_send(message, args, kwargs)
+        handle.connection("start_or_send").run(send)
+        return Run(handle)
+
+    async def astart_or_send(
+        self, message: object, /, *args: P.args, **kwargs: P.kwargs
+    ) -> AsyncRun[R]:
+        """As `start_or_send`, for asyncio."""
+        handle, send = self._prepare_send(message, args, kwargs)
+        await handle.connection("astart_or_send").arun(send)
+        return AsyncRun(handle)
 
     def start_many(
         self, calls: Iterable[tuple[Any, ...]], *, ids: Iterable[str] | None = None
@@ -197,6 +223,25 @@ class AppFunction(Generic[P, R, Returned]):
         except TypeError as error:
             raise type(error)(f"Item {index} of start_many: {error}") from None
 
+    def _prepare_send(
+        self, message: object, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[RunHandle[R], Callable[[AsyncClient], Coroutine[Any, Any, None]]]:
+        """Returns the handle of a start or send, and the call that a client must make for it."""
+        steps.refuse_in_workflow("start_or_send(...)", "do this in an activity")
+        if (id := self._id) is None:
+            raise TypeError("start_or_send needs an id, as in .options(id=...).start_or_send(...).")
+        if self._at is not None:
+            raise TypeError("start_or_send begins its run at once, so leave out `at`.")
+        name, value = self.messages.encode(message)
+        params: Any = msgspec.Raw(self.signature.encode(args, kwargs))
+
+        def send(client: AsyncClient) -> Coroutine[Any, Any, None]:
+            return client.send(
+                id, name, value, key=self._key, function=self.name, params=params, app=self.app.name
+            )
+
+        return RunHandle(self, id), send
+
     def _start_all(self, params: list[bytes], ids: list[str] | None) -> list[Run[R]]:
         handles = self.app.connection.run(lambda client: self._submit(client, params, ids))
         return [Run(handle) for handle in handles]
@@ -209,6 +254,8 @@ class AppFunction(Generic[P, R, Returned]):
     async def _submit(
         self, client: AsyncClient, params: list[bytes], ids: list[str] | None
     ) -> list[RunHandle[R]]:
+        if self._key is not None:
+            raise TypeError("key is for start_or_send. To make a start safe to repeat, give an id.")
         raw: Any = map(msgspec.Raw, params)
         started = await client.submit_many(
             self.name, raw, ids=ids, at=self._at, app=self.app.name, kind=self.kind

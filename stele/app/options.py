@@ -18,7 +18,7 @@ MAX_COUNT = 2**32 - 1
 MAX_RATE_COUNT = 1_000_000  # Redis remembers each start for as long as it counts
 
 
-class WorkflowOptions(TypedDict, total=False):
+class _CommonOptions(TypedDict, total=False):
     """The options of any function."""
 
     name: str
@@ -33,7 +33,13 @@ class WorkflowOptions(TypedDict, total=False):
     retention: Duration | None
 
 
-class ActivityOptions(WorkflowOptions, total=False):
+class WorkflowOptions(_CommonOptions, total=False):
+    """The options of a workflow, which may take messages."""
+
+    messages: Sequence[type]
+
+
+class ActivityOptions(_CommonOptions, total=False):
     """The options of an activity, which is retried."""
 
     retries: int
@@ -56,6 +62,8 @@ class OptionReader:
                     f"{option} is only for an activity, as a workflow is not retried. Set it on "
                     "the activities that the workflow calls."
                 )
+            if option == "messages":
+                raise self._error("only a workflow takes messages. Declare it with @app.workflow.")
             hint = suggest(option, known) or f" The options are {', '.join(sorted(known))}."
             raise self._error(f"there is no option {option}.{hint}")
 

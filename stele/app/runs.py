@@ -27,9 +27,8 @@ class RunHandle(Generic[R]):
         self._execution = execution
 
     def connection(self, method: str) -> BackgroundClient[AsyncClient]:
-        steps.refuse_in_workflow(
-            f"A run's {method}()", "await the function itself as a step, or do this in an activity"
-        )
+        as_step = "" if method == "send" else "await the function itself as a step, or "
+        steps.refuse_in_workflow(f"A run's {method}()", f"{as_step}do this in an activity")
         return self.function.app.connection
 
     async def finished(self, client: AsyncClient, timeout: Timeout) -> AsyncExecution:
@@ -87,6 +86,13 @@ class Run(Generic[R]):
         """Asks a dispatcher where the execution stands."""
         return self._handle.connection("status").run(lambda it: it.status(self.id, timeout=timeout))
 
+    def send(self, message: object, *, key: str | None = None, timeout: Timeout = None) -> None:
+        """Returns once the message is in the run's inbox. A repeat with one `key` has no effect."""
+        name, value = self._handle.function.messages.encode(message)
+        self._handle.connection("send").run(
+            lambda client: client.send(self.id, name, value, key=key, timeout=timeout)
+        )
+
     def cancel(self, timeout: Timeout = None) -> None:
         """Cancels the execution, and returns once that is recorded."""
         self._handle.connection("cancel").run(lambda it: it.cancel(self.id, timeout=timeout))
@@ -117,6 +123,15 @@ class AsyncRun(Generic[R]):
         """Asks a dispatcher where the execution stands."""
         connection = self._handle.connection("status")
         return await connection.arun(lambda it: it.status(self.id, timeout=timeout))
+
+    async def send(
+        self, message: object, *, key: str | None = None, timeout: Timeout = None
+    ) -> None:
+        """Returns once the message is in the run's inbox. A repeat with one `key` has no effect."""
+        name, value = self._handle.function.messages.encode(message)
+        await self._handle.connection("send").arun(
+            lambda client: client.send(self.id, name, value, key=key, timeout=timeout)
+        )
 
     async def cancel(self, timeout: Timeout = None) -> None:
         """Cancels the execution, and returns once that is recorded."""

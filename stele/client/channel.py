@@ -120,7 +120,11 @@ class Channel:
         acknowledgements = secrets.token_hex(12)
         # A status shares the list of outcomes, so that it follows a submit's rejection.
         self._reply_to = {"submit": outcomes, "await": outcomes, "status": outcomes}
-        self._reply_to |= {"cancel": acknowledgements, "stub": acknowledgements}
+        self._reply_to |= {
+            "cancel": acknowledgements,
+            "stub": acknowledgements,
+            "send": acknowledgements,
+        }
         self._outcomes = f"{address.tag}:reply:{outcomes}".encode()
         self._acknowledgements = f"{address.tag}:reply:{acknowledgements}".encode()
         self._waiting = _RequestsByInvocation()  # by invocation

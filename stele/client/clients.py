@@ -5,6 +5,8 @@ import secrets
 from collections.abc import Iterable
 from typing import Any, NotRequired, Self, TypedDict
 
+import msgspec
+
 from stele.client.arguments import (
     CallDeadline,
     Params,
@@ -37,6 +39,8 @@ class Status(TypedDict):
     attempts: NotRequired[int]
     due: NotRequired[str]
     waits_on: NotRequired[str]
+    receives: NotRequired[list[str]]
+    unread: NotRequired[int]
     ended: NotRequired[str]
     outcome_kind: NotRequired[str]
     note: NotRequired[str]
@@ -172,6 +176,38 @@ class AsyncClient:
         await self._send_and_wait(
             PendingRequest("cancel", check_text(id, "id")), CallDeadline(timeout)
         )
+
+    async def send(
+        self,
+        id: str,
+        name: str,
+        value: Any = None,
+        *,
+        key: str | None = None,
+        function: str | None = None,
+        params: Params = None,
+        app: str | None = None,
+        timeout: Timeout = None,
+    ) -> None:
+        """Send a message to a workflow, and return once it is in the inbox.
+
+        With `function`, a run first begins if the id has none that is open. Sending the same `key`
+        and message again has no effect. `app` is as for `submit_many`.
+        """
+        deadline = CallDeadline(timeout)
+        # Without a key, our resend after a lost reply would be a second message.
+        key = secrets.token_hex(12) if key is None else check_text(key, "key")
+        fields: list[str | bytes] = ["name", check_text(name, "name"), "key", key]
+        if value is not None:
+            is_json = isinstance(value, msgspec.Raw)
+            fields += "value", bytes(value) if is_json else encode(value, "value")
+        if function is not None:
+            fields += "function", check_text(function, "function")
+        if params is not None:
+            fields += "params", encode_params(params)
+        if app is not None:
+            fields += "app", app
+        await self._send_and_wait(PendingRequest("send", check_text(id, "id"), *fields), deadline)
 
     async def stub(
         self,
@@ -309,6 +345,23 @@ class Client:
 
     def cancel(self, id: str, *, timeout: Timeout = None) -> None:
         self._background.run(lambda it: it.cancel(id, timeout=timeout))
+
+    def send(
+        self,
+        id: str,
+        name: str,
+        value: Any = None,
+        *,
+        key: str | None = None,
+        function: str | None = None,
+        params: Params = None,
+        timeout: Timeout = None,
+    ) -> None:
+        self._background.run(
+            lambda client: client.send(
+                id, name, value, key=key, function=function, params=params, timeout=timeout
+            )
+        )
 
     def stub(
         self,

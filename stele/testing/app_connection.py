@@ -126,6 +126,22 @@ class _Client:
             raise _MustRun(CallDeadline(timeout).seconds)
         return msgspec.json.decode(msgspec.json.encode(describe_execution(found)))
 
+    async def send(
+        self,
+        id: str,
+        name: str,
+        value: msgspec.Raw,
+        *,
+        key: str | None,
+        function: str = "",
+        params: msgspec.Raw | None = None,
+        **_: object,
+    ) -> None:
+        invocation = Invocation("send", function, id, name=name, value=bytes(value))
+        invocation.key = None if key is None else check_text(key, "key")
+        invocation.params = None if params is None else bytes(params)
+        await self.runtime.send(invocation)
+
     async def cancel(self, id: str, *, timeout: Timeout = None) -> None:
         await self.runtime.cancel(id, force=False)
 

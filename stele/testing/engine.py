@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, overload
 
 import msgspec
 
+from broker.executions.requests import Invocation
 from journal.model.execution import ExecutionState
 from journal.read.listing import Filter
 from stele.errors import Failed
@@ -281,6 +282,20 @@ class Run(Generic[T]):
     def stub(self, target: str, value: Any = None, *, key: str | None = None) -> None:
         """Like `Engine.stub`, but look only in this run and its children."""
         self._engine._act(self._runtime.answer(target, value, self.id, key))
+
+    def send(self, message: object, value: Any = None, *, key: str | None = None) -> None:
+        """Send a message, as an instance of a declared class or as a name and a JSON value."""
+        declared = self._engine._mocks.app_functions.get(self._execution().name)
+        if isinstance(message, str):
+            name = message
+            json = b"{}" if value is None else encode(value, "value")
+        elif declared is None or value is not None:
+            raise TypeError('Give a name and a value, as in send("Approve", {"by": "ann"}).')
+        else:
+            name, raw = declared.messages.encode(message)
+            json = bytes(raw)
+        invocation = Invocation("send", id=self.id, key=key, name=name, value=json)
+        self._engine._act(self._runtime.send(invocation))
 
     def cancel(self, *, force: bool = False) -> None:
         self._engine._act(self._runtime.cancel(self.id, force))

@@ -108,6 +108,9 @@ class EngineRuntime:
     async def start(self, invocation: Invocation) -> str:
         return await self._execution_service.submit(invocation, Requester())
 
+    async def send(self, invocation: Invocation) -> None:
+        await self._execution_service.send(invocation, Requester())
+
     async def traceback(self, id: str) -> str:
         """Return the stack of a finished execution's failure, which may be empty."""
         last = (await self.read.history(id)).events[-1]

@@ -32,6 +32,9 @@ async def describe(read: Queries, wait: Wait, now: int) -> str:
         left = str(timedelta(milliseconds=due - now)).removesuffix("000")
         return f"in {left}, at {moment(due)}: call advance()"
 
+    if isinstance(wait, ev.Receiving):
+        timeout = f". Or it times out {when(wait.due)}" if wait.due else ""
+        return f"the message {' or '.join(wait.names)}: call send(){timeout}"
     if isinstance(wait, ev.Delayed):
         return f"the timer {ids.set_of(wait.member)}, due {when(wait.due)}"
     if wait.state == "scheduled":

@@ -41,6 +41,11 @@ class Receive(_Operation, tag="receive"):
     timeout_ms: int | None = None
     resumes: int = 0  # a receive whose message was rejected, and whose deadline this one keeps
 
+    @property
+    def function(self) -> str:
+        """What an error calls it, as an error names a `Call` by its function."""
+        return "stele.receive"
+
 
 class Reject(_Operation, tag="reject"):
     """Turns down the message that a receive has just been given, as its value does not fit."""

@@ -10,6 +10,8 @@ from stele_core.apps import turns
 if TYPE_CHECKING:
     from stele.app.workflow.loop import EventLoop
 
+StepOperation = turns.Call | turns.Start | turns.Receive
+
 # These cancel a task only to interrupt one block of it.
 _OWN_SCOPES = (
     "TaskGroup._on_task_done",
@@ -98,7 +100,7 @@ class Request(asyncio.Future[turns.Answer]):
     )
     _loop: "EventLoop"
 
-    def __init__(self, loop: "EventLoop", operation: turns.Call | turns.Start) -> None:
+    def __init__(self, loop: "EventLoop", operation: StepOperation) -> None:
         super().__init__(loop=loop)
         self.operation = operation  # whose number is 0 until it is sent
         self.cancel_args: tuple[Any] | None = None
@@ -141,6 +143,18 @@ class Request(asyncio.Future[turns.Answer]):
                 "effect. The workflow got CancelledError in place of the result.",
             )
         super().cancel(*self.cancel_args)
+
+
+class MessageRequest(Request):
+    """The future of a receive. A cancel acts at once, as the host puts back any message."""
+
+    __slots__ = ()
+
+    def cancel(self, msg: Any = None) -> bool:
+        if self.done():
+            return False
+        self._loop.give_up(self)
+        return asyncio.Future.cancel(self, msg)
 
 
 class Timer(asyncio.TimerHandle):

@@ -11,7 +11,7 @@ from stele.app.workflow import guards
 from stele.app.workflow.active import thread
 from stele.app.workflow.continuation import ContinuedAsNew
 from stele.app.workflow.errors import calling_line, refuse
-from stele.app.workflow.futures import Future, Request, Task, Timer
+from stele.app.workflow.futures import Future, MessageRequest, Request, StepOperation, Task, Timer
 from stele.app.workflow.generators import AsyncGenerators
 from stele.app.workflow.step import UnawaitedSteps
 from stele_core.apps import turns
@@ -49,17 +49,34 @@ class EventLoop(asyncio.AbstractEventLoop):
         self._future_count = 0
         self._operation_count = 0
         # This turn's operations in order, by the id of whatever can withdraw each.
-        self._unsent: dict[int, Request | Timer | turns.Cancel | turns.Log] = {}
+        self._unsent: dict[int, Request | Timer | turns.Cancel | turns.Reject | turns.Log] = {}
         self._outstanding: dict[int, Request | Timer] = {}  # by number
         self._is_closed = False
         self.turn = 0
 
     # Operations.
 
-    def request(self, operation: turns.Call | turns.Start) -> Request:
+    def request(self, operation: StepOperation) -> Request:
         request = Request(self, operation)
         self._unsent[id(request)] = request
         return request
+
+    def wait_for_message(self, operation: turns.Receive) -> MessageRequest:
+        request = MessageRequest(self, operation)
+        self._unsent[id(request)] = request
+        return request
+
+    def reject_message(self, number: int, reason: str) -> None:
+        reject = turns.Reject(number, reason.encode(errors="backslashreplace").decode())
+        self._unsent[id(reject)] = reject
+
+    def give_up(self, waiter: MessageRequest | Timer) -> None:
+        """Cancels a receive or a timer, whose answer is then ignored."""
+        number = waiter.operation.number
+        if not number:
+            self.withdraw(waiter)
+        elif self._outstanding.pop(number, None) is not None:
+            self.send_cancel(number)
 
     def withdraw(self, unsent: Request | Timer) -> None:
         self._unsent.pop(id(unsent), None)
@@ -98,7 +115,13 @@ class EventLoop(asyncio.AbstractEventLoop):
 
     def _settle(self, number: int, answer: turns.Answer) -> None:
         waiter = self._outstanding.pop(number, None)
-        if isinstance(waiter, Request):
+        if type(waiter) is MessageRequest:
+            # Its task goes first, or a task that polls could cancel it and so lose the message.
+            others = self._ready
+            self._ready = []
+            waiter.settle(answer)
+            self._ready += others
+        elif isinstance(waiter, Request):
             waiter.settle(answer)
         elif waiter is not None:
             self._ready.append(waiter)
@@ -182,11 +205,7 @@ class EventLoop(asyncio.AbstractEventLoop):
         self._ready.append(timer)
 
     def _timer_handle_cancelled(self, timer: Timer) -> None:
-        number = timer.operation.number
-        if not number:
-            self.withdraw(timer)
-        elif self._outstanding.pop(number, None) is not None:
-            self.send_cancel(number)
+        self.give_up(timer)
 
     def create_future(self) -> Future:
         future = Future(loop=self)

@@ -20,6 +20,7 @@ from stele.app.workflow.entropy import Entropy
 from stele.app.workflow.errors import Discarded, NotAllowedInWorkflow, calling_line, describe_line
 from stele.app.workflow.futures import Request, Task, Timer
 from stele.app.workflow.loop import EventLoop
+from stele.app.workflow.receiving import ReceiveStep
 from stele.app.workflow.step import Step
 from stele_core.apps import turns, wire
 
@@ -33,7 +34,8 @@ PAUSE_STEP_SECONDS = 0.005  # each such pause is this much longer than the one b
 MAX_UNWINDS = 100  # how many awaits of a task are interrupted as its run is torn down
 MAX_REPORTS = 20  # how many tasks are named in the log at the end, for each kind of mistake
 
-_LAST_OPERATIONS = turns.Log, turns.Cancel, turns.Clock  # no other is sent with an ending
+# No other operation is sent with an ending.
+_LAST_OPERATIONS = turns.Log, turns.Cancel, turns.Reject, turns.Clock
 
 
 class Progress(NamedTuple):
@@ -87,6 +89,11 @@ class WorkflowLoop(EventLoop):
     ) -> Coroutine[Any, Any, T]:
         """Returns a step that starts an independent execution."""
         return Step(self, turns.Start(0, function, Raw(params), options), decode, calling_line())
+
+    def receive(self, classes: tuple[object, ...], timeout_ms: int | None) -> ReceiveStep:
+        """Returns a step that takes a message."""
+        chosen = self._function.messages.choose(classes)
+        return ReceiveStep(self, chosen, timeout_ms, calling_line())
 
     def continue_as_new(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> NoReturn:
         """Unwinds the code, and has the next run begin with these arguments."""

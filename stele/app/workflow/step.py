@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from stele.app.workflow.active import thread
 from stele.app.workflow.errors import Line, NeverAwaited, refuse
+from stele.app.workflow.futures import StepOperation
 from stele_core.apps import turns
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ class Step(Coroutine[Any, Any, T]):
     def __init__(
         self,
         loop: "EventLoop",
-        operation: turns.Call | turns.Start,
+        operation: StepOperation,
         decode: Callable[[turns.Answer], T],
         line: Line,
     ) -> None:
@@ -75,18 +76,26 @@ class Step(Coroutine[Any, Any, T]):
 
     def _begin(self) -> Generator[Any, Any, T]:
         self._loop.unawaited.discard(self.number)
-        self._generator = _perform(self._loop, self._operation, self._decode)
+        self._generator = self._perform()
         return self._generator
 
+    def _perform(self) -> Generator[Any, Any, T]:
+        return _request(self._loop, self._operation, self._decode)
 
-def _perform(
-    loop: "EventLoop", operation: turns.Call | turns.Start, decode: Callable[[turns.Answer], T]
+
+def _request(
+    loop: "EventLoop", operation: StepOperation, decode: Callable[[turns.Answer], T]
 ) -> Generator[Any, Any, T]:
+    check_run(loop, operation)
+    return decode((yield from loop.request(operation)))
+
+
+def check_run(loop: "EventLoop", operation: StepOperation) -> None:
+    """Raises unless a step is being awaited in the run that made it."""
     if thread.run is not loop:
         if thread.run is None:
             raise RuntimeError(f"This call of {operation.function} belongs to a workflow's run.")
         refuse(f"await another run's call of {operation.function}", "Call it again in this run.")
-    return decode((yield from loop.request(operation)))
 
 
 class UnawaitedSteps:
