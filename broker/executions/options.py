@@ -21,10 +21,15 @@ OPTION_FIELDS = frozenset(name.encode() for name in OPTION_NAMES)
 _WHOLE_NUMBER = re.compile(r"[+-]?[0-9]{1,18}")
 
 
-def read_options(given: Mapping[str, object]) -> ExecutionOptions | None:
-    """Check the options among these values, or raise a `Rejection`."""
+def read_options(
+    tags: object = None,
+    priority: object = None,
+    debounce_key: object = None,
+    debounce_ms: object = None,
+) -> ExecutionOptions | None:
+    """Check options, or raise a `Rejection`."""
     try:
-        return check_options(*map(given.get, OPTION_NAMES))
+        return check_options(tags, priority, debounce_key, debounce_ms)
     except InvalidOption as error:
         raise Rejection("invalid_request", str(error)) from None
 
@@ -43,7 +48,7 @@ def parse_options(texts: Mapping[str, str | None]) -> ExecutionOptions | None:
                 f'tags must be a JSON object, as in {{"customer":"42"}}, and is {quote(tags)}.'
             )
             raise Rejection("invalid_request", message) from None
-    return read_options(given)
+    return read_options(**given)
 
 
 def apply_options(new: NewExecution, options: ExecutionOptions) -> None:

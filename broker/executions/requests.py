@@ -13,13 +13,17 @@ from stele_core.execution_options import OPTION_NAMES, ExecutionOptions
 from stele_core.text import quote, suggest
 
 FIELDS = {
-    "submit": {b"action", b"function", b"params", b"id", b"reply_to", b"at", b"app", b"kind"} | OPTION_FIELDS,
+    "submit": {
+        b"action", b"function", b"params", b"id", b"reply_to", b"at", b"app", b"kind",
+        *OPTION_FIELDS,
+    },
     "await": {b"action", b"id", b"reply_to"},
     "status": {b"action", b"id", b"reply_to", b"after"},
     "cancel": {b"action", b"id", b"reply_to"},
     "stub": {b"action", b"id", b"reply_to", b"outcome", b"join_set", b"key", b"delivery"},
     "send": {
         b"action", b"id", b"reply_to", b"name", b"value", b"key", b"function", b"params", b"app",
+        b"tags", b"priority",
     },
 }  # fmt: skip
 _REQUIRED = {
@@ -105,6 +109,8 @@ def _read_message(request: Invocation, fields: dict[bytes, bytes]) -> None:
     request.kind = "workflow"
     if not request.function and not fields.keys().isdisjoint((b"function", b"params", b"app")):
         raise _invalid("To start or send, give the field function. To only send, give no params.")
+    if request.options is not None and not request.function:
+        raise _invalid("tags and priority are for a run that begins. Give the field function too.")
 
 
 def check_earlier(after: str, invocation: str) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from broker.catalog.definitions import Function
+from broker.executions.options import read_options
 from broker.executions.rejection import Rejection, VerdictRejection
 from broker.executions.requests import Invocation
 from broker.executions.service import find
@@ -18,7 +19,7 @@ from stele.cli.common import TEXT, Session, connected, json_argument, json_optio
 from stele.cli.debug import debug
 from stele.cli.inspection import follow, follow_option, id_argument, print_outcome
 from stele.cli.output import print_json, print_notice, print_result, to_json
-from stele.views import steps
+from stele.views import filters, steps
 from stele_core.errors import SteleError
 from stele_core.text import quote
 
@@ -68,6 +69,14 @@ def _params(given: tuple[str, ...]) -> bytes | None:
 @click.option(
     "--at", type=TEXT, metavar="TIME", help="Start then: RFC 3339, epoch milliseconds or 'in 2h'."
 )
+@click.option(
+    "--tag", "tags", type=TEXT, multiple=True, metavar="NAME=VALUE", help="May be repeated."
+)
+@click.option("--priority", type=int, metavar="N", help="From -10 to 10. Higher starts first.")
+@click.option(
+    "--debounce-key", type=TEXT, metavar="KEY", help="Merge with a call that waits under this key."
+)
+@click.option("--debounce-ms", type=int, metavar="MS", help="How long to wait for another call.")
 @follow_option
 @json_option
 @connected
@@ -77,6 +86,10 @@ async def submit(
     params: tuple[str, ...],
     id: str | None,
     at: str | None,
+    tags: tuple[str, ...],
+    priority: int | None,
+    debounce_key: str | None,
+    debounce_ms: int | None,
     following: bool,
     as_json: bool,
 ) -> int:
@@ -90,12 +103,17 @@ async def submit(
     try:
         start_at = None if at is None else parse_time(at, await session.read.time())
         invocation = Invocation(function=function, id=id, params=_params(params), at=start_at)
+        invocation.options = read_options(
+            filters.parse_tags(tags) or None, priority, debounce_key, debounce_ms
+        )
         id, is_new = await session.execution_service.start(invocation, requester)
     except Rejection as rejection:
         if not as_json:
             raise
         return print_outcome(rejection.outcome().encode(), as_json)
-    if not is_new:
+    if not is_new and debounce_key is not None and id != invocation.id:
+        print_notice(f"This call is merged into {id}, so nothing new starts.")
+    elif not is_new:
         ignored = "" if at is None else ", and --at has no effect"
         print_notice(f"{id} already exists, so nothing new starts{ignored}.")
     if following:

@@ -74,17 +74,19 @@ async def list_executions(
     if as_json:
         print_json(found)
     elif found:
-        rows = [
+        rows: list[tuple[str, ...]] = [
             (view["id"], view["function"], view["created"], _describe_state(view)) for view in found
         ]
-        head = "ID", "FUNCTION", "CREATED", "STATE"
-        if any("note" in view for view in found):
-            notes = [_cell_text(view.get("note", ""), 200) for view in found]
-            print_table(
-                [(*row, note) for row, note in zip(rows, notes, strict=True)], (*head, "NOTE")
-            )
-        else:
-            print_table(rows, head)
+        head = ["ID", "FUNCTION", "CREATED", "STATE"]
+        optional_columns = {
+            "TAGS": [_cell_text(_describe_tags(view), 200) for view in found],
+            "NOTE": [_cell_text(view.get("note", ""), 200) for view in found],
+        }
+        for title, cells in optional_columns.items():
+            if any(cells):
+                head.append(title)
+                rows = [(*row, cell) for row, cell in zip(rows, cells, strict=True)]
+        print_table(rows, head)
     else:
         print_notice(
             "None match."
@@ -94,6 +96,10 @@ async def list_executions(
     if page[limit:]:
         total = await listing.count(wanted)
         print_notice(f"These are the newest {limit:,} of {total:,}. --limit shows more.")
+
+
+def _describe_tags(view: records.View) -> str:
+    return ", ".join(f"{name}={value}" for name, value in view.get("tags", {}).items())
 
 
 def _describe_state(view: records.View) -> str:
@@ -127,6 +133,8 @@ async def status(session: Session, id: str, following: bool, as_json: bool) -> N
     if as_json:
         return print_json(view)
     view["state"] = _describe_state(view)
+    if "tags" in view:
+        view["tags"] = _describe_tags(view)
     if held:
         view["held"] = "; ".join(f"{name} is {why}" for name, why in held.items())
     shown_elsewhere = "waits_on", "due", "outcome_kind", "stack"
@@ -158,6 +166,7 @@ async def result(session: Session, id: str, following: bool, as_json: bool) -> i
 @connected
 async def events(session: Session, id: str, as_json: bool) -> None:
     """Print an execution's history."""
+    id = (await find(session.read, id)).id
     timeline = records.timeline(id, await steps.history(session.read, id))
     if as_json:
         return print_json(timeline)
@@ -175,7 +184,7 @@ async def events(session: Session, id: str, as_json: bool) -> None:
 @connected
 async def logs(session: Session, id: str, tree: bool, as_json: bool) -> None:
     """Print what an execution logged."""
-    await find(session.read, id)
+    id = (await find(session.read, id)).id
     lines = [
         (line, member)
         async for member in _tree_ids(session, id, tree)

@@ -20,7 +20,7 @@ yes_option = click.option("-y", "--yes", is_flag=True, help="Do not ask before c
 def _check_target(id: str | None, selection: Selection) -> None:
     if id is None and not any(selection):
         raise click.UsageError(
-            "Give an ID, or select with --function, --outcome, --since or --until. "
+            "Give an ID, or select with --function, --outcome, --tag, --since or --until. "
             "--function '*' selects all."
         )
     if id is not None and any(selection):

@@ -34,6 +34,14 @@ _OPTIONS = [
         help="Created then or later: 2h (ago), a date, RFC 3339 or epoch milliseconds.",
     ),
     click.option("--until", type=TEXT, metavar="T", help="Created before then."),
+    click.option(
+        "--tag",
+        "tags",
+        type=TEXT,
+        multiple=True,
+        metavar="NAME=VALUE",
+        help="With this tag. If repeated, with all of them.",
+    ),
 ]
 
 
@@ -44,13 +52,15 @@ class Selection(NamedTuple):
     outcome: str | None
     since: str | None
     until: str | None
+    tags: tuple[str, ...] = ()
 
     def filter(self, now: int) -> Filter:
         return filters.parse(now, *self)
 
     def check(self) -> None:
         # An unset shell variable must not widen a bulk change.
-        if any(text is not None and not text.strip() for text in (*self.functions, *self[1:])):
+        texts = *self.functions, self.outcome, self.since, self.until, *self.tags
+        if any(text is not None and not text.strip() for text in texts):
             raise click.UsageError("A filter is empty. Give it a value, or leave it out.")
         try:
             self.filter(0)

@@ -10,6 +10,7 @@ from msgspec import Meta, Raw, Struct
 from broker.catalog.catalog import Catalog
 from broker.catalog.registry import Registry
 from broker.executions.manual_retry import RetryService
+from broker.executions.options import read_options
 from broker.executions.rejection import Rejection, VerdictRejection
 from broker.executions.requests import MAX_TEXT_LENGTH, Invocation
 from broker.executions.service import ExecutionService
@@ -34,6 +35,11 @@ class _Submit(Struct, forbid_unknown_fields=True):
     params: Raw = Raw()
     paused: bool = False
     at: str | int | float | None = None
+    # These are checked by `read_options`, whose messages are the same on every route.
+    tags: Any = None
+    priority: Any = None
+    debounce_key: Any = None
+    debounce_ms: Any = None
 
 
 class _Instant(Struct, forbid_unknown_fields=True):
@@ -87,6 +93,9 @@ class ExecutionRoutes:
         following = request.query_flag("follow")
         invocation = Invocation(function=body.ffqn, id=request.path_params.get("id"))
         invocation.params = bytes(body.params) or None
+        invocation.options = read_options(
+            body.tags, body.priority, body.debounce_key, body.debounce_ms
+        )
         if body.at is not None:
             invocation.at = parse_time(str(body.at), self._journal.now())
         if delayed := _DELAYED.fullmatch(body.ffqn):

@@ -26,7 +26,7 @@ MAX_SCANNED = 10_000  # for one page, which may therefore be short and still hav
 CHILDREN_AT_ONCE = 200
 
 _FILTERS = (
-    *("function", "outcome", "since", "until"),
+    *("function", "outcome", "since", "until", "tag"),
     *("ffqn_prefix", "execution_id_prefix", "show_derived", "hide_finished"),
 )
 _COMPONENT_TYPES = {"stub": "activity_stub", "external": "activity_external"}
@@ -129,8 +129,10 @@ class InspectionRoutes:
 
     async def _root_filter(self, request: ApiRequest) -> Filter | None:
         """Return the part of the query that the index can answer, or None if none can match."""
-        given = map(request.query_text, ("outcome", "since", "until"))
-        trees = filters.parse(await self._read.time(), [request.query_text("function")], *given)
+        outcome, since, until = map(request.query_text, ("outcome", "since", "until"))
+        functions = [request.query_text("function")]
+        tags = request.query_texts("tag")
+        trees = filters.parse(await self._read.time(), functions, outcome, since, until, tags)
         # A child may have the prefix where its root does not.
         if (name := request.query_text("ffqn_prefix")) and not (
             trees.functions or request.query_flag("show_derived")

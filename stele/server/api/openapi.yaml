@@ -46,6 +46,10 @@ paths:
           description: Created then or later. How long ago (2h), a date, RFC 3339 or epoch milliseconds.
           schema: {type: string}
         - {name: until, in: query, description: Created before then., schema: {type: string}}
+        - name: tag
+          in: query
+          description: With this tag, as name=value. If repeated, with all of them.
+          schema: {type: array, maxItems: 16, items: {type: string}}
         - {name: ffqn_prefix, in: query, schema: {type: string}}
         - {name: execution_id_prefix, in: query, schema: {type: string}}
         - name: show_derived
@@ -715,6 +719,12 @@ components:
               at:
                 type: [string, number, "null"]
                 description: When to start, as RFC 3339, epoch milliseconds or "in 2h".
+              tags: {type: object, maxProperties: 16, additionalProperties: {type: string}}
+              priority: {type: integer, minimum: -10, maximum: 10, default: 0}
+              debounce_key:
+                type: string
+                description: Merges this call into one of the function that waits under the same key.
+              debounce_ms: {type: integer, minimum: 1, description: How long to wait for another call.}
 
   responses:
     Done:
@@ -791,6 +801,9 @@ components:
         waits_on: {type: string}
         due: {$ref: "#/components/schemas/Time"}
         attempts: {type: integer}
+        tags: {type: object, additionalProperties: {type: string}}
+        priority: {type: integer}
+        debounce_key: {type: string}
         version: {type: string}
         created: {$ref: "#/components/schemas/Time"}
         ended: {$ref: "#/components/schemas/Time"}

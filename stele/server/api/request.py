@@ -19,6 +19,7 @@ JSON = "application/json"
 DEFAULT_PAGE_LENGTH = 50
 MAX_PAGE_LENGTH = 200
 PAGING = "length", "cursor"
+MAY_BE_REPEATED = ("tag",)
 MAY_BE_EMPTY = "ffqn_prefix", "execution_id_prefix", "cursor"  # an empty value is meaningful
 MAX_FIELDS = 2000  # of a form
 
@@ -71,7 +72,7 @@ class ApiRequest(NamedTuple):
                     suggest(key, inputs.query) or f" It takes {', '.join(inputs.query) or 'none'}."
                 )
                 raise _invalid(f"This route has no query key {quote(shown)}.{hint}")
-            if len(query.getall(key)) > 1:
+            if len(query.getall(key)) > 1 and key not in MAY_BE_REPEATED:
                 raise _invalid(f"The query has {key} more than once. Give it once.")
             if not text and key not in MAY_BE_EMPTY:
                 raise _invalid(f"The query's {key} is empty. Give it a value, or leave it out.")
@@ -121,6 +122,10 @@ class ApiRequest(NamedTuple):
     def query_text(self, name: str) -> str:
         """Return a query parameter, or "" if it is absent."""
         return self.http.query.get(name, "").encode(errors="replace").decode()
+
+    def query_texts(self, name: str) -> list[str]:
+        """Return every value of a query parameter that may be repeated."""
+        return [text.encode(errors="replace").decode() for text in self.http.query.getall(name, ())]
 
     def query_flag(self, name: str) -> bool:
         if (text := self.query_text(name)) not in ("", "true", "false"):

@@ -20,7 +20,7 @@ from stele.server.api.request import (
 from stele.server.ui.rendering import page
 from stele.views import filters
 
-FIELDS = "function", "outcome", "since", "until"
+FIELDS = "function", "outcome", "since", "until", "tag"
 MAX_REFUSALS = 50  # that a page lists
 MAX_SUGGESTED = 300
 
@@ -114,8 +114,8 @@ def _query(request: ApiRequest) -> dict[str, str]:
 
 
 def _filter(request: ApiRequest, now: int) -> Filter:
-    function, outcome, since, until = _query(request).values()
-    return filters.parse(now, [function], outcome, since, until)
+    function, outcome, since, until, tag = _query(request).values()
+    return filters.parse(now, [function], outcome, since, until, [tag.strip()] if tag else [])
 
 
 def _selection(request: ApiRequest, now: int) -> tuple[str, Filter]:
