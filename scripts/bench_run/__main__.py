@@ -6,7 +6,16 @@ import statistics
 import click
 
 from scripts import peer
-from scripts.bench_run import basics, components, external, handlers, pages, scale, sharing
+from scripts.bench_run import (
+    basics,
+    components,
+    external,
+    handlers,
+    pages,
+    python_apps,
+    scale,
+    sharing,
+)
 from scripts.bench_run.harness import stock_worker
 
 USUAL = {
@@ -15,9 +24,10 @@ USUAL = {
     **components.WORKLOADS,
     **sharing.WORKLOADS,
     **external.WORKLOADS,
+    **python_apps.WORKLOADS,
 }
 # The workloads that are added here take half an hour, so they run only when they are named.
-EVERY = USUAL | scale.WORKLOADS | pages.WORKLOADS
+EVERY = USUAL | scale.WORKLOADS | pages.WORKLOADS | python_apps.SLOW_WORKLOADS
 
 
 @click.command(

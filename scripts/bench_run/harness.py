@@ -41,7 +41,7 @@ def timed(call):
 @contextlib.contextmanager
 def started(*command):
     """Start a process, yield it once it logs that it is ready, and stop it afterwards."""
-    process = subprocess.Popen(command, stderr=subprocess.PIPE)
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
     try:
         if not any(b"Ready" in line for line in process.stderr):
             sys.exit(f"{' '.join(map(str, command))} did not start.")
