@@ -84,7 +84,8 @@ class Catalog:
         # Searching is slow, and a broken producer repeats one mistake many times.
         if name not in self._hints and len(self._hints) < 1000:
             choices = self._by_shorthand if name.startswith(".") else self.functions
-            self._hints[name] = suggest(name, choices)
+            in_an_app = (full for full in self.functions if full.partition(".")[2] == name)
+            self._hints[name] = suggest(next(in_an_app, name), choices)
         return self._hints.get(name) or " `stele functions` lists those that are."
 
     @cached_property

@@ -13,6 +13,8 @@ def schema_text(schema: Any) -> str:
         return "json"
     if "$ref" in schema:
         return str(schema["$ref"]).rpartition("/")[2]
+    if schema.get("format") == "decimal":
+        return "Decimal"
     if choices := schema.get("anyOf") or schema.get("oneOf"):
         return " | ".join(dict.fromkeys(map(schema_text, choices)))
     if "const" in schema or "enum" in schema:

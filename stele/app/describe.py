@@ -22,6 +22,10 @@ class _SchemaGenerator(GenerateJsonSchema):
 
     ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
 
+    def decimal_schema(self, schema: Any) -> dict[str, Any]:
+        """Marks a Decimal, which could not otherwise be told from `float | str`."""
+        return {**super().decimal_schema(schema), "format": "decimal"}
+
     def handle_invalid_for_json_schema(self, schema: Any, error_info: str) -> dict[str, Any]:
         return {}
 

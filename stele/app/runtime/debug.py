@@ -7,6 +7,7 @@ import asyncio
 import inspect
 import os
 import pdb
+import signal
 import sys
 from types import CodeType, FrameType
 from typing import Any, NoReturn
@@ -17,7 +18,15 @@ from stele.app.runtime.connection import Connection
 from stele.app.runtime.workflows import WorkflowRun
 from stele_core.apps import wire
 
-_SKIPPED = "stele", "stele.*", "stele_core.*", "asyncio.*", "_weakrefset", "__main__"
+_SKIPPED = (
+    "stele",
+    "stele.*",
+    "stele_core.*",
+    "asyncio.*",
+    "_weakrefset",
+    "namedtuple_*",
+    "__main__",
+)
 
 
 class _Debugger(pdb.Pdb):
@@ -44,6 +53,7 @@ class _Debugger(pdb.Pdb):
 
 
 def main() -> None:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     connection = Connection(int(sys.argv.pop()))
     load = connection.next()
     assert isinstance(load, wire.Load)

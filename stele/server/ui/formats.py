@@ -71,6 +71,14 @@ def params_preview(params: Raw) -> str:
     return f"({start.removesuffix(']') if len(params) <= 60 else start + '…'})"
 
 
+class _PythonError(msgspec.Struct):
+    """The `err` that a Python app makes of an exception."""
+
+    type: str
+    message: str
+    args: Raw
+
+
 def error(outcome: Raw) -> str:
     """Return a one-line description of a failed outcome."""
     with contextlib.suppress(msgspec.DecodeError, RecursionError):
@@ -78,7 +86,9 @@ def error(outcome: Raw) -> str:
         if failed := parts.get("execution_failed"):
             return cut(msgspec.json.decode(failed)["reason"], 300)
         outcome = parts.get("err", outcome)
-        return cut(msgspec.json.decode(outcome, type=str), 300)
+        err = msgspec.json.decode(outcome, type=str | _PythonError)
+        text = err if isinstance(err, str) else f"{err.type}: {err.message}".removesuffix(": ")
+        return cut(text, 300)
     return value(outcome, 300)
 
 

@@ -1,4 +1,4 @@
-"""A JavaScript stack, with the stored source that its line numbers refer to."""
+"""A Python traceback, or a JavaScript stack with the stored source that its lines refer to."""
 
 import contextlib
 import re
@@ -18,6 +18,7 @@ AROUND = 2  # lines, at the first frame that has a source
 WIDEST = 200
 
 _FRAME = re.compile(r"\s*at (.*):([0-9]{1,9}):([0-9]{1,9})\)?")
+_PYTHON_FRAME = re.compile(r'^[ |]+File ".*", line [0-9]+', re.MULTILINE)
 _ODD_BREAK = re.compile("\r(?!\n)|[\u2028\u2029]")  # which QuickJS counts only in some places
 
 
@@ -28,6 +29,7 @@ class Frame(NamedTuple):
     number: int = 0
     source: Sequence[tuple[int, str]] = ()
     stripped: bool = False  # of its types, so that it is not the file as it was written
+    is_traceback: bool = False  # the text is a whole traceback, which has its own source lines
 
 
 async def latest(
@@ -50,6 +52,8 @@ async def latest(
             moved = True
     if not stack:
         return []
+    if _PYTHON_FRAME.search(stack):
+        return [Frame(stack, is_traceback=True)]
     # The execution was read before its events, and newer code may have run in between.
     since = await read.execution(execution.id)
     certain = not moved and since is not None and since.version == execution.version

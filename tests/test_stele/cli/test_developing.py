@@ -1,14 +1,17 @@
 """`stele dev --app` and `stele execution debug`, through the real commands."""
 
+import html
 import json
 import subprocess
+import urllib.request
 
 import pytest
 
 from tests.support.shell import BIN, Shell
 
 JOBS = """
-import asyncio, os, time
+import os, time
+from decimal import Decimal
 import stele
 
 app = stele.App("shop")
@@ -23,6 +26,10 @@ def slow() -> str:
     while not os.path.exists("go"):
         time.sleep(0.01)
     return "first code"
+
+@app.activity(retries=0)
+def share(amount: Decimal | None) -> None:
+    raise ValueError("<b>no</b>")
 
 @app.workflow
 async def wait() -> str:
@@ -40,7 +47,7 @@ async def flow(number: int) -> float:
 def shell(tmp_path_factory):
     shell = Shell(tmp_path_factory.mktemp("my app"))
     (shell.folder / "jobs.py").write_text(JOBS)
-    ports = "--port", "0", "--webhook-port", "0"
+    ports = "--port", "0", "--webhook-port", "0", "--url-file", ".urls"
     shell.dev = shell.ready(shell.spawn(BIN / "stele", "dev", "--app", "jobs:app", *ports))
     yield shell
     shell.close()
@@ -73,11 +80,22 @@ def test_a_stored_run_is_replayed_under_pdb(shell):
     assert (done.returncode, "Error" in done.stderr) == (0, False)
     assert shell.json("execution", "events", "zero") == before
 
-    (shell.folder / "other.txt").write_text(JOBS.replace("double(number)", "double(1)"))
-    (shell.folder / ".other").mkdir()
-    (shell.folder / "other.txt").rename(shell.folder / ".other/other.py")
+    (shell.folder / ".other").mkdir()  # hidden, so that nothing is reloaded
+    (shell.folder / ".other/other.py").write_text(JOBS.replace("double(number)", "double(1)"))
     shell.env["PYTHONPATH"] = ".other"
     assert "does not replay on this code" in debug(shell, "zero", "continue\n", "other").stderr
+
+
+def test_a_function_and_its_failure_are_shown_in_pythons_terms(shell):
+    assert "shop.share(amount: Decimal | None)" in shell.stele("functions").stdout
+    assert "shop.share" in shell.stele("execution", "submit", "share", status=1).stderr
+    shell.stele("execution", "submit", "-f", "-e", "bad", "shop.share", '["1.5"]', status=1)
+
+    api = (shell.folder / ".urls").read_text().split()[0]
+    with urllib.request.urlopen(f"{api}/execution?id=bad") as response:
+        page = html.unescape(response.read().decode().replace("<b>", ""))
+    assert "<pre>Traceback (most recent call last):\n" in page
+    assert 'in share\n    raise ValueError("<b>no</b>")\n' in page
 
 
 def test_a_save_reloads_and_loses_no_work(shell):
