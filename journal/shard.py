@@ -16,7 +16,7 @@ from journal.redis.memory import MemoryGuard
 from journal.redis.notifications import Notifications
 from journal.redis.server import RedisServer
 from stele_core import ids
-from stele_core.redis.address import shard_of
+from stele_core.redis.address import shard_of, shard_of_debounce
 from stele_core.tasks import running
 
 if TYPE_CHECKING:
@@ -57,6 +57,10 @@ class Shard(Committer):
     def owns(self, id: str) -> bool:
         """Whether the execution or delay with this id belongs on this shard."""
         return shard_of(id, len(self._all_servers)) == self.number
+
+    def owns_debounce(self, key: str) -> bool:
+        """Whether the executions with this debounce key belong on this shard."""
+        return shard_of_debounce(key, len(self._all_servers)) == self.number
 
     def new_id(self, stem: str | None = None) -> str:
         """Make an id that belongs on this shard. It is random, or else determined by `stem`."""

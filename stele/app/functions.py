@@ -4,7 +4,7 @@ import copy
 import functools
 from collections.abc import Callable, Coroutine, Iterable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar, Unpack
 
 import msgspec
 
@@ -12,7 +12,13 @@ from stele.app import failures, steps
 from stele.app.messages import MessageTypes
 from stele.app.runs import AsyncRun, Run, RunHandle
 from stele.app.signature import Signature
-from stele.client.arguments import Time, check_text, encode_time
+from stele.client.arguments import (
+    SubmitOptions,
+    Time,
+    check_submit_options,
+    check_text,
+    encode_time,
+)
 from stele.client.clients import AsyncClient
 from stele.errors import ValueMismatch
 from stele_core.apps.description import AppFunctionKind, FunctionOptions
@@ -63,6 +69,7 @@ class AppFunction(Generic[P, R, Returned]):
         self._declaration = declaration
         self._id: str | None = None
         self._at: Time | None = None
+        self._options: SubmitOptions = {}  # checked, and without those that were left out
         self._key: str | None = None
 
     def __repr__(self) -> str:
@@ -82,19 +89,32 @@ class AppFunction(Generic[P, R, Returned]):
                 f"A step of a workflow takes no id or at. To call {self.name} later, first await "
                 "asyncio.sleep(...). To start an independent execution, use astart(...)."
             )
+        if self._options and self._options.keys() != {"priority"}:
+            raise TypeError(
+                "A step of a workflow takes no tags and no debounce. To tag the workflow, use "
+                "stele.set_tags(...). To start an independent execution, use astart(...)."
+            )
         try:
             params = self.signature.encode(args, kwargs)
         except TypeError as error:
             self._abort_stored_module(error)
             raise
-        return steps.child(workflow, self.name, params, self.result_of)
+        return steps.child(
+            workflow, self.name, params, self.result_of, self._options.get("priority")
+        )
 
     def options(
-        self, *, id: str | None = None, at: Time | None = None, key: str | None = None
+        self,
+        *,
+        id: str | None = None,
+        at: Time | None = None,
+        key: str | None = None,
+        **options: Unpack[SubmitOptions],
     ) -> Self:
-        """Returns the same function, with an id for its execution or a time to start it.
+        """Returns the same function, with options for the executions that it starts.
 
         Starting one id twice runs it once. `at` is a datetime, a timedelta or epoch seconds.
+        The others are `tags`, `priority`, and `debounce_key` with `debounce_ms`.
         `key` makes it safe to repeat a `start_or_send`.
         """
         changed = copy.copy(self)
@@ -103,6 +123,7 @@ class AppFunction(Generic[P, R, Returned]):
         if at is not None:
             encode_time(at)  # so that a wrong one fails on the line that has it
             changed._at = at
+        changed._options = msgspec.to_builtins(check_submit_options(self._options | options) or {})
         if key is not None:
             changed._key = check_text(key, "key")
         return changed
@@ -119,7 +140,9 @@ class AppFunction(Generic[P, R, Returned]):
         params = self.signature.encode(args, kwargs)
         if (workflow := steps.current_run()) is None:
             return self._astart(params)
-        options = {} if self._id is None else {"id": self._id}
+        options: dict[str, Any] = dict(self._options)
+        if self._id is not None:
+            options["id"] = self._id
         if self._at is not None:
             options["at"] = encode_time(self._at)
         return steps.start(workflow, self.name, params, options, self._async_run)
@@ -232,12 +255,21 @@ class AppFunction(Generic[P, R, Returned]):
             raise TypeError("start_or_send needs an id, as in .options(id=...).start_or_send(...).")
         if self._at is not None:
             raise TypeError("start_or_send begins its run at once, so leave out `at`.")
+        if "debounce_key" in self._options:
+            raise TypeError("start_or_send begins its run at once, so leave out the debounce.")
         name, value = self.messages.encode(message)
         params: Any = msgspec.Raw(self.signature.encode(args, kwargs))
 
         def send(client: AsyncClient) -> Coroutine[Any, Any, None]:
             return client.send(
-                id, name, value, key=self._key, function=self.name, params=params, app=self.app.name
+                id,
+                name,
+                value,
+                key=self._key,
+                function=self.name,
+                params=params,
+                app=self.app.name,
+                **self._options,
             )
 
         return RunHandle(self, id), send
@@ -258,7 +290,7 @@ class AppFunction(Generic[P, R, Returned]):
             raise TypeError("key is for start_or_send. To make a start safe to repeat, give an id.")
         raw: Any = map(msgspec.Raw, params)
         started = await client.submit_many(
-            self.name, raw, ids=ids, at=self._at, app=self.app.name, kind=self.kind
+            self.name, raw, ids=ids, at=self._at, app=self.app.name, kind=self.kind, **self._options
         )
         return [RunHandle(self, execution.id, execution) for execution in started]
 

@@ -70,6 +70,7 @@ def child(
     function: str,
     params: bytes,
     result_of: Callable[[bytes, str, str], T],
+    priority: int | None = None,
 ) -> Coroutine[Any, Any, T]:
     """Returns a step that runs a child. `result_of` takes its outcome, traceback and id."""
 
@@ -77,14 +78,14 @@ def child(
         _raise_if_refused(answer)
         return result_of(bytes(answer.outcome), answer.traceback, answer.id)
 
-    return workflow.call(function, params, decode)
+    return workflow.call(function, params, decode, priority)
 
 
 def start(
     workflow: "WorkflowLoop",
     function: str,
     params: bytes,
-    options: dict[str, str],
+    options: dict[str, Any],
     run_of: Callable[[str], T],
 ) -> Coroutine[Any, Any, T]:
     """Returns a step that starts an independent execution. `run_of` takes its id."""

@@ -5,20 +5,32 @@ import numbers
 from collections.abc import Mapping, Sequence, Set
 from datetime import UTC, datetime, timedelta
 from time import monotonic
-from typing import Any
+from typing import Any, TypedDict
 from uuid import UUID
 
 import msgspec
 
 from stele_core.durations import SMALLEST_EPOCH_MS
 from stele_core.exact_json import encode
+from stele_core.execution_options import ExecutionOptions, check_options
+from stele_core.text import suggest
 
 Params = Sequence[Any] | Mapping[str, Any] | None
 Time = datetime | timedelta | float | str
 Timeout = float | timedelta | None
+Tags = Mapping[str, str | int | UUID]
 
 # As epoch seconds, the years 2001 to 5138. A number outside them was meant as something else.
 _EARLIEST_SECONDS = 10**9
+
+
+class SubmitOptions(TypedDict, total=False):
+    """What any execution may be started with. An int or a UUID in a tag or a key becomes text."""
+
+    tags: Tags | None
+    priority: int | None
+    debounce_key: str | int | UUID | None
+    debounce_ms: int | None
 
 
 class CallDeadline:
@@ -41,6 +53,39 @@ def check_text(value: object, name: str) -> str:
     if not value.isascii():
         encode(value, name)  # which refuses a lone surrogate
     return str.__str__(value)
+
+
+def tags_as_text(tags: object) -> object:
+    """Returns tags with each int or UUID as text. Anything else is left for `check_tags`."""
+    if not isinstance(tags, Mapping):
+        return tags
+    return {name: _id_as_text(value) for name, value in tags.items()}
+
+
+def check_submit_options(given: SubmitOptions) -> ExecutionOptions | None:
+    """Returns the options, or None if there are none. Raises an error that names a wrong one."""
+    known = SubmitOptions.__optional_keys__
+    for name in given.keys() - known:
+        hint = suggest(name, known) or f" The options are id, at, {', '.join(sorted(known))}."
+        raise TypeError(f"There is no option {name}.{hint}")
+    return check_options(
+        tags_as_text(given.get("tags")),
+        given.get("priority"),
+        _id_as_text(given.get("debounce_key")),
+        given.get("debounce_ms"),
+    )
+
+
+def encode_options(options: ExecutionOptions | None) -> list[str]:
+    """Returns the options as fields of an invocation: names and values in turn."""
+    fields: list[str] = []
+    for name, value in msgspec.to_builtins(options or {}).items():
+        fields += name, value if isinstance(value, str) else msgspec.json.encode(value).decode()
+    return fields
+
+
+def _id_as_text(value: object) -> object:
+    return str(value) if isinstance(value, int | UUID) and not isinstance(value, bool) else value
 
 
 def encode_params(params: object) -> bytes:

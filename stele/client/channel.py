@@ -311,6 +311,10 @@ class Channels:
             *(Channel(Address(url, n), first) for n in range(1, address.shards)),
         ]
 
+    @property
+    def shards(self) -> int:
+        return len(self._by_shard)
+
     async def send(self, requests: Sequence[PendingRequest]) -> None:
         """Returns once the entries are stored."""
         batches: defaultdict[int, list[PendingRequest]] = defaultdict(list)

@@ -3,16 +3,19 @@
 import asyncio
 import secrets
 from collections.abc import Iterable
-from typing import Any, NotRequired, Self, TypedDict
+from typing import Any, NotRequired, Self, TypedDict, Unpack
 
 import msgspec
 
 from stele.client.arguments import (
     CallDeadline,
     Params,
+    SubmitOptions,
     Time,
     Timeout,
+    check_submit_options,
     check_text,
+    encode_options,
     encode_params,
     encode_time,
 )
@@ -21,6 +24,7 @@ from stele.client.channel import Channels, PendingRequest, Reply, find_url
 from stele.errors import ClientError, Failed, Rejected
 from stele_core.exact_json import encode
 from stele_core.ids import generate_many
+from stele_core.redis.address import debounced_id
 
 Outcome = dict[str, Any]
 
@@ -44,6 +48,9 @@ class Status(TypedDict):
     ended: NotRequired[str]
     outcome_kind: NotRequired[str]
     note: NotRequired[str]
+    tags: NotRequired[dict[str, str]]
+    priority: NotRequired[int]
+    debounce_key: NotRequired[str]
 
 
 class AsyncExecution:
@@ -110,13 +117,15 @@ class AsyncClient:
         *,
         id: str | None = None,
         at: Time | None = None,
+        **options: Unpack[SubmitOptions],
     ) -> AsyncExecution:
         """Start an execution, and return once the invocation is stored.
 
-        Sending the same `id` again starts nothing.
+        Sending the same `id` again starts nothing. The options are `tags`, `priority`, and
+        `debounce_key` with `debounce_ms`.
         """
         ids = None if id is None else [id]
-        return (await self.submit_many(function, [params], ids=ids, at=at))[0]
+        return (await self.submit_many(function, [params], ids=ids, at=at, **options))[0]
 
     async def submit_many(
         self,
@@ -127,13 +136,16 @@ class AsyncClient:
         at: Time | None = None,
         app: str | None = None,
         kind: str = "activity",
+        **options: Unpack[SubmitOptions],
     ) -> list[AsyncExecution]:
         """Start one execution for each item of `params`, in few round trips.
 
         `app` names the Python app that the function belongs to, which may not be published yet.
         `kind` then says whether the function is an activity or a workflow.
         """
-        requests = _submissions(function, params, ids, at, app, kind)
+        requests = _submissions(
+            function, params, ids, at, options, self._channels.shards, app, kind
+        )
         await self._channels.send(requests)
         return [AsyncExecution(self, request) for request in requests]
 
@@ -144,10 +156,12 @@ class AsyncClient:
         *,
         id: str | None = None,
         timeout: Timeout = None,
+        **options: Unpack[SubmitOptions],
     ) -> Any:
         """Submit, and wait for the value."""
         deadline = CallDeadline(timeout)
-        [request] = _submissions(function, [params], None if id is None else [id], None)
+        ids = None if id is None else [id]
+        [request] = _submissions(function, [params], ids, None, options, self._channels.shards)
         earlier = self._unanswered_calls.pop(request.id, None)
         if earlier and earlier.answer is None and earlier.fields == request.fields:
             request = earlier
@@ -188,11 +202,13 @@ class AsyncClient:
         params: Params = None,
         app: str | None = None,
         timeout: Timeout = None,
+        **options: Unpack[SubmitOptions],
     ) -> None:
         """Send a message to a workflow, and return once it is in the inbox.
 
         With `function`, a run first begins if the id has none that is open. Sending the same `key`
-        and message again has no effect. `app` is as for `submit_many`.
+        and message again has no effect. `app` is as for `submit_many`. A run that begins is given
+        the options `tags` and `priority`.
         """
         deadline = CallDeadline(timeout)
         # Without a key, our resend after a lost reply would be a second message.
@@ -205,6 +221,7 @@ class AsyncClient:
             fields += "function", check_text(function, "function")
         if params is not None:
             fields += "params", encode_params(params)
+        fields += encode_options(check_submit_options(options))
         if app is not None:
             fields += "app", app
         await self._send_and_wait(PendingRequest("send", check_text(id, "id"), *fields), deadline)
@@ -307,8 +324,11 @@ class Client:
         *,
         id: str | None = None,
         at: Time | None = None,
+        **options: Unpack[SubmitOptions],
     ) -> Execution:
-        submitted = self._background.run(lambda it: it.submit(function, params, id=id, at=at))
+        submitted = self._background.run(
+            lambda client: client.submit(function, params, id=id, at=at, **options)
+        )
         return Execution(self._background, submitted)
 
     def submit_many(
@@ -318,12 +338,13 @@ class Client:
         *,
         ids: Iterable[str] | None = None,
         at: Time | None = None,
+        **options: Unpack[SubmitOptions],
     ) -> list[Execution]:
         # Listed here, as a lazy query must be run on its caller's thread.
         params = list(params)
         ids = None if ids is None else list(ids)
         submitted = self._background.run(
-            lambda it: it.submit_many(function, params, ids=ids, at=at)
+            lambda client: client.submit_many(function, params, ids=ids, at=at, **options)
         )
         return [Execution(self._background, inner) for inner in submitted]
 
@@ -334,8 +355,11 @@ class Client:
         *,
         id: str | None = None,
         timeout: Timeout = None,
+        **options: Unpack[SubmitOptions],
     ) -> Any:
-        return self._background.run(lambda it: it.call(function, params, id=id, timeout=timeout))
+        return self._background.run(
+            lambda client: client.call(function, params, id=id, timeout=timeout, **options)
+        )
 
     def execution(self, id: str) -> Execution:
         return Execution(self._background, self._background.run(lambda it: it.execution(id)))
@@ -356,10 +380,18 @@ class Client:
         function: str | None = None,
         params: Params = None,
         timeout: Timeout = None,
+        **options: Unpack[SubmitOptions],
     ) -> None:
         self._background.run(
             lambda client: client.send(
-                id, name, value, key=key, function=function, params=params, timeout=timeout
+                id,
+                name,
+                value,
+                key=key,
+                function=function,
+                params=params,
+                timeout=timeout,
+                **options,
             )
         )
 
@@ -391,6 +423,8 @@ def _submissions(
     params: Iterable[Params],
     ids: Iterable[str] | None,
     at: Time | None,
+    given: SubmitOptions,
+    shards: int,
     app: str | None = None,
     kind: str = "activity",
 ) -> list[PendingRequest]:
@@ -401,7 +435,12 @@ def _submissions(
         shared += "app", app
     if kind != "activity":
         shared += "kind", kind
+    options = check_submit_options(given) if given else None
+    if options is not None:
+        shared += encode_options(options)
     encoded = [() if item is None else ("params", encode_params(item)) for item in params]
+    if ids is None and options is not None and options.debounce_key is not None:
+        ids = [debounced_id(options.debounce_key, shards) for _ in encoded]
     # Chosen before the first send, so that sending again is safe.
     chosen = generate_many(len(encoded)) if ids is None else [check_text(id, "id") for id in ids]
     if len(chosen) != len(encoded):

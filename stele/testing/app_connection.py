@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Coroutine, Iterable
 from datetime import timedelta
 from time import monotonic
-from typing import Any, TypeVar
+from typing import Any, TypeVar, Unpack
 
 import msgspec
 
@@ -12,13 +12,22 @@ from broker.executions.requests import Invocation
 from broker.executions.service import find
 from broker.executions.status import describe_execution
 from broker.executions.times import parse_time
-from stele.client.arguments import CallDeadline, Time, Timeout, check_text, encode_time
+from stele.client.arguments import (
+    CallDeadline,
+    SubmitOptions,
+    Time,
+    Timeout,
+    check_submit_options,
+    check_text,
+    encode_time,
+)
 from stele.client.channel import Reply
 from stele.errors import Rejected
 from stele.testing.bridge import Bridge, EngineBusy
 from stele.testing.errors import Unfinished, as_client_errors
 from stele.testing.runtime import EngineRuntime
 from stele_core.errors import SteleError
+from stele_core.execution_options import check_options
 from stele_core.ids import generate_many
 
 T = TypeVar("T")
@@ -99,7 +108,9 @@ class _Client:
         *,
         ids: list[str] | None,
         at: Time | None,
-        **_: object,
+        app: str,
+        kind: str,
+        **options: Unpack[SubmitOptions],
     ) -> list["_Execution"]:
         calls = [bytes(item) for item in params]
         chosen = generate_many(len(calls)) if ids is None else [check_text(id, "id") for id in ids]
@@ -109,8 +120,10 @@ class _Client:
         executions = []
         for id, call in zip(chosen, calls, strict=True):
             execution = _Execution(self, id)
+            invocation = Invocation(function=function, id=id, params=call, at=due)
+            invocation.options = check_submit_options(options)
             try:
-                await self.runtime.start(Invocation(function=function, id=id, params=call, at=due))
+                await self.runtime.start(invocation)
             except SteleError as error:  # a producer hears of this only when it asks
                 rejected = {"code": error.code, "message": error.message}
                 execution.reply = Reply(id, "", {"rejected": rejected})
@@ -135,9 +148,12 @@ class _Client:
         key: str | None,
         function: str = "",
         params: msgspec.Raw | None = None,
+        tags: object = None,
+        priority: object = None,
         **_: object,
     ) -> None:
         invocation = Invocation("send", function, id, name=name, value=bytes(value))
+        invocation.options = check_options(tags, priority)
         invocation.key = None if key is None else check_text(key, "key")
         invocation.params = None if params is None else bytes(params)
         await self.runtime.send(invocation)

@@ -6,6 +6,8 @@ ended, it sends any last operations as `flush`. An operation that will be answer
 counted from 1 in each run.
 """
 
+from typing import Any
+
 import msgspec
 from msgspec import Raw, Struct
 
@@ -14,12 +16,13 @@ class _Operation(Struct, array_like=True, gc=False):
     pass
 
 
-class Call(_Operation, tag="call"):
+class Call(_Operation, tag="call", omit_defaults=True):
     """Starts a child. `params` is a JSON array by position, or an object by name."""
 
     number: int
     function: str
     params: Raw
+    priority: int | None = None  # in place of the workflow's own
 
 
 class Timer(_Operation, tag="timer"):
@@ -61,12 +64,15 @@ class Cancel(_Operation, tag="cancel"):
 
 
 class Start(_Operation, tag="start"):
-    """Starts an independent execution, and is answered with its id. The options are id and at."""
+    """Starts an independent execution, and is answered with its id.
+
+    The options are `id` and `at`, which are strings, and those of `ExecutionOptions`.
+    """
 
     number: int
     function: str
     params: Raw
-    options: dict[str, str]
+    options: dict[str, Any]
 
 
 class Log(_Operation, tag="log"):

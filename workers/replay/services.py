@@ -6,6 +6,7 @@ from msgspec import Raw
 
 from journal.model.events import Outcome
 from journal.model.transitions import NewExecution
+from stele_core.execution_options import ExecutionOptions
 
 
 class EngineServices(Protocol):
@@ -22,6 +23,9 @@ class EngineServices(Protocol):
 
     def root(self, id: str, function: str, params: Raw, start_at: int) -> NewExecution:
         """Checks a call, and returns the top-level execution to create for it."""
+
+    def apply_options(self, new: NewExecution, options: ExecutionOptions) -> None:
+        """Gives tags, a priority or a debounce to what `root` has returned."""
 
     def answer(self, stub: str, outcome: Raw) -> Outcome:
         """Checks an answer against a stub's type, and returns the outcome to store."""

@@ -7,6 +7,7 @@ from journal.model import events as ev
 from journal.model.events import When
 from journal.model.transitions import StartChild, StartRoot, StartTimer
 from stele_core import ids
+from stele_core.execution_options import ExecutionOptions
 from workers.replay.clock import WorkflowClock
 from workers.replay.errors import FatalError
 from workers.replay.history_cursor import HistoryCursor
@@ -40,7 +41,12 @@ class Starter:
         return self._maybe_services
 
     def child(
-        self, member: str, function: str, params: Raw, concurrent: bool = False
+        self,
+        member: str,
+        function: str,
+        params: Raw,
+        concurrent: bool = False,
+        priority: int | None = None,
     ) -> ev.Submitted:
         cursor = self._cursor
         if cursor.replaying:
@@ -57,6 +63,7 @@ class Starter:
             new = self.services.child(ids.child_id(self._id, member), function, params)
         except Rejection as rejection:
             raise self._refusals.record(function, params, rejection) from None
+        new.priority = priority
         event = ev.Submitted(member, function, params, new.kind, concurrent)
         return cursor.write(event, StartChild(new))
 
@@ -76,7 +83,14 @@ class Starter:
         event = ev.Delayed(member, when, due, concurrent)
         return cursor.write(event, StartTimer(member, due, concurrent))
 
-    def root(self, id: str | None, function: str, params: Raw, when: When) -> tuple[str, str]:
+    def root(
+        self,
+        id: str | None,
+        function: str,
+        params: Raw,
+        when: When,
+        options: ExecutionOptions | None = None,
+    ) -> tuple[str, str]:
         """Starts a top-level execution. Returns its id, and the member that says if that worked."""
         cursor = self._cursor
         refusals = self._refusals
@@ -90,6 +104,9 @@ class Starter:
         new = refusals.guard(
             function, params, lambda: self.services.root(new_id, function, params, start_at)
         )
+        if options is not None:
+            new.start_at = None if when == When() else start_at
+            refusals.guard(function, params, lambda: self.services.apply_options(new, options))
         member = self.next_effect()
         cursor.write(ev.Scheduled(new_id, function, params, when), StartRoot(member, new))
         return new_id, member

@@ -7,6 +7,7 @@ in which its answer was given.
 
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
+from typing import Any
 
 from msgspec import Raw
 
@@ -17,6 +18,12 @@ from journal.model.events import When
 from journal.model.transitions import CancelMember, ReopenChild, WithdrawReceive
 from stele_core import ids
 from stele_core.apps import turns
+from stele_core.execution_options import (
+    OPTION_NAMES,
+    ExecutionOptions,
+    InvalidOption,
+    check_options,
+)
 from stele_core.text import plural
 from workers.replay.cancellation import Cancellation
 from workers.replay.clock import WorkflowClock
@@ -228,7 +235,12 @@ class Turns:
         if isinstance(operation, turns.Call):
             join_set = sets.next_one_off(default_label(operation.function))
             member = ids.child_member(join_set, 1, sets.run_label)
-            event = self._starter.child(member, operation.function, operation.params, concurrent)
+            priority = operation.priority
+            if priority is not None:
+                _check_options({"priority": priority})
+            event = self._starter.child(
+                member, operation.function, operation.params, concurrent, priority
+            )
             sets.add_turn_step(member, event.kind)
         elif isinstance(operation, turns.Timer):
             member = ids.delay_member(sets.next_one_off("sleep"), 1, sets.run_label)
@@ -243,9 +255,10 @@ class Turns:
             self._dues[member] = self._receives.open[member].due
             sets.add_receive(member)
         else:
+            options = _check_options(operation.options)
             when = _start_time(operation.options.get("at"))
             id, member = self._starter.root(
-                operation.options.get("id"), operation.function, operation.params, when
+                operation.options.get("id"), operation.function, operation.params, when, options
             )
             self._root_ids[member] = id
             sets.add_turn_effect(member)
@@ -412,6 +425,16 @@ class Turns:
         for member in members:
             self._sets.reopen_turn_step(member)
             self._cursor.output.append((ev.Reopened(member), ReopenChild(member)))
+
+
+def _check_options(given: dict[str, Any]) -> ExecutionOptions | None:
+    """Checks a start's options. A refusal depends on them alone, so it needs no event."""
+    if not all(isinstance(given.get(name, ""), str) for name in ("id", "at")):
+        raise CatchableError("The options id and at must be strings.", "invalid_request")
+    try:
+        return check_options(*map(given.get, OPTION_NAMES))
+    except InvalidOption as error:
+        raise CatchableError(str(error), "invalid_request") from None
 
 
 def _start_time(at: str | None) -> When:

@@ -12,6 +12,7 @@ from broker.executions.admission import (
     check_params,
     from_arguments,
 )
+from broker.executions.options import apply_options
 from broker.executions.outcomes import check_answer
 from broker.executions.rejection import Rejection
 from broker.types import offloading
@@ -19,6 +20,7 @@ from journal.model.events import Outcome
 from journal.model.transitions import NewExecution
 from journal.read.queries import Queries
 from journal.shard import Shard
+from stele_core.execution_options import ExecutionOptions
 from stele_core.text import quote
 
 
@@ -81,6 +83,16 @@ class LiveServices:
         self._require_same_shard(id)
         found, checked = self._resolve(function, params)
         return admit_root(self._registry.catalog, found, id, checked, start_at)
+
+    def apply_options(self, new: NewExecution, options: ExecutionOptions) -> None:
+        apply_options(new, options)
+        key = options.debounce_key
+        if key is not None and not self._shard.owns_debounce(key):
+            raise Rejection(
+                "wrong_shard",
+                f"The debounce_key {quote(key, 200)} is on another shard, which a workflow cannot "
+                "reach. Start the execution from an activity.",
+            )
 
     def answer(self, stub: str, outcome: Raw) -> Outcome:
         self._require_same_shard(stub)

@@ -75,16 +75,20 @@ class WorkflowLoop(EventLoop):
         return Entropy(self._seed, self.package)
 
     def call(
-        self, function: str, params: bytes, decode: Callable[[turns.Answer], T]
+        self,
+        function: str,
+        params: bytes,
+        decode: Callable[[turns.Answer], T],
+        priority: int | None = None,
     ) -> Coroutine[Any, Any, T]:
         """Returns a step that runs a child."""
-        return Step(self, turns.Call(0, function, Raw(params)), decode, calling_line())
+        return Step(self, turns.Call(0, function, Raw(params), priority), decode, calling_line())
 
     def start(
         self,
         function: str,
         params: bytes,
-        options: dict[str, str],
+        options: dict[str, Any],
         decode: Callable[[turns.Answer], T],
     ) -> Coroutine[Any, Any, T]:
         """Returns a step that starts an independent execution."""
