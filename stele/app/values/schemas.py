@@ -10,6 +10,9 @@ import dataclasses
 import sys
 import typing
 from collections.abc import Sequence
+from datetime import timedelta
+from decimal import Decimal
+from enum import Enum
 from typing import Any
 
 import pydantic
@@ -26,6 +29,8 @@ _CHILDREN = frozenset(
         *("choices", "steps", "fields", "serialization", "return_schema"),
     }
 )
+_CONSTANTS = str, int, float, bytes, Decimal, Enum, timedelta, type(None)
+_COLLECTIONS = list, tuple, dict, set, frozenset
 _JSON_SCALARS = frozenset({"bool", "int", "float", "str"})
 _CONVERTED = frozenset(
     {
@@ -133,7 +138,7 @@ class Schema:
     def _leave_out_unset(self, node: Node) -> None:
         """Keeps `exclude_unset` meaningful for the receiver, as a partial update needs."""
         defaults = {
-            name: field["schema"]["default"]
+            name: _default_of(field["schema"])
             for name, field in _model_fields(node).items()
             if _has_constant_default(field["schema"])
         }
@@ -184,10 +189,19 @@ def _model_fields(node: Node) -> dict[str, Node]:
 
 
 def _has_constant_default(node: Node) -> bool:
-    if node["type"] != "default" or "default" not in node:
+    """Whether every process has the same default. A time or a UUID may be drawn at import."""
+    if node["type"] != "default":
         return False
-    is_tag = node["schema"]["type"] == "literal"  # which tells the members of a union apart
-    return not is_tag and isinstance(node["default"], str | int | float | None)
+    if node["schema"]["type"] == "literal":  # which tells the members of a union apart
+        return False
+    if "default" not in node:
+        return node.get("default_factory") in _COLLECTIONS
+    default = node["default"]
+    return not default if type(default) in _COLLECTIONS else isinstance(default, _CONSTANTS)
+
+
+def _default_of(node: Node) -> Any:
+    return node["default"] if "default" in node else node["default_factory"]()
 
 
 def _checks_for_sequence(node: Node) -> bool:

@@ -312,6 +312,21 @@ def test_a_partial_update_keeps_its_unset_fields():
     assert pets.decode(pets.encode(Dog())) == Dog()
 
 
+def test_an_unset_decimal_enum_or_empty_collection_stays_unset():
+    class Product(pydantic.BaseModel):
+        price: Decimal = Decimal(0)
+        colour: Colour = next(iter(Colour))
+        tags: list[str] = []
+        sizes: set[int] = pydantic.Field(default_factory=set)
+
+    codec = Codec(Product, "value", omit_unset=True)
+    assert codec.decode(codec.encode(Product())).model_fields_set == set()
+    assert codec.decode(codec.encode(Product(tags=[]))).model_fields_set == {"tags"}
+    appended = Product()
+    appended.tags.append("new")
+    assert codec.decode(codec.encode(appended)).tags == ["new"]
+
+
 def test_a_set_has_one_text_under_any_hash_seed():
     code = (
         "from stele.app.values.codec import Codec;"
