@@ -112,6 +112,14 @@ def test_the_django_app_starts_work_only_for_rows_that_are_committed(shell):
     assert "rolled-back" not in emails
 
 
+def test_the_django_app_passes_its_own_test(shell):
+    copy_example(shell, "django-signup")
+    with (shell.folder / "mysite/settings.py").open("a") as settings:
+        # Django never closes a database that is in memory, which would hide a closed connection.
+        settings.write('DATABASES["default"]["TEST"] = {"NAME": BASE_DIR / "test.sqlite3"}\n')
+    assert "Ran 1 test" in shell.run("python", "manage.py", "test").stderr
+
+
 def test_the_album_has_every_picture_that_can_be_read(shell):
     copy_example(shell, "thumbnails")
     photos = shell.folder / "my photos"
