@@ -3,6 +3,7 @@
 import math
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from itertools import accumulate
 from typing import Any, get_args
 
 import msgspec
@@ -10,6 +11,7 @@ from msgspec import Struct
 
 from journal.model.events import Created, Event, Finished, LogLine, MemberResponse
 from journal.model.execution import ExecutionState
+from journal.model.messages import Message, decode_message
 from journal.model.queue_info import QueueInfo
 from journal.model.transitions import LEASE_SECONDS, CatalogPart, CatalogParts
 from journal.redis.server import BLOCK_MS, RedisServer
@@ -17,6 +19,7 @@ from stele_core.ids import of_run
 
 POOLS = ("activity", "workflow", "external")
 PAGE_BYTES = 1 << 20
+UNREAD_BYTES = 4 << 20  # a page of an inbox ends with the message that passes this
 
 OnPage = Callable[[int], Awaitable[None]]
 
@@ -203,6 +206,18 @@ class Queries:
         if not lines and (target := await self._merged_into(id)):
             return await self.logs(target, start, limit)
         return lines
+
+    async def unread(self, id: str, after: int, limit: int) -> list[Message]:
+        """Returns the oldest unread messages numbered above `after`; fewer if they are large."""
+        [members] = await self._pipeline(
+            ("ZRANGEBYLEX", self._keys.unread + id, f"(* {after:016d}", "(*!", "LIMIT", 0, limit)
+        )
+        places = [member.removeprefix(b"* ") for member in members]
+        key = self._keys.messages + id
+        sizes = await self._pipeline(*(("HSTRLEN", key, place) for place in places))
+        count = sum(total < UNREAD_BYTES for total in accumulate(sizes[:-1], initial=0))
+        stored = await self._pipeline(*(("HGET", key, place) for place in places[:count]))
+        return [decode_message(json) for json in stored if json is not None]
 
     async def next_reply(self, name: str, limit: int = 1) -> list[bytes]:
         """Wait a while for the next entry of a reply list, and take up to `limit`."""

@@ -35,6 +35,7 @@ class ShardedQueries(Queries):
     events = _by_id("events")
     responses = _by_id("responses")
     logs = _by_id("logs")
+    unread = _by_id("unread")
     workers = _from_first("workers")
     progress = _from_first("progress")
 

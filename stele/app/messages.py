@@ -61,7 +61,7 @@ class MessageTypes:
         if isinstance(message, type):
             name = message.__name__
             raise TypeError(f"Send an instance of {name}, as in {name}(...), and not the class.")
-        cls = type(message)
+        cls: type = type(message)
         self._require(cls)
         return EncodedMessage(cls.__name__, msgspec.Raw(codec_of(cls).encode(message)))
 

@@ -30,6 +30,11 @@ _ANSWERED = {
     "kept": "No such stub is open yet. The answer is kept for it.",
     "repeated": "That answer was already given, so nothing has changed.",
 }
+_SENT = {
+    "sent": "Sent.",
+    "started": "Sent, and a new run has begun.",
+    "repeated": "That message was already sent, so nothing has changed.",
+}
 
 
 @click.group(commands=[*inspection.COMMANDS, *retry_cancel.COMMANDS, debug])
@@ -142,6 +147,33 @@ async def stub(
         id, json_argument(outcome), join_set, Requester(), key
     )
     print_result(_ANSWERED[verdict])
+
+
+@execution.command()
+@id_argument
+@click.argument("name", type=TEXT)
+@click.argument("value", type=TEXT, default="{}")
+@click.option("--key", type=TEXT, help="Names this message, and makes it safe to repeat.")
+@click.option("--function", type=TEXT, help="Start or send: begin this if ID has no open run.")
+@click.option("--params", type=TEXT, metavar="JSON", help="The params of that run, or @FILE.")
+@connected
+async def send(
+    session: Session,
+    id: str,
+    name: str,
+    value: str,
+    key: str | None,
+    function: str | None,
+    params: str | None,
+) -> None:
+    """Send a workflow the message NAME. VALUE is JSON or @FILE, and {} by default."""
+    if params is not None and not function:
+        raise click.UsageError("--params is for the run that --function begins. Give both.")
+    await session.registry.refresh()
+    invocation = Invocation("send", function or "", id, key=key, name=name)
+    invocation.value = json_argument(value)
+    invocation.params = None if params is None else json_argument(params)
+    print_result(_SENT[await session.execution_service.send(invocation, Requester())])
 
 
 @execution.command()

@@ -107,6 +107,8 @@ def _describe_state(view: records.View) -> str:
         return f"finished: {view['outcome_kind']}"
     if "waits_on" in view:
         also = "" if view["state"] == "waiting" else f"{view['state']}, "
+        if "receives" in view and view["waits_on"].endswith("-receive"):
+            return f"{also}waiting for a message"
         return f"{also}waiting on {view['waits_on']}"
     return f"{view['state']} for {view['due']}" if "due" in view else str(view["state"])
 

@@ -14,6 +14,7 @@ from stele.server.api.catalog import CatalogRoutes
 from stele.server.api.executions import ExecutionRoutes
 from stele.server.api.external_tasks import TaskRoutes
 from stele.server.api.inspection import InspectionRoutes
+from stele.server.api.messages import MessageRoutes
 from stele.server.api.operating import OperatingRoutes
 from stele.server.api.realms import RealmRoutes
 from stele.server.api.rejected import RejectedRoutes
@@ -59,6 +60,7 @@ class HttpServer:
             **tasks.routes(),
             **ExecutionRoutes(journal, registry, execution_service, self.outcome_waiter).routes(),
             **InspectionRoutes(journal, registry).routes(),
+            **MessageRoutes(journal, registry, execution_service).routes(),
             **OperatingRoutes(journal, registry).routes(),
             **RejectedRoutes(journal).routes(),
             **CatalogRoutes(registry).routes(),

@@ -64,6 +64,8 @@ def event_of(id: str, position: int, event: ev.Event) -> View:
     if isinstance(event, ev.Settled):
         members = (name for name in fields.pop("members") if ids.set_of(name) != ids.EFFECTS_SET)
         fields = {"ids": [ids.member_id(id, name) for name in members]} | fields
+    if fields.get("due") == 0:  # a receive with no timeout
+        del fields["due"]
     for name in fields.keys() & {"due", "start_at", "clock"}:
         fields[name] = moment(fields[name])
     if isinstance(event, ev.Closing):

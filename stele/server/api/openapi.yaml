@@ -209,6 +209,57 @@ paths:
         "200": {$ref: "#/components/responses/Done"}
         default: {$ref: "#/components/responses/Refused"}
 
+  /v1/executions/{id}/messages:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    post:
+      operationId: sendMessage
+      summary: Send a workflow a message. 400 for a name that it lacks, and 409 if it has ended.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [name]
+              additionalProperties: false
+              properties:
+                name: {type: string}
+                value: {description: "Any JSON. The workflow checks its type.", default: {}}
+                key: {type: string, description: Sending the same key again has no effect.}
+                function:
+                  type: string
+                  description: Start or send. A run of this begins if the id has none that is open.
+                params: {description: "That run's params, as an array or an object by name."}
+      responses:
+        "200": {$ref: "#/components/responses/Done"}
+        "201": {$ref: "#/components/responses/Done"}
+        default: {$ref: "#/components/responses/Refused"}
+    get:
+      operationId: listMessages
+      summary: Its oldest unread messages. A page has up to 100, and fewer if they are large.
+      parameters:
+        - name: after
+          in: query
+          description: The number of the last message of the page before.
+          schema: {type: integer, minimum: 0, default: 0}
+      responses:
+        "200":
+          description: The messages, oldest first.
+          content:
+            application/json:
+              schema:
+                type: array
+                items:
+                  type: object
+                  required: [number, name, value, at, key]
+                  properties:
+                    number: {type: integer, minimum: 1}
+                    name: {type: string}
+                    value: {}
+                    at: {$ref: "#/components/schemas/Time"}
+                    key: {type: [string, "null"]}
+        default: {$ref: "#/components/responses/Refused"}
+
   /v1/executions/{id}/cancel:
     parameters: [{$ref: "#/components/parameters/id"}]
     put:
@@ -799,6 +850,8 @@ components:
         kind: {enum: [activity, workflow, stub, handler, external]}
         state: {enum: [scheduled, queued, running, waiting, paused, cancelling, finished]}
         waits_on: {type: string}
+        receives: {type: array, items: {type: string}, description: The messages that it waits for.}
+        unread: {type: integer, description: How many messages are in its inbox.}
         due: {$ref: "#/components/schemas/Time"}
         attempts: {type: integer}
         tags: {type: object, additionalProperties: {type: string}}

@@ -15,6 +15,7 @@ from journal.model.transitions import Requester
 from journal.read.queries import History
 from stele.server.api.request import DEFAULT_PAGE_LENGTH, ApiRequest, Routes, bad_query
 from stele.server.ui import stacks
+from stele.server.ui.inbox import InboxPages
 from stele.server.ui.rendering import page, redirect
 from stele.server.ui.stale_forms import pause_mark, require_seen, run_mark
 from stele.server.ui.timeline import Timeline
@@ -39,6 +40,7 @@ class ExecutionPages:
         self._registry = registry
         self._execution_service = ExecutionService(journal, registry)
         self._retry_service = RetryService(journal, registry)
+        self._inbox_pages = InboxPages(journal, registry)
 
     def routes(self) -> Routes:
         return {
@@ -47,6 +49,7 @@ class ExecutionPages:
             "POST /pause?id&paused&seen": self._pause,
             "POST /retry?id&from_start&seen": self._retry,
             "POST /answer?id&on&seen": self._answer,
+            **self._inbox_pages.routes(),
         }
 
     async def _show(self, request: ApiRequest) -> web.Response:
@@ -93,6 +96,7 @@ class ExecutionPages:
             outcome=outcome,
             deployed=execution.name in catalog.functions,
             reasons=await Waits(read, registry, await read.workers(), now).of(execution, steps),
+            inbox=await self._inbox_pages.inbox(execution),
             timeline=timeline,
             view={"id": id, "show": show, "from": start, "log": log_start},
             groups={name: len(group) for name, group in groups.items()},

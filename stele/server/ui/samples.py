@@ -34,6 +34,10 @@ def outcome(function: Function) -> str:
     return _text(_of_type(function.returns))
 
 
+def message(schema: dict[str, Any]) -> str:
+    return _text(sample_of(schema))
+
+
 def _text(sample: object) -> str:
     return formats.value(msgspec.json.encode(sample))
 

@@ -9,6 +9,7 @@ from msgspec import Raw
 from broker.executions.retry_plan import Start
 from journal.model import events as ev
 from journal.model.execution import ExecutionState
+from journal.model.messages import message_in
 from journal.read.queries import History, Queries
 from stele.server.ui import formats
 from stele.server.ui.formats import State, label
@@ -104,7 +105,9 @@ class Timeline:
         children = {execution.id: execution for execution in await self._read.executions(wanted)}
         for id, step in zip(wanted, shown, strict=True):
             response = steps.responses.get(step.member)
-            if isinstance(step, ev.Delayed):
+            if isinstance(step, ev.Receiving):
+                self.rows.append(self._receive(id, step, response, depth))
+            elif isinstance(step, ev.Delayed):
                 self.rows.append(self._delay(id, step, response, depth))
             elif child := children.get(id):
                 await self._add_child(child, step, response, step.member in steps.reopened, depth)
@@ -159,6 +162,22 @@ class Timeline:
             spans,
             attempts=attempts,
         )
+
+    def _receive(
+        self, id: str, step: ev.Receiving, response: ev.MemberResponse | None, depth: int
+    ) -> Row:
+        row = self._delay(id, step, response, depth)
+        row.kind = "receive"
+        row.due = step.due or None
+        row.label = " or ".join(step.names)
+        row.spans = [Span(row.began, row.ended, "wait", f"A wait for {row.label}")]
+        if response and (message := message_in(response.outcome)):
+            row.state = State("received", "ok")
+            row.label = message.name
+            row.params = message.value
+        elif response and is_ok(response):
+            row.state = State("no message", "idle")
+        return row
 
     def _delay(
         self, id: str, step: ev.Delayed, response: ev.MemberResponse | None, depth: int

@@ -6,7 +6,7 @@ from broker.catalog.catalog import Catalog
 from broker.catalog.definitions import Function
 from broker.catalog.registry import Registry
 from broker.executions.status import describe_hold
-from journal.model.events import Delayed, Submitted
+from journal.model.events import Delayed, Receiving, Submitted
 from journal.model.execution import ExecutionState
 from journal.read.queries import Queries, WorkerReport
 from stele.server.ui import samples
@@ -37,6 +37,7 @@ class Reason(NamedTuple):
     words: str  # the rest of a sentence about it
     stuck: bool = False  # only a person can make it go on
     question: Question | None = None
+    subject: str = "The timer"  # of the sentence, if there is no function
 
 
 class Waits:
@@ -96,6 +97,7 @@ class Waits:
         where = f" in the join set “{label(execution.waits_on or '')}”" if is_joined else ""
         awaited = awaited or steps.unfinished
         one = "a timer" if isinstance(awaited[0], Delayed) else "a child"
+        one = "a message" if isinstance(awaited[0], Receiving) else one
         what = one if len(awaited) == 1 else f"the next of {len(awaited):,} steps"
         cancelling = "is being cancelled, and " if execution.cancel else ""
         reasons = [
@@ -103,7 +105,11 @@ class Waits:
         ]
         for step in awaited[:MAX_BRANCHES]:
             id = ids.member_id(execution.id, step.member)
-            if isinstance(step, Delayed):
+            if isinstance(step, Receiving):
+                timeout = f", and times out {self._when(step.due)}" if step.due else ""
+                words = f"takes {' or '.join(step.names)}{timeout}."
+                reasons.append(Reason(id, None, depth + 1, words, subject="The receive"))
+            elif isinstance(step, Delayed):
                 reasons.append(Reason(id, None, depth + 1, f"fires {self._when(step.due)}."))
             elif child := await self._read.execution(id):
                 reasons += await self.of(child, None, depth + 1, step)

@@ -8,9 +8,16 @@ import yaml
 from stele.server.api.request import inputs_of
 from tests.support.apps import workflow
 from tests.support.engine import until
+from tests.support.python_apps import serve
 from tests.support.server import ADMISSION, OPENAPI, TASKS, TOPICS, depot
 
 RUN = "/v1/executions/run"
+DEAF = """
+import dataclasses
+@app.workflow(messages=[dataclasses.make_dataclass("Hi", [])])
+async def deaf() -> None:
+    await asyncio.sleep(3600)
+"""
 OPERATIONS = {
     f"{method.upper()} {path.replace('{', ':').replace('}', '')}": operation["operationId"]
     for path, item in OPENAPI["paths"].items()
@@ -91,5 +98,8 @@ async def test_every_operation_answers_as_the_file_says(engine, site):
         quoted = {key: preview[key] for key in ("previewDigest", "expectedRevision")}
         await site.api("POST", f"{ADMISSION}/{verb}", quoted | fields)
     await site.api("POST", f"{ADMISSION}/revoke", {})
+    await serve(engine, DEAF)
+    await site.api("POST", "/v1/executions/deaf/messages", {"name": "Hi", "function": "shop.deaf"})
+    assert await site.get("/v1/executions/deaf/messages")
     assert yaml.safe_load(await site.get("/v1/openapi.yaml")) == OPENAPI
     assert site.operations == set(OPERATIONS.values())

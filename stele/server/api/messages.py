@@ -1,0 +1,81 @@
+"""The API's routes that send a workflow a message, and list those that it has not read."""
+
+from typing import Annotated
+
+from aiohttp import web
+from msgspec import Meta, Raw, Struct
+
+from broker.catalog.registry import Registry
+from broker.executions.rejection import Rejection
+from broker.executions.requests import MAX_TEXT_LENGTH, Invocation
+from broker.executions.service import ExecutionService, find
+from journal.journal import Journal
+from journal.model.transitions import Requester, SendVerdict
+from stele.server.api.request import ApiRequest, Routes, reply, takes
+from stele_core.text import moment
+
+MAX_LISTED = 100
+
+_Text = Annotated[str, Meta(min_length=1, max_length=MAX_TEXT_LENGTH)]
+
+
+class _Send(Struct, forbid_unknown_fields=True):
+    name: _Text
+    value: Raw = Raw(b"{}")
+    key: _Text | None = None
+    function: _Text | None = None
+    params: Raw = Raw()
+
+
+class MessageRoutes:
+    """Sends messages, and reads inboxes."""
+
+    def __init__(
+        self, journal: Journal, registry: Registry, execution_service: ExecutionService
+    ) -> None:
+        self._read = journal.read
+        self._registry = registry
+        self._execution_service = execution_service
+
+    def routes(self) -> Routes:
+        return {
+            "POST /v1/executions/:id/messages": self._send,
+            "GET /v1/executions/:id/messages": self._list,
+        }
+
+    @takes(body=True)
+    async def _send(self, request: ApiRequest) -> web.Response:
+        body = request.json(_Send)
+        if body.params and body.function is None:
+            message = "To start or send, give a function. To only send, give no params."
+            raise Rejection("invalid_request", message)
+        invocation = Invocation("send", body.function or "", request.path_params["id"])
+        invocation.name = body.name
+        invocation.value = bytes(body.value)
+        invocation.key = body.key
+        invocation.params = bytes(body.params) or None
+        verdict = await self._store(invocation)
+        return request.reply_ok(verdict, 201 if verdict == "started" else 200)
+
+    async def _store(self, invocation: Invocation) -> SendVerdict:
+        while True:
+            revision = self._registry.catalog.revision
+            try:
+                return await self._execution_service.send(invocation, Requester())
+            except Rejection:
+                # It may have been judged by a catalog that a deploy has just replaced.
+                if (await self._registry.refresh()).revision == revision:
+                    raise
+
+    @takes("after")
+    async def _list(self, request: ApiRequest) -> web.Response:
+        after = request.query_number("after", 0)
+        execution = await find(self._read, request.path_params["id"])
+        messages = await self._read.unread(execution.id, after, MAX_LISTED)
+        return reply(
+            [
+                {"number": message.number, "name": message.name, "value": message.value}
+                | {"at": moment(message.at), "key": message.key}
+                for message in messages
+            ]
+        )

@@ -1,0 +1,158 @@
+"""Declaring, sending and receiving messages, as an app's author writes them."""
+
+import asyncio
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from pydantic import BaseModel
+
+import stele
+from stele.testing import Engine, Unfinished
+
+app = stele.App("mail")
+
+
+class ChangePlan(BaseModel):
+    plan: str
+
+
+@dataclass
+class Cancel:
+    pass
+
+
+@dataclass
+class Undeclared:
+    pass
+
+
+@app.activity
+def charge(plan: str) -> str:
+    return plan
+
+
+@app.workflow(messages=[ChangePlan, Cancel])
+async def subscription(plan: str, due: datetime, charged: list[str]) -> list[str]:
+    while True:
+        match await stele.receive(ChangePlan, Cancel, timeout=due - datetime.now(UTC)):
+            case ChangePlan(plan=plan):
+                pass
+            case Cancel():
+                return charged
+            case None:
+                charged.append(await charge(plan))
+                stele.continue_as_new(plan, due + timedelta(days=30), charged)
+
+
+@app.workflow(messages=[ChangePlan, Cancel])
+async def drain() -> list[str]:
+    await stele.receive(Cancel)
+    plans = []
+    while message := await stele.receive(ChangePlan, timeout=0):
+        plans.append(message.plan)
+    return plans
+
+
+@app.workflow(messages=[ChangePlan, Cancel])
+async def abandons() -> str:
+    loser = asyncio.create_task(stele.receive(ChangePlan))
+    await stele.receive(Cancel)
+    loser.cancel()
+    return (await stele.receive(ChangePlan)).plan
+
+
+@app.workflow(messages=[Cancel])
+async def mistaken(mistake: str) -> None:
+    if mistake == "undeclared":
+        await stele.receive(Undeclared)
+    elif mistake == "deadline":
+        await stele.receive(Cancel, timeout=datetime.now(UTC))
+    elif mistake == "position":
+        await stele.receive(Cancel, 60)
+    elif mistake == "many":
+        await asyncio.gather(*(stele.receive() for _ in range(1001)))
+    else:
+        stele.receive(Cancel)
+
+
+@pytest.fixture(scope="module")
+def kit():
+    with Engine(app) as engine:
+        yield engine
+
+
+def test_a_subscription_takes_messages_across_its_runs(kit):
+    run = kit.run(subscription, "basic", kit.now + timedelta(days=30), [])
+    with pytest.raises(Unfinished, match="the message Cancel or ChangePlan: call send"):
+        run.result()
+    kit.advance(days=45)
+    run.send(ChangePlan(plan="pro"), key="one")
+    kit.advance(days=30)
+    run.send("ChangePlan", {"plan": "max"})
+    run.send(ChangePlan(plan="pro"), key="one")
+    kit.advance(days=30)
+    subscription.get(run.id).send(Cancel())
+    assert subscription.get(run.id).result() == ["basic", "pro", "max"]
+    with pytest.raises(stele.Rejected, match="has ended"):
+        run.send(Cancel())
+
+
+def test_start_or_send_begins_a_run_only_when_none_is_open(kit):
+    actor = drain.options(id="actor")
+    for plan in "ab":
+        actor.start_or_send(ChangePlan(plan=plan))
+    assert actor.start_or_send(Cancel()).result() == ["a", "b"]
+    assert asyncio.run(actor.astart_or_send(Cancel())).id == "actor"
+    assert drain.get("actor").result() == []
+    with pytest.raises(stele.Rejected, match="another function"):
+        abandons.options(id="actor").start_or_send(Cancel())
+
+
+def test_a_cancelled_receive_takes_nothing(kit):
+    run = abandons.start()
+    run.status()
+    run.send(Cancel())
+    run.send(ChangePlan(plan="first"))  # which Redis gives to the receive that is being cancelled
+    run.send(ChangePlan(plan="second"))
+    assert run.result() == "first"
+
+
+@pytest.mark.parametrize(
+    ("mistake", "words"),
+    [
+        ("undeclared", "has no message Undeclared"),
+        ("deadline", "subtract datetime.now"),
+        ("position", "takes classes, and was given 60"),
+        ("many", "1,000 receives open"),
+        ("unawaited", "stele.receive at test_messages.py:.* was never awaited"),
+    ],
+)
+def test_a_mistake_in_a_receive_is_named(kit, mistake, words):
+    with pytest.raises(stele.Failed, match=words):
+        kit.run(mistaken, mistake).result()
+
+
+def test_a_mistake_in_a_send_raises_before_anything_is_sent():
+    for send, words in [
+        (lambda: drain.get("id").send(Undeclared()), "has no message Undeclared"),
+        (lambda: drain.get("id").send(Cancel), "Send an instance"),
+        (lambda: drain.get("id").send(ChangePlan.model_construct(plan=3)), "ChangePlan.plan"),
+        (lambda: drain.start_or_send(Cancel()), "needs an id"),
+        (stele.receive, "only in a workflow"),
+    ]:
+        with pytest.raises(TypeError, match=words):
+            send()
+
+
+@pytest.mark.parametrize(
+    ("messages", "words"),
+    [
+        (Cancel, r"as in messages=\[Cancel\]"),
+        ([dict], "no pydantic model or dataclass"),
+        ([Cancel, dataclass(type("Cancel", (), {}))], "two classes named Cancel"),
+    ],
+)
+def test_a_wrong_declaration_is_refused(messages, words):
+    with pytest.raises(stele.DeclarationError, match=words):
+        stele.App("other").workflow(messages=messages)(drain.fn)
