@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 from collections.abc import AsyncIterator, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from journal.commit import Committer
 from journal.errors import NewerFormat, OtherShards
@@ -16,7 +16,10 @@ from journal.redis.memory import MemoryGuard
 from journal.redis.notifications import Notifications
 from journal.redis.server import RedisServer
 from stele_core import ids
+from stele_core.errors import SteleError
 from stele_core.redis.address import shard_of, shard_of_debounce
+from stele_core.redis.replication import Command
+from stele_core.redis.stream_reader import StreamReader
 from stele_core.tasks import running
 
 if TYPE_CHECKING:
@@ -41,6 +44,8 @@ class Shard(Committer):
         self.memory = MemoryGuard(server, server.keys)
         self.notifications = Notifications(server, server.keys, self.holder)
         self._all_servers = list(servers)
+        self._changes_connection = server.connection()
+        self.streams = StreamReader(server.address, self._fetch_pages, self._await_changes)
 
     @contextlib.asynccontextmanager
     async def open(self) -> AsyncIterator[None]:
@@ -52,6 +57,7 @@ class Shard(Committer):
             async with running(self.run(), self.server.address.follow()):
                 yield
         finally:
+            await self.streams.close(SteleError("unavailable", "This process is stopping."))
             await self.close()
 
     def owns(self, id: str) -> bool:
@@ -87,6 +93,13 @@ class Shard(Committer):
         from journal.redis.cron_ticks import TickStore
 
         return TickStore(self.server, self._keys)
+
+    async def _fetch_pages(self, commands: list[Command]) -> list[Any]:
+        # Sent as a write, so that no reader is given an item before the replicas have it.
+        return await self.server.write(*commands, matters=any)
+
+    async def _await_changes(self, commands: list[Command]) -> list[Any]:
+        return await self.server.with_retries(lambda: self._changes_connection.call_each(commands))
 
     async def _check_layout(self) -> None:
         format, shards, migrating = await self.read.layout()

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from stele.app.context import current
     from stele.app.functions import AppFunction
     from stele.app.messages import receive
+    from stele.app.publishing import emit, set_state
     from stele.app.runs import AsyncRun, Run
     from stele.app.steps import call, continue_as_new
     from stele.client.clients import AsyncClient, Client
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
         Unreachable,
         ValueMismatch,
     )
+    from stele_core.streams import StreamItem
 
 __all__ = [
     "App",
@@ -33,12 +35,15 @@ __all__ = [
     "Rejected",
     "RetryAfter",
     "Run",
+    "StreamItem",
     "Unreachable",
     "ValueMismatch",
     "call",
     "continue_as_new",
     "current",
+    "emit",
     "receive",
+    "set_state",
 ]
 
 _MODULES = {
@@ -53,11 +58,14 @@ _MODULES = {
     "Rejected": "stele.errors",
     "RetryAfter": "stele.errors",
     "Run": "stele.app.runs",
+    "StreamItem": "stele_core.streams",
     "Unreachable": "stele.errors",
     "ValueMismatch": "stele.errors",
     "call": "stele.app.steps",
     "continue_as_new": "stele.app.steps",
     "current": "stele.app.context",
+    "emit": "stele.app.publishing",
+    "set_state": "stele.app.publishing",
     "receive": "stele.app.messages",
 }
 

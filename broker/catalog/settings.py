@@ -26,6 +26,7 @@ class Settings(Struct, frozen=True):
     handler_memory_limit: int = 64 * MIB
     body_limit: int = 32 * MIB
     log_limit: int = 256 * KIB
+    stream_limit: int = defaults.STREAM_LIMIT
     history_limit: int = 256 * MIB
     event_limit: int = 500_000
     tree_limit: int = defaults.TREE_LIMIT
@@ -55,6 +56,7 @@ _RANGES = {
     "handler_memory_limit": (4 * MIB, 2048 * MIB),
     "body_limit": (KIB, 256 * MIB),
     "log_limit": (0, 64 * MIB),
+    "stream_limit": (KIB, 1024 * MIB),
     "history_limit": (KIB, 4096 * MIB),
     "event_limit": (10, 10_000_000),
     "tree_limit": (10, 100_000_000),

@@ -22,6 +22,11 @@ REFUSING_VERDICTS = {
         "{id} cannot be answered. Give a stub's id, or a workflow's id and a join_set.",
     ),
     "is_a_stub": ("invalid_request", "{id} is a stub, which has no code to pause."),
+    "not_top_level": (
+        "invalid_request",
+        "{id} has no stream of its own, as a whole tree shares one. Give the id of its top-level "
+        "execution. Each item's source says which step emitted it.",
+    ),
     "conflict": ("conflict", "{id} already has a different outcome. The first answer stands."),
     "closed": ("conflict", "{id} has closed that join set, so the answer comes too late."),
     "repeat": (

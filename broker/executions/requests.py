@@ -12,6 +12,7 @@ from stele_core.apps.description import AppFunctionKind
 from stele_core.execution_options import OPTION_NAMES, ExecutionOptions
 from stele_core.text import quote, suggest
 
+_LIST_FIELDS = b"since", b"until", b"limit", b"cursor"
 FIELDS = {
     "submit": {
         b"action", b"function", b"params", b"id", b"reply_to", b"at", b"app", b"kind",
@@ -19,7 +20,10 @@ FIELDS = {
     },
     "await": {b"action", b"id", b"reply_to"},
     "status": {b"action", b"id", b"reply_to", b"after"},
+    "state": {b"action", b"id", b"reply_to", b"after"},
+    "stream": {b"action", b"id", b"reply_to", b"after", b"expires_ms"},
     "cancel": {b"action", b"id", b"reply_to"},
+    "list": {b"action", b"reply_to", b"function", b"outcome", b"tags", *_LIST_FIELDS},
     "stub": {b"action", b"id", b"reply_to", b"outcome", b"join_set", b"key", b"delivery"},
     "send": {
         b"action", b"id", b"reply_to", b"name", b"value", b"key", b"function", b"params", b"app",
@@ -30,7 +34,10 @@ _REQUIRED = {
     "submit": (b"function",),
     "await": (b"id", b"reply_to"),
     "status": (b"id", b"reply_to"),
+    "state": (b"id", b"reply_to"),
+    "stream": (b"id", b"reply_to"),
     "cancel": (b"id",),
+    "list": (b"reply_to",),
     "stub": (b"id", b"outcome"),
     "send": (b"id", b"name"),
 }
@@ -54,10 +61,12 @@ class Invocation(Struct, gc=False):
     delivery: str | None = None
     app: str | None = None  # the Python app that has the function, or will once it is published
     kind: AppFunctionKind = "activity"  # of that function
-    after: str | None = None  # the entry that a `status` waits for
+    after: str | None = None  # the entry that a `status`, a `state` or a `stream` waits for
     options: ExecutionOptions | None = None
     name: str = ""  # of a message
     value: bytes = b"{}"  # of a message
+    expires_ms: str | None = None  # for how long the link that a `stream` asks for is valid
+    selection: dict[str, str] | None = None  # the fields of a `list`, but for its tags
 
 
 def parse(entry: list[bytes]) -> Invocation:
@@ -100,6 +109,11 @@ def parse(entry: list[bytes]) -> Invocation:
     )
     if action == "send":
         _read_message(request, fields)
+    elif action == "stream":
+        request.expires_ms = _text(fields, b"expires_ms")
+    elif action == "list":
+        names = b"function", b"outcome", *_LIST_FIELDS
+        request.selection = {name.decode(): _text(fields, name) or "" for name in names}
     return request
 
 

@@ -13,8 +13,8 @@ from broker.executions.admission import admit, admit_root, check_params, older_f
 from broker.executions.options import apply_options, check_debounce_shard
 from broker.executions.outcomes import check_answer
 from broker.executions.rejection import REFUSING_VERDICTS, Rejection, VerdictRejection
+from broker.executions.reports import AGAIN_SECONDS, Reporter
 from broker.executions.requests import Invocation
-from broker.executions.status import describe_execution
 from broker.messages.checking import check_message, check_name
 from broker.messages.retry_rounds import RetryRounds
 from broker.types import offloading
@@ -36,7 +36,6 @@ from journal.model.transitions import (
     Pause,
     Receiver,
     RejectEntry,
-    ReportStatus,
     Requester,
     SendMessage,
     SendVerdict,
@@ -51,8 +50,6 @@ from stele_core import ids
 from stele_core.logs import log
 from stele_core.redis.address import debounced_id
 from stele_core.text import quote
-
-AGAIN_SECONDS = 0.05
 
 
 async def find(read: Queries, id: str) -> ExecutionState:
@@ -70,6 +67,7 @@ class ExecutionService:
         self._journal = journal
         self._registry = registry
         self._home = shard or journal.first
+        self._reporter = Reporter(journal)
         self._adding_placeholder = asyncio.Lock()
         self._retry_rounds = RetryRounds()
         self._answering: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
@@ -103,8 +101,10 @@ class ExecutionService:
             await self.submit(request, source)
         elif request.action == "await":
             await self.watch(id, source)
-        elif request.action == "status":
-            await self.report_status(id, request.after, source)
+        elif request.action in ("status", "state", "stream"):
+            await self._reporter.report(request, self._shard(id, source), source)
+        elif request.action == "list":
+            await self._reporter.report_list(request, self._home, source)
         elif request.action == "send":
             await self.send(request, source)
         elif request.action == "cancel":
@@ -178,23 +178,6 @@ class ExecutionService:
     async def watch(self, id: str, source: Requester) -> None:
         """Have an execution's outcome sent to the requester's reply list when it ends."""
         await self._send(id, AwaitOutcome(id, source))
-
-    async def report_status(self, id: str, after: str | None, source: Requester) -> None:
-        """Reply with an execution's status, once the entry `after` has been handled."""
-        shard = self._shard(id, source)
-        if after is not None and source.invocation is not None:
-            requests.check_earlier(after, source.invocation)
-            while await shard.read_invocation(after):
-                await asyncio.sleep(AGAIN_SECONDS)
-        while True:
-            if found := await self._journal.read.execution(id):
-                outcome = msgspec.json.encode({"ok": describe_execution(found)}).decode()
-                step = ReportStatus(id, outcome, source, found.name)
-            else:
-                step = ReportStatus(id, VerdictRejection("unknown", id).outcome(), source)
-            if await shard.send(step) != "again":
-                return
-            await asyncio.sleep(AGAIN_SECONDS)
 
     async def cancel(self, id: str, source: Requester, force: bool = False) -> CancelVerdict:
         if not (delays := ids.find_delay(id)):

@@ -76,6 +76,10 @@ class ExecutionState(Struct, omit_defaults=True, kw_only=True):
     run_created: int | None = None  # when it began, if it is the latest and not the first
     is_earlier_run: bool = False  # a later run has the id, so this one is kept under its own
 
+    # For the root of a tree that has a stream.
+    stream_epoch: int | None = None  # when the stream was made, in epoch microseconds
+    link_key: str | None = None  # the secret that signs links to the stream
+
     # For an external task.
     caller: str | None = None  # the function of the workflow that started it, or "" for none
     worker: str | None = None  # the poller that last locked it
@@ -177,6 +181,13 @@ class StoredExecution(ExecutionState, kw_only=True, forbid_unknown_fields=True):
     tree_bytes: int = 0  # roughly how much memory its descendants take in Redis
     earlier_bytes: int = 0  # how much of that belongs to its earlier runs
     excess: str | None = None  # why the engine is ending it, if the tree outgrew a limit
+
+    # For an execution with a state, or the root of a tree that has a stream.
+    has_state: bool = False
+    stream_ms: int = 0  # the time in the id of the stream's last entry
+    stream_count: int = 0  # how many items have been emitted
+    stream_bytes: int = 0  # roughly how much memory the items that are kept take
+    stream_ended: bool = False  # the stream's last entry says that it has ended
 
     # For a stub.
     open_in: str | None = None  # its workflow's id and, after a space, its join set's name

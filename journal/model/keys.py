@@ -14,6 +14,9 @@ class Keys:
         self.results = f"{tag}:results"
         self.rejected = f"{tag}:rejected"
         self.reply = f"{tag}:reply:"
+        self.state = f"{tag}:state:"
+        self.stream = f"{tag}:stream:"
+        self.stream_changes = f"{tag}:stream-changes"
         self.shards = f"{tag}:shards"  # what a client assumed before the engine existed
         # The engine.
         self.meta = f"{tag}:meta"

@@ -170,6 +170,12 @@ class Queries:
                 for execution in await self.executions(ids):
                     yield execution
 
+    async def state(self, id: str) -> bytes | None:
+        """Returns the JSON of the state that was last set for an execution, if any was."""
+        state: bytes | None
+        [state] = await self._pipeline(("GET", self._keys.state + id))
+        return state
+
     async def outcome(self, id: str) -> bytes | None:
         [last] = await self._pipeline(("LINDEX", self._keys.history + id, -1))
         if not last and (target := await self._merged_into(id)):

@@ -31,6 +31,7 @@ class ShardedQueries(Queries):
 
     execution = _by_id("execution")
     outcome = _by_id("outcome")
+    state = _by_id("state")
     history = _by_id("history")
     events = _by_id("events")
     responses = _by_id("responses")

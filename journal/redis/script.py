@@ -15,6 +15,7 @@ import msgspec
 from journal.model import defaults, duration_buckets, failures, messages
 from journal.model.keys import GROUP, Keys
 from stele_core.execution_options import MAX_TAGS
+from stele_core.redis.stream_reader import KEPT_CHANGES
 
 # The modules that nearly every batch uses. Each may use those before it, and any module that is
 # not listed. Those are loaded when they are first used; see lua/lazy.lua.
@@ -29,6 +30,7 @@ SHARED = {
     "CANCELLED_REASON": failures.CANCELLED_REASON,
     "DURATION_BOUNDS_MS": duration_buckets.BOUNDS_MS,
     "FAILURE_TEMPLATE": failures.TEMPLATE,
+    "KEPT_CHANGES": KEPT_CHANGES,
     "INBOX_LIMIT": messages.INBOX_LIMIT,
     "MAX_TAGS": MAX_TAGS,
     "SETTING_DEFAULTS": defaults.BY_NAME,

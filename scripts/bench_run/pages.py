@@ -7,6 +7,7 @@ import time
 import urllib.request
 from pathlib import Path
 
+from broker.executions import filters
 from journal.journal import open_journal
 from scripts.bench_run.harness import (
     ADD,
@@ -21,7 +22,6 @@ from scripts.bench_run.harness import (
     wait_for,
 )
 from stele.client.channel import find_url
-from stele.views import filters
 
 STORED = int(os.environ.get("BENCH_STORED", 1_000_000))
 CHILDREN, REJECTED, REPEATS = 10_000, 200, 7

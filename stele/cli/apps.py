@@ -9,10 +9,11 @@ import click
 from broker.catalog.changes import CatalogChange
 from broker.catalog.definitions import Function, Installation
 from broker.catalog.pausing import pause_functions
+from broker.executions import filters
 from stele.cli.common import TEXT, Session, connected, json_option, redis_option
 from stele.cli.output import print_json, print_notice, print_result, print_table
 from stele.cli.schedules import print_next_ticks
-from stele.views import blocked_reasons, filters, records
+from stele.views import blocked_reasons, records
 from stele_core.text import plural
 
 if TYPE_CHECKING:

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from broker.catalog.definitions import Function
+from broker.executions import filters
 from broker.executions.options import read_options
 from broker.executions.rejection import Rejection, VerdictRejection
 from broker.executions.requests import Invocation
@@ -19,7 +20,7 @@ from stele.cli.common import TEXT, Session, connected, json_argument, json_optio
 from stele.cli.debug import debug
 from stele.cli.inspection import follow, follow_option, id_argument, print_outcome
 from stele.cli.output import print_json, print_notice, print_result, to_json
-from stele.views import filters, steps
+from stele.views import steps
 from stele_core.errors import SteleError
 from stele_core.text import quote
 

@@ -8,6 +8,7 @@ from typing import Any
 import click
 import msgspec
 
+from broker.executions import filters
 from broker.executions.service import find
 from broker.executions.status import describe_execution
 from journal.model.events import Finished
@@ -16,7 +17,7 @@ from journal.model.transitions import Requester
 from stele.cli.common import TEXT, Session, connected, json_option
 from stele.cli.output import print_json, print_notice, print_result, print_table, to_json
 from stele.cli.selection import Selection, selection_options
-from stele.views import blocked_reasons, filters, records, steps
+from stele.views import blocked_reasons, records, steps
 from stele.views.runs import describe_run, runs_of
 from stele_core.errors import SteleError
 from stele_core.text import moment

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import click
 
+from broker.executions import filters
 from broker.executions.rejection import Rejection
 from journal.read.listing import Filter
 from stele.cli.common import TEXT
-from stele.views import filters
 from stele_core.text import printable
 
 _OPTIONS = [

@@ -148,7 +148,7 @@ class _Activities:
 def _current_on_every_thread(attempt: Attempt) -> Iterator[None]:
     """Let the threads that a `def` activity starts see its execution, as they do in a worker."""
     before = context.process_wide, output.process_wide
-    context.process_wide = attempt.current
+    context.process_wide = attempt
     output.process_wide = attempt.output
     try:
         yield

@@ -82,6 +82,18 @@ class Log(_Operation, tag="log"):
     message: str
 
 
+class State(_Operation, tag="state"):
+    """Replaces the workflow's published state. The host ignores it during replay."""
+
+    value: Raw
+
+
+class Emit(_Operation, tag="emit"):
+    """Adds an item to the stream of the workflow's tree. The host ignores it during replay."""
+
+    value: Raw
+
+
 class Clock(_Operation, tag="clock"):
     """Says that the code has read the latest `now`. Only then is a replay sure to get the same."""
 
@@ -98,7 +110,20 @@ class Continue(_Operation, tag="continue"):
     params: Raw
 
 
-Operation = Call | Continue | Timer | Receive | Reject | Cancel | Start | Log | Clock | Awaited
+Operation = (
+    Call
+    | Continue
+    | Timer
+    | Receive
+    | Reject
+    | Cancel
+    | Start
+    | Log
+    | State
+    | Emit
+    | Clock
+    | Awaited
+)
 
 
 class Refusal(Struct, gc=False):

@@ -54,7 +54,7 @@ class Access:
     def redact_ending(self, guest_result: GuestResult, function: Function) -> GuestResult:
         """Redacts secrets from every kind of error. A result that fits its type is left alone."""
         if isinstance(guest_result, Threw):
-            value = msgspec.Raw(self._redact_json(bytes(guest_result.value), function))
+            value = msgspec.Raw(self.redact_json(bytes(guest_result.value), function))
             return msgspec.structs.replace(
                 guest_result, value=value, stack=self.redact(guest_result.stack)
             )
@@ -66,12 +66,14 @@ class Access:
             try:
                 values.checker(function.returns.of[0], False)(values.decode(guest_result.value))
             except values.TypeMismatch:
-                return Returned(self._redact_json(guest_result.value, function))
+                return Returned(self.redact_json(guest_result.value, function))
         return guest_result
 
-    def _redact_json(self, value: bytes, function: Function) -> bytes:
-        """Redacts each string, except the type's own names, which may contain a short secret."""
-        names = _names_in(function.returns)
+    def redact_json(self, value: bytes, function: Function | None = None) -> bytes:
+        """Redacts each string, except the names in a function's result type, which must stay."""
+        if not self._names:
+            return value
+        names = _names_in(function and function.returns)
 
         def redact_string(match: re.Match[bytes]) -> bytes:
             text = msgspec.json.decode(match[0])

@@ -20,6 +20,7 @@ from workers.replay.turns import RecordedOperation
 OPERATIONS_BETWEEN_YIELDS = 1000
 SEED_BYTES = 16
 
+_PUBLISHING = turns.State, turns.Emit
 _DECODERS: dict[str, Callable[[bytes], Any]] = {
     kind.__name__.lower(): msgspec.json.Decoder(kind).decode for kind in get_args(Command)
 } | {"now": lambda _: Now(), "value": msgspec.json.Decoder(Call).decode}
@@ -44,6 +45,9 @@ class HistoryOwner(Protocol):
 
     def log(self, request: bytes) -> None: ...
 
+    def publish(self, operation: turns.State | turns.Emit) -> None:
+        """Called for each of these that is past the end of the history."""
+
 
 class WorkflowHost:
     """Decodes a guest's host calls into commands, and has a `Replay` answer them."""
@@ -52,6 +56,7 @@ class WorkflowHost:
         self._replay = replay
         self._owner = owner
         self._deadline = deadline
+        self._published_at = -1  # the cursor's progress when the code last published
 
     async def serve(self, host_call: HostCall) -> bytes:
         if (decode := _DECODERS.get(host_call.op)) is None:
@@ -84,14 +89,14 @@ class WorkflowHost:
         operations = turns.decode_operations(host_call.body)
         replay = self._replay
         progress = replay.cursor.progress
-        has_logged = not replay.cursor.replaying and self._log(operations)
+        has_output = not replay.cursor.replaying and self._take_output(operations)
         replay.turns.accept(operations)
         reply = None
         if host_call.op == "flush":
             await self._perform(replay.turns.last_operations())
         else:
             await self._perform(replay.turns.operations())
-            waits = replay.turns.reply(has_logged)
+            waits = replay.turns.reply(has_output)
             try:
                 while True:
                     await self._owner.wait(next(waits))
@@ -104,12 +109,18 @@ class WorkflowHost:
             self._deadline.renew()
         return ok_reply(reply)
 
-    def _log(self, operations: list[turns.Operation]) -> bool:
-        """Writes a turn's lines, to be stored with its first event. Returns whether it has any."""
-        lines = [operation for operation in operations if isinstance(operation, turns.Log)]
-        for line in lines:
-            self._owner.log(msgspec.json.encode((line.level, line.message)))
-        return bool(lines)
+    def _take_output(self, operations: list[turns.Operation]) -> bool:
+        """Passes on a turn's lines, state and items. Returns whether any await an event."""
+        progress = self._replay.cursor.progress
+        has_logged = False
+        for operation in operations:
+            if isinstance(operation, turns.Log):
+                self._owner.log(msgspec.json.encode((operation.level, operation.message)))
+                has_logged = True
+            elif isinstance(operation, _PUBLISHING):
+                self._owner.publish(operation)
+                self._published_at = progress
+        return has_logged or self._published_at == progress
 
     async def _perform(self, operations: Iterator[RecordedOperation]) -> None:
         replay = self._replay

@@ -9,16 +9,19 @@ from broker.executions import outcomes
 from broker.executions.outcomes import AttemptResult
 from broker.types import offloading
 from sandbox.engine.memory_budget import SMALL
-from sandbox.guest import Guest, GuestResult, HostCall, Returned, value_size
+from sandbox.guest import Guest, GuestResult, HostCall, Returned, error_reply, ok_reply, value_size
 from workers.hosts.activity import ActivityHost
 from workers.hosts.drive import drive_started
 from workers.hosts.environment import Access
+from workers.hosts.publisher import AttemptPublisher
 from workers.runs.attempt import Attempt
 from workers.runs.run import SUSPECT_DEATHS
 
 
 class ActivityRun(Attempt):
     """Runs an activity's code in a new guest, and turns how it ended into an outcome."""
+
+    _publisher: AttemptPublisher | None = None  # made when it is first needed
 
     async def attempt(self, function: Function) -> AttemptResult | None:
         context = self.context
@@ -36,7 +39,7 @@ class ActivityRun(Attempt):
             if isinstance(step, HostCall):  # many activities make no host call, and need no host
                 host = self._open_host(function, access, guest)
                 step = await drive_started(
-                    guest, step, partial(self._serve, host, guest), self.claim
+                    guest, step, partial(self._serve, host, access, guest), self.claim
                 )
             elif self.claim.granted or guest.size > SMALL:
                 self.claim.observe()
@@ -51,7 +54,15 @@ class ActivityRun(Attempt):
             value_size(step), _redacted_result, function, access, step, settings
         )
 
-    async def _serve(self, host: ActivityHost, guest: Guest, request: HostCall) -> bytes:
+    def before_release(self) -> None:
+        if self._publisher:
+            self._publisher.flush()
+
+    async def _serve(
+        self, host: ActivityHost, access: Access, guest: Guest, request: HostCall
+    ) -> bytes:
+        if request.op in ("state", "emit"):
+            return self._publish(access, request)
         if not (self.isolated and request.op == "wait"):
             return await host(request)
         self.leave_isolation()  # a wait cannot crash the worker, and may take hours
@@ -60,6 +71,13 @@ class ActivityRun(Attempt):
         await self.isolate()
         guest.deadline.ends = monotonic() + left
         return reply
+
+    def _publish(self, access: Access, request: HostCall) -> bytes:
+        if self._publisher is None:
+            settings = self.context.registry.catalog.settings
+            self._publisher = AttemptPublisher(self.shard, self.lease, settings, access.redact_json)
+        problem = self._publisher.publish(request.op, request.body)
+        return error_reply(problem, "RangeError") if problem else ok_reply()
 
     def _open_host(self, function: Function, access: Access, guest: Guest) -> ActivityHost:
         settings = self.context.registry.catalog.settings

@@ -3,11 +3,20 @@
 import asyncio
 from collections.abc import Iterable
 
-from journal.model.events import Closing, CommandEvent, DropsLogged, Event, Finished, to_text
-from journal.model.transitions import Append, AppendVerdict, CodeVersion, Effect, Lease
+from journal.model.events import (
+    Closing,
+    CommandEvent,
+    DropsLogged,
+    Event,
+    Finished,
+    Retried,
+    to_text,
+)
+from journal.model.transitions import Append, AppendVerdict, CodeVersion, Effect, Lease, Publication
 from journal.read.queries import History
 from journal.shard import Shard
 from workers.hosts.execution_log import ExecutionLog
+from workers.hosts.publisher import TurnPublication
 from workers.replay.history_cursor import Output
 
 MAX_ITEMS = 128  # in one append; at most two appends of this size are ever uncommitted
@@ -38,6 +47,10 @@ class HistoryWriter:
         self._events: list[str] = []
         self._effects: list[Effect] = []
         self._logs: list[str] = []
+        self.unattached: TurnPublication | None = None  # it waits for the next event
+        self._publication: Publication | None = None
+        self._earlier_events = history.events
+        self._attempt = 0  # counted when it first publishes
         self._backlog: Iterable[Output] = ()
         self._items = 0  # added since the last wait for a commit
         self._bytes = 0
@@ -55,6 +68,8 @@ class HistoryWriter:
             if event is not None:
                 if self.execution_log.lines or self.execution_log.dropped or self._dropped:
                     self._attach_log(event)
+                if self.unattached and isinstance(event, CommandEvent | Closing):
+                    self._attach_publication(self.unattached)
                 self._events.append(text := to_text(event))
                 self.length += 1
                 self.size += len(text)
@@ -108,6 +123,21 @@ class HistoryWriter:
         self._dropped = 0
         return self.execution_log.take(last=True)
 
+    def last_publication(self) -> Publication | None:
+        """Returns what a workflow whose code has ended has published since its last event."""
+        return self.unattached and self.unattached.merged_into(self._new_publication())
+
+    def _attach_publication(self, published: TurnPublication) -> None:
+        self._publication = published.merged_into(self._publication or self._new_publication())
+        self._items += len(published.items)
+        self._bytes += published.size
+        self.unattached = None
+
+    def _new_publication(self) -> Publication:
+        if not self._attempt:
+            self._attempt = 1 + sum(type(event) is Retried for event in self._earlier_events)
+        return Publication(self._attempt)
+
     def _attach_log(self, event: Event) -> None:
         """Store lines, and the count of dropped ones, with the event that follows them.
 
@@ -130,6 +160,7 @@ class HistoryWriter:
             events=self._events or None,
             effects=self._effects or None,
             logs=self._logs or None,
+            publication=self._publication,
             waits_on=waits_on,
             code_version=self.code_version,
         )
@@ -137,6 +168,7 @@ class HistoryWriter:
         self._events = []
         self._effects = []
         self._logs = []
+        self._publication = None
         self.code_version = None
         self._waits_on = waits_on
         return step

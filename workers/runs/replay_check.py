@@ -8,6 +8,7 @@ from broker.catalog.definitions import Function
 from journal.model.events import Submitted
 from journal.read.queries import History
 from sandbox.guest import Faulted, Guest, GuestResult, Returned, Threw, Trapped
+from stele_core.apps import turns
 from stele_core.errors import SteleError
 from workers.hosts.drive import drive
 from workers.hosts.workflow import WorkflowHost
@@ -42,6 +43,9 @@ class _ReplayChecker:
         raise self._cursor.diverged(f"waits for {join_set.waits_on}")
 
     def log(self, request: bytes) -> None:
+        pass
+
+    def publish(self, operation: turns.State | turns.Emit) -> None:
         pass
 
 

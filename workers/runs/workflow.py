@@ -24,6 +24,7 @@ from workers.capacity.workflow_cache import IDLE_SECONDS, WorkflowCache
 from workers.context import WorkerContext
 from workers.hosts.drive import drive
 from workers.hosts.execution_log import ExecutionLog
+from workers.hosts.publisher import TurnPublication
 from workers.hosts.workflow import WorkflowHost
 from workers.replay import commands as do
 from workers.replay.errors import FatalError
@@ -292,12 +293,11 @@ class WorkflowRun(BaseRun):
             function = self._code.function
             ending = await continuation.next_run(catalog, function, self.lease.id, outcome)
         logs = self._writer.last_lines()
+        last = self._flush() | {"logs": logs, "publication": self._writer.last_publication()}
         if isinstance(ending, Outcome):
-            self.settle(EndAttempt(**self._flush(), logs=logs, result=ending))
+            self.settle(EndAttempt(**last, result=ending))
             return
-        self.shard.post(
-            ContinueAsNew(**self._flush(), logs=logs, new=ending, was_interrupted=was_interrupted)
-        )
+        self.shard.post(ContinueAsNew(**last, new=ending, was_interrupted=was_interrupted))
         self._end()
 
     # The `HistoryOwner` protocol, which its host calls.
@@ -346,6 +346,11 @@ class WorkflowRun(BaseRun):
 
     def log(self, request: bytes) -> None:
         self._writer.execution_log.write_request(request)
+
+    def publish(self, operation: turns.State | turns.Emit) -> None:
+        writer = self._writer
+        writer.unattached = writer.unattached or TurnPublication()
+        writer.unattached.add(operation, self.context.registry.catalog.settings)
 
     # What the worker and the other runs call.
 

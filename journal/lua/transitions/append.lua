@@ -97,6 +97,7 @@ if step.events then
   redis.call("RPUSH", keys.history .. execution.id, unpack(step.events))
 end
 executions.log(execution, step.logs)
+if step.publication then publications.store(execution, step.publication) end
 if step.position then execution.waits_on = step.waits_on end
 if step.code_version then executions.move(execution, step.code_version) end
 return "appended"

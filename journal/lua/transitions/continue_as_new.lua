@@ -8,6 +8,7 @@ local can_carry = execution.cancel == "throw" and step.new.on_cancel == "throw"
   and not step.was_interrupted and not execution.cancel_carried
 if execution.cancel and not can_carry then
   executions.log(execution, step.logs)
+  if step.publication then publications.store(execution, step.publication) end
   cancellation.finish(execution)
   return "cancelled"
 end
@@ -17,6 +18,7 @@ local _, refusal = tree_limits.admit(execution, 0, 0)
 if refusal then return refusal end
 
 executions.log(execution, step.logs)
+if step.publication then publications.store(execution, step.publication) end
 execution.cancel_carried = can_carry or nil
 runs.continue(execution, step.new)
 return "continued"

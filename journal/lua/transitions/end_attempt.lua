@@ -13,6 +13,7 @@ end
 if not execution then return "lease_lost" end
 
 executions.log(execution, step.logs)
+if step.publication then publications.store(execution, step.publication) end
 if step.version then executions.set_version(execution, step.version) end
 if step.report then
   -- A poller has reported a failure. One that asks for its own retries uses no attempt.

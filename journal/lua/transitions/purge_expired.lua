@@ -39,6 +39,7 @@ local function delete(id)
   if not execution then return true end -- a retried child has two responses, so is visited twice
   if execution.kind == "workflow" then redis.call("UNLINK", keys.answered .. id) end
   if execution.awaited then redis.call("UNLINK", keys.waiters .. id) end
+  if execution.has_state or execution.stream_epoch then publications.delete(execution) end
   if execution.is_earlier_run then runs.forget(execution) end
   counters.add(keys.usage, execution.version, -1)
   if execution.kind == "external" then redis.call("ZREM", keys.tasks, id) end

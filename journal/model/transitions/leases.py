@@ -44,6 +44,15 @@ class Lease(LuaTable):
     answer: str | None = None  # for a stub, the answer that came before it
 
 
+class Publication(LuaTable):
+    """What running code shows to those outside it. The state and each item are JSON."""
+
+    attempt: int
+    state: str | None = None
+    items: list[str] | None = None
+    dropped: int = 0  # items before these, which came faster than Redis took them
+
+
 class _LeaseWrite(Transition[Verdict_co], kw_only=True):
     """A transition that only the holder of a lease may make."""
 
@@ -53,6 +62,7 @@ class _LeaseWrite(Transition[Verdict_co], kw_only=True):
     position: int | None = None
     known: int | None = None
     logs: list[str] | None = None
+    publication: Publication | None = None  # stored by those that can add events or end a run
 
 
 class Append(_LeaseWrite[AppendVerdict], kw_only=True):
@@ -64,7 +74,8 @@ class Append(_LeaseWrite[AppendVerdict], kw_only=True):
     code_version: CodeVersion | None = None
 
     def weight(self) -> int:
-        return max(1, len(self.effects or ()), len(self.events or ()) // 4)
+        weight = max(1, len(self.effects or ()), len(self.events or ()) // 4)
+        return weight + len(self.publication.items or ()) // 4 if self.publication else weight
 
 
 class FailureReport(LuaTable):

@@ -61,12 +61,27 @@ class AwaitOutcome(Transition[Literal["watching", "unknown", "again", "taken"]])
 
 
 class ReportStatus(Transition[Literal["reported", "again", "taken"]]):
-    """Replies with a status that the sender has read. With no `name`, it found no execution."""
+    """Replies with what the sender has read. With an `id` and no `name`, it found no execution."""
 
-    id: str
+    action: str
     outcome: str
     source: Requester
+    id: str | None = None
     name: str | None = None
+
+
+class OpenedStream(LuaTable):
+    """The id that a stream is kept under, and the key of its links if it has one."""
+
+    id: str
+    link_key: str | None = None
+
+
+class OpenStream(Transition[Literal["unknown", "not_top_level"] | OpenedStream]):
+    """Gives an execution a stream, and `link_key` to sign links with, unless it has them."""
+
+    id: str
+    link_key: str | None = None
 
 
 class OlderEntry(LuaTable, tag="older_entry"):

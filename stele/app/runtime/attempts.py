@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 
 from stele.app.app import App
-from stele.app.context import Current, current_execution
+from stele.app.context import Current, current_attempt, current_execution
 from stele.app.failures import format_traceback
 from stele.app.runtime import output
 from stele.errors import ValueMismatch
@@ -20,10 +20,6 @@ from stele_core.apps import wire
 from stele_core.stray_tasks import checking_awaits, supervising
 
 _logger = logging.getLogger("stele.app")
-
-current_attempt: contextvars.ContextVar["Attempt | None"] = contextvars.ContextVar(
-    "attempt", default=None
-)
 
 
 class Attempt:
@@ -45,6 +41,12 @@ class Attempt:
     def notify(self, op: str, body: bytes) -> None:
         """Send the host a request that needs no reply. `body` is JSON."""
         self._send(wire.Notice(self.start.number, op, body))
+
+    def publish(self, op: str, subject: str, json: bytes) -> None:
+        """Send the host a state or an item. One that is too large raises here, in the activity."""
+        if len(json) > self.start.value_limit:
+            raise ValueMismatch(_describe_excess(subject, len(json), self.start.value_limit))
+        self.notify(op, json)
 
     def call(self, loop: asyncio.AbstractEventLoop) -> bytes:
         """Run a `def` activity, and return its result's JSON. `loop` runs async middleware."""
@@ -147,11 +149,15 @@ def within_limit(ending: wire.Ending, limit: int) -> wire.Ending:
     """Refuse a value that is too large here, so that it never reaches the worker."""
     if len(ending.value) <= limit:
         return ending
-    reason = (
-        f"What it {ending.kind} is {wording.size(len(ending.value))}, and the limit is "
-        f"{wording.size(limit)}. `stele config set value_limit` changes it."
-    )
+    reason = _describe_excess(f"What it {ending.kind}", len(ending.value), limit)
     return wire.Ending("too_large", reason.encode(), ending.traceback)
+
+
+def _describe_excess(subject: str, size: int, limit: int) -> str:
+    return (
+        f"{subject} is {wording.size(size)}, and the limit is {wording.size(limit)}. "
+        "`stele config set value_limit` changes it."
+    )
 
 
 def log_failure(start: wire.Start, verb: str, error: BaseException | None) -> None:

@@ -9,7 +9,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from stele.app.app import App
-from stele.app.runtime.attempts import Attempt, current_attempt
+from stele.app.context import current_attempt
+from stele.app.runtime.attempts import Attempt
 from stele.app.runtime.connection import Connection
 from stele_core.apps import wire
 

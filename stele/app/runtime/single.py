@@ -64,7 +64,7 @@ class SingleServer:
     def _run_attempt(self, start: wire.Start) -> wire.Ending:
         attempt = Attempt(self._app, start, self._send)
         attempt.enter()
-        context.process_wide = attempt.current
+        context.process_wide = attempt
         output.process_wide = attempt.output
         try:
             try:

@@ -90,6 +90,9 @@ class EventLoop(asyncio.AbstractEventLoop):
         line = turns.Log(level, message.encode(errors="backslashreplace").decode())
         self._unsent[id(line)] = line
 
+    def publish(self, operation: turns.State | turns.Emit) -> None:
+        self._unsent[id(operation)] = operation
+
     def _take_operations(self) -> list[turns.Operation]:
         """Numbers them only now, so that one that was withdrawn leaves no trace."""
         operations: list[turns.Operation] = []

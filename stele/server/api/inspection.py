@@ -8,6 +8,7 @@ import msgspec
 from aiohttp import web
 
 from broker.catalog.registry import Registry
+from broker.executions import filters
 from broker.executions.service import find
 from broker.executions.status import describe_execution
 from journal.journal import Journal
@@ -15,7 +16,7 @@ from journal.model.events import MemberResponse
 from journal.model.execution import ExecutionState
 from journal.read.listing import MAX_PAGE_SIZE, OPEN, Filter
 from stele.server.api.request import PAGING, ApiRequest, Routes, bad_query, reply, takes
-from stele.views import blocked_reasons, filters, records, steps
+from stele.views import blocked_reasons, records, steps
 from stele.views.runs import describe_run, runs_of
 from stele_core import ids
 from stele_core.text import moment

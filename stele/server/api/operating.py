@@ -6,9 +6,9 @@ from aiohttp import web
 
 from broker.catalog.pausing import pause_functions
 from broker.catalog.registry import Registry
+from broker.executions import filters
 from journal.journal import Journal
 from stele.server.api.request import ApiRequest, Routes, reply
-from stele.views import filters
 from workers.monitoring.metrics import Monitor
 
 

@@ -3,6 +3,7 @@
 from aiohttp import web
 
 from broker.catalog.registry import Registry
+from broker.executions import filters
 from broker.executions.bulk import asks_for_cancelled, change_each, changeable, counted
 from broker.executions.cancellation import CancellationService
 from broker.executions.manual_retry import RetryService
@@ -18,7 +19,6 @@ from stele.server.api.request import (
     bad_query,
 )
 from stele.server.ui.rendering import page
-from stele.views import filters
 
 FIELDS = "function", "outcome", "since", "until", "tag"
 MAX_REFUSALS = 50  # that a page lists

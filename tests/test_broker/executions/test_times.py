@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from broker.executions import filters
 from broker.executions.rejection import Rejection
 from broker.executions.times import parse_duration, parse_time
 from stele.server.ui import formats
-from stele.views import filters
 from stele_core.durations import EARLIEST, LATEST
 from stele_core.text import moment
 

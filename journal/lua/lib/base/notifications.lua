@@ -7,6 +7,7 @@ local notifications = { for_sender = {} }
 local STREAM_TTL_MS = 60000
 local STREAM_LENGTH = 1000
 local topics -- to broadcast, as a set
+local changed_streams -- the ids of their roots, as a set
 local by_holder = {} -- another process -> the ids of the executions that it should look at
 
 -- Notify every process. `topic` is "work", "tasks", "timer" or "catalog".
@@ -24,7 +25,18 @@ function notifications.notify_holder(execution)
   table.insert(by_holder[holder] or notifications.for_sender, execution.id)
 end
 
+-- Wake the readers of a tree's stream.
+function notifications.stream_changed(root_id)
+  changed_streams = changed_streams or {}
+  changed_streams[root_id] = true
+end
+
 function notifications.flush()
+  if changed_streams then
+    local message = cjson.encode(changed_streams)
+    redis.call("XADD", keys.stream_changes, "MAXLEN", "~", shared.KEPT_CHANGES, "*", "ids", message)
+    redis.call("PEXPIRE", keys.stream_changes, STREAM_TTL_MS)
+  end
   if topics then
     local message = cjson.encode(topics)
     redis.call("XADD", keys.notifications, "MAXLEN", "~", STREAM_LENGTH, "*", "signal", message)

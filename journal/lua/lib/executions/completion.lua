@@ -89,6 +89,7 @@ function completion.finish(execution, result, ahead)
       write_buffer.add("ZADD", keys.ended, clock.text, execution.id)
     end
     replies.publish(execution, execution.id, execution.name, outcome, traceback)
+    if execution.stream_epoch then streams.close(execution) end
   else
     if execution.answer then -- a stub was cancelled before its early answer could be checked
       answers.keep(parent, member, nil, answers.detach(execution, parent))

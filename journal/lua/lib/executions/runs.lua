@@ -152,6 +152,7 @@ function runs.begin(new)
   else -- it is being deleted, which must now go on under its new id
     redis.call("LREM", keys.purging, 0, id)
     redis.call("LPUSH", keys.purging, earlier.id)
+    publications.delete(execution)
   end
   earlier.keeps_answers = execution.keeps_answers
   move_key(keys.early_answers, id, earlier.id)

@@ -1,4 +1,4 @@
-"""Parses the filters that select executions, for the CLI, the API and the web UI."""
+"""Parses the filters that select executions, whichever interface they came through."""
 
 import re
 from collections.abc import Sequence

@@ -1,0 +1,138 @@
+"""Takes the state and the items that a guest publishes, and checks them against the limits."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable
+
+import msgspec
+
+from broker.catalog.settings import Settings
+from journal.model.transitions import Append, AppendVerdict, Lease, Publication
+from journal.shard import Shard
+from stele_core.apps import turns
+from workers.replay.errors import FatalError
+
+ITEM_BYTES = 40  # what an item counts for, besides its value
+ITEMS_AT_ONCE = 1000
+BYTES_AT_ONCE = 1 << 20
+MAX_TURN_ITEMS = 10_000  # a workflow's items between two events are stored in one step
+MAX_TURN_BYTES = 64 << 20
+
+
+def size_problem(op: str, size: int, settings: Settings) -> str | None:
+    """Returns why the value of a `state` or an `emit` is refused, if it is."""
+    if size <= settings.value_limit:
+        return None
+    return settings.excess("The state is" if op == "state" else "The item is", size, "value_limit")
+
+
+class AttemptPublisher:
+    """Stores an activity's state and items as they come, one commit at a time.
+
+    The activity never waits. If it gets further ahead of Redis than a stream can hold, the oldest
+    unsent items are dropped, as the stream itself would drop them.
+    """
+
+    def __init__(
+        self, shard: Shard, lease: Lease, settings: Settings, redact: Callable[[bytes], bytes]
+    ) -> None:
+        self._shard = shard
+        self._lease = lease
+        self._settings = settings
+        self._redact = redact
+        self._state: str | None = None
+        self._items: deque[str] = deque()
+        self._bytes = 0
+        self._dropped = 0
+        self._is_sending = False
+
+    def publish(self, op: str, body: bytes) -> str | None:
+        """Takes the body of a `state` or an `emit` call. Returns why it is refused, if it is."""
+        if problem := size_problem(op, len(body), self._settings):
+            return problem
+        msgspec.json.decode(body, type=msgspec.Raw)  # raises unless it is one JSON value
+        value = self._redact(body).decode(errors="replace")
+        if op == "state":
+            self._state = value
+        else:
+            self._add_item(value)
+        if not self._is_sending:
+            self._is_sending = True
+            asyncio.get_running_loop().call_soon(self._send_next)
+        return None
+
+    def flush(self) -> None:
+        """Queues all that is unsent, so that it is stored before the attempt's end."""
+        while step := self._take():
+            self._shard.post(step)
+
+    def _add_item(self, value: str) -> None:
+        self._items.append(value)
+        self._bytes += len(value) + ITEM_BYTES
+        while (
+            self._bytes > max(self._settings.stream_limit, BYTES_AT_ONCE) and len(self._items) > 1
+        ):
+            self._pop_item()
+            self._dropped += 1
+
+    def _pop_item(self) -> str:
+        value = self._items.popleft()
+        self._bytes -= len(value) + ITEM_BYTES
+        return value
+
+    def _send_next(self) -> None:
+        if step := self._take():
+            self._shard.send(step).add_done_callback(self._on_stored)
+        else:
+            self._is_sending = False
+
+    def _on_stored(self, verdict: asyncio.Future[AppendVerdict]) -> None:
+        self._send_next()
+        verdict.result()  # so that a fault is logged
+
+    def _take(self) -> Append | None:
+        if self._state is None and not self._items:
+            return None
+        items: list[str] = []
+        bytes_left = self._bytes - BYTES_AT_ONCE
+        while self._items and len(items) < ITEMS_AT_ONCE and self._bytes > bytes_left:
+            items.append(self._pop_item())
+        publication = Publication(self._lease.attempt, self._state, items or None, self._dropped)
+        self._state = None
+        self._dropped = 0
+        return Append(id=self._lease.id, token=self._lease.token, publication=publication)
+
+
+class TurnPublication:
+    """What a workflow has published since its last event.
+
+    It is stored with the next event, or with the run's end. Replay is silent up to its last event,
+    so each item is stored exactly once.
+    """
+
+    def __init__(self) -> None:
+        self.state: str | None = None
+        self.items: list[str] = []
+        self.size = 0  # of the items
+
+    def add(self, operation: turns.State | turns.Emit, settings: Settings) -> None:
+        """Ends the workflow if it passes a limit, as no replay could repeat a catchable error."""
+        op = "state" if isinstance(operation, turns.State) else "emit"
+        if problem := size_problem(op, len(operation.value), settings):
+            raise FatalError(problem)
+        value = bytes(operation.value).decode(errors="replace")
+        if op == "state":
+            self.state = value
+            return
+        if len(self.items) == MAX_TURN_ITEMS or self.size + len(value) > MAX_TURN_BYTES:
+            raise FatalError(
+                f"A workflow may emit {MAX_TURN_ITEMS:,} items, and {MAX_TURN_BYTES >> 20} MiB, "
+                "without waiting for anything. Emit these from an activity, or sleep between them."
+            )
+        self.items.append(value)
+        self.size += len(value)
+
+    def merged_into(self, publication: Publication) -> Publication:
+        publication.state = self.state or publication.state
+        publication.items = [*(publication.items or ()), *self.items] or None
+        return publication
