@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from stele.app.publishing import emit, set_state
     from stele.app.runs import AsyncRun, Run
     from stele.app.steps import call, continue_as_new
+    from stele.app.tags import set_tags
     from stele.client.clients import AsyncClient, Client
     from stele.errors import (
         DeclarationError,
@@ -44,6 +45,7 @@ __all__ = [
     "emit",
     "receive",
     "set_state",
+    "set_tags",
 ]
 
 _MODULES = {
@@ -66,6 +68,7 @@ _MODULES = {
     "current": "stele.app.context",
     "emit": "stele.app.publishing",
     "set_state": "stele.app.publishing",
+    "set_tags": "stele.app.tags",
     "receive": "stele.app.messages",
 }
 

@@ -37,6 +37,13 @@ _SENT = {
     "repeated": "That message was already sent, so nothing has changed.",
 }
 
+tag_option = click.option(
+    "--tag", "tags", type=TEXT, multiple=True, metavar="NAME=VALUE", help="May be repeated."
+)
+priority_option = click.option(
+    "--priority", type=int, metavar="N", help="From -10 to 10. Higher starts first."
+)
+
 
 @click.group(commands=[*inspection.COMMANDS, *retry_cancel.COMMANDS, debug])
 def execution() -> None:
@@ -75,10 +82,8 @@ def _params(given: tuple[str, ...]) -> bytes | None:
 @click.option(
     "--at", type=TEXT, metavar="TIME", help="Start then: RFC 3339, epoch milliseconds or 'in 2h'."
 )
-@click.option(
-    "--tag", "tags", type=TEXT, multiple=True, metavar="NAME=VALUE", help="May be repeated."
-)
-@click.option("--priority", type=int, metavar="N", help="From -10 to 10. Higher starts first.")
+@tag_option
+@priority_option
 @click.option(
     "--debounce-key", type=TEXT, metavar="KEY", help="Merge with a call that waits under this key."
 )
@@ -157,6 +162,8 @@ async def stub(
 @click.option("--key", type=TEXT, help="Names this message, and makes it safe to repeat.")
 @click.option("--function", type=TEXT, help="Start or send: begin this if ID has no open run.")
 @click.option("--params", type=TEXT, metavar="JSON", help="The params of that run, or @FILE.")
+@tag_option
+@priority_option
 @connected
 async def send(
     session: Session,
@@ -166,12 +173,17 @@ async def send(
     key: str | None,
     function: str | None,
     params: str | None,
+    tags: tuple[str, ...],
+    priority: int | None,
 ) -> None:
     """Send a workflow the message NAME. VALUE is JSON or @FILE, and {} by default."""
     if params is not None and not function:
         raise click.UsageError("--params is for the run that --function begins. Give both.")
+    options = read_options(filters.parse_tags(tags) or None, priority)
+    if options is not None and not function:
+        raise click.UsageError("--tag and --priority are for the run that --function begins.")
     await session.registry.refresh()
-    invocation = Invocation("send", function or "", id, key=key, name=name)
+    invocation = Invocation("send", function or "", id, key=key, name=name, options=options)
     invocation.value = json_argument(value)
     invocation.params = None if params is None else json_argument(params)
     print_result(_SENT[await session.execution_service.send(invocation, Requester())])

@@ -18,7 +18,8 @@ from stele_core.text import suggest
 Params = Sequence[Any] | Mapping[str, Any] | None
 Time = datetime | timedelta | float | str
 Timeout = float | timedelta | None
-Tags = Mapping[str, str | int | UUID]
+TagValue = str | int | UUID
+Tags = Mapping[str, TagValue]
 
 # As epoch seconds, the years 2001 to 5138. A number outside them was meant as something else.
 _EARLIEST_SECONDS = 10**9

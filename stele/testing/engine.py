@@ -15,6 +15,7 @@ import msgspec
 from broker.executions.requests import Invocation
 from journal.model.execution import ExecutionState
 from journal.read.listing import Filter
+from stele.client.arguments import check_submit_options
 from stele.errors import Failed
 from stele.testing import names
 from stele.testing.app_connection import EngineConnection, start_time
@@ -118,10 +119,12 @@ class Engine:
         else:
             params = encode(arguments, "arguments")
         start = None if at is None else _ms(at, "at")
+        options = None
         if not isinstance(function, str):  # it may have come from `options`
             id = id or function._id
+            options = check_submit_options(function._options)
             start = start or start_time(function._at, self._runtime.journal.now())
-        return Run(self, self._act(self._runtime.submit(name, params, id, start)))
+        return Run(self, self._act(self._runtime.submit(name, params, id, start, options)))
 
     def advance(
         self,

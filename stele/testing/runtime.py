@@ -36,6 +36,7 @@ from stele.testing.waits import Wait, describe, waits_of
 from stele.views.steps import Steps
 from stele_core import ids
 from stele_core.durations import MAX_DURATION
+from stele_core.execution_options import ExecutionOptions
 from stele_core.tasks import running
 from stele_core.text import moment, quote
 from workers.apps.served import AppRunner
@@ -97,11 +98,18 @@ class EngineRuntime:
             await context.close()
             await self._shard.server.close()
 
-    async def submit(self, name: str, arguments: bytes, id: str | None, at: int | None) -> str:
+    async def submit(
+        self,
+        name: str,
+        arguments: bytes,
+        id: str | None,
+        at: int | None,
+        options: ExecutionOptions | None = None,
+    ) -> str:
         function = names.find(self.registry.catalog, name)
         params = from_arguments(function, arguments)
         invocation = Invocation(
-            function=function.name, id=id, params=params and bytes(params), at=at
+            function=function.name, id=id, params=params and bytes(params), at=at, options=options
         )
         return await self.start(invocation)
 

@@ -94,6 +94,12 @@ class Emit(_Operation, tag="emit"):
     value: Raw
 
 
+class Tags(_Operation, tag="tags"):
+    """Adds tags to the top-level execution of the workflow's tree."""
+
+    tags: dict[str, str]
+
+
 class Clock(_Operation, tag="clock"):
     """Says that the code has read the latest `now`. Only then is a replay sure to get the same."""
 
@@ -119,6 +125,7 @@ Operation = (
     | Cancel
     | Start
     | Log
+    | Tags
     | State
     | Emit
     | Clock

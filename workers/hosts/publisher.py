@@ -1,4 +1,4 @@
-"""Takes the state and the items that a guest publishes, and checks them against the limits."""
+"""Takes the state, items and tags that a guest publishes, and checks them against the limits."""
 
 import asyncio
 from collections import deque
@@ -10,6 +10,7 @@ from broker.catalog.settings import Settings
 from journal.model.transitions import Append, AppendVerdict, Lease, Publication
 from journal.shard import Shard
 from stele_core.apps import turns
+from stele_core.execution_options import MAX_TAGS, InvalidOption, check_tags
 from workers.replay.errors import FatalError
 
 ITEM_BYTES = 40  # what an item counts for, besides its value
@@ -17,6 +18,7 @@ ITEMS_AT_ONCE = 1000
 BYTES_AT_ONCE = 1 << 20
 MAX_TURN_ITEMS = 10_000  # a workflow's items between two events are stored in one step
 MAX_TURN_BYTES = 64 << 20
+MAX_UNSENT_TAGS = 4 * MAX_TAGS  # more than fit, so that Redis logs that the limit was passed
 
 
 def size_problem(op: str, size: int, settings: Settings) -> str | None:
@@ -24,6 +26,12 @@ def size_problem(op: str, size: int, settings: Settings) -> str | None:
     if size <= settings.value_limit:
         return None
     return settings.excess("The state is" if op == "state" else "The item is", size, "value_limit")
+
+
+def _merge_tags(unsent: dict[str, str], added: dict[str, str]) -> None:
+    for name, value in added.items():
+        if name in unsent or len(unsent) < MAX_UNSENT_TAGS:
+            unsent[name] = value
 
 
 class AttemptPublisher:
@@ -41,19 +49,25 @@ class AttemptPublisher:
         self._settings = settings
         self._redact = redact
         self._state: str | None = None
+        self._tags: dict[str, str] = {}
         self._items: deque[str] = deque()
         self._bytes = 0
         self._dropped = 0
         self._is_sending = False
 
     def publish(self, op: str, body: bytes) -> str | None:
-        """Takes the body of a `state` or an `emit` call. Returns why it is refused, if it is."""
+        """Takes the body of a `state`, `emit` or `tags` call. Returns why it is refused, if so."""
         if problem := size_problem(op, len(body), self._settings):
             return problem
         msgspec.json.decode(body, type=msgspec.Raw)  # raises unless it is one JSON value
         value = self._redact(body).decode(errors="replace")
         if op == "state":
             self._state = value
+        elif op == "tags":
+            try:
+                _merge_tags(self._tags, check_tags(msgspec.json.decode(value)))
+            except InvalidOption as error:
+                return str(error)
         else:
             self._add_item(value)
         if not self._is_sending:
@@ -91,13 +105,15 @@ class AttemptPublisher:
         verdict.result()  # so that a fault is logged
 
     def _take(self) -> Append | None:
-        if self._state is None and not self._items:
+        if self._state is None and not self._items and not self._tags:
             return None
         items: list[str] = []
         bytes_left = self._bytes - BYTES_AT_ONCE
         while self._items and len(items) < ITEMS_AT_ONCE and self._bytes > bytes_left:
             items.append(self._pop_item())
         publication = Publication(self._lease.attempt, self._state, items or None, self._dropped)
+        publication.tags = list(self._tags.items()) or None
+        self._tags = {}
         self._state = None
         self._dropped = 0
         return Append(id=self._lease.id, token=self._lease.token, publication=publication)
@@ -112,11 +128,18 @@ class TurnPublication:
 
     def __init__(self) -> None:
         self.state: str | None = None
+        self.tags: dict[str, str] = {}
         self.items: list[str] = []
         self.size = 0  # of the items
 
-    def add(self, operation: turns.State | turns.Emit, settings: Settings) -> None:
+    def add(self, operation: turns.State | turns.Emit | turns.Tags, settings: Settings) -> None:
         """Ends the workflow if it passes a limit, as no replay could repeat a catchable error."""
+        if isinstance(operation, turns.Tags):
+            try:
+                _merge_tags(self.tags, check_tags(operation.tags))
+            except InvalidOption as error:
+                raise FatalError(str(error)) from None
+            return
         op = "state" if isinstance(operation, turns.State) else "emit"
         if problem := size_problem(op, len(operation.value), settings):
             raise FatalError(problem)
@@ -135,4 +158,8 @@ class TurnPublication:
     def merged_into(self, publication: Publication) -> Publication:
         publication.state = self.state or publication.state
         publication.items = [*(publication.items or ()), *self.items] or None
+        if self.tags:
+            tags = dict(publication.tags or ())
+            _merge_tags(tags, self.tags)
+            publication.tags = list(tags.items())
         return publication

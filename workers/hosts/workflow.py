@@ -20,7 +20,7 @@ from workers.replay.turns import RecordedOperation
 OPERATIONS_BETWEEN_YIELDS = 1000
 SEED_BYTES = 16
 
-_PUBLISHING = turns.State, turns.Emit
+_PUBLISHING = turns.State, turns.Emit, turns.Tags
 _DECODERS: dict[str, Callable[[bytes], Any]] = {
     kind.__name__.lower(): msgspec.json.Decoder(kind).decode for kind in get_args(Command)
 } | {"now": lambda _: Now(), "value": msgspec.json.Decoder(Call).decode}
@@ -45,7 +45,7 @@ class HistoryOwner(Protocol):
 
     def log(self, request: bytes) -> None: ...
 
-    def publish(self, operation: turns.State | turns.Emit) -> None:
+    def publish(self, operation: turns.State | turns.Emit | turns.Tags) -> None:
         """Called for each of these that is past the end of the history."""
 
 

@@ -27,5 +27,8 @@ class EngineServices(Protocol):
     def apply_options(self, new: NewExecution, options: ExecutionOptions) -> None:
         """Gives tags, a priority or a debounce to what `root` has returned."""
 
+    def remote_start(self, params: Raw) -> str | None:
+        """Returns the id of a debounced start with these params, if another shard has taken it."""
+
     def answer(self, stub: str, outcome: Raw) -> Outcome:
         """Checks an answer against a stub's type, and returns the outcome to store."""

@@ -5,7 +5,7 @@ from msgspec import Raw
 from broker.executions.rejection import Rejection
 from journal.model import events as ev
 from journal.model.events import When
-from journal.model.transitions import StartChild, StartRoot, StartTimer
+from journal.model.transitions import ConfirmStart, StartChild, StartRoot, StartTimer
 from stele_core import ids
 from stele_core.execution_options import ExecutionOptions
 from workers.replay.clock import WorkflowClock
@@ -99,6 +99,14 @@ class Starter:
             chosen = {} if id is None else {"id": id}
             event = cursor.take(ev.Scheduled, **chosen, function=function, params=params, when=when)
             return event.id, self.next_effect()
+        if options is not None and (
+            remote_id := refusals.guard(
+                function, params, lambda: self.services.remote_start(params)
+            )
+        ):
+            member = self.next_effect()
+            cursor.write(ev.Scheduled(remote_id, function, params, when), ConfirmStart(member))
+            return remote_id, member
         new_id = self.services.new_id() if id is None else id
         start_at = refusals.guard(function, params, lambda: self._clock.due(when))
         new = refusals.guard(

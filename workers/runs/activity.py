@@ -61,7 +61,7 @@ class ActivityRun(Attempt):
     async def _serve(
         self, host: ActivityHost, access: Access, guest: Guest, request: HostCall
     ) -> bytes:
-        if request.op in ("state", "emit"):
+        if request.op in ("state", "emit", "tags"):
             return self._publish(access, request)
         if not (self.isolated and request.op == "wait"):
             return await host(request)

@@ -39,6 +39,7 @@ class LiveServices:
         # `Replay` cannot await, so slow checks are done just before it asks, and kept here.
         self._prepared_start: tuple[Raw, Function, CheckedParams | Rejection] | None = None
         self._prepared_answer: Outcome | Rejection | None = None
+        self._remote_start: tuple[Raw, str | Rejection] | None = None
 
     def knows(self, function: str) -> bool:
         return function in self._peers or function in self._registry.catalog.functions
@@ -75,6 +76,19 @@ class LiveServices:
         except Rejection as rejection:
             self._prepared_answer = rejection
 
+    def note_remote_start(self, params: Raw, result: str | Rejection) -> None:
+        """Keep the result of a start on another shard, for the `remote_start` that comes next."""
+        self._remote_start = params, result
+
+    def remote_start(self, params: Raw) -> str | None:
+        noted = self._remote_start
+        self._remote_start = None
+        if noted is None or noted[0] is not params:
+            return None
+        if isinstance(noted[1], Rejection):
+            raise noted[1]
+        return noted[1]
+
     def child(self, id: str, function: str, params: Raw) -> NewExecution:
         found, checked = self._resolve(function, params)
         return admit(self._registry.catalog, found, id, checked)
@@ -90,8 +104,8 @@ class LiveServices:
         if key is not None and not self._shard.owns_debounce(key):
             raise Rejection(
                 "wrong_shard",
-                f"The debounce_key {quote(key, 200)} is on another shard, which a workflow cannot "
-                "reach. Start the execution from an activity.",
+                f"The debounce_key {quote(key, 200)} belongs on another shard than this id. Leave "
+                "out the id, and one that fits is generated.",
             )
 
     def answer(self, stub: str, outcome: Raw) -> Outcome:

@@ -45,7 +45,7 @@ class _ReplayChecker:
     def log(self, request: bytes) -> None:
         pass
 
-    def publish(self, operation: turns.State | turns.Emit) -> None:
+    def publish(self, operation: turns.State | turns.Emit | turns.Tags) -> None:
         pass
 
 

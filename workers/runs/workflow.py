@@ -9,6 +9,7 @@ from typing import Any
 from msgspec import Raw
 
 from broker.executions import backoff, outcomes
+from broker.executions.rejection import Rejection
 from broker.types import offloading
 from journal.model import events as ev
 from journal.model.events import Event, Outcome
@@ -32,7 +33,7 @@ from workers.replay.history_cursor import Diverged
 from workers.replay.join_sets import JoinSet
 from workers.replay.machine import Replay
 from workers.replay.turns import RecordedOperation
-from workers.runs import continuation
+from workers.runs import continuation, remote_start
 from workers.runs.code_choice import CodeChoice
 from workers.runs.history_limits import HistoryLimits
 from workers.runs.history_writer import HistoryWriter, LeaseLost
@@ -309,6 +310,8 @@ class WorkflowRun(BaseRun):
             return self._find_stub(command)
         if not isinstance(command, _Start):
             return None
+        if type(command) is turns.Start and remote_start.is_remote(command, self.shard):
+            return self._start_remotely(command)
         is_known = self._services.knows(command.function)
         if (
             is_known
@@ -347,7 +350,7 @@ class WorkflowRun(BaseRun):
     def log(self, request: bytes) -> None:
         self._writer.execution_log.write_request(request)
 
-    def publish(self, operation: turns.State | turns.Emit) -> None:
+    def publish(self, operation: turns.State | turns.Emit | turns.Tags) -> None:
         writer = self._writer
         writer.unattached = writer.unattached or TurnPublication()
         writer.unattached.add(operation, self.context.registry.catalog.settings)
@@ -411,6 +414,14 @@ class WorkflowRun(BaseRun):
     async def _find_stub(self, command: do.Stub) -> None:
         await self._writer.commit()  # the stub may be a child that is not stored yet
         await self._services.prepare_answer(command.id, command.outcome)
+
+    async def _start_remotely(self, start: turns.Start) -> None:
+        await self._writer.commit()  # nothing leaves before its cause is durable
+        try:
+            id = await remote_start.start_remotely(start, self.lease, self.context)
+            self._services.note_remote_start(start.params, id)
+        except Rejection as rejection:
+            self._services.note_remote_start(start.params, rejection)
 
     async def _prepare_start(self, command: _Start, is_known: bool) -> None:
         registry = self.context.registry

@@ -81,6 +81,8 @@ for i = 1, #effects do
     end
     local conflicts = existing and request ~= new.request
     completion.respond(execution, effect.member, conflicts and CONFLICT or SUCCEEDED)
+  elseif kind == "confirm_start" then
+    completion.respond(execution, effect.member, SUCCEEDED)
   elseif kind == "give_answer" then
     local stub = executions.find(effect.id)
     local conflicts = not stub or stubs.conflicts(stub, effect.result)

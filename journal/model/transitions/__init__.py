@@ -24,6 +24,7 @@ from journal.model.transitions.catalog import (
 )
 from journal.model.transitions.effects import (
     CancelMember,
+    ConfirmStart,
     Effect,
     GiveAnswer,
     RejectMessage,
@@ -111,6 +112,7 @@ __all__ = [
     "ClaimExpedited",
     "ClaimedEntries",
     "CodeVersion",
+    "ConfirmStart",
     "ContinueAsNew",
     "Create",
     "CreateVerdict",

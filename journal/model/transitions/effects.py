@@ -62,6 +62,12 @@ class StartRoot(_Effect):
     new: NewExecution
 
 
+class ConfirmStart(_Effect):
+    """Say in a response for `member` that an execution was started on another shard."""
+
+    member: str
+
+
 class GiveAnswer(_Effect):
     """Answer a stub, and say in a response for `member` whether that worked."""
 
@@ -84,5 +90,5 @@ class ReopenChild(_Effect):
 
 Effect = (
     StartChild | StartTimer | CancelMember | ReopenChild | SealJoinSet | StartRoot | GiveAnswer
-    | StartReceive | WithdrawReceive | RejectMessage
+    | StartReceive | WithdrawReceive | RejectMessage | ConfirmStart
 )  # fmt: skip

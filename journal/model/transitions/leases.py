@@ -51,6 +51,7 @@ class Publication(LuaTable):
     state: str | None = None
     items: list[str] | None = None
     dropped: int = 0  # items before these, which came faster than Redis took them
+    tags: list[tuple[str, str]] | None = None  # names and values, in the order that they were set
 
 
 class _LeaseWrite(Transition[Verdict_co], kw_only=True):

@@ -90,7 +90,7 @@ class EventLoop(asyncio.AbstractEventLoop):
         line = turns.Log(level, message.encode(errors="backslashreplace").decode())
         self._unsent[id(line)] = line
 
-    def publish(self, operation: turns.State | turns.Emit) -> None:
+    def publish(self, operation: turns.State | turns.Emit | turns.Tags) -> None:
         self._unsent[id(operation)] = operation
 
     def _take_operations(self) -> list[turns.Operation]:

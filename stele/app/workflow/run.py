@@ -35,7 +35,15 @@ MAX_UNWINDS = 100  # how many awaits of a task are interrupted as its run is tor
 MAX_REPORTS = 20  # how many tasks are named in the log at the end, for each kind of mistake
 
 # No other operation is sent with an ending.
-_LAST_OPERATIONS = turns.Log, turns.State, turns.Emit, turns.Cancel, turns.Reject, turns.Clock
+_LAST_OPERATIONS = (
+    turns.Log,
+    turns.State,
+    turns.Emit,
+    turns.Tags,
+    turns.Cancel,
+    turns.Reject,
+    turns.Clock,
+)
 
 
 class Progress(NamedTuple):

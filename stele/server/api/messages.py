@@ -1,11 +1,12 @@
 """The API's routes that send a workflow a message, and list those that it has not read."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from aiohttp import web
 from msgspec import Meta, Raw, Struct
 
 from broker.catalog.registry import Registry
+from broker.executions.options import read_options
 from broker.executions.rejection import Rejection
 from broker.executions.requests import MAX_TEXT_LENGTH, Invocation
 from broker.executions.service import ExecutionService, find
@@ -25,6 +26,8 @@ class _Send(Struct, forbid_unknown_fields=True):
     key: _Text | None = None
     function: _Text | None = None
     params: Raw = Raw()
+    tags: Any = None
+    priority: Any = None
 
 
 class MessageRoutes:
@@ -46,13 +49,17 @@ class MessageRoutes:
     @takes(body=True)
     async def _send(self, request: ApiRequest) -> web.Response:
         body = request.json(_Send)
-        if body.params and body.function is None:
-            message = "To start or send, give a function. To only send, give no params."
+        options = read_options(body.tags, body.priority)
+        if (body.params or options is not None) and body.function is None:
+            message = (
+                "To start or send, give a function. To only send, give no params, tags or priority."
+            )
             raise Rejection("invalid_request", message)
         invocation = Invocation("send", body.function or "", request.path_params["id"])
         invocation.name = body.name
         invocation.value = bytes(body.value)
         invocation.key = body.key
+        invocation.options = options
         invocation.params = bytes(body.params) or None
         verdict = await self._store(invocation)
         return request.reply_ok(verdict, 201 if verdict == "started" else 200)

@@ -230,6 +230,8 @@ paths:
                   type: string
                   description: Start or send. A run of this begins if the id has none that is open.
                 params: {description: "That run's params, as an array or an object by name."}
+                tags: {type: object, maxProperties: 16, additionalProperties: {type: string}}
+                priority: {type: integer, minimum: -10, maximum: 10}
       responses:
         "200": {$ref: "#/components/responses/Done"}
         "201": {$ref: "#/components/responses/Done"}

@@ -62,6 +62,7 @@ class ExecutionPages:
         execution = await read.execution(id)
         if execution is None:
             raise VerdictRejection("unknown", id)
+        id = execution.id  # which is another, if a debounce merged the two
         history = await read.history(id)
         if not history.events:
             raise VerdictRejection("unknown", id)

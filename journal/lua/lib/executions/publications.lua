@@ -1,4 +1,4 @@
--- Stores what running code shows to those outside it: its state, and its items for the stream.
+-- Stores what running code shows to those outside it: its state, its stream's items and its tags.
 local publications = {}
 
 -- `publication` is a `Publication` from the holder of the execution's lease.
@@ -10,6 +10,7 @@ function publications.store(execution, publication)
     owner.has_state = true
   end
   if publication.items then streams.add(execution, publication) end
+  if publication.tags then tags.add_in_order(execution, publication.tags) end
 end
 
 -- Delete an execution's state and stream.

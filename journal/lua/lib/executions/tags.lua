@@ -40,18 +40,19 @@ local function log_refusal(execution, names)
 end
 
 -- Add tags to the root of an execution's tree, replacing those of the same names.
--- Those that do not fit are named in the execution's log.
-function tags.add(execution, added)
+-- `added` is a list of {name, value}. Those that do not fit are named in the execution's log.
+function tags.add_in_order(execution, added)
   local root = trees.root(execution)
   if root.order and root.tags then tags.unindex(root) end
   local merged = root.tags or {}
   local count = #sorted_names(merged)
   local refused = {}
-  for _, name in ipairs(sorted_names(added)) do
+  for _, tag in ipairs(added) do
+    local name, value = tag[1], tag[2]
     if merged[name] then
-      merged[name] = added[name]
+      merged[name] = value
     elseif count < shared.MAX_TAGS then
-      merged[name] = added[name]
+      merged[name] = value
       count = count + 1
     else
       refused[#refused + 1] = name
@@ -60,6 +61,13 @@ function tags.add(execution, added)
   root.tags = count > 0 and merged or nil
   if root.order and root.tags then tags.index(root) end
   if #refused > 0 then log_refusal(execution, refused) end
+end
+
+-- The same, for a table of values by name.
+function tags.add(execution, by_name)
+  local added = {}
+  for i, name in ipairs(sorted_names(by_name)) do added[i] = { name, by_name[name] } end
+  tags.add_in_order(execution, added)
 end
 
 return tags
