@@ -2,6 +2,7 @@
 
 import { defineLazily, internals } from "stele:builtins";
 import { callHost, define, overrides, threw, toJson } from "stele:core";
+import { delayOf, requireCallback } from "stele:delays";
 import { abandon, begin, timers } from "stele:operations";
 import scripts from "stele:web-scripts";
 
@@ -15,21 +16,9 @@ function clear(id) {
   if (timers.delete(operationId)) abandon(operationId);
 }
 
-/** A timer's delay in milliseconds. A negative one is already due, and Infinity never is. */
-function delayOf(delay) {
-  const ms = typeof delay === "object" && delay !== null ? NaN : Number(delay);
-  if (Number.isNaN(ms)) {
-    const given = typeof delay === "number" ? delay : JSON.stringify(delay);
-    throw new TypeError(`A timer's delay must be a number of milliseconds, and this is ${given}.`);
-  }
-  return Math.min(Math.max(ms, 0), Number.MAX_VALUE);
-}
-
 function timer(repeat) {
   return (callback, delay = 0, ...args) => {
-    if (typeof callback !== "function") {
-      throw new TypeError("A timer's callback must be a function.");
-    }
+    requireCallback(callback);
     const ms = delayOf(delay);
     const fire = () => {
       if (repeat) begin("timer", { ms: Math.max(ms, 1) }, fire, operationId);
@@ -79,12 +68,5 @@ define({
   RetryAfter,
 });
 
-/** The bytes of an ArrayBuffer or a view, without copying them. */
-function bytesOf(source, what) {
-  if (source instanceof ArrayBuffer) return new Uint8Array(source);
-  if (!ArrayBuffer.isView(source)) throw new TypeError(`${what} must be an ArrayBuffer or a view.`);
-  return new Uint8Array(source.buffer, source.byteOffset, source.byteLength);
-}
-
-Object.assign(internals, { begin, abandon, bytesOf, networkFaults, threw, toJson });
+Object.assign(internals, { begin, abandon, networkFaults, threw, toJson });
 defineLazily(scripts);

@@ -9,8 +9,15 @@ const NativeDate = Date;
 const nativeParse = Date.parse;
 const scripts = new Map();
 
+/** The bytes of an ArrayBuffer or a view, without copying them. */
+function bytesOf(source, what) {
+  if (source instanceof ArrayBuffer) return new Uint8Array(source);
+  if (!ArrayBuffer.isView(source)) throw new TypeError(`${what} must be an ArrayBuffer or a view.`);
+  return new Uint8Array(source.buffer, source.byteOffset, source.byteLength);
+}
+
 /** What each script of web/ is called with. A runtime adds to it as it boots. */
-export const internals = { callHost, require: loadScript };
+export const internals = { bytesOf, callHost, require: loadScript };
 
 /** What a script of web/ supplies. Each script is one function, which is called once. */
 export function loadScript(name) {
@@ -58,7 +65,8 @@ function timeOf(value) {
   return typeof primitive === "string" ? parse(primitive) : primitive;
 }
 
-const now = () => callHost("now");
+overrides.now = () => callHost("now");
+const now = () => overrides.now();
 
 define({
   Date: new Proxy(NativeDate, {

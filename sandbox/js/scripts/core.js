@@ -121,19 +121,22 @@ export function onReject(promise, reason, isHandled) {
     tolerated.delete(promise);
     return;
   }
+  if (overrides.isExpected(reason)) return;
   rejections.set(promise, reason);
   if (main !== undefined && replayingFormat2()) tolerated.add(promise);
 }
 
-/** Log each rejection that is still unhandled, and fail the run with the first. */
-function reportRejections() {
+/** Logs each unhandled rejection, and fails the run with the first. Returns whether it has failed. */
+export function reportRejections() {
+  if (rejections.size === 0) return false;
   const unhandled = [...rejections];
   rejections.clear();
-  if (main === undefined && failure) return; // the module's own failure to load is among them
+  if (main === undefined && failure) return true; // the module's own failure to load is among them
   for (const [promise, reason] of unhandled) {
     if (!tolerated.has(promise)) threw(reason, "A promise was rejected, and nothing handled it.");
     log("error", `Unhandled rejection: ${show(reason)}`);
   }
+  return failure !== "";
 }
 
 function invoke(message) {
@@ -177,7 +180,7 @@ function prepare(command) {
 /** With no job left: wait for something that may make one. Returns false once the run is over. */
 function advance() {
   if (result || failure ? overrides.finish(!failure) : overrides.wait()) return true;
-  if (rejections.size > 0) reportRejections();
+  reportRejections();
   if (!result && !failure) fault("It waits for a promise that nothing will ever settle.");
   return false;
 }

@@ -1,6 +1,7 @@
 // For guests that are never replayed: pending timers, requests and calls, and real randomness.
 
 import { callHost, sendRequest, unwrapReply, overrides, log, stringify, toJson } from "stele:core";
+import { seededRandom } from "stele:random";
 
 const MAX_GRACE_MS = 10_000;
 
@@ -79,15 +80,4 @@ overrides.finish = (succeeded) => {
   return false;
 };
 
-// Seeded at the first draw, so no two runs that start from one image draw alike.
-let state;
-function draw() {
-  state ??= new Uint32Array(Uint8Array.fromBase64(callHost("entropy", 16)).buffer);
-  // sfc32: three words of chaos and a counter.
-  const next = (state[0] + state[1] + state[3]++) >>> 0;
-  state[0] = state[1] ^ (state[1] >>> 9);
-  state[1] = state[2] * 9;
-  state[2] = ((state[2] << 21) | (state[2] >>> 11)) + next;
-  return next;
-}
-Math.random = () => ((draw() >>> 5) * 2 ** 26 + (draw() >>> 6)) / 2 ** 53;
+Math.random = seededRandom;

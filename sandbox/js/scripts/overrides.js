@@ -9,6 +9,10 @@ export const overrides = {
   finish: (succeeded) => false,
   /** Compiles a script of web/, unless that has been done. */
   loadScript: (name) => {},
+  /** The time in milliseconds. */
+  now: () => 0,
+  /** Whether a promise may be rejected with this and have no handler. */
+  isExpected: (reason) => false,
   /** Each gives the fields of a `Threw` for a thrown value that it knows. */
   errorDescribers: [],
   /** Whether the run is replaying events of storage format 2. Only a workflow can be. */

@@ -1,0 +1,578 @@
+// A workflow's calls, timers and receives as promises, which settle in the journal's order.
+// The code runs until it has no job left. Its operations then go to the host as one turn
+// (stele_core/apps/turns.py), and it gets the answers one at a time.
+
+import { callHost, callHostJson, log, overrides, reportRejections, threw } from "stele:core";
+import { CancelledError, Rejected } from "stele:errors";
+import { stringify } from "stele:json";
+
+const LONGEST_TIMER_MS = 1000 * 365 * 864e5;
+const MAX_WARNINGS = 20;
+const { then } = Promise.prototype;
+
+const live = new Map(); // by number, the steps that wait for an answer
+let lastNumber = 0;
+let openCalls = 0;
+let unsent = []; // operations as JSON, and the numbers of steps to start
+let answers = []; // what is left of the latest reply, last first
+let begun; // the reply to `begin`, once the workflow's function has been called
+let endRun;
+
+let cancellation; // the error for the code, once the workflow has been cancelled
+let interrupted; // the steps that get that error, until they have been given it
+let continuation; // what `continueAsNew` threw
+let isUnwinding = false; // from that throw until the code has no job left
+
+// A race cannot see which steps a losing async function waits for. So while such a loser is
+// unsettled, each step that was awaited before the race ended may be unwanted, as may its sequels.
+let racesEnded = 0;
+let doubtedBefore = 0;
+let openLosers = 0;
+let followsDoubtedStep = false;
+let isCombining = false;
+
+const forgotten = new Set(); // the sleeps and receives that nothing has awaited
+let warnings = 0;
+
+function warn(message) {
+  warnings += 1;
+  if (warnings <= MAX_WARNINGS) log("warn", message);
+}
+
+let stepOf;
+
+/** The promise of a step. */
+class StepPromise extends Promise {
+  #step;
+
+  static {
+    stepOf = (value) => (value instanceof StepPromise ? value.#step : undefined);
+    // `await` and `then` both read this, which is the only sign that code wants the result.
+    Object.defineProperty(this.prototype, "constructor", {
+      get() {
+        if (!isCombining && #step in this) this.#step.watch();
+        return Promise;
+      },
+    });
+  }
+
+  constructor(step) {
+    super((resolve, reject) => {
+      step.resolve = resolve;
+      step.reject = reject;
+    });
+    this.#step = step;
+  }
+}
+
+/** An operation that the host answers. A subclass has `operation()` and `settle(answer)`. */
+class Step {
+  number = 0;
+  isSent = false;
+  watchers = 0;
+  watchedAt = 0;
+  hasLost = false; // a combinator that held it has settled, and nothing else awaits it
+
+  /** Queues the operation, and returns the step's promise. */
+  begin(signal) {
+    if (begun === undefined) {
+      throw new TypeError(`${this.name} cannot be used as the module loads. Move it into a function.`);
+    }
+    const promise = new StepPromise(this);
+    this.signal = signal;
+    this.enqueue();
+    if (signal) this.listen();
+    return promise;
+  }
+
+  listen() {
+    const { signal } = this;
+    if (signal.aborted) return this.abort(signal.reason);
+    this.onAbort = () => this.abort(signal.reason);
+    signal.addEventListener("abort", this.onAbort);
+  }
+
+  /** Stops listening to its signal, which may outlive it. */
+  release() {
+    if (this.onAbort) this.signal.removeEventListener("abort", this.onAbort);
+  }
+
+  enqueue() {
+    if (isUnwinding) refuseAfterContinue(this.name);
+    this.number = ++lastNumber;
+    this.isSent = false;
+    live.set(this.number, this);
+    unsent.push(this.number);
+  }
+
+  /** Stops waiting for the answer, and has the host cancel the operation. */
+  withdraw() {
+    if (live.delete(this.number) && this.isSent) unsent.push(`["cancel",${this.number}]`);
+  }
+
+  abort(reason) {
+    this.withdraw();
+    this.reject(reason);
+  }
+
+  /** Acts on the workflow's own cancellation. */
+  interrupt() {
+    this.withdraw();
+    interrupted.push(this);
+  }
+
+  watch() {
+    this.watchers += 1;
+    this.watchedAt = followsDoubtedStep ? -1 : racesEnded;
+    this.hasLost = false;
+  }
+
+  unwatch() {
+    this.watchers -= 1;
+    this.hasLost = this.watchers === 0;
+  }
+
+  get isDoubted() {
+    return openLosers > 0 && this.watchers > 0 && this.watchedAt < doubtedBefore;
+  }
+}
+
+const refusalOf = ({ refused }) => new Rejected(refused.code, refused.message);
+
+/** A child. Once the host has it, a cancel takes effect when the host answers. */
+class Call extends Step {
+  stopping; // why it was cancelled, if it was
+  followsCancel = cancellation !== undefined && interrupted === undefined;
+
+  constructor(name, params, read, last) {
+    super();
+    this.name = name;
+    this.params = params;
+    this.read = read;
+    this.last = last;
+  }
+
+  operation() {
+    const { params } = this;
+    this.params = undefined;
+    return `["call",${this.number},${stringify(this.name)},${params}${this.last}]`;
+  }
+
+  enqueue() {
+    super.enqueue();
+    openCalls += 1;
+  }
+
+  /** Returns whether it has stopped already, as it had not started. */
+  stop(reason) {
+    if (!live.has(this.number)) return false;
+    if (!this.isSent) {
+      live.delete(this.number);
+      openCalls -= 1;
+      return true;
+    }
+    if (!this.stopping) unsent.push(`["cancel",${this.number}]`);
+    this.stopping = { reason };
+    return false;
+  }
+
+  abort(reason) {
+    if (this.stop(reason)) this.reject(reason);
+  }
+
+  interrupt() {
+    if (this.stop(cancellation)) interrupted.push(this);
+  }
+
+  settle(answer) {
+    openCalls -= 1;
+    this.release();
+    const { stopping } = this;
+    // A step that beat its cancel gives its result, so that the code knows what to undo.
+    if (stopping && !(answer.outcome && "ok" in answer.outcome)) {
+      if (interrupted) interrupted.push(this);
+      else this.reject(stopping.reason);
+      return;
+    }
+    if (answer.refused) return this.reject(refusalOf(answer));
+    try {
+      this.resolve(this.read(answer));
+    } catch (error) {
+      this.reject(error);
+    }
+  }
+}
+
+/** The start of an independent execution, which cannot be cancelled once the host has it. */
+class Start extends Call {
+  operation() {
+    return `["start",${this.number},${stringify(this.name)},${this.params}${this.last}]`;
+  }
+
+  stop(reason) {
+    return !this.isSent && super.stop(reason);
+  }
+}
+
+class Timer extends Step {
+  constructor(name, ms) {
+    super();
+    this.name = name;
+    this.ms = ms;
+  }
+
+  operation() {
+    return this.ms > LONGEST_TIMER_MS ? "" : `["timer",${this.number},${this.ms}]`;
+  }
+
+  watch() {
+    super.watch();
+    forgotten.delete(this);
+  }
+
+  settle() {
+    this.release();
+    this.resolve();
+  }
+}
+
+/** A timer with a callback in place of a promise. The workflow's cancellation clears it. */
+class CallbackTimer extends Timer {
+  constructor(name, ms, callback) {
+    super(name, ms);
+    this.callback = callback;
+  }
+
+  settle() {
+    const { callback } = this;
+    try {
+      callback();
+    } catch (error) {
+      fail(error);
+    }
+  }
+
+  reject() {}
+}
+
+class Receive extends Step {
+  name = "receive";
+  resumes = 0;
+  isSuspended = false; // it lost a race, and begins again if something awaits it
+
+  constructor(names, timeoutMs, read) {
+    super();
+    this.names = names;
+    this.timeoutMs = timeoutMs > LONGEST_TIMER_MS ? null : timeoutMs;
+    this.deadline = this.timeoutMs === null ? null : overrides.now() + timeoutMs;
+    this.read = read;
+  }
+
+  operation() {
+    return stringify(["receive", this.number, this.names, this.timeoutMs, this.resumes]);
+  }
+
+  watch() {
+    super.watch();
+    forgotten.delete(this);
+    if (!this.isSuspended) return;
+    this.isSuspended = false;
+    this.resumes = 0;
+    if (this.deadline !== null) this.timeoutMs = this.deadline - overrides.now();
+    this.enqueue();
+    if (this.signal) this.listen();
+  }
+
+  unwatch() {
+    super.unwatch();
+    if (!this.hasLost || !live.has(this.number)) return;
+    this.withdraw();
+    this.release();
+    this.isSuspended = true;
+  }
+
+  settle(answer) {
+    const message = answer.outcome?.ok;
+    if (message) {
+      const reading = new Promise((resolve) => resolve(this.read(message)));
+      then.call(reading, (value) => this.take(value), (error) => this.turnDown(error));
+    } else if (message === null) this.take(undefined);
+    else {
+      this.release();
+      this.reject(answer.refused ? refusalOf(answer) : new CancelledError("A receive was cancelled."));
+    }
+  }
+
+  take(value) {
+    this.release();
+    this.resolve(value);
+  }
+
+  /** Has the message kept with the rejected entries, and waits for the next. */
+  turnDown(error) {
+    const reason = String(error?.message ?? error).toWellFormed();
+    unsent.push(stringify(["reject", this.number, reason]));
+    this.resumes = this.number;
+    this.enqueue();
+  }
+}
+
+// What the code asks for.
+
+/** Starts a child. `params` is JSON. The promise has what `read(answer)` returns or throws. */
+export function call(name, params, read, { signal, priority } = {}) {
+  const last = priority === undefined ? "" : `,${priority}`;
+  return new Call(name, params, read, last).begin(signal);
+}
+
+/** Starts an independent execution, as `call` starts a child. */
+export const start = (name, params, read, options) =>
+  new Start(name, params, read, `,${stringify(options)}`).begin();
+
+function mustBeAwaited(step, signal) {
+  const promise = step.begin(signal);
+  forgotten.add(step);
+  return promise;
+}
+
+/** Waits for a whole number of milliseconds, or for ever if that is `Infinity`. */
+export const sleep = (ms, { signal } = {}) => mustBeAwaited(new Timer("sleep", ms), signal);
+
+/**
+ * Takes the oldest message with one of these names. The promise has `read({ name, value })`, or
+ * undefined at the timeout. If `read` throws, the message is rejected and the wait goes on.
+ */
+export const receive = (names, read, { timeoutMs = null, signal } = {}) =>
+  mustBeAwaited(new Receive(names, timeoutMs, read), signal);
+
+/**
+ * Calls `callback` after a wait, and returns a function that clears the timer. A timer with a
+ * `name` is reported if the workflow ends first. One set as the module loads never fires.
+ */
+export function setTimer(ms, callback, name = "") {
+  if (begun === undefined) return () => {};
+  const timer = new CallbackTimer(name, ms, callback);
+  timer.enqueue();
+  return () => timer.withdraw();
+}
+
+/** Queues an operation that has no answer, such as "emit". `json` is its argument. */
+export const send = (operation, json) => void unsent.push(`["${operation}",${json}]`);
+
+/** Unwinds the code, and has the next run begin with these params, which are JSON. */
+export function continueAsNew(params) {
+  if (continuation === undefined) {
+    continuation = new Error("The workflow continues as new. Do not catch this.");
+    continuation.name = "ContinuedAsNew";
+    send("continue", params);
+  } else if (isUnwinding) refuseAfterContinue("continueAsNew");
+  isUnwinding = true;
+  throw continuation;
+}
+
+/** A `catch` cannot tell continuing from failing, and must not undo the workflow's steps. */
+function refuseAfterContinue(name) {
+  const error = new TypeError(
+    `${name || "A timer"} was called after continueAsNew, which throws to end the run. ` +
+      "Call continueAsNew outside any try block.",
+  );
+  threw(error);
+  throw error;
+}
+
+/** Ends the run with an error that was thrown outside the workflow's function. */
+export function fail(error) {
+  if (!overrides.isExpected(error)) threw(error);
+}
+
+/** Runs a workflow's function, which is given `{ id, now, seed }`. Return this from the entry. */
+export function run(main) {
+  begun = callHost("begin");
+  return new Promise((resolve, reject) => {
+    endRun = resolve;
+    const settle = (value) => resolve(continuation ? null : value);
+    const onError = (error) => (continuation && error === continuation ? resolve(null) : reject(error));
+    then.call(new Promise((done) => done(main(begun))), settle, onError);
+  });
+}
+
+/** The reply to `begin`, or undefined while the module loads. */
+export const currentRun = () => begun;
+
+// What the combinators report.
+
+/** Calls `combine`, and counts that as one watcher of each member that is a step. */
+export function watchAll(members, combine) {
+  isCombining = true;
+  let combined;
+  try {
+    combined = combine();
+  } finally {
+    isCombining = false;
+  }
+  for (const member of members) stepOf(member)?.watch();
+  return combined;
+}
+
+/** Notes that a combinator has settled without waiting for all of its members. */
+export function giveUp(members) {
+  const ended = ++racesEnded;
+  let unsettled = 0;
+  const onSettled = () => {
+    unsettled -= 1;
+    openLosers -= 1;
+  };
+  for (const member of members) {
+    const step = stepOf(member);
+    if (step) step.unwatch();
+    else if (member instanceof Promise) {
+      unsettled += 1;
+      openLosers += 1;
+      then.call(member, onSettled, onSettled);
+    }
+  }
+  // This job follows those of the members that had settled already.
+  then.call(Promise.resolve(), () => {
+    if (unsettled > 0) doubtedBefore = ended;
+  });
+}
+
+// Taking turns.
+
+function takeOperations() {
+  const operations = [];
+  for (const item of unsent) {
+    if (typeof item === "string") operations.push(item);
+    else if (live.has(item)) {
+      const step = live.get(item);
+      const operation = step.operation();
+      step.isSent = operation !== "";
+      if (step.isSent) operations.push(operation);
+    }
+  }
+  unsent = [];
+  return operations.join();
+}
+
+/** After a retry, says which of these calls the code awaits, and which have lost a race. */
+function describeAwaited(numbers) {
+  const isAwaited = (step) => step?.watchers > 0 && !step.isDoubted && !step.stopping;
+  const isLost = (step) => !step || step.hasLost || step.stopping;
+  const those = (test) => numbers.filter((number) => test(live.get(number)));
+  return stringify(["awaited", those(isAwaited), those(isLost)]);
+}
+
+function takeTurn() {
+  let reply = callHostJson("turn", takeOperations());
+  while (reply.ask_awaited) reply = callHostJson("turn", describeAwaited(reply.ask_awaited));
+  answers = reply.settled?.reverse() ?? [];
+  if (reply.cancelled) {
+    cancellation = new CancelledError("The workflow was cancelled.");
+    interrupted = [];
+  }
+}
+
+/** Settles the next step that has an answer. Returns whether there was one. */
+function settleNext() {
+  while (answers.length > 0) {
+    const [number, answer] = answers.pop();
+    const step = live.get(number);
+    if (step === undefined) continue;
+    live.delete(number);
+    followsDoubtedStep = step.isDoubted;
+    step.settle(answer);
+    return true;
+  }
+  return false;
+}
+
+/**
+ * Cancels every wait, and rejects them all once each child has stopped, so that no clean-up runs
+ * beside one. Returns whether it has rejected them.
+ */
+function interruptAll() {
+  for (const step of live.values()) step.interrupt();
+  if (openCalls > 0 || interrupted.length === 0) return false;
+  const steps = interrupted.sort((first, second) => first.number - second.number);
+  interrupted = undefined;
+  followsDoubtedStep = false;
+  for (const step of steps) {
+    step.release();
+    step.reject(cancellation);
+  }
+  return true;
+}
+
+/** Gives the code something to act on. Returns false if nothing can ever come. */
+function advance() {
+  if (settleNext() || (interrupted && interruptAll())) return true;
+  if (live.size === 0) return false;
+  takeTurn();
+  settleNext();
+  return true;
+}
+
+overrides.isIdle = () => begun === undefined;
+overrides.isExpected = (reason) =>
+  reason !== undefined && (reason === cancellation || reason === continuation);
+overrides.errorDescribers.unshift(
+  (thrown) => thrown !== undefined && thrown === cancellation && { cause: "cancelled" },
+);
+
+overrides.wait = () => {
+  if (begun === undefined) return false;
+  isUnwinding = false;
+  if (continuation) {
+    // It was thrown in a function that the workflow does not await, or it was caught.
+    for (const step of live.values()) step.hasLost ||= step.watchers > 0;
+    endRun(null);
+    return true;
+  }
+  // While a call is open, the code may be about to await the promise that has been rejected.
+  if (openCalls === 0 && answers.length === 0 && reportRejections()) return true;
+  if (advance()) return true;
+  if (cancellation === undefined) return flush();
+  log(
+    "warn",
+    "The cancelled workflow was waiting for a promise of its own, such as one from setTimeout, " +
+      "so its catch and finally blocks did not run. Wait with sleep, which a cancel rejects.",
+  );
+  threw(cancellation);
+  return true;
+};
+
+/** Whether the run's ending waits for a step. */
+function mustFinish(step, succeeded) {
+  if (!(step instanceof Call) || step.hasLost) return false;
+  if (succeeded) return !step.isDoubted;
+  return step.followsCancel && !step.stopping; // it may be another branch's clean-up
+}
+
+function reportLeftovers() {
+  for (const { name } of forgotten) warn(`A ${name} was never awaited. Write \`await ${name}(…)\`.`);
+  for (const step of live.values()) {
+    if (step instanceof Call) {
+      warn(`${step.name} had not finished when the workflow ended, so it was cancelled.`);
+    } else if (step.name && !step.hasLost && openLosers === 0 && !forgotten.has(step)) {
+      warn(`A ${step.name} was still pending when the workflow ended, so Stele dropped it.`);
+    }
+  }
+}
+
+function flush() {
+  const operations = takeOperations();
+  if (operations !== "") callHostJson("flush", operations);
+  return false;
+}
+
+overrides.finish = (succeeded) => {
+  if (begun === undefined) return false;
+  isUnwinding = false;
+  if (openCalls > 0) {
+    for (const step of live.values()) {
+      if (mustFinish(step, succeeded)) return advance();
+    }
+  }
+  if (succeeded && (live.size > 0 || forgotten.size > 0)) reportLeftovers();
+  return flush();
+};
