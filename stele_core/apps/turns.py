@@ -108,6 +108,7 @@ class Awaited(_Operation, tag="awaited"):
     """Answers `ask_awaited`, with those of its calls that the code still waits for."""
 
     numbers: list[int]
+    lost: list[int] = []  # those that it is known to have given up on, which never run again
 
 
 class Continue(_Operation, tag="continue"):

@@ -10,6 +10,7 @@ import msgspec
 
 from journal.model.events import is_ok
 from sandbox.guest import Deadline, HostCall, error_reply, ok_reply
+from sandbox.js.web_services import SERVICES
 from stele_core.apps import turns
 from workers.replay.commands import Call, Command, Now
 from workers.replay.errors import CatchableError
@@ -19,6 +20,7 @@ from workers.replay.turns import RecordedOperation
 
 OPERATIONS_BETWEEN_YIELDS = 1000
 SEED_BYTES = 16
+PURE_SERVICES = frozenset({"encode", "decode", "decode_legacy", "digest", "url"})
 
 _PUBLISHING = turns.State, turns.Emit, turns.Tags
 _DECODERS: dict[str, Callable[[bytes], Any]] = {
@@ -56,7 +58,7 @@ class WorkflowHost:
         self._replay = replay
         self._owner = owner
         self._deadline = deadline
-        self._published_at = -1  # the cursor's progress when the code last published
+        self._published_at = -1  # the cursor's progress when the code last published or logged
 
     async def serve(self, host_call: HostCall) -> bytes:
         if (decode := _DECODERS.get(host_call.op)) is None:
@@ -150,10 +152,13 @@ class WorkflowHost:
             return ok_reply(self._replay.entropy(_decode_count(host_call.body)))
         if host_call.op == "replaying_format_2":
             return ok_reply(self._replay.replaying_format_2)
+        if host_call.op in PURE_SERVICES:
+            return ok_reply(SERVICES[host_call.op](host_call.body))
         if host_call.op != "log":
             return error_reply("A workflow cannot do that. Do it in an activity.")
         if not self._replay.cursor.replaying:
             self._owner.log(host_call.body)
+            self._published_at = self._replay.cursor.progress
         return ok_reply()
 
 

@@ -95,6 +95,7 @@ class Turns:
         # For a retry.
         self._outrun = 0  # a timer has fired since the steps up to this number were started
         self._awaited: list[int] | None = None  # None until the guest is asked, in each wait
+        self._lost: set[int] = set()
 
     def begin(self, seed: str) -> turns.Begin:
         self._now = self._clock.offer()
@@ -113,6 +114,7 @@ class Turns:
                 self.next_params = operation.params
             elif isinstance(operation, turns.Awaited):
                 self._awaited = operation.numbers
+                self._lost = set(operation.lost)
             elif isinstance(operation, turns.Reject):
                 self._receives.note_rejection(operation)
                 self._queue.append(operation)
@@ -416,7 +418,8 @@ class Turns:
             self._reopen([member for member in steps.deferred if numbers[member] in awaited])
         # With nothing else open, the code waits for one of them indirectly, as through a queue.
         if not steps.pending:
-            self._reopen([member for member in steps.deferred if numbers[member] > self._outrun])
+            recent = [member for member in steps.deferred if numbers[member] > self._outrun]
+            self._reopen([member for member in recent if numbers[member] not in self._lost])
         if not steps.pending:
             steps.release_deferred()
         return []
