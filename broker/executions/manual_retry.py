@@ -52,6 +52,7 @@ class RetryService:
         """
         while True:
             execution = await self._find_failed(id)
+            id = execution.id  # which is another, if a debounce merged the two
             if ended_by is not None and (execution.ended or 0) > ended_by:
                 raise _conflict(id, "has been retried since, and failed again. Look at it first.")
             history = await self._ended_history(execution, execution)
@@ -75,6 +76,8 @@ class RetryService:
         }
         if (execution := found.get(id)) is None:
             raise VerdictRejection("unknown", id)
+        if execution.merged_into:
+            return await self._find_failed(execution.merged_into)
         if execution.is_earlier_run:
             latest = quote(ids.without_run(id), 400)
             raise _conflict(id, f"is an earlier run. Only the latest, {latest}, can be retried.")

@@ -17,7 +17,7 @@ OPEN = "open"  # in place of an outcome, for what has not finished
 FAILED = "failed"  # every outcome but ok and cancelled
 MAX_PAGE_SIZE = 200
 _LATEST_ORDER = 2**53
-_CANDIDATES_AT_ONCE = 500  # that one script checks against further tags
+_CANDIDATES_AT_ONCE = 2000  # that one script checks against further tags
 
 _SCRIPT = (files("journal") / "lua/listing.lua").read_text(encoding="utf-8")
 
@@ -115,7 +115,7 @@ async def _intersect(server: RedisServer, query: _Query, tags: Sequence[str]) ->
     paging = replace(query, limit=_CANDIDATES_AT_ONCE, other_tags=others)
     found = []
     count = 0
-    while paging.before >= 0 and (query.limit is None or count < query.limit):
+    while paging.before >= query.since and (query.limit is None or count < query.limit):
         matches, last_order = await _run_script(server, paging, rarest)
         count += len(matches)
         if query.limit is not None:

@@ -174,6 +174,8 @@ class Queries:
         """Returns the JSON of the state that was last set for an execution, if any was."""
         state: bytes | None
         [state] = await self._pipeline(("GET", self._keys.state + id))
+        if state is None and (target := await self._merged_into(id)):
+            return await self.state(target)
         return state
 
     async def outcome(self, id: str) -> bytes | None:

@@ -274,7 +274,7 @@ class Engine:
         ]
         in_turn = [
             id
-            for key in await self.redis.keys(KEYS.queue + "* turns")
+            for key in await self.redis.keys(KEYS.queue + "* turns*")
             for id in await self.redis.zrange(key, 0, -1)
         ]
         assert sorted(in_partitions) == sorted(in_turn)

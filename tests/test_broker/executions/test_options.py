@@ -9,7 +9,7 @@ from broker.executions.external_tasks import ExternalTasks
 from broker.executions.options import read_options
 from broker.executions.requests import Invocation
 from journal.journal import open_journal
-from journal.model.transitions import PurgeExpired, Requester
+from journal.model.transitions import FireTimers, PurgeExpired, Requester
 from journal.read import listing
 from journal.read.listing import FAILED, OPEN, Filter
 from stele.errors import Rejected
@@ -95,6 +95,31 @@ async def test_a_limit_holds_across_priorities_and_its_permit_goes_to_the_highes
         assert {found.state for found in await engine.read.executions(waiting)} <= {"queued"}
         await engine.answer(f"{id}.o:1-ask_1", {"ok": 1})
     assert await engine.outcome("low") == {"ok": 1}
+
+
+async def test_a_held_queue_that_has_emptied_keeps_its_priority_when_it_is_woken(engine):
+    hourly = {"rate_limit": {"count": 1, "per": {"hours": 1}}}
+    await engine.start(activity("echo", "(value) => value", "value: string", exec=hourly))
+    await engine.call("echo", "v")
+    await engine.submit("echo", "v", priority=1)
+    await until(lambda: engine.redis.exists(f"{KEYS.held}{API}.echo"))
+    await engine.processes[0].stop()
+    await engine.cancel()
+    await engine.redis.zadd(KEYS.timers, {f" {API}.echo": 0})
+
+    request = Invocation(function=f"{API}.echo", params=b'["v"]', options=read_options(priority=1))
+    create = engine.execution_service.creation(request, Requester())
+    await asyncio.gather(*map(engine.journal.first.send, (FireTimers(), create)))
+    assert await engine.redis.keys(f"{KEYS.queue_index}*") == [f"{KEYS.queue_index}activity:1"]
+
+
+async def test_a_merged_id_retries_the_execution_that_took_its_place(engine):
+    await engine.start(BAD)
+    for id in "ab":
+        await engine.submit("bad", id, id=id, **DEBOUNCE)
+    await engine.skip_time()
+    assert await engine.outcome("b") == {"err": "b"}
+    assert await engine.retry_service.retry("b") == "a"
 
 
 async def test_children_inherit_a_priority_and_a_workflow_wakes_with_it(engine):

@@ -33,7 +33,8 @@ function queue_info.of(execution)
   if execution.priority then name = name .. " priority " .. execution.priority end
   local id = pool .. " " .. name
   local queue = by_id[id]
-  if not queue then
+  -- `find` cannot know these two properties of a queue that was empty when it looked.
+  if not queue or queue.priority ~= execution.priority or (execution.app and not queue.app) then
     queue = { id = id, pool = pool, name = name, function_name = execution.name, app = execution.app }
     if execution.priority then
       queue.priority = execution.priority
