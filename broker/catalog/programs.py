@@ -4,6 +4,7 @@ from broker.catalog.definitions import Function
 from broker.catalog.deployments import DeploymentStore
 from broker.catalog.registry import Registry
 from sandbox.component.program import ComponentProgram
+from sandbox.js import source_maps
 from sandbox.js.program import Program
 
 
@@ -30,8 +31,14 @@ async def load_javascript(registry: Registry, function: Function) -> Program:
     code = function.code
     sources = await registry.deployments.sources(function.version, list(code.files.values()))
     files = {path: source.decode() for path, source in zip(code.files, sources, strict=True)}
+    maps = {
+        path.removesuffix(source_maps.SUFFIX): files.pop(path)
+        for path in code.files
+        if path.endswith(source_maps.SUFFIX)
+    }
     limit = registry.catalog.settings.memory_for(function.kind)
     program = Program(function.kind, code.entry, files, limit, code.interfaces)
+    program.source_maps = maps
     if function.handler:
         program.wrap_entry("bind", function.name.partition(".")[2], function.handler.class_name)
     elif function.kind == "webhook":

@@ -27,6 +27,7 @@ from sandbox.guest import (
 )
 from sandbox.js import quickjs
 from sandbox.js.program import Program, Runtime
+from sandbox.js.source_maps import translate_stack
 from sandbox.js.web_scripts import WEB_SCRIPTS
 
 Advance = Coroutine[Any, Any, Step]
@@ -34,7 +35,7 @@ Advance = Coroutine[Any, Any, Step]
 # Only comments that start a line are matched. No script has a string that spans lines.
 _COMMENT_OR_INDENT = re.compile(r"^ *(?://.*|/\*[\s\S]*?\*/)?", re.MULTILINE)
 _SURROGATE_ESCAPE = re.compile(rb"\\(?:\\|ud[89a-f]..)")
-_RESULT_DECODERS: dict[bytes, Callable[[bytes], GuestResult]] = {
+_RESULT_DECODERS: dict[bytes, Callable[[bytes], Threw | Faulted]] = {
     b"threw": msgspec.json.Decoder(Threw).decode,
     b"faulted": msgspec.json.Decoder(Faulted).decode,
     b"unsendable": msgspec.json.Decoder(Faulted).decode,
@@ -146,6 +147,8 @@ class JsGuest:
                     op, _, body = _well_formed(message).partition(b" ")
                     if op == b"script":
                         instance.reply(self._web_script(body))
+                    elif op == b"log" and b"    at " in body:
+                        return HostCall("log", self._translate_log(body))
                     elif op == b"time_left":
                         instance.reply(ok_reply(max(self.deadline.left(), 0) * 1000))
                     else:
@@ -189,11 +192,27 @@ class JsGuest:
             elif how == b"unsendable" and self._ignores_result():
                 guest_result = Returned(b"null")
             else:
-                guest_result = _RESULT_DECODERS[how](body)
+                guest_result = self._with_written_places(_RESULT_DECODERS[how](body))
         except (WasmTrap, KeyError, msgspec.DecodeError, RecursionError):
             return Faulted("What it threw is nested too deeply.")
         self._reusable = True
         return guest_result
+
+    def _with_written_places(self, failure: Threw | Faulted) -> Threw | Faulted:
+        return msgspec.structs.replace(failure, stack=self._translate(failure.stack))
+
+    def _translate(self, stack: str) -> str:
+        if isinstance(self._modules, Program) and self._modules.source_maps:
+            return translate_stack(stack, self._modules.source_maps)
+        return stack
+
+    def _translate_log(self, body: bytes) -> bytes:
+        """Translates any stack in a log line, such as that of `console.error(error.stack)`."""
+        try:
+            level, message = msgspec.json.decode(body, type=tuple[str, str])
+        except msgspec.DecodeError:
+            return body
+        return msgspec.json.encode([level, self._translate(message)])
 
     def _ignores_result(self) -> bool:
         return isinstance(self._modules, Program) and self._modules.ignores_result

@@ -48,6 +48,7 @@ class Program(Struct):
     interfaces: Mapping[str, Bindings] = {}  # import specifier -> its functions
     adapter: str = ""  # the source of the module that `wrap_entry` generates
     ignores_result: bool = False  # its type has no ok side, so it may return anything
+    source_maps: Mapping[str, str] = {}  # path -> its `SourceMap` as JSON, if it was generated
 
     def wrap_entry(self, adapt: Literal["serve", "bind", "survey", "plain"], *args: object) -> None:
         """Replaces the entry with a module whose default export is `adapt(entry, ...args)`.
@@ -71,11 +72,14 @@ class Program(Struct):
         return specifier if known else None
 
     def candidates(self, importer: str, specifier: str) -> list[str]:
-        """Returns the paths that a relative import may mean. A realm may omit the extension."""
+        """Returns the paths that a relative import may mean, in the order to try them."""
         path = posixpath.normpath(posixpath.join(posixpath.dirname(importer), specifier))
-        if self.runtime != "handler":
-            return [path]
-        return [path, f"{path.removesuffix('.js')}.ts", f"{path}.js", f"{path}/index.ts"]
+        typed = f"{path[:-4]}.mts" if path.endswith(".mjs") else f"{path.removesuffix('.js')}.ts"
+        folder = "" if path == "." else f"{path}/"
+        indexes = [f"{folder}index.ts", f"{folder}index.js"]
+        if posixpath.basename(specifier) in ("", ".", ".."):
+            return indexes
+        return [path, typed, f"{path}.js", *indexes]
 
     def source(self, name: str) -> str | None:
         if name == _ADAPTER:
@@ -94,7 +98,7 @@ class Program(Struct):
 
 
 def is_relative(specifier: str) -> bool:
-    return specifier.startswith(("./", "../"))
+    return specifier.startswith(("./", "../")) or specifier in (".", "..")
 
 
 def _interface_source(runtime: Runtime, bindings: Bindings) -> str:

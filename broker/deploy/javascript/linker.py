@@ -1,21 +1,31 @@
 """Follows a module's imports, so that a deployment holds every file and is known to link.
 
-QuickJS itself does the parsing and the linking. None of the user's code runs.
+QuickJS itself does the parsing and the linking. None of the user's code runs. A program
+that imports packages is then replaced by one bundle.
 """
 
 import hashlib
+import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import cached_property
 from pathlib import Path
 
+import msgspec
+
 from broker.catalog.definitions import Function
+from broker.deploy.javascript import bundler, pruning
+from broker.deploy.javascript.alignment import align
+from broker.deploy.javascript.tokens import tokenize
+from broker.deploy.javascript.tsconfig import Aliases
 from broker.deploy.manifest.tables import read_text
 from broker.types.names import camel, parse_name
 from broker.types.wit.extensions import EXT, SCHEDULE, STUB
 from sandbox.guest import Faulted, Trapped
-from sandbox.js import typescript
+from sandbox.js import source_maps, typescript
 from sandbox.js.program import BUILT_IN, Bindings, Program, Runtime, is_relative
+from sandbox.js.source_maps import SourceMap
 from sandbox.loader import Sandbox
 from stele_core.text import quote, suggest
 
@@ -23,7 +33,14 @@ from stele_core.text import quote, suggest
 _ROOT = "check:root"
 _HALT = "check:halt"
 _ENTRY = "check:entry"
-_SUFFIXES = (".js", ".mjs", *typescript.SUFFIXES)
+_PACKAGE = "check:package"  # stands in for every package until the program is bundled
+_SUFFIXES = (".js", ".mjs", *typescript.SUFFIXES, ".json")
+_PACKAGE_SPECIFIER = re.compile(r"(@[\w.-]+/)?\w[\w.-]*(/[^:\0]*)?")
+_NODE_MODULE = re.compile(
+    r"node:.*|(assert|buffer|child_process|crypto|dns|events|fs|https?|module|net|os|path|process"
+    r"|querystring|readline|stream|timers|tls|url|util|vm|worker_threads|zlib)(/.*)?"
+)
+_COMMONJS = re.compile(r"^(?:export )?import +\w+ *= *require\(|^export *=", re.MULTILINE)
 _NO_EXPORT = re.compile(r"Could not find export '(.*)' in module '(.*)'")
 
 
@@ -54,9 +71,10 @@ def interfaces_of(functions: Iterable[Function]) -> dict[str, Bindings]:
 
 
 def add_sources(program: Program, sources: dict[str, bytes]) -> dict[str, str]:
-    """Adds a program's files to `sources` by digest. Returns their digests by path."""
+    """Adds a program's files and source maps to `sources` by digest. Returns path -> digest."""
     digests = {}
-    for path, text in program.files.items():
+    maps = {path + source_maps.SUFFIX: text for path, text in program.source_maps.items()}
+    for path, text in {**program.files, **maps}.items():
         digests[path] = hashlib.sha256(text.encode()).hexdigest()
         sources[digests[path]] = text.encode()
     return digests
@@ -69,6 +87,33 @@ class Sources:
         self.folder = folder
         self.written: dict[str, str] = {}
         self.javascript: dict[str, str] = {}
+        self._maps: dict[tuple[str, str], SourceMap] = {}
+        self._bundles: dict[bytes, bundler.Bundle] = {}
+
+    @cached_property
+    def aliases(self) -> Aliases:
+        try:
+            return Aliases(self.folder)
+        except ValueError as error:
+            raise LinkError(str(error)) from None
+
+    def source_map(self, path: str, code: str) -> SourceMap | None:
+        """Returns the map of some code that was made from a file, unless it is the file's text."""
+        written = self.written[path]
+        if path.endswith(".json") or (code == written and not path.endswith(typescript.SUFFIXES)):
+            return None
+        if (path, code) not in self._maps:
+            self._maps[path, code] = align(path, written, code)
+        return self._maps[path, code]
+
+    async def bundle(self, request: bundler.Request) -> bundler.Bundle:
+        encoded = msgspec.json.encode(request, order="deterministic")
+        if encoded not in self._bundles:
+            try:
+                self._bundles[encoded] = await bundler.bundle(self.folder, encoded)
+            except bundler.BundleError as error:
+                raise LinkError(str(error)) from None
+        return self._bundles[encoded]
 
     def read(self, path: str, wanted_at: str) -> str:
         if path in self.javascript:
@@ -78,7 +123,7 @@ class Sources:
             raise LinkError(f"{wanted_at}: {quote(path)} is outside {self.folder}. Move it inside.")
         if not file.is_file():
             near = [other.name for other in file.parent.glob("*") if other.suffix in _SUFFIXES]
-            hint = suggest(file.name, near) or " Give its exact name, with the extension."
+            hint = suggest(file.name, near) or " Create it, or correct the path."
             raise LinkError(f"{wanted_at}: There is no file {file}.{hint}")
         if file.suffix not in _SUFFIXES:
             raise LinkError(f"{wanted_at}: {file} must end in one of {', '.join(_SUFFIXES)}.")
@@ -94,6 +139,10 @@ class Sources:
                 text = typescript.strip_types(text)
         except typescript.TypeScriptError as error:
             raise LinkError(f"{file}:{error.line}: {error.reason}. Correct the syntax.") from None
+        if file.suffix == ".json":
+            text = _json_module(file, text)
+        elif file.suffix in typescript.SUFFIXES and _COMMONJS.search(self.written[path]):
+            _refuse_commonjs(file, self.written[path])
         self.javascript[path] = text
         return text
 
@@ -111,8 +160,38 @@ class Sources:
         return f"{self.folder / path}{line}"
 
 
+def _json_module(file: Path, text: str) -> str:
+    try:
+        msgspec.json.decode(text, type=msgspec.Raw)
+    except (msgspec.DecodeError, RecursionError) as error:
+        byte = re.search(r"byte (\d+)", str(error))
+        line = text.encode()[: int(byte[1]) if byte else None].rstrip().count(b"\n") + 1
+        raise LinkError(f"{file}:{line}: {error}. Correct the JSON.") from None
+    return f"export default /* @__PURE__ */ JSON.parse({msgspec.json.encode(text).decode()});"
+
+
+def _printed(path: str, code: str) -> str:
+    """Returns a module as the transformer prints it, with one statement to a line."""
+    if path.endswith(typescript.SUFFIXES):
+        return code
+    try:
+        return typescript.strip_types(code)
+    except typescript.TypeScriptError:
+        return code
+
+
+def _refuse_commonjs(file: Path, text: str) -> None:
+    """Refuses `import a = require()` and `export =`, unless they lie in a comment or a string."""
+    for token in tokenize(text):
+        if token.kind == "name" and _COMMONJS.match(text, token.start):
+            line = text.count("\n", 0, token.start) + 1
+            raise LinkError(
+                f"{file}:{line}: This is CommonJS. Use `import … from` and `export default`."
+            )
+
+
 class Linker:
-    """Links one entry module. Afterwards, `program` holds every file that it imports."""
+    """Links one entry module. Afterwards, `program` holds all the code that it imports."""
 
     def __init__(
         self,
@@ -129,17 +208,78 @@ class Linker:
         self._interfaces: dict[str, Bindings] = {}
         self._error: LinkError | None = None
         self._importers: dict[str, list[str]] = defaultdict(list)
+        self._imports: dict[str, dict[str, str]] = defaultdict(dict)  # importer, specifier -> path
+        self._packages: set[tuple[str, str]] = set()  # importers and specifiers
+        self._is_bundled = False
         self._root = ""
+        self.paths: list[str] = []  # of the app's own files that the entry imports
         self._files[path] = sources.read(path, place)
         self.program = Program(runtime, path, self._files, 0, self._interfaces)
 
     async def link(self, sandbox: Sandbox) -> bool:
         """Returns whether the entry has a default export."""
-        if await self._check(sandbox, f'import _ from "{_ENTRY}";') is None:
-            return True
+        has_default = await self._check(sandbox, f'import _ from "{_ENTRY}";') is None
+        if not has_default and (problem := await self._check(sandbox, f'import "{_ENTRY}";')):
+            raise problem
+        self.paths = sorted(self._files)
+        if self.program.runtime == "workflow" and (self._packages or "stele" in self._importers):
+            self._prune()
+        if self._packages:
+            return await self._bundle(sandbox)
+        maps = {}
+        for path, code in self._files.items():
+            if source_map := self._sources.source_map(path, code):
+                maps[path] = msgspec.json.encode(source_map).decode()
+            self._files[path] = self._without_aliases(path, code)
+        self.program.source_maps = maps
+        return has_default
+
+    def _prune(self) -> None:
+        printed = {path: _printed(path, code) for path, code in self._files.items()}
+        files, kept = pruning.prune(self.program.entry, printed, self._imports)
+        self._files.clear()
+        self._files.update(files)
+        self._packages &= kept
+
+    async def _bundle(self, sandbox: Sandbox) -> bool:
+        """Replaces the files with their bundle. Returns whether it has a default export."""
+        program = self.program
+        sources = self._sources
+        modules = {
+            path: bundler.Module(
+                code, self._imports[path], sources.source_map(path, code), sources.written[path]
+            )
+            for path, code in self._files.items()
+        }
+        supplied = {*BUILT_IN[program.runtime], *self._importers} - {*self.paths, _PACKAGE}
+        external = sorted(name for name in supplied if ":" not in name)
+        has_env = program.runtime in ("activity", "webhook")
+        request = bundler.Request(program.entry, modules, external, has_env)
+        bundle = await sources.bundle(request)
+        self._files.clear()
+        self._files[program.entry] = bundle.code
+        self._is_bundled = True
+        self._packages.clear()
+        program.source_maps = {
+            program.entry: msgspec.json.encode(bundle.map, order="deterministic").decode()
+        }
         if problem := await self._check(sandbox, f'import "{_ENTRY}";'):
             raise problem
-        return False
+        return "default" in bundle.exports
+
+    def _without_aliases(self, path: str, code: str) -> str:
+        """Makes each import of a tsconfig.json alias relative, as workers know no aliases."""
+        aliases = {name: to for name, to in self._imports[path].items() if not is_relative(name)}
+        tokens = tokenize(code) if aliases else []
+        for index in reversed(range(1, len(tokens))):
+            token = tokens[index]
+            keyword = tokens[index - (2 if tokens[index - 1].text == "(" else 1)].text
+            target = aliases.get(token.text[1:-1]) if token.kind == "string" else None
+            if target and keyword in ("from", "import"):
+                relative = "./" + "../" * path.count("/") + target
+                literal = msgspec.json.encode(relative).decode()
+                code = code[: token.start] + literal + code[token.end :]
+        return code
 
     async def _check(self, sandbox: Sandbox, statement: str) -> LinkError | None:
         self._root = f'import "{_HALT}"; {statement}'
@@ -148,6 +288,8 @@ class Linker:
         assert isinstance(guest_result, Faulted | Trapped)
         if isinstance(guest_result, Faulted) and guest_result.load_error == _HALT:
             return None
+        if self._packages and not self._error and _NO_EXPORT.search(guest_result.reason):
+            return None  # the packages are not read yet, so the bundle's own check decides
         return self._error or LinkError(self._explain(guest_result))
 
     def resolve(self, importer: str, specifier: str) -> str | None:
@@ -164,18 +306,46 @@ class Linker:
         return name
 
     def source(self, name: str) -> str | None:
-        own = {_ROOT: self._root, _HALT: f'throw "{_HALT}";'}
+        own = {_ROOT: self._root, _HALT: f'throw "{_HALT}";', _PACKAGE: "export {};"}
+        if name in self._files and not self._is_bundled:
+            return f"{self._files[name]}\n{self._dynamic_imports(name)}"
         return own.get(name) or self.program.source(name)
+
+    def _dynamic_imports(self, path: str) -> str:
+        """Returns a static import for each `import("…")` of a file or a package that exists."""
+        code = self._files[path]
+        if not re.search(r"""\bimport\s*\(\s*["']""", code):
+            return ""
+        return "".join(
+            f";import {msgspec.json.encode(specifier).decode()};"
+            for specifier in pruning.dynamic_imports(tokenize(code))
+            if self._find_file(path, specifier) or self._is_installed(path, specifier)
+        )
+
+    def _find_file(self, importer: str, specifier: str) -> str | None:
+        """Returns the file of the app that an import means, if there is one."""
+        if is_relative(specifier):
+            paths = self.program.candidates(importer, specifier)
+        elif ":" in specifier or self.program.resolve(importer, specifier):
+            return None
+        else:
+            targets = self._sources.aliases.targets(specifier)
+            paths = [path for to in targets for path in self.program.candidates("", f"./{to}")]
+        return next((path for path in paths if (self._sources.folder / path).is_file()), None)
+
+    def _is_installed(self, importer: str, specifier: str) -> bool:
+        if not _PACKAGE_SPECIFIER.fullmatch(specifier) or self._is_bundled:
+            return False
+        folder = self._sources.folder / posixpath.dirname(importer)
+        return bundler.find_package(folder, specifier) is not None
 
     def _follow(self, importer: str, specifier: str) -> str:
         place = self._sources.place(importer, rf"""["']{re.escape(specifier)}["']""")
-        if is_relative(specifier):
-            paths = self.program.candidates(importer, specifier)
-            path = next(
-                (candidate for candidate in paths if (self._sources.folder / candidate).is_file()),
-                paths[0],
-            )
+        path = self._find_file(importer, specifier)
+        if path or is_relative(specifier):
+            path = path or self.program.candidates(importer, specifier)[0]
             self._files[path] = self._sources.read(path, place)
+            self._imports[importer][specifier] = path
             return path
         runtime = self.program.runtime
         bindings = self._available.get(specifier, {})
@@ -185,10 +355,20 @@ class Linker:
             self._interfaces[specifier] = self._available[specifier]
         if name := self.program.resolve(importer, specifier):
             return name
-        if not re.match(r"(?!node:|https?:)[\w-]+:", specifier):
+        if self._is_installed(importer, specifier):
+            self._packages.add((importer, specifier))
+            return _PACKAGE
+        if _NODE_MODULE.fullmatch(specifier):
+            advice = "The sandbox is not Node. Use a web API, or a package that runs in browsers."
+        elif specifier == "stele":
+            advice = "Only stele.app.ts and the files that it imports can."
+        elif _PACKAGE_SPECIFIER.fullmatch(specifier):
             advice = (
-                "Only files of the app (./like-this.js) can be imported, so bundle packages in."
+                f"Run `npm install {bundler.package_name(specifier)}` in {self._sources.folder}. "
+                "If it is a file of the app, start its path with ./."
             )
+        elif not re.match(r"(?!https?:)[\w-]+:", specifier):
+            advice = "Import a file of the app (./like-this.js), a tsconfig.json path or a package."
         elif runtime == "activity":
             advice = "An activity cannot call functions. Call it from a workflow."
         elif runtime == "handler":
@@ -206,15 +386,26 @@ class Linker:
             reason = guest_result.load_error
         if missing := _NO_EXPORT.search(reason):
             return self._explain_missing_export(*missing.groups())
-        at = (
-            re.search(r"at (.+?):(\d+)", guest_result.stack)
-            if isinstance(guest_result, Faulted)
-            else None
-        )
-        path = at[1] if at and at[1] in self._files else self.program.entry
-        # Stripping types moves lines, so a TypeScript file's number would mislead.
-        line = f":{at[2]}" if at and not path.endswith(typescript.SUFFIXES) else ""
-        return f"{self._sources.folder / path}{line}: {reason.rstrip('.')}. Correct the code."
+        stack = guest_result.stack if isinstance(guest_result, Faulted) else ""
+        at = re.search(r"at (.+?):(\d+):(\d+)", stack)
+        if not (at and at[1] in self._files):
+            entry = self._sources.folder / self.program.entry
+            return f"{entry}: {reason.rstrip('.')}. Correct the code."
+        path = at[1]
+        line = int(at[2])
+        code = self._files[path]
+        is_decorated = re.search(r"(?:^|\s)@[\w$(]", "".join(code.split("\n")[line - 1 : line]))
+        if self._is_bundled:
+            source_map: SourceMap | None = source_maps.decode(self.program.source_maps[path])
+        else:
+            source_map = self._sources.source_map(path, code)
+        if source_map and (place := source_map.find(line, int(at[3]))):
+            path, line, _ = place
+        advice = "Correct the code."
+        if is_decorated:
+            reason = "The sandbox cannot run decorators"
+            advice = "Call the decorator as a function."
+        return f"{self._sources.folder / path}:{line}: {reason.rstrip('.')}. {advice}"
 
     def _explain_missing_export(self, export: str, module: str) -> str:
         # QuickJS cuts long names short.

@@ -77,8 +77,9 @@ async def read_realm(path: Path, sandbox: Sandbox) -> Realm:
 
 
 async def _read_entry(realm: Realm, sandbox: Sandbox, entry: str, top: Table) -> None:
-    program = (await _link(sandbox, realm.files, entry, f"{top.place}: entry")).program
-    realm.paths.extend(sorted(program.files))
+    linker = await _link(sandbox, realm.files, entry, f"{top.place}: entry")
+    program = linker.program
+    realm.paths.extend(linker.paths)
     digests = add_sources(program, realm.sources)
     top.problems += _undeclared_references(realm)
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from broker.catalog.programs import load_javascript
@@ -10,6 +10,7 @@ from broker.catalog.registry import Registry
 from journal.model import events as ev
 from journal.model.execution import ExecutionState
 from journal.read.queries import Queries
+from sandbox.js import source_maps
 from sandbox.js.typescript import SUFFIXES
 from stele_core.errors import SteleError
 
@@ -28,7 +29,7 @@ class Frame(NamedTuple):
     text: str
     number: int = 0
     source: Sequence[tuple[int, str]] = ()
-    stripped: bool = False  # of its types, so that it is not the file as it was written
+    stripped: bool = False  # of its types, by a version of Stele that stored no source maps
     is_traceback: bool = False  # the text is a whole traceback, which has its own source lines
 
 
@@ -57,18 +58,21 @@ async def latest(
     # The execution was read before its events, and newer code may have run in between.
     since = await read.execution(execution.id)
     certain = not moved and since is not None and since.version == execution.version
-    return frames(stack, await _files(registry, execution) if certain else {})
+    files, stripped = await _files(registry, execution) if certain else ({}, [])
+    return frames(stack, files, stripped)
 
 
-def frames(stack: str, files: Mapping[str, str]) -> list[Frame]:
+def frames(stack: str, files: Mapping[str, str], stripped: Collection[str] = ()) -> list[Frame]:
     found: list[Frame] = []
     for text in list(dict.fromkeys(stack.split("\n")))[:MAX_FRAMES]:  # recursion repeats itself
         around = 0 if any(frame.source for frame in found) else AROUND
-        found.append(_frame(text, files, around) or Frame(text.strip()))
+        found.append(_frame(text, files, stripped, around) or Frame(text.strip()))
     return found
 
 
-def _frame(text: str, files: Mapping[str, str], around: int) -> Frame | None:
+def _frame(
+    text: str, files: Mapping[str, str], stripped: Collection[str], around: int
+) -> Frame | None:
     if (match := _FRAME.fullmatch(text)) is None:
         return None
     place = match[1]
@@ -82,7 +86,7 @@ def _frame(text: str, files: Mapping[str, str], around: int) -> Frame | None:
         return None
     numbers = range(max(1, number - around), min(len(lines), number + around) + 1)
     source = [(n, _narrowed(lines[n - 1].rstrip(), column if n == number else 0)) for n in numbers]
-    return Frame(text.strip(), number, source, paths[0].endswith(SUFFIXES))
+    return Frame(text.strip(), number, source, paths[0] in stripped)
 
 
 def _narrowed(line: str, column: int) -> str:
@@ -90,9 +94,16 @@ def _narrowed(line: str, column: int) -> str:
     return "…" * (start > 0) + line[start : start + WIDEST] + "…" * (start + WIDEST < len(line))
 
 
-async def _files(registry: Registry, execution: ExecutionState) -> Mapping[str, str]:
+async def _files(registry: Registry, execution: ExecutionState) -> tuple[dict[str, str], list[str]]:
+    """Return the text of each file that a stack may name, and which are stripped TypeScript."""
     with contextlib.suppress(SteleError):  # the stack is worth seeing even if its code is lost
         function = await registry.deployments.function(execution.name, execution.version)
         if function.code and not function.code.component:
-            return (await load_javascript(registry, function)).files
-    return {}
+            program = await load_javascript(registry, function)
+            maps = program.source_maps
+            files = {path: text for path, text in program.files.items() if path not in maps}
+            stripped = [path for path in files if path.endswith(SUFFIXES)]
+            for stored in maps.values():
+                files |= source_maps.decode(stored).written
+            return files, stripped
+    return {}, []

@@ -67,15 +67,15 @@ async def test_many_children_are_paged_with_the_failed_and_unfinished_at_hand(en
     assert "api.one (77)" in failed and "unlucky" in failed and "api.ask" in unfinished
 
 
-async def test_a_stack_shows_the_stored_line_of_typescript(engine, visitor):
+async def test_a_stack_shows_typescript_as_it_was_written(engine, visitor):
     source = "interface A {\n  a: 1;\n}\n\n\ntype B = A;\nexport default function (): B {\n  throw new Error('typed');\n}"
     step = '[[activity_js]]\nffqn = "t:app/api.step"\nlocation = "s.ts"\n'
     await engine.start(step, workflow("flow", "() => api.step()"), files={"s.ts": source})
     await engine.call("flow", id="run")
     page = await visitor.run()
-    assert "types stripped" in page.part("step-stack")
+    assert "s.ts:8:" in page.part("step-stack") and "function (): B" in page.part("step-stack")
     own, of_step = page.marked
-    assert "api.step()" in own and 'throw new Error("typed")' in of_step
+    assert "api.step()" in own and "throw new Error('typed')" in of_step
 
 
 async def test_a_stack_shows_the_version_that_the_attempt_ran(engine, visitor):

@@ -1,0 +1,100 @@
+"""Joins an app's modules and the npm packages that they import, with the app's own esbuild."""
+
+import asyncio
+import os
+import shutil
+import subprocess
+from collections.abc import Iterator
+from importlib.resources import files
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from sandbox.js.source_maps import SourceMap
+
+SECONDS = 120
+MAX_SIZE = 32 << 20
+
+
+class BundleError(Exception):
+    """Bundling failed. The message names the cause and the remedy."""
+
+
+class Module(Struct):
+    """One of the app's own files, as JavaScript."""
+
+    code: str
+    imports: dict[str, str]  # specifier -> path, for those that mean another of the app's files
+    map: SourceMap | None
+    written: str
+
+
+class Request(Struct):
+    """The input of bundle.cjs."""
+
+    entry: str
+    modules: dict[str, Module]
+    external: list[str]  # the specifiers that the sandbox supplies
+    has_env: bool  # whether the code will have `process.env`
+
+
+class Bundle(Struct):
+    """The output of bundle.cjs. If there are `errors`, it has nothing else."""
+
+    errors: list[str] = []
+    code: str = ""
+    map: SourceMap | None = None
+    exports: list[str] = []
+
+
+def find_package(folder: Path, specifier: str) -> Path | None:
+    """Returns the installed package that an import in a folder names."""
+    name = package_name(specifier)
+    return next((path / name for path in _package_folders(folder) if (path / name).exists()), None)
+
+
+def package_name(specifier: str) -> str:
+    return "/".join(specifier.split("/")[: 2 if specifier.startswith("@") else 1])
+
+
+def _package_folders(folder: Path) -> Iterator[Path]:
+    folder = folder.resolve()
+    return (parent / "node_modules" for parent in (folder, *folder.parents))
+
+
+async def bundle(folder: Path, request: bytes) -> Bundle:
+    """Bundles an encoded `Request`. No code of a package runs, other than esbuild's."""
+    if not (esbuild := find_package(folder, "esbuild")):
+        raise BundleError(
+            f"{folder} imports packages, and has no esbuild to bundle them. "
+            "Run `npm install --save-dev esbuild` there."
+        )
+    if not (node := shutil.which("node")):
+        raise BundleError(f"{folder} imports packages, and bundling them needs Node. Install it.")
+    script = files("broker.deploy.javascript") / "bundle.cjs"
+    # Version managers need these to find Node. The rest may hold secrets, or change the output.
+    prefixes = ("PATH", "HOME", "ASDF_", "MISE_", "NODENV_", "VOLTA_", "LD_LIBRARY_PATH")
+    try:
+        process = await asyncio.to_thread(
+            subprocess.run,
+            [node, str(script), str(esbuild)],
+            input=request,
+            capture_output=True,
+            cwd=folder,
+            env={name: value for name, value in os.environ.items() if name.startswith(prefixes)},
+            timeout=SECONDS,
+        )
+        result = msgspec.json.decode(process.stdout, type=Bundle)
+    except subprocess.TimeoutExpired:
+        raise BundleError(f"Bundling {folder} took over {SECONDS} s. Import less.") from None
+    except msgspec.DecodeError:
+        cause = process.stderr.decode(errors="replace").strip()[:500]
+        raise BundleError(
+            f"Node could not bundle {folder}: {cause}. Use Node 18 or later."
+        ) from None
+    if result.errors:
+        raise BundleError("\n".join(result.errors))
+    if len(result.code) > MAX_SIZE:
+        raise BundleError(f"The bundle of {folder} is over 32 MiB, the limit. Import less.")
+    return result

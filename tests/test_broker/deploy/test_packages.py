@@ -1,0 +1,184 @@
+"""Imports of files and of npm packages, and the places that stacks name."""
+
+import json
+import shutil
+
+import pytest
+
+from broker.deploy.manifest.tables import DeployError
+from tests.support import npm
+from tests.support.apps import API, entry, realm, write_app
+
+
+def located(name, location, table="activity_js"):
+    return entry(table, ffqn=f"{API}.{name}", location=location, return_type="result<json, string>")
+
+
+def package(name, files, **manifest):
+    files = files | {"package.json": json.dumps({"name": name, **manifest})}
+    return {f"node_modules/{name}/{path}": text for path, text in files.items()}
+
+
+def with_esbuild(folder):
+    (folder / "node_modules").mkdir(parents=True, exist_ok=True)
+    (folder / "node_modules/esbuild").symlink_to(npm.node_modules() / "esbuild")
+    return folder
+
+
+def stored(built, name):
+    code = built.deployment.functions[f"{API}.{name}"].code
+    return b"".join(built.sources[digest] for digest in code.files.values()).decode()
+
+
+GREET = package(
+    "greet",
+    {
+        "node.js": "export const greet = () => 'node'",
+        "worker.js": """import legacy from "legacy";
+export const greet = () => `worker ${legacy}`;
+export function fail() {
+  throw new Error("in the package");
+}
+//# sourceMappingURL=worker.js.map""",
+        "worker.js.map": '{"version":3,"sources":["/home/author/a.ts"],"mappings":"AAAA"}',
+    },
+    exports={"worker": "./worker.js", "default": "./node.js"},
+) | package(
+    "legacy",
+    {"index.js": "try { require('fs') } catch (error) { module.exports = error.message }"},
+)
+
+THROWS = """import type { Missing } from "nowhere";
+{import}
+
+interface Order {
+  id: string;
+  total: number;
+}
+enum Level { Low, High }
+class Cart<T> {
+  constructor(private readonly items: T[] = []) {}
+
+  check(order: Order, level: Level): void {
+    const label: string = 'é' as string;
+    if (level === Level.High) { throw new RangeError(label + order.id) }
+  }
+}
+export default () => { new Cart<Order>().check({ id: "7", total: 1 } satisfies Order, Level.High) };
+"""
+
+
+async def test_imports_resolve_as_in_typescript(engine):
+    files = {
+        "src/main.ts": """import { a } from "./a"; import { b } from "./b.js"; import c from "./c";
+            import data from "./data.json"; import same from "./data.json" with { type: "json" };
+            import { d } from "@lib/d";
+            export default async () => [a, b, c, data, data === same, d, (await import("@lib/e")).e]""",
+        "src/a.ts": "export const a: number = 1",
+        "src/b.ts": "export const b: number = 2",
+        "src/c/index.ts": "export default 3",
+        "src/data.json": '\ufeff{"__proto__": 4}',
+        "lib/d.ts": "export const d = '@lib/d'",
+        "lib/e.js": "export const e = 6",
+        "tsconfig.json": '{ "extends": "./base", /* a comment */ }',
+        "base.json": '{ "compilerOptions": { "paths": { "@lib/*": ["./no/*", "./lib/*"], } } }',
+    }
+    await engine.start(located("main", "src/main.ts"), files=files)
+    assert await engine.call("main") == {"ok": [1, 2, 3, {"__proto__": 4}, True, "@lib/d", 6]}
+
+
+@pytest.mark.parametrize("imported", ["", 'import { greet } from "greet"; greet();'])
+async def test_a_stack_names_the_written_line_and_column(engine, imported):
+    with_esbuild(engine.folder / "app")
+    files = GREET | {"my src/é.ts": THROWS.replace("{import}", imported).replace("\n", "\r\n")}
+    await engine.start(located("main", "my src/é.ts") + "max_retries = 0", files=files)
+    await engine.call("main", id="run")
+    first, second = (await engine.events())[-1]["stack"].split("\n")
+    assert first.endswith("check (my src/é.ts:14:62)")  # QuickJS names the last operand
+    assert "(my src/é.ts:17:" in second
+
+
+async def test_a_package_is_bundled_for_workers_wherever_the_app_lies(engine):
+    files = GREET | {
+        "main.ts": """import { greet, fail } from "greet";
+            class Oops extends Error { static self = Oops }
+            export default () => {
+              try { fail() } catch (error) { console.log(error.stack) }
+              return [greet(), Oops.name, process.env.NODE_ENV ?? null] }"""
+    }
+    folder = write_app(with_esbuild(engine.folder / "app"), located("main", "main.ts"), files=files)
+    built = await engine.deploy_folder(folder)
+    await engine.worker()
+    greeting, name, mode = (await engine.call("main", id="run"))["ok"]
+    assert greeting.startswith("worker Cannot load fs. The sandbox is not Node.")
+    assert (name, mode) == ("Oops", None)
+    assert "fail (node_modules/greet/worker.js:4:" in str(await engine.logs())
+    assert "/home/author" not in stored(built, "main")
+
+    moved = shutil.copytree(folder, engine.folder / "far away/app", symlinks=True)
+    shutil.move(moved / "node_modules/legacy", engine.folder / "legacy")
+    (moved / "node_modules/legacy").symlink_to(engine.folder / "legacy")
+    assert (await engine.deploy_folder(moved)).version == built.version
+
+
+async def test_a_realm_imports_zod(engine):
+    npm.add_packages(engine.folder / "app")
+    code = 'import { z } from "zod"; export const check = () => ({ valid: z.email().safeParse("no").success })'
+    await engine.start(files=realm(code, check={}))
+    assert await engine.handle("ns.check") == {"ok": {"valid": False}}
+
+
+async def test_a_workflow_leaves_out_the_client_in_a_file_that_it_shares(engine):
+    npm.add_packages(engine.folder / "app")
+    files = {
+        "shared.ts": """import OpenAI from "openai";
+            const options = { apiKey: process.env.KEY };
+            export const client = new OpenAI(options);
+            const prices = { client: 2 };
+            const doubled = prices.client *= 2;
+            export function total(count: number) { return count * prices.client }""",
+        "flow.js": 'import { total } from "./shared"\nexport default () => total(3)',
+    }
+    built = await engine.deploy(located("flow", "flow.js", "workflow_js"), files=files)
+    await engine.worker()
+    assert await engine.call("flow") == {"ok": 12}
+    assert len(stored(built, "flow")) < 5000
+
+
+@pytest.mark.parametrize(
+    ("code", "expected"),
+    [
+        ('import "left-pad"', "main.ts:3: .*Run `npm install left-pad`"),
+        ('import "node:fs"', "main.ts:3: .*The sandbox is not Node"),
+        ('import "server"', "node_modules/server/index.js imports node:net. The sandbox is not"),
+        ('import "addon"', "node_modules/addon/index.js:1: It loads a native addon"),
+        ('import { no } from "greet"; no()', 'main.ts:3: No matching export .* "no"'),
+        ("class B { @logged run() {} }", "main.ts:3: The sandbox cannot run decorators"),
+        ('import fs = require("fs")', "main.ts:3: This is CommonJS"),
+        ('import bad from "./bad.json"; bad()', "bad.json:2: .*Correct the JSON"),
+    ],
+)
+async def test_what_cannot_run_is_refused_with_its_line(engine, code, expected):
+    with_esbuild(engine.folder / "app")
+    files = {
+        **GREET,
+        **package("server", {"index.js": "import net from 'node:net'; net.connect()"}),
+        **package("addon", {"index.js": "require('./a.node')", "a.node": ""}),
+        "bad.json": '{\n"a": nope\n}',
+        "main.ts": f"type A = 1;\n\n{code}",
+    }
+    with pytest.raises(DeployError, match=expected):
+        await engine.deploy(located("main", "main.ts"), files=files)
+
+
+async def test_only_packages_need_esbuild_and_node(engine, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    main = located("main", "main.ts")
+    await engine.deploy(main, files={"main.ts": "export default (): number => 1"})
+    with pytest.raises(DeployError, match="npm install --save-dev esbuild"):
+        await engine.deploy(main, files=GREET | {"main.ts": 'import "greet"'})
+    monkeypatch.undo()
+    with_esbuild(engine.folder / "app")
+    monkeypatch.setenv("PATH", "")
+    with pytest.raises(DeployError, match="needs Node"):
+        await engine.deploy(main)
