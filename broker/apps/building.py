@@ -34,13 +34,16 @@ def build_app(
     """Build the deployment for an app. `workflow_sources` has the text of modules, by name."""
     app = description.name
     modules = {name: module_digest(app, name, text) for name, text in workflow_sources.items()}
-    functions = {it.name: _function(it, modules) for it in description.functions}
+    functions = {function.name: _function(function, modules) for function in description.functions}
     schedules = [
         CronSchedule(
-            name=it.name, function=it.name, cron=it.options.cron, timezone=it.options.timezone
+            name=function.name,
+            function=function.name,
+            cron=function.options.cron,
+            timezone=function.options.timezone,
         )
-        for it in description.functions
-        if it.options.cron
+        for function in description.functions
+        if function.options.cron
     ]
     return encode_app(
         Deployment(app=app, functions=functions, schedules=schedules, files_digest=files_digest)
@@ -62,7 +65,9 @@ def _function(described: FunctionDescription, module_digests: Mapping[str, str])
         module=described.module,
         module_digest=module_digests.get(described.module) if is_workflow else None,
         signature=hashlib.sha256(msgspec.json.encode(schemas, order="sorted")).hexdigest()[:12],
-        defaults={it.name: it.default_json for it in described.params if it.has_default},
+        defaults={
+            param.name: param.default_json for param in described.params if param.has_default
+        },
         params_schema=described.params_schema,
         result_schema=described.result_schema,
         doc=described.doc,
@@ -70,7 +75,7 @@ def _function(described: FunctionDescription, module_digests: Mapping[str, str])
     function = Function(
         name=described.name,
         kind=described.kind,
-        params=[Param(name=it.name, type=JSON) for it in described.params],
+        params=[Param(name=param.name, type=JSON) for param in described.params],
         returns=JSON_RESULT,
         native=native,
         time_limit_ms=options.timeout_ms,

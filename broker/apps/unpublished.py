@@ -41,7 +41,8 @@ async def add_placeholder(
             return
         if conflict := name_conflict(app, change.functions.values()):
             raise Rejection("conflict", f"{conflict} Rename one of them.")
-        if sum(not it.is_published for it in change.functions.values()) >= MAX_PLACEHOLDERS:
+        placeholder_count = sum(not function.is_published for function in change.functions.values())
+        if placeholder_count >= MAX_PLACEHOLDERS:
             raise Rejection(
                 "unknown_function",
                 f"No worker has published {name}, and {MAX_PLACEHOLDERS} other functions already "
@@ -62,7 +63,9 @@ async def drop_unused_placeholders(
         return function.is_published or function.version in versions_in_use
 
     async def edit(change: CatalogChange) -> None:
-        change.functions = {name: it for name, it in change.functions.items() if is_needed(it)}
+        change.functions = {
+            name: function for name, function in change.functions.items() if is_needed(function)
+        }
 
     if all(map(is_needed, registry.catalog.functions.values())):
         return False

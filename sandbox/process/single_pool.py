@@ -195,7 +195,7 @@ class SinglePool:
         if not active:
             return 1
         waited = now - min(queue[0].since for queue in self._waiting.values())
-        if waited < PATIENCE_SECONDS or not all(self._is_held(it, now) for it in active):
+        if waited < PATIENCE_SECONDS or not all(self._is_held(process, now) for process in active):
             return 0
         if sum(member.child.is_computing() for member in active) < CORES:
             return sum(map(len, self._waiting.values()))

@@ -200,6 +200,6 @@ class WorkflowPool:
                 process.is_retired = True
             if process.is_retired or process.child.is_ending:
                 del self._shared[module]
-        self._processes = {it for it in self._processes if not it.child.is_ending}
+        self._processes = {process for process in self._processes if not process.child.is_ending}
         for process in self._processes:
             process.check(now)

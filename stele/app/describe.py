@@ -43,7 +43,7 @@ def _describe_function(function: AnyFunction) -> FunctionDescription:
         kind=function.kind,
         is_async=function.is_async,
         options=function.settings,
-        params=[_describe_parameter(it) for it in signature.parameters.values()],
+        params=[_describe_parameter(parameter) for parameter in signature.parameters.values()],
         params_schema=_params_schema(signature),
         result_schema=_SchemaGenerator().generate(signature.result.core_schema, _MODE),
         doc=inspect.getdoc(function.fn) or "",
@@ -65,12 +65,12 @@ def _describe_parameter(parameter: Parameter) -> ParameterDescription:
 
 def _params_schema(signature: Signature) -> dict[str, Any]:
     parameters = signature.parameters.values()
-    inputs = [(it.name, _MODE, it.codec.core_schema) for it in parameters]
+    inputs = [(parameter.name, _MODE, parameter.codec.core_schema) for parameter in parameters]
     schemas, definitions = _SchemaGenerator().generate_definitions(inputs)
     schema = {
         "type": "object",
-        "properties": {it.name: schemas[it.name, _MODE] for it in parameters},
-        "required": [it.name for it in parameters if not it.has_default],
+        "properties": {parameter.name: schemas[parameter.name, _MODE] for parameter in parameters},
+        "required": [parameter.name for parameter in parameters if not parameter.has_default],
         "additionalProperties": False,
     }
     return {**schema, "$defs": definitions} if definitions else schema

@@ -45,7 +45,9 @@ def save(error: BaseException) -> dict[str, Any]:
                 return msgspec.Raw(json)
         return None
 
-    args = [encode(str(index), it) or show(it) for index, it in enumerate(error.args)]
+    args = [
+        encode(str(index), argument) or show(argument) for index, argument in enumerate(error.args)
+    ]
     encoded = {name: encode(name, value) for name, value in _attributes(error).items()}
     attributes = {name: json for name, json in encoded.items() if json is not None}
     optional = {"attributes": attributes, "types": types}
@@ -111,7 +113,7 @@ def _codecs_for(cls: Any, value: Any) -> Iterator[tuple[str | None, Codec]]:
 
 
 def _codec_named(cls: Any, name: str) -> Codec | None:
-    standard = next((it for it in _STANDARD_TYPES if it.__name__ == name), None)
+    standard = next((kind for kind in _STANDARD_TYPES if kind.__name__ == name), None)
     kind = standard or _loaded_enum(name)
     return _codec(kind) if kind else _annotated_codecs(cls).get(name)
 

@@ -83,9 +83,9 @@ def format_traceback(error: BaseException) -> str:
     pending = [report]
     while pending:
         part = pending.pop()
-        part.stack[:] = [it for it in part.stack if not it.filename.startswith(_OUR_PATHS)]
+        part.stack[:] = [frame for frame in part.stack if not frame.filename.startswith(_OUR_PATHS)]
         linked = [part.__cause__, part.__context__, *(part.exceptions or ())]
-        pending += [it for it in linked if it is not None]
+        pending += [other for other in linked if other is not None]
     text = "".join(report.format()).rstrip()
     return _shorten(text, MAX_TRACEBACK_LENGTH)
 
@@ -119,7 +119,7 @@ def _message(error: BaseException) -> str:
         if not (isinstance(error, PermanentError) and error.args == (None,)):
             text = str(error)
     if isinstance(error, BaseExceptionGroup):
-        members = (f"{type(it).__name__}: {_message(it)}" for it in error.exceptions)
+        members = (f"{type(member).__name__}: {_message(member)}" for member in error.exceptions)
         text += f": {'; '.join(members)}"
     return _shorten(text, MAX_MESSAGE_LENGTH)
 

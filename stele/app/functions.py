@@ -280,7 +280,9 @@ class AppFunction(Generic[P, R, Returned]):
 
     async def _astart(self, params: bytes) -> AsyncRun[R]:
         ids = None if self._id is None else [self._id]
-        [handle] = await self.app.connection.arun(lambda it: self._submit(it, [params], ids))
+        [handle] = await self.app.connection.arun(
+            lambda client: self._submit(client, [params], ids)
+        )
         return AsyncRun(handle)
 
     async def _submit(

@@ -141,7 +141,9 @@ class OptionReader:
         timezone = "UTC" if timezone is None else timezone
         if problem := find_problem(cron, "standard", timezone):
             raise self._error(f"its schedule is not valid. {problem}")
-        if required := [name for name, it in parameters.items() if it.default is it.empty]:
+        if required := [
+            name for name, parameter in parameters.items() if parameter.default is parameter.empty
+        ]:
             raise self._error(
                 f"a schedule passes no arguments, so give a default to {', '.join(required)}."
             )

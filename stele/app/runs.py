@@ -75,16 +75,20 @@ class Run(Generic[R]):
     def result(self, timeout: Timeout = None) -> R:
         """Waits for the value. Raises a declared exception, `Failed` or `Rejected`."""
         handle = self._handle
-        execution = handle.connection("result").run(lambda it: handle.finished(it, timeout))
+        execution = handle.connection("result").run(lambda client: handle.finished(client, timeout))
         return handle.value(execution)
 
     def accepted(self, timeout: Timeout = None) -> None:
         """Waits until a dispatcher has taken the call, and raises `Rejected` if it refused it."""
-        self._handle.connection("accepted").run(lambda it: self._handle.accepted(it, timeout))
+        self._handle.connection("accepted").run(
+            lambda client: self._handle.accepted(client, timeout)
+        )
 
     def status(self, timeout: Timeout = None) -> Status:
         """Asks a dispatcher where the execution stands."""
-        return self._handle.connection("status").run(lambda it: it.status(self.id, timeout=timeout))
+        return self._handle.connection("status").run(
+            lambda client: client.status(self.id, timeout=timeout)
+        )
 
     def send(self, message: object, *, key: str | None = None, timeout: Timeout = None) -> None:
         """Returns once the message is in the run's inbox. A repeat with one `key` has no effect."""
@@ -95,7 +99,9 @@ class Run(Generic[R]):
 
     def cancel(self, timeout: Timeout = None) -> None:
         """Cancels the execution, and returns once that is recorded."""
-        self._handle.connection("cancel").run(lambda it: it.cancel(self.id, timeout=timeout))
+        self._handle.connection("cancel").run(
+            lambda client: client.cancel(self.id, timeout=timeout)
+        )
 
 
 class AsyncRun(Generic[R]):
@@ -111,18 +117,20 @@ class AsyncRun(Generic[R]):
     async def result(self, timeout: Timeout = None) -> R:
         """Waits for the value. Raises a declared exception, `Failed` or `Rejected`."""
         handle = self._handle
-        execution = await handle.connection("result").arun(lambda it: handle.finished(it, timeout))
+        execution = await handle.connection("result").arun(
+            lambda client: handle.finished(client, timeout)
+        )
         return handle.value(execution)
 
     async def accepted(self, timeout: Timeout = None) -> None:
         """Waits until a dispatcher has taken the call, and raises `Rejected` if it refused it."""
         connection = self._handle.connection("accepted")
-        await connection.arun(lambda it: self._handle.accepted(it, timeout))
+        await connection.arun(lambda client: self._handle.accepted(client, timeout))
 
     async def status(self, timeout: Timeout = None) -> Status:
         """Asks a dispatcher where the execution stands."""
         connection = self._handle.connection("status")
-        return await connection.arun(lambda it: it.status(self.id, timeout=timeout))
+        return await connection.arun(lambda client: client.status(self.id, timeout=timeout))
 
     async def send(
         self, message: object, *, key: str | None = None, timeout: Timeout = None
@@ -135,4 +143,6 @@ class AsyncRun(Generic[R]):
 
     async def cancel(self, timeout: Timeout = None) -> None:
         """Cancels the execution, and returns once that is recorded."""
-        await self._handle.connection("cancel").arun(lambda it: it.cancel(self.id, timeout=timeout))
+        await self._handle.connection("cancel").arun(
+            lambda client: client.cancel(self.id, timeout=timeout)
+        )

@@ -44,9 +44,9 @@ class Signature:
         }
         self.result = self._codec(self._declared.return_annotation, "result", omit_unset=False)
         every = self.parameters.values()
-        self._positional = [it.name for it in every if not it.is_keyword_only]
-        self._positional_only = [it for it in every if it.is_positional_only]
-        self._required = {it.name for it in every if not it.has_default}
+        self._positional = [parameter.name for parameter in every if not parameter.is_keyword_only]
+        self._positional_only = [parameter for parameter in every if parameter.is_positional_only]
+        self._required = {parameter.name for parameter in every if not parameter.has_default}
 
     def encode(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bytes:
         """Returns an object by name, in the order of the parameters."""
@@ -68,7 +68,9 @@ class Signature:
         kwargs = {
             name: self.parameters[name].codec.decode(bytes(value)) for name, value in given.items()
         }
-        args = tuple(kwargs.pop(it.name, it.default) for it in self._positional_only)
+        args = tuple(
+            kwargs.pop(parameter.name, parameter.default) for parameter in self._positional_only
+        )
         return args, kwargs
 
     def _split(self, json: bytes) -> dict[str, msgspec.Raw]:
@@ -86,7 +88,9 @@ class Signature:
             hint = suggest(unknown, self.parameters)
             raise ValueMismatch(f"{self._name} has no param {quote(unknown)}.{hint}")
         if not self._required <= given.keys():
-            missing = [it for it in self.parameters if it in self._required and it not in given]
+            missing = [
+                name for name in self.parameters if name in self._required and name not in given
+            ]
             raise ValueMismatch(f"{self._name} needs a value for {', '.join(missing)}.")
         return given
 

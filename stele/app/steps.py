@@ -26,10 +26,10 @@ def current_run() -> "WorkflowLoop | None":
     return active.current_run() if active else None
 
 
-def refuse_in_workflow(what: str, mend: str) -> None:
+def refuse_in_workflow(what: str, advice: str) -> None:
     if current_run() is not None:
         raise RuntimeError(
-            f"{what} cannot be used in a workflow, as it is not durable. Instead, {mend}."
+            f"{what} cannot be used in a workflow, as it is not durable. Instead, {advice}."
         )
 
 

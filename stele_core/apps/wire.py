@@ -130,7 +130,7 @@ class Notice(_Message):
 
 
 class Ending(Struct, array_like=True, gc=False):
-    """How the code ended. "invalid" is a fault that running it again cannot mend."""
+    """How the code ended. "invalid" is a fault that running it again cannot fix."""
 
     kind: Literal["returned", "raised", "cancelled", "interrupted", "invalid", "too_large"]
     value: bytes = b""  # JSON, or the reason in UTF-8 for the last two kinds

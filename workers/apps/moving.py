@@ -72,7 +72,9 @@ async def _open_retyped_steps(
         for name in before.keys() & after
         if _result_type(before[name]) != _result_type(after[name])
     }
-    read = {member for it in history.events if isinstance(it, Settled) for member in it.members}
+    read = {
+        member for event in history.events if isinstance(event, Settled) for member in event.members
+    }
     steps = [event for event in history.events if isinstance(event, Submitted)]
     return [step for step in steps if step.function in retyped and step.member not in read]
 

@@ -16,7 +16,7 @@ def begun_queue(workflow: Function) -> str:
 
 def is_served(catalog: Catalog, function: Function) -> bool:
     """Whether a live worker has this very version of a function."""
-    return any(it.version == function.version for it in catalog.served.get(function.name, ()))
+    return any(other.version == function.version for other in catalog.served.get(function.name, ()))
 
 
 def leaves_call(apps: ServedApps, catalog: Catalog, called: Function) -> bool:
@@ -24,15 +24,15 @@ def leaves_call(apps: ServedApps, catalog: Catalog, called: Function) -> bool:
     served = catalog.served.get(called.name, ())
     if own := apps.own(called):
         is_retyped = own.signature != called.signature
-        return is_retyped and any(it.signature == called.signature for it in served)
+        return is_retyped and any(other.signature == called.signature for other in served)
     listed = catalog.functions.get(called.name)
     is_awaited = listed is not None and not listed.is_published and not called.is_published
-    return is_awaited or any(it.kind == called.kind for it in served)
+    return is_awaited or any(other.kind == called.kind for other in served)
 
 
 def leaves_run(apps: ServedApps, catalog: Catalog, workflow: Function) -> bool:
     """Whether this worker leaves a run that has begun to the workers of the run's own version."""
-    served = [it.version for it in catalog.served.get(workflow.name, ())]
+    served = [other.version for other in catalog.served.get(workflow.name, ())]
     if workflow.version not in served:
         return False
     own = apps.own(workflow)
@@ -47,13 +47,13 @@ def has_better_worker(apps: ServedApps, catalog: Catalog, function: Function) ->
     served = catalog.apps[function.app].served if function.app in catalog.apps else []
     newer = served[served.index(own_version) + 1 :] if own_version in served else served
     better = {function.version, *newer} - {own_version}
-    return any(it.version in better for it in catalog.served.get(function.name, ()))
+    return any(other.version in better for other in catalog.served.get(function.name, ()))
 
 
 def queues_to_skip(apps: ServedApps, catalog: Catalog) -> list[str]:
     """List the queues that hold only work which this worker would leave to others."""
-    placeholders = [it for it in catalog.functions.values() if not it.is_published]
-    served = [it for versions in catalog.served.values() for it in versions]
+    placeholders = [listed for listed in catalog.functions.values() if not listed.is_published]
+    served = [other for versions in catalog.served.values() for other in versions]
     skipped = set()
     for function in (*served, *placeholders):
         if function.app not in apps.by_name:

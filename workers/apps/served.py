@@ -193,7 +193,9 @@ class ServedApps:
         now = monotonic()
         absent = listed - reported
         app.absent_since = {version: app.absent_since.get(version, now) for version in absent}
-        gone = {it for it, since in app.absent_since.items() if now - since >= ABSENT_SECONDS}
+        gone = {
+            version for version, since in app.absent_since.items() if now - since >= ABSENT_SECONDS
+        }
         return listed - gone | {app.version}
 
     async def _store(self, app: ServedApp) -> None:

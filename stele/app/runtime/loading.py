@@ -33,7 +33,7 @@ class LoadError(Exception):
         """With the error's traceback, less the frames of the import system and of Stele."""
         report = traceback.TracebackException.from_exception(error)
         hidden = _OWN_FOLDER, "<frozen importlib", importlib.__file__
-        report.stack[:] = [it for it in report.stack if not it.filename.startswith(hidden)]
+        report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(hidden)]
         return cls(f"{summary}\n{''.join(report.format()).rstrip()}")
 
 
@@ -113,8 +113,8 @@ def _find_app(module: ModuleType, attribute: str) -> App:
     if isinstance(app, App):
         return app
     names = [name for name, value in vars(module).items() if isinstance(value, App)]
-    mend = f"Did you mean {module.__name__}:{names[0]}?" if names else "Make one with stele.App."
-    raise LoadError(f"{module.__name__} has no Stele app named {attribute}. {mend}")
+    advice = f"Did you mean {module.__name__}:{names[0]}?" if names else "Make one with stele.App."
+    raise LoadError(f"{module.__name__} has no Stele app named {attribute}. {advice}")
 
 
 def _import_with_stored(app_module: str, attribute: str, stored_name: str) -> App:

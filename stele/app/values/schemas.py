@@ -164,14 +164,16 @@ def _refuse_unusable(node: Node) -> None:
     if node["type"] == "generator":
         raise TypeError("An iterator can be read only once, so use a list.")
     if node["type"] == "union":
-        choices = [it[0] if isinstance(it, tuple) else it for it in node["choices"]]
+        choices = [choice[0] if isinstance(choice, tuple) else choice for choice in node["choices"]]
         if {"str", "bytes"} <= {choice["type"] for choice in choices}:
             raise TypeError("JSON cannot tell str from bytes, so use one of them.")
 
 
 def _init_after_decoding(node: Node) -> Node:
     """Gives a model's own `__init__` decoded values, as it would read JSON by other rules."""
-    keys = {name: it.get("serialization_alias", name) for name, it in _model_fields(node).items()}
+    keys = {
+        name: field.get("serialization_alias", name) for name, field in _model_fields(node).items()
+    }
 
     def construct(model: Any) -> Any:
         given = {keys.get(name, name): getattr(model, name) for name in model.model_fields_set}

@@ -32,7 +32,7 @@ class Discarded(BaseException):
     """Unwinds the tasks of a run that is being torn down."""
 
 
-def refuse(what: str, mend: str = "Move that into an activity.") -> NoReturn:
+def refuse(what: str, advice: str = "Move that into an activity.") -> NoReturn:
     """Ends the current run, and raises the reason in its code."""
     run = thread.run
     assert run is not None
@@ -40,7 +40,7 @@ def refuse(what: str, mend: str = "Move that into an activity.") -> NoReturn:
     while frame is not None and package_of(frame) != run.package:
         frame = frame.f_back
     where = f" ({describe_line((frame.f_code.co_filename, frame.f_lineno))})" if frame else ""
-    error = NotAllowedInWorkflow(f"A workflow cannot {what}{where}. {mend}")
+    error = NotAllowedInWorkflow(f"A workflow cannot {what}{where}. {advice}")
     run.abort(error)
     raise error
 

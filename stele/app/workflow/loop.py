@@ -151,8 +151,8 @@ class EventLoop(asyncio.AbstractEventLoop):
         self._growth += 1
         if self._growth < self._sweep_at:
             return
-        self._tasks = [it for it in self._tasks if not it.done() or it._log_traceback]
-        self.failed_futures = [it for it in self.failed_futures if it._log_traceback]
+        self._tasks = [task for task in self._tasks if not task.done() or task._log_traceback]
+        self.failed_futures = [future for future in self.failed_futures if future._log_traceback]
         kept = len(self._tasks) + len(self.failed_futures) + len(self._generators.unfinished())
         self._growth = 0
         self._sweep_at = kept + _FIRST_SWEEP

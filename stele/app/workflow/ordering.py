@@ -79,8 +79,10 @@ def _never_done_at_once(original: Callable[..., Any]) -> Callable[..., Any]:
 
     def gather(run: "WorkflowLoop", *awaitables: Any, **options: Any) -> Any:
         children = [
-            _shield(run, it) if isinstance(it, asyncio.Future) and it.done() else it
-            for it in awaitables
+            _shield(run, awaitable)
+            if isinstance(awaitable, asyncio.Future) and awaitable.done()
+            else awaitable
+            for awaitable in awaitables
         ]
         return original(*children, **options)
 
@@ -118,7 +120,9 @@ def _in_argument_order(original: Callable[..., Any]) -> Callable[..., Any]:
         futures = [_watch(awaitable) for awaitable in dict.fromkeys(fs)]
         # A future made by `asyncio.Future()` hashes by address, so it gets a stand-in.
         numbered = Future | Task | _GatheringFuture
-        futures = [it if isinstance(it, numbered) else _shield(run, it) for it in futures]
+        futures = [
+            future if isinstance(future, numbered) else _shield(run, future) for future in futures
+        ]
         return original(futures, **options)
 
     return as_completed

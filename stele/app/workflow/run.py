@@ -179,7 +179,11 @@ class WorkflowLoop(EventLoop):
         if not has_ended:
             return Progress(self._take_operations(), None)
         ending = self._context.run(self._ending)
-        last = [it for it in self._take_operations() if isinstance(it, _LAST_OPERATIONS)]
+        last = [
+            operation
+            for operation in self._take_operations()
+            if isinstance(operation, _LAST_OPERATIONS)
+        ]
         self._tear_down()
         if self._continuation is not None and ending.kind == "returned":
             return Progress([*last, turns.Continue(Raw(self._continuation.params))], ending)
@@ -219,7 +223,9 @@ class WorkflowLoop(EventLoop):
 
     def _is_waiting_for_host(self) -> bool:
         unsent = self._unsent.values()
-        return bool(self._outstanding) or any(isinstance(it, Request | Timer) for it in unsent)
+        return bool(self._outstanding) or any(
+            isinstance(waiter, Request | Timer) for waiter in unsent
+        )
 
     def _start_pause(self) -> None:
         """Ends the turn of code that polls with `sleep(0)`. The timer is for code that computes."""
@@ -341,14 +347,16 @@ class WorkflowLoop(EventLoop):
             self._finishing = [self._generators.close(generators[0])]
 
     def _ending(self) -> wire.Ending:
-        failed = [it for it in (*self._tasks, *self.failed_futures) if it._log_traceback]
+        failed = [
+            future for future in (*self._tasks, *self.failed_futures) if future._log_traceback
+        ]
         if (continuation := self._continuation) is not None:
-            failed = [it for it in failed if not continuation.explains(it._exception)]
+            failed = [future for future in failed if not continuation.explains(future._exception)]
             if continuation.explains(self.error):
                 self.error = None
         if self._fault is None and self.error is None:
             self.error = self._find_mistake(failed)
-        self._report_unread_errors([it for it in failed if it._log_traceback])
+        self._report_unread_errors([future for future in failed if future._log_traceback])
         if self._fault is None and self.error is None:
             if continuation is not None:
                 return wire.Ending("returned", b"null")
@@ -380,7 +388,11 @@ class WorkflowLoop(EventLoop):
 
     def _report_unread_errors(self, failed: "list[asyncio.Future[Any]]") -> None:
         errors = [(future, future.exception()) for future in failed]
-        errors = [it for it in errors if isinstance(it[1], Exception) and it[1] is not self._fault]
+        errors = [
+            (future, error)
+            for future, error in errors
+            if isinstance(error, Exception) and error is not self._fault
+        ]
         for future, error in errors[:MAX_REPORTS]:
             assert error is not None
             what = "A future"
