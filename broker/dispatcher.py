@@ -17,10 +17,12 @@ from broker.types import offloading
 from journal.journal import Journal
 from journal.model.transitions import ClaimExpedited, Requester
 from journal.redis.invocations import Entry
+from journal.redis.notifications import Notification
 from journal.shard import Shard
 from stele_core.tasks import running
 
 RECOVER_SECONDS = 1.0
+FEW_ENTRIES = 8  # with more, batches follow each other anyway
 MAX_CONCURRENT_ACTIONS = 1024  # entries other than submits that are being handled at once
 
 
@@ -136,6 +138,9 @@ class Dispatcher:
                         size, self._execution_service.message, request, source
                     )
                     actions.append((entry, last := self._shard.send(message)))
+                    if len(entries) <= FEW_ENTRIES:
+                        # If this process holds the workflow, its poll now joins the same batch.
+                        self._shard.notifications.announce(Notification(to_poll=[message.id]))
                 else:
                     actions.append((entry, None))
             except Exception:  # `handle_entry` gets the same error below, and reports it

@@ -50,6 +50,9 @@ class Notifications:
             for stream, entries in reply or ():
                 cursors[stream] = entries[-1][0]
                 for body in {fields[1] for _, fields in entries}:
-                    notification = _decode(body)
-                    for listener in self.listeners:
-                        listener(notification)
+                    self.announce(_decode(body))
+
+    def announce(self, notification: Notification) -> None:
+        """Passes a notification to this process's listeners."""
+        for listener in self.listeners:
+            listener(notification)

@@ -5,6 +5,7 @@ local MAX_BATCH_BYTES = 1024 * 1024 -- of responses, for all the polls in one ba
 local execution = leases.held(step.id, step.token, executions.peek)
 if not execution then return "lease_lost" end
 leases.extend(execution)
+local was_notified = execution.notified
 execution.notified = nil -- so that a change later in this batch notifies the holder again
 if execution.kind ~= "workflow" and execution.cancel then return "cancelled" end
 if not step.known then return "current" end
@@ -24,5 +25,6 @@ while step.fetched + #responses < length and batch.polled_bytes < MAX_BATCH_BYTE
     batch.polled_bytes = batch.polled_bytes + #response + 100
   end
 end
+if was_notified then notifications.withdraw(execution) end
 if step.fetched + #responses < length then notifications.notify_holder(execution) end
 return { json = "[" .. table.concat(responses, ",") .. "]" }

@@ -161,8 +161,9 @@ async def engine(url, tmp_path, log):
     """One that outlasts the loss of its connections."""
     async with engine_at(url, tmp_path) as engine:
         yield engine
-    await engine.check_invariants()
-    await engine.redis.aclose()
+        await engine.close()
+        await engine.check_invariants()
+        await engine.redis.aclose()
 
 
 @pytest.mark.parametrize("seed", [1])

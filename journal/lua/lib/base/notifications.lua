@@ -31,6 +31,14 @@ function notifications.stream_changed(root_id)
   changed_streams[root_id] = true
 end
 
+-- Take back the sender's notification about an execution, as it has just polled that.
+function notifications.withdraw(execution)
+  local for_sender = notifications.for_sender
+  for i = 1, #for_sender do
+    if for_sender[i] == execution.id then return table.remove(for_sender, i) end
+  end
+end
+
 function notifications.flush()
   if changed_streams then
     local message = cjson.encode(changed_streams)
