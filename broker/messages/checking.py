@@ -58,7 +58,8 @@ def check_name(name: str, *versions: Function) -> None:
             f"{function.name} takes no messages. Only a workflow that declares them does, as in "
             "@app.workflow(messages=[...]).",
         )
-    hint = suggest(name, declared) or f" It takes {', '.join(sorted(declared))}."
+    meant = next((other for other in sorted(declared) if other.lower() == name.lower()), name)
+    hint = suggest(meant, declared) or f" It takes {', '.join(sorted(declared))}."
     raise Rejection("invalid_request", f"{function.name} has no message {quote(name)}.{hint}")
 
 

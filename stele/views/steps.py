@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from broker.executions.rejection import VerdictRejection
 from broker.executions.retry_plan import Start
 from broker.executions.service import find
-from journal.model.events import Delayed, MemberResponse, Reopened, Submitted
+from journal.model.events import Delayed, MemberResponse, MessageRejected, Reopened, Submitted
 from journal.model.execution import ExecutionState
 from journal.read.queries import History, Queries
 from stele_core import ids
@@ -25,6 +25,8 @@ class Steps:
                 if event.due and isinstance(delay := starts[event.member], Delayed):
                     starts[event.member] = replace(delay, due=event.due)
         self.all = list(starts.values())
+        # The receives whose message did not fit its type.
+        self.rejected = {event.member for event in history.events if type(event) is MessageRejected}
 
         self.responses: dict[str, MemberResponse] = {}
         undone = self.reopened.copy()  # each reopening takes back one response

@@ -106,7 +106,7 @@ class Timeline:
         for id, step in zip(wanted, shown, strict=True):
             response = steps.responses.get(step.member)
             if isinstance(step, ev.Receiving):
-                self.rows.append(self._receive(id, step, response, depth))
+                self.rows.append(self._receive(id, step, steps, depth))
             elif isinstance(step, ev.Delayed):
                 self.rows.append(self._delay(id, step, response, depth))
             elif child := children.get(id):
@@ -163,16 +163,16 @@ class Timeline:
             attempts=attempts,
         )
 
-    def _receive(
-        self, id: str, step: ev.Receiving, response: ev.MemberResponse | None, depth: int
-    ) -> Row:
+    def _receive(self, id: str, step: ev.Receiving, steps: Steps, depth: int) -> Row:
+        response = steps.responses.get(step.member)
         row = self._delay(id, step, response, depth)
         row.kind = "receive"
         row.due = step.due or None
         row.label = " or ".join(step.names)
         row.spans = [Span(row.began, row.ended, "wait", f"A wait for {row.label}")]
         if response and (message := message_in(response.outcome)):
-            row.state = State("received", "ok")
+            is_rejected = step.member in steps.rejected
+            row.state = State("rejected", "err") if is_rejected else State("received", "ok")
             row.label = message.name
             row.params = message.value
         elif response and is_ok(response):

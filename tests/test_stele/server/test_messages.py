@@ -35,7 +35,7 @@ async def test_every_route_sends_to_one_inbox(engine, site, shell):
     start = first | {"function": "shop.chat", "params": [3]}
     assert (await site.api("POST", MESSAGES, start))[:2] == (201, {"ok": "started"})
     assert (await site.api("POST", MESSAGES, start))[:2] == (200, {"ok": "repeated"})
-    status, refusal, _ = await site.api("POST", MESSAGES, {"name": "Sayy"})
+    status, refusal, _ = await site.api("POST", MESSAGES, {"name": "say"})
     assert status == 400 and "Did you mean Say" in refusal["err"]
 
     visitor = Visitor(site)
@@ -47,6 +47,8 @@ async def test_every_route_sends_to_one_inbox(engine, site, shell):
     assert "2 unread" in after.part("inbox")
     assert "not valid JSON" in (await visitor.press(after, "Send Say", value="{")).text
 
+    await visitor.press(after, "Send Stop", value="7")
+    await until(engine.logs)
     assert (await command("send", "run", "Say", '{"text": "command"}')).stdout == "Sent.\n"
     assert "waiting for a message" in (await command("status", "run")).stdout
     listed = await site.get(f"{MESSAGES}?after=1")
@@ -59,4 +61,5 @@ async def test_every_route_sends_to_one_inbox(engine, site, shell):
     page = await until(visitor.run)
     assert not page.part("inbox") and MARKUP not in page.html
     assert sum("received" in row for row in page.rows) == 4
+    assert sum("rejected" in row for row in page.rows) == 1
     assert "due" not in (await engine.events(kind="receiving"))[0]
