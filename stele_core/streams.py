@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 
 from msgspec import Raw, Struct
 
+from stele_core.durations import DAY
 from stele_core.errors import SteleError
 from stele_core.text import plural, quote
 
 Entry = tuple[bytes, list[bytes]]  # its id, and its names and values in turn
 
+MAX_LINK_MS = 365 * DAY  # for how long a signed link may be valid
 FIRST_PAGE_LENGTH = 16
 MAX_PAGE_LENGTH = 1000
 PAGE_BYTES = 256 << 10  # what a page should hold, going by the items of the one before
@@ -71,8 +73,11 @@ def first_position(id: str, last: Entry, after: str | None) -> Position:
     cursor = Cursor() if after is None else Cursor.parse(after)
     last_cursor = Cursor.parse(last[0].decode())
     if cursor > last_cursor:
-        message = f"The cursor {cursor} is past the last item of {quote(id, 400)}. Give one of its."
-        raise SteleError("invalid_request", message)
+        raise SteleError(
+            "invalid_request",
+            f"The cursor {cursor} is past the last item of {quote(id, 400)}. Give a cursor from "
+            "this stream.",
+        )
     if cursor.ms < epoch // 1000:  # it is from a deleted execution that had this id
         cursor = Cursor()
     return Position(id, epoch, cursor, _outcome_kind(fields) if cursor == last_cursor else None)

@@ -34,10 +34,7 @@ class Reporter:
     async def report(self, request: Invocation, shard: Shard, source: Requester) -> None:
         """Replies about one execution, once the entry `request.after` has been handled."""
         id = request.id or ""
-        if request.after is not None and source.invocation is not None:
-            requests.check_earlier(request.after, source.invocation)
-            while await shard.read_invocation(request.after):
-                await asyncio.sleep(AGAIN_SECONDS)
+        await _wait_for_entry(request.after, shard, source)
         while True:
             found = await self._journal.read.execution(id)
             try:
@@ -53,6 +50,7 @@ class Reporter:
 
     async def report_list(self, request: Invocation, shard: Shard, source: Requester) -> None:
         """Replies with a page of the top-level executions of all shards, newest first."""
+        await _wait_for_entry(request.after, shard, source)
         try:
             outcome = _ok([describe_execution(found) for found in await self._page(request)])
         except Rejection as rejection:
@@ -88,6 +86,13 @@ class Reporter:
         if cursor is not None and await self._journal.read.execution(cursor) is None:
             raise VerdictRejection("unknown", cursor)
         return await self._journal.listing.page(wanted, int(limit), cursor)
+
+
+async def _wait_for_entry(entry: str | None, shard: Shard, source: Requester) -> None:
+    if entry is not None and source.invocation is not None:
+        requests.check_earlier(entry, source.invocation)
+        while await shard.read_invocation(entry):
+            await asyncio.sleep(AGAIN_SECONDS)
 
 
 def _ok(value: object) -> str:

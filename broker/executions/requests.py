@@ -23,7 +23,7 @@ FIELDS = {
     "state": {b"action", b"id", b"reply_to", b"after"},
     "stream": {b"action", b"id", b"reply_to", b"after", b"expires_ms"},
     "cancel": {b"action", b"id", b"reply_to"},
-    "list": {b"action", b"reply_to", b"function", b"outcome", b"tags", *_LIST_FIELDS},
+    "list": {b"action", b"reply_to", b"after", b"function", b"outcome", b"tags", *_LIST_FIELDS},
     "stub": {b"action", b"id", b"reply_to", b"outcome", b"join_set", b"key", b"delivery"},
     "send": {
         b"action", b"id", b"reply_to", b"name", b"value", b"key", b"function", b"params", b"app",
@@ -61,7 +61,7 @@ class Invocation(Struct, gc=False):
     delivery: str | None = None
     app: str | None = None  # the Python app that has the function, or will once it is published
     kind: AppFunctionKind = "activity"  # of that function
-    after: str | None = None  # the entry that a `status`, a `state` or a `stream` waits for
+    after: str | None = None  # the entry that a question, such as a `status`, waits for
     options: ExecutionOptions | None = None
     name: str = ""  # of a message
     value: bytes = b"{}"  # of a message

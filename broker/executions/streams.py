@@ -9,10 +9,7 @@ from urllib.parse import quote
 from broker.executions.rejection import Rejection, VerdictRejection
 from journal.journal import Journal
 from journal.model.transitions import OpenedStream, OpenStream
-from stele_core.durations import DAY
-from stele_core.streams import Position, deleted
-
-MAX_LINK_MS = 365 * DAY
+from stele_core.streams import MAX_LINK_MS, Position, deleted
 
 _SIGNATURE = re.compile(r"([0-9]{1,15})\.([0-9a-f]{64})")
 

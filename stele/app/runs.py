@@ -1,19 +1,25 @@
 """The handles that `start`, `astart` and `get` return."""
 
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from collections.abc import AsyncIterator, Awaitable, Iterator
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
 import msgspec
 
 from stele.app import steps
+from stele.app.values.codec import Codec
+from stele.client import streams
 from stele.client.arguments import Timeout
 from stele.client.background import BackgroundClient
-from stele.client.clients import AsyncClient, AsyncExecution, Status
+from stele.client.clients import LINK_LIFETIME, AsyncClient, AsyncExecution, Status
 from stele.errors import Rejected
+from stele_core.streams import Position, StreamItem
 
 if TYPE_CHECKING:
     from stele.app.functions import AppFunction
 
 R = TypeVar("R")
+T = TypeVar("T")
 
 
 class RunHandle(Generic[R]):
@@ -27,7 +33,8 @@ class RunHandle(Generic[R]):
         self._execution = execution
 
     def connection(self, method: str) -> BackgroundClient[AsyncClient]:
-        as_step = "" if method == "send" else "await the function itself as a step, or "
+        has_step = method not in ("send", "state", "stream", "stream_url")
+        as_step = "await the function itself as a step, or " if has_step else ""
         steps.refuse_in_workflow(f"A run's {method}()", f"{as_step}do this in an activity")
         return self.function.app.connection
 
@@ -44,6 +51,29 @@ class RunHandle(Generic[R]):
             await self._execution.accepted(timeout)
         else:
             await client.status(self.id, timeout=timeout)
+
+    async def state(self, client: AsyncClient, timeout: Timeout) -> bytes:
+        is_unanswered = self._execution is not None and self._execution.reply is None
+        if is_unanswered and not await client.is_stored(self.id):
+            return b"null"  # no dispatcher has taken the call yet, and perhaps none is running
+        return await self._explaining_rejection(client.state_json(self.id, timeout))
+
+    async def locate(self, client: AsyncClient, after: str | None, timeout: Timeout) -> Position:
+        return await self._explaining_rejection(client.locate_stream(self.id, after, timeout))
+
+    async def link(self, client: AsyncClient, expires: timedelta | float, timeout: Timeout) -> str:
+        url = client.stream_url(self.id, expires, timeout=timeout)
+        return await self._explaining_rejection(url)
+
+    async def _explaining_rejection(self, answer: Awaitable[T]) -> T:
+        """If the call itself was rejected, that says more than that its id is unknown."""
+        try:
+            return await answer
+        except Rejected:
+            reply = self._execution.reply if self._execution else None
+            if reply and "rejected" in reply.outcome:
+                raise Rejected(**reply.outcome["rejected"]) from None
+            raise
 
     def value(self, execution: AsyncExecution) -> R:
         reply = execution.reply
@@ -97,6 +127,31 @@ class Run(Generic[R]):
             lambda client: client.send(self.id, name, value, key=key, timeout=timeout)
         )
 
+    @overload
+    def state(self, timeout: Timeout = None) -> Any: ...
+    @overload
+    def state(self, timeout: Timeout = None, *, type: type[T]) -> T | None: ...
+    def state(self, timeout: Timeout = None, *, type: Any = None) -> Any:
+        """Returns what `set_state` was last given, as JSON values or as a `type`, or else None."""
+        connection = self._handle.connection("state")
+        json = connection.run(lambda client: self._handle.state(client, timeout))
+        return _decode_state(json, type)
+
+    def stream(self, after: str | None = None, *, timeout: Timeout = None) -> Iterator[StreamItem]:
+        """Yields what the run and its steps emit, until it ends. `timeout` bounds each wait."""
+        run = self._handle.connection("stream").run
+        return streams.iterate(
+            lambda: run(lambda client: self._handle.locate(client, after, timeout)),
+            lambda position: run(lambda client: client.next_page(position, timeout)),
+        )
+
+    def stream_url(
+        self, expires: timedelta | float = LINK_LIFETIME, *, timeout: Timeout = None
+    ) -> str:
+        """Returns a signed link, under STELE_URL, that reads this stream and nothing else."""
+        connection = self._handle.connection("stream_url")
+        return connection.run(lambda client: self._handle.link(client, expires, timeout))
+
     def cancel(self, timeout: Timeout = None) -> None:
         """Cancels the execution, and returns once that is recorded."""
         self._handle.connection("cancel").run(
@@ -141,8 +196,41 @@ class AsyncRun(Generic[R]):
             lambda client: client.send(self.id, name, value, key=key, timeout=timeout)
         )
 
+    @overload
+    async def state(self, timeout: Timeout = None) -> Any: ...
+    @overload
+    async def state(self, timeout: Timeout = None, *, type: type[T]) -> T | None: ...
+    async def state(self, timeout: Timeout = None, *, type: Any = None) -> Any:
+        """Returns what `set_state` was last given, as JSON values or as a `type`, or else None."""
+        connection = self._handle.connection("state")
+        json = await connection.arun(lambda client: self._handle.state(client, timeout))
+        return _decode_state(json, type)
+
+    def stream(
+        self, after: str | None = None, *, timeout: Timeout = None
+    ) -> AsyncIterator[StreamItem]:
+        """Yields what the run and its steps emit, until it ends. `timeout` bounds each wait."""
+        run = self._handle.connection("stream").arun
+        return streams.aiterate(
+            lambda: run(lambda client: self._handle.locate(client, after, timeout)),
+            lambda position: run(lambda client: client.next_page(position, timeout)),
+        )
+
+    async def stream_url(
+        self, expires: timedelta | float = LINK_LIFETIME, *, timeout: Timeout = None
+    ) -> str:
+        """Returns a signed link, under STELE_URL, that reads this stream and nothing else."""
+        connection = self._handle.connection("stream_url")
+        return await connection.arun(lambda client: self._handle.link(client, expires, timeout))
+
     async def cancel(self, timeout: Timeout = None) -> None:
         """Cancels the execution, and returns once that is recorded."""
         await self._handle.connection("cancel").arun(
             lambda client: client.cancel(self.id, timeout=timeout)
         )
+
+
+def _decode_state(json: bytes, annotation: Any) -> Any:
+    if annotation is None or json == b"null":
+        return msgspec.json.decode(json)
+    return Codec(annotation, "The state").decode(json)

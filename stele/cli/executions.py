@@ -15,7 +15,7 @@ from broker.executions.times import parse_time
 from broker.types import values
 from journal.model.events import Upgraded, to_text
 from journal.model.transitions import CodeVersion, Requester, Upgrade
-from stele.cli import inspection, retry_cancel
+from stele.cli import inspection, retry_cancel, streams
 from stele.cli.common import TEXT, Session, connected, json_argument, json_option
 from stele.cli.debug import debug
 from stele.cli.inspection import follow, follow_option, id_argument, print_outcome
@@ -45,7 +45,7 @@ priority_option = click.option(
 )
 
 
-@click.group(commands=[*inspection.COMMANDS, *retry_cancel.COMMANDS, debug])
+@click.group(commands=[*inspection.COMMANDS, *streams.COMMANDS, *retry_cancel.COMMANDS, debug])
 def execution() -> None:
     pass
 

@@ -13,6 +13,7 @@ import msgspec
 from stele_core.durations import SMALLEST_EPOCH_MS
 from stele_core.exact_json import encode
 from stele_core.execution_options import ExecutionOptions, check_options
+from stele_core.streams import MAX_LINK_MS
 from stele_core.text import suggest
 
 Params = Sequence[Any] | Mapping[str, Any] | None
@@ -112,6 +113,29 @@ def encode_time(at: Time) -> str:
         return _as_datetime(at).astimezone(UTC).isoformat()
     except OverflowError:
         raise ValueError("`at` must be in the years 1 to 9999.") from None
+
+
+def encode_lifetime(expires: timedelta | float) -> str:
+    """Returns for how long a link is valid, in milliseconds."""
+    seconds = expires.total_seconds() if isinstance(expires, timedelta) else expires
+    if not isinstance(seconds, int | float) or isinstance(seconds, bool):
+        raise TypeError(
+            f"`expires` must be seconds or a timedelta, and is of type {type(expires).__name__}."
+        )
+    if not 0 < seconds <= MAX_LINK_MS / 1000:
+        raise ValueError(
+            f"`expires` is {seconds:.15g} seconds. Give how long the link lasts, up to 365 days."
+        )
+    return str(math.ceil(seconds * 1000))
+
+
+def encode_past_time(time: datetime | timedelta, name: str) -> str:
+    """Returns a filter's time in RFC 3339. A timedelta says how long ago."""
+    if isinstance(time, timedelta):
+        time = datetime.now(UTC) - abs(time)
+    if not isinstance(time, datetime) or time.utcoffset() is None:
+        raise TypeError(f"`{name}` must be a datetime with a time zone, or how long ago.")
+    return time.astimezone(UTC).isoformat()
 
 
 def _as_datetime(at: object) -> datetime:

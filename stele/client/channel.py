@@ -6,6 +6,7 @@ import secrets
 import weakref
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from time import monotonic
 from typing import Any
@@ -17,6 +18,7 @@ from stele.errors import ClientError, Rejected, Unreachable
 from stele_core.redis.address import MOVE_SECONDS, Address, is_transient, shard_of
 from stele_core.redis.connection import RawConnection
 from stele_core.redis.replication import Command, ReplicatedConnection
+from stele_core.redis.stream_reader import Execute, StreamReader
 
 PRIVATE_URL = Path(".stele/url")
 BLOCK_SECONDS = 5
@@ -34,7 +36,13 @@ class Reply(msgspec.Struct):
     outcome: dict[str, Any]
     function: str | None = None
     traceback: str = ""
-    action: str | None = None  # only for a `status`
+    action: str | None = None  # only for a question, such as a `status`
+
+
+class _Stored(msgspec.Struct):
+    """The one field of a stored execution that a client reads."""
+
+    merged_into: str | None = None
 
 
 _decode = msgspec.json.Decoder(Reply).decode
@@ -61,7 +69,8 @@ class PendingRequest:
         self.action = action
         self.id = id
         named = () if action == "submit" else ("action", action)
-        self.fields = ("id", id, *named, *fields)  # names and values in turn
+        subject = () if action == "list" else ("id", id)
+        self.fields = (*subject, *named, *fields)  # names and values in turn
         self.invocation: str | None = None  # the id of its entry, once that is stored
         self.answer: Reply | ClientError | None = None
         self.arrived: asyncio.Event | None = None
@@ -118,8 +127,8 @@ class Channel:
         # Two reply lists, as an acknowledgement has an execution's id and looks like its outcome.
         outcomes = secrets.token_hex(12)
         acknowledgements = secrets.token_hex(12)
-        # A status shares the list of outcomes, so that it follows a submit's rejection.
-        self._reply_to = {"submit": outcomes, "await": outcomes, "status": outcomes}
+        # Questions share the list of outcomes, so that an answer follows a submit's rejection.
+        self._reply_to = dict.fromkeys(("submit", "await", "status", "stream", "list"), outcomes)
         self._reply_to |= {
             "cancel": acknowledgements,
             "stub": acknowledgements,
@@ -131,6 +140,31 @@ class Channel:
         self._awaits = weakref.WeakValueDictionary[str, _RequestsByInvocation]()  # by execution
         self._sending: set[asyncio.Future[None]] = set()
         self._reader: asyncio.Task[None] | None = None
+        self._last_submit: str | None = None  # the id of its entry
+        self._pages_connection = ReplicatedConnection(
+            address, RawConnection(pool.make_connection())
+        )
+        self._changes_connection = RawConnection(pool.make_connection())
+        # Pages are read as writes, so that no item is seen before the replicas have it.
+        fetch = partial(self._until_answered, partial(self._pages_connection.write, matters=any))
+        block = partial(self._until_answered, self._changes_connection.call_each)
+        self.streams = StreamReader(address, fetch, block)
+
+    def question(self, action: str, id: str, *fields: str | bytes) -> PendingRequest:
+        """Return a request that is answered only after this channel's latest submit is handled."""
+        after = ("after", self._last_submit) if self._last_submit else ()
+        return PendingRequest(action, id, *after, *fields)
+
+    async def stored_id(self, id: str) -> str | None:
+        """Return the id that an execution is stored under, which a debounce may have changed."""
+        [stored] = await self._execute([("GET", f"{self._address.tag}:x:{id}")])
+        if stored is None:
+            return None
+        return msgspec.msgpack.decode(stored, type=_Stored).merged_into or id
+
+    async def state(self, stored_id: str) -> bytes | None:
+        [state] = await self._execute([("GET", f"{self._address.tag}:state:{stored_id}")])
+        return state
 
     async def send(self, requests: Sequence[PendingRequest]) -> None:
         """Add the entries, and return once the primary and its in-sync replicas have them."""
@@ -145,6 +179,9 @@ class Channel:
         self._fail(Unreachable("The client was closed."))
         await self._send_connection.close()
         await self._reply_connection.close()
+        await self.streams.close(Unreachable("The client was closed."))
+        await self._pages_connection.close()
+        await self._changes_connection.close()
 
     async def _add(self, requests: Sequence[PendingRequest]) -> None:
         commands: list[Command] = [
@@ -158,7 +195,9 @@ class Channel:
                 invocation = added.decode()
                 request.invocation = invocation
                 self._waiting[invocation] = request
-                if request.action == "await":
+                if request.action == "submit":
+                    self._last_submit = invocation
+                elif request.action == "await":
                     request.siblings = self._awaits.setdefault(request.id, _RequestsByInvocation())
                     request.siblings[invocation] = request
         finally:
@@ -181,6 +220,16 @@ class Channel:
                     raise self._explain(error) from None
                 wait = min(2 * wait, 0.5)
                 await asyncio.sleep(wait)
+
+    async def _until_answered(self, execute: Execute, commands: list[Command]) -> list[Any]:
+        """Run reads for someone who follows a stream, and so outlasts a restart of Redis."""
+        while True:
+            try:
+                return await execute(commands)
+            except exceptions.RedisError as error:
+                if not self._is_retryable(error):
+                    raise self._explain(error) from None
+                await asyncio.sleep(0.25)
 
     async def _check_shards(self) -> None:
         """Raises if the engine has another number of shards, as entries would go astray."""
@@ -288,7 +337,8 @@ class Channel:
         if isinstance(error, exceptions.NoPermissionError):
             cause = (
                 f"{cause.rstrip('.')}. Give this user the rights that docs/invoking.md lists. A "
-                "client needs them to wait for replicas and to check the number of shards."
+                "client needs them to wait for replicas, to check the number of shards, and to "
+                "read state and streams."
             )
         elif isinstance(error, exceptions.ConnectionError) and PRIVATE_URL.exists():
             cause += (
@@ -314,6 +364,9 @@ class Channels:
     @property
     def shards(self) -> int:
         return len(self._by_shard)
+
+    def of(self, id: str) -> Channel:
+        return self._by_shard[shard_of(id, len(self._by_shard))]
 
     async def send(self, requests: Sequence[PendingRequest]) -> None:
         """Returns once the entries are stored."""

@@ -1,12 +1,16 @@
 """Invoke Stele's functions from Python, over the public Redis contract."""
 
 import asyncio
+import builtins
+import contextlib
 import secrets
-from collections.abc import Iterable
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
+from datetime import datetime, timedelta
 from typing import Any, NotRequired, Self, TypedDict, Unpack
 
 import msgspec
 
+from stele.client import streams
 from stele.client.arguments import (
     CallDeadline,
     Params,
@@ -15,20 +19,27 @@ from stele.client.arguments import (
     Timeout,
     check_submit_options,
     check_text,
+    encode_lifetime,
     encode_options,
     encode_params,
+    encode_past_time,
     encode_time,
 )
 from stele.client.background import BackgroundClient
 from stele.client.channel import Channels, PendingRequest, Reply, find_url
+from stele.client.server_url import find_server
 from stele.errors import ClientError, Failed, Rejected
+from stele_core.errors import SteleError
 from stele_core.exact_json import encode
 from stele_core.ids import generate_many
 from stele_core.redis.address import debounced_id
+from stele_core.streams import Page, Position, StreamItem, deleted
 
 Outcome = dict[str, Any]
 
 MAX_REMEMBERED_CALLS = 100
+LIST_PAGE_LENGTH = 200
+LINK_LIFETIME = timedelta(hours=1)
 
 
 class Status(TypedDict):
@@ -137,7 +148,7 @@ class AsyncClient:
         app: str | None = None,
         kind: str = "activity",
         **options: Unpack[SubmitOptions],
-    ) -> list[AsyncExecution]:
+    ) -> builtins.list[AsyncExecution]:
         """Start one execution for each item of `params`, in few round trips.
 
         `app` names the Python app that the function belongs to, which may not be published yet.
@@ -181,9 +192,64 @@ class AsyncClient:
 
     async def status(self, id: str, *, timeout: Timeout = None) -> Status:
         """Ask a dispatcher where an execution stands."""
-        request = PendingRequest("status", check_text(id, "id"))
-        status: Status = _value(request.id, await self._ask(request, CallDeadline(timeout)))
+        status: Status = await self._question("status", check_text(id, "id"), CallDeadline(timeout))
         return status
+
+    async def list(
+        self,
+        function: str | None = None,
+        *,
+        outcome: str | None = None,
+        tags: Mapping[str, str] | None = None,
+        since: datetime | timedelta | None = None,
+        until: datetime | timedelta | None = None,
+        limit: int = 50,
+        timeout: Timeout = None,
+    ) -> builtins.list[Status]:
+        """Ask a dispatcher for the newest top-level executions. `function` may be a glob."""
+        deadline = CallDeadline(timeout)
+        if type(limit) is not int or limit < 1:
+            raise ValueError(f"`limit` is {limit!r}. Give a whole number from 1 up.")
+        fields = [*encode_options(check_submit_options({"tags": tags} if tags else {}))]
+        for name, text in ("function", function), ("outcome", outcome):
+            fields += () if text is None else (name, check_text(text, name))
+        for name, time in ("since", since), ("until", until):
+            fields += () if time is None else (name, encode_past_time(time, name))
+        found: builtins.list[Status] = []
+        while length := min(limit - len(found), LIST_PAGE_LENGTH):
+            paging = "limit", str(length), "cursor", found[-1]["id"] if found else ""
+            page = await self._question("list", "", deadline, *fields, *paging)
+            found += page
+            if len(page) < length:
+                break
+        return found
+
+    async def state(self, id: str, *, timeout: Timeout = None) -> Any:
+        """Return the state that the execution's code last set, or None. It needs no worker."""
+        return msgspec.json.decode(await self.state_json(id, timeout))
+
+    def stream(
+        self, id: str, after: str | None = None, *, timeout: Timeout = None
+    ) -> AsyncIterator[StreamItem]:
+        """Yield what the execution and its steps emit, until it ends.
+
+        `after` is the cursor of an item, and `timeout` bounds each wait.
+        """
+        return streams.aiterate(
+            lambda: self.locate_stream(id, after, timeout),
+            lambda position: self.next_page(position, timeout),
+        )
+
+    async def stream_url(
+        self, id: str, expires: timedelta | float = LINK_LIFETIME, *, timeout: Timeout = None
+    ) -> str:
+        """Return a signed link, under STELE_URL, that reads this stream and nothing else."""
+        root, _ = find_server(None)
+        lifetime = "expires_ms", encode_lifetime(expires)
+        link = await self._question(
+            "stream", check_text(id, "id"), CallDeadline(timeout), *lifetime
+        )
+        return f"{root}{link['path']}"
 
     async def cancel(self, id: str, *, timeout: Timeout = None) -> None:
         """Cancel an execution or a delay. Returns once that is recorded."""
@@ -260,6 +326,50 @@ class AsyncClient:
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
+
+    # The parts of `state` and `stream`, which the blocking client and an app's runs use too.
+
+    async def is_stored(self, id: str) -> bool:
+        return await self._channels.of(id).stored_id(id) is not None
+
+    async def state_json(self, id: str, timeout: Timeout) -> bytes:
+        id = await self._stored_id(check_text(id, "id"), CallDeadline(timeout))
+        return await self._channels.of(id).state(id) or b"null"
+
+    async def locate_stream(self, id: str, after: str | None, timeout: Timeout) -> Position:
+        deadline = CallDeadline(timeout)
+        after = None if after is None else check_text(after, "after")
+        id = await self._stored_id(check_text(id, "id"), deadline)
+        reader = self._channels.of(id).streams
+        with _as_rejected():
+            if position := await reader.locate(id, after):
+                return position
+            await self._question("stream", id, deadline)
+            if position := await reader.locate(id, after):
+                return position
+            raise deleted(id)
+
+    async def next_page(self, position: Position, timeout: Timeout) -> Page:
+        deadline = CallDeadline(timeout)
+        reader = self._channels.of(position.id).streams
+        try:
+            with _as_rejected():
+                async with asyncio.timeout(deadline.remaining()):
+                    return await reader.wait(position)
+        except TimeoutError:
+            message = f"{position.id} emitted nothing in {deadline.seconds:g} s, and has not ended."
+            raise TimeoutError(message) from None
+
+    async def _stored_id(self, id: str, deadline: CallDeadline) -> str:
+        """If the execution is not stored, its submit may still be on its way to a dispatcher."""
+        stored_id = await self._channels.of(id).stored_id(id)
+        return stored_id or (await self._question("status", id, deadline))["id"]
+
+    async def _question(
+        self, action: str, id: str, deadline: CallDeadline, *fields: str | bytes
+    ) -> Any:
+        request = self._channels.of(id).question(action, id, *fields)
+        return _value(id, await self._ask(request, deadline))
 
     async def _send_and_wait(self, request: PendingRequest, deadline: CallDeadline) -> None:
         _value(request.id, await self._ask(request, deadline))
@@ -339,7 +449,7 @@ class Client:
         ids: Iterable[str] | None = None,
         at: Time | None = None,
         **options: Unpack[SubmitOptions],
-    ) -> list[Execution]:
+    ) -> builtins.list[Execution]:
         # Listed here, as a lazy query must be run on its caller's thread.
         params = list(params)
         ids = None if ids is None else list(ids)
@@ -366,6 +476,46 @@ class Client:
 
     def status(self, id: str, *, timeout: Timeout = None) -> Status:
         return self._background.run(lambda it: it.status(id, timeout=timeout))
+
+    def list(
+        self,
+        function: str | None = None,
+        *,
+        outcome: str | None = None,
+        tags: Mapping[str, str] | None = None,
+        since: datetime | timedelta | None = None,
+        until: datetime | timedelta | None = None,
+        limit: int = 50,
+        timeout: Timeout = None,
+    ) -> builtins.list[Status]:
+        return self._background.run(
+            lambda client: client.list(
+                function,
+                outcome=outcome,
+                tags=tags,
+                since=since,
+                until=until,
+                limit=limit,
+                timeout=timeout,
+            )
+        )
+
+    def state(self, id: str, *, timeout: Timeout = None) -> Any:
+        return self._background.run(lambda client: client.state(id, timeout=timeout))
+
+    def stream(
+        self, id: str, after: str | None = None, *, timeout: Timeout = None
+    ) -> Iterator[StreamItem]:
+        run = self._background.run
+        return streams.iterate(
+            lambda: run(lambda client: client.locate_stream(id, after, timeout)),
+            lambda position: run(lambda client: client.next_page(position, timeout)),
+        )
+
+    def stream_url(
+        self, id: str, expires: timedelta | float = LINK_LIFETIME, *, timeout: Timeout = None
+    ) -> str:
+        return self._background.run(lambda client: client.stream_url(id, expires, timeout=timeout))
 
     def cancel(self, id: str, *, timeout: Timeout = None) -> None:
         self._background.run(lambda it: it.cancel(id, timeout=timeout))
@@ -457,9 +607,17 @@ async def _reply(request: PendingRequest, deadline: CallDeadline) -> Reply:
             return await request.reply()
     except TimeoutError:
         raise TimeoutError(
-            f"{request.id} had no reply in {deadline.seconds:g} s. The request is stored, and "
-            "still takes effect."
+            f"{request.id or request.action} had no reply in {deadline.seconds:g} s. The request "
+            "is stored, and still takes effect."
         ) from None
+
+
+@contextlib.contextmanager
+def _as_rejected() -> Iterator[None]:
+    try:
+        yield
+    except SteleError as error:
+        raise Rejected(error.code, error.message) from None
 
 
 def _value(id: str, reply: Reply) -> Any:

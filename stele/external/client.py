@@ -6,18 +6,17 @@ import threading
 from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any, Self, TypeVar
-from urllib.parse import unquote, urlsplit
 
 import aiohttp
 import msgspec
 from msgspec import UNSET, Struct
 
+from stele.client.server_url import find_server
 from stele.errors import ClientError, Rejected, Unreachable
 from stele_core.exact_json import encode
 
 T = TypeVar("T")
 
-DEFAULT_URL = "http://127.0.0.1:3000"
 ANSWER_SECONDS = 15.0  # allowed for a response, on top of a long poll's own timeout
 
 
@@ -95,7 +94,7 @@ class TaskClient:
 
     def __init__(self, url: str | None = None, *, token: str | None = None) -> None:
         env = os.environ
-        self.url, in_path = _split(url or env.get("STELE_URL") or env.get("ORRERY_URL"))
+        self.url, in_path = find_server(url)
         self._headers = {"Content-Type": "application/json"}
         if token := token or in_path or env.get("STELE_API_TOKEN"):
             if not re.fullmatch(r"[!-~]+", token):
@@ -228,16 +227,3 @@ class TaskClient:
 def as_list(names: Iterable[str]) -> list[str]:
     """Return the names as a list, treating a single string as one name."""
     return [names] if isinstance(names, str) else list(names)
-
-
-def _split(url: str | None) -> tuple[str, str | None]:
-    """Split a URL into the server's root, which errors may show, and any /t/<token>."""
-    try:
-        parts = urlsplit(url or DEFAULT_URL)
-        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        usable = False
-    if not usable or parts.username is not None or parts.query or parts.fragment:
-        raise ValueError(f"The server's address must look like {DEFAULT_URL}. Correct STELE_URL.")
-    path, _, token = parts.path.rstrip("/").partition("/t/")
-    return f"{parts.scheme}://{parts.netloc}{path}", unquote(token) or None

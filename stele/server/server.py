@@ -19,6 +19,7 @@ from stele.server.api.operating import OperatingRoutes
 from stele.server.api.realms import RealmRoutes
 from stele.server.api.rejected import RejectedRoutes
 from stele.server.api.schedules import ScheduleRoutes
+from stele.server.api.streams import StreamRoutes
 from stele.server.http.access import ApiAccess, WebhookAccess
 from stele.server.http.app import AppListener
 from stele.server.outcome_waiter import OutcomeWaiter
@@ -56,8 +57,10 @@ class HttpServer:
         tasks = TaskRoutes(journal, registry)
         self.outcome_waiter = OutcomeWaiter(journal, execution_service)
         self.polls = tasks.polls
+        self._streams = StreamRoutes(journal)
         self.routes = {
             **tasks.routes(),
+            **self._streams.routes(),
             **ExecutionRoutes(journal, registry, execution_service, self.outcome_waiter).routes(),
             **InspectionRoutes(journal, registry).routes(),
             **MessageRoutes(journal, registry, execution_service).routes(),
@@ -94,6 +97,7 @@ class HttpServer:
         """Stop listening, answer the long polls, and give other requests `seconds` to finish."""
         self.api.stop_listening()
         self.webhooks.stop_listening()
+        self._streams.close()
         await self.polls.close()
         await asyncio.gather(self.api.close(seconds), self.webhooks.close(seconds))
 

@@ -11,6 +11,7 @@ import msgspec
 from broker.executions.requests import Invocation
 from broker.executions.service import find
 from broker.executions.status import describe_execution
+from broker.executions.streams import StreamService
 from broker.executions.times import parse_time
 from stele.client.arguments import (
     CallDeadline,
@@ -19,9 +20,11 @@ from stele.client.arguments import (
     Timeout,
     check_submit_options,
     check_text,
+    encode_lifetime,
     encode_time,
 )
 from stele.client.channel import Reply
+from stele.client.server_url import find_server
 from stele.errors import Rejected
 from stele.testing.bridge import Bridge, EngineBusy
 from stele.testing.errors import Unfinished, as_client_errors
@@ -29,6 +32,7 @@ from stele.testing.runtime import EngineRuntime
 from stele_core.errors import SteleError
 from stele_core.execution_options import check_options
 from stele_core.ids import generate_many
+from stele_core.streams import Page, Position
 
 T = TypeVar("T")
 Work = Callable[[Any], Coroutine[Any, Any, T]]
@@ -157,6 +161,31 @@ class _Client:
         invocation.key = None if key is None else check_text(key, "key")
         invocation.params = None if params is None else bytes(params)
         await self.runtime.send(invocation)
+
+    async def is_stored(self, id: str) -> bool:
+        return True
+
+    async def state_json(self, id: str, timeout: Timeout) -> bytes:
+        found = await self.status(id, timeout=timeout)
+        return await self.runtime.read.state(found["id"]) or b"null"
+
+    async def locate_stream(self, id: str, after: str | None, timeout: Timeout) -> Position:
+        return await StreamService(self.runtime.journal).locate(id, after)
+
+    async def next_page(self, position: Position, timeout: Timeout) -> Page:
+        page = await self.runtime.journal.of(position.id).streams.read(position)
+        if page.items or page.position.outcome_kind:
+            return page
+        if not self.has_settled:
+            raise _MustRun(CallDeadline(timeout).seconds)
+        waits = await self.runtime.describe_waits(position.id)
+        message = f"{position.id} has emitted nothing more, and has not finished. {waits}"
+        raise Unfinished(message) if timeout is None else TimeoutError(message)
+
+    async def stream_url(self, id: str, expires: timedelta | float, *, timeout: Timeout) -> str:
+        root, _ = find_server(None)
+        lifetime_ms = int(encode_lifetime(expires))
+        return root + await StreamService(self.runtime.journal).sign(id, lifetime_ms)
 
     async def cancel(self, id: str, *, timeout: Timeout = None) -> None:
         await self.runtime.cancel(id, force=False)

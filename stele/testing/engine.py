@@ -4,6 +4,7 @@ import asyncio
 import atexit
 import contextlib
 import os
+import sys
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -15,6 +16,7 @@ import msgspec
 from broker.executions.requests import Invocation
 from journal.model.execution import ExecutionState
 from journal.read.listing import Filter
+from stele.client import streams
 from stele.client.arguments import check_submit_options
 from stele.errors import Failed
 from stele.testing import names
@@ -28,6 +30,7 @@ from stele.testing.timeouts import sleep_unless_debugging
 from stele.views import records
 from stele_core.durations import LATEST
 from stele_core.exact_json import encode
+from stele_core.streams import StreamItem
 from stele_core.tasks import running
 from workers.apps.served import AppRunner
 
@@ -248,6 +251,19 @@ class Run(Generic[T]):
     def state(self) -> str:
         """One of `scheduled`, `queued`, `waiting`, `cancelling` and `finished`."""
         return self._execution().phase
+
+    @property
+    def published_state(self) -> Any:
+        """What `set_state` was last given, as JSON values, or else None."""
+        state = self._wait(self._runtime.read.state(self._execution().id))
+        return msgspec.json.decode(state or b"null")
+
+    @property
+    def stream(self) -> list[StreamItem]:
+        """The items that it and its steps have emitted so far."""
+        id = self._execution().id
+        items = self._wait(self._runtime.journal.of(id).streams.latest(id, sys.maxsize))
+        return [streams.decoded(item) for item in items]
 
     @property
     def logs(self) -> list[str]:

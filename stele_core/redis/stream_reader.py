@@ -52,8 +52,8 @@ class StreamReader:
         return streams.first_position(id, last[0], after) if last else None
 
     async def latest(self, id: str, count: int) -> list[StreamItem]:
-        """Returns about the last `count` items. The first counts all before it as missed."""
-        entries = await self._ask(("XREVRANGE", self._prefix + id, "+", "-", "COUNT", count + 1))
+        """Returns the items among the last entries. The first counts all before it as missed."""
+        entries = await self._ask(("XREVRANGE", self._prefix + id, "+", "-", "COUNT", count))
         if not entries:
             return []
         return streams.read_page(streams.first_position(id, entries[0], None), entries[::-1]).items

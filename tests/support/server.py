@@ -102,7 +102,7 @@ class ServerHarness:
             kind, data = response.content_type, await response.read()
         if kind == "application/json":
             data = json.loads(data)
-        elif kind in ("text/plain", "application/yaml"):
+        elif kind in ("text/plain", "application/yaml", "text/event-stream"):
             data = data.decode()
         return Answer(response.status, data, response.headers)
 

@@ -6,7 +6,7 @@ from aiohttp import web
 
 from broker.catalog.registry import Registry
 from journal.redis.server import with_timeout
-from stele.server.api import external_tasks
+from stele.server.api import external_tasks, streams
 from stele.server.api.request import (
     ApiRequest,
     DeferredResponse,
@@ -37,6 +37,12 @@ class Api:
         return answer if isinstance(answer, web.StreamResponse) else await answer()
 
     def refuse(self, request: web.BaseRequest, refused: HttpError) -> web.Response:
+        response = self._error_response(request, refused)
+        if streams.is_signed(request):
+            response.headers.update(streams.CROSS_ORIGIN)
+        return response
+
+    def _error_response(self, request: web.BaseRequest, refused: HttpError) -> web.Response:
         error = {"code": refused.code, "message": refused.message}
         if without_token(request.rel_url.raw_path).startswith(external_tasks.ROOT):
             return reply(error | {"code": refused.code.upper()}, refused.status)
@@ -45,7 +51,12 @@ class Api:
         return reply({"rejected": error, "err": refused.message}, refused.status)
 
     async def _begin(self, http: web.BaseRequest) -> web.StreamResponse | DeferredResponse:
-        self._access.admit(http.rel_url.raw_path, http.headers)
+        if not streams.is_signed(http):
+            self._access.admit(http.rel_url.raw_path, http.headers)
+        elif http.method == "OPTIONS":
+            return streams.preflight()
+        elif http.body_exists:  # which anyone could send, to fill memory
+            raise HttpError(400, "invalid_request", "This route takes no body. Leave it out.")
         path = without_token(http.rel_url.raw_path).encode(errors="replace").decode()
         if (found := self._router.find(http.method, path)) is None:
             raise self._no_route(path)

@@ -171,6 +171,54 @@ paths:
                     attempt: {type: integer}
         default: {$ref: "#/components/responses/Refused"}
 
+  /v1/executions/{id}/state:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    get:
+      operationId: getState
+      summary: The state that its code last set, or null.
+      responses:
+        "200":
+          description: The state.
+          content: {application/json: {schema: {type: object, required: [ok], properties: {ok: {}}}}}
+        default: {$ref: "#/components/responses/Refused"}
+
+  /v1/executions/{id}/stream:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    get:
+      operationId: readStream
+      summary: What its tree emits, as server-sent events, until it ends.
+      parameters:
+        - name: after
+          in: query
+          description: The cursor of an item to go on after. The header Last-Event-ID overrides it.
+          schema: {type: string}
+        - name: signature
+          in: query
+          description: From a signed link. It takes the place of the token, from any origin.
+          schema: {type: string}
+      responses:
+        "200":
+          description: >-
+            Each item is a message with value, cursor, source and attempt. The other events are
+            missed, end and expired.
+          content: {text/event-stream: {schema: {type: string}}}
+        "204": {description: The reader has already had the event end.}
+        default: {$ref: "#/components/responses/Refused"}
+
+  /v1/executions/{id}/stream-link:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    post:
+      operationId: signStreamLink
+      summary: The path and query of a link that reads this stream alone, with no token.
+      parameters:
+        - name: expires_ms
+          in: query
+          description: For how long it is valid.
+          schema: {type: integer, minimum: 1, maximum: 31536000000, default: 3600000}
+      responses:
+        "200": {$ref: "#/components/responses/Done"}
+        default: {$ref: "#/components/responses/Refused"}
+
   /v1/executions/{id}/runs:
     parameters: [{$ref: "#/components/parameters/id"}]
     get:

@@ -9,6 +9,8 @@ _STATUSES = {
     "invalid_request": 400,
     "invalid_params": 400,
     "not_approved": 403,
+    "forbidden": 403,
+    "link_expired": 403,
     "unknown_function": 404,
     "unknown_execution": 404,
     "unknown_realm": 404,

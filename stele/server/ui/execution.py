@@ -27,6 +27,7 @@ from stele_core.text import quote
 
 LOG_LINES = 200
 MAX_SETBACKS = 20
+STREAM_ITEMS = 100
 RUNS_SHOWN = 20
 
 _SETBACKS = {ev.AttemptFailed, ev.Abandoned, ev.Finished, ev.Retried, ev.Upgraded, ev.Stayed}
@@ -36,6 +37,7 @@ class ExecutionPages:
     """Shows an execution, and handles the forms that cancel, pause, retry or answer it."""
 
     def __init__(self, journal: Journal, registry: Registry) -> None:
+        self._journal = journal
         self._read = journal.read
         self._registry = registry
         self._execution_service = ExecutionService(journal, registry)
@@ -106,6 +108,8 @@ class ExecutionPages:
             setbacks=setbacks[-MAX_SETBACKS:],
             older_setbacks=len(setbacks[:-MAX_SETBACKS]),
             logs=logs[:LOG_LINES],
+            published_state=await read.state(execution.id),
+            stream=await self._journal.of(id).streams.latest(execution.id, STREAM_ITEMS),
             more_logs=len(logs) > LOG_LINES,
             log_size=LOG_LINES,
         )

@@ -68,6 +68,8 @@ async def test_every_operation_answers_as_the_file_says(engine, site):
         await site.api("PUT", f"{RUN}/{verb}")
     for tail in "?follow=true", "/status", "/events", "/responses", "/logs", "/runs":
         assert await site.get(RUN + tail)
+    assert await site.get(f"{RUN}/state") == {"ok": None}
+    assert await site.get((await site.api("POST", f"{RUN}/stream-link")).body["ok"])
     for path in (
         "/v1/executions",
         "/v1/execution-id",
