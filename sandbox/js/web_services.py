@@ -42,6 +42,7 @@ class Outgoing(Struct):
     text: str | None = None
     binary: bytes | None = None
     redirect: str | None = None  # fetch's option, if it was given
+    streams: bool = False  # whether the response may come before all of its body
 
 
 class _DecodeRequest(Struct):

@@ -3,7 +3,7 @@
 import asyncio
 import re
 import socket
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import ada_url
@@ -18,6 +18,7 @@ from sandbox.js.web_services import Outgoing
 from sandbox.net import policy
 from sandbox.net.policy import EgressDenied, Reach, Rule, Target
 from sandbox.net.proxies import BadProxy, Proxies, Proxy
+from sandbox.net.response_body import PROXY_TOKEN_BLANK, ResponseBody
 from stele_core import aiohttp_internals
 
 MAX_HEADER_LENGTH = 64 << 10
@@ -26,21 +27,20 @@ MAX_HEADERS = 512
 # The client frames the message itself, and a false Host could carry a secret to another site.
 _NOT_FOR_GUESTS = {"host", "content-length", "transfer-encoding", "connection", "upgrade"}
 _DECODED = ("gzip", "deflate", "br", "zstd")  # the client decodes these, or fails
-_ALWAYS_DECODABLE = ("gzip", "deflate", "identity")
+_ALWAYS_DECODABLE = ("gzip", "deflate", "br", "identity")
 _TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 
 
 Headers = list[tuple[str, str]]
 
 
-class Incoming(Struct, omit_defaults=True):
-    """An HTTP response for a guest. The body is `text` if it is UTF-8, and otherwise `binary`."""
+class Incoming(Struct):
+    """An HTTP response whose headers have arrived. Whoever gets it must close its body."""
 
     status: int
     status_text: str
     headers: list[tuple[str, str]]
-    text: str | None = None
-    binary: bytes | None = None
+    body: ResponseBody
 
 
 class NetworkFault(Exception):
@@ -93,9 +93,8 @@ class Egress:
         request: Outgoing,
         rules: Sequence[Rule],
         secrets: Mapping[str, tuple[str, str]],
-        received: Callable[[int], Awaitable[None]],
     ) -> Incoming:
-        """Send a request. `received` is told the body's size so far, and may wait or raise.
+        """Send a request, and wait for the response's headers.
 
         Raises `NoConnection`, with nothing sent, if the worker is too short to connect.
         """
@@ -121,6 +120,7 @@ class Egress:
             "allow_redirects": False,
         }
         proxy = None
+        incoming = None
         self._in_progress += 1
         try:
             if proxy := self._proxies.choose(target):
@@ -129,9 +129,24 @@ class Egress:
                 options |= _proxy_options(proxy, target, options["headers"])
             # The target has been judged by now, and the proxy may be at any address.
             session = self._session(Reach.LOCAL if proxy else reach)
-            async with session.request(target.method, **options) as response:
-                incoming = await _read(response, received)
-                return _checked_for_proxy(incoming, proxy, target) if proxy else incoming
+            response = await session.request(target.method, **options)
+            # With no tunnel, the reply may be the proxy's own, and may quote its credentials.
+            plain_proxy = proxy if target.scheme == "http" else None
+            if plain_proxy and response.status == 407:
+                response.release()
+                raise _network_fault(target, _proxy_refusal(plain_proxy, response.status))
+            token = plain_proxy.token if plain_proxy else None
+            response_body = ResponseBody(
+                response,
+                _secrets_sent(request, allowing, secrets),
+                token,
+                lambda error: _network_fault(target, _cause(error, proxy)),
+                self._end_request,
+            )
+            reason = (response.reason or "").encode(errors="replace").decode()
+            received = _received_headers(response, token)
+            incoming = Incoming(response.status, reason, received, response_body)
+            return incoming
         except BadProxy as error:
             raise _network_fault(target, str(error)) from None
         except (aiohttp.ClientError, OSError, UnicodeError) as error:
@@ -142,7 +157,11 @@ class Egress:
                 raise NoConnection from None
             raise _network_fault(target, _cause(error, proxy)) from None
         finally:
-            self._in_progress -= 1
+            if incoming is None:
+                self._end_request()
+
+    def _end_request(self) -> None:
+        self._in_progress -= 1
 
     async def close(self) -> None:
         await asyncio.gather(*(session.close() for session in self._sessions.values()))
@@ -258,38 +277,31 @@ def _proxy_options(proxy: Proxy, target: Target, headers: Headers) -> dict[str, 
     return {"proxy": proxy.url, "headers": [*own, *proxy.headers.items()]}
 
 
-def _checked_for_proxy(incoming: Incoming, proxy: Proxy, target: Target) -> Incoming:
-    """Handles a plain-http reply that may be the proxy's own: raises for 407, hides its token."""
-    if target.scheme == "https":
-        return incoming
-    if incoming.status == 407:
-        raise _network_fault(target, _proxy_refusal(proxy, incoming.status))
-    if token := proxy.token:
-        blank = "[proxy credentials]"
-        incoming.headers = [(name, value.replace(token, blank)) for name, value in incoming.headers]
-        incoming.text = incoming.text and incoming.text.replace(token, blank)
-        if incoming.binary:
-            incoming.binary = incoming.binary.replace(token.encode(), blank.encode())
-    return incoming
+def _secrets_sent(
+    request: Outgoing, rules: Sequence[Rule], secrets: Mapping[str, tuple[str, str]]
+) -> list[str]:
+    """The values that the server may know: those that its rules allow, and exposed ones."""
+    if not secrets:
+        return []
+    allowed = {name for rule in rules for name in rule.secrets}
+    texts = [request.url, request.text or "", *(value for _, value in request.headers)]
+    return [
+        value
+        for name, (_, value) in secrets.items()
+        if name in allowed or any(value in text for text in texts)
+    ]
 
 
-async def _read(
-    response: aiohttp.ClientResponse, received: Callable[[int], Awaitable[None]]
-) -> Incoming:
-    body = bytearray()
-    async for chunk in response.content.iter_any():
-        await received(len(body) + len(chunk))
-        body += chunk
+def _received_headers(response: aiohttp.ClientResponse, proxy_token: str | None) -> Headers:
     headers = [(name.decode("latin-1"), v.decode("latin-1")) for name, v in response.raw_headers]
-    if body and response.headers.get("Content-Encoding", "").lower() in _DECODED:
+    is_encoded = response.headers.get("Content-Encoding", "").lower() in _DECODED
+    if is_encoded and not response.content.at_eof():
         # These describe the bytes before decoding, and would corrupt a reply that is relayed.
         stale = ("content-encoding", "content-length")
         headers = [header for header in headers if header[0].lower() not in stale]
-    reason = (response.reason or "").encode(errors="replace").decode()
-    try:  # text crosses into the guest far more cheaply than bytes do
-        return Incoming(response.status, reason, headers, text=body.decode())
-    except UnicodeDecodeError:
-        return Incoming(response.status, reason, headers, binary=bytes(body))
+    if proxy_token:
+        return [(name, value.replace(proxy_token, PROXY_TOKEN_BLANK)) for name, value in headers]
+    return headers
 
 
 def _out_of_reach(target: Target) -> EgressDenied:

@@ -3,30 +3,27 @@
 import asyncio
 import contextlib
 import string
-from collections.abc import AsyncIterator
-from typing import Annotated
+from collections.abc import AsyncIterator, Awaitable
 from urllib.parse import quote
 
 import ada_url
 import msgspec
 from aiohttp import web
-from msgspec import Meta, Struct
 
 from broker.catalog.catalog import Catalog
 from broker.catalog.definitions import Function
-from broker.catalog.settings import Settings
 from broker.executions.outcomes import MAX_TEXT_LENGTH
 from journal.redis.server import with_timeout
 from sandbox.engine.memory_budget import Claim
 from sandbox.engine.shortage import is_shortage
-from sandbox.guest import Faulted, GuestResult, Returned, Threw, Trapped
+from sandbox.guest import Faulted, GuestResult, HostCall, Returned, Threw, Trapped
 from stele.server.http.access import WebhookAccess, host_of
 from stele.server.http.bodies import Bodies
 from stele.server.http.errors import HttpError, unavailable
 from stele.server.http.routing import Router
 from stele.server.outcome_waiter import OutcomeWaiter
+from stele.server.webhook_response import STREAMING_OPS, NoResponse, Responder
 from stele_core import ids
-from stele_core.aiohttp_internals import header_text
 from stele_core.errors import SteleError
 from stele_core.logs import log
 from workers.context import WorkerContext
@@ -34,24 +31,6 @@ from workers.hosts.drive import drive
 from workers.hosts.webhook import WebhookHost, WebhookRequest
 
 QUEUE_SECONDS = 1.0  # how long a request waits for a free slot
-
-# The server frames the message itself.
-_NOT_FOR_GUESTS = {"content-length", "transfer-encoding", "connection", "keep-alive", "upgrade"}
-_HeaderName = Annotated[str, Meta(pattern=r"\A[!#$%&'*+.^_`|~0-9a-z-]+\Z")]
-_HeaderValue = Annotated[str, Meta(pattern=r"\A[\t\x20-\x7e\x80-\xff]*\Z")]
-_HeaderText = Annotated[str, Meta(pattern=r"\A[^\x00-\x08\x0a-\x1f\x7f]*\Z")]
-
-
-class _Response(Struct):
-    status: Annotated[int, Meta(ge=200, le=599)]
-    reason: _HeaderText
-    headers: list[tuple[_HeaderName, _HeaderValue]]
-    text: str | None = None
-    binary: bytes | None = None
-
-
-class _Failed(Exception):
-    """The webhook's code gave no response."""
 
 
 class Webhooks:
@@ -83,9 +62,9 @@ class Webhooks:
         async with self._bodies.hold(request) as body, self._slot():
             body = b"" if request.method in ("GET", "HEAD") else body
             webhook_request = WebhookRequest(ids.generate(), function, route_params, body)
-            response = await self._run(
-                webhook_request, request.method, _incoming(request, url.href, body)
-            )
+            responder = Responder(request, self._context.registry.catalog.settings)
+            params = _incoming(request, url.href, body)
+            response = await self._run(webhook_request, responder, params)
             await response.prepare(request)
             await response.write_eof()  # while it holds its slot, so that slow readers count
             return response
@@ -127,7 +106,9 @@ class Webhooks:
         finally:
             self._slots.release()
 
-    async def _drive(self, webhook_request: WebhookRequest, params: bytes) -> GuestResult:
+    async def _drive(
+        self, webhook_request: WebhookRequest, responder: Responder, params: bytes
+    ) -> GuestResult:
         context = self._context
         name = webhook_request.function.name
         try:
@@ -136,8 +117,16 @@ class Webhooks:
                 host = WebhookHost(
                     webhook_request, context, guest.deadline, self._outcome_waiter.outcome
                 )
+
+                def serve(host_call: HostCall) -> Awaitable[bytes]:
+                    if host_call.op in STREAMING_OPS:
+                        return responder.stream(host_call, guest.deadline)
+                    return host(host_call)
+
                 with contextlib.closing(host), contextlib.closing(guest):
-                    return await drive(guest, params, host)
+                    return await drive(guest, params, serve)
+        except NoResponse as failed:
+            return Faulted(str(failed))
         except Exception as error:
             if not is_shortage(error):
                 raise
@@ -146,14 +135,15 @@ class Webhooks:
             raise unavailable(message) from None
 
     async def _run(
-        self, webhook_request: WebhookRequest, method: str, params: bytes
-    ) -> web.Response:
+        self, webhook_request: WebhookRequest, responder: Responder, params: bytes
+    ) -> web.StreamResponse:
         context = self._context
         function = webhook_request.function
         try:
-            guest_result = await self._drive(webhook_request, params)
-        except (asyncio.CancelledError, SteleError) as error:
-            reason = str(error) or "Its client disconnected, or the server is stopping."
+            guest_result = await self._drive(webhook_request, responder, params)
+        except (asyncio.CancelledError, ConnectionError, SteleError) as error:
+            reason = str(error) if isinstance(error, SteleError) else ""
+            reason = reason or "Its client disconnected, or the server is stopping."
             log.warning(
                 "A webhook was stopped",
                 function=function.name,
@@ -162,8 +152,10 @@ class Webhooks:
             )
             raise
         try:
-            return _response(guest_result, function, context.registry.catalog.settings, method)
-        except _Failed as failed:
+            if not isinstance(guest_result, Returned):
+                raise NoResponse(_reason(guest_result, function))
+            return responder.finish(guest_result.value)
+        except NoResponse as failed:
             redact = context.environment.access(function).redact
             reason = redact(str(failed))[:MAX_TEXT_LENGTH]
             log.warning(
@@ -202,27 +194,6 @@ def _incoming(request: web.BaseRequest, url: str, body: bytes) -> bytes:
     except UnicodeDecodeError:
         incoming["binary"] = body
     return msgspec.json.encode([incoming])
-
-
-def _response(
-    guest_result: GuestResult, function: Function, settings: Settings, method: str
-) -> web.Response:
-    if not isinstance(guest_result, Returned):
-        raise _Failed(_reason(guest_result, function))
-    try:
-        made = msgspec.json.decode(guest_result.value, type=_Response)
-    except (ValueError, RecursionError) as error:
-        raise _Failed(f"Its Response cannot be sent: {error}.") from None
-    body = made.binary if made.text is None else made.text.encode()
-    if body and len(body) > settings.body_limit:
-        raise _Failed(settings.excess("Its response's body is", len(body), "body_limit"))
-    headers = [
-        (name, header_text(value)) for name, value in made.headers if name not in _NOT_FOR_GUESTS
-    ]
-    length = dict(made.headers).get("content-length", "")
-    if method == "HEAD" and not body and length.isascii() and length.isdigit():
-        headers.append(("content-length", length))  # of the body that GET would give
-    return web.Response(body=body, status=made.status, reason=made.reason or None, headers=headers)
 
 
 def _reason(guest_result: Threw | Faulted | Trapped, function: Function) -> str:

@@ -12,6 +12,7 @@ from broker.catalog.settings import Settings
 from sandbox.guest import Deadline, HostCall, error_reply, ok_reply
 from sandbox.js.web_services import SERVICES, Outgoing
 from workers.hosts import pending_operations
+from workers.hosts.compression import CompressionError, Compressions, Slice
 from workers.hosts.environment import Access
 from workers.hosts.execution_log import ExecutionLog
 from workers.hosts.outbound import BodyTooLarge, Network, Outbound
@@ -20,6 +21,12 @@ from workers.hosts.outbound import BodyTooLarge, Network, Outbound
 class _Timer(Struct):
     operation_id: int
     ms: float
+
+
+class _Read(Struct):
+    operation_id: int
+    request_id: int
+    whole: bool
 
 
 class ActivityHost:
@@ -42,6 +49,8 @@ class ActivityHost:
         self._settings = settings
         self._deadline = deadline
         self._network = network
+        self._started = time.monotonic()
+        self._has_fetched = False
         self.execution_log = ExecutionLog(
             function.log_level, settings.log_limit, attempt, access.redact
         )
@@ -54,9 +63,11 @@ class ActivityHost:
                 self.execution_log.dropped += int(host_call.body[:18])
             case "now":
                 return ok_reply(time.time_ns() // 1_000_000)
+            case "elapsed":
+                return ok_reply((time.monotonic() - self._started) * 1000)
             case "env":
                 return ok_reply(self._env())
-            case "timer" | "fetch" if self._operations.full:
+            case "timer" | "fetch" | "read" if self._operations.full:
                 return error_reply(
                     f"{pending_operations.MAX_COUNT:,} timers and requests are unfinished, "
                     "the limit."
@@ -66,10 +77,21 @@ class ActivityHost:
                 self._operations.set_timer(timer.operation_id, timer.ms / 1000)
             case "fetch":
                 return self._fetch(host_call.body)
+            case "read":
+                read = msgspec.json.decode(host_call.body, type=_Read)
+                reading = self._outbound.read(read.request_id, read.whole)
+                self._operations.start(read.operation_id, reading)
+            case "check_body_size":
+                return self._check_body_size(msgspec.json.decode(host_call.body, type=int))
+            case "compress":
+                return await self._compress(msgspec.json.decode(host_call.body, type=Slice))
+            case "end_compression":
+                self._compressions.end(msgspec.json.decode(host_call.body, type=int))
             case "abandon":
                 operation_id = msgspec.json.decode(host_call.body, type=int)
                 self._operations.abandon(operation_id)
                 self._outbound.release(operation_id)
+                self._outbound.cancel(operation_id)
             case "wait":
                 return ok_reply(await self._wait())
             case op if op in SERVICES:
@@ -80,6 +102,8 @@ class ActivityHost:
 
     def close(self) -> None:
         self._operations.close()
+        if self._has_fetched:
+            self._outbound.close()
 
     async def _wait(self) -> tuple[int, object] | None:
         """Returns the next operation to end, or None once the deadline has passed."""
@@ -103,8 +127,28 @@ class ActivityHost:
             self._outbound.hold(request.operation_id, len(body))
         except BodyTooLarge as fault:
             return error_reply(str(fault))
+        self._has_fetched = True
         self._operations.start(request.operation_id, self._outbound.fetch(request))
         return ok_reply()
+
+    def _check_body_size(self, size: int) -> bytes:
+        try:
+            self._outbound.check_size("The stream that is read as a body", size)
+        except BodyTooLarge as fault:
+            return error_reply(str(fault), "TypeError")
+        return ok_reply()
+
+    async def _compress(self, piece: Slice) -> bytes:
+        try:
+            output = self._compressions.process(piece)
+            await self._outbound.reserve("compression", self._compressions.size)
+        except (CompressionError, BodyTooLarge) as fault:
+            return error_reply(str(fault), "TypeError")
+        return ok_reply(output)
+
+    @cached_property
+    def _compressions(self) -> Compressions:
+        return Compressions(self._settings)
 
     @cached_property
     def _operations(self) -> pending_operations.PendingOperations:

@@ -68,5 +68,20 @@ define({
   RetryAfter,
 });
 
-Object.assign(internals, { begin, abandon, networkFaults, threw, toJson });
+/** The milliseconds since the run began, by a clock that never goes back. */
+const elapsed = () => callHost("elapsed");
+
+Object.assign(internals, { begin, abandon, elapsed, networkFaults, threw, toJson });
 defineLazily(scripts);
+
+// The console's rarer methods are inherited, from an object that loads them.
+const loadConsole = (_, name) => internals.require("console")[name];
+Object.setPrototypeOf(console, new Proxy({}, { get: loadConsole }));
+
+function refuseHandler(handler) {
+  if (typeof handler === "function") internals.require("scope").refuseHandler();
+}
+
+for (const name of ["onerror", "onunhandledrejection", "onrejectionhandled"]) {
+  Object.defineProperty(globalThis, name, { configurable: true, set: refuseHandler });
+}

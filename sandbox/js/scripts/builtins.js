@@ -26,21 +26,20 @@ export function loadScript(name) {
 }
 overrides.loadScript = loadScript;
 
-function setGlobal(name, value) {
+/** Both the getter and the setter of a lazy global. It replaces itself with a plain value. */
+function accessGlobal(script, name, ...assigned) {
+  const value = assigned.length > 0 ? assigned[0] : loadScript(script)[name];
   define({ [name]: value });
   return value;
 }
-
-const loadGlobal = (script, name) => setGlobal(name, loadScript(script)[name]);
 
 /** Define globals, given as `{ script: names }`, that load their script when first read. */
 export function defineLazily(globals) {
   for (const [script, names] of Object.entries(globals)) {
     for (const name of names) {
-      // Bound functions take less room in the image than closures do.
-      const get = loadGlobal.bind(null, script, name);
-      const set = setGlobal.bind(null, name);
-      Object.defineProperty(globalThis, name, { configurable: true, get, set });
+      // One bound function takes less room in the image than two closures do.
+      const access = accessGlobal.bind(null, script, name);
+      Object.defineProperty(globalThis, name, { configurable: true, get: access, set: access });
     }
   }
 }

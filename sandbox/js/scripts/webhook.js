@@ -6,7 +6,9 @@ import { ChildError, callJson, scheduleJson, unwrap } from "stele:calls";
 import { callHost, callHostJson, define, log } from "stele:core";
 import { show } from "stele:show";
 
-const { Response, receive, toHost } = loadScript("fetch");
+const { Response, contentOf, receive } = loadScript("fetch");
+const { forEachChunk, toHost } = loadScript("content");
+const MAX_CHUNK = 256 << 10;
 const clientErrors = new WeakSet();
 
 export const api = {
@@ -79,8 +81,22 @@ async function respond(main, incoming) {
   if (!(response instanceof Response)) {
     throw new TypeError(`A webhook must return a Response, and this returned ${typeof response}.`);
   }
-  const { status, statusText: reason } = response;
-  return { status, reason, ...toHost(response) };
+  return send(response, incoming.method);
+}
+
+/** Returns a whole response for the host to send, or sends a streamed one as it is made. */
+function send(response, method) {
+  const head = { status: response.status, reason: response.statusText, headers: [...response.headers] };
+  const content = contentOf(response);
+  const whole = content ? content.whole : null;
+  if (whole !== undefined) return { ...head, ...toHost(whole) };
+  if (method === "HEAD") return content.stream.cancel().then(() => head);
+  callHost("send_head", head);
+  return forEachChunk(content.stream, (chunk) => {
+    for (let at = 0; at < chunk.length; at += MAX_CHUNK) {
+      callHost("send_chunk", chunk.subarray(at, at + MAX_CHUNK).toBase64());
+    }
+  });
 }
 
 /** The function to run for a webhook. */

@@ -85,19 +85,18 @@ async def test_a_connection_that_one_function_opened_is_no_way_in_for_another(en
     assert await engine.call("star", url, None) == {"err": "ErrorCode::HttpRequestDenied"}
 
 
-async def test_a_redirect_is_returned_and_never_followed(engine, server):
+async def test_a_redirect_is_returned_unless_it_is_to_be_followed(engine, server):
     async def moved(request):
         return web.Response(status=302, headers={"Location": "/elsewhere"})
 
     server.routes["/"] = moved
     await engine.start(fetcher(server.allowed))
     assert await engine.call("get", server.url, None, id="run") == {"ok": [302, ""]}
-    assert "never followed" in (await engine.logs())[0]
+    assert "did not follow it" in (await engine.logs())[0]
     assert await engine.call("get", server.url, {"redirect": "manual"}) == {"ok": [302, ""]}
-    for mode in "follow", "error":
-        outcome = await engine.call("get", server.url, {"redirect": mode})
-        assert f'redirect (302), and redirect: "{mode}"' in outcome["err"]
-    assert [seen.path for seen in server.seen] == ["/"] * 4
+    outcome = await engine.call("get", server.url, {"redirect": "error"})
+    assert 'redirect (302), and redirect: "error"' in outcome["err"]
+    assert [seen.path for seen in server.seen] == ["/"] * 3
 
 
 async def endless(request):

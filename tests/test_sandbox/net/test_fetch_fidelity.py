@@ -34,9 +34,6 @@ RESULTS = {
 }  # fmt: skip
 
 REFUSALS = {
-    "new Response('x').body.getReader()": "not a ReadableStream",
-    "JSON.parse(new Response('x').body)": "not a ReadableStream",
-    "{ for await (const chunk of new Response('x').body); }": "not a ReadableStream",
     "fetch('http://a.test', { method: 'POST', body: { a: 1 } })": "JSON.stringify",
     "new Response(Promise.resolve('x'))": "[object Promise]",
     "new Response('x', 404)": "{ status: 404 }",
@@ -110,12 +107,12 @@ async def test_a_request_keeps_its_repeated_headers_query_and_cache_mode(engine,
 
     server.routes["/"] = echo
     code = """async (url) => {
-        const headers = [["set-cookie", "a"], ["set-cookie", "b"], ["accept-encoding", "gzip, br"]];
+        const headers = [["set-cookie", "a"], ["set-cookie", "b"], ["accept-encoding", "gzip, br, zstd"]];
         const response = await fetch(`${url}?flag&a=b%20c&k=${process.env.KEY}`, { headers, cache: "no-store" });
         return [...(await response.json()), response.headers.get("content-encoding")] }"""
     allowed = [server.allowed[0] | {"secrets": ["KEY"], "replace_in": ["params"]}]
     await engine.start(fetcher(allowed, code), env={"KEY": "x&y"})
-    expected = [["a", "b"], "no-cache", "gzip", "/?flag&a=b%20c&k=x%26y", None]
+    expected = [["a", "b"], "no-cache", "gzip, br", "/?flag&a=b%20c&k=x%26y", None]
     assert await engine.call("get", server.url, None) == {"ok": expected}
 
 

@@ -20,11 +20,15 @@ async def test_a_body_can_be_relayed_both_ways(engine, site, server):
         assert server.seen[-1].body == data
 
 
-async def test_a_multipart_form_is_refused_by_name(engine, site):
-    await engine.deploy(webhook("form", "async (it) => Response.json(await it.formData())"))
-    form = aiohttp.FormData({"a": "1"}, default_to_multipart=True)
-    status, body, _ = await site.hook("/form", "POST", data=form)
-    assert status == 500 and "the body is multipart/form-data" in body
+async def test_a_multipart_form_is_read(engine, site):
+    code = """async (request) => {
+        const form = await request.formData(), file = form.get("upload");
+        return Response.json([form.get("a"), file.name, file.type, [...(await file.bytes())]]) }"""
+    await engine.deploy(webhook("form", code))
+    form = aiohttp.FormData({"a": "é"}, quote_fields=False)
+    form.add_field("upload", b"\xff\r\n--", filename="my café.png", content_type="image/png")
+    expected = ["é", "my café.png", "image/png", [255, 13, 10, 45, 45]]
+    assert (await site.hook("/form", "POST", data=form)).body == expected
 
 
 async def test_header_bytes_and_the_length_of_a_head_response_are_kept(engine, site):

@@ -1,59 +1,62 @@
 // AbortController and AbortSignal.
 "use strict";
-({ begin, threw }) => {
+({ begin, require }) => {
+  const { Event, EventTarget, defineHandler, trusted } = require("events");
+  const INTERNAL = Symbol("internal");
   let abort;
 
-  class AbortSignal {
+  class AbortSignal extends EventTarget {
     #aborted = false;
     #reason;
-    #listeners = new Set();
-    onabort = null;
+    #dependents = []; // the signals that `any` made from this one
 
     static {
       abort = (signal, reason = new DOMException("This operation was aborted", "AbortError")) => {
-        if (signal.#aborted) return signal;
-        signal.#aborted = true;
-        signal.#reason = reason;
-        const event = { type: "abort", target: signal, currentTarget: signal };
-        const { onabort } = signal;
-        for (const listener of [onabort, ...signal.#listeners]) {
-          if (listener !== onabort && !signal.#listeners.has(listener)) continue; // removed
-          try {
-            if (typeof listener === "function") listener.call(signal, event);
-            else listener?.handleEvent(event);
-          } catch (thrown) {
-            threw(thrown);
+        // Every signal is marked before any listener runs.
+        const affected = new Set([signal]);
+        for (const each of affected) {
+          if (each.#aborted) {
+            affected.delete(each);
+            continue;
           }
+          each.#aborted = true;
+          each.#reason = reason;
+          for (const dependent of each.#dependents.splice(0)) affected.add(dependent);
         }
-        signal.#listeners.clear();
+        for (const each of affected) each.dispatchEvent(trusted(new Event("abort")));
         return signal;
       };
     }
 
     static abort(reason) {
-      return abort(new AbortSignal(), reason);
+      return abort(new AbortSignal(INTERNAL), reason);
     }
 
     static timeout(ms) {
       if (!(Number.isFinite(ms) && ms >= 0)) {
         throw new TypeError("AbortSignal.timeout takes a number of milliseconds, zero or more.");
       }
-      const signal = new AbortSignal();
+      const signal = new AbortSignal(INTERNAL);
       const reason = new DOMException(`The operation timed out after ${ms} ms`, "TimeoutError");
       begin("timer", { ms }, () => abort(signal, reason));
       return signal;
     }
 
     static any(signals) {
-      const combined = new AbortSignal();
+      const combined = new AbortSignal(INTERNAL);
       for (const signal of signals) {
         if (!(signal instanceof AbortSignal)) {
           throw new TypeError("AbortSignal.any takes AbortSignals, such as controller.signal.");
         }
         if (signal.aborted) return abort(combined, signal.reason);
-        signal.addEventListener("abort", () => abort(combined, signal.reason));
+        signal.#dependents.push(combined);
       }
       return combined;
+    }
+
+    constructor(key) {
+      if (key !== INTERNAL) throw new TypeError("Illegal constructor: use new AbortController().signal.");
+      super();
     }
 
     get [Symbol.toStringTag]() {
@@ -71,23 +74,11 @@
     throwIfAborted() {
       if (this.#aborted) throw this.#reason;
     }
-
-    addEventListener(type, listener, options) {
-      if (!["function", "object", "undefined"].includes(typeof listener)) {
-        throw new TypeError("A listener must be a function, or an object with handleEvent.");
-      }
-      if (type !== "abort" || options?.signal?.aborted) return;
-      this.#listeners.add(listener);
-      options?.signal?.addEventListener("abort", () => this.#listeners.delete(listener));
-    }
-
-    removeEventListener(type, listener) {
-      if (type === "abort") this.#listeners.delete(listener);
-    }
   }
+  defineHandler(AbortSignal, "abort");
 
   class AbortController {
-    signal = new AbortSignal();
+    signal = new AbortSignal(INTERNAL);
 
     abort(reason) {
       abort(this.signal, reason);

@@ -28,6 +28,8 @@
     if (boxed) return Object(value.valueOf());
     // A built-in such as a Promise or a URL has a tag and hidden state, so its copy would be empty.
     const tag = value[Symbol.toStringTag];
+    if (tag === "Blob" && value instanceof Blob) return value.slice(0, value.size, value.type);
+    if (tag === "File" && value instanceof File) return new File([value], value.name, value);
     const isBuiltIn = typeof tag === "string" && (tag in globalThis || /Iterator|Generator/.test(tag));
     return isBuiltIn ? refuse(`A ${tag}`) : {};
   }

@@ -1,7 +1,8 @@
-// fetch, Headers, Request and Response. A body is whole: null, a string or a Uint8Array.
+// fetch, Headers, Request and Response. Their bodies are in content.js.
 "use strict";
-({ callHost, begin, abandon, bytesOf, networkFaults, toJson, require }) => {
-  const { URL, URLSearchParams, iterable, requirePair } = require("url");
+({ callHost, begin, abandon, networkFaults, toJson, require }) => {
+  const { URL, iterable, requirePair } = require("url");
+  const { Content, copyBytes, extract, fromHost, toHost } = require("content");
   const TOKEN = /^[!#$%&'*+.^_`|~0-9a-z-]+$/i;
   const REDIRECTS = [301, 302, 303, 307, 308];
   const STATUSES_WITHOUT_BODY = [204, 205, 304];
@@ -85,51 +86,6 @@
   }
   iterable(Headers);
 
-  const bodies = new WeakMap(); // a Request, a Response or a BodyHandle -> its body
-  const handles = new WeakMap(); // a Request or a Response -> its BodyHandle
-
-  function refuseStreaming() {
-    throw new TypeError(
-      "A body is not a ReadableStream here: `.body` can only be passed on as another body. " +
-        "Read it whole with text(), json() or bytes().",
-    );
-  }
-
-  /** What `.body` gives in place of a stream. */
-  class BodyHandle {
-    static {
-      const methods = ["getReader", "pipeTo", "pipeThrough", "tee", "values", "toString", "toJSON"];
-      for (const name of [...methods, Symbol.asyncIterator]) {
-        Object.defineProperty(this.prototype, name, { value: refuseStreaming });
-      }
-    }
-
-    constructor(body) {
-      bodies.set(this, body);
-    }
-
-    async cancel() {}
-  }
-
-  /** A body, and the content type that it implies. */
-  function extract(source) {
-    if (source === undefined || source === null) return [null];
-    if (source instanceof BodyHandle) return [bodies.get(source)];
-    if (source instanceof ArrayBuffer || ArrayBuffer.isView(source)) {
-      return [bytesOf(source, "A body").slice()];
-    }
-    const text = String(source);
-    if (typeof source === "object" && /^\[object [\w ]+\]/.test(text)) {
-      throw new TypeError(
-        `This body would be sent as "${text.slice(0, 40)}". It must be a string, bytes or ` +
-          "URLSearchParams, so await a promise, and pass data through JSON.stringify.",
-      );
-    }
-    const form = source instanceof URLSearchParams;
-    const type = form ? "application/x-www-form-urlencoded" : "text/plain";
-    return [text.toWellFormed(), `${type};charset=UTF-8`];
-  }
-
   /** Decode bytes as UTF-8, or, if they are not that, by the charset that the headers declare. */
   function decodeText(bytes, headers) {
     const encoding = headers.get("content-encoding");
@@ -146,26 +102,43 @@
     throw new TypeError(`The body, which has ${label}, cannot be read as text. Use bytes().`);
   }
 
+  function textOf(whole, headers) {
+    if (typeof whole !== "string") return decodeText(whole, headers);
+    return whole.startsWith("\ufeff") ? whole.slice(1) : whole;
+  }
+
+  let contentOf; // the Content of a Request or a Response, or null
+  let setContent;
+
   class Body {
-    bodyUsed = false;
+    #content;
+    #wasRead = false;
+
+    static {
+      contentOf = (message) => message.#content;
+      setContent = (message, content) => {
+        message.#content = content;
+        return message;
+      };
+    }
 
     constructor(source, headers) {
-      const [body, type] = extract(source);
-      bodies.set(this, body);
+      const [content, type] = extract(source);
+      this.#content = content;
       this.headers = new Headers(headers);
       if (type && !this.headers.has("content-type")) this.headers.set("content-type", type);
     }
 
     get body() {
-      if (bodies.get(this) === null) return null;
-      if (!handles.has(this)) handles.set(this, new BodyHandle(bodies.get(this)));
-      return handles.get(this);
+      return this.#content?.stream ?? null;
+    }
+
+    get bodyUsed() {
+      return this.#content !== null && (this.#wasRead || this.#content.isDisturbed);
     }
 
     async text() {
-      const body = this.#use() ?? "";
-      if (typeof body !== "string") return decodeText(body, this.headers);
-      return body.startsWith("\ufeff") ? body.slice(1) : body;
+      return textOf(await this.#read(), this.headers);
     }
 
     async json() {
@@ -173,8 +146,7 @@
     }
 
     async bytes() {
-      const body = this.#use() ?? "";
-      return typeof body === "string" ? require("text").encode(body) : body.slice();
+      return copyBytes(await this.#read());
     }
 
     async arrayBuffer() {
@@ -182,22 +154,29 @@
     }
 
     async blob() {
-      throw new TypeError("There is no Blob here. Read the body with bytes() or text().");
+      const type = this.headers.get("content-type")?.replace(/\s*;\s*/g, ";") ?? "";
+      return new (require("blob").Blob)([await this.#read()], { type });
     }
 
-    /** A plain object, from a URL-encoded body. */
     async formData() {
-      const { parseForm, requireFormType } = require("form");
       const type = this.headers.get("content-type");
+      if (/^multipart\/form-data\s*(;|$)/i.test(type)) {
+        const decodeField = (bytes, fieldType) => decodeText(bytes, new Map([["content-type", fieldType]]));
+        return require("multipart").readMultipart(await this.bytes(), type, decodeField);
+      }
+      const { parseForm, requireFormType } = require("form");
       requireFormType(type);
       return parseForm(await this.text(), type, (bytes) => decodeText(bytes, this.headers));
     }
 
-    #use() {
-      this.bodyUsed = true;
-      return bodies.get(this);
+    #read() {
+      this.#wasRead = true;
+      return this.#content?.read() ?? "";
     }
   }
+
+  /** Whether a message has a body that may not be empty. */
+  const hasBody = (message) => contentOf(message) !== null && contentOf(message).whole?.length !== 0;
 
   /** Throw for an option that would change the request in Node, and cannot here. */
   function checkOptions({ cache, redirect, signal, referrer, integrity, dispatcher }) {
@@ -208,7 +187,7 @@
       refuse(`cache: "${cache}"`, `Use one of ${Object.keys(CACHE_HEADERS).join(", ")}.`);
     }
     if (![undefined, "follow", "error", "manual"].includes(redirect)) {
-      refuse(`redirect: "${redirect}"`, 'Use "manual" or "error".');
+      refuse(`redirect: "${redirect}"`, 'Use "follow", "manual" or "error".');
     }
     if (referrer && referrer !== "about:client") refuse("referrer", "Set the Referer header.");
     if (integrity) refuse("integrity", "Check the body with crypto.subtle.digest.");
@@ -243,11 +222,11 @@
         body = null,
       } = init ?? {};
       super(body, headers);
-      if (body === null && isCopy) bodies.set(this, bodies.get(input));
+      if (body === null && isCopy) setContent(this, contentOf(input));
       if (!TOKEN.test(method)) throw new TypeError(`"${method}" is not a valid HTTP method.`);
       this.#signal = signal;
       Object.assign(this, { url: from.url, method: String(method).toUpperCase(), redirect, cache });
-      if (bodies.get(this)?.length && ["GET", "HEAD"].includes(this.method)) {
+      if (["GET", "HEAD"].includes(this.method) && hasBody(this)) {
         throw new TypeError(`A ${this.method} request cannot have a body.`);
       }
     }
@@ -261,15 +240,13 @@
     }
 
     clone() {
-      return new Request(this);
+      return setContent(new Request(this), contentOf(this)?.clone() ?? null);
     }
   }
 
   /** A response with exactly these fields, which the constructor would check or add to. */
-  function respond(body, headers, fields) {
-    const response = Object.assign(new Response(null, { headers }), fields);
-    bodies.set(response, body);
-    return response;
+  function respond(content, headers, fields) {
+    return setContent(Object.assign(new Response(null, { headers }), fields), content);
   }
 
   class Response extends Body {
@@ -304,7 +281,7 @@
       if (!(status >= 200 && status <= 599)) throw new RangeError("A status must be 200 to 599.");
       super(body, headers);
       Object.assign(this, { status: Math.trunc(status), statusText: String(statusText) });
-      if (bodies.get(this)?.length && STATUSES_WITHOUT_BODY.includes(this.status)) {
+      if (STATUSES_WITHOUT_BODY.includes(this.status) && hasBody(this)) {
         throw new TypeError(`A response with the status ${this.status} cannot have a body.`);
       }
     }
@@ -318,26 +295,27 @@
     }
 
     clone() {
-      const { type, url, status, statusText } = this;
-      return respond(bodies.get(this), this.headers, { type, url, status, statusText });
+      const { type, url, redirected, status, statusText } = this;
+      const fields = { type, url, redirected, status, statusText };
+      return respond(contentOf(this)?.clone() ?? null, this.headers, fields);
     }
   }
 
-  // A body crosses to and from the host as `text` or as `binary`.
-  const fromHost = ({ text, binary }) => text ?? Uint8Array.fromBase64(binary);
-
-  function toHost(message) {
-    const body = bodies.get(message);
-    const content = body instanceof Uint8Array ? { binary: body.toBase64() } : { text: body };
-    return { headers: [...message.headers], ...content };
-  }
-
-  function unwantedRedirect(status, mode) {
-    const cause = mode === "follow" ? "is not supported" : "forbids it";
-    return new TypeError(
-      `fetch got a redirect (${status}), and redirect: "${mode}" ${cause}. ` +
-        'Pass redirect: "manual", and fetch the response\'s Location header.',
-    );
+  /** The Response for the host's reply, which has no body if that is still arriving. */
+  function responseFor(request, operationId, reply) {
+    const { status, status_text: statusText, headers, url = request.url } = reply;
+    const isArriving = reply.text === undefined && reply.binary === undefined;
+    const download = isArriving ? new (require("download").Download)(operationId, signalOf(request)) : undefined;
+    if (request.redirect === "error" && REDIRECTS.includes(status)) {
+      download?.cancel();
+      throw new TypeError(`fetch got a redirect (${status}), and redirect: "error" forbids it.`);
+    }
+    const fields = { type: "basic", url: url.replace(/#.*/, ""), redirected: "url" in reply, status, statusText };
+    if (request.method === "HEAD" || STATUSES_WITHOUT_BODY.includes(status)) {
+      download?.cancel();
+      return respond(null, headers, fields);
+    }
+    return respond(new Content(download ? { download } : { whole: fromHost(reply) }), headers, fields);
   }
 
   function fetch(input, init) {
@@ -349,26 +327,41 @@
       for (const [name, value] of Object.entries(CACHE_HEADERS[request.cache])) {
         if (!request.headers.has(name)) request.headers.set(name, value);
       }
+      const content = contentOf(request);
+      let operationId;
 
-      const fail = (error, network) => {
+      function fail(error, network) {
+        signal?.removeEventListener("abort", abort);
         if (network) networkFaults.add(error);
         reject(error);
-      };
-      const abort = () => {
-        abandon(operationId);
+      }
+
+      function abort() {
+        if (operationId === undefined) content.cancel(signal.reason);
+        else abandon(operationId);
         fail(signal.reason, signal.reason?.name === "TimeoutError");
-      };
-      const done = ({ failed, network, status, status_text: statusText, headers, ...body }) => {
+      }
+
+      function done(reply) {
+        if (reply.failed) return fail(new TypeError(reply.failed), reply.network);
         signal?.removeEventListener("abort", abort);
-        if (failed) return fail(new TypeError(failed), network);
-        if (REDIRECTS.includes(status) && (redirect === "follow" || redirect === "error")) {
-          return fail(unwantedRedirect(status, redirect));
+        try {
+          resolve(responseFor(request, operationId, reply));
+        } catch (error) {
+          reject(error);
         }
-        const hasBody = method !== "HEAD" && !STATUSES_WITHOUT_BODY.includes(status);
-        const fields = { type: "basic", url: url.replace(/#.*/, ""), status, statusText };
-        resolve(respond(hasBody ? fromHost(body) : null, headers, fields));
-      };
-      const operationId = begin("fetch", { method, url, redirect, ...toHost(request) }, done);
+      }
+
+      function send(whole) {
+        if (signal?.aborted) return;
+        const outgoing = { method, url, redirect, headers: [...request.headers], streams: true };
+        operationId = begin("fetch", { ...outgoing, ...toHost(whole) }, done);
+      }
+
+      // A stream is read to its end first, since secrets, redirects and resending need it whole.
+      const body = content?.read() ?? null;
+      if (body instanceof Promise) body.then(send).catch(fail);
+      else send(body);
       signal?.addEventListener("abort", abort);
     });
   }
@@ -376,9 +369,9 @@
   /** A request that came from outside, with no header added to it. */
   function receive({ url, method, headers, ...body }) {
     const request = new Request(url, { method, headers });
-    if (method !== "GET" && method !== "HEAD") bodies.set(request, fromHost(body));
-    return request;
+    if (method === "GET" || method === "HEAD") return request;
+    return setContent(request, new Content({ whole: fromHost(body) }));
   }
 
-  return { fetch, Headers, Request, Response, receive, toHost };
+  return { fetch, Headers, Request, Response, contentOf, receive };
 };

@@ -1,13 +1,14 @@
-// What `formData()` gives: a plain object of a URL-encoded form's fields.
+// Reads a URL-encoded form, for `formData()`.
 "use strict";
 ({ require }) => {
   const { URLSearchParams } = require("url");
+  const { FormData } = require("form_data");
   const URL_ENCODED = /^application\/x-www-form-urlencoded\s*(;|$)/i;
   const LEGACY_CHARSET = /;\s*charset\s*=\s*"?(?!"|\s|utf-?8)/i;
 
   function refuse(what) {
     throw new TypeError(
-      `formData() reads only application/x-www-form-urlencoded, and the body is ${what}. ` +
+      `formData() reads only URL-encoded and multipart forms, and the body is ${what}. ` +
         "Read it with text(), json() or bytes().",
     );
   }
@@ -40,19 +41,21 @@
     if (!URL_ENCODED.test(type) && /^[^=]+$|\n./.test(text)) refuse("plain text");
     const params = new URLSearchParams(LEGACY_CHARSET.test(type) ? legacyPairs(text, decode) : text);
 
-    const form = {};
+    const form = new FormData();
+    const fields = {};
     for (const [name, value] of params) {
+      form.append(name, value);
       const repeated = () => {
         throw new TypeError(`The form has several values for "${name}". Use getAll("${name}").`);
       };
-      const field = Object.hasOwn(form, name) ? { get: repeated } : { value, writable: true };
-      Object.defineProperty(form, name, { ...field, enumerable: true, configurable: true });
+      const field = Object.hasOwn(fields, name) ? { get: repeated } : { value, writable: true };
+      Object.defineProperty(fields, name, { ...field, enumerable: true, configurable: true });
     }
-    // FormData's ways to read, hidden so that the object stays plain.
-    for (const method of ["get", "getAll", "has", "entries", Symbol.iterator]) {
-      if (Object.hasOwn(form, method)) continue;
-      const value = params[method].bind(params);
-      Object.defineProperty(form, method, { value, writable: true, configurable: true });
+    // As in Obelisk, each field is also a property, unless it would hide a method.
+    Object.defineProperty(form, "toJSON", { value: () => ({ ...fields, ...form }), configurable: true });
+    for (const name of Object.keys(fields)) {
+      if (name in form || name === "then") continue;
+      Object.defineProperty(form, name, Object.getOwnPropertyDescriptor(fields, name));
     }
     return form;
   }
