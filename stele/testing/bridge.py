@@ -10,6 +10,8 @@ from concurrent.futures import Future
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
+from stele.app import internals
+
 T = TypeVar("T")
 
 _DEBUGGERS = "bdb", "debugpy", "pydevd", "_pydevd_bundle"
@@ -148,14 +150,14 @@ class Bridge:
 @contextlib.contextmanager
 def outside_running_loop() -> Iterator[None]:
     """Hide the event loop of an async test during a block, so that another loop can run."""
-    loop = asyncio._get_running_loop()
+    loop = internals.running_loop()
     task = loop and asyncio.current_task(loop)
     if task:
-        asyncio._leave_task(task.get_loop(), task)
-    asyncio._set_running_loop(None)
+        internals.leave_task(task.get_loop(), task)
+    internals.set_running_loop(None)
     try:
         yield
     finally:
-        asyncio._set_running_loop(loop)
+        internals.set_running_loop(loop)
         if task:
-            asyncio._enter_task(task.get_loop(), task)
+            internals.enter_task(task.get_loop(), task)

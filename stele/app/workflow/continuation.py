@@ -4,6 +4,7 @@ import asyncio
 import sys
 from typing import Any
 
+from stele.app import internals
 from stele.app.workflow.errors import calling_line, describe_line
 
 
@@ -34,7 +35,7 @@ class Continuation:
         """Whether the call came from a callback, or has ended a task that nothing awaits."""
         if self.has_cancelled_main:
             return False
-        return self._task is None or (self._task.done() and self._task._log_traceback)
+        return self._task is None or (self._task.done() and internals.has_unread_error(self._task))
 
     def explains(self, error: BaseException | None) -> bool:
         """Whether a task that ended with this error was only being unwound."""

@@ -4,6 +4,7 @@ import asyncio
 import sys
 from typing import TYPE_CHECKING, Any
 
+from stele.app import internals
 from stele.app.workflow.errors import Line
 from stele_core.apps import turns
 
@@ -11,14 +12,6 @@ if TYPE_CHECKING:
     from stele.app.workflow.loop import EventLoop
 
 StepOperation = turns.Call | turns.Start | turns.Receive
-
-# These cancel a task only to interrupt one block of it.
-_OWN_SCOPES = (
-    "TaskGroup._on_task_done",
-    "TaskGroup._aexit",
-    "TaskGroup.__aexit__",
-    "Timeout._on_timeout",
-)
 
 
 class Future(asyncio.Future[Any]):
@@ -60,7 +53,7 @@ class Task(asyncio.Task[Any]):
         self.is_watched = False  # by `wait`, `as_completed` or `shield`, which may not read it
         super().__init__(coro, **options)
         # Every run has a task 1, and they would all collide in asyncio's set of tasks.
-        asyncio._unregister_task(self)
+        internals.unregister_task(self)
 
     def __hash__(self) -> int:
         return self.number
@@ -69,7 +62,7 @@ class Task(asyncio.Task[Any]):
         if not self.done():
             self._loop.unawaited.excuse_held_by(self.get_coro())
             # `cancelling()` would not do: before Python 3.13, a TaskGroup can leave it raised.
-            if sys._getframe(1).f_code.co_qualname not in _OWN_SCOPES:
+            if sys._getframe(1).f_code.co_qualname not in internals.SCOPE_CANCELLERS:
                 self.stop_requests += 1
                 self.must_finish = True
         return super().cancel(msg)

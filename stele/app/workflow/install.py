@@ -1,11 +1,11 @@
 """Patches the process once, in ways that act only while a run's code executes on a thread."""
 
 import gc
-import importlib
 import logging
 import threading
 from typing import Any
 
+from stele.app import internals
 from stele.app.workflow import clock, entropy, guards, ordering, step, task_groups
 from stele.app.workflow.active import outside_run, thread
 from stele.app.workflow.patching import Patcher
@@ -28,18 +28,17 @@ def install() -> None:
         patcher.apply()
         step.install()
         task_groups.install()
-        _exempt_imports()
+        internals.wrap_import_lock(_exempt_imports)
         _exempt_garbage_collection()
         _exempt_log_handlers()
         _is_installed = True
 
 
-def _exempt_imports() -> None:
+def _exempt_imports(lock_manager: Any) -> type:
     """A module's body runs once in a process, so it is no part of the run that imports it."""
-    bootstrap: Any = importlib.import_module("importlib._bootstrap")
 
     # Every import holds one of these. Wrapping a function would add a frame to its warnings.
-    class ModuleLockManager(bootstrap._ModuleLockManager):  # type: ignore[misc]
+    class ModuleLockManager(lock_manager):  # type: ignore[misc]
         def __enter__(self) -> None:
             super().__enter__()
             self._run = thread.run
@@ -49,7 +48,7 @@ def _exempt_imports() -> None:
             thread.run = self._run
             super().__exit__(*error)
 
-    bootstrap._ModuleLockManager = ModuleLockManager
+    return ModuleLockManager
 
 
 def _exempt_garbage_collection() -> None:

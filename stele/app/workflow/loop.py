@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextvars import Context
 from typing import Any, NoReturn
 
+from stele.app import internals
 from stele.app.failures import format_traceback
 from stele.app.workflow import guards
 from stele.app.workflow.active import thread
@@ -133,9 +134,7 @@ class EventLoop(asyncio.AbstractEventLoop):
         """Runs one iteration of the loop."""
         ready = self._ready
         self._ready = []
-        for handle in ready:
-            if not handle._cancelled:
-                handle._run()
+        internals.run_handles(ready)
 
     # Tasks.
 
@@ -151,8 +150,12 @@ class EventLoop(asyncio.AbstractEventLoop):
         self._growth += 1
         if self._growth < self._sweep_at:
             return
-        self._tasks = [task for task in self._tasks if not task.done() or task._log_traceback]
-        self.failed_futures = [future for future in self.failed_futures if future._log_traceback]
+        self._tasks = [
+            task for task in self._tasks if not task.done() or internals.has_unread_error(task)
+        ]
+        self.failed_futures = [
+            future for future in self.failed_futures if internals.has_unread_error(future)
+        ]
         kept = len(self._tasks) + len(self.failed_futures) + len(self._generators.unfinished())
         self._growth = 0
         self._sweep_at = kept + _FIRST_SWEEP

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
+from stele.app import internals
 from stele.app.workflow.errors import calling_line
 from stele.app.workflow.futures import Future, Task
 from stele.app.workflow.patching import Patcher
@@ -19,7 +20,7 @@ def install(patcher: Patcher) -> None:
     patcher.replace(asyncio, "shield", _shield)
     patcher.replace(asyncio, "wait", _with_ordered_sets(asyncio.wait))
     patcher.replace(asyncio, "wait_for", wait_for)
-    patcher.replace(asyncio.tasks, "_GatheringFuture", _GatheringFuture)
+    patcher.replace(asyncio.tasks, internals.GATHERING_FUTURE_NAME, _GatheringFuture)
 
 
 class _OrderedSet(set[Any]):
@@ -41,7 +42,7 @@ class _OrderedSet(set[Any]):
         raise KeyError("pop from an empty set")
 
 
-class _GatheringFuture(asyncio.tasks._GatheringFuture):  # type: ignore[name-defined,misc]
+class _GatheringFuture(internals.GatheringFuture):  # type: ignore[misc]
     """The future that `gather` returns. Like a step, it must be awaited, unless it is done."""
 
     def __init__(self, run: "WorkflowLoop", children: Any, *, loop: Any) -> None:

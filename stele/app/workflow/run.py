@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeVar
 
 from msgspec import Raw
 
+from stele.app import internals
 from stele.app.context import Current, current_execution
 from stele.app.failures import format_traceback
 from stele.app.workflow.active import thread
@@ -137,13 +138,13 @@ class WorkflowLoop(EventLoop):
     def _execute(self, action: Callable[..., T], *args: Any) -> T:
         """Makes this the thread's run and loop, though the caller may be in another loop."""
         outer_run = thread.run
-        outer_loop = asyncio._get_running_loop()
+        outer_loop = internals.running_loop()
         outer_task = outer_loop and asyncio.current_task(outer_loop)
         outer_hooks = sys.get_asyncgen_hooks()
         changed_zone = time_zone.use_utc()
         if outer_task:
-            asyncio._leave_task(outer_task.get_loop(), outer_task)
-        asyncio._set_running_loop(self)
+            internals.leave_task(outer_task.get_loop(), outer_task)
+        internals.set_running_loop(self)
         sys.set_asyncgen_hooks(self._generators.on_first_iteration, self._generators.on_dropped)
         thread.run = self
         try:
@@ -151,9 +152,9 @@ class WorkflowLoop(EventLoop):
         finally:
             thread.run = outer_run
             sys.set_asyncgen_hooks(*outer_hooks)
-            asyncio._set_running_loop(outer_loop)
+            internals.set_running_loop(outer_loop)
             if outer_task:
-                asyncio._enter_task(outer_task.get_loop(), outer_task)
+                internals.enter_task(outer_task.get_loop(), outer_task)
             if changed_zone:
                 time_zone.restore()
 
@@ -253,7 +254,7 @@ class WorkflowLoop(EventLoop):
             for task in self.pending_tasks():
                 task.cancel()
             return
-        waiter = self._main._fut_waiter  # type: ignore[attr-defined]
+        waiter = internals.awaited_by(self._main)
         # No other task sees this cancel, so it can still be put off if the step succeeds. The
         # workflow then knows that there is something to undo.
         can_be_put_off = isinstance(waiter, Request) and waiter.cancel_args is None
@@ -272,9 +273,9 @@ class WorkflowLoop(EventLoop):
         is_awaited: dict[int, bool] = {}  # by task; a creator comes before the tasks it creates
         awaited = set()
         for task in self.pending_tasks():
-            has_waiter = task is self._main or bool(task._callbacks)
+            has_waiter = task is self._main or internals.has_callbacks(task)
             is_awaited[task.number] = has_waiter and is_awaited.get(task.creator, True)
-            request = task._fut_waiter  # type: ignore[attr-defined]
+            request = internals.awaited_by(task)
             if is_awaited[task.number] and isinstance(request, Request) and not request.cancel_args:
                 awaited.add(request.operation.number)
         return [number for number in numbers if number in awaited]
@@ -348,15 +349,23 @@ class WorkflowLoop(EventLoop):
 
     def _ending(self) -> wire.Ending:
         failed = [
-            future for future in (*self._tasks, *self.failed_futures) if future._log_traceback
+            future
+            for future in (*self._tasks, *self.failed_futures)
+            if internals.has_unread_error(future)
         ]
         if (continuation := self._continuation) is not None:
-            failed = [future for future in failed if not continuation.explains(future._exception)]
+            failed = [
+                future
+                for future in failed
+                if not continuation.explains(internals.peek_error(future))
+            ]
             if continuation.explains(self.error):
                 self.error = None
         if self._fault is None and self.error is None:
             self.error = self._find_mistake(failed)
-        self._report_unread_errors([future for future in failed if future._log_traceback])
+        self._report_unread_errors(
+            [future for future in failed if internals.has_unread_error(future)]
+        )
         if self._fault is None and self.error is None:
             if continuation is not None:
                 return wire.Ending("returned", b"null")
@@ -417,10 +426,10 @@ class WorkflowLoop(EventLoop):
             if not tasks and not generators:
                 break
             for task in tasks:
-                task._log_destroy_pending = False  # type: ignore[attr-defined]
-                asyncio._enter_task(self, task)
+                internals.allow_destroying(task)
+                internals.enter_task(self, task)
                 self._context.run(_unwind, task.get_coro())
-                asyncio._leave_task(self, task)
+                internals.leave_task(self, task)
             for generator in generators:
                 self._context.run(_close_generator, generator)
         self.is_replaying = was_replaying

@@ -7,6 +7,7 @@ from collections.abc import Callable, Coroutine, Generator
 from types import FrameType
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from stele.app import internals
 from stele.app.workflow.active import thread
 from stele.app.workflow.errors import Line, NeverAwaited, refuse
 from stele.app.workflow.futures import StepOperation
@@ -136,7 +137,6 @@ class UnawaitedSteps:
 
 def install() -> None:
     """Makes a forgotten `await` of any other coroutine, such as `asyncio.sleep`, an error too."""
-    original = warnings._warn_unawaited_coroutine  # type: ignore[attr-defined]
 
     def warn_unawaited(coroutine: Any) -> None:
         if _abort_if_dropped(coroutine.__qualname__, sys._getframe().f_back):
@@ -147,7 +147,7 @@ def install() -> None:
             message = f"coroutine '{coroutine.__qualname__}' was never awaited"
             warnings.warn(message, RuntimeWarning, stacklevel=2, source=coroutine)
 
-    warnings._warn_unawaited_coroutine = warn_unawaited  # type: ignore[attr-defined]
+    original = internals.replace_unawaited_warning(warn_unawaited)
 
 
 def is_discarding(frame: FrameType | None) -> bool:

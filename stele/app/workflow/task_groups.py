@@ -9,6 +9,7 @@ import functools
 import sys
 from typing import Any
 
+from stele.app import internals
 from stele.app.workflow.futures import Task
 from stele.app.workflow.patching import before_async_method
 
@@ -19,7 +20,7 @@ def install() -> None:
 
     @functools.wraps(original)
     async def leave(group: Any, *error: Any) -> Any:
-        task = group._parent_task
+        task = internals.parent_task(group)
         try:
             return await original(group, *error)
         except BaseExceptionGroup:
