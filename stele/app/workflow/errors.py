@@ -22,10 +22,9 @@ class NotAllowedInWorkflow(BaseException):
 class NeverAwaited(RuntimeError):
     """A workflow created a step or a coroutine, and did not await it."""
 
-    def __init__(self, name: str, line: Line) -> None:
-        super().__init__(
-            f"The call of {name} at {describe_line(line)} was never awaited. Add `await`."
-        )
+    def __init__(self, name: str, line: Line | None) -> None:
+        call = f"The call of {name} at {describe_line(line)}" if line else f"A call of {name}"
+        super().__init__(f"{call} was never awaited. Add `await`.")
 
 
 class Discarded(BaseException):

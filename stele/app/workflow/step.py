@@ -1,10 +1,11 @@
 """A call that starts when it is awaited, and the finding of those that never were."""
 
+import inspect
 import opcode
 import sys
 import warnings
 from collections.abc import Callable, Coroutine, Generator
-from types import FrameType
+from types import CoroutineType, FrameType
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from stele.app import internals
@@ -100,13 +101,15 @@ def check_run(loop: "EventLoop", operation: StepOperation) -> None:
 
 
 class UnawaitedSteps:
-    """The steps of one run that have been created and have not begun."""
+    """The steps and plain coroutines of one run that have been created and have not begun."""
 
-    __slots__ = ("_count", "_steps")
+    __slots__ = ("_count", "_dropped", "_excused", "_steps")
 
     def __init__(self) -> None:
         self._count = 0
         self._steps: dict[int, tuple[str, Line]] = {}
+        self._excused: set[int] = set()  # the ids of plain coroutines that need not be awaited
+        self._dropped: NeverAwaited | None = None  # for the first that was freed unstarted
 
     def add(self, function: str, line: Line) -> int:
         self._count += 1
@@ -116,12 +119,19 @@ class UnawaitedSteps:
     def discard(self, number: int) -> None:
         self._steps.pop(number, None)
 
+    def add_dropped(self, coroutine: Any) -> None:
+        """Notes that a plain coroutine was freed before it began."""
+        if id(coroutine) in self._excused:
+            self._excused.remove(id(coroutine))
+        elif self._dropped is None:
+            self._dropped = NeverAwaited(coroutine.__qualname__, None)
+
     def first_error(self) -> NeverAwaited | None:
-        return NeverAwaited(*next(iter(self._steps.values()))) if self._steps else None
+        return NeverAwaited(*next(iter(self._steps.values()))) if self._steps else self._dropped
 
     def excuse_held_by(self, coroutine: Any) -> None:
         """Forgets the steps in the variables of a cancelled task, which might have awaited them."""
-        while self._steps and (frame := getattr(coroutine, "cr_frame", None)) is not None:
+        while (frame := getattr(coroutine, "cr_frame", None)) is not None:
             for value in frame.f_locals.values():
                 self._excuse(value, depth=2)
             coroutine = coroutine.cr_await
@@ -130,6 +140,9 @@ class UnawaitedSteps:
         kind = type(value)
         if kind is Step:
             self.discard(value.number)
+        elif kind is CoroutineType:
+            if inspect.getcoroutinestate(value) == inspect.CORO_CREATED:
+                self._excused.add(id(value))
         elif depth and kind in (list, tuple, set, dict):
             for item in value.values() if kind is dict else value:
                 self._excuse(item, depth - 1)
@@ -141,7 +154,9 @@ def install() -> None:
     def warn_unawaited(coroutine: Any) -> None:
         if _abort_if_dropped(coroutine.__qualname__, sys._getframe().f_back):
             return
-        if coroutine.cr_origin is not None:
+        if thread.run is not None:
+            thread.run.unawaited.add_dropped(coroutine)
+        elif coroutine.cr_origin is not None:
             original(coroutine)
         else:  # the original would blame this file
             message = f"coroutine '{coroutine.__qualname__}' was never awaited"

@@ -467,3 +467,28 @@ def test_a_retry_is_told_which_steps_are_still_awaited():
     assert len(numbers) == 4
     assert progress.operations == [turns.Awaited([numbers["awaited"]])]
     host.finish()
+
+
+def test_a_plain_coroutine_that_is_kept_and_never_awaited_fails_at_the_end():
+    async def flow():
+        calls = [with_cleanup(name) for name in "ab"]
+        await work("c")
+        return len(calls)
+
+    assert "A call of with_cleanup was never awaited" in Host(flow).error
+
+
+def test_a_plain_coroutine_need_not_be_awaited_if_it_is_closed_or_its_task_is_cancelled():
+    async def limited(semaphore, call):
+        async with semaphore:
+            await call
+
+    async def flow():
+        with_cleanup("unwanted").close()
+        semaphore = asyncio.Semaphore(1)
+        calls = (limited(semaphore, asyncio.sleep(1)) for _ in range(4))
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(asyncio.gather(*calls), 1.5)
+        await work("after")
+
+    assert Host(flow).result is None
