@@ -60,12 +60,26 @@ class Task(asyncio.Task[Any]):
 
     def cancel(self, msg: Any = None) -> bool:
         if not self.done():
+            canceller = sys._getframe(1).f_code.co_qualname
             self._loop.unawaited.excuse_held_by(self.get_coro())
+            if self._loop.is_delivering_cancel and canceller in internals.GROUP_CANCELLERS:
+                self._let_step_succeed()
             # `cancelling()` would not do: before Python 3.13, a TaskGroup can leave it raised.
-            if sys._getframe(1).f_code.co_qualname not in internals.SCOPE_CANCELLERS:
+            if canceller not in internals.SCOPE_CANCELLERS:
                 self.stop_requests += 1
                 self.must_finish = True
         return super().cancel(msg)
+
+    def cancel_again(self) -> None:
+        """Repeats a cancel that was put off while the task took its step's result."""
+        if not self.done():
+            super().uncancel()
+            super().cancel()
+
+    def _let_step_succeed(self) -> None:
+        request = internals.awaited_by(self)
+        if type(request) is Request and request.cancel_args is None:
+            request.group_member = self
 
     def uncancel(self) -> int:
         remaining = super().uncancel()
@@ -87,6 +101,7 @@ class Request(asyncio.Future[turns.Answer]):
         "cancel_args",
         "cancel_turn",
         "follows_cancel",
+        "group_member",
         "is_protected",
         "keeps_success",
         "operation",
@@ -99,6 +114,7 @@ class Request(asyncio.Future[turns.Answer]):
         self.cancel_args: tuple[Any] | None = None
         self.cancel_turn = 0
         self.keeps_success = False  # if it succeeds despite its cancel, the cancel is put off
+        self.group_member: Task | None = None  # likewise for this task of a `gather` or a group
         self.follows_cancel = loop.was_cancelled  # it began after the cancel from outside
         self.is_protected = type(operation) is turns.Start  # the host is not asked to stop it
 
@@ -107,6 +123,7 @@ class Request(asyncio.Future[turns.Answer]):
             return False
         if self.cancel_args is not None:
             self.keeps_success = False
+            self.group_member = None
             # As for a coroutine, cancels that come together are one. A later one stops the wait.
             return self.cancel_turn == self._loop.turn or super().cancel(msg)
         if not self.operation.number and not self.is_protected:
@@ -128,6 +145,10 @@ class Request(asyncio.Future[turns.Answer]):
         if has_succeeded and self.keeps_success:
             self.set_result(answer)
             self._loop.is_cancel_put_off = True
+            return
+        if has_succeeded and self.group_member is not None:
+            self.set_result(answer)
+            self._loop.call_soon(self.group_member.cancel_again)
             return
         if has_succeeded and not self.is_protected:
             self._loop.log(

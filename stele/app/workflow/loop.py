@@ -38,6 +38,7 @@ class EventLoop(asyncio.AbstractEventLoop):
         self._now_ms = now_ms  # exact on replay only if the host was told that it was read
         self._has_read_clock = False
         self.was_cancelled = False  # from outside
+        self.is_delivering_cancel = False  # in the turn that a cancel from outside arrives
         self.is_cancel_put_off = False  # until the code has taken a result and waits again
         self.unawaited = UnawaitedSteps()
         self.failed_futures: list[asyncio.Future[Any]] = []

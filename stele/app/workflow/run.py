@@ -175,8 +175,10 @@ class WorkflowLoop(EventLoop):
         has_ended = self._run_until_waiting()
         # The answers go first, or the cancel would hide the result of a step that has succeeded.
         if is_cancel_due and not has_ended:
+            self.is_delivering_cancel = True
             self._cancel_from_outside()
             has_ended = self._run_until_waiting()
+            self.is_delivering_cancel = False
         if not has_ended:
             return Progress(self._take_operations(), None)
         ending = self._context.run(self._ending)

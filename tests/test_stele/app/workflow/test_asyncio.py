@@ -492,3 +492,38 @@ def test_a_plain_coroutine_need_not_be_awaited_if_it_is_closed_or_its_task_is_ca
         await work("after")
 
     assert Host(flow).result is None
+
+
+async def in_gather(calls):
+    await asyncio.gather(*calls, return_exceptions=True)
+
+
+async def in_task_group(calls):
+    async with asyncio.TaskGroup() as group:
+        for call in calls:
+            group.create_task(call)
+
+
+@pytest.mark.parametrize("run_all", [in_gather, in_task_group])
+def test_a_step_of_a_group_that_succeeds_despite_a_cancel_from_outside_can_be_undone(run_all):
+    async def flow():
+        holds = []
+
+        async def reserve(name):
+            holds.append(await work(name, 9))
+            await work(f"confirm {name}")
+
+        try:
+            await run_all([reserve("a"), reserve("b")])
+        except asyncio.CancelledError:
+            await work(f"undo {' '.join(holds)}")
+            raise
+
+    host = Host(flow, cancel_at=5)
+    host.step()
+    succeeded = turns.Answer("child-1", Raw(b'{"ok":"a"}'))
+    stopped = turns.Answer("child-2", Raw(b'{"execution_failed":{"kind":"cancelled"}}'))
+    assert host.run.advance(turns.Reply(START, [(1, succeeded)])).operations == []
+    progress = host.run.advance(turns.Reply(START, [(2, stopped)]))
+    assert progress.operations == [turns.Call(3, "steps.work", Raw(b'{"name":"undo a"}'))]
+    assert host.run.advance(turns.Reply(START, [(3, succeeded)])).ending.kind == "cancelled"
