@@ -127,7 +127,7 @@ class WorkflowLoop(EventLoop):
         if self._is_closed:
             raise RuntimeError(f"The run of {self.id} has ended.")
         if reply is not None and reply.ask_awaited:
-            return Progress([turns.Awaited(self._awaited_among(reply.ask_awaited))], None)
+            return Progress([self._awaited_among(reply.ask_awaited)], None)
         return self._execute(self._take_turn, reply)
 
     def close(self) -> None:
@@ -270,17 +270,28 @@ class WorkflowLoop(EventLoop):
         self.was_cancelled = False
         self._main.uncancel()
 
-    def _awaited_among(self, numbers: list[int]) -> list[int]:
-        """Leaves out the steps of tasks that nothing waits for, such as the loser of a race."""
+    def _awaited_among(self, numbers: list[int]) -> turns.Awaited:
+        """Says which of these steps the code waits for, and which it left behind in a race."""
         is_awaited: dict[int, bool] = {}  # by task; a creator comes before the tasks it creates
+        is_lost: dict[int, bool] = {}
         awaited = set()
+        lost = set()
         for task in self.pending_tasks():
             has_waiter = task is self._main or internals.has_callbacks(task)
             is_awaited[task.number] = has_waiter and is_awaited.get(task.creator, True)
+            is_left_behind = task.is_watched and not has_waiter
+            is_lost[task.number] = is_left_behind or is_lost.get(task.creator, False)
             request = internals.awaited_by(task)
-            if is_awaited[task.number] and isinstance(request, Request) and not request.cancel_args:
+            if not isinstance(request, Request) or request.cancel_args:
+                continue
+            if is_awaited[task.number]:
                 awaited.add(request.operation.number)
-        return [number for number in numbers if number in awaited]
+            elif is_lost[task.number]:
+                lost.add(request.operation.number)
+        return turns.Awaited(
+            [number for number in numbers if number in awaited],
+            [number for number in numbers if number in lost],
+        )
 
     # The ending.
 

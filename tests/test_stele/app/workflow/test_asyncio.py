@@ -465,7 +465,8 @@ def test_a_retry_is_told_which_steps_are_still_awaited():
     numbers = {params["name"]: number for number, _, params, _ in host.operations("call")}
     progress = host.run.advance(turns.Reply(0, ask_awaited=list(numbers.values())))
     assert len(numbers) == 4
-    assert progress.operations == [turns.Awaited([numbers["awaited"]])]
+    lost = [number for name, number in numbers.items() if name.startswith("lost")]
+    assert progress.operations == [turns.Awaited([numbers["awaited"]], lost)]
     host.finish()
 
 
