@@ -46,8 +46,16 @@ def test_the_programs_use_every_form():
     assert all(f'"{form}"' in text for form in FORMS)
 
 
+def asked_by(host):
+    """Yields a run's operations, without its logs and without the priority of a call."""
+    for turn in host.turns:
+        for operation in turn:
+            if operation[0] != "log":
+                yield operation[:4] if operation[0] == "call" else operation
+
+
 def test_the_order_is_the_same_in_every_process_and_version_of_python():
     """Runs in flight depend on this order, so a change to the digest breaks their replay."""
     hosts = [host_for(seed).finish() for seed in range(60)]
-    asked = [[it for turn in host.turns for it in turn if it[0] != "log"] for host in hosts]
+    asked = [[*asked_by(host)] for host in hosts]
     assert hashlib.sha256(json.dumps(asked).encode()).hexdigest()[:16] == "d6dbc3df039d2381"
