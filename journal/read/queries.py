@@ -172,8 +172,7 @@ class Queries:
 
     async def state(self, id: str) -> bytes | None:
         """Returns the JSON of the state that was last set for an execution, if any was."""
-        state: bytes | None
-        [state] = await self._pipeline(("GET", self._keys.state + id))
+        state: bytes | None = (await self._pipeline(("GET", self._keys.state + id)))[0]
         if state is None and (target := await self._merged_into(id)):
             return await self.state(target)
         return state

@@ -25,7 +25,7 @@ process_wide: "Attempt | None" = None
 
 def current() -> Current:
     """Returns the execution of the activity or workflow that calls this."""
-    execution = current_execution.get(process_wide and process_wide.current)
+    execution = current_execution.get(process_wide.current if process_wide else None)
     if execution is None:
         raise RuntimeError(
             "stele.current() works only in an activity or a workflow that Stele is running."

@@ -73,7 +73,7 @@ class Access:
         """Redacts each string, except the names in a function's result type, which must stay."""
         if not self._names:
             return value
-        names = _names_in(function and function.returns)
+        names = _names_in(function.returns) if function else set()
 
         def redact_string(match: re.Match[bytes]) -> bytes:
             text = msgspec.json.decode(match[0])

@@ -125,7 +125,7 @@ class HistoryWriter:
 
     def last_publication(self) -> Publication | None:
         """Returns what a workflow whose code has ended has published since its last event."""
-        return self.unattached and self.unattached.merged_into(self._new_publication())
+        return self.unattached.merged_into(self._new_publication()) if self.unattached else None
 
     def _attach_publication(self, published: TurnPublication) -> None:
         self._publication = published.merged_into(self._publication or self._new_publication())

@@ -294,7 +294,8 @@ class WorkflowRun(BaseRun):
             function = self._code.function
             ending = await continuation.next_run(catalog, function, self.lease.id, outcome)
         logs = self._writer.last_lines()
-        last = self._flush() | {"logs": logs, "publication": self._writer.last_publication()}
+        last = self._flush()
+        last.update(logs=logs, publication=self._writer.last_publication())
         if isinstance(ending, Outcome):
             self.settle(EndAttempt(**last, result=ending))
             return
