@@ -27,7 +27,7 @@ from sandbox.engine.shortage import Shortage
 from sandbox.guest import MIB, Deadline, Guest, Returned, Step
 from sandbox.js import quickjs
 from sandbox.js.guest import JsGuest, Modules
-from sandbox.js.program import Program, Runtime
+from sandbox.js.program import Program
 from sandbox.js.web_scripts import scripts_mentioned
 
 if TYPE_CHECKING:
@@ -198,9 +198,9 @@ class Sandbox:
                     raise
             await asyncio.sleep(RECHECK_SECONDS)
 
-    async def check(self, runtime: Runtime, modules: Modules, root: str) -> Step:
+    async def check(self, script: str, modules: Modules, root: str) -> Step:
         """Import the module `root` in an instance of its own."""
-        guest, _ = await self._boot(runtime, modules, root, 256 * MIB)
+        guest, _ = await self._boot(script, modules, root, 256 * MIB)
         try:
             return await guest.prepare(root, load=True)
         finally:
@@ -208,7 +208,7 @@ class Sandbox:
 
     async def once(self, program: Program, seconds: float) -> Guest:
         """A guest for a program that will not run again, and so needs no image."""
-        guest, _ = await self._boot(program.runtime, program, program.entry, program.memory_limit)
+        guest, _ = await self._boot(program.script, program, program.entry, program.memory_limit)
         await guest.prepare(program.entry)
         guest.deadline = Deadline(seconds)
         return guest
@@ -265,7 +265,7 @@ class Sandbox:
         return self._loaded[key]
 
     async def _make_image(self, name: str, program: Program) -> quickjs.Image:
-        guest, instance = await self._boot(program.runtime, program, name, program.memory_limit)
+        guest, instance = await self._boot(program.script, program, name, program.memory_limit)
         with contextlib.closing(guest):
             await guest.prepare(program.entry, _likely_scripts(program))
             image = instance.snapshot()
@@ -289,7 +289,7 @@ class Sandbox:
         return isinstance(step, Returned) and guest.size <= MAX_IMAGE_SIZE
 
     async def _boot(
-        self, runtime: Runtime, modules: Modules, name: str, memory_limit: int
+        self, script: str, modules: Modules, name: str, memory_limit: int
     ) -> tuple[JsGuest, quickjs.Instance]:
         instance = quickjs.Instance(memory_limit)
         guest = JsGuest(
@@ -300,7 +300,7 @@ class Sandbox:
             name=name,
             memory_limit=memory_limit,
         )
-        await guest.boot(runtime)
+        await guest.boot(script)
         return guest, instance
 
 

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
@@ -10,14 +10,12 @@ from broker.apps.stored_modules import module_digest
 from broker.catalog.definitions import CronSchedule, Deployment, Function, Native, Param
 from broker.catalog.deployments import load_deployment
 from broker.types.names import Type
+from broker.types.schema_text import without_prose
 from journal.model.transitions import Rate
 from stele_core.apps.description import AppDescription, FunctionDescription
 
 JSON = Type("json")
 JSON_RESULT = Type("result", (JSON, JSON))
-
-_SCHEMA_PROSE = "title", "description", "examples", "default"
-_SCHEMAS_BY_NAME = "properties", "$defs"
 
 
 class AppBuild(NamedTuple):
@@ -93,18 +91,3 @@ def _function(described: FunctionDescription, module_digests: Mapping[str, str])
         function.backoff_ms = options.backoff_ms
         function.max_backoff_ms = options.max_backoff_ms
     return function
-
-
-def without_prose(schema: Any) -> Any:
-    """Return a JSON Schema without the keywords that have no say in which values fit."""
-    if isinstance(schema, list):
-        return [without_prose(item) for item in schema]
-    if not isinstance(schema, dict):
-        return schema
-    kept = {}
-    for keyword, value in schema.items():
-        if keyword in _SCHEMAS_BY_NAME and isinstance(value, dict):
-            kept[keyword] = {name: without_prose(inner) for name, inner in value.items()}
-        elif keyword not in _SCHEMA_PROSE:
-            kept[keyword] = without_prose(value)
-    return kept

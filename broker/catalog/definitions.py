@@ -4,11 +4,12 @@ import zlib
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
+import msgspec
 from msgspec import Struct
 
 from broker.types import values
 from broker.types.names import Type, snake
-from broker.types.schema_text import schema_text
+from broker.types.schema_text import schema_text, without_prose
 from journal.model.events import Kind
 from journal.model.transitions import Rate
 from sandbox.js.program import Bindings
@@ -93,6 +94,17 @@ class Native(_Stored):
     doc: str = ""
 
 
+class Declared(_Stored):
+    """What is known of a function that a stele.app.ts declares. Its own code checks its values."""
+
+    export: str
+    input_schema: dict[str, Any] = {}  # as JSON Schema, if the library of the schema gives that
+    output_schema: dict[str, Any] = {}
+    key_field: str | None = None  # the field of the input that `limit_key` names, if not all of it
+    app_variables: list[str] = []  # those that any function of the app declares
+    needs_variables: bool = False  # the module loads only if those seem to be set
+
+
 class Function(_Stored):
     """One version of a deployed function: its signature, code, limits and retry policy."""
 
@@ -119,6 +131,7 @@ class Function(_Stored):
     routes: list[Route] = []
     handler: Handler | None = None
     native: Native | None = None
+    declared: Declared | None = None
     messages: dict[str, dict[str, Any]] = {}  # the JSON Schema of each that it receives, by name
     # These are copied from the deployment when it is loaded.
     app: str = ""
@@ -139,6 +152,9 @@ class Function(_Stored):
     def signature(self) -> tuple[object, ...]:
         if self.native:
             return self.kind, self.native.signature
+        if declared := self.declared:
+            schemas = without_prose([declared.input_schema, declared.output_schema])
+            return self.kind, "declared", msgspec.json.encode(schemas, order="sorted")
         return self.kind, *(param.type for param in self.params), self.returns
 
     @cached_property
@@ -156,6 +172,8 @@ class Function(_Stored):
     @cached_property
     def key_position(self) -> int | None:
         """The index of the param that `limit_key` names, if any."""
+        if self.declared:
+            return 0 if self.limit_key else None
         names = [snake(param.name) for param in self.params]
         key = snake(self.limit_key or "")
         return names.index(key) if key in names else None
@@ -195,6 +213,8 @@ class Function(_Stored):
     @property
     def params_text(self) -> dict[str, str]:
         """Each param's type as users see it, and its default if it has one."""
+        if self.declared:
+            return {self.params[0].name: schema_text(self.declared.input_schema)}
         if not (native := self.native):
             return {param.name: str(param.type) for param in self.params}
         schemas = native.params_schema.get("properties", {})
@@ -205,6 +225,8 @@ class Function(_Stored):
 
     @property
     def returns_text(self) -> str:
+        if self.declared:
+            return schema_text(self.declared.output_schema)
         return schema_text(self.native.result_schema) if self.native else str(self.returns)
 
     def __str__(self) -> str:

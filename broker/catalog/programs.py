@@ -39,7 +39,16 @@ async def load_javascript(registry: Registry, function: Function) -> Program:
     limit = registry.catalog.settings.memory_for(function.kind)
     program = Program(function.kind, code.entry, files, limit, code.interfaces)
     program.source_maps = maps
-    if function.handler:
+    if declared := function.declared:
+        program.is_app = True
+        settings = {
+            "app": function.app,
+            "exported": declared.export,
+            "variables": declared.app_variables,
+            "standIns": declared.app_variables if declared.needs_variables else [],
+        }
+        program.wrap_app_entry("bind", settings)
+    elif function.handler:
         program.wrap_entry("bind", function.name.partition(".")[2], function.handler.class_name)
     elif function.kind == "webhook":
         program.wrap_entry("serve")

@@ -14,6 +14,7 @@ from broker.catalog.changes import CatalogChange, change_catalog
 from broker.catalog.definitions import Code, Deployment, Function, Installation
 from broker.catalog.deployments import load_deployment
 from broker.catalog.registry import Registry
+from broker.deploy.app.reader import APP_FILES, CodeApp, read_app
 from broker.deploy.component.builder import ComponentBuilder
 from broker.deploy.javascript.linker import Linker, LinkError, Sources, add_sources, interfaces_of
 from broker.deploy.javascript.load_check import load_failures
@@ -71,7 +72,7 @@ async def plan(
 ) -> Build:
     """Applies a deploy to `change`, and stores nothing.
 
-    A folder replaces the whole app. A file replaces only its manifest or only its realm.
+    A folder replaces the whole app. A file replaces only its realm, or only the rest.
     """
     try:
         return await _plan(change, path, app, registry, sandbox, approve)
@@ -88,6 +89,7 @@ async def _plan(
     approve: Collection[str],
 ) -> Build:
     manifest, realm = locate(path)
+    module = locate_module(path)
     app = (path if path.is_dir() else path.parent).resolve().name if app is None else app
     if not app or not app.isprintable():
         raise DeployError([f"{quote(app)} cannot name an app. Give a name with --name."])
@@ -103,8 +105,8 @@ async def _plan(
     except DeployError as error:
         problems += error.problems
     try:
-        if manifest or path.is_dir():
-            await _plan_manifest(change, built, manifest, registry, sandbox)
+        if manifest or module or path.is_dir():
+            await _plan_manifest(change, built, manifest, module, registry, sandbox)
     except DeployError as error:
         problems += error.problems
     for python_app in change.apps:
@@ -171,22 +173,37 @@ async def undeploy(app: str, journal: Journal, registry: Registry) -> list[str]:
 
 
 def locate(path: Path) -> tuple[Path | None, Path | None]:
-    """Returns the paths of an app's manifest and realm.ts. One of them may be None."""
+    """Returns the paths of an app's manifest and realm.ts. Either may be None."""
+    if path.name in APP_FILES and path.is_file():
+        return (path.with_name(MANIFEST) if path.with_name(MANIFEST).exists() else None), None
     if path.is_dir():
         manifest, realm = (
             path / name if (path / name).exists() else None for name in (MANIFEST, REALM)
         )
-        if manifest or realm:
+        if manifest or realm or locate_module(path):
             return manifest, realm
         others = ", ".join(sorted(str(other) for other in path.glob("*.toml")))
         advice = f"Name the manifest itself: {others}." if others else "Write one."
-        raise DeployError([f"{path} holds no {MANIFEST} and no {REALM}. {advice}"])
+        raise DeployError([f"{path} holds no {MANIFEST}, {APP_FILES[0]} or {REALM}. {advice}"])
     if path.suffix.lower() == ".toml":
         return path, None
     if path.name == REALM:
         return None, path
     what = "is not a manifest" if path.exists() else "does not exist"
-    raise DeployError([f"{path} {what}. Give a folder, a .toml file or a {REALM}."])
+    raise DeployError(
+        [f"{path} {what}. Give a folder, a {APP_FILES[0]}, a .toml file or a {REALM}."]
+    )
+
+
+def locate_module(path: Path) -> Path | None:
+    """Returns an app's stele.app.ts, which is deployed together with its deployment.toml."""
+    if not (path.is_dir() or path.name in (MANIFEST, *APP_FILES)):
+        return None
+    folder = path if path.is_dir() else path.parent
+    found = [folder / name for name in APP_FILES if (folder / name).is_file()]
+    if len(found) > 1:
+        raise DeployError([f"{folder} holds both {' and '.join(APP_FILES)}. Remove one."])
+    return found[0] if found else None
 
 
 def _withdraw_manifest(change: CatalogChange, app: str) -> None:
@@ -218,16 +235,23 @@ def _ownership_problems(change: CatalogChange, name: str, place: str) -> list[st
 
 
 async def _plan_manifest(
-    change: CatalogChange, built: Build, path: Path | None, registry: Registry, sandbox: Sandbox
+    change: CatalogChange,
+    built: Build,
+    path: Path | None,
+    module: Path | None,
+    registry: Registry,
+    sandbox: Sandbox,
 ) -> None:
     app = built.deployment.app
     _withdraw_manifest(change, app)
-    if path is None:
+    if path is None and module is None:
         return
-    manifest = read_manifest(path)
+    manifest = read_manifest(path) if path else Manifest(Path(), [], [], [], [])
+    in_code = await read_app(module, app, sandbox) if module else CodeApp()
+    built.sources |= in_code.sources
     others = change.functions
     components = await asyncio.to_thread(ComponentBuilder, manifest)
-    entries = [*manifest.entries, *components.entries]
+    entries = [*manifest.entries, *components.entries, *in_code.entries]
     functions = {entry.function.name: entry.function for entry in entries}
     problems = [
         problem
@@ -254,7 +278,7 @@ async def _plan_manifest(
     change.functions |= built.deployment.functions
 
     schedules = []
-    for schedule, place in manifest.schedules:
+    for schedule, place in (*manifest.schedules, *in_code.schedules):
         try:
             schedules.append(check_schedule(change.outcome(), schedule))
         except Rejection as rejection:

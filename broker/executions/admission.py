@@ -49,13 +49,15 @@ def check_params(
         raise Rejection("too_large", settings.excess("The params are", len(params), "value_limit"))
     elif function.native:
         return _check_native(function, b"[]" if params is None else params, repeatable)
+    elif function.declared:
+        given = _check(function, b"[]" if params is None else params, may_be_empty=True)
     elif function.takes_input:
         given = [_check_input(function, b"{}" if params is None else params)]
     else:
         given = _check(function, b"[]" if params is None else params)
     checked = CheckedParams(msgspec.Raw(_encode(given)))
     if function.key_position is not None:
-        checked.partition = _partition(given[function.key_position])
+        checked.partition = _partition(_limit_key_value(function, given))
     if repeatable:
         checked.request = _request_digest(function, given)
     return checked
@@ -162,6 +164,13 @@ def check_id(id: str) -> None:
         )
 
 
+def _limit_key_value(function: Function, given: list[Any]) -> Any:
+    value = given[function.key_position or 0] if given else None
+    if function.declared and (field := function.declared.key_field):
+        return value.get(field) if isinstance(value, dict) else None
+    return value
+
+
 def _partition(key: Any) -> str:
     return hashlib.blake2b(_encode_sorted(key), digest_size=8).hexdigest()
 
@@ -183,11 +192,15 @@ def _check_native(
     return checked
 
 
-def _check(function: Function, params: bytes | msgspec.Raw) -> list[Any]:
+def _check(
+    function: Function, params: bytes | msgspec.Raw, may_be_empty: bool = False
+) -> list[Any]:
     checked: list[Any] = []
     given = None
     try:
         given = values.decode(params)
+        if may_be_empty and given in ([], {}):
+            return []
         if type(given) is dict:
             given = _by_position(function, given)
         if type(given) is not list:

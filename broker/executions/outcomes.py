@@ -62,7 +62,11 @@ def attempt_result(
         reason = settings.excess(f"What it {verb} is", len(guest_result.value), "value_limit")
         return AttemptResult(failure(function, "value_too_large", reason, stack))
     if function.native:
-        return _native_result(function, guest_result)
+        return _app_result(function, guest_result)
+    if function.declared and isinstance(guest_result, Threw):
+        return _app_result(
+            function, msgspec.structs.replace(guest_result, stack=stack[:MAX_TEXT_LENGTH])
+        )
     try:
         value = values.decode(guest_result.value)
         if isinstance(guest_result, Threw):
@@ -77,8 +81,8 @@ def attempt_result(
         return AttemptResult(failure(function, "uncategorized", reason, stack))
 
 
-def _native_result(function: Function, guest_result: Returned | Threw) -> AttemptResult:
-    """A Python app has checked its own value, and says itself whether an error may be retried."""
+def _app_result(function: Function, guest_result: Returned | Threw) -> AttemptResult:
+    """An app has checked its own value, and says itself whether an error may be retried."""
     json = bytes(guest_result.value).decode()
     if isinstance(guest_result, Returned):
         return AttemptResult(Outcome("ok", f'{{"ok":{json}}}'))

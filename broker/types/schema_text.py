@@ -1,4 +1,4 @@
-"""Writes a JSON Schema as a short type, in the style of a Python annotation."""
+"""Writes a JSON Schema as a short type, in the style of a Python annotation, or without prose."""
 
 from typing import Any
 
@@ -6,6 +6,8 @@ import msgspec
 
 _NAMES = {"integer": "int", "number": "float", "string": "str", "boolean": "bool", "null": "None"}
 _FORMATS = {"date-time": "datetime", "date": "date", "time": "time", "uuid": "UUID"}
+_SCHEMA_PROSE = "title", "description", "examples", "default"
+_SCHEMAS_BY_NAME = "properties", "$defs"
 
 
 def schema_text(schema: Any) -> str:
@@ -30,3 +32,18 @@ def schema_text(schema: Any) -> str:
     if kind == "object":
         return f"dict[str, {schema_text(schema.get('additionalProperties'))}]"
     return _FORMATS.get(str(schema.get("format"))) or _NAMES.get(kind, "json")
+
+
+def without_prose(schema: Any) -> Any:
+    """Return a JSON Schema without the keywords that have no say in which values fit."""
+    if isinstance(schema, list):
+        return [without_prose(item) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    kept = {}
+    for keyword, value in schema.items():
+        if keyword in _SCHEMAS_BY_NAME and isinstance(value, dict):
+            kept[keyword] = {name: without_prose(inner) for name, inner in value.items()}
+        elif keyword not in _SCHEMA_PROSE:
+            kept[keyword] = without_prose(value)
+    return kept

@@ -26,7 +26,7 @@ from sandbox.guest import (
     ok_reply,
 )
 from sandbox.js import quickjs
-from sandbox.js.program import Program, Runtime
+from sandbox.js.program import Program
 from sandbox.js.source_maps import translate_stack
 from sandbox.js.web_scripts import WEB_SCRIPTS
 
@@ -95,7 +95,7 @@ class JsGuest:
     def size(self) -> int:
         return self._instance.pages * PAGE - quickjs.GUEST_STACK
 
-    async def boot(self, runtime: Runtime) -> None:
+    async def boot(self, runtime: str) -> None:
         """Loads a runtime's scripts into a new instance."""
         imports = f'import "stele:builtins"; import "stele:{runtime}";'
         self._instance.boot(f'{imports} export {{ turn, onReject }} from "stele:core";'.encode())

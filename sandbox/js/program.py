@@ -35,6 +35,16 @@ BUILT_IN: dict[Runtime, dict[str, tuple[str, str]]] = {
     "handler": {"@embabel/realm-types": ("api", "defineRealm, defineHandler, defineSchedule")},
 }
 
+# What an app that declares its functions in code has instead, in every runtime.
+APP_BUILT_IN = {
+    "stele": (
+        "api",
+        "activity, workflow, webhook, call, sleep, receive, emit, setState, setTags, "
+        "continueAsNew, current, CancelledError, Failed, PermanentError, Rejected, RetryAfter, "
+        "ValidationError",
+    )
+}
+
 _ADAPTER = "stele:adapter"
 
 
@@ -49,6 +59,25 @@ class Program(Struct):
     adapter: str = ""  # the source of the module that `wrap_entry` generates
     ignores_result: bool = False  # its type has no ok side, so it may return anything
     source_maps: Mapping[str, str] = {}  # path -> its `SourceMap` as JSON, if it was generated
+    is_app: bool = False  # its entry is a stele.app.ts
+
+    @property
+    def script(self) -> str:
+        """The name of the script that supplies its runtime."""
+        return f"app/{self.runtime}" if self.is_app else self.runtime
+
+    @property
+    def built_in(self) -> dict[str, tuple[str, str]]:
+        return APP_BUILT_IN if self.is_app else BUILT_IN[self.runtime]
+
+    def wrap_app_entry(self, adapt: Literal["bind", "describe"], settings: object) -> None:
+        """As `wrap_entry`, but `adapt` is given a function that imports the entry."""
+        load = f"() => import({msgspec.json.encode(f'./{self.entry}').decode()})"
+        self.adapter = (
+            f'import {{ {adapt} }} from "stele:{self.script}";'
+            f"export default await {adapt}({load}, {msgspec.json.encode(settings).decode()});"
+        )
+        self.entry = _ADAPTER
 
     def wrap_entry(self, adapt: Literal["serve", "bind", "survey", "plain"], *args: object) -> None:
         """Replaces the entry with a module whose default export is `adapt(entry, ...args)`.
@@ -66,9 +95,9 @@ class Program(Struct):
         """The name of the module that an import means, if the program has it."""
         if is_relative(specifier):
             return next((p for p in self.candidates(importer, specifier) if p in self.files), None)
-        if specifier == f"stele:{self.runtime}" and importer not in self.files:
+        if specifier == f"stele:{self.script}" and importer not in self.files:
             return specifier  # only for the modules that we generate
-        known = specifier in BUILT_IN[self.runtime] or specifier in self.interfaces
+        known = specifier in self.built_in or specifier in self.interfaces
         return specifier if known else None
 
     def candidates(self, importer: str, specifier: str) -> list[str]:
@@ -86,10 +115,10 @@ class Program(Struct):
             return self.adapter
         if name in self.files:
             return self.files[name] + "\n"  # the loader takes an empty text for a missing one
-        if name in BUILT_IN[self.runtime]:
-            holder, exports = BUILT_IN[self.runtime][name]
+        if name in self.built_in:
+            holder, exports = self.built_in[name]
             return (
-                f'import {{ {holder} }} from "stele:{self.runtime}";'
+                f'import {{ {holder} }} from "stele:{self.script}";'
                 f"export const {{ {exports} }} = {holder};"
             )
         if name in self.interfaces:

@@ -2,7 +2,6 @@
 
 import contextlib
 import inspect
-import re
 import sys
 from collections.abc import Callable, Coroutine, Mapping
 from types import MappingProxyType
@@ -17,14 +16,11 @@ from stele.app.signature import declared_signature
 from stele.client.background import BackgroundClient
 from stele.client.clients import AsyncClient
 from stele.errors import DeclarationError
-from stele_core.apps.description import AppFunctionKind
+from stele_core.apps.description import APP_NAME, FUNCTION_NAME, AppFunctionKind
 
 P = ParamSpec("P")
 R = TypeVar("R")
 Hook = TypeVar("Hook", bound=Callable[[], Any])
-
-_APP_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,49}")
-_FUNCTION_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,98}")
 
 
 class ActivityDecorator(Protocol):
@@ -54,7 +50,7 @@ class App:
     """
 
     def __init__(self, name: str, url: str | None = None) -> None:
-        if not isinstance(name, str) or not _APP_NAME.fullmatch(name):
+        if not isinstance(name, str) or not APP_NAME.fullmatch(name):
             raise DeclarationError(
                 f"An app cannot be named {name!r}. Use up to 50 ASCII letters, digits, _ and -, "
                 'beginning with a letter, as in stele.App("shop").'
@@ -169,7 +165,7 @@ class App:
                 f'in @app.{kind}(name="charge").'
             )
         name = fn.__name__ if name is None else name
-        if not isinstance(name, str) or not _FUNCTION_NAME.fullmatch(name):
+        if not isinstance(name, str) or not FUNCTION_NAME.fullmatch(name):
             raise DeclarationError(
                 f"A function of {self.name} cannot be named {name!r}. Give it a name= of up to 99 "
                 "ASCII letters, digits, _ and -, without the app's name."

@@ -55,10 +55,11 @@ def _imported_apps(module: object) -> list[Any]:
 
 
 def _folder_around(folder: Path) -> list[Path]:
+    from broker.deploy.app.reader import APP_FILES
     from broker.deploy.publish import MANIFEST
     from broker.deploy.realm.evaluation import REALM
 
     for candidate in folder, *folder.parents:
-        if (candidate / MANIFEST).exists() or (candidate / REALM).exists():
+        if any((candidate / name).exists() for name in (*APP_FILES, MANIFEST, REALM)):
             return [candidate]
     return []

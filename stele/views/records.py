@@ -32,6 +32,11 @@ def function(function: Function, paused: bool = False) -> View:
             if function.native
             else {}
         ),
+        **(
+            {"input": function.declared.input_schema, "output": function.declared.output_schema}
+            if function.declared
+            else {}
+        ),
         "params": [{"name": name, "type": type} for name, type in function.params_text.items()],
         "return_type": function.returns_text,
         "paused": paused,

@@ -9,6 +9,8 @@ from stele_core.durations import HOUR
 
 AppFunctionKind = Literal["activity", "workflow"]
 
+APP_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,49}")
+FUNCTION_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,98}")
 MESSAGE_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.:/-]{0,199}")
 MESSAGE_NAME_RULE = "1 to 200 ASCII letters, digits and _, with . : / and - allowed after the first"
 

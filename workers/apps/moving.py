@@ -1,8 +1,8 @@
 """Decides whether a run of a Python workflow can move to other code, or use its stored module."""
 
-from broker.apps.building import without_prose
 from broker.catalog.definitions import Function
 from broker.executions import retry_plan
+from broker.types.schema_text import without_prose
 from journal.model.events import Settled, Submitted
 from journal.read.queries import History
 from sandbox.guest import Faulted, GuestResult, Threw, Trapped

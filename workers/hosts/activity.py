@@ -65,22 +65,24 @@ class ActivityHost:
                 return ok_reply(time.time_ns() // 1_000_000)
             case "elapsed":
                 return ok_reply((time.monotonic() - self._started) * 1000)
+            case "current":
+                return ok_reply({"id": self._id, "attempt": self._attempt})
             case "env":
                 return ok_reply(self._env())
-            case "timer" | "fetch" | "read" if self._operations.full:
+            case "timer" | "fetch" | "read" if self.operations.full:
                 return error_reply(
                     f"{pending_operations.MAX_COUNT:,} timers and requests are unfinished, "
                     "the limit."
                 )
             case "timer":
                 timer = msgspec.json.decode(host_call.body, type=_Timer)
-                self._operations.set_timer(timer.operation_id, timer.ms / 1000)
+                self.operations.set_timer(timer.operation_id, timer.ms / 1000)
             case "fetch":
                 return self._fetch(host_call.body)
             case "read":
                 read = msgspec.json.decode(host_call.body, type=_Read)
                 reading = self._outbound.read(read.request_id, read.whole)
-                self._operations.start(read.operation_id, reading)
+                self.operations.start(read.operation_id, reading)
             case "check_body_size":
                 return self._check_body_size(msgspec.json.decode(host_call.body, type=int))
             case "compress":
@@ -89,7 +91,7 @@ class ActivityHost:
                 self._compressions.end(msgspec.json.decode(host_call.body, type=int))
             case "abandon":
                 operation_id = msgspec.json.decode(host_call.body, type=int)
-                self._operations.abandon(operation_id)
+                self.operations.abandon(operation_id)
                 self._outbound.release(operation_id)
                 self._outbound.cancel(operation_id)
             case "wait":
@@ -101,14 +103,14 @@ class ActivityHost:
         return ok_reply()
 
     def close(self) -> None:
-        self._operations.close()
+        self.operations.close()
         if self._has_fetched:
             self._outbound.close()
 
     async def _wait(self) -> tuple[int, object] | None:
         """Returns the next operation to end, or None once the deadline has passed."""
         while True:
-            ended = await self._operations.next(self._deadline.ends)
+            ended = await self.operations.next(self._deadline.ends)
             self._outbound.credit_waiting()
             if ended:
                 self._outbound.release(ended[0])
@@ -128,7 +130,7 @@ class ActivityHost:
         except BodyTooLarge as fault:
             return error_reply(str(fault))
         self._has_fetched = True
-        self._operations.start(request.operation_id, self._outbound.fetch(request))
+        self.operations.start(request.operation_id, self._outbound.fetch(request))
         return ok_reply()
 
     def _check_body_size(self, size: int) -> bytes:
@@ -151,7 +153,7 @@ class ActivityHost:
         return Compressions(self._settings)
 
     @cached_property
-    def _operations(self) -> pending_operations.PendingOperations:
+    def operations(self) -> pending_operations.PendingOperations:
         return pending_operations.PendingOperations()
 
     @cached_property

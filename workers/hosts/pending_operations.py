@@ -25,6 +25,9 @@ class PendingOperations:
     def __len__(self) -> int:
         return len(self._open)
 
+    def __contains__(self, operation_id: int) -> bool:
+        return operation_id in self._open
+
     @property
     def full(self) -> bool:
         return len(self._open) >= MAX_COUNT

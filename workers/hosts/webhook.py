@@ -21,10 +21,11 @@ from journal.redis.server import with_timeout
 from sandbox.engine import memory_budget
 from sandbox.guest import Deadline, HostCall, error_reply, ok_reply
 from stele_core import ids
-from stele_core.durations import LATEST
+from stele_core.durations import LATEST, MAX_DURATION
 from stele_core.logs import log
 from workers.context import WorkerContext
 from workers.hosts.activity import ActivityHost
+from workers.hosts.executions import ExecutionRequests
 from workers.replay.commands import Call, Schedule
 from workers.runs.live_services import LiveServices
 
@@ -60,6 +61,7 @@ class WebhookHost:
         self._read = context.journal.read
         self._await_outcome = await_outcome
         self._children = 0
+        self._executions: ExecutionRequests | None = None  # made when it is first needed
         function = webhook_request.function
         self._activity = ActivityHost(
             webhook_request.id,
@@ -89,7 +91,13 @@ class WebhookHost:
                 return ok_reply(self._request.id)
             case "new_id":
                 return ok_reply(ids.generate())
-            case "env":
+            case "route_params":
+                return ok_reply(dict(self._request.route_params))
+            case "execution":
+                return self._execution_requests().begin(host_call.body)
+            case "wait" if self._executions and self._executions.is_waiting:
+                return await self._wait_without_limit(host_call)
+            case "env" if not self._request.function.declared:
                 env = msgspec.json.decode(await self._activity(host_call))["ok"]
                 return ok_reply(env | dict(self._request.route_params))
             case "check_depth":
@@ -114,6 +122,25 @@ class WebhookHost:
             case _:
                 return await self._activity(host_call)
         return ok_reply()
+
+    def _execution_requests(self) -> ExecutionRequests:
+        if self._executions is None:
+            function = self._request.function
+            access = self._context.environment.access(function)
+            self._executions = ExecutionRequests(
+                function, self._context, access, self._activity.operations, self._await_outcome
+            )
+        return self._executions
+
+    async def _wait_without_limit(self, host_call: HostCall) -> bytes:
+        """Waits for the next operation to end. As in `_wait_for`, the time is not counted."""
+        left = self._deadline.left()
+        self._deadline.ends = monotonic() + MAX_DURATION / 1000
+        try:
+            with memory_budget.waiting():
+                return await self._activity(host_call)
+        finally:
+            self._deadline.ends = monotonic() + left
 
     async def _call(self, call: Call) -> dict[str, Any]:
         self._children += 1

@@ -204,8 +204,10 @@ class Turns:
                     return turns.Reply(self._now, ask_awaited=unsure)
                 if steps.ready:
                     continue
-            # Lines are stored only with an event, and a run with no event is not told of a cancel.
-            if cursor.progress == self._progress and (has_logged or not cursor.progress):
+            # Lines and readings of the clock are stored only with an event, and a run with no
+            # event is not told of a cancel.
+            needs_event = has_logged or cursor.unstored_reading or not cursor.progress
+            if cursor.progress == self._progress and needs_event:
                 cursor.write(ev.Waiting(steps.id))
             yield steps
         if alone is None:

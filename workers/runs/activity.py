@@ -13,6 +13,7 @@ from sandbox.guest import Guest, GuestResult, HostCall, Returned, error_reply, o
 from workers.hosts.activity import ActivityHost
 from workers.hosts.drive import drive_started
 from workers.hosts.environment import Access
+from workers.hosts.executions import ExecutionRequests
 from workers.hosts.publisher import AttemptPublisher
 from workers.runs.attempt import Attempt
 from workers.runs.run import SUSPECT_DEATHS
@@ -22,6 +23,7 @@ class ActivityRun(Attempt):
     """Runs an activity's code in a new guest, and turns how it ended into an outcome."""
 
     _publisher: AttemptPublisher | None = None  # made when it is first needed
+    _executions: ExecutionRequests | None = None  # likewise
 
     async def attempt(self, function: Function) -> AttemptResult | None:
         context = self.context
@@ -39,7 +41,7 @@ class ActivityRun(Attempt):
             if isinstance(step, HostCall):  # many activities make no host call, and need no host
                 host = self._open_host(function, access, guest)
                 step = await drive_started(
-                    guest, step, partial(self._serve, host, access, guest), self.claim
+                    guest, step, partial(self._serve, function, host, access, guest), self.claim
                 )
             elif self.claim.granted or guest.size > SMALL:
                 self.claim.observe()
@@ -59,10 +61,21 @@ class ActivityRun(Attempt):
             self._publisher.flush()
 
     async def _serve(
-        self, host: ActivityHost, access: Access, guest: Guest, request: HostCall
+        self,
+        function: Function,
+        host: ActivityHost,
+        access: Access,
+        guest: Guest,
+        request: HostCall,
     ) -> bytes:
         if request.op in ("state", "emit", "tags"):
             return self._publish(access, request)
+        if request.op == "execution" and function.declared:
+            if self._executions is None:
+                self._executions = ExecutionRequests(
+                    function, self.context, access, host.operations
+                )
+            return self._executions.begin(request.body)
         if not (self.isolated and request.op == "wait"):
             return await host(request)
         self.leave_isolation()  # a wait cannot crash the worker, and may take hours

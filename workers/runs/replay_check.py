@@ -5,6 +5,7 @@ from typing import cast
 import msgspec
 
 from broker.catalog.definitions import Function
+from broker.types.schema_text import without_prose
 from journal.model.events import Submitted
 from journal.read.queries import History
 from sandbox.guest import Faulted, Guest, GuestResult, Returned, Threw, Trapped
@@ -138,11 +139,15 @@ def find_retyped_call(
     """
     for position, event in enumerate(history.events, 1):
         if isinstance(event, Submitted) and event.function in old and event.function in new:
-            before = old[event.function].returns
-            after = new[event.function].returns
-            if before != after:
-                return (
-                    f"At event {position} the history calls {event.function}, which returned "
-                    f"{before} and now returns {after}."
-                )
+            before = old[event.function]
+            after = new[event.function]
+            call = f"At event {position} the history calls {event.function}"
+            if before.returns != after.returns:
+                return f"{call}, which returned {before.returns} and now returns {after.returns}."
+            if _output_schema(before) != _output_schema(after):
+                return f"{call}, whose output schema has changed."
     return None
+
+
+def _output_schema(function: Function) -> object:
+    return function.declared and without_prose(function.declared.output_schema)

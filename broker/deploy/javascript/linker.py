@@ -200,6 +200,8 @@ class Linker:
         place: str,
         sources: Sources,
         available: dict[str, Bindings],
+        *,
+        is_app: bool = False,
     ) -> None:
         """`place` says where the entry's path was written, for errors."""
         self._sources = sources
@@ -214,7 +216,7 @@ class Linker:
         self._root = ""
         self.paths: list[str] = []  # of the app's own files that the entry imports
         self._files[path] = sources.read(path, place)
-        self.program = Program(runtime, path, self._files, 0, self._interfaces)
+        self.program = Program(runtime, path, self._files, 0, self._interfaces, is_app=is_app)
 
     async def link(self, sandbox: Sandbox) -> bool:
         """Returns whether the entry has a default export."""
@@ -251,7 +253,7 @@ class Linker:
             )
             for path, code in self._files.items()
         }
-        supplied = {*BUILT_IN[program.runtime], *self._importers} - {*self.paths, _PACKAGE}
+        supplied = {*program.built_in, *self._importers} - {*self.paths, _PACKAGE}
         external = sorted(name for name in supplied if ":" not in name)
         has_env = program.runtime in ("activity", "webhook")
         request = bundler.Request(program.entry, modules, external, has_env)
@@ -284,7 +286,7 @@ class Linker:
     async def _check(self, sandbox: Sandbox, statement: str) -> LinkError | None:
         self._root = f'import "{_HALT}"; {statement}'
         self._error = None
-        guest_result = await sandbox.check(self.program.runtime, self, _ROOT)
+        guest_result = await sandbox.check(self.program.script, self, _ROOT)
         assert isinstance(guest_result, Faulted | Trapped)
         if isinstance(guest_result, Faulted) and guest_result.load_error == _HALT:
             return None
@@ -369,6 +371,8 @@ class Linker:
             )
         elif not re.match(r"(?!https?:)[\w-]+:", specifier):
             advice = "Import a file of the app (./like-this.js), a tsconfig.json path or a package."
+        elif self.program.is_app:
+            advice = 'To call a function of a manifest, import { call } from "stele".'
         elif runtime == "activity":
             advice = "An activity cannot call functions. Call it from a workflow."
         elif runtime == "handler":

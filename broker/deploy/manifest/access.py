@@ -16,22 +16,26 @@ def read_access(table: Table, function: Function) -> None:
     function.env = _read_env(table)
     function.allowed_hosts = [_read_host(host) for host in table.tables("allowed_host")]
     function.exposed_secrets = table.strings("exposed_secrets")
+    check_variables(table, function, env_key="env_vars", exposed_key="exposed_secrets")
 
+
+def check_variables(table: Table, function: Function, env_key: str, exposed_key: str) -> None:
+    """Checks the names of a function's variables and secrets. The keys are for the messages."""
     templates = [*function.env.values()]
     for host in function.allowed_hosts:
         templates += [host.pattern, host.url_regex or ""]
     read = {name for template in templates for name in names_in(template)}
     for name in sorted(read | set(function.secrets) | function.env.keys()):
-        key = "secrets" if name in function.secrets else "env_vars"
+        key = "secrets" if name in function.secrets else env_key
         if not _VARIABLE.fullmatch(name):
             table.problem(key, f"{quote(name)} cannot name a variable. Use letters, digits and _.")
         elif name.startswith("STELE_"):
             table.problem(key, f"The worker's STELE_* are never given out. Rename {name}.")
         elif name in function.secrets and (name in read or name in function.env):
             table.problem(
-                "env_vars",
+                env_key,
                 f"{name} is a secret, so it cannot also be a plain variable or be interpolated. "
-                "To give the code its real value, list it under exposed_secrets.",
+                f"To give the code its real value, list it under {exposed_key}.",
             )
 
 

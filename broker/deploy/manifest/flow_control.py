@@ -33,9 +33,14 @@ def multiplied_limits(function: Function, shard_count: int) -> list[str]:
         "instance_limiter": function.at_once,
         "rate_limit": function.rate.count if function.rate else None,
     }
+    names = {key: f"exec.{key}" for key in limits}
+    mend = "exec.limit_per_shard = true"
+    if function.declared:
+        names = {"instance_limiter": "concurrency", "rate_limit": "rate"}
+        mend = "limitPerShard: true"
     return [
-        f"exec.{key}: This engine has {shard_count} shards, and each counts by itself, so a limit "
-        f"of {limit:,} would let {limit * shard_count:,} through. Add exec.limit_per_shard = true "
+        f"{names[key]}: This engine has {shard_count} shards, and each counts by itself, so a "
+        f"limit of {limit:,} would let {limit * shard_count:,} through. Add {mend} "
         "to set the limit for each shard, or deploy to an engine with one shard."
         for key, limit in limits.items()
         if limit

@@ -9,6 +9,10 @@ from stele_core.text import quote
 _PATH = re.compile(r"|(/[^/*?#\s]*)*(/\*)?")
 
 
+def is_route_path(text: str) -> bool:
+    return bool(_PATH.fullmatch(text)) and not re.search(r":(/|$)", text)
+
+
 def read_routes(table: Table) -> list[Route]:
     items = table.get("routes", list)
     if not items:
@@ -20,7 +24,7 @@ def read_routes(table: Table) -> list[Route]:
             inner = table.nested(item, f"routes[{number}]")
             item = inner.require("route", "/orders") or ""
             methods = inner.strings("methods")
-        if not isinstance(item, str) or not _PATH.fullmatch(item) or re.search(r":(/|$)", item):
+        if not isinstance(item, str) or not is_route_path(item):
             table.problem(
                 "routes",
                 f"{quote(item)} must look like /cart, /cart/:id or /files/*, with no query.",

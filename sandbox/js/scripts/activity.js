@@ -4,9 +4,8 @@ import { defineLazily, internals } from "stele:builtins";
 import { callHost, define, overrides, threw, toJson } from "stele:core";
 import { delayOf, requireCallback } from "stele:delays";
 import { abandon, begin, timers } from "stele:operations";
+import { RetryAfter } from "stele:retry_after";
 import scripts from "stele:web-scripts";
-
-const A_CENTURY_MS = 36525 * 864e5;
 
 const networkFaults = new WeakSet();
 
@@ -29,21 +28,6 @@ function timer(repeat) {
     timers.add(operationId);
     return operationId;
   };
-}
-
-class RetryAfter extends Error {
-  name = "RetryAfter";
-
-  constructor(milliseconds, message = `retry after ${milliseconds} ms`) {
-    if (!(Number.isFinite(milliseconds) && milliseconds >= 0)) {
-      throw new TypeError("RetryAfter takes a number of milliseconds, zero or more.");
-    }
-    if (milliseconds > A_CENTURY_MS) {
-      throw new RangeError(`RetryAfter takes at most 100 years, and got ${milliseconds} ms.`);
-    }
-    super(message);
-    this.milliseconds = milliseconds;
-  }
 }
 
 overrides.errorDescribers.push((thrown) => {

@@ -25,6 +25,8 @@ def params(function: Function) -> str:
         return _text({"self": {}, "args": given} if function.handler.on_type else given)
     if function.native:
         return _text(sample_of(function.native.params_schema))
+    if function.declared:
+        return _text([sample_of(function.declared.input_schema)])
     if function.takes_input:
         return "{}"
     return _text({snake(param.name): _of_type(param.type) for param in function.params})

@@ -4,7 +4,7 @@ import { defineLazily, internals } from "stele:builtins";
 import { callHost, define, overrides, toJson } from "stele:core";
 import { delayOf, requireCallback } from "stele:delays";
 import { seededRandom } from "stele:random";
-import { fail, giveUp, setTimer, watchAll } from "stele:turns/steps";
+import { currentRun, fail, giveUp, setTimer, watchAll } from "stele:turns/steps";
 import scripts from "stele:web-scripts";
 
 overrides.now = () => callHost("clock");
@@ -86,7 +86,9 @@ function begin(op, body, done) {
   throw new TypeError(`A workflow cannot use ${what}. Do it in an activity, and call that.`);
 }
 
-Object.assign(internals, { begin, abandon: clearTimer, threw: fail, toJson });
+const elapsed = () => overrides.now() - (currentRun()?.now ?? 0);
+
+Object.assign(internals, { begin, abandon: clearTimer, elapsed, threw: fail, toJson });
 internals.networkFaults = new WeakSet();
 // An app's activities share the workflow's module, whose packages may name any of these.
 defineLazily(scripts);

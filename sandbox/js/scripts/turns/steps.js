@@ -551,9 +551,8 @@ function mustFinish(step, succeeded) {
 function reportLeftovers() {
   for (const { name } of forgotten) warn(`A ${name} was never awaited. Write \`await ${name}(…)\`.`);
   for (const step of live.values()) {
-    if (step instanceof Call) {
-      warn(`${step.name} had not finished when the workflow ended, so it was cancelled.`);
-    } else if (step.name && !step.hasLost && openLosers === 0 && !forgotten.has(step)) {
+    if (step instanceof Call) continue; // the host reports those as it cancels them
+    if (step.name && !step.hasLost && openLosers === 0 && !forgotten.has(step)) {
       warn(`A ${step.name} was still pending when the workflow ended, so Stele dropped it.`);
     }
   }

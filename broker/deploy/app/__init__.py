@@ -1,0 +1,1 @@
+"""Reads stele.app.ts, which declares an app's functions in code."""

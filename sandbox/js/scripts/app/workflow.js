@@ -1,0 +1,104 @@
+// The module `stele` in an app's workflow.
+
+import "stele:turns/globals";
+import { checkOptions, checkText, timeLeft } from "stele:app/arguments";
+import { caller, common, describeErrors, load, onlyInput, paramsOf } from "stele:app/functions";
+import { publishers, refuseOptions, startOptions, validated } from "stele:app/functions";
+import { validate } from "stele:app/schemas";
+import { define } from "stele:core";
+import { resultOf } from "stele:errors";
+import { argumentsToJson } from "stele:json";
+import * as steps from "stele:turns/steps";
+
+const ONLY_FOR_STARTS = ["id", "at", "tags", "debounceKey", "debounceMs", "key"];
+
+let own; // the declaration of the workflow that runs
+
+function requireRun(name) {
+  const run = steps.currentRun();
+  if (run) return run;
+  throw new TypeError(`${name} cannot be used as the module loads. Move it into a function.`);
+}
+
+const notDurable = (name) => () => {
+  throw new TypeError(`A workflow cannot use ${name}, as it is not durable. Do it in an activity.`);
+};
+
+/** A run that a workflow has started. Only its id is of use there. */
+function runOf({ id }) {
+  const run = { id };
+  for (const name of ["result", "status", "send", "state", "stream", "cancel"]) {
+    Object.defineProperty(run, name, { value: notDurable(`a run's ${name}`) });
+  }
+  return run;
+}
+
+Object.assign(caller, {
+  call(declaration, input, options) {
+    for (const _ in options) refuseOptions(options, ONLY_FOR_STARTS, "a step, but only to start");
+    return steps.call(declaration.deployedName(), paramsOf(input), resultOf, options);
+  },
+  start: (declaration, input, options) =>
+    steps.start(declaration.deployedName(), paramsOf(input), runOf, startOptions(options)),
+  startOrSend: notDurable("startOrSend"),
+  get: (_, id) => runOf({ id }),
+});
+
+function receive(given, options) {
+  requireRun("receive");
+  const isOptions = typeof given === "object" && given !== null && !Array.isArray(given);
+  if (isOptions && options === undefined) return receive(undefined, given);
+  const { timeout, signal } = checkOptions(options, ["timeout", "signal"], "receive");
+  const names = given === undefined ? [...own.messages.keys()] : [given].flat();
+  if (names.length === 0) {
+    throw new TypeError("receive needs a message's name, from the workflow's option `messages`.");
+  }
+  const schemas = new Map(names.map((name) => [name, own.schemaOf(name)]));
+  async function read({ name, value }) {
+    const schema = schemas.get(name);
+    return { name, value: schema ? await validate(schema, value, `The message ${name}`) : value };
+  }
+  // A deadline that has passed stays negative, so that only the messages from before it are taken.
+  const timeoutMs = timeout === undefined ? null : Math.max(timeLeft(timeout, "The timeout"), -1e14);
+  return steps.receive(names, read, { timeoutMs, signal });
+}
+
+export const api = {
+  ...common,
+  ...publishers((operation, json) => {
+    requireRun("emit, setState or setTags");
+    steps.send(operation, json);
+  }),
+  call: (name, ...params) =>
+    steps.call(checkText(name, "A function's name"), argumentsToJson(params), resultOf),
+  sleep(duration, options) {
+    const ms = Math.max(timeLeft(duration, "The time to sleep"), 0);
+    return steps.sleep(ms, checkOptions(options, ["signal"], "sleep"));
+  },
+  receive,
+  continueAsNew(...args) {
+    requireRun("continueAsNew");
+    steps.continueAsNew(paramsOf(onlyInput(args, "continueAsNew")));
+  },
+  current: () => ({ id: requireRun("current").id, attempt: 1 }),
+};
+
+// Packages read settings here. A worker's own variables would differ between replays.
+define({ process: { env: {} } });
+
+function refuseVariables(names) {
+  for (const name of names) {
+    Object.defineProperty(process.env, name, { get: notDurable(`process.env.${name}`) });
+  }
+}
+
+export { describe } from "stele:app/describe";
+
+/** Loads the app, and returns the function to run. */
+export async function bind(importEntry, settings) {
+  own = await load(importEntry, settings);
+  refuseVariables(settings.variables);
+  describeErrors(own);
+  const main = validated(own);
+  return (input) => steps.run(() => main(input));
+}

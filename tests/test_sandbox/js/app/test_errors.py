@@ -1,0 +1,63 @@
+"""How an app's errors and schemas act, in the function and in its caller."""
+
+import pytest
+
+from stele import Failed
+
+
+def test_an_error_reaches_its_caller_whole(shop):
+    body = """const error = await decline().catch((error) => error);
+        const { name, message, code, status, cause } = error;
+        const classes = [Declined, PermanentError, Failed, Error, TypeError, CancelledError];
+        return [
+          name, message, code, status, cause.name, cause.message, cause.cause,
+          classes.map((kind) => error instanceof kind), error.executionId.startsWith(current().id),
+        ]"""
+    assert shop.run("script", body).result() == [
+        *("Declined", "no", "card_declined", 402, "RangeError", "over the limit", 42),
+        [True, True, True, True, False, False],
+        True,
+    ]
+
+
+def test_an_error_keeps_its_fields_and_its_line_through_a_workflow(shop):
+    direct = shop.run("decline")
+    passed_on = shop.run("script", "await decline()")
+    assert passed_on.outcome() == direct.outcome()
+    with pytest.raises(Failed) as failed:
+        passed_on.result()
+    assert (failed.value.type, failed.value.message) == ("Declined", "no")
+    assert "stele.app.js:" in failed.value.traceback
+
+
+@pytest.mark.parametrize(
+    ("how", "name", "message"),
+    [
+        ("bug", "TypeError", "attempt 3"),
+        ("text", "Error", "attempt 3"),
+        ("stock", "Error", "attempt 1"),
+    ],
+)
+def test_only_an_undeclared_error_is_retried(shop, how, name, message):
+    error = shop.run("fail", how).outcome()["err"]
+    assert (error["name"], error["message"]) == (name, message)
+
+
+def test_retry_after_names_the_wait(shop):
+    run = shop.run("fail", "later")
+    shop.advance(seconds=59)
+    assert run.state == "scheduled"
+    shop.advance(seconds=1)
+    assert run.outcome()["err"]["message"] == "attempt 3"
+
+
+def test_a_schema_fills_in_and_checks_the_input_and_checks_the_result(shop):
+    assert shop.run("count", {}).result() == 1
+    run = shop.run("count", {"count": 0})
+    error = run.outcome()["err"]
+    assert error["name"] == "ValidationError"
+    assert error["message"] == "The input of shop.count is not valid: count: Too small"
+    assert error["fields"] == {"issues": [{"message": "Too small", "path": ["count"]}]}
+    assert len(run.events) == len(shop.run("count", {}).events)  # it was not retried
+    error = shop.run("count", {"count": 7}).outcome()["err"]
+    assert error["message"] == "The result of shop.count is not valid: Expected a number"
