@@ -1,0 +1,1 @@
+"""Compiles BPMN files into the graphs that the sandbox interprets."""
