@@ -182,8 +182,9 @@ class StoredExecution(ExecutionState, kw_only=True, forbid_unknown_fields=True):
     earlier_bytes: int = 0  # how much of that belongs to its earlier runs
     excess: str | None = None  # why the engine is ending it, if the tree outgrew a limit
 
-    # For an execution with a state, or the root of a tree that has a stream.
+    # For an execution that has published, or the root of a tree that has a stream.
     has_state: bool = False
+    stream_attempt: int = 0  # for an activity, the attempt that its latest items have
     stream_ms: int = 0  # the time in the id of the stream's last entry
     stream_count: int = 0  # how many items have been emitted
     stream_bytes: int = 0  # roughly how much memory the items that are kept take

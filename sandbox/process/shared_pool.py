@@ -194,4 +194,5 @@ class SharedPool:
             cause = f"The process that it shared with other attempts {member.child.exit_reason}"
         line = f"{cause}. It starts again, and that uses no attempt."
         guest.notify("log", msgspec.json.encode(["warn", line]))
+        guest.notify("start_over", b"null")
         self.submit(guest)

@@ -54,6 +54,7 @@ class AttemptPublisher:
         self._bytes = 0
         self._dropped = 0
         self._is_sending = False
+        self._starts_over = True
 
     def publish(self, op: str, body: bytes) -> str | None:
         """Takes the body of a `state`, `emit` or `tags` call. Returns why it is refused, if so."""
@@ -79,6 +80,11 @@ class AttemptPublisher:
         """Queues all that is unsent, so that it is stored before the attempt's end."""
         while step := self._take():
             self._shard.post(step)
+
+    def start_over(self) -> None:
+        """Notes that the activity's code begins again, under the same lease."""
+        self.flush()
+        self._starts_over = True
 
     def _add_item(self, value: str) -> None:
         self._items.append(value)
@@ -113,6 +119,9 @@ class AttemptPublisher:
             items.append(self._pop_item())
         publication = Publication(self._lease.attempt, self._state, items or None, self._dropped)
         publication.tags = list(self._tags.items()) or None
+        if items:
+            publication.starts_over = self._starts_over
+            self._starts_over = False
         self._tags = {}
         self._state = None
         self._dropped = 0

@@ -70,6 +70,10 @@ class ActivityRun(Attempt):
     ) -> bytes:
         if request.op in ("state", "emit", "tags"):
             return self._publish(access, request)
+        if request.op == "start_over":  # a Python app's process was replaced
+            if self._publisher:
+                self._publisher.start_over()
+            return ok_reply()
         if request.op == "execution" and function.declared:
             if self._executions is None:
                 self._executions = ExecutionRequests(

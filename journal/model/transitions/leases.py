@@ -52,6 +52,7 @@ class Publication(LuaTable):
     items: list[str] | None = None
     dropped: int = 0  # items before these, which came faster than Redis took them
     tags: list[tuple[str, str]] | None = None  # names and values, in the order that they were set
+    starts_over: bool = False  # these are the first items since an activity's code began
 
 
 class _LeaseWrite(Transition[Verdict_co], kw_only=True):

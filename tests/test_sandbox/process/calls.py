@@ -68,7 +68,7 @@ class Call:
             while isinstance(step, HostCall):
                 if step.op == "dropped_logs":
                     self.dropped += int(step.body)
-                else:
+                elif step.op == "log":
                     self.log.append(tuple(msgspec.json.decode(step.body)))
                     self._logged.set()
                 step = await guest.reply(ok_reply())

@@ -9,10 +9,12 @@ from broker.catalog.settings import Settings
 from broker.executions.manual_retry import RetryService
 from broker.executions.streams import StreamService
 from journal.model.transitions import Append, Lease, Publication, PurgeExpired
+from sandbox.guest import Deadline, HostCall, Returned
 from stele_core.errors import SteleError
 from tests.support.apps import activity, workflow
 from tests.support.engine import PATIENCE, until
 from tests.support.python_apps import call, serve
+from workers.context import WorkerContext
 from workers.hosts.publisher import AttemptPublisher
 
 APP = """
@@ -123,7 +125,11 @@ async def test_a_python_app_publishes_state_and_items(engine):
     await engine.reach("live", state="running")
     items = await read(engine, "live", count=2500)
     assert values(items) == list(range(2500))
-    rest = asyncio.create_task(read(engine, "live", items[-1].cursor))
+    # It starts over when it is handed back, which uses no attempt.
+    engine.processes[0].worker.runs["live"].hand_back()
+    again = await read(engine, "live", items[-1].cursor, count=2500)
+    assert ({item.attempt for item in items}, {item.attempt for item in again}) == ({1}, {2})
+    rest = asyncio.create_task(read(engine, "live", again[-1].cursor))
     gate.touch()
     assert await rest == []
 
@@ -161,6 +167,52 @@ async def test_a_python_app_publishes_state_and_items(engine):
     items = await read(engine, "trimmed")
     assert values(items) == list(range(80, 100))
     assert [item.missed for item in items] == [80] + [0] * 19
+
+
+class ScriptedGuest:
+    """Makes the given host calls, and returns their replies."""
+
+    size = 0
+
+    def __init__(self, *calls):
+        self.deadline = Deadline(PATIENCE)
+        self._calls = [HostCall(op, body) for op, body in calls]
+        self._replies = []
+
+    async def start(self, params):
+        return self._calls.pop(0)
+
+    async def reply(self, message):
+        self._replies.append(message)
+        return self._calls.pop(0) if self._calls else Returned(b"[%s]" % b",".join(self._replies))
+
+    def close(self):
+        pass
+
+
+async def test_a_sandboxed_activitys_values_are_checked_and_redacted(engine, monkeypatch):
+    async def guest(*_):
+        return ScriptedGuest(
+            ("emit", b'{"key": "is hunter22"}'),
+            ("start_over", b"null"),
+            ("emit", b"2"),
+            ("state", b'"hunter22"'),
+            ("emit", b'1,"source":"forged"'),
+            ("state", b'"%s"' % (b"x" * (4 << 20))),
+        )
+
+    await engine.start(
+        activity("talk", "() => 1", exposed_secrets=["KEY"]), env={"KEY": "hunter22"}
+    )
+    monkeypatch.setattr(WorkerContext, "guest", guest)
+    *accepted, malformed, large = (await engine.call("talk", id="run"))["ok"]
+    assert accepted == [{"ok": None}] * 4
+    assert malformed["error"]["name"] == "TypeError"
+    assert large["error"]["message"].startswith("The state is")
+    items = await read(engine, "run")
+    assert values(items) == [{"key": "is [secret KEY]"}, 2]
+    assert [item.attempt for item in items] == [1, 2]
+    assert await engine.read.state("run") == b'"[secret KEY]"'
 
 
 async def waiting_workflow(engine):

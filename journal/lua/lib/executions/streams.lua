@@ -83,6 +83,15 @@ local function limit()
   return math.min(settings.get("stream_limit"), is_scarce and SCARCE_LIMIT or math.huge)
 end
 
+-- An activity can start over without using an attempt, as when its worker stops. Its items get a
+-- higher attempt all the same, or a reader could not tell that they replace the earlier ones.
+local function attempt_of(execution, publication)
+  if publication.starts_over then
+    execution.stream_attempt = math.max((execution.stream_attempt or 0) + 1, publication.attempt)
+  end
+  return execution.stream_attempt or publication.attempt
+end
+
 -- Add the items of a `Publication` to the stream of the execution's tree.
 function streams.add(execution, publication)
   local root = trees.root(execution)
@@ -92,7 +101,7 @@ function streams.add(execution, publication)
 
   local key = keys.stream .. root.id
   local epoch = digits(root.stream_epoch)
-  local attempt = digits(publication.attempt)
+  local attempt = digits(attempt_of(execution, publication))
   local added = 0
   root.stream_ms = math.max(clock.now, root.stream_ms)
   root.stream_count = root.stream_count + (publication.dropped or 0)
