@@ -25,8 +25,8 @@ from sandbox.engine.memory_budget import (
 )
 from sandbox.engine.shortage import Shortage
 from sandbox.guest import MIB, Deadline, Guest, Returned, Step
-from sandbox.js import quickjs
-from sandbox.js.guest import JsGuest, Modules
+from sandbox.js import quickjs, top_level
+from sandbox.js.guest import SPARE_HEAP, JsGuest, Modules
 from sandbox.js.program import Program
 from sandbox.js.web_scripts import scripts_mentioned
 
@@ -34,10 +34,12 @@ if TYPE_CHECKING:
     from sandbox.component.loading import ComponentLoader
 
 BOOT_SECONDS = 60.0
-LOAD_SECONDS = 2.0  # a module that is slower or larger than these is evaluated on every run
+LOAD_SECONDS = 60.0  # a module that is slower is left to each run, under the run's own time limit
 MAX_CONCURRENT_LOADS = 4
+LOAD_TURN_SECONDS = 2.0  # after which a slow load no longer counts among those
 MAX_HEAVY_GUESTS = 8  # heavy guests of one function, past which its new guests start one at a time
-MAX_IMAGE_SIZE = 32 * MIB
+LARGE_IMAGE_SIZE = 2 * MIB
+LARGE_SPARE_HEAP = MIB  # as a run that outgrows a large image costs a new instance, which is slow
 UNUSED_INSTANCE_SECONDS = 5.0
 UNUSED_IMAGE_SECONDS = 300.0
 EVICTABLE_IMAGE_SECONDS = 1.0  # when memory is short
@@ -118,7 +120,9 @@ class LoadedScript:
         guest = JsGuest(instance, program, Deadline(LOAD_SECONDS), self._cores, self._name, limit)
         with contextlib.closing(guest):
             # This fails only if the module broke a built-in. Each run then compiles for itself.
-            if isinstance(await guest.prepare(program.entry, scripts), Returned):
+            if isinstance(
+                await guest.prepare(program.entry, scripts, spare_heap=_spare_heap(guest)), Returned
+            ):
                 self._image = instance.snapshot()
                 self._pages = self._image.pages
                 self._idle.clear()
@@ -255,7 +259,12 @@ class Sandbox:
             self._loaded[key] = await self._components.load(name, program)
             return self._loaded[key]
         # A module's size is unknown until it has run, so a wave of new functions takes turns.
-        async with self._evaluating:
+        await self._evaluating.acquire()
+        with contextlib.ExitStack() as turn:
+            turn.callback(self._evaluating.release)
+            turn.callback(
+                asyncio.get_running_loop().call_later(LOAD_TURN_SECONDS, turn.close).cancel
+            )
             try:
                 image = await self._make_image(name, program)
             except Shortage:
@@ -279,14 +288,16 @@ class Sandbox:
         with Claim(self.budget, name) as claim:
             claim.guests.append(guest)
             try:
-                # A wait for memory would otherwise hold up the loading of other functions.
+                # The deadline does not count a wait for memory.
                 async with asyncio.timeout(2 * LOAD_SECONDS):
-                    step = await guest.prepare(program.entry, load=True)
+                    step = await top_level.evaluate(guest, program)
+                    if isinstance(step, Returned) and guest.size > LARGE_IMAGE_SIZE:
+                        step = await guest.prepare(program.entry, spare_heap=_spare_heap(guest))
             except TimeoutError:
                 return False
             claim.observe()
-        # A module that asks the host anything, such as the time, must ask on every run.
-        return isinstance(step, Returned) and guest.size <= MAX_IMAGE_SIZE
+        # A module that asks for what varies, such as the time, must ask on every run.
+        return isinstance(step, Returned)
 
     async def _boot(
         self, script: str, modules: Modules, name: str, memory_limit: int
@@ -302,6 +313,10 @@ class Sandbox:
         )
         await guest.boot(script)
         return guest, instance
+
+
+def _spare_heap(guest: JsGuest) -> int:
+    return LARGE_SPARE_HEAP if guest.size > LARGE_IMAGE_SIZE else SPARE_HEAP
 
 
 def _likely_scripts(program: Program) -> list[str]:

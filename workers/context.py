@@ -4,12 +4,14 @@ import asyncio
 from collections.abc import Mapping
 
 from broker.catalog.definitions import Function
-from broker.catalog.programs import load_program
+from broker.catalog.programs import load_program, varying_variables
 from broker.catalog.registry import Registry
 from broker.executions import retry_plan
 from journal.journal import Journal
 from journal.read.queries import History
+from sandbox.component.program import ComponentProgram
 from sandbox.guest import Guest
+from sandbox.js.program import ImageEnv, Program
 from sandbox.loader import Sandbox
 from workers.apps.served import ServedApps
 from workers.capacity.budget_option import configured_budget
@@ -46,11 +48,18 @@ class WorkerContext:
         limits = settings.memory_for(function.kind), settings.value_limit
         key = function.name, function.version, limits
         loaded = self.sandbox.ready(key) or await self.sandbox.load(
-            key, function.name, lambda: load_program(self.registry, function)
+            key, function.name, lambda: self._load_program(function)
         )
         seconds = function.time_limit_ms / 1000
         guest = self.sandbox.try_guest(function.name, loaded, seconds)
         return guest or await self.sandbox.guest(function.name, loaded, seconds)
+
+    async def _load_program(self, function: Function) -> Program | ComponentProgram:
+        program = await load_program(self.registry, function)
+        if isinstance(program, Program):
+            shared = self.environment.access(function).guest_env
+            program.env = ImageEnv(shared, varying_variables(function))
+        return program
 
     async def peers(self, function: Function) -> dict[str, Function]:
         """Return the functions that this one's code was written against, by name."""

@@ -57,6 +57,14 @@ async def load_javascript(registry: Registry, function: Function) -> Program:
     return program
 
 
+def varying_variables(function: Function) -> list[str]:
+    """Return the names in a function's `process.env` whose values differ from run to run."""
+    routes = [] if function.declared else function.routes  # which gets them as an argument
+    segments = [segment for route in routes for segment in route.path.split("/")]
+    route_params = [segment[1:] for segment in segments if segment.startswith(":")]
+    return ["STELE_EXECUTION_ID", "STELE_ATTEMPT", *route_params]
+
+
 async def _read_component(store: DeploymentStore, digests: dict[str, str], version: str) -> bytes:
     """Read one piece in each round trip, so that other work can reach Redis between them."""
     pieces: list[bytes] = []

@@ -17,7 +17,7 @@ from broker.catalog.registry import Registry
 from broker.deploy.app.reader import APP_FILES, CodeApp, read_app
 from broker.deploy.component.builder import ComponentBuilder
 from broker.deploy.javascript.linker import Linker, LinkError, Sources, add_sources, interfaces_of
-from broker.deploy.javascript.load_check import load_failures
+from broker.deploy.javascript.load_check import check_loading
 from broker.deploy.manifest import access, flow_control
 from broker.deploy.manifest.reader import Manifest, read_manifest
 from broker.deploy.manifest.tables import DeployError
@@ -136,10 +136,12 @@ async def deploy(
         if not allow_broken and built.broken:
             raise DeployError(built.broken)
         await journal.read.store_code(built.stored, built.sources)
-        if not allow_broken and (
-            broken := await load_failures(built.deployment, registry, sandbox)
-        ):
-            raise DeployError(broken)
+        findings = await check_loading(
+            built.deployment, registry, sandbox, only_warnings=allow_broken
+        )
+        if not allow_broken and findings.failures:
+            raise DeployError(findings.failures)
+        built.warnings += findings.warnings
         return built
 
     return await change_catalog(journal, registry, edit)

@@ -32,6 +32,8 @@ from sandbox.js.web_scripts import WEB_SCRIPTS
 
 Advance = Coroutine[Any, Any, Step]
 
+SPARE_HEAP = 96 << 10
+
 # Only comments that start a line are matched. No script has a string that spans lines.
 _COMMENT_OR_INDENT = re.compile(r"^ *(?://.*|/\*[\s\S]*?\*/)?", re.MULTILINE)
 _SURROGATE_ESCAPE = re.compile(rb"\\(?:\\|ud[89a-f]..)")
@@ -106,9 +108,22 @@ class JsGuest:
         self._booting = False
         self._instance.booted()
 
-    def prepare(self, entry: str, scripts: Sequence[str] = (), *, load: bool = False) -> Advance:
-        """Names the entry module and compiles some web scripts. With `load`, imports the entry."""
-        return self.start(msgspec.json.encode({"entry": entry, "scripts": scripts, "load": load}))
+    def prepare(
+        self,
+        entry: str,
+        scripts: Sequence[str] = (),
+        *,
+        load: bool = False,
+        for_image: bool = False,
+        spare_heap: int = SPARE_HEAP,
+    ) -> Advance:
+        """Names the entry module and compiles some web scripts. With `load`, imports the entry.
+
+        It leaves `spare_heap` bytes free, so that a run need not grow the memory.
+        """
+        command = {"entry": entry, "scripts": scripts, "load": load}
+        command |= {"for_image": for_image, "spare_heap": spare_heap}
+        return self.start(msgspec.json.encode(command))
 
     def start(self, params: bytes) -> Advance:
         self._reusable = False

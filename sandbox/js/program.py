@@ -1,7 +1,7 @@
 """JavaScript that is ready to run: every module that it needs, and how imports find them."""
 
 import posixpath
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
 import msgspec
@@ -48,6 +48,13 @@ APP_BUILT_IN = {
 _ADAPTER = "stele:adapter"
 
 
+class ImageEnv(Struct, frozen=True):
+    """What a module may know of `process.env` while its image is made."""
+
+    shared: Mapping[str, str] = {}  # the variables that are the same in all of a worker's runs
+    varying: Sequence[str] = ()  # the names of the others
+
+
 class Program(Struct):
     """A JavaScript function's modules, its memory limit and the bindings of its imports."""
 
@@ -59,6 +66,7 @@ class Program(Struct):
     adapter: str = ""  # the source of the module that `wrap_entry` generates
     ignores_result: bool = False  # its type has no ok side, so it may return anything
     source_maps: Mapping[str, str] = {}  # path -> its `SourceMap` as JSON, if it was generated
+    env: ImageEnv = ImageEnv()
     is_app: bool = False  # its entry is a stele.app.ts
 
     @property

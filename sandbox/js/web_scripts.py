@@ -12,6 +12,7 @@ WEB_SCRIPTS: dict[str, tuple[str, ...]] = {
     "crypto": ("crypto",),
     "clone": ("structuredClone",),
     "dates": (),
+    "env": (),
     "locale": (),
     "form": (),
     "content": (),

@@ -1,6 +1,5 @@
 """Serves an activity's host calls: logs, time, variables, timers and HTTP."""
 
-import secrets
 import time
 from functools import cached_property
 
@@ -119,9 +118,8 @@ class ActivityHost:
                 return None
 
     def _env(self) -> dict[str, str]:
-        exposed = {name: self._access.secrets[name] for name in self._function.exposed_secrets}
         own = {"STELE_EXECUTION_ID": self._id, "STELE_ATTEMPT": str(self._attempt)}
-        return self._access.env | self._placeholders | exposed | own
+        return self._access.guest_env | own
 
     def _fetch(self, body: bytes) -> bytes:
         request = msgspec.json.decode(body, type=Outgoing)
@@ -157,15 +155,11 @@ class ActivityHost:
         return pending_operations.PendingOperations()
 
     @cached_property
-    def _placeholders(self) -> dict[str, str]:
-        return {name: f"OBELISK_SECRET_{secrets.token_hex(32)}" for name in self._access.secrets}
-
-    @cached_property
     def _outbound(self) -> Outbound:
         return Outbound(
             self._network,
             self._access,
-            self._placeholders,
+            self._access.placeholders,
             self._settings,
             self.execution_log,
             self._deadline,

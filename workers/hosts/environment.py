@@ -1,5 +1,7 @@
 """Resolves a function's variables and secrets from this worker's environment. It stores none."""
 
+import hmac
+import os
 import re
 from collections.abc import Mapping
 
@@ -14,6 +16,7 @@ from sandbox.net import policy, proxies
 from stele_core import ascii_json
 
 _JSON_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"')
+_PLACEHOLDER_KEY = os.urandom(32)
 
 
 class Access:
@@ -26,6 +29,11 @@ class Access:
         self.env = {
             name: self._interpolate(template) or "" for name, template in function.env.items()
         }
+        self.placeholders = {name: _placeholder(function, name) for name in self.secrets}
+        exposed = {
+            name: value for name, value in self.secrets.items() if name in function.exposed_secrets
+        }
+        self.guest_env = self.env | self.placeholders | exposed
         self.rules = [rule for host in function.allowed_hosts if (rule := self._rule(host))]
         self.lacks = list(dict.fromkeys(self.lacks))
 
@@ -103,6 +111,12 @@ class Access:
             self.lacks.append(f"a valid allowed_host for {host.pattern} ({error})")
             return None
         return policy.Rule(parsed, host.methods, compiled, host.secrets, host.replace_in)
+
+
+def _placeholder(function: Function, secret: str) -> str:
+    """A secret's stand-in. It lasts as long as the process, as the function's image may hold it."""
+    identity = msgspec.json.encode([function.name, function.version, secret])
+    return f"OBELISK_SECRET_{hmac.digest(_PLACEHOLDER_KEY, identity, 'sha256').hex()}"
 
 
 def _spellings(value: str) -> str:

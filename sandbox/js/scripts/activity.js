@@ -1,7 +1,7 @@
 // An activity's globals.
 
 import { defineLazily, internals } from "stele:builtins";
-import { callHost, define, overrides, threw, toJson } from "stele:core";
+import { callHost, define, isMakingImage, overrides, threw, toJson } from "stele:core";
 import { delayOf, requireCallback } from "stele:delays";
 import { abandon, begin, timers } from "stele:operations";
 import { RetryAfter } from "stele:retry_after";
@@ -41,7 +41,7 @@ let env;
 define({
   process: {
     get env() {
-      return (env ??= callHost("env"));
+      return (env ??= isMakingImage ? overrides.loadScript("env")() : callHost("env"));
     },
   },
   setTimeout: timer(false),

@@ -35,7 +35,16 @@ export function define(globals) {
   }
 }
 
-export const log = (level, message) => void callHost("log", [level, message]);
+/** Whether the entry module is loading for an image, from which every run will start. */
+export let isMakingImage = false;
+
+const MAX_IMAGE_LOGS = 100;
+const imageLogs = []; // what the module logged as it loaded, which each run logs again
+
+export function log(level, message) {
+  if (isMakingImage && imageLogs.length < MAX_IMAGE_LOGS) imageLogs.push([level, message]);
+  else callHost("log", [level, message]);
+}
 
 function logger(level) {
   return (...values) => log(level, values.map(show).join(" "));
@@ -61,6 +70,7 @@ define({
 let result = "";
 let failure = "";
 let entry; // the name of the entry module
+let spareHeap; // in bytes
 let main; // its default export, once it is loaded
 
 const isOutOfMemory = (thrown) =>
@@ -144,6 +154,7 @@ function invoke(message) {
     return fault("Its module has no default export to call. Add `export default function`.");
   }
   try {
+    while (imageLogs.length > 0) callHost("log", imageLogs.shift());
     const value = apply(main, undefined, fromJson(message));
     if (typeof value?.then === "function") Promise.resolve(value).then(returned, threw);
     else returned(value);
@@ -164,14 +175,17 @@ function load(next) {
 
 /** End a call after which an image may be taken. */
 function ready() {
+  isMakingImage = false;
   // Leave free heap, and the collector's next pass some way off, so that a small run needs neither.
-  void [new ArrayBuffer(96 << 10), {}];
+  void [new ArrayBuffer(spareHeap), {}];
   returned();
 }
 
 /** Name the entry module, compile some web scripts, and perhaps load it. */
 function prepare(command) {
   ({ entry } = command);
+  isMakingImage = command.for_image;
+  spareHeap = command.spare_heap;
   for (const name of command.scripts ?? []) overrides.loadScript(name);
   if (command.load) load(ready);
   else ready();

@@ -41,15 +41,24 @@ async def test_a_save_that_throws_as_it_loads_leaves_the_last_good_code(engine):
 
 
 @pytest.mark.parametrize(
-    "code",
+    ("code", "cause"),
     [
-        "if (!process.env.KEY) throw new Error('no key')",
-        "try { await fetch('http://127.0.0.1:1') } catch { throw new Error('no network') }",
-        "const id = crypto.randomUUID() + new URL('http://localhost/').host + Math.random()",
+        ("if (!process.env.KEY) throw new Error('no key')", None),
+        ("console.log(new URL('http://localhost/').host)", None),
+        (
+            "try { await fetch('http://127.0.0.1:1') } catch { throw new Error('no network') }",
+            "makes a request",
+        ),
+        ("const id = crypto.randomUUID() + Math.random()", "draws random numbers"),
+        ("const began = Date.now()", "reads the clock"),
+        ("const attempt = process.env.STELE_ATTEMPT", "reads process.env.STELE_ATTEMPT"),
+        ("const all = { ...process.env }", "lists all of process.env"),
     ],
 )
-async def test_a_module_that_needs_a_run_to_load_is_not_blamed(engine, code):
-    assert (await save(engine, activity("f", code + MAIN))).warnings == []
+async def test_a_module_that_needs_a_run_to_load_is_deployed_with_a_warning(engine, code, cause):
+    function = activity("f", code + MAIN)
+    for built in await save(engine, function), await engine.deploy(function):
+        assert [f"{cause} as it loads" in text for text in built.warnings] == [True] * bool(cause)
 
 
 async def test_a_variable_that_no_running_worker_has_is_reported(engine):

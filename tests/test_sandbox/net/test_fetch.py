@@ -277,7 +277,7 @@ async def test_a_placeholder_is_replaced_only_where_its_rule_says(
         fetcher([server.allowed[0] | secrets, elsewhere], SEND_KEY), env={"KEY": SECRET}
     )
     placeholder, another = [(await engine.call("get", server.url, None))["ok"] for _ in range(2)]
-    assert re.fullmatch("OBELISK_SECRET_[0-9a-f]{64}", placeholder) and another != placeholder
+    assert re.fullmatch("OBELISK_SECRET_[0-9a-f]{64}", placeholder) and another == placeholder
 
     seen = server.seen[0]
     sent = {
