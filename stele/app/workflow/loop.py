@@ -51,7 +51,7 @@ class EventLoop(asyncio.AbstractEventLoop):
         self._future_count = 0
         self._operation_count = 0
         # This turn's operations in order, by the id of whatever can withdraw each.
-        self._unsent: dict[int, Request | Timer | turns.Cancel | turns.Reject | turns.Log] = {}
+        self._unsent: dict[int, Request | Timer | turns.Operation] = {}
         self._outstanding: dict[int, Request | Timer] = {}  # by number
         self._is_closed = False
         self.turn = 0

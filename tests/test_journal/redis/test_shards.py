@@ -122,3 +122,21 @@ async def test_a_python_app_runs_on_every_shard_and_its_limits_must_be_per_shard
     await python_apps.serve(engine, code.format("concurrency=2, limit_per_shard=True"))
     for shard in range(3):
         assert await python_apps.call(engine, "one", id=id_on(shard)) == {"ok": 1}
+
+
+async def test_state_and_streams_are_read_from_their_own_shard(engine):
+    code = """
+        @app.workflow
+        async def say(word: str) -> None:
+            stele.emit(word)
+            stele.set_state(word)
+        """
+    await python_apps.serve(engine, code)
+    client = engine.client
+    words = [id_on(shard) for shard in range(3)]
+    for id in words:
+        await client.submit("shop.say", [id], id=id)
+        assert [item.value async for item in client.stream(id, timeout=30)] == [id]
+        assert await client.state(id) == id
+        assert f"/{id}/stream?signature=" in await client.stream_url(id)
+    assert [status["id"] for status in await client.list()] == words[::-1]

@@ -43,6 +43,7 @@ async def test_a_producer_reads_state_and_streams(engine, site, monkeypatch):
         with pytest.raises(TimeoutError, match="emitted nothing in"):
             await anext(client.stream("a/b?c", second.cursor, timeout=0.01))
         ending = asyncio.ensure_future(anext(stream, "ended"))
+        await engine.redis.client_kill_filter(user="producer")  # a reader outlasts its connections
         await client.cancel("a/b?c")
         assert await ending == "ended"
         reply = await engine.send(action="state", id="a/b?c")
