@@ -198,8 +198,15 @@ def _has_constant_default(node: Node) -> bool:
         return False
     if "default" not in node:
         return node.get("default_factory") in _COLLECTIONS
-    default = node["default"]
-    return not default if type(default) in _COLLECTIONS else isinstance(default, _CONSTANTS)
+    return _is_constant(node["default"])
+
+
+def _is_constant(value: object) -> bool:
+    if isinstance(value, dict):
+        return all(map(_is_constant, value.items()))
+    if isinstance(value, _COLLECTIONS):
+        return all(map(_is_constant, value))
+    return isinstance(value, _CONSTANTS)
 
 
 def _default_of(node: Node) -> Any:

@@ -407,3 +407,13 @@ def test_any_value_with_no_annotation_comes_back_exactly_or_is_refused(value):
     except ValueMismatch:
         return
     assert repr(json.loads(encoded)) == repr(value)
+
+
+def test_an_unset_collection_of_constants_stays_unset():
+    class Account(pydantic.BaseModel):
+        roles: list[str] = ["reader"]
+        limits: dict[str, tuple[int, int]] = {"daily": (1, 5)}
+
+    codec = Codec(Account, "value", omit_unset=True)
+    assert codec.decode(codec.encode(Account())).model_fields_set == set()
+    assert codec.decode(codec.encode(Account(roles=["reader"]))).model_fields_set == {"roles"}
