@@ -1,13 +1,16 @@
 """Saves an exception's `args` and attributes as JSON, and builds an equal exception from them.
 
 A value that is not plain JSON is saved with the name of its type. That name only ever picks from
-a fixed list, the class's own annotations and the enums that are loaded, so stored data cannot
-make a process import or call anything else.
+a fixed list, the class's own annotations, the enums that are loaded, and the models and dataclasses
+that its own top-level package has loaded. So stored data cannot make a process import or call
+anything else.
 """
 
 import contextlib
+import dataclasses
 import functools
 import inspect
+import logging
 import sys
 import typing
 from collections.abc import Iterator
@@ -19,11 +22,14 @@ from typing import Any
 from uuid import UUID
 
 import msgspec
+import pydantic
 
 from stele.app.values.codec import Codec
 from stele.errors import ValueMismatch
 
 MAX_SHOWN_SIZE = 4000
+
+_logger = logging.getLogger("stele.app")
 
 _STANDARD_TYPES = Decimal, UUID, datetime, date, time, timedelta, bytes, Path, tuple, set, frozenset
 
@@ -31,7 +37,8 @@ _STANDARD_TYPES = Decimal, UUID, datetime, date, time, timedelta, bytes, Path, t
 def save(error: BaseException) -> dict[str, Any]:
     """Returns `args`, and `attributes` and `types` if it needs them.
 
-    An argument with no JSON form is saved as its `repr`, and such an attribute is left out.
+    An argument with no JSON form is saved as its `repr`, with a warning. An attribute with none
+    is left out.
     """
     cls = type(error)
     types: dict[str, str] = {}
@@ -46,7 +53,8 @@ def save(error: BaseException) -> dict[str, Any]:
         return None
 
     args = [
-        encode(str(index), argument) or show(argument) for index, argument in enumerate(error.args)
+        encode(str(index), argument) or _show_with_warning(cls, argument)
+        for index, argument in enumerate(error.args)
     ]
     encoded = {name: encode(name, value) for name, value in _attributes(error).items()}
     attributes = {name: json for name, json in encoded.items() if json is not None}
@@ -86,6 +94,17 @@ def show(value: Any) -> Any:
     return text[:MAX_SHOWN_SIZE].encode(errors="backslashreplace").decode()
 
 
+def _show_with_warning(cls: type[BaseException], argument: Any) -> Any:
+    if not isinstance(argument, BaseException):  # which is wrapped only for its text
+        _logger.warning(
+            "%s has an argument of type %s with no JSON form, so its caller gets the repr. Pass "
+            "plain values, or annotate that argument in the exception's __init__.",
+            cls.__name__,
+            type(argument).__name__,
+        )
+    return show(argument)
+
+
 def _attributes(error: BaseException) -> dict[str, Any]:
     names = list(vars(error))
     for cls in type(error).__mro__:
@@ -103,27 +122,36 @@ def _attributes(error: BaseException) -> dict[str, Any]:
 def _codecs_for(cls: Any, value: Any) -> Iterator[tuple[str | None, Codec]]:
     """The codecs that may carry a value, each with the name to find it by."""
     kind: Any = type(value)
-    if isinstance(value, Enum) and _loaded_enum(name := f"{kind.__module__}:{kind.__qualname__}"):
+    name = f"{kind.__module__}:{kind.__qualname__}"
+    if isinstance(value, Enum) and _loaded_class(cls, name):
         yield name, _codec(kind)
     yield None, _codec(Any)
     for standard in _STANDARD_TYPES:
         if isinstance(value, standard):
             yield standard.__name__, _codec(standard)
     yield from _annotated_codecs(cls).items()
+    if _loaded_class(cls, name):
+        with contextlib.suppress(Exception):  # one of its fields may have no JSON form
+            yield name, _codec(kind)
 
 
 def _codec_named(cls: Any, name: str) -> Codec | None:
     standard = next((kind for kind in _STANDARD_TYPES if kind.__name__ == name), None)
-    kind = standard or _loaded_enum(name)
+    kind = standard or _loaded_class(cls, name)
     return _codec(kind) if kind else _annotated_codecs(cls).get(name)
 
 
-def _loaded_enum(name: str) -> type[Enum] | None:
+def _loaded_class(exception: type[BaseException], name: str) -> type | None:
+    """Finds an enum, or a model or a dataclass of the exception's own top-level package."""
     module, _, path = name.partition(":")
     found: Any = sys.modules.get(module)
     for part in path.split("."):
         found = inspect.getattr_static(found, part, None)
-    return found if isinstance(found, type) and issubclass(found, Enum) else None
+    if not isinstance(found, type):
+        return None
+    is_record = dataclasses.is_dataclass(found) or issubclass(found, pydantic.BaseModel)
+    is_own = found.__module__.partition(".")[0] == exception.__module__.partition(".")[0]
+    return found if issubclass(found, Enum) or (is_record and is_own) else None
 
 
 @functools.cache

@@ -94,6 +94,7 @@ def test_an_exception_has_this_outcome(error, err, retry, wait_ms):
     [
         Declined(),
         Declined("no", Decimal("1.10"), Reason.FUNDS, b"\xff", (1, 2), {"a": None}),
+        Declined(Card("4242")),
         Expired("old"),
         Late(timedelta(days=1)),
         FileNotFoundError(2, "No such file", "a.txt"),
@@ -176,3 +177,18 @@ def test_a_stored_type_name_imports_and_calls_nothing():
 def test_each_public_error_is_one_class():
     assert stele.PermanentError is stele.external.PermanentError
     assert stele.Failed is stele.errors.Failed
+
+
+def test_an_argument_that_arrives_as_its_repr_is_warned_of(caplog):
+    assert received(charge, Declined(KeyError("a"))).args == ("KeyError('a')",)
+    assert not caplog.messages
+    assert received(charge, Declined(range(3))).args == ("range(0, 3)",)
+    assert "Declined has an argument of type range" in caplog.text
+
+
+def test_stored_data_cannot_name_a_dataclass_of_another_package():
+    fields = {"error": "", "traceback": "", "retry": True}
+    err = {"type": "Declined", "args": [fields], "types": {"0": "stele.app.failures:Failure"}}
+    with pytest.raises(Declined) as caught:
+        charge.result_of(json.dumps({"err": err}).encode())
+    assert caught.value.args == (fields,)
