@@ -5,18 +5,20 @@ import importlib
 import importlib.util
 import inspect
 import io
+import itertools
 import linecache
 import os
 import site
 import sys
 import sysconfig
 import traceback
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import CodeType, ModuleType
 
 from stele.app.app import App
 from stele.app.describe import describe
+from stele.app.runtime import lazy_imports
 from stele.errors import DeclarationError
 from stele_core import text as wording
 from stele_core.apps import wire
@@ -67,7 +69,7 @@ def load(request: wire.Load) -> tuple[App, wire.Loaded]:
     for function in description.functions:
         finder.record(function.module)
     imported = {name: source for name, source in sources.items() if name in sys.modules}
-    return app, wire.Loaded(description, imported)
+    return app, wire.Loaded(description, finder.with_lazy_imports(imported))
 
 
 def run_start_hooks(app: App, loop: asyncio.AbstractEventLoop) -> None:
@@ -164,6 +166,40 @@ class ProjectFinder:
         path = getattr(sys.modules.get(name), "__file__", None) or ""
         if name not in self._sources and path.endswith(".py") and os.path.isfile(path):
             self._sources[name] = _read(path)
+
+    def with_lazy_imports(self, imported: dict[str, wire.Source]) -> dict[str, wire.Source]:
+        """Add the project's modules that these may import later, without running any."""
+        found = dict(imported)
+        pending = [name for name in found if lazy_imports.may_import_later(found[name].text)]
+        while pending:
+            module = pending.pop()
+            source = found[module]
+            is_package = os.path.basename(source.path) == "__init__.py"
+            package = module if is_package else module.rpartition(".")[0]
+            for name in lazy_imports.imported_names(source.text, package):
+                added = [part for part in self._read_modules_of(name) if part not in found]
+                found.update({part: self._sources[part] for part in added})
+                pending += added
+        return found
+
+    def _read_modules_of(self, dotted_name: str) -> Iterator[str]:
+        """Read the project's modules among "a", "a.b" and "a.b.c", and yield their names."""
+        path = None
+        for name in itertools.accumulate(dotted_name.split("."), "{}.{}".format):
+            if name in sys.modules:
+                path = getattr(sys.modules[name], "__path__", None)
+            else:
+                try:
+                    spec = self.find_spec(name, path)
+                    path = list(spec.submodule_search_locations or ()) if spec else None
+                except (ImportError, KeyError):  # a namespace package needs its parent imported
+                    return
+                if name in self._sources:
+                    yield name
+                elif spec is None or spec.origin is not None:  # it is missing, or is a library
+                    return
+            if not path:
+                return
 
     def _find_as_usual(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None

@@ -142,3 +142,23 @@ asyncio.run(main())
     assert named < pids
     await until(lambda: all(map(is_gone, pids)))
     await worker.wait()
+
+
+LAZY = """
+@app.activity
+def report():
+    import not_installed
+    from reports import monthly
+"""
+
+
+async def test_the_digest_covers_modules_that_are_imported_inside_a_function(project, tmp_path):
+    (project / "jobs.py").write_text(JOBS + LAZY)
+    (project / "reports").mkdir()
+    (project / "reports/__init__.py").write_text("raise SystemExit\n")
+    (project / "reports/monthly.py").write_text("from .rates import TAX\n")
+    (project / "reports/rates.py").write_text("TAX = 1\n")
+    changed = shutil.copytree(project, tmp_path / "changed")
+    (changed / "reports/rates.py").write_text("TAX = 2\n")
+    before, after = await asyncio.gather(digest_of(project), digest_of(changed))
+    assert before != after
