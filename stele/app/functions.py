@@ -26,7 +26,7 @@ from stele_core.apps.description import AppFunctionKind, FunctionOptions
 if TYPE_CHECKING:
     from stele.app.app import App
 
-_REFUSED_PARAMS = "_stele_refused_params"  # on the error of a function that could not start
+_MISFIT = "_stele_misfit"  # on the error for params, or a step's result, that the code cannot take
 _CHANGED_CODE_ERRORS = AttributeError, ImportError, NameError, TypeError
 
 P = ParamSpec("P")
@@ -195,7 +195,7 @@ class AppFunction(Generic[P, R, Returned]):
         try:
             return self.signature.decode(json)
         except ValueMismatch as error:
-            vars(error)[_REFUSED_PARAMS] = True
+            vars(error)[_MISFIT] = True
             raise
 
     def encode_result(self, value: Any) -> bytes:
@@ -210,7 +210,10 @@ class AppFunction(Generic[P, R, Returned]):
         try:
             value: R = self.signature.result.decode(json)
         except ValueMismatch as error:
-            self._abort_stored_module(error)
+            # Another version ran the step. The code must not catch this, and act as if it failed.
+            if workflow := steps.current_run():
+                vars(error)[_MISFIT] = True
+                workflow.abort(error)
             raise
         return value
 
@@ -222,7 +225,7 @@ class AppFunction(Generic[P, R, Returned]):
         """Whether an error may come from mixing two versions, so that other code could succeed."""
         if self.app.has_stored_module and isinstance(error, _CHANGED_CODE_ERRORS):
             return True
-        return hasattr(error, _REFUSED_PARAMS)
+        return hasattr(error, _MISFIT)
 
     def _abort_stored_module(self, error: Exception) -> None:
         """Keeps old code from catching a mismatch with today's, and acting as if a step failed."""

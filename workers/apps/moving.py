@@ -19,22 +19,19 @@ async def find_obstacle(
     if len(history.events) == 1 and old.signature == new.signature:
         return None
     answered = {response.member for response in history.responses}
-    functions = await context.peers(new)
-    for step in await _open_retyped_steps(context, history, old, new):
+    for step in await _unreadable_steps(context, id, history, old, new):
         if step.member in answered:
-            child = await context.journal.read.execution(ids.child_id(id, step.member))
-            ran = child and await context.registry.deployments.function(child.name, child.version)
-            if not ran or _result_type(ran) != _result_type(functions[step.function]):
-                return f"It has yet to read a result of {step.function}, whose type has changed."
+            return f"It has yet to read a result of {step.function}, whose type has changed."
     guest = await context.guest(new, id)
     return await replay_check.find_mismatch(id, history, guest, must_start=True)
 
 
 async def awaits_retyped_step(
-    context: WorkerContext, history: History, old: Function, new: Function
+    context: WorkerContext, id: str, history: History, old: Function, new: Function
 ) -> bool:
     """Whether a run has a step open whose result would be of a type that the new code lacks."""
-    return bool(await _open_retyped_steps(context, retry_plan.effective_history(history), old, new))
+    history = retry_plan.effective_history(history)
+    return bool(await _unreadable_steps(context, id, history, old, new))
 
 
 async def stored_module_peers(context: WorkerContext, workflow: Function) -> dict[str, Function]:
@@ -56,6 +53,23 @@ def describe_misfit(ending: GuestResult, is_replaying: bool) -> str | None:
     if is_replaying and isinstance(ending, Faulted | Trapped):
         return ending.reason
     return None
+
+
+async def _unreadable_steps(
+    context: WorkerContext, id: str, history: History, old: Function, new: Function
+) -> list[Submitted]:
+    """Return the open steps whose result type has changed, unless they gave the new type."""
+    answered = {response.member for response in history.responses}
+    functions = await context.peers(new)
+    unreadable = []
+    for step in await _open_retyped_steps(context, history, old, new):
+        if step.member in answered:
+            child = await context.journal.read.execution(ids.child_id(id, step.member))
+            ran = child and await context.registry.deployments.function(child.name, child.version)
+            if ran and _result_type(ran) == _result_type(functions[step.function]):
+                continue
+        unreadable.append(step)
+    return unreadable
 
 
 async def _open_retyped_steps(

@@ -155,7 +155,7 @@ class WorkflowRun(BaseRun):
             self._services = LiveServices(self.shard, context.journal.read, context.registry, peers)
             self._start_replay(history, self._services)
             guest_result = await (
-                self._drive_stored() if self._is_on_stored_module else self._drive()
+                self._drive_stored() if self._is_on_stored_module else self._drive_own()
             )
             if guest_result is None:
                 return None
@@ -207,7 +207,9 @@ class WorkflowRun(BaseRun):
             return await self._leave_to_others()
         is_served = routing.is_served(catalog, old)
         if own and not self._code.has_tried(own):
-            if is_served and await moving.awaits_retyped_step(context, history, old, own):
+            if is_served and await moving.awaits_retyped_step(
+                context, self.lease.id, history, old, own
+            ):
                 return await self._leave_to_others()
             reason = await moving.find_obstacle(context, self.lease.id, history, old, own)
             event = self._code.stay(own, reason) if reason else self._code.upgrade(own)
@@ -225,6 +227,24 @@ class WorkflowRun(BaseRun):
         self.owner.decline(routing.begun_queue(self._code.function))
         self.hand_back()
         return False
+
+    async def _drive_own(self) -> GuestResult | None:
+        """Runs this worker's code. Returns None if it is held for a result that it cannot read."""
+        guest_result = await self._drive()
+        if not (isinstance(guest_result, Threw) and guest_result.misfit):
+            return guest_result
+        await self._writer.commit()
+        history = await self.context.journal.read.history(self.lease.id)
+        if not history.responses:  # so it is the run's own params that do not fit
+            return guest_result
+        problem = moving.describe_misfit(guest_result, is_replaying=False)
+        reason = f"It cannot read the result of a step that another version ran. {problem}"
+        function = self._code.function
+        if self._code.reason_to_stay:  # other code has refused it, and would only hand it back
+            self.hold(function.app, reason)
+        else:
+            self.hold_or_leave(function, reason, routing.begun_queue(function))
+        return None
 
     async def _drive_stored(self) -> GuestResult | None:
         """Runs the stored module. Returns None if that fails, and so the run is held."""
@@ -260,7 +280,7 @@ class WorkflowRun(BaseRun):
         finally:
             self._guest = None
             guest.close()
-        if self._is_on_stored_module and isinstance(guest_result, Threw) and guest_result.misfit:
+        if isinstance(guest_result, Threw) and guest_result.misfit:
             return guest_result
         if self._replay.cursor.replaying and isinstance(guest_result, Returned | Threw):
             raise self._replay.cursor.diverged("ended")

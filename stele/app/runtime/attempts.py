@@ -88,11 +88,12 @@ class Attempt:
 
     def raised(self, error: BaseException) -> wire.Ending:
         failure = self._function.describe_error(error)
+        is_misfit = self._function.is_misfit(error)
         if not isinstance(error, tuple(self._function.raises)):
-            log_failure(self.start, "failed", error)
+            log_failure(self.start, failure_verb(is_misfit), error)
         permanent = not failure.retry
         ending = wire.Ending("raised", failure.error, failure.traceback, permanent, failure.wait_ms)
-        ending.misfit = self._function.is_misfit(error)
+        ending.misfit = is_misfit
         return self._close(ending)
 
     def interrupted(self, error: BaseException | None, timed_out: bool) -> wire.Ending:
@@ -158,6 +159,11 @@ def _describe_excess(subject: str, size: int, limit: int) -> str:
         f"{subject} is {wording.size(size)}, and the limit is {wording.size(limit)}. "
         "`stele config set value_limit` changes it."
     )
+
+
+def failure_verb(is_misfit: bool) -> str:
+    """Avoids "failed" for a misfit, as the worker may hold that execution instead."""
+    return "does not fit this version of the code" if is_misfit else "failed"
 
 
 def log_failure(start: wire.Start, verb: str, error: BaseException | None) -> None:

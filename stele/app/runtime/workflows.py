@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from stele.app.app import App
 from stele.app.runtime import output
-from stele.app.runtime.attempts import log_failure, within_limit
+from stele.app.runtime.attempts import failure_verb, log_failure, within_limit
 from stele.app.runtime.connection import Connection
 from stele.app.workflow import WorkflowLoop
 from stele_core.apps import turns, wire
@@ -80,7 +80,7 @@ class WorkflowRun:
         error = self._loop.error
         is_declared = isinstance(error, self._function.raises)
         if error is not None and ending.kind != "cancelled" and not is_declared:
-            log_failure(self._start, "failed", error)
+            log_failure(self._start, failure_verb(ending.misfit), error)
 
 
 class WorkflowServer:

@@ -327,3 +327,21 @@ async def test_a_worker_with_no_key_stores_no_source_and_holds_such_runs(engine)
     assert "STELE_APP_KEY is not set" in await why_held(engine, "removed")
     await engine.cancel("removed", force=True)
     await engine.reach("removed", outcome_kind="cancelled")
+
+
+async def test_a_run_is_held_if_another_version_gave_a_result_that_it_cannot_read(engine):
+    old = await serve(engine, PRICED.format(type="int"))
+    await pause_functions(engine.journal, engine.registry, "shop.price", True)
+    await start_sleeping(engine, "quote")
+    await engine.execution_service.pause("quote", True)
+    await old.stop()
+    new = await serve(engine, PRICED.format(type="str"))
+    await pause_functions(engine.journal, engine.registry, "shop.price", False)
+    await until(lambda: engine.events("quote", "response"))
+    await new.stop()
+
+    await serve(engine, PRICED.format(type="int"))
+    await engine.execution_service.pause("quote", False)
+    assert "a step that another version ran" in await why_held(engine, "quote")
+    await serve(engine, PRICED.format(type="str"))
+    assert await engine.outcome("quote") == {"ok": ["str", "5"]}
