@@ -5,7 +5,7 @@ import inspect
 import sys
 from collections.abc import Callable, Coroutine, Mapping
 from types import MappingProxyType
-from typing import Any, ParamSpec, Protocol, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar, Unpack, overload
 
 from pydantic.fields import FieldInfo
 
@@ -65,6 +65,15 @@ class App:
 
     def __repr__(self) -> str:
         return f"<stele.App {self.name}>"
+
+    if not TYPE_CHECKING:  # or a type checker would accept any attribute
+
+        @property
+        def task(self):
+            raise AttributeError(
+                "A Stele app has no task, which is Celery's. Use @app.activity, or @app.workflow "
+                "for a function that calls activities."
+            )
 
     @property
     def functions(self) -> Mapping[str, AnyFunction]:

@@ -28,6 +28,13 @@ if TYPE_CHECKING:
 
 _MISFIT = "_stele_misfit"  # on the error for params, or a step's result, that the code cannot take
 _CHANGED_CODE_ERRORS = AttributeError, ImportError, NameError, TypeError
+_CELERY_METHODS = {
+    "delay": "Use {name}.start(...).",
+    "apply_async": "Use {name}.options(id=..., at=...).start(...).",
+    "apply": "Use {name}.fn(...) to run the plain function here.",
+    "retry": "Raise stele.RetryAfter(seconds), or any other exception, to be retried.",
+    **dict.fromkeys(("s", "si"), "Await {name}(...) in a workflow, in place of a chain or group."),
+}
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -74,6 +81,14 @@ class AppFunction(Generic[P, R, Returned]):
 
     def __repr__(self) -> str:
         return f"<{self.kind} {self.name}>"
+
+    if not TYPE_CHECKING:  # or a type checker would accept any attribute
+
+        def __getattr__(self, attribute):
+            if attribute not in _CELERY_METHODS:
+                return object.__getattribute__(self, attribute)
+            advice = _CELERY_METHODS[attribute].format(name=self.fn.__name__)
+            raise AttributeError(f"{self.name} has no {attribute}, which is Celery's. {advice}")
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, R]:
         """Returns a durable step of the current workflow, which starts when it is awaited."""

@@ -269,3 +269,19 @@ def test_importing_stele_is_light_and_an_app_loads_no_engine():
     before, after = (set(line.split()) for line in printed.splitlines())
     assert not {"pydantic", "redis", "msgspec"} & before
     assert not {"wasmtime", "journal", "sandbox", "broker", "workers"} & after
+
+
+def test_celerys_names_say_what_to_use():
+    app = stele.App("shop")
+    with pytest.raises(AttributeError, match=r"Use @app\.activity"):
+        app.task(print)
+
+    @app.activity
+    def add(a: int, b: int) -> int: ...
+
+    with pytest.raises(AttributeError, match=r"Use add\.start\("):
+        add.delay(2, 3)
+    with pytest.raises(AttributeError, match=r"Use add\.options\("):
+        add.options(id="sum").apply_async((2, 3))
+    with pytest.raises(AttributeError, match="has no attribute 'strat'"):
+        add.strat(2, 3)
