@@ -53,6 +53,8 @@ WEB_SCRIPTS: dict[str, tuple[str, ...]] = {
     "performance": ("performance", "Performance"),
     "scope": ("self", "navigator", "reportError"),
     "console": (),
+    "url_pattern": ("URLPattern",),
+    "path_pattern": (),
 }
 
 # A program that mentions one of these nearly always uses it, which is not so for `File` or `self`.

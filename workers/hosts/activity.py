@@ -12,6 +12,7 @@ from sandbox.guest import Deadline, HostCall, error_reply, ok_reply
 from sandbox.js.web_services import SERVICES, Outgoing
 from workers.hosts import pending_operations
 from workers.hosts.compression import CompressionError, Compressions, Slice
+from workers.hosts.download import ReadForm
 from workers.hosts.environment import Access
 from workers.hosts.execution_log import ExecutionLog
 from workers.hosts.outbound import BodyTooLarge, Network, Outbound
@@ -25,7 +26,7 @@ class _Timer(Struct):
 class _Read(Struct):
     operation_id: int
     request_id: int
-    whole: bool
+    form: ReadForm
 
 
 class ActivityHost:
@@ -80,7 +81,7 @@ class ActivityHost:
                 return self._fetch(host_call.body)
             case "read":
                 read = msgspec.json.decode(host_call.body, type=_Read)
-                reading = self._outbound.read(read.request_id, read.whole)
+                reading = self._outbound.read(read.request_id, read.form)
                 self.operations.start(read.operation_id, reading)
             case "check_body_size":
                 return self._check_body_size(msgspec.json.decode(host_call.body, type=int))

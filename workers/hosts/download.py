@@ -3,8 +3,11 @@
 import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable
+from typing import Literal
 
 READ_AHEAD = 128 << 10
+
+ReadForm = Literal["chunk", "text", "bytes"]
 
 
 def as_content(body: bytes | bytearray) -> dict[str, object]:
@@ -53,8 +56,9 @@ class Download:
         self._ending = failure or {}
         self._readable.set()
 
-    async def read(self, whole: bool) -> dict[str, object]:
-        """Returns the next chunks, or with `whole` all the rest, or why the body failed."""
+    async def read(self, form: ReadForm) -> dict[str, object]:
+        """Returns the next chunk or all the rest, or why the body failed."""
+        whole = form != "chunk"
         self._wants_all = whole
         self.wake()
         while self._ending is None and (whole or not self._chunks):
@@ -67,5 +71,5 @@ class Download:
             data += self._chunks.popleft()
         self.unread -= len(data)
         self.wake()
-        content = as_content(data) if whole else {"binary": data}
+        content = as_content(data) if form == "text" else {"binary": data}
         return content | {"done": self._ending == {} and not self._chunks}

@@ -16,7 +16,7 @@ from sandbox.js.web_services import Outgoing
 from sandbox.net.policy import EgressDenied
 from sandbox.net.proxies import Proxies
 from stele_core.logs import log
-from workers.hosts.download import Download, as_content
+from workers.hosts.download import Download, ReadForm, as_content
 from workers.hosts.environment import Access
 from workers.hosts.execution_log import ExecutionLog
 
@@ -163,12 +163,12 @@ class Outbound:
             egress = await self._network.connection(held)
             return await self._respond(egress, request, held)
 
-    async def read(self, request_id: int, whole: bool) -> dict[str, object]:
+    async def read(self, request_id: int, form: ReadForm) -> dict[str, object]:
         """Returns more of a response's body, or why it failed."""
         if request_id not in self._downloads:
             return {"failed": "The response's body has already been read."}
         download, _ = self._downloads[request_id]
-        result = await download.read(whole)
+        result = await download.read(form)
         if result.get("done", True):
             self.cancel(request_id)
         elif request_id in self._downloads:

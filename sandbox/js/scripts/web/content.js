@@ -86,9 +86,9 @@
       return this.#stream;
     }
 
-    /** The whole body, or a promise of it. */
-    read() {
-      return this.whole ?? (this.#reading ??= this.#readRest());
+    /** The whole body, or a promise of it. `form` is "text" or "bytes", whichever is handier. */
+    read(form) {
+      return this.whole ?? (this.#reading ??= this.#readRest(form));
     }
 
     /** Stops a `read` of a stream that is in progress. */
@@ -107,16 +107,16 @@
       return new Content({ stream });
     }
 
-    async #readRest() {
+    async #readRest(form) {
       const isDirect = this.#download && !this.#isTeed;
-      this.#whole = isDirect ? fromHost(await this.#download.read(true)) : await collect(this.#stream);
+      this.#whole = isDirect ? fromHost(await this.#download.read(form)) : await collect(this.#stream);
       return this.#whole;
     }
 
     async #next() {
       const whole = this.#isTeed ? undefined : (this.#whole ?? this.#reading);
       if (whole !== undefined) return { bytes: copyBytes(await whole), done: true };
-      const reply = await this.#download.read(false);
+      const reply = await this.#download.read("chunk");
       return { bytes: fromHost(reply), done: reply.done };
     }
   }

@@ -23,11 +23,11 @@
       unreachable.register(owner, this);
     }
 
-    /** Promises the next bytes, or with `whole` all the rest, as `{ text, binary, done }`. */
-    read(whole) {
+    /** Promises the next "chunk", or all the rest as "text" or "bytes", in `{ text, binary, done }`. */
+    read(form) {
       return new Promise((resolve, reject) => {
         if (this.#failure) throw this.#failure.error;
-        const operationId = begin("read", { request_id: this.#id, whole }, (reply) => {
+        const operationId = begin("read", { request_id: this.#id, form }, (reply) => {
           if (reply.failed) return this.#fail(new TypeError(reply.failed), reply.network);
           this.#pending = undefined;
           if (reply.done) this.#end();

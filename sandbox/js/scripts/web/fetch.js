@@ -138,7 +138,7 @@
     }
 
     async text() {
-      return textOf(await this.#read(), this.headers);
+      return textOf(await this.#read("text"), this.headers);
     }
 
     async json() {
@@ -146,7 +146,7 @@
     }
 
     async bytes() {
-      return copyBytes(await this.#read());
+      return copyBytes(await this.#read("bytes"));
     }
 
     async arrayBuffer() {
@@ -155,7 +155,7 @@
 
     async blob() {
       const type = this.headers.get("content-type")?.replace(/\s*;\s*/g, ";") ?? "";
-      return new (require("blob").Blob)([await this.#read()], { type });
+      return new (require("blob").Blob)([await this.#read("bytes")], { type });
     }
 
     async formData() {
@@ -169,9 +169,9 @@
       return parseForm(await this.text(), type, (bytes) => decodeText(bytes, this.headers));
     }
 
-    #read() {
+    #read(form) {
       this.#wasRead = true;
-      return this.#content?.read() ?? "";
+      return this.#content?.read(form) ?? "";
     }
   }
 
@@ -330,21 +330,26 @@
       const content = contentOf(request);
       let operationId;
 
-      function fail(error, network) {
+      let abort = () => {
+        if (operationId === undefined) content.cancel(signal.reason);
+        else abandon(operationId);
+        fail(signal.reason, signal.reason?.name === "TimeoutError");
+      };
+
+      function stopListening() {
         signal?.removeEventListener("abort", abort);
+        abort = null; // it is in a cycle that would keep a dropped response, and its connection
+      }
+
+      function fail(error, network) {
+        stopListening();
         if (network) networkFaults.add(error);
         reject(error);
       }
 
-      function abort() {
-        if (operationId === undefined) content.cancel(signal.reason);
-        else abandon(operationId);
-        fail(signal.reason, signal.reason?.name === "TimeoutError");
-      }
-
       function done(reply) {
         if (reply.failed) return fail(new TypeError(reply.failed), reply.network);
-        signal?.removeEventListener("abort", abort);
+        stopListening();
         try {
           resolve(responseFor(request, operationId, reply));
         } catch (error) {
@@ -359,7 +364,7 @@
       }
 
       // A stream is read to its end first, since secrets, redirects and resending need it whole.
-      const body = content?.read() ?? null;
+      const body = content?.read("bytes") ?? null;
       if (body instanceof Promise) body.then(send).catch(fail);
       else send(body);
       signal?.addEventListener("abort", abort);

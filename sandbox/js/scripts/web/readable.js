@@ -300,8 +300,13 @@
     }
 
     #inTurn(step) {
+      // With none before it, a step must run at once: QuickJS's `break` does not await `return`.
       const result = this.#last ? this.#last.then(step, step) : step();
+      const forget = () => {
+        if (this.#last === result) this.#last = undefined;
+      };
       this.#last = result;
+      result.then(forget, forget);
       return result;
     }
   }
