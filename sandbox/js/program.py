@@ -7,6 +7,8 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
+from sandbox.js.web_scripts import WEB_SCRIPTS
+
 Runtime = Literal["activity", "workflow", "webhook", "handler"]
 
 # How an imported function is used. Each is a key of `binders` in the runtime's script.
@@ -46,6 +48,11 @@ APP_BUILT_IN = {
 }
 
 _ADAPTER = "stele:adapter"
+
+# A bundle imports this in a runtime that lacks the web platform. Packages take these globals for
+# granted, and some swallow the error: without URL, zod calls every URL invalid.
+PURE_GLOBALS = "stele:pure-globals"
+_PURE_SCRIPTS = {script: WEB_SCRIPTS[script] for script in ("text", "url", "clone")}
 
 
 class ImageEnv(Struct, frozen=True):
@@ -105,6 +112,8 @@ class Program(Struct):
             return next((p for p in self.candidates(importer, specifier) if p in self.files), None)
         if specifier == f"stele:{self.script}" and importer not in self.files:
             return specifier  # only for the modules that we generate
+        if PURE_GLOBALS in (importer, specifier):
+            return specifier
         known = specifier in self.built_in or specifier in self.interfaces
         return specifier if known else None
 
@@ -121,6 +130,9 @@ class Program(Struct):
     def source(self, name: str) -> str | None:
         if name == _ADAPTER:
             return self.adapter
+        if name == PURE_GLOBALS:
+            scripts = msgspec.json.encode(_PURE_SCRIPTS).decode()
+            return f'import {{ defineLazily }} from "stele:builtins"; defineLazily({scripts});'
         if name in self.files:
             return self.files[name] + "\n"  # the loader takes an empty text for a missing one
         if name in self.built_in:

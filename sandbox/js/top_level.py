@@ -7,10 +7,7 @@ import msgspec
 from sandbox.guest import HostCall, Step, error_reply, ok_reply
 from sandbox.js.guest import JsGuest
 from sandbox.js.program import Program
-from sandbox.js.web_services import SERVICES
-
-# The services whose reply depends only on the request.
-REPEATABLE = ("encode", "decode", "decode_legacy", "digest", "url")
+from sandbox.js.web_services import PURE_SERVICES, SERVICES
 
 
 async def evaluate(guest: JsGuest, program: Program) -> Step:
@@ -27,7 +24,7 @@ async def evaluate(guest: JsGuest, program: Program) -> Step:
 def repeatable_reply(request: HostCall, program: Program) -> bytes | None:
     if request.op == "image_env":
         return ok_reply(program.env)
-    if request.op not in REPEATABLE:
+    if request.op not in PURE_SERVICES:
         return None
     try:
         return ok_reply(SERVICES[request.op](request.body))

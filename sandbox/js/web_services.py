@@ -121,6 +121,9 @@ def _service(request_type: Any, serve: Callable[[Any], object]) -> Callable[[byt
     return lambda body: serve(decode(body))
 
 
+# Those of `SERVICES` whose reply depends only on the request.
+PURE_SERVICES = frozenset({"encode", "decode", "decode_legacy", "digest", "url"})
+
 SERVICES = {
     "entropy": _service(Annotated[int, msgspec.Meta(ge=0, le=65536)], os.urandom),
     "encode": _service(str, str.encode),

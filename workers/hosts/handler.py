@@ -16,7 +16,7 @@ from broker.realms import handler_values
 from broker.types import offloading
 from journal.model.events import Outcome
 from sandbox.guest import Deadline, Guest, HostCall, error_reply, ok_reply, value_size
-from sandbox.js.web_services import SERVICES
+from sandbox.js.web_services import PURE_SERVICES, SERVICES
 from stele_core.text import quote
 from workers.context import WorkerContext
 from workers.hosts.drive import drive
@@ -90,7 +90,7 @@ class _HandlerHost:
                 self._caller.execution_log.write_request(host_call.body)
             case "now":
                 return ok_reply(time.time_ns() // 1_000_000)
-            case "entropy":
+            case op if op == "entropy" or op in PURE_SERVICES:
                 return ok_reply(SERVICES[host_call.op](host_call.body))
             case "timer" if self._operations is not None and not self._operations.full:
                 timer = msgspec.json.decode(host_call.body, type=_Timer)

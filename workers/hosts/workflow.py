@@ -10,7 +10,7 @@ import msgspec
 
 from journal.model.events import is_ok
 from sandbox.guest import Deadline, HostCall, error_reply, ok_reply
-from sandbox.js.web_services import SERVICES
+from sandbox.js.web_services import PURE_SERVICES, SERVICES
 from stele_core.apps import turns
 from workers.replay.commands import Call, Command, Now
 from workers.replay.errors import CatchableError
@@ -20,7 +20,6 @@ from workers.replay.turns import RecordedOperation
 
 OPERATIONS_BETWEEN_YIELDS = 1000
 SEED_BYTES = 16
-PURE_SERVICES = frozenset({"encode", "decode", "decode_legacy", "digest", "url"})
 
 _PUBLISHING = turns.State, turns.Emit, turns.Tags
 _DECODERS: dict[str, Callable[[bytes], Any]] = {

@@ -169,6 +169,7 @@ async function bundle() {
     external: request.external,
     // For browsers, esbuild would otherwise replace it with "development".
     define: { "process.env.NODE_ENV": request.has_env ? "process.env.NODE_ENV" : '"production"' },
+    banner: { js: request.prelude },
     keepNames: true,
     legalComments: "eof",
     tsconfigRaw: {},

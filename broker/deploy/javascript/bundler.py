@@ -37,6 +37,7 @@ class Request(Struct):
     modules: dict[str, Module]
     external: list[str]  # the specifiers that the sandbox supplies
     has_env: bool  # whether the code will have `process.env`
+    prelude: str  # code to put at the top
 
 
 class Bundle(Struct):

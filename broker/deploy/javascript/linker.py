@@ -24,7 +24,7 @@ from broker.types.names import camel, parse_name
 from broker.types.wit.extensions import EXT, SCHEDULE, STUB
 from sandbox.guest import Faulted, Trapped
 from sandbox.js import source_maps, typescript
-from sandbox.js.program import BUILT_IN, Bindings, Program, Runtime, is_relative
+from sandbox.js.program import BUILT_IN, PURE_GLOBALS, Bindings, Program, Runtime, is_relative
 from sandbox.js.source_maps import SourceMap
 from sandbox.loader import Sandbox
 from stele_core.text import quote, suggest
@@ -256,7 +256,8 @@ class Linker:
         supplied = {*program.built_in, *self._importers} - {*self.paths, _PACKAGE}
         external = sorted(name for name in supplied if ":" not in name)
         has_env = program.runtime in ("activity", "webhook")
-        request = bundler.Request(program.entry, modules, external, has_env)
+        prelude = "" if has_env or program.is_app else f'import "{PURE_GLOBALS}";'
+        request = bundler.Request(program.entry, modules, external, has_env, prelude)
         bundle = await sources.bundle(request)
         self._files.clear()
         self._files[program.entry] = bundle.code

@@ -4,6 +4,7 @@ import json
 import shutil
 
 import pytest
+from aiohttp import web
 
 from broker.deploy.manifest.tables import DeployError
 from tests.support import npm
@@ -123,9 +124,9 @@ async def test_a_package_is_bundled_for_workers_wherever_the_app_lies(engine):
 
 async def test_a_realm_imports_zod(engine):
     npm.add_packages(engine.folder / "app")
-    code = 'import { z } from "zod"; export const check = () => ({ valid: z.email().safeParse("no").success })'
+    code = 'import { z } from "zod"; export const check = () => ({ valid: z.url().safeParse("https://a.test").success })'
     await engine.start(files=realm(code, check={}))
-    assert await engine.handle("ns.check") == {"ok": {"valid": False}}
+    assert await engine.handle("ns.check") == {"ok": {"valid": True}}
 
 
 async def test_a_workflow_leaves_out_the_client_in_a_file_that_it_shares(engine):
@@ -182,3 +183,25 @@ async def test_only_packages_need_esbuild_and_node(engine, monkeypatch):
     monkeypatch.setenv("PATH", "")
     with pytest.raises(DeployError, match="needs Node"):
         await engine.deploy(main)
+
+
+async def test_an_apps_workflow_holds_zod_but_not_its_activitys_client(engine, server):
+    async def model(request):
+        return web.json_response({"id": request.headers["authorization"]})
+
+    server.routes["/models/mock"] = model
+    npm.add_packages(engine.folder / "app")
+    rule = server.allowed[0] | {"secrets": ["OPENAI_API_KEY"], "replaceIn": ["headers"]}
+    code = f"""import {{ activity, workflow }} from "stele";
+        import OpenAI from "openai";
+        import {{ z }} from "zod";
+        const client = new OpenAI({{ baseURL: "{server.url}" }});
+        const lookUp = async (name: string) => (await client.models.retrieve(name)).id.length;
+        export const ask = activity({{ input: z.string(), allowedHosts: [{json.dumps(rule)}] }}, lookUp);
+        export const flow = workflow({{ input: z.string() }}, (name) => ask(name));"""
+    built = await engine.deploy(files={"stele.app.ts": code})
+    await engine.worker(env={"OPENAI_API_KEY": "key"})
+    assert await engine.client.call("app.flow", ["mock"]) == len("Bearer key")
+    assert built.warnings == []
+    digests = built.deployment.functions["app.flow"].code.files.values()
+    assert not any(b"node_modules/openai" in built.sources[digest] for digest in digests)
