@@ -1,0 +1,1 @@
+"""Checks well-known npm packages in the sandbox against Node."""
