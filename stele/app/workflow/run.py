@@ -259,10 +259,10 @@ class WorkflowLoop(EventLoop):
         waiter = internals.awaited_by(self._main)
         # No other task sees this cancel, so it can still be put off if the step succeeds. The
         # workflow then knows that there is something to undo.
-        can_be_put_off = isinstance(waiter, Request) and waiter.cancel_args is None
+        step = waiter if isinstance(waiter, Request) and waiter.cancel_args is None else None
         self._main.cancel()
-        if can_be_put_off:
-            waiter.keeps_success = True
+        if step is not None:
+            step.keeps_success = True
 
     def _take_cancel_back(self) -> None:
         assert self._main is not None
