@@ -46,6 +46,8 @@ def translate_stack(stack: str, maps: Mapping[str, str]) -> str:
     """Rewrites each frame that lies in a module with a map. `maps` has them as stored, by path."""
 
     def translate(text: str) -> str:
+        if text.startswith("\t"):  # a step's frame, which its caller has passed on
+            return text
         if len(text) > _MAX_FRAME or not (frame := _FRAME.fullmatch(text)):
             return text
         head, line, column, tail = frame.groups()

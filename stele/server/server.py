@@ -73,7 +73,7 @@ class HttpServer:
         self.api = AppListener(WebUi(Api(access, registry, self.routes), access, journal, registry))
         webhook_access = WebhookAccess(self._webhook_host, options.allow_host)
         webhooks = Webhooks(
-            webhook_access, context, self.outcome_waiter, options.webhook_concurrency
+            webhook_access, context, self.outcome_waiter, self._streams, options.webhook_concurrency
         )
         # A browser sends its cookies to every port of a host, and this one runs users' code.
         self.webhooks = AppListener(webhooks, withheld=COOKIE)

@@ -11,7 +11,7 @@ from broker.catalog.settings import Settings
 from sandbox.guest import Deadline, HostCall, ok_reply
 from stele_core.aiohttp_internals import header_text
 
-STREAMING_OPS = ("send_head", "send_chunk")
+STREAMING_OPS = ("send_head", "send_chunk", "send_run_stream")
 
 # The server frames the message itself.
 _NOT_FOR_GUESTS = {"content-length", "transfer-encoding", "connection", "keep-alive", "upgrade"}
@@ -35,6 +35,13 @@ class _Response(Struct):
         ]
 
 
+class RunStream(Struct):
+    """An execution's stream, which the server sends as the body once the guest has ended."""
+
+    id: str
+    after: str | None = None
+
+
 class NoResponse(Exception):
     """The webhook's code gave no response, or did not finish it."""
 
@@ -54,9 +61,13 @@ class Responder:
         self._settings = settings
         self._stream: web.StreamResponse | None = None
         self._sent = 0
+        self.run_stream: RunStream | None = None
 
     async def stream(self, host_call: HostCall, deadline: Deadline) -> bytes:
         """Serves one of `STREAMING_OPS`. The guest waits for as long as the client is behind."""
+        if host_call.op == "send_run_stream":
+            self.run_stream = msgspec.json.decode(host_call.body, type=RunStream)
+            return ok_reply()
         try:
             async with asyncio.timeout(deadline.left()):
                 if self._stream is None:

@@ -17,6 +17,7 @@ from journal.redis.server import with_timeout
 from sandbox.engine.memory_budget import Claim
 from sandbox.engine.shortage import is_shortage
 from sandbox.guest import Faulted, GuestResult, HostCall, Returned, Threw, Trapped
+from stele.server.api.streams import StreamRoutes
 from stele.server.http.access import WebhookAccess, host_of
 from stele.server.http.bodies import Bodies
 from stele.server.http.errors import HttpError, unavailable
@@ -41,11 +42,13 @@ class Webhooks:
         access: WebhookAccess,
         context: WorkerContext,
         outcome_waiter: OutcomeWaiter,
+        streams: StreamRoutes,
         concurrency: int,
     ) -> None:
         self._access = access
         self._context = context
         self._outcome_waiter = outcome_waiter
+        self._streams = streams
         self._bodies = Bodies(context.registry)
         self._concurrency = concurrency
         self._slots = asyncio.Semaphore(concurrency)
@@ -65,9 +68,11 @@ class Webhooks:
             responder = Responder(request, self._context.registry.catalog.settings)
             params = _incoming(request, url.href, body)
             response = await self._run(webhook_request, responder, params)
-            await response.prepare(request)
-            await response.write_eof()  # while it holds its slot, so that slow readers count
-            return response
+            if (stream := responder.run_stream) is None or request.method == "HEAD":
+                await response.prepare(request)
+                await response.write_eof()  # while it holds its slot, so that slow readers count
+                return response
+        return await self._streams.send_with_head(request, response, stream.id, stream.after)
 
     def refuse(self, _: web.BaseRequest, refused: HttpError) -> web.Response:
         return web.Response(text=f"{refused.message}\n", status=refused.status)

@@ -8,7 +8,7 @@ from msgspec import Raw, Struct
 
 from broker.catalog.definitions import Function
 from broker.executions import requests
-from broker.executions.rejection import Rejection
+from broker.executions.rejection import Rejection, VerdictRejection
 from broker.executions.service import ExecutionService, find
 from broker.executions.status import describe_execution
 from broker.executions.streams import StreamService
@@ -123,9 +123,12 @@ class ExecutionRequests:
         if self._await_outcome is None:
             raise Rejection("invalid_request", "Only a webhook can wait for an execution.")
         id = fields.get("id", "")
+        reader = fields.get("reader", "")
+        if reader not in self._positions:
+            async with with_timeout():
+                id = (await self._find(fields)).id
         if action == "result":
             return {"id": id, "outcome": Raw(await self._await_outcome(id))}
-        reader = fields.get("reader", "")
         if (position := self._positions.pop(reader, None)) is None:
             async with with_timeout():
                 position = await StreamService(self._context.journal).locate(
@@ -138,6 +141,8 @@ class ExecutionRequests:
 
     async def _find(self, fields: dict[str, str]) -> ExecutionState:
         found = await find(self._read, fields.get("id", ""))
+        if found.name != fields.get("of", found.name):  # an id often comes from a URL
+            raise VerdictRejection("unknown", fields["id"])
         self._check_reach(found.name)
         return found
 

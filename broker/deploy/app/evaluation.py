@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from broker.deploy.javascript.linker import LinkError
 from sandbox.guest import Faulted, HostCall, Returned, Step, Threw, error_reply, ok_reply
 from sandbox.js.program import Program
+from sandbox.js.source_maps import translate_stack
 from sandbox.js.web_services import SERVICES
 from sandbox.loader import Sandbox
 
@@ -75,9 +76,12 @@ async def describe(
     ending = await _run(sandbox, program)
     if isinstance(ending, Returned):
         try:
-            return msgspec.json.decode(ending.value, type=list[Described])
+            functions = msgspec.json.decode(ending.value, type=list[Described])
         except (msgspec.DecodeError, RecursionError) as error:
             raise LinkError(f"{file}: Its options cannot be read: {error}.") from None
+        for described in functions:
+            described.stack = translate_stack(described.stack, program.source_maps)
+        return functions
     if isinstance(ending, Threw):
         cause = str(msgspec.json.decode(ending.value)).rstrip(".")
         raise ModuleThrew(f"{place_of(ending.stack, file)}: It throws as it loads: {cause}.")

@@ -157,6 +157,7 @@ export function resultOf({ id, outcome, traceback = "" }) {
     error.value = err;
   }
   error.executionId = id;
-  error.stack = traceback;
+  // The tab tells sandbox/js/source_maps.py that a frame has been translated already.
+  error.stack = traceback.replace(/^ +at /gm, "\tat ");
   throw error;
 }

@@ -62,6 +62,21 @@ class StreamRoutes:
             if not limit.expired():
                 limit.reschedule(0)
 
+    async def send_with_head(
+        self, request: web.BaseRequest, head: web.StreamResponse, id: str, after: str | None
+    ) -> web.StreamResponse:
+        """Sends an execution's stream under the status and the headers that a webhook gave."""
+        position = await self._streams.locate(id, after)
+        if position.outcome_kind and request.method == "GET":  # as in `_stream`
+            return web.Response(status=204, headers=head.headers)
+        response = web.StreamResponse(status=head.status, headers=head.headers)
+        await response.prepare(request)
+        if position.outcome_kind:
+            await response.write(_events([], position))
+        else:
+            await self._send_for(0 if self._is_closing else None, response, position)
+        return response
+
     async def _state(self, request: ApiRequest) -> web.Response:
         found = await find(self._journal.read, request.path_params["id"])
         return reply({"ok": msgspec.Raw(await self._journal.read.state(found.id) or b"null")})

@@ -105,7 +105,7 @@ def generate(chance, leaves, forms, depth=3):
     if depth == 0 or (depth < 3 and chance.random() < 0.35):
         return [chance.choice(leaves)]
     form = chance.choice(forms)
-    count = 1 if form in ("timeout", "compensate") else chance.randint(2, 3)
+    count = 1 if form in ("timeout", "compensate", "finally") else chance.randint(2, 3)
     return [form, *(generate(chance, leaves, forms, depth - 1) for _ in range(count))]
 
 
@@ -163,6 +163,12 @@ class Journal:
         events = msgspec.json.decode(msgspec.json.encode(self.events), type=list[ev.Event])
         return History(events, list(self.responses), 0)
 
+    async def guest(self):
+        return LoopGuest()
+
+    def path_in(self, params):
+        return params["path"]
+
     # The services.
 
     def now(self):
@@ -203,7 +209,7 @@ class Journal:
             if isinstance(effect, CancelMember):
                 self.stopped.add(effect.member)
             elif isinstance(effect, StartChild):
-                self.paths[event.member] = json.loads(bytes(event.params))["path"]
+                self.paths[event.member] = self.path_in(json.loads(bytes(event.params)))
                 self.open.append(event.member)
             elif isinstance(effect, StartTimer | StartRoot | ReopenChild):
                 self.open.append(effect.member)
@@ -238,7 +244,7 @@ class Journal:
     async def run(self):
         """Runs the workflow to its end, replaying it after each crash."""
         while True:
-            with contextlib.suppress(Crash), contextlib.closing(LoopGuest()) as guest:
+            with contextlib.suppress(Crash), contextlib.closing(await self.guest()) as guest:
                 lease = SimpleNamespace(cancel=None)
                 history = await rewind(self.history(), lease, self, self.now())
                 self.replay = Replay(

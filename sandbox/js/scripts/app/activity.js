@@ -14,7 +14,7 @@ caller.call = (declaration) => {
   );
 };
 Run.prototype.result = unavailable("A run's result", "a webhook");
-Run.prototype.stream = unavailable("A run's stream", "a webhook");
+caller.stream = unavailable("A run's stream", "a webhook");
 
 export const api = {
   ...common,

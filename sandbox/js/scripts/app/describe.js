@@ -53,8 +53,10 @@ async function describeFunction(declaration, exports) {
   const { kind, options, stack } = declaration;
   const described = { kind, exports, stack, options: {}, problems: [], needs_input: false };
   for (const [name, value] of Object.entries(options)) {
-    if (value === undefined) continue;
     try {
+      if (value === undefined) {
+        throw new TypeError("It is undefined. Give a value, or leave it out. A deploy has no process.env.");
+      }
       const option = describeOption(name, value);
       toJson(option, "It");
       described.options[name] = option;

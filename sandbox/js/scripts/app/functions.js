@@ -16,7 +16,7 @@ const MAX_PRIORITY = 10;
 /** Every declaration, in order, by the function that stands for it. */
 export const declarations = new Map();
 
-/** What each kind of guest supplies: `call`, `start`, `startOrSend` and `get`. */
+/** What each kind of guest supplies: `call`, `start`, `startOrSend`, `get` and `stream`. */
 export const caller = {};
 
 /** What `activity`, `workflow` or `webhook` was given. */

@@ -62,9 +62,11 @@ async function checkedMessage(declaration, { name, value }) {
 /** An execution of one of the app's functions. */
 export class Run {
   #declaration;
+  #key; // the host refuses an id that is another function's
 
   constructor(declaration, id) {
     this.#declaration = declaration;
+    this.#key = { id, of: declaration.deployedName() };
     this.id = id;
   }
 
@@ -76,26 +78,30 @@ export class Run {
       signals.push(AbortSignal.timeout(Math.max(toMilliseconds(timeout, "The timeout"), 0)));
     }
     const combined = signals.length > 1 ? AbortSignal.any(signals) : signals[0];
-    return resultOf(await request("result", { id: this.id }, combined));
+    return resultOf(await request("result", this.#key, combined));
   }
 
   async send(name, value, options) {
     const { key } = checkOptions(options, ["key"], "send");
     const message = await checkedMessage(this.#declaration, { name, value });
     const checkedKey = key === undefined ? undefined : checkText(key, "The option key");
-    await request("send", { id: this.id, ...message, key: checkedKey });
+    await request("send", { ...this.#key, ...message, key: checkedKey });
   }
 
   status() {
-    return request("status", { id: this.id });
+    return request("status", this.#key);
   }
 
   state() {
-    return request("state", { id: this.id });
+    return request("state", this.#key);
+  }
+
+  stream(options) {
+    return caller.stream(this.#key, options);
   }
 
   async cancel() {
-    await request("cancel", { id: this.id });
+    await request("cancel", this.#key);
   }
 }
 

@@ -4,9 +4,18 @@ import { serve } from "stele:webhook";
 import { checkText } from "stele:app/arguments";
 import { caller, common, load, unavailable } from "stele:app/functions";
 import { current, request, sleep } from "stele:app/runs";
-import { callHost } from "stele:core";
-import { Failed, resultOf } from "stele:errors";
+import { RunStream, handOver, resumeFrom } from "stele:app/streams";
+import { callHost, log } from "stele:core";
+import { Failed, Rejected, ValidationError, resultOf } from "stele:errors";
 import { argumentsToJson } from "stele:json";
+
+const STATUSES = new Map([
+  ["invalid_request", 400],
+  ["unknown_execution", 404],
+  ["conflict", 409],
+  ["too_large", 413],
+  ["no_room", 503],
+]);
 
 caller.call = async (declaration, input, { signal, ...options }) => {
   signal?.throwIfAborted();
@@ -18,6 +27,8 @@ caller.call = async (declaration, input, { signal, ...options }) => {
     throw error;
   }
 };
+
+caller.stream = (run, options) => new RunStream(run, options);
 
 const elsewhere = "a workflow or an activity";
 
@@ -43,14 +54,25 @@ function withoutDetails(failed) {
   return error;
 }
 
+/** The status for an error that the request itself is the likely cause of, if it is one. */
+function statusOf(thrown) {
+  if (thrown instanceof ValidationError) return 400;
+  return thrown instanceof Rejected ? STATUSES.get(thrown.code) : undefined;
+}
+
 /** Loads the app, and returns the function to run. */
 export async function bind(importEntry, settings) {
   const { handler } = await load(importEntry, settings);
   async function main(incoming) {
+    resumeFrom(incoming);
     try {
-      return await handler(incoming, callHost("route_params"));
+      return await handOver(await handler(incoming, callHost("route_params")));
     } catch (thrown) {
-      throw thrown instanceof Failed ? withoutDetails(thrown) : thrown;
+      if (thrown instanceof Failed) throw withoutDetails(thrown);
+      const status = statusOf(thrown);
+      if (status === undefined) throw thrown;
+      log("warn", thrown.message);
+      return new Response(`${thrown.message}\n`, { status });
     }
   }
   return serve({ default: main });

@@ -30,6 +30,7 @@ let doubtedBefore = 0;
 let openLosers = 0;
 let followsDoubtedStep = false;
 let isCombining = false;
+const timerOf = new WeakMap(); // the promise of `sleep(…).then(…)` -> its timer
 
 const forgotten = new Set(); // the sleeps and receives that nothing has awaited
 let warnings = 0;
@@ -62,6 +63,12 @@ class StepPromise extends Promise {
       step.reject = reject;
     });
     this.#step = step;
+  }
+
+  then(onFulfilled, onRejected) {
+    const derived = then.call(this, onFulfilled, onRejected);
+    if (this.#step instanceof Timer && !isCombining) timerOf.set(derived, this.#step);
+    return derived;
   }
 }
 
@@ -141,6 +148,7 @@ const refusalOf = ({ refused }) => new Rejected(refused.code, refused.message);
 
 /** A child. Once the host has it, a cancel takes effect when the host answers. */
 class Call extends Step {
+  wasPassedOver = false; // by a retry
   stopping; // why it was cancelled, if it was
   followsCancel = cancellation !== undefined && interrupted === undefined;
 
@@ -195,6 +203,12 @@ class Call extends Step {
       return;
     }
     if (answer.refused) return this.reject(refusalOf(answer));
+    if (this.wasPassedOver && !("ok" in answer.outcome)) {
+      warn(
+        `The retry did not run ${answer.id} again, as it may be part of an async function that ` +
+          "lost a race. To let a retry tell, race steps and sleeps directly, or use a signal.",
+      );
+    }
     try {
       this.resolve(this.read(answer));
     } catch (error) {
@@ -423,7 +437,8 @@ export function giveUp(members) {
     openLosers -= 1;
   };
   for (const member of members) {
-    const step = stepOf(member);
+    const timer = timerOf.get(member);
+    const step = timer && live.has(timer.number) ? timer : stepOf(member);
     if (step) step.unwatch();
     else if (member instanceof Promise) {
       unsettled += 1;
@@ -454,12 +469,17 @@ function takeOperations() {
   return operations.join();
 }
 
-/** After a retry, says which of these calls the code awaits, and which have lost a race. */
+/** After a retry, says which of these calls may run again. One that may have lost a race does not. */
 function describeAwaited(numbers) {
-  const isAwaited = (step) => step?.watchers > 0 && !step.isDoubted && !step.stopping;
-  const isLost = (step) => !step || step.hasLost || step.stopping;
-  const those = (test) => numbers.filter((number) => test(live.get(number)));
-  return stringify(["awaited", those(isAwaited), those(isLost)]);
+  const awaited = [];
+  const lost = [];
+  for (const number of numbers) {
+    const step = live.get(number);
+    const isLost = step === undefined || step.hasLost || step.stopping;
+    if (!isLost) step.wasPassedOver = step.isDoubted;
+    (isLost || step.isDoubted ? lost : awaited).push(number);
+  }
+  return stringify(["awaited", awaited, lost]);
 }
 
 function takeTurn() {
