@@ -48,7 +48,7 @@ class Child(asyncio.Protocol):
     """
 
     def __init__(self, directory: Path, variables: Mapping[str, str], reaper: Reaper) -> None:
-        # Its pool replaces these two.
+        # Its pool sets these two callbacks.
         self.on_message: Callable[[wire.ToWorker], None] = self._take_answer
         self.on_exit: Callable[[], None] = lambda: None
         self.functions: frozenset[str] = frozenset()

@@ -163,7 +163,7 @@ class WorkflowGuest:
     # For its process.
 
     def take(self, stepped: wire.Stepped) -> None:
-        # Time spent behind other runs in the process is given back.
+        # Time spent waiting for other runs in the process does not count.
         self.deadline.ends = monotonic() + self.seconds_left - stepped.seconds
         if stepped.ending is None:
             self._resume(HostCall("turn", stepped.operations))

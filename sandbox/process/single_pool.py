@@ -96,8 +96,8 @@ class SinglePool:
     def evict(self, excess: int, is_urgent: bool) -> int:
         """End idle processes to free about `excess` bytes. The last one stays."""
         freed = 0
-        rested = monotonic() - (0 if is_urgent else RESTART_SECONDS)
-        while freed < excess and len(self._idle) > 1 and self._idle[0].since <= rested:
+        idle_before = monotonic() - (0 if is_urgent else RESTART_SECONDS)
+        while freed < excess and len(self._idle) > 1 and self._idle[0].since <= idle_before:
             freed += self._idle[0].child.size
             self._retire(self._idle[0])
         return freed
@@ -195,14 +195,16 @@ class SinglePool:
         if not active:
             return 1
         waited = now - min(queue[0].since for queue in self._waiting.values())
-        if waited < PATIENCE_SECONDS or not all(self._is_held(process, now) for process in active):
+        if waited < PATIENCE_SECONDS:
+            return 0
+        if not all(self._is_occupied(member, now) for member in active):
             return 0
         if sum(member.child.is_computing() for member in active) < CORES:
             return sum(map(len, self._waiting.values()))
         # Every core is in use, so another process helps only attempts that are shut out.
         return 1 if now - self._dispatched_at > SPARE_SECONDS else 0
 
-    def _is_held(self, member: _Member, now: float) -> bool:
+    def _is_occupied(self, member: _Member, now: float) -> bool:
         """Whether a slow attempt occupies a process."""
         running = member.batch[0]
         is_overdue = now - running.since > PATIENCE_SECONDS
@@ -234,7 +236,7 @@ class SinglePool:
                 guest.end(NoProcess(cause))
         self._waiting.clear()
 
-    # Hearing from the processes.
+    # Messages from the processes.
 
     def _on_message(self, member: _Member, message: wire.ToWorker) -> None:
         if type(message) is wire.Ended:

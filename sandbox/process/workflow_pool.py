@@ -30,7 +30,7 @@ class WorkflowProcess:
         self.used_at = monotonic()
         self._supervisor = supervisor
         self._is_apart = is_apart
-        self._stepping: set[int] = set()  # the runs that it owes a step
+        self._stepping: set[int] = set()  # the runs whose step it has not yet finished
         self._has_run = False  # since it was last measured
         self._seen_step = 0
         self._seen_at = 0.0
@@ -104,7 +104,7 @@ class WorkflowProcess:
         suspect = self.guests.get(number) if step or self._fault else None
         if suspect is not None:
             self._supervisor.suspect(suspect.request.execution_id)
-            # A crash or a full process may be another's doing, until it happens to the run alone.
+            # Another run may have caused a crash or used the memory, unless this one was alone.
             is_overdue = fault.timed_out and step == self._seen_step
             if is_overdue or (self._is_apart and not fault.timed_out):
                 del self.guests[number]
