@@ -85,7 +85,10 @@ def declarations(functions: Iterable[Function]) -> str:
     return "\n".join(
         [
             *parts,
-            *((fixed / file_name).read_text("utf-8") for file_name in ("api.d.ts", "web.d.ts")),
+            *(
+                (fixed / file_name).read_text("utf-8")
+                for file_name in ("api.d.ts", "web.d.ts", "streams.d.ts")
+            ),
         ]
     )
 

@@ -3,7 +3,7 @@
 declare namespace Stele {
   type Bytes = ArrayBuffer | ArrayBufferView;
   type Pairs = Iterable<readonly [string, string]> | Record<string, string>;
-  type BodyInit = string | Bytes | URLSearchParams | BodyHandle | null;
+  type BodyInit = string | Bytes | URLSearchParams | Blob | FormData | AsyncIterable<Uint8Array> | null;
   type Hash = "SHA-1" | "SHA-256" | "SHA-384" | "SHA-512";
   type Hmac = "HMAC" | { name: "HMAC" };
 
@@ -20,23 +20,11 @@ declare namespace Stele {
     [Symbol.iterator](): IterableIterator<[string, string]>;
   }
 
-  /** A whole body, which can only be passed on as another one. It is not a stream. */
-  class BodyHandle {
-    private constructor();
-    cancel(): Promise<void>;
-  }
-
-  /** Reading a field that has several values throws. Use `getAll` for it. */
-  type Form = Record<string, string> & {
-    get(name: string): string | null;
-    getAll(name: string): string[];
-    has(name: string): boolean;
-    entries(): IterableIterator<[string, string]>;
-    [Symbol.iterator](): IterableIterator<[string, string]>;
-  };
+  /** A URL-encoded form also has each field as a property. */
+  type Form = FormData & Record<string, string>;
 
   class Body {
-    readonly body: BodyHandle | null;
+    readonly body: ReadableStream<Uint8Array> | null;
     readonly headers: Headers;
     readonly url: string;
     readonly bodyUsed: boolean;
@@ -44,6 +32,7 @@ declare namespace Stele {
     json(): Promise<any>;
     bytes(): Promise<Uint8Array>;
     arrayBuffer(): Promise<ArrayBuffer>;
+    blob(): Promise<Blob>;
     formData(): Promise<Form>;
     clone(): this;
   }
@@ -54,7 +43,8 @@ interface RequestInit {
   headers?: Stele.Pairs;
   body?: Stele.BodyInit;
   signal?: AbortSignal | null;
-  redirect?: "manual" | "error";
+  duplex?: "half";
+  redirect?: "follow" | "manual" | "error";
   cache?: "default" | "force-cache" | "no-cache" | "no-store" | "reload";
 }
 
@@ -83,6 +73,7 @@ declare class Response extends Stele.Body {
   static redirect(location: string | URL, status?: number): Response;
   static error(): Response;
   readonly ok: boolean;
+  readonly redirected: boolean;
   readonly status: number;
   readonly statusText: string;
   readonly type: string;
@@ -116,7 +107,7 @@ declare class URL {
   toJSON(): string;
 }
 
-declare class AbortSignal {
+declare class AbortSignal extends EventTarget {
   private constructor();
   static abort(reason?: unknown): AbortSignal;
   static timeout(milliseconds: number): AbortSignal;
@@ -124,12 +115,7 @@ declare class AbortSignal {
   readonly aborted: boolean;
   readonly reason: any;
   throwIfAborted(): void;
-  addEventListener(
-    type: "abort",
-    listener: () => void,
-    options?: { once?: boolean; signal?: AbortSignal },
-  ): void;
-  removeEventListener(type: "abort", listener: () => void): void;
+  onabort: ((event: Event) => unknown) | null;
 }
 
 declare class AbortController {
