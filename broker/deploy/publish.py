@@ -136,15 +136,19 @@ async def deploy(
         if not allow_broken and built.broken:
             raise DeployError(built.broken)
         await journal.read.store_code(built.stored, built.sources)
-        findings = await check_loading(
-            built.deployment, registry, sandbox, only_warnings=allow_broken
-        )
+        listed = [each for each in built.deployment.functions.values() if not each.declared]
+        findings = await check_loading(listed, registry, sandbox, only_warnings=allow_broken)
         if not allow_broken and findings.failures:
             raise DeployError(findings.failures)
         built.warnings += findings.warnings
         return built
 
-    return await change_catalog(journal, registry, edit)
+    built = await change_catalog(journal, registry, edit)
+    # Reading a stele.app.ts has shown that it loads, so new runs need not wait for this.
+    declared = [each for each in built.deployment.functions.values() if each.declared]
+    findings = await check_loading(declared, registry, sandbox, only_warnings=True)
+    built.warnings += findings.warnings
+    return built
 
 
 async def undeploy(app: str, journal: Journal, registry: Registry) -> list[str]:

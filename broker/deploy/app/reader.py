@@ -1,5 +1,6 @@
 """Reads stele.app.ts: links it, evaluates it, and checks the functions that it declares."""
 
+import asyncio
 import re
 from pathlib import Path
 
@@ -47,7 +48,13 @@ async def read_app(file: Path, app: str, sandbox: Sandbox) -> CodeApp:
 
 async def _read(file: Path, app: str, sandbox: Sandbox) -> CodeApp:
     files = Sources(file.parent)
-    programs = {"activity": await _link(sandbox, files, file, "activity")}
+    # Each link may wait for esbuild. The workflows' error counts only if the app has any.
+    for_activities, for_workflows = await asyncio.gather(
+        _link(sandbox, files, file, "activity"),
+        _link(sandbox, files, file, "workflow"),
+        return_exceptions=True,
+    )
+    programs = {"activity": _linked(for_activities)}
     evaluated = await evaluation.evaluate(sandbox, programs["activity"], file)
     read = CodeApp()
     problems: list[str] = []
@@ -68,15 +75,23 @@ async def _read(file: Path, app: str, sandbox: Sandbox) -> CodeApp:
         await _check_variables(sandbox, programs["activity"], file, stand_ins)
     for function in functions:
         assert function.declared and function.kind not in ("stub", "external", "handler")
-        if function.kind not in programs:
+        if function.kind == "workflow" and "workflow" not in programs:
+            programs["workflow"] = _linked(for_workflows)
+            # A workflow has fewer globals than the others.
+            await evaluation.describe(sandbox, programs["workflow"], file, stand_ins)
+        elif function.kind not in programs:
             programs[function.kind] = await _link(sandbox, files, file, function.kind)
-            if function.kind == "workflow":  # which has fewer globals than the others
-                await evaluation.describe(sandbox, programs["workflow"], file, stand_ins)
         program = programs[function.kind]
         function.code = Code(entry=program.entry, files=add_sources(program, read.sources))
         function.declared.app_variables = variables
         function.declared.needs_variables = evaluated.needs_variables
     return read
+
+
+def _linked(result: Program | BaseException) -> Program:
+    if isinstance(result, BaseException):
+        raise result
+    return result
 
 
 async def _link(sandbox: Sandbox, files: Sources, file: Path, runtime: Runtime) -> Program:

@@ -33,7 +33,7 @@ from stele_core.text import quote, suggest
 _ROOT = "check:root"
 _HALT = "check:halt"
 _ENTRY = "check:entry"
-_PACKAGE = "check:package"  # stands in for every package until the program is bundled
+_PACKAGE = "check:packages of "  # and a path: stands in for the packages that the file imports
 _SUFFIXES = (".js", ".mjs", *typescript.SUFFIXES, ".json")
 _PACKAGE_SPECIFIER = re.compile(r"(@[\w.-]+/)?\w[\w.-]*(/[^:\0]*)?")
 _NODE_MODULE = re.compile(
@@ -170,6 +170,13 @@ def _json_module(file: Path, text: str) -> str:
     return f"export default /* @__PURE__ */ JSON.parse({msgspec.json.encode(text).decode()});"
 
 
+def _package_stand_in(importer: str) -> str:
+    """Returns a module that exports every name in a file's import statements."""
+    clauses = re.findall(r"\b(?:import|export)\s*[\w$]*[\s,]*\{([^{}]*)\}\s*from", importer)
+    names = {"default", *re.findall(r"[A-Za-z_$][\w$]*", " ".join(clauses))}
+    return f"const value = 0; export {{ {', '.join(f'value as {name}' for name in names)} }};"
+
+
 def _printed(path: str, code: str) -> str:
     """Returns a module as the transformer prints it, with one statement to a line."""
     if path.endswith(typescript.SUFFIXES):
@@ -253,7 +260,7 @@ class Linker:
             )
             for path, code in self._files.items()
         }
-        supplied = {*program.built_in, *self._importers} - {*self.paths, _PACKAGE}
+        supplied = {*program.built_in, *self._importers} - {*self.paths}
         external = sorted(name for name in supplied if ":" not in name)
         has_env = program.runtime in ("activity", "webhook")
         prelude = "" if has_env or program.is_app else f'import "{PURE_GLOBALS}";'
@@ -266,7 +273,8 @@ class Linker:
         program.source_maps = {
             program.entry: msgspec.json.encode(bundle.map, order="deterministic").decode()
         }
-        if problem := await self._check(sandbox, f'import "{_ENTRY}";'):
+        # Parsing a bundle is slow, and the deploy goes on to evaluate an app's.
+        if not program.is_app and (problem := await self._check(sandbox, f'import "{_ENTRY}";')):
             raise problem
         return "default" in bundle.exports
 
@@ -291,9 +299,16 @@ class Linker:
         assert isinstance(guest_result, Faulted | Trapped)
         if isinstance(guest_result, Faulted) and guest_result.load_error == _HALT:
             return None
-        if self._packages and not self._error and _NO_EXPORT.search(guest_result.reason):
-            return None  # the packages are not read yet, so the bundle's own check decides
+        missing = _NO_EXPORT.search(guest_result.reason)
+        if missing and self._packages and self._may_export_anything(missing[2]):
+            return self._error  # it may come from a package, so the bundler decides
         return self._error or LinkError(self._explain(guest_result))
+
+    def _may_export_anything(self, module: str) -> bool:
+        return module.startswith(_PACKAGE) or any(
+            path.startswith(module) and re.search(r"export\s*\*", code)
+            for path, code in self._files.items()
+        )
 
     def resolve(self, importer: str, specifier: str) -> str | None:
         if importer == _ROOT:
@@ -309,7 +324,9 @@ class Linker:
         return name
 
     def source(self, name: str) -> str | None:
-        own = {_ROOT: self._root, _HALT: f'throw "{_HALT}";', _PACKAGE: "export {};"}
+        own = {_ROOT: self._root, _HALT: f'throw "{_HALT}";'}
+        if name.startswith(_PACKAGE):
+            return _package_stand_in(self._files[name.removeprefix(_PACKAGE)])
         if name in self._files and not self._is_bundled:
             return f"{self._files[name]}\n{self._dynamic_imports(name)}"
         return own.get(name) or self.program.source(name)
@@ -360,7 +377,7 @@ class Linker:
             return name
         if self._is_installed(importer, specifier):
             self._packages.add((importer, specifier))
-            return _PACKAGE
+            return _PACKAGE + importer
         if _NODE_MODULE.fullmatch(specifier):
             advice = "The sandbox is not Node. Use a web API, or a package that runs in browsers."
         elif specifier == "stele":

@@ -2,11 +2,12 @@
 
 import re
 import time
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import msgspec
 
-from broker.catalog.definitions import Deployment, Function
+from broker.catalog.definitions import Function
 from broker.catalog.programs import load_javascript, varying_variables
 from broker.catalog.registry import Registry
 from sandbox.guest import Faulted, HostCall, ok_reply
@@ -39,11 +40,11 @@ class Findings(NamedTuple):
 
 
 async def check_loading(
-    deployment: Deployment, registry: Registry, sandbox: Sandbox, *, only_warnings: bool
+    functions: Iterable[Function], registry: Registry, sandbox: Sandbox, *, only_warnings: bool
 ) -> Findings:
     modules = {
-        (function.kind, function.code.entry): function
-        for function in deployment.functions.values()
+        (_loaded_as(function), function.code.entry): function
+        for function in functions
         if function.code and not function.code.component
     }
     findings = Findings([], [])
@@ -66,6 +67,11 @@ async def check_loading(
                 f"{function.name} evaluates it again. To run faster, do that inside the function."
             )
     return findings
+
+
+def _loaded_as(function: Function) -> str:
+    """An app's activities and webhooks load one module in the same way."""
+    return "activity" if function.declared and function.kind == "webhook" else function.kind
 
 
 def _stand_in_env(function: Function) -> ImageEnv:

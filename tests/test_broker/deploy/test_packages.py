@@ -205,3 +205,9 @@ async def test_an_apps_workflow_holds_zod_but_not_its_activitys_client(engine, s
     assert built.warnings == []
     digests = built.deployment.functions["app.flow"].code.files.values()
     assert not any(b"node_modules/openai" in built.sources[digest] for digest in digests)
+
+
+async def test_a_misspelt_import_of_stele_is_found_beside_a_package(engine):
+    code = 'import { greet } from "greet";\nimport { activty } from "stele"; activty(greet)'
+    with pytest.raises(DeployError, match=r"app\.ts:2: stele exports no activty. Did you mean"):
+        await engine.deploy(files=GREET | {"stele.app.ts": code})
