@@ -80,6 +80,18 @@ class Catalog:
                 found[name][function.name] = True
         return dict(found)
 
+    @cached_property
+    def process_starts(self) -> dict[tuple[str, str], list[tuple[Function, str]]]:
+        """By ("message" or "signal", name), the processes that it starts and their start events."""
+        found = defaultdict(list)
+        for function in self.functions.values():
+            if process := function.process:
+                for name, start in process.message_starts.items():
+                    found["message", name].append((function, start))
+                for name, start in process.signal_starts.items():
+                    found["signal", name].append((function, start))
+        return dict(found)
+
     def _hint(self, name: str) -> str:
         # Searching is slow, and a broken producer repeats one mistake many times.
         if name not in self._hints and len(self._hints) < 1000:

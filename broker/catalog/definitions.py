@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 FunctionKind = Kind | Literal["webhook"]  # a webhook serves HTTP, and leaves no execution
 
+PROCESS = "process:"
 TOPIC = "topic:"
 WEBHOOK = "webhook:"
 
@@ -105,6 +106,17 @@ class Declared(_Stored):
     needs_variables: bool = False  # the module loads only if those seem to be set
 
 
+class ProcessInfo(_Stored):
+    """What is known of a BPMN process without reading its graph."""
+
+    id: str
+    file: str  # the name of the file that it came from
+    # Each of these maps a name to the id of a start event.
+    message_starts: dict[str, str] = {}
+    signal_starts: dict[str, str] = {}
+    timer_starts: dict[str, str] = {}  # by the name of its schedule
+
+
 class Function(_Stored):
     """One version of a deployed function: its signature, code, limits and retry policy."""
 
@@ -131,6 +143,8 @@ class Function(_Stored):
     routes: list[Route] = []
     handler: Handler | None = None
     native: Native | None = None
+    process: ProcessInfo | None = None
+    is_implicit: bool = False  # a topic that a diagram uses, and that no manifest declares
     declared: Declared | None = None
     messages: dict[str, dict[str, Any]] = {}  # the JSON Schema of each that it receives, by name
     # These are copied from the deployment when it is loaded.
@@ -141,7 +155,7 @@ class Function(_Stored):
     @property
     def takes_input(self) -> bool:
         """Whether it is called with one object, and not with parameters."""
-        return self.kind == "handler" or self.name.startswith(TOPIC)
+        return self.kind == "handler" or self.name.startswith(TOPIC) or self.process is not None
 
     @property
     def is_published(self) -> bool:

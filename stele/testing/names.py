@@ -1,7 +1,7 @@
 """Resolves the short function names that tests may use."""
 
 from broker.catalog.catalog import Catalog
-from broker.catalog.definitions import TOPIC, Function
+from broker.catalog.definitions import PROCESS, TOPIC, Function
 from broker.executions.rejection import Rejection
 from broker.types.names import camel, parse_name, snake
 from stele_core.text import quote, suggest
@@ -12,7 +12,9 @@ def spellings(name: str) -> set[str]:
     if parts := parse_name(name):
         own = parts.function
         return {name, f"{parts.interface}.{own}", own, snake(own), camel(own)}
-    return {name, name.removeprefix(TOPIC) if name.startswith(TOPIC) else name.rpartition(".")[2]}
+    if name.startswith((TOPIC, PROCESS)):
+        return {name, name.partition(":")[2]}
+    return {name, name.rpartition(".")[2]}
 
 
 def shorten(name: str) -> str:

@@ -56,10 +56,13 @@ def _imported_apps(module: object) -> list[Any]:
 
 def _folder_around(folder: Path) -> list[Path]:
     from broker.deploy.app.reader import APP_FILES
+    from broker.deploy.bpmn.planning import locate_diagrams
     from broker.deploy.publish import MANIFEST
     from broker.deploy.realm.evaluation import REALM
 
     for candidate in folder, *folder.parents:
         if any((candidate / name).exists() for name in (*APP_FILES, MANIFEST, REALM)):
+            return [candidate]
+        if os.access(candidate, os.R_OK) and locate_diagrams(candidate):
             return [candidate]
     return []

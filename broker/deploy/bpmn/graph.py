@@ -129,6 +129,7 @@ class Call(_Part):
     inputs: list[Assignment] = []  # from the caller's variables to the child's
     outputs: list[Assignment] = []  # from the child's variables to the caller's
     business_key: Expression | None = None
+    inherits_business_key: bool = False
 
 
 class Flow(_Part):
