@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Iterable
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 from msgspec import Raw, Struct
@@ -222,6 +222,13 @@ class Drew(_CommandEvent, tag="drew"):
     value: int | float | str
 
 
+class Formatted(_CommandEvent, tag="formatted"):
+    """The code used `Intl`, whose answers depend on the version of the locale and zone data."""
+
+    params: Raw
+    answer: dict[str, Any]
+
+
 class Scheduled(_CommandEvent, tag="scheduled"):
     """The code started a top-level execution."""
 
@@ -260,7 +267,7 @@ LifecycleEvent = (
 )  # fmt: skip
 CommandEvent = (
     Opened | Submitted | Delayed | Waiting | Joined | Settled | Cancelling | Closed
-    | ClockRead | Drew | Scheduled | Stubbed | CallRefused | Interrupted
+    | ClockRead | Drew | Formatted | Scheduled | Stubbed | CallRefused | Interrupted
     | Receiving | MessageRejected
 )  # fmt: skip
 Event = LifecycleEvent | CommandEvent

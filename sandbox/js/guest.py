@@ -29,6 +29,7 @@ from sandbox.js import quickjs
 from sandbox.js.program import Program
 from sandbox.js.source_maps import translate_stack
 from sandbox.js.web_scripts import WEB_SCRIPTS
+from sandbox.js.web_services import SERVICES
 
 Advance = Coroutine[Any, Any, Step]
 
@@ -55,7 +56,8 @@ class Modules(Protocol):
 @functools.cache
 def _runtime_source(name: str) -> str:
     if name == "web-scripts":
-        return f"export default {msgspec.json.encode(WEB_SCRIPTS).decode()};"
+        with_globals = {script: names for script, names in WEB_SCRIPTS.items() if names}
+        return f"export default {msgspec.json.encode(with_globals).decode()};"
     source = (files("sandbox.js") / "scripts" / f"{name}.js").read_text(encoding="utf-8")
     # QuickJS keeps each function's source in the image, which is copied before every run.
     return _COMMENT_OR_INDENT.sub("", source)
@@ -164,6 +166,8 @@ class JsGuest:
                         instance.reply(self._web_script(body))
                     elif op == b"log" and b"    at " in body:
                         return HostCall("log", self._translate_log(body))
+                    elif op == b"intl" and self._is_never_replayed():  # else it is recorded
+                        instance.reply(ok_reply(SERVICES["intl"](body)))
                     elif op == b"time_left":
                         instance.reply(ok_reply(max(self.deadline.left(), 0) * 1000))
                     else:
@@ -228,6 +232,10 @@ class JsGuest:
         except msgspec.DecodeError:
             return body
         return msgspec.json.encode([level, self._translate(message)])
+
+    def _is_never_replayed(self) -> bool:
+        runtimes = ("activity", "webhook", "handler")
+        return isinstance(self._modules, Program) and self._modules.runtime in runtimes
 
     def _ignores_result(self) -> bool:
         return isinstance(self._modules, Program) and self._modules.ignores_result

@@ -9,7 +9,9 @@ WEB_SCRIPTS: dict[str, tuple[str, ...]] = {
     "url": ("URL", "URLSearchParams"),
     "abort": ("AbortController", "AbortSignal"),
     "fetch": ("fetch", "Request", "Response", "Headers"),
-    "crypto": ("crypto",),
+    "crypto": ("crypto", "Crypto", "SubtleCrypto"),
+    "subtle": ("CryptoKey",),
+    "intl": (),  # builtins.js defines Intl, for every kind of guest
     "clone": ("structuredClone",),
     "dates": (),
     "env": (),

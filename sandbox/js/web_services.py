@@ -116,6 +116,12 @@ def _url(request: _UrlRequest) -> dict[str, str] | None:
     return {field: getattr(url, field) for field in (*get_args(UrlField), "origin")}
 
 
+def _intl(body: bytes) -> dict[str, Any]:
+    from sandbox.js.intl.service import answer  # `babel` is slow to import
+
+    return answer(body)
+
+
 def _service(request_type: Any, serve: Callable[[Any], object]) -> Callable[[bytes], object]:
     decode = msgspec.json.Decoder(request_type).decode
     return lambda body: serve(decode(body))
@@ -124,7 +130,8 @@ def _service(request_type: Any, serve: Callable[[Any], object]) -> Callable[[byt
 # Those of `SERVICES` whose reply depends only on the request.
 PURE_SERVICES = frozenset({"encode", "decode", "decode_legacy", "digest", "url"})
 
-SERVICES = {
+SERVICES: dict[str, Callable[[bytes], Any]] = {
+    "intl": _intl,
     "entropy": _service(Annotated[int, msgspec.Meta(ge=0, le=65536)], os.urandom),
     "encode": _service(str, str.encode),
     "decode": _service(_DecodeRequest, _decode),

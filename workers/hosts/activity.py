@@ -10,7 +10,7 @@ from broker.catalog.definitions import Function
 from broker.catalog.settings import Settings
 from sandbox.guest import Deadline, HostCall, error_reply, ok_reply
 from sandbox.js.web_services import SERVICES, Outgoing
-from workers.hosts import pending_operations
+from workers.hosts import pending_operations, subtle_crypto
 from workers.hosts.compression import CompressionError, Compressions, Slice
 from workers.hosts.download import ReadForm
 from workers.hosts.environment import Access
@@ -96,6 +96,8 @@ class ActivityHost:
                 self._outbound.cancel(operation_id)
             case "wait":
                 return ok_reply(await self._wait())
+            case "subtle":
+                return await subtle_crypto.serve(host_call.body, self._deadline)
             case op if op in SERVICES:
                 return ok_reply(SERVICES[op](host_call.body))
             case _:

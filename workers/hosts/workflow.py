@@ -12,7 +12,7 @@ from journal.model.events import is_ok
 from sandbox.guest import Deadline, HostCall, error_reply, ok_reply
 from sandbox.js.web_services import PURE_SERVICES, SERVICES
 from stele_core.apps import turns
-from workers.replay.commands import Call, Command, Now
+from workers.replay.commands import Call, Command, Intl, Now
 from workers.replay.errors import CatchableError
 from workers.replay.join_sets import JoinSet
 from workers.replay.machine import Replay
@@ -25,6 +25,7 @@ _PUBLISHING = turns.State, turns.Emit, turns.Tags
 _DECODERS: dict[str, Callable[[bytes], Any]] = {
     kind.__name__.lower(): msgspec.json.Decoder(kind).decode for kind in get_args(Command)
 } | {"now": lambda _: Now(), "value": msgspec.json.Decoder(Call).decode}
+_DECODERS["intl"] = lambda body: Intl(msgspec.Raw(body), SERVICES["intl"](body))
 _decode_count = msgspec.json.Decoder(Annotated[int, msgspec.Meta(ge=0, le=65_536)]).decode
 
 

@@ -1,5 +1,7 @@
 """What a workflow can ask of the engine. Each is the body of the request of the same name."""
 
+from typing import Any
+
 from msgspec import Raw, Struct
 
 from journal.model.events import RandomKind, When
@@ -70,6 +72,13 @@ class Random(_Command):
     high: int
 
 
+class Intl(_Command):
+    """Record the host's answer to a request of `Intl`, or get the one that was recorded."""
+
+    params: Raw
+    answer: dict[str, Any]
+
+
 class Schedule(_Command):
     """Start a top-level execution, which may outlive this workflow."""
 
@@ -86,4 +95,6 @@ class Stub(_Command):
     outcome: Raw
 
 
-Command = Call | Open | Submit | Delay | Join | Close | Sleep | Now | Random | Schedule | Stub
+Command = (
+    Call | Open | Submit | Delay | Join | Close | Sleep | Now | Random | Intl | Schedule | Stub
+)

@@ -226,6 +226,16 @@ class Replay:
             event = self.cursor.write(ev.Drew(kind, low, high, value))
         return event.value
 
+    def _intl(self, command: do.Intl) -> dict[str, Any]:
+        cursor = self.cursor
+        if type(cursor.peek()) is ev.Formatted:
+            return cursor.take(ev.Formatted, params=command.params).answer
+        # A history may lack the event, as new code can format what the recorded code did not.
+        if not cursor.replaying:
+            self._clock.keep()  # the value may be the time, which a turn reports only later
+            cursor.write(ev.Formatted(command.params, command.answer))
+        return command.answer
+
     def _schedule(self, command: do.Schedule) -> WaitingCommand:
         id, member = self._starter.root(command.id, command.function, command.params, command.when)
         yield from self._await_effect(member, f"The id {id} belongs to a different execution.")
@@ -323,6 +333,7 @@ _HANDLERS: dict[type, Callable[[Replay, Any], Any]] = {
     do.Close: Replay._close,
     do.Now: Replay._now,
     do.Random: Replay._random,
+    do.Intl: Replay._intl,
     do.Schedule: Replay._schedule,
     do.Stub: Replay._stub,
 }

@@ -80,13 +80,13 @@ NativeDate.now = now;
 NativeDate.parse = parse;
 NativeDate.prototype.constructor = Date;
 
-/** Replace methods with those of the same names in one table of web/locale.js. */
-function localize({ prototype }, table, ...names) {
+/** Replace methods with those of the same names in one table of a web script. */
+function localize({ prototype }, script, table, ...names) {
   for (const name of names) {
     const native = prototype[name];
     let method;
     const value = function (first, second, third) {
-      const chosen = replayingFormat2() ? native : (method ??= loadScript("locale")[table][name]);
+      const chosen = replayingFormat2() ? native : (method ??= loadScript(script)[table][name]);
       return chosen.call(this, first, second, third);
     };
     Object.defineProperty(value, "name", { value: name });
@@ -94,9 +94,16 @@ function localize({ prototype }, table, ...names) {
   }
 }
 
-localize(NativeDate, "dates", "toLocaleString", "toLocaleDateString", "toLocaleTimeString");
-localize(Number, "numbers", "toLocaleString");
-localize(BigInt, "numbers", "toLocaleString");
-localize(Array, "lists", "toLocaleString");
-localize(Object.getPrototypeOf(Uint8Array), "lists", "toLocaleString");
-localize(String, "strings", "localeCompare", "toLocaleLowerCase", "toLocaleUpperCase");
+localize(NativeDate, "intl", "dates", "toLocaleString", "toLocaleDateString", "toLocaleTimeString");
+localize(Number, "intl", "numbers", "toLocaleString");
+localize(BigInt, "intl", "numbers", "toLocaleString");
+localize(Array, "locale", "lists", "toLocaleString");
+localize(Object.getPrototypeOf(Uint8Array), "locale", "lists", "toLocaleString");
+localize(String, "locale", "strings", "localeCompare", "toLocaleLowerCase", "toLocaleUpperCase");
+
+// Code that format 2 recorded found no Intl, and may have taken another path for that.
+Object.defineProperty(globalThis, "Intl", {
+  configurable: true,
+  get: () => (replayingFormat2() ? undefined : accessGlobal("intl", "Intl")),
+  set: accessGlobal.bind(null, "intl", "Intl"),
+});

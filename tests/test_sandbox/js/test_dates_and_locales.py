@@ -105,14 +105,8 @@ async def test_the_default_locale_formats_and_sorts_as_in_node(engine):
     assert await engine.call("format") == {"ok": in_node(f"() => {FORMATS}")}
 
 
-async def test_any_other_locale_or_option_is_refused_by_name(engine):
+async def test_text_refuses_any_other_locale_or_option_by_name(engine):
     cases = {
-        'new Date(0).toLocaleDateString("en-GB")': 'toLocaleDateString does not support the locale "en-GB"',
-        'new Date(0).toLocaleTimeString("en-US", { timeZone: "Asia/Tokyo" })': 'timeZone: "Asia/Tokyo"',
-        'new Date(0).toLocaleString(undefined, { month: "long" })': 'month: "long"',
-        '(1.5).toLocaleString("en-US", { style: "currency", currency: "USD" })': 'style: "currency"',
-        '1n.toLocaleString(["de", "en"])': 'the locale "de"',
-        '[1.5].toLocaleString("fr")': 'the locale "fr"',
         '"a".localeCompare("b", "sv")': 'the locale "sv"',
         '"a2".localeCompare("a10", undefined, { numeric: true })': "numeric: true",
         '"я".localeCompare("a", "en")': 'the character "я"',
@@ -128,7 +122,7 @@ async def test_any_other_locale_or_option_is_refused_by_name(engine):
 async def test_a_workflow_that_replays_format_2_gets_the_results_that_it_recorded():
     code = """export default () => [
         new Date("2027-01-15 18:30:00-05:00").toISOString(), new Date(0).toLocaleDateString("en-GB"),
-        [1234.5, 1000n].toLocaleString("de"), "a".localeCompare("B")]"""
+        [1234.5, 1000n].toLocaleString("de"), "a".localeCompare("B"), typeof Intl]"""
     sandbox = Sandbox()
     guest = await sandbox.once(Program("workflow", "main.js", {"main.js": code}, 64 << 20), 30)
     step = await guest.start(b"[]")
@@ -137,4 +131,10 @@ async def test_a_workflow_that_replays_format_2_gets_the_results_that_it_recorde
         step = await guest.reply(ok_reply(True))
     guest.close()
     sandbox.close()
-    assert json.loads(step.value) == ["2027-01-15T05:00:00.000Z", "01/01/1970", "1234.5,1000", 1]
+    assert json.loads(step.value) == [
+        "2027-01-15T05:00:00.000Z",
+        "01/01/1970",
+        "1234.5,1000",
+        1,
+        "undefined",
+    ]

@@ -14,7 +14,7 @@ const key = (hash, ...usages) =>
 """
 
 CASES = {
-    "return ['obelisk', 'require', 'Buffer', 'Intl', 'host'].filter((n) => n in globalThis)": [],
+    "return ['obelisk', 'require', 'Buffer', 'host'].filter((n) => n in globalThis)": [],
     "return Object.keys(console)": ["trace", "debug", "log", "info", "warn", "error"],
     "return Math.abs(Date.now() - new Date()) < 1000 && new Date() instanceof Date && Date.now() > 1e12": True,
     "class Day extends Date {}; return [new Day(5) instanceof Day, +new Day(5), Date.UTC(1970, 0, 2)]": [True, 5, 86400000],

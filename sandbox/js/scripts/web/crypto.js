@@ -1,74 +1,32 @@
-// crypto: digests, HMAC and randomness, all computed by the host.
+// crypto: digests and randomness, computed by the host. What needs a key is in subtle.js.
 "use strict";
-({ callHost, bytesOf }) => {
+({ callHost, bytesOf, require }) => {
   const HASHES = ["SHA-1", "SHA-256", "SHA-384", "SHA-512"];
-  const secrets = new WeakMap(); // key -> its bytes, in base64
-
-  const nameOf = (algorithm) => String(algorithm?.name ?? algorithm).toUpperCase();
-  const unsupported = (message) => new DOMException(message, "NotSupportedError");
+  const KEY_METHODS = [
+    "generateKey", "importKey", "exportKey", "sign", "verify", "encrypt", "decrypt",
+    "deriveBits", "deriveKey", "wrapKey", "unwrapKey",
+  ];
 
   function hashOf(algorithm) {
-    if (HASHES.includes(nameOf(algorithm))) return nameOf(algorithm);
-    throw unsupported(`The hash must be one of ${HASHES.join(", ")}.`);
+    const name = String(algorithm?.name ?? algorithm).toUpperCase();
+    if (HASHES.includes(name)) return name;
+    throw new DOMException(`The hash must be one of ${HASHES.join(", ")}.`, "NotSupportedError");
   }
 
-  function requireHmac(algorithm) {
-    if (nameOf(algorithm) !== "HMAC") throw unsupported("The only key algorithm is HMAC.");
-  }
-
+  /** A hash or, given a key in base64, an HMAC. */
   function digest(hash, data, key) {
     const request = { hash, key, data: bytesOf(data, "The data").toBase64() };
     return Uint8Array.fromBase64(callHost("digest", request));
   }
 
-  function mac(usage, algorithm, key, data) {
-    requireHmac(algorithm);
-    if (!secrets.has(key)) throw new TypeError("The key must come from crypto.subtle.importKey.");
-    if (!key.usages.includes(usage)) {
-      throw new DOMException(`The key was not imported for "${usage}".`, "InvalidAccessError");
+  class SubtleCrypto {
+    async digest(algorithm, data) {
+      return digest(hashOf(algorithm), data).buffer;
     }
-    return digest(key.algorithm.hash.name, data, secrets.get(key));
   }
-
-  const subtle = {
-    digest: async (algorithm, data) => digest(hashOf(algorithm), data).buffer,
-
-    async importKey(format, data, algorithm, extractable, usages) {
-      requireHmac(algorithm);
-      if (format !== "raw") throw unsupported('The only key format is "raw".');
-      if (!usages?.length || usages.some((usage) => usage !== "sign" && usage !== "verify")) {
-        throw new DOMException('An HMAC key\'s usages are "sign" and "verify".', "SyntaxError");
-      }
-      const bytes = bytesOf(data, "The key");
-      if (bytes.length === 0) throw new DOMException("The key is empty.", "DataError");
-      if (algorithm.length !== undefined && algorithm.length !== bytes.length * 8) {
-        const message = `The key has ${bytes.length * 8} bits, but length is ${algorithm.length}.`;
-        throw new DOMException(message, "DataError");
-      }
-      const key = Object.freeze({
-        type: "secret",
-        extractable: Boolean(extractable),
-        algorithm: {
-          name: "HMAC",
-          hash: { name: hashOf(algorithm.hash) },
-          length: bytes.length * 8,
-        },
-        usages: Object.freeze([...usages]),
-      });
-      secrets.set(key, bytes.toBase64());
-      return key;
-    },
-
-    sign: async (algorithm, key, data) => mac("sign", algorithm, key, data).buffer,
-
-    async verify(algorithm, key, signature, data) {
-      const expected = mac("verify", algorithm, key, data);
-      const given = bytesOf(signature, "The signature");
-      // Every byte is compared, so the time taken does not say where they differ.
-      const difference = expected.reduce((sum, byte, i) => sum | (byte ^ given[i]), 0);
-      return given.length === expected.length && difference === 0;
-    },
-  };
+  for (const name of KEY_METHODS) {
+    SubtleCrypto.prototype[name] = async (...args) => require("subtle")[name](...args);
+  }
 
   function getRandomValues(array) {
     if (!ArrayBuffer.isView(array) || /Float|DataView/.test(array[Symbol.toStringTag])) {
@@ -88,5 +46,10 @@
     return bytes.toHex().replace(/(.{8})(.{4})(.{4})(.{4})/, "$1-$2-$3-$4-");
   }
 
-  return { crypto: { subtle, getRandomValues, randomUUID } };
+  class Crypto {
+    subtle = new SubtleCrypto();
+  }
+  Object.assign(Crypto.prototype, { getRandomValues, randomUUID });
+
+  return { crypto: new Crypto(), Crypto, SubtleCrypto, digest, hashOf };
 };

@@ -1,12 +1,12 @@
-// The toLocale… methods and localeCompare. They give what Node gives for en-US in UTC, and throw
-// for any other locale or option.
+// The locale methods of strings and arrays. localeCompare gives what Node gives for en-US, and
+// throws for any other locale or option.
 "use strict";
 () => {
   const isEnglish = (locale) => /^en(-us)?$/i.test(locale);
   const firstOf = (locales) => (Array.isArray(locales) ? locales[0] : locales);
 
   function refuse(method, what, advice) {
-    throw new RangeError(`${method} does not support ${what}, as there is no Intl here. ${advice}`);
+    throw new RangeError(`${method} does not support ${what}. ${advice}`);
   }
 
   /** Throw unless the locale is the default one, and each option has its value in `defaults`. */
@@ -21,60 +21,6 @@
       }
     }
   }
-
-  // Dates.
-
-  function formatDate(date) {
-    const year = date.getUTCFullYear();
-    return `${date.getUTCMonth() + 1}/${date.getUTCDate()}/${year > 0 ? year : 1 - year}`;
-  }
-
-  function formatTime(date) {
-    const hour = date.getUTCHours();
-    const minutesAndSeconds = date.toISOString().slice(-10, -5);
-    return `${hour % 12 || 12}:${minutesAndSeconds} ${hour < 12 ? "AM" : "PM"}`;
-  }
-
-  function dateMethod(method, format) {
-    return function (locales, options) {
-      const advice = "Build the text from toISOString() or the getUTC… methods.";
-      requireDefaults(method, locales, options, { timeZone: "UTC" }, advice);
-      return Number.isNaN(this.getTime()) ? "Invalid Date" : format(this);
-    };
-  }
-
-  const dates = {
-    toLocaleDateString: dateMethod("toLocaleDateString", formatDate),
-    toLocaleTimeString: dateMethod("toLocaleTimeString", formatTime),
-    toLocaleString: dateMethod("toLocaleString", (at) => `${formatDate(at)}, ${formatTime(at)}`),
-  };
-
-  // Numbers.
-
-  /** A number's size in thousandths. It rounds the digits as they print, so 1.0005 is 1001. */
-  function toThousandths(number) {
-    const [mantissa, exponent = 0] = String(number).replace(/^-/, "").split("e");
-    const [whole, fraction = ""] = mantissa.split(".");
-    const digits = BigInt(whole + fraction);
-    const shift = BigInt(Number(exponent) - fraction.length + 3);
-    if (shift >= 0n) return digits * 10n ** shift;
-    const divisor = 10n ** -shift;
-    return (digits + divisor / 2n) / divisor;
-  }
-
-  const numbers = {
-    toLocaleString(locales, options) {
-      requireDefaults("toLocaleString", locales, options, {}, "Build the text with toFixed().");
-      const number = this.valueOf();
-      const sign = number < 0 || Object.is(number, -0) ? "-" : "";
-      if (Number.isNaN(number)) return "NaN";
-      if (number === Infinity || number === -Infinity) return `${sign}∞`;
-      const digits = String(toThousandths(number)).padStart(4, "0");
-      const whole = digits.slice(0, -3).replace(/\B(?=(\d{3})+$)/g, ",");
-      const fraction = `.${digits.slice(-3)}`.replace(/\.?0*$/, "");
-      return sign + whole + fraction;
-    },
-  };
 
   const lists = {
     toLocaleString(locales, options) {
@@ -179,5 +125,5 @@
     toLocaleUpperCase: caseMethod("toLocaleUpperCase", "toUpperCase"),
   };
 
-  return { dates, numbers, lists, strings };
+  return { lists, strings };
 };
