@@ -66,5 +66,6 @@ async def test_a_decompression_bomb_ends_at_the_limit(engine):
         const member = await new Response(new Blob([new Uint8Array(1 << 20)]).stream().pipeThrough(new CompressionStream("gzip"))).blob();
         const bomb = new Blob(Array(40).fill(member));
         await bomb.stream().pipeThrough(new DecompressionStream("gzip")).pipeTo(new WritableStream()) }"""
+    await engine.configure("body_limit", "2MiB")
     await engine.start(activity("bomb", code, max_retries=0))
-    assert "the limit is 32 MiB" in (await engine.call("bomb"))["err"]
+    assert "the limit is 2 MiB" in (await engine.call("bomb"))["err"]

@@ -146,12 +146,13 @@ async def test_brotli_is_decoded_and_a_bomb_ends_at_the_limit(engine, server):
         let size = 0;
         for await (const chunk of (await fetch(url)).body) size += chunk.length;
         return size }"""
+    await engine.configure("body_limit", "2MiB")
     await engine.start(fetcher(server.allowed, code))
     for size in 3, 1 << 20:
         assert await engine.call("get", f"{server.url}?size={size}", None) == {"ok": size}
     assert "br" in server.seen[0].headers["accept-encoding"]
     outcome = await engine.call("get", f"{server.url}?size={40 << 20}", None)
-    assert "the limit is 32 MiB" in outcome["err"]
+    assert "the limit is 2 MiB" in outcome["err"]
 
 
 async def test_streams_blobs_and_forms_are_sent(engine, server):

@@ -52,10 +52,11 @@ async def test_a_stream_ends_cleanly_and_head_does_not_read_it(engine, site):
 async def test_a_stream_that_fails_cuts_the_connection_and_is_logged(engine, site, client, log):
     pulls = {
         "broken": ("c.error(new Error('went wrong'))", "went wrong"),
-        "endless": ("c.enqueue(new Uint8Array(1 << 20))", "the limit is 32 MiB"),
+        "endless": ("c.enqueue(new Uint8Array(1 << 20))", "the limit is 2 MiB"),
         "text": ("c.enqueue('text')", "TextEncoderStream"),
     }
     code = "() => new Response(new ReadableStream({ pull: (c) => %s }))"
+    await engine.configure("body_limit", "2MiB")
     await engine.deploy(*(webhook(name, code % pull) for name, (pull, _) in pulls.items()))
     for name, (_, reason) in pulls.items():
         async with client.get(f"{site.hooks}/{name}") as response:

@@ -127,7 +127,13 @@ declare namespace Stele {
 declare const console: Record<
   "trace" | "debug" | "log" | "info" | "warn" | "error",
   (...values: unknown[]) => void
->;
+> &
+  // Only in activities and webhooks.
+  Record<
+    | "assert" | "count" | "countReset" | "dir" | "table"
+    | "group" | "groupCollapsed" | "groupEnd" | "time" | "timeEnd" | "timeLog",
+    (...values: unknown[]) => void
+  >;
 
 /** Not in workflows. */
 declare const process: {
