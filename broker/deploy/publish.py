@@ -11,10 +11,11 @@ from msgspec.structs import replace
 
 from broker.apps.publishing import name_conflict, versions_served
 from broker.catalog.changes import CatalogChange, change_catalog
-from broker.catalog.definitions import Code, Deployment, Function, Installation
+from broker.catalog.definitions import Code, CronSchedule, Deployment, Function, Installation
 from broker.catalog.deployments import load_deployment
 from broker.catalog.registry import Registry
 from broker.deploy.app.reader import APP_FILES, CodeApp, read_app
+from broker.deploy.bpmn import planning as bpmn
 from broker.deploy.component.builder import ComponentBuilder
 from broker.deploy.javascript.linker import Linker, LinkError, Sources, add_sources, interfaces_of
 from broker.deploy.javascript.load_check import check_loading
@@ -39,6 +40,8 @@ class Build(Struct):
     deployment: Deployment
     version: str = ""
     realm: Installation | None = None
+    processes: dict[str, Function] = {}  # those of its diagrams, with their topics
+    schedules: list[tuple[CronSchedule, str]] | None = None  # its manifest's, with their places
     stored: dict[str, bytes] = {}  # by version
     sources: dict[str, bytes] = {}  # by digest
     warnings: list[str] = []
@@ -72,7 +75,7 @@ async def plan(
 ) -> Build:
     """Applies a deploy to `change`, and stores nothing.
 
-    A folder replaces the whole app. A file replaces only its realm, or only the rest.
+    A folder replaces the whole app. A file replaces only its own processes, its realm, or the rest.
     """
     try:
         return await _plan(change, path, app, registry, sandbox, approve)
@@ -99,6 +102,7 @@ async def _plan(
         raise DeployError([f"{path} has no {REALM}, so there is nothing to approve."])
     built = Build(Deployment(app=app, functions={}))
     problems = []
+    bpmn.withdraw_implicit_topics(change)
     try:
         if realm or path.is_dir():
             await _plan_realm(change, built, realm, registry, sandbox, approve)
@@ -109,6 +113,13 @@ async def _plan(
             await _plan_manifest(change, built, manifest, module, registry, sandbox)
     except DeployError as error:
         problems += error.problems
+    try:
+        if path.is_dir() or bpmn.locate_diagrams(path):
+            await _plan_processes(change, built, path, registry, sandbox)
+    except DeployError as error:
+        problems += error.problems
+    await bpmn.add_implicit_topics(change, registry)
+    problems += _plan_schedules(change, built)
     for python_app in change.apps:
         if conflict := name_conflict(python_app, change.functions.values()):
             problems.append(f"{conflict} Rename one of them.")
@@ -167,6 +178,9 @@ async def undeploy(app: str, journal: Journal, registry: Registry) -> list[str]:
         change.apps.pop(app, None)
         await _withdraw_realms(change, app, registry)
         _withdraw_manifest(change, app)
+        bpmn.withdraw_processes(change, app)
+        bpmn.withdraw_implicit_topics(change)
+        await bpmn.add_implicit_topics(change, registry)
         if change.step(0) is None:
             hint = suggest(app, {function.app for function in change.functions.values()})
             raise SteleError(
@@ -186,18 +200,21 @@ def locate(path: Path) -> tuple[Path | None, Path | None]:
         manifest, realm = (
             path / name if (path / name).exists() else None for name in (MANIFEST, REALM)
         )
-        if manifest or realm or locate_module(path):
+        if manifest or realm or locate_module(path) or bpmn.locate_diagrams(path):
             return manifest, realm
         others = ", ".join(sorted(str(other) for other in path.glob("*.toml")))
         advice = f"Name the manifest itself: {others}." if others else "Write one."
-        raise DeployError([f"{path} holds no {MANIFEST}, {APP_FILES[0]} or {REALM}. {advice}"])
+        wanted = f"{MANIFEST}, {APP_FILES[0]}, {REALM} or .bpmn file"
+        raise DeployError([f"{path} holds no {wanted}. {advice}"])
     if path.suffix.lower() == ".toml":
         return path, None
     if path.name == REALM:
         return None, path
+    if bpmn.locate_diagrams(path):
+        return None, None
     what = "is not a manifest" if path.exists() else "does not exist"
     raise DeployError(
-        [f"{path} {what}. Give a folder, a {APP_FILES[0]}, a .toml file or a {REALM}."]
+        [f"{path} {what}. Give a folder, a {APP_FILES[0]}, a .toml or .bpmn file, or a {REALM}."]
     )
 
 
@@ -216,7 +233,7 @@ def _withdraw_manifest(change: CatalogChange, app: str) -> None:
     kept = {
         name: function
         for name, function in change.functions.items()
-        if function.app != app or function.realm
+        if function.app != app or function.realm or function.process
     }
     change.functions = kept
     change.replace_schedules(f"app {app}", [])
@@ -283,15 +300,35 @@ async def _plan_manifest(
     built.version, built.deployment = built.add(deployment, 16, registry)
     change.functions |= built.deployment.functions
 
+    built.schedules = [*manifest.schedules, *in_code.schedules]
+    if problems:
+        raise DeployError(problems)
+
+
+async def _plan_processes(
+    change: CatalogChange, built: Build, path: Path, registry: Registry, sandbox: Sandbox
+) -> None:
+    planner = bpmn.ProcessPlanner(change, built.deployment.app, sandbox)
+    await planner.read(path)
+    for process in planner.processes:
+        built.sources |= process.sources
+    built.processes = planner.apply(lambda deployment: built.add(deployment, 16, registry)[1])
+    built.warnings += planner.warnings
+
+
+def _plan_schedules(change: CatalogChange, built: Build) -> list[str]:
+    """Adds a manifest's schedules, which may start a process. Returns their problems."""
+    if built.schedules is None:
+        return []
+    problems = []
     schedules = []
-    for schedule, place in (*manifest.schedules, *in_code.schedules):
+    for schedule, place in built.schedules:
         try:
             schedules.append(check_schedule(change.outcome(), schedule))
         except Rejection as rejection:
             problems.append(f"{place}: {rejection.message}")
-    if problems:
-        raise DeployError(problems)
-    change.replace_schedules(f"app {app}", schedules)
+    change.replace_schedules(f"app {built.deployment.app}", schedules)
+    return problems
 
 
 async def _plan_realm(

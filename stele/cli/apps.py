@@ -62,8 +62,9 @@ async def deploy(
     python_app: str | None,
     as_json: bool,
 ) -> None:
-    """PATH is a folder with a deployment.toml, a realm.ts or both, or is one such file."""
+    """PATH is a deployment.toml, a realm.ts or a .bpmn file, or a folder with any of those."""
     from broker.deploy import publish
+    from broker.deploy.bpmn.planning import schedule_origin
     from broker.deploy.readiness import missing_variables
 
     if python_app is not None:
@@ -91,11 +92,12 @@ async def deploy(
         print_notice(f"Warning: {warning}")
 
     app = built.deployment.app
-    functions = dict(built.deployment.functions)
+    functions = built.processes | built.deployment.functions
     realm = built.realm
     if realm:
         functions |= (await registry.deployments.get(realm.offered or "")).functions
     version = built.version or (realm.offered if realm else "")
+    version = version or next((process.version for process in built.processes.values()), "")
     if as_json:
         summary = {"app": app, "version": version, "functions": list(functions), "realm": realm}
         return print_json(
@@ -111,9 +113,9 @@ async def deploy(
     if realm and any(row[2] for row in rows):
         print_result(f"Next, look at the realm with `stele realm preview {realm.name}`.")
     if not check:
-        return await print_next_ticks(
-            session, [f"app {app}", f"realm {realm.name if realm else ''}"]
-        )
+        origins = [f"app {app}", f"realm {realm.name if realm else ''}"]
+        origins += map(schedule_origin, built.processes.values())
+        return await print_next_ticks(session, origins)
     print_result(
         f"Nothing was changed. {plural(len(staying), 'unfinished run')} would stay on old code."
     )
@@ -136,11 +138,13 @@ async def _runs_staying_on_old_code(session: Session, built: "Build") -> list[di
     staying = []
     async for run in session.read.unfinished():
         old = await session.registry.deployments.function(run.name, run.version)
-        new = built.deployment.functions.get(run.name)
+        new = built.deployment.functions.get(run.name) or built.processes.get(run.name)
         if new is None:
             reason = "Its function is not in the new code." if run.name in built.removed else None
         elif new.version == old.version or run.kind == "stub":
             reason = None
+        elif old.process:
+            reason = "A run keeps the diagram that it started with."
         elif old.pinned or (new.pinned and run.kind == "workflow"):
             reason = "Its locking_strategy is by_component_digest."
         elif run.kind == "workflow":

@@ -72,8 +72,16 @@ _JUEL = r"""
     STRING: /"([^"\\]|\\.)*"|'([^'\\]|\\.)*'/s
 """
 _SYNONYMS = {
-    "=": "==", "eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">=",
-    "&&": "and", "||": "or", "!": "not",
+    "=": "==",
+    "eq": "==",
+    "ne": "!=",
+    "lt": "<",
+    "le": "<=",
+    "gt": ">",
+    "ge": ">=",
+    "&&": "and",
+    "||": "or",
+    "!": "not",
 }
 _FUNCTIONS: dict[str, tuple[Operator, int]] = {  # each with its number of arguments
     "not": ("not", 1),

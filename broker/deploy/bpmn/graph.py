@@ -61,7 +61,7 @@ EventKind = Literal["message", "signal", "timer", "error", "escalation", "link",
 TimerKind = Literal["duration", "date", "cycle"]
 
 
-class _Part(Struct, omit_defaults=True, kw_only=True):
+class _Part(Struct, omit_defaults=True):
     """The base of every part of a graph."""
 
 
@@ -73,7 +73,7 @@ class Term(Struct, omit_defaults=True):
     value: Any = None
 
 
-class Expression(_Part):
+class Expression(_Part, kw_only=True):
     """A parsed expression. Plain text is an expression whose tree is one literal."""
 
     text: str  # as written, for error messages
@@ -81,7 +81,7 @@ class Expression(_Part):
     feel: bool = False  # if so, lists count from 1, only `true` is true, and "7" is not 7
 
 
-class Event(_Part):
+class Event(_Part, kw_only=True):
     """What an event or a receive task waits for or throws."""
 
     kind: EventKind
@@ -93,14 +93,14 @@ class Event(_Part):
     message_variable: str | None = None  # where a catcher stores an error's message
 
 
-class Assignment(_Part):
+class Assignment(_Part, kw_only=True):
     """Stores the value of `source` in the variable `target`."""
 
     source: Expression
     target: str  # "a.b" means the member b of the variable a
 
 
-class Loop(_Part):
+class Loop(_Part, kw_only=True):
     """How a multi-instance activity repeats. It has a `collection` or a `cardinality`."""
 
     sequential: bool = False
@@ -113,14 +113,14 @@ class Loop(_Part):
     completion: Expression | None = None
 
 
-class Script(_Part):
+class Script(_Part, kw_only=True):
     """A script task's code, which is either `javascript` or an `expression`."""
 
     javascript: str | None = None
     expression: Expression | None = None
 
 
-class Call(_Part):
+class Call(_Part, kw_only=True):
     """The process that a call activity runs, and the variables that pass."""
 
     process: Expression  # gives its id
@@ -132,7 +132,7 @@ class Call(_Part):
     inherits_business_key: bool = False
 
 
-class Flow(_Part):
+class Flow(_Part, kw_only=True):
     """A sequence flow."""
 
     id: str
@@ -141,7 +141,7 @@ class Flow(_Part):
     condition: Expression | None = None
 
 
-class Node(_Part):
+class Node(_Part, kw_only=True):
     """An event, activity or gateway."""
 
     id: str
@@ -172,7 +172,7 @@ class Node(_Part):
     event_subprocesses: list[str] = []  # those directly inside a subprocess
 
 
-class Process(_Part):
+class Process(_Part, kw_only=True):
     """An executable process. `nodes` and `flows` include those of its subprocesses, by id."""
 
     id: str

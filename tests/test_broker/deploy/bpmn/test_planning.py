@@ -1,0 +1,103 @@
+"""What a deploy of diagrams does to the catalog."""
+
+import pytest
+
+from broker.deploy import publish
+from broker.deploy.manifest.tables import DeployError
+from tests.support.apps import API, activity, entry
+from tests.test_broker.deploy.bpmn.diagrams import around, extended
+
+SHIP = '<serviceTask id="work" camunda:type="external" camunda:topic="ship"/>'
+PAID = '<message id="m" name="paid"/><signal id="s" name="sale"/>'
+ON_PAID = '<startEvent id="start"><messageEventDefinition messageRef="m"/></startEvent>'
+
+
+async def deploy(engine, name, text):
+    path = engine.folder / name
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(text)
+    return await engine.deploy_folder(path)
+
+
+async def undeploy(engine, app):
+    return await publish.undeploy(app, engine.journal, engine.registry)
+
+
+async def test_a_file_replaces_only_its_own_processes_and_a_folder_all(engine):
+    await engine.deploy(activity("f", "export default () => 1"), app="my shop")
+    await deploy(engine, "my shop/a.bpmn", around(SHIP, "a"))
+    await deploy(engine, "my shop/b.bpmn", around(SHIP, "b"))
+    built = await deploy(engine, "my shop/a.bpmn", around(SHIP, "c"))
+    assert built.removed == ["process:a"]
+    assert (await engine.deploy_folder(engine.folder / "my shop/deployment.toml")).unchanged
+    assert (await engine.deploy_folder(engine.folder / "my shop")).unchanged
+    (engine.folder / "my shop/b.bpmn").unlink()
+    await engine.deploy_folder(engine.folder / "my shop")
+    assert set(engine.registry.catalog.functions) == {f"{API}.f", "process:c", "topic:ship"}
+
+
+async def test_a_topic_lasts_while_any_process_uses_it_and_a_manifest_may_declare_it(engine):
+    await deploy(engine, "one/a.bpmn", around(SHIP, "a"))
+    await deploy(engine, "two/b.bpmn", around(SHIP, "b"))
+    assert await undeploy(engine, "one") == ["process:a"]
+    await engine.deploy(entry("external_task", topic="ship", max_retries=4))
+    assert engine.registry.catalog.functions["topic:ship"].max_retries == 4
+    assert await undeploy(engine, "app") == []
+    assert set(await undeploy(engine, "two")) == {"process:b", "topic:ship"}
+
+
+async def test_camunda_8_counts_the_first_attempt_among_its_retries(engine):
+    task = extended("serviceTask", '<zeebe:taskDefinition type="ship" retries="3"/>')
+    await deploy(engine, "one/a.bpmn", around(task))
+    assert engine.registry.catalog.functions["topic:ship"].max_retries == 2
+
+
+async def test_starts_become_schedules_and_are_found_by_name(engine):
+    starts = f"""{ON_PAID}
+        <startEvent id="sold"><signalEventDefinition signalRef="s"/></startEvent>
+        <startEvent id="daily"><timerEventDefinition><timeCycle>0 0 9 * * MON</timeCycle></timerEventDefinition></startEvent>"""
+    await deploy(engine, "one/a.bpmn", around(SHIP, "a", PAID, starts))
+    catalog = engine.registry.catalog
+    process = catalog.functions["process:a"]
+    assert catalog.process_starts == {
+        ("message", "paid"): [(process, "start")],
+        ("signal", "sale"): [(process, "sold")],
+    }
+    assert catalog.schedules["a.daily"].params == '{"__start__":"daily"}'
+    with pytest.raises(DeployError, match='"paid" already starts process:a'):
+        await deploy(engine, "two/b.bpmn", around(SHIP, "b", PAID, ON_PAID))
+    await undeploy(engine, "one")
+    assert engine.registry.catalog.schedules == {}
+
+
+async def test_a_manifest_and_a_diagram_beside_it_may_name_each_other(engine):
+    await engine.deploy(
+        activity("f", "export default () => 1"),
+        entry("cron", name="nightly", ffqn="process:order", schedule="@daily"),
+        files={"order.bpmn": around(SHIP.replace("ship", f"{API}.f"))},
+    )
+    assert set(engine.registry.catalog.functions) == {f"{API}.f", "process:order"}
+    assert engine.registry.catalog.schedules["nightly"].function == "process:order"
+
+
+async def test_the_problems_of_all_files_come_in_one_run(engine):
+    script = '<scriptTask id="work" scriptFormat="JavaScript"><script>%s</script></scriptTask>'
+    await deploy(engine, "other/taken.bpmn", around(script % "while (true) {}", "taken"))
+    files = {
+        "a.bpmn": around(script % "1 +", "a"),
+        "b.bpmn": around(SHIP.replace("ship", "shop:no/such.function"), "b"),
+        "c.bpmn": around(SHIP.replace("ship", "two words"), "b"),
+        "d.bpmn": around(SHIP, "taken"),
+        "e.bpmn": "<html/>",
+    }
+    with pytest.raises(DeployError) as refusal:
+        await engine.deploy(activity("f", "export default () => 1"), files=files)
+    expected = "SyntaxError", "No function", "Its topic is", "not BPMN", "same id", 'app "other"'
+    for words, problem in zip(expected, refusal.value.problems, strict=True):
+        assert words in problem
+
+
+async def test_a_file_with_nothing_to_run_is_refused(engine):
+    text = around(SHIP).replace("<process ", '<process isExecutable="false" ')
+    with pytest.raises(DeployError, match="has no executable process"):
+        await deploy(engine, "one/a.bpmn", text)
