@@ -47,7 +47,7 @@ def declare(name, kind, server):
 
 async def ask_node(file, env):
     program = f"console.log(JSON.stringify(await (await import('./{file.name}')).default()))"
-    command = [shutil.which("node"), "--input-type=module", "--eval", program]
+    command = [shutil.which("node"), "--no-warnings", "--input-type=module", "--eval", program]
     output = await asyncio.to_thread(subprocess.check_output, command, cwd=file.parent, env=env)
     return json.loads(output)
 

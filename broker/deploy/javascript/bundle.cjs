@@ -156,6 +156,20 @@ function describe({ text, location }) {
   return `${file}:${writtenLine + 1}: ${message}`;
 }
 
+/** Names each package that imports one of the machine's other files, which must not be stored. */
+function strayImports(inputs) {
+  const isInstalled = (input) => path.resolve(input).includes("/node_modules/");
+  const isStray = (input, { path: target, original = target, external }) =>
+    !external &&
+    !isInstalled(target) &&
+    !/^(\(disabled\)|missing):|^<runtime>$/.test(target) &&
+    (original.startsWith("/") || (isInstalled(input) && original.split("/").includes("..")));
+  return Object.entries(inputs)
+    .filter(([input]) => !input.startsWith(`${APP}:`))
+    .filter(([input, { imports }]) => imports.some((found) => isStray(input, found)))
+    .map(([input]) => `${portableName(input)} imports a file outside node_modules. Do not use it.`);
+}
+
 async function bundle() {
   const { outputFiles, metafile } = await require(process.argv[2]).build({
     entryPoints: ["app:entry"],
@@ -184,6 +198,7 @@ async function bundle() {
   const errors = [...nodeImporters]
     .filter(([name]) => needed.has(name))
     .map(([name, importer]) => `${portableName(importer)} imports ${name}. ${NODE_ADVICE}`);
+  errors.push(...strayImports(metafile.inputs));
   if (errors.length > 0) return { errors: errors.sort().slice(0, MAX_ERRORS) };
   const text = (suffix) => outputFiles.find((file) => file.path.endsWith(suffix)).text;
   const code = withPortableNames(text(".js"), metafile.inputs);

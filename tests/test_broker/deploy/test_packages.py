@@ -153,6 +153,7 @@ async def test_a_workflow_leaves_out_the_client_in_a_file_that_it_shares(engine)
         ('import "node:fs"', "main.ts:3: .*The sandbox is not Node"),
         ('import "server"', "node_modules/server/index.js imports node:net. The sandbox is not"),
         ('import "addon"', "node_modules/addon/index.js:1: It loads a native addon"),
+        ('import "nosy"', "node_modules/nosy/index.js imports a file outside node_modules"),
         ('import { no } from "greet"; no()', 'main.ts:3: No matching export .* "no"'),
         ("class B { @logged run() {} }", "main.ts:3: The sandbox cannot run decorators"),
         ('import fs = require("fs")', "main.ts:3: This is CommonJS"),
@@ -165,6 +166,8 @@ async def test_what_cannot_run_is_refused_with_its_line(engine, code, expected):
         **GREET,
         **package("server", {"index.js": "import net from 'node:net'; net.connect()"}),
         **package("addon", {"index.js": "require('./a.node')", "a.node": ""}),
+        **package("nosy", {"index.js": "console.log(require('../../private.json'))"}),
+        "private.json": "{}",
         "bad.json": '{\n"a": nope\n}',
         "main.ts": f"type A = 1;\n\n{code}",
     }
