@@ -67,7 +67,7 @@ class _Table(Mapping[Any, Any]):
 
 class _CorrectedLocale(Locale):
     @functools.cached_property
-    def _data(self) -> Any:  # type: ignore[override]
+    def _data(self) -> Any:
         data = dict(localedata.load(str(self)))
         of_language = _CORRECTIONS.get(self.language, {})
         localedata.merge(data, _CORRECTIONS.get(str(self), of_language))

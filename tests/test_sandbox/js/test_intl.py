@@ -120,6 +120,7 @@ async def test_what_would_differ_from_node_is_refused_by_name(engine):
         'new Intl.DateTimeFormat("en", { timeZone: "../UTC" })': 'the time zone "../UTC"',
         'new Intl.DateTimeFormat("en", { year: "numeric", day: "numeric" })': "the fields year, day",
         'new Date(0).toLocaleString("en", { timeZone: "Europe/Istanbul", timeZoneName: "shortGeneric" })': "shortGeneric",
+        'new Date(13e11).toLocaleString("en", { timeZone: "America/Cancun", timeZoneName: "long" })': "the name of America/Cancun in 2011",
         'new Intl.NumberFormat("en", { style: "unit", unit: "meter" })': 'style: "unit"',
         'new Intl.RelativeTimeFormat("en")': "Intl.RelativeTimeFormat",
         "(10n ** 2000n).toLocaleString()": "more than 1,000 digits",

@@ -5,7 +5,9 @@ declare namespace Stele {
   type Pairs = Iterable<readonly [string, string]> | Record<string, string>;
   type BodyInit = string | Bytes | URLSearchParams | Blob | FormData | AsyncIterable<Uint8Array> | null;
   type Hash = "SHA-1" | "SHA-256" | "SHA-384" | "SHA-512";
-  type Hmac = "HMAC" | { name: "HMAC" };
+  type Algorithm = string | { name: string; [parameter: string]: unknown };
+  type KeyFormat = "raw" | "spki" | "pkcs8";
+  type KeyPairName = "Ed25519" | "X25519";
 
   class Fields {
     get(name: string): string | null;
@@ -139,31 +141,95 @@ declare class TextDecoder {
   decode(source?: Stele.Bytes, options?: { stream?: boolean }): string;
 }
 
-interface CryptoKey {
-  readonly type: "secret";
+type KeyUsage =
+  | "sign" | "verify" | "encrypt" | "decrypt"
+  | "deriveKey" | "deriveBits" | "wrapKey" | "unwrapKey";
+
+interface JsonWebKey {
+  kty?: string; alg?: string; use?: string; key_ops?: string[]; ext?: boolean; crv?: string;
+  k?: string; x?: string; y?: string; n?: string; e?: string;
+  d?: string; p?: string; q?: string; dp?: string; dq?: string; qi?: string;
 }
 
-declare const crypto: {
+declare class CryptoKey {
+  private constructor();
+  readonly type: "secret" | "public" | "private";
+  readonly extractable: boolean;
+  readonly usages: KeyUsage[];
+  readonly algorithm: {
+    name: string;
+    hash?: { name: Stele.Hash };
+    length?: number;
+    namedCurve?: string;
+    modulusLength?: number;
+    publicExponent?: Uint8Array;
+  };
+}
+
+interface CryptoKeyPair {
+  publicKey: CryptoKey;
+  privateKey: CryptoKey;
+}
+
+declare class SubtleCrypto {
+  private constructor();
+  digest(hash: Stele.Hash | { name: Stele.Hash }, data: Stele.Bytes): Promise<ArrayBuffer>;
+  generateKey(
+    algorithm:
+      | Stele.KeyPairName
+      | { name: Stele.KeyPairName }
+      | { name: string; namedCurve: string }
+      | { name: string; modulusLength: number; publicExponent: Uint8Array; hash: Stele.Algorithm },
+    extractable: boolean,
+    usages: readonly KeyUsage[],
+  ): Promise<CryptoKeyPair>;
+  generateKey(algorithm: Stele.Algorithm, extractable: boolean, usages: readonly KeyUsage[]): Promise<CryptoKey>;
+  importKey(
+    format: Stele.KeyFormat | "jwk",
+    key: Stele.Bytes | JsonWebKey,
+    algorithm: Stele.Algorithm,
+    extractable: boolean,
+    usages: readonly KeyUsage[],
+  ): Promise<CryptoKey>;
+  exportKey(format: "jwk", key: CryptoKey): Promise<JsonWebKey>;
+  exportKey(format: Stele.KeyFormat, key: CryptoKey): Promise<ArrayBuffer>;
+  sign(algorithm: Stele.Algorithm, key: CryptoKey, data: Stele.Bytes): Promise<ArrayBuffer>;
+  verify(algorithm: Stele.Algorithm, key: CryptoKey, signature: Stele.Bytes, data: Stele.Bytes): Promise<boolean>;
+  encrypt(algorithm: Stele.Algorithm, key: CryptoKey, data: Stele.Bytes): Promise<ArrayBuffer>;
+  decrypt(algorithm: Stele.Algorithm, key: CryptoKey, data: Stele.Bytes): Promise<ArrayBuffer>;
+  deriveBits(algorithm: Stele.Algorithm, key: CryptoKey, length?: number | null): Promise<ArrayBuffer>;
+  deriveKey(
+    algorithm: Stele.Algorithm,
+    key: CryptoKey,
+    derived: Stele.Algorithm,
+    extractable: boolean,
+    usages: readonly KeyUsage[],
+  ): Promise<CryptoKey>;
+  wrapKey(
+    format: Stele.KeyFormat | "jwk",
+    key: CryptoKey,
+    wrappingKey: CryptoKey,
+    algorithm: Stele.Algorithm,
+  ): Promise<ArrayBuffer>;
+  unwrapKey(
+    format: Stele.KeyFormat | "jwk",
+    wrapped: Stele.Bytes,
+    unwrappingKey: CryptoKey,
+    algorithm: Stele.Algorithm,
+    unwrapped: Stele.Algorithm,
+    extractable: boolean,
+    usages: readonly KeyUsage[],
+  ): Promise<CryptoKey>;
+}
+
+declare class Crypto {
+  private constructor();
+  readonly subtle: SubtleCrypto;
   getRandomValues<View extends ArrayBufferView>(array: View): View;
   randomUUID(): string;
-  subtle: {
-    digest(hash: Stele.Hash | { name: Stele.Hash }, data: Stele.Bytes): Promise<ArrayBuffer>;
-    importKey(
-      format: "raw",
-      key: Stele.Bytes,
-      algorithm: { name: "HMAC"; hash: Stele.Hash | { name: Stele.Hash } },
-      extractable: boolean,
-      usages: Array<"sign" | "verify">,
-    ): Promise<CryptoKey>;
-    sign(algorithm: Stele.Hmac, key: CryptoKey, data: Stele.Bytes): Promise<ArrayBuffer>;
-    verify(
-      algorithm: Stele.Hmac,
-      key: CryptoKey,
-      signature: Stele.Bytes,
-      data: Stele.Bytes,
-    ): Promise<boolean>;
-  };
-};
+}
+
+declare const crypto: Crypto;
 
 interface Uint8Array {
   toBase64(options?: { alphabet?: "base64" | "base64url"; omitPadding?: boolean }): string;
