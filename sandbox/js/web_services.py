@@ -116,6 +116,16 @@ def _url(request: _UrlRequest) -> dict[str, str] | None:
     return {field: getattr(url, field) for field in (*get_args(UrlField), "origin")}
 
 
+def _href(text: str) -> str | None:
+    """A URL in its normal form, which takes far less time than `_url` does."""
+    import ada_url
+
+    try:
+        return ada_url.normalize_url(text)
+    except ValueError:
+        return None
+
+
 def _intl(body: bytes) -> dict[str, Any]:
     from sandbox.js.intl.service import answer  # `babel` is slow to import
 
@@ -128,7 +138,7 @@ def _service(request_type: Any, serve: Callable[[Any], object]) -> Callable[[byt
 
 
 # Those of `SERVICES` whose reply depends only on the request.
-PURE_SERVICES = frozenset({"encode", "decode", "decode_legacy", "digest", "url"})
+PURE_SERVICES = frozenset({"encode", "decode", "decode_legacy", "digest", "href", "url"})
 
 SERVICES: dict[str, Callable[[bytes], Any]] = {
     "intl": _intl,
@@ -137,5 +147,6 @@ SERVICES: dict[str, Callable[[bytes], Any]] = {
     "decode": _service(_DecodeRequest, _decode),
     "decode_legacy": _service(_LegacyDecodeRequest, _decode_legacy),
     "digest": _service(_DigestRequest, _digest),
+    "href": _service(str, _href),
     "url": _service(_UrlRequest, _url),
 }

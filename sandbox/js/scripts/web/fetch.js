@@ -197,6 +197,12 @@
     }
   }
 
+  function hrefOf(input) {
+    const href = callHost("href", String(input).toWellFormed());
+    if (href === null) throw new TypeError(`Invalid URL: ${input}`);
+    return href;
+  }
+
   let signalOf; // a Request's signal, if it was given one
 
   class Request extends Body {
@@ -212,7 +218,7 @@
       }
       checkOptions(init ?? {});
       const isCopy = input instanceof Request;
-      const from = isCopy ? input : { url: new URL(input).href, method: "GET" };
+      const from = isCopy ? input : { url: hrefOf(input), method: "GET" };
       const {
         method = from.method,
         headers = from.headers,
