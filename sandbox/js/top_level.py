@@ -13,7 +13,7 @@ from sandbox.js.web_services import PURE_SERVICES, SERVICES
 async def evaluate(guest: JsGuest, program: Program) -> Step:
     """Returns how the loading ended, or the first request that only a run can answer."""
     step = await guest.prepare(program.entry, load=True, for_image=True)
-    while isinstance(step, HostCall) and (reply := repeatable_reply(step, program)):
+    while isinstance(step, HostCall) and (reply := await repeatable_reply(step, program)):
         await asyncio.sleep(0)  # a module may make such requests without end
         if guest.deadline.left() < 0:
             return guest.deadline.exceeded()
@@ -21,12 +21,25 @@ async def evaluate(guest: JsGuest, program: Program) -> Step:
     return step
 
 
-def repeatable_reply(request: HostCall, program: Program) -> bytes | None:
-    if request.op == "image_env":
-        return ok_reply(program.env)
-    if request.op not in PURE_SERVICES:
-        return None
+async def repeatable_reply(request: HostCall, program: Program) -> bytes | None:
+    """Returns the reply that every run would get, or None if the request must be left to them."""
+    # A workflow records what Intl answers, and has no keys.
+    has_web_platform = program.runtime in ("activity", "webhook")
     try:
-        return ok_reply(SERVICES[request.op](request.body))
+        if request.op == "image_env":
+            return ok_reply(program.env)
+        if request.op in PURE_SERVICES or (request.op == "intl" and has_web_platform):
+            return ok_reply(SERVICES[request.op](request.body))
+        if request.op == "subtle" and has_web_platform:
+            return await asyncio.to_thread(_import_key, request.body)
     except (msgspec.DecodeError, RecursionError) as cause:
         return error_reply(f"The arguments of this call cannot be used: {cause}", "TypeError")
+    return None
+
+
+def _import_key(body: bytes) -> bytes | None:
+    """Serves `importKey`, and none of the other operations, many of which are random."""
+    from sandbox.js.subtle_crypto import Request, perform  # `cryptography` is slow to import
+
+    request = msgspec.json.decode(body, type=Request)
+    return ok_reply(perform(request)) if request.action == "import" else None

@@ -21,12 +21,16 @@ SECONDS = 2.0
 STAND_IN = "http://stand-in.invalid"  # for a worker's variable, which a module may parse as a URL
 
 # Code that mentions none of these is not worth loading only for a warning.
-_MAY_VARY = re.compile(r"Date|[rR]andom|crypto|performance|process|setTimeout|setInterval|fetch")
+_MAY_VARY = re.compile(
+    r"Date|[rR]andom|crypto|Intl|toLocale|performance|process|setTimeout|setInterval|fetch"
+)
 _CAUSES = {
     "now": "reads the clock",
     "clock": "reads the clock",
     "entropy": "draws random numbers",
     "random": "draws random numbers",
+    "subtle": "uses crypto.subtle",
+    "intl": "uses Intl",
     "timer": "sets a timer",
     "fetch": "makes a request",
 }
@@ -101,7 +105,7 @@ async def _load(program: Program, sandbox: Sandbox) -> tuple[Faulted | None, Hos
         step = await guest.prepare(program.entry, load=True, for_image=True)
         while isinstance(step, HostCall) and guest.deadline.left() > 0:
             has_stand_ins |= step.op == "image_env"
-            if (reply := repeatable_reply(step, program)) is None:
+            if (reply := await repeatable_reply(step, program)) is None:
                 first_varying = first_varying or step
                 if (reply := _reply(step)) is None:
                     break

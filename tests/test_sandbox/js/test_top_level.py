@@ -54,3 +54,16 @@ async def test_a_module_that_is_large_and_slower_than_its_time_limit_has_an_imag
         export default () => table[7]++"""
     await engine.start(activity("slow", code, exec={"lock_expiry": ms(200)}))
     assert [await engine.call("slow") for _ in range(2)] == [{"ok": 7}] * 2
+
+
+async def test_an_image_may_hold_an_imported_key_but_never_a_generated_one(engine, monkeypatch):
+    endings = count_evaluations(monkeypatch)
+    importing = """const price = new Intl.NumberFormat("de").format(1234.5);
+        const key = await crypto.subtle.importKey("raw", new Uint8Array(32).fill(9), "Ed25519", true, ["verify"]);
+        export default () => [price, key.type]"""
+    generating = """const pair = await crypto.subtle.generateKey("Ed25519", true, ["sign"]);
+        export default async () => (await crypto.subtle.exportKey("jwk", pair.publicKey)).x"""
+    await engine.start(activity("imports", importing), activity("generates", generating))
+    assert await engine.call("imports") == {"ok": ["1.234,5", "public"]}
+    assert (await engine.call("generates"))["ok"] != (await engine.call("generates"))["ok"]
+    assert endings == ["Returned", "HostCall"]
