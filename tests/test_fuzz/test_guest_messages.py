@@ -45,6 +45,7 @@ ACTIVITY = (
         () => crypto.subtle.digest("SHA-256", new Uint8Array(3)),
         () => { new URL("../a?b#c", "http://u:p@example.test:81/x/y").port = "82"; },
         () => fetch(process.env.URL, { method: "POST", headers: { a: "b" }, body: "text" }),
+        () => new Response(new Blob(["text"]).stream().pipeThrough(new CompressionStream("gzip"))).bytes(),
     );
     return { n };
 }"""
@@ -64,6 +65,7 @@ export async function caller({ n }, ctx) {
 OPS = [
     *("log", "now", "env", "timer", "abandon", "entropy", "encode", "decode", "digest", "url"),
     *("call", "open", "submit", "delay", "join", "close", "sleep", "random", "schedule", "stub"),
+    *("read", "compress", "end_compression", "check_body_size", "elapsed", "href"),
     *("result", "id", "gateway", "wait", "", "\ufffd"),
 ]
 
@@ -117,8 +119,8 @@ async def test_no_message_upsets_the_worker_or_spoils_a_history(fuzz, engine, se
     )
     real_guest, sent = process.context.guest, {}
 
-    async def guest(function):
-        made = await real_guest(function)
+    async def guest(function, *arguments):
+        made = await real_guest(function, *arguments)
         if function.name != target:
             return made
         if function.kind != "workflow":  # it may be left waiting for an operation that it never had
