@@ -26,7 +26,7 @@ from sandbox.guest import (
     ok_reply,
 )
 from sandbox.js import quickjs
-from sandbox.js.program import Program
+from sandbox.js.program import DESCRIBER, Program
 from sandbox.js.source_maps import translate_stack
 from sandbox.js.web_scripts import WEB_SCRIPTS
 from sandbox.js.web_services import SERVICES
@@ -190,7 +190,7 @@ class JsGuest:
             self._importer = text
             return b""
         if kind == quickjs.LOAD:
-            own = self._booting and text.startswith("stele:")
+            own = (self._booting and text.startswith("stele:")) or text == DESCRIBER
             found = (
                 _runtime_source(text.removeprefix("stele:")) if own else self._modules.source(text)
             )

@@ -47,6 +47,7 @@ APP_BUILT_IN = {
     )
 }
 
+DESCRIBER = "stele:app/describe"  # loaded only at a deploy, so that no image holds it
 _ADAPTER = "stele:adapter"
 
 # A bundle imports this in a runtime that lacks the web platform. Packages take these globals for
@@ -88,8 +89,9 @@ class Program(Struct):
     def wrap_app_entry(self, adapt: Literal["bind", "describe"], settings: object) -> None:
         """As `wrap_entry`, but `adapt` is given a function that imports the entry."""
         load = f"() => import({msgspec.json.encode(f'./{self.entry}').decode()})"
+        module = DESCRIBER if adapt == "describe" else f"stele:{self.script}"
         self.adapter = (
-            f'import {{ {adapt} }} from "stele:{self.script}";'
+            f'import {{ {adapt} }} from "{module}";'
             f"export default await {adapt}({load}, {msgspec.json.encode(settings).decode()});"
         )
         self.entry = _ADAPTER
@@ -113,6 +115,8 @@ class Program(Struct):
         if specifier == f"stele:{self.script}" and importer not in self.files:
             return specifier  # only for the modules that we generate
         if PURE_GLOBALS in (importer, specifier):
+            return specifier
+        if (importer, specifier) == (_ADAPTER, DESCRIBER) or importer == DESCRIBER:
             return specifier
         known = specifier in self.built_in or specifier in self.interfaces
         return specifier if known else None

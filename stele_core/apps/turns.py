@@ -4,6 +4,9 @@ The guest asks for `begin`, and runs until everything waits. It then makes one `
 its operations, which the host answers with a `Reply` once something has settled. When its code has
 ended, it sends any last operations as `flush`. An operation that will be answered has a `number`,
 counted from 1 in each run.
+
+A turn that is only a `Call` may be sent as `step`. Its reply is then just the child's outcome if
+that is ok and nothing else has happened, and otherwise {"turn": `Reply`}.
 """
 
 from typing import Any
@@ -172,5 +175,6 @@ class Reply(Struct, omit_defaults=True, gc=False):
 
 encode = msgspec.json.Encoder().encode
 decode_operations = msgspec.json.Decoder(list[Operation]).decode
+decode_call = msgspec.json.Decoder(Call).decode
 decode_begin = msgspec.json.Decoder(Begin).decode
 decode_reply = msgspec.json.Decoder(Reply).decode

@@ -62,8 +62,11 @@ class WorkflowHost:
 
     async def serve(self, host_call: HostCall) -> bytes:
         if (decode := _DECODERS.get(host_call.op)) is None:
+            if host_call.op == "step":
+                return await self._serve_step(turns.decode_call(host_call.body))
             if host_call.op in ("turn", "flush"):
-                return await self._serve_turn(host_call)
+                operations = turns.decode_operations(host_call.body)
+                return ok_reply(await self._take_turn(operations, host_call.op == "flush"))
             return self._serve_unrecorded(host_call)
         command = decode(host_call.body)
         cursor = self._replay.cursor
@@ -87,18 +90,43 @@ class WorkflowHost:
             self._deadline.renew()
         return reply
 
-    async def _serve_turn(self, host_call: HostCall) -> bytes:
-        operations = turns.decode_operations(host_call.body)
+    async def _serve_step(self, call: turns.Call) -> bytes:
+        """Serves a turn that is one call. This is the hot path of a workflow with promises."""
+        server = self._replay.turns
+        if not server.can_start_alone(call):
+            return msgspec.json.encode({"turn": await self._take_turn([call], is_last=False)})
+        owner = self._owner
+        progress = self._replay.cursor.progress
+        if pending := owner.before(call):
+            await pending
+        server.start_alone(call)
+        while (join_set := server.blocking_set()) is not None:
+            await owner.wait(join_set)
+            self._deadline.last_yield = monotonic()
+        if (outcome := server.take_success()) is None:
+            return msgspec.json.encode({"turn": await self._end_turn(progress, has_output=False)})
+        self._deadline.renew()
+        return bytes(outcome)
+
+    async def _take_turn(
+        self, operations: list[turns.Operation], is_last: bool
+    ) -> turns.Reply | None:
         replay = self._replay
         progress = replay.cursor.progress
         has_output = not replay.cursor.replaying and self._take_output(operations)
         replay.turns.accept(operations)
+        await self._perform(
+            replay.turns.last_operations() if is_last else replay.turns.operations()
+        )
+        return await self._end_turn(progress, has_output, is_last)
+
+    async def _end_turn(
+        self, progress: int, has_output: bool, is_last: bool = False
+    ) -> turns.Reply | None:
+        """Waits for a turn's reply, if it has one. `progress` is the cursor's as it began."""
         reply = None
-        if host_call.op == "flush":
-            await self._perform(replay.turns.last_operations())
-        else:
-            await self._perform(replay.turns.operations())
-            waits = replay.turns.reply(has_output)
+        if not is_last:
+            waits = self._replay.turns.reply(has_output)
             try:
                 while True:
                     await self._owner.wait(next(waits))
@@ -107,9 +135,9 @@ class WorkflowHost:
                 reply = stop.value
         if pending := self._owner.after():
             await pending
-        if replay.cursor.progress != progress:
+        if self._replay.cursor.progress != progress:
             self._deadline.renew()
-        return ok_reply(reply)
+        return reply
 
     def _take_output(self, operations: list[turns.Operation]) -> bool:
         """Passes on a turn's lines, state and items. Returns whether any await an event."""

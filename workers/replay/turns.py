@@ -74,7 +74,7 @@ class Turns:
         self._cancellation = cancellation
         self._warn = warn
         self.next_params: Raw | None = None  # set if the code has asked to continue as new
-        self._now = 0  # the latest time that the guest was given
+        self._now = 0  # the latest time that the guest was given, if any since its last answer
 
         self._last_number = 0  # of all the operations that the guest has sent
         self._queue: deque[RecordedOperation] = deque()
@@ -105,6 +105,7 @@ class Turns:
         """Queues a turn's operations. One that is cancelled before it has started never starts."""
         self._progress = self._cursor.progress
         self._timers_from = None
+        self._now = self._now or self._clock.offer()
         for operation in operations:
             if isinstance(operation, Start):
                 self._enqueue(operation)
@@ -213,6 +214,42 @@ class Turns:
         if alone is None:
             cursor.write(ev.Settled(members))
         return self._settle(members)
+
+    # A shorter way through the commonest turn, which is one call with nothing beside it.
+
+    def can_start_alone(self, call: turns.Call) -> bool:
+        """Whether `start_alone` may take the place of `accept` and `perform`."""
+        is_busy = self._members or self._queue or self._immediate or self._steps.deferred
+        is_told = self._cancellation.pending
+        return (
+            not (is_busy or is_told or self._cursor.replaying) and call.number > self._last_number
+        )
+
+    def start_alone(self, call: turns.Call) -> None:
+        self._progress = self._cursor.progress
+        self._last_number = call.number
+        self._unstarted.add(call.number)
+        self.perform(call)
+
+    def blocking_set(self) -> JoinSet | None:
+        """Returns the set to wait for, until the call that was started alone has a response."""
+        is_open = self._alone in self._steps.pending and not self._cancellation.pending
+        return self._steps if is_open else None
+
+    def take_success(self) -> Raw | None:
+        """Returns that call's outcome if it is ok. Otherwise the turn needs a `reply`."""
+        member = self._alone
+        if member is None or member not in self._steps.ready:
+            return None
+        if not ev.is_ok(outcome := self._sets.outcomes[member]):
+            return None
+        del self._members[self._numbers.pop(member)]
+        self._steps.consume(member)
+        self._alone = None
+        self._follows_error = False
+        self._awaited = None
+        self._now = 0
+        return outcome
 
     # Starting and cancelling.
 

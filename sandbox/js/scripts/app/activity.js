@@ -26,8 +26,6 @@ export const api = {
   current,
 };
 
-export { describe } from "stele:app/describe";
-
 /** Loads the app, and returns the function to run. */
 export async function bind(importEntry, settings) {
   const own = await load(importEntry, settings);

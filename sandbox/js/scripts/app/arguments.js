@@ -72,7 +72,8 @@ export function checkText(value, subject) {
 
 function checkTagText(value, subject, longest) {
   const characters = [...checkText(value, subject)];
-  if (characters.length > longest || /[\p{C}\p{Z}]/u.test(value.replaceAll(" ", ""))) {
+  const unprintable = new RegExp("[\\p{C}\\p{Z}]", "u"); // a literal would sit in every image
+  if (characters.length > longest || unprintable.test(value.replaceAll(" ", ""))) {
     throw new TypeError(`${subject} must be at most ${longest} printable characters.`);
   }
 }

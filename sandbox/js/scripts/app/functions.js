@@ -6,11 +6,12 @@ import { validate } from "stele:app/schemas";
 import { overrides } from "stele:core";
 import { CancelledError, Failed, PermanentError, Rejected, ValidationError } from "stele:errors";
 import { describeError } from "stele:errors";
-import { argumentsToJson, toJson } from "stele:json";
+import { toJson } from "stele:json";
 import { RetryAfter } from "stele:retry_after";
 import { stackOf } from "stele:show";
 
 const OPTIONS = ["id", "at", "signal", "tags", "priority", "debounceKey", "debounceMs", "key"];
+const NO_OPTIONS = {};
 const MAX_PRIORITY = 10;
 
 /** Every declaration, in order, by the function that stands for it. */
@@ -58,7 +59,7 @@ class Declaration {
   }
 }
 
-export const paramsOf = (input) => (input === undefined ? "[]" : argumentsToJson([input]));
+export const paramsOf = (input) => (input === undefined ? "[]" : "[" + toJson(input, "input") + "]");
 
 /** Returns the one argument, and refuses a second, unless an array's `map` has added it. */
 export function onlyInput(args, name) {
@@ -103,11 +104,16 @@ export function startOptions({ id, at, tags, priority, debounceKey, debounceMs }
 
 function callable(declaration, options) {
   const inputOf = (args) => onlyInput(args, declaration.name);
+  const stepOptions = options === NO_OPTIONS ? undefined : options;
+  function call(input) {
+    if (arguments.length > 1) inputOf(arguments);
+    return caller.call(declaration, input, stepOptions);
+  }
   const start = (...args) => {
     refuseOptions(options, ["signal", "key"], "start");
     return caller.start(declaration, inputOf(args), options);
   };
-  return Object.assign((...args) => caller.call(declaration, inputOf(args), options), {
+  return Object.assign(call, {
     fn: declaration.handler,
     options: (more) => callable(declaration, { ...options, ...checkCallOptions(more) }),
     start,
@@ -137,7 +143,7 @@ const declarer =
       );
     }
     const declaration = new Declaration(kind, options, handler);
-    const declared = callable(declaration, {});
+    const declared = callable(declaration, NO_OPTIONS);
     declarations.set(declared, declaration);
     return declared;
   };

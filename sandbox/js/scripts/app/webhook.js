@@ -17,7 +17,7 @@ const STATUSES = new Map([
   ["no_room", 503],
 ]);
 
-caller.call = async (declaration, input, { signal, ...options }) => {
+caller.call = async (declaration, input, { signal, ...options } = {}) => {
   signal?.throwIfAborted();
   const run = await caller.start(declaration, input, options);
   try {

@@ -35,7 +35,7 @@ function runOf({ id }) {
 
 Object.assign(caller, {
   call(declaration, input, options) {
-    for (const _ in options) refuseOptions(options, ONLY_FOR_STARTS, "a step, but only to start");
+    if (options) refuseOptions(options, ONLY_FOR_STARTS, "a step, but only to start");
     return steps.call(declaration.deployedName(), paramsOf(input), resultOf, options);
   },
   start: (declaration, input, options) =>
@@ -91,8 +91,6 @@ function refuseVariables(names) {
     Object.defineProperty(process.env, name, { get: notDurable(`process.env.${name}`) });
   }
 }
-
-export { describe } from "stele:app/describe";
 
 /** Loads the app, and returns the function to run. */
 export async function bind(importEntry, settings) {

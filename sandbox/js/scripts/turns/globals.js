@@ -4,7 +4,7 @@ import { defineLazily, internals } from "stele:builtins";
 import { callHost, define, overrides, toJson } from "stele:core";
 import { delayOf, requireCallback } from "stele:delays";
 import { seededRandom } from "stele:random";
-import { currentRun, fail, giveUp, setTimer, watchAll } from "stele:turns/steps";
+import { fail, giveUp, setTimer, watchAll } from "stele:turns/steps";
 import scripts from "stele:web-scripts";
 
 overrides.now = () => callHost("clock");
@@ -86,7 +86,8 @@ function begin(op, body, done) {
   throw new TypeError(`A workflow cannot use ${what}. Do it in an activity, and call that.`);
 }
 
-const elapsed = () => overrides.now() - (currentRun()?.now ?? 0);
+let timeOrigin;
+const elapsed = () => overrides.now() - (timeOrigin ??= overrides.now());
 
 Object.assign(internals, { begin, abandon: clearTimer, elapsed, threw: fail, toJson });
 internals.networkFaults = new WeakSet();

@@ -2,20 +2,23 @@
 // The code runs until it has no job left. Its operations then go to the host as one turn
 // (stele_core/apps/turns.py), and it gets the answers one at a time.
 
-import { callHost, callHostJson, log, overrides, reportRejections, threw } from "stele:core";
-import { CancelledError, Rejected } from "stele:errors";
+import { callHost, callHostJson, log, overrides, reportRejections } from "stele:core";
+import { sendRequest, threw, unwrapReply } from "stele:core";
+import { CancelledError, Rejected, resultOf } from "stele:errors";
 import { stringify } from "stele:json";
 
 const LONGEST_TIMER_MS = 1000 * 365 * 864e5;
 const MAX_WARNINGS = 20;
 const { then } = Promise.prototype;
+const { construct } = Reflect;
 
 const live = new Map(); // by number, the steps that wait for an answer
 let lastNumber = 0;
 let openCalls = 0;
 let unsent = []; // operations as JSON, and the numbers of steps to start
 let answers = []; // what is left of the latest reply, last first
-let begun; // the reply to `begin`, once the workflow's function has been called
+let hasBegun = false; // whether the workflow's function has been called
+let begun; // the reply to `begin`
 let endRun;
 
 let cancellation; // the error for the code, once the workflow has been cancelled
@@ -40,56 +43,87 @@ function warn(message) {
   if (warnings <= MAX_WARNINGS) log("warn", message);
 }
 
-let stepOf;
+const STEP = Symbol("step");
 
-/** The promise of a step. */
-class StepPromise extends Promise {
-  #step;
+// The commonest call has nothing beside it. It gets a `Call` only if that changes, or if it fails.
+let alone; // its promise
+let aloneName;
+let aloneParams;
+let aloneWatchers;
 
-  static {
-    stepOf = (value) => (value instanceof StepPromise ? value.#step : undefined);
-    // `await` and `then` both read this, which is the only sign that code wants the result.
-    Object.defineProperty(this.prototype, "constructor", {
-      get() {
-        if (!isCombining && #step in this) this.#step.watch();
-        return Promise;
-      },
-    });
-  }
+// Those of the step's promise that was made last.
+let latestResolve;
+let latestReject;
 
-  constructor(step) {
-    super((resolve, reject) => {
-      step.resolve = resolve;
-      step.reject = reject;
-    });
-    this.#step = step;
-  }
+function keepResolvers(resolve, reject) {
+  latestResolve = resolve;
+  latestReject = reject;
+}
+
+/** The class of a step's promise. It has no constructor of its own, which would be slow. */
+function StepPromise() {}
+StepPromise.prototype = {
+  __proto__: Promise.prototype,
+
+  // `await` and `then` both read this, which is the only sign that code wants the result.
+  get constructor() {
+    if (this === alone) aloneWatchers += 1;
+    else if (!isCombining) this[STEP]?.watch();
+    return Promise;
+  },
 
   then(onFulfilled, onRejected) {
     const derived = then.call(this, onFulfilled, onRejected);
-    if (this.#step instanceof Timer && !isCombining) timerOf.set(derived, this.#step);
+    if (!isCombining && this[STEP] instanceof Timer) timerOf.set(derived, this[STEP]);
     return derived;
-  }
+  },
+};
+const PROMISE_ARGUMENTS = [keepResolvers];
+
+/** Makes an ordinary step of the call that was alone. */
+function endAlone() {
+  const step = new Call(aloneName, aloneParams, resultOf, "");
+  step.adopt(alone);
+  alone = undefined;
+  step.watchers = aloneWatchers;
+  step.watchedAt = racesEnded;
+  step.enqueue();
+  return step;
 }
 
 /** An operation that the host answers. A subclass has `operation()` and `settle(answer)`. */
 class Step {
-  number = 0;
-  isSent = false;
-  watchers = 0;
-  watchedAt = 0;
-  hasLost = false; // a combinator that held it has settled, and nothing else awaits it
+  // Defaults are on the prototype, as fields would cost every step several microseconds.
+  static {
+    Object.assign(this.prototype, {
+      isSent: false,
+      watchers: 0,
+      watchedAt: 0,
+      hasLost: false, // a combinator that held it has settled, and nothing else awaits it
+      followsCancel: false,
+      wasPassedOver: false, // by a retry
+      stopping: undefined, // why a call was cancelled, if it was
+    });
+  }
 
   /** Queues the operation, and returns the step's promise. */
   begin(signal) {
-    if (begun === undefined) {
-      throw new TypeError(`${this.name} cannot be used as the module loads. Move it into a function.`);
-    }
-    const promise = new StepPromise(this);
-    this.signal = signal;
+    if (alone) endAlone();
+    const promise = construct(Promise, PROMISE_ARGUMENTS, StepPromise);
+    this.adopt(promise);
     this.enqueue();
-    if (signal) this.listen();
+    if (signal) {
+      this.signal = signal;
+      this.listen();
+    }
     return promise;
+  }
+
+  /** Takes the promise that was made last. */
+  adopt(promise) {
+    promise[STEP] = this;
+    this.resolve = latestResolve;
+    this.reject = latestReject;
   }
 
   listen() {
@@ -105,11 +139,10 @@ class Step {
   }
 
   enqueue() {
-    if (isUnwinding) refuseAfterContinue(this.name);
+    if (alone) endAlone();
     this.number = ++lastNumber;
-    this.isSent = false;
-    live.set(this.number, this);
-    unsent.push(this.number);
+    live.set(lastNumber, this);
+    unsent.push(lastNumber);
   }
 
   /** Stops waiting for the answer, and has the host cancel the operation. */
@@ -130,6 +163,7 @@ class Step {
 
   watch() {
     this.watchers += 1;
+    if (racesEnded === 0) return;
     this.watchedAt = followsDoubtedStep ? -1 : racesEnded;
     this.hasLost = false;
   }
@@ -148,27 +182,20 @@ const refusalOf = ({ refused }) => new Rejected(refused.code, refused.message);
 
 /** A child. Once the host has it, a cancel takes effect when the host answers. */
 class Call extends Step {
-  wasPassedOver = false; // by a retry
-  stopping; // why it was cancelled, if it was
-  followsCancel = cancellation !== undefined && interrupted === undefined;
-
   constructor(name, params, read, last) {
     super();
     this.name = name;
     this.params = params;
     this.read = read;
     this.last = last;
+    openCalls += 1;
+    if (cancellation !== undefined) this.followsCancel = interrupted === undefined;
   }
 
   operation() {
     const { params } = this;
     this.params = undefined;
-    return `["call",${this.number},${stringify(this.name)},${params}${this.last}]`;
-  }
-
-  enqueue() {
-    super.enqueue();
-    openCalls += 1;
+    return '["call",' + this.number + "," + stringify(this.name) + "," + params + this.last + "]";
   }
 
   /** Returns whether it has stopped already, as it had not started. */
@@ -282,6 +309,11 @@ class Receive extends Step {
     this.read = read;
   }
 
+  enqueue() {
+    this.isSent = false;
+    super.enqueue();
+  }
+
   operation() {
     return stringify(["receive", this.number, this.names, this.timeoutMs, this.resumes]);
   }
@@ -334,16 +366,27 @@ class Receive extends Step {
 // What the code asks for.
 
 /** Starts a child. `params` is JSON. The promise has what `read(answer)` returns or throws. */
-export function call(name, params, read, { signal, priority } = {}) {
-  const last = priority === undefined ? "" : `,${priority}`;
-  return new Call(name, params, read, last).begin(signal);
+export function call(name, params, read, options) {
+  if (!hasBegun || isUnwinding) refuse(name);
+  const isAlone = !alone && live.size === 0 && unsent.length === 0 && openLosers === 0;
+  if (isAlone && options === undefined && read === resultOf && cancellation === undefined) {
+    aloneName = name;
+    aloneParams = params;
+    aloneWatchers = 0;
+    return (alone = construct(Promise, PROMISE_ARGUMENTS, StepPromise));
+  }
+  const last = options?.priority === undefined ? "" : `,${options.priority}`;
+  return new Call(name, params, read, last).begin(options?.signal);
 }
 
 /** Starts an independent execution, as `call` starts a child. */
-export const start = (name, params, read, options) =>
-  new Start(name, params, read, `,${stringify(options)}`).begin();
+export function start(name, params, read, options) {
+  if (!hasBegun || isUnwinding) refuse(name);
+  return new Start(name, params, read, `,${stringify(options)}`).begin();
+}
 
 function mustBeAwaited(step, signal) {
+  if (!hasBegun || isUnwinding) refuse(step.name);
   const promise = step.begin(signal);
   forgotten.add(step);
   return promise;
@@ -364,14 +407,17 @@ export const receive = (names, read, { timeoutMs = null, signal } = {}) =>
  * `name` is reported if the workflow ends first. One set as the module loads never fires.
  */
 export function setTimer(ms, callback, name = "") {
-  if (begun === undefined) return () => {};
+  if (!hasBegun) return () => {};
   const timer = new CallbackTimer(name, ms, callback);
   timer.enqueue();
   return () => timer.withdraw();
 }
 
 /** Queues an operation that has no answer, such as "emit". `json` is its argument. */
-export const send = (operation, json) => void unsent.push(`["${operation}",${json}]`);
+export function send(operation, json) {
+  if (alone) endAlone();
+  unsent.push(`["${operation}",${json}]`);
+}
 
 /** Unwinds the code, and has the next run begin with these params, which are JSON. */
 export function continueAsNew(params) {
@@ -379,15 +425,19 @@ export function continueAsNew(params) {
     continuation = new Error("The workflow continues as new. Do not catch this.");
     continuation.name = "ContinuedAsNew";
     send("continue", params);
-  } else if (isUnwinding) refuseAfterContinue("continueAsNew");
+  } else if (isUnwinding) refuse("continueAsNew");
   isUnwinding = true;
   throw continuation;
 }
 
-/** A `catch` cannot tell continuing from failing, and must not undo the workflow's steps. */
-function refuseAfterContinue(name) {
+/** Throws for a step that is begun before the run has, or as it unwinds to continue. */
+function refuse(name) {
+  if (!hasBegun) {
+    throw new TypeError(`${name} cannot be used as the module loads. Move it into a function.`);
+  }
+  // A `catch` cannot tell continuing from failing, and must not undo the workflow's steps.
   const error = new TypeError(
-    `${name || "A timer"} was called after continueAsNew, which throws to end the run. ` +
+    `${name} was called after continueAsNew, which throws to end the run. ` +
       "Call continueAsNew outside any try block.",
   );
   threw(error);
@@ -399,24 +449,42 @@ export function fail(error) {
   if (!overrides.isExpected(error)) threw(error);
 }
 
+/** What the host says of the run. It is asked only if the code wants to know. */
+const thisRun = {
+  get id() {
+    return callHost("id");
+  },
+  get now() {
+    return (begun ??= callHost("begin")).now;
+  },
+  get seed() {
+    return (begun ??= callHost("begin")).seed;
+  },
+};
+
 /** Runs a workflow's function, which is given `{ id, now, seed }`. Return this from the entry. */
 export function run(main) {
-  begun = callHost("begin");
-  return new Promise((resolve, reject) => {
-    endRun = resolve;
-    const settle = (value) => resolve(continuation ? null : value);
-    const onError = (error) => (continuation && error === continuation ? resolve(null) : reject(error));
-    then.call(new Promise((done) => done(main(begun))), settle, onError);
-  });
+  const { promise, resolve, reject } = Promise.withResolvers();
+  const onValue = (value) => resolve(continuation ? null : value);
+  const onError = (error) => (continuation && error === continuation ? resolve(null) : reject(error));
+  hasBegun = true;
+  endRun = resolve;
+  try {
+    then.call(Promise.resolve(main(thisRun)), onValue, onError);
+  } catch (error) {
+    onError(error);
+  }
+  return promise;
 }
 
-/** The reply to `begin`, or undefined while the module loads. */
-export const currentRun = () => begun;
+/** What `run` gave the workflow's function, or undefined while the module loads. */
+export const currentRun = () => (hasBegun ? thisRun : undefined);
 
 // What the combinators report.
 
 /** Calls `combine`, and counts that as one watcher of each member that is a step. */
 export function watchAll(members, combine) {
+  if (alone) endAlone();
   isCombining = true;
   let combined;
   try {
@@ -424,12 +492,13 @@ export function watchAll(members, combine) {
   } finally {
     isCombining = false;
   }
-  for (const member of members) stepOf(member)?.watch();
+  for (const member of members) member?.[STEP]?.watch();
   return combined;
 }
 
 /** Notes that a combinator has settled without waiting for all of its members. */
 export function giveUp(members) {
+  if (alone) endAlone();
   const ended = ++racesEnded;
   let unsettled = 0;
   const onSettled = () => {
@@ -438,7 +507,7 @@ export function giveUp(members) {
   };
   for (const member of members) {
     const timer = timerOf.get(member);
-    const step = timer && live.has(timer.number) ? timer : stepOf(member);
+    const step = timer && live.has(timer.number) ? timer : member?.[STEP];
     if (step) step.unwatch();
     else if (member instanceof Promise) {
       unsettled += 1;
@@ -482,14 +551,32 @@ function describeAwaited(numbers) {
   return stringify(["awaited", awaited, lost]);
 }
 
-function takeTurn() {
-  let reply = callHostJson("turn", takeOperations());
+/** Takes the turn of the call that is alone. As this is the hot path, a value has no envelope. */
+function takeAlone() {
+  const number = lastNumber + 1;
+  const reply = sendRequest('step ["call",' + number + "," + stringify(aloneName) + "," + aloneParams + "]");
+  if ("ok" in reply) {
+    lastNumber = number;
+    alone = undefined;
+    followsDoubtedStep = false;
+    latestResolve(reply.ok);
+    return true;
+  }
+  endAlone().isSent = true;
+  unsent = [];
+  takeReply(reply.turn ?? unwrapReply(reply));
+  return true;
+}
+
+function takeReply(first) {
+  let reply = first;
   while (reply.ask_awaited) reply = callHostJson("turn", describeAwaited(reply.ask_awaited));
   answers = reply.settled?.reverse() ?? [];
   if (reply.cancelled) {
     cancellation = new CancelledError("The workflow was cancelled.");
     interrupted = [];
   }
+  settleNext();
 }
 
 /** Settles the next step that has an answer. Returns whether there was one. */
@@ -525,14 +612,13 @@ function interruptAll() {
 
 /** Gives the code something to act on. Returns false if nothing can ever come. */
 function advance() {
-  if (settleNext() || (interrupted && interruptAll())) return true;
+  if ((answers.length > 0 && settleNext()) || (interrupted && interruptAll())) return true;
   if (live.size === 0) return false;
-  takeTurn();
-  settleNext();
+  takeReply(callHostJson("turn", takeOperations()));
   return true;
 }
 
-overrides.isIdle = () => begun === undefined;
+overrides.isIdle = () => !hasBegun;
 overrides.isExpected = (reason) =>
   reason !== undefined && (reason === cancellation || reason === continuation);
 overrides.errorDescribers.unshift(
@@ -540,7 +626,8 @@ overrides.errorDescribers.unshift(
 );
 
 overrides.wait = () => {
-  if (begun === undefined) return false;
+  if (alone) return takeAlone();
+  if (!hasBegun) return false;
   isUnwinding = false;
   if (continuation) {
     // It was thrown in a function that the workflow does not await, or it was caught.
@@ -579,14 +666,15 @@ function reportLeftovers() {
 }
 
 function flush() {
-  const operations = takeOperations();
+  const operations = unsent.length === 0 ? "" : takeOperations();
   if (operations !== "") callHostJson("flush", operations);
   return false;
 }
 
 overrides.finish = (succeeded) => {
-  if (begun === undefined) return false;
+  if (!hasBegun) return false;
   isUnwinding = false;
+  if (alone) endAlone();
   if (openCalls > 0) {
     for (const step of live.values()) {
       if (mustFinish(step, succeeded)) return advance();
