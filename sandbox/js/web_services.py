@@ -126,6 +126,14 @@ def _href(text: str) -> str | None:
         return None
 
 
+def _import_key(body: bytes) -> dict[str, object]:
+    """Reads a key. This is quick, unlike the rest of `crypto.subtle`, so it needs no thread."""
+    from sandbox.js import subtle_crypto  # `cryptography` is slow to import
+
+    request = msgspec.json.decode(body, type=subtle_crypto.Request)
+    return subtle_crypto.perform(msgspec.structs.replace(request, action="import"))
+
+
 def _intl(body: bytes) -> dict[str, Any]:
     from sandbox.js.intl.service import answer  # `babel` is slow to import
 
@@ -138,10 +146,13 @@ def _service(request_type: Any, serve: Callable[[Any], object]) -> Callable[[byt
 
 
 # Those of `SERVICES` whose reply depends only on the request.
-PURE_SERVICES = frozenset({"encode", "decode", "decode_legacy", "digest", "href", "url"})
+PURE_SERVICES = frozenset(
+    {"encode", "decode", "decode_legacy", "digest", "import_key", "href", "url"}
+)
 
 SERVICES: dict[str, Callable[[bytes], Any]] = {
     "intl": _intl,
+    "import_key": _import_key,
     "entropy": _service(Annotated[int, msgspec.Meta(ge=0, le=65536)], os.urandom),
     "encode": _service(str, str.encode),
     "decode": _service(_DecodeRequest, _decode),

@@ -113,7 +113,7 @@ def _reply(host_call: HostCall) -> bytes:
     """Answers alike on every deploy, so that the same files give the same version."""
     try:
         if host_call.op == "entropy":
-            return ok_reply(bytes(len(SERVICES["entropy"](host_call.body))))  # type: ignore[arg-type]
+            return ok_reply(bytes(len(SERVICES["entropy"](host_call.body))))
         if host_call.op in SERVICES:
             return ok_reply(SERVICES[host_call.op](host_call.body))
     except msgspec.DecodeError as error:

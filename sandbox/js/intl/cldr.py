@@ -21,6 +21,7 @@ def _periods(am: str, pm: str) -> dict[str, Any]:
 
 _CORRECTIONS: dict[str, dict[str, Any]] = {
     "de_AT": {"number_symbols": {"latn": {"group": "\xa0", "currencyGroup": "."}}},
+    "en_AU": _skeletons(MMMMEd="E d MMMM"),
     "en_CA": _skeletons(Md="MM-dd", MEd="E, MM-dd", yM="y-MM", yMd="y-MM-dd", yMEd="E, y-MM-dd"),
     "en_IE": _periods("a.m.", "p.m."),
     "es": _periods("a.\xa0m.", "p.\xa0m."),

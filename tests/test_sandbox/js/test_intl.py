@@ -164,3 +164,20 @@ async def test_a_history_with_no_record_of_a_format_still_replays(engine):
     await engine.deploy(ASK, workflow("flow", "() => [(1234.5).toLocaleString(), api.ask()]"))
     await engine.answer("run", {"ok": 0}, "ask")
     assert await engine.outcome() == {"ok": ["1,234.5", 0]}
+
+
+async def test_an_apps_workflow_replays_the_time_that_it_formatted(engine, monkeypatch):
+    code = """import { workflow, sleep } from "stele";
+    const clock = new Intl.DateTimeFormat("en-GB", { minute: "2-digit", second: "2-digit", fractionalSecondDigits: 3 });
+    export const flow = workflow(async () => {
+      const began = new Date().toISOString().slice(14, 23);
+      const texts = [clock.format(), (1234.5).toLocaleString("de")];
+      await sleep("1h");
+      return [texts[0] === began, texts[1]];
+    });"""
+    await engine.start(files={"stele.app.ts": code})
+    await engine.client.submit("app.flow", [None], id="run")
+    await engine.evicted()
+    change_the_data(monkeypatch)
+    await engine.skip_time()
+    assert await engine.outcome() == {"ok": [True, "1.234,5"]}

@@ -173,3 +173,12 @@ async def test_slow_derivations_end_at_their_deadline_and_hold_up_no_quick_opera
     finally:
         release.set()
     await asyncio.gather(*slow)
+
+
+async def test_an_app_may_import_a_key_as_it_loads(engine):
+    code = """import { activity } from "stele";
+    const key = await crypto.subtle.importKey("raw", new Uint8Array(32).fill(9), "Ed25519", true, ["verify"]);
+    export const check = activity(() => crypto.subtle.verify("Ed25519", key, new Uint8Array(64), new Uint8Array(1)));"""
+    await engine.start(files={"stele.app.ts": code})
+    await engine.client.submit("app.check", [None], id="run")
+    assert await engine.outcome() == {"ok": False}

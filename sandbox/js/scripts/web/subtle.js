@@ -108,7 +108,7 @@
 
   function compute(action, { name, hash, namedCurve, type, key }, members) {
     const request = { action, name, hash, namedCurve, key, private: type === "private" };
-    const reply = callHost("subtle", { ...request, ...members });
+    const reply = callHost(action === "import" ? "import_key" : "subtle", { ...request, ...members });
     return "value" in reply ? reply.value : fail(reply.name, reply.message);
   }
 
