@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from broker.types import values
 from broker.types.names import Type, snake
-from broker.types.schema_text import schema_text, without_prose
+from broker.types.schema_text import schema_text, typescript_text, without_prose
 from journal.model.events import Kind
 from journal.model.transitions import Rate
 from sandbox.js.program import Bindings
@@ -228,7 +228,7 @@ class Function(_Stored):
     def params_text(self) -> dict[str, str]:
         """Each param's type as users see it, and its default if it has one."""
         if self.declared:
-            return {self.params[0].name: schema_text(self.declared.input_schema)}
+            return {self.params[0].name: typescript_text(self.declared.input_schema)}
         if not (native := self.native):
             return {param.name: str(param.type) for param in self.params}
         schemas = native.params_schema.get("properties", {})
@@ -240,11 +240,12 @@ class Function(_Stored):
     @property
     def returns_text(self) -> str:
         if self.declared:
-            return schema_text(self.declared.output_schema)
+            return typescript_text(self.declared.output_schema)
         return schema_text(self.native.result_schema) if self.native else str(self.returns)
 
     def __str__(self) -> str:
-        if self.takes_input or not self.is_published:
+        is_app_webhook = self.declared and self.kind == "webhook"
+        if self.takes_input or is_app_webhook or not self.is_published:
             return self.name
         params = ", ".join(f"{name}: {text}" for name, text in self.params_text.items())
         return f"{self.name}({params}) -> {self.returns_text}"

@@ -236,6 +236,8 @@ def _by_position(function: Function, given: dict[str, Any]) -> list[Any]:
     named = {snake(key): value for key, value in given.items()}
     if len(named) < len(given):
         raise _invalid(function, "A param is given twice, in two spellings.")
+    if function.declared and named.keys() != params.keys():
+        raise _invalid(function, "Give its one input in an array, as in [{…}].")
     for key in named.keys() - params.keys():
         raise _invalid(function, f"There is no param {quote(key)}.{suggest(key, params)}")
     for key, param in params.items():

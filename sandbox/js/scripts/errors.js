@@ -107,14 +107,16 @@ export function describeError(thrown, depth = 0) {
   }
   const name = cut(thrown.name || "Error");
   const classes = classesOf(thrown);
-  const members = thrown instanceof AggregateError ? thrown.errors?.slice(0, MAX_CAUSES) : undefined;
+  const members =
+    thrown instanceof AggregateError ? thrown.errors?.slice(0, MAX_CAUSES) : undefined;
   return {
     type: name,
     name,
     message: cut(typeof thrown.message === "string" ? thrown.message : show(thrown)),
     code: plainCopy(thrown.code),
     cause: describeCause(thrown.cause, depth),
-    errors: depth === 0 ? members?.map((member) => describeCause(member, depth) ?? null) : undefined,
+    errors:
+      depth === 0 ? members?.map((member) => describeCause(member, depth) ?? null) : undefined,
     classes: classes.length > 0 ? classes : undefined,
     fields: fieldsOf(thrown),
   };
@@ -137,7 +139,8 @@ function revive(err) {
   for (const [name, value] of Object.entries(err.fields ?? {})) setField(error, name, value);
   if (err.code !== undefined) error.code = err.code;
   if (Array.isArray(err.errors)) error.errors = err.errors.map(reviveCause);
-  remoteClasses.set(error, Array.isArray(err.classes) ? err.classes : [error.name]);
+  const ownClass = error.name === "Error" ? [] : [error.name];
+  remoteClasses.set(error, Array.isArray(err.classes) ? err.classes : ownClass);
   error.stack = "";
   return error;
 }

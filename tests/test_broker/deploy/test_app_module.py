@@ -8,6 +8,8 @@ from aiohttp import web
 from broker.catalog.definitions import AllowedHost, Route
 from broker.deploy.app.reader import read_app
 from broker.deploy.manifest.tables import DeployError
+from broker.executions.admission import check_params
+from broker.executions.rejection import Rejection
 from journal.model.transitions import Rate
 from sandbox.loader import Sandbox
 from tests.support.apps import ADD, write_app
@@ -216,3 +218,21 @@ async def test_a_retry_runs_what_failed_and_not_what_lost_a_race(engine, server)
     await engine.retry_service.retry("run", revive_cancelled=False)
     assert await engine.outcome() == {"ok": "done"}
     assert [seen.path for seen in server.seen] == ["/first", "/flaky", "/flaky"]
+
+
+async def test_a_call_has_one_input_whose_field_may_be_the_limits_key(engine):
+    order = {"type": "object", "required": ["id"], "properties": {"id": {"type": "integer"}}}
+    order["properties"]["tags"] = {"type": "array", "items": {"enum": ["a", "b"]}}
+    options = f'{{ input: schema({json.dumps(order)}), concurrency: 1, limitKey: "id" }}'
+    await engine.deploy(files=module(f"{SCHEMA} export const a = activity({options}, () => {{}});"))
+    catalog = await engine.registry.refresh()
+    function = catalog.find("app.a")
+    assert str(function) == 'app.a(input: { id: number, tags?: ("a" | "b")[] }) -> unknown'
+
+    def partition(params):
+        return check_params(catalog, function, params).partition
+
+    assert partition(b'[{"id": 1}]') == partition(b'{"input": {"id": 1, "tags": []}}')
+    assert len({partition(b'[{"id": 1}]'), partition(b'[{"id": 2}]'), partition(None)}) == 3
+    with pytest.raises(Rejection, match="Give its one input in an array"):
+        partition(b'{"id": 1}')

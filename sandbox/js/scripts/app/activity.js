@@ -1,8 +1,15 @@
 // The module `stele` in an app's activity.
 
 import "stele:activity";
-import { caller, common, describeErrors, load, publishers } from "stele:app/functions";
-import { unavailable, validated } from "stele:app/functions";
+import {
+  caller,
+  common,
+  describeErrors,
+  load,
+  publishers,
+  unavailable,
+  validated,
+} from "stele:app/functions";
 import { Run, current, sleep } from "stele:app/runs";
 import { sendRequest, unwrapReply } from "stele:core";
 

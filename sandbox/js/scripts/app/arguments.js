@@ -60,7 +60,9 @@ export function checkOptions(options, names, subject) {
   }
   const { signal } = options;
   if (signal !== undefined && typeof signal?.addEventListener !== "function") {
-    throw new TypeError(`The signal of ${subject} must be an AbortSignal, as controller.signal is.`);
+    throw new TypeError(
+      `The signal of ${subject} must be an AbortSignal, as controller.signal is.`,
+    );
   }
   return options;
 }
@@ -81,13 +83,16 @@ function checkTagText(value, subject, longest) {
 /** Checks tags as stele_core/execution_options.py does, so that the code can catch the error. */
 export function checkTags(tags) {
   if (!isRecord(tags) || Symbol.iterator in tags) {
-    throw new TypeError(`Tags must be an object, as in { customer: "42" }, and are ${quote(tags)}.`);
+    throw new TypeError(
+      `Tags must be an object, as in { customer: "42" }, and are ${quote(tags)}.`,
+    );
   }
   const entries = Object.entries(tags);
   if (entries.length > MAX_TAGS) throw new TypeError(`Give at most ${MAX_TAGS} tags.`);
   for (const [name, value] of entries) {
     checkTagText(name, "A tag's name", 64);
-    if (/[ =]/.test(name)) throw new TypeError(`The tag ${quote(name)} may have no space and no =.`);
+    if (/[ =]/.test(name))
+      throw new TypeError(`The tag ${quote(name)} may have no space and no =.`);
     checkTagText(value, `The tag ${quote(name)}`, 200);
   }
   return Object.fromEntries(entries);

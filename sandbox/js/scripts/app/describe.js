@@ -22,7 +22,7 @@ function describeMessages(messages) {
   const entries = isRecord(messages) && !isSchema(messages) && Object.entries(messages);
   if (!entries || !entries.every(([, schema]) => isSchema(schema))) {
     throw new TypeError(
-      'It must give each name a Standard Schema, as in { say: z.string() }, or list names: ["say"].',
+      'It must give each name a Standard Schema, as in { say: z.string() }, or be ["say"].',
     );
   }
   return Object.fromEntries(entries.map(([name, schema]) => [name, jsonSchemaOf(schema, "input")]));
@@ -55,7 +55,9 @@ async function describeFunction(declaration, exports) {
   for (const [name, value] of Object.entries(options)) {
     try {
       if (value === undefined) {
-        throw new TypeError("It is undefined. Give a value, or leave it out. A deploy has no process.env.");
+        throw new TypeError(
+          "It is undefined. Give a value, or leave it out. A deploy has no variables.",
+        );
       }
       const option = describeOption(name, value);
       toJson(option, "It");

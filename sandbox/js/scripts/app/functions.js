@@ -1,11 +1,23 @@
 // The functions that an app declares. What calling one does depends on the kind of guest.
 
-import { checkOptions, checkTags, checkText, isRecord, quote } from "stele:app/arguments";
-import { toMilliseconds } from "stele:app/arguments";
+import {
+  checkOptions,
+  checkTags,
+  checkText,
+  isRecord,
+  quote,
+  toMilliseconds,
+} from "stele:app/arguments";
 import { validate } from "stele:app/schemas";
 import { overrides } from "stele:core";
-import { CancelledError, Failed, PermanentError, Rejected, ValidationError } from "stele:errors";
-import { describeError } from "stele:errors";
+import {
+  CancelledError,
+  Failed,
+  PermanentError,
+  Rejected,
+  ValidationError,
+  describeError,
+} from "stele:errors";
 import { toJson } from "stele:json";
 import { RetryAfter } from "stele:retry_after";
 import { stackOf } from "stele:show";
@@ -17,7 +29,10 @@ const MAX_PRIORITY = 10;
 /** Every declaration, in order, by the function that stands for it. */
 export const declarations = new Map();
 
-/** What each kind of guest supplies: `call`, `start`, `startOrSend`, `get` and `stream`. */
+/**
+ * What each kind of guest supplies: `call`, `start`, `startOrSend`, `get` and `stream`.
+ * `plain` may give a function to stand in for a declaration's own code.
+ */
 export const caller = {};
 
 /** What `activity`, `workflow` or `webhook` was given. */
@@ -52,14 +67,16 @@ class Declaration {
   schemaOf(name) {
     const { messages } = this;
     if (messages.has(name)) return messages.get(name);
+    const known = [...messages.keys()].join(", ") || "none";
     throw new TypeError(
-      `${this.name} has no message ${quote(name)}. It takes ${[...messages.keys()].join(", ") || "none"}. ` +
+      `${this.name} has no message ${quote(name)}. It takes ${known}. ` +
         "A workflow declares each in its option `messages`.",
     );
   }
 }
 
-export const paramsOf = (input) => (input === undefined ? "[]" : "[" + toJson(input, "input") + "]");
+export const paramsOf = (input) =>
+  input === undefined ? "[]" : "[" + toJson(input, "input") + "]";
 
 /** Returns the one argument, and refuses a second, unless an array's `map` has added it. */
 export function onlyInput(args, name) {
@@ -79,8 +96,13 @@ function checkCallOptions(given) {
   const { at, tags, priority, debounceMs } = options;
   if (tags !== undefined) options.tags = checkTags(tags);
   if (debounceMs !== undefined) options.debounceMs = toMilliseconds(debounceMs, "debounceMs");
-  if (priority !== undefined && !(Number.isInteger(priority) && Math.abs(priority) <= MAX_PRIORITY)) {
-    throw new TypeError(`priority must be a whole number from -10 to 10, and is ${quote(priority)}.`);
+  if (
+    priority !== undefined &&
+    !(Number.isInteger(priority) && Math.abs(priority) <= MAX_PRIORITY)
+  ) {
+    throw new TypeError(
+      `priority must be a whole number from -10 to 10, and is ${quote(priority)}.`,
+    );
   }
   if (at !== undefined && !(at instanceof Date && !Number.isNaN(at.getTime()))) {
     options.at = toMilliseconds(at, "The option at, if it is no Date,");
@@ -114,7 +136,7 @@ function callable(declaration, options) {
     return caller.start(declaration, inputOf(args), options);
   };
   return Object.assign(call, {
-    fn: declaration.handler,
+    fn: caller.plain?.(declaration) ?? declaration.handler,
     options: (more) => callable(declaration, { ...options, ...checkCallOptions(more) }),
     start,
     startMany(inputs) {
@@ -139,7 +161,7 @@ const declarer =
     const [options, handler] = args.length === 1 ? [{}, args[0]] : args;
     if (args.length > 2 || !isRecord(options) || typeof handler !== "function") {
       throw new TypeError(
-        `${kind} takes its options, if any, and then a function: ${kind}({ … }, async (…) => { … }).`,
+        `${kind} takes its options, if any, and then a function: ${kind}({ … }, () => { … }).`,
       );
     }
     const declaration = new Declaration(kind, options, handler);

@@ -56,7 +56,10 @@ async function checkedParams({ name, options }, input) {
 }
 
 async function checkedMessage(declaration, { name, value }) {
-  return { name, value: await checkedJson(declaration.schemaOf(name), value, `The message ${name}`) };
+  return {
+    name,
+    value: await checkedJson(declaration.schemaOf(name), value, `The message ${name}`),
+  };
 }
 
 /** An execution of one of the app's functions. */

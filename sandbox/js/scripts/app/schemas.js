@@ -34,7 +34,9 @@ export async function validate(schema, value, subject) {
 /** The JSON Schema of a schema's "input" or "output" side, or {} if its library gives none. */
 export function jsonSchemaOf(schema, side) {
   try {
-    return JSON.parse(JSON.stringify(schema["~standard"].jsonSchema[side]({ target: "draft-2020-12" })));
+    return JSON.parse(
+      JSON.stringify(schema["~standard"].jsonSchema[side]({ target: "draft-2020-12" })),
+    );
   } catch {
     return {};
   }

@@ -74,7 +74,7 @@ export class RunStream {
   }
 }
 
-/** Has the server send a run's events itself, so that a stream that lasts for days holds no guest. */
+/** Has the server send a run's events itself, so that a long stream holds no guest. */
 export async function handOver(response) {
   const start = unread.size > 0 && response instanceof Response && unread.get(response.body);
   if (!start || response.body.locked) return response;

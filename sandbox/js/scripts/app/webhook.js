@@ -38,7 +38,10 @@ export const api = {
   setState: unavailable("setState", elsewhere),
   setTags: unavailable("setTags", elsewhere),
   async call(name, ...params) {
-    const fields = { function: checkText(name, "A function's name"), params: argumentsToJson(params) };
+    const fields = {
+      function: checkText(name, "A function's name"),
+      params: argumentsToJson(params),
+    };
     return resultOf(await request("result", { id: await request("submit", fields) }));
   },
   sleep,

@@ -2,8 +2,18 @@
 
 import "stele:turns/globals";
 import { checkOptions, checkText, timeLeft } from "stele:app/arguments";
-import { caller, common, describeErrors, load, onlyInput, paramsOf } from "stele:app/functions";
-import { publishers, refuseOptions, startOptions, validated } from "stele:app/functions";
+import {
+  caller,
+  common,
+  describeErrors,
+  load,
+  onlyInput,
+  paramsOf,
+  publishers,
+  refuseOptions,
+  startOptions,
+  validated,
+} from "stele:app/functions";
 import { validate } from "stele:app/schemas";
 import { define } from "stele:core";
 import { resultOf } from "stele:errors";
@@ -24,6 +34,10 @@ const notDurable = (name) => () => {
   throw new TypeError(`A workflow cannot use ${name}, as it is not durable. Do it in an activity.`);
 };
 
+function refusePlain() {
+  throw new TypeError("A workflow cannot run an activity's code in place. Call it without .fn.");
+}
+
 /** A run that a workflow has started. Only its id is of use there. */
 function runOf({ id }) {
   const run = { id };
@@ -42,6 +56,8 @@ Object.assign(caller, {
     steps.start(declaration.deployedName(), paramsOf(input), runOf, startOptions(options)),
   startOrSend: notDurable("startOrSend"),
   get: (_, id) => runOf({ id }),
+  // A deploy leaves the code of the other kinds out of a workflow's modules.
+  plain: ({ kind }) => (kind === "workflow" ? undefined : refusePlain),
 });
 
 function receive(given, options) {
@@ -59,7 +75,8 @@ function receive(given, options) {
     return { name, value: schema ? await validate(schema, value, `The message ${name}`) : value };
   }
   // A deadline that has passed stays negative, so that only the messages from before it are taken.
-  const timeoutMs = timeout === undefined ? null : Math.max(timeLeft(timeout, "The timeout"), -1e14);
+  const timeoutMs =
+    timeout === undefined ? null : Math.max(timeLeft(timeout, "The timeout"), -1e14);
   return steps.receive(names, read, { timeoutMs, signal });
 }
 

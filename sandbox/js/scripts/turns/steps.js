@@ -2,8 +2,16 @@
 // The code runs until it has no job left. Its operations then go to the host as one turn
 // (stele_core/apps/turns.py), and it gets the answers one at a time.
 
-import { callHost, callHostJson, log, overrides, reportRejections } from "stele:core";
-import { sendRequest, threw, unwrapReply } from "stele:core";
+import {
+  callHost,
+  callHostJson,
+  log,
+  overrides,
+  reportRejections,
+  sendRequest,
+  threw,
+  unwrapReply,
+} from "stele:core";
 import { CancelledError, Rejected, resultOf } from "stele:errors";
 import { stringify } from "stele:json";
 
@@ -341,11 +349,17 @@ class Receive extends Step {
     const message = answer.outcome?.ok;
     if (message) {
       const reading = new Promise((resolve) => resolve(this.read(message)));
-      then.call(reading, (value) => this.take(value), (error) => this.turnDown(error));
+      then.call(
+        reading,
+        (value) => this.take(value),
+        (error) => this.turnDown(error),
+      );
     } else if (message === null) this.take(undefined);
     else {
       this.release();
-      this.reject(answer.refused ? refusalOf(answer) : new CancelledError("A receive was cancelled."));
+      this.reject(
+        answer.refused ? refusalOf(answer) : new CancelledError("A receive was cancelled."),
+      );
     }
   }
 
@@ -466,7 +480,8 @@ const thisRun = {
 export function run(main) {
   const { promise, resolve, reject } = Promise.withResolvers();
   const onValue = (value) => resolve(continuation ? null : value);
-  const onError = (error) => (continuation && error === continuation ? resolve(null) : reject(error));
+  const onError = (error) =>
+    continuation && error === continuation ? resolve(null) : reject(error);
   hasBegun = true;
   endRun = resolve;
   try {
@@ -538,7 +553,7 @@ function takeOperations() {
   return operations.join();
 }
 
-/** After a retry, says which of these calls may run again. One that may have lost a race does not. */
+/** After a retry, says which calls may run again. One that may have lost a race does not. */
 function describeAwaited(numbers) {
   const awaited = [];
   const lost = [];
@@ -554,7 +569,9 @@ function describeAwaited(numbers) {
 /** Takes the turn of the call that is alone. As this is the hot path, a value has no envelope. */
 function takeAlone() {
   const number = lastNumber + 1;
-  const reply = sendRequest('step ["call",' + number + "," + stringify(aloneName) + "," + aloneParams + "]");
+  const reply = sendRequest(
+    'step ["call",' + number + "," + stringify(aloneName) + "," + aloneParams + "]",
+  );
   if ("ok" in reply) {
     lastNumber = number;
     alone = undefined;
@@ -656,7 +673,8 @@ function mustFinish(step, succeeded) {
 }
 
 function reportLeftovers() {
-  for (const { name } of forgotten) warn(`A ${name} was never awaited. Write \`await ${name}(…)\`.`);
+  for (const { name } of forgotten)
+    warn(`A ${name} was never awaited. Write \`await ${name}(…)\`.`);
   for (const step of live.values()) {
     if (step instanceof Call) continue; // the host reports those as it cancels them
     if (step.name && !step.hasLost && openLosers === 0 && !forgotten.has(step)) {

@@ -3,6 +3,7 @@
 import pytest
 
 from stele import Failed
+from stele.testing import Err
 
 
 def test_an_error_reaches_its_caller_whole(shop):
@@ -61,3 +62,9 @@ def test_a_schema_fills_in_and_checks_the_input_and_checks_the_result(shop):
     assert len(run.events) == len(shop.run("count", {}).events)  # it was not retried
     error = shop.run("count", {"count": 7}).outcome()["err"]
     assert error["message"] == "The result of shop.count is not valid: Expected a number"
+
+
+def test_a_mock_stands_in_for_a_function(shop):
+    shop.mock("mocked", lambda value=0: value or Err({"name": "Declined", "message": "mocked"}))
+    body = "return [await call('shop.mocked', 1), await call('shop.mocked').catch((error) => error instanceof Declined)]"
+    assert shop.run("script", body).result() == [1, True]

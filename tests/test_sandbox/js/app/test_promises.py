@@ -95,6 +95,7 @@ def test_random_values_repeat_on_replay_and_differ_between_runs(shop):
         ("await sleep('5 fortnights')", 'such as "500ms".* is "5 fortnights"'),
         ("await sleep()", "must be milliseconds"),
         ("await echo(1, 2)", "shop.echo takes one argument"),
+        ("echo.fn(1)", "Call it without .fn"),
         ("await echo(echo(1))", "is a Promise.*Await it"),
         ("await echo.options({ id: 'a' })(1)", "id does not apply to a step"),
         ("echo.options({ retries: 1 })", 'has no option "retries"'),

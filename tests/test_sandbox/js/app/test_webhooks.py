@@ -56,7 +56,7 @@ async def test_a_chat_streams_a_models_answer_to_its_sender(engine, serve, serve
     source = source.replace('timeout: "5m"', f'env: {{ OPENAI_BASE_URL: "{server.url}" }}')
     add_packages(engine.folder / "support")
     built = await engine.deploy(files={"stele.app.ts": source}, app="support")
-    assert str(built.deployment.functions["support.ask"]) == "support.ask(input: str) -> json"
+    assert str(built.deployment.functions["support.ask"]) == "support.ask(input: string) -> unknown"
     await engine.worker(env={"OPENAI_API_KEY": "sk-real"})
     site = await serve(webhook_concurrency=1)
 

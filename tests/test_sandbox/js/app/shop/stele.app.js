@@ -4,7 +4,9 @@ import { PermanentError, RetryAfter } from "stele";
 
 const schema = (validate) => ({ "~standard": { version: 1, vendor: "test", validate } });
 const issue = (message, path) => ({ issues: [{ message, path }] });
-const number = schema((value) => (typeof value === "number" ? { value } : issue("Expected a number")));
+const number = schema((value) =>
+  typeof value === "number" ? { value } : issue("Expected a number"),
+);
 const order = schema(async ({ count = 1 }) =>
   count > 0 ? { value: { count } } : issue("Too small", [{ key: "count" }]),
 );
@@ -13,6 +15,7 @@ class Declined extends PermanentError {}
 class OutOfStock extends Error {}
 
 export const echo = activity((value) => value);
+export const mocked = activity({ retries: 0 }, () => {});
 export const later = workflow(async ({ ms, fails = false }) => {
   await sleep(ms);
   if (fails) throw new Error(`failed at ${ms}`);
@@ -45,12 +48,26 @@ export const publish = activity(async () => {
 });
 export const notify = activity((id) => script.get(id).send("say", 5));
 
-const scope = { ...stele, echo, later, stubborn, slowToStop, count, decline, fail, publish, notify, Declined };
+const scope = {
+  ...stele,
+  echo,
+  later,
+  stubborn,
+  slowToStop,
+  count,
+  decline,
+  fail,
+  publish,
+  notify,
+  Declined,
+};
 const AsyncFunction = (async () => {}).constructor;
 
 /** Runs the body of an async function, so that one deploy serves every test. */
-export const script = workflow({ messages: { say: number, stop: schema((value) => ({ value })) } }, (body) =>
-  new AsyncFunction(...Object.keys(scope), "script", body)(...Object.values(scope), script),
+export const script = workflow(
+  { messages: { say: number, stop: schema((value) => ({ value })) } },
+  (body) =>
+    new AsyncFunction(...Object.keys(scope), "script", body)(...Object.values(scope), script),
 );
 export const countdown = workflow(async (left) => {
   await echo(left);
