@@ -49,7 +49,7 @@ _FEEL = r"""
     COMPARE: /<=|>=|!=|<|>|=/
     TIMES: /[*\/]/
     IS_DEFINED.2: /is\s+defined\b/
-    NAME: /[^\W\d]\w*|`[^`]+`/
+    NAME: /([^\W\d]\w*|`[^`]+`)/
     STRING: /"([^"\\]|\\.)*"/s
 """
 _JUEL = r"""

@@ -21,6 +21,7 @@ from broker.catalog.definitions import (
 from broker.deploy.bpmn import timers
 from broker.deploy.bpmn.compiler import compile_processes, index_ids
 from broker.deploy.bpmn.document import MAX_FILE_SIZE, Element, parse_document
+from broker.deploy.bpmn.drawing import draw
 from broker.deploy.bpmn.graph import Node, Process
 from broker.deploy.bpmn.report import Report
 from broker.deploy.bpmn.scripts import find_syntax_error
@@ -95,7 +96,9 @@ class DiagramReader:
                 compiled.children[called] = self.report.place(self._by_id[node.id])
         for id in process.starts:
             _add_start(process.nodes[id], info, compiled)
-        files = {GRAPH_FILE: process}
+        if self.report.problems:
+            return compiled
+        files = {GRAPH_FILE: process, DIAGRAM_FILE: draw(process, root, self._by_id)}
         function.code = Code(entry=GRAPH_FILE, files={})
         for name, content in files.items():
             stored = msgspec.json.encode(content)

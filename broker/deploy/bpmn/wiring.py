@@ -126,9 +126,11 @@ class Wiring:
         if event is None and self._has_trigger(node):
             return  # it is a task, or its trigger has been refused
         role = f"{node.kind} event"
-        if node.kind == "start":
-            owner = self._nodes[node.parent].kind if node.parent else "process"
-            role += " of an event subprocess" if owner == "event_subprocess" else f" of a {owner}"
+        if node.kind == "start" and node.parent is None:
+            role += " of a process"
+        elif node.kind == "start" and node.parent:
+            is_triggered = self._nodes[node.parent].kind == "event_subprocess"
+            role += " of an event subprocess" if is_triggered else " of a subprocess"
         if (event.kind if event else None) not in _TRIGGERS[role]:
             allowed = ", ".join(kind or "plain" for kind in _TRIGGERS[role])
             self._refuse(node, f"Its type does not suit a {role}. Choose one of: {allowed}.")

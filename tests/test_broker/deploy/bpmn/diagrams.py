@@ -1,10 +1,16 @@
 """Short ways to write BPMN files for the compiler's tests."""
 
 from itertools import pairwise
+from pathlib import Path
 
 from broker.deploy.bpmn.compiler import compile_processes, index_ids
 from broker.deploy.bpmn.document import parse_document
+from broker.deploy.bpmn.drawing import draw
 from broker.deploy.bpmn.report import Report
+
+SAMPLES = {
+    path.stem: path.read_text("utf-8") for path in sorted(Path(__file__).parent.glob("samples/*"))
+}
 
 NAMESPACES = (
     'xmlns="http://www.omg.org/spec/BPMN/20100524/MODEL" '
@@ -43,3 +49,11 @@ def compiled(text):
     root = parse_document(text if isinstance(text, bytes) else text.encode())
     report = Report("order.bpmn")
     return compile_processes(root, index_ids(root, report), report), report
+
+
+def drawn(text):
+    """Returns the diagram of a file's first process."""
+    root = parse_document(text if isinstance(text, bytes) else text.encode())
+    processes, report = compiled(text)
+    assert report.problems == []
+    return draw(processes[0], root, index_ids(root, report))
