@@ -22,6 +22,7 @@ from journal.model.transitions import (
     ExtendLock,
     FailureReport,
     LockedTask,
+    LockTask,
     LockTasks,
     ReleaseLease,
 )
@@ -109,6 +110,11 @@ class ExternalTasks:
             if tasks := await shard.send(step):
                 return tasks
         return []
+
+    async def lock(self, id: str, worker: str, lock_ms: int) -> LockedTask | None:
+        """Lock the execution `id`. Returns None unless it is a task that waits to be fetched."""
+        verdict = await self._journal.of(id).send(LockTask(id, worker, lock_ms))
+        return None if isinstance(verdict, str) else verdict
 
     def release(self, task: LockedTask) -> None:
         """For a task that never reached its poller. Uses no attempt."""

@@ -36,7 +36,7 @@ from journal.model.transitions.effects import (
     StartTimer,
     WithdrawReceive,
 )
-from journal.model.transitions.external import ExtendLock, LockedTask, LockTasks
+from journal.model.transitions.external import ExtendLock, LockedTask, LockTask, LockTasks
 from journal.model.transitions.leases import (
     LEASE_SECONDS,
     Append,
@@ -131,6 +131,7 @@ __all__ = [
     "Hold",
     "Lease",
     "Limits",
+    "LockTask",
     "LockTasks",
     "LockedTask",
     "NewExecution",

@@ -36,6 +36,14 @@ class LockTasks(Transition[list[LockedTask]]):
         return self.limit
 
 
+class LockTask(Transition[Literal["unknown", "not_waiting"] | LockedTask]):
+    """Locks one external task by its id, if it is waiting to be fetched."""
+
+    task: str
+    worker: str
+    lock_ms: int
+
+
 class ExtendLock(
     Transition[Literal["unknown", "not_locked", "lapsed", "wrong_owner"] | LockedTask]
 ):
