@@ -1,6 +1,7 @@
 """Compiles the processes of a BPMN document into graphs."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping
 from functools import partial
 
@@ -14,7 +15,9 @@ from broker.deploy.bpmn.unsupported import REFUSED_ELEMENTS, check_supported
 from broker.deploy.bpmn.wiring import Wiring
 from stele_core.text import quote, suggest
 
+MAX_PROCESSES = 50  # in one file
 MAX_NODES = 2_000
+MAX_FLOWS = 4_000
 MAX_ID_LENGTH = 190
 
 NODE_KINDS: dict[str, NodeKind] = {
@@ -67,11 +70,11 @@ def index_ids(root: Element, report: Report) -> dict[str, Element]:
 
 def compile_processes(root: Element, by_id: Mapping[str, Element], report: Report) -> list[Process]:
     """Returns the executable processes. They can be run only if the report has no problems."""
-    return [
-        _ProcessCompiler(element, by_id, report).compile()
-        for element in root.all("process")
-        if element.flag("isExecutable", True)
-    ]
+    executable = [element for element in root.all("process") if element.flag("isExecutable", True)]
+    if len(executable) > MAX_PROCESSES:
+        report.refuse(root, f"It has more than {MAX_PROCESSES} processes. Split the file.")
+        return []
+    return [_ProcessCompiler(element, by_id, report).compile() for element in executable]
 
 
 class _ProcessCompiler:
@@ -89,9 +92,15 @@ class _ProcessCompiler:
         if not re.fullmatch(rf"[A-Za-z0-9_.-]{{1,{MAX_ID_LENGTH}}}", element.id):
             message = f"Give it an id of up to {MAX_ID_LENGTH} ASCII letters, digits, _, . and -."
             self._report.refuse(element, message)
-        if sum(inner.name in NODE_KINDS for inner in element.walk()) > MAX_NODES:
-            message = f"It has more than {MAX_NODES:,} nodes. Move some into a called process."
-            self._report.refuse(element, message)
+        counts = Counter(inner.name for inner in element.walk())
+        if (
+            sum(counts[name] for name in NODE_KINDS) > MAX_NODES
+            or counts["sequenceFlow"] > MAX_FLOWS
+        ):
+            limits = f"{MAX_NODES:,} nodes or {MAX_FLOWS:,} flows"
+            self._report.refuse(
+                element, f"It has more than {limits}. Move some to a called process."
+            )
             return self._process
         check_supported(element, self._report)
         self._read_scope(element, None)
@@ -173,6 +182,8 @@ class _ProcessCompiler:
         elif condition.text:
             parse = partial(parse_expression, feel="feel" in language)
             flow.condition = self._report.parsed(element, parse, condition.text)
+        else:
+            self._report.warn(element, "Its condition is empty, which counts as true.")
         return flow
 
 

@@ -25,7 +25,7 @@ class Grid:
         self.rows: dict[str, Row] = {}
         self.tracks: dict[str, Row] = {}  # by arrow, the row along which it runs
         self._lanes = lanes
-        self._taken: set[tuple[int, Row]] = set()
+        self._taken = defaultdict[Row, int](int)  # with a bit for each column
         self._forward = defaultdict[str, list[Arrow]](list)
         backward = self._assign_columns(arrows)
         for node in sorted(lanes, key=self.columns.__getitem__):
@@ -121,7 +121,8 @@ class Grid:
 
     def _reserve(self, columns: range, lane: int, row: int, step: int = 1) -> Row:
         """Takes these columns in the first row, from `row` on, in which they are all free."""
-        while any((column, (lane, row)) in self._taken for column in columns):
+        wanted = ((1 << len(columns)) - 1) << columns.start
+        while self._taken[lane, row] & wanted:
             row += step
-        self._taken.update((column, (lane, row)) for column in columns)
+        self._taken[lane, row] |= wanted
         return lane, row

@@ -158,7 +158,7 @@ class _ScopeLayout:
                 associations.append((element, element.text_of("sourceRef"), node.id))
             for element in node.all("dataOutputAssociation"):
                 associations.append((element, node.id, element.text_of("targetRef")))
-        neighbours = {}
+        neighbours: dict[str, str] = {}
         for _, source, target in reversed(associations):
             neighbours |= {source: target, target: source}
         artifacts = [child for child in self._scope.children if child.name in _ARTIFACT_SIZES]

@@ -41,6 +41,7 @@ _REFUSED_FLAGS = {
     "instantiate": "Only a start event can start a process. Use a message start event.",
     "parallelMultiple": "Multiple events are not supported. Use one event for each trigger.",
 }
+_FLAGS = "isExecutable", "cancelActivity", "isInterrupting", "isSequential", "triggeredByEvent"
 # These leave the path of the tokens as it is, so they only draw a warning.
 _IGNORED_EXTENSIONS = (
     *("taskHeaders", "field", "formData", "formProperty", "formDefinition", "taskSchedule"),
@@ -68,6 +69,11 @@ def check_supported(element: Element, report: Report) -> None:
             *(_REFUSED_EXTENSIONS[name] for name in extensions if name in _REFUSED_EXTENSIONS),
             *(message for name, message in _REFUSED_ATTRIBUTES.items() if holder.get(name)),
             *(message for name, message in _REFUSED_FLAGS.items() if holder.flag(name)),
+        ]
+        messages += [
+            f"Its {name} must be true or false."
+            for name in _FLAGS
+            if holder.get(name).lower() not in ("", "true", "false", "1", "0")
         ]
         for message in messages:
             report.refuse(element, message)

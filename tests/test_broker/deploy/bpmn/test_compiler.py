@@ -162,6 +162,7 @@ def test_a_link_jumps_to_the_catch_of_its_name():
         ('<callActivity id="work"/>', "names no process"),
         ('<receiveTask id="work" messageRef="lost"/>', '"lost" is not in the file'),
         (extended("userTask", "<camunda:taskListener/>"), "Listeners"),
+        (LOOP % 'isSequential="yes">', "must be true or false"),
         (LOOP % ">", "either a collection"),
         (event(""), "does not suit a catch event"),
         (event("<conditionalEventDefinition/>"), "Conditional"),
