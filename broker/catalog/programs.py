@@ -29,6 +29,9 @@ async def load_javascript(registry: Registry, function: Function) -> Program:
     """Build the program of a JavaScript function, with all its files."""
     assert function.code is not None and function.kind not in ("stub", "external")
     code = function.code
+    if function.process:
+        (graph,) = await registry.deployments.sources(function.version, [code.files[code.entry]])
+        return Program.of_process(graph.decode(), registry.catalog.settings.memory_for("workflow"))
     sources = await registry.deployments.sources(function.version, list(code.files.values()))
     files = {path: source.decode() for path, source in zip(code.files, sources, strict=True)}
     maps = {

@@ -7,6 +7,7 @@ from weakref import WeakValueDictionary
 import msgspec
 
 from broker.apps.unpublished import add_placeholder
+from broker.catalog.definitions import PROCESS
 from broker.catalog.registry import Registry
 from broker.executions import requests
 from broker.executions.admission import admit, admit_root, check_params, older_fit
@@ -16,12 +17,14 @@ from broker.executions.rejection import REFUSING_VERDICTS, Rejection, VerdictRej
 from broker.executions.reports import AGAIN_SECONDS, Reporter
 from broker.executions.requests import Invocation
 from broker.messages.checking import check_message, check_name
+from broker.messages.open_waits import OpenWaits, correlation
 from broker.messages.retry_rounds import RetryRounds
 from broker.types import offloading
 from journal.commit import Verdict
 from journal.errors import TransitionFailed
 from journal.journal import Journal
 from journal.model.execution import ExecutionState
+from journal.model.subscriptions import prefixes_for
 from journal.model.transitions import (
     Acknowledge,
     AnswerStub,
@@ -276,6 +279,8 @@ class ExecutionService:
             verdict = await shard.send(step)
             if isinstance(verdict, OlderEntry):
                 await self._handle_older(shard, verdict.older_entry)
+            elif isinstance(verdict, Receiver) and verdict.name.startswith(PROCESS):
+                return await self._correlate(shard, step, verdict.name)
             elif isinstance(verdict, Receiver):
                 await self._check_receiver(step.name, verdict)
                 step.receivers = {verdict.name: True}
@@ -286,6 +291,22 @@ class ExecutionService:
                 if has_waited:
                     self._retry_rounds.note_progress()
                 return verdict
+
+    async def _correlate(self, shard: Shard, step: SendMessage, function: str) -> SendVerdict:
+        """Give a message to a process's open wait. A process keeps none for later."""
+        if not step.value.startswith("{"):
+            raise Rejection("invalid_params", "A process's message must be an object of variables.")
+        key = step.key or step.source.invocation
+        sending = correlation(prefixes_for("message", step.name), step.value, key)
+        verdict = await OpenWaits(self._journal).send(sending, step.id)
+        if verdict == "message_key_reused":
+            return verdict
+        if verdict not in ("sent", "repeated"):
+            count = "several open waits" if verdict == "ambiguous" else "no open wait"
+            problem = f"{quote(step.id, 400)} has {count} for the message {quote(step.name)}."
+            raise Rejection("conflict", f"{problem} Send it while exactly one is open.")
+        await shard.send(Acknowledge(step.id, function, step.source))
+        return "sent" if verdict == "sent" else "repeated"
 
     async def _check_receiver(self, name: str, receiver: Receiver) -> None:
         """Refuse a message that neither the run's own version nor a newer one declares."""

@@ -32,7 +32,7 @@ def check_message(
     if key is not None and not ids.is_printable(key):
         rule = f"1 to {ids.MAX_LENGTH} printable characters, with no spaces"
         raise Rejection("invalid_request", f"The key {quote(key)} must be {rule}.")
-    decoded = _decode_value(catalog, request.value)
+    decoded = decode_value(catalog, request.value)
     value = msgspec.json.format(request.value, indent=-1).decode()
     receivers = catalog.receivers.get(name, {})
     step = SendMessage(request.id or "", name, value, receivers, source, catalog.revision, key)
@@ -63,7 +63,8 @@ def check_name(name: str, *versions: Function) -> None:
     raise Rejection("invalid_request", f"{function.name} has no message {quote(name)}.{hint}")
 
 
-def _decode_value(catalog: Catalog, json: bytes) -> object:
+def decode_value(catalog: Catalog, json: bytes) -> object:
+    """Decodes a message's value, or refuses one that is too large or too deep."""
     settings = catalog.settings
     if len(json) > settings.value_limit:
         raise Rejection("too_large", settings.excess("The value is", len(json), "value_limit"))

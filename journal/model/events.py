@@ -166,6 +166,7 @@ class Receiving(Delayed, tag="receiving"):
     """The code began to wait for a message. With no timeout, `when` is empty and `due` is 0."""
 
     names: list[str] = []
+    entries: list[str] | None = None  # in the index of open waits, if it is a subscription
 
 
 class MessageRejected(_CommandEvent, tag="message_rejected"):

@@ -36,6 +36,7 @@ class OpenReceive(Struct, omit_defaults=True):
     member: str
     names: list[str]
     due: int | None = None  # when it times out
+    entries: list[str] | None = None  # in the index of open waits, if it is a subscription
 
 
 class ExecutionState(Struct, omit_defaults=True, kw_only=True):
@@ -175,6 +176,10 @@ class StoredExecution(ExecutionState, kw_only=True, forbid_unknown_fields=True):
     key_count: int = 0  # how many of those had a key
     taken: int = 0  # how many this run has been given
     messages_wait: bool = False  # some came after a cancel that its code has yet to be told of
+
+    # For a workflow that has had a subscription.
+    subscriptions: dict[str, bool] | None = None  # its entries in the index, as a set
+    responses_seen: int | None = None  # how many it had acted on when it last began to wait
 
     # For the root of a tree of executions.
     tree_open: int = 0  # how many of its descendants are unfinished

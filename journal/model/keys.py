@@ -55,6 +55,7 @@ class Keys:
         self.status_index = f"{tag}:shelves"
         self.by_tag = f"{tag}:tagged:"
         self.tag_index = f"{tag}:tag-statuses:"
+        self.subscriptions = f"{tag}:subscriptions"
         self.debounces = f"{tag}:debounces"
         self.ended = f"{tag}:ended"
         self.expiring = f"{tag}:expiring"

@@ -226,6 +226,13 @@ class Queries:
         stored = await self._pipeline(*(("HGET", key, place) for place in places[:count]))
         return [decode_message(json) for json in stored if json is not None]
 
+    async def subscriptions(self, prefix: str, after: str, limit: int) -> list[str]:
+        """Return a page of one shard's index of open waits. The prefix ends with a space."""
+        first = f"({after}" if after else f"[{prefix}"
+        command = "ZRANGEBYLEX", self._keys.subscriptions, first, f"({prefix[:-1]}!"
+        (entries,) = await self._server.pipeline((*command, "LIMIT", 0, limit))
+        return [entry.decode() for entry in entries]
+
     async def next_reply(self, name: str, limit: int = 1) -> list[bytes]:
         """Wait a while for the next entry of a reply list, and take up to `limit`."""
         seconds = BLOCK_MS // 1000

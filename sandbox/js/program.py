@@ -76,10 +76,23 @@ class Program(Struct):
     source_maps: Mapping[str, str] = {}  # path -> its `SourceMap` as JSON, if it was generated
     env: ImageEnv = ImageEnv()
     is_app: bool = False  # its entry is a stele.app.ts
+    is_process: bool = False  # it interprets a BPMN graph
+
+    @classmethod
+    def of_process(cls, graph: str, memory_limit: int) -> "Program":
+        """Returns the workflow that interprets a graph, which is given as JSON."""
+        program = cls("workflow", _ADAPTER, {}, memory_limit, is_process=True)
+        program.adapter = (
+            f'import {{ bind }} from "stele:{program.script}";'
+            f"export default bind({msgspec.json.encode(graph).decode()});"
+        )
+        return program
 
     @property
     def script(self) -> str:
         """The name of the script that supplies its runtime."""
+        if self.is_process:
+            return "bpmn/workflow"
         return f"app/{self.runtime}" if self.is_app else self.runtime
 
     @property

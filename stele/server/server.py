@@ -16,6 +16,7 @@ from stele.server.api.external_tasks import TaskRoutes
 from stele.server.api.inspection import InspectionRoutes
 from stele.server.api.messages import MessageRoutes
 from stele.server.api.operating import OperatingRoutes
+from stele.server.api.processes import ProcessRoutes
 from stele.server.api.realms import RealmRoutes
 from stele.server.api.rejected import RejectedRoutes
 from stele.server.api.schedules import ScheduleRoutes
@@ -65,6 +66,7 @@ class HttpServer:
             **InspectionRoutes(journal, registry).routes(),
             **MessageRoutes(journal, registry, execution_service).routes(),
             **OperatingRoutes(journal, registry).routes(),
+            **ProcessRoutes(journal, registry).routes(),
             **RejectedRoutes(journal).routes(),
             **CatalogRoutes(registry).routes(),
             **ScheduleRoutes(ScheduleService(journal, registry)).routes(),

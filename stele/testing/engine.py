@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, overload
 import msgspec
 
 from broker.executions.requests import Invocation
+from broker.processes.instances import ProcessMessage
 from journal.model.execution import ExecutionState
 from journal.read.listing import Filter
 from stele.client import streams
@@ -158,6 +159,26 @@ class Engine:
         With a `key` the answer goes to the stub's join set, where a repeat of it has no effect.
         """
         self._act(self._runtime.answer(target, value, None, key))
+
+    def send_message(
+        self,
+        name: str,
+        variables: Mapping[str, Any] | None = None,
+        *,
+        correlation_key: str | int | None = None,
+        business_key: str | None = None,
+    ) -> "Run[Any]":
+        """Send a BPMN message, and return the run that it reached or started."""
+        key = None if correlation_key is None else str(correlation_key)
+        message = ProcessMessage(name, encode(variables or {}, "variables"), key, business_key)
+        return Run(self, self._act(self._runtime.send_message(message)))
+
+    def send_signal(
+        self, name: str, variables: Mapping[str, Any] | None = None
+    ) -> list["Run[Any]"]:
+        """Send a BPMN signal, and return the runs that it woke, and then those that it started."""
+        reached = self._act(self._runtime.send_signal(name, encode(variables or {}, "variables")))
+        return [Run(self, id) for id in reached]
 
     def runs(self, function: "str | AnyFunction | None" = None) -> list["Run[Any]"]:
         """Return the top-level executions, oldest first, whatever started them."""

@@ -19,6 +19,7 @@ from broker.executions.external_tasks import MAX_AT_ONCE, ExternalTasks
 from broker.executions.rejection import Rejection
 from broker.executions.requests import Invocation
 from broker.executions.service import ExecutionService
+from broker.processes.instances import ProcessMessage, ProcessService, no_match
 from broker.schedules.scheduler import Scheduler
 from journal.journal import Journal
 from journal.model.events import Finished
@@ -118,6 +119,16 @@ class EngineRuntime:
 
     async def send(self, invocation: Invocation) -> None:
         await self._execution_service.send(invocation, Requester())
+
+    async def send_message(self, message: ProcessMessage) -> str:
+        if (id := await ProcessService(self.journal, self.registry).send_message(message)) is None:
+            raise no_match(message.name)
+        return id
+
+    async def send_signal(self, name: str, variables: bytes) -> list[str]:
+        service = ProcessService(self.journal, self.registry)
+        woken, started = await service.send_signal(name, variables)
+        return woken + started
 
     async def traceback(self, id: str) -> str:
         """Return the stack of a finished execution's failure, which may be empty."""

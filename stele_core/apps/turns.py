@@ -9,7 +9,7 @@ A turn that is only a `Call` may be sent as `step`. Its reply is then just the c
 that is ok and nothing else has happened, and otherwise {"turn": `Reply`}.
 """
 
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 from msgspec import Raw, Struct
@@ -26,6 +26,7 @@ class Call(_Operation, tag="call", omit_defaults=True):
     function: str
     params: Raw
     priority: int | None = None  # in place of the workflow's own
+    label: str | None = None  # for the child's id, in place of the function's name
 
 
 class Timer(_Operation, tag="timer"):
@@ -33,6 +34,24 @@ class Timer(_Operation, tag="timer"):
 
     number: int
     ms: int
+
+
+class Throw(Timer, tag="throw"):
+    """Sends a process's event to other runs. The history has it as a timer that is due at once."""
+
+    kind: Literal["message", "signal", "escalation"]
+    name: str
+    value: Raw
+    label: str
+
+
+class Subscription(Struct, gc=False):
+    """What a receive waits for in the index of open waits, in place of the workflow's inbox."""
+
+    kind: str
+    name: str
+    key: str | None = None
+    business_key: str | None = None
 
 
 class Receive(_Operation, tag="receive"):
@@ -46,6 +65,7 @@ class Receive(_Operation, tag="receive"):
     names: list[str]
     timeout_ms: int | None = None
     resumes: int = 0  # a receive whose message was rejected, and whose deadline this one keeps
+    subscription: Subscription | None = None
 
     @property
     def function(self) -> str:
@@ -124,6 +144,7 @@ Operation = (
     Call
     | Continue
     | Timer
+    | Throw
     | Receive
     | Reject
     | Cancel

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Protocol, get_args
 
 import msgspec
 
+from broker.deploy.bpmn import timers
 from journal.model.events import is_ok
 from sandbox.guest import Deadline, HostCall, error_reply, ok_reply
 from sandbox.js.web_services import PURE_SERVICES, SERVICES
@@ -26,6 +27,7 @@ _DECODERS: dict[str, Callable[[bytes], Any]] = {
     kind.__name__.lower(): msgspec.json.Decoder(kind).decode for kind in get_args(Command)
 } | {"now": lambda _: Now(), "value": msgspec.json.Decoder(Call).decode}
 _DECODERS["intl"] = lambda body: Intl(msgspec.Raw(body), SERVICES["intl"](body))
+_decode_cron = msgspec.json.Decoder(tuple[str, int]).decode
 _decode_count = msgspec.json.Decoder(Annotated[int, msgspec.Meta(ge=0, le=65_536)]).decode
 
 
@@ -180,6 +182,11 @@ class WorkflowHost:
             return ok_reply(self._replay.entropy(_decode_count(host_call.body)))
         if host_call.op == "replaying_format_2":
             return ok_reply(self._replay.replaying_format_2)
+        if host_call.op == "cron":
+            try:
+                return ok_reply(timers.next_tick(*_decode_cron(host_call.body)))
+            except ValueError as error:
+                return error_reply(str(error))
         if host_call.op in PURE_SERVICES:
             return ok_reply(SERVICES[host_call.op](host_call.body))
         if host_call.op != "log":

@@ -18,13 +18,14 @@ class Cancellation:
         self._forced = forced
         self.pending = pending  # it has been cancelled, and its code has not been told yet
         self.may_be_compensating = False
+        self.waits_for_compensation = True  # false for a BPMN process, which has none
         self.spared: set[str] = set()  # steps that closing waits for, instead of cancelling them
 
     @property
     def is_deferred(self) -> bool:
         """Whether the cancellation is waiting for steps that it must not cut short."""
         if self.pending:
-            return self.may_be_compensating
+            return self.may_be_compensating and self.waits_for_compensation
         open_sets = self._sets.open.values()
         return any(not self.spared.isdisjoint(join_set.pending) for join_set in open_sets)
 
@@ -54,7 +55,7 @@ class Cancellation:
         """
         if self._cursor.replaying:
             return self.interrupts(member)
-        if not self.pending or (self.may_be_compensating and not is_idle):
+        if not self.pending or (self.is_deferred and not is_idle):
             return False
         self._cursor.write(ev.Interrupted(member))
         self.pending = False

@@ -4,6 +4,7 @@ from msgspec import Raw
 
 from journal.model import events as ev
 from journal.model.events import When
+from journal.model.subscriptions import entries_for
 from journal.model.transitions import RejectMessage, StartReceive
 from stele_core.apps import turns
 from stele_core.apps.description import MESSAGE_NAME, MESSAGE_NAME_RULE
@@ -41,7 +42,12 @@ class Receives:
         )
         if event is None:
             event = ev.Receiving(member, when, _due(when, now), concurrent, names)
-            effect = StartReceive(member, names, event.due or None, concurrent, kept or None)
+            if wanted := operation.subscription:
+                event.entries = entries_for(
+                    wanted.kind, wanted.name, wanted.key, wanted.business_key
+                )
+            due = event.due or None
+            effect = StartReceive(member, names, due, concurrent, kept or None, event.entries)
             cursor.write(event, effect)
         self.open[member] = event
 

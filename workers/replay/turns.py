@@ -97,6 +97,12 @@ class Turns:
         self._awaited: list[int] | None = None  # None until the guest is asked, in each wait
         self._lost: set[int] = set()
 
+    @property
+    def has_subscriptions(self) -> bool:
+        """Whether any open receive is in the index of open waits."""
+        receives = self._receives.open
+        return bool(receives) and any(event.entries for event in receives.values())
+
     def begin(self, seed: str) -> turns.Begin:
         self._now = self._clock.offer()
         return turns.Begin(self._id, self._now, seed, self._cursor.replaying)
@@ -274,7 +280,9 @@ class Turns:
     def _start(self, operation: Start, concurrent: bool) -> str:
         sets = self._sets
         if isinstance(operation, turns.Call):
-            join_set = sets.next_one_off(default_label(operation.function))
+            join_set = sets.next_one_off(
+                _check_label(operation.label) or default_label(operation.function)
+            )
             member = ids.child_member(join_set, 1, sets.run_label)
             priority = operation.priority
             if priority is not None:
@@ -284,7 +292,8 @@ class Turns:
             )
             sets.add_turn_step(member, event.kind)
         elif isinstance(operation, turns.Timer):
-            member = ids.delay_member(sets.next_one_off("sleep"), 1, sets.run_label)
+            label = _check_label(operation.label) if type(operation) is turns.Throw else None
+            member = ids.delay_member(sets.next_one_off(label or "sleep"), 1, sets.run_label)
             when = When(after=operation.ms)
             due = self._starter.delay(member, when, concurrent, self._timers_from).due
             self._timers_from = due - operation.ms
@@ -467,6 +476,12 @@ class Turns:
         for member in members:
             self._sets.reopen_turn_step(member)
             self._cursor.output.append((ev.Reopened(member), ReopenChild(member)))
+
+
+def _check_label(label: str | None) -> str | None:
+    if label is not None and not ids.NAME.fullmatch(label):
+        raise CatchableError(f"A step's label must be {ids.NAME_RULE}.", "invalid_request")
+    return label
 
 
 def _check_options(given: dict[str, Any]) -> ExecutionOptions | None:

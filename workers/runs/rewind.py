@@ -30,6 +30,7 @@ def _outstanding(history: History, lease: Lease, now: int) -> list[Output]:
         if isinstance(start, ev.Receiving):
             due = start.due and max(plan.due(start, now), 1)
             receive = StartReceive(start.member, start.names, due or None, start.concurrent)
+            receive.entries = start.entries
             output.append((ev.Reopened(start.member, due), receive))
         elif isinstance(start, ev.Delayed):
             due = plan.due(start, now)

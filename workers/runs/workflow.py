@@ -33,7 +33,7 @@ from workers.replay.history_cursor import Diverged
 from workers.replay.join_sets import JoinSet
 from workers.replay.machine import Replay
 from workers.replay.turns import RecordedOperation
-from workers.runs import continuation, remote_start
+from workers.runs import continuation, remote_start, throws
 from workers.runs.code_choice import CodeChoice
 from workers.runs.history_limits import HistoryLimits
 from workers.runs.history_writer import HistoryWriter, LeaseLost
@@ -330,7 +330,7 @@ class WorkflowRun(BaseRun):
         if type(command) is do.Stub:
             return self._find_stub(command)
         if not isinstance(command, _Start):
-            return None
+            return self._throw(command) if type(command) is turns.Throw else None
         if type(command) is turns.Start and remote_start.is_remote(command, self.shard):
             return self._start_remotely(command)
         is_known = self._services.knows(command.function)
@@ -374,11 +374,18 @@ class WorkflowRun(BaseRun):
     def publish(self, operation: turns.State | turns.Emit | turns.Tags) -> None:
         writer = self._writer
         writer.unattached = writer.unattached or TurnPublication()
+        if self._code.function.process and type(operation) is turns.State:
+            # It has all the variables, which only the guest's memory limits.
+            writer.unattached.state = bytes(operation.value).decode(errors="replace")
+            return
         writer.unattached.add(operation, self.context.registry.catalog.settings)
 
     # What the worker and the other runs call.
 
     def deliver_uncommitted(self, member: str, outcome: Outcome) -> bool:
+        # A result must not overtake a message that Redis has acknowledged, and cancel its wait.
+        if self._loaded and self._code.function.process and self._replay.turns.has_subscriptions:
+            return False
         return self._loaded and self.deliver(member, Raw(outcome.json), outcome.stack)
 
     def deliver(self, member: str, outcome: Raw, stack: str) -> bool:
@@ -421,6 +428,7 @@ class WorkflowRun(BaseRun):
             forced=self.lease.cancel == "force",
             warn=functools.partial(self._writer.execution_log.write, "warn"),
         )
+        self._replay.cancellation.waits_for_compensation = not self._code.function.process
         self._loaded = True
         if self._poll_once_loaded:
             self.poll()
@@ -435,6 +443,10 @@ class WorkflowRun(BaseRun):
     async def _find_stub(self, command: do.Stub) -> None:
         await self._writer.commit()  # the stub may be a child that is not stored yet
         await self._services.prepare_answer(command.id, command.outcome)
+
+    async def _throw(self, throw: turns.Throw) -> None:
+        await self._writer.commit()  # nothing leaves before its cause is durable
+        await throws.send(throw, self.lease, self.context)
 
     async def _start_remotely(self, start: turns.Start) -> None:
         await self._writer.commit()  # nothing leaves before its cause is durable

@@ -40,6 +40,12 @@ def check_time(kind: TimerKind, text: str) -> None:
         _check_cycle(text)
 
 
+def next_tick(cycle: str, after: int) -> int | None:
+    """Returns when a cron cycle next fires, in UTC. Raises `ValueError` if it is not valid."""
+    _check_cron(cycle)
+    return next(cron.Calendar(cycle, cron_dialect(cycle), "UTC").after(after), None)
+
+
 def _check_duration(text: str) -> None:
     if not _DURATION.fullmatch(text):
         raise ValueError(f"{quote(text)} is not an ISO 8601 duration. Write one like PT15M or P2D.")

@@ -93,6 +93,10 @@ for i = 1, #effects do
 end
 
 if execution.messages_wait then receives.resume(execution) end
+if execution.responses_seen and step.waits_on then
+  execution.responses_seen = step.known
+  subscriptions.update(execution)
+end
 
 if step.events then
   for i = 1, #step.events do step.events[i] = clock.stamp(step.events[i]) end

@@ -63,7 +63,14 @@ from journal.model.transitions.maintenance import (
     TimerStatus,
     TrimExpired,
 )
-from journal.model.transitions.messages import Receiver, RunRequest, SendMessage, SendVerdict
+from journal.model.transitions.messages import (
+    Correlate,
+    CorrelateVerdict,
+    Receiver,
+    RunRequest,
+    SendMessage,
+    SendVerdict,
+)
 from journal.model.transitions.operations import (
     DroppedEntries,
     DropRejected,
@@ -114,6 +121,8 @@ __all__ = [
     "CodeVersion",
     "ConfirmStart",
     "ContinueAsNew",
+    "Correlate",
+    "CorrelateVerdict",
     "Create",
     "CreateVerdict",
     "DeleteVersions",

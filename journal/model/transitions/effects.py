@@ -34,6 +34,7 @@ class StartReceive(_Effect):
     due: int | None = None
     concurrent: bool = False  # as for a timer
     kept: list[str] | None = None  # earlier receives whose messages can no longer be given back
+    entries: list[str] | None = None  # in the index of open waits, if it is a subscription
 
 
 class WithdrawReceive(_Effect):

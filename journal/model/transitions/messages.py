@@ -1,4 +1,4 @@
-"""The transition that gives a message to a workflow."""
+"""The transitions that give a message to a workflow."""
 
 from typing import Literal
 
@@ -9,6 +9,26 @@ SendVerdict = Literal[
     "sent", "started", "repeated", "run_ended", "inbox_full", "other_function",
     "message_key_reused", "unknown", "again", "stale", "taken",
 ]  # fmt: skip
+
+
+CorrelateVerdict = Literal[
+    "sent", "repeated", "open", "no_match", "ambiguous", "behind", "message_key_reused"
+]
+
+
+class Correlate(Transition[CorrelateVerdict]):
+    """Answers a workflow's subscriptions. It is "behind" until it has acted on earlier events."""
+
+    id: str
+    prefixes: list[str]  # of the entries that match
+    waits: Literal["only", "first", "all"]  # which of those get the value
+    value: str | None = None  # as JSON. Without one, it only says whether a wait is "open".
+    key: str | None = None
+    digest: str | None = None  # as for `SendMessage`
+    force: bool = False  # send it even if the workflow is behind
+
+    def weight(self) -> int:
+        return 2
 
 
 class RunRequest(LuaTable):

@@ -6,7 +6,7 @@ from aiohttp import web
 
 from broker.catalog.registry import Registry
 from journal.redis.server import with_timeout
-from stele.server.api import external_tasks, streams
+from stele.server.api import external_tasks, processes, streams
 from stele.server.api.request import (
     ApiRequest,
     DeferredResponse,
@@ -22,6 +22,7 @@ from stele.server.http.routing import Router
 from stele_core.text import quote
 
 ENVELOPE = 64 << 10
+_ORRERY_ROOTS = external_tasks.ROOT, *processes.ROOTS  # whose errors have Orrery's shape
 
 
 class Api:
@@ -44,7 +45,7 @@ class Api:
 
     def _error_response(self, request: web.BaseRequest, refused: HttpError) -> web.Response:
         error = {"code": refused.code, "message": refused.message}
-        if without_token(request.rel_url.raw_path).startswith(external_tasks.ROOT):
+        if without_token(request.rel_url.raw_path).startswith(_ORRERY_ROOTS):
             return reply(error | {"code": refused.code.upper()}, refused.status)
         if wants_text(request):
             return web.Response(text=refused.message, status=refused.status)

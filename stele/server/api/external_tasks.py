@@ -6,11 +6,12 @@ import msgspec
 from aiohttp import web
 from msgspec import Meta, Raw, Struct
 
-from broker.catalog.definitions import TOPIC, Function
+from broker.catalog.definitions import PROCESS, TOPIC, Function
 from broker.catalog.registry import Registry
 from broker.executions import external_tasks
 from broker.executions.external_tasks import ExternalTasks
 from broker.executions.rejection import Rejection
+from broker.processes.labels import element_of
 from broker.types import offloading
 from broker.types.names import camel
 from journal.journal import Journal
@@ -277,7 +278,8 @@ def _merge(subscriptions: list[_Subscription]) -> dict[str, frozenset[str]]:
     """Merge subscriptions by topic. An empty set of workflows means all of them."""
     merged: dict[str, frozenset[str]] = {}
     for subscription in subscriptions:
-        wanted = frozenset(subscription.process_definition_ids)
+        given = subscription.process_definition_ids
+        wanted = frozenset((*given, *(PROCESS + id for id in given)))
         earlier = merged.get(subscription.topic, wanted)
         merged[subscription.topic] = wanted | earlier if wanted and earlier else frozenset()
     return merged
@@ -288,13 +290,15 @@ def _describe(
 ) -> records.View:
     topic = function.name.removeprefix(TOPIC)
     parent, member = ids.parent_of(id) or (id, "")
+    is_element = process.startswith(PROCESS)
+    element = element_of(member) if is_element else ids.given_name(ids.set_of(member))
     return {
         "id": external_tasks.task_id(id),
         "execution_id": id,
         "topic": topic,
         "process_instance_id": parent,
-        "process_definition_id": process,
-        "element_id": ids.given_name(ids.set_of(member)) or topic,
+        "process_definition_id": process.removeprefix(PROCESS),
+        "element_id": element or topic,
         "variables": external_tasks.variables(function, created),
         "retry_count": counts.failures,
         "max_retries": counts.retries or function.max_retries,

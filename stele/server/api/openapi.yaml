@@ -677,6 +677,108 @@ paths:
               schema: {type: array, maxItems: 500, items: {$ref: "#/components/schemas/LockedTask"}}
         default: {$ref: "#/components/responses/TaskRefused"}
 
+  /v1/process-definitions:
+    post:
+      operationId: deployProcess
+      summary: Always 403, as the API's token may not deploy. Use `stele deploy`.
+      requestBody:
+        content:
+          "*/*": {schema: {}}
+      responses:
+        default: {$ref: "#/components/responses/TaskRefused"}
+
+  /v1/process-instances:
+    post:
+      operationId: startProcessInstance
+      summary: Start a run of a BPMN process.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [process_definition_id]
+              properties:
+                process_definition_id: {type: string}
+                business_key: {type: [string, integer, "null"]}
+                variables: {type: [object, "null"]}
+      responses:
+        "201":
+          description: The run, once it waits or after half a second.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/ProcessInstance"}
+        default: {$ref: "#/components/responses/TaskRefused"}
+
+  /v1/process-instances/{id}:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    get:
+      operationId: getProcessInstance
+      summary: A run of a BPMN process.
+      responses:
+        "200":
+          description: The run.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/ProcessInstance"}
+        default: {$ref: "#/components/responses/TaskRefused"}
+
+  /v1/messages:
+    post:
+      operationId: correlateMessage
+      summary: Give a message to the one open wait that matches, or else to a start event.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [message_name]
+              properties:
+                message_name: {type: string}
+                correlation_key: {type: [string, integer, "null"]}
+                business_key: {type: [string, integer, "null"]}
+                process_instance_id: {type: [string, "null"]}
+                variables: {type: [object, "null"]}
+      responses:
+        "200":
+          description: The run that will act on it.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [process_instance_id, instance_state]
+                properties:
+                  process_instance_id: {type: string}
+                  instance_state: {type: string}
+        default: {$ref: "#/components/responses/TaskRefused"}
+
+  /v1/signals/{name}:
+    parameters: [{$ref: "#/components/parameters/name"}]
+    post:
+      operationId: broadcastSignal
+      summary: Give a signal to every open wait and start event of that name.
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                variables: {type: [object, "null"]}
+      responses:
+        "200":
+          description: How many runs it reached, and the ids of those that it woke.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [woken_count, started_count, process_instance_ids]
+                properties:
+                  woken_count: {type: integer}
+                  started_count: {type: integer}
+                  process_instance_ids: {type: array, items: {type: string}}
+        default: {$ref: "#/components/responses/TaskRefused"}
+
   /v1/external-tasks/check-locks:
     post:
       operationId: checkLocks
@@ -868,6 +970,22 @@ components:
       content: {application/json: {schema: {$ref: "#/components/schemas/Error"}}}
 
   schemas:
+    ProcessInstance:
+      type: object
+      required: [id, process_definition_id, process_definition_version, state, variables, active_element_ids, created_at]
+      properties:
+        id: {type: string}
+        process_definition_id: {type: string}
+        process_definition_version: {type: integer, description: A digest of the deployed version.}
+        state:
+          enum: [RUNNING, WAITING_FOR_TASK, WAITING_FOR_TIMER, WAITING_FOR_MESSAGE, WAITING_FOR_SIGNAL, COMPLETED, FAILED, CANCELLED]
+        variables: {type: object}
+        active_element_ids: {type: array, items: {type: string}}
+        business_key: {type: [string, "null"]}
+        created_at: {type: string}
+        ended_at: {type: [string, "null"]}
+        error_message: {type: [string, "null"]}
+        failed_at_element_id: {type: [string, "null"]}
     Time: {type: string, format: date-time, pattern: "Z$"}
     Duration: {type: integer, minimum: 0, maximum: 31536000000000, description: Milliseconds.}
     Text:

@@ -18,11 +18,16 @@ _STATUSES = {
     "conflict": 409,
     "too_large": 413,
     "no_room": 503,
+    "unavailable": 503,
     "TASK_NOT_FOUND": 404,
     "TASK_STATE_CONFLICT": 409,
     "TASK_WRONG_OWNER": 409,
     "TASK_LOCK_EXPIRED": 409,
     "ENGINE_REJECTED": 422,
+    "DEFINITION_NOT_FOUND": 404,
+    "INSTANCE_NOT_FOUND": 404,
+    "MESSAGE_NO_MATCH": 404,
+    "CORRELATION_AMBIGUOUS": 409,
 }
 
 

@@ -53,6 +53,28 @@ async def test_an_invoice_is_made_and_mailed_by_two_python_workers(engine, site,
     assert [pdf[at : at + 7] for at in offsets] == [b"%d 0 obj" % n for n in range(1, 6)]
 
 
+async def test_an_order_is_invoiced_and_paid_after_its_address_is_corrected(engine, site, shell):
+    await engine.deploy_folder(EXAMPLES / "invoices")
+    await engine.deploy_folder(EXAMPLES / "order")
+    await engine.worker()
+    await asyncio.gather(
+        run_worker(shell, site, "generate_pdf.py"),
+        run_worker(shell, site, "send_email.py", SMTP_SERVER=""),
+    )
+    order = {"number": 17, "email": "ada", "total": 12.5}
+    await engine.client.submit("process:order", order, id="run")
+    [task] = await site.fetch("correct")
+    await site.report(task, "complete", variables={"email": "ada@example.test"})
+    payment = {"message_name": "payment", "correlation_key": "17", "variables": {"by": "card"}}
+    assert (await site.api("POST", "/v1/messages", payment)).status == 200
+
+    variables = (await engine.outcome())["ok"]
+    [file] = (shell.folder / "outbox").iterdir()
+    mail = email.message_from_bytes(file.read_bytes(), policy=email.policy.default)
+    assert (mail["Message-ID"], variables["by"]) == (variables["message_id"], "card")
+    assert b"(Total: 12.5)" in next(mail.iter_attachments()).get_content()
+
+
 async def test_with_no_mail_server_a_mail_goes_to_the_outbox(engine, site, shell):
     await engine.deploy_folder(EXAMPLES / "invoices")
     await run_worker(shell, site, "send_email.py", SMTP_SERVER="")

@@ -79,6 +79,7 @@ function completion.finish(execution, result, ahead)
     execution.cancel_is_news = nil
     if execution.has_parked_delays then timers.unpark(execution) end
     if execution.keeps_answers then answers.conclude(execution) end
+    if execution.subscriptions then subscriptions.update(execution) end
   end
 
   local parent, member = trees.parent(execution)

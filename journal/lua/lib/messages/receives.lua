@@ -1,7 +1,8 @@
 -- A receive is a delay that a message can end early. Its response is then {"ok":<the message>}.
 --
 -- A workflow's field `receives` lists the open ones, oldest first, each with its `member`, its
--- `names` and, if it has a timeout, when it is `due`.
+-- `names` and, if it has a timeout, when it is `due`. One with `entries` takes nothing from the
+-- inbox; see subscriptions.lua.
 --
 -- A message is always in one place: the inbox, one response, or the rejected entries. The code may
 -- cancel a receive that has just been answered, so the hash `taken:<id>` says where that response
@@ -30,6 +31,7 @@ local function is_in_time(receive, message)
 end
 
 local function wants(receive, message)
+  if receive.entries then return false end
   for _, name in ipairs(receive.names) do
     if name == message.name then return is_in_time(receive, message) end
   end
@@ -37,7 +39,7 @@ local function wants(receive, message)
 end
 
 -- Answer an open receive, after the workflow's timers that were due when the message was stored.
-local function answer(workflow, receive, message)
+function receives.answer(workflow, receive, message)
   local member = receive.member
   receives.close(workflow, member)
   if receive.due then delays.clear(workflow, member) end
@@ -49,10 +51,10 @@ end
 
 -- Answer an open receive from the inbox. Returns whether a message was there for it.
 local function answer_from_inbox(workflow, receive)
-  local message = inbox.oldest(workflow, receive.names)
+  local message = not receive.entries and inbox.oldest(workflow, receive.names)
   if not message or not is_in_time(receive, message) then return false end
   inbox.remove(workflow, message)
-  answer(workflow, receive, message)
+  receives.answer(workflow, receive, message)
   return true
 end
 
@@ -62,7 +64,7 @@ function receives.offer(workflow, message)
   if workflow.receives and workflow.cancel_is_news then workflow.messages_wait = true end
   if workflow.receives and not workflow.messages_wait then
     for _, receive in ipairs(workflow.receives) do
-      if wants(receive, message) then return answer(workflow, receive, message) end
+      if wants(receive, message) then return receives.answer(workflow, receive, message) end
     end
   end
   inbox.add(workflow, message)
@@ -80,6 +82,8 @@ end
 function receives.start(workflow, effect)
   if effect.kept then redis.call("HDEL", keys.taken .. workflow.id, unpack(effect.kept)) end
   local receive = { member = effect.member, names = effect.names, due = effect.due }
+  receive.entries = effect.entries
+  if receive.entries then workflow.responses_seen = workflow.responses_seen or -1 end
   workflow.receives = workflow.receives or {}
   table.insert(workflow.receives, receive)
   if not workflow.messages_wait and answer_from_inbox(workflow, receive) then return end

@@ -304,13 +304,26 @@ class CallbackTimer extends Timer {
   reject() {}
 }
 
+/** Sends a process's event to other runs. It is answered as a timer that is due at once. */
+class Throw extends Timer {
+  constructor(details) {
+    super("throw", 0);
+    this.details = details;
+  }
+
+  operation() {
+    return `["throw",${this.number},0,${this.details}]`;
+  }
+}
+
 class Receive extends Step {
   name = "receive";
   resumes = 0;
   isSuspended = false; // it lost a race, and begins again if something awaits it
 
-  constructor(names, timeoutMs, read) {
+  constructor(names, timeoutMs, read, subscription) {
     super();
+    this.subscription = subscription;
     this.names = names;
     this.timeoutMs = timeoutMs > LONGEST_TIMER_MS ? null : timeoutMs;
     this.deadline = this.timeoutMs === null ? null : overrides.now() + timeoutMs;
@@ -323,7 +336,8 @@ class Receive extends Step {
   }
 
   operation() {
-    return stringify(["receive", this.number, this.names, this.timeoutMs, this.resumes]);
+    const { number, names, timeoutMs, resumes, subscription } = this;
+    return stringify(["receive", number, names, timeoutMs, resumes, subscription]);
   }
 
   watch() {
@@ -389,7 +403,8 @@ export function call(name, params, read, options) {
     aloneWatchers = 0;
     return (alone = construct(Promise, PROMISE_ARGUMENTS, StepPromise));
   }
-  const last = options?.priority === undefined ? "" : `,${options.priority}`;
+  let last = options?.priority === undefined ? "" : `,${options.priority}`;
+  if (options?.label !== undefined) last = `,${options.priority ?? null},"${options.label}"`;
   return new Call(name, params, read, last).begin(options?.signal);
 }
 
@@ -413,8 +428,19 @@ export const sleep = (ms, { signal } = {}) => mustBeAwaited(new Timer("sleep", m
  * Takes the oldest message with one of these names. The promise has `read({ name, value })`, or
  * undefined at the timeout. If `read` throws, the message is rejected and the wait goes on.
  */
-export const receive = (names, read, { timeoutMs = null, signal } = {}) =>
-  mustBeAwaited(new Receive(names, timeoutMs, read), signal);
+export const receive = (names, read, { timeoutMs = null, signal, subscription } = {}) =>
+  mustBeAwaited(new Receive(names, timeoutMs, read, subscription), signal);
+
+/** Sends a message, a signal or an escalation, whose value is `json`. */
+export const throwEvent = (kind, name, json, label) =>
+  new Throw(`"${kind}",${stringify(name)},${json},"${label}"`).begin();
+
+let stateOf;
+
+/** Publishes what `read` returns, which is JSON, as the state after each turn. */
+export function publishEachTurn(read) {
+  stateOf = read;
+}
 
 /**
  * Calls `callback` after a wait, and returns a function that clears the timer. A timer with a
@@ -539,6 +565,7 @@ export function giveUp(members) {
 // Taking turns.
 
 function takeOperations() {
+  if (stateOf) send("state", stateOf());
   const operations = [];
   for (const item of unsent) {
     if (typeof item === "string") operations.push(item);

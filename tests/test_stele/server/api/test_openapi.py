@@ -7,6 +7,7 @@ import yaml
 
 from stele.server.api.request import inputs_of
 from tests.support.apps import workflow
+from tests.support.bpmn import on, process, start
 from tests.support.engine import until
 from tests.support.python_apps import serve
 from tests.support.server import ADMISSION, OPENAPI, TASKS, TOPICS, depot
@@ -104,4 +105,12 @@ async def test_every_operation_answers_as_the_file_says(engine, site):
     await site.api("POST", "/v1/executions/deaf/messages", {"name": "Hi", "function": "shop.deaf"})
     assert await site.get("/v1/executions/deaf/messages")
     assert yaml.safe_load(await site.get("/v1/openapi.yaml")) == OPENAPI
-    assert site.operations == set(OPERATIONS.values())
+
+    await engine.deploy(
+        app="bpmn", files={"p.bpmn": process("p", first=start(event=on("message", "a")))}
+    )
+    run = (await site.api("POST", "/v1/process-instances", {"process_definition_id": "p"})).body
+    assert await site.get(f"/v1/process-instances/{run['id']}")
+    await site.api("POST", "/v1/messages", {"message_name": "a"})
+    await site.api("POST", "/v1/signals/bell", {})
+    assert site.operations == set(OPERATIONS.values()) - {"deployProcess"}  # which always refuses

@@ -1,0 +1,1 @@
+"""Runs of BPMN processes, and the messages and signals that reach them."""

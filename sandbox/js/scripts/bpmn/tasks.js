@@ -1,0 +1,70 @@
+// What passes between a process and the functions and processes that it calls.
+
+import { describe, evaluate, textOf } from "stele:bpmn/expressions";
+import { Variables } from "stele:bpmn/variables";
+import { resultOf } from "stele:errors";
+
+// These travel among a run's first or last variables. broker/processes/instances.py sets the first two.
+export const START = "__start__";
+export const BUSINESS_KEY = "__business_key__";
+export const CALLER = "__caller__"; // how the calling process catches escalations
+export const ESCALATION = "__escalation__"; // the escalation that interrupts the caller
+
+/** An element's id as a step's label. `element_of` in broker/processes/labels.py undoes this. */
+export const labelOf = (id) =>
+  id.replace(/[^\w-]/gu, (character) => `/${character.codePointAt(0).toString(16)}/`).slice(0, 200);
+
+export const keyOf = (value) => (value === null ? null : textOf(value));
+
+const camel = (name) => name.replace(/_([a-z0-9])/g, (_, letter) => letter.toUpperCase());
+
+/** The params of a task's function: all the variables, or those that it names. */
+export function paramsOf({ params }, variables) {
+  if (params === undefined) return [variables.toObject()];
+  const given = [];
+  for (const name of params) {
+    const spelling = variables.get(name) === undefined ? camel(name) : name;
+    const value = variables.get(spelling);
+    if (value !== undefined) given.push([name, value]);
+  }
+  // A function of a TypeScript app takes one input.
+  if (given.length === 0 && params.join() === "input") return [variables.toObject()];
+  return Object.fromEntries(given);
+}
+
+/** The variables that a task's value sets. */
+export const resultFor = (node, value) =>
+  node.function.startsWith("topic:") ? (value ?? {}) : { [node.result_variable ?? "result"]: value };
+
+/** The message of a step that has failed, which is its error's code. */
+export function failureOf(answer) {
+  const { err, execution_failed: failure } = answer.outcome;
+  if (typeof err === "string" && !failure) return err;
+  try {
+    return resultOf(answer);
+  } catch (error) {
+    return error.message;
+  }
+}
+
+function mapped(assignments = [], source, base) {
+  const target = new Variables(undefined, Object.entries(base));
+  for (const { source: from, target: path } of assignments) target.assign(path, evaluate(from, source));
+  return target.toObject();
+}
+
+/** The function of a call activity, and its first variables. */
+export function childOf({ call }, variables, businessKey) {
+  const id = evaluate(call.process, variables);
+  if (typeof id !== "string") {
+    throw new Error(`The process to call, ${call.process.text}, is ${describe(id)}. Give its id.`);
+  }
+  const input = mapped(call.inputs, variables, call.all_in ? variables.toObject() : {});
+  if (call.inherits_business_key) input[BUSINESS_KEY] = businessKey;
+  if (call.business_key) input[BUSINESS_KEY] = keyOf(evaluate(call.business_key, variables));
+  return { name: `process:${id}`, input };
+}
+
+/** The variables that a call activity takes from its child's last ones. */
+export const resultOfChild = ({ call }, last) =>
+  mapped(call.outputs, new Variables(undefined, Object.entries(last)), call.all_out ? last : {});
