@@ -12,6 +12,7 @@ from scripts.bench_run import (
     external,
     handlers,
     pages,
+    processes,
     python_apps,
     scale,
     sharing,
@@ -25,9 +26,16 @@ USUAL = {
     **sharing.WORKLOADS,
     **external.WORKLOADS,
     **python_apps.WORKLOADS,
+    **processes.WORKLOADS,
 }
 # The workloads that are added here take half an hour, so they run only when they are named.
-EVERY = USUAL | scale.WORKLOADS | pages.WORKLOADS | python_apps.SLOW_WORKLOADS
+EVERY = (
+    USUAL
+    | scale.WORKLOADS
+    | pages.WORKLOADS
+    | python_apps.SLOW_WORKLOADS
+    | processes.SLOW_WORKLOADS
+)
 
 
 @click.command(
