@@ -3,13 +3,13 @@
 import re
 
 import msgspec
-from stele.server.ui.figures import picture
 
 from broker.deploy.bpmn.compiler import NODE_KINDS
 from broker.deploy.bpmn.diagram import Diagram
 from broker.deploy.bpmn.document import parse_document
 from broker.deploy.bpmn.expressions import parse_expression, parse_value
 from broker.deploy.bpmn.graph import Expression, Process
+from stele.server.ui.figures import picture
 from tests.test_broker.deploy.bpmn.diagrams import SAMPLES, compiled, drawn
 from tests.test_fuzz.fuzzer import trying
 

@@ -216,7 +216,7 @@ class _ScopeLayout:
             shape.label_box = Box(box.centre[0] - LABEL_WIDTH / 2, box.top - 32, LABEL_WIDTH, 28)
         # The first boundary event is the rightmost, so that the flows from them do not cross.
         for number, boundary in enumerate(self._boundaries[element.id]):
-            left = box.right - 6 - EVENT_SIZE - number * BOUNDARY_SPACING
+            left = box.right - 14 - EVENT_SIZE - number * BOUNDARY_SPACING
             shape = self._add(boundary, Box(left, box.bottom - 18, EVENT_SIZE, EVENT_SIZE))
             shape.label_box = Box(left + 21, box.bottom + 18, BOUNDARY_SPACING - 6, 28)
 

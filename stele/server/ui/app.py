@@ -25,6 +25,7 @@ from stele.server.ui.schedules import SchedulePages
 from stele_core.text import quote, suggest
 
 _STATIC = {
+    "/diagram.css": "text/css",
     "/guard.js": "text/javascript",
     "/stele.css": "text/css",
     "/stele.js": "text/javascript",

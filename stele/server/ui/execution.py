@@ -15,6 +15,7 @@ from journal.model.transitions import Requester
 from journal.read.queries import History
 from stele.server.api.request import DEFAULT_PAGE_LENGTH, ApiRequest, Routes, bad_query
 from stele.server.ui import stacks
+from stele.server.ui.diagram import DiagramPages
 from stele.server.ui.inbox import InboxPages
 from stele.server.ui.rendering import page, redirect
 from stele.server.ui.stale_forms import pause_mark, require_seen, run_mark
@@ -43,6 +44,7 @@ class ExecutionPages:
         self._execution_service = ExecutionService(journal, registry)
         self._retry_service = RetryService(journal, registry)
         self._inbox_pages = InboxPages(journal, registry)
+        self._diagram_pages = DiagramPages(journal, registry)
 
     def routes(self) -> Routes:
         return {
@@ -52,6 +54,7 @@ class ExecutionPages:
             "POST /retry?id&from_start&seen": self._retry,
             "POST /answer?id&on&seen": self._answer,
             **self._inbox_pages.routes(),
+            **self._diagram_pages.routes(),
         }
 
     async def _show(self, request: ApiRequest) -> web.Response:
@@ -87,6 +90,7 @@ class ExecutionPages:
         earlier_runs = []
         if execution.run > 1:
             earlier_runs = await read.earlier_runs(ids.without_run(id), execution.run, RUNS_SHOWN)
+        published_state = await read.state(execution.id)
         return page(
             request.http,
             "execution",
@@ -108,7 +112,8 @@ class ExecutionPages:
             setbacks=setbacks[-MAX_SETBACKS:],
             older_setbacks=len(setbacks[:-MAX_SETBACKS]),
             logs=logs[:LOG_LINES],
-            published_state=await read.state(execution.id),
+            published_state=published_state,
+            process=await self._diagram_pages.view(execution, steps, published_state),
             stream=await self._journal.of(id).streams.latest(execution.id, STREAM_ITEMS),
             more_logs=len(logs) > LOG_LINES,
             log_size=LOG_LINES,

@@ -33,6 +33,7 @@ _NOTICES = {
     "retried": "Retried.",
     "copied": "This is a fresh copy, run from the start.",
     "answered": "Answered.",
+    "completed": "Completed.",
     "messaged": "Sent. If its value does not fit, the log will say so.",
     "approved": "Approved.",
     "upgraded": "The new code is admitted.",
