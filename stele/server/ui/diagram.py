@@ -54,6 +54,7 @@ class UserTask(NamedTuple):
     """An open user task."""
 
     name: str
+    step: Submitted
     execution: ExecutionState
 
 
@@ -123,7 +124,7 @@ class DiagramPages:
         for element, step in user_steps[:MAX_TASKS]:
             task = await self._read.execution(ids.member_id(execution.id, step.member))
             if task and task.kind == "external" and not task.ended:
-                tasks.append(UserTask(names[element] or element, task))
+                tasks.append(UserTask(names[element] or element, step, task))
         return tasks
 
     async def _complete(self, request: ApiRequest) -> web.Response:

@@ -120,7 +120,10 @@ def _shape_text(shape: Shape, family: str) -> Text:
         return _centred(lines, centre, middle + (7 if len(lines) > 2 else 0))
     if shape.label_box:
         return _in_box(shape.label, shape.label_box)
-    return Text(wrap(shape.label, LABEL_WIDTH, 3), centre, box.bottom + 13)
+    lines = wrap(shape.label, LABEL_WIDTH, 3)
+    if shape.element == "boundaryEvent":  # its flow usually leaves straight down
+        return Text(lines, centre + 8, box.bottom + 10, "start")
+    return Text(lines, centre, box.bottom + 13)
 
 
 def _edge_text(edge: Edge) -> Text:

@@ -4,6 +4,7 @@ import pytest
 
 from broker.deploy import publish
 from broker.deploy.manifest.tables import DeployError
+from stele.testing import Engine
 from tests.support.apps import API, activity, entry
 from tests.test_broker.deploy.bpmn.diagrams import around, extended
 
@@ -101,3 +102,10 @@ async def test_a_file_with_nothing_to_run_is_refused(engine):
     text = around(SHIP).replace("<process ", '<process isExecutable="false" ')
     with pytest.raises(DeployError, match="has no executable process"):
         await deploy(engine, "one/a.bpmn", text)
+
+
+def test_a_test_engine_runs_a_lone_file_by_its_short_name(tmp_path):
+    script = '<zeebe:script expression="= price * 2" resultVariable="total"/>'
+    (tmp_path / "order.bpmn").write_text(around(extended("scriptTask", script)))
+    with Engine(tmp_path / "order.bpmn") as engine:
+        assert engine.run("order", {"price": 2}).result() == {"price": 2, "total": 4}
