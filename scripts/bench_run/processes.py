@@ -12,7 +12,7 @@ from journal.journal import open_journal
 from scripts.bench_run.harness import ADD, KEYS, connect, require, stele, wait_for
 from stele.client.channel import find_url
 
-RUNS = 1000
+RUNS = 3000
 TASKS = 10
 WAITS = 100_000
 MESSAGES = 200

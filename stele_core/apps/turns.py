@@ -27,6 +27,7 @@ class Call(_Operation, tag="call", omit_defaults=True):
     params: Raw
     priority: int | None = None  # in place of the workflow's own
     label: str | None = None  # for the child's id, in place of the function's name
+    state: Raw = Raw()  # only in a `step` request, which has no room for a `State` before it
 
 
 class Timer(_Operation, tag="timer"):

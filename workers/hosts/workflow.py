@@ -96,8 +96,12 @@ class WorkflowHost:
         """Serves a turn that is one call. This is the hot path of a workflow with promises."""
         server = self._replay.turns
         if not server.can_start_alone(call):
-            return msgspec.json.encode({"turn": await self._take_turn([call], is_last=False)})
+            operations: list[turns.Operation] = [turns.State(call.state)] if call.state else []
+            operations.append(call)
+            return msgspec.json.encode({"turn": await self._take_turn(operations, is_last=False)})
         owner = self._owner
+        if call.state and not self._replay.cursor.replaying:
+            owner.publish(turns.State(call.state))
         progress = self._replay.cursor.progress
         if pending := owner.before(call):
             await pending

@@ -28,6 +28,7 @@ from tests.support.bpmn import (
 from tests.support.engine import PATIENCE
 
 DIAGRAMS = 6
+MAX_CRASHES = 4  # one more, and the engine would fail a run as their cause
 
 
 class Generator:
@@ -77,7 +78,7 @@ class Generator:
         return xml, id, f"{id}m", [*ran, f"{id}h"] if throws else ran
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", range(3))
 async def test_crashes_change_neither_the_tasks_nor_the_end(engine, seed):
     chance = random.Random(seed)
     files, expected = {}, {}
@@ -98,7 +99,7 @@ async def test_crashes_change_neither_the_tasks_nor_the_end(engine, seed):
                 run, member = ids.parent_of(task.id)
                 done[run].append(element_of(member))
                 await external.complete(task, json.dumps({element_of(member): True}).encode())
-            if locked and chance.random() < 0.5:
+            if locked and crashes < MAX_CRASHES and chance.random() < 0.4:
                 await asyncio.sleep(chance.random() / 200)
                 await worker.crash()
                 await engine.lapse_leases()
@@ -107,5 +108,5 @@ async def test_crashes_change_neither_the_tasks_nor_the_end(engine, seed):
 
     assert crashes > 0
     for id, ran in expected.items():
-        assert Counter(done[id]) == Counter(ran)
         assert await engine.outcome(id) == {"ok": dict.fromkeys(ran, True)}
+        assert Counter(done[id]) == Counter(ran)

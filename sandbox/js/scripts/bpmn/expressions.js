@@ -117,6 +117,7 @@ function valueOf({ op, args = [], value = null }, variables, feel) {
 }
 
 export function evaluate({ text, tree, feel = false }, variables) {
+  if (tree.op === "name") return variables.get(tree.value) ?? null;
   try {
     return valueOf(tree, variables, feel);
   } catch (error) {

@@ -45,9 +45,9 @@ export class Loop {
   count() {
     const { own } = this.variables;
     for (const prefix of ["nrOf", "numberOf"]) {
-      own.set(`${prefix}Instances`, this.items.length);
-      own.set(`${prefix}CompletedInstances`, this.completed);
-      own.set(`${prefix}ActiveInstances`, this.started - this.completed);
+      own[`${prefix}Instances`] = this.items.length;
+      own[`${prefix}CompletedInstances`] = this.completed;
+      own[`${prefix}ActiveInstances`] = this.started - this.completed;
     }
   }
 
@@ -55,12 +55,12 @@ export class Loop {
   next() {
     const { item_variable: item, output_item: output, first_counter: first = 0 } = this.definition;
     const index = this.started++;
-    const counters = [["loopCounter", first + index], ["__loop_index__", index]];
+    const counters = { loopCounter: first + index, __loop_index__: index };
     const variables = new Variables(this.variables, counters);
-    if (item) variables.own.set(item, this.items[index]);
+    if (item) variables.own[item] = this.items[index];
     // Each instance holds its own output, or those that run together would overwrite each other's.
     const name = output && variableOf(output.tree);
-    if (name) variables.own.set(name, variables.get(name) ?? null);
+    if (name) variables.own[name] = variables.get(name) ?? null;
     this.count();
     return { index, variables };
   }

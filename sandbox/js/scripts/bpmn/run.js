@@ -4,28 +4,35 @@ import { catchersOf, firstFor, listenersOf } from "stele:bpmn/catchers";
 import { describe, evaluate, holds } from "stele:bpmn/expressions";
 import { Join } from "stele:bpmn/joins";
 import { Loop } from "stele:bpmn/loops";
+import { IdList } from "stele:bpmn/progress";
 import { runScript } from "stele:bpmn/scripts";
 import { BUSINESS_KEY, CALLER, ESCALATION, START } from "stele:bpmn/tasks";
-import { childOf, failureOf, keyOf, paramsOf, resultFor, resultOfChild } from "stele:bpmn/tasks";
+import { childOf, keyOf, paramsOf, resultFor, resultOfChild } from "stele:bpmn/tasks";
 import { Variables } from "stele:bpmn/variables";
-import { Waits } from "stele:bpmn/waits";
+import { NONE, Waits } from "stele:bpmn/waits";
+import { toJson } from "stele:json";
 
 const MAX_MOVES = 100_000; // with no wait between them
 
 /** A token at a node. That of a process, a subprocess or a loop has the tokens inside it. */
 class Token {
-  children = new Set();
-  waits = new Set();
-  isOver = false;
-  isInstance = false; // of a multi-instance activity, whose token is its parent
-  isInterrupted = false; // by one of its event subprocesses
+  // Defaults are on the prototype, as fields would cost every move several microseconds.
+  static {
+    Object.assign(this.prototype, {
+      children: undefined, // a Set, once it has had any
+      waits: NONE, // replaced, and never changed in place
+      isOver: false,
+      isInstance: false, // of a multi-instance activity, whose token is its parent
+      isInterrupted: false, // by one of its event subprocesses
+    });
+  }
 
-  constructor(node, parent, variables = parent.variables) {
+  constructor(node, parent, variables) {
     this.node = node;
     this.parent = parent;
     this.outer = variables; // where its outputs go
     this.variables = variables;
-    parent?.children.add(this);
+    if (parent) (parent.children ??= new Set()).add(this);
   }
 }
 
@@ -39,10 +46,10 @@ class Uncaught extends Error {
 
 export class Run {
   waits = new Waits(this);
-  taken = new Set(); // the ids of flows
-  completed = new Set(); // the ids of nodes
+  taken = new IdList(); // of flows
+  completed = new IdList(); // of nodes
   failure; // { element, message }
-  #agenda = []; // [token, move]
+  #agenda = []; // the tokens that have yet to arrive
   #joins = new Set(); // those at which tokens wait
   #moves = 0;
   #calls = 0;
@@ -56,7 +63,7 @@ export class Run {
     this.caller = caller;
     this.resolve = resolve;
     this.reject = reject;
-    this.root = new Token(process, undefined, new Variables(undefined, Object.entries(variables)));
+    this.root = new Token(process, undefined, new Variables(undefined, variables));
     this.act(process, () => {
       if (start !== undefined && !process.starts.includes(start)) {
         throw new Error(`It has no start event ${describe(start)}. Leave out ${START}.`);
@@ -66,23 +73,24 @@ export class Run {
   }
 
   /** Does something for a node, and then makes every move that follows from it. */
-  act(node, action) {
+  act(node, action, value) {
     if (this.#isStopped) return;
     let current = node;
     this.#moves = 0;
     try {
-      action();
+      action(value);
       do {
         const agenda = this.#agenda;
         this.#agenda = [];
-        for (const [token, move] of agenda) {
+        for (let at = 0; at < agenda.length; at++) {
+          const token = agenda[at];
           current = token.node;
-          if (!token.isOver) move();
+          if (!token.isOver) this.#arrive(token);
           if (this.#joins.size > 0) this.#fireJoins();
         }
         if (this.#joins.size > 0) this.#fireJoins();
       } while (this.#agenda.length > 0);
-      if (this.waits.open.size > 0) return;
+      if (this.waits.count > 0) return;
       if (this.root.isOver) return this.#finish();
       current = [...this.#joins][0]?.gateway ?? current;
       throw new Error("It waits for a token or an event that can never come. Check the diagram.");
@@ -118,15 +126,18 @@ export class Run {
     if (++this.#moves > MAX_MOVES) {
       throw new Error(`The run made ${MAX_MOVES} moves with no wait. Check its loops' conditions.`);
     }
-    const token = new Token(this.process.nodes[id], scope);
+    const token = new Token(this.process.nodes[id], scope, scope.variables);
     token.flow = flow;
     if (flow !== undefined) this.taken.add(flow);
-    this.#agenda.push([token, () => (result ? this.#complete(token, result) : this.#arrive(token))]);
+    if (result) token.result = result;
+    this.#agenda.push(token);
     return token;
   }
 
   #arrive(token) {
     const { node, parent } = token;
+    if (token.result) return this.#complete(token, token.result);
+    if (token.isInstance) return this.#execute(token);
     if ((node.kind === "parallel" || node.kind === "inclusive") && node.incoming.length > 1) {
       parent.joins ??= new Map();
       if (!parent.joins.has(node)) parent.joins.set(node, new Join(node, parent));
@@ -136,7 +147,7 @@ export class Run {
     }
     if (node.loop) this.#beginLoop(token);
     else this.#execute(token);
-    if (token.isOver) return;
+    if (token.isOver || node.boundaries.length === 0) return;
     for (const id of node.boundaries) this.#listen(token, this.process.nodes[id]);
   }
 
@@ -152,7 +163,7 @@ export class Run {
 
   #flowsFrom({ node, outer }) {
     const { flows } = this.process;
-    if (node.kind === "parallel") return node.outgoing;
+    if (node.takesEveryFlow) return node.outgoing;
     const chosen = [];
     for (const id of node.outgoing) {
       const { condition } = flows[id];
@@ -174,7 +185,9 @@ export class Run {
     const flows = this.#flowsFrom(token);
     this.completed.add(node.id);
     this.#remove(token);
-    for (const id of flows) this.#spawn(this.process.flows[id].target, parent, id);
+    for (let at = 0; at < flows.length; at++) {
+      this.#spawn(this.process.flows[flows[at]].target, parent, flows[at]);
+    }
     if (node.link_target) this.#spawn(node.link_target, parent, undefined, {});
     if (parent.children.size === 0) this.#endScope(parent);
   }
@@ -183,8 +196,8 @@ export class Run {
   #remove(token) {
     token.isOver = true;
     token.parent?.children.delete(token);
-    for (const wait of token.waits) this.waits.cancel(wait);
-    if (token.children.size > 0) this.#clear(token);
+    while (token.waits.length > 0) this.waits.cancel(token.waits[0]);
+    if (token.children) this.#clear(token);
   }
 
   #clear(scope) {
@@ -243,8 +256,9 @@ export class Run {
     const { node, variables } = token;
     if (!node.drops_result) variables.merge(result);
     const isRead = node.outputs.length > 0 || token.isInstance;
-    const seen = isRead ? new Variables(variables, Object.entries(result)) : variables;
-    for (const { source, target } of node.outputs) {
+    const seen = isRead ? new Variables(variables, result) : variables;
+    for (let at = 0; at < node.outputs.length; at++) {
+      const { source, target } = node.outputs[at];
       const value = evaluate(source, seen);
       token.outer.assign(target, value);
       if (token.isInstance) seen.assign(target, value, true);
@@ -262,11 +276,10 @@ export class Run {
   }
 
   #call(token, name, params, onValue) {
-    const onAnswer = (answer) => {
-      if ("ok" in answer.outcome) onValue(answer.outcome.ok);
-      else this.#throwError(token, failureOf(answer));
-    };
-    this.waits.call(token, name, params, onAnswer);
+    this.waits.call(token, name, params, onValue, (error) => {
+      if (!error.executionId) throw error; // the call was refused, so no task has failed
+      this.#throwError(token, typeof error.value === "string" ? error.value : error.message);
+    });
   }
 
   #callFunction(token) {
@@ -285,7 +298,7 @@ export class Run {
       const subscription = { kind: "escalation", name: channel };
       this.waits.receive(token, node, subscription, true, ({ code }) => this.#escalate(token, code));
     }
-    this.#call(token, name, [input], (last) => {
+    this.#call(token, name, toJson([input], "variables"), (last) => {
       if (Object.hasOwn(last, ESCALATION)) this.#escalate(token, last[ESCALATION]);
       else this.#complete(token, resultOfChild(node, last));
     });
@@ -306,7 +319,7 @@ export class Run {
     const instance = new Token(token.node, token, variables);
     instance.isInstance = true;
     instance.index = index;
-    this.#agenda.push([instance, () => this.#execute(instance)]);
+    this.#agenda.push(instance);
   }
 
   #endInstance(instance, variables) {

@@ -2,7 +2,7 @@
 
 import { describe, evaluate, textOf } from "stele:bpmn/expressions";
 import { Variables } from "stele:bpmn/variables";
-import { resultOf } from "stele:errors";
+import { toJson } from "stele:json";
 
 // These travel among a run's first or last variables. broker/processes/instances.py sets the first two.
 export const START = "__start__";
@@ -18,37 +18,30 @@ export const keyOf = (value) => (value === null ? null : textOf(value));
 
 const camel = (name) => name.replace(/_([a-z0-9])/g, (_, letter) => letter.toUpperCase());
 
-/** The params of a task's function: all the variables, or those that it names. */
-export function paramsOf({ params }, variables) {
-  if (params === undefined) return [variables.toObject()];
-  const given = [];
-  for (const name of params) {
-    const spelling = variables.get(name) === undefined ? camel(name) : name;
-    const value = variables.get(spelling);
-    if (value !== undefined) given.push([name, value]);
+/** For each parameter of a function, its key in JSON and the names that its variable may have. */
+export const spellingsOf = (params) =>
+  params?.map((name) => ({ key: `,${toJson(name, "name")}:`, name, other: camel(name) }));
+
+/** The params of a task's function, as JSON: all the variables, or those that it names. */
+export function paramsOf({ spellings }, variables) {
+  let members = "";
+  for (let at = 0; at < spellings?.length; at++) {
+    const { key, name, other } = spellings[at];
+    let value = variables.get(name);
+    if (value === undefined) value = variables.get(other);
+    if (value !== undefined) members += key + toJson(value, name);
   }
   // A function of a TypeScript app takes one input.
-  if (given.length === 0 && params.join() === "input") return [variables.toObject()];
-  return Object.fromEntries(given);
+  const takesAll = !spellings || (!members && spellings.length === 1 && spellings[0].name === "input");
+  return takesAll ? "[" + variables.toJson() + "]" : "{" + members.slice(1) + "}";
 }
 
 /** The variables that a task's value sets. */
 export const resultFor = (node, value) =>
-  node.function.startsWith("topic:") ? (value ?? {}) : { [node.result_variable ?? "result"]: value };
-
-/** The message of a step that has failed, which is its error's code. */
-export function failureOf(answer) {
-  const { err, execution_failed: failure } = answer.outcome;
-  if (typeof err === "string" && !failure) return err;
-  try {
-    return resultOf(answer);
-  } catch (error) {
-    return error.message;
-  }
-}
+  node.isTopic ? (value ?? {}) : { [node.result_variable ?? "result"]: value };
 
 function mapped(assignments = [], source, base) {
-  const target = new Variables(undefined, Object.entries(base));
+  const target = new Variables(undefined, base);
   for (const { source: from, target: path } of assignments) target.assign(path, evaluate(from, source));
   return target.toObject();
 }
@@ -67,4 +60,4 @@ export function childOf({ call }, variables, businessKey) {
 
 /** The variables that a call activity takes from its child's last ones. */
 export const resultOfChild = ({ call }, last) =>
-  mapped(call.outputs, new Variables(undefined, Object.entries(last)), call.all_out ? last : {});
+  mapped(call.outputs, new Variables(undefined, last), call.all_out ? last : {});

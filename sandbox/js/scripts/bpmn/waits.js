@@ -3,16 +3,16 @@
 import { keyOf } from "stele:bpmn/tasks";
 import { evaluate } from "stele:bpmn/expressions";
 import { waitsOf } from "stele:bpmn/timers";
-import { CancelledError } from "stele:errors";
+import { CancelledError, resultOf } from "stele:errors";
 import { toJson } from "stele:json";
 import * as steps from "stele:turns/steps";
+
+export const NONE = Object.freeze([]);
 
 const same = (value) => value;
 
 /** One open step. It is also the signal that cancels that step. */
 class Wait {
-  aborted = false;
-
   constructor(token, node, kind) {
     this.token = token;
     this.node = node;
@@ -29,29 +29,36 @@ class Wait {
 }
 
 export class Waits {
-  open = new Set();
+  count = 0;
+  #receives = new Set();
 
-  /** `run` has `businessKey`, `act(node, action)` and `stop(error)`. */
+  /** `run` has `businessKey`, `act(node, action, value)` and `stop(error)`. */
   constructor(run) {
     this.run = run;
   }
 
-  #add(token, node, kind, begin, onAnswer) {
-    const wait = new Wait(token, node, kind);
-    const settle = (action) => (value) => {
+  #add(wait, promise, onAnswer, onFailure = rethrow) {
+    const { token, node } = wait;
+    const onValue = (value) => this.#remove(wait) && this.run.act(node, onAnswer, value);
+    const onError = (error) => {
       if (!this.#remove(wait)) return;
-      if (value instanceof CancelledError) this.run.stop(value);
-      else this.run.act(node, () => action(value));
+      if (error instanceof CancelledError && !error.executionId) this.run.stop(error);
+      else this.run.act(node, onFailure, error);
     };
-    begin(wait).then(settle(onAnswer), settle(rethrow));
-    this.open.add(wait);
-    token?.waits.add(wait);
-    return wait;
+    promise.then(onValue, onError);
+    wait.isOpen = true;
+    this.count += 1;
+    if (token) token.waits = token.waits.concat(wait);
   }
 
   #remove(wait) {
-    wait.token?.waits.delete(wait);
-    return this.open.delete(wait);
+    if (!wait.isOpen) return false;
+    const { token } = wait;
+    wait.isOpen = false;
+    this.count -= 1;
+    if (wait.onMessage) this.#receives.delete(wait);
+    if (token) token.waits = token.waits.length === 1 ? NONE : token.waits.filter((other) => other !== wait);
+    return true;
   }
 
   cancel(wait) {
@@ -60,11 +67,12 @@ export class Waits {
     wait.listener?.();
   }
 
-  call(token, name, params, onAnswer) {
+  /** Starts a child. `params` is JSON. */
+  call(token, name, params, onValue, onFailure) {
     const { node } = token;
-    const json = toJson(params, "variables");
-    const begin = (signal) => steps.call(name, json, same, { signal, label: node.label });
-    this.#add(token, node, node.kind === "call" ? "call" : "task", begin, onAnswer);
+    const signal = new Wait(token, node, node.kind === "call" ? "call" : "task");
+    const value = steps.call(name, params, resultOf, { signal, label: node.label });
+    this.#add(signal, value, onValue, onFailure);
   }
 
   /** Calls `onEvent(variables)` when the node's event happens: once, or each time. */
@@ -85,7 +93,8 @@ export class Waits {
   #sleep(token, node, waits, repeats, onEvent) {
     const { done, value: ms } = waits.next();
     if (done) return;
-    this.#add(token, node, "timer", (signal) => steps.sleep(ms, { signal }), () => {
+    const signal = new Wait(token, node, "timer");
+    this.#add(signal, steps.sleep(ms, { signal }), () => {
       if (repeats) this.#sleep(token, node, waits, repeats, onEvent);
       onEvent({});
     });
@@ -93,30 +102,32 @@ export class Waits {
 
   receive(token, node, subscription, repeats, onEvent) {
     const names = [subscription.name.replace(/[^\w-]|^-/g, "_").slice(0, 200) || "_"];
-    const begin = (signal) => steps.receive(names, ({ value }) => value, { signal, subscription });
-    const onMessage = (variables) => {
+    const signal = new Wait(token, node, subscription.kind);
+    signal.name = subscription.name;
+    signal.onMessage = (variables) => {
       if (repeats) this.receive(token, node, subscription, repeats, onEvent);
       onEvent(variables);
     };
-    const wait = this.#add(token, node, subscription.kind, begin, onMessage);
-    Object.assign(wait, { name: subscription.name, onMessage });
+    const message = steps.receive(names, ({ value }) => value, { signal, subscription });
+    this.#add(signal, message, signal.onMessage);
+    this.#receives.add(signal);
   }
 
   /** Sends a message or a signal to this run's waits and to other runs, or an escalation upward. */
   send(node, kind, name, value = {}) {
-    const open = kind === "escalation" ? [] : [...this.open];
+    const open = kind === "escalation" ? [] : [...this.#receives];
     const own = open.filter((wait) => wait.kind === kind && wait.name === name);
     const heard = kind === "message" ? own.slice(0, 1) : own;
     for (const wait of heard) {
-      if (!this.open.has(wait)) continue;
+      if (!wait.isOpen) continue;
       this.cancel(wait);
       wait.onMessage(value);
     }
     if (kind === "message" && heard.length > 0) return;
     // The timer lets the run open its next waits first, so that it cannot miss a quick reply.
-    this.#add(undefined, node, "throw", (signal) => steps.sleep(0, { signal }), () => {
-      const begin = () => steps.throwEvent(kind, name, toJson(value, "value"), node.label);
-      this.#add(undefined, node, "throw", begin, same);
+    this.#add(new Wait(undefined, node, "throw"), steps.sleep(0), () => {
+      const sent = steps.throwEvent(kind, name, toJson(value, "value"), node.label);
+      this.#add(new Wait(undefined, node, "throw"), sent, same);
     });
   }
 }

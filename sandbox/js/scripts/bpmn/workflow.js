@@ -1,16 +1,17 @@
 // The runtime of a BPMN process: an ordinary workflow, whose code interprets a graph.
-// broker/deploy/bpmn/graph.py describes the graph, and broker/processes/progress.py its state.
+// broker/deploy/bpmn/graph.py describes the graph.
 
 import "stele:turns/globals";
+import { progressOf } from "stele:bpmn/progress";
 import { Run } from "stele:bpmn/run";
 import { protectBuiltIns } from "stele:bpmn/scripts";
-import { labelOf } from "stele:bpmn/tasks";
-import { fromJson, stringify, toJson } from "stele:json";
+import { labelOf, spellingsOf } from "stele:bpmn/tasks";
+import { fromJson, stringify } from "stele:json";
 import * as steps from "stele:turns/steps";
 
 const LISTS = ["incoming", "outgoing", "boundaries", "inputs", "outputs", "starts", "event_subprocesses"];
 
-/** Reads a graph, and fills in what its JSON leaves out. */
+/** Reads a graph, fills in what its JSON leaves out, and works out what every run needs. */
 function readProcess(json) {
   const process = { event_subprocesses: [], ...fromJson(json) };
   const nodes = Object.values(process.nodes);
@@ -18,36 +19,19 @@ function readProcess(json) {
     for (const name of LISTS) node[name] ??= [];
     node.interrupting = node.event?.kind === "error" || (node.interrupting ?? true);
     node.label = labelOf(node.id);
+    node.idJson = stringify(node.id);
+    node.isTopic = node.function?.startsWith("topic:");
+    node.isListener = node.kind === "boundary" || node.kind === "start";
+    node.spellings = spellingsOf(node.params);
+    const hasChoice = node.kind === "exclusive" || node.default !== undefined;
+    const hasCondition = node.outgoing.some((id) => process.flows[id].condition);
+    node.takesEveryFlow = node.kind === "parallel" || !(hasChoice || hasCondition);
     node.linkSources = [];
   }
   for (const node of nodes) {
     if (node.link_target) process.nodes[node.link_target].linkSources.push(node.id);
   }
   return process;
-}
-
-function progressOf(run) {
-  const active = new Map();
-  const waiting = new Set();
-  function visit(scope) {
-    for (const token of scope.children) {
-      if (!token.loop) active.set(token.node.id, (active.get(token.node.id) ?? 0) + 1);
-      if (token.children.size > 0) visit(token);
-      for (const { kind, node } of token.waits) {
-        if (node.kind !== "boundary" && node.kind !== "start") waiting.add(kind);
-      }
-    }
-  }
-  visit(run.root);
-  const tokens = stringify({
-    active: Object.fromEntries(active),
-    waiting: [...waiting],
-    taken: [...run.taken],
-    completed: [...run.completed],
-    failed: run.failure,
-    business_key: run.businessKey ?? undefined,
-  });
-  return `${tokens.slice(0, -1)},"variables":${toJson(run.root.variables.toObject(), "variables")}}`;
 }
 
 /** Returns the workflow's function. */

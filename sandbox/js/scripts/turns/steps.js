@@ -58,6 +58,7 @@ let alone; // its promise
 let aloneName;
 let aloneParams;
 let aloneWatchers;
+let aloneOptions; // only a process's call, which has a label and a signal, is alone with any
 
 // Those of the step's promise that was made last.
 let latestResolve;
@@ -88,14 +89,22 @@ StepPromise.prototype = {
 };
 const PROMISE_ARGUMENTS = [keepResolvers];
 
+/** The members of a call's operation that follow its params. */
+function optionsJson(options) {
+  if (options?.label !== undefined) return `,${options.priority ?? null},"${options.label}"`;
+  return options?.priority === undefined ? "" : `,${options.priority}`;
+}
+
 /** Makes an ordinary step of the call that was alone. */
 function endAlone() {
-  const step = new Call(aloneName, aloneParams, resultOf, "");
+  const step = new Call(aloneName, aloneParams, resultOf, optionsJson(aloneOptions));
   step.adopt(alone);
   alone = undefined;
   step.watchers = aloneWatchers;
   step.watchedAt = racesEnded;
   step.enqueue();
+  step.signal = aloneOptions?.signal;
+  if (step.signal) step.listen();
   return step;
 }
 
@@ -397,15 +406,15 @@ class Receive extends Step {
 export function call(name, params, read, options) {
   if (!hasBegun || isUnwinding) refuse(name);
   const isAlone = !alone && live.size === 0 && unsent.length === 0 && openLosers === 0;
-  if (isAlone && options === undefined && read === resultOf && cancellation === undefined) {
+  const isPlain = options === undefined || options.label !== undefined;
+  if (isAlone && isPlain && read === resultOf && cancellation === undefined) {
+    aloneOptions = options;
     aloneName = name;
     aloneParams = params;
     aloneWatchers = 0;
     return (alone = construct(Promise, PROMISE_ARGUMENTS, StepPromise));
   }
-  let last = options?.priority === undefined ? "" : `,${options.priority}`;
-  if (options?.label !== undefined) last = `,${options.priority ?? null},"${options.label}"`;
-  return new Call(name, params, read, last).begin(options?.signal);
+  return new Call(name, params, read, optionsJson(options)).begin(options?.signal);
 }
 
 /** Starts an independent execution, as `call` starts a child. */
@@ -595,9 +604,17 @@ function describeAwaited(numbers) {
 
 /** Takes the turn of the call that is alone. As this is the hot path, a value has no envelope. */
 function takeAlone() {
+  let last = "]";
+  if (aloneOptions) {
+    if (aloneOptions.signal.aborted) {
+      endAlone();
+      return true;
+    }
+    last = ',null,"' + aloneOptions.label + '",' + stateOf() + "]";
+  }
   const number = lastNumber + 1;
   const reply = sendRequest(
-    'step ["call",' + number + "," + stringify(aloneName) + "," + aloneParams + "]",
+    'step ["call",' + number + "," + stringify(aloneName) + "," + aloneParams + last,
   );
   if ("ok" in reply) {
     lastNumber = number;

@@ -95,6 +95,14 @@ DIAGRAMS = {
         script("third", "[Math.random(), Date.now()]", "drawn"), tasks("p"),
         path("start first second third p"),
     ],
+    "web-script": [
+        script("web", "[(1234.5).toLocaleString('en-US'), new URL('a:/b?c').search, btoa('a')]"),
+        path("start web"),
+    ],
+    "cut-short": [
+        FORK, tasks("p"), element("task", "first"), end("stop", on("terminate")),
+        path("start fork p"), path("fork first stop"),
+    ],
     "bad-script": [script("bad", "missing.member"), path("start bad")],
     "expressions": [
         *(
@@ -299,6 +307,7 @@ def test_a_script_changes_only_its_result_and_replays_alike(kit, begin):
     assert before == {"list": [1, 2], "n": 5, "big": BIG, "out": 6, "seen": seen} | {
         "drawn": before["drawn"]
     }
+    assert begin("web-script").result() == {"out": ["1,234.5", "?c", "YQ=="]}
     assert "bad failed. Its script failed: ReferenceError" in begin("bad-script").outcome()["err"]
 
 
@@ -364,6 +373,8 @@ def test_instances_run_in_sequence_or_until_their_condition(begin):
 
 def test_a_link_jumps_and_a_terminate_end_stops_only_its_scope(begin):
     assert active(begin("link")) == {"p": 1}
+    cut_short = begin("cut-short")
+    assert (cut_short.result(), started(cut_short)) == ({}, [])
     run = begin("terminate")
     do(run, "p")
     assert active(run) == {"outer": 1, "after": 1}
