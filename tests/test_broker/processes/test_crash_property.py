@@ -99,7 +99,7 @@ async def test_crashes_change_neither_the_tasks_nor_the_end(engine, seed):
                 run, member = ids.parent_of(task.id)
                 done[run].append(element_of(member))
                 await external.complete(task, json.dumps({element_of(member): True}).encode())
-            if locked and crashes < MAX_CRASHES and chance.random() < 0.4:
+            if locked and crashes < MAX_CRASHES and (chance.random() < 0.4 or not crashes):
                 await asyncio.sleep(chance.random() / 200)
                 await worker.crash()
                 await engine.lapse_leases()
