@@ -42,6 +42,8 @@ from workers.runs.recent_failures import MAX_FAILURES, count_deaths, recent_fail
 from workers.runs.rewind import rewind
 from workers.runs.run import SUSPECT_DEATHS, BaseRun, RunOwner
 
+SHORT_HISTORY = 20  # events
+
 _Start = do.Call | turns.Call | do.Submit | do.Schedule | turns.Start
 _ENDINGS = do.Close, turns.Cancel, turns.Reject
 
@@ -360,7 +362,9 @@ class WorkflowRun(BaseRun):
         self._writer.send(waits_on)
         woken = self._loop.create_future()
         self._waiting = waits_on, woken
-        is_quiet = join_set.may_be_quiet and join_set.is_quiet_until(self._idle_horizon())
+        is_quiet = join_set.may_be_quiet and (
+            join_set.is_quiet_until(self._idle_horizon()) or self._is_young_subscriber()
+        )
         # A suspect that has made no progress must pass through isolation again when it wakes.
         if self.isolated or is_quiet:
             self.hand_back()
@@ -435,6 +439,10 @@ class WorkflowRun(BaseRun):
 
     async def _write_event(self, event: Event) -> None:
         await self._writer.write([(event, None)])
+
+    def _is_young_subscriber(self) -> bool:
+        """Whether it waits for a BPMN event, and costs less to replay than to keep in memory."""
+        return self._writer.length <= SHORT_HISTORY and self._replay.turns.has_subscriptions
 
     def _idle_horizon(self) -> int:
         """Returns the time past which a sleep is too long to spend in this worker's memory."""
