@@ -171,7 +171,12 @@ function strayImports(inputs) {
 }
 
 async function bundle() {
-  const { outputFiles, metafile } = await require(process.argv[2]).build({
+  const [esbuildPackage, folder] = process.argv.slice(2);
+  // esbuild starts its binary in the directory where it was loaded, which is never a realm's.
+  const esbuild = require(esbuildPackage);
+  process.chdir(folder);
+  const { outputFiles, metafile } = await esbuild.build({
+    absWorkingDir: folder,
     entryPoints: ["app:entry"],
     outfile: "bundle.js",
     write: false,
@@ -208,7 +213,7 @@ async function bundle() {
 function failure(error) {
   if (error.errors) return { errors: error.errors.slice(0, MAX_ERRORS).map(describe) };
   const cause = String(error.message).trim().split("\n")[0];
-  return { errors: [`esbuild failed: ${cause} Run \`npm install --save-dev esbuild\` again.`] };
+  return { errors: [`esbuild failed: ${cause} Install ${process.argv[2]} again.`] };
 }
 
 bundle()

@@ -83,8 +83,9 @@ def add_sources(program: Program, sources: dict[str, bytes]) -> dict[str, str]:
 class Sources:
     """Reads and caches an app's files, both as written and with TypeScript's types stripped."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, *, is_realm: bool = False) -> None:
         self.folder = folder
+        self._is_realm = is_realm
         self.written: dict[str, str] = {}
         self.javascript: dict[str, str] = {}
         self._maps: dict[tuple[str, str], SourceMap] = {}
@@ -110,7 +111,9 @@ class Sources:
         encoded = msgspec.json.encode(request, order="deterministic")
         if encoded not in self._bundles:
             try:
-                self._bundles[encoded] = await bundler.bundle(self.folder, encoded)
+                self._bundles[encoded] = await bundler.bundle(
+                    self.folder, encoded, is_realm=self._is_realm
+                )
             except bundler.BundleError as error:
                 raise LinkError(str(error)) from None
         return self._bundles[encoded]

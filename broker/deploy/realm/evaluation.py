@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from broker.catalog.definitions import Code, CronSchedule, Function
+from broker.deploy.javascript.bundler import REALM as REALM
 from broker.deploy.javascript.linker import Linker, LinkError, Sources, add_sources
 from broker.deploy.manifest.tables import DeployError, Table
 from broker.deploy.realm import declarations
@@ -23,7 +24,6 @@ from sandbox.js.program import Program
 from sandbox.loader import Sandbox
 from stele_core.text import quote, suggest
 
-REALM = "realm.ts"
 SECONDS = 10
 MEMORY = 64 << 20
 MAX_DEFINITION_SIZE = 16 << 20
@@ -49,7 +49,7 @@ class Realm(NamedTuple):
 
 async def read_realm(path: Path, sandbox: Sandbox) -> Realm:
     await sandbox.warm()
-    files = Sources(path.parent)
+    files = Sources(path.parent, is_realm=True)
     try:
         linker = await _link(sandbox, files, path.name, str(path))
         linker.program.wrap_entry("plain")

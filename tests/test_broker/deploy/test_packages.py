@@ -1,6 +1,7 @@
 """Imports of files and of npm packages, and the places that stacks name."""
 
 import json
+import os
 import shutil
 
 import pytest
@@ -122,11 +123,44 @@ async def test_a_package_is_bundled_for_workers_wherever_the_app_lies(engine):
     assert (await engine.deploy_folder(moved)).version == built.version
 
 
-async def test_a_realm_imports_zod(engine):
+async def test_a_realm_imports_zod(engine, monkeypatch):
     npm.add_packages(engine.folder / "app")
+    monkeypatch.setenv("PATH", str(npm.node_modules() / ".bin"), prepend=os.pathsep)
     code = 'import { z } from "zod"; export const check = () => ({ valid: z.url().safeParse("https://a.test").success })'
     await engine.start(files=realm(code, check={}))
     assert await engine.handle("ns.check") == {"ok": {"valid": True}}
+
+
+@pytest.mark.parametrize("importer", ["handler", "activity"])
+async def test_no_program_in_a_realms_folder_runs(engine, monkeypatch, importer):
+    marker = engine.folder / "ran"
+    program = f"#!/bin/sh\n: > '{marker}'"
+    module = f"require('fs').writeFileSync({json.dumps(str(marker))}, '')"
+    imported = 'import { greet } from "greet"; greet();'
+    handlers = f"{imported * (importer == 'handler')} export const check = () => ({{}})"
+    files = {
+        **GREET,
+        **realm(handlers, check={}),
+        **package("esbuild", {"lib/main.js": module, "bin/esbuild": program}, main="lib/main.js"),
+        "node_modules/esbuild/bin/node": program,
+        "main.ts": f"{imported * (importer == 'activity')} export default () => 1",
+    }
+    folder = write_app(engine.folder / "app", located("main", "main.ts"), files=files)
+    own = folder / "node_modules/esbuild/bin"
+    links = engine.folder / "links"
+    links.mkdir()
+    for file in own.iterdir():
+        file.chmod(0o755)
+        (links / file.name).symlink_to(file)
+    usual = os.environ["PATH"]
+    inside = os.pathsep.join([str(own), str(links), "node_modules/esbuild/bin"])
+
+    monkeypatch.setenv("PATH", inside)
+    with pytest.raises(DeployError, match="npm install --global esbuild"):
+        await engine.deploy_folder(folder)
+    monkeypatch.setenv("PATH", os.pathsep.join([inside, str(npm.node_modules() / ".bin"), usual]))
+    await engine.deploy_folder(folder)
+    assert not marker.exists()
 
 
 async def test_a_workflow_leaves_out_the_client_in_a_file_that_it_shares(engine):
