@@ -16,6 +16,7 @@ from scripts.bench_run import (
     python_apps,
     scale,
     sharing,
+    typescript_apps,
 )
 from scripts.bench_run.harness import stock_worker
 
@@ -27,6 +28,7 @@ USUAL = {
     **external.WORKLOADS,
     **python_apps.WORKLOADS,
     **processes.WORKLOADS,
+    **typescript_apps.WORKLOADS,
 }
 # The workloads that are added here take half an hour, so they run only when they are named.
 EVERY = (
