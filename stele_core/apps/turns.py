@@ -14,6 +14,8 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Raw, Struct
 
+NO_STATE = Raw(b"null")  # an empty `Raw` would be encoded as nothing, which is not JSON
+
 
 class _Operation(Struct, array_like=True, gc=False):
     pass
@@ -27,7 +29,7 @@ class Call(_Operation, tag="call", omit_defaults=True):
     params: Raw
     priority: int | None = None  # in place of the workflow's own
     label: str | None = None  # for the child's id, in place of the function's name
-    state: Raw = Raw()  # only in a `step` request, which has no room for a `State` before it
+    state: Raw = NO_STATE  # only in a `step` request, which has no room for a `State` before it
 
 
 class Timer(_Operation, tag="timer"):

@@ -94,13 +94,14 @@ class WorkflowHost:
 
     async def _serve_step(self, call: turns.Call) -> bytes:
         """Serves a turn that is one call. This is the hot path of a workflow with promises."""
+        has_state = call.state != turns.NO_STATE
         server = self._replay.turns
         if not server.can_start_alone(call):
-            operations: list[turns.Operation] = [turns.State(call.state)] if call.state else []
+            operations: list[turns.Operation] = [turns.State(call.state)] if has_state else []
             operations.append(call)
             return msgspec.json.encode({"turn": await self._take_turn(operations, is_last=False)})
         owner = self._owner
-        if call.state and not self._replay.cursor.replaying:
+        if has_state and not self._replay.cursor.replaying:
             owner.publish(turns.State(call.state))
         progress = self._replay.cursor.progress
         if pending := owner.before(call):
