@@ -137,3 +137,8 @@ def test_the_album_has_every_picture_that_can_be_read(shell):
     with Image.open(shell.folder / "album/sheet.png") as sheet:
         corners = [(0, 0), (128, 0), (256, 0), (384, 0), (0, 128)]
         assert [sheet.getpixel(corner) for corner in corners] == colours
+
+
+def test_the_subscription_passes_its_own_tests(shell):
+    copy_example(shell, "subscription")
+    assert "2 passed" in shell.run("pytest").stdout
