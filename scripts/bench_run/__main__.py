@@ -11,6 +11,7 @@ from scripts.bench_run import (
     components,
     external,
     handlers,
+    long_running,
     pages,
     processes,
     python_apps,
@@ -27,6 +28,7 @@ USUAL = {
     **sharing.WORKLOADS,
     **external.WORKLOADS,
     **python_apps.WORKLOADS,
+    **long_running.WORKLOADS,
     **processes.WORKLOADS,
     **typescript_apps.WORKLOADS,
 }
@@ -36,6 +38,7 @@ EVERY = (
     | scale.WORKLOADS
     | pages.WORKLOADS
     | python_apps.SLOW_WORKLOADS
+    | long_running.SLOW_WORKLOADS
     | processes.SLOW_WORKLOADS
 )
 

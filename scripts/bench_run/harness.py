@@ -83,12 +83,13 @@ def wait_for(probe, seconds=0.05):
         time.sleep(seconds)
 
 
-def add_entries(server, function, params, count):
+def add_entries(server, function, params, count, **fields):
     """Add invocations to the stream. They name no reply list, so nothing has to be read back."""
+    entry = {"function": function, "params": params, **fields}
     for start in range(0, count, 2000):
         with server.pipeline(transaction=False) as pipeline:
             for _ in range(min(2000, count - start)):
-                pipeline.xadd(KEYS.invocations, {"function": function, "params": params})
+                pipeline.xadd(KEYS.invocations, entry)
             pipeline.execute()
 
 
