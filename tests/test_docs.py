@@ -14,6 +14,7 @@ import pytest
 
 from broker.catalog.settings import Settings
 from stele.cli.main import main as stele
+from tests.support import npm
 from tests.support.shell import ROOT
 from workers.command import worker as workers
 
@@ -107,6 +108,8 @@ def test_the_examples_of_a_page_work(bare_shell, page):
             run_console(shell, block)
         elif language == "python":
             shell.run("python", "-c", block)
+        elif language == "sh" and block.startswith("npm install"):
+            npm.add_packages(shell.folder)
         elif language not in NOT_RUN:
             path = shell.folder / re.match(r"(?://|#) (\S+)\n", block)[1]
             path.parent.mkdir(parents=True, exist_ok=True)
