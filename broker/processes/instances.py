@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import time
+from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
 import msgspec
@@ -27,6 +28,7 @@ START = "__start__"
 BUSINESS_KEY = "__business_key__"
 
 ESCALATION_SECONDS = 60.0  # for a caller to listen again after its child's last escalation
+_START_EVENT = ""  # as the receiver of a thrown message
 
 
 class ProcessMessage(Struct):
@@ -96,21 +98,41 @@ class ProcessService:
         """Sends a run's signal to other runs. `origin` is the same if the throw is repeated."""
         await self._broadcast(name, "{}", thrower, origin)
 
-    async def throw_message(self, name: str, thrower: str, origin: str) -> None:
-        """Sends a run's message to one wait of another run, or else to a start event."""
+    async def throw_message(
+        self, name: str, thrower: str, origin: str, note: Callable[[str], Awaitable[None]]
+    ) -> None:
+        """Sends a run's message to one wait of another run, or else to a start event.
+
+        `note` stores each receiver as the thrower's `thrown_to`, before it is tried. A repeat
+        tries that one first, and is ignored if it had the message.
+        """
         step = correlation(prefixes_for("message", name), "{}", origin)
         step.waits = "first"
         deadline = time.monotonic() + PATIENCE_SECONDS
-        for id in await self._waits.find(step.prefixes, PAGE_LENGTH):
-            if id != thrower and await self._waits.send(step, id, deadline) != "no_match":
-                return
+        earlier = await self._noted_receiver(thrower, origin)
+        if earlier != _START_EVENT:
+            found = await self._waits.find(step.prefixes, PAGE_LENGTH)
+            for id in [earlier, *found]:
+                if id is None or id == thrower:
+                    continue
+                await note(id)
+                if await self._waits.send(step, id, deadline) != "no_match":
+                    return
+            await note(_START_EVENT)
         await self._start_all("message", name, "{}", origin=origin)
 
     async def escalate(self, name: str, value: str, caller: str, origin: str) -> None:
-        """Tells a run's caller of an escalation that does not interrupt it."""
+        """Tells a run's caller of an escalation."""
         step = correlation(prefixes_for("escalation", name), value, origin)
         step.waits = "first"
         await self._waits.send(step, caller, time.monotonic() + ESCALATION_SECONDS)
+
+    async def _noted_receiver(self, thrower: str, origin: str) -> str | None:
+        run = await self._journal.read.execution(thrower)
+        if run is None or run.thrown_to is None:
+            return None
+        noted_origin, receiver = run.thrown_to
+        return receiver if noted_origin == origin else None
 
     async def _checked(self, variables: bytes) -> str:
         catalog = await self._registry.current()

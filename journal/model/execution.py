@@ -62,6 +62,7 @@ class ExecutionState(Struct, omit_defaults=True, kw_only=True):
     hold_reason: str | None = None  # why it is held
     unread: int = 0  # how many messages are in its inbox
     receives: list[OpenReceive] | None = None  # oldest first
+    thrown_to: tuple[str, str] | None = None  # the origin and receiver of its last `NoteReceiver`
     ended: int | None = None
     retried: int | None = None  # when it was last reopened
     outcome: OutcomeKind | None = None

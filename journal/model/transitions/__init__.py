@@ -66,6 +66,7 @@ from journal.model.transitions.maintenance import (
 from journal.model.transitions.messages import (
     Correlate,
     CorrelateVerdict,
+    NoteReceiver,
     Receiver,
     RunRequest,
     SendMessage,
@@ -145,6 +146,7 @@ __all__ = [
     "LockedTask",
     "NewExecution",
     "NextTick",
+    "NoteReceiver",
     "Offer",
     "OlderEntry",
     "OpenStream",

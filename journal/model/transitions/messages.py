@@ -31,6 +31,15 @@ class Correlate(Transition[CorrelateVerdict]):
         return 2
 
 
+class NoteReceiver(Transition[Literal["noted", "lease_lost"]]):
+    """Records where a process is about to send a thrown message, so that a repeat goes there."""
+
+    id: str
+    token: str
+    origin: str  # identifies the throw
+    receiver: str  # the id of a run, or "" for a start event
+
+
 class RunRequest(LuaTable):
     """The run that a message begins if its id has none that is open."""
 

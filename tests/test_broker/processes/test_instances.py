@@ -21,6 +21,7 @@ from tests.support.bpmn import (
     script,
     start,
     tasks,
+    throw,
     timer,
 )
 from tests.support.engine import KEYS, engine_at, until
@@ -204,3 +205,37 @@ async def test_messages_and_signals_cross_shards(url, tmp_path, log, monkeypatch
         for id in *ids, *started:
             assert (await engine.outcome(id))["ok"]["rung"] == 1
         assert await engine.redis.keys("*:subscriptions") == []
+
+
+@pytest.mark.parametrize("first", ["wait", "start event"])
+async def test_a_thrown_message_has_one_receiver_though_its_worker_dies(engine, monkeypatch, first):
+    files = {
+        "throws.bpmn": process("throws", throw("t", on("message", "a")), path("start t")),
+        "waits.bpmn": process("waits", catch("w", on("message", "a")), path("start w")),
+        "starts.bpmn": process("starts", first=start(event=on("message", "a"))),
+    }
+    worker = await engine.start(files=files)
+    throw_message = ProcessService.throw_message
+    sent = asyncio.Event()
+
+    async def send_and_hang(*arguments):
+        await throw_message(*arguments)
+        sent.set()
+        await asyncio.Future()
+
+    if first == "wait":
+        await waiting(engine, "waits", "early")
+    with monkeypatch.context() as patch:
+        patch.setattr(ProcessService, "throw_message", send_and_hang)
+        await engine.client.submit("process:throws", {}, id="run")
+        await until(sent.is_set)
+    if first == "wait":
+        assert await engine.outcome("early") == {"ok": {}}
+    await waiting(engine, "waits", "late")
+    await worker.crash()
+    await engine.lapse_leases()
+    await engine.worker()
+    assert await engine.outcome() == {"ok": {}}
+    service = ProcessService(engine.journal, engine.registry)
+    assert await service.send_message(ProcessMessage("a")) == "late"
+    assert (await engine.read.counts())["started"] == 3
