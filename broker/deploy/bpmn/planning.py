@@ -78,7 +78,7 @@ class ProcessPlanner:
         problems = []
         idle = []
         for file in locate_diagrams(path):
-            reader = DiagramReader(file, self._change.functions, self._sandbox)
+            reader = DiagramReader(file, self._change, self._sandbox)
             processes = await reader.read()
             self.processes += processes
             self.warnings += reader.report.warnings

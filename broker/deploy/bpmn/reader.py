@@ -2,12 +2,12 @@
 
 import hashlib
 import re
-from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
 
+from broker.catalog.changes import CatalogChange
 from broker.catalog.definitions import (
     PROCESS,
     TOPIC,
@@ -34,6 +34,7 @@ DIAGRAM_FILE = "diagram.json"
 START_VARIABLE = "__start__"  # names the start event at which a run begins
 
 _TOPIC_NAME = re.compile(r"[A-Za-z0-9_.:-]{1,190}")
+_PYTHON_FUNCTION = re.compile(r"([\w-]+)\.[\w-]+")
 
 
 class CompiledProcess(NamedTuple):
@@ -49,12 +50,13 @@ class CompiledProcess(NamedTuple):
 
 
 class DiagramReader:
-    """Reads one file. `functions` are those that a task's topic may name."""
+    """Reads one file. A task's topic may name any function that `change` has."""
 
-    def __init__(self, path: Path, functions: Mapping[str, Function], sandbox: Sandbox) -> None:
+    def __init__(self, path: Path, change: CatalogChange, sandbox: Sandbox) -> None:
         self.report = Report(str(path))
         self._path = path
-        self._functions = functions
+        self._functions = change.functions
+        self._python_apps = change.apps
         self._sandbox = sandbox
         self._by_id: dict[str, Element] = {}
 
@@ -137,8 +139,23 @@ class DiagramReader:
                 shared.max_retries = max(shared.max_retries, function.max_retries)
                 message = "The tasks of its topic differ in retries, and all get the highest."
                 self.report.warn(element, message)
-            if "." in topic and (hint := suggest(topic, self._functions.keys() - {node.function})):
-                self.report.warn(element, f"Its topic names no function, so it is external.{hint}")
+            if "." in topic and node.function not in self._functions:
+                self._check_undeclared_topic(element, topic)
+
+    def _check_undeclared_topic(self, element: Element, topic: str) -> None:
+        """Reports a topic that may be meant for a function, as no worker would then fetch it."""
+        hint = suggest(topic, self._functions)
+        match = _PYTHON_FUNCTION.fullmatch(topic)
+        advice = (
+            " If it is a Python function, start its worker and deploy again. Otherwise declare it "
+            "as an [[external_task]] in a manifest."
+        )
+        if match and match[1] in self._python_apps:
+            problem = f"The Python app {quote(match[1])} has no function {quote(topic, 200)}."
+            self.report.refuse(element, problem + (hint or advice))
+        elif match or hint:
+            problem = "Its topic names no function, so it is external."
+            self.report.warn(element, problem + (hint or advice))
 
 
 def _takes_variables(name: str, kind: FunctionKind) -> Function:

@@ -1,11 +1,15 @@
 """What a deploy of diagrams does to the catalog."""
 
+from datetime import UTC, datetime
+
 import pytest
 
+import stele
 from broker.deploy import publish
 from broker.deploy.manifest.tables import DeployError
 from stele.testing import Engine
 from tests.support.apps import API, activity, entry
+from tests.support.python_apps import serve
 from tests.test_broker.deploy.bpmn.diagrams import around, extended
 
 SHIP = '<serviceTask id="work" camunda:type="external" camunda:topic="ship"/>'
@@ -109,3 +113,44 @@ def test_a_test_engine_runs_a_lone_file_by_its_short_name(tmp_path):
     (tmp_path / "order.bpmn").write_text(around(extended("scriptTask", script)))
     with Engine(tmp_path / "order.bpmn") as engine:
         assert engine.run("order", {"price": 2}).result() == {"price": 2, "total": 4}
+
+
+shop = stele.App("shop")
+
+
+@shop.activity
+def double(price: int) -> int:
+    return 2 * price
+
+
+@shop.workflow
+async def checkout(price: int) -> int:
+    variables = await stele.call("process:order", {"price": price})
+    return variables["result"]
+
+
+async def test_a_topic_that_may_be_an_unpublished_python_function_is_reported(engine):
+    diagram = around(SHIP.replace("ship", "shop.refund"))
+    built = await deploy(engine, "one/a.bpmn", diagram)
+    assert "start its worker and deploy again" in built.warnings[0]
+    await serve(engine, "@app.activity\ndef charge() -> None: ...")
+    with pytest.raises(DeployError, match='app "shop" has no function'):
+        await deploy(engine, "one/a.bpmn", diagram)
+    await engine.deploy(entry("external_task", topic="shop.refund"))
+    assert (await deploy(engine, "one/a.bpmn", diagram)).warnings == []
+
+
+def test_a_workflow_calls_a_process_that_calls_a_python_function(tmp_path):
+    (tmp_path / "order.bpmn").write_text(around(SHIP.replace("ship", "shop.double")))
+    with Engine(shop, tmp_path) as engine:
+        assert engine.run(checkout, 4).result() == 8
+
+
+def test_each_tick_of_a_cron_start_begins_a_run_at_that_event(tmp_path):
+    starts = """<startEvent id="plain"/>
+        <startEvent id="start"><timerEventDefinition><timeCycle>0 0 9 * * *</timeCycle></timerEventDefinition></startEvent>"""
+    (tmp_path / "order.bpmn").write_text(around(SHIP, start=starts))
+    with Engine(tmp_path, now=datetime(2030, 1, 1, tzinfo=UTC)) as engine:
+        engine.advance(days=2)
+        states = [run.published_state for run in engine.runs("process:order")]
+    assert [(state["active"], state["variables"]) for state in states] == [({"work": 1}, {})] * 2
