@@ -136,6 +136,8 @@ class ActivityReader:
                     source = self._value(mapping.get("source"))
                     assignments.append(self._assignment(source, mapping.get("target")))
             node.drops_result = bool(node.outputs)
+            if node.call:
+                self._pass_mapped(node.call)
         if mappings := self._element.extension("inputOutput"):
             for name, assignments in ("input", node.inputs), ("output", node.outputs):
                 for mapping in mappings.all(f"{name}Parameter"):
@@ -143,6 +145,13 @@ class ActivityReader:
                     if mapping.text and not mapping.children:
                         source = self._value(mapping.text)
                     assignments.append(self._assignment(source, mapping.get("name")))
+
+    def _pass_mapped(self, call: Call) -> None:
+        """In Camunda 8, a call's mappings apply even if it does not pass all the variables."""
+        call.all_out |= self._node.drops_result  # for the outputs to read
+        if not call.all_in:
+            names = dict.fromkeys(each.target.partition(".")[0] for each in self._node.inputs)
+            call.inputs += [Assignment(source=variable(name), target=name) for name in names]
 
     def _parameter(self, holder: Element) -> Term:
         """Reads a value of Camunda 7, which may be a list or a map of others."""

@@ -6,7 +6,7 @@ import { Join } from "stele:bpmn/joins";
 import { Loop } from "stele:bpmn/loops";
 import { IdList } from "stele:bpmn/progress";
 import { runScript } from "stele:bpmn/scripts";
-import { BUSINESS_KEY, CALLER, ESCALATION, START } from "stele:bpmn/tasks";
+import { BUSINESS_KEY, CALLER, START } from "stele:bpmn/tasks";
 import { childOf, keyOf, paramsOf, resultFor, resultOfChild } from "stele:bpmn/tasks";
 import { Variables } from "stele:bpmn/variables";
 import { NONE, Waits } from "stele:bpmn/waits";
@@ -44,6 +44,9 @@ class Uncaught extends Error {
   }
 }
 
+/** Ends a run as cancelled, once it has sent an escalation that interrupts its call activity. */
+export class Interrupted extends Error {}
+
 export class Run {
   waits = new Waits(this);
   taken = new IdList(); // of flows
@@ -53,7 +56,7 @@ export class Run {
   #joins = new Set(); // those at which tokens wait
   #moves = 0;
   #calls = 0;
-  #escalation;
+  #isInterrupted = false;
   #isStopped = false;
 
   constructor(process, input, resolve, reject) {
@@ -105,8 +108,9 @@ export class Run {
   }
 
   #finish() {
+    if (this.#isInterrupted) return this.stop(new Interrupted("Its escalation interrupted it."));
     this.#isStopped = true;
-    this.resolve({ ...this.root.variables.toObject(), ...this.#escalation });
+    this.resolve(this.root.variables.toObject());
   }
 
   #fail(node, cause) {
@@ -298,10 +302,8 @@ export class Run {
       const subscription = { kind: "escalation", name: channel };
       this.waits.receive(token, node, subscription, true, ({ code }) => this.#escalate(token, code));
     }
-    this.#call(token, name, toJson([input], "variables"), (last) => {
-      if (Object.hasOwn(last, ESCALATION)) this.#escalate(token, last[ESCALATION]);
-      else this.#complete(token, resultOfChild(node, last));
-    });
+    const onValue = (last) => this.#complete(token, resultOfChild(node, last));
+    this.#call(token, name, toJson([input], "variables"), onValue);
   }
 
   // Multi-instance activities.
@@ -407,8 +409,9 @@ export class Run {
     const catcher = firstFor(this.#escalationCatchers(token), code);
     if (!catcher) return;
     if (catcher.node) return this.#catch(catcher, code);
-    if (!catcher.interrupts) return this.waits.send(token.node, "escalation", this.caller.channel, { code });
-    this.#escalation = { [ESCALATION]: code };
+    this.waits.send(token.node, "escalation", this.caller.channel, { code });
+    if (!catcher.interrupts) return;
+    this.#isInterrupted = true;
     this.#remove(this.root);
   }
 }

@@ -1,14 +1,13 @@
 // What passes between a process and the functions and processes that it calls.
 
 import { describe, evaluate, textOf } from "stele:bpmn/expressions";
-import { Variables } from "stele:bpmn/variables";
+import { isObject, Variables } from "stele:bpmn/variables";
 import { toJson } from "stele:json";
 
-// These travel among a run's first or last variables. broker/processes/instances.py sets the first two.
+// These travel among a run's first variables. broker/processes/instances.py sets the first two.
 export const START = "__start__";
 export const BUSINESS_KEY = "__business_key__";
 export const CALLER = "__caller__"; // how the calling process catches escalations
-export const ESCALATION = "__escalation__"; // the escalation that interrupts the caller
 
 /** An element's id as a step's label. `element_of` in broker/processes/labels.py undoes this. */
 export const labelOf = (id) =>
@@ -37,8 +36,12 @@ export function paramsOf({ spellings }, variables) {
 }
 
 /** The variables that a task's value sets. */
-export const resultFor = (node, value) =>
-  node.isTopic ? (value ?? {}) : { [node.result_variable ?? "result"]: value };
+export function resultFor(node, value) {
+  if (!node.isTopic) return { [node.result_variable ?? "result"]: value };
+  if (value === null || value === undefined) return {};
+  if (!isObject(value)) throw new Error(`Its result is ${describe(value)}. Give an object of variables.`);
+  return value;
+}
 
 function mapped(assignments = [], source, base) {
   const target = new Variables(undefined, base);

@@ -3,13 +3,16 @@
 
 import "stele:turns/globals";
 import { progressOf } from "stele:bpmn/progress";
-import { Run } from "stele:bpmn/run";
+import { Interrupted, Run } from "stele:bpmn/run";
 import { protectBuiltIns } from "stele:bpmn/scripts";
 import { labelOf, spellingsOf } from "stele:bpmn/tasks";
+import { overrides } from "stele:core";
 import { fromJson, stringify } from "stele:json";
 import * as steps from "stele:turns/steps";
 
 const LISTS = ["incoming", "outgoing", "boundaries", "inputs", "outputs", "starts", "event_subprocesses"];
+
+overrides.errorDescribers.unshift((thrown) => thrown instanceof Interrupted && { cause: "cancelled" });
 
 /** Reads a graph, fills in what its JSON leaves out, and works out what every run needs. */
 function readProcess(json) {

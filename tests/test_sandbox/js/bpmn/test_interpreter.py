@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from stele.errors import Failed, Rejected
-from stele.testing import Engine, Err
+from stele.testing import Engine, Err, Run
 from tests.support.bpmn import (
     boundary,
     call,
@@ -125,6 +125,27 @@ DIAGRAMS = {
             calledElement="child",
         ),
         path("start child"),
+    ],
+    "caller8": [
+        element("callActivity", "child", extensions(
+            '<zeebe:calledElement processId="child" propagateAllParentVariables="false" '
+            'propagateAllChildVariables="false"/><zeebe:ioMapping>'
+            '<zeebe:input source="=n" target="given.n"/>'
+            '<zeebe:output source="=got" target="back"/></zeebe:ioMapping>'
+        )),
+        path("start child"),
+    ],
+    "meddles": [
+        script("first", "Date.now = () => 1; Date = URL = parseInt = Error.prototype.name = 1;"
+                        "Object.defineProperty(globalThis, 'k', {value: 1, configurable: true}); 0"),
+        script("second", "[Date.now() > 1, typeof URL, parseInt('7'), new Error().name, typeof k]"),
+        path("start first second"),
+    ],
+    "fixes": [script("fix", "Object.defineProperty(globalThis, 'k', {}); 0"), path("start fix")],
+    "relays": [call("middle", "escalates"), path("start middle")],
+    "outermost": [
+        call("child", "relays"), boundary("heard", "child", on("escalation", "late")),
+        tasks("q"), path("start child"), path("heard q"),
     ],
     "boundaries": [
         tasks("slow p q"), boundary("stop", "slow", on("message", "a")),
@@ -297,6 +318,12 @@ def test_a_topic_calls_a_function_or_defaults_to_the_tasks_id(begin):
     assert "first_term is missing" in begin("function").outcome()["err"]
 
 
+def test_a_topics_result_must_be_an_object(begin):
+    run = begin("child")
+    run.stub("inner", "text")
+    assert 'inner failed. Its result is "text"' in run.outcome()["err"]
+
+
 def test_a_script_changes_only_its_result_and_replays_alike(kit, begin):
     run = begin("script", list=[1, 2], n=5, big=BIG)
     before = run.published_state["variables"]
@@ -309,6 +336,11 @@ def test_a_script_changes_only_its_result_and_replays_alike(kit, begin):
     }
     assert begin("web-script").result() == {"out": ["1,234.5", "?c", "YQ=="]}
     assert "bad failed. Its script failed: ReferenceError" in begin("bad-script").outcome()["err"]
+
+
+def test_a_script_leaves_the_globals_as_they_were(begin):
+    assert begin("meddles").result() == {"out": [True, "function", 7, "Error", "undefined"]}
+    assert "changed k for good" in begin("fixes").outcome()["err"]
 
 
 def test_both_kinds_of_expression(begin):
@@ -324,6 +356,14 @@ def test_a_call_activity_passes_variables_and_errors(begin):
     assert everything.result() == {"n": 1, "got": 2}
     assert mapped.result() == {"n": 1, "back": 1}
     assert active(failing) == {"p": 1}
+
+
+def test_a_calls_mappings_apply_when_nothing_else_is_propagated(begin):
+    run = begin("caller8", n=1)
+    [child] = started(run)
+    assert child["params"] == [{"given": {"n": 1}}]
+    do(run, "inner", got=2, other=3)
+    assert run.result() == {"n": 1, "back": 2}
 
 
 def test_a_boundary_event_interrupts_or_adds_a_token_each_time(kit, begin):
@@ -421,6 +461,14 @@ def test_an_escalation_crosses_a_call_or_is_ignored(begin):
     interrupted = begin("interrupted")
     do(interrupted, "q")
     assert interrupted.result() == {}
+
+
+@pytest.mark.parametrize("caller", ["interrupted", "outermost"])
+def test_a_child_that_an_escalation_interrupts_is_cancelled(kit, begin, caller):
+    run = begin(caller)
+    assert active(run) == {"q": 1}
+    child = Run(kit, started(run)[0]["id"])
+    assert child.outcome()["execution_failed"]["kind"] == "cancelled"
 
 
 def test_a_message_finds_its_wait_by_key_as_text(kit, begin):
