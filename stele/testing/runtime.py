@@ -81,14 +81,14 @@ class EngineRuntime:
         context = self._context
         try:
             async with running(self._shard.run()):
+                for runner in runners:
+                    context.apps.add(runner)
+                await context.apps.publish()  # first, as a diagram may name their functions
                 for app in apps:
                     approve = ["all"] if app.name == REALM or (app / REALM).exists() else []
                     await publish.deploy(
                         app, None, journal, self.registry, context.sandbox, approve
                     )
-                for runner in runners:
-                    context.apps.add(runner)
-                await context.apps.publish()
                 if apps:
                     await context.sandbox.warm()
                 async with running(self._worker.run()):

@@ -154,3 +154,12 @@ def test_each_tick_of_a_cron_start_begins_a_run_at_that_event(tmp_path):
         engine.advance(days=2)
         states = [run.published_state for run in engine.runs("process:order")]
     assert [(state["active"], state["variables"]) for state in states] == [({"work": 1}, {})] * 2
+
+
+async def test_a_process_calls_the_newest_version_of_a_python_function(engine):
+    code = "@app.activity\ndef price() -> int: return %d"
+    old = await serve(engine, code % 1)
+    await deploy(engine, "one/a.bpmn", around(SHIP.replace("ship", "shop.price")))
+    await old.stop()
+    await serve(engine, code % 2)
+    assert await engine.handle("process:order", {}) == {"ok": {"result": 2}}
