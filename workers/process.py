@@ -84,14 +84,14 @@ async def _serve(url: str, options: ProcessOptions) -> None:
 
         context = WorkerContext(journal, Registry(journal), os.environ)
         try:
-            if options.deploy is not None:
-                with journal.failing_fast():
-                    await _deploy(options.deploy, context)
             if options.apps and options.concurrency:
                 context.apps.key = context.apps.key or embedded.private_app_key(url)
                 await start_apps(
                     context, url, options.apps, options.concurrency, options.max_memory
                 )
+            if options.deploy is not None:  # after the apps, whose functions a diagram may name
+                with journal.failing_fast():
+                    await _deploy(options.deploy, context)
             for shard in journal.shards:
                 shard.on_newer_format(drain_and_stop)
             await _work(context, options, stop, hurry)

@@ -9,7 +9,7 @@ from broker.deploy import publish
 from broker.deploy.manifest.tables import DeployError
 from stele.testing import Engine
 from tests.support.apps import API, activity, entry
-from tests.support.python_apps import serve
+from tests.support.python_apps import serve, write_python_app
 from tests.test_broker.deploy.bpmn.diagrams import around, extended
 
 SHIP = '<serviceTask id="work" camunda:type="external" camunda:topic="ship"/>'
@@ -163,3 +163,10 @@ async def test_a_process_calls_the_newest_version_of_a_python_function(engine):
     await old.stop()
     await serve(engine, code % 2)
     assert await engine.handle("process:order", {}) == {"ok": {"result": 2}}
+
+
+def test_a_worker_publishes_its_app_before_it_deploys_a_diagram(shell):
+    write_python_app(shell.folder, "@app.activity\ndef price() -> int: return 3")
+    (shell.folder / "order.bpmn").write_text(around(SHIP.replace("ship", "shop.price")))
+    shell.worker("--app", "jobs:app", "--deploy", "order.bpmn")
+    assert "topic:shop.price" not in shell.stele("functions").stdout
