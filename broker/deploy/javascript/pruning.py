@@ -2,20 +2,24 @@
 
 A file may hold both a workflow and an API client. The workflow must not load the client, which
 is large and reads variables as it is built. A top-level declaration is removed if it is exported
-or mentioned, and nothing that the workflow can reach uses it. All other statements stay.
+or mentioned, and nothing that the workflow can reach uses it. All other statements stay, and
+so does whatever changes a variable that the workflow uses, such as `const a = register("a")`.
 """
 
 import re
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import pairwise
 
+from broker.deploy.javascript.mutations import accesses, changes_a_parameter
 from broker.deploy.javascript.tokens import Token, tokenize
 
 ALL = "*"
 _DECLARING = ("const", "let", "var", "function", "class")
 _RUN_ELSEWHERE = ("activity", "webhook")
+_COLLECTIONS = ("Map", "Set", "Array", "Date", "URL", "RegExp")  # whose changing methods are known
 
 Span = tuple[int, int, str]  # the start and end of some text, and what replaces it
 
@@ -28,6 +32,19 @@ class _Statement:
     specifier: str = ""  # set if it imports or re-exports
     bindings: dict[str, str] = field(default_factory=dict)  # local name -> imported name
     is_live: bool = False
+
+    @cached_property
+    def changes_a_parameter(self) -> bool:
+        return changes_a_parameter(self.tokens)
+
+    @cached_property
+    def has_state(self) -> bool:
+        """Whether calling any method of the object that it declares or makes may change that."""
+        return any(
+            token.text == "this"
+            or (token.text == "new" and token.depth == 0 and following.text not in _COLLECTIONS)
+            for token, following in pairwise(self.tokens)
+        ) or any(access.is_change for access in accesses(self.tokens))
 
 
 class _Module:
@@ -87,6 +104,115 @@ class _Module:
         return "".join([*pieces, self.text[position:]])
 
 
+class _Effects:
+    """Finds the top-level variables that a statement may change, itself or through what it uses.
+
+    Variables of one name in different modules count as one, which only keeps more code.
+    """
+
+    def __init__(
+        self, modules: Mapping[str, _Module], imports: Mapping[str, Mapping[str, str]]
+    ) -> None:
+        self._modules = modules
+        self._imports = imports
+        self._declarations: dict[str, list[tuple[str, _Statement]]] = defaultdict(list)
+        self._renamed: dict[str, set[str]] = defaultdict(set)  # by `export { a as b }`
+        self._direct: dict[int, tuple[set[str], set[str]]] = {}
+        for path, module in modules.items():
+            for statement in module.statements:
+                for name in _declared_names(statement):
+                    self._declarations[name].append((path, statement))
+                if [token.text for token in statement.tokens[:2]] == ["export", "{"]:
+                    words = [token.text for token in statement.tokens]
+                    for own, word, exported in zip(words, words[1:], words[2:], strict=False):
+                        if word == "as":
+                            self._renamed[exported].add(own)
+
+    def changes_live_variable(self, path: str, statement: _Statement) -> bool:
+        pending = [(path, statement)]
+        seen: set[str] = set()
+        while pending:
+            used, changed = self._read(*pending.pop())
+            if any(found.is_live for name in changed for _, found in self._declarations[name]):
+                return True
+            pending += [found for name in used - seen for found in self._declarations[name]]
+            seen |= used
+        return False
+
+    def _read(self, path: str, statement: _Statement) -> tuple[set[str], set[str]]:
+        """Returns the variables that a statement's own tokens use, and those that they change."""
+        if id(statement) not in self._direct:
+            used, changed = self._direct[id(statement)] = set(), set()
+            for access in accesses(statement.tokens):
+                names = self._resolve(path, access.names)
+                callees = self._statements(self._resolve(path, [access.passed_to]))
+                used |= names
+                if (
+                    access.is_change
+                    or (access.is_method_call and any(map(self._has_state, names)))
+                    or (names and any(callee.changes_a_parameter for callee in callees))
+                ):
+                    changed |= names
+        return self._direct[id(statement)]
+
+    def _has_state(self, name: str) -> bool:
+        """Whether a variable's object has state, or comes from a function that gives it some."""
+        for path, statement in self._declarations[name]:
+            words = [token.text for token in statement.tokens]
+            start = words.index("=") + 1 if "=" in words else 0
+            makers = self._resolve(path, words[start : start + 3 : 2])
+            if any(found.has_state for found in (statement, *self._statements(makers))):
+                return True
+        return False
+
+    def _statements(self, names: set[str]) -> list[_Statement]:
+        return [statement for name in names for _, statement in self._declarations[name]]
+
+    def _default_names(self, path: str) -> set[str]:
+        """Returns the name in a module's `export default name`, if it has one."""
+        exports = [found for at, found in self._declarations["default"] if at == path]
+        return {statement.tokens[2].text for statement in exports}
+
+    def _resolve(self, path: str, chain: list[str]) -> set[str]:
+        """Returns the declared names that the start of `a.b.c` may mean in a module."""
+        name = chain[0]
+        sources = self._modules[path].by_name.get(name, []) if name else []
+        source = next((found for found in sources if found.specifier), None)
+        if source is None:
+            return {name} if any(at == path for at, _ in self._declarations[name]) else set()
+        if source.specifier not in self._imports[path]:
+            return set()
+        imported = source.bindings[name]
+        names = set(chain[1:2]) if imported == ALL else {imported}
+        if imported == "default":
+            names |= self._default_names(self._imports[path][source.specifier])
+        return names.union(*(self._renamed[exported] for exported in names))
+
+
+def _declared_names(statement: _Statement) -> set[str]:
+    """The names that a statement declares. A default export declares `default`."""
+    if statement.declares or statement.specifier:
+        return {statement.declares} - {""}
+    words = [token.text for token in statement.tokens]
+    if words[:2] == ["export", "default"]:
+        return {"default", *(words[3:4] if words[2] in _DECLARING else ())}
+    if not {"const", "let", "var"} & set(words[:2]):
+        return set()
+    return {
+        token.text
+        for before, token in pairwise(statement.tokens)
+        if token.kind == "name" and token.depth == 0 and before.text in (*_DECLARING, ",")
+    }
+
+
+def _runs_on_load(statement: _Statement) -> bool:
+    """Whether evaluating the module may run code of this statement."""
+    outer = [token.text for token in statement.tokens if token.depth == 0]
+    if "class" in outer:
+        return any(token.text == "static" for token in statement.tokens)
+    return not (statement.specifier or "function" in outer or "=>" in outer)
+
+
 def prune(
     entry: str, files: Mapping[str, str], imports: Mapping[str, Mapping[str, str]]
 ) -> tuple[dict[str, str], set[tuple[str, str]]]:
@@ -94,7 +220,9 @@ def prune(
 
     `imports` gives, for each file, the path that each of its imports of another file means.
     """
-    modules: dict[str, _Module] = {}
+    modules = {path: _Module(text) for path, text in files.items()}
+    effects = _Effects(modules, imports)
+    loaded: set[str] = set()
     kept: set[tuple[str, str]] = set()
     wanted = [(entry, ALL)]
     seen = set()
@@ -121,17 +249,56 @@ def prune(
                     if source.specifier:
                         want(path, source.specifier, source.bindings[name])
 
-    while wanted:
-        path, name = wanted.pop()
-        if (path, name) in seen:
-            continue
-        seen.add((path, name))
-        if path not in modules:
-            module = modules[path] = _Module(files[path])
-            keep(path, [found for found in module.statements if _is_root(found, module)])
-        exports = [found for found in modules[path].statements if found.is_exported]
-        keep(path, [found for found in exports if name in (ALL, found.declares)])
-    return {path: module.pruned() for path, module in modules.items()}, kept
+    def keep_wanted() -> None:
+        while wanted:
+            path, name = wanted.pop()
+            if (path, name) in seen:
+                continue
+            seen.add((path, name))
+            module = modules[path]
+            if path not in loaded:
+                loaded.add(path)
+                keep(path, [found for found in module.statements if _is_root(found, module)])
+            exports = [found for found in module.statements if found.is_exported]
+            keep(path, [found for found in exports if name in (ALL, found.declares)])
+
+    def keep_imports_of(target: str) -> None:
+        for path, statement in importers[target]:
+            if not statement.is_live:
+                keep(path, [statement])
+                keep_imports_of(path)
+
+    importers = _static_importers(entry, modules, imports)
+    keep_wanted()
+    while changing := [
+        (path, statement)
+        for path in {*importers, *loaded}
+        for statement in modules[path].statements
+        if not statement.is_live
+        and _runs_on_load(statement)
+        and effects.changes_live_variable(path, statement)
+    ]:
+        for path, statement in changing:
+            keep(path, [statement])
+            keep_imports_of(path)
+        keep_wanted()
+    return {path: modules[path].pruned() for path in files if path in loaded}, kept
+
+
+def _static_importers(
+    entry: str, modules: Mapping[str, _Module], imports: Mapping[str, Mapping[str, str]]
+) -> dict[str, list[tuple[str, _Statement]]]:
+    """Returns each file that loads with the entry, and the statements that import it."""
+    importers: dict[str, list[tuple[str, _Statement]]] = defaultdict(list, {entry: []})
+    pending = [entry]
+    while pending:
+        path = pending.pop()
+        for statement in modules[path].statements:
+            if target := imports[path].get(statement.specifier):
+                if target not in importers:
+                    pending.append(target)
+                importers[target].append((path, statement))
+    return importers
 
 
 def dynamic_imports(tokens: list[Token]) -> list[str]:

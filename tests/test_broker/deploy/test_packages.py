@@ -180,6 +180,45 @@ async def test_a_workflow_leaves_out_the_client_in_a_file_that_it_shares(engine)
     assert len(stored(built, "flow")) < 5000
 
 
+async def test_a_workflow_keeps_the_top_level_code_that_changes_what_it_reads(engine):
+    files = {
+        "registry.ts": """export const tools = {}, names = [];
+            export function define(name) { tools[name] = true; return name }
+            export const builtIn = define("builtIn");
+            class Plugins { all = []; register(name) { this.all = [...this.all, name] } }
+            const plugins = new Plugins();
+            export default plugins;""",
+        "search.ts": """import extras, * as registry from "./registry";
+            export const search = registry.define("search");
+            export const plugin = extras.register("plugin");
+            registry.names.push("statement");""",
+        "index.ts": 'import { search } from "./search"; export const all = [search];',
+        "stele.app.ts": """import { activity, workflow } from "stele";
+            import plugins, { names, tools } from "./registry";
+            import { all } from "./index";
+            let count = 0;
+            const id = ++count;
+            const list = [];
+            function addTo(target, value) { return target.push(value) }
+            const added = addTo(list, "argument");
+            function counter() { let total = 0; return { next: () => ++total, now: () => total } }
+            const ids = counter();
+            const first = ids.next();
+            const settings = new Map([["key", "only for the activity"]]);
+            const client = { unwanted: settings.get("key"), size: list.length };
+            const read = () => [count, list, Object.keys(tools), names, plugins.all, ids.now(), settings.size];
+            export const step = activity(() => [read(), id, first, added, all, client][0]);
+            export const flow = workflow(read);""",
+    }
+    built = await engine.deploy(files=files)
+    await engine.worker()
+    expected = [1, ["argument"], ["builtIn", "search"], ["statement"], ["plugin"], 1, 1]
+    assert await engine.client.call("app.step", []) == expected
+    assert await engine.client.call("app.flow", []) == expected
+    code = built.deployment.functions["app.flow"].code
+    assert b"unwanted" not in built.sources[code.files["stele.app.ts"]]
+
+
 @pytest.mark.parametrize(
     ("code", "expected"),
     [
