@@ -14,7 +14,7 @@ from broker.catalog.changes import CatalogChange, change_catalog
 from broker.catalog.definitions import Code, CronSchedule, Deployment, Function, Installation
 from broker.catalog.deployments import load_deployment
 from broker.catalog.registry import Registry
-from broker.deploy.app.reader import APP_FILES, CodeApp, read_app
+from broker.deploy.app.reader import APP_FILES, CodeApp, default_name, read_app
 from broker.deploy.bpmn import planning as bpmn
 from broker.deploy.component.builder import ComponentBuilder
 from broker.deploy.javascript.linker import Linker, LinkError, Sources, add_sources, interfaces_of
@@ -93,7 +93,9 @@ async def _plan(
 ) -> Build:
     manifest, realm = locate(path)
     module = locate_module(path)
-    app = (path if path.is_dir() else path.parent).resolve().name if app is None else app
+    if app is None:
+        folder = path if path.is_dir() else path.parent
+        app = default_name(folder) if module else folder.resolve().name
     if not app or not app.isprintable():
         raise DeployError([f"{quote(app)} cannot name an app. Give a name with --name."])
     if app in change.apps:

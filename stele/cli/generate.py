@@ -1,4 +1,4 @@
-"""`stele generate`: TypeScript declarations, and WIT for building components. It needs no Redis."""
+"""`stele generate`: TypeScript declarations and clients, and WIT. It needs no Redis."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from broker.deploy.component import wit_output
-from broker.deploy.javascript import typings
+from broker.deploy.javascript import client, typings
 from broker.types.wit.model import WitError
 from stele.cli.common import errors_explained
 from stele.cli.output import print_json, print_notice, print_table
@@ -41,12 +41,28 @@ def generate() -> None:
 @force_option
 @json_option
 def types(path: Path, others: tuple[Path, ...], force: bool, as_json: bool) -> None:
-    """Write stele.d.ts beside an app's manifest: the types of its imports and globals.
+    """Write stele.d.ts beside an app.
 
-    A realm's go in .embabel/realm.d.ts.
+    For a stele.app.ts it declares the module `stele`, and for a manifest its imports and globals.
+    A realm's types go in .embabel/realm.d.ts.
     """
     with errors_explained():
         statuses = typings.write(path, others, force=force)
+    _report(statuses, as_json)
+
+
+@generate.command("client")
+@click.argument("path", type=Path, default=".")
+@click.option("--name", metavar="APP", help="The name it is deployed as. Default: its folder's.")
+@click.option(
+    "-o", "--out", type=Path, metavar="FILE", help=f"Default: {client.FILE}, beside the app."
+)
+@force_option
+@json_option
+def http_client(path: Path, name: str | None, out: Path | None, force: bool, as_json: bool) -> None:
+    """Write a typed HTTP client for a stele.app.ts, for Node or a browser."""
+    with errors_explained():
+        statuses = client.write(path, name, out, force=force)
     _report(statuses, as_json)
 
 

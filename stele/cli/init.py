@@ -8,10 +8,13 @@ from pathlib import Path
 
 import click
 
+from broker.deploy.app.reader import default_name
 from broker.deploy.javascript import typings
 from stele.cli.common import errors_explained
 from stele.cli.output import print_result, print_table
+from stele_core.apps.description import APP_NAME
 from stele_core.errors import SteleError
+from stele_core.text import quote
 
 _RESERVED = "obelisk", "stele", "topic", "wasi", "webhook", "node", "http", "https"
 
@@ -26,12 +29,12 @@ Then, in another terminal in that folder:
 _NEXT_FOR_TYPESCRIPT = """
 Next:
 {cd}  pytest        # its tests, in which three days take a moment
-  tsc           # check its types; run `stele generate types` after changing the manifest
+  tsc           # check its types
   stele dev .   # run it with a web UI at http://127.0.0.1:3000, and deploy on every save
 
 Then, in another terminal in that folder:
-  stele execution submit -e first .../expenses.claim '["Ada", 12000]'
-  stele execution stub first --join-set approval '{{"ok": "Grace"}}'
+  stele execution submit -e first {app}.claim '[{{"who": "Ada", "cents": 12000}}]'
+  curl http://127.0.0.1:9090/claims/first/approve -d Grace
   stele execution result -f first"""
 
 
@@ -41,7 +44,7 @@ Then, in another terminal in that folder:
 def init(path: Path, typescript: bool) -> None:
     """PATH is a folder, which need not exist or be empty. No file is overwritten."""
     with errors_explained():
-        namespace = _namespace(path.resolve().name)
+        namespace = _deployed_name(path) if typescript else _namespace(path.resolve().name)
         starter = files("stele.cli") / "starter" / ("typescript" if typescript else "python")
         texts = {
             path / file.name.removesuffix(".in"): file.read_text("utf-8").replace("APP", namespace)
@@ -58,12 +61,24 @@ def init(path: Path, typescript: bool) -> None:
         for file, text in texts.items():
             file.write_text(text, encoding="utf-8")
         if typescript:
-            typings.write(path / "deployment.toml")
+            typings.write(path)
     print_table([("created", file) for file in written])
     folder = f"./{path}" if str(path).startswith("-") else str(path)
     cd = "" if path.resolve() == Path.cwd() else f"  cd {shlex.quote(folder)}\n"
     next_steps = _NEXT_FOR_TYPESCRIPT if typescript else _NEXT_FOR_PYTHON
     print_result(next_steps.format(cd=cd, app=namespace))
+
+
+def _deployed_name(folder: Path) -> str:
+    """Return the name that a deploy of this folder gives its app."""
+    name = default_name(folder)
+    if not APP_NAME.fullmatch(name):
+        raise SteleError(
+            "invalid_request",
+            f"An app is named after its folder, and {quote(name)} cannot name one. Give a folder "
+            "whose name is a letter and then up to 49 letters, digits, _ and -.",
+        )
+    return name
 
 
 def _namespace(folder: str) -> str:

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import unicodedata
 from pathlib import Path
 
 import msgspec
@@ -28,6 +29,15 @@ class CodeApp(Struct):
     entries: list[Entry] = []  # whose functions have their code
     schedules: list[tuple[CronSchedule, str]] = []  # each with its place
     sources: dict[str, bytes] = {}  # by digest
+
+
+def default_name(folder: Path) -> str:
+    """Names an app after its folder: `My Café` gives `My-Cafe`. The name may still be invalid."""
+    name = folder.resolve().name
+    letters = unicodedata.normalize("NFKD", name)
+    plain = "".join(letter for letter in letters if not unicodedata.combining(letter))
+    joined = re.sub(r"[ .]+", "-", plain)
+    return joined if APP_NAME.fullmatch(joined) else name
 
 
 async def read_app(file: Path, app: str, sandbox: Sandbox) -> CodeApp:

@@ -85,14 +85,17 @@ def test_a_new_app_passes_its_tests_and_tsc(bare_shell):
     assert not (shell.folder / ".stele").exists()
 
 
-@pytest.mark.parametrize(
-    "folder, namespace",
-    [("My Café 2", "my-cafe2"), ("2024", "app"), ("注文", "app"), ("obelisk", "my-obelisk")],
-)
-def test_any_folder_name_gives_a_working_app(tmp_path, folder, namespace):
-    stele("init", "--typescript", tmp_path / folder)
+@pytest.mark.parametrize("folder, app", [("My Café 2", "My-Cafe-2"), ("obelisk", "obelisk")])
+def test_an_app_is_named_after_its_folder(tmp_path, folder, app):
+    assert f" {app}.claim " in stele("init", "--typescript", tmp_path / folder)
     with Engine(tmp_path / folder) as engine:
-        assert engine.run(f"{namespace}:app/expenses.claim", "Ada", 1).state == "waiting"
+        assert engine.run(f"{app}.claim", {"who": "Ada", "cents": 1}).state == "waiting"
+
+
+@pytest.mark.parametrize("folder", ["2024", "注文"])
+def test_a_folder_that_cannot_name_an_app_is_refused(tmp_path, folder):
+    assert "cannot name one" in stele("init", "--typescript", tmp_path / folder, status=1)
+    assert not list(tmp_path.iterdir())
 
 
 def test_nothing_is_overwritten(tmp_path):
