@@ -63,13 +63,25 @@ function statusOf(thrown) {
   return thrown instanceof Rejected ? STATUSES.get(thrown.code) : undefined;
 }
 
+/** The route's parameters, with their percent-encoding decoded. */
+function routeParams() {
+  const decode = ([name, value]) => {
+    try {
+      return [name, decodeURIComponent(value)];
+    } catch {
+      throw new Rejected("invalid_request", `The path's ${name} is not percent-encoded UTF-8.`);
+    }
+  };
+  return Object.fromEntries(Object.entries(callHost("route_params")).map(decode));
+}
+
 /** Loads the app, and returns the function to run. */
 export async function bind(importEntry, settings) {
   const { handler } = await load(importEntry, settings);
   async function main(incoming) {
     resumeFrom(incoming);
     try {
-      return await handOver(await handler(incoming, callHost("route_params")));
+      return await handOver(await handler(incoming, routeParams()));
     } catch (thrown) {
       if (thrown instanceof Failed) throw withoutDetails(thrown);
       const status = statusOf(thrown);

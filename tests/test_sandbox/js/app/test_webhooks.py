@@ -83,6 +83,9 @@ async def test_a_webhook_starts_and_follows_runs(engine, site):
         return (await site.hook("/run/here", "POST", data=body))[:2]
 
     assert await run("return [params, process.env.HOME]") == (200, [{"HOME": "here"}, None])
+    decoded = await site.hook("/run/a%20%C3%A9%2F%2541", "POST", data="return params.HOME")
+    assert decoded[:2] == (200, "a é/%41")
+    assert (await site.hook("/run/%FF", "POST", data="return 1"))[0] == 400
     assert await run("return Promise.all([double(1), call('app.double', 2)])") == (200, [2, 4])
     assert await run(
         "return Promise.all((await double.startMany([1, 2])).map((run) => run.result()))"
