@@ -99,6 +99,7 @@ class AppFunction(Generic[P, R, Returned]):
                 f"{name}(...) can be called only in a workflow. Use {name}.start(...) to have a "
                 f"worker run it, or {name}.fn(...) to run the plain function here."
             )
+        self._refuse_key()
         if self._id is not None or self._at is not None:
             raise TypeError(
                 f"A step of a workflow takes no id or at. To call {self.name} later, first await "
@@ -155,6 +156,7 @@ class AppFunction(Generic[P, R, Returned]):
         params = self.signature.encode(args, kwargs)
         if (workflow := steps.current_run()) is None:
             return self._astart(params)
+        self._refuse_key()
         options: dict[str, Any] = dict(self._options)
         if self._id is not None:
             options["id"] = self._id
@@ -292,6 +294,10 @@ class AppFunction(Generic[P, R, Returned]):
 
         return RunHandle(self, id), send
 
+    def _refuse_key(self) -> None:
+        if self._key is not None:
+            raise TypeError("key is for start_or_send. To make a start safe to repeat, give an id.")
+
     def _start_all(self, params: list[bytes], ids: list[str] | None) -> list[Run[R]]:
         handles = self.app.connection.run(lambda client: self._submit(client, params, ids))
         return [Run(handle) for handle in handles]
@@ -306,8 +312,7 @@ class AppFunction(Generic[P, R, Returned]):
     async def _submit(
         self, client: AsyncClient, params: list[bytes], ids: list[str] | None
     ) -> list[RunHandle[R]]:
-        if self._key is not None:
-            raise TypeError("key is for start_or_send. To make a start safe to repeat, give an id.")
+        self._refuse_key()
         raw: Any = map(msgspec.Raw, params)
         started = await client.submit_many(
             self.name, raw, ids=ids, at=self._at, app=self.app.name, kind=self.kind, **self._options

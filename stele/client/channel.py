@@ -7,6 +7,7 @@ import weakref
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from time import monotonic
 from typing import Any
@@ -122,6 +123,9 @@ class Channel:
             address, RawConnection(pool.make_connection())
         )
         self._send_lock = asyncio.Lock()
+        self._unsent: dict[PendingRequest, None] = {}  # in the order of the calls
+        # Held through retries, or a later request could overtake one whose connection was lost.
+        self._order_lock = asyncio.Lock()
         self._has_checked_shards = False
         self._stream = f"{address.tag}:invocations"
         # Two reply lists, as an acknowledgement has an execution's id and looks like its outcome.
@@ -169,7 +173,7 @@ class Channel:
     async def send(self, requests: Sequence[PendingRequest]) -> None:
         """Add the entries, and return once the primary and its in-sync replicas have them."""
         for start in range(0, len(requests), BATCH_SIZE):
-            await self._add(requests[start : start + BATCH_SIZE])
+            await self._add_in_order(requests[start : start + BATCH_SIZE])
             if self._reader is None or self._reader.done():
                 self._reader = asyncio.create_task(self._read())
 
@@ -183,7 +187,24 @@ class Channel:
         await self._pages_connection.close()
         await self._changes_connection.close()
 
-    async def _add(self, requests: Sequence[PendingRequest]) -> None:
+    async def _add_in_order(self, requests: Sequence[PendingRequest]) -> None:
+        """Add the entries after those of earlier calls. Calls that wait share a round trip."""
+        began = monotonic()
+        self._unsent |= dict.fromkeys(requests)
+        try:
+            async with self._order_lock:
+                while requests[-1] in self._unsent:
+                    batch = list(islice(self._unsent, BATCH_SIZE))
+                    await self._add(batch, began)
+                    self._dequeue(batch)
+        finally:
+            self._dequeue(requests)
+
+    def _dequeue(self, requests: Sequence[PendingRequest]) -> None:
+        for request in requests:
+            self._unsent.pop(request, None)
+
+    async def _add(self, requests: Sequence[PendingRequest], began: float) -> None:
         commands: list[Command] = [
             ("XADD", self._stream, "*", *request.fields, "reply_to", self._reply_to[request.action])
             for request in requests
@@ -191,7 +212,7 @@ class Channel:
         sent = asyncio.get_running_loop().create_future()
         self._sending.add(sent)
         try:
-            for request, added in zip(requests, await self._execute(commands), strict=True):
+            for request, added in zip(requests, await self._execute(commands, began), strict=True):
                 invocation = added.decode()
                 request.invocation = invocation
                 self._waiting[invocation] = request
@@ -204,8 +225,9 @@ class Channel:
             self._sending.remove(sent)
             sent.set_result(None)
 
-    async def _execute(self, commands: list[Command]) -> list[bytes]:
-        began = monotonic()
+    async def _execute(self, commands: list[Command], began: float | None = None) -> list[bytes]:
+        """Run commands, and retry them for a while from when the caller `began`."""
+        began = began or monotonic()
         wait = 0.05
         while True:
             try:

@@ -125,6 +125,7 @@ class Engine:
         start = None if at is None else _ms(at, "at")
         options = None
         if not isinstance(function, str):  # it may have come from `options`
+            function._refuse_key()
             id = id or function._id
             options = check_submit_options(function._options)
             start = start or start_time(function._at, self._runtime.journal.now())
