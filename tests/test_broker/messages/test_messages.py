@@ -8,7 +8,7 @@ import pytest
 
 from broker.executions.requests import Invocation
 from broker.executions.service import ExecutionService
-from journal.model.transitions import FireTimers, PurgeExpired, Requester
+from journal.model.transitions import ClaimExpedited, FireTimers, PurgeExpired, Requester
 from stele import Rejected
 from tests.support.engine import KEYS, PATIENCE, until
 from tests.support.python_apps import serve
@@ -331,3 +331,23 @@ async def test_a_message_waits_for_an_older_one_that_another_dispatcher_holds(en
     await until(all_are_read)
     await ExecutionService(engine.journal, engine.registry).handle_entry(held, stream.consumer)
     assert await engine.outcome("ordered") == {"ok": list(range(40))}
+
+
+async def test_an_entry_that_its_batch_has_handled_is_not_claimed_and_handled_again(engine, mail):
+    await mail.start("collect", "once")
+    await mail.stop_worker()
+    await engine.redis.xadd(KEYS.invocations, {"function": "shop.collect"})  # a backlog
+    entry = await mail.store("once", "Add", n=1)
+    shard = engine.journal.first
+    stream = shard.invocations()
+    await stream.read()
+    milliseconds, sequence = map(int, entry.split("-"))
+    await engine.redis.zadd(KEYS.expedited, {f"{milliseconds:016}-{sequence:08}": 0})
+    await engine.registry.current()
+    request = Invocation("send", "shop.collect", "once", name="Add", value=b'{"n":1}')
+    step = engine.execution_service.message(request, Requester(entry, stream.consumer))
+
+    batch = shard.send(step), shard.send(ClaimExpedited(stream.consumer))
+    verdicts = await asyncio.gather(*batch)
+    assert await shard.send(step) == "taken"  # as it is sent again after a lost reply
+    assert verdicts == ["sent", "more"]

@@ -145,6 +145,8 @@ end
 
 -- Have `consumer` read an entry out of its turn. Returns false if it has been read already.
 function request_index.claim(entry, consumer)
+  -- An entry that this batch has handled must be gone, or claiming it would undo its XACK.
+  write_buffer.flush("XDEL")
   local pending = redis.pcall("XPENDING", keys.invocations, keys.group, entry, entry, 1)
   if pending.err then -- no dispatcher has read the stream yet
     redis.pcall("XGROUP", "CREATE", keys.invocations, keys.group, "0", "MKSTREAM")
