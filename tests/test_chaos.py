@@ -1,5 +1,6 @@
 """A short run of scripts/chaos, and proof that its checker can fail."""
 
+import json
 import os
 import subprocess
 import sys
@@ -25,6 +26,8 @@ async def test_a_fleet_keeps_its_promises_through_every_kind_of_fault(tmp_path):
     assert done["leases taken back"] > 0
     assert done["failovers"] >= 2 and done["retried"] > 0 and done["deadlines missed"] > 0
     assert done["of them in Python"] > 0 and done["children killed"] > 0
+    assert done["messages received"] > done["messages rejected"] > 0
+    assert done["continued as new"] > 0
     for name in "chain", "sequence":  # one of each app
         runs = [record for record in evidence.records.values() if record.name == name]
         assert len({run.events[0]["version"] for run in runs}) > 1
@@ -250,3 +253,64 @@ def test_the_checker_finds_what_was_doctored(story, kind, detail, doctor):
     doctor(story)
     found = check(story)
     assert any(it.kind == kind and detail in it.detail for it in found), found
+
+
+def add_run(story, number, seen, given, outcome):
+    params = {"patience_ms": 5, "seen": seen}
+    created = event(10, "created", function=plan.PYTHON_API + plan.ACTOR, params=params, run=number)
+    responses = [
+        {"member": f"receive-{n}", "outcome": {"ok": {"value": {"number": n, "then": "wait"}}}}
+        for n in given
+    ]
+    id = "actor" if number == 3 else f"actor.g:run-{number}"
+    story.records[id] = Record(id, [created, event(20, "finished", outcome=outcome)], responses)
+    if outcome["ok"] is not None:
+        story.results.append({"id": "actor", "outcome": outcome})
+
+
+def add_actor(story, first=(0, 6), second=(1,), third=(2,), rejected=(3,)):
+    """Its first run continues, its second ends, and its third leaves a message unread.
+
+    The second sender's 6 overtakes the first's 1, and 4 is refused as the run has ended.
+    """
+    add_run(story, 1, [], first, {"ok": None})
+    add_run(story, 2, [*first], second, {"ok": [*first, *second]})
+    add_run(story, 3, [], third, {"ok": [*third]})
+
+    def send(number):
+        return {"action": "send", "id": "actor", "value": json.dumps({"number": number})}
+
+    for number in 0, 1, 2, 3, 4, 6:
+        story.accepted[f"2-{number}"] = send(number)
+        outcome = {"rejected": {"code": "conflict"}} if number == 4 else {"ok": None}
+        story.replies.append({"invocation": f"2-{number}", "outcome": outcome})
+    story.rejected = [*map(send, rejected), send(4) | {"key": "4"}]
+
+
+def test_the_checker_follows_messages_across_the_runs_of_an_actor(story):
+    add_actor(story)
+    assert check(story) == []
+
+
+@pytest.mark.parametrize(
+    ("kind", "detail", "doctored"),
+    [
+        ("lost", "message 1 was neither", {"second": ()}),
+        ("lost", "message 3 was neither", {"rejected": ()}),
+        ("doubled", "message 1 arrived 2 times", {"third": (1, 2)}),
+        ("doubled", "message 2 arrived 2 times", {"rejected": (2, 3)}),
+        ("uncaused", "message 4 was never acknowledged", {"third": (2, 4)}),
+        ("out of order", "as [0, 2, 1]", {"second": (2,), "third": (1,)}),
+    ],
+)
+def test_the_checker_finds_a_doctored_message(story, kind, detail, doctored):
+    add_actor(story, **doctored)
+    [found] = check(story)
+    assert found.kind == kind and detail in found.detail
+
+
+@pytest.mark.parametrize("run", ["actor.g:run-1", "actor"])
+def test_the_checker_finds_a_message_that_the_history_does_not_have(story, run):
+    add_actor(story)
+    story.records[run].responses.pop()
+    assert [(found.kind, found.subject) for found in check(story)] == [("wrong", run)]

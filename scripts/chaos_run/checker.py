@@ -4,18 +4,19 @@ import json
 from collections import Counter, defaultdict
 from itertools import pairwise
 
-from scripts.chaos_run import expected, ordering, repair
+from scripts.chaos_run import expected, messages, ordering, repair
 from scripts.chaos_run.evidence import Effect, Evidence, Json, Record
-from scripts.chaos_run.plan import NOBODY
+from scripts.chaos_run.plan import ACTOR, NOBODY
 from scripts.chaos_run.violation import Found, Violation
 
 
 def check(evidence: Evidence) -> list[Violation]:
     found = [*_invocations(evidence), *_results(evidence), *_effects(evidence)]
-    found += [*ordering.check(evidence), *repair.check(evidence)]
+    found += [*ordering.check(evidence), *repair.check(evidence), *messages.check(evidence)]
+    runs = evidence.runs()
     for record in evidence.records.values():
         found += _ending(record, evidence)
-        found += _cause(record, evidence)
+        found += _cause(record, runs.get(record.parent, []))
         found += _members(record, evidence)
     found += [Violation("stuck", key, "still holds work") for key in evidence.leftovers]
     found += [Violation("crashed", "fleet", complaint) for complaint in evidence.complaints]
@@ -52,7 +53,7 @@ def _fits_action(id: str, outcome: Json) -> bool:
     code = outcome.get("rejected", {}).get("code")
     if id == NOBODY:
         return bool(code == "unknown_execution")
-    # An answer or a cancel may rightly be rejected as a repeat, or as too late.
+    # An answer, a message or a cancel may rightly be rejected as a repeat, or as too late.
     return bool(outcome == {"ok": None} or code == "conflict")
 
 
@@ -60,17 +61,29 @@ def _results(evidence: Evidence) -> Found:
     """Check that the results stream has each top-level outcome once, besides rejected actions."""
     published = defaultdict(list)
     for result in evidence.results:
-        if "rejected" not in result["outcome"] or not _fits_action(result["id"], result["outcome"]):
+        if not _is_rejected_action(result):
             published[result["id"]].append(result["outcome"])
-    for record in evidence.records.values():
+    for runs in evidence.runs().values():
+        record = runs[-1]
         if not record.parent and record.outcome is not None:
             outcomes = published.pop(record.id, [])
-            if outcomes != record.outcomes:
-                extra = len(outcomes) - len(record.outcomes)
+            ended = [run for run in runs if not expected.has_continued(run)]
+            stored = [outcome for run in ended for outcome in run.outcomes]
+            if outcomes != stored:
+                extra = len(outcomes) - len(stored)
                 kind = "doubled" if extra > 0 else "lost" if extra else "wrong"
                 yield Violation(kind, record.id, f"ended {record.outcome}; published {outcomes}")
     for id, outcomes in published.items():
         yield Violation("wrong", id, f"published {outcomes}, and is no finished root")
+
+
+def _is_rejected_action(result: Json) -> bool:
+    rejection = result["outcome"].get("rejected")
+    if rejection is None:
+        return False
+    is_to_actor = result.get("function", "").endswith(ACTOR)
+    is_misfit = is_to_actor and rejection["code"] == "invalid_params"
+    return is_misfit or _fits_action(result["id"], result["outcome"])
 
 
 def _ending(record: Record, evidence: Evidence) -> Found:
@@ -85,16 +98,16 @@ def _ending(record: Record, evidence: Evidence) -> Found:
         yield Violation("wrong", record.id, f"{record.name}{record.params} gave {record.outcome}")
 
 
-def _cause(record: Record, evidence: Evidence) -> Found:
+def _cause(record: Record, parent_runs: list[Record]) -> Found:
     """Check that a child is in its parent's history, and ends no later than its parent."""
     if not record.parent:
         return
-    parent = evidence.records.get(record.parent)
     member, created = record.id.rpartition(".")[2], record.events[0]
-    causes = [it for it in parent.all("submitted") if it["member"] == member] if parent else []
-    if not parent or not causes or causes[0]["params"] != record.params:
+    steps = ((run, step) for run in parent_runs for step in run.all("submitted"))
+    parent, cause = next((pair for pair in steps if pair[1]["member"] == member), (None, {}))
+    if not parent or cause["params"] != record.params:
         yield Violation("uncaused", record.id, "its parent's history does not ask for it")
-    elif causes[0]["at"] > created["at"]:
+    elif cause["at"] > created["at"]:
         yield Violation("uncaused", record.id, "was created before its parent's step was stored")
     elif parent.outcome is not None and (
         record.outcome is None or record.events[-1]["at"] > parent.events[-1]["at"]
@@ -116,7 +129,7 @@ def _members(record: Record, evidence: Evidence) -> Found:
     responses = {response["member"]: response for response in record.responses}
     for start in starts:
         member = start["member"]
-        response, child = responses.get(member), evidence.records.get(f"{record.id}.{member}")
+        response, child = responses.get(member), evidence.records.get(f"{record.owner}.{member}")
         if response is None:
             if record.outcome is not None:
                 yield Violation("outlived", record.id, f"ended with no response from {member}")

@@ -1,6 +1,7 @@
 """Collects what the checker needs, reading Redis's keys with none of the engine's code."""
 
 import json
+from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -23,6 +24,9 @@ _WORKING = (
     "lane",
     "turns",
     "faults",
+    "messages",
+    "unread",
+    "taken",
 )
 _PAGE = 2000
 
@@ -62,8 +66,17 @@ class Record:
         return list(self.params.values() if isinstance(self.params, dict) else self.params)
 
     @property
+    def owner(self) -> str:
+        """The id that it ran under. An earlier run is stored under another."""
+        return self.id.partition(".g:run-")[0]
+
+    @property
+    def run(self) -> int:
+        return int(self.events[0].get("run", 1))
+
+    @property
     def parent(self) -> str:
-        return self.id.rpartition(".")[0]
+        return self.owner.rpartition(".")[0]
 
     @property
     def outcome(self) -> Json:
@@ -103,7 +116,15 @@ class Evidence:
     records: dict[str, Record] = field(default_factory=dict)
     results: list[Json] = field(default_factory=list)
     replies: list[Json] = field(default_factory=list)
+    rejected: list[dict[str, str]] = field(default_factory=list)
     leftovers: list[str] = field(default_factory=list)
+
+    def runs(self) -> dict[str, list[Record]]:
+        """Return the runs of each id, oldest first."""
+        runs = defaultdict(list)
+        for record in sorted(self.records.values(), key=lambda record: record.run):
+            runs[record.owner].append(record)
+        return dict(runs)
 
     def gather(self, redis: Redis) -> None:
         names = sorted({key.removeprefix(TAG) for key in redis.scan_iter(count=_PAGE)})
@@ -121,4 +142,5 @@ class Evidence:
             fields | {"outcome": json.loads(fields["outcome"])}
             for _, fields in redis.xrange(TAG + "results")
         ]
+        self.rejected = [fields for _, fields in redis.xrange(TAG + "rejected")]
         self.replies = [json.loads(it) for it in redis.lrange(f"{TAG}reply:{REPLY_TO}", 0, -1)]

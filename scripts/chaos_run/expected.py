@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from scripts.chaos_run.evidence import Json, Record
+from scripts.chaos_run.plan import ACTOR
 
 Records = dict[str, Record]
 
@@ -15,6 +16,10 @@ _CANCELLERS = {
 
 def is_cancelled(outcome: Json) -> bool:
     return bool(outcome.get("execution_failed", {}).get("kind") == "cancelled")
+
+
+def has_continued(record: Record) -> bool:
+    return record.name == ACTOR and record.outcome == {"ok": None}
 
 
 def is_right(record: Record, records: Records) -> bool:
@@ -169,6 +174,17 @@ def _booking(record: Record, records: Records) -> bool:
     return is_cancelled(record.outcome) and undone
 
 
+def _actor(record: Record, records: Records) -> bool:
+    """It returns, or passes on, just the messages that its receives were given and that fit."""
+    answers = [response["outcome"].get("ok") for response in record.responses]
+    values = [answer["value"] for answer in answers if isinstance(answer, dict)]
+    seen = record.arguments[1] + [value["number"] for value in values if value["then"]]
+    if not has_continued(record):
+        return bool(record.outcome == {"ok": seen})
+    following = records.get(f"{record.owner}.g:run-{record.run + 1}") or records[record.owner]
+    return following.run == record.run + 1 and following.arguments[1] == seen
+
+
 _RULES: dict[str, Callable[[Record, Records], bool]] = {
     "effect": _leaf,
     "limited": _leaf,
@@ -192,4 +208,5 @@ _RULES: dict[str, Callable[[Record, Records], bool]] = {
     "gathering": _gathering,
     "time_limit": _time_limit,
     "booking": _booking,
+    ACTOR: _actor,
 }

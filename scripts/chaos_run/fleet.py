@@ -34,6 +34,7 @@ class Fleet:
         self._edition = 0
         self._python_edition = 0
         self._exits: list[str] = []
+        self._lost_children: set[str] = set()  # the workers whose app's processes were killed
 
     async def start(self) -> None:
         shutil.copytree(Path(__file__).with_name("app"), self._folder / "app")
@@ -110,6 +111,7 @@ class Fleet:
                 await service.start()
             case "kill children":
                 self.children_killed += service.kill_children(APP_RUNTIME)
+                self._lost_children.add(fault.target)
             case "new code":
                 await self._end(fault.target, gently=True)
                 self._edit_python_app()
@@ -133,8 +135,15 @@ class Fleet:
             f"{name} logged {line}"
             for name in names
             for line in self._services[name].log.read_text().splitlines()
-            if '"level":"error"' in line.replace(" ", "") or "Traceback" in line
+            if self._is_complaint(name, line)
         ]
+
+    def _is_complaint(self, name: str, line: str) -> bool:
+        """A process that a fault kills while it is starting is rightly reported as an error."""
+        is_killed_start = "did not start" in line and "killed by SIGKILL" in line
+        if is_killed_start and name in self._lost_children:
+            return False
+        return '"level":"error"' in line.replace(" ", "") or "Traceback" in line
 
     async def _end(self, name: str, gently: bool) -> None:
         service = self._services[name]

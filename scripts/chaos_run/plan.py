@@ -11,8 +11,11 @@ NOBODY = "nobody"  # an id that no execution has
 WORKERS = "worker-1", "worker-2", "worker-3"
 DISPATCHERS = "dispatcher-1", "dispatcher-2"
 REPAIR = "repair-cancellable"  # the function whose failures an operator retries
+ACTOR = "actor"  # the workflow that receives messages
+MESSAGES_PER_SENDER = 6  # the second sender's numbers follow the first's
 
 Entry = dict[str, str]
+Sender = tuple[tuple[float, Entry], ...]  # messages in order, each after a pause in seconds
 
 
 class Job(NamedTuple):
@@ -23,6 +26,7 @@ class Job(NamedTuple):
     follow_ups: tuple[Entry, ...] = ()
     follow_up_seconds: float = 0
     by_client: bool = False  # whether Stele's Python client sends it, and not a plain XADD
+    senders: tuple[Sender, ...] = ()  # which send at the same time, after `entry`
 
 
 class Fault(NamedTuple):
@@ -94,7 +98,7 @@ def _job(random: Random, id: str) -> Job:
     later, cancel = ms() / 1000, {"action": "cancel", "id": id}
     if random.random() < 0.01:  # it waits for every earlier entry before it can be rejected
         return Job({"action": "stub", "id": NOBODY, "outcome": '{"ok": 1}'}, 0)
-    match random.randrange(16):
+    match random.randrange(18):
         case 0:
             entry = submit("effect", random.randrange(1000), random.randrange(3), ms())
             return Job(entry, 1, (entry,), later)  # sent twice, which must start nothing more
@@ -136,5 +140,29 @@ def _job(random: Random, id: str) -> Job:
             return Job(submit("time_limit", ms(), 1 + ms(), api=PYTHON_API), 2)
         case 14:
             return Job(submit("booking", ms(), api=PYTHON_API), 1, (cancel,), later)
-        case _:
+        case 15:
             return Job(submit("saga", ms()), 1, (cancel,), later)
+        case _:
+            return _actor_job(random, id)
+
+
+def _actor_job(random: Random, id: str) -> Job:
+    """Two senders, whose pauses are about as long as the actor is willing to wait."""
+    patience_ms = random.randint(1, random.choice([20, 200]))
+    start = {"function": PYTHON_API + ACTOR, "params": json.dumps([patience_ms, []])}
+
+    def message(number: int) -> Entry:
+        then = random.choice(["wait", "wait", "step", "step", "continue", "continue", "return"])
+        value = {"number": number, "then": then if random.random() < 0.95 else None}  # a misfit
+        entry = {"action": "send", "id": id, "name": "Item", "key": str(number)}
+        return entry | {"value": json.dumps(value)} | (start if random.random() < 0.7 else {})
+
+    def sender(first: int) -> Sender:
+        sends = []
+        for number in range(first, first + MESSAGES_PER_SENDER):
+            pause = random.choice([0, 0, 1, 2]) * patience_ms / 1000
+            sends += [(pause, message(number))] * random.choices([1, 2], [4, 1])[0]
+        return tuple(sends)
+
+    opening = message(-1) | start
+    return Job(opening, 1, senders=(sender(0), sender(MESSAGES_PER_SENDER)))

@@ -12,7 +12,7 @@ import redis.asyncio
 
 import stele
 from scripts.chaos_run.evidence import REPLY_TO, TAG, Evidence
-from scripts.chaos_run.plan import API, REPAIR, Entry, Job
+from scripts.chaos_run.plan import API, REPAIR, Entry, Job, Sender
 from scripts.chaos_run.servers import Servers
 from stele.errors import Unreachable
 
@@ -49,6 +49,9 @@ class Producer:
         await asyncio.sleep(job.follow_up_seconds)
         for entry in job.follow_ups:
             await self._add(entry)
+        async with asyncio.TaskGroup() as group:
+            for sender in job.senders:
+                group.create_task(self._send_messages(sender))
 
     async def catch_up(self, most_unanswered: int) -> None:
         deadline = monotonic() + STUCK_SECONDS
@@ -77,6 +80,11 @@ class Producer:
 
     async def has_failures_to_retry(self) -> bool:
         return bool(await self._insist(lambda it: it.exists(f"{TAG}shelf:err {API}{REPAIR}")))
+
+    async def _send_messages(self, sender: Sender) -> None:
+        for pause, entry in sender:
+            await asyncio.sleep(pause)
+            await self._add(entry)
 
     async def _read_replies(self) -> None:
         key = f"{TAG}reply:{REPLY_TO}"

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import redis
 
-from scripts.chaos_run import expected
+from scripts.chaos_run import expected, messages
 from scripts.chaos_run.evidence import Evidence
 from scripts.chaos_run.fleet import Fleet
 from scripts.chaos_run.plan import PYTHON_API, Fault, Job
@@ -93,6 +93,9 @@ def figures(evidence: Evidence) -> dict[str, int]:
         "children killed": evidence.children_killed,
         "retried": sum(bool(record.all("retried")) for record in records if not record.parent),
         "deadlines missed": sum(record.outcome == {"ok": "timed out"} for record in records),
+        "messages received": sum(map(len, messages.received(evidence).values())),
+        "messages rejected": sum(map(len, messages.rejected(evidence).values())),
+        "continued as new": sum(map(expected.has_continued, records)),
         "moved to new code": events["upgraded"],
         "kept on old code": events["stayed"],
     }

@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+from dataclasses import dataclass
 
 from steps import app, async_effect, blocking_effect
 
@@ -53,3 +54,38 @@ async def booking(hold_ms: int) -> None:
     except asyncio.CancelledError:
         await blocking_effect(receipt, 0, 0)
         raise
+
+
+@dataclass
+class Item:
+    """A message, which says what its actor does next."""
+
+    number: int
+    then: str
+
+
+async def next_item(patience_ms: int, misses: int) -> Item | None:
+    """Give up by the receive's own timeout, or else by cancelling it."""
+    if (patience_ms + misses) % 2:
+        return await stele.receive(Item, timeout=patience_ms / 1000)
+    try:
+        return await asyncio.wait_for(stele.receive(Item), patience_ms / 1000)
+    except TimeoutError:
+        return None
+
+
+@app.workflow(messages=[Item])
+async def actor(patience_ms: int, seen: list[int]) -> list[int]:
+    misses = 0
+    while misses < 2:
+        if (item := await next_item(patience_ms, misses)) is None:
+            misses += 1
+            continue
+        seen.append(item.number)
+        if item.then == "step":
+            await async_effect(item.number, 0, patience_ms)
+        elif item.then == "continue":
+            stele.continue_as_new(patience_ms, seen)
+        elif item.then == "return":
+            break
+    return seen
