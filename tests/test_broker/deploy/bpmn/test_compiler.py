@@ -127,8 +127,11 @@ def test_only_camunda_8_passes_all_variables_and_drops_a_mapped_result():
     assert [(each.source.tree.value, each.target) for each in seven.call.inputs] == [("a-b", "c")]
     called = '<zeebe:calledElement processId="child" propagateAllChildVariables="false"/>'
     mapped = '<zeebe:ioMapping><zeebe:output source="=a" target="b.c"/></zeebe:ioMapping>'
+    eight = work(extended("callActivity", called))
+    assert (eight.call.all_in, eight.call.all_out, eight.drops_result) == (True, False, False)
+    # Outputs read all of the child's variables, which are then dropped.
     eight = work(extended("callActivity", called + mapped))
-    assert (eight.call.all_in, eight.call.all_out, eight.drops_result) == (True, False, True)
+    assert (eight.call.all_in, eight.call.all_out, eight.drops_result) == (True, True, True)
 
 
 def test_a_link_jumps_to_the_catch_of_its_name():
