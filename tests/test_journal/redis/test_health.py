@@ -84,7 +84,7 @@ async def test_waiting_invocations_do_not_fill_a_redis_that_has_no_memory_comman
             redis.config_set("maxmemory", redis.info()["used_memory"])
             assert not await journal.first.memory.is_full()
             redis.config_set("maxmemory", 0)
-            redis.set("ballast", "x" * 50_000_000)
+            redis.setrange("ballast", 50_000_000, "x")  # a large argument would swell buffers too
             redis.config_set("maxmemory", redis.info()["used_memory"])
             assert await journal.first.memory.is_full()
             assert journal.first.memory.was_full
