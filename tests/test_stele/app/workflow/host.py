@@ -106,7 +106,7 @@ class Host:
         self.turns.append(json.loads(turns.encode(progress.operations)))
         for operation in self.turns[-1]:
             match operation:
-                case ["call", number, _, {"name": name} as params, _]:
+                case ["call", number, _, {"name": name} as params, *_]:
                     declined = {"err": {"type": "Declined", "message": name, "args": [name]}}
                     outcome = declined if params.get("fails") else {"ok": name}
                     self._answer(number, round(params.get("seconds", 1) * 1000), outcome)

@@ -87,7 +87,7 @@ def test_what_is_cancelled_in_the_turn_that_made_it_costs_nothing():
         await work("c")
 
     host = Host(flow).finish()
-    assert host.turns == [[["call", 1, "steps.work", {"name": "c"}, None], ["clock"]], []]
+    assert host.turns == [[["call", 1, "steps.work", {"name": "c"}, *[None] * 3], ["clock"]], []]
 
 
 def test_polling_with_sleep_zero_sees_a_result_and_computing_is_not_held_up(monkeypatch):
@@ -462,7 +462,7 @@ def test_a_retry_is_told_which_steps_are_still_awaited():
     host = Host(flow)
     host.step()
     host.step()
-    numbers = {params["name"]: number for number, _, params, _ in host.operations("call")}
+    numbers = {params["name"]: number for number, _, params, *_ in host.operations("call")}
     progress = host.run.advance(turns.Reply(0, ask_awaited=list(numbers.values())))
     assert len(numbers) == 4
     lost = [number for name, number in numbers.items() if name.startswith("lost")]
