@@ -55,16 +55,23 @@ def _exempt_garbage_collection() -> None:
     """The collector runs finalizers, of anyone's objects, at moments that differ on each replay."""
     interrupted = None  # only one collection happens at a time
 
-    def on_collection(phase: str, _info: dict[str, int]) -> None:
+    # These two enclose the callbacks of other libraries, such as a profiler that reads the clock.
+    def leave_run(phase: str, _info: dict[str, int]) -> None:
         nonlocal interrupted
         if phase == "start":
             interrupted = thread.run
             thread.run = None
-        else:
+            gc.callbacks.remove(rejoin_run)
+            gc.callbacks.append(rejoin_run)
+
+    def rejoin_run(phase: str, _info: dict[str, int]) -> None:
+        nonlocal interrupted
+        if phase == "stop":
             thread.run = interrupted
             interrupted = None
 
-    gc.callbacks.append(on_collection)
+    gc.callbacks.append(rejoin_run)
+    gc.callbacks.insert(0, leave_run)
 
 
 def _exempt_log_handlers() -> None:

@@ -151,6 +151,25 @@ def test_a_finalizer_that_the_collector_runs_is_no_part_of_the_run(tmp_path):
     assert len(list(tmp_path.iterdir())) == 1
 
 
+def test_a_profilers_collection_callback_is_no_part_of_the_run():
+    async def flow(collects: bool):
+        if collects:
+            gc.collect()
+        return uuid.uuid4().hex
+
+    def profile(_phase, _info):
+        phases.append(uuid.uuid4())
+
+    install()
+    phases = []
+    gc.callbacks.append(profile)
+    try:
+        assert Host(flow, params=[True]).result == Host(flow, params=[False]).result
+    finally:
+        gc.callbacks.remove(profile)
+    assert len(phases) >= 2
+
+
 def test_replaced_functions_behave_as_before_outside_a_run():
     install()
 
