@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
+from stele_core.durations import DAY
 from stele_core.text import quote
 
 MAX_TAGS = 16
@@ -11,7 +12,7 @@ MAX_TAG_NAME_LENGTH = 64
 MAX_TAG_VALUE_LENGTH = 200
 MAX_PRIORITY = 10
 MAX_DEBOUNCE_KEY_LENGTH = 200
-MAX_DEBOUNCE_MS = 365 * 86_400_000
+MAX_DEBOUNCE_MS = 365 * DAY
 
 
 class InvalidOption(ValueError):
