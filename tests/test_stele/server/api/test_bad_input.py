@@ -17,7 +17,7 @@ WITH_BODIES = [
     (method.upper(), path.replace("{id}", "cnVu").replace("{realm}", "r").replace("{name}", "n"))
     for path, item in OPENAPI["paths"].items()
     for method, operation in item.items()
-    if "requestBody" in operation
+    if "requestBody" in operation and operation["operationId"] != "deployProcess"  # always 403
 ]
 
 
@@ -38,6 +38,8 @@ async def test_every_route_that_takes_a_body_refuses_one_that_it_cannot_use(site
             (b"{}", {"Content-Type": "text/plain"}, 415, "Content-Type"),
             (b"{}", JSON | {"Content-Encoding": "gzip"}, 415, "compressed"),
         ]:
+            if not data and path.startswith("/v1/signals/"):  # a signal needs no body
+                continue
             answer = await site.api(method, path, data=data, headers=headers)
             assert answer.status == status and words in str(answer.body), (path, answer)
 
