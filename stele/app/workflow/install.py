@@ -1,6 +1,5 @@
 """Patches the process once, in ways that act only while a run's code executes on a thread."""
 
-import gc
 import logging
 import threading
 from typing import Any
@@ -29,7 +28,6 @@ def install() -> None:
         step.install()
         task_groups.install()
         internals.wrap_import_lock(_exempt_imports)
-        _exempt_garbage_collection()
         _exempt_log_handlers()
         _is_installed = True
 
@@ -49,29 +47,6 @@ def _exempt_imports(lock_manager: Any) -> type:
             super().__exit__(*error)
 
     return ModuleLockManager
-
-
-def _exempt_garbage_collection() -> None:
-    """The collector runs finalizers, of anyone's objects, at moments that differ on each replay."""
-    interrupted = None  # only one collection happens at a time
-
-    # These two enclose the callbacks of other libraries, such as a profiler that reads the clock.
-    def leave_run(phase: str, _info: dict[str, int]) -> None:
-        nonlocal interrupted
-        if phase == "start":
-            interrupted = thread.run
-            thread.run = None
-            gc.callbacks.remove(rejoin_run)
-            gc.callbacks.append(rejoin_run)
-
-    def rejoin_run(phase: str, _info: dict[str, int]) -> None:
-        nonlocal interrupted
-        if phase == "stop":
-            thread.run = interrupted
-            interrupted = None
-
-    gc.callbacks.append(rejoin_run)
-    gc.callbacks.insert(0, leave_run)
 
 
 def _exempt_log_handlers() -> None:

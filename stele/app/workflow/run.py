@@ -14,6 +14,7 @@ from msgspec import Raw
 from stele.app import internals
 from stele.app.context import Current, current_execution
 from stele.app.failures import format_traceback
+from stele.app.workflow import garbage_collection
 from stele.app.workflow.active import thread
 from stele.app.workflow.clock import time_zone
 from stele.app.workflow.continuation import Continuation, ContinuedAsNew
@@ -146,6 +147,7 @@ class WorkflowLoop(EventLoop):
             internals.leave_task(outer_task.get_loop(), outer_task)
         internals.set_running_loop(self)
         sys.set_asyncgen_hooks(self._generators.on_first_iteration, self._generators.on_dropped)
+        garbage_collection.exempt()  # each time, as a library may add its callback late
         thread.run = self
         try:
             return action(*args)

@@ -151,7 +151,8 @@ def test_a_finalizer_that_the_collector_runs_is_no_part_of_the_run(tmp_path):
     assert len(list(tmp_path.iterdir())) == 1
 
 
-def test_a_profilers_collection_callback_is_no_part_of_the_run():
+@pytest.mark.parametrize("position", [0, 100])
+def test_a_profilers_collection_callback_is_no_part_of_the_run(position):
     async def flow(collects: bool):
         if collects:
             gc.collect()
@@ -162,7 +163,7 @@ def test_a_profilers_collection_callback_is_no_part_of_the_run():
 
     install()
     phases = []
-    gc.callbacks.append(profile)
+    gc.callbacks.insert(position, profile)
     try:
         assert Host(flow, params=[True]).result == Host(flow, params=[False]).result
     finally:
