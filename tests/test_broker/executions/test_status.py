@@ -63,7 +63,8 @@ async def test_accepted_waits_for_a_submit_that_another_dispatcher_holds(engine)
     [[_, [(entry, _)]]] = await engine.redis.xreadgroup(GROUP, "slow", {KEYS.invocations: ">"})
     verdict = asyncio.create_task(conflicting.accepted(PATIENCE))
     await engine.worker()
-    await engine.client.status("run", timeout=PATIENCE)
+    later = await engine.client.submit(F, [1, 2], id="later")
+    await later.result(PATIENCE)  # so the dispatcher has read the question by now
     assert not verdict.done()
     await engine.redis.xclaim(KEYS.invocations, GROUP, "slow", 0, [entry], idle=10**7)
     with pytest.raises(Rejected, match="other params"):
