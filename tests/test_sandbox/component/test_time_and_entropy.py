@@ -3,14 +3,14 @@
 import asyncio
 import json
 import random
-import runpy
+import subprocess
+import sys
 import time
 from pathlib import Path
 
 import pytest
 
 from broker.deploy.component import python_build
-from sandbox.component.python_runtime.stele_adapter.top_level import Watcher
 from tests.support.engine import KEYS
 from tests.test_sandbox.component.apps import (
     FILES,
@@ -171,12 +171,22 @@ def test_a_top_level_that_needs_both_the_build_and_the_run_is_refused(tmp_path):
         python_build._must_defer(findings, [], tmp_path / "steps.py")
 
 
+WATCH = """
+import json, runpy, secrets, sys, uuid
+from sandbox.component.python_runtime.stele_adapter.top_level import Watcher
+
+watcher = Watcher(f"{sys.argv[1]}/")
+with watcher.watching():
+    runpy.run_path(f"{sys.argv[1]}/steps.py")
+print(json.dumps([watcher.varies, watcher.reads_files, watcher.variables]))
+"""
+
+
 def findings_of(folder, code):
     (folder / "steps.py").write_text(f"import datetime, os, random, secrets, time, uuid\n{code}")
-    watcher = Watcher(f"{folder}/")
-    with watcher.watching():
-        runpy.run_path(str(folder / "steps.py"))
-    return python_build.Findings(watcher.varies, watcher.reads_files, watcher.variables)
+    # In a new process, as in a build: tests of Python apps replace this one's clocks.
+    found = subprocess.check_output([sys.executable, "-c", WATCH, folder])
+    return python_build.Findings(*json.loads(found))
 
 
 async def test_a_format_2_run_replays_as_recorded_and_then_gets_real_values(engine):
