@@ -67,6 +67,8 @@ class AttemptFailed(_AttemptEvent, tag="attempt_failed"):
 class Abandoned(_AttemptEvent, tag="abandoned"):
     """The execution's lease expired, as its worker stopped renewing it."""
 
+    lease: str = ""  # its token, if the execution is a workflow
+
 
 class Finished(_Event, tag="finished"):
     """The execution ended with this outcome."""
@@ -86,6 +88,11 @@ class Isolated(_Event, tag="isolated"):
     """The workflow has crashed workers before, so it now runs alone to show if it is the cause."""
 
     in_group: bool = False  # or with some others, as there are too many suspects for a turn each
+    lease: str = ""  # the token of the lease with which this turn ends
+
+
+class Cleared(_Event, tag="cleared"):
+    """The workflow's code ran in isolation until it had to wait, so it is no suspect now."""
 
 
 class Seeded(_Event, tag="seeded"):
@@ -275,7 +282,7 @@ class Interrupted(_CommandEvent, tag="interrupted"):
 
 
 LifecycleEvent = (
-    Created | AttemptFailed | Abandoned | Finished | Retried | Isolated | Seeded
+    Created | AttemptFailed | Abandoned | Finished | Retried | Isolated | Cleared | Seeded
     | Upgraded | Stayed | DropsLogged | Closing | Reopened | Rewound | Undone
 )  # fmt: skip
 CommandEvent = (

@@ -2,9 +2,10 @@
 
 from collections import Counter
 from http import HTTPStatus
+from itertools import pairwise
 
 from scripts.chaos_run import expected, messages
-from scripts.chaos_run.evidence import Evidence
+from scripts.chaos_run.evidence import Evidence, Record
 from scripts.chaos_run.plan import APPS
 from scripts.chaos_run.shards import shard_of
 
@@ -25,6 +26,8 @@ def figures(evidence: Evidence) -> dict[str, int]:
         "side effects": len(evidence.effects),
         "cancelled": sum(expected.is_cancelled(record.outcome or {}) for record in records),
         "leases taken back": events["abandoned"],
+        "turns in isolation": events["isolated"],
+        "  whose worker died": sum(map(_turns_cut_short, records)),
         "retried": sum(bool(record.all("retried")) for record in records if not record.parent),
         "deadlines missed": sum(record.outcome == {"ok": "timed out"} for record in records),
         "messages received": sum(map(len, messages.received(evidence).values())),
@@ -35,3 +38,12 @@ def figures(evidence: Evidence) -> dict[str, int]:
         "moved to new code": events["upgraded"],
         "kept on old code": events["stayed"],
     }
+
+
+def _turns_cut_short(record: Record) -> int:
+    """Count a workflow's turns in isolation that ended with its lease being taken back."""
+    return sum(
+        (first["event"], second["event"]) == ("isolated", "abandoned")
+        and first["lease"] == second["lease"]
+        for first, second in pairwise(record.events)
+    )

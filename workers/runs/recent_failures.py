@@ -12,16 +12,17 @@ MAX_FAILURES = 3  # of "timed out", or of "died alone", after which the workflow
 
 
 def recent_failures(events: list[ev.Event]) -> list[Failure]:
-    """Returns what has gone wrong since the workflow last took a step, newest first."""
+    """Returns what has gone wrong since the workflow last took a step or was cleared."""
     failures: list[Failure] = []
-    for index in range(len(events) - 1, 0, -1):
-        event = events[index]
+    turn = None
+    for event in events[_last_progress(events) + 1 :]:
         if isinstance(event, ev.AttemptFailed):
             failures.append("timed out")
+        elif isinstance(event, ev.Isolated):
+            turn = event
         elif isinstance(event, ev.Abandoned):
-            failures.append(_death_after(events[index - 1]))
-        elif not isinstance(event, ev.LifecycleEvent):
-            break
+            failures.append(_death(event, turn))
+            turn = None
     return failures
 
 
@@ -33,7 +34,16 @@ def has_died_in_isolation(failures: list[Failure]) -> bool:
     return "died in a group" in failures or "died alone" in failures
 
 
-def _death_after(event: ev.Event) -> Failure:
-    if not isinstance(event, ev.Isolated):
+def _last_progress(events: list[ev.Event]) -> int:
+    """Returns the index of the last event that shows the code to have run without harm."""
+    for index in range(len(events) - 1, 0, -1):
+        if isinstance(events[index], ev.CommandEvent | ev.Cleared):
+            return index
+    return 0
+
+
+def _death(abandoned: ev.Abandoned, turn: ev.Isolated | None) -> Failure:
+    # A turn may have been handed back, as in a shutdown. A later lease is not part of it.
+    if turn is None or turn.lease != abandoned.lease:
         return "died"
-    return "died in a group" if event.in_group else "died alone"
+    return "died in a group" if turn.in_group else "died alone"

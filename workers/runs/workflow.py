@@ -140,7 +140,7 @@ class WorkflowRun(BaseRun):
         try:
             if count_deaths(self._recent_failures) >= SUSPECT_DEATHS:
                 is_alone = await self.isolate(has_died_in_isolation(self._recent_failures))
-                await self._write_event(ev.Isolated(in_group=not is_alone))
+                await self._write_event(ev.Isolated(not is_alone, self.lease.token))
                 await self._writer.commit()
             context = self.context
             is_app = self._code.function.native
@@ -295,6 +295,8 @@ class WorkflowRun(BaseRun):
             return self._write_backlog()  # the host then checks for a response, and calls again
         if self.lease.cancel:
             self._update_cancel_note(self._replay.cancellation.is_deferred)
+        if self.isolated:
+            self._writer.buffer([(ev.Cleared(), None)])
         waits_on = join_set.waits_on
         self._writer.send(waits_on)
         self.shard.stop_expecting(self)
@@ -303,7 +305,7 @@ class WorkflowRun(BaseRun):
         is_quiet = join_set.may_be_quiet and (
             join_set.is_quiet_until(self._idle_horizon()) or self._is_young_subscriber()
         )
-        # A suspect that has made no progress must pass through isolation again when it wakes.
+        # Left in memory, a suspect could crash on a child's result before that is committed.
         if self.isolated or is_quiet:
             self.hand_back()
         else:

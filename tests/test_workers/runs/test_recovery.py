@@ -12,6 +12,7 @@ from tests.support.engine import KEYS, PATIENCE, Engine, until
 from tests.support.python_apps import serve
 from tests.support.redis_server import Proxy, RedisServer
 from workers.capacity.isolation import CROWD
+from workers.runs.recent_failures import recent_failures
 
 SECOND_TIME = activity(
     "second-time",
@@ -90,6 +91,23 @@ async def test_only_deaths_as_the_sole_suspect_fail_a_workflow(engine):
     assert "died 3 times" in (await engine.outcome())["execution_failed"]["reason"]
     await engine.answer("bystander", {"ok": "fine"}, "ask")
     assert await engine.outcome("bystander") == {"ok": "fine"}
+
+
+async def test_a_suspect_that_runs_until_it_waits_is_cleared(engine):
+    """Its workers then die while it only waits, which says nothing about its code."""
+    worker = await engine.start(ASK, workflow("flow", "() => [api.ask(), api.ask()]"))
+    await engine.submit("flow")
+    await engine.reach(state="waiting")
+    for _ in range(2):
+        await until(lambda: "run" in engine.processes[-1].worker.runs)
+        await kill(engine, worker)
+        worker = await engine.worker()
+    await until(lambda: engine.events(kind="cleared"))
+    assert recent_failures((await engine.journal.read.history("run")).events) == []
+    for answer in "one", "two":
+        await engine.answer("run", {"ok": answer}, "ask")
+    assert await engine.outcome() == {"ok": ["one", "two"]}
+    assert len(await engine.events(kind="isolated")) == 1
 
 
 async def test_a_crowd_of_suspects_takes_turns_in_groups(engine):

@@ -3,7 +3,11 @@ local lease_expiry = {}
 
 -- Record that the attempt was abandoned, and offer the execution again.
 function lease_expiry.expire(execution)
-  leases.record_attempt(execution, '{"event":"abandoned"}')
+  local lease = ""
+  if execution.kind == "workflow" then
+    lease = ',"lease":"' .. leases.granted_token(execution) .. '"'
+  end
+  leases.record_attempt(execution, '{"event":"abandoned"' .. lease .. "}")
   if execution.attempt_span then spans.end_attempt(execution, "abandoned") end
   if execution.kind ~= "external" then
     -- The worker that leases it next decides whether it has any attempts left.

@@ -102,8 +102,13 @@ function leases.fence(id, token)
   local execution = leases.held(id, token)
   if execution then
     notifications.notify_holder(execution)
-    execution.token = "fenced"
+    execution.token = "fenced." .. token
   end
+end
+
+-- The token with which the execution's lease was granted, even if it has been fenced since.
+function leases.granted_token(execution)
+  return (string.gsub(execution.token, "^fenced%.", ""))
 end
 
 return leases
