@@ -27,7 +27,7 @@ def figures(evidence: Evidence) -> dict[str, int]:
         "cancelled": sum(expected.is_cancelled(record.outcome or {}) for record in records),
         "leases taken back": events["abandoned"],
         "turns in isolation": events["isolated"],
-        "  whose worker died": sum(map(_turns_cut_short, records)),
+        "  alone, as its worker died": sum(map(_turns_cut_short, records)),
         "retried": sum(bool(record.all("retried")) for record in records if not record.parent),
         "deadlines missed": sum(record.outcome == {"ok": "timed out"} for record in records),
         "messages received": sum(map(len, messages.received(evidence).values())),
@@ -41,9 +41,10 @@ def figures(evidence: Evidence) -> dict[str, int]:
 
 
 def _turns_cut_short(record: Record) -> int:
-    """Count a workflow's turns in isolation that ended with its lease being taken back."""
+    """Count a workflow's turns alone that ended with its lease being taken back."""
     return sum(
         (first["event"], second["event"]) == ("isolated", "abandoned")
         and first["lease"] == second["lease"]
+        and not first.get("in_group")
         for first, second in pairwise(record.events)
     )

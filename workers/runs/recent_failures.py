@@ -8,7 +8,10 @@ from journal.model import events as ev
 # With "died in a group", it was one of several suspects that shared a turn.
 Failure = Literal["timed out", "died", "died in a group", "died alone"]
 
-MAX_FAILURES = 3  # of "timed out", or of "died alone", after which the workflow fails
+MAX_TIMEOUTS = 3
+# A worker that is killed or cut off during a turn looks just like one that the workflow crashed.
+# In a fleet that is losing workers all the time, that can hit one workflow three times by chance.
+MAX_DEATHS_ALONE = 5
 
 
 def recent_failures(events: list[ev.Event]) -> list[Failure]:

@@ -37,7 +37,8 @@ from workers.runs.history_writer import HistoryWriter, LeaseLost
 from workers.runs.live_services import LiveServices
 from workers.runs.preparation import CommandPreparer
 from workers.runs.recent_failures import (
-    MAX_FAILURES,
+    MAX_DEATHS_ALONE,
+    MAX_TIMEOUTS,
     count_deaths,
     has_died_in_isolation,
     recent_failures,
@@ -130,7 +131,7 @@ class WorkflowRun(BaseRun):
         for event in reversed(history.events):
             if isinstance(event, ev.Closing):
                 return event.outcome
-        if (deaths := self._recent_failures.count("died alone")) >= MAX_FAILURES:
+        if (deaths := self._recent_failures.count("died alone")) >= MAX_DEATHS_ALONE:
             reason = f"Its worker died {deaths} times while running it as the only suspect."
             return outcomes.failure(self._code.function, "uncategorized", reason)
         return None
@@ -176,7 +177,7 @@ class WorkflowRun(BaseRun):
         outcome = result.outcome
         timeouts = self._recent_failures.count("timed out") + 1
         has_timed_out = isinstance(guest_result, Trapped) and guest_result.timed_out
-        if not has_timed_out or timeouts >= MAX_FAILURES:
+        if not has_timed_out or timeouts >= MAX_TIMEOUTS:
             return outcome
         wait_ms = backoff.backoff_ms(self._code.function, timeouts)
         event = ev.to_text(ev.AttemptFailed(timeouts, Raw(outcome.json), wait_ms))

@@ -79,7 +79,7 @@ async def test_only_deaths_as_the_sole_suspect_fail_a_workflow(engine):
     await engine.submit("bystander", id="bystander")
     await engine.reach("bystander", state="waiting")
     await engine.submit("killer")
-    for deaths in range(5):
+    for deaths in range(7):
 
         async def at_work(deaths=deaths):
             alone = len(await engine.events(kind="isolated"))
@@ -88,7 +88,7 @@ async def test_only_deaths_as_the_sole_suspect_fail_a_workflow(engine):
         await until(at_work)
         await kill(engine, worker)
         worker = await engine.worker()
-    assert "died 3 times" in (await engine.outcome())["execution_failed"]["reason"]
+    assert "died 5 times" in (await engine.outcome())["execution_failed"]["reason"]
     await engine.answer("bystander", {"ok": "fine"}, "ask")
     assert await engine.outcome("bystander") == {"ok": "fine"}
 
@@ -141,14 +141,14 @@ async def test_a_crowd_of_suspects_takes_turns_in_groups(engine):
     await engine.lapse_leases()
     await until(lambda: isolation.waiting == CROWD + 1)
     isolation.leave()
-    for turns in range(1, 5):
+    for turns in range(1, 7):
         await until_turns(turns)
         await kill(engine, engine.processes[-1])
         await engine.worker()
 
-    assert "died 3 times" in (await engine.outcome())["execution_failed"]["reason"]
+    assert "died 5 times" in (await engine.outcome())["execution_failed"]["reason"]
     turns = await engine.events(kind="isolated")
-    assert [turn.get("in_group", False) for turn in turns] == [True, False, False, False]
+    assert [turn.get("in_group", False) for turn in turns] == [True] + [False] * 5
     for id in bystanders:
         await engine.answer(id, {"ok": "fine"}, "ask")
         assert await engine.outcome(id) == {"ok": "fine"}
