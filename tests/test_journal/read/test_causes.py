@@ -3,11 +3,19 @@ from tests.support.apps import API, HANG, activity, workflow
 
 THROW = activity("fail", "(text) => { throw new Error(text) }", "text: string", max_retries=0)
 ALIKE = [
-    ["Order 17 is gone", "Order 123456 is gone", "Order ord_NffrFeUf is gone"],
+    ["Order 17 is gone", "Order 404 is gone", "Order 123456 is gone", "Order ord_NffrFeUf is gone"],
     ["No 0b7c1f9e-aaaa-4bbb-8ccc-deadbeefcafe", "No E_01JH8Z3"],
     ["Took 1.5 s for [1, 2, 3]", "Took 20 s for [4]"],
     ["No mail for ann.lee@example.com", "No mail for bo@example.org"],
     ["Order 17 is late"],
+    ["HTTP 404 for order 17", "HTTP 404 for order 500"],
+    ["HTTP 500 for order 17"],
+    ['Refused: {"status_code": 429}'],
+    ['Refused: {"status_code": 403}'],
+    ["The bank returned 503"],
+    ["The bank returned 502"],
+    ["The bank returned 12", "The bank returned 250", "The bank returned 40400"],
+    ["No zip code 90210", "No zip code 10001", "No zip code 123-4567"],
     ["é" * 40_000, "é" * 50_000],
     ["x" + "é" * 400],
 ]
@@ -19,7 +27,7 @@ async def causes_of(engine, since=0):
 
 async def test_errors_that_differ_only_in_ids_and_numbers_are_one_cause(engine):
     await engine.start(THROW, HANG)
-    groups = [[f"run-{n}-{m}" for m in range(len(texts))] for n, texts in enumerate(ALIKE)]
+    groups = [[f"run-{n:02}-{m}" for m in range(len(texts))] for n, texts in enumerate(ALIKE)]
     for ids, texts in zip(groups, ALIKE, strict=True):
         for id, text in zip(ids, texts, strict=True):
             await engine.call("fail", text, id=id)
@@ -31,11 +39,11 @@ async def test_errors_that_differ_only_in_ids_and_numbers_are_one_cause(engine):
     listed = [await engine.journal.listing.page(Filter(cause=each.digest), 9) for each in causes]
     assert sorted(sorted(each.id for each in page) for page in listed) == groups
     largest = causes[0]
-    assert (largest.count, largest.first) == (3, listed[0][-1].ended)
+    assert (largest.count, largest.first) == (4, listed[0][-1].ended)
     assert largest.latest.error.endswith(ALIKE[0][-1])
     now = await engine.read.time()
     assert await causes_of(engine, since=now + 1) == []
-    assert await engine.journal.causes.counts(now - 119_999, now + 60_001, 60_000) == [0, 13, 0]
+    assert await engine.journal.causes.counts(now - 119_999, now + 60_001, 60_000) == [0, 27, 0]
 
 
 async def test_a_cause_names_the_step_whose_error_ended_the_run_and_no_other(engine):

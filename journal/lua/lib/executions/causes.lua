@@ -1,5 +1,5 @@
 -- Groups failed top-level executions by their cause: the function, the outcome, and the error
--- without its ids and numbers. journal/read/causes.py reads the groups.
+-- without its ids and numbers, except status codes. journal/read/causes.py reads the groups.
 --
 -- A group is a sorted set of ids by their end, named "<digest> <status>". Two more sorted sets have
 -- every group, by its latest failure and by its size. None of these holds an error's text, so that
@@ -11,6 +11,13 @@ local MAX_ERROR_BYTES = 300
 -- Less than the above, so that a long id does not change which words the pattern ends with.
 local MAX_PATTERN_BYTES = 120
 local MAX_DEPTH = 8
+-- A short number after one of these words is a code, as in "HTTP 404" or "exit status 137".
+local NAMES_A_CODE = { http = true, status = true, code = true, statuscode = true, errno = true }
+-- After one of these it may be an amount, so it counts only if it is one of HTTP's errors.
+local MAY_NAME_A_CODE = {
+  error = true, failed = true, returned = true, responded = true, answered = true, got = true,
+  with = true,
+}
 
 local function shorten(text)
   if #text <= MAX_ERROR_BYTES then return text end
@@ -62,6 +69,22 @@ local function pattern_of(message)
   return string.sub(masked, 1, MAX_PATTERN_BYTES)
 end
 
+local function is_http_error(number)
+  return (number >= 400 and number <= 431) or (number >= 500 and number <= 511)
+end
+
+-- The status codes in an error, each after a space. Unlike other numbers, they tell causes apart.
+local function codes_in(message)
+  local text = string.gsub(string.lower(message), "http/[%d.]+", "http")
+  local codes = ""
+  for word, code in string.gmatch(text, "%f[%a](%a+)[%s:=_\"'(]*(%d%d?%d?)%f[^%w-]") do
+    if NAMES_A_CODE[word] or (MAY_NAME_A_CODE[word] and is_http_error(tonumber(code))) then
+      codes = codes .. " " .. code
+    end
+  end
+  return codes
+end
+
 local function contains(message, part)
   return part ~= "" and string.find(pattern_of(message), pattern_of(part), 1, true) ~= nil
 end
@@ -92,7 +115,8 @@ function causes.add(execution, status)
   local message, _, origin = explain(execution, 0)
   execution.error = message
   execution.failed_step = origin
-  execution.cause = string.sub(redis.sha1hex(status .. " " .. pattern_of(message)), 1, 16)
+  local identity = status .. " " .. pattern_of(message) .. codes_in(message)
+  execution.cause = string.sub(redis.sha1hex(identity), 1, 16)
   local group = execution.cause .. " " .. status
   redis.call("ZADD", keys.by_cause .. group, execution.ended, execution.id)
   redis.call("ZADD", keys.recent_causes, "GT", execution.ended, group)
