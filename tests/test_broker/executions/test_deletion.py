@@ -221,6 +221,44 @@ async def test_readers_of_the_results_and_rejections_do_not_notice_a_sweep(engin
     assert await blocked == [[[KEYS.results, [(added, {"id": "new"})]]]] * 2
 
 
+async def test_what_consumers_do_during_a_sweep_is_neither_undone_nor_lost(engine):
+    redis = engine.redis
+    await add_results(engine, 1600)
+    ids = [id for id, _ in await redis.xrange(KEYS.results)]
+
+    async def snapshot():
+        groups = await redis.xinfo_groups(KEYS.results)
+        pending = [
+            (group["name"], item["message_id"], item["consumer"], item["times_delivered"])
+            for group in groups
+            for item in await redis.xpending_range(KEYS.results, group["name"], "-", "+", 2000)
+        ]
+        places = [(group["name"], group["last-delivered-id"]) for group in groups]
+        return places, pending, await redis.xlen(KEYS.results)
+
+    commands = [
+        ("XACK", KEYS.results, "audit", *ids[:30]),
+        ("XACK", KEYS.results, "audit", ids[500]),
+        ("XCLAIM", KEYS.results, "audit", "other", 0, ids[500]),
+        ("XREADGROUP", "GROUP", "audit", "other", "STREAMS", KEYS.results, ">"),
+        ("XGROUP", "DESTROY", KEYS.results, "audit"),
+        ("XTRIM", KEYS.results, "MINID", ids[250]),
+    ]
+    for sweep, command in enumerate(commands, 1):
+        await redis.xgroup_destroy(KEYS.results, "audit")
+        await redis.xgroup_create(KEYS.results, "audit", ids[250] if "XTRIM" in command else "0")
+        await redis.xreadgroup("audit", "first", {KEYS.results: ">"}, count=1200)
+        await redis.sadd(KEYS.deleted, "gone")
+        while not (
+            await redis.exists(KEYS.stream_copy) and await redis.xinfo_groups(KEYS.stream_copy)
+        ):
+            assert await engine.journal.first.send(SweepCopies(sweep)) == "more"
+        await redis.execute_command(*command)
+        expected = await snapshot()
+        await DeletionService(engine.journal).finish()
+        assert await snapshot() == expected, command
+
+
 async def test_a_long_reply_list_is_swept_while_its_reader_pops_it(engine):
     worker = await engine.start(ECHO)
     await engine.send(function=f"{API}.echo", id="gone", params=f'["{MARKER}"]')
