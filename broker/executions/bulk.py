@@ -1,11 +1,17 @@
 """Retries, cancels or deletes every execution that matches a filter."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from broker.catalog.registry import Registry
+from broker.executions.cancellation import CancellationService
+from broker.executions.deletion import DeletionService
+from broker.executions.manual_retry import RetryService
 from broker.executions.rejection import Rejection
 from journal.journal import Journal
 from journal.model.execution import ExecutionState
@@ -13,6 +19,11 @@ from journal.read.listing import FAILED, OPEN, Filter
 
 CHANGES_AT_ONCE = 32
 MAX_REFUSALS = 50  # that a tally keeps
+
+Verb = Literal["retry", "cancel", "delete"]
+VERBS: tuple[Verb, ...] = "retry", "cancel", "delete"
+
+Result = tuple[ExecutionState, Rejection | None]  # an execution, and why it was refused, if it was
 
 
 class Tally(Struct):
@@ -31,40 +42,88 @@ class Tally(Struct):
             self.reasons.append((execution.id, rejection))
 
 
-async def change_each(
-    journal: Journal,
-    wanted: Filter,
-    verb: str,
-    change: Callable[[str], Awaitable[object]],
-    counted_at: int,
-) -> AsyncIterator[tuple[ExecutionState, Rejection | None]]:
-    """Call `change` with the id of each match, and yield the execution with its rejection, if any.
+@dataclass(frozen=True)
+class Action:
+    """What to do to each execution."""
 
-    Executions that ended or were retried after `counted_at` are left out, because they were not
-    in the count that the user confirmed. A delete is given them, as it must say what it leaves.
+    verb: Verb
+    from_start: bool = False  # of a retry
+    force: bool = False  # of a cancel
+    dry_run: bool = False
+
+
+class BulkChange:
+    """An action on the executions that matched a filter at `counted_at`, when the user saw them.
+
+    `wanted` is the filter to count them by.
     """
 
-    async def attempt(execution: ExecutionState) -> tuple[ExecutionState, Rejection | None]:
+    def __init__(
+        self, journal: Journal, registry: Registry, action: Action, wanted: Filter, counted_at: int
+    ) -> None:
+        self.wanted = _counted(wanted, action.verb, counted_at)
+        self._action = action
+        self._counted_at = counted_at
+        self._listing = journal.listing
+        self._retry_service = RetryService(journal, registry)
+        self._cancellation_service = CancellationService(journal, registry)
+        self._deletion_service = DeletionService(journal)
+
+    async def results(self) -> AsyncIterator[Result]:
+        """Make the change, and yield each result. A deletion is complete once this has ended."""
+        batch: list[ExecutionState] = []
+        async for execution in self._listing.each(self.wanted):
+            if self._was_counted(execution):
+                batch.append(execution)
+            if len(batch) == CHANGES_AT_ONCE:
+                for result in await asyncio.gather(*map(self._attempt, batch)):
+                    yield result
+                batch = []
+        for result in await asyncio.gather(*map(self._attempt, batch)):
+            yield result
+        if self._action.verb == "delete" and not self._action.dry_run:
+            await self._deletion_service.finish()
+
+    async def apply(self) -> Tally:
+        """Make the change, and count its results."""
+        tally = Tally()
+        async for result in self.results():
+            tally.add(*result)
+        return tally
+
+    def _was_counted(self, execution: ExecutionState) -> bool:
+        """Whether it has neither ended nor been retried since the count."""
+        if self._action.verb == "delete":  # which refuses the others, to say what it leaves
+            return True
+        return max(execution.ended or 0, execution.retried or 0) <= self._counted_at
+
+    async def _attempt(self, execution: ExecutionState) -> Result:
         try:
-            await change(execution.id)
+            await self._change(execution.id)
         except Rejection as rejection:
             return execution, rejection
         return execution, None
 
-    batch: list[ExecutionState] = []
-    async for execution in journal.listing.each(wanted):
-        if verb == "delete" or max(execution.ended or 0, execution.retried or 0) <= counted_at:
-            batch.append(execution)
-        if len(batch) == CHANGES_AT_ONCE:
-            for result in await asyncio.gather(*map(attempt, batch)):
-                yield result
-            batch = []
-    for result in await asyncio.gather(*map(attempt, batch)):
-        yield result
+    async def _change(self, id: str) -> None:
+        action = self._action
+        if action.verb == "retry":
+            await self._retry_service.retry(
+                id,
+                from_start=action.from_start,
+                dry_run=action.dry_run,
+                ended_by=self._counted_at,
+                revive_cancelled=asks_for_cancelled(self.wanted),
+            )
+        elif action.verb == "cancel":
+            await self._cancellation_service.cancel(id, force=action.force, dry_run=action.dry_run)
+        else:
+            await self._deletion_service.begin(
+                id, dry_run=action.dry_run, ended_by=self._counted_at
+            )
 
 
-def changeable(wanted: Filter, verb: str) -> Filter | None:
-    """Narrow a filter to what the verb, "retry", "cancel" or "delete", can change, if anything."""
+def changeable(wanted: Filter, verb: Verb) -> Filter | None:
+    """Narrow a filter to what the verb can change, if anything."""
     if verb == "delete":  # an unfinished match stays in, so that its refusal is reported
         return None if wanted.outcomes == (OPEN,) else wanted
     if verb == "cancel":
@@ -81,7 +140,7 @@ def asks_for_cancelled(wanted: Filter) -> bool:
     return "cancelled" in wanted.outcomes
 
 
-def counted(wanted: Filter, verb: str, now: int) -> Filter:
+def _counted(wanted: Filter, verb: Verb, now: int) -> Filter:
     """Return the filter for both the count and the change. It leaves out later executions."""
     if (part := changeable(wanted, verb)) is None:
         message = f"There is nothing to {verb} with that outcome. Choose another, or leave it out."

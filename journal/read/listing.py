@@ -21,13 +21,15 @@ OPEN = "open"  # in place of an outcome, for what has not finished
 FAILED = "err"  # in place of an outcome, for every one but ok and cancelled
 MAX_PAGE_SIZE = 200
 MAX_QUICK_CANDIDATES = 5000  # that can be checked against other indexes while a person waits
+MAX_QUICK_PASSED_OVER = 15_000  # candidates that a page looks through for its matches
 _HIGHEST_SCORE = 2**53
 _ANY_TIME = 0, _HIGHEST_SCORE
 _CANDIDATES_AT_ONCE = 1000  # that one script checks against other indexes
 
 _SCRIPT = (files("journal") / "lua/listing.lua").read_text(encoding="utf-8")
 
-_Place = tuple[int, str]  # an execution's score and id
+# An execution's score and id. A place with no id says that the search has got down to that score.
+_Place = tuple[int, str]
 
 
 class Filter(Struct, frozen=True):
@@ -49,10 +51,21 @@ class Filter(Struct, frozen=True):
 
 
 class Estimate(NamedTuple):
-    """A count of matches or, if counting them all would be slow, a lower bound."""
+    """A count of matches or, if counting them all would be slow, its bounds."""
 
-    matches: int
-    is_exact: bool
+    at_least: int
+    at_most: int
+
+    @property
+    def is_exact(self) -> bool:
+        return self.at_least == self.at_most
+
+
+class QuickPage(NamedTuple):
+    """Matches. If the search stopped early, `searched_since` is the earliest end that it saw."""
+
+    executions: list[ExecutionState]
+    searched_since: int | None = None
 
 
 class _Range(Struct, frozen=True):
@@ -84,18 +97,16 @@ class Listing:
         self._servers = servers
 
     async def count(self, wanted: Filter) -> int:
-        return (await self.estimate(wanted, sys.maxsize)).matches
+        return (await self.estimate(wanted, sys.maxsize)).at_least
 
-    async def estimate(
-        self, wanted: Filter, max_candidates: int = MAX_QUICK_CANDIDATES
-    ) -> Estimate:
+    async def estimate(self, wanted: Filter, max_candidates: int | None = None) -> Estimate:
         """Counts matches. Only a filter that needs several indexes has candidates to check."""
         if await self._lacks_index(wanted):
-            return Estimate(sum([1 async for _ in self._scan(wanted, None)]), True)
-        share = max_candidates // len(self._servers)
+            return _exactly(sum([1 async for _ in self._scan(wanted, None)]))
+        share = (max_candidates or MAX_QUICK_CANDIDATES) // len(self._servers)
         estimates = [await search.estimate(share) for search in await self._searches(wanted)]
-        counts, exactness = zip(*estimates, strict=True)
-        return Estimate(sum(counts), all(exactness))
+        lower_bounds, upper_bounds = zip(*estimates, strict=True)
+        return Estimate(sum(lower_bounds), sum(upper_bounds))
 
     async def page(
         self, wanted: Filter, limit: int, after: str | None = None
@@ -107,6 +118,21 @@ class Listing:
                 break
         return found
 
+    async def quick_page(self, wanted: Filter, limit: int, after: str | None = None) -> QuickPage:
+        """Returns a page, or less of one if its matches are among too many that do not match."""
+        if await self._lacks_index(wanted):
+            return QuickPage(await self.page(wanted, limit, after))
+        ids = []
+        passed_over = 0
+        async for score, id in await self._places(wanted, after, limit):
+            if id:
+                ids.append(id)
+            elif (passed_over := passed_over + _CANDIDATES_AT_ONCE) >= MAX_QUICK_PASSED_OVER:
+                return QuickPage(await self._read.executions(ids), score)
+            if len(ids) == limit:
+                break
+        return QuickPage(await self._read.executions(ids))
+
     async def each(
         self, wanted: Filter, after: str | None = None, page_size: int = MAX_PAGE_SIZE
     ) -> AsyncIterator[ExecutionState]:
@@ -115,11 +141,10 @@ class Listing:
             async for execution in self._scan(wanted, after):
                 yield execution
             return
-        cursor = await self._place_of(wanted, after)
-        streams = [search.places(cursor, page_size) for search in await self._searches(wanted)]
         page = []
-        async for _, id in _merged(streams):
-            page.append(id)
+        async for _, id in await self._places(wanted, after, page_size):
+            if id:
+                page.append(id)
             if len(page) == page_size:
                 for execution in await self._read.executions(page):
                     yield execution
@@ -134,6 +159,13 @@ class Listing:
             [statuses] = await server.pipeline(("ZRANGE", server.keys.status_index, 0, -1))
             names.update(status.decode().partition(" ")[2] for status in statuses)
         return names
+
+    async def _places(
+        self, wanted: Filter, after: str | None, page_size: int
+    ) -> AsyncIterator[_Place]:
+        cursor = await self._place_of(wanted, after)
+        searches = await self._searches(wanted)
+        return _merged([search.places(cursor, page_size) for search in searches])
 
     async def _place_of(self, wanted: Filter, id: str | None) -> _Place:
         if id is None:
@@ -187,15 +219,15 @@ class _Search:
     async def estimate(self, max_candidates: int) -> Estimate:
         size, smallest = await self._smallest()
         if len(self._ranges) == 1:
-            return Estimate(size, True)
+            return _exactly(size)
         matches = 0
         candidates = 0
-        async for page in self._pages(smallest, _CANDIDATES_AT_ONCE):
+        async for page, _ in self._pages(smallest, _CANDIDATES_AT_ONCE):
             matches += len(page)
             candidates += _CANDIDATES_AT_ONCE
             if size > candidates >= max_candidates:
-                return Estimate(matches, False)
-        return Estimate(matches, True)
+                return Estimate(matches, matches + size - candidates)
+        return _exactly(matches)
 
     async def places(self, cursor: _Place, page_size: int) -> AsyncIterator[_Place]:
         """Yields the places of the matches that are below the cursor, highest first."""
@@ -213,10 +245,13 @@ class _Search:
             if smallest.is_by_end == self._is_by_end:
                 source = smallest
             elif size <= MAX_QUICK_CANDIDATES:  # in another order, so it is read whole
-                yield [place async for page in self._pages(smallest, page_size) for place in page]
+                pages = self._pages(smallest, page_size)
+                yield [place async for page, _ in pages for place in page]
                 return
-        async for page in self._pages(source, page_size, high):
+        async for page, lowest in self._pages(source, page_size, high):
             yield page
+            if len(self._ranges) > 1 and lowest > source.low:
+                yield [(lowest, "")]
 
     async def _smallest(self) -> tuple[int, _Range]:
         sizes = {each: await self._run(_Query(each)) for each in self._ranges}
@@ -225,15 +260,18 @@ class _Search:
 
     async def _pages(
         self, source: _Range, limit: int, high: int = _HIGHEST_SCORE
-    ) -> AsyncIterator[list[_Place]]:
-        """Yields the matches in one range, page by page, with scores in the listing's order."""
+    ) -> AsyncIterator[tuple[list[_Place], int]]:
+        """Yields pages of the matches in one range, each with the lowest score that it looked at.
+
+        The matches' own scores are in the listing's order.
+        """
         checks = [each for each in self._ranges if each != source]
         scored_by = len(checks) if source.is_by_end != self._is_by_end else None
         high = min(high, source.high)
         while high >= source.low:
             query = _Query(replace(source, high=high), limit, checks, scored_by)
             found, lowest = await self._run(query)
-            yield [(score, id.decode()) for score, id in found]
+            yield [(score, id.decode()) for score, id in found], lowest
             high = lowest - 1
 
     async def _run(self, query: _Query) -> Any:
@@ -255,8 +293,8 @@ class _TagSearch:
     async def estimate(self, max_candidates: int) -> Estimate:
         matches = await self._read()
         if self._starts == _ANY_TIME:
-            return Estimate(matches.count(), True)
-        return Estimate(await matches.count_between(*self._starts), True)
+            return _exactly(matches.count())
+        return _exactly(await matches.count_between(*self._starts))
 
     async def places(self, cursor: _Place, page_size: int) -> AsyncIterator[_Place]:
         matches = await self._read()
@@ -267,6 +305,10 @@ class _TagSearch:
                 if (place := (score, id.decode())) < cursor:
                     yield place
             high = page[-1][0] - 1
+
+
+def _exactly(count: int) -> Estimate:
+    return Estimate(count, count)
 
 
 def _bounds(since: int | None, until: int | None, scale: int) -> tuple[int, int]:

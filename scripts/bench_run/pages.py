@@ -112,6 +112,7 @@ def time_pages():
         "executions": "executions",
         "by end": "executions?function=add&ended_since=1d",
         "by both times": "executions?since=1d&ended_since=1d",
+        "their deletion": "bulk?verb=delete&since=1d&ended_since=1d",
         "filtered": f"executions?function=bench:*&outcome=err&since=1d&after={failed.id}",
         "bulk": "bulk?verb=retry&function=bench:*",
         "failure": f"execution?id={failed.id}",

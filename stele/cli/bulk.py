@@ -4,13 +4,10 @@ import asyncio
 import re
 import sys
 from collections import Counter
-from collections.abc import Awaitable, Callable
-from functools import partial
-from typing import NamedTuple
 
 import click
 
-from broker.executions.bulk import asks_for_cancelled, change_each, counted
+from broker.executions.bulk import Action, BulkChange
 from broker.executions.rejection import Rejection
 from journal.model.execution import ExecutionState
 from stele.cli.common import Session
@@ -19,24 +16,13 @@ from stele.cli.selection import Selection
 from stele_core.errors import SteleError
 from stele_core.text import plural
 
+_DONE = {"retry": "Retried", "cancel": "Cancelled", "delete": "Deleted"}
 _QUOTED = re.compile(r'"(?:[^"\\]|\\.)*"')
 
 dry_run_option = click.option(
     "--dry-run", is_flag=True, help="Change nothing. Say what would be changed, and what refused."
 )
 yes_option = click.option("-y", "--yes", is_flag=True, help="Do not ask before changing many.")
-
-
-class BulkChange(NamedTuple):
-    """A bulk retry, cancel or delete, with the options that the user gave."""
-
-    verb: str
-    done: str  # its past tense
-    change: Callable[..., Awaitable[object]]  # takes an id, and in a dry run only checks
-    dry_run: bool
-    yes: bool
-    as_json: bool
-    finish: Callable[[], Awaitable[None]] | None = None  # completes what `change` only begins
 
 
 class _Summary:
@@ -54,38 +40,35 @@ class _Summary:
             reason = _QUOTED.sub("", rejection.message)  # without ids, so that alike reasons group
             self.refused[self._examples.setdefault(reason, rejection.message)] += 1
 
-    def show(self, bulk: BulkChange) -> None:
-        if bulk.as_json:
+    def show(self, action: Action, as_json: bool) -> None:
+        if as_json:
             refused = [{"count": n, "example": text} for text, n in self.refused.most_common()]
             return print_json(
-                {"dry_run": bulk.dry_run, "changed": self.changed, "refused": refused}
+                {"dry_run": action.dry_run, "changed": self.changed, "refused": refused}
             )
-        did = f"Would {bulk.verb}" if bulk.dry_run else bulk.done.capitalize()
+        did = f"Would {action.verb}" if action.dry_run else _DONE[action.verb]
         print_result(
             f"{did} {plural(self.changed.total(), 'execution')}{':' if self.changed else '.'}"
         )
         print_table([(f"  {n:,}", name) for name, n in self.changed.most_common()])
         if self.refused:
             print_result(
-                f"{'Would refuse' if bulk.dry_run else 'Refused'} {self.refused.total():,}:"
+                f"{'Would refuse' if action.dry_run else 'Refused'} {self.refused.total():,}:"
             )
             print_table([(f"  {n:,} such as", text) for text, n in self.refused.most_common()])
         return None
 
 
-async def change_all(session: Session, bulk: BulkChange, selection: Selection) -> int:
+async def change_all(
+    session: Session, action: Action, selection: Selection, *, yes: bool, as_json: bool
+) -> int:
     """Change the executions that matched when they were counted. Return the exit status."""
     now = await session.read.time()
-    wanted = counted(selection.filter(now), bulk.verb, now)
-    change = bulk.change
-    if bulk.verb == "retry":
-        change = partial(change, ended_by=now, revive_cancelled=asks_for_cancelled(wanted))
-    elif bulk.verb == "delete":
-        change = partial(change, ended_by=now)
-    total = await session.journal.listing.count(wanted)
+    change = BulkChange(session.journal, session.registry, action, selection.filter(now), now)
+    total = await session.journal.listing.count(change.wanted)
     print_notice(f"Found {plural(total, 'execution')}.")
-    if total and not (bulk.yes or bulk.dry_run):
-        await _confirm(bulk.verb, total)
+    if total and not (yes or action.dry_run):
+        await _confirm(action.verb, total)
     summary = _Summary()
     bar = click.progressbar(
         range(total),
@@ -96,14 +79,11 @@ async def change_all(session: Session, bulk: BulkChange, selection: Selection) -
     )
     try:
         with bar:
-            results = change_each(session.journal, wanted, bulk.verb, change, now)
-            async for execution, rejection in results:
+            async for execution, rejection in change.results():
                 summary.add(execution, rejection)
                 bar.update(1)
-        if bulk.finish and not bulk.dry_run:
-            await bulk.finish()
     finally:  # whoever interrupts it, or loses Redis, must learn how far it got
-        summary.show(bulk)
+        summary.show(action, as_json)
     return 1 if summary.refused else 0
 
 

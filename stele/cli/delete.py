@@ -1,11 +1,10 @@
 """`stele execution delete`, of one tree or of all that match."""
 
-from functools import partial
-
 import click
 
+from broker.executions.bulk import Action
 from broker.executions.deletion import DeletionService
-from stele.cli.bulk import BulkChange, change_all, dry_run_option, yes_option
+from stele.cli.bulk import change_all, dry_run_option, yes_option
 from stele.cli.common import Session, connected, json_option
 from stele.cli.output import print_json, print_result
 from stele.cli.selection import Selection, check_target, optional_id, selection_options
@@ -27,13 +26,12 @@ async def delete(
     results, rejected entries and unread replies. One that has not finished is refused.
     """
     check_target(id, selection)
-    service = DeletionService(session.journal)
-    change = partial(service.begin, dry_run=dry_run)
     if id is None:
-        bulk = BulkChange("delete", "deleted", change, dry_run, yes, as_json, service.finish)
-        return await change_all(session, bulk, selection)
+        action = Action("delete", dry_run=dry_run)
+        return await change_all(session, action, selection, yes=yes, as_json=as_json)
 
-    await change(id)
+    service = DeletionService(session.journal)
+    await service.begin(id, dry_run=dry_run)
     if not dry_run:
         await service.finish()
     if as_json:

@@ -1,10 +1,9 @@
 """`stele execution retry` and `cancel`, of one execution or of all that match."""
 
-from functools import partial
-
 import click
 
-from stele.cli.bulk import BulkChange, change_all, dry_run_option, yes_option
+from broker.executions.bulk import Action
+from stele.cli.bulk import change_all, dry_run_option, yes_option
 from stele.cli.common import Session, connected, json_option
 from stele.cli.inspection import follow_and_print, follow_option
 from stele.cli.output import print_json, print_notice, print_result
@@ -39,12 +38,11 @@ async def retry(
     if following and (id is None or dry_run):
         raise click.UsageError("-f waits for one execution. Give an ID, and no --dry-run.")
     await session.registry.refresh()
-    change = partial(session.retry_service.retry, from_start=from_start, dry_run=dry_run)
     if id is None:
-        bulk = BulkChange("retry", "retried", change, dry_run, yes, as_json)
-        return await change_all(session, bulk, selection)
+        action = Action("retry", from_start=from_start, dry_run=dry_run)
+        return await change_all(session, action, selection, yes=yes, as_json=as_json)
 
-    running = await change(id)
+    running = await session.retry_service.retry(id, from_start=from_start, dry_run=dry_run)
     report = f"{'Would retry' if dry_run else 'Retrying'} {id}"
     report += f" from the start, as {running}." if from_start else "."
     if following:
@@ -76,12 +74,11 @@ async def cancel(
 ) -> int:
     """Cancel an activity, a stub, a delay or a workflow that allows it, or all that match."""
     check_target(id, selection)
-    change = partial(session.cancellation_service.cancel, force=force, dry_run=dry_run)
     if id is None:
-        bulk = BulkChange("cancel", "cancelled", change, dry_run, yes, as_json)
-        return await change_all(session, bulk, selection)
+        action = Action("cancel", force=force, dry_run=dry_run)
+        return await change_all(session, action, selection, yes=yes, as_json=as_json)
 
-    is_new = await change(id)
+    is_new = await session.cancellation_service.cancel(id, force=force, dry_run=dry_run)
     if as_json:
         print_json({"id": id})
     elif is_new:

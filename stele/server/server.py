@@ -64,7 +64,7 @@ class HttpServer:
             **tasks.routes(),
             **self._streams.routes(),
             **ExecutionRoutes(journal, registry, execution_service, self.outcome_waiter).routes(),
-            **DeletionRoutes(journal).routes(),
+            **DeletionRoutes(journal, registry).routes(),
             **InspectionRoutes(journal, registry).routes(),
             **MessageRoutes(journal, registry, execution_service).routes(),
             **OperatingRoutes(journal, registry).routes(),

@@ -1,10 +1,9 @@
 """The API's routes that delete executions."""
 
-from functools import partial
-
 from aiohttp import web
 
-from broker.executions.bulk import Tally, change_each, counted
+from broker.catalog.registry import Registry
+from broker.executions.bulk import Action, BulkChange
 from broker.executions.deletion import DeletionService
 from broker.executions.rejection import Rejection
 from journal.journal import Journal
@@ -15,8 +14,9 @@ from stele.server.api.request import ApiRequest, DeferredResponse, Routes, reply
 class DeletionRoutes:
     """Deletes one finished tree or all that match, and responds once nothing is left of them."""
 
-    def __init__(self, journal: Journal) -> None:
+    def __init__(self, journal: Journal, registry: Registry) -> None:
         self._journal = journal
+        self._registry = registry
         self._service = DeletionService(journal)
 
     def routes(self) -> Routes:
@@ -43,15 +43,11 @@ class DeletionRoutes:
         dry_run = request.query_flag("dry_run")
         now = await self._journal.read.time()
         _require_filters(request)
-        wanted = counted(query_filter(request, now), "delete", now)
-        change = partial(self._service.begin, dry_run=dry_run, ended_by=now)
+        action = Action("delete", dry_run=dry_run)
+        change = BulkChange(self._journal, self._registry, action, query_filter(request, now), now)
 
         async def delete_all() -> web.Response:
-            tally = Tally()
-            async for result in change_each(self._journal, wanted, "delete", change, now):
-                tally.add(*result)
-            if not dry_run:
-                await self._service.finish()
+            tally = await change.apply()
             refusals = [{"id": id, "message": why.message} for id, why in tally.reasons]
             counts = {"deleted": tally.changed, "refused": tally.refused}
             return reply({"ok": {"dry_run": dry_run, **counts, "refusals": refusals}})

@@ -138,7 +138,7 @@ def clock(at: int | str) -> str:
 
 
 def estimate(count: Estimate) -> str:
-    return f"{count.matches:,}" if count.is_exact else f"at least {count.matches:,}"
+    return f"{count.at_most:,}" if count.is_exact else f"{count.at_least:,} to {count.at_most:,}"
 
 
 def short(function: str) -> str:

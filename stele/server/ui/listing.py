@@ -7,10 +7,7 @@ from aiohttp import web
 
 from broker.catalog.registry import Registry
 from broker.executions import filters
-from broker.executions.bulk import Tally, asks_for_cancelled, change_each, changeable, counted
-from broker.executions.cancellation import CancellationService
-from broker.executions.deletion import DeletionService
-from broker.executions.manual_retry import RetryService
+from broker.executions.bulk import VERBS, Action, BulkChange, Verb, changeable
 from broker.executions.times import parse_time
 from journal.journal import Journal
 from journal.read.listing import Filter
@@ -24,7 +21,6 @@ from stele.server.api.request import (
 from stele.server.ui.rendering import page
 
 FIELDS = "function", "outcome", "tag", "since", "until", "ended_since", "ended_until", "cause"
-VERBS = "retry", "cancel", "delete"
 MAX_SUGGESTED = 300
 
 
@@ -35,9 +31,6 @@ class ListingPages:
         self._read = journal.read
         self._listing = journal.listing
         self._registry = registry
-        self._retry_service = RetryService(journal, registry)
-        self._cancellation_service = CancellationService(journal, registry)
-        self._deletion_service = DeletionService(journal)
         self._journal = journal
 
     def routes(self) -> Routes:
@@ -67,7 +60,7 @@ class ListingPages:
             return page(request.http, "executions", 400, invalid=invalid, **form)
         if after and await self._read.execution(after) is None:
             raise bad_query("after", after, "the id of an execution that is still kept")
-        found = await self._listing.page(wanted, DEFAULT_PAGE_LENGTH + 1, after or None)
+        found = await self._listing.quick_page(wanted, DEFAULT_PAGE_LENGTH + 1, after or None)
         parts = {verb: part for verb in VERBS if (part := changeable(wanted, verb))}
         counts = {part: await self._listing.estimate(part) for part in {wanted, *parts.values()}}
         return page(
@@ -76,8 +69,9 @@ class ListingPages:
             now=now,
             query=query,
             after=after,
-            executions=found[:DEFAULT_PAGE_LENGTH],
-            more=len(found) > DEFAULT_PAGE_LENGTH,
+            executions=found.executions[:DEFAULT_PAGE_LENGTH],
+            more=len(found.executions) > DEFAULT_PAGE_LENGTH,
+            searched_since=found.searched_since,
             count=counts[wanted],
             changeable={verb: counts[part] for verb, part in parts.items()},
             invalid=None,
@@ -86,17 +80,16 @@ class ListingPages:
 
     async def _confirm(self, request: ApiRequest) -> web.Response:
         now = await self._read.time()
-        verb, wanted = _selection(request, now)
-        count = await self._listing.count(wanted)
-        query = _query(request)
-        examples = await self._listing.page(wanted, 1) if wanted.cause else []
+        verb = _verb(request)
+        wanted = self._bulk_change(request, Action(verb), now).wanted
+        examples = await self._listing.page(Filter(cause=wanted.cause), 1) if wanted.cause else []
         return page(
             request.http,
             "bulk",
             verb=verb,
-            query=query,
+            query=_query(request),
             wanted=wanted,
-            count=count,
+            count=await self._listing.estimate(wanted),
             examples=examples,
             now=now,
         )
@@ -104,31 +97,20 @@ class ListingPages:
     async def _change(self, request: ApiRequest) -> DeferredResponse:
         # Select as of the count, so that only what the user confirmed is changed.
         counted_at = parse_time(request.query_text("counted"))
-        verb, wanted = _selection(request, counted_at)
+        verb = _verb(request)
         form = request.form()
-
-        async def change(id: str) -> None:
-            if verb == "retry":
-                await self._retry_service.retry(
-                    id,
-                    from_start="from_start" in form,
-                    ended_by=counted_at,
-                    revive_cancelled=asks_for_cancelled(wanted),
-                )
-            elif verb == "cancel":
-                await self._cancellation_service.cancel(id, force="force" in form)
-            else:
-                await self._deletion_service.begin(id, ended_by=counted_at)
+        action = Action(verb, from_start="from_start" in form, force="force" in form)
+        change = self._bulk_change(request, action, counted_at)
 
         async def change_all() -> web.Response:
-            tally = Tally()
-            async for result in change_each(self._journal, wanted, verb, change, counted_at):
-                tally.add(*result)
-            if verb == "delete":
-                await self._deletion_service.finish()
+            tally = await change.apply()
             return page(request.http, "bulk-done", verb=verb, query=_query(request), tally=tally)
 
         return change_all
+
+    def _bulk_change(self, request: ApiRequest, action: Action, counted_at: int) -> BulkChange:
+        wanted = _filter(_query(request), counted_at)
+        return BulkChange(self._journal, self._registry, action, wanted, counted_at)
 
 
 def _query(request: ApiRequest) -> dict[str, str]:
@@ -148,7 +130,7 @@ def _filter(query: Mapping[str, str], now: int) -> Filter:
     return filters.parse(now, [query["function"]], tags=[tag] if tag else [], **others)
 
 
-def _selection(request: ApiRequest, now: int) -> tuple[str, Filter]:
+def _verb(request: ApiRequest) -> Verb:
     if (verb := request.query_text("verb")) not in VERBS:
         raise bad_query("verb", verb, "retry, cancel or delete")
-    return verb, counted(_filter(_query(request), now), verb, now)
+    return verb

@@ -77,8 +77,7 @@ async def test_filters_on_the_end_combine_with_all_others(engine, monkeypatch, q
         assert [each.id async for each in listing.each(wanted, expected[0])] == expected[1:]
         assert await listing.count(wanted) == len(expected)
     estimate = await listing.estimate(Filter(since=1, ended_since=1), max_candidates=4)
-    assert 4 <= estimate.matches < 41
-    assert not estimate.is_exact
+    assert 4 <= estimate.at_least < 41 <= estimate.at_most
 
 
 async def test_endings_are_counted_by_function_outcome_duration_and_minute(engine):

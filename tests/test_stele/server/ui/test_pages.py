@@ -3,6 +3,7 @@
 import re
 
 from journal.journal import open_journal
+from journal.read import listing
 from tests.support import python_apps
 from tests.support.apps import ADD, ASK, activity, entry, workflow
 from tests.support.engine import KEYS, Engine, until
@@ -43,6 +44,28 @@ async def test_executions_are_filtered_and_paged(engine, visitor):
     assert found == [f"sum-{n}" for n in reversed(range(55))]
     assert ids_on(await visitor.get("executions", outcome="err")) == ["failed"]
     assert ids_on(await visitor.get("executions", until="1h")) == []
+
+
+async def test_a_search_that_would_be_slow_goes_in_parts_and_its_change_misses_nothing(
+    engine, visitor, monkeypatch
+):
+    monkeypatch.setattr(listing, "MAX_QUICK_CANDIDATES", 2)
+    monkeypatch.setattr(listing, "MAX_QUICK_PASSED_OVER", 4)
+    monkeypatch.setattr(listing, "_CANDIDATES_AT_ONCE", 2)
+    await engine.start(FAIL)
+    for n in range(16):
+        tags = '{"customer": "42"}' if n < 7 else "{}"
+        await engine.send(function="t:app/api.fail", id=f"run-{n}", params="[]", tags=tags)
+    query = {"tag": "customer=42", "ended_since": "1h"}
+    pages = [await visitor.get("executions", **query)]
+    while "Search earlier" in pages[-1].text:
+        pages.append(await visitor.get(pages[-1].link("Search earlier")))
+    assert "None match among those that ended since" in pages[0].text
+    assert [id for page in pages for id in ids_on(page)] == [f"run-{n}" for n in range(6, -1, -1)]
+
+    asked = await visitor.get("bulk", verb="delete", **query)
+    assert "Delete 2 to 7 executions?" in asked.text
+    assert "Deleted 7 executions" in (await visitor.press(asked, "Delete 2 to 7 executions")).text
 
 
 async def test_all_that_match_are_changed_after_asking_and_no_others(engine, visitor):
