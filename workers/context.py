@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from broker.catalog.definitions import Function
 from broker.catalog.programs import load_program, varying_variables
 from broker.catalog.registry import Registry
-from broker.executions import retry_plan
+from broker.executions import rewinds
 from journal.journal import Journal
 from journal.model.history import History
 from sandbox.component.program import ComponentProgram
@@ -69,7 +69,7 @@ class WorkerContext:
         self, id: str, history: History, old: Function, new: Function
     ) -> str | None:
         """Return why a workflow cannot move from one version to another, or None if it can."""
-        history = retry_plan.effective_history(history)
+        history = rewinds.effective_history(history)
         if old.signature != new.signature:
             return f"Its signature is now {new}."
         return replay_check.find_retyped_call(

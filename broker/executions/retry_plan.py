@@ -1,8 +1,5 @@
 """Works out which part of a failed workflow's history a manual retry undoes. It does no I/O.
 
-Nothing is deleted. `Rewound` undoes the events after a position, and each `Reopened` undoes one
-response of its member, which is a child or a delay.
-
 A history cannot say whether the workflow still wanted a child that it had not joined: the loser of
 a race looks just like the rest of a fan-out. So such a child is *deferred*. The replay machine
 reopens it only when the code waits for it again. A workflow that takes turns is handed every
@@ -11,11 +8,12 @@ response, wanted or not, so there every `concurrent` child is deferred.
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 import msgspec
 from msgspec import Struct
 
+from broker.executions.rewinds import effective_history
 from journal.model import events as ev
 from journal.model.history import History
 from stele_core import ids
@@ -41,65 +39,13 @@ class RetryPlan(Struct):
 
     def obstacle(self, now: int) -> str | None:
         """Return why the retry is unsafe, as words to follow the execution's id, or None."""
-        late_reason = "raced a step against a timer whose time has come."
-        return self.refusal or (late_reason if self.deadline <= now else None)
+        if self.refusal is None and self.deadline <= now:
+            return "raced a step against a timer whose time has come."
+        return self.refusal
 
     def due(self, delay: ev.Delayed, now: int) -> int:
         """Return when a reopened delay should fire."""
         return now + self.time_left[delay.member] if delay.member in self.time_left else delay.due
-
-
-def effective_history(history: History) -> History:
-    """Return a history as replay sees it, with `Undone` in place of each rewound event."""
-    rewind_indexes = [n for n, event in enumerate(history.events) if type(event) is ev.Rewound]
-    if not rewind_indexes:
-        return history
-    events = list(history.events)
-    undone = ev.Undone()
-    reopenings = (
-        event for event in events[: pending_retry_index(history)] if type(event) is ev.Reopened
-    )
-    undone_responses = Counter(event.member for event in reopenings)
-    for rewind_index in rewind_indexes:
-        rewound = history.events[rewind_index]
-        assert isinstance(rewound, ev.Rewound)
-        events[rewound.to : rewind_index + 1] = [undone] * (rewind_index + 1 - rewound.to)
-    # Drop earlier lifecycle events, so that the workflow starts clean on the newest code.
-    events[1 : rewind_indexes[-1]] = [
-        undone if isinstance(event, ev.LifecycleEvent) else event
-        for event in events[1 : rewind_indexes[-1]]
-    ]
-    for index, event in enumerate(history.events):
-        # The seed outlasts every retry, and the latest retry says which children are deferred.
-        if type(event) is ev.Seeded or index == rewind_indexes[-1]:
-            events[index] = event
-    responses = []
-    for response in history.responses:
-        undone_responses[response.member] -= 1
-        if undone_responses[response.member] < 0:
-            responses.append(response)
-    return History(events, responses, history.size)
-
-
-def deferred(events: Sequence[ev.Event]) -> set[str]:
-    """Return the children that the latest retry deferred and that are not yet reopened."""
-    members: set[str] = set()
-    for event in events:
-        if type(event) is ev.Rewound:
-            members = set(event.deferred)
-        elif type(event) is ev.Reopened:
-            members.discard(event.member)
-    return members
-
-
-def pending_retry_index(history: History) -> int | None:
-    """Return the position of a `Retried` event that no worker has acted on yet, if any."""
-    for index in range(len(history.events) - 1, 0, -1):
-        if type(event := history.events[index]) is ev.Retried:
-            return index
-        if type(event) is ev.Rewound or not isinstance(event, ev.LifecycleEvent):
-            break
-    return None
 
 
 def plan(history: History) -> RetryPlan:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from broker.executions import retry_plan
+from broker.executions import rewinds
 from broker.executions.service import find
 from journal.model.execution import ExecutionState
 from journal.model.history import History
@@ -72,7 +72,7 @@ async def _read_workflow(session: Session, id: str) -> tuple[ExecutionState, His
             f"{id} is an activity, which has no history to replay, and running it would repeat its "
             f"effects. `stele execution status {id}` shows its traceback.",
         )
-    return execution, retry_plan.effective_history(history)
+    return execution, rewinds.effective_history(history)
 
 
 def _describe(ending: "GuestResult | None") -> str:

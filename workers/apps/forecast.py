@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from broker.apps.params import name_params
 from broker.catalog.definitions import Function
-from broker.executions import retry_plan
+from broker.executions import rewinds
 from journal.model.history import History
 from stele_core.errors import SteleError
 from workers.apps.moving import find_obstacle
@@ -68,7 +68,7 @@ async def _of_workflow(
         guest = await context.guest(old, id)
     except SteleError as error:
         return "held", f"{obstacle} {error.message}"
-    history = retry_plan.effective_history(history)
+    history = rewinds.effective_history(history)
     if mismatch := await replay_check.find_mismatch(id, history, guest, must_start=True):
         return "held", f"{obstacle} Its stored module does not replay either. {mismatch}"
     return "stay", obstacle

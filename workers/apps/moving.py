@@ -1,7 +1,7 @@
 """Decides whether a run of a Python workflow can move to other code, or use its stored module."""
 
 from broker.catalog.definitions import Function
-from broker.executions import retry_plan
+from broker.executions import rewinds
 from broker.types.schema_text import without_prose
 from journal.model.events import Settled, Submitted
 from journal.model.history import History
@@ -15,7 +15,7 @@ async def find_obstacle(
     context: WorkerContext, id: str, history: History, old: Function, new: Function
 ) -> str | None:
     """Return why a run cannot move to this worker's version, or None if it can."""
-    history = retry_plan.effective_history(history)
+    history = rewinds.effective_history(history)
     if len(history.events) == 1 and old.signature == new.signature:
         return None
     answered = {response.member for response in history.responses}
@@ -30,7 +30,7 @@ async def awaits_retyped_step(
     context: WorkerContext, id: str, history: History, old: Function, new: Function
 ) -> bool:
     """Whether a run has a step open whose result would be of a type that the new code lacks."""
-    history = retry_plan.effective_history(history)
+    history = rewinds.effective_history(history)
     return bool(await _unreadable_steps(context, id, history, old, new))
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Raw
 
-from broker.executions import retry_plan
+from broker.executions import rewinds
 from journal.model import events as ev
 from journal.model.events import Event, MemberResponse
 from journal.model.transitions import CancelMember, GiveAnswer, ReopenChild, SealJoinSet
@@ -58,7 +58,7 @@ class Replay:
         id = ids.without_run(id)
         self.id = id
         self.cursor = HistoryCursor(events)
-        self.sets = JoinSets(retry_plan.deferred(events), _run_label(events))
+        self.sets = JoinSets(rewinds.deferred(events), _run_label(events))
         is_untold = cancelled and not any(type(event) is ev.Interrupted for event in events)
         self.cancellation = Cancellation(self.cursor, self.sets, is_untold, forced)
         self._clock = WorkflowClock(self.cursor, services)

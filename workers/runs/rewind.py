@@ -1,6 +1,6 @@
 """Carries out a retry's plan. It is the first thing done with a workflow that was retried."""
 
-from broker.executions import retry_plan
+from broker.executions import retry_plan, rewinds
 from journal.model import events as ev
 from journal.model.history import History
 from journal.model.transitions import Lease, ReopenChild, StartReceive, StartTimer
@@ -14,12 +14,12 @@ async def rewind(history: History, lease: Lease, writer: HistoryWriter, now: int
         await writer.write(output)
         events = [*history.events, *(event for event, _ in output if event)]
         history = History(events, history.responses, history.size)
-    return retry_plan.effective_history(history)
+    return rewinds.effective_history(history)
 
 
 def _outstanding(history: History, lease: Lease, now: int) -> list[Output]:
     """Returns the events and effects of a retry that no earlier holder has written."""
-    if (retried := retry_plan.pending_retry_index(history)) is None:
+    if (retried := rewinds.pending_retry_index(history)) is None:
         return []
     done = {event.member for event in history.events[retried:] if isinstance(event, ev.Reopened)}
     if lease.cancel in ("stop", "force") and not done:

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from broker.executions import retry_plan
+from broker.executions import rewinds
 from broker.executions.bulk import asks_for_cancelled, changeable
 from broker.executions.rejection import Rejection
 from journal.model import events as ev
@@ -144,7 +144,7 @@ async def test_a_retry_that_was_half_rewound_under_format_2_is_finished(engine):
     lease = Lease(failed.created, "run", "token", "workflow", "version", 1)
     rest = [event for event, _ in _outstanding(History(events, failed.responses, 0), lease, 0)]
     assert rest == [ev.Reopened("o:1-undo_1"), ev.Rewound(5, ["g:1_2"])]
-    standing = retry_plan.effective_history(History([*events, *rest], failed.responses, 0))
+    standing = rewinds.effective_history(History([*events, *rest], failed.responses, 0))
     assert [response.member for response in standing.responses] == ["g:1_2"]
 
 

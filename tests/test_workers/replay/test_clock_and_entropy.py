@@ -7,7 +7,7 @@ import msgspec
 import pytest
 from msgspec import Raw
 
-from broker.executions import retry_plan
+from broker.executions import rewinds
 from journal.model import events as ev
 from journal.model.history import History
 from journal.model.transitions import NewExecution
@@ -91,7 +91,7 @@ def test_format_2_ends_at_the_seed_even_after_a_retry_has_taken_that_part_back()
     for history in (
         events[:2],
         events[:4],
-        retry_plan.effective_history(History(events, [], 0)).events,
+        rewinds.effective_history(History(events, [], 0)).events,
     ):
         replay = Replay("run", history, [], None)
         assert replay.replaying_format_2
