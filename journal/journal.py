@@ -14,7 +14,7 @@ from journal.read.waiting import Waiting
 from journal.redis import durability, migration
 from journal.redis.server import RedisServer
 from journal.shard import Shard
-from stele_core.redis.address import MAX_SHARDS, shard_of, tag_of
+from stele_core.redis.sharding import MAX_SHARDS, shard_of, tag_of
 from stele_core.tasks import running
 
 

@@ -17,8 +17,8 @@ from journal.redis.notifications import Notifications
 from journal.redis.server import RedisServer
 from stele_core import ids
 from stele_core.errors import SteleError
-from stele_core.redis.address import shard_of, shard_of_debounce
 from stele_core.redis.replication import Command
+from stele_core.redis.sharding import shard_of, shard_of_debounce
 from stele_core.redis.stream_reader import StreamReader
 from stele_core.tasks import running
 

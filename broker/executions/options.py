@@ -14,7 +14,7 @@ from stele_core.execution_options import (
     InvalidOption,
     check_options,
 )
-from stele_core.redis.address import shard_of, shard_of_debounce
+from stele_core.redis.sharding import shard_of, shard_of_debounce
 from stele_core.text import quote
 
 OPTION_FIELDS = frozenset(name.encode() for name in OPTION_NAMES)

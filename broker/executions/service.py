@@ -51,7 +51,7 @@ from journal.redis.memory import FULL
 from journal.shard import Shard
 from stele_core import ids
 from stele_core.logs import log
-from stele_core.redis.address import debounced_id
+from stele_core.redis.sharding import debounced_id
 from stele_core.text import quote
 from stele_core.tracing import traceparent
 

@@ -9,7 +9,7 @@ from journal.model.events import Created
 from journal.model.execution import ExecutionState
 from journal.model.reports import Backlog
 from journal.read.queries import Queries
-from stele_core.redis.address import shard_of
+from stele_core.redis.sharding import shard_of
 
 
 def _by_id(name: str) -> Any:

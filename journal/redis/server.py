@@ -13,10 +13,11 @@ from redis import exceptions
 from journal.model.keys import Keys
 from stele_core.errors import SteleError
 from stele_core.logs import log
-from stele_core.redis.address import MOVE_SECONDS, Address, is_transient
+from stele_core.redis.address import MOVE_SECONDS, Address
 from stele_core.redis.connection import RawConnection
 from stele_core.redis.primaries import Node, PrimaryInDoubt
 from stele_core.redis.replication import Command, Replicas, ReplicatedConnection
+from stele_core.redis.transient import is_transient
 
 T = TypeVar("T")
 

@@ -16,10 +16,12 @@ import msgspec
 from redis import exceptions
 
 from stele.errors import ClientError, Rejected, Unreachable
-from stele_core.redis.address import MOVE_SECONDS, Address, is_transient, shard_of
+from stele_core.redis.address import MOVE_SECONDS, Address
 from stele_core.redis.connection import RawConnection
 from stele_core.redis.replication import Command, ReplicatedConnection
+from stele_core.redis.sharding import shard_of
 from stele_core.redis.stream_reader import Execute, StreamReader
+from stele_core.redis.transient import is_transient
 
 PRIVATE_URL = Path(".stele/url")
 BLOCK_SECONDS = 5

@@ -22,7 +22,7 @@ from stele.client.channel import PendingRequest
 from stele.client.replies import Outcome
 from stele_core.exact_json import encode
 from stele_core.ids import generate_many
-from stele_core.redis.address import debounced_id
+from stele_core.redis.sharding import debounced_id
 from stele_core.tracing import traceparent
 
 

@@ -1,14 +1,11 @@
-"""Parses a Redis URL, and finds the server that holds a shard now, even after a failover."""
+"""Finds the server that holds a shard now, even after a failover, and connects to it."""
 
 import asyncio
 import contextlib
 import random
-import re
 import weakref
 from time import monotonic
 from typing import Any
-from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
-from zlib import crc32
 
 import redis.asyncio
 from redis import exceptions
@@ -16,7 +13,6 @@ from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 from redis.retry import Retry as BlockingRetry
 
-from stele_core import ids
 from stele_core.redis import internals
 from stele_core.redis.primaries import (
     Node,
@@ -26,8 +22,10 @@ from stele_core.redis.primaries import (
     owner_of,
     slot_ranges,
 )
+from stele_core.redis.sharding import key_prefix, tag_of
+from stele_core.redis.transient import REDIRECTS, is_transient
+from stele_core.redis.url import INVALID_URL, parse_url
 
-MAX_SHARDS = 64
 SOCKET_SECONDS = 10.0
 FOLLOW_SECONDS = 0.5  # how often the sentinels are asked which server is the primary
 MOVE_SECONDS = 30.0  # how long any caller waits for a failover, or for a cluster slot to move
@@ -35,78 +33,9 @@ ASK_SECONDS = 1.5  # the timeout for a sentinel or another node; short, as a com
 LOOKUP_SECONDS = 3.0  # for one node of a cluster to say where a shard is
 SETTLE_SECONDS = 5.0  # for how long after a failover a broken connection is blamed on it
 
-# A name has no colon, brace or wildcard, so no namespace's key pattern matches another's keys.
-_NAMESPACE = re.compile(r"[A-Za-z0-9_-]{1,64}")
-
 # A URL cannot override these, as our code reads replies as RESP2 bytes.
 _FIXED_OPTIONS: dict[str, Any] = {"protocol": 2, "decode_responses": False}
 _DEFAULT_OPTIONS: dict[str, Any] = {"socket_timeout": SOCKET_SECONDS, "socket_connect_timeout": 3}
-_REDIRECTS = exceptions.AskError, exceptions.TryAgainError  # MOVED is a kind of ASK
-_TRANSIENT_PREFIXES = (
-    "UNBLOCKED",
-    "BUSY ",
-    "MISCONF",
-    "NOREPLICAS",
-    "MASTERDOWN",
-    "WAIT cannot be used",
-)
-_TRANSIENT_TYPES = (
-    *(exceptions.ConnectionError, exceptions.TimeoutError, exceptions.ReadOnlyError, OSError),
-    *(exceptions.OutOfMemoryError, exceptions.ClusterDownError, *_REDIRECTS),
-)
-
-
-def is_transient(error: BaseException) -> bool:
-    """Whether a command that failed with this error may succeed if it is sent again later."""
-    return isinstance(error, _TRANSIENT_TYPES) or str(error).startswith(_TRANSIENT_PREFIXES)
-
-
-def _key_prefix(namespace: str | None) -> str:
-    """Return what every key of an engine starts with.
-
-    A namespace comes before "stele", or the default engine's pattern `{stele*` would match it. It
-    is inside the hash tag, so that a cluster spreads engines over its nodes.
-    """
-    return f"{{ns:{namespace}:stele" if namespace else "{stele"
-
-
-def tag_of(shard: int, namespace: str | None = None) -> str:
-    """Return the hash tag that starts each key of a shard."""
-    suffix = f".{shard}" if shard else ""
-    return f"{_key_prefix(namespace)}{suffix}}}"
-
-
-def _namespace_in(url: str) -> str | None:
-    """Return the namespace that a URL names, or raise a ValueError that says what is wrong."""
-    # A blank one is kept and refused: an unset shell variable must not select the default engine.
-    query = parse_qsl(url.partition("?")[2], keep_blank_values=True)
-    names = [value for option, value in query if option == "namespace"]
-    if len(names) > 1:
-        raise ValueError("The Redis URL has more than one namespace. Leave one.")
-    if names and not _NAMESPACE.fullmatch(names[0]):
-        raise ValueError(
-            f"The namespace {names[0][:80]!r} in the Redis URL is not valid. Use 1 to 64 ASCII "
-            "letters, digits, - and _, as in ?namespace=staging or ?namespace=staging&shards=3."
-        )
-    return names[0] if names else None
-
-
-def shard_of(id: str, shards: int) -> int:
-    """Return the shard that stores an execution or a delay. A whole tree shares one shard."""
-    if shards == 1:
-        return 0
-    return crc32(ids.root_of(id).encode()) % shards
-
-
-def shard_of_debounce(key: str, shards: int) -> int:
-    """Return the shard that stores every execution with this debounce key."""
-    return crc32(key.encode()) % shards
-
-
-def debounced_id(key: str, shards: int) -> str:
-    """Return a new random id that belongs on the shard of a debounce key."""
-    shard = shard_of_debounce(key, shards)
-    return next(id for id in iter(ids.generate, None) if shard_of(id, shards) == shard)
 
 
 class Address:
@@ -116,9 +45,18 @@ class Address:
     """
 
     def __init__(self, url: str, shard: int = 0) -> None:
-        self.namespace = _namespace_in(url)
-        self.key_pattern = _key_prefix(self.namespace) + "*"  # matches all shards, for an ACL
+        self._url = parse_url(url)
+        self.name = self._url.name
+        self.shards = self._url.shards
+        self.namespace = self._url.namespace
+        self.key_pattern = key_prefix(self.namespace) + "*"  # matches all shards, for an ACL
         self.tag = tag_of(shard, self.namespace)
+        self._nodes = self._url.nodes
+        self.is_cluster = len(self._nodes) > 1 and not self._url.service
+        self.sentinels: Sentinels | None = None
+        if self._url.service:
+            self.sentinels = Sentinels(self._nodes, self._url.service, self._ask_sentinel)
+        self._found: Node | None = None
         self._dialled: weakref.WeakKeyDictionary[asyncio.StreamWriter, object]
         self._dialled = weakref.WeakKeyDictionary()
         # Increases whenever the shard is found on a server that may lack some earlier writes.
@@ -126,48 +64,11 @@ class Address:
         self._replication_id: bytes | None = None
         self._failing_over_until = 0.0
         try:
-            self._parse(url)
+            given = redis.asyncio.connection.parse_url(self._url.plain)
+            self._options: dict[str, Any] = _DEFAULT_OPTIONS | dict(given) | _FIXED_OPTIONS
             self.pool(1).make_connection()  # redis-py checks the options only here
         except (ValueError, TypeError, exceptions.RedisError):
-            raise ValueError(
-                "The Redis address is not valid. Write it as redis://[:password@]host[:port], "
-                "with any special character in the password percent-encoded. For Sentinel, write "
-                "redis+sentinel://host:port,host:port/service. Any ?shards= is from 1 to "
-                f"{MAX_SHARDS}."
-            ) from None
-
-    def _parse(self, url: str) -> None:
-        parts = urlsplit(url)
-        # A password with a bare / or # in it is misread as a host or a path.
-        if "@" in parts.path + parts.query + parts.fragment:
-            raise ValueError
-        scheme = parts.scheme
-        query = dict(parse_qsl(parts.query))
-        path = parts.path
-        user, at, hosts = parts.netloc.rpartition("@")
-        self.name = hosts or path
-        self.shards = int(query.pop("shards", 1))
-        query.pop("namespace", None)
-        self._service = None
-        self._sentinel_password = query.pop("sentinel_password", None)
-        if scheme.endswith("+sentinel"):
-            scheme = scheme.removesuffix("+sentinel")
-            _, service, *database = path.split("/")
-            self._service = unquote(service)
-            path = "/".join(["", *database])
-        if not 1 <= self.shards <= MAX_SHARDS or self._service == "":
-            raise ValueError
-        split = [urlsplit(f"//{host}") for host in hosts.split(",")]
-        usual = 26379 if self._service else 6379
-        self._nodes = [(host.hostname or "localhost", host.port or usual) for host in split]
-        self._found: tuple[str, int] | None = None
-        self.is_cluster = len(split) > 1 and not self._service
-        self._url = f"{scheme}://{user}{at}{hosts.partition(',')[0]}{path}?{urlencode(query)}"
-        given = redis.asyncio.connection.parse_url(self._url)
-        self._options: dict[str, Any] = _DEFAULT_OPTIONS | dict(given) | _FIXED_OPTIONS
-        self.sentinels: Sentinels | None = None
-        if self._service:
-            self.sentinels = Sentinels(self._nodes, self._service, self._ask_sentinel)
+            raise ValueError(INVALID_URL) from None
 
     def pool(self, size: int) -> Any:
         """Return a connection pool whose connections look up the shard each time they dial."""
@@ -180,7 +81,7 @@ class Address:
 
     def blocking_client(self) -> Any:
         """Return a blocking client that dials the server where a `pool` last found the shard."""
-        given = redis.connection.parse_url(self._url)  # type: ignore[no-untyped-call]
+        given = redis.connection.parse_url(self._url.plain)  # type: ignore[no-untyped-call]
         options = internals.blocking_options(
             _DEFAULT_OPTIONS | dict(given) | _FIXED_OPTIONS, lambda: self._found
         )
@@ -190,11 +91,11 @@ class Address:
     @property
     def can_move(self) -> bool:
         """Whether Sentinel or Cluster may hand the shard to another server."""
-        return self.is_cluster or self._service is not None
+        return self.is_cluster or self.sentinels is not None
 
     def is_redirect(self, error: BaseException) -> bool:
         """Whether the command was not run, as the shard is elsewhere or is being moved."""
-        if not isinstance(error, _REDIRECTS):
+        if not isinstance(error, REDIRECTS):
             return False
         self.is_cluster = True  # a URL with one host does not show that
         return True
@@ -209,7 +110,7 @@ class Address:
 
     async def follow(self) -> None:
         """Keep looking for the primary, as the old one goes on answering reads after a failover."""
-        while self._service:
+        while self.sentinels:
             await asyncio.sleep(FOLLOW_SECONDS)
             with contextlib.suppress(exceptions.RedisError, OSError):
                 await self._find()
@@ -248,7 +149,7 @@ class Address:
     async def _ask_sentinel(
         self, node: Node, commands: list[tuple[object, ...]]
     ) -> list[Any] | None:
-        login = {"username": None, "password": self._sentinel_password, "db": 0}
+        login = {"username": None, "password": self._url.sentinel_password, "db": 0}
         return await _ask(self._options | login | {"host": node[0], "port": node[1]}, commands)
 
     async def _find(self) -> Node | None:

@@ -6,7 +6,8 @@ from typing import Any
 import hiredis
 from redis import exceptions
 
-from stele_core.redis.address import SOCKET_SECONDS, is_transient
+from stele_core.redis.address import SOCKET_SECONDS
+from stele_core.redis.transient import is_transient
 
 _pack: Any = hiredis.pack_command
 

@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 
 from redis import exceptions
 
-from stele_core.redis.address import Address, is_transient
+from stele_core.redis.address import Address
 from stele_core.redis.connection import RawConnection
 from stele_core.redis.primaries import Node, PrimaryInDoubt
+from stele_core.redis.transient import is_transient
 
 Command = tuple[object, ...]
 

@@ -12,7 +12,7 @@ from journal.journal import open_journal
 from journal.model.transitions import FireTimers, PurgeExpired, Requester
 from journal.read.listing import FAILED, OPEN, Filter
 from stele.errors import Rejected
-from stele_core.redis.address import shard_of_debounce, tag_of
+from stele_core.redis.sharding import shard_of_debounce, tag_of
 from tests.support.apps import API, ASK, activity, workflow
 from tests.support.engine import KEYS, PATIENCE, Engine, until
 

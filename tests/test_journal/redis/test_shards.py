@@ -11,7 +11,7 @@ from journal.journal import open_journal
 from journal.read.listing import Filter
 from stele_core import ids
 from stele_core.errors import SteleError
-from stele_core.redis.address import shard_of, tag_of
+from stele_core.redis.sharding import shard_of, tag_of
 from tests.support import python_apps
 from tests.support.apps import ADD, API, ASK, HANG, activity, workflow
 from tests.support.engine import Engine, until

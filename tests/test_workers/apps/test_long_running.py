@@ -5,7 +5,7 @@ import asyncio
 import redis
 
 from stele import AsyncClient
-from stele_core.redis.address import shard_of
+from stele_core.redis.sharding import shard_of
 from tests.support.engine import PATIENCE, engine_at
 from tests.support.python_apps import serve
 
