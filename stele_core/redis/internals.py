@@ -9,8 +9,12 @@ from typing import Any
 
 import redis
 import redis.asyncio
+from redis._parsers import BaseParser
 
 from stele_core.redis.primaries import Node
+
+# Returns the exception for the text of an error reply.
+parse_error: Callable[[str], redis.RedisError] = BaseParser.parse_error
 
 
 def async_options(
