@@ -16,7 +16,7 @@ from stele_core.cron.cron import ONCE
 
 T = TypeVar("T")
 
-APPROVAL = "its handler's approval"
+APPROVAL = "its handler's approval"  # what a schedule may await
 
 
 class CatalogChange:
@@ -31,10 +31,20 @@ class CatalogChange:
         self.paused = catalog.paused
         self.apps = dict(catalog.apps)
 
-    def outcome(self) -> Catalog:
+    def result(self) -> Catalog:
         """Return the catalog as it will be after this change."""
-        parts = self.functions, self.settings, self.realms, self.schedules, self.paused
-        return Catalog(self.catalog.revision, *parts, self.apps)
+        return Catalog(
+            self.catalog.revision,
+            self.functions,
+            self.settings,
+            self.realms,
+            self.schedules,
+            self.paused,
+            self.apps,
+        )
+
+    def removed_functions(self) -> list[str]:
+        return [name for name in self.catalog.functions if name not in self.functions]
 
     def replace_schedules(self, origin: str, schedules: list[CronSchedule]) -> None:
         """Replace the schedules of one manifest or realm. A paused one stays paused."""
@@ -43,11 +53,13 @@ class CatalogChange:
         }
         for schedule in schedules:
             if (other := kept.get(schedule.name)) and other.origin != origin:
-                taken = (
-                    f"The schedule {schedule.name} already comes from elsewhere ({other.origin})."
+                raise Rejection(
+                    "conflict",
+                    f"The schedule {schedule.name} already comes from elsewhere ({other.origin}). "
+                    "Rename it, or remove the other.",
                 )
-                raise Rejection("conflict", f"{taken} Rename it, or remove the other.")
-            paused = (old := self.catalog.schedules.get(schedule.name)) is not None and old.paused
+            old = self.catalog.schedules.get(schedule.name)
+            paused = old is not None and old.paused
             kept[schedule.name] = msgspec.structs.replace(schedule, origin=origin, paused=paused)
         self.schedules = kept
 
@@ -121,9 +133,10 @@ async def configure(
 ) -> settings.Settings:
     """Change one setting, and return them all."""
 
+    parsed = settings.parse(name, value)
+
     async def edit(change: CatalogChange) -> settings.Settings:
         change.settings = msgspec.structs.replace(change.settings, **{name: parsed})
         return change.settings
 
-    parsed = settings.parse(name, value)
     return await change_catalog(journal, registry, edit)

@@ -30,7 +30,8 @@ def find_realm(catalog: Catalog, name: str | None) -> Installation:
     live = {key: realm for key, realm in catalog.realms.items() if realm.offered}
     if name in live:
         return live[name]
-    if len(found := [realm for realm in live.values() if name in (None, realm.app)]) == 1:
+    found = [realm for realm in live.values() if name in (None, realm.app)]
+    if len(found) == 1:
         return found[0]
     listed = f" The realms are {', '.join(sorted(live))}." if live else " Deploy one first."
     if name is None:
@@ -43,10 +44,10 @@ def find_realm(catalog: Catalog, name: str | None) -> Installation:
 async def install(change: CatalogChange, registry: Registry, realm: Installation) -> None:
     """Record a realm's state, and the functions and schedules that follow from it."""
     change.realms[realm.name] = realm
-    for name in [
-        name for name, function in change.functions.items() if function.realm == realm.name
-    ]:
-        del change.functions[name]
+    functions = change.functions.items()
+    change.functions = {
+        name: function for name, function in functions if function.realm != realm.name
+    }
     schedules = []
     # Offered handlers are listed too, so that a caller is told `not_approved`.
     for version in filter(None, (realm.offered, realm.admitted)):
@@ -81,7 +82,7 @@ def upgraded(realm: Installation, offered: Deployment) -> Installation:
     return replace(realm, admitted=realm.offered if carried else None, approved=carried)
 
 
-def advanced(before: Installation, after: Installation) -> Installation:
+def with_revision(before: Installation, after: Installation) -> Installation:
     """Return `after`, under a new revision only if the code or approvals changed."""
     if (before.admitted, before.approved) == (after.admitted, after.approved):
         return after
@@ -175,7 +176,7 @@ class ApprovalService:
                     f"{realm.revision}, with the digest {realm.offered}. Preview it again.",
                 )
             offered = await self._registry.deployments.get(realm.offered or "")
-            after = advanced(realm, decision(realm, offered))
+            after = with_revision(realm, decision(realm, offered))
             await install(change, self._registry, after)
             return after
 

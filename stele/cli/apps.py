@@ -17,7 +17,7 @@ from stele.views import blocked_reasons, records
 from stele_core.text import plural
 
 if TYPE_CHECKING:
-    from broker.deploy.publish import Build
+    from broker.deploy.planning import Build
 
 
 class _Deploy(click.Command):
@@ -62,8 +62,8 @@ async def deploy(
     python_app: str | None,
     as_json: bool,
 ) -> None:
-    """PATH is a deployment.toml, a realm.ts or a .bpmn file, or a folder with any of those."""
-    from broker.deploy import publish
+    """PATH is a stele.app.ts, deployment.toml, realm.ts or .bpmn file, or a folder of those."""
+    from broker.deploy import planning, publish
     from broker.deploy.bpmn.planning import schedule_origin
     from broker.deploy.readiness import missing_variables
 
@@ -83,7 +83,7 @@ async def deploy(
     sandbox = session.context.sandbox
     if check:
         change = CatalogChange(await registry.refresh())
-        built = await publish.plan(change, path, name, registry, sandbox, approve)
+        built = await planning.plan(change, path, name, registry, sandbox, approve)
         staying = await _runs_staying_on_old_code(session, built)
     else:
         built = await publish.deploy(path, name, journal, registry, sandbox, approve)

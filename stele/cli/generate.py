@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 
 from broker.deploy.component import wit_output
+from broker.deploy.generated_files import Status
 from broker.deploy.javascript import client, typings
 from broker.types.wit.model import WitError
 from stele.cli.common import errors_explained
@@ -133,7 +134,7 @@ def _write(
     _report(statuses, as_json)
 
 
-def _report(statuses: dict[Path, wit_output.Status], as_json: bool) -> None:
+def _report(statuses: dict[Path, Status], as_json: bool) -> None:
     if as_json:
         print_json([{"path": str(path), "status": status} for path, status in statuses.items()])
     else:

@@ -65,7 +65,7 @@ def _apps_among(values: list[Any]) -> list[Any]:
 def _folder_around(folder: Path) -> list[Path]:
     from broker.deploy.app.reader import APP_FILES
     from broker.deploy.bpmn.planning import locate_diagrams
-    from broker.deploy.publish import MANIFEST
+    from broker.deploy.locating import MANIFEST
     from broker.deploy.realm.evaluation import REALM
 
     for candidate in folder, *folder.parents:

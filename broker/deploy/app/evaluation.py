@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from broker.deploy.javascript.linker import LinkError
+from broker.deploy.javascript.sources import LinkError
 from sandbox.guest import Faulted, HostCall, Returned, Step, Threw, error_reply, ok_reply
 from sandbox.js.program import Program
 from sandbox.js.source_maps import translate_stack

@@ -12,7 +12,8 @@ from broker.catalog.definitions import Code, CronSchedule
 from broker.deploy.app import evaluation
 from broker.deploy.app.evaluation import STAND_IN, Described, ModuleThrew
 from broker.deploy.app.options import read_function
-from broker.deploy.javascript.linker import Linker, LinkError, Sources, add_sources
+from broker.deploy.javascript.linker import Linker, add_sources
+from broker.deploy.javascript.sources import LinkError, Sources
 from broker.deploy.manifest.reader import Entry
 from broker.deploy.manifest.tables import DeployError, Table
 from sandbox.js.program import Program, Runtime

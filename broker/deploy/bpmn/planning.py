@@ -76,7 +76,7 @@ class ProcessPlanner:
         """Compiles a file or a folder's files, or raises `DeployError` with every problem."""
         withdraw_processes(self._change, self._app, None if path.is_dir() else path.name)
         problems = []
-        idle = []
+        unused = []
         for file in locate_diagrams(path):
             reader = DiagramReader(file, self._change, self._sandbox)
             processes = await reader.read()
@@ -84,12 +84,12 @@ class ProcessPlanner:
             self.warnings += reader.report.warnings
             problems += reader.report.problems
             if not (processes or reader.report.problems):
-                idle.append(f'{file} has no executable process. Set isExecutable="true" on one.')
+                unused.append(f'{file} has no executable process. Set isExecutable="true" on one.')
         has_others = any(function.app == self._app for function in self._change.functions.values())
         if self.processes or (path.is_dir() and has_others):
-            self.warnings += idle
+            self.warnings += unused
         else:
-            problems += idle
+            problems += unused
         problems += self._find_conflicts()
         if problems:
             raise DeployError(problems)
@@ -106,7 +106,7 @@ class ProcessPlanner:
             deployment = store(Deployment(app=self._app, functions=functions, borrowed=borrowed))
             added |= deployment.functions
             change.functions[name] = deployment.functions[name]
-            schedules = [check_schedule(change.outcome(), each) for each in process.schedules]
+            schedules = [check_schedule(change.result(), each) for each in process.schedules]
             change.replace_schedules(schedule_origin(process.function), schedules)
         self._warn_of_missing_children()
         return added

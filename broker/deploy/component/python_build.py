@@ -13,13 +13,18 @@ import subprocess
 import sys
 import tempfile
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-import sandbox
+from broker.deploy.component.python_sources import (
+    HELPERS,
+    Files,
+    collect_modules,
+    imported_interfaces,
+)
 from broker.deploy.component.signatures import skip_reason
 from broker.types.names import snake
 from broker.types.wit.extensions import extend, is_generated
@@ -31,25 +36,14 @@ from broker.types.wit.python_types import Describer
 from sandbox.component.python import PYTHON_HOST
 from sandbox.engine import disk_cache
 from stele_core.logs import log
-from stele_core.text import suggest
 
 BUILD_SECONDS = 600
-MAX_BYTES = 256 << 20  # of one module and all that it imports
-HELPERS = Path(sandbox.__file__).with_name("component") / "python_runtime"
 
-_HELPER_NAMES = ("stele_adapter", "stele_http", "stele_workflow")
-_IMPORT = re.compile(rb"^[ \t]*(?:from[ \t]+(\w+)|import[ \t]+([\w., \t]+))", re.M)
-_WIT_IMPORT = re.compile(
-    rb"^[ \t]*(?:from|import) +wit_world\.imports(?:\.(\w+)| +import *(\([^)]*\)|.*))", re.M
-)
-_BOM = b"\xef\xbb\xbf"
 _APP = b"""\
 from stele_adapter.exports import implement
 
 globals().update(implement())
 """
-
-Files = dict[str, bytes]
 
 
 class Findings(msgspec.Struct):
@@ -89,10 +83,10 @@ def build(
     variables: Collection[str],
 ) -> bytes:
     """Returns the component. `variables` names those that its runs will have."""
-    code = _collect_modules(module, root)
+    code = collect_modules(module, root)
     wit, interfaces = _packages(library, stubs)
     modules = _module_names(list(interfaces))
-    imported = _imported(code, modules, module.parent)
+    imported = imported_interfaces(code, modules, module.parent)
     wit["world.wit"] = _world(exported, imported)
     files = {f"app/{path}": text for path, text in code.items()}
     files["app/stele_app.py"] = _APP
@@ -163,9 +157,8 @@ def _build_once(files: Files, plan: dict[str, Any], options: list[str], module: 
         ) from None
     files = files | {"app/stele_plan.json": msgspec.json.encode(plan)}
     recipe = msgspec.json.encode([version, options, files], order="deterministic")
-    with disk_cache.lock_entry(
-        path := disk_cache.locate(f"{hashlib.sha256(recipe).hexdigest()}.built")
-    ):
+    path = disk_cache.locate(f"{hashlib.sha256(recipe).hexdigest()}.built")
+    with disk_cache.lock_entry(path):
         if path and path.exists():
             disk_cache.touch(path)
             return msgspec.msgpack.decode(path.read_bytes(), type=Built)
@@ -181,53 +174,6 @@ def _time_zones() -> Files:
     package = importlib.resources.files("tzdata")
     keys = package.joinpath("zones").read_text("utf-8").split()
     return {key: package.joinpath(f"zoneinfo/{key}").read_bytes() for key in keys}
-
-
-def _collect_modules(module: Path, root: Path) -> Files:
-    """Returns the files of a module and of the local modules and helpers that it imports."""
-    files: Files = {}
-    names = ["stele_adapter", module.stem]
-    size = 0
-    for name in names:  # a work list: the loop appends to it
-        folder = HELPERS if name in _HELPER_NAMES else module.parent
-        for path in sorted([folder / f"{name}.py", *(folder / name).rglob("*")]):
-            if not path.is_file() or "__pycache__" in path.parts:
-                continue
-            if folder is not HELPERS and not path.resolve().is_relative_to(root.resolve()):
-                raise ValueError(f"{path} leads outside {root}. Move it inside.")
-            if (size := size + path.stat().st_size) > MAX_BYTES:
-                raise ValueError(
-                    f"{path} takes what {module.name} imports over the limit of "
-                    f"{MAX_BYTES >> 20} MiB. Move large files out of {folder / name}."
-                )
-            content = _read(path)
-            files[path.relative_to(folder).as_posix()] = content
-            if path.suffix == ".py":
-                names += sorted(set(_top_level_imports(content)).difference(names))
-    return files
-
-
-def _read(path: Path) -> bytes:
-    try:
-        content = path.read_bytes()
-    except OSError as error:
-        raise ValueError(f"{path} cannot be read: {error.strerror}.") from None
-    return content.removeprefix(_BOM) if path.suffix == ".py" else content
-
-
-def _top_level_imports(code: bytes) -> Iterator[str]:
-    # By pattern, since the guest's Python may be newer than the one that runs this.
-    for package, listed in _IMPORT.findall(_join_continued_lines(code)):
-        yield from _first_words(package or listed)
-
-
-def _join_continued_lines(code: bytes) -> bytes:
-    return re.sub(rb"(#.*)|\\\r?\n", lambda match: match[1] or b" ", code)
-
-
-def _first_words(listed: bytes) -> list[str]:
-    items = re.sub(rb"#.*", b"", listed).split(b",")
-    return [word[0].decode() for item in items if (word := re.search(rb"\w+", item))]
 
 
 def _packages(
@@ -246,12 +192,12 @@ def _packages(
     generated: list[WitInterface] = []
     for name, interface in (item for source in own for item in source.interfaces.items()):
         if not name.startswith("wasi:"):
-            fit = [
-                f
-                for f, signature in library.signatures(name).items()
-                if not skip_reason(f, signature)
+            usable = [
+                function
+                for function, signature in library.signatures(name).items()
+                if not skip_reason(function, signature)
             ]
-            generated += [extension.interface for extension in extend(interface, fit, stubs)]
+            generated += [extension.interface for extension in extend(interface, usable, stubs)]
     folders = [source.texts for source in sources]
     folders += [[text] for text in print_packages(generated).values()]
     files = {
@@ -273,31 +219,16 @@ def _module_names(interfaces: list[str]) -> dict[str, str]:
 
     def spell(interface: str, in_full: bool) -> str:
         package, _, suffix = package_of(interface).partition("@")[0].partition("-obelisk-")
-        words = [package] * in_full + [short_name(interface), suffix]
+        words = [package if in_full else "", short_name(interface), suffix]
         return re.sub(r"\W", "_", "_".join(filter(None, words))).lower()
 
-    claims = Counter(spell(name, False) for name in interfaces if not name.startswith("wasi:"))
+    counts = Counter(spell(name, False) for name in interfaces if not name.startswith("wasi:"))
 
     def needs_package(name: str) -> bool:
-        contested = claims[spell(name, False)] > 1 and package_of(name) not in host_packages()
-        return contested or name.startswith("wasi:")
+        is_ambiguous = counts[spell(name, False)] > 1 and package_of(name) not in host_packages()
+        return is_ambiguous or name.startswith("wasi:")
 
     return {spell(name, needs_package(name)): name for name in interfaces}
-
-
-def _imported(code: Files, modules: dict[str, str], folder: Path) -> list[str]:
-    """Returns the WIT interfaces that the code imports from `wit_world.imports`."""
-    found = set()
-    for path, text in code.items():
-        for dotted, listed in (
-            _WIT_IMPORT.findall(_join_continued_lines(text)) if path.endswith(".py") else ()
-        ):
-            for name in _first_words(dotted or listed):
-                if name not in modules:
-                    hint = suggest(name, modules) or " Declare that interface in the WIT."
-                    raise ValueError(f"{folder / path}: wit_world.imports has no {name}.{hint}")
-                found.add(modules[name])
-    return sorted(found)
 
 
 def _world(exported: str, imported: list[str]) -> str:

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from broker.catalog.definitions import Function
 from broker.deploy.app.reader import APP_FILES, default_name, read_app
-from broker.deploy.component.wit_output import Status
+from broker.deploy.generated_files import MARK, Status, nothing_written, write_generated
 from broker.deploy.javascript.schema_types import SchemaTypes
-from broker.deploy.javascript.typings import MARK, fixed_part, write_generated
+from broker.deploy.javascript.typings import fixed_part
+from broker.deploy.locating import locate_module
 from broker.deploy.manifest.tables import DeployError
-from broker.deploy.publish import locate_module
 from sandbox.loader import Sandbox
 from stele_core import ascii_json
 from stele_core.errors import SteleError
@@ -29,7 +29,7 @@ def write(
         app = default_name(module.parent) if app is None else app
         read = asyncio.run(read_app(module, app, Sandbox()))
     except DeployError as error:
-        raise SteleError(error.code, "\n".join([*error.problems, "Nothing was written."])) from None
+        raise nothing_written(error) from None
     out = out or module.parent
     file = out / FILE if out.is_dir() else out
     if file.suffix not in (".ts", ".mts", ".cts"):
@@ -66,8 +66,9 @@ def _signature(name: str, function: Function, types: SchemaTypes) -> str:
         f"{ascii_json.dumps(message)}: {types.translate(schema)}"
         for message, schema in function.messages.items()
     )
+    or_undefined = " | undefined" if "default" in input_schema else ""
     members = {
-        "input": types.translate(input_schema) + " | undefined" * ("default" in input_schema),
+        "input": types.translate(input_schema) + or_undefined,
         "result": types.translate(function.declared.output_schema),
         "messages": f"{{ {'; '.join(messages)} }}" if function.messages else "{}",
     }

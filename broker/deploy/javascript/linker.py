@@ -9,17 +9,13 @@ import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Iterable
-from functools import cached_property
-from pathlib import Path
 
 import msgspec
 
 from broker.catalog.definitions import Function
 from broker.deploy.javascript import bundler, pruning
-from broker.deploy.javascript.alignment import align
+from broker.deploy.javascript.sources import LinkError, Sources
 from broker.deploy.javascript.tokens import tokenize
-from broker.deploy.javascript.tsconfig import Aliases
-from broker.deploy.manifest.tables import read_text
 from broker.types.names import camel, parse_name
 from broker.types.wit.extensions import EXT, SCHEDULE, STUB
 from sandbox.guest import Faulted, Trapped
@@ -34,18 +30,12 @@ _ROOT = "check:root"
 _HALT = "check:halt"
 _ENTRY = "check:entry"
 _PACKAGE = "check:packages of "  # and a path: stands in for the packages that the file imports
-_SUFFIXES = (".js", ".mjs", *typescript.SUFFIXES, ".json")
 _PACKAGE_SPECIFIER = re.compile(r"(@[\w.-]+/)?\w[\w.-]*(/[^:\0]*)?")
 _NODE_MODULE = re.compile(
     r"node:.*|(assert|buffer|child_process|crypto|dns|events|fs|https?|module|net|os|path|process"
     r"|querystring|readline|stream|timers|tls|url|util|vm|worker_threads|zlib)(/.*)?"
 )
-_COMMONJS = re.compile(r"^(?:export )?import +\w+ *= *require\(|^export *=", re.MULTILINE)
 _NO_EXPORT = re.compile(r"Could not find export '(.*)' in module '(.*)'")
-
-
-class LinkError(Exception):
-    """A module cannot be read or linked. The message names the file and the remedy."""
 
 
 def interfaces_of(functions: Iterable[Function]) -> dict[str, Bindings]:
@@ -80,99 +70,6 @@ def add_sources(program: Program, sources: dict[str, bytes]) -> dict[str, str]:
     return digests
 
 
-class Sources:
-    """Reads and caches an app's files, both as written and with TypeScript's types stripped."""
-
-    def __init__(self, folder: Path, *, is_realm: bool = False) -> None:
-        self.folder = folder
-        self._is_realm = is_realm
-        self.written: dict[str, str] = {}
-        self.javascript: dict[str, str] = {}
-        self._maps: dict[tuple[str, str], SourceMap] = {}
-        self._bundles: dict[bytes, bundler.Bundle] = {}
-
-    @cached_property
-    def aliases(self) -> Aliases:
-        try:
-            return Aliases(self.folder)
-        except ValueError as error:
-            raise LinkError(str(error)) from None
-
-    def source_map(self, path: str, code: str) -> SourceMap | None:
-        """Returns the map of some code that was made from a file, unless it is the file's text."""
-        written = self.written[path]
-        if path.endswith(".json") or (code == written and not path.endswith(typescript.SUFFIXES)):
-            return None
-        if (path, code) not in self._maps:
-            self._maps[path, code] = align(path, written, code)
-        return self._maps[path, code]
-
-    async def bundle(self, request: bundler.Request) -> bundler.Bundle:
-        encoded = msgspec.json.encode(request, order="deterministic")
-        if encoded not in self._bundles:
-            try:
-                self._bundles[encoded] = await bundler.bundle(
-                    self.folder, encoded, is_realm=self._is_realm
-                )
-            except bundler.BundleError as error:
-                raise LinkError(str(error)) from None
-        return self._bundles[encoded]
-
-    def read(self, path: str, wanted_at: str) -> str:
-        if path in self.javascript:
-            return self.javascript[path]
-        file = self.folder / path
-        if "\0" in path or not file.resolve().is_relative_to(self.folder.resolve()):
-            raise LinkError(f"{wanted_at}: {quote(path)} is outside {self.folder}. Move it inside.")
-        if not file.is_file():
-            near = [other.name for other in file.parent.glob("*") if other.suffix in _SUFFIXES]
-            hint = suggest(file.name, near) or " Create it, or correct the path."
-            raise LinkError(f"{wanted_at}: There is no file {file}.{hint}")
-        if file.suffix not in _SUFFIXES:
-            raise LinkError(f"{wanted_at}: {file} must end in one of {', '.join(_SUFFIXES)}.")
-        try:
-            text = read_text(file)
-            self.written[path] = text
-        except ValueError as error:
-            raise LinkError(f"{file} {error}") from None
-        if "\0" in text:
-            raise LinkError(f"{file} holds a NUL byte. Save it as UTF-8, and write NUL as \\0.")
-        try:
-            if file.suffix in typescript.SUFFIXES:
-                text = typescript.strip_types(text)
-        except typescript.TypeScriptError as error:
-            raise LinkError(f"{file}:{error.line}: {error.reason}. Correct the syntax.") from None
-        if file.suffix == ".json":
-            text = _json_module(file, text)
-        elif file.suffix in typescript.SUFFIXES and _COMMONJS.search(self.written[path]):
-            _refuse_commonjs(file, self.written[path])
-        self.javascript[path] = text
-        return text
-
-    def add_inline(self, function: str, content: str) -> str:
-        path = f"(content of {function.replace('/', ' ')})"
-        self.written[path] = content
-        self.javascript[path] = content
-        return path
-
-    def place(self, path: str, pattern: str) -> str:
-        """Returns `file:line` for the first match of a pattern, to use in an error."""
-        text = self.written[path]
-        match = re.search(pattern, text)
-        line = f":{text.count(chr(10), 0, match.start()) + 1}" if match else ""
-        return f"{self.folder / path}{line}"
-
-
-def _json_module(file: Path, text: str) -> str:
-    try:
-        msgspec.json.decode(text, type=msgspec.Raw)
-    except (msgspec.DecodeError, RecursionError) as error:
-        byte = re.search(r"byte (\d+)", str(error))
-        line = text.encode()[: int(byte[1]) if byte else None].rstrip().count(b"\n") + 1
-        raise LinkError(f"{file}:{line}: {error}. Correct the JSON.") from None
-    return f"export default /* @__PURE__ */ JSON.parse({msgspec.json.encode(text).decode()});"
-
-
 def _package_stand_in(importer: str) -> str:
     """Returns a module that exports every name in a file's import statements."""
     clauses = re.findall(r"\b(?:import|export)\s*[\w$]*[\s,]*\{([^{}]*)\}\s*from", importer)
@@ -188,16 +85,6 @@ def _printed(path: str, code: str) -> str:
         return typescript.strip_types(code)
     except typescript.TypeScriptError:
         return code
-
-
-def _refuse_commonjs(file: Path, text: str) -> None:
-    """Refuses `import a = require()` and `export =`, unless they lie in a comment or a string."""
-    for token in tokenize(text):
-        if token.kind == "name" and _COMMONJS.match(text, token.start):
-            line = text.count("\n", 0, token.start) + 1
-            raise LinkError(
-                f"{file}:{line}: This is CommonJS. Use `import … from` and `export default`."
-            )
 
 
 class Linker:
@@ -231,8 +118,8 @@ class Linker:
     async def link(self, sandbox: Sandbox) -> bool:
         """Returns whether the entry has a default export."""
         has_default = await self._check(sandbox, f'import _ from "{_ENTRY}";') is None
-        if not has_default and (problem := await self._check(sandbox, f'import "{_ENTRY}";')):
-            raise problem
+        if not has_default:
+            await self._require_linkable(sandbox)
         self.paths = sorted(self._files)
         if self.program.runtime == "workflow" and (self._packages or "stele" in self._importers):
             self._prune()
@@ -277,8 +164,8 @@ class Linker:
             program.entry: msgspec.json.encode(bundle.map, order="deterministic").decode()
         }
         # Parsing a bundle is slow, and the deploy goes on to evaluate an app's.
-        if not program.is_app and (problem := await self._check(sandbox, f'import "{_ENTRY}";')):
-            raise problem
+        if not program.is_app:
+            await self._require_linkable(sandbox)
         return "default" in bundle.exports
 
     def _without_aliases(self, path: str, code: str) -> str:
@@ -294,6 +181,10 @@ class Linker:
                 literal = msgspec.json.encode(relative).decode()
                 code = code[: token.start] + literal + code[token.end :]
         return code
+
+    async def _require_linkable(self, sandbox: Sandbox) -> None:
+        if problem := await self._check(sandbox, f'import "{_ENTRY}";'):
+            raise problem
 
     async def _check(self, sandbox: Sandbox, statement: str) -> LinkError | None:
         self._root = f'import "{_HALT}"; {statement}'
@@ -381,6 +272,11 @@ class Linker:
         if self._is_installed(importer, specifier):
             self._packages.add((importer, specifier))
             return _PACKAGE + importer
+        raise LinkError(f"{place}: Cannot import {quote(specifier)}. {self._advice(specifier)}")
+
+    def _advice(self, specifier: str) -> str:
+        """Says what to do about an import that means nothing."""
+        runtime = self.program.runtime
         if _NODE_MODULE.fullmatch(specifier):
             advice = "The sandbox is not Node. Use a web API, or a package that runs in browsers."
         elif specifier == "stele":
@@ -400,10 +296,9 @@ class Linker:
             advice = "A handler calls functions with ctx.call, and lists them under calls."
         else:
             hint = suggest(specifier, [*self._available, *BUILT_IN[runtime]])
-            advice = (
-                f"No function has that interface.{hint or ' Declare one, or deploy its app first.'}"
-            )
-        raise LinkError(f"{place}: Cannot import {quote(specifier)}. {advice}")
+            hint = hint or " Declare one, or deploy its app first."
+            advice = f"No function has that interface.{hint}"
+        return advice
 
     def _explain(self, guest_result: Faulted | Trapped) -> str:
         reason = guest_result.reason
@@ -437,7 +332,8 @@ class Linker:
         module = next((name for name in self._importers if name.startswith(module)), module)
         word = rf"\b{re.escape(export)}\b" if export != "default" else r"\bimport\s+\w"
         importers = self._importers[module] or [self.program.entry]
-        importer = next((p for p in importers if re.search(word, self._files[p])), importers[0])
+        mentioning = (path for path in importers if re.search(word, self._files[path]))
+        importer = next(mentioning, importers[0])
         if module in self._interfaces:
             exports = list(self._interfaces[module])
         else:

@@ -8,7 +8,8 @@ import msgspec
 
 from broker.catalog.definitions import Code, CronSchedule, Function
 from broker.deploy.javascript.bundler import REALM as REALM
-from broker.deploy.javascript.linker import Linker, LinkError, Sources, add_sources
+from broker.deploy.javascript.linker import Linker, add_sources
+from broker.deploy.javascript.sources import LinkError, Sources
 from broker.deploy.manifest.tables import DeployError, Table
 from broker.deploy.realm import declarations
 from sandbox.guest import (

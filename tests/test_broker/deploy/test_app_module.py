@@ -14,6 +14,7 @@ from journal.model.transitions import Rate
 from sandbox.loader import Sandbox
 from tests.support.apps import ADD, write_app
 from tests.support.engine import until
+from tests.support.schedules import cron_entry
 
 IMPORTS = 'import { activity, workflow, webhook, call, sleep, receive } from "stele";\n'
 SCHEMA = """const schema = (json, validate = (value) => ({ value })) =>
@@ -154,6 +155,13 @@ async def test_every_wrong_option_is_reported_with_its_line(tmp_path):
 async def test_a_mistake_in_the_module_is_named(tmp_path, text, expected):
     with pytest.raises(DeployError, match=expected):
         await read(tmp_path, text)
+
+
+async def test_a_manifests_schedule_cannot_replace_that_of_a_declared_function(engine):
+    entry = cron_entry("@daily").replace('"job"', '"app.report"')
+    text = "export const report = activity({ cron: '@hourly' }, () => {});"
+    with pytest.raises(DeployError, match=r"Its schedule is named app\.report, as is .*cron"):
+        await engine.deploy(ADD, entry, files=module(text))
 
 
 async def test_a_client_built_at_the_top_does_not_break_the_other_functions(engine):

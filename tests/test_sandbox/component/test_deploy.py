@@ -9,7 +9,7 @@ import pytest
 from wasmtime import wat2wasm
 
 from broker.catalog.programs import load_program
-from broker.deploy.component import builder, python_build
+from broker.deploy.component import builder, python_sources
 from broker.deploy.manifest.tables import DeployError
 from sandbox.component import compiler
 from sandbox.engine import disk_cache
@@ -254,15 +254,15 @@ def test_what_a_module_imports_stays_inside_the_app_and_under_a_limit(tmp_path, 
     (module := app / "steps.py").write_text("import shared")
     (tmp_path / "outside.py").write_text("")
     (app / "shared.py").symlink_to(tmp_path / "outside.py")
-    assert "shared.py" in python_build._collect_modules(module, tmp_path)
+    assert "shared.py" in python_sources.collect_modules(module, tmp_path)
     with pytest.raises(ValueError, match=r"shared\.py leads outside"):
-        python_build._collect_modules(module, app)
+        python_sources.collect_modules(module, app)
 
-    monkeypatch.setattr(python_build, "MAX_BYTES", 1 << 20)
+    monkeypatch.setattr(python_sources, "MAX_BYTES", 1 << 20)
     (app / "shared").mkdir()
     (app / "shared/dump.csv").write_bytes(bytes(1 << 20))
     with pytest.raises(ValueError, match=r"dump\.csv takes .* over the limit of 1 MiB"):
-        python_build._collect_modules(module, tmp_path)
+        python_sources.collect_modules(module, tmp_path)
 
 
 async def test_a_new_stub_leaves_an_activity_as_it_was_built(engine):
