@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Mapping
 
 from aiohttp import web
+from msgspec.structs import replace
 
 from broker.catalog.registry import Registry
 from broker.executions import filters
@@ -82,7 +83,8 @@ class ListingPages:
         now = await self._read.time()
         verb = _verb(request)
         wanted = self._bulk_change(request, Action(verb), now).wanted
-        examples = await self._listing.page(Filter(cause=wanted.cause), 1) if wanted.cause else []
+        by_cause = replace(wanted, tags=(), since=None, until=None)  # which needs no search
+        examples = await self._listing.page(by_cause, 1) if wanted.cause else []
         return page(
             request.http,
             "bulk",
