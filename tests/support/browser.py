@@ -1,9 +1,11 @@
-"""A headless Chromium."""
+"""A headless Chromium, and a shell for the server that a module's tests open in it."""
 
 import shutil
 
 import pytest
 from playwright.sync_api import sync_playwright
+
+from tests.support.shell import Shell
 
 FLAGS = "gpu", "quic", "background-networking", "component-update", "sync"
 
@@ -15,3 +17,10 @@ def browser():
     with sync_playwright() as playwright:
         args = ["--no-first-run", *(f"--disable-{flag}" for flag in FLAGS)]
         yield playwright.chromium.launch(executable_path=chromium, args=args)
+
+
+@pytest.fixture(scope="module")
+def shell(tmp_path_factory):
+    shell = Shell(tmp_path_factory.mktemp("dev"))
+    yield shell
+    shell.close()

@@ -6,6 +6,7 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 
+import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.trace.v1.trace_pb2 import Span as OtlpSpan
 
@@ -124,6 +125,17 @@ class Collector:
             self.headers = headers
             self.received += body
             self.spans += spans
+
+
+@pytest.fixture
+async def collector(monkeypatch):
+    """A receiver that this process's OTEL_* variables name. Ask for it after the engine."""
+    collector = Collector()
+    for name, value in collector.variables.items():
+        monkeypatch.setenv(name, value)
+    yield collector
+    await collector.flush()
+    collector.close()
 
 
 def _values(attributes):

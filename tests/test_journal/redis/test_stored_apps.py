@@ -17,7 +17,8 @@ from journal.model.transitions import Requester
 from journal.read.listing import Filter
 from tests.support.apps import realm
 from tests.support.bpmn import element, path, process, script
-from tests.support.collector import CALLER, TRACE, TRACEPARENT, Collector
+from tests.support.collector import CALLER, TRACE, TRACEPARENT
+from tests.support.collector import collector as collector
 from tests.support.engine import KEYS, PATIENCE, until
 from tests.support.python_apps import serve
 from tests.support.stored_data import FORMATS, back_up, engine_on, freeze_if_asked
@@ -145,16 +146,10 @@ IN_FLIGHT = {
 }
 
 
-@pytest.fixture
-async def collector(monkeypatch):
+@pytest.fixture(autouse=True)
+def trace_only_for_callers(monkeypatch):
     """Only a run whose caller is traced gets spans. A step with a span is never an array."""
     monkeypatch.setenv("OTEL_TRACES_SAMPLER", "parentbased_always_off")
-    collector = Collector()
-    for name, value in collector.variables.items():
-        monkeypatch.setenv(name, value)
-    yield collector
-    await collector.flush()
-    collector.close()
 
 
 async def submit(engine, id, function, params, **fields):

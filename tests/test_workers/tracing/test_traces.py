@@ -9,13 +9,15 @@ from opentelemetry.sdk.trace import TracerProvider, sampling
 
 from stele import Client
 from stele.external import Worker
-from tests.support import python_apps
-from tests.support.apps import ADD, API, ASK, HANG, activity, ms, realm, workflow
+from tests.support import bpmn, python_apps
+from tests.support.apps import ADD, API, ASK, HANG, activity, entry, ms, realm, workflow
 from tests.support.collector import CALLER, TRACE, TRACEPARENT
 from tests.support.engine import KEYS, PATIENCE, until
 from tests.support.external import working
 from tests.support.npm import add_packages
+from tests.support.schedules import cron_entry, fire
 from tests.support.server import external, webhook
+from tests.test_sandbox.component.apps import component
 
 HEADER = {"traceparent": TRACEPARENT}
 ADDED = ["add", "  attempt add"]
@@ -288,6 +290,55 @@ async def test_an_external_workers_spans_nest_inside_its_attempt(engine, collect
     attempt = collector.named("attempt resize")
     assert parents == [f"{TRACE} {attempt.id}"]
     assert attempt.attributes["stele.worker"] == "poller"
+
+
+async def test_a_process_has_its_tasks_and_its_called_processes_inside(engine, collector, site):
+    by_message = bpmn.start(event=bpmn.on("message", "opened"))
+    steps = bpmn.call("sub", "inner"), bpmn.path("start sub")
+    files = {
+        "outer.bpmn": bpmn.process("outer", *steps),
+        "mailed.bpmn": bpmn.process("mailed", *steps, first=by_message),
+        "inner.bpmn": bpmn.process("inner", bpmn.tasks("job"), bpmn.path("start job")),
+    }
+    await collector.trace(await engine.start(files=files))
+    await collector.trace(site)
+    starts = {
+        "outer": ("/v1/process-instances", {"process_definition_id": "outer"}),
+        "mailed": ("/v1/messages", {"message_name": "opened"}),
+    }
+    for name, (path, body) in starts.items():
+        collector.spans.clear()
+        await site.api("POST", path, body | {"variables": {"card": "CANARY"}}, headers=HEADER)
+        [task] = await until(lambda: site.fetch("work"))
+        await site.report(task, "complete", variables={"receipt": "CANARY"})
+        await collector.wait_for(4)
+        assert collector.tree() == [
+            f"process:{name}",
+            "  process:inner",
+            "    topic:work",
+            "      attempt topic:work",
+        ]
+        assert collector.named(f"process:{name}").parent == CALLER
+        assert task["traceparent"] == f"00-{TRACE}-{collector.named('attempt topic:work').id}-01"
+    assert b"CANARY" not in collector.received
+
+
+async def test_a_tick_of_a_schedule_begins_a_trace(engine, collector):
+    await collector.trace(await engine.start(ADD, cron_entry("* * * * *")))
+    await fire(engine, overdue_minutes=0)
+    await collector.wait_for(2)
+    root = next(span for span in collector.spans if span.label == "add")
+    assert root.parent == ""
+    assert collector.tree(root.trace) == ADDED
+
+
+async def test_a_component_has_a_span_for_each_attempt(engine, collector):
+    failing = entry("activity_wasm", location="no.wasm", max_retries=1, retry_exp_backoff=ms(0))
+    files = {"no.wasm": component("i32.const 1")}
+    await collector.trace(await engine.start(failing, files=files))
+    await invoke(engine, "t:wat/api.go")
+    await collector.wait_for(3)
+    assert collector.tree() == ["t:wat/api.go (err)", *["  attempt t:wat/api.go (err)"] * 2]
 
 
 PYTHON_APP = """

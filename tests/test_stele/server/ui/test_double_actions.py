@@ -13,8 +13,8 @@ from playwright.sync_api import expect
 
 from tests.support.apps import ADD, API, ASK, activity, entry, realm, workflow, write_app
 from tests.support.browser import browser as browser
+from tests.support.browser import shell as shell
 from tests.support.server import start
-from tests.support.shell import Shell
 
 GAPS_MS = 150, 300
 TWO_APPROVALS = workflow("approvals", "() => [api.ask(), api.ask()]")
@@ -91,13 +91,6 @@ class Person:
     def open_run(self, id, function):
         self.put(id, ffqn=f"{API}.{function}")
         self.page.goto(f"/execution?id={id}")
-
-
-@pytest.fixture(scope="module")
-def shell(tmp_path_factory):
-    shell = Shell(tmp_path_factory.mktemp("dev"))
-    yield shell
-    shell.close()
 
 
 @pytest.fixture(scope="module")

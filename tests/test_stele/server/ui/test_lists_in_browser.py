@@ -8,9 +8,9 @@ from playwright.sync_api import expect
 
 from tests.support.apps import API, activity, entry, realm, stub, workflow, write_app
 from tests.support.browser import browser as browser
+from tests.support.browser import shell as shell
 from tests.support.engine import PATIENCE
 from tests.support.server import start
-from tests.support.shell import Shell
 from tests.test_broker.deploy.bpmn.diagrams import document, flows
 from tests.test_stele.server.ui.support import MARKUP
 
@@ -36,13 +36,6 @@ REVIEW = document(
 OLD = activity("o:old/api.job", "() => 1")
 
 expect.set_options(timeout=1000 * PATIENCE)
-
-
-@pytest.fixture(scope="module")
-def shell(tmp_path_factory):
-    shell = Shell(tmp_path_factory.mktemp("dev"))
-    yield shell
-    shell.close()
 
 
 @pytest.fixture(scope="module")

@@ -123,6 +123,7 @@ async def test_a_schedule_is_paused_and_resumed(engine, visitor):
     await engine.start(
         FAIL, entry("cron", name="yearly", ffqn="t:app/api.fail", schedule="0 0 1 1 *")
     )
+    await until(lambda: engine.redis.hlen(KEYS.workers))
     page = await visitor.get("schedules")
     assert re.search(r"yearly active .* Next \d{4}-01-01 00:00:00 UTC", page.text)
     page = await visitor.press(page, "Pause")

@@ -8,9 +8,9 @@ from playwright.sync_api import expect
 
 from tests.support.apps import API, activity, entry, ms, realm, stub, workflow, write_app
 from tests.support.browser import browser as browser
+from tests.support.browser import shell as shell
 from tests.support.engine import PATIENCE
 from tests.support.server import start
-from tests.support.shell import Shell
 
 expect.set_options(timeout=1000 * PATIENCE)
 
@@ -132,13 +132,6 @@ def from_file(name, location):
     params = [{"name": "bug", "type": "string"}]
     keys = {"return_type": "result<json, string>", "max_retries": 0, "location": location}
     return entry("activity_js", ffqn=f"{API}.{name}", params=params, **keys)
-
-
-@pytest.fixture(scope="module")
-def shell(tmp_path_factory):
-    shell = Shell(tmp_path_factory.mktemp("dev"))
-    yield shell
-    shell.close()
 
 
 @pytest.fixture(scope="module")
