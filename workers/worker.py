@@ -35,6 +35,7 @@ from workers.runs.activity import ActivityRun
 from workers.runs.attempt import Attempt
 from workers.runs.handler import HandlerRun
 from workers.runs.run import BaseRun
+from workers.runs.starter import AttemptStarter
 from workers.runs.stub import StubRun
 from workers.runs.workflow import WorkflowRun
 
@@ -77,6 +78,7 @@ class EngineWorker:
         self._busy_slots = 0
         self._slow_runs: set[BaseRun] = set()  # those in a slot whose function is not quick
         self._ahead = LeaseAhead(self._has_usable_slot)
+        self._starter = AttemptStarter()
         self.measure = self._ahead.measure
         self._offers: dict[Shard, Offer] = {}  # of the batches in flight
         self._spare_runs = 0  # runs that the memory budget had room for, at the last offer
@@ -158,7 +160,10 @@ class EngineWorker:
             attempts += 1
             if attempts <= offer.activity:
                 self._occupy_slot(run)
-                run.begin(may_have_expired)
+                if may_have_expired:
+                    run.begin(may_have_expired)
+                else:
+                    self._starter.add(run)
                 continue
             self._ahead.add(run)
             if may_have_expired:
@@ -168,8 +173,9 @@ class EngineWorker:
         else:
             filled = self._slots.settle(shard, attempts, self._free_slots)
             self._start_throttle.note(attempts, filled, offer.ahead)
-        while waiting := self.next_for_slot():
-            waiting.begin(may_have_expired=False)
+        while waiting := self._fill_slot():
+            self._starter.add(waiting)
+        self._starter.begin()
         if shard.revision != self._functions.revision:
             self._catalog_changed.set()
 
@@ -190,12 +196,7 @@ class EngineWorker:
             self._drain.emptied.set()
 
     def next_for_slot(self) -> BaseRun | None:
-        waiting = self._ahead.waiting
-        if not (waiting and self._slots.unreserved(self._empty_slots)):
-            return None
-        run, _ = waiting.popitem(last=False)
-        self._occupy_slot(run)
-        return run
+        return self._starter.pop() or self._fill_slot()
 
     def decline(self, queue: str) -> None:
         self._declined.add(queue)
@@ -220,6 +221,15 @@ class EngineWorker:
 
     def _has_usable_slot(self) -> bool:
         return len(self._slow_runs) < self._concurrency + len(self.suspended_handlers)
+
+    def _fill_slot(self) -> BaseRun | None:
+        """Give an empty slot to a run that was leased ahead, and return that run."""
+        waiting = self._ahead.waiting
+        if not (waiting and self._slots.unreserved(self._empty_slots)):
+            return None
+        run, _ = waiting.popitem(last=False)
+        self._occupy_slot(run)
+        return run
 
     def _occupy_slot(self, run: BaseRun) -> None:
         self._busy_slots += 1

@@ -35,7 +35,7 @@ class RunOwner(Protocol):
         """Removes a run that has ended, and frees its slot."""
 
     def next_for_slot(self) -> "BaseRun | None":
-        """Gives an empty slot to a run that waits for one, if any does. The caller performs it."""
+        """Returns a run that has a slot and has not begun, if any. The caller performs it."""
 
     def measure(self, function: Function, began: float) -> None:
         """Records that an activity's attempt has ended, having begun at this monotonic time."""
@@ -193,7 +193,7 @@ class BaseRun:
                 self.deliver(response.member, response.outcome, response.stack)
 
     async def _run_with_successors(self, may_have_expired: bool) -> None:
-        """Performs this run, and then those that wait for its slot, with no turn of the loop."""
+        """Performs this run, and then those that wait to begin, with no turn of the loop."""
         await self._run_guarded(may_have_expired)
         task = self._task
         self._task = None
