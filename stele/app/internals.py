@@ -39,11 +39,6 @@ def awaited_by(task: Any) -> "asyncio.Future[Any] | None":
     return future
 
 
-def gathered_by(future: Any) -> "list[asyncio.Future[Any]]":
-    """Returns the children of what `gather` returned."""
-    return getattr(future, "_children", [])
-
-
 def has_callbacks(future: "asyncio.Future[Any]") -> bool:
     return bool(future._callbacks)
 
@@ -55,6 +50,15 @@ def has_unread_error(future: "asyncio.Future[Any]") -> bool:
 def peek_error(future: "asyncio.Future[Any]") -> BaseException | None:
     """Returns a future's exception, without marking it as read."""
     return future._exception
+
+
+def has_result(future: "asyncio.Future[Any]") -> bool:
+    return future._state == "FINISHED" and future._exception is None
+
+
+def peek_result(future: Any) -> Any:
+    """Returns a future's result, or None if it has none."""
+    return future._result
 
 
 def allow_destroying(task: Any) -> None:

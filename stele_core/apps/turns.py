@@ -85,9 +85,13 @@ class Reject(_Operation, tag="reject"):
 
 
 class PutBack(_Operation, tag="put_back"):
-    """Returns a receive's message to the inbox, as the code has never looked at it."""
+    """Returns a receive's message to the inbox, as the code has never looked at it.
+
+    With a `reason` it is rejected instead, as the code that took it may have acted on it.
+    """
 
     number: int
+    reason: str | None = None
 
 
 class Cancel(_Operation, tag="cancel"):

@@ -79,10 +79,7 @@ class Receives:
         self._rejected[operation.number] = self._given.pop(operation.number)
 
     def reject(self, operation: turns.Reject) -> None:
-        member = self._rejected[operation.number].member
-        if not self._cursor.expect(ev.MessageRejected, member=member):
-            reason = operation.reason[:MAX_REASON_LENGTH]
-            self._cursor.write(ev.MessageRejected(member, reason), RejectMessage(member, reason))
+        self._reject(self._rejected[operation.number].member, operation.reason, "invalid_params")
 
     def put_back(self, operation: turns.PutBack) -> None:
         member = self._returnable.pop(operation.number, None)
@@ -91,8 +88,16 @@ class Receives:
                 f"The workflow's runtime put back operation {operation.number}, which has no "
                 "message to put back."
             )
-        if not self._cursor.expect(ev.MessagePutBack, member=member):
+        if operation.reason is not None:
+            self._reject(member, operation.reason, "conflict")
+        elif not self._cursor.expect(ev.MessagePutBack, member=member):
             self._cursor.write(ev.MessagePutBack(member), PutBackMessage(member))
+
+    def _reject(self, member: str, reason: str, code: str) -> None:
+        if not self._cursor.expect(ev.MessageRejected, member=member):
+            reason = reason[:MAX_REASON_LENGTH]
+            effect = RejectMessage(member, reason, code)
+            self._cursor.write(ev.MessageRejected(member, reason), effect)
 
     def _check(self, names: list[str]) -> None:
         if not 0 < len(names) <= MAX_NAMES or not all(map(MESSAGE_NAME.fullmatch, names)):

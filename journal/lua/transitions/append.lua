@@ -52,7 +52,7 @@ for i = 1, #effects do
   elseif kind == "withdraw_receive" then
     receives.withdraw(execution, effect.member)
   elseif kind == "reject_message" then
-    receives.reject(execution, effect.member, effect.reason)
+    receives.reject(execution, effect.member, effect.code, effect.reason)
   elseif kind == "put_back_message" then
     receives.put_back(execution, effect.member)
   elseif kind == "cancel_member" then

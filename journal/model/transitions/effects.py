@@ -48,6 +48,7 @@ class RejectMessage(_Effect):
 
     member: str
     reason: str
+    code: str
 
 
 class PutBackMessage(_Effect):

@@ -52,6 +52,11 @@ def calling_line() -> Line:
     return path, frame.f_lineno
 
 
+def is_plumbing(frame: FrameType) -> bool:
+    """Whether the frame's code is Stele's or asyncio's."""
+    return frame.f_code.co_filename.startswith(_PLUMBING)
+
+
 def describe_line(line: Line) -> str:
     """Leaves the folder out, as it differs between workers."""
     return f"{os.path.basename(line[0])}:{line[1]}"

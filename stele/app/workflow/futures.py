@@ -60,7 +60,10 @@ class Task(asyncio.Task[Any]):
 
     def cancel(self, msg: Any = None) -> bool:
         if not self.done():
-            canceller = sys._getframe(1).f_code.co_qualname
+            caller = sys._getframe(1)
+            if caller.f_code.co_qualname == "MessageHolder.cancel":
+                caller = caller.f_back or caller
+            canceller = caller.f_code.co_qualname
             self._loop.unawaited.excuse_held_by(self.get_coro())
             if self._loop.is_delivering_cancel and canceller in internals.GROUP_CANCELLERS:
                 self._let_step_succeed()
@@ -157,18 +160,6 @@ class Request(asyncio.Future[turns.Answer]):
                 "effect. The workflow got CancelledError in place of the result.",
             )
         super().cancel(*self.cancel_args)
-
-
-class MessageRequest(Request):
-    """The future of a receive. A cancel acts at once, as the host puts back any message."""
-
-    __slots__ = ()
-
-    def cancel(self, msg: Any = None) -> bool:
-        if self.done():
-            return False
-        self._loop.give_up(self)
-        return asyncio.Future.cancel(self, msg)
 
 
 class Timer(asyncio.TimerHandle):

@@ -12,10 +12,12 @@ from stele.app.workflow import guards
 from stele.app.workflow.active import thread
 from stele.app.workflow.continuation import ContinuedAsNew
 from stele.app.workflow.errors import calling_line, refuse
-from stele.app.workflow.futures import Future, MessageRequest, Request, StepOperation, Task, Timer
+from stele.app.workflow.futures import Future, Request, StepOperation, Task, Timer
 from stele.app.workflow.generators import AsyncGenerators
-from stele.app.workflow.receiving import ReceiveStep, ReceiveTask
+from stele.app.workflow.message_tasks import MessageTask
+from stele.app.workflow.receiving import MessageRequest
 from stele.app.workflow.step import UnawaitedSteps
+from stele.app.workflow.unread import UnreadMessages
 from stele_core.apps import turns
 from stele_core.durations import MAX_DURATION
 from stele_core.text import encodable
@@ -36,7 +38,7 @@ class EventLoop(asyncio.AbstractEventLoop):
     It keeps every unfinished task alive, so that the garbage collector ends none.
     """
 
-    def __init__(self, now_ms: int) -> None:
+    def __init__(self, now_ms: int, has_messages: bool) -> None:
         self._now_ms = now_ms  # exact on replay only if the host was told that it was read
         self._has_read_clock = False
         self.was_cancelled = False  # from outside
@@ -44,7 +46,9 @@ class EventLoop(asyncio.AbstractEventLoop):
         self.is_cancel_put_off = False  # until the code has taken a result and waits again
         self.unawaited = UnawaitedSteps()
         self.failed_futures: list[asyncio.Future[Any]] = []
-        self.unseen_messages: set[int] = set()  # by their receives' numbers; see `ReceiveTask`
+        self.has_messages = has_messages
+        self.unread = UnreadMessages(self)
+        self._returns: list[turns.Operation] = []  # see `send_before_receives`
         self._ready: list[asyncio.Handle] = []
         self._tasks: list[Task] = []
         self.generators = AsyncGenerators(self)
@@ -66,25 +70,27 @@ class EventLoop(asyncio.AbstractEventLoop):
         self._unsent[id(request)] = request
         return request
 
-    def wait_for_message(self, operation: turns.Receive) -> MessageRequest:
-        request = MessageRequest(self, operation)
+    def send_request(self, request: Request) -> None:
         self._unsent[id(request)] = request
-        return request
 
     def reject_message(self, number: int, reason: str) -> None:
         reject = turns.Reject(number, encodable(reason))
         self._unsent[id(reject)] = reject
 
-    def put_back_message(self, number: int) -> None:
-        put_back = turns.PutBack(number)
-        self._unsent[id(put_back)] = put_back
+    def send_before_receives(self, operation: turns.Cancel | turns.PutBack) -> None:
+        """Queues what may return a message, which the turn's receives must find in its place."""
+        self._returns.append(operation)
 
-    def give_up(self, waiter: MessageRequest | Timer) -> None:
+    def give_up(self, waiter: MessageRequest | Timer, before_receives: bool = False) -> None:
         """Cancels a receive or a timer, whose answer is then ignored."""
         number = waiter.operation.number
         if not number:
             self.withdraw(waiter)
-        elif self._outstanding.pop(number, None) is not None:
+        elif self._outstanding.pop(number, None) is None:
+            return
+        elif before_receives:
+            self.send_before_receives(turns.Cancel(number))
+        else:
             self.send_cancel(number)
 
     def withdraw(self, unsent: Request | Timer) -> None:
@@ -125,6 +131,11 @@ class EventLoop(asyncio.AbstractEventLoop):
             else:
                 operations.append(unsent)
         self._unsent.clear()
+        if self._returns:
+            is_receive = [type(operation) is turns.Receive for operation in operations]
+            first = [*is_receive, True].index(True)
+            operations[first:first] = self._returns
+            self._returns = []
         self.turn += 1
         if self._has_read_clock:
             self._has_read_clock = False
@@ -158,7 +169,7 @@ class EventLoop(asyncio.AbstractEventLoop):
     # Tasks.
 
     def pending_tasks(self) -> list[Task]:
-        # Not `task.done()`, which tells a `ReceiveTask` that the code has looked at it.
+        # Not `task.done()`, which tells a `MessageTask` that the code has looked at it.
         return [task for task in self._tasks if not Task.done(task)]
 
     def take_pending_tasks(self) -> list[Task]:
@@ -252,7 +263,7 @@ class EventLoop(asyncio.AbstractEventLoop):
             name = f"Task-{self._task_count}"
         if options.get("eager_start") is None:
             options.pop("eager_start", None)
-        cls = ReceiveTask if type(coro) is ReceiveStep else Task
+        cls = MessageTask if self.has_messages else Task
         task = cls(coro, self._task_count, calling_line(), loop=self, name=name, **options)
         self._tasks.append(task)
         return task

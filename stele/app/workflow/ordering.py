@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Any
 from stele.app import internals
 from stele.app.workflow.errors import calling_line
 from stele.app.workflow.futures import Future, Task
+from stele.app.workflow.message_tasks import MessageHolder, note_lost
 from stele.app.workflow.patching import Patcher
-from stele.app.workflow.receiving import ReceiveTask
 
 if TYPE_CHECKING:
     from stele.app.workflow.run import WorkflowLoop
+    from stele.app.workflow.unread import Delivery
 
 
 def install(patcher: Patcher) -> None:
@@ -21,7 +22,7 @@ def install(patcher: Patcher) -> None:
     patcher.replace(asyncio, "shield", _shield)
     patcher.replace(asyncio, "wait", _with_ordered_sets(asyncio.wait))
     patcher.replace(asyncio, "wait_for", wait_for)
-    patcher.replace(asyncio.tasks, internals.GATHERING_FUTURE_NAME, _GatheringFuture)
+    patcher.replace(asyncio.tasks, internals.GATHERING_FUTURE_NAME, _gathering_future)
 
 
 class _OrderedSet(set[Any]):
@@ -32,7 +33,7 @@ class _OrderedSet(set[Any]):
         super().__init__(self._order)
 
     def __iter__(self) -> Iterator[Any]:
-        yield from (member for member in self._order if member in self)
+        yield from filter(super().__contains__, self._order)
         yield from (member for member in super().__iter__() if member not in self._order)
 
     def pop(self) -> Any:
@@ -76,6 +77,64 @@ class _GatheringFuture(internals.GatheringFuture):  # type: ignore[misc]
             self._loop.unawaited.discard(self._unawaited_number)
 
 
+class _MessageGatheringFuture(MessageHolder, _GatheringFuture):
+    """The future that `gather` returns in a workflow that has messages."""
+
+    def __init__(self, run: "WorkflowLoop", children: Any, *, loop: Any) -> None:
+        _GatheringFuture.__init__(self, run, children, loop=loop)
+        self.note_wanted()
+        self._holders = [child for child in children if isinstance(child, MessageHolder)]
+        for child in self._holders:
+            child.waiter = self
+
+    def deliveries(self) -> "list[Delivery]":
+        if not internals.has_result(self):
+            return []
+        return [delivery for child in self._holders for delivery in child.deliveries()]
+
+    def set_exception(self, exception: Any, /) -> None:
+        _GatheringFuture.set_exception(self, exception)
+        for child in self._holders:
+            child.has_lost = True
+
+    def set_result(self, result: Any, /) -> None:
+        _GatheringFuture.set_result(self, result)
+        if self.has_reader:
+            self._loop.unread.keep(self.deliveries())
+
+
+def _gathering_future(run: "WorkflowLoop", children: Any, *, loop: Any) -> _GatheringFuture:
+    cls = _MessageGatheringFuture if run.has_messages else _GatheringFuture
+    return cls(run, children, loop=loop)
+
+
+class _DoneSet(_OrderedSet):
+    """What a `wait` found done. Code that finds a task in it knows of that task's message."""
+
+    def __contains__(self, member: object) -> bool:
+        is_done = super().__contains__(member)
+        if is_done and isinstance(member, MessageHolder):
+            member.note_read()
+        return is_done
+
+    def __iter__(self) -> Iterator[Any]:
+        for member in super().__iter__():
+            if isinstance(member, MessageHolder) and not member.is_dismissed:
+                member.note_read()
+            yield member
+
+
+def _note_wait(futures: list[Any], done: set[Any], is_for_first: bool) -> None:
+    """Of several that were done when it needed only one, the code may look at just one."""
+    for future in futures:
+        if future not in done:
+            note_lost(future)
+        elif isinstance(future, MessageHolder):
+            future.is_reported = True
+            if not future.is_dismissed and (len(done) == 1 or not is_for_first):
+                future.note_read()
+
+
 def _never_done_at_once(original: Callable[..., Any]) -> Callable[..., Any]:
     """Since Python 3.12, `gather` reads a finished future at once. So that gets a stand-in."""
 
@@ -86,12 +145,7 @@ def _never_done_at_once(original: Callable[..., Any]) -> Callable[..., Any]:
             else awaitable
             for awaitable in awaitables
         ]
-        gathering = original(*children, **options)
-        given = set(map(id, awaitables))
-        for child in internals.gathered_by(gathering):
-            if type(child) is ReceiveTask and id(child) not in given:
-                child.is_gathered = True
-        return gathering
+        return original(*children, **options)
 
     return gather
 
@@ -104,7 +158,7 @@ def _watch(awaitable: Any) -> "asyncio.Future[Any]":
 
 
 def _with_ordered_sets(original: Callable[..., Any]) -> Callable[..., Any]:
-    async def wait(_run: "WorkflowLoop", fs: Any, **options: Any) -> tuple[set[Any], set[Any]]:
+    async def wait(run: "WorkflowLoop", fs: Any, **options: Any) -> tuple[set[Any], set[Any]]:
         if asyncio.isfuture(fs) or asyncio.iscoroutine(fs):
             raise TypeError(f"expect a list of futures, not {type(fs).__name__}")
         futures = list(fs)
@@ -112,8 +166,10 @@ def _with_ordered_sets(original: Callable[..., Any]) -> Callable[..., Any]:
             if isinstance(future, Task):
                 future.is_watched = True
         done, pending = await original(futures, **options)
+        if run.has_messages:
+            _note_wait(futures, done, options.get("return_when") == asyncio.FIRST_COMPLETED)
         return (
-            _OrderedSet(future for future in futures if future in done),
+            _DoneSet(future for future in futures if future in done),
             _OrderedSet(future for future in futures if future in pending),
         )
 
@@ -151,9 +207,16 @@ def _shield(run: "WorkflowLoop", arg: Any) -> "asyncio.Future[Any]":
             outer.set_exception(error)
         else:
             outer.set_result(inner.result())
+            if isinstance(inner, MessageHolder) and not inner.is_dismissed:
+                inner.note_read()
+
+    def stop_waiting(_: object) -> None:
+        inner.remove_done_callback(pass_on)
+        if outer.cancelled():
+            note_lost(inner)
 
     inner.add_done_callback(pass_on)
-    outer.add_done_callback(lambda _: inner.remove_done_callback(pass_on))
+    outer.add_done_callback(stop_waiting)
     return outer
 
 

@@ -1,4 +1,4 @@
-"""The step that `stele.receive` returns, and a task that runs only such a step."""
+"""The step that `stele.receive` returns, and the future that it waits for."""
 
 import asyncio
 from collections.abc import Generator, Mapping
@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 from msgspec.structs import replace
 
-from stele.app import internals
 from stele.app.messages import decode_message
 from stele.app.workflow.errors import Line
-from stele.app.workflow.futures import Task
+from stele.app.workflow.futures import Request
+from stele.app.workflow.message_tasks import MessageTask
 from stele.app.workflow.step import Step, check_run
 from stele.errors import Rejected, ValueMismatch
 from stele_core.apps import turns
@@ -34,7 +34,7 @@ _decode_outcome = msgspec.json.Decoder(_Outcome).decode
 class ReceiveStep(Step[Any]):
     """Waits for a message whose value fits its class, and rejects those that do not."""
 
-    __slots__ = ("_classes", "_timeout_ms")
+    __slots__ = ("_classes", "_line", "_timeout_ms")
 
     def __init__(
         self, loop: "EventLoop", classes: Mapping[str, type], timeout_ms: int | None, line: Line
@@ -42,99 +42,75 @@ class ReceiveStep(Step[Any]):
         super().__init__(loop, turns.Receive(0, list(classes), timeout_ms), _message_in, line)
         self._classes = classes
         self._timeout_ms = timeout_ms
+        self._line = line
 
     def _perform(self) -> Generator[Any, Any, Any]:
-        return _receive(self._loop, self._classes, self._timeout_ms)
+        return _receive(self._loop, self._classes, self._timeout_ms, self._line)
 
 
-class ReceiveTask(Task):
-    """A task that is only a receive. It may get its message while the code is busy elsewhere.
+class MessageRequest(Request):
+    """The future of a receive. A cancel acts at once, as the host puts back any message."""
 
-    That message is the workflow's only once the code looks at the task. If the task is cancelled
-    before then, or the run ends, the message goes back to the inbox.
-    """
+    __slots__ = ("_deadline", "names", "task")
+    operation: turns.Receive
 
-    __slots__ = ("_is_put_back", "_unseen", "is_gathered")
-
-    def __init__(self, *args: Any, **options: Any) -> None:
-        self._unseen = 0  # the number of its receive, while the code has not seen its message
-        self._is_put_back = False
-        # Only a `gather` has it. That looks at each child, but reads results only to return them.
-        self.is_gathered = False
-        super().__init__(*args, **options)
-
-    def note_message(self, number: int) -> None:
-        if self.is_gathered or not internals.has_callbacks(self):
-            self._unseen = number
-            self._loop.unseen_messages.add(number)
+    def __init__(
+        self,
+        loop: "EventLoop",
+        operation: turns.Receive,
+        task: MessageTask | None,
+        deadline: int | None,
+    ) -> None:
+        super().__init__(loop, operation)
+        self.names = operation.names
+        self.task = task  # unless that runs the workflow's function
+        self._deadline = deadline
 
     def cancel(self, msg: Any = None) -> bool:
-        if not self._unseen:
-            return super().cancel(msg)
-        self._loop.put_back_message(self._unseen)
-        self._is_put_back = True
-        self._settle_message()
-        return True
+        if self.done():
+            return False
+        self._loop.give_up(self)
+        return asyncio.Future.cancel(self, msg)
 
-    def done(self) -> bool:
-        self._note_seen()
-        return super().done()
-
-    def cancelled(self) -> bool:
-        self._note_seen()
-        return self._is_put_back or super().cancelled()
-
-    def result(self) -> Any:
-        self._settle_message()
-        self._raise_if_put_back()
-        return super().result()
-
-    def exception(self) -> BaseException | None:
-        self._note_seen()
-        self._raise_if_put_back()
-        return super().exception()
-
-    def add_done_callback(self, callback: Any, /, **options: Any) -> None:
-        self._note_seen()
-        super().add_done_callback(callback, **options)
-
-    def __await__(self) -> Generator[Any, None, Any]:
-        self._note_seen()
-        self._raise_if_put_back()
-        return super().__await__()
-
-    def _note_seen(self) -> None:
-        if not self.is_gathered:
-            self._settle_message()
-
-    def _settle_message(self) -> None:
-        """Notes that the message, if it has one, can no longer be put back."""
-        self._loop.unseen_messages.discard(self._unseen)
-        self._unseen = 0
-
-    def _raise_if_put_back(self) -> None:
-        if self._is_put_back:
-            raise asyncio.CancelledError
+    def listen_for(self, names: list[str]) -> None:
+        """Replaces the host's receive with one for some of the names, or for none of them."""
+        if names == self.operation.names:
+            return
+        self._loop.give_up(self, before_receives=True)
+        timeout_ms = self._deadline and self._deadline - self._loop.read_clock()
+        self.operation = turns.Receive(0, names, timeout_ms, may_put_back=True)
+        if names:
+            self._loop.send_request(self)
 
 
 def _receive(
-    loop: "EventLoop", classes: Mapping[str, type], timeout_ms: int | None
+    loop: "EventLoop", classes: Mapping[str, type], timeout_ms: int | None, line: Line
 ) -> Generator[Any, Any, Any]:
     operation = turns.Receive(0, list(classes), timeout_ms)
     check_run(loop, operation)
-    task = asyncio.current_task()
-    operation.may_put_back = isinstance(task, ReceiveTask)
-    while (message := _message_in((yield from loop.wait_for_message(operation)))) is not None:
+    task = loop.unread.side_task()
+    deadline = None
+    if task is not None:
+        operation.may_put_back = True
+        loop.unread.note_receive(task, operation.names, line)
+        if timeout_ms is not None:
+            deadline = loop.read_clock() + timeout_ms
+    while True:
+        request = MessageRequest(loop, operation, task, deadline)
+        loop.unread.requests.append(request)
+        loop.send_request(request)
+        if (message := _message_in((yield from request))) is None:
+            return None
+        number = request.operation.number
         try:
             value = decode_message(classes[message.name], bytes(message.value))
         except ValueMismatch as mismatch:
-            loop.reject_message(operation.number, str(mismatch))
-        else:
-            if isinstance(task, ReceiveTask):
-                task.note_message(operation.number)
-            return value
-        operation = replace(operation, number=0, timeout_ms=None, resumes=operation.number)
-    return None
+            loop.reject_message(number, str(mismatch))
+            operation = replace(operation, number=0, timeout_ms=None, resumes=number)
+            continue
+        if task is not None:
+            loop.unread.note_message(task, number, message.name, line)
+        return value
 
 
 def _message_in(answer: turns.Answer) -> _Message | None:

@@ -66,7 +66,7 @@ class WorkflowLoop(EventLoop):
         begin: turns.Begin,
         value_limit: int = sys.maxsize,
     ) -> None:
-        super().__init__(begin.now)
+        super().__init__(begin.now, has_messages=bool(function.messages.by_name))
         self.id = begin.id
         self.package = function.module.partition(".")[0]
         self.is_replaying = begin.replaying
@@ -174,6 +174,7 @@ class WorkflowLoop(EventLoop):
     def _take_turn(self, reply: turns.Reply | None) -> Progress:
         if reply is None:
             self._main = self.create_task(self._run_function(), context=self._context)
+            self.unread.main = self._main
         else:
             self.is_replaying = reply.replaying
             self._now_ms = reply.now
@@ -193,6 +194,8 @@ class WorkflowLoop(EventLoop):
             has_ended = self._run_until_waiting()
             self.is_delivering_cancel = False
         if not has_ended:
+            if self.has_messages:
+                self.unread.end_turn()
             operations = self._take_operations()
             if isinstance(self.error, Exception):  # it will fail once its last tasks have stopped
                 operations = _keeping_messages(operations)
@@ -205,8 +208,8 @@ class WorkflowLoop(EventLoop):
         return Progress(last, ending)
 
     def _last_operations(self, ending: wire.Ending) -> list[turns.Operation]:
-        for number in sorted(self.unseen_messages):
-            self.put_back_message(number)
+        if self.has_messages:
+            self.unread.end_run()
         operations = self._take_operations()
         if ending.kind not in ("returned", "cancelled"):
             operations = _keeping_messages(operations)
@@ -352,6 +355,7 @@ class WorkflowLoop(EventLoop):
         self._outstanding.clear()
         self._finishing.clear()
         self.failed_futures.clear()
+        self.unread.clear()
         self._main = None
         self._result = None
 

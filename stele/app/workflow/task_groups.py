@@ -11,6 +11,7 @@ from typing import Any
 
 from stele.app import internals
 from stele.app.workflow.futures import Task
+from stele.app.workflow.message_tasks import MessageTask
 from stele.app.workflow.patching import before_async_method
 
 
@@ -19,14 +20,19 @@ def install() -> None:
     original = asyncio.TaskGroup.__aexit__
 
     @functools.wraps(original)
-    async def leave(group: Any, *error: Any) -> Any:
+    async def leave(group: Any, *error: Any) -> None:
         task = internals.parent_task(group)
+        has_succeeded = False
         try:
-            return await original(group, *error)
+            await original(group, *error)
+            has_succeeded = error[0] is None
         except BaseExceptionGroup:
             if isinstance(task, Task):
                 _correct_cancel(group, task)
             raise
+        finally:
+            if isinstance(task, MessageTask):
+                task.leave_group(group, has_succeeded)
 
     asyncio.TaskGroup.__aexit__ = leave  # type: ignore[assignment,method-assign]
 

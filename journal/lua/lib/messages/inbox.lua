@@ -107,9 +107,9 @@ local function keep_rejected(workflow, message, code, reason)
   replies.publish(message, workflow.id, workflow.name, outcome)
 end
 
--- Reject a message that the workflow was given, and whose value does not fit its type.
-function inbox.reject_invalid(workflow, message, reason)
-  keep_rejected(workflow, message, "invalid_params", reason)
+-- Reject a message that the workflow was given, as its value does not fit or nothing read it.
+function inbox.reject_given(workflow, message, code, reason)
+  keep_rejected(workflow, message, code, reason)
   warn(workflow, "The message " .. describe(message) .. " is now among the rejected entries. "
     .. reason)
 end

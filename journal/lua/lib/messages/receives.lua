@@ -132,10 +132,10 @@ function receives.put_back(workflow, member)
   if message then offer_again(workflow, message) end
 end
 
--- Reject the message that a receive was given, as its value does not fit.
-function receives.reject(workflow, member, reason)
+-- Reject the message that a receive was given.
+function receives.reject(workflow, member, code, reason)
   local message = reclaim(workflow, member)
-  if message then inbox.reject_invalid(workflow, message, reason) end
+  if message then inbox.reject_given(workflow, message, code, reason) end
 end
 
 -- Forget what a run has taken, once no retry can go back into it.

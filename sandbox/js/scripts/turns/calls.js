@@ -2,7 +2,7 @@
 
 import { resultOf } from "stele:errors";
 import { stringify } from "stele:json";
-import { alone, live, refuse, state, warn } from "stele:turns/state";
+import { alone, live, openReceives, refuse, state, warn } from "stele:turns/state";
 import { PROMISE_ARGUMENTS, Step, StepPromise, refusalOf } from "stele:turns/step";
 
 const { construct } = Reflect;
@@ -109,8 +109,8 @@ class Start extends Call {
 /** Starts a child. `params` is JSON. The promise has what `read(answer)` returns or throws. */
 export function call(name, params, read, options) {
   if (!state.hasBegun || state.isUnwinding) refuse(name);
-  const isAlone =
-    !alone.promise && live.size === 0 && state.unsent.length === 0 && state.openLosers === 0;
+  const isIdle = live.size === 0 && openReceives.size === 0 && state.openLosers === 0;
+  const isAlone = isIdle && !alone.promise && state.unsent.length === 0;
   const isPlain = options === undefined || options.label !== undefined;
   if (isAlone && isPlain && read === resultOf && state.cancellation === undefined) {
     alone.options = options;

@@ -1,8 +1,12 @@
-// Has Promise.race, any and all tell their steps when they no longer wait for them.
+// Has Promise.race, any, all and allSettled tell their steps when they no longer wait for them.
 
-import { alone, live, state } from "stele:turns/state";
+import { loserOf, noteLoser, observe } from "stele:turns/losers";
+import { alone, live, openReceives, state, unseen } from "stele:turns/state";
 import { STEP, then } from "stele:turns/step";
 import { timerOf } from "stele:turns/timers";
+
+const NO_RECEIVES = { direct: [], indirect: [] };
+const receivesOf = new WeakMap(); // a combinator's promise -> the receives that it waits for
 
 /** Calls `combine`, and counts that as one watcher of each member that is a step. */
 function watchAll(members, combine) {
@@ -14,12 +18,31 @@ function watchAll(members, combine) {
   } finally {
     state.isCombining = false;
   }
-  for (const member of members) member?.[STEP]?.watch();
+  for (const member of members) {
+    const step = member?.[STEP];
+    if (step) step.watch(true);
+    else if (state.racesEnded > 0) loserOf(member)?.want();
+  }
   return combined;
 }
 
+/** Notes which members' messages, if they have any, are in a combinator's result. */
+function noteUsed(members, isUsed) {
+  for (const member of members) {
+    const source = member?.[STEP] ?? loserOf(member);
+    if (source?.noteRead && isUsed(source.value)) source.noteRead();
+  }
+}
+
+/** Returns the receives that a combinator's members are known to wait for. */
+function receivesIn(members, begun) {
+  const direct = members.map((member) => member?.[STEP]).filter((step) => step?.name === "receive");
+  const nested = members.flatMap((member) => receivesOf.get(member) ?? []);
+  return { direct, indirect: [...begun.filter((receive) => !direct.includes(receive)), ...nested] };
+}
+
 /** Notes that a combinator has settled without waiting for all of its members. */
-function giveUp(members) {
+function giveUp(members, receives) {
   if (alone.promise) alone.end();
   const ended = ++state.racesEnded;
   let unsettled = 0;
@@ -34,7 +57,8 @@ function giveUp(members) {
     else if (member instanceof Promise) {
       unsettled += 1;
       state.openLosers += 1;
-      then.call(member, onSettled, onSettled);
+      observe(member, onSettled, onSettled);
+      noteLoser(member, receives);
     }
   }
   // This job follows those of the members that had settled already.
@@ -53,21 +77,37 @@ function watchCombinator(name, isEarlyIfFulfilled) {
     } catch (error) {
       return Promise.reject(error);
     }
+    const begun = state.argumentLists.pop() ?? [];
+    const hasReceives = openReceives.size > 0 || unseen.size > 0;
     const onFulfilled = (result) => {
-      giveUp(members);
+      if (unseen.size > 0 || state.racesEnded > 0) {
+        noteUsed(members, (each) => !isEarlyIfFulfilled || each === result);
+      }
+      if (isEarlyIfFulfilled) giveUp(members, indirect);
       return result;
     };
     const onRejected = (error) => {
-      giveUp(members);
+      giveUp(members, indirect);
       throw error;
     };
+    const { direct, indirect } = hasReceives ? receivesIn(members, begun) : NO_RECEIVES;
     const combined = watchAll(members, () => native.call(this, members));
-    return combined.then(isEarlyIfFulfilled ? onFulfilled : undefined, onRejected);
+    const promise = combined.then(onFulfilled, onRejected);
+    if (hasReceives) receivesOf.set(promise, [...direct, ...indirect]);
+    return promise;
   };
   Object.defineProperty(value, "name", { value: name });
-  Object.defineProperty(Promise, name, { value });
+  // This is read before the arguments are evaluated, so it marks where they begin.
+  const get = () => {
+    if (state.hasBegun) state.argumentLists.push([]);
+    return value;
+  };
+  const set = (replacement) =>
+    Object.defineProperty(Promise, name, { value: replacement, writable: true });
+  Object.defineProperty(Promise, name, { get, set });
 }
 
 watchCombinator("race", true);
 watchCombinator("any", true);
 watchCombinator("all", false);
+watchCombinator("allSettled", false);

@@ -3,21 +3,33 @@
 import { overrides } from "stele:core";
 import { CancelledError } from "stele:errors";
 import { stringify } from "stele:json";
-import { forgotten, live, state, unseen } from "stele:turns/state";
+import { forgotten, live, openReceives, state, unseen } from "stele:turns/state";
 import { LONGEST_TIMER_MS, Step, mustBeAwaited, refusalOf, then } from "stele:turns/step";
+import { sendBeforeReceives } from "stele:turns/unread";
+
+const isLost = (loser) => loser.isLost;
 
 class Receive extends Step {
   name = "receive";
   resumes = 0;
   isSuspended = false; // it lost a race, and begins again if something awaits it
+  isAwaited = false; // by more than a combinator
+  isPassedOn = false; // nothing read its message, which went to a later receive
+  owners = undefined; // the losers of a race, one of which it may belong to
+  holder = undefined; // the loser whose value its message went into
 
   constructor(names, timeoutMs, read, subscription) {
     super();
     this.subscription = subscription;
     this.names = names;
+    this.heard = names; // those that it has not left to a later receive
     this.timeoutMs = timeoutMs > LONGEST_TIMER_MS ? null : timeoutMs;
     this.deadline = this.timeoutMs === null ? null : overrides.now() + timeoutMs;
     this.read = read;
+    this.beganAt = state.racesEnded;
+    if (subscription) return;
+    openReceives.add(this);
+    for (const begun of state.argumentLists) begun.push(this);
   }
 
   enqueue() {
@@ -26,34 +38,117 @@ class Receive extends Step {
   }
 
   operation() {
-    const { number, names, timeoutMs, resumes, subscription } = this;
-    const mayPutBack = forgotten.has(this);
-    return stringify(["receive", number, names, timeoutMs, resumes, subscription, mayPutBack]);
+    const { number, heard, timeoutMs, resumes, subscription } = this;
+    return stringify(["receive", number, heard, timeoutMs, resumes, subscription, !subscription]);
   }
 
-  watch() {
+  release() {
+    super.release();
+    openReceives.delete(this);
+  }
+
+  abort(reason) {
+    this.release();
+    super.abort(reason);
+  }
+
+  interrupt() {
+    openReceives.delete(this);
+    super.interrupt();
+  }
+
+  watch(isCombinator) {
     super.watch();
     forgotten.delete(this);
-    unseen.delete(this);
-    if (!this.isSuspended) return;
-    this.isSuspended = false;
-    this.resumes = 0;
-    if (this.deadline !== null) this.timeoutMs = this.deadline - overrides.now();
-    this.enqueue();
-    if (this.signal) this.listen();
+    this.owners = undefined;
+    this.resume();
+    if (isCombinator) return;
+    this.isAwaited = true;
+    this.noteRead();
   }
 
   unwatch() {
     super.unwatch();
-    if (!this.hasLost || !live.has(this.number)) return;
+    if (this.hasLost) this.suspend();
+  }
+
+  suspend() {
+    if (!openReceives.has(this)) return;
     this.withdraw();
     this.release();
     this.isSuspended = true;
   }
 
+  resume() {
+    if (!this.isSuspended) return;
+    this.isSuspended = false;
+    this.beganAt = state.racesEnded;
+    openReceives.add(this);
+    this.askAgain(this.names);
+    if (this.signal) this.listen();
+  }
+
+  askAgain(names) {
+    this.heard = names;
+    this.resumes = 0;
+    if (names.length === 0) return;
+    if (this.deadline !== null) this.timeoutMs = this.deadline - overrides.now();
+    this.enqueue();
+  }
+
+  /** Replaces the host's receive with one for some of the names, or for none of them. */
+  listenFor(names) {
+    if (names === this.heard || names.join() === this.heard.join()) return;
+    if (live.delete(this.number) && this.isSent) sendBeforeReceives(["cancel", this.number]);
+    this.askAgain(names);
+  }
+
+  get isAbandoned() {
+    if (this.holder) return this.holder.isLost;
+    return this.hasLost || (this.owners?.size > 0 && [...this.owners].every(isLost));
+  }
+
+  get mayBeAbandoned() {
+    return state.lostPromises > 0 && this.isDoubted;
+  }
+
+  addOwner(loser) {
+    (this.owners ??= new Set()).add(loser);
+    this.followOwners();
+  }
+
+  removeOwner(loser) {
+    this.owners?.delete(loser);
+    this.followOwners();
+  }
+
+  followOwners() {
+    if (this.isAbandoned) this.suspend();
+    else this.resume();
+  }
+
+  /** Notes that code has been given its message, if it has one. */
+  noteRead() {
+    if (this.isPassedOn) {
+      throw new Error(
+        `This promise has no value. Nothing was waiting for it, so its message ${this.messageName} ` +
+          "went to a later receive. Await it before you receive that message elsewhere.",
+      );
+    }
+    if (unseen.delete(this)) state.justRead.push(this);
+  }
+
+  noteHeld(loser) {
+    this.holder = loser;
+    unseen.add(this);
+  }
+
   settle(answer) {
     const message = answer.outcome?.ok;
+    openReceives.delete(this);
     if (message) {
+      this.messageName = message.name;
+      this.answeredAt = state.racesEnded;
       const reading = new Promise((resolve) => resolve(this.read(message)));
       then.call(
         reading,
@@ -70,7 +165,9 @@ class Receive extends Step {
   }
 
   take(value) {
-    if (value !== undefined && forgotten.has(this)) unseen.add(this);
+    this.value = value;
+    if (value !== undefined && !this.subscription) unseen.add(this);
+    if (this.isAwaited) this.noteRead();
     this.release();
     this.resolve(value);
   }
@@ -80,6 +177,7 @@ class Receive extends Step {
     const reason = String(error?.message ?? error).toWellFormed();
     state.unsent.push(stringify(["reject", this.number, reason]));
     this.resumes = this.number;
+    if (!this.subscription) openReceives.add(this);
     this.enqueue();
   }
 }

@@ -15,8 +15,9 @@ import {
 import { CancelledError } from "stele:errors";
 import { stringify } from "stele:json";
 import { Call, nameJson } from "stele:turns/calls";
-import { alone, forgotten, live, refuse, state, unseen, warn } from "stele:turns/state";
+import { alone, forgotten, live, openReceives, refuse, state, unseen, warn } from "stele:turns/state";
 import { then } from "stele:turns/step";
+import { giveUpUnseen, reviewReceives } from "stele:turns/unread";
 
 let answers = []; // what is left of the latest reply, last first
 let begun; // the reply to `begin`
@@ -154,6 +155,7 @@ function settleNext() {
     if (step === undefined) continue;
     live.delete(number);
     state.followsDoubtedStep = step.isDoubted;
+    state.justRead.length = 0;
     step.settle(answer);
     return true;
   }
@@ -180,6 +182,8 @@ function interruptAll() {
 /** Gives the code something to act on. Returns false if nothing can ever come. */
 function advance() {
   if ((answers.length > 0 && settleNext()) || (state.interrupted && interruptAll())) return true;
+  state.argumentLists.length = 0;
+  if (openReceives.size > 0) reviewReceives();
   if (live.size === 0) return false;
   takeReply(callHostJson("turn", takeOperations()));
   return true;
@@ -233,12 +237,6 @@ function reportLeftovers() {
   }
 }
 
-/** Returns to the inbox the messages of the receives that nothing has awaited. */
-function putBackUnseen() {
-  for (const { number } of unseen) send("put_back", number);
-  unseen.clear();
-}
-
 function flush() {
   const operations = state.unsent.length === 0 ? "" : takeOperations();
   if (operations !== "") callHostJson("flush", operations);
@@ -256,6 +254,6 @@ overrides.finish = (succeeded) => {
   }
   if (succeeded && (live.size > 0 || forgotten.size > 0)) reportLeftovers();
   // A failed run keeps its messages, as its retry replays their receives.
-  if (unseen.size > 0 && (succeeded || state.cancellation !== undefined)) putBackUnseen();
+  if (unseen.size > 0 && (succeeded || state.cancellation !== undefined)) giveUpUnseen();
   return flush();
 };

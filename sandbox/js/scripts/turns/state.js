@@ -6,7 +6,8 @@ const MAX_WARNINGS = 20;
 
 export const live = new Map(); // by number, the steps that wait for an answer
 export const forgotten = new Set(); // the sleeps and receives that nothing has awaited
-export const unseen = new Set(); // those of the receives that have been given a message
+export const openReceives = new Set(); // those that wait for a message from the inbox
+export const unseen = new Set(); // the receives with a message that no code has read
 
 export const state = {
   hasBegun: false, // whether the workflow's function has been called
@@ -29,6 +30,10 @@ export const state = {
   openLosers: 0,
   followsDoubtedStep: false,
   isCombining: false,
+
+  lostPromises: 0, // the unsettled losers that nothing has waited for since
+  argumentLists: [], // for each combinator that is about to be called, the receives begun for it
+  justRead: [], // the receives whose messages the code has been given since the last answer
 };
 
 /** The commonest call has nothing beside it. It gets a `Call` only if that changes, or it fails. */

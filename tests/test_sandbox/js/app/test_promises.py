@@ -214,6 +214,68 @@ def test_a_message_that_nothing_awaits_goes_back_to_the_inbox(shop, ending, expe
     assert not any("rejected" in line for line in run.logs)
 
 
+HELPERS = """
+    const seen = [];
+    const next = async () => (await receive("say")).value;
+    const signals = async () => { await receive("say"); };
+    const afterAStep = async () => { await sleep("2m"); return next(); };
+    const both = (all) => Promise[all]([receive("say"), receive("stop")]);
+    const lose = (promise) => Promise.race([promise, sleep("1m")]);
+"""
+REST = """for (let said; (said = await receive("say", { timeout: "9h" })); ) seen.push(said.value);
+    return seen"""
+
+
+def say_twice(shop, bodies):
+    """Runs each body and then receives the rest. The messages come after one hour and after five."""
+    runs = [shop.run("script", f"{HELPERS} {body}; {REST}") for body in bodies]
+    for number, hours in (1, 1), (2, 4):
+        shop.advance(hours=hours)
+        for run in runs:
+            run.send("say", number)
+    shop.advance(hours=20)
+    return runs
+
+
+def test_each_message_is_received_once_when_its_helper_loses_a_race(shop):
+    next_run = f"continueAsNew(`const seen = []; {REST}`)"
+    bodies = [
+        "await Promise.race([signals(), sleep('1m')]); await sleep('2h')",
+        "await Promise.race([receive('say').then(() => {}), sleep('1m')]); await sleep('2h')",
+        "await Promise.race([both('all'), sleep('2h')])",
+        "await Promise.all([signals(), decline()]).catch(() => {}); await sleep('2h')",
+        "await Promise.all([receive('say'), later({ ms: 72e5, fails: true })]).catch(() => {})",
+        "await lose(next())",
+        "await lose(next()); await lose(next()); await sleep('6h')",
+        f"await lose(afterAStep()); await sleep('2h'); {next_run}",
+        f"await lose(both('allSettled')); await sleep('2h'); {next_run}",
+        # These read the message after all.
+        "const first = next(); await lose(first); await sleep('2h'); seen.push(await first)",
+        "const first = next(); await lose(first); await sleep('2h'); seen.push(await lose(first))",
+        "let first; await Promise.race([(first = next()), sleep('1m')]); seen.push(await first)",
+        # A listener that was in no race goes on.
+        """const listen = async () => seen.push(await next());
+        listen(); await Promise.race([(async () => sleep("1d"))(), sleep("1m")]); await sleep("2h")""",
+    ]
+    runs = dict(zip(bodies, say_twice(shop, bodies), strict=True))
+    assert [(body, run.result()) for body, run in runs.items() if run.result() != [1, 2]] == []
+    assert [body for body, run in runs.items() if "rejected" in "".join(run.logs)] == []
+
+
+def test_a_loser_that_may_have_used_a_message_or_is_read_too_late_says_so(shop):
+    unsure, late = say_twice(
+        shop,
+        [
+            "await lose(signals()); await sleep('2h')",
+            "const first = next(); await lose(first); await sleep('2h'); await next(); await sleep('4h'); await first",
+        ],
+    )
+    assert unsure.result() == [2]
+    assert "say #1 is now among the rejected entries. It settled a promise" in "".join(unsure.logs)
+    with pytest.raises(Failed, match="its message say went to a later receive"):
+        late.result()
+
+
 def test_a_receive_that_lost_a_race_can_be_raced_again(shop):
     run = shop.run(
         "script",
