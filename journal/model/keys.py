@@ -63,6 +63,7 @@ class Keys:
         self.tag_index = f"{tag}:tag-statuses:"
         self.tag_bits = f"{tag}:tag-bits:"
         self.tag_block = f"{tag}:tag-block:"
+        self.tag_blocks = f"{tag}:tag-blocks"
         self.tag_slots = f"{tag}:tag-slots"
         self.subscriptions = f"{tag}:subscriptions"
         self.debounces = f"{tag}:debounces"

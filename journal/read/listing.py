@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from journal.model.execution import ExecutionState
 from journal.model.keys import FORMAT
 from journal.read.queries import Queries
-from journal.read.tag_bitmaps import TagIntersection
+from journal.read.tag_bitmaps import TagIntersection, recent_blocks
 from journal.redis.server import RedisServer
 from stele_core import globs
 
@@ -286,6 +286,7 @@ class _TagSearch:
     """A filter with several tags on one shard, which bitmaps answer faster than sorted sets."""
 
     def __init__(self, server: RedisServer, wanted: Filter, names: dict[str, bool] | None) -> None:
+        self._server = server
         outcomes = wanted.outcomes or None
         self._read = partial(TagIntersection.read, server, list(set(wanted.tags)), names, outcomes)
         self._starts = _bounds(wanted.since, wanted.until, 1000)
@@ -297,14 +298,22 @@ class _TagSearch:
         return _exactly(await matches.count_between(*self._starts))
 
     async def places(self, cursor: _Place, page_size: int) -> AsyncIterator[_Place]:
-        matches = await self._read()
+        async for matches, low, high in self._parts(cursor[0]):
+            while page := await matches.newest(low, high, page_size + 1):  # one may be the cursor's
+                for score, id in page:
+                    if (place := (score, id.decode())) < cursor:
+                        yield place
+                high = page[-1][0] - 1
+
+    async def _parts(self, before: int) -> AsyncIterator[tuple[TagIntersection, int, int]]:
+        """Yields matches with the starts that they cover. The newest often fill a page alone."""
         low, high = self._starts
-        high = min(high, cursor[0])
-        while page := await matches.newest(low, high, page_size + 1):  # one may be the cursor's
-            for score, id in page:
-                if (place := (score, id.decode())) < cursor:
-                    yield place
-            high = page[-1][0] - 1
+        high = min(high, before)
+        blocks, older = await recent_blocks(self._server) or (None, high)
+        if older < high:
+            yield await self._read(blocks), max(low, older + 1), high
+        if low <= older:
+            yield await self._read(), low, min(high, older)
 
 
 def _exactly(count: int) -> Estimate:

@@ -14,8 +14,10 @@ from journal.model.keys import TAG_BLOCK_BITS
 from journal.redis.server import RedisServer
 
 _BLOCKS_AT_ONCE = 1000  # that one command reads
+_RECENT_BLOCKS = 100  # in which a list looks before it reads whole bitmaps
 _BITS_AT_ONCE = 5000  # that one script checks
 _BLOCK_BYTES = TAG_BLOCK_BITS // 8
+_FULL_BLOCK = (1 << TAG_BLOCK_BITS) - 1
 
 _RECORD = struct.Struct(f"<IH{_BLOCK_BYTES + 1}p")  # a block, as the script reads it
 _SCRIPT = (files("journal") / "lua/tag_matches.lua").read_text(encoding="utf-8")
@@ -40,10 +42,16 @@ class TagIntersection:
         tags: Sequence[str],
         functions: Iterable[str] | None,
         outcomes: Iterable[str] | None,
+        blocks: Sequence[bytes] | None = None,
     ) -> "TagIntersection":
-        sizes = await server.pipeline(*(("HLEN", server.keys.tag_bits + tag) for tag in tags))
-        rarest, *others = (tag for _, tag in sorted(zip(sizes, tags, strict=True)))
-        bitmap = await _read_bitmap(server, rarest)
+        """Reads the whole index, or only the blocks with these numbers."""
+        if blocks is None:
+            sizes = await server.pipeline(*(("HLEN", server.keys.tag_bits + tag) for tag in tags))
+            rarest, *others = (tag for _, tag in sorted(zip(sizes, tags, strict=True)))
+            bitmap = await _read_bitmap(server, rarest)
+        else:
+            others = list(tags)
+            bitmap = dict.fromkeys(blocks, _FULL_BLOCK)
         for tag in others:
             bitmap = await _keep_any_of(server, bitmap, [tag])
         for kind, names in ("outcome", outcomes), ("function", functions):
@@ -91,6 +99,18 @@ class TagIntersection:
         [(blocks_read, answer)] = await self._server.pipeline(command)
         del blocks[:blocks_read]
         return answer
+
+
+async def recent_blocks(server: RedisServer) -> tuple[list[bytes], int] | None:
+    """Returns the newest blocks and the latest start in any other, unless there is no other."""
+    key = server.keys.tag_blocks
+    found = await server.query(
+        lambda client: client.zrevrange(key, 0, _RECENT_BLOCKS, withscores=True)
+    )
+    if len(found) <= _RECENT_BLOCKS:
+        return None
+    *recent, (_, latest_start) = found
+    return [number for number, _ in recent], int(latest_start)
 
 
 async def _read_bitmap(server: RedisServer, term: str) -> _Bitmap:

@@ -83,6 +83,7 @@ async def assert_every_filter_agrees(engine, ids):
 async def test_a_list_by_several_tags_agrees_with_looking_at_them_all(engine, monkeypatch, at_once):
     monkeypatch.setattr(tag_bitmaps, "_BLOCKS_AT_ONCE", at_once)
     monkeypatch.setattr(tag_bitmaps, "_BITS_AT_ONCE", at_once)
+    monkeypatch.setattr(tag_bitmaps, "_RECENT_BLOCKS", at_once)
     choose = random.Random(at_once)
     news = {}
     for number in range(120):
@@ -109,8 +110,19 @@ async def test_common_tags_that_are_disjoint_are_intersected_without_reading_exe
 
     async def sorted_set_calls():
         stats = await engine.redis.info("commandstats")
-        return {name: found["calls"] for name, found in stats.items() if "cmdstat_z" in name}
+        return sum(found["calls"] for name, found in stats.items() if "cmdstat_z" in name)
 
     before = await sorted_set_calls()
     assert await listing.page(Filter(tags=("plan=pro", "region=us")), 50) == []
-    assert await sorted_set_calls() == before
+    assert await sorted_set_calls() == before + 1  # for the newest blocks
+
+
+async def test_a_page_that_the_newest_blocks_fill_reads_no_whole_bitmap(engine, monkeypatch):
+    monkeypatch.setattr(tag_bitmaps, "_RECENT_BLOCKS", 2)
+    for number in range(4):
+        await create(engine, [replace(new_execution(f"run-{number}"), tags={"a": "1", "b": "1"})])
+        await engine.redis.hincrby(KEYS.meta, "tag_slots", TAG_BLOCK_BITS)
+    await engine.redis.config_resetstat()
+    page = await engine.journal.listing.page(Filter(tags=("a=1", "b=1")), 2)
+    assert [found.id for found in page] == ["run-3", "run-2"]
+    assert "cmdstat_hscan" not in await engine.redis.info("commandstats")

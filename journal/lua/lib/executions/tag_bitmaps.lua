@@ -5,6 +5,7 @@
 -- function or an outcome, and its bitmap has the bit of each execution that matches it. The hash
 -- `tag-bits:<term>` holds that bitmap in blocks, without those that are empty. The sorted set
 -- `tag-block:<block>` has a block's bits by their executions' starts, and `tag-slots` has the ids.
+-- The sorted set `tag-blocks` has each block by the latest start that it has ever held.
 local tag_bitmaps = {}
 
 local EMPTY = string.rep("\0", shared.TAG_BLOCK_BITS / 8)
@@ -46,6 +47,7 @@ function tag_bitmaps.add(execution)
   execution.tag_slot = redis.call("HINCRBY", keys.meta, "tag_slots", "1")
   local block, position = block_and_bit(execution.tag_slot)
   redis.call("ZADD", keys.tag_block .. block, digits(execution.order), digits(position))
+  redis.call("ZADD", keys.tag_blocks, "GT", digits(execution.order), block)
   redis.call("HSET", keys.tag_slots, digits(execution.tag_slot), execution.id)
   mark_function_and_tags(execution, true)
 end
@@ -55,6 +57,9 @@ function tag_bitmaps.remove(execution)
   mark_function_and_tags(execution, false)
   local block, position = block_and_bit(execution.tag_slot)
   redis.call("ZREM", keys.tag_block .. block, digits(position))
+  if redis.call("EXISTS", keys.tag_block .. block) == 0 then
+    redis.call("ZREM", keys.tag_blocks, block)
+  end
   redis.call("HDEL", keys.tag_slots, digits(execution.tag_slot))
   execution.tag_slot = nil
 end
