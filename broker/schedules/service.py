@@ -21,7 +21,7 @@ from journal.model.reports import ScheduleProgress
 from stele_core.cron import cron
 from stele_core.text import moment, quote, suggest
 
-BY_HAND = "hand"
+BY_HAND = "hand"  # the origin of a schedule that was added with a command or the API
 
 
 def check_schedule(catalog: Catalog, schedule: CronSchedule) -> CronSchedule:
@@ -38,7 +38,7 @@ def check_schedule(catalog: Catalog, schedule: CronSchedule) -> CronSchedule:
     return msgspec.structs.replace(schedule, function=function.name)
 
 
-class _Standing(NamedTuple):
+class _Status(NamedTuple):
     """A schedule with what it has done."""
 
     schedule: CronSchedule
@@ -67,17 +67,21 @@ class _Standing(NamedTuple):
         error = self.last and self.last.error
         return f"Its last {runs} failed: {error}" if error else f"Its last {runs} failed."
 
+    def _state(self) -> str:
+        if self.schedule.problem:
+            return "invalid"
+        if self.schedule.paused:
+            return "paused"
+        if self.schedule.awaits:
+            return "waiting"
+        return "active" if self.progress.next else "done"
+
     def view(self, catalog: Catalog) -> dict[str, Any]:
         """Describe it for users, with its state and its next three ticks."""
         schedule, progress, last = self
         coming = [progress.next] if progress.next and schedule.is_active else []
         if coming and schedule.cron != cron.ONCE:
             coming += itertools.islice(schedule.calendar.after(coming[0]), 2)
-        state = "active" if coming else "waiting" if schedule.awaits else "done"
-        if schedule.paused:
-            state = "paused"
-        if schedule.problem:
-            state = "invalid"
         last_at = progress.last_at or (last and last.created)  # format 2 did not store it
         return {
             "name": schedule.name,
@@ -86,7 +90,7 @@ class _Standing(NamedTuple):
             "timezone": schedule.timezone,
             "overlap": "allow" if schedule.overlap else "skip",
             "origin": schedule.origin,
-            "state": state,
+            "state": self._state(),
             "awaits": schedule.awaits,
             **msgspec.structs.asdict(progress),
             "last_at": moment(last_at) if last_at else None,
@@ -107,37 +111,40 @@ class ScheduleService:
     async def list(self, start: int = 0, limit: int = sys.maxsize) -> list[dict[str, Any]]:
         """Describe schedules in the order of their names. Working out their ticks is slow."""
         catalog = await self._registry.refresh()
-        standings = await self._standings(catalog, sorted(catalog.schedules)[start:][:limit])
-        return [standing.view(catalog) for standing in standings]
+        statuses = await self._statuses(catalog, sorted(catalog.schedules)[start:][:limit])
+        return [status.view(catalog) for status in statuses]
 
     async def show(self, name: str) -> dict[str, Any]:
         catalog = await self._registry.refresh()
-        [standing] = await self._standings(catalog, [_find(catalog, name).name])
-        return standing.view(catalog)
+        [status] = await self._statuses(catalog, [_find(catalog, name).name])
+        return status.view(catalog)
 
     async def problems(self) -> dict[str, str]:
         """Return the problem of each schedule that has one, and has ticks to come."""
         catalog = await self._registry.refresh()
         return {
-            standing.schedule.name: problem
-            for standing in await self._standings(catalog, sorted(catalog.schedules))
-            if not standing.schedule.paused
-            and (standing.progress.next or standing.schedule.problem)
-            and (problem := standing.problem(catalog))
+            status.schedule.name: problem
+            for status in await self._statuses(catalog, sorted(catalog.schedules))
+            if not status.schedule.paused
+            and (status.progress.next or status.schedule.problem)
+            and (problem := status.problem(catalog))
         }
 
-    async def _standings(self, catalog: Catalog, names: Sequence[str]) -> Sequence[_Standing]:
+    async def _statuses(self, catalog: Catalog, names: Sequence[str]) -> Sequence[_Status]:
         stored = await self._journal.read.progress()
         progress = {name: stored.get(name, ScheduleProgress()) for name in names}
         last_ids = [each.last for each in progress.values() if each.last]
         runs = {run.id: run for run in await self._journal.read.executions(last_ids)}
         return [
-            _Standing(catalog.schedules[name], each, runs.get(each.last or ""))
+            _Status(catalog.schedules[name], each, runs.get(each.last or ""))
             for name, each in progress.items()
         ]
 
     async def add(self, schedule: CronSchedule) -> None:
-        """Add a schedule, or replace one of the same name that was added this way."""
+        """Add a schedule, or replace one of the same name that was added this way.
+
+        A paused schedule stays paused, as it does through a deploy.
+        """
 
         async def edit(change: CatalogChange) -> None:
             try:
@@ -146,10 +153,14 @@ class ScheduleService:
                 raise Rejection(
                     "invalid_request", f"The name {quote(schedule.name)}: {error}"
                 ) from None
+            paused = False
             if old := change.schedules.get(schedule.name):
                 _require_by_hand(old)
+                paused = old.paused
             checked = check_schedule(change.catalog, schedule)
-            change.schedules[schedule.name] = msgspec.structs.replace(checked, origin=BY_HAND)
+            change.schedules[schedule.name] = msgspec.structs.replace(
+                checked, origin=BY_HAND, paused=paused
+            )
 
         await change_catalog(self._journal, self._registry, edit)
 

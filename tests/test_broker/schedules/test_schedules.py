@@ -177,6 +177,16 @@ def test_a_day_that_never_comes_is_not_searched_for_for_ever():
         cron.check("0 0 0 LW * SAT,SUN", "spring", "UTC")
 
 
+async def test_adding_a_paused_schedule_again_does_not_resume_it(engine, schedules):
+    await engine.deploy(ADD)
+    fields = {"name": "job", "function": f"{API}.add", "params": "[1, 2]"}
+    await schedules.add(CronSchedule(cron="@daily", **fields))
+    await schedules.pause("job", True)
+    await schedules.add(CronSchedule(cron="@hourly", **fields))
+    shown = await schedules.show("job")
+    assert (shown["cron"], shown["state"]) == ("@hourly", "paused")
+
+
 async def test_a_pause_outlasts_a_deploy_and_its_ticks_are_not_made_up(engine, schedules):
     await engine.deploy(ADD, cron_entry("0 0 1 1 *"))
     await schedules.pause("job", True)
