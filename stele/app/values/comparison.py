@@ -126,6 +126,8 @@ def _may_become(sent: Any, received: Any, allow_sequences: bool) -> bool:
 
 def _changed_type(sent: Any, received: Any) -> str:
     before, after = type(sent).__name__, type(received).__name__
+    if isinstance(sent, dict) and members_of(received) is not None:
+        return f"is a dict, and must be of type {after}. Write {after}(...) with those fields."
     problem = f"is of type {before}, and would come back as {after}"
     if isinstance(sent, type(received)):
         kept = members_of(received) or {}
