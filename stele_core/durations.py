@@ -22,6 +22,7 @@ SYMBOLS = {symbol: length for _, symbol, length in _TABLE}
 # The longest timeout, lock or wait. A deadline this far off still fits the 14 digits of a number
 # that Redis's Lua writes exactly.
 MAX_DURATION = 1000 * 365 * DAY
+MAX_DURATION_TEXT = "1,000 years"
 
 # Times count from the Unix epoch.
 EARLIEST = -62_135_596_800_000  # the start of the year 1

@@ -25,6 +25,7 @@ JoinSetId: TypeAlias = str
 Member: TypeAlias = str
 
 MAX_LENGTH = 200
+PRINTABLE_RULE = f"1 to {MAX_LENGTH} printable characters, with no spaces"  # see `is_printable`
 # What a workflow may call a join set, a direct call or a sleep.
 NAME = re.compile(r"[A-Za-z0-9_/-]{1,200}")
 NAME_RULE = "1 to 200 ASCII letters, digits, _, - and /"

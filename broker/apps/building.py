@@ -9,13 +9,10 @@ import msgspec
 from broker.apps.stored_modules import module_digest
 from broker.catalog.definitions import CronSchedule, Deployment, Function, Native, Param
 from broker.catalog.deployments import load_deployment
-from broker.types.names import Type
+from broker.types.names import JSON, JSON_RESULT
 from broker.types.schema_text import without_prose
 from journal.model.transitions import Rate
 from stele_core.apps.description import AppDescription, FunctionDescription
-
-JSON = Type("json")
-JSON_RESULT = Type("result", (JSON, JSON))
 
 
 class AppBuild(NamedTuple):

@@ -7,12 +7,10 @@ import msgspec
 from broker.catalog.definitions import Function
 from broker.executions.rejection import Rejection
 from broker.types import values
-from broker.types.names import Type
 from stele_core.apps.description import UNSET_PARAM
 from stele_core.text import plural, quote, suggest
 
 _split = msgspec.json.Decoder(list[msgspec.Raw] | dict[str, msgspec.Raw]).decode
-_check_depth = values.checker(Type("json"), False)
 
 
 class NamedParams(NamedTuple):
@@ -26,11 +24,13 @@ def name_params(function: Function, params: bytes | msgspec.Raw) -> NamedParams:
     """Return params by name, or raise a `Rejection` if they do not match the parameters."""
     assert function.native is not None
     try:
-        decoded = _check_depth(values.decode(params))
+        decoded = values.decode_any(params)
     except values.TypeMismatch as mismatch:
-        raise _invalid(function, mismatch.describe("params")) from None
+        raise invalid_params(function, mismatch.describe("params")) from None
     if type(decoded) not in (list, dict):
-        raise _invalid(function, f"params must be an array or an object, and is {quote(decoded)}.")
+        raise invalid_params(
+            function, f"params must be an array or an object, and is {quote(decoded)}."
+        )
     names = [param.name for param in function.params]
     if type(decoded) is dict:
         json = bytes(params)
@@ -41,7 +41,7 @@ def name_params(function: Function, params: bytes | msgspec.Raw) -> NamedParams:
         )
     elif len(decoded) > len(names):
         most = plural(len(names), "param")
-        raise _invalid(function, f"Expected at most {most}, and got {len(decoded):,}.")
+        raise invalid_params(function, f"Expected at most {most}, and got {len(decoded):,}.")
     else:
         json = msgspec.json.encode(dict(zip(names, _split(params), strict=False)))
         decoded = dict(zip(names, decoded, strict=False))
@@ -62,11 +62,14 @@ def _check_names(function: Function, names: list[str], given: dict[str, Any]) ->
     assert function.native is not None
     for name in given:
         if name not in names and name != UNSET_PARAM:
-            raise _invalid(function, f"There is no param {quote(name)}.{suggest(name, names)}")
+            raise invalid_params(
+                function, f"There is no param {quote(name)}.{suggest(name, names)}"
+            )
     for name in names:
         if name not in given and name not in function.native.defaults:
-            raise _invalid(function, f"The param {name} is missing.")
+            raise invalid_params(function, f"The param {name} is missing.")
 
 
-def _invalid(function: Function, problem: str) -> Rejection:
+def invalid_params(function: Function, problem: str) -> Rejection:
+    """Return the refusal of a call's params, which shows the function's signature."""
     return Rejection("invalid_params", f"{problem} The function is {function}.")

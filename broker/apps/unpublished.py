@@ -3,29 +3,28 @@
 A call of a placeholder is an ordinary queued execution, so it can be awaited and cancelled.
 """
 
-import re
 from collections.abc import Collection
 
-from broker.apps.building import JSON_RESULT, encode_app
+from broker.apps.building import encode_app
 from broker.apps.publishing import name_conflict
 from broker.catalog.changes import CatalogChange, change_catalog
 from broker.catalog.definitions import Deployment, Function, Native
 from broker.catalog.registry import Registry
 from broker.executions.rejection import Rejection
+from broker.types.names import JSON_RESULT
 from journal.journal import Journal
-from stele_core.apps.description import AppFunctionKind
+from stele_core.apps.description import APP_NAME, FUNCTION_NAME, AppFunctionKind
 from stele_core.text import quote
 
 MAX_PLACEHOLDERS = 200
-
-_FULL_NAME = re.compile(r"([A-Za-z][\w-]{0,49})\.[A-Za-z_][\w-]{0,98}", re.ASCII)
 
 
 async def add_placeholder(
     journal: Journal, registry: Registry, app: str, name: str, kind: AppFunctionKind
 ) -> None:
     """List a function until its app publishes it, unless it is listed already."""
-    if (match := _FULL_NAME.fullmatch(name)) is None or match[1] != app:
+    prefix, _, short_name = name.partition(".")
+    if not (prefix == app and APP_NAME.fullmatch(app) and FUNCTION_NAME.fullmatch(short_name)):
         raise Rejection(
             "invalid_request",
             f"{quote(name, 200)} cannot be a function of the Python app {quote(app)}, whose "

@@ -1,5 +1,6 @@
 """The parts of a deployment. These are stored, so a change to them is a change of format."""
 
+import re
 import zlib
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
@@ -7,8 +8,9 @@ from typing import TYPE_CHECKING, Any, Literal
 import msgspec
 from msgspec import Struct
 
+from broker.catalog.variables import names_in
 from broker.types import values
-from broker.types.names import Type, snake
+from broker.types.names import JSON, JSON_OR_MESSAGE, Type, snake
 from broker.types.schema_text import schema_text, typescript_text, without_prose
 from journal.model.events import Kind
 from journal.model.transitions import Rate
@@ -22,9 +24,13 @@ if TYPE_CHECKING:
 
 FunctionKind = Kind | Literal["webhook"]  # a webhook serves HTTP, and leaves no execution
 
+# These begin the names of BPMN processes, of topics and of a manifest's webhooks.
 PROCESS = "process:"
 TOPIC = "topic:"
 WEBHOOK = "webhook:"
+
+TOPIC_NAME = re.compile(r"[A-Za-z0-9_.:-]{1,190}")
+TOPIC_NAME_RULE = "up to 190 ASCII letters, digits, _, ., : and -"
 
 
 class _Stored(Struct, omit_defaults=True, kw_only=True, dict=True):
@@ -129,7 +135,7 @@ class Function(_Stored):
     max_retries: int = 5
     backoff_ms: int = 100
     max_backoff_ms: int = durations.HOUR
-    at_once: int | None = None  # across a shard's workers
+    at_once: int | None = None  # the concurrency limit, across a shard's workers
     rate: Rate | None = None  # of starts, across a shard's workers
     limit_key: str | None = None  # a param; the two limits above apply to each of its values
     limit_per_shard: bool = False  # its author accepts that each shard counts those by itself
@@ -173,12 +179,14 @@ class Function(_Stored):
 
     @cached_property
     def queue(self) -> str | None:
-        """Where its work waits, if not under its name. A worker that lacks a variable passes over
-        this queue, and must still find the work of a version with another signature.
+        """The name of the queue in which its work waits, if that is not simply its own name.
+
+        A worker that cannot run this version skips its queue, so each signature has its own.
         """
         parts = [self.name]
         if self.env or self.allowed_hosts or self.exposed_secrets or self.native:
-            parts.append(f"{zlib.crc32(' '.join(map(str, self.signature)).encode()):08x}")
+            signature = " ".join(map(str, self.signature))
+            parts.append(f"{zlib.crc32(signature.encode()):08x}")
         if self.key_position is not None:
             parts.append("turns")  # partitioned work needs a queue of its own
         return " ".join(parts) if len(parts) > 1 else None
@@ -225,6 +233,14 @@ class Function(_Stored):
         return list(dict.fromkeys([*placed, *self.exposed_secrets]))
 
     @property
+    def variables(self) -> set[str]:
+        """The worker's variables that its `env` and its allowed hosts may read."""
+        templates = list(self.env.values())
+        for host in self.allowed_hosts:
+            templates += [host.pattern, host.url_regex or ""]
+        return {name for template in templates for name in names_in(template)}
+
+    @property
     def params_text(self) -> dict[str, str]:
         """Each param's type as users see it, and its default if it has one."""
         if self.declared:
@@ -249,6 +265,13 @@ class Function(_Stored):
             return self.name
         params = ", ".join(f"{name}: {text}" for name, text in self.params_text.items())
         return f"{self.name}({params}) -> {self.returns_text}"
+
+
+def function_of_object(name: str, kind: FunctionKind, param: str) -> Function:
+    """Return a function that takes one JSON object, and gives JSON or an error's text."""
+    return Function(
+        name=name, kind=kind, params=[Param(name=param, type=JSON)], returns=JSON_OR_MESSAGE
+    )
 
 
 class CronSchedule(_Stored):
@@ -324,7 +347,7 @@ class Deployment(_Stored):
 
     app: str
     functions: dict[str, Function]
-    borrowed: dict[str, str] = {}  # what it imports from other apps -> the version that it saw
+    borrowed: dict[str, str] = {}  # the version of each function that it imports from another app
     schedules: list[CronSchedule] = []
     about: dict[str, Any] = {}  # all of a realm's definition but its handlers
     files_digest: str = ""  # for a Python app, of the project's files that it imports

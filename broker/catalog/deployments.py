@@ -33,7 +33,10 @@ class DeploymentStore:
         deployment = await self.get(version)
         if not deployment.borrowed:
             return deployment.functions
-        borrowed = {name: await self.function(name, v) for name, v in deployment.borrowed.items()}
+        borrowed = {
+            name: await self.function(name, its_version)
+            for name, its_version in deployment.borrowed.items()
+        }
         return borrowed | deployment.functions
 
     async def sources(self, version: str, digests: Sequence[str]) -> list[bytes]:
@@ -53,7 +56,7 @@ class DeploymentStore:
 
     def keep_only(self, versions: Collection[str]) -> None:
         """Drop every other version from the cache, and the code of previews."""
-        self._cached = {v: deployment for v, deployment in self._cached.items() if v in versions}
+        self._cached = {kept: self._cached[kept] for kept in self._cached.keys() & versions}
         self._unpublished_sources = {}
 
 

@@ -5,7 +5,6 @@ import contextlib
 
 from broker.catalog.catalog import Catalog
 from broker.catalog.definitions import Deployment, Function
-from broker.catalog.variables import names_in
 from journal.model.reports import WorkerReport
 from journal.read.queries import Queries
 from stele_core.globs import matches
@@ -40,10 +39,7 @@ async def missing_variables(deployment: Deployment, catalog: Catalog, read: Quer
 
 def _needs_variables(function: Function) -> bool:
     """Whether a worker reads variables for it. A webhook runs in the server, which has its own."""
-    templates = [*function.env.values()]
-    for host in function.allowed_hosts:
-        templates += [host.pattern, host.url_regex or ""]
-    return function.kind != "webhook" and bool(function.secrets or any(map(names_in, templates)))
+    return function.kind != "webhook" and bool(function.secrets or function.variables)
 
 
 async def _reports_since(revision: int, read: Queries) -> list[WorkerReport]:

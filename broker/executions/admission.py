@@ -7,10 +7,10 @@ from typing import Annotated, Any
 
 import msgspec
 
-from broker.apps.params import limit_key_value, name_params
+from broker.apps.params import invalid_params, limit_key_value, name_params
 from broker.catalog.catalog import Catalog
 from broker.catalog.definitions import Function
-from broker.executions.rejection import Rejection
+from broker.executions.rejection import Rejection, check_printable
 from broker.realms import handler_values
 from broker.types import values
 from broker.types.names import snake
@@ -42,20 +42,20 @@ def check_params(
 ) -> CheckedParams:
     """Check params against a function. This is the slow part, and may run on any thread."""
     settings = catalog.settings
+    if params is None:
+        params = b"{}" if function.takes_input else b"[]"
     if function.kind == "handler":
-        given = [
-            handler_values.check_input(function, b"{}" if params is None else params, settings)
-        ]
-    elif params is not None and len(params) > settings.value_limit:
+        given = [handler_values.check_input(function, params, settings)]
+    elif len(params) > settings.value_limit:
         raise Rejection("too_large", settings.excess("The params are", len(params), "value_limit"))
     elif function.native:
-        return _check_native(function, b"[]" if params is None else params, repeatable)
+        return _check_native(function, params, repeatable)
     elif function.declared:
-        given = _check(function, b"[]" if params is None else params, may_be_empty=True)
+        given = _check_by_types(function, params, may_be_empty=True)
     elif function.takes_input:
-        given = [_check_input(function, b"{}" if params is None else params)]
+        given = [_check_input(function, params)]
     else:
-        given = _check(function, b"[]" if params is None else params)
+        given = _check_by_types(function, params)
     checked = CheckedParams(msgspec.Raw(_encode(given)))
     if function.key_position is not None:
         checked.partition = _partition(_limit_key_value(function, given))
@@ -132,7 +132,7 @@ def admit_root(
     )
 
 
-def older_fit(catalog: Catalog, function: Function, params: Params) -> Function | None:
+def older_version_for(catalog: Catalog, function: Function, params: Params) -> Function | None:
     """Return the newest other served version of a Python function that takes these params.
 
     During a rolling deploy, callers that are not updated yet still send the old ones.
@@ -156,12 +156,7 @@ def from_arguments(function: Function, arguments: bytes | msgspec.Raw) -> Params
 
 
 def check_id(id: str) -> None:
-    if not ids.is_printable(id):
-        raise Rejection(
-            "invalid_request",
-            f"The id {quote(id)} must be 1 to {ids.MAX_LENGTH} printable characters, "
-            "with no spaces.",
-        )
+    check_printable("id", id)
     if ids.is_derived(id):
         raise Rejection(
             "invalid_request",
@@ -198,7 +193,7 @@ def _check_native(
     return checked
 
 
-def _check(
+def _check_by_types(
     function: Function, params: bytes | msgspec.Raw, may_be_empty: bool = False
 ) -> list[Any]:
     checked: list[Any] = []
@@ -210,24 +205,25 @@ def _check(
         if type(given) is dict:
             given = _by_position(function, given)
         if type(given) is not list:
-            raise _invalid(
+            raise invalid_params(
                 function, f"params must be an array or an object, and is {quote(given)}."
             )
         if len(given) != len(function.params):
-            raise _invalid(
+            raise invalid_params(
                 function, f"Expected {len(function.params)} params, and got {len(given)}."
             )
         for check, value in zip(function.param_checks, given, strict=True):
             checked.append(check(value))
     except values.TypeMismatch as mismatch:
         subject = "params" if given is None else function.params[len(checked)].name
-        raise _invalid(function, mismatch.describe(subject)) from None
+        raise invalid_params(function, mismatch.describe(subject)) from None
     return checked
 
 
 def _check_input(function: Function, given: bytes | msgspec.Raw) -> Any:
     try:
-        if type(value := function.param_checks[0](values.decode(given))) is not dict:
+        value = function.param_checks[0](values.decode(given))
+        if type(value) is not dict:
             raise values.TypeMismatch("must be an object.")
     except values.TypeMismatch as mismatch:
         raise Rejection(
@@ -241,16 +237,13 @@ def _by_position(function: Function, given: dict[str, Any]) -> list[Any]:
     params = {snake(param.name): param for param in function.params}
     named = {snake(key): value for key, value in given.items()}
     if len(named) < len(given):
-        raise _invalid(function, "A param is given twice, in two spellings.")
+        raise invalid_params(function, "A param is given twice, in two spellings.")
     if function.declared and named.keys() != params.keys():
-        raise _invalid(function, "Give its one input in an array, as in [{…}].")
-    for key in named.keys() - params.keys():
-        raise _invalid(function, f"There is no param {quote(key)}.{suggest(key, params)}")
+        raise invalid_params(function, "Give its one input in an array, as in [{…}].")
+    for key in named:
+        if key not in params:
+            raise invalid_params(function, f"There is no param {quote(key)}.{suggest(key, params)}")
     for key, param in params.items():
         if key not in named and param.type.kind != "option":
-            raise _invalid(function, f"The param {key} is missing.")
+            raise invalid_params(function, f"The param {key} is missing.")
     return [named.get(key) for key in params]
-
-
-def _invalid(function: Function, problem: str) -> Rejection:
-    return Rejection("invalid_params", f"{problem} The function is {function}.")

@@ -41,11 +41,12 @@ _REFUSALS["lease_lost"] = _REFUSALS["lapsed"]
 
 
 def task_id(execution: str) -> str:
-    """Pollers put it in a path unescaped."""
+    """Returns an execution's id in a form that pollers can put in a path without escaping it."""
     return base64.urlsafe_b64encode(execution.encode()).rstrip(b"=").decode()
 
 
 def execution_id(task: str) -> str:
+    """Undoes `task_id`."""
     try:
         return base64.urlsafe_b64decode(task + "==").decode()
     except (binascii.Error, ValueError):
@@ -53,11 +54,12 @@ def execution_id(task: str) -> str:
 
 
 def function_name(topic: str) -> str:
-    """An `activity_external` is offered on the topic of its full name."""
+    """Returns a topic's function. The topic of an `activity_external` is its full name."""
     return topic if parse_name(topic) else TOPIC + topic
 
 
 def variables(function: Function, created: Created) -> Any:
+    """Returns a task's params as the object that pollers get."""
     params = msgspec.json.decode(created.params, type=list[Raw])
     if function.takes_input:
         return params[0]
@@ -117,20 +119,20 @@ class ExternalTasks:
         return None if isinstance(verdict, str) else verdict
 
     def release(self, task: LockedTask) -> None:
-        """For a task that never reached its poller. Uses no attempt."""
+        """Offers a task again that never reached its poller. This uses no attempt."""
         self._journal.of(task.id).post(ReleaseLease(id=task.id, token=task.token))
 
-    async def hold(
+    async def check_lock(
         self, id: str, worker: str, token: str | None, lock_ms: int | None = None
     ) -> LockedTask:
-        """The execution `id`, if this poller holds it. `lock_ms` moves the end of its lock."""
+        """Returns the task if this poller holds it, or raises. `lock_ms` extends its lock."""
         step = ExtendLock(id, worker, token, lock_ms)
         if isinstance(verdict := await self._journal.of(id).send(step), str):
             raise Rejection(*_REFUSALS[verdict])
         return verdict
 
     async def complete(self, task: LockedTask, submitted: bytes | Raw) -> None:
-        """`submitted` is a JSON object. A result that does not fit leaves the task locked."""
+        """Ends a task with a JSON object of variables. If they do not fit, it stays locked."""
         function = await self.function(task)
         if not function.takes_input:
             submitted = _result_in(submitted, function)
@@ -143,7 +145,7 @@ class ExternalTasks:
         if outcome.kind != "ok":
             reason = values.decode(outcome.json.encode())["execution_failed"]["reason"]
             raise Rejection("ENGINE_REJECTED", reason)
-        await self._settle(EndAttempt(id=task.id, token=task.token, result=outcome))
+        await self._end_attempt(EndAttempt(id=task.id, token=task.token, result=outcome))
 
     async def fail(
         self,
@@ -156,14 +158,14 @@ class ExternalTasks:
         permanent: bool = False,
         stack: str = "",
     ) -> None:
-        """With `retries` the poller has it offered again. Otherwise its function's policy rules.
+        """Fails an attempt. With `retries` it is retried, and otherwise its function decides.
 
         `error` is a value of the function's error type, for one that is not a string.
         A `wait_ms` above 0 takes the place of the function's backoff.
         """
         function = await self.function(task)
         outcome, retry = await offloading.check(
-            len(error or b""), self._judge_failure, function, message, error, stack
+            len(error or b""), self._outcome_of_failure, function, message, error, stack
         )
         step = EndAttempt(id=task.id, token=task.token, report=FailureReport())
         if retries > 0:
@@ -172,9 +174,9 @@ class ExternalTasks:
         else:
             result = outcomes.AttemptResult(outcome, retry and not permanent, wait_ms or None)
             backoff.finish_or_retry(step, function, task.attempt, result)
-        await self._settle(step)
+        await self._end_attempt(step)
 
-    def _judge_failure(
+    def _outcome_of_failure(
         self, function: Function, message: str, error: Raw | None, stack: str
     ) -> tuple[Outcome, bool]:
         if error is None:
@@ -186,6 +188,6 @@ class ExternalTasks:
         verdict = outcomes.attempt_result(function, threw, self._registry.catalog.settings)
         return verdict.outcome, verdict.retry
 
-    async def _settle(self, step: EndAttempt) -> None:
+    async def _end_attempt(self, step: EndAttempt) -> None:
         if (verdict := await self._journal.of(step.id).send(step)) in _REFUSALS:
             raise Rejection(*_REFUSALS[verdict])

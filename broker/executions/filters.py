@@ -77,7 +77,9 @@ def _outcomes(text: str | None) -> tuple[str, ...]:
     if kind and kind not in OUTCOMES:
         hint = suggest(kind, OUTCOMES) or f" The outcomes are {', '.join(OUTCOMES)}."
         raise InvalidFilter("outcome", f"There is no outcome {quote(text)}.{hint}")
-    return (OPEN if kind == UNFINISHED else kind,) if kind else ()
+    if kind == UNFINISHED:
+        return (OPEN,)
+    return (kind,) if kind else ()
 
 
 def parse_tags(texts: Sequence[str]) -> dict[str, str]:
@@ -102,7 +104,8 @@ def _tag_pairs(texts: Sequence[str]) -> list[tuple[str, str]]:
 
 def glob(text: str) -> str:
     """Check a function glob, and expand a leading `.../` as an invocation does."""
-    if len(text := text.strip()) > MAX_GLOB_LENGTH:
+    text = text.strip()
+    if len(text) > MAX_GLOB_LENGTH:
         message = f"A function's glob may have {MAX_GLOB_LENGTH} characters. Shorten it with *."
         raise Rejection("invalid_request", message)
     return f"*{text[3:]}" if text.startswith(".../") else text

@@ -9,7 +9,7 @@ from broker.catalog.definitions import Function
 from broker.catalog.settings import Settings
 from broker.executions.rejection import Rejection
 from broker.types import values
-from broker.types.names import Type
+from broker.types.names import JSON_RESULT
 from journal.model import failures
 from journal.model.events import FailureKind, Outcome
 from sandbox.guest import Faulted, GuestResult, Returned, Threw, Trapped
@@ -55,9 +55,11 @@ def attempt_result(
         kind = "value_too_large" if guest_result.too_large else "uncategorized"
         return AttemptResult(failure(function, kind, guest_result.reason, guest_result.stack))
 
-    verb, stack = (
-        ("threw", guest_result.stack) if isinstance(guest_result, Threw) else ("returned", "")
-    )
+    verb = "returned"
+    stack = ""
+    if isinstance(guest_result, Threw):
+        verb = "threw"
+        stack = guest_result.stack
     if len(guest_result.value) > settings.value_limit:
         reason = settings.excess(f"What it {verb} is", len(guest_result.value), "value_limit")
         return AttemptResult(failure(function, "value_too_large", reason, stack))
@@ -125,7 +127,7 @@ def check_answer(stub: Function | None, answer: bytes | msgspec.Raw, settings: S
         raise Rejection("too_large", settings.excess("The outcome is", len(answer), "value_limit"))
     try:
         value = values.decode(answer)
-        check = values.checker(stub.returns if stub else _ANY_RESULT, True)
+        check = values.checker(stub.returns if stub else JSON_RESULT, True)
         json = values.complete(check, value, settings.value_limit)
     except values.TooLargeWhenFilled:
         raise Rejection("too_large", _describe_filled_size("The outcome", settings)) from None
@@ -138,6 +140,3 @@ def check_answer(stub: Function | None, answer: bytes | msgspec.Raw, settings: S
 def _describe_filled_size(subject: str, settings: Settings) -> str:
     what = f"{subject}, with its omitted fields filled in, is more than"
     return settings.excess(what, settings.value_limit, "value_limit")
-
-
-_ANY_RESULT = Type("result", (Type("json"), Type("json")))

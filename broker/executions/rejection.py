@@ -2,6 +2,8 @@
 
 import msgspec
 
+from journal.model.messages import INBOX_LIMIT, MAX_EARLY_ANSWERS
+from stele_core import ids
 from stele_core.errors import SteleError
 from stele_core.text import quote
 
@@ -46,7 +48,8 @@ REFUSING_VERDICTS = {
     ),
     "inbox_full": (
         "too_large",
-        "{id} has 10,000 unread messages, which is the limit. Send again once it has read some.",
+        f"{{id}} has {INBOX_LIMIT:,} unread messages, which is the limit. Send again once it has "
+        "read some.",
     ),
     "other_function": ("conflict", "The id {id} belongs to another function. Choose a new id."),
     "message_key_reused": (
@@ -54,7 +57,10 @@ REFUSING_VERDICTS = {
         "{id} has already had a different message with this key. Give each a key of its own.",
     ),
     "no_timer": ("conflict", "{id} is not a running timer: it has ended, or was never set."),
-    "too_many": ("too_large", "{id} holds 10,000 unused answers, which is the limit."),
+    "too_many": (
+        "too_large",
+        f"{{id}} holds {MAX_EARLY_ANSWERS:,} unused answers, which is the limit.",
+    ),
 }
 
 
@@ -77,3 +83,11 @@ class VerdictRejection(Rejection):
         code, message = REFUSING_VERDICTS[verdict]
         super().__init__(code, message.format(id=quote(id, 400)))
         self.verdict = verdict
+
+
+def check_printable(what: str, text: str | None) -> None:
+    """Refuse an id, a key or the like that is too long, or has spaces or control characters."""
+    if text is not None and not ids.is_printable(text):
+        raise Rejection(
+            "invalid_request", f"The {what} {quote(text)} must be {ids.PRINTABLE_RULE}."
+        )

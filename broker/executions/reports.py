@@ -17,7 +17,7 @@ from journal.read.listing import MAX_PAGE_SIZE
 from journal.shard import Shard
 from stele_core.text import quote
 
-AGAIN_SECONDS = 0.05
+RETRY_SECONDS = 0.05  # the pause before asking Redis again
 DEFAULT_LIST_LENGTH = 50
 
 
@@ -46,7 +46,7 @@ class Reporter:
             step = ReportStatus(request.action, outcome, source, id, found.name if found else None)
             if await shard.send(step) != "again":
                 return
-            await asyncio.sleep(AGAIN_SECONDS)
+            await asyncio.sleep(RETRY_SECONDS)
 
     async def report_list(self, request: Invocation, shard: Shard, source: Requester) -> None:
         """Replies with a page of the top-level executions of all shards, newest first."""
@@ -94,7 +94,7 @@ async def _wait_for_entry(entry: str | None, shard: Shard, source: Requester) ->
     if entry is not None and source.invocation is not None:
         requests.check_earlier(entry, source.invocation)
         while await shard.read_invocation(entry):
-            await asyncio.sleep(AGAIN_SECONDS)
+            await asyncio.sleep(RETRY_SECONDS)
 
 
 def _ok(value: object) -> str:

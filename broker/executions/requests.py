@@ -101,9 +101,7 @@ def parse(entry: list[bytes]) -> Invocation:
         if name in _TEXT_ATTRIBUTES:
             setattr(request, _TEXT_ATTRIBUTES[name], _text(fields, name))
     if request.reply_to is not None and not ids.is_printable(request.reply_to):
-        raise _invalid(
-            f"reply_to must be 1 to {ids.MAX_LENGTH} printable characters, with no spaces."
-        )
+        raise _invalid(f"reply_to must be {ids.PRINTABLE_RULE}.")
     if b"at" in fields:
         request.at = parse_time(_text(fields, b"at") or "")
     if b"kind" in fields:

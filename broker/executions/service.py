@@ -10,11 +10,16 @@ from broker.apps.unpublished import add_placeholder
 from broker.catalog.definitions import PROCESS
 from broker.catalog.registry import Registry
 from broker.executions import requests
-from broker.executions.admission import admit, admit_root, check_params, older_fit
+from broker.executions.admission import admit, admit_root, check_params, older_version_for
 from broker.executions.options import apply_options, check_debounce_shard
 from broker.executions.outcomes import check_answer
-from broker.executions.rejection import REFUSING_VERDICTS, Rejection, VerdictRejection
-from broker.executions.reports import AGAIN_SECONDS, Reporter
+from broker.executions.rejection import (
+    REFUSING_VERDICTS,
+    Rejection,
+    VerdictRejection,
+    check_printable,
+)
+from broker.executions.reports import RETRY_SECONDS, Reporter
 from broker.executions.requests import Invocation
 from broker.messages.checking import check_message, check_name
 from broker.messages.open_waits import OpenWaits, correlation
@@ -100,6 +105,7 @@ class ExecutionService:
                 return None
 
     async def perform(self, request: Invocation, source: Requester) -> None:
+        """Carry out a request's action."""
         id = request.id or ""
         if request.action == "submit":
             await self.submit(request, source)
@@ -116,9 +122,9 @@ class ExecutionService:
                 await self.check_function(id, request.of)
             await self.cancel(id, source)
         else:
-            answer = request.outcome
-            join_set = request.join_set
-            await self.stub(id, answer, join_set, source, request.key, request.delivery)
+            await self.stub(
+                id, request.outcome, request.join_set, source, request.key, request.delivery
+            )
 
     def creation(self, request: Invocation, source: Requester) -> Create:
         """Check a submit, and return the transition that would create its execution."""
@@ -127,7 +133,7 @@ class ExecutionService:
         try:
             new = admit_root(catalog, function, request.id, request.params, request.at)
         except Rejection:
-            if (older := older_fit(catalog, function, request.params)) is None:
+            if (older := older_version_for(catalog, function, request.params)) is None:
                 raise
             new = admit_root(catalog, older, request.id, request.params, request.at)
         new.traceparent = request.traceparent
@@ -152,7 +158,7 @@ class ExecutionService:
         while True:
             catalog = await self._registry.current()
             if request.app is not None and request.function not in catalog.functions:
-                await self._list_unpublished(request.app, request)
+                await self._add_placeholder(request.app, request)
                 continue
             try:
                 step = await offloading.check(
@@ -224,10 +230,8 @@ class ExecutionService:
             join_set = ids.set_name(join_set)
             if not ids.is_printable(join_set):
                 raise Rejection("invalid_request", f"{quote(join_set)} is not a join set's name.")
-        for name, text in ("key", key), ("delivery", delivery):
-            if text is not None and not ids.is_printable(text):
-                rule = f"1 to {ids.MAX_LENGTH} printable characters, with no spaces"
-                raise Rejection("invalid_request", f"The {name} {quote(text)} must be {rule}.")
+        check_printable("key", key)
+        check_printable("delivery", delivery)
         # Answers to one join set are used in the order they came.
         async with self._answering.setdefault(id, asyncio.Lock()):
             settings = (await self._registry.current()).settings
@@ -258,7 +262,7 @@ class ExecutionService:
         while True:
             catalog = await self._registry.current()
             if request.app is not None and request.function not in catalog.functions:
-                await self._list_unpublished(request.app, request)
+                await self._add_placeholder(request.app, request)
                 continue
             step = await offloading.check(size, self.message, request, source)
             if step.start:
@@ -278,14 +282,16 @@ class ExecutionService:
     ) -> Verdict:
         """Send a step about `id`, and raise if refused. `workflow` is set if `id` is a delay."""
         shard = self._shard(workflow or id, getattr(step, "source", None))
-        while isinstance(verdict := await shard.send(step), OlderEntry) or verdict == "again":
+        while True:
+            verdict = await shard.send(step)
             if isinstance(verdict, OlderEntry):
                 await self._handle_older(shard, verdict.older_entry)
+            elif verdict == "again":
+                await asyncio.sleep(RETRY_SECONDS)
+            elif isinstance(verdict, str) and verdict in REFUSING_VERDICTS:
+                raise VerdictRejection(verdict, id)
             else:
-                await asyncio.sleep(AGAIN_SECONDS)
-        if isinstance(verdict, str) and verdict in REFUSING_VERDICTS:
-            raise VerdictRejection(verdict, id)
-        return verdict
+                return verdict
 
     async def _store_message(self, shard: Shard, step: SendMessage, of: str | None) -> SendVerdict:
         has_waited = False
@@ -332,6 +338,7 @@ class ExecutionService:
         check_name(name, own, *catalog.served.get(receiver.name, ()), newest)
 
     async def _handle_older(self, shard: Shard, entry_id: str) -> None:
+        """Carry out an earlier entry about the same tree, which must take effect first."""
         # A service of its own, as this one may hold the lock that the entry needs.
         service = ExecutionService(self._journal, self._registry, shard)
         if entry := await shard.read_invocation(entry_id):
@@ -362,7 +369,7 @@ class ExecutionService:
             )
         return id
 
-    async def _list_unpublished(self, app: str, request: Invocation) -> None:
+    async def _add_placeholder(self, app: str, request: Invocation) -> None:
         """Add a placeholder for a function, once for all the calls that arrive together."""
         async with self._adding_placeholder:
             if request.function not in self._registry.catalog.functions:

@@ -53,4 +53,6 @@ def describe_execution(record: ExecutionState) -> dict[str, Any]:
         notes.insert(0, describe_hold(record))
     if view.get("waits_on") == ROOM:
         notes.append(NO_ROOM)
-    return view | ({"note": " ".join(notes)} if notes else {})
+    if notes:
+        view["note"] = " ".join(notes)
+    return view

@@ -9,6 +9,7 @@ from urllib.parse import quote
 from broker.executions.rejection import Rejection, VerdictRejection
 from journal.journal import Journal
 from journal.model.transitions import OpenedStream, OpenStream
+from stele_core.durations import DAY
 from stele_core.streams import MAX_LINK_MS, Position, deleted
 
 _SIGNATURE = re.compile(r"([0-9]{1,15})\.([0-9a-f]{64})")
@@ -27,7 +28,7 @@ def parse_lifetime(text: str) -> int:
         raise Rejection(
             "invalid_request",
             "A link's expires_ms says how long it lasts. Give whole milliseconds, from 1 to "
-            f"{MAX_LINK_MS} (365 days).",
+            f"{MAX_LINK_MS} ({MAX_LINK_MS // DAY} days).",
         )
     return int(text)
 

@@ -2,9 +2,7 @@
 
 import asyncio
 
-from journal.model.transitions import (
-    FollowUp,
-)
+from journal.model.transitions import FollowUp
 from journal.shard import Shard
 
 

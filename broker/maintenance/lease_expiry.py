@@ -3,9 +3,7 @@
 import asyncio
 
 from broker.catalog.registry import Registry
-from journal.model.transitions import (
-    ReclaimLeases,
-)
+from journal.model.transitions import ReclaimLeases
 from journal.shard import Shard
 
 INTERVAL_SECONDS = 1.0

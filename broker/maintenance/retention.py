@@ -3,10 +3,7 @@
 import asyncio
 
 from broker.catalog.registry import Registry
-from journal.model.transitions import (
-    PurgeExpired,
-    TrimExpired,
-)
+from journal.model.transitions import PurgeExpired, TrimExpired
 from journal.shard import Shard
 from stele_core import durations
 

@@ -3,10 +3,7 @@
 import asyncio
 import contextlib
 
-from journal.model.transitions import (
-    FireTimers,
-    TimerStatus,
-)
+from journal.model.transitions import FireTimers, TimerStatus
 from journal.redis.notifications import Notification
 from journal.shard import Shard
 

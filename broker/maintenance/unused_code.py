@@ -41,7 +41,9 @@ class UnusedCodeCollector:
         used.update(*(app.served for app in catalog.apps.values()))
         for realm in catalog.realms.values():
             used |= {version for version in (realm.offered, realm.last_admitted) if version}
-        unused = stored - await self._with_imported(used & stored) if stored - used else set()
+        unused = stored - used
+        if unused:
+            unused -= await self._with_imported(used & stored)
         versions = sorted(unused & self._unused_last_time)[:MAX_VERSIONS_PER_SWEEP]
         self._unused_last_time = unused
         if versions:

@@ -6,16 +6,13 @@ import msgspec
 
 from broker.catalog.catalog import Catalog
 from broker.catalog.definitions import Function
-from broker.executions.rejection import Rejection
+from broker.executions.rejection import Rejection, check_printable
 from broker.executions.requests import Invocation
 from broker.types import values
-from broker.types.names import Type
 from journal.model.transitions import NewExecution, Requester, RunRequest, SendMessage
-from stele_core import ids
 from stele_core.apps.description import MESSAGE_NAME, MESSAGE_NAME_RULE
 from stele_core.text import quote, suggest
 
-_check_depth = values.checker(Type("json"), False)
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode
 
 
@@ -29,9 +26,7 @@ def check_message(
         check_name(name, *catalog.served.get(new.name, ()), catalog.functions[new.name])
     if not MESSAGE_NAME.fullmatch(name):
         raise Rejection("invalid_request", f"The name {quote(name)} must be {MESSAGE_NAME_RULE}.")
-    if key is not None and not ids.is_printable(key):
-        rule = f"1 to {ids.MAX_LENGTH} printable characters, with no spaces"
-        raise Rejection("invalid_request", f"The key {quote(key)} must be {rule}.")
+    check_printable("key", key)
     decoded = decode_value(catalog, request.value)
     value = msgspec.json.format(request.value, indent=-1).decode()
     receivers = catalog.receivers.get(name, {})
@@ -71,6 +66,6 @@ def decode_value(catalog: Catalog, json: bytes) -> object:
     if len(json) > settings.value_limit:
         raise Rejection("too_large", settings.excess("The value is", len(json), "value_limit"))
     try:
-        return _check_depth(values.decode(json))
+        return values.decode_any(json)
     except values.TypeMismatch as mismatch:
         raise Rejection("invalid_params", mismatch.describe("value")) from None

@@ -13,7 +13,7 @@ from journal.model import subscriptions
 from journal.model.transitions import Correlate, CorrelateVerdict
 from stele_core.text import quote
 
-PATIENCE_SECONDS = 3.0  # for a run to act on what came before
+CATCH_UP_SECONDS = 3.0  # how long a sender waits for a run to act on its earlier events
 PAGE_LENGTH = 100
 _SHORTEST_PAUSE = 0.001
 _LONGEST_PAUSE = 0.05
@@ -60,7 +60,7 @@ class OpenWaits:
         Past the deadline, a step for its `only` wait is refused, and any other is sent regardless.
         """
         step = msgspec.structs.replace(step, id=id)
-        deadline = deadline or time.monotonic() + PATIENCE_SECONDS
+        deadline = deadline or time.monotonic() + CATCH_UP_SECONDS
         pause = _SHORTEST_PAUSE
         while (verdict := await self._journal.of(id).send(step)) == "behind":
             if time.monotonic() < deadline:

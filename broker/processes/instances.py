@@ -15,7 +15,8 @@ from broker.executions.rejection import Rejection
 from broker.executions.requests import Invocation
 from broker.executions.service import ExecutionService
 from broker.messages.checking import decode_value
-from broker.messages.open_waits import PAGE_LENGTH, PATIENCE_SECONDS, OpenWaits, correlation
+from broker.messages.open_waits import CATCH_UP_SECONDS, PAGE_LENGTH, OpenWaits, correlation
+from broker.processes.variables import BUSINESS_KEY, START
 from broker.types import offloading
 from journal.journal import Journal
 from journal.model.subscriptions import prefixes_for
@@ -23,12 +24,8 @@ from journal.model.transitions import Correlate, Requester
 from journal.redis.memory import FULL
 from stele_core.text import quote, suggest
 
-# The interpreter takes these out of a run's first variables.
-START = "__start__"
-BUSINESS_KEY = "__business_key__"
-
 ESCALATION_SECONDS = 60.0  # for a caller to listen again after its child's last escalation
-_START_EVENT = ""  # as the receiver of a thrown message
+_START_EVENT = ""  # noted as the receiver of a thrown message that no run was waiting for
 
 
 class ProcessMessage(Struct):
@@ -67,7 +64,7 @@ class ProcessService:
             known = [found.process.id for found in catalog.functions.values() if found.process]
             hint = suggest(process, known) or " Deploy its diagram with `stele deploy`."
             raise Rejection("DEFINITION_NOT_FOUND", f"There is no process {quote(process)}.{hint}")
-        value = await self._checked(variables)
+        value = await self._check_variables(variables)
         return await self._start(name, value, {BUSINESS_KEY: business_key})
 
     async def send_message(self, message: ProcessMessage) -> str | None:
@@ -75,12 +72,12 @@ class ProcessService:
 
         It returns only once that run is sure to act on the message.
         """
-        value = await self._checked(message.variables)
+        value = await self._check_variables(message.variables)
         name = message.name
         prefixes = prefixes_for("message", name, message.correlation_key, message.business_key)
         step = correlation(prefixes, value)
-        deadline = time.monotonic() + PATIENCE_SECONDS
-        while (id := message.instance or await self._find_only(step, name, deadline)) is not None:
+        deadline = time.monotonic() + CATCH_UP_SECONDS
+        while id := message.instance or await self._find_only(step, name, deadline):
             verdict = await self._waits.send(step, id, deadline)
             if verdict == "sent":
                 return id
@@ -92,7 +89,7 @@ class ProcessService:
         return next(iter(started), None)
 
     async def send_signal(self, name: str, variables: bytes) -> Signalled:
-        return await self._broadcast(name, await self._checked(variables))
+        return await self._broadcast(name, await self._check_variables(variables))
 
     async def throw_signal(self, name: str, thrower: str, origin: str) -> None:
         """Sends a run's signal to other runs. `origin` is the same if the throw is repeated."""
@@ -108,7 +105,7 @@ class ProcessService:
         """
         step = correlation(prefixes_for("message", name), "{}", origin)
         step.waits = "first"
-        deadline = time.monotonic() + PATIENCE_SECONDS
+        deadline = time.monotonic() + CATCH_UP_SECONDS
         earlier = await self._noted_receiver(thrower, origin)
         if earlier != _START_EVENT:
             found = await self._waits.find(step.prefixes, PAGE_LENGTH)
@@ -134,7 +131,7 @@ class ProcessService:
         noted_origin, receiver = run.thrown_to
         return receiver if noted_origin == origin else None
 
-    async def _checked(self, variables: bytes) -> str:
+    async def _check_variables(self, variables: bytes) -> str:
         catalog = await self._registry.current()
         if await self._journal.first.memory.is_full():
             raise Rejection("no_room", FULL)
@@ -158,7 +155,7 @@ class ProcessService:
     ) -> Signalled:
         step = correlation(prefixes_for("signal", name), value, origin)
         step.waits = "all"
-        deadline = time.monotonic() + PATIENCE_SECONDS
+        deadline = time.monotonic() + CATCH_UP_SECONDS
         woken = []
         async for page in self._waits.pages(step.prefixes[0]):
             others = [id for id in page if id != thrower]

@@ -33,7 +33,8 @@ def check_input(function: Function, given: bytes | Raw, settings: Settings) -> A
             "too_large", settings.excess(f"{subject} is", len(given), "handler_value_limit")
         )
     try:
-        if type(value := schemas.read(given)) is not dict:
+        value = schemas.read(given)
+        if type(value) is not dict:
             raise TypeMismatch("must be an object.")
         return function.schemas[0].check(value, len(given))
     except TypeMismatch as mismatch:
@@ -55,9 +56,8 @@ def outcome_of(function: Function, guest_result: GuestResult, settings: Settings
     if isinstance(guest_result, Threw):
         text = bytes(guest_result.value)
         as_string = guest_result.value if text.startswith(b'"') else Raw(_encode(text.decode()))
-        return outcomes.attempt_result(
-            function, Threw(as_string, guest_result.stack), settings
-        ).outcome
+        threw = Threw(as_string, guest_result.stack)
+        return outcomes.attempt_result(function, threw, settings).outcome
     try:
         value = function.schemas[1].check_output(schemas.read(guest_result.value), size)
     except TypeMismatch as mismatch:

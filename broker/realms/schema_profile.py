@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from stele_core.text import quote, suggest
+from stele_core.text import quote, size, suggest
 
 MAX_BYTES = 64 << 10
 MAX_NODES = 2048
@@ -19,12 +19,24 @@ BRANCHING = ("allOf", "anyOf", "oneOf")
 NESTING = ("not", "items", "additionalProperties")
 
 
+def _is_a(*types: type) -> Callable[[Any], bool]:
+    return lambda value: isinstance(value, types)
+
+
 def _is_number(value: Any) -> bool:
     return type(value) in (int, float)
 
 
 def _is_scalar(value: Any) -> bool:
     return not isinstance(value, list | dict)
+
+
+def _is_scalars(value: Any) -> bool:
+    return isinstance(value, list) and all(map(_is_scalar, value))
+
+
+def _is_filled_list(value: Any) -> bool:
+    return isinstance(value, list) and bool(value)
 
 
 def _is_unique(values: Any, fits: Callable[[Any], bool]) -> bool:
@@ -46,23 +58,23 @@ def _each(keywords: str, wanted: str, fits: Callable[[Any], bool]) -> dict[str, 
 # For each keyword: what its value must be, in words and as a test.
 _KEYWORDS: dict[str, tuple[str, Callable[[Any], bool]]] = {
     "type": (f"one of {', '.join(TYPES)}, or an array of them", _is_type),
-    "enum": ("an array of scalars", lambda v: isinstance(v, list) and all(map(_is_scalar, v))),
+    "enum": ("an array of scalars", _is_scalars),
     "const": ("a scalar", _is_scalar),
-    "properties": ("an object", lambda v: isinstance(v, dict)),
-    "required": ("an array of distinct names", lambda v: _is_unique(v, lambda n: type(n) is str)),
-    "multipleOf": ("a number above 0", lambda v: _is_number(v) and v > 0),
+    "properties": ("an object", _is_a(dict)),
+    "required": ("an array of distinct names", lambda value: _is_unique(value, _is_a(str))),
+    "multipleOf": ("a number above 0", lambda value: _is_number(value) and value > 0),
     "default": ("anything", lambda _: True),
-    "examples": ("an array", lambda v: isinstance(v, list)),
+    "examples": ("an array", _is_a(list)),
     "$schema": ("the address of draft-07 or 2020-12", _is_draft),
-    **_each(" ".join(BRANCHING), "an array of schemas", lambda v: isinstance(v, list) and bool(v)),
-    **_each(" ".join(NESTING), "one schema", lambda v: isinstance(v, dict | bool)),
+    **_each(" ".join(BRANCHING), "an array of schemas", _is_filled_list),
+    **_each(" ".join(NESTING), "one schema", _is_a(dict, bool)),
     **_each("minimum maximum exclusiveMinimum exclusiveMaximum", "a number", _is_number),
-    **_each("title description", "a string", lambda v: isinstance(v, str)),
-    **_each("readOnly writeOnly deprecated", "true or false", lambda v: isinstance(v, bool)),
+    **_each("title description", "a string", _is_a(str)),
+    **_each("readOnly writeOnly deprecated", "true or false", _is_a(bool)),
     **_each(
         "minProperties maxProperties minItems maxItems minLength maxLength",
         "a whole number, 0 or more",
-        lambda v: type(v) is int and v >= 0,
+        lambda value: type(value) is int and value >= 0,
     ),
 }
 _COUNTED = dict.fromkeys(("properties", "required", "enum"), MAX_MEMBERS)
@@ -73,16 +85,17 @@ def problems(schema: Any, path: str) -> list[str]:
     """List the ways in which the schema at `path` is outside the subset."""
     if not isinstance(schema, dict):
         return [f'{path} must be a schema, such as {{ type: "object" }}.']
-    if (size := len(msgspec.json.encode(schema))) > MAX_BYTES:
-        return [f"{path} is {size:,} bytes, and the limit is 64 KiB. Make it smaller."]
+    if (length := len(msgspec.json.encode(schema))) > MAX_BYTES:
+        return [f"{path} is {length:,} bytes, and the limit is {size(MAX_BYTES)}. Make it smaller."]
     if (nodes := _count(schema)) > MAX_NODES:
         return [f"{path} has {nodes:,} nodes, and the limit is {MAX_NODES:,}. Make it smaller."]
     return list(_problems(schema, path, 1))
 
 
 def _count(value: Any) -> int:
-    inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-    return 1 + sum(map(_count, inner))
+    if isinstance(value, dict):
+        return 1 + sum(map(_count, value.values()))
+    return 1 + sum(map(_count, value)) if isinstance(value, list) else 1
 
 
 def _problems(schema: Any, path: str, depth: int) -> Iterator[str]:

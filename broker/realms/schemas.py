@@ -4,6 +4,7 @@ An error names a path and a keyword, and never quotes the data. This module is s
 is imported only when a handler is used.
 """
 
+import math
 import re
 import threading
 from collections.abc import Iterator
@@ -22,8 +23,9 @@ MAX_NODES = 100_000
 MAX_STRING_LENGTH = 65_536
 MAX_DIGITS = 1000
 MAX_STEPS = 100_000
+_DIGITS_LIMIT = f"{MAX_DIGITS:,} digits"
 _TOO_MANY_DIGITS = 10**MAX_DIGITS
-SMALL = 512  # bytes of JSON, whose repr costs too little to avoid
+SMALL_SIZE = 512  # bytes of JSON, up to which a value's repr is cheap
 
 
 class OutOfBounds(TypeMismatch):
@@ -37,8 +39,9 @@ def _parse_float(text: str) -> float:
     exponent = re.search(r"[eE][+-]?0*([0-9]{5})", text)  # too large even to hand to Decimal
     _, digits, scale = Decimal(text if exponent is None else "1e9999").as_tuple()
     if len(digits) > MAX_DIGITS or abs(int(scale)) > MAX_DIGITS:
-        raise OutOfBounds("has a number of too great a precision or scale", "1,000 digits")
-    if abs(number := float(text)) == float("inf"):
+        raise OutOfBounds("has a number of too great a precision or scale", _DIGITS_LIMIT)
+    number = float(text)
+    if math.isinf(number):
         raise OutOfBounds("has a number that JavaScript cannot hold", "about 1.8e308")
     return number
 
@@ -55,7 +58,7 @@ def read(json: bytes | msgspec.Raw) -> Any:
     except RecursionError:
         raise OutOfBounds("is nested too deeply", f"{MAX_DEPTH} levels") from None
     except msgspec.ValidationError:
-        raise OutOfBounds("has a number of too great a precision", "1,000 digits") from None
+        raise OutOfBounds("has a number of too great a precision", _DIGITS_LIMIT) from None
     except (msgspec.DecodeError, ValueError):
         raise TypeMismatch("is not valid JSON.") from None
     level = [value]
@@ -63,7 +66,8 @@ def read(json: bytes | msgspec.Raw) -> Any:
     for _ in range(MAX_DEPTH):
         _check_scalars(level)
         nested = [item for item in level if type(item) in (list, dict)]
-        if (nodes := nodes + sum(map(len, nested))) > MAX_NODES:
+        nodes += sum(map(len, nested))
+        if nodes > MAX_NODES:
             raise OutOfBounds("has too many nodes", f"{MAX_NODES:,}")
         level = [
             inner for item in nested for inner in (item.values() if type(item) is dict else item)
@@ -76,7 +80,7 @@ def read(json: bytes | msgspec.Raw) -> Any:
 def _check_scalars(items: list[Any]) -> None:
     for item in items:
         if type(item) is int and abs(item) >= _TOO_MANY_DIGITS:
-            raise OutOfBounds("has a number of too great a precision", "1,000 digits")
+            raise OutOfBounds("has a number of too great a precision", _DIGITS_LIMIT)
         longest = max(map(len, item), default=0) if type(item) is dict else 0
         if (len(item) if type(item) is str else longest) > MAX_STRING_LENGTH:
             raise OutOfBounds("has a string that is too long", f"{MAX_STRING_LENGTH:,} characters")
@@ -145,16 +149,20 @@ _Validator: Any = jsonschema.validators.extend(  # type: ignore[no-untyped-call]
     type_checker=jsonschema.Draft202012Validator.TYPE_CHECKER.redefine("integer", _is_integer),
 )
 # jsonschema words each failure with reprs of the value and schema, even where failing is fine.
-_MUTE = {kind: type("Mute", (kind,), {"__repr__": lambda _: ""}) for kind in (dict, list, str)}
+_WITHOUT_REPR = {
+    kind: type("WithoutRepr", (kind,), {"__repr__": lambda _: ""}) for kind in (dict, list, str)
+}
 
 
-def _muted(value: Any) -> Any:
+def _without_repr(value: Any) -> Any:
     """Copy a value into types whose repr is empty, and so cheap."""
     if type(value) is dict:
-        return _MUTE[dict]({_muted(key): _muted(item) for key, item in value.items()})
+        return _WITHOUT_REPR[dict](
+            {_without_repr(key): _without_repr(item) for key, item in value.items()}
+        )
     if type(value) is list:
-        return _MUTE[list](map(_muted, value))
-    return _MUTE[str](value) if type(value) is str else value
+        return _WITHOUT_REPR[list](map(_without_repr, value))
+    return _WITHOUT_REPR[str](value) if type(value) is str else value
 
 
 def _without_draft(schema: Any) -> Any:
@@ -177,12 +185,12 @@ class Schema:
 
     def __init__(self, schema: dict[str, Any]) -> None:
         self._schema = _without_draft(schema)
-        self._validator = _Validator(_muted(self._schema))
+        self._validator = _Validator(_without_repr(self._schema))
 
     def check(self, value: Any, size: int) -> Any:
         """Return the value if it is valid, or raise. `size` is the length of its JSON."""
         _work.steps = 0
-        errors = self._validator.iter_errors(_muted(value) if size > SMALL else value)
+        errors = self._validator.iter_errors(_without_repr(value) if size > SMALL_SIZE else value)
         if (error := next(errors, None)) is None:
             return value
         detail = ""

@@ -1,1 +1,1 @@
-"""Cron expressions, and the scheduler that fires their ticks."""
+"""Schedules: the commands that change them, and the scheduler that fires their ticks."""

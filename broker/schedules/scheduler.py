@@ -35,7 +35,7 @@ class Scheduler:
         self._registry = registry
         self._store: TickStore | None = None
         self._reconciled = (-1, 0.0)  # the catalog's revision, and when
-        self._has_checked = False
+        self._are_ticks_corrected = False
 
     async def run(self) -> None:
         try:
@@ -53,19 +53,17 @@ class Scheduler:
         if not catalog.schedules and self._store is None:
             return await self._sleep_until(second)
         store = self._store or await self._open_store()
-        while not self._has_checked:
-            self._has_checked = await self._check_stored(catalog)
+        while not self._are_ticks_corrected:
+            self._are_ticks_corrected = await self._correct_ticks(catalog)
             catalog = await self._registry.refresh()
         revision, at = self._reconciled
         if revision != catalog.revision or monotonic() - at > RECONCILE_SECONDS:
             await self._reconcile(store, catalog)
 
         due_ticks = await store.due_by(second)
-        steps = (
-            await asyncio.to_thread(_steps, self._shard, catalog, due_ticks, second)
-            if due_ticks
-            else []
-        )
+        steps = []
+        if due_ticks:
+            steps = await asyncio.to_thread(_steps, self._shard, catalog, due_ticks, second)
         if not again:  # if a second try could expire too, a slow dispatcher would never fire
             for step in steps:
                 step.expires = step.next
@@ -82,12 +80,13 @@ class Scheduler:
         return None
 
     async def _open_store(self) -> "TickStore":
+        """Import rq-scheduler, which is slow, only once there is a schedule and on a thread."""
         module = await asyncio.to_thread(importlib.import_module, "journal.redis.cron_ticks")
         self._pending_tick: type[PendingTick] = module.PendingTick
         self._store = self._shard.ticks()
         return self._store
 
-    async def _check_stored(self, catalog: Catalog) -> bool:
+    async def _correct_ticks(self, catalog: Catalog) -> bool:
         """Correct the coming ticks that were worked out by another release or other zone rules.
 
         Returns False if the catalog changed meanwhile.
@@ -97,9 +96,8 @@ class Scheduler:
         starts = await asyncio.to_thread(_corrections, catalog, progress, now)
         if not starts:
             return True
-        return bool(
-            await self._shard.send(PublishCatalog(catalog.revision, starts=starts)) != "stale"
-        )
+        verdict = await self._shard.send(PublishCatalog(catalog.revision, starts=starts))
+        return verdict != "stale"
 
     async def _reconcile(self, store: "TickStore", catalog: Catalog) -> None:
         """Make the store of pending ticks agree with the active schedules' progress."""
@@ -167,4 +165,4 @@ def _catch_up(cron: str, dialect: Dialect, zone: str, due: int, now: int) -> tup
         if tick > now:
             return missed, tick
     following = next(calendar.after(now), None)
-    return MAX_COUNTED if following else 0, following
+    return (MAX_COUNTED if following else 0), following

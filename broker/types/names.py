@@ -12,6 +12,11 @@ INTEGERS = {
 }
 PRIMITIVES = ("bool", *INTEGERS, "f32", "f64", "char", "string", "json")
 
+JSON = Type("json")
+STRING = Type("string")
+JSON_RESULT = Type("result", (JSON, JSON))
+JSON_OR_MESSAGE = Type("result", (JSON, STRING))  # its error is text
+
 IDENTIFIER = r"[A-Za-z][A-Za-z0-9]*(?:-[A-Za-z0-9]+)*"
 _NAME = re.compile(rf"({IDENTIFIER}:{IDENTIFIER})/({IDENTIFIER})(@[\w.+-]+)?\.({IDENTIFIER})", re.A)
 

@@ -85,6 +85,11 @@ def decode(text: bytes | msgspec.Raw) -> Any:
     raise TypeMismatch(f"has the key {quote(key)} twice in one object. Give it once.")
 
 
+def decode_any(text: bytes | msgspec.Raw) -> Any:
+    """As `decode`, and also refuses a value that is nested past `MAX_JSON_DEPTH`."""
+    return _json(decode(text))
+
+
 def repeated_key(text: bytes | msgspec.Raw, value: Any) -> str | None:
     """Returns a key that occurs twice in one object of `text`. `value` is the decoded text."""
     text = bytes(text)
@@ -295,7 +300,8 @@ def _flags(of: Type, *_: object) -> Check:
     def check(value: Any) -> list[str]:
         if type(value) is not list:
             raise _wrong("an array of flags", value)
-        if len(set(names := [find(name) for name in value])) < len(names):
+        names = [find(name) for name in value]
+        if len(set(names)) < len(names):
             raise TypeMismatch("names a flag twice.")
         return names
 

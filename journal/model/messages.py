@@ -4,6 +4,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 INBOX_LIMIT = 10_000  # unread messages for one id
+MAX_EARLY_ANSWERS = 10_000  # kept for one workflow until their stubs exist
 
 
 class Message(Struct, omit_defaults=True, gc=False):

@@ -16,7 +16,7 @@ from stele.app.signature import declared_signature
 from stele.client.async_client import AsyncClient
 from stele.client.background import BackgroundClient
 from stele.errors import DeclarationError
-from stele_core.apps.description import APP_NAME, FUNCTION_NAME, AppFunctionKind
+from stele_core.apps.description import APP_NAME, FUNCTION_NAME, FUNCTION_NAME_RULE, AppFunctionKind
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -176,8 +176,8 @@ class App:
         name = fn.__name__ if name is None else name
         if not isinstance(name, str) or not FUNCTION_NAME.fullmatch(name):
             raise DeclarationError(
-                f"A function of {self.name} cannot be named {name!r}. Give it a name= of up to 99 "
-                "ASCII letters, digits, _ and -, without the app's name."
+                f"A function of {self.name} cannot be named {name!r}. Give it a name= of "
+                f"{FUNCTION_NAME_RULE}, without the app's name."
             )
         return f"{self.name}.{name}"
 

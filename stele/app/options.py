@@ -9,7 +9,7 @@ from typing import Any, TypedDict
 from stele.errors import DeclarationError
 from stele_core.apps.description import AppFunctionKind, FunctionOptions, RateLimit
 from stele_core.cron.cron import find_problem
-from stele_core.durations import MAX_DURATION
+from stele_core.durations import MAX_DURATION, MAX_DURATION_TEXT
 from stele_core.text import suggest
 
 Duration = float | timedelta
@@ -179,7 +179,8 @@ class OptionReader:
             raise self._error(f"{what} must be seconds or a timedelta, and is {value!r}.")
         if not least_ms / 1000 <= seconds <= MAX_DURATION / 1000:
             raise self._error(
-                f"{what} must be from {least_ms / 1000:g} s to 1,000 years, and is {value!r}."
+                f"{what} must be from {least_ms / 1000:g} s to {MAX_DURATION_TEXT}, "
+                f"and is {value!r}."
             )
         return math.floor(seconds * 1000 + 0.5)
 

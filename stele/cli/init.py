@@ -12,7 +12,7 @@ from broker.deploy.app.reader import default_name
 from broker.deploy.javascript import typings
 from stele.cli.common import errors_explained
 from stele.cli.output import print_result, print_table
-from stele_core.apps.description import APP_NAME
+from stele_core.apps.description import APP_NAME, APP_NAME_RULE
 from stele_core.errors import SteleError
 from stele_core.text import quote
 
@@ -76,7 +76,7 @@ def _deployed_name(folder: Path) -> str:
         raise SteleError(
             "invalid_request",
             f"An app is named after its folder, and {quote(name)} cannot name one. Give a folder "
-            "whose name is a letter and then up to 49 letters, digits, _ and -.",
+            f"whose name is {APP_NAME_RULE}.",
         )
     return name
 

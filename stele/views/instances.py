@@ -7,8 +7,8 @@ from msgspec import Raw
 
 from broker.catalog.definitions import PROCESS
 from broker.executions.rejection import Rejection
-from broker.processes.instances import BUSINESS_KEY, START
 from broker.processes.progress import Progress, decode_progress
+from broker.processes.variables import BUSINESS_KEY, START
 from journal.model.execution import ExecutionState
 from journal.read.queries import Queries
 from stele.views.records import View

@@ -10,7 +10,9 @@ from stele_core.durations import HOUR
 AppFunctionKind = Literal["activity", "workflow"]
 
 APP_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,49}")
+APP_NAME_RULE = "a letter and then up to 49 letters, digits, _ and -"
 FUNCTION_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,98}")
+FUNCTION_NAME_RULE = "up to 99 ASCII letters, digits, _ and -, starting with a letter or _"
 MESSAGE_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.:/-]{0,199}")
 MESSAGE_NAME_RULE = "1 to 200 ASCII letters, digits and _, with . : / and - allowed after the first"
 UNSET_PARAM = "$unset"  # lists the fields of other params that have a value but were never set

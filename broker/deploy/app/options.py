@@ -3,30 +3,29 @@
 import re
 from typing import Any
 
-from broker.apps.building import JSON, JSON_RESULT
 from broker.catalog.definitions import AllowedHost, CronSchedule, Declared, Function, Param, Route
-from broker.catalog.variables import names_in
 from broker.deploy.app.evaluation import Described
-from broker.deploy.manifest.access import check_variables
+from broker.deploy.manifest.access import check_patterns, check_variables
 from broker.deploy.manifest.flow_control import MAX_STARTS
 from broker.deploy.manifest.routes import is_route_path
 from broker.deploy.manifest.tables import Table
+from broker.types.names import JSON, JSON_RESULT
 from journal.model.transitions import Rate
-from sandbox.net.policy import PLACES, compile_url_regex, parse_pattern
+from sandbox.net.policy import PLACES
 from stele_core.apps.description import MESSAGE_NAME, MESSAGE_NAME_RULE, FunctionOptions
 from stele_core.cron.cron import find_problem
-from stele_core.durations import MAX_DURATION
+from stele_core.durations import MAX_DURATION, MAX_DURATION_TEXT
 from stele_core.text import quote, suggest
 
-_ACCESS = "allowedHosts", "env", "exposedSecrets"
-_EXECUTION = (
+_ACCESS_OPTIONS = "allowedHosts", "env", "exposedSecrets"
+_EXECUTION_OPTIONS = (
     *("name", "input", "output", "timeout", "raises", "retention", "cron", "timezone"),
     *("concurrency", "rate", "limitKey", "limitPerShard"),
 )
 _OPTIONS = {
-    "activity": (*_EXECUTION, "retries", "backoff", "maxBackoff", *_ACCESS),
-    "workflow": (*_EXECUTION, "messages"),
-    "webhook": ("name", "route", "timeout", *_ACCESS),
+    "activity": (*_EXECUTION_OPTIONS, "retries", "backoff", "maxBackoff", *_ACCESS_OPTIONS),
+    "workflow": (*_EXECUTION_OPTIONS, "messages"),
+    "webhook": ("name", "route", "timeout", *_ACCESS_OPTIONS),
 }
 _HOST_OPTIONS = "pattern", "methods", "requestUrlRegex", "secrets", "replaceIn"
 _METHOD = re.compile(r"[A-Za-z]+")
@@ -89,7 +88,9 @@ def _report_unknown(table: Table, option: str, known: tuple[str, ...]) -> None:
 def _duration(table: Table, option: str, default: int, least: int = 1) -> int:
     ms = table.data.get(option, default)
     if option in table.data and not least <= ms <= MAX_DURATION:
-        table.problem(option, f"It must be from {least} ms to 1,000 years, and is {ms:,} ms.")
+        table.problem(
+            option, f"It must be from {least} ms to {MAX_DURATION_TEXT}, and is {ms:,} ms."
+        )
         return default
     return int(ms)
 
@@ -206,12 +207,8 @@ def _read_host(table: Table) -> AllowedHost:
     pattern = table.get("pattern", str)
     if table.raw("pattern") is None:
         table.problem("pattern", 'It is missing. Add one, as in pattern: "api.example.com".')
-    # Patterns that use variables are checked by the worker, which has the values.
-    if pattern is not None and not names_in(pattern):
-        table.parsed("pattern", pattern, parse_pattern)
     url_regex = table.get("requestUrlRegex", str)
-    if url_regex is not None and not names_in(url_regex):
-        table.parsed("requestUrlRegex", url_regex, compile_url_regex)
+    check_patterns(table, pattern, url_regex, regex_key="requestUrlRegex")
     host = AllowedHost(
         pattern=pattern or "",
         methods="*",

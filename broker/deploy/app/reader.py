@@ -18,7 +18,7 @@ from broker.deploy.manifest.reader import Entry
 from broker.deploy.manifest.tables import DeployError, Table
 from sandbox.js.program import Program, Runtime
 from sandbox.loader import Sandbox
-from stele_core.apps.description import APP_NAME, FUNCTION_NAME
+from stele_core.apps.description import APP_NAME, APP_NAME_RULE, FUNCTION_NAME, FUNCTION_NAME_RULE
 from stele_core.text import quote
 
 APP_FILES = "stele.app.ts", "stele.app.js"
@@ -47,7 +47,7 @@ async def read_app(file: Path, app: str, sandbox: Sandbox) -> CodeApp:
         raise DeployError(
             [
                 f"{quote(app)} cannot name an app, as it begins each function's name. Give --name "
-                "a letter and then up to 49 letters, digits, _ and -."
+                f"{APP_NAME_RULE}."
             ]
         )
     await sandbox.warm()
@@ -80,7 +80,9 @@ async def _read(file: Path, app: str, sandbox: Sandbox) -> CodeApp:
         raise DeployError(problems)
 
     functions = [entry.function for entry in read.entries]
-    variables = sorted({name for each in functions for name in (*each.env, *each.secrets)})
+    variables = sorted(
+        {name for function in functions for name in (*function.env, *function.secrets)}
+    )
     stand_ins = variables if evaluated.needs_variables else []
     if evaluated.needs_variables:
         await _check_variables(sandbox, programs["activity"], file, stand_ins)
@@ -141,8 +143,7 @@ def _add_function(
         table.problem("name", f"It is exported as {' and '.join(exports)}. Give it one name.")
     name = exports[0] if name is None else name
     if not FUNCTION_NAME.fullmatch(name):
-        rule = "up to 99 ASCII letters, digits, _ and -, and start with a letter or _"
-        table.problem("name", f"{quote(name)} must be {rule}.")
+        table.problem("name", f"{quote(name)} must be {FUNCTION_NAME_RULE}.")
     full_name = f"{app}.{name}"
     if any(entry.function.name == full_name for entry in read.entries):
         table.problem("name", f"Two functions are named {full_name}. Rename one.")

@@ -93,10 +93,8 @@ class _ProcessCompiler:
             message = f"Give it an id of up to {MAX_ID_LENGTH} ASCII letters, digits, _, . and -."
             self._report.refuse(element, message)
         counts = Counter(inner.name for inner in element.walk())
-        if (
-            sum(counts[name] for name in NODE_KINDS) > MAX_NODES
-            or counts["sequenceFlow"] > MAX_FLOWS
-        ):
+        node_count = sum(counts[name] for name in NODE_KINDS)
+        if node_count > MAX_NODES or counts["sequenceFlow"] > MAX_FLOWS:
             limits = f"{MAX_NODES:,} nodes or {MAX_FLOWS:,} flows"
             self._report.refuse(
                 element, f"It has more than {limits}. Move some to a called process."

@@ -34,9 +34,8 @@ def lay_out_process(process: Element, root: Element, symbols: Symbols) -> Sheet:
     layout = _ScopeLayout(process, symbols)
     for collaboration in root.all("collaboration"):
         pools = collaboration.all("participant")
-        if own := next(
-            (pool for pool in pools if pool.reference("processRef") == process.id), None
-        ):
+        own = next((pool for pool in pools if pool.reference("processRef") == process.id), None)
+        if own:
             break
     else:
         return layout.sheet

@@ -11,12 +11,13 @@ from broker.catalog.changes import CatalogChange
 from broker.catalog.definitions import (
     PROCESS,
     TOPIC,
+    TOPIC_NAME,
+    TOPIC_NAME_RULE,
     Code,
     CronSchedule,
     Function,
-    FunctionKind,
-    Param,
     ProcessInfo,
+    function_of_object,
 )
 from broker.deploy.bpmn import timers
 from broker.deploy.bpmn.compiler import compile_processes, index_ids
@@ -25,15 +26,14 @@ from broker.deploy.bpmn.drawing import draw
 from broker.deploy.bpmn.graph import Node, Process
 from broker.deploy.bpmn.report import Report
 from broker.deploy.bpmn.scripts import find_syntax_error
-from broker.types.names import Type, parse_name, snake
+from broker.processes.variables import START
+from broker.types.names import parse_name, snake
 from sandbox.loader import Sandbox
 from stele_core.text import quote, suggest
 
 GRAPH_FILE = "process.json"
 DIAGRAM_FILE = "diagram.json"
-START_VARIABLE = "__start__"  # names the start event at which a run begins
 
-_TOPIC_NAME = re.compile(r"[A-Za-z0-9_.:-]{1,190}")
 _PYTHON_FUNCTION = re.compile(r"([\w-]+)\.[\w-]+")
 
 
@@ -84,7 +84,7 @@ class DiagramReader:
 
     def _package(self, process: Process, root: Element) -> CompiledProcess:
         info = ProcessInfo(id=process.id, file=self._path.name)
-        function = _takes_variables(PROCESS + process.id, "workflow")
+        function = function_of_object(PROCESS + process.id, "workflow", "variables")
         function.process = info
         function.pinned = True
         function.on_cancel = "throw"
@@ -123,15 +123,12 @@ class DiagramReader:
         elif called or parse_name(topic):
             hint = suggest(topic, self._functions.keys() - {topic}) or " Deploy that first."
             self.report.refuse(element, f"No function {quote(topic, 200)} can be called.{hint}")
-        elif not _TOPIC_NAME.fullmatch(topic):
-            self.report.refuse(
-                element,
-                f"Its topic is {quote(topic)}. Give it one of up to 190 ASCII letters, digits, "
-                "_, ., : and -.",
-            )
+        elif not TOPIC_NAME.fullmatch(topic):
+            message = f"Its topic is {quote(topic)}. Give it one of {TOPIC_NAME_RULE}."
+            self.report.refuse(element, message)
         else:
             node.function = TOPIC + topic
-            function = _takes_variables(node.function, "external")
+            function = function_of_object(node.function, "external", "variables")
             function.is_implicit = True
             function.max_retries = node.retries or 0
             shared = compiled.topics.setdefault(function.name, function)
@@ -158,15 +155,6 @@ class DiagramReader:
             self.report.warn(element, problem + (hint or advice))
 
 
-def _takes_variables(name: str, kind: FunctionKind) -> Function:
-    return Function(
-        name=name,
-        kind=kind,
-        params=[Param(name="variables", type=Type("json"))],
-        returns=Type("result", (Type("json"), Type("string"))),
-    )
-
-
 def _add_start(node: Node, info: ProcessInfo, compiled: CompiledProcess) -> None:
     if (event := node.event) is None:
         return
@@ -181,7 +169,7 @@ def _add_start(node: Node, info: ProcessInfo, compiled: CompiledProcess) -> None
             function=compiled.function.name,
             cron=cycle,
             dialect=timers.cron_dialect(cycle),
-            params=msgspec.json.encode({START_VARIABLE: node.id}).decode(),
+            params=msgspec.json.encode({START: node.id}).decode(),
             overlap=True,  # in BPMN, every tick starts an instance
         )
         info.timer_starts[schedule.name] = node.id

@@ -51,11 +51,12 @@ class ComponentSource:
             exports = {name: Interface(library.signatures(name), named_types(library, name), [])}
         for name, interface in exports.items():
             self._read_export(name, interface)
+        if not self.entries and self.warnings:
+            problem = f"{self._file} exports nothing that can be deployed."
+            raise ValueError("\n".join([problem, *self.warnings]))
         if not self.entries:
             raise ValueError(
-                "\n".join([f"{self._file} exports nothing that can be deployed.", *self.warnings])
-                if self.warnings
-                else f"{self._file} exports no functions. Export an interface from its world."
+                f"{self._file} exports no functions. Export an interface from its world."
             )
 
     def link(self, callables: CallableInterfaces, problems: list[str]) -> dict[str, bytes]:

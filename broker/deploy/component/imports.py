@@ -70,9 +70,7 @@ class ImportCheck:
                 pass  # our own adapter imports it, in every Python guest
             elif name.startswith("obelisk:") and name not in callables.bindings:
                 self._check_host(name, interface)
-            elif (
-                interface.functions or interface.resources
-            ):  # an interface of types alone needs no binding
+            elif interface.functions or interface.resources:  # types alone need no binding
                 self._bind(name, interface)
 
     def _refuse(self, what: str) -> None:
@@ -100,9 +98,8 @@ class ImportCheck:
         advice = (
             f"Run `stele generate wit-support {self._kind} wit/deps --force`, and build it again."
         )
-        ours = {
-            host_package.partition("@")[0]: host_package for host_package in host_packages()
-        }.get(package.partition("@")[0])
+        unversioned = {full.partition("@")[0]: full for full in host_packages()}
+        ours = unversioned.get(package.partition("@")[0])
         if ours and ours != package:
             self._refuse(f"{package}, and Stele has {ours}. {advice}")
         elif name not in library.interfaces:

@@ -84,8 +84,8 @@ def named_types(library: WitLibrary, name: str) -> dict[str, Type]:
 
 
 def signature_of(function: Function) -> Signature:
-    names = [p.name for p in function.params]
-    types = [p.type for p in function.params]
+    names = [param.name for param in function.params]
+    types = [param.type for param in function.params]
     return Signature(tuple(names), tuple(types), function.returns)
 
 

@@ -12,6 +12,7 @@ import msgspec
 from msgspec import Struct
 
 from sandbox.js.source_maps import SourceMap
+from stele_core.text import size
 
 REALM = "realm.ts"
 SECONDS = 120
@@ -141,5 +142,6 @@ async def bundle(folder: Path, request: bytes, *, is_realm: bool) -> Bundle:
     if result.errors:
         raise BundleError("\n".join(result.errors))
     if len(result.code) > MAX_SIZE:
-        raise BundleError(f"The bundle of {folder} is over 32 MiB, the limit. Import less.")
+        limit = size(MAX_SIZE)
+        raise BundleError(f"The bundle of {folder} is over {limit}, the limit. Import less.")
     return result

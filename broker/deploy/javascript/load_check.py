@@ -1,4 +1,4 @@
-"""Loads an app's modules in the sandbox, to find those that throw or can have no image."""
+"""Loads modules in the sandbox, to find those that throw, or that each run must load again."""
 
 import re
 import time
@@ -112,7 +112,8 @@ async def _load(program: Program, sandbox: Sandbox) -> tuple[Faulted | None, Hos
             step = await guest.reply(reply)
     finally:
         guest.close()
-    return step if isinstance(step, Faulted) and not has_stand_ins else None, first_varying
+    failure = step if isinstance(step, Faulted) and not has_stand_ins else None
+    return failure, first_varying
 
 
 def _reply(asked: HostCall) -> bytes | None:

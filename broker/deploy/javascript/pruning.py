@@ -31,6 +31,8 @@ Span = tuple[int, int, str]  # the start and end of some text, and what replaces
 
 @dataclass
 class _Statement:
+    """A top-level statement. It is live if the workflow needs it."""
+
     tokens: list[Token]
     declares: str = ""  # set if it declares exactly one name
     is_exported: bool = False
@@ -167,12 +169,12 @@ class _Effects:
     def _uses_in(self, path: str, statement: _Statement) -> list[tuple[str, Access]]:
         """Returns each use of a top-level variable in a statement's own tokens."""
         if id(statement) not in self._uses:
-            self._uses[id(statement)] = []
-            uses = self._uses[id(statement)]
+            uses = []
             for access in accesses(statement.tokens):
                 if self._is_namespace(path, access.names[0]) and len(access.names) < 3:
                     access = access._replace(is_member_read=False)  # it names a whole variable
                 uses += [(name, access) for name in self._resolve(path, access.names)]
+            self._uses[id(statement)] = uses
         return self._uses[id(statement)]
 
     def _is_namespace(self, path: str, name: str) -> bool:

@@ -21,10 +21,7 @@ def read_access(table: Table, function: Function) -> None:
 
 def check_variables(table: Table, function: Function, env_key: str, exposed_key: str) -> None:
     """Checks the names of a function's variables and secrets. The keys are for the messages."""
-    templates = [*function.env.values()]
-    for host in function.allowed_hosts:
-        templates += [host.pattern, host.url_regex or ""]
-    read = {name for template in templates for name in names_in(template)}
+    read = function.variables
     for name in sorted(read | set(function.secrets) | function.env.keys()):
         key = "secrets" if name in function.secrets else env_key
         if not _VARIABLE.fullmatch(name):
@@ -37,6 +34,16 @@ def check_variables(table: Table, function: Function, env_key: str, exposed_key:
                 f"{name} is a secret, so it cannot also be a plain variable or be interpolated. "
                 f"To give the code its real value, list it under {exposed_key}.",
             )
+
+
+def check_patterns(
+    table: Table, pattern: str | None, url_regex: str | None, regex_key: str
+) -> None:
+    """Checks a host's patterns. One that has a variable is left for the worker to check."""
+    if pattern is not None and not names_in(pattern):
+        table.parsed("pattern", pattern, parse_pattern)
+    if url_regex is not None and not names_in(url_regex):
+        table.parsed(regex_key, url_regex, compile_url_regex)
 
 
 def find_warnings(function: Function) -> Iterator[str]:
@@ -76,11 +83,7 @@ def _read_env(table: Table) -> dict[str, str]:
 def _read_host(table: Table) -> AllowedHost:
     pattern = table.require("pattern", "https://api.example.com")
     url_regex = table.get("request_url_regex", str)
-    # Patterns that use variables are checked by the worker, which has the values.
-    if pattern is not None and not names_in(pattern):
-        table.parsed("pattern", pattern, parse_pattern)
-    if url_regex is not None and not names_in(url_regex):
-        table.parsed("request_url_regex", url_regex, compile_url_regex)
+    check_patterns(table, pattern, url_regex, regex_key="request_url_regex")
 
     if isinstance(table.raw("secrets"), dict):  # the spelling of older Obelisk manifests
         holder = table.table("secrets")
@@ -89,7 +92,7 @@ def _read_host(table: Table) -> AllowedHost:
         holder = table
         secrets = table.strings("secrets")
     replace_in = holder.strings("replace_in")
-    for place in set(replace_in) - set(PLACES):
+    for place in sorted(set(replace_in) - set(PLACES)):
         holder.problem("replace_in", f"{quote(place)} is not one of {', '.join(PLACES)}.")
     return AllowedHost(
         pattern=pattern or "",

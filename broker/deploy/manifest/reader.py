@@ -2,14 +2,23 @@
 
 import hashlib
 import posixpath
-import re
 import tomllib
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from broker.catalog.definitions import TOPIC, WEBHOOK, CronSchedule, Function, FunctionKind, Param
+from broker.catalog.definitions import (
+    TOPIC,
+    TOPIC_NAME,
+    TOPIC_NAME_RULE,
+    WEBHOOK,
+    CronSchedule,
+    Function,
+    FunctionKind,
+    Param,
+    function_of_object,
+)
 from broker.deploy.component.signatures import (
     declared_signature,
     named_types,
@@ -20,7 +29,7 @@ from broker.deploy.manifest import access, flow_control
 from broker.deploy.manifest.routes import read_routes
 from broker.deploy.manifest.tables import DeployError, Table, read_text
 from broker.deploy.manifest.type_grammar import parse_return_type, parse_type
-from broker.types.names import Name, Type, parse_label, parse_name
+from broker.types.names import STRING, Name, Type, parse_label, parse_name
 from broker.types.wit.extensions import is_generated
 from stele_core.text import quote, suggest
 
@@ -37,11 +46,13 @@ _KINDS: dict[str, FunctionKind] = {
     "webhook_endpoint_js": "webhook",
 }
 _TABLES = (*_KINDS, "cron")
-_UNSUPPORTED = ("webhook_endpoint_wasm",)
+_REFUSED_TABLES = {
+    "webhook_endpoint_wasm": "This version of Stele cannot run that kind of entry. Remove it.",
+    "activity_exec": "Stele runs nothing outside the sandbox. Use activity_js.",
+}
 _NAMING_KEYS = "ffqn", "topic", "name", "location"
 _CODELESS = "stub", "external"
-_STRING = Type("string")
-_JSON = Type("json")
+_POLLING_KEYS = "batch_size", "tick_sleep"  # Obelisk's, which Stele does not need
 
 
 class Entry(NamedTuple):
@@ -77,24 +88,9 @@ class Manifest(NamedTuple):
 
 def read_manifest(path: Path) -> Manifest:
     """Reads a manifest, or raises `DeployError` with every problem in it."""
-    try:
-        data = tomllib.loads(read_text(path))
-    except tomllib.TOMLDecodeError as error:
-        raise DeployError([f"{path} is not valid TOML: {error}. Correct it there."]) from None
-    except ValueError as error:
-        raise DeployError([f"{path} {error}"]) from None
-    except RecursionError:
-        raise DeployError([f"{path} is nested too deeply to be a manifest."]) from None
-
     problems: list[str] = []
-    top = Table(data, str(path), problems)
-    for key in data.keys() & _UNSUPPORTED:
-        top.problem(key, "This version of Stele cannot run that kind of entry. Remove it.")
-    if "activity_exec" in data:
-        top.problem("activity_exec", "Stele runs nothing outside the sandbox. Use activity_js.")
-    for key in data.keys() - {*_TABLES, *_UNSUPPORTED, "activity_exec"}:
-        hint = suggest(key, _TABLES) or f" The tables are {', '.join(_TABLES)}."
-        top.problem(quote(key), f"There is no such table.{hint}")
+    top = Table(_read_toml(path), str(path), problems)
+    _check_table_names(top)
 
     entries = []
     labels = []
@@ -120,15 +116,40 @@ def read_manifest(path: Path) -> Manifest:
     warnings: list[str] = []
     schedules = [_read_cron(table, warnings) for table in top.tables("cron")]
     labels += [schedule.name for schedule, _ in schedules]
-    for what, names in ("ffqn", [e.function.name for e in entries]), ("name", labels):
-        for name, count in Counter(n for n in names if isinstance(n, str)).items():
-            if count > 1:
-                top.problem(what, f"{quote(name, 200)} is used by {count} entries. Rename one.")
+    _check_unique(top, "ffqn", [entry.function.name for entry in entries])
+    _check_unique(top, "name", labels)
     if not (entries or components or schedules or problems):
         problems.append(f"{path} declares no functions. Add an [[activity_js]] or [[workflow_js]].")
     if problems:
         raise DeployError(problems)
     return Manifest(path.parent, entries, schedules, components, warnings)
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise DeployError([f"{path} is not valid TOML: {error}. Correct it there."]) from None
+    except ValueError as error:
+        raise DeployError([f"{path} {error}"]) from None
+    except RecursionError:
+        raise DeployError([f"{path} is nested too deeply to be a manifest."]) from None
+
+
+def _check_table_names(top: Table) -> None:
+    for key in top.data:
+        if key in _REFUSED_TABLES:
+            top.problem(key, _REFUSED_TABLES[key])
+        elif key not in _TABLES:
+            hint = suggest(key, _TABLES) or f" The tables are {', '.join(_TABLES)}."
+            top.problem(quote(key), f"There is no such table.{hint}")
+
+
+def _check_unique(top: Table, key: str, values: Iterable[object]) -> None:
+    counts = Counter(value for value in values if isinstance(value, str))
+    for value, count in counts.items():
+        if count > 1:
+            top.problem(key, f"{quote(value, 200)} is used by {count} entries. Rename one.")
 
 
 def _read_cron(item: Table, warnings: list[str]) -> tuple[CronSchedule, str]:
@@ -137,7 +158,7 @@ def _read_cron(item: Table, warnings: list[str]) -> tuple[CronSchedule, str]:
         item.data, f"{item.place}: [[cron]] {quote(item.data.get('name'))}", item.problems
     )
     execution = table.table("exec")
-    execution.ignore("batch_size", "tick_sleep")  # Obelisk's polling options
+    execution.ignore(*_POLLING_KEYS)
     for key in "lock_expiry", "instance_limiter":  # in Obelisk, they limit only the ticking itself
         if execution.raw(key) not in (None, "unlimited"):
             warnings.append(
@@ -157,9 +178,8 @@ def _read_cron(item: Table, warnings: list[str]) -> tuple[CronSchedule, str]:
 
 
 def _read_entry(table: Table, kind: FunctionKind, folder: Path) -> Entry | None:
-    name = table.parsed(
-        "ffqn", table.require("ffqn", "shop:billing/api.charge"), parse_function_name
-    )
+    ffqn = table.require("ffqn", "shop:billing/api.charge")
+    name = table.parsed("ffqn", ffqn, parse_function_name)
     table.parsed("name", table.get("name", str), parse_label)
     written = table.get("return_type", str)
     default = "result<string, string>" if kind in _CODELESS else "result"
@@ -167,10 +187,10 @@ def _read_entry(table: Table, kind: FunctionKind, folder: Path) -> Entry | None:
         "return_type", default if written is None else written, parse_return_type
     )
     function = Function(
-        name=table.data["ffqn"] if name else "",
+        name=ffqn or "",
         kind=kind,
         params=_read_params(table, kind),
-        returns=returns or _STRING,
+        returns=returns or STRING,
     )
     types = _read_wit(table, function, name, folder)
     if name and name.function.endswith("-cancellable"):
@@ -211,7 +231,7 @@ def _read_wit(table: Table, function: Function, name: Name | None, folder: Path)
 
 def _read_component(table: Table, kind: FunctionKind, folder: Path) -> list[ComponentEntry]:
     table.parsed("name", table.get("name", str), parse_label)
-    template = Function(name="", kind=kind, params=[], returns=_STRING)
+    template = Function(name="", kind=kind, params=[], returns=STRING)
     if kind == "external":
         _read_retries(table, template)
     elif kind != "stub":
@@ -222,7 +242,8 @@ def _read_component(table: Table, kind: FunctionKind, folder: Path) -> list[Comp
     _check_digest(table, folder / path if path else None)
     wit = None
     stub_wasi = False
-    if is_python := path is not None and path.endswith(".py"):
+    is_python = path is not None and path.endswith(".py")
+    if is_python:
         wit = table.parsed("wit", table.get("wit", str), _parse_location) or "wit"
     if kind == "workflow":
         table.ignore("backtrace")  # source maps, for Obelisk's web pages
@@ -235,28 +256,18 @@ def _read_component(table: Table, kind: FunctionKind, folder: Path) -> list[Comp
 
 def _read_topic(table: Table) -> Entry | None:
     topic = table.require("topic", "send-email")
-    if topic is not None and not re.fullmatch(r"[A-Za-z0-9_.:-]{1,190}", topic):
-        table.problem("topic", "It may hold up to 190 ASCII letters, digits, _, ., : and -.")
-    function = Function(
-        name=f"{TOPIC}{topic}",
-        kind="external",
-        params=[Param(name="variables", type=_JSON)],
-        returns=Type("result", (_JSON, _STRING)),
-        max_retries=0,
-    )
+    if topic is not None and not TOPIC_NAME.fullmatch(topic):
+        table.problem("topic", f"It may hold {TOPIC_NAME_RULE}.")
+    function = function_of_object(f"{TOPIC}{topic}", "external", "variables")
+    function.max_retries = 0
     _read_retries(table, function)
     return Entry(function, table.place, None, None) if topic else None
 
 
 def _read_webhook(table: Table, folder: Path) -> Entry | None:
     name = table.parsed("name", table.require("name", "shop"), parse_label)
-    function = Function(
-        name=f"{WEBHOOK}{name}",
-        kind="webhook",
-        params=[Param(name="request", type=_JSON)],
-        returns=Type("result", (_JSON, _STRING)),
-        routes=read_routes(table),
-    )
+    function = function_of_object(f"{WEBHOOK}{name}", "webhook", "request")
+    function.routes = read_routes(table)
     table.choice("http_server", ["external"], None)
     table.get("backtrace_persist", bool)
     _read_logging(table, function)
@@ -278,22 +289,20 @@ def parse_function_name(text: str) -> Name:
 
 def _read_params(table: Table, kind: FunctionKind) -> list[Param]:
     if kind in _CODELESS and table.raw("params") is None:
-        return [Param(name="params", type=Type("list", (_STRING,)))]
+        return [Param(name="params", type=Type("list", (STRING,)))]
     params: list[Param] = []
     for item in table.tables("params"):
         name = (item.require("name", "amount") or "").replace("_", "-")
         if name and any(param.name == name for param in params):
             item.problem("name", f"Two params are named {quote(name)}. Rename one.")
         parsed = item.parsed("type", item.require("type", "u32"), parse_type)
-        params.append(Param(name=name, type=parsed or _STRING))
+        params.append(Param(name=name, type=parsed or STRING))
     return params
 
 
 def _read_execution_options(table: Table, function: Function) -> None:
     execution = table.table("exec")
-    execution.ignore(
-        "batch_size", "tick_sleep", "lock_extension_leeway"
-    )  # Obelisk's polling options
+    execution.ignore(*_POLLING_KEYS, "lock_extension_leeway")
     function.time_limit_ms = execution.duration_ms("lock_expiry", function.time_limit_ms, least=1)
     flow_control.read_limits(execution, function)
     strategies = ["by_ffqns", "by_component_digest"]

@@ -4,14 +4,14 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any, TypeVar
 
-from stele_core.durations import MAX_DURATION, UNITS
+from stele_core.durations import MAX_DURATION, MAX_DURATION_TEXT, UNITS
 from stele_core.errors import SteleError
-from stele_core.text import quote, suggest
+from stele_core.text import quote, size, suggest
 
 T = TypeVar("T")
 
 MAX_FILE_SIZE = 8 << 20
-_MAX_COUNT_SIZE = 2**32 - 1
+_MAX_COUNT = 2**32 - 1
 _KINDS = {str: "a string", bool: "true or false", list: "an array", dict: "a table"}
 
 
@@ -26,8 +26,9 @@ class DeployError(SteleError):
 def read_text(path: Path) -> str:
     """Reads a UTF-8 file. The message of a `ValueError` is written to follow the file's name."""
     try:
-        if (size := path.stat().st_size) > MAX_FILE_SIZE:
-            raise ValueError(f"is {size:,} bytes, and the limit is 8 MiB. Split it.")
+        if (length := path.stat().st_size) > MAX_FILE_SIZE:
+            limit = size(MAX_FILE_SIZE)
+            raise ValueError(f"is {length:,} bytes, and the limit is {limit}. Split it.")
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         line = error.object[: error.start].count(b"\n") + 1
@@ -83,10 +84,10 @@ class Table:
     def count(self, key: str, default: T, least: int = 0) -> int | T:
         if (value := self.raw(key)) is None:
             return default
-        if type(value) is int and least <= value <= _MAX_COUNT_SIZE:
+        if type(value) is int and least <= value <= _MAX_COUNT:
             return value
-        is_large = type(value) is int and value > _MAX_COUNT_SIZE
-        bound = f"at most {_MAX_COUNT_SIZE:,}" if is_large else f"{least} or more"
+        is_large = type(value) is int and value > _MAX_COUNT
+        bound = f"at most {_MAX_COUNT:,}" if is_large else f"{least} or more"
         self.problem(key, f"It must be a whole number, {bound}, and is {quote(value)}.")
         return default
 
@@ -114,7 +115,7 @@ class Table:
             if unit in units and type(amount) is int and amount >= least:
                 if amount * units[unit] <= MAX_DURATION:
                     return int(amount * units[unit])
-                longest = f"{MAX_DURATION // units[unit]:,} {unit}, about 1,000 years"
+                longest = f"{MAX_DURATION // units[unit]:,} {unit}, about {MAX_DURATION_TEXT}"
                 self.problem(key, f"It must be at most {longest}. It is {quote(value)}.")
                 return default
         self.problem(
@@ -136,16 +137,21 @@ class Table:
         return []
 
     def nested(self, data: dict[str, Any], key: str) -> "Table":
-        self._inner.append(Table(data, self.place, self.problems, f"{self._path}{key}."))
-        return self._inner[-1]
+        table = Table(data, self.place, self.problems, f"{self._path}{key}.")
+        self._inner.append(table)
+        return table
 
     def finish(self) -> None:
         """Reports as unknown each key that no getter has read, here and in nested tables."""
-        for key in self.data.keys() - self._asked:
-            known = sorted(self._asked | {f"{t._path}{k}" for t in self._inner for k in t._asked})
-            hint = suggest(key, known) or f" The keys are {', '.join(sorted(self._asked))}."
-            self.problem(
-                key if key.isprintable() else quote(key), f"There is no such key here.{hint}"
-            )
+        for key in self.data:
+            if key not in self._asked:
+                self._report_unknown(key)
         for table in self._inner:
             table.finish()
+
+    def _report_unknown(self, key: str) -> None:
+        nested_keys = {table._path + inner for table in self._inner for inner in table._asked}
+        hint = suggest(key, sorted(self._asked | nested_keys))
+        hint = hint or f" The keys are {', '.join(sorted(self._asked))}."
+        shown = key if key.isprintable() else quote(key)
+        self.problem(shown, f"There is no such key here.{hint}")

@@ -49,6 +49,8 @@ class BadType(ValueError):
 
 
 class _Builder(lark.Transformer[lark.Token, Type]):
+    """Makes a `Type` of each rule of the grammar."""
+
     def primitive(self, parts: list[lark.Token]) -> Type:
         if (name := str(parts[0])) in PRIMITIVES:
             return Type(name)
@@ -99,7 +101,8 @@ def parse_type(text: str) -> Type:
         raise BadType(f"It has {len(text):,} characters, and the limit is {MAX_LENGTH:,}.")
     depth = 0
     for bracket in re.findall(r"[<{>}]", text):
-        if (depth := depth + (1 if bracket in "<{" else -1)) > MAX_DEPTH:
+        depth += 1 if bracket in "<{" else -1
+        if depth > MAX_DEPTH:
             raise BadType(f"It is nested more than {MAX_DEPTH} levels deep, which is the limit.")
     try:
         parsed: Any = _parser().parse(text)
@@ -127,7 +130,7 @@ def check_return_type(parsed: Type) -> Type:
     if error is None or error.kind == "string":
         return parsed
     cases = dict(zip(error.names, error.of, strict=True)) if error.kind == "variant" else {}
-    if cases.get("execution-failed", error) is not None:
+    if "execution-failed" not in cases or cases["execution-failed"] is not None:
         raise BadType(
             "The error type must be string, or a variant with the case execution-failed "
             "(with no payload), so that a timeout or a trap can be reported in it."

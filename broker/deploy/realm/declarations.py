@@ -7,10 +7,16 @@ from typing import Any
 
 from msgspec import Struct
 
-from broker.catalog.definitions import Code, CronSchedule, Function, Handler, Param
+from broker.catalog.definitions import (
+    Code,
+    CronSchedule,
+    Function,
+    Handler,
+    function_of_object,
+)
 from broker.deploy.manifest.tables import Table
 from broker.realms import schema_profile
-from broker.types.names import Type, parse_label
+from broker.types.names import parse_label
 from stele_core import ids
 from stele_core.cron import cron
 from stele_core.text import quote, suggest
@@ -18,7 +24,6 @@ from stele_core.text import quote, suggest
 _VERB = re.compile(r"[A-Za-z_$][A-Za-z0-9_$]{0,79}")
 _NAMESPACE = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,69}")
 _RESERVED_TYPES = ("RealmTypes", "HandlerContext", "Handlers", "WriteProposal")
-_JSON = Type("json")
 
 
 class DeclaredHandler(Struct):
@@ -39,16 +44,12 @@ class DeclaredHandler(Struct):
         return self.verb[:1].upper() + self.verb[1:]
 
     def function(self, code: Code) -> Function:
-        return Function(
-            name=self.name,
-            kind="handler",
-            params=[Param(name="input", type=_JSON)],
-            returns=Type("result", (_JSON, Type("string"))),
-            code=code,
-            max_retries=0,
-            pinned=True,
-            handler=self.handler,
-        )
+        function = function_of_object(self.name, "handler", "input")
+        function.code = code
+        function.max_retries = 0
+        function.pinned = True
+        function.handler = self.handler
+        return function
 
 
 def read(top: Table) -> tuple[str | None, list[DeclaredHandler]]:
@@ -117,11 +118,9 @@ def _parse_entry(text: str) -> str:
 def _check_types(top: Table) -> None:
     """Refuses reserved names under `types`. Stele makes no other use of that key."""
     types = top.raw("types")
-    names = (
-        [declared_type.get("name") for declared_type in types if isinstance(declared_type, dict)]
-        if type(types) is list
-        else types
-    )
+    names = types
+    if isinstance(types, list):
+        names = [declared.get("name") for declared in types if isinstance(declared, dict)]
     for name in _RESERVED_TYPES:
         if isinstance(names, list | dict) and name in names:
             top.problem("types", f"{name} is the name of a generated type. Rename it.")

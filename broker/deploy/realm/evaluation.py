@@ -23,7 +23,7 @@ from sandbox.guest import (
 )
 from sandbox.js.program import Program
 from sandbox.loader import Sandbox
-from stele_core.text import quote, suggest
+from stele_core.text import quote, size, suggest
 
 SECONDS = 10
 MEMORY = 64 << 20
@@ -55,9 +55,10 @@ async def read_realm(path: Path, sandbox: Sandbox) -> Realm:
         linker = await _link(sandbox, files, path.name, str(path))
         linker.program.wrap_entry("plain")
         evaluated = await _evaluate(sandbox, linker.program, path, repeatable=True)
-    except LinkError as fault:
-        raise DeployError([str(fault)]) from None
-    if not isinstance(definition := evaluated["definition"], dict):
+    except LinkError as error:
+        raise DeployError([str(error)]) from None
+    definition = evaluated["definition"]
+    if not isinstance(definition, dict):
         raise DeployError([f"{path} must default-export an object, as defineRealm({{ … }}) does."])
     problems = [
         f"{path}: {problem}, and must be plain JSON data." for problem in evaluated["problems"]
@@ -70,8 +71,8 @@ async def read_realm(path: Path, sandbox: Sandbox) -> Realm:
     if declared and entry:
         try:
             await _read_entry(realm, sandbox, entry, top)
-        except LinkError as fault:
-            problems.append(str(fault))
+        except LinkError as error:
+            problems.append(str(error))
     if problems:
         raise DeployError(problems)
     return realm
@@ -147,7 +148,8 @@ async def _evaluate(sandbox: Sandbox, program: Program, file: Path, *, repeatabl
     if isinstance(step, Returned) and len(step.value) <= MAX_DEFINITION_SIZE:
         return msgspec.json.decode(step.value)
     if isinstance(step, Returned):
-        raise LinkError(f"{file} makes a definition of over 16 MiB, the limit. Make it smaller.")
+        limit = size(MAX_DEFINITION_SIZE)
+        raise LinkError(f"{file} makes a definition of over {limit}, the limit. Make it smaller.")
     if isinstance(step, Faulted | Threw):
         cause = step.reason if isinstance(step, Faulted) else bytes(step.value).decode()
     elif isinstance(step, HostCall) or step.timed_out:

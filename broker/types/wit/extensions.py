@@ -11,7 +11,8 @@ from sandbox.types import Signature, Type
 SUFFIXES = "-obelisk-ext", "-obelisk-schedule", "-obelisk-stub"
 EXT, SCHEDULE, STUB = SUFFIXES
 
-_HOMES = {"join-set": "join-set", "schedule-at": "time"}  # the rest are in `execution`
+# The interface of `obelisk:types` that declares each type. The rest are in `execution`.
+_INTERFACE_OF_TYPE = {"join-set": "join-set", "schedule-at": "time"}
 _INVOKE_ERROR = Type("variant", (Type("string"),), ("invalid-name",))
 
 
@@ -74,7 +75,7 @@ class _Builder:
         self._original = original
         self.interface = WitInterface(original.name.replace("/", f"{suffix}/", 1))
         self.bindings: Bindings = {}
-        self._ours: dict[str, Type] = {}
+        self._references: dict[str, Type] = {}
         # The original's types come first, so that they keep their names if one of ours clashes.
         for signature in map(original.functions.__getitem__, functions):
             for name in _names_in(Type("tuple", (*signature.params, signature.returns))):
@@ -82,17 +83,21 @@ class _Builder:
 
     def host(self, name: str) -> Type:
         """Imports a type from `obelisk:types`, and returns a reference to it."""
-        if name not in self._ours:
+        if name not in self._references:
             here = self.interface.free_name(name)
-            self.interface.uses[here] = Use(member(TYPES, _HOMES.get(name, "execution")), name)
-            self._ours[name] = named(here)
-        return self._ours[name]
+            self.interface.uses[here] = Use(
+                member(TYPES, _INTERFACE_OF_TYPE.get(name, "execution")), name
+            )
+            self._references[name] = named(here)
+        return self._references[name]
 
     def invoke_error(self) -> Type:
-        if (name := "invoke-extension-error") not in self._ours:
-            self.interface.types[here := self.interface.free_name(name)] = _INVOKE_ERROR
-            self._ours[name] = named(here)
-        return self._ours[name]
+        name = "invoke-extension-error"
+        if name not in self._references:
+            here = self.interface.free_name(name)
+            self.interface.types[here] = _INVOKE_ERROR
+            self._references[name] = named(here)
+        return self._references[name]
 
     def add(
         self,

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Iterable
 from importlib.resources import files
 
-from broker.types.wit.model import WitError, WitInterface, WitSource, package_of
+from broker.types.wit.model import WitError, WitInterface, WitSource, WitWorld, named, package_of
 from broker.types.wit.parser import read_source
 from sandbox.types import Signature, Type
 from stele_core.text import suggest
@@ -29,11 +29,11 @@ class WitLibrary:
 
     def __init__(self, sources: Iterable[WitSource] = ()) -> None:
         self.sources = list(sources)
-        everything = [*self.sources, *host_packages().values()]
-        self.interfaces = {
-            name: interface for s in everything for name, interface in s.interfaces.items()
-        }
-        self._worlds = {name: world for s in everything for name, world in s.worlds.items()}
+        self.interfaces: dict[str, WitInterface] = {}
+        self._worlds: dict[str, WitWorld] = {}
+        for source in *self.sources, *host_packages().values():
+            self.interfaces |= source.interfaces
+            self._worlds |= source.worlds
         self._remaining = MAX_SIZE
 
     def interface(self, name: str) -> WitInterface:
@@ -78,9 +78,8 @@ class WitLibrary:
 
     def _expand(self, interface: WitInterface, type: Type, depth: int) -> Type:
         self._remaining -= 1
-        if (
-            depth > 2 * MAX_DEPTH or self._remaining < 0
-        ):  # each level may take a step through a name
+        # Each level may take two steps, as one goes through a name.
+        if depth > 2 * MAX_DEPTH or self._remaining < 0:
             raise WitError(
                 f"A type of {interface.name} contains itself, or passes the limits of {MAX_DEPTH} "
                 f"levels and {MAX_SIZE:,} parts. WIT has no recursive types, so flatten it."
@@ -92,8 +91,7 @@ class WitLibrary:
             return Type(type.kind, inner, type.names)
         [name] = type.names
         if use := interface.uses.get(name):
-            there = Type("named", (), (use.name,))
-            return self._expand(self.interface(use.interface), there, depth + 1)
+            return self._expand(self.interface(use.interface), named(use.name), depth + 1)
         if name not in interface.types:
             hint = suggest(name, [*interface.types, *interface.uses]) or " Declare it, or `use` it."
             raise WitError(f"{interface.name} has no type {name}.{hint}")

@@ -42,7 +42,8 @@ def declare(
         written = Type(type.kind, tuple(inner), type.names)
         if type.kind not in _NOMINAL:
             return written
-        interface.types[label := interface.free_name(place)] = written
+        label = interface.free_name(place)
+        interface.types[label] = written
         declared[type] = named(label)
         return declared[type]
 

@@ -8,7 +8,7 @@ import keyword
 from collections.abc import Mapping
 from typing import Any
 
-from broker.types.wit.model import WitInterface
+from broker.types.wit.model import WitInterface, named
 from sandbox.types import Type, snake
 
 Description = dict[str, Any]
@@ -54,8 +54,7 @@ class Describer:
         if type.kind == "named":
             [name] = type.names
             if use := interface.uses.get(name):
-                there = Type("named", (), (use.name,))
-                return self._type(self._interfaces[use.interface], there)
+                return self._type(self._interfaces[use.interface], named(use.name))
             return self._type(interface, interface.types[name], name)
         described: Description = {
             "kind": type.kind,

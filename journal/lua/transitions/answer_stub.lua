@@ -30,7 +30,7 @@ else
   if workflow.kind ~= "workflow" then return "not_a_stub" end
   if workflow.state == "finished" then return "finished" end
   if answers.is_sealed(workflow, step.join_set or ids.set_name(member)) then return "closed" end
-  if (workflow.keeps_answers or 0) >= answers.MAX_KEPT then return "too_many" end
+  if (workflow.keeps_answers or 0) >= shared.MAX_EARLY_ANSWERS then return "too_many" end
   local kept = member and redis.call("HGET", keys.early_answers .. workflow.id, member)
   if kept and cjson.decode(kept).outcome ~= step.outcome then return "conflict" end
   if not replies.accept(source, step.id) then return "taken" end

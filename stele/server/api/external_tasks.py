@@ -216,7 +216,7 @@ class TaskRoutes:
         self, request: ApiRequest, report: _Report, lock_ms: int | None = None
     ) -> LockedTask:
         id = external_tasks.execution_id(request.path_params["id"])
-        return await self._external.hold(id, report.worker_id, report.lock_token, lock_ms)
+        return await self._external.check_lock(id, report.worker_id, report.lock_token, lock_ms)
 
     @takes("topic", "state", "worker_id")
     async def _list(self, request: ApiRequest) -> DeferredResponse:

@@ -83,15 +83,15 @@ async def test_a_lapsed_lock_passes_on_and_its_old_holder_is_refused(engine, tas
     await engine.start(TOPICS)
     await engine.client.submit("topic:resize", {"w": 1}, id="run")
     slow = await take(tasks, "resize")
-    assert await refusal(tasks.hold("run", "other", None)) == "TASK_WRONG_OWNER"
-    await tasks.hold("run", "w", slow.token, lock_ms=0)
-    assert await refusal(tasks.hold("run", "w", None)) == "TASK_LOCK_EXPIRED"
+    assert await refusal(tasks.check_lock("run", "other", None)) == "TASK_WRONG_OWNER"
+    await tasks.check_lock("run", "w", slow.token, lock_ms=0)
+    assert await refusal(tasks.check_lock("run", "w", None)) == "TASK_LOCK_EXPIRED"
 
     successor = await take(tasks, "resize")
-    assert await refusal(tasks.hold("run", "w", slow.token)) == "TASK_WRONG_OWNER"
+    assert await refusal(tasks.check_lock("run", "w", slow.token)) == "TASK_WRONG_OWNER"
     assert await refusal(tasks.complete(slow, b"{}")) == "TASK_LOCK_EXPIRED"
     await tasks.complete(successor, b'{"by": "successor"}')
-    assert await refusal(tasks.hold("run", "w", None)) == "TASK_STATE_CONFLICT"
+    assert await refusal(tasks.check_lock("run", "w", None)) == "TASK_STATE_CONFLICT"
     assert await engine.outcome() == {"ok": {"by": "successor"}}
 
 
@@ -115,4 +115,4 @@ async def test_cancelling_ends_a_locked_task_at_once(engine, tasks):
     await take(tasks, "t:app/api.outside")
     await engine.cancel()
     assert (await engine.status())["outcome_kind"] == "cancelled"
-    assert await refusal(tasks.hold("run", "w", None)) == "TASK_STATE_CONFLICT"
+    assert await refusal(tasks.check_lock("run", "w", None)) == "TASK_STATE_CONFLICT"

@@ -144,7 +144,7 @@ async def test_a_message_is_refused_if_a_timer_has_won_though_no_worker_knows(en
     assert await service.send_message(ProcessMessage("Order paid", correlation_key="heard"))
     await engine.skip_time()
 
-    monkeypatch.setattr(instances, "PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(instances, "CATCH_UP_SECONDS", 0)
     with pytest.raises(Rejection, match="was not delivered"):
         await service.send_message(ProcessMessage("Order paid", correlation_key="missed"))
     await engine.worker()
@@ -154,7 +154,7 @@ async def test_a_message_is_refused_if_a_timer_has_won_though_no_worker_knows(en
 
 @pytest.mark.parametrize("rival", ["timer", "task"])
 async def test_a_message_is_acted_on_exactly_if_it_was_acknowledged(engine, rival, monkeypatch):
-    monkeypatch.setattr(instances, "PATIENCE_SECONDS", PATIENCE)  # for a busy machine
+    monkeypatch.setattr(instances, "CATCH_UP_SECONDS", PATIENCE)  # for a busy machine
     if rival == "timer":
         parts = [gateway("eventBased", "first"), catch("due", timer("PT0.02S")), WAIT]
         parts += [path("start first wait"), path("first due")]

@@ -96,7 +96,7 @@ async def finish_them(engine):
         "finished"
     ]
     external = ExternalTasks(engine.journal, engine.registry)
-    await external.complete(await external.hold("locked", "w", None), b'{"packed": true}')
+    await external.complete(await external.check_lock("locked", "w", None), b'{"packed": true}')
     [task] = await external.fetch("w", {"pack": []}, 5, 60_000)
     await external.complete(task, b'{"packed": true}')
     assert (await engine.journal.waiting.page("stub", 0, 9)).total == 3

@@ -7,7 +7,7 @@
 --   "<set> kept"    how many of those have been kept
 --   "<set> taken"   how many of those a stub has taken
 --   "<set> closed"  the round in which the workflow closed the set
-local answers = { MAX_KEPT = 10000 }
+local answers = {}
 
 local PAGE_BYTES = 1024 * 1024
 local UNREAD = '{"rejected":{"code":"conflict","message":"This answer came before its stub, and '
