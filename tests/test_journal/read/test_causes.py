@@ -1,4 +1,5 @@
 from journal.read.listing import Filter
+from tests.support import python_apps
 from tests.support.apps import API, HANG, activity, workflow
 
 THROW = activity("fail", "(text) => { throw new Error(text) }", "text: string", max_retries=0)
@@ -12,6 +13,8 @@ ALIKE = [
     ["HTTP 500 for order 17"],
     ['Refused: {"status_code": 429}'],
     ['Refused: {"status_code": 403}'],
+    ['{"step":"ann.o:1-pay_1","why":"declined"}', '{"step":"bo.o:2-pay_1","why":"declined"}'],
+    ['{"step":"ann.o:1-pay_1","why":"expired"}'],
     ["The bank returned 503"],
     ["The bank returned 502"],
     ["The bank returned 12", "The bank returned 250", "The bank returned 40400"],
@@ -43,7 +46,7 @@ async def test_errors_that_differ_only_in_ids_and_numbers_are_one_cause(engine):
     assert largest.latest.error.endswith(ALIKE[0][-1])
     now = await engine.read.time()
     assert await causes_of(engine, since=now + 1) == []
-    assert await engine.journal.causes.counts(now - 119_999, now + 60_001, 60_000) == [0, 27, 0]
+    assert await engine.journal.causes.counts(now - 119_999, now + 60_001, 60_000) == [0, 30, 0]
 
 
 async def test_a_cause_names_the_step_whose_error_ended_the_run_and_no_other(engine):
@@ -63,3 +66,35 @@ async def test_a_cause_names_the_step_whose_error_ended_the_run_and_no_other(eng
     assert "no card" in found["nests"].error
     assert "What it returned" in found["loses"].error
     assert found["catches"].error == "out of stock"
+
+
+WRAPPERS = """
+@app.activity(retries=0)
+async def reach(service: str) -> None:
+    raise ConnectionError(f"There was no answer within the time limit from the {service}")
+
+@app.workflow
+async def fan(service: str, count: int) -> None:
+    async with asyncio.TaskGroup() as group:
+        for _ in range(count):
+            group.create_task(reach(service))
+
+@app.workflow
+async def quote(service: str) -> None:
+    try:
+        await reach(service)
+    except ConnectionError as error:
+        raise RuntimeError(f"Gave up on {stele.current().id}.o:1-reach_1: {error}") from None
+"""
+
+
+async def test_a_wrapped_error_is_grouped_by_what_it_wraps_whatever_the_runs_id(engine):
+    await python_apps.serve(engine, WRAPPERS)
+    for id, service, count in ("ann", "bank", 1), ("bo", "bank", 3), ("cy", "warehouse", 1):
+        await python_apps.call(engine, "fan", service, count, id=f"fan-{id}")
+        await python_apps.call(engine, "quote", service, id=f"quote-{id}")
+    causes = {cause.latest.id: cause for cause in await causes_of(engine)}
+    counts = {id: cause.count for id, cause in causes.items()}
+    assert counts == {"fan-bo": 2, "fan-cy": 1, "quote-bo": 2, "quote-cy": 1}
+    assert {cause.latest.failed_step for cause in causes.values()} == {"shop.reach"}
+    assert causes["fan-bo"].latest.error.startswith("ConnectionError: There was no answer")

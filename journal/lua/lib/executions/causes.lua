@@ -11,6 +11,9 @@ local MAX_ERROR_BYTES = 300
 -- Less than the above, so that a long id does not change which words the pattern ends with.
 local MAX_PATTERN_BYTES = 120
 local MAX_DEPTH = 8
+local STEP_ID = "%f[%w_.:~-][%w_.:~-]+%.[ong]:[%w_.:/-]+" -- whose run's id may have no digit
+-- What asyncio wraps a step's error in. It says nothing, and would fill most of a pattern.
+local TASK_GROUP = "^ExceptionGroup: unhandled errors in a TaskGroup"
 -- A short number after one of these words is a code, as in "HTTP 404" or "exit status 137".
 local NAMES_A_CODE = { http = true, status = true, code = true, statuscode = true, errno = true }
 -- After one of these it may be an amount, so it counts only if it is one of HTTP's errors.
@@ -62,11 +65,15 @@ local function mask_if_id(word)
 end
 
 -- An error with "#" in place of each id, e-mail address, number or list of numbers.
-local function pattern_of(message)
-  local masked = string.gsub(message, "[%w_+-]+%.?[%w_+-]*@[%w.-]+", "@")
+local function mask(message)
+  local masked = string.gsub(message, STEP_ID, "0")
+  masked = string.gsub(masked, "[%w_+-]+%.?[%w_+-]*@[%w.-]+", "@")
   masked = string.gsub(masked, "[%w_@-]+", mask_if_id)
-  masked = string.gsub(masked, "#[#%s.,:/+]*#", "#")
-  return string.sub(masked, 1, MAX_PATTERN_BYTES)
+  return (string.gsub(masked, "#[#%s.,:/+]*#", "#"))
+end
+
+local function pattern_of(message)
+  return string.sub(mask(message), 1, MAX_PATTERN_BYTES)
 end
 
 local function is_http_error(number)
@@ -86,7 +93,7 @@ local function codes_in(message)
 end
 
 local function contains(message, part)
-  return part ~= "" and string.find(pattern_of(message), pattern_of(part), 1, true) ~= nil
+  return part ~= "" and string.find(mask(message), pattern_of(part), 1, true) ~= nil
 end
 
 -- Returns the best description of a failure, the text of its value, and the function of the step
@@ -98,8 +105,12 @@ local function explain(execution, depth)
   if not step or not step.outcome or step.outcome == "ok" then return message, text end
 
   local step_message, step_text, origin = explain(step, depth + 1)
-  if contains(message, step_message) then return message, text, origin or step.name end
-  if contains(message, step_text) then return step_message, text, origin or step.name end
+  if contains(message, step_message) and not string.find(message, TASK_GROUP) then
+    return message, text, origin or step.name
+  end
+  if contains(message, step_message) or contains(message, step_text) then
+    return step_message, text, origin or step.name
+  end
   return message, text
 end
 
