@@ -75,7 +75,7 @@ async def _causes(session: Session, execution: ExecutionState) -> list[Cause]:
 def _cause_text(cause: Cause) -> str:
     details = f"{stacks.as_text(cause.frames)}\n{cause.note}".strip()
     head = (
-        f"{cause.execution.name} failed in {cause.execution.id}: {_cell_text(cause.message, 300)}"
+        f"{cause.execution.name} failed in {cause.execution.id}: {_cell_text(cause.headline, 300)}"
     )
     preface = "Before that, " if cause.is_earlier else ""
     return f"\n{preface}{head}\n{textwrap.indent(details, '    ')}".rstrip()

@@ -47,6 +47,12 @@ class Cause(NamedTuple):
     def message(self) -> str:
         return _message(self.outcome)
 
+    @property
+    def headline(self) -> str:
+        """The message, after the exception's class if there is one."""
+        name = _as_exception(self.outcome).type
+        return f"{name}: {self.message}".removesuffix(": ") if name else self.message
+
 
 class Causes:
     """Traces failures to the steps that they came from. It is meant for one page or command."""

@@ -37,7 +37,7 @@ class Note:
 class Unwanted:
     text: str
 
-@app.activity(retries=0)
+@app.activity(retries=0, rate=(1000, 3600), limit_key="text")
 async def step(text: str) -> str:
     print(text)
     stele.emit(text)

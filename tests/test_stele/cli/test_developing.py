@@ -108,7 +108,8 @@ def test_a_replay_under_pdb_makes_no_span(shell):
 def test_a_function_and_its_failure_are_shown_in_pythons_terms(shell):
     assert "shop.share(amount: Decimal | None)" in shell.stele("functions").stdout
     assert "shop.share" in shell.stele("execution", "submit", "share", status=1).stderr
-    shell.stele("execution", "submit", "-f", "-e", "bad", "shop.share", '["1.5"]', status=1)
+    ran = shell.stele("execution", "submit", "-f", "-e", "bad", "shop.share", '["1.5"]', status=1)
+    assert "shop.share failed in bad: ValueError: <b>no</b>\n" in ran.stderr
 
     api = (shell.folder / ".urls").read_text().split()[0]
     with urllib.request.urlopen(f"{api}/execution?id=bad") as response:
