@@ -1,4 +1,8 @@
-"""Snapshots with runs in every state: one taken now, and one frozen in each stored format."""
+"""Snapshots with runs in every state: one taken now, and one frozen in each stored format.
+
+A frozen snapshot only gets older. So its timers and its lock are decades away, its schedule may be
+overdue, and finished runs are read before a dispatcher can find them past their retention.
+"""
 
 from datetime import UTC, datetime
 
@@ -89,7 +93,6 @@ async def leave_runs_in_every_state(engine):
 
 
 async def finish_them(engine):
-    # Before a dispatcher finds them past their retention.
     assert await engine.outcome("finished") == {"ok": 3}
     assert await engine.redis.xlen(KEYS.rejected) == 1
     assert [each.id for each in await engine.journal.listing.page(Filter(ended_since=1), 9)] == [
@@ -105,7 +108,7 @@ async def finish_them(engine):
     await engine.lapse_leases()
     await engine.skip_time()
     await engine.execution_service.pause("paused", False)
-    await engine.worker()
+    worker = await engine.worker()
     for stub in "evicted.o:2-ask_1", "resident.o:2-ask_1", "cancelling.o:2-ask_1":
         await engine.answer(stub, {"ok": "yes"})
     assert {id: await engine.outcome(id) for id in OUTCOMES} == OUTCOMES
@@ -113,6 +116,7 @@ async def finish_them(engine):
     assert engine.registry.catalog.settings.value_limit == 5 << 20
     assert (await ScheduleService(engine.journal, engine.registry).show("job"))["state"] == "active"
     assert await engine.journal.listing.count(Filter(("*.asks",), ("ok",))) == 2
+    await worker.stop()  # or an overdue tick could start a run in the middle of the check
     await engine.check_invariants()
 
 
