@@ -8,9 +8,8 @@ import pytest
 from broker.deploy.manifest import flow_control
 from broker.deploy.manifest.reader import read_manifest
 from broker.deploy.manifest.tables import DeployError
-from journal.journal import open_journal
 from tests.support.apps import ADD, API, activity, entry, workflow, write_app
-from tests.support.engine import Engine, until
+from tests.support.engine import engine_at, until
 from tests.support.schedules import fire, started_ids
 
 UNITS = {"milliseconds": 1, "seconds": 1000, "minutes": 60_000, "hours": 3_600_000}
@@ -104,12 +103,8 @@ async def test_a_schedules_params_arrive_exactly(engine):
 
 @pytest.fixture
 async def sharded(url, tmp_path, log):
-    async with open_journal(f"{url}?shards=3") as journal:
-        engine = Engine(f"{url}?shards=3", tmp_path, journal)
-        try:
-            yield engine
-        finally:
-            await engine.close()
+    async with engine_at(f"{url}?shards=3", tmp_path) as engine:
+        yield engine
 
 
 @pytest.mark.parametrize("limit", LIMITS)

@@ -14,19 +14,15 @@ from stele_core.errors import SteleError
 from stele_core.redis.sharding import shard_of, tag_of
 from tests.support import python_apps
 from tests.support.apps import ADD, API, ASK, HANG, activity, workflow
-from tests.support.engine import Engine, until
+from tests.support.engine import engine_at, until
 from workers.capacity.slots import Slots
 
 
 @pytest.fixture
 async def engine(url, tmp_path, log):
-    async with open_journal(f"{url}?shards=3") as journal:
-        engine = Engine(f"{url}?shards=3", tmp_path, journal)
-        try:
-            yield engine
-        finally:
-            await engine.close()
-            await engine.redis.aclose()
+    async with engine_at(f"{url}?shards=3", tmp_path) as engine:
+        yield engine
+    await engine.redis.aclose()
 
 
 def id_on(shard):

@@ -2,6 +2,7 @@
 
 import heapq
 import json
+import time
 
 from msgspec import Raw
 
@@ -128,3 +129,14 @@ class Host:
     def _note(self, event, number):
         if number in self._names:
             self.events.append(f"{event} {self._names[number]}")
+
+
+def elapsed():
+    return round(time.time() - START / 1000, 3)
+
+
+async def with_cleanup(name, seconds=1):
+    try:
+        await work(name, 100)
+    finally:
+        await work(f"undo {name}", seconds)
