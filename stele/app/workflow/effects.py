@@ -1,9 +1,12 @@
-"""Tells from a task's code whether it can do anything with a message but return it."""
+"""Tells from bytecode whether a workflow's code can act on a message that it has come across."""
 
 import dis
 import functools
 import itertools
 import sys
+from bisect import bisect_left
+from collections.abc import Iterator
+from operator import attrgetter
 from types import CodeType, FrameType
 from typing import Any
 
@@ -15,6 +18,8 @@ _LOG_METHODS = frozenset({"debug", "info", "warning"})
 _NAMED_LOADS = frozenset({"LOAD_GLOBAL", "LOAD_ATTR", "LOAD_METHOD"})
 _CALLS = frozenset({"CALL", "CALL_KW", "CALL_FUNCTION_EX"})
 _AWAIT_ENDS = "RESUME", "CLEANUP_THROW"  # after which a jump back is no loop of the code's own
+_FILLERS = frozenset({"NOP", "PRECALL", "TO_BOOL", "NOT_TAKEN", "EXTENDED_ARG"})
+_LONGEST_COPY = 4  # the compiler copies an ending of so many instructions, in place of a jump
 _CHANGES = "STORE_", "DELETE_"
 _LOCAL_CHANGES = "STORE_FAST", "DELETE_FAST"
 
@@ -65,3 +70,40 @@ def _reachable_from(code: CodeType, offset: int) -> list[dis.Instruction]:
             start = min(start, instruction.argval)
     earlier = sum(instruction.offset < start for instruction in instructions)
     return instructions[max(earlier - 1, 0) :]
+
+
+@functools.lru_cache(maxsize=1024)
+def only_guards_cancel(code: CodeType, offset: int) -> bool:
+    """Whether the call at this offset is the test in `if not task.done(): task.cancel()`."""
+    instructions = list(dis.get_instructions(code))
+    call = max(each.offset for each in instructions if each.offset <= offset)
+    branch = next((each for each in _path_from(instructions, call) if each.opname != "CALL"), None)
+    if branch is None or not branch.opname.startswith("POP_JUMP"):
+        return False
+    starts = branch.offset + 1, branch.argval
+    if_done, if_pending = starts if branch.opname.endswith("FALSE") else reversed(starts)
+    steps = _outline(instructions, if_pending)
+    loads = list(itertools.takewhile(lambda step: step[0].startswith("LOAD_"), steps))
+    rest = steps[len(loads) :]
+    is_call = [name for name, _ in rest[:2]] == ["CALL", "POP_TOP"]
+    if not (is_call and loads and loads[-1][1] == "cancel"):
+        return False
+    return rest[2 : 2 + _LONGEST_COPY] == _outline(instructions, if_done)[:_LONGEST_COPY]
+
+
+def _outline(instructions: list[dis.Instruction], offset: int) -> list[tuple[str, object]]:
+    path = itertools.islice(_path_from(instructions, offset), 4 * _LONGEST_COPY)
+    return [(instruction.opname, instruction.argval) for instruction in path]
+
+
+def _path_from(instructions: list[dis.Instruction], offset: int) -> Iterator[dis.Instruction]:
+    """Yields what runs from an offset on, if no conditional jump is taken."""
+    for _ in range(len(instructions) + 4 * _LONGEST_COPY):  # it may be an empty, endless loop
+        instruction = instructions[bisect_left(instructions, offset, key=attrgetter("offset"))]
+        name = instruction.opname
+        is_jump = name.startswith("JUMP_") and "IF" not in name
+        offset = instruction.argval if is_jump else instruction.offset + 1
+        if not is_jump and name not in _FILLERS:
+            yield instruction
+        if name.startswith(("RETURN_", "RAISE_", "RERAISE")):
+            return

@@ -6,6 +6,7 @@ from collections.abc import Generator
 from typing import TYPE_CHECKING, Any
 
 from stele.app import internals
+from stele.app.workflow.effects import only_guards_cancel
 from stele.app.workflow.errors import describe_line, is_plumbing
 from stele.app.workflow.futures import Task
 
@@ -114,10 +115,16 @@ class MessageHolder(_Future):
         return result
 
     def _note_look(self) -> None:
-        if not is_plumbing(sys._getframe(2)):
-            self.note_wanted()
-            if self.is_finished():
-                self.note_read()
+        caller = sys._getframe(2)
+        if is_plumbing(caller):
+            return
+        self.note_wanted()
+        if not self.deliveries():
+            return
+        if only_guards_cancel(caller.f_code, caller.f_lasti):
+            self.is_dismissed = True
+        else:
+            self.note_read()
 
 
 class MessageTask(MessageHolder, Task):

@@ -77,6 +77,15 @@ async def loses_then_is_cancelled(helper):
     await asyncio.gather(task, return_exceptions=True)
 
 
+async def is_cancelled_unless_done(helper):
+    task = asyncio.create_task(helper)
+    try:
+        await asyncio.sleep(2 * HOUR)
+    finally:
+        if not task.done():
+            task.cancel()
+
+
 async def is_second_of_two_done(helper):
     task = asyncio.create_task(helper)
     work = asyncio.create_task(asyncio.sleep(2 * HOUR))
@@ -226,6 +235,7 @@ FATES = [
     is_in_a_group_that_times_out,
     is_shielded_and_times_out,
     loses_as_a_receive_begins,
+    is_cancelled_unless_done,
 ]
 HELPERS = [returns_it, only_signals, filters, uses_a_task, needs_two]
 
