@@ -9,7 +9,7 @@ from broker.catalog.registry import Registry
 from journal.journal import Journal
 from journal.redis.server import with_timeout
 from stele.server.api.app import Api
-from stele.server.api.request import ApiRequest, Handler, Routes
+from stele.server.api.request import MAY_BE_REPEATED, ApiRequest, Handler, Routes
 from stele.server.http.access import ApiAccess
 from stele.server.http.errors import HttpError
 from stele.server.http.routing import Router
@@ -114,7 +114,7 @@ def _check_query(request: web.BaseRequest, keys: list[str]) -> None:
             known = f" Its keys are {', '.join(keys)}." if keys else " Leave the query out."
             problem = f"This page has no query key {quote(key)}.{suggest(key, keys) or known}"
             raise HttpError(400, "invalid_request", problem)
-        if len(request.query.getall(key)) > 1:
+        if len(request.query.getall(key)) > 1 and key not in MAY_BE_REPEATED:
             raise HttpError(400, "invalid_request", f"The query has {key} twice. Give it once.")
 
 

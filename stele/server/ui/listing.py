@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping
+from typing import Any
 
 from aiohttp import web
 from msgspec.structs import replace
@@ -115,8 +116,11 @@ class ListingPages:
         return BulkChange(self._journal, self._registry, action, wanted, counted_at)
 
 
-def _query(request: ApiRequest) -> dict[str, str]:
-    return {name: request.query_text(name) for name in FIELDS}
+def _query(request: ApiRequest) -> dict[str, Any]:
+    """Each field is a text, except that "tag" is a list of them."""
+    tags = dict.fromkeys(tag.strip() for tag in request.query_texts("tag"))
+    texts = {name: request.query_text(name) for name in FIELDS}
+    return {**texts, "tag": [tag for tag in tags if tag]}
 
 
 def _as_glob(typed: str, names: Collection[str]) -> str:
@@ -126,10 +130,9 @@ def _as_glob(typed: str, names: Collection[str]) -> str:
     return f"*{text}*" if is_part else text
 
 
-def _filter(query: Mapping[str, str], now: int) -> Filter:
-    tag = query["tag"].strip()
+def _filter(query: Mapping[str, Any], now: int) -> Filter:
     others = {name: text for name, text in query.items() if name not in ("function", "tag")}
-    return filters.parse(now, [query["function"]], tags=[tag] if tag else [], **others)
+    return filters.parse(now, [query["function"]], tags=query["tag"], **others)
 
 
 def _verb(request: ApiRequest) -> Verb:

@@ -48,7 +48,7 @@ _NOTICES = {
 
 def link(page: str, /, **query: object) -> str:
     """Return a relative URL, leaving out empty query values."""
-    given = urlencode({name: value for name, value in query.items() if value})
+    given = urlencode({name: value for name, value in query.items() if value}, doseq=True)
     return f"{page}?{given}" if given else page
 
 

@@ -68,6 +68,19 @@ async def test_a_search_that_would_be_slow_goes_in_parts_and_its_change_misses_n
     assert "Deleted 7 executions" in (await visitor.press(asked, "Delete 2 to 7 executions")).text
 
 
+async def test_a_list_and_its_actions_take_several_tags(engine, visitor):
+    await engine.start(FAIL)
+    for id, plan in ("gold", "pro plus"), ("plain", "free"):
+        tags = {"customer": "42", "plan": plan}
+        await engine.client.submit("t:app/api.fail", [], id=id, tags=tags)
+        await engine.outcome(id)
+    page = await visitor.get("executions?tag=customer%3D42&tag=plan%3Dpro+plus&tag=")
+    assert ids_on(page) == ["gold"]
+    assert page.html.count('name="tag"') == 3  # the last is for one more
+    asked = await visitor.get(page.link("Delete"))
+    assert "Delete 1 execution?" in asked.text and "plan=pro plus" in asked.text
+
+
 async def test_all_that_match_are_changed_after_asking_and_no_others(engine, visitor):
     await engine.start(FAIL, workflow("nap", "() => obelisk.sleep({ days: 1 })"))
     for id in "a", "b", "c":
