@@ -21,6 +21,7 @@ from stele.views import blocked_reasons, records, stacks, steps
 from stele.views.causes import Cause, Causes
 from stele.views.history_index import HistoryIndexes
 from stele.views.runs import describe_run, runs_of
+from stele_core import ids
 from stele_core.errors import SteleError
 from stele_core.text import moment
 
@@ -140,14 +141,25 @@ def _describe_tags(view: records.View) -> str:
     return ", ".join(f"{name}={value}" for name, value in view.get("tags", {}).items())
 
 
+def _describe_wait(waits_on: str, receives: list[str]) -> str:
+    """Puts a join set's id into words. `receives` are the messages that it would take."""
+    message = f"the message {_cell_text(' or '.join(receives), 80)}" if receives else "a message"
+    name = ids.given_name(waits_on)
+    if ids.is_one_off(waits_on):
+        return {"receive": message, "sleep": "a timer", "": "a step"}.get(name, f"the step {name}")
+    if ids.is_named(waits_on):
+        return f"the join set {name}"
+    if ids.is_numbered(waits_on):
+        return f"join set {ids.set_number(waits_on)}"
+    return f"{waits_on}, such as {message}" if receives else waits_on
+
+
 def _describe_state(view: records.View) -> str:
     if "outcome_kind" in view:
         return f"finished: {view['outcome_kind']}"
     if "waits_on" in view:
         also = "" if view["state"] == "waiting" else f"{view['state']}, "
-        if "receives" in view and view["waits_on"].endswith("-receive"):
-            return f"{also}waiting for a message"
-        return f"{also}waiting on {view['waits_on']}"
+        return f"{also}waiting for {_describe_wait(view['waits_on'], view.get('receives', []))}"
     return f"{view['state']} for {view['due']}" if "due" in view else str(view["state"])
 
 

@@ -41,7 +41,7 @@ def test_deploy_submit_and_inspect(shell):
     assert "None. Start one" in shell.stele("status").stdout
     shell.worker()
     assert waiting(shell, "run")["state"] == "waiting"
-    assert "waiting on o:2-boss" in shell.stele("execution", "list", "--unfinished").stdout
+    assert "waiting for the step boss" in shell.stele("execution", "list", "--unfinished").stdout
     shell.stele("execution", "pause", "run")
     shell.stele("execution", "stub", "run", '{"ok": "yes"}', "--join-set", "boss")
     assert "paused" in shell.stele("execution", "status", "run").stdout
