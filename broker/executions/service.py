@@ -7,7 +7,8 @@ from weakref import WeakValueDictionary
 import msgspec
 
 from broker.apps.unpublished import add_placeholder
-from broker.catalog.definitions import PROCESS
+from broker.catalog.catalog import Catalog
+from broker.catalog.definitions import PROCESS, Function
 from broker.catalog.registry import Registry
 from broker.executions import requests
 from broker.executions.admission import admit, admit_root, check_params, older_version_for
@@ -21,7 +22,7 @@ from broker.executions.rejection import (
 )
 from broker.executions.reports import RETRY_SECONDS, Reporter
 from broker.executions.requests import Invocation
-from broker.messages.checking import check_message, check_name
+from broker.messages.checking import check_message, check_name, decode_value, misfit
 from broker.messages.open_waits import OpenWaits, correlation
 from broker.messages.retry_rounds import RetryRounds
 from broker.types import offloading
@@ -272,6 +273,28 @@ class ExecutionService:
                 raise VerdictRejection(verdict, step.id)
             if verdict != "stale":
                 return verdict
+
+    async def send_checked(self, request: Invocation) -> SendVerdict:
+        """As `send`, but first refuse a value that plainly does not fit the message's type."""
+        catalog = await self._registry.current()
+        name = request.name
+        value = await offloading.check(len(request.value), decode_value, catalog, request.value)
+        receivers = [catalog.functions[each] for each in catalog.receivers.get(name, ())]
+        # Most values fit whichever function the id has, which then need not be read.
+        is_doubted = any(misfit(name, value, [receiver]) for receiver in receivers)
+        if is_doubted and (rejection := misfit(name, value, await self._takers(catalog, request))):
+            raise rejection
+        return await self.send(request, Requester())
+
+    async def _takers(self, catalog: Catalog, request: Invocation) -> list[Function]:
+        """Return each version of a workflow that may come to receive a message."""
+        versions = []
+        name = request.function
+        if found := await self._journal.read.execution(request.id or ""):
+            name = found.name
+            versions.append(await self._registry.deployments.function(name, found.version))
+        newest = catalog.functions.get(name)
+        return [*versions, *catalog.served.get(name, ()), *([newest] if newest else [])]
 
     async def pause(self, id: str, paused: bool) -> None:
         if await self._send(id, Pause(id, paused)) == "cancelling":

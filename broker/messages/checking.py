@@ -1,6 +1,7 @@
 """Checks a message as far as the broker can. The workflow that receives it checks its type."""
 
 import hashlib
+from collections.abc import Iterable
 
 import msgspec
 
@@ -8,6 +9,7 @@ from broker.catalog.catalog import Catalog
 from broker.catalog.definitions import Function
 from broker.executions.rejection import Rejection, check_printable
 from broker.executions.requests import Invocation
+from broker.messages.schema_fit import check_fit
 from broker.types import values
 from journal.model.transitions import NewExecution, Requester, RunRequest, SendMessage
 from stele_core.apps.description import MESSAGE_NAME, MESSAGE_NAME_RULE
@@ -58,6 +60,23 @@ def check_name(name: str, *versions: Function) -> None:
     meant = next((other for other in sorted(declared) if other.lower() == name.lower()), name)
     hint = suggest(meant, declared) or f" It takes {', '.join(sorted(declared))}."
     raise Rejection("invalid_request", f"{function.name} has no message {quote(name)}.{hint}")
+
+
+def misfit(name: str, value: object, versions: Iterable[Function]) -> Rejection | None:
+    """Returns the refusal of a value that fits none of the versions that declare its message."""
+    rejection = None
+    for version in versions:
+        if name in version.messages:
+            try:
+                check_fit(version.messages[name], value)
+            except values.TypeMismatch as mismatch:
+                problem = mismatch.describe("value")
+                rejection = Rejection(
+                    "invalid_params", f"The message {name} does not fit: {problem}"
+                )
+            else:
+                return None
+    return rejection
 
 
 def decode_value(catalog: Catalog, json: bytes) -> object:

@@ -197,7 +197,7 @@ async def send(
     invocation = Invocation("send", function or "", id, key=key, name=name, options=options)
     invocation.value = json_argument(value)
     invocation.params = None if params is None else json_argument(params)
-    print_result(_SENT[await session.execution_service.send(invocation, Requester())])
+    print_result(_SENT[await session.execution_service.send_checked(invocation)])
 
 
 @execution.command()

@@ -12,7 +12,6 @@ from broker.executions.rejection import Rejection
 from broker.executions.requests import MAX_TEXT_LENGTH, Invocation
 from broker.executions.service import ExecutionService, find
 from journal.journal import Journal
-from journal.model.transitions import Requester
 from stele.server.api.request import ApiRequest, Routes, reply, takes
 from stele.server.api.stale_catalog import retrying_if_stale
 from stele_core.text import moment
@@ -63,7 +62,7 @@ class MessageRoutes:
         invocation.key = body.key or request.http.headers.get("Idempotency-Key")
         invocation.options = options
         invocation.params = bytes(body.params) or None
-        send = partial(self._execution_service.send, invocation, Requester())
+        send = partial(self._execution_service.send_checked, invocation)
         verdict = await retrying_if_stale(self._registry, send)
         return request.reply_ok(verdict, 201 if verdict == "started" else 200)
 

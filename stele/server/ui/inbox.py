@@ -11,7 +11,6 @@ from broker.executions.service import ExecutionService
 from journal.journal import Journal
 from journal.model.execution import ExecutionState
 from journal.model.messages import Message
-from journal.model.transitions import Requester
 from stele.server.api.request import ApiRequest, Routes
 from stele.server.ui.forms import typed_form
 from stele.server.ui.forms.fields import Submission
@@ -70,5 +69,5 @@ class InboxPages:
         invocation = Invocation("send", id=execution.id, name=name)
         invocation.value = form.read(Submission(request.form())) or b""
         invocation.key = request.query_text("new") or None
-        await self._execution_service.send(invocation, Requester())
+        await self._execution_service.send_checked(invocation)
         return redirect("execution", id=execution.id, done="messaged")

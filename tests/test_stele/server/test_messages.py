@@ -51,10 +51,16 @@ async def test_every_route_sends_to_one_inbox(engine, site, shell):
     assert "2 unread" in after.part("inbox")
     assert "not valid JSON" in (await visitor.press(after, "Send Say", value="{")).text
 
-    await visitor.press(after, "Send Stop", value="7")
+    assert (
+        "must be an object, and is 7" in (await visitor.press(after, "Send Stop", value="7")).text
+    )
+    status, refusal, _ = await site.api("POST", MESSAGES, {"name": "Say", "value": {"text": 1}})
+    assert status == 400 and "value.text must be a string" in refusal["err"]
+    assert "lacks the field text" in (await command("send", "run", "Say", status=1)).stderr
+    await engine.client.send("run", "Stop", 7)  # which only the workflow checks
     await until(engine.logs)
     assert (await command("send", "run", "Say", '{"text": "command"}')).stdout == "Sent.\n"
-    assert "waiting for a message" in (await command("status", "run")).stdout
+    assert "waiting for the message Stop" in (await command("list")).stdout
     listed = await site.get(f"{MESSAGES}?after=1")
     assert [message["value"]["text"] for message in listed] == ["page", "command"]
     assert (await site.get("/v1/executions/run/status"))["unread"] == 3
