@@ -7,6 +7,7 @@ from playwright.sync_api import expect
 
 from tests.support.apps import ASK, activity, workflow, write_app
 from tests.support.browser import browser as browser
+from tests.support.browser import checked_page
 from tests.support.engine import PATIENCE
 from tests.support.server import start, webhook
 from tests.support.shell import Shell
@@ -40,17 +41,13 @@ def urls(tmp_path_factory):
 
 @pytest.fixture
 def page(browser, urls):
-    """Signed in, by keyboard. No test may break the policy or raise in a script."""
-    with browser.new_context(base_url=urls[0]) as context:
-        page, faults = context.new_page(), []
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("console", lambda it: "Security Policy" in it.text and faults.append(it.text))
+    """Signed in, by keyboard."""
+    with checked_page(browser, urls[0]) as page:
         page.goto("/functions")
         expect(page.get_by_label("Token")).to_be_focused()
         page.keyboard.type(f"{TOKEN}\n")
         expect(page.locator("h1")).to_contain_text("Functions")
         yield page
-        assert faults == []
 
 
 def put(page, path, body):

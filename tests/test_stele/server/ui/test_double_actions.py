@@ -13,6 +13,7 @@ from playwright.sync_api import expect
 
 from tests.support.apps import ADD, API, ASK, activity, entry, realm, workflow, write_app
 from tests.support.browser import browser as browser
+from tests.support.browser import checked_page
 from tests.support.browser import shell as shell
 from tests.support.server import start
 
@@ -101,11 +102,8 @@ def address(shell):
 
 @pytest.fixture
 def person(browser, address):
-    with browser.new_context(base_url=address) as context:
-        page, faults = context.new_page(), []
-        page.on("pageerror", lambda error: faults.append(error))
+    with checked_page(browser, address) as page:
         yield Person(page)
-        assert faults == []
 
 
 def expect_stub(page, number):

@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 
 from tests.support.apps import API, activity, entry, realm, stub, workflow, write_app
 from tests.support.browser import browser as browser
+from tests.support.browser import checked_page
 from tests.support.browser import shell as shell
 from tests.support.engine import PATIENCE
 from tests.support.server import start
@@ -46,12 +47,9 @@ def address(shell):
 
 @pytest.fixture
 def page(browser, address):
-    with browser.new_context(base_url=address) as context:
-        page, faults = context.new_page(), []
-        page.on("pageerror", lambda error: faults.append(error))
+    with checked_page(browser, address) as page:
         page.on("dialog", lambda dialog: dialog.accept())
         yield page
-        assert faults == []
 
 
 def put(page, path, **body):

@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 
 from tests.support.apps import API, activity, entry, ms, realm, stub, workflow, write_app
 from tests.support.browser import browser as browser
+from tests.support.browser import checked_page
 from tests.support.browser import shell as shell
 from tests.support.engine import PATIENCE
 from tests.support.server import start
@@ -170,13 +171,9 @@ def address(shell):
 
 @pytest.fixture(scope="module")
 def page(browser, address):
-    """At a phone's width. No test may break the policy or raise in a script."""
-    with browser.new_context(base_url=address, viewport={"width": 360, "height": 640}) as context:
-        page, faults = context.new_page(), []
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("console", lambda line: "Security Policy" in line.text and faults.append(line.text))
+    """At a phone's width."""
+    with checked_page(browser, address, viewport={"width": 360, "height": 640}) as page:
         yield page
-        assert faults == []
 
 
 def submit(page, id, function, *params, finished=True):
