@@ -49,7 +49,7 @@ def run_console(shell, block, background):
 def sections(page):
     """The text under each heading, by the anchor that GitHub gives it."""
     _, *parts = re.split(r"^#+ (.*)\n", BLOCK.sub("", page.read_text()), flags=re.M)
-    anchors = (re.sub(r"[^\w -]", "", it.lower()).replace(" ", "-") for it in parts[::2])
+    anchors = (re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in parts[::2])
     return dict(zip(anchors, parts[1::2], strict=True))
 
 
@@ -77,7 +77,8 @@ def documented_options():
 
 def test_the_reference_has_just_the_commands_and_options_that_there_are():
     options = {
-        name: {max(it.opts, key=len) for it in command.params if is_shown(it)} - {"--redis"}
+        name: {max(param.opts, key=len) for param in command.params if is_shown(param)}
+        - {"--redis"}
         for name, command in [*commands("stele", stele), ("python -m workers", workers)]
     }
     assert documented_options() == options
@@ -92,7 +93,10 @@ def test_the_reference_has_every_setting_and_variable():
     for name, default in Settings().show().items():
         assert re.search(f"`{name}`.*{default.removesuffix(' events')}", parts["settings"]), name
     packages = "broker", "journal", "sandbox", "stele", "stele_core", "workers"
-    sources = [ROOT / "compose.yaml", *(it for at in packages for it in (ROOT / at).rglob("*.py"))]
+    sources = [
+        ROOT / "compose.yaml",
+        *(each for at in packages for each in (ROOT / at).rglob("*.py")),
+    ]
     for source in sources:
         for name in re.findall(r"\bSTELE_[A-Z_]+", source.read_text()):
             assert f"`{name}`" in parts["environment-variables"], source

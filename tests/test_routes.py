@@ -48,7 +48,7 @@ ANY_JSON = st.recursive(
 )
 
 RECEIVERS = [f"{API}.{name}" for name in ("activity", "workflow", "external")] + ["ns.echo"]
-COMPONENTS = [f"{it}.echo-n{n}" for it in (STEPS, FLOW) for n in range(len(shapes.TYPES))]
+COMPONENTS = [f"{each}.echo-n{n}" for each in (STEPS, FLOW) for n in range(len(shapes.TYPES))]
 CALL = "(name, params) => obelisk.call(name, params)"
 HANDLERS = """
     export const echo = ({ value }) => value;
@@ -174,7 +174,7 @@ async def test_every_value_crosses_every_pair_of_routes(engine, site, shell):
         for sender in "redis", "client", "http", "workflow", "handler", "webhook", "component":
             for value in values:
                 numbers = SCALARS, draw.randrange(len(shapes.TYPES))
-                await asyncio.gather(*(check(sender, *it) for it in calls_for(value, numbers)))
+                await asyncio.gather(*(check(sender, *each) for each in calls_for(value, numbers)))
         for call in calls_for(values[1], [SCALARS]):  # a process for each, so one value
             await check("cli", *call)
 

@@ -155,7 +155,7 @@ def backlog(_client, worker):
         server.config_set("slowlog-max-len", 100_000)
         stele("deploy", "many")
         loaded = rate(1_000_000)
-        slowest = max((it["duration"] for it in server.slowlog_get(100_000)), default=10_000)
+        slowest = max((each["duration"] for each in server.slowlog_get(100_000)), default=10_000)
     return {"tasks/s": loaded, "% of usual": 100 * loaded / usual, "ms longest": slowest / 1000}
 
 

@@ -19,7 +19,7 @@ def heavy(client, worker):
             quick.append(timed(lambda: client.call(ADD, (1, 2))))
             time.sleep(0.01)
     cores = (cpu_seconds(worker) - before) / (time.perf_counter() - began)
-    require([it.result() for it in executions] == [24_157_817] * 2, "Wrong values.")
+    require([execution.result() for execution in executions] == [24_157_817] * 2, "Wrong values.")
     return {"cores": cores, "ms p99": 1000 * statistics.quantiles(quick, n=100)[98]}
 
 
@@ -29,7 +29,7 @@ def tenants(client, _worker):
     with connect() as server:
         wait_for(lambda: not server.xlen(KEYS.invocations), 0.005)
         began = time.time()
-        starts = [it.result() for it in client.submit_many(FOR_TENANT, [("small",)] * 10)]
+        starts = [each.result() for each in client.submit_many(FOR_TENANT, [("small",)] * 10)]
         left = 20_010 - server.xlen(KEYS.results)
     return {"ms until the last has begun": max(starts) - 1000 * began, "still in line": left}
 

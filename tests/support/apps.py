@@ -69,8 +69,8 @@ ASK = stub("ask")
 def realm(code, about="", **handlers):
     """The files of a realm. Each handler's fields are a dict, or JavaScript; its namespace is `ns`."""
     members = "".join(
-        f"{json.dumps(verb)}: {{ namespace: 'ns', ...{it if isinstance(it, str) else json.dumps(it)} }},\n"
-        for verb, it in handlers.items()
+        f"{json.dumps(verb)}: {{ namespace: 'ns', ...{item if isinstance(item, str) else json.dumps(item)} }},\n"
+        for verb, item in handlers.items()
     )
     definition = f"{{ name: 'depot', version: '1', handlers: {{\n{members}}}, {about} }}"
     return {"realm.ts": f"export default {definition}", "wasm/handlers.ts": code}

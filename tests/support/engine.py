@@ -58,7 +58,8 @@ class Process:
             self.worker = EngineWorker(self.context, concurrency, only)
             parts = [self.worker] * bool(concurrency)
             parts += [
-                Dispatcher(self.journal, it, self.context.registry) for it in self.journal.shards
+                Dispatcher(self.journal, each, self.context.registry)
+                for each in self.journal.shards
             ] * dispatcher
             try:
                 for app in self._apps:
@@ -256,7 +257,7 @@ class Engine:
             key.removeprefix(KEYS.execution) for key in await self.redis.keys(KEYS.execution + "*")
         ]
         await self.check_stored_fields(stored)
-        states = {x.id: x.state for x in await self.read.executions(stored)}
+        states = {execution.id: execution.state for execution in await self.read.executions(stored)}
         queues = [
             await self.redis.zrange(key, 0, -1) for key in await self.redis.keys(KEYS.queue + "*")
         ]
@@ -282,10 +283,12 @@ class Engine:
         assert sorted(in_partitions) == sorted(in_turn)
         for key in await self.redis.keys(KEYS.permits + "*"):
             assert "finished" not in [states[id] for id in await self.redis.smembers(key)]
-        roots = [x async for x in self.journal.listing.each(Filter())]
-        assert len(roots) == len({x.id for x in roots}) == (await self.read.counts())["started"]
+        roots = [each async for each in self.journal.listing.each(Filter())]
+        assert (
+            len(roots) == len({root.id for root in roots}) == (await self.read.counts())["started"]
+        )
         unfinished = await self.journal.listing.count(Filter(outcomes=(OPEN,)))
-        assert unfinished == sum(x.state != "finished" for x in roots)
+        assert unfinished == sum(root.state != "finished" for root in roots)
         await self.check_indexes(roots, await self.read.executions(stored))
         parents = [name.split(" ")[0] for name in timers if " " in name]
         parents += [id.rpartition(".")[0] for id in states if states[id] != "finished"]

@@ -63,7 +63,7 @@ class Shell:
         raise AssertionError("".join(said))
 
     def close(self):
-        for process in (it for it in self._started if it.poll() is None):
+        for process in (each for each in self._started if each.poll() is None):
             process.terminate()
             try:
                 process.communicate(timeout=3)

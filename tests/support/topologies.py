@@ -71,7 +71,7 @@ class Sentinels(Pair):
         self.sentinel = sentinel = RedisServer(folder / "sentinel", "--sentinel", config=config)
         self.enter_context(sentinel)
         replicas = functools.partial(admin(sentinel).sentinel_slaves, "main")
-        wait_for(lambda: [it for it in replicas() if it["master-link-status"] == "ok"])
+        wait_for(lambda: [each for each in replicas() if each["master-link-status"] == "ok"])
         self.url = f"redis+sentinel://127.0.0.1:{free_port()},127.0.0.1:{sentinel.port}/main"
 
 
@@ -83,8 +83,10 @@ class Cluster(contextlib.ExitStack):
     def __init__(self, folder):
         super().__init__()
         ports = [free_port() for _ in self.TAGS]
-        options = [(*QUICK, "--cluster-enabled", "yes", "--cluster-port", str(it)) for it in ports]
-        servers = [RedisServer(folder / f"node{n}", *it) for n, it in enumerate(options)]
+        options = [
+            (*QUICK, "--cluster-enabled", "yes", "--cluster-port", str(each)) for each in ports
+        ]
+        servers = [RedisServer(folder / f"node{n}", *each) for n, each in enumerate(options)]
         self.nodes = [admin(self.enter_context(server)) for server in servers]
         self.ports = [server.port for server in servers]
         slots = [key_slot(tag.encode()) for tag in self.TAGS]

@@ -22,7 +22,7 @@ def start_in(fuzz, zone):
     """In epoch milliseconds. Mostly just before the zone's clocks change."""
     time = datetime(2030, 1, 1, tzinfo=UTC) + timedelta(seconds=fuzz.randrange(10**8))
     for _ in range(fuzz.choice([0, 400, 400])):
-        today, tomorrow = (it.astimezone(ZoneInfo(zone)) for it in (time, time + timedelta(1)))
+        today, tomorrow = (each.astimezone(ZoneInfo(zone)) for each in (time, time + timedelta(1)))
         if today.utcoffset() != tomorrow.utcoffset():
             break
         time += timedelta(1)

@@ -130,7 +130,7 @@ async def test_no_message_upsets_the_worker_or_spoils_a_history(fuzz, engine, se
     async def all_ended():
         for error in (entry for entry in log if entry["log_level"] == "error"):
             number = error.get("execution", "").removeprefix("run-")
-            with trying([it for params, it in sent.items() if number.encode() in params]):
+            with trying([item for params, item in sent.items() if number.encode() in params]):
                 pytest.fail(str(error))
         await engine.skip_time()
         return all([await engine.read.outcome(id) for id in ids])

@@ -89,7 +89,7 @@ KEYWORDS = ["$ref", "type", "enum", "items", "oneOf", "not", "multipleOf", "form
 
 def toml(value):
     if isinstance(value, dict):
-        return "{ " + ", ".join(f"{toml(key)} = {toml(it)}" for key, it in value.items()) + " }"
+        return "{ " + ", ".join(f"{toml(key)} = {toml(item)}" for key, item in value.items()) + " }"
     if isinstance(value, list):
         return f"[{', '.join(map(toml, value))}]"
     return "1979-05-27" if value is None else json.dumps(value, ensure_ascii=False)

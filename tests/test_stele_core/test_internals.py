@@ -21,7 +21,9 @@ from tests.support.sources import files_with
 @pytest.mark.parametrize("library", ["aiohttp", "redis"])
 def test_the_pin_allows_only_the_minor_release_that_is_tested(library):
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    [pin] = [it for it in project["dependencies"] if it.startswith(f"{library}>")]
+    [pin] = [
+        dependency for dependency in project["dependencies"] if dependency.startswith(f"{library}>")
+    ]
     major, minor = version(library).split(".")[:2]
     assert re.fullmatch(rf"{library}>={major}\.{minor}[.\d]*,<{major}\.{int(minor) + 1}", pin)
 

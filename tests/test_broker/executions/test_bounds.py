@@ -54,7 +54,7 @@ async def commands_in(engine, action):
     await engine.redis.config_resetstat()
     await action
     stats = await engine.redis.info("commandstats")
-    return sum(it["calls"] for it in stats.values())
+    return sum(each["calls"] for each in stats.values())
 
 
 async def test_a_tree_past_its_limit_is_ended_and_says_why(engine):
@@ -254,7 +254,7 @@ async def test_paused_functions_cost_another_functions_step_nothing(engine):
     await hand.claim()
     assert await hand.claim(activity=8) == []
     assert await commands_in(engine, hand.lease("second")) <= alone
-    assert sum(it.waiting for it in await engine.read.backlogs()) == 300
+    assert sum(each.waiting for each in await engine.read.backlogs()) == 300
 
 
 async def test_held_values_cost_nothing_until_their_limit_changes(engine):
@@ -263,7 +263,7 @@ async def test_held_values_cost_nothing_until_their_limit_changes(engine):
 
     await engine.start(job(rate_limit={"count": 1, "per": {"hours": 1}}), concurrency=64)
     first = await engine.client.submit_many(f"{API}.job", [[n] for n in range(700)])
-    await asyncio.gather(*(it.result(PATIENCE) for it in first))
+    await asyncio.gather(*(each.result(PATIENCE) for each in first))
     held = await engine.client.submit_many(f"{API}.job", [[n] for n in range(700)])
     [line] = await until(lambda: engine.redis.keys(KEYS.round_robin + "*"))
     in_half_an_hour = (await engine.read.time() + 1_800_000) * 1000
@@ -278,7 +278,7 @@ async def test_held_values_cost_nothing_until_their_limit_changes(engine):
     await pause_functions(engine.journal, engine.registry, "*", True)
     await engine.deploy(job(instance_limiter=1))
     await pause_functions(engine.journal, engine.registry, "*", False)
-    assert await asyncio.gather(*(it.result(PATIENCE) for it in held)) == [1] * 700
+    assert await asyncio.gather(*(each.result(PATIENCE) for each in held)) == [1] * 700
 
 
 async def test_a_run_that_cannot_be_leased_stays_in_sight_with_the_error(engine):

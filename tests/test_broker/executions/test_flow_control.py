@@ -35,7 +35,7 @@ async def settled(engine, executions):
         if not process.task.done():
             await process.journal.first.send(PollLease(id="", token=""))
     found = await engine.read.executions([execution.id for execution in executions])
-    return Counter((x.id[0], x.phase) for x in found)
+    return Counter((each.id[0], each.phase) for each in found)
 
 
 async def pause(engine, glob, paused=True):
@@ -51,7 +51,9 @@ async def test_on_three_workers_a_limit_is_reached_and_never_exceeded(engine, ke
     await engine.start(job(SPAN, instance_limiter=3, **{"limit_key": "tenant"} if keyed else {}))
     await asyncio.gather(engine.worker(), engine.worker())
     spans = [await execution.result() for execution in await submit(engine, "ab" * 30)]
-    groups = [[it for it in spans if it[0] == tenant] for tenant in "ab"] if keyed else [spans]
+    groups = (
+        [[span for span in spans if span[0] == tenant] for tenant in "ab"] if keyed else [spans]
+    )
     assert {most_at_once(group) for group in groups} == {3}
 
 
@@ -68,7 +70,7 @@ async def test_a_rate_limits_starts_and_held_work_takes_no_slot_or_attempt(engin
     held = {("a", "queued"): 1, ("b", "queued"): 1 if keyed else 3}
     assert held.items() <= (await settled(engine, executions)).items()
     assert (await engine.status("a2"))["attempts"] == 0
-    assert [it.waiting for it in await engine.read.backlogs()] == [sum(held.values())]
+    assert [each.waiting for each in await engine.read.backlogs()] == [sum(held.values())]
 
 
 @pytest.mark.parametrize("key", [{}, {"limit_key": "tenant"}])

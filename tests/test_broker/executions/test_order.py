@@ -269,8 +269,8 @@ async def test_an_early_answer_outlasts_a_failure_and_a_retry(engine, code):
 
 async def unread(engine):
     entries = [fields for _, fields in await engine.redis.xrange(KEYS.rejected)]
-    assert all("without reading it" in it["rejection"] for it in entries)
-    return sorted(json.loads(it["outcome"])["ok"] for it in entries)
+    assert all("without reading it" in entry["rejection"] for entry in entries)
+    return sorted(json.loads(entry["outcome"])["ok"] for entry in entries)
 
 
 @pytest.mark.parametrize(

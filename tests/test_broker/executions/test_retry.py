@@ -187,7 +187,9 @@ async def test_a_timer_that_raced_the_failed_step_gets_back_the_time_that_it_had
     worker.journal.first.request_batch()
     assert await engine.outcome() == {"ok": 10}
     [due] = [
-        it.due for it in (await engine.read.history("run")).events if getattr(it, "due", 0) > later
+        event.due
+        for event in (await engine.read.history("run")).events
+        if getattr(event, "due", 0) > later
     ]
     assert 3_500_000 < due - later <= 3_600_000
 

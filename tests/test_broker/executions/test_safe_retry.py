@@ -329,7 +329,7 @@ async def steps_under(engine, id):
             steps += await steps_under(engine, f"{id}.{event.member}")
         elif isinstance(event, ev.Submitted):
             child = await engine.read.history(f"{id}.{event.member}")
-            ends = [it.outcome for it in child.events if isinstance(it, ev.Finished)]
+            ends = [event.outcome for event in child.events if isinstance(event, ev.Finished)]
             steps.append((bytes(event.params).split(b'"')[1].decode(), list(map(ev.is_ok, ends))))
     return steps
 
@@ -358,7 +358,7 @@ async def test_no_retry_of_a_generated_workflow_repeats_a_side_effect(engine, se
 
     await deploy(0)
     await engine.worker(256)
-    await asyncio.gather(*(engine.call("flow", it, id=id) for id, it in programs.items()))
+    await asyncio.gather(*(engine.call("flow", item, id=id) for id, item in programs.items()))
     for edition in range(1, LAST_EDITION + 1):
         await deploy(edition)
         await engine.processes[0].context.registry.refresh()

@@ -155,6 +155,6 @@ async def test_near_maxmemory_admission_stops_running_work_commits_and_all_resum
 
         await engine.redis.delete("{stele}:ballast")
         await engine.redis.config_set("maxmemory", used + (40 << 20))
-        assert [await it.result(PATIENCE) for it in (held, awaited)] == [2, 2]
+        assert [await each.result(PATIENCE) for each in (held, awaited)] == [2, 2]
     finally:
         await engine.redis.config_set("maxmemory", 0)

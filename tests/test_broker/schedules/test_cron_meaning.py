@@ -110,7 +110,7 @@ def ticks_by_watching_the_clock(readings, minutes, hours, is_fixed):
             furthest = max(furthest, reading)
         else:
             passed = [reading]
-        if any(it.minute in minutes and it.hour in hours for it in passed):
+        if any(each.minute in minutes and each.hour in hours for each in passed):
             yield at
 
 
@@ -119,9 +119,9 @@ def test_times_of_day_agree_with_watching_the_clock_through_a_change(zone, day):
     chance = random.Random(zone + day)
     begin = datetime.fromisoformat(day).replace(tzinfo=UTC) - timedelta(days=1)
     instants = [begin + MINUTE * n for n in range(48 * 60)]
-    local = [it.astimezone(ZoneInfo(zone)) for it in instants]
+    local = [each.astimezone(ZoneInfo(zone)) for each in instants]
     assert local[0].utcoffset() != local[-1].utcoffset()
-    readings = [(int(it.timestamp() * 1000), it.replace(tzinfo=None, fold=0)) for it in local]
+    readings = [(int(each.timestamp() * 1000), each.replace(tzinfo=None, fold=0)) for each in local]
 
     for _ in range(15):
         minute, minutes = plain_field(chance, 0, 59)
@@ -164,7 +164,7 @@ def day_field(chance):
 
 def weekday_field(chance, dialect):
     def those(days, numbers):
-        return [day for day in days if day.isoweekday() % 7 in [it % 7 for it in numbers]]
+        return [day for day in days if day.isoweekday() % 7 in [each % 7 for each in numbers]]
 
     n, week = chance.randint(0, 7), chance.randint(1, 5)
     text, numbers = plain_field(chance, *((1, 7) if dialect == "spring" else (0, 6)))
@@ -198,7 +198,7 @@ def test_days_agree_with_going_through_a_leap_year(dialect):
         expression = f"0 0 9 {day} {month} {weekday}"
         found = cron.Calendar(expression, dialect, "UTC").after(start)
         in_year = list(itertools.takewhile(lambda at: at < end, found))
-        assert in_year == [it.timestamp() * 1000 for it in expected], expression
+        assert in_year == [each.timestamp() * 1000 for each in expected], expression
 
 
 async def test_a_handlers_schedule_is_checked_in_its_own_zone(engine):

@@ -29,13 +29,13 @@ async def test_every_filter_and_page_agrees_with_looking_at_them_all(engine):
         for glob, names in ("*", (*NAMES, "hang")), ("*.t*", NAMES[1:]), ("[", ()):
             wanted = Filter((glob,), (outcome,), since, until)
             expected = [
-                x.id
-                for x in everything
-                if x.outcome in matching
-                and x.name.rpartition(".")[2] in names
-                and since <= x.order // 1000 < until
+                each.id
+                for each in everything
+                if each.outcome in matching
+                and each.name.rpartition(".")[2] in names
+                and since <= each.order // 1000 < until
             ]
-            assert [x.id async for x in listing.each(wanted, page_size=3)] == expected
+            assert [each.id async for each in listing.each(wanted, page_size=3)] == expected
             assert await listing.count(wanted) == len(expected)
     assert await listing.page(Filter(), 7, after="run-50") == everything[40:47]
 
@@ -88,7 +88,7 @@ async def test_endings_are_counted_by_function_outcome_duration_and_minute(engin
     assert (name, totals.outcomes) == (f"{API}.one", {"ok": 2, "err": 1, "uncategorized": 1})
     assert totals.durations.total() == 4
     assert totals.durations.keys() <= set(statistics.BOUNDS)
-    took = [x.ended - x.created async for x in engine.journal.listing.each(Filter())]
+    took = [each.ended - each.created async for each in engine.journal.listing.each(Filter())]
     assert totals.seconds == sum(took) / 1000
     minutes = await engine.journal.statistics.minutes(await engine.read.time(), 90)
     assert (len(minutes), sum(m.ok for m in minutes), sum(m.failed for m in minutes)) == (90, 2, 2)

@@ -106,7 +106,9 @@ async def test_nobody_goes_on_alone_while_no_sentinel_answers(tmp_path, log):
             )  # the replica has it, so nobody need be asked
             group.replica.kill()
             commit = engine.journal.first.send(FireTimers())
-            await until(lambda: [it for it in log if "no sentinel answers" in it.get("cause", "")])
+            await until(
+                lambda: [each for each in log if "no sentinel answers" in each.get("cause", "")]
+            )
             assert not commit.done()
             with pytest.raises(Exception, match="Commits are held"):
                 await engine.journal.first.check_writable()

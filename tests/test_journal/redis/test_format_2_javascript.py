@@ -56,7 +56,9 @@ async def open_stub(engine, id):
     """The id of the stub that a workflow waits for, once it does."""
 
     async def find():
-        return [it for it in await engine.events(id, "submitted") if it.get("kind") == "stub"]
+        return [
+            event for event in await engine.events(id, "submitted") if event.get("kind") == "stub"
+        ]
 
     [event] = await until(find)
     return event["id"]

@@ -62,9 +62,13 @@ async def test_lists_span_the_shards_in_order(engine):
     names = [f"run-{n}" for n in range(12)]
     for name in names:
         await engine.submit("hang", id=name)
-    assert [x.id async for x in engine.journal.listing.each(Filter(), page_size=2)] == names[::-1]
-    assert [x.id async for x in engine.journal.listing.each(Filter(), "run-5")] == names[4::-1]
-    assert [it.waiting for it in await engine.read.backlogs()] == [12]
+    assert [each.id async for each in engine.journal.listing.each(Filter(), page_size=2)] == names[
+        ::-1
+    ]
+    assert [each.id async for each in engine.journal.listing.each(Filter(), "run-5")] == names[
+        4::-1
+    ]
+    assert [each.waiting for each in await engine.read.backlogs()] == [12]
 
 
 async def test_a_workflow_starts_others_on_its_own_shard(engine):

@@ -83,4 +83,6 @@ def values(type):
                 {"err": inner[1]}
             )
     cases = zip(names, type.of, inner, strict=True)
-    return st.one_of(st.fixed_dictionaries({n: it}) if of else st.just(n) for n, of, it in cases)
+    return st.one_of(
+        st.fixed_dictionaries({n: case}) if of else st.just(n) for n, of, case in cases
+    )

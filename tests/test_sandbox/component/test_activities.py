@@ -221,9 +221,11 @@ async def test_an_abort_for_want_of_the_systems_memory_is_not_an_attempt(engine,
 
 async def test_traps_are_explained(engine):
     bodies = {"stack": "call $go", "divide by zero": "(i32.div_u (i32.const 1) (i32.const 0))"}
-    files = {f"{n}.wasm": component(it, function=f"go{n}") for n, it in enumerate(bodies.values())}
+    files = {
+        f"{n}.wasm": component(each, function=f"go{n}") for n, each in enumerate(bodies.values())
+    }
     await engine.start(
-        *(entry("activity_wasm", location=it, max_retries=0) for it in files), files=files
+        *(entry("activity_wasm", location=file, max_retries=0) for file in files), files=files
     )
     for number, words in enumerate(bodies):
         assert words in (await engine.call(f".../api.go{number}"))["execution_failed"]["reason"]

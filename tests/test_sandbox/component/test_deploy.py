@@ -217,7 +217,7 @@ async def test_a_large_component_is_stored_in_pieces_between_which_redis_serves_
         counts.add(await engine.redis.hlen(KEYS.sources))
         await asyncio.sleep(0.001)
     built = await deploying
-    sizes = [await engine.redis.hstrlen(KEYS.sources, it) for it in built.sources]
+    sizes = [await engine.redis.hstrlen(KEYS.sources, each) for each in built.sources]
     assert sum(sizes) > 15_000_000 and max(sizes) <= 256 << 10
     assert counts - {0, len(sizes)}
     code = built.deployment.functions["t:py/steps.run"]
@@ -268,5 +268,7 @@ def test_what_a_module_imports_stays_inside_the_app_and_under_a_limit(tmp_path, 
 async def test_a_new_stub_leaves_an_activity_as_it_was_built(engine):
     alone = await engine.deploy(steps(), files=FILES)
     with_stub = await engine.deploy(steps(), stub("ask"), files=FILES)
-    first, second = (it.deployment.functions["t:py/steps.run"].code for it in (alone, with_stub))
+    first, second = (
+        each.deployment.functions["t:py/steps.run"].code for each in (alone, with_stub)
+    )
     assert first == second

@@ -137,7 +137,7 @@ async def test_modules_codecs_and_time_zones_load_on_first_use(engine):
     assert await result_of(engine, STEPS, code) == expected
     missing = "zoneinfo.ZoneInfo('Europe/Atlantis')", "__import__('requests')"
     errors = await raised_by(engine, STEPS, missing, "import zoneinfo")
-    assert [it.partition(":")[0] for it in errors] == [
+    assert [error.partition(":")[0] for error in errors] == [
         "ZoneInfoNotFoundError",
         "ModuleNotFoundError",
     ]

@@ -52,7 +52,7 @@ async def test_a_workflow_has_the_real_time_and_no_variables(engine):
     """
     began = time.time()
     *times, slept, home = await result_of(engine, FLOW, code, "run")
-    assert all(began - 1 < it < time.time() + 1 for it in times)
+    assert all(began - 1 < each < time.time() + 1 for each in times)
     assert slept > 0.019 and home is None
     assert not await engine.events(kind="clock_read")
 
@@ -87,7 +87,7 @@ async def test_a_duration_or_a_time_is_never_cut(engine):
     """
     await result_of(engine, FLOW, code, "run")
     events = (await engine.read.history("run")).events
-    asked = [it.when.after or it.when.at for it in events if hasattr(it, "when")]
+    asked = [event.when.after or event.when.at for event in events if hasattr(event, "when")]
     assert asked == [43_200_000, 2, 2_000_000 * 86_400_000, 10**12 + 1, 10**12 + 1, 2**32 * 1000]
 
 
@@ -107,7 +107,7 @@ async def test_a_duration_in_any_unit_is_kept_exactly(engine):
     """
     await result_of(engine, FLOW, code, "run")
     events = (await engine.read.history("run")).events
-    asked = [it.when.after for it in events if hasattr(it, "when")]
+    asked = [event.when.after for event in events if hasattr(event, "when")]
     assert asked == [amount * units[unit] for unit, amount in cases]
 
 

@@ -38,7 +38,7 @@ async def test_every_type_crosses_as_an_export_and_as_an_import(engine):
     calls = (engine.call(f"{FLOW}.echo-n{number}", value) for number, value in cases)
     for (number, value), outcome in zip(cases, await asyncio.gather(*calls), strict=True):
         # As text, where true is not 1 and -0.0 is not 0.0.
-        sent, got = (json.dumps(it, sort_keys=True) for it in ({"ok": value}, outcome))
+        sent, got = (json.dumps(each, sort_keys=True) for each in ({"ok": value}, outcome))
         assert got == sent, shapes.TYPES[number]
 
 

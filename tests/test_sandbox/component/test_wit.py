@@ -133,15 +133,15 @@ def test_wit_support_and_wit_extensions(bare_shell):
         "--force" in shell.stele("generate", "wit-support", "workflow", "wit/deps", status=1).stderr
     )
     written = shell.json("generate", "wit-support", "workflow", "wit/deps", "-f")
-    assert [it["status"] for it in written] == ["created", "created", "replaced"]
+    assert [each["status"] for each in written] == ["created", "created", "replaced"]
 
     done = shell.stele("generate", "wit-extensions", "activity", "wit", "wit/deps")
     assert "Skipped shop:orders/cart@1.2.0-beta.count" in done.stderr
     written = shell.json("generate", "wit-extensions", "activity_stub", "wit", "wit/deps")
-    assert [it["status"] for it in written] == ["unchanged", "created"]
+    assert [each["status"] for each in written] == ["unchanged", "created"]
     bindings = accepted(
         shell,
-        *(f"shop:orders-obelisk-{it}/cart@1.2.0-beta" for it in ("ext", "schedule", "stub")),
+        *(f"shop:orders-obelisk-{each}/cart@1.2.0-beta" for each in ("ext", "schedule", "stub")),
         "obelisk:workflow/workflow-support@6.0.0",
         "obelisk:log/log@1.0.0",
     )
@@ -160,7 +160,10 @@ def test_wit_deps_covers_every_kind_of_entry(bare_shell):
     assert "camelCase is not in kebab-case" in shell.stele(*command).stderr
     bindings = accepted(
         shell,
-        *(f"t:app{it}/api" for it in ("", "-obelisk-ext", "-obelisk-schedule", "-obelisk-stub")),
+        *(
+            f"t:app{each}/api"
+            for each in ("", "-obelisk-ext", "-obelisk-schedule", "-obelisk-stub")
+        ),
         *("t:wat-obelisk-ext/api", "shop:orders-obelisk-ext/cart@1.2.0-beta"),
     )
     for text in "def ask_stub(", "def go_invoke(", "class Item:", "def f8_schedule(":
@@ -172,5 +175,5 @@ def test_wit_deps_covers_every_kind_of_entry(bare_shell):
     write_app(shell.folder / "app", ADD)
     assert "--force" in shell.stele(*command, status=1).stderr
     statuses = json.loads(shell.stele(*command, "-f", "-j", "--prune").stdout)
-    assert {it["status"] for it in statuses} == {"replaced", "unchanged", "pruned"}
+    assert {each["status"] for each in statuses} == {"replaced", "unchanged", "pruned"}
     assert mine.exists() and not (shell.folder / "wit/deps/t_wat").exists()

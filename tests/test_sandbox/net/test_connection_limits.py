@@ -62,7 +62,9 @@ async def test_a_hung_request_times_out_and_the_one_behind_it_runs(engine, serve
     monkeypatch.setattr(resources, "connection_limit", lambda: 1)
     await engine.start(fetcher(server.allowed, exec={"lock_expiry": ms(500)}))
     paths = "/hang", "/hang", "/"
-    runs = await engine.client.submit_many(f"{API}.get", [(server.url + it, None) for it in paths])
+    runs = await engine.client.submit_many(
+        f"{API}.get", [(server.url + path, None) for path in paths]
+    )
     *_, last = [await run.outcome(PATIENCE) for run in runs]
     assert last == {"ok": [200, "ok"]} and len(server.seen) == 3
 

@@ -105,7 +105,7 @@ async def test_requests_go_through_the_proxy_whose_credentials_stay_hidden(
     assert len(proxy.heads) == 2 and "proxy-authorization" not in server.seen[0].headers
 
     proxy.status = 407
-    refused = [await engine.call("get", f"{it}://shop.test", None) for it in ("http", "https")]
+    refused = [await engine.call("get", f"{each}://shop.test", None) for each in ("http", "https")]
     assert "password in http_proxy" in refused[0]["err"]
     assert "password in HTTPS_PROXY" in refused[1]["err"]
     visible = f"{plain} {secure} {refused} {await engine.call('peek')} {log} {await engine.dump()}"

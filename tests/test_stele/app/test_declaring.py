@@ -80,7 +80,7 @@ def test_the_description_has_what_a_worker_needs(app):
         limit_key="customer",
         retention_ms=86_400_000,
     )
-    assert [it.default_json for it in activity.params] == [None, '"5"', "null"]
+    assert [param.default_json for param in activity.params] == [None, '"5"', "null"]
     assert activity.params_schema["required"] == ["customer"]
     assert activity.result_schema == {"type": "string"}
     assert (workflow.name, workflow.is_async) == ("shop.nightly-report", True)

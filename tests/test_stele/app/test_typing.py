@@ -79,7 +79,9 @@ def test_mypy(jobs):
     )
     command = [sys.executable, "-m", "mypy", "--config-file", config, jobs.name]
     printed = subprocess.run(command, cwd=jobs.parent, capture_output=True, text=True).stdout
-    assert {int(it) for it in re.findall(r"^jobs.py:(\d+): error", printed, re.M)} == WRONG, printed
+    assert {int(each) for each in re.findall(r"^jobs.py:(\d+): error", printed, re.M)} == WRONG, (
+        printed
+    )
 
 
 @pytest.mark.skipif(not shutil.which("pyright"), reason="needs `npm install --global pyright`")
@@ -88,4 +90,4 @@ def test_pyright(jobs):
     command = ["pyright", "--outputjson", "--pythonpath", sys.executable, jobs.name]
     printed = subprocess.run(command, cwd=jobs.parent, capture_output=True, text=True).stdout
     found = json.loads(printed)["generalDiagnostics"]
-    assert {it["range"]["start"]["line"] + 1 for it in found} == WRONG, printed
+    assert {each["range"]["start"]["line"] + 1 for each in found} == WRONG, printed

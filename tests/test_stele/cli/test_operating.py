@@ -35,7 +35,7 @@ def stele(shell):
 
 
 async def failed(engine):
-    return {x.id async for x in engine.journal.listing.each(Filter(outcomes=("err",)))}
+    return {each.id async for each in engine.journal.listing.each(Filter(outcomes=("err",)))}
 
 
 async def test_a_paused_or_limited_function_says_that_it_holds_work_back(engine, stele):
@@ -69,7 +69,9 @@ async def test_a_retried_workflow_shows_both_goes_and_gives_its_new_outcome(engi
     assert (await stele("execution retry -f run --json")).stdout == '{"ok":[2,10]}\n'
     assert await (await engine.client.execution("run")).result() == [2, 10]
     assert await engine.call("flow", id="run") == {"ok": [2, 10]}
-    events = [it["event"] for it in json.loads((await stele("execution events run --json")).stdout)]
+    events = [
+        each["event"] for each in json.loads((await stele("execution events run --json")).stdout)
+    ]
     events.remove("upgraded")
     assert events[events.index("finished") - 1 :] == [
         *("response", "finished", "retried", "reopened", "rewound", "response", "finished")
@@ -87,7 +89,7 @@ def test_a_second_response_follows_its_reopening_even_in_the_same_millisecond():
         ev.Reopened(member),
     ]
     history = History(events, [ev.MemberResponse(member, outcome)] * 2, 0)
-    assert [it["event"] for it in records.timeline("run", history)] == [
+    assert [each["event"] for each in records.timeline("run", history)] == [
         *("submitted", "response", "finished", "retried", "reopened", "response")
     ]
 

@@ -147,7 +147,7 @@ async def test_a_blocking_client_that_is_dropped_frees_its_thread(url):
     def use_and_drop():
         before = set(threading.enumerate())
         handle = Client(url).submit(F, [1, 2])
-        [thread] = [it for it in set(threading.enumerate()) - before if it.name == "stele"]
+        [thread] = [each for each in set(threading.enumerate()) - before if each.name == "stele"]
         gc.collect()
         assert thread.is_alive()
         del handle

@@ -91,5 +91,7 @@ async def test_a_webhook_that_is_cut_short_is_logged(engine, site, log):
     leaving = asyncio.create_task(site.hook("/slow"))
     await until(lambda: any(entry.get("message") == "started" for entry in log))
     leaving.cancel()
-    [stopped] = await until(lambda: [it for it in log if it["event"] == "A webhook was stopped"])
+    [stopped] = await until(
+        lambda: [each for each in log if each["event"] == "A webhook was stopped"]
+    )
     assert "client disconnected" in stopped["reason"]

@@ -93,7 +93,7 @@ async def test_runs_follow_one_another_under_one_id(engine):
     assert children[0] == "r.o:1-own_id_1"
     assert children[2].startswith("r.o:1-own_id_1-run3-")
     assert len(set(children)) == len(set(draws)) == 3
-    assert [x.id async for x in engine.journal.listing.each(Filter())] == ["r"]
+    assert [each.id async for each in engine.journal.listing.each(Filter())] == ["r"]
     assert await engine.redis.xlen(KEYS.results) == 1
     assert (await engine.read.counts())["finished"] == 1
 

@@ -174,7 +174,10 @@ async def test_steps_alone_and_together(engine, mend):
     await engine.evicted("traced")
     await engine.answer("traced", {"ok": "yes"}, "ask")
     assert "return a / b" in (await engine.outcome("traced"))["ok"][0]
-    assert [bool(it.stack) for it in await engine.read.responses("traced", 0)] == [True, False]
+    assert [bool(response.stack) for response in await engine.read.responses("traced", 0)] == [
+        True,
+        False,
+    ]
 
     await start(engine, "timed")
     await engine.reach("timed", waits_on="o:2-ask")

@@ -25,7 +25,9 @@ def realms(engine):
 async def codes(engine, *names):
     """For each handler its value, or why it was rejected."""
     outcomes = [await engine.handle(f"ns.{name}") for name in names]
-    return [it["ok"] if "ok" in it else it["rejected"]["code"] for it in outcomes]
+    return [
+        outcome["ok"] if "ok" in outcome else outcome["rejected"]["code"] for outcome in outcomes
+    ]
 
 
 async def test_a_handler_is_called_from_redis_python_and_a_workflow(engine):
@@ -208,7 +210,7 @@ async def test_new_code_runs_only_after_an_upgrade_and_preview_shows_what_change
 
     view = await realms.preview(None)
     assert (view["added"], view["removed"], view["revision"]) == (["ns.c"], ["ns.b"], 1)
-    assert [(it["calls"], it["changed"]) for it in view["handlers"]] == [
+    assert [(each["calls"], each["changed"]) for each in view["handlers"]] == [
         ([f"{API}.add"], {"calls": []}),
         ([], {}),
     ]

@@ -59,8 +59,8 @@ def test_sets_of_tasks_and_futures_are_in_argument_order():
             future.set_result(index)
         tasks = [asyncio.create_task(work(str(index))) for index in range(20)]
         done, _ = await asyncio.wait([*tasks, asyncio.gather(work("g")), *plain])
-        completed = [await it for it in asyncio.as_completed(plain)]
-        return [[it.result() for it in done], completed, tasks[0].get_name()]
+        completed = [await each for each in asyncio.as_completed(plain)]
+        return [[each.result() for each in done], completed, tasks[0].get_name()]
 
     done, completed, name = Host(flow).result
     assert done == [*map(str, range(20)), ["g"], *range(20)]
@@ -73,7 +73,7 @@ def test_as_completed_starts_in_argument_order():
         return await work(str(index), 30 - index)
 
     async def flow():
-        return [await it for it in asyncio.as_completed([call(index) for index in range(30)])]
+        return [await each for each in asyncio.as_completed([call(index) for index in range(30)])]
 
     host = Host(flow)
     assert host.events == [f"start {index}" for index in range(30)]

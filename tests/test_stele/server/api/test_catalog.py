@@ -72,4 +72,6 @@ async def test_handlers_run_only_as_admitted_and_an_old_preview_changes_nothing(
 
     assert await decide("revoke", {"expectedRevision": current["expectedRevision"]}) == 409
     assert (await decide("revoke", {}), await call("ns.count")) == (200, 403)
-    assert [(it["name"], it["approved"]) for it in await site.get("/v1/realms")] == [("depot", [])]
+    assert [(each["name"], each["approved"]) for each in await site.get("/v1/realms")] == [
+        ("depot", [])
+    ]

@@ -111,10 +111,10 @@ async def test_rejected_entries_are_listed_in_pages_and_dropped(engine, site):
     for name in "abc":
         await engine.send(function=name)
     pages = await site.pages("/v1/rejected?length=2")
-    assert [[it["fields"][0][1] for it in page] for page in pages] == [["c", "b"], ["a"]]
+    assert [[each["fields"][0][1] for each in page] for page in pages] == [["c", "b"], ["a"]]
     assert pages[0][0]["code"] == "unknown_function"
     one = f"/v1/rejected/{pages[0][0]['id']}"
-    assert [(await site.api("DELETE", it)).status for it in (one, one, f"{one}@7")] == [
+    assert [(await site.api("DELETE", each)).status for each in (one, one, f"{one}@7")] == [
         200,
         404,
         400,

@@ -179,7 +179,7 @@ async def test_a_task_that_arrives_just_as_a_poll_begins_to_wait_is_not_missed(
 async def test_among_many_kinds_of_poll_a_task_finds_the_one_that_wants_it(engine, site):
     await engine.deploy(TOPICS)
     unwanted = [{"topic": "resize", "process_definition_ids": [str(n)]} for n in range(8)]
-    others = [asyncio.create_task(site.fetch(it)) for it in (*unwanted, "mail")]
+    others = [asyncio.create_task(site.fetch(each)) for each in (*unwanted, "mail")]
     await site.waiting(9)
     waiting = asyncio.create_task(site.fetch("resize"))
     await site.waiting(10)

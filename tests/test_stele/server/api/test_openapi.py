@@ -38,11 +38,11 @@ async def test_each_route_takes_exactly_the_query_keys_and_the_body_that_the_fil
         method, path = route.split()
         operation = OPENAPI["paths"][re.sub(r":(\w+)", r"{\1}", path)][method.lower()]
         listed = [
-            shared[it["$ref"].rpartition("/")[2]] if "$ref" in it else it
-            for it in operation.get("parameters", [])
+            shared[each["$ref"].rpartition("/")[2]] if "$ref" in each else each
+            for each in operation.get("parameters", [])
         ]
         inputs = inputs_of(handler)
-        assert set(inputs.query) == {it["name"] for it in listed}, route
+        assert set(inputs.query) == {each["name"] for each in listed}, route
         assert inputs.body == ("requestBody" in operation), route
         status, refusal, _ = await site.api(method, f"{path}?customer=42")
         assert status == 400 and "customer" in str(refusal), route

@@ -23,15 +23,15 @@ RUN = "/v1/executions/run"
 
 
 async def listed(site, query):
-    return [x["id"] for page in await site.pages(f"/v1/executions?{query}") for x in page]
+    return [each["id"] for page in await site.pages(f"/v1/executions?{query}") for each in page]
 
 
 async def scrape(site):
     families = text_string_to_metric_families(await site.get("/metrics"))
     return {
-        (it.name, *(value.removeprefix(f"{API}.") for value in it.labels.values())): it.value
+        (each.name, *(value.removeprefix(f"{API}.") for value in each.labels.values())): each.value
         for family in families
-        for it in family.samples
+        for each in family.samples
     }
 
 
@@ -44,14 +44,14 @@ async def test_a_retry_gives_waits_and_views_the_new_outcome(engine, site):
     assert (await site.api("PUT", "/v1/functions/t:app%2Fapi.p*/pause")).body == {
         "ok": [f"{API}.pay"]
     }
-    assert [it["paused"] for it in await site.get("/v1/functions")] == [False, True]
+    assert [each["paused"] for each in await site.get("/v1/functions")] == [False, True]
     assert (await site.api("PUT", f"{RUN}/retry")).body == {"ok": "run"}
     assert (await site.api("GET", RUN)).status == 425
     assert "ended" not in await site.get(f"{RUN}/status")
 
     await site.api("PUT", "/v1/functions/*/resume")
     assert await site.get(f"{RUN}?follow=true") == {"ok": "paid"}
-    assert [it["outcome"] for it in await site.get(f"{RUN}/responses")] == [
+    assert [each["outcome"] for each in await site.get(f"{RUN}/responses")] == [
         {"err": "no"},
         {"ok": "paid"},
     ]
@@ -76,7 +76,7 @@ async def test_filters_are_answered_by_the_index(engine, site, monkeypatch):
         ("function=*.flow&show_derived=true", ["run.o:1-pay_1", "run"]),
         ("until=1h", []),
     ]:
-        assert [x["id"] for x in await site.get(f"/v1/executions?{query}")] == expected
+        assert [each["id"] for each in await site.get(f"/v1/executions?{query}")] == expected
         assert await listed(site, f"{query}&length=1") == expected
     for query in "outcome=fine", "since=never", "function=a&function=b", f"function={'x' * 401}":
         assert (await site.api("GET", f"/v1/executions?{query}")).status == 400
@@ -91,7 +91,7 @@ async def test_metrics_give_the_fleets_figures_by_function(engine, site):
         await engine.submit("add", 1, 1, id=id)
 
     async def reported():
-        return any(it.by_function for it in await engine.read.workers())
+        return any(worker.by_function for worker in await engine.read.workers())
 
     await until(reported)
     found = await scrape(site)
@@ -132,7 +132,9 @@ def test_a_worker_serves_metrics_and_logs_the_id_of_what_fails(shell):
     url = next(line["metrics"] for line in lines if line["event"] == "Ready")
     assert url.startswith("http://127.0.0.1:")
     shell.stele("execution", "submit", "-e", "run", ".../api.pay")
-    assert next(it for it in lines if it["event"] == "An execution failed")["execution"] == "run"
+    assert (
+        next(line for line in lines if line["event"] == "An execution failed")["execution"] == "run"
+    )
     get = urllib.request.build_opener(urllib.request.ProxyHandler({})).open
     with get(url) as metrics, get(url.replace("metrics", "healthz")) as health:
         assert f'stele_queue_depth{{function="{API}.pay"}} 0'.encode() in metrics.read()
@@ -141,7 +143,9 @@ def test_a_worker_serves_metrics_and_logs_the_id_of_what_fails(shell):
 
 def test_a_workers_port_answers_a_request_line_with_a_malformed_host(shell):
     worker = shell.spawn("python", "-m", "workers", "--metrics-port", "0")
-    url = next(it["metrics"] for it in map(json.loads, worker.stderr) if it["event"] == "Ready")
+    url = next(
+        each["metrics"] for each in map(json.loads, worker.stderr) if each["event"] == "Ready"
+    )
     with socket.create_connection(("127.0.0.1", urlsplit(url).port), timeout=5) as connection:
         connection.sendall(b"GET http://xn--/healthz HTTP/1.1\r\nHost: localhost\r\n\r\n")
         assert connection.recv(100).startswith(b"HTTP/1.1 200")

@@ -161,7 +161,7 @@ async def test_any_id_has_a_page_and_markup_is_text(engine, visitor):
         assert id in after.text and len(await engine.events(id, "retried")) == 1
         missing = await visitor.get("execution", id=id + MARKUP)
         assert missing.status == 404
-        assert all("<img/" not in it.html for it in (listed, page, after, missing))
+        assert all("<img/" not in each.html for each in (listed, page, after, missing))
 
 
 async def test_large_values_and_logs_are_cut(engine, visitor):

@@ -47,7 +47,7 @@ async def test_a_timer_that_a_retry_reopened_shows_its_new_time(engine, visitor)
     await engine.retry_service.retry("run")
     page = await visitor.told("The timer fires in 1 d")
     first, again = [
-        it.due for it in (await engine.read.history("run")).events if getattr(it, "due", 0)
+        event.due for event in (await engine.read.history("run")).events if getattr(event, "due", 0)
     ]
     assert clock(again) in page.part("waits") and clock(again) in page.part("timeline")
     assert clock(first) not in page.html
