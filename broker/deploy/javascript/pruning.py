@@ -41,10 +41,15 @@ class _Statement:
     is_live: bool = False
 
     @cached_property
-    def constant(self) -> list[Token]:
-        """The expression after `const name =`, or nothing for any other statement."""
+    def initialiser(self) -> list[Token]:
+        """The expression after a variable's `name =`, or nothing for any other statement."""
         tokens = self.tokens[self.is_exported :]
-        return tokens[3:] if self.declares and tokens[0].text == "const" else []
+        return tokens[3:] if self.declares and tokens[0].text in ("const", "let", "var") else []
+
+    @property
+    def constant(self) -> list[Token]:
+        """The initialiser, if the variable is a constant."""
+        return self.initialiser if self.tokens[self.is_exported].text == "const" else []
 
 
 class _Module:
@@ -142,6 +147,29 @@ class _Effects:
                     seen.add(name)
                     pending += declarations
         return False
+
+    def configures_live_package(self, path: str, statement: _Statement) -> bool:
+        """Whether a declaration's value is a call into something that the workflow imports too.
+
+        Such a call may change the package's own settings, as `Decimal.set(…)` does.
+        """
+        first = statement.initialiser[0].text if statement.initialiser else ""
+        called = self._package_import(path, first)
+        return called is not None and any(
+            self._package_import(other, name) == called
+            for other, module in self._modules.items()
+            for live in module.statements
+            if live.is_live and not live.specifier
+            for name in _names_used(live.tokens)
+        )
+
+    def _package_import(self, path: str, name: str) -> tuple[str, str] | None:
+        """Returns the package and the export that a name is imported from, if it is."""
+        for source in self._modules[path].by_name.get(name, ()):
+            is_package = source.specifier not in ("", "stele", *self._imports[path])
+            if is_package and name in source.bindings:
+                return source.specifier, source.bindings[name]
+        return None
 
     def _may_change(self, declaration: _Statement, access: Access) -> bool:
         if access.is_assignment:
@@ -294,7 +322,10 @@ def prune(
         for statement in modules[path].statements
         if not statement.is_live
         and _runs_on_load(statement)
-        and effects.changes_live_variable(path, statement)
+        and (
+            effects.changes_live_variable(path, statement)
+            or effects.configures_live_package(path, statement)
+        )
     ]:
         for path, statement in changing:
             keep(path, [statement])

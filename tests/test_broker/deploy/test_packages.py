@@ -339,3 +339,23 @@ def test_a_change_through_an_alias_or_a_package_is_kept(change):
     pruned, _ = prune("main.js", files, imports)
     assert "const made" in pruned["main.js"]
     assert ("connect" in pruned["main.js"]) == ("= shared;" in change)
+
+
+def test_a_call_that_may_configure_a_package_of_the_workflow_is_kept():
+    files = {
+        "main.js": """import { activity } from "stele";
+            import Decimal from "decimal.js";
+            import { Money, client, pool } from "./setup.js";
+            export const step = activity(() => [Money, client, pool]);
+            export default () => new Decimal(1).div(3);""",
+        "setup.js": """import Big from "decimal.js";
+            import { connect } from "database";
+            export const Money = Big.set({ precision: 40 });
+            export const client = new Big.Client();
+            export const pool = connect();""",
+    }
+    imports = {"main.js": {"./setup.js": "setup.js"}, "setup.js": {}}
+    pruned, kept = prune("main.js", files, imports)
+    assert "precision: 40" in pruned["setup.js"]
+    assert "Client" not in pruned["setup.js"]
+    assert ("setup.js", "database") not in kept
