@@ -11,7 +11,7 @@ from journal.model.transitions import Pause
 from scripts import peer
 from scripts.bench_run.harness import MIB, connect, cpu_seconds, require, stele, timed
 from stele import AsyncClient
-from stele.client.channel import find_url
+from stele.client.redis_url import find_url
 from stele_core import ids
 
 

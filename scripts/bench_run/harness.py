@@ -15,7 +15,7 @@ import redis
 from journal.model.keys import Keys
 from scripts import peer
 from stele import Client
-from stele.client.channel import find_url
+from stele.client.redis_url import find_url
 
 STELE = Path(sys.executable).with_name("stele")
 MIB = 1 << 20

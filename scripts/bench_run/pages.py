@@ -22,7 +22,7 @@ from scripts.bench_run.harness import (
     timed,
     wait_for,
 )
-from stele.client.channel import find_url
+from stele.client.redis_url import find_url
 
 STORED = int(os.environ.get("BENCH_STORED", 1_000_000))
 CHILDREN, REJECTED, REPEATS = 10_000, 200, 7

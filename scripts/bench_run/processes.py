@@ -10,7 +10,7 @@ from broker.catalog.registry import Registry
 from broker.processes.instances import ProcessMessage, ProcessService
 from journal.journal import open_journal
 from scripts.bench_run.harness import ADD, KEYS, connect, require, stele, wait_for
-from stele.client.channel import find_url
+from stele.client.redis_url import find_url
 
 RUNS = 3000
 TASKS = 10

@@ -19,7 +19,8 @@ from stele.client.arguments import (
     check_text,
     encode_lifetime,
 )
-from stele.client.channel import Channels, PendingRequest, Reply, find_url
+from stele.client.channel import Channels, PendingRequest, Reply
+from stele.client.redis_url import find_url
 from stele.client.replies import Outcome, Status, value_of, wait_for_reply
 from stele.client.server_url import find_server
 from stele.errors import ClientError, Rejected

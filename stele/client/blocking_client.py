@@ -9,7 +9,8 @@ from stele.client import streams
 from stele.client.arguments import Params, SubmitOptions, Time, Timeout
 from stele.client.async_client import AsyncClient, AsyncExecution
 from stele.client.background import BackgroundClient
-from stele.client.channel import Reply, find_url
+from stele.client.channel import Reply
+from stele.client.redis_url import find_url
 from stele.client.replies import Outcome, value_of
 from stele_core.streams import StreamItem
 

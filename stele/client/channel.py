@@ -1,20 +1,19 @@
 """The client's Redis connections: they add stream entries, and read the replies to them."""
 
 import asyncio
-import os
 import secrets
 import weakref
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
 from itertools import islice
-from pathlib import Path
-from time import monotonic, sleep
+from time import monotonic
 from typing import Any
 
 import msgspec
 from redis import exceptions
 
+from stele.client import redis_url
 from stele.errors import ClientError, Rejected, Unreachable
 from stele_core.redis.address import MOVE_SECONDS, Address
 from stele_core.redis.connection import RawConnection
@@ -23,14 +22,11 @@ from stele_core.redis.sharding import shard_of
 from stele_core.redis.stream_reader import Execute, StreamReader
 from stele_core.redis.transient import is_transient
 
-PRIVATE_URL = Path(".stele/url")
 BLOCK_SECONDS = 5
 BATCH_SIZE = 500
 # The pause between pops when 10,000 replies are due. Each pop costs Redis an fsync.
 GATHER_SECONDS = 0.02
 RETRY_SECONDS = 2.0  # how long a send retries while Redis cannot be reached
-# A program that was started together with the first worker waits until then for its private Redis.
-_START_DEADLINE = monotonic() + 10
 
 
 class Reply(msgspec.Struct):
@@ -106,27 +102,6 @@ class PendingRequest:
 
 
 _RequestsByInvocation = weakref.WeakValueDictionary[str, PendingRequest]
-
-
-def find_url(given: str | None) -> str:
-    """Return the given URL, or else STELE_REDIS_URL, or else this folder's private Redis."""
-    if url := given or os.environ.get("STELE_REDIS_URL"):
-        return url
-    while not (url := _private_url()):
-        if monotonic() > _START_DEADLINE:
-            raise Unreachable(
-                "There is no Redis to use. Pass its URL, set STELE_REDIS_URL, or run "
-                "`python -m workers` in this folder."
-            )
-        sleep(0.05)
-    return url
-
-
-def _private_url() -> str:
-    try:
-        return PRIVATE_URL.read_text(encoding="utf-8-sig").strip()
-    except OSError:
-        return ""
 
 
 class Channel:
@@ -382,7 +357,7 @@ class Channel:
             self._waiting.popitem()[1].resolve(error)
 
     def _may_be_starting(self) -> bool:
-        return monotonic() < _START_DEADLINE and self._address.name in _private_url()
+        return redis_url.may_be_starting(self._address.name)
 
     def _is_retryable(self, error: Exception) -> bool:
         if isinstance(error, exceptions.AuthenticationError):
@@ -398,7 +373,7 @@ class Channel:
                 "client needs them to wait for replicas, to check the number of shards, and to "
                 "read state and streams."
             )
-        elif isinstance(error, exceptions.ConnectionError) and PRIVATE_URL.exists():
+        elif isinstance(error, exceptions.ConnectionError) and redis_url.PRIVATE_URL.exists():
             cause += (
                 " A folder's private Redis runs only while `python -m workers` or the like does."
             )
@@ -413,6 +388,7 @@ class Channels:
             address = Address(url)
         except ValueError as error:
             raise Unreachable(str(error)) from None
+        self._url = url
         first = Channel(address, None)
         self._by_shard = [
             first,
@@ -428,6 +404,7 @@ class Channels:
 
     async def send(self, requests: Sequence[PendingRequest]) -> None:
         """Returns once the entries are stored."""
+        redis_url.check_allowed(self._url)
         batches: defaultdict[int, list[PendingRequest]] = defaultdict(list)
         for request in requests:
             batches[shard_of(request.id, len(self._by_shard))].append(request)

@@ -19,6 +19,7 @@ from journal.model.execution import ExecutionState
 from journal.read.listing import Filter
 from stele.client import streams
 from stele.client.arguments import check_submit_options
+from stele.client.redis_url import refusing_default
 from stele.errors import Failed
 from stele.testing import names
 from stele.testing.app_connection import EngineConnection, start_time
@@ -44,6 +45,11 @@ Mock = TypeVar("Mock", bound=Callable[..., Any])
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MS = timedelta(milliseconds=1)
+_NO_REAL_REDIS = (
+    "This call would leave the test's Engine, and reach the real Redis. Give the Engine every app "
+    "that the test calls, as in pytest.mark.stele(app, other), or mock the activity that calls. "
+    "To use a real Redis on purpose, pass its URL."
+)
 
 
 class _Phase(str):
@@ -85,6 +91,8 @@ class Engine:
                 url = stack.enter_context(throwaway_url())
             self._bridge = stack.enter_context(contextlib.closing(Bridge()))
             self._mocks = Mocks(self._bridge)
+            if apps:  # their code runs in this process, and must not start real work
+                stack.enter_context(refusing_default(_NO_REAL_REDIS))
             runners = [self._load(app, stack) for app in apps]
             make = partial(EngineRuntime, url, self._mocks, env or {}, start, schedules)
             self._runtime, self._runtime_task = self._wait(_open(folders, runners, make))

@@ -108,12 +108,12 @@ def test_the_blocking_client_is_shared_by_threads_and_survives_a_fork(shell, url
 def test_a_new_program_waits_for_the_address_of_the_private_redis(tmp_path, monkeypatch, url):
     private = tmp_path / "url"
     monkeypatch.delenv("STELE_REDIS_URL", raising=False)
-    monkeypatch.setattr("stele.client.channel.PRIVATE_URL", private)
-    monkeypatch.setattr("stele.client.channel._START_DEADLINE", 0)
+    monkeypatch.setattr("stele.client.redis_url.PRIVATE_URL", private)
+    monkeypatch.setattr("stele.client.redis_url._START_DEADLINE", 0)
     with pytest.raises(Unreachable, match="There is no Redis"):
         Client()
-    monkeypatch.setattr("stele.client.channel._START_DEADLINE", math.inf)
-    monkeypatch.setattr("stele.client.channel.sleep", lambda _: private.write_text(url))
+    monkeypatch.setattr("stele.client.redis_url._START_DEADLINE", math.inf)
+    monkeypatch.setattr("stele.client.redis_url.sleep", lambda _: private.write_text(url))
     with Client() as client:
         assert client.submit(F, id="early").id == "early"
 
@@ -121,9 +121,9 @@ def test_a_new_program_waits_for_the_address_of_the_private_redis(tmp_path, monk
 async def test_a_new_program_waits_for_the_private_redis_to_listen(tmp_path, monkeypatch):
     private = tmp_path / "url"
     private.write_text(f"redis://127.0.0.1:{free_port()}")
-    monkeypatch.setattr("stele.client.channel.PRIVATE_URL", private)
+    monkeypatch.setattr("stele.client.redis_url.PRIVATE_URL", private)
     monkeypatch.setattr("stele.client.channel.RETRY_SECONDS", 0)
-    monkeypatch.setattr("stele.client.channel._START_DEADLINE", math.inf)
+    monkeypatch.setattr("stele.client.redis_url._START_DEADLINE", math.inf)
     async with AsyncClient(private.read_text()) as client:
         with pytest.raises(TimeoutError):
             await asyncio.wait_for(client.submit(F), 0.2)

@@ -12,6 +12,7 @@ from decimal import Decimal
 from unittest.mock import Mock, patch
 
 import pytest
+import redis
 
 import stele
 from stele.testing import BadMock, Engine, Failed, Rejected, Unfinished
@@ -158,6 +159,24 @@ def test_start_goes_to_the_engine_from_any_thread():
         with pytest.raises(Failed, match="cancelled"):
             cancelled.result()
     assert app.connection is connection
+
+
+def test_nothing_reaches_the_real_redis_unless_it_is_named(url, monkeypatch):
+    monkeypatch.setenv("STELE_REDIS_URL", url)
+    other = stele.App("other")
+
+    @other.activity
+    def refund() -> None: ...
+
+    with stele.Client() as earlier, stele.Client(url) as named, redis.Redis.from_url(url) as real:
+        with Engine(app):
+            for call in refund.start, lambda: earlier.submit("other.refund"):
+                with pytest.raises(stele.Unreachable, match="Give the Engine every app"):
+                    call()
+            assert real.xlen("{stele}:invocations") == 0
+            named.submit("other.refund")
+        earlier.submit("other.refund")
+        assert real.xlen("{stele}:invocations") == 2
 
 
 def test_an_app_calls_a_sandboxed_folder():
