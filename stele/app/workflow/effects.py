@@ -5,27 +5,26 @@ import functools
 import itertools
 import sys
 from bisect import bisect_left
-from collections.abc import Iterator
 from operator import attrgetter
 from types import CodeType, FrameType
 from typing import Any
 
 from stele.app.workflow.errors import is_plumbing
 
-# Calls that change nothing that the rest of a workflow could see.
-_HARMLESS_CALLS = frozenset({"receive", "sleep", "isinstance", "len", "print"})
-_LOG_METHODS = frozenset({"debug", "info", "warning"})
-_NAMED_LOADS = frozenset({"LOAD_GLOBAL", "LOAD_ATTR", "LOAD_METHOD"})
-_CALLS = frozenset({"CALL", "CALL_KW", "CALL_FUNCTION_EX"})
-_AWAIT_ENDS = "RESUME", "CLEANUP_THROW"  # after which a jump back is no loop of the code's own
-_FILLERS = frozenset({"NOP", "PRECALL", "TO_BOOL", "NOT_TAKEN", "EXTENDED_ARG"})
+# The instructions that only move values about, by their names or the starts of their names.
+_PASSING = (
+    *("LOAD_FAST", "STORE_FAST", "LOAD_DEREF", "LOAD_GLOBAL", "LOAD_ATTR"),
+    *("LOAD_CONST", "LOAD_SMALL_INT", "BUILD_TUPLE", "POP_TOP", "SWAP", "COPY"),
+    *("IS_OP", "COMPARE_OP", "UNARY_NOT", "JUMP_", "POP_JUMP_", "RETURN_"),
+    *("SEND", "YIELD_VALUE", "RESUME", "END_SEND"),  # the rest of an `await` that has begun
+)
+_FILLERS = "NOP", "PRECALL", "TO_BOOL", "NOT_TAKEN", "EXTENDED_ARG"  # which only some versions have
+_AWAITS_EXIT = 2  # the argument of GET_AWAITABLE at the end of an `async with`
 _LONGEST_COPY = 4  # the compiler copies an ending of so many instructions, in place of a jump
-_CHANGES = "STORE_", "DELETE_"
-_LOCAL_CHANGES = "STORE_FAST", "DELETE_FAST"
 
 
 def may_act(task: Any) -> bool:
-    """Whether what remains of the running task calls anything, or assigns to what it shares."""
+    """Whether what remains of the running task can do anything but return what it has."""
     outermost = getattr(task.get_coro(), "cr_frame", None)  # a bare step has none
     frame: FrameType | None = sys._getframe(1) if outermost else None
     while frame is not None:
@@ -37,73 +36,91 @@ def may_act(task: Any) -> bool:
 
 @functools.lru_cache(maxsize=1024)
 def _may_act_from(code: CodeType, offset: int) -> bool:
-    harmless = 0  # functions that have been loaded, and not yet called
-    nones = 0
-    for previous, instruction in itertools.pairwise(_reachable_from(code, offset)):
-        name = instruction.opname
-        if name.startswith(_CHANGES) and not name.startswith(_LOCAL_CHANGES):
-            return True
-        nones = nones + 1 if name == "LOAD_CONST" and instruction.argval is None else 0
-        # Three Nones are the arguments with which a `with` block is left.
-        if nones == 3 or (
-            name in _NAMED_LOADS and _is_harmless(previous.argval, instruction.argval)
+    """Follows every path from the instruction that is running to a return."""
+    instructions = _instructions_of(code)
+    pending = _successors(instructions, _index_of(instructions, offset + 1) - 1)
+    seen = set()
+    while pending:
+        if (index := pending.pop()) in seen:
+            continue
+        seen.add(index)
+        if not (
+            instructions[index].opname.startswith(_PASSING) or _leaves_with(instructions, index)
         ):
-            harmless += 1
-        elif name in _CALLS:
-            if not harmless:
-                return True
-            harmless -= 1
+            return True
+        pending += _successors(instructions, index)
     return False
 
 
-def _is_harmless(owner: object, name: str) -> bool:
-    return name in _HARMLESS_CALLS or (name in _LOG_METHODS and "log" in str(owner).lower())
-
-
-def _reachable_from(code: CodeType, offset: int) -> list[dis.Instruction]:
-    """Returns the rest of the code and each loop around it, after one instruction that precedes."""
-    instructions = list(dis.get_instructions(code))
-    start = offset
-    for previous, instruction in itertools.pairwise(instructions):
-        is_loop = "BACKWARD" in instruction.opname and previous.opname not in _AWAIT_ENDS
-        if is_loop and instruction.offset > offset:
-            start = min(start, instruction.argval)
-    earlier = sum(instruction.offset < start for instruction in instructions)
-    return instructions[max(earlier - 1, 0) :]
+def _leaves_with(instructions: list[dis.Instruction], index: int) -> bool:
+    """Whether this calls or awaits the exit of a `with` block, which is given three Nones."""
+    instruction = instructions[index]
+    if instruction.opname == "GET_AWAITABLE":
+        return instruction.arg == _AWAITS_EXIT
+    if instruction.opname != "CALL" or instruction.argval > 3 or index < 4:
+        return False
+    before, *arguments = instructions[index - 4 : index]
+    # Any other call loads its function just before its arguments.
+    return not before.opname.startswith(("LOAD_", "PUSH_NULL", "STORE_FAST_LOAD")) and all(
+        (each.opname, each.argval) == ("LOAD_CONST", None) for each in arguments
+    )
 
 
 @functools.lru_cache(maxsize=1024)
 def only_guards_cancel(code: CodeType, offset: int) -> bool:
     """Whether the call at this offset is the test in `if not task.done(): task.cancel()`."""
-    instructions = list(dis.get_instructions(code))
-    call = max(each.offset for each in instructions if each.offset <= offset)
-    branch = next((each for each in _path_from(instructions, call) if each.opname != "CALL"), None)
-    if branch is None or not branch.opname.startswith("POP_JUMP"):
+    instructions = _instructions_of(code)
+    call = _index_of(instructions, offset + 1) - 1
+    if not instructions[call + 1].opname.startswith("POP_JUMP"):
         return False
-    starts = branch.offset + 1, branch.argval
-    if_done, if_pending = starts if branch.opname.endswith("FALSE") else reversed(starts)
+    branches = _successors(instructions, call + 1)
+    is_negated = instructions[call + 1].opname.endswith("FALSE")
+    if_done, if_pending = branches if is_negated else reversed(branches)
     steps = _outline(instructions, if_pending)
     loads = list(itertools.takewhile(lambda step: step[0].startswith("LOAD_"), steps))
     rest = steps[len(loads) :]
-    is_call = [name for name, _ in rest[:2]] == ["CALL", "POP_TOP"]
-    if not (is_call and loads and loads[-1][1] == "cancel"):
+    if [name for name, _ in rest[:2]] != ["CALL", "POP_TOP"] or not 2 <= len(loads) <= call:
+        return False
+    # One instruction may stand for two, and then has both their names.
+    asked = [each.argval for each in instructions[call - len(loads) : call - 1]]
+    asked = [name[-1] if isinstance(name, tuple) else name for name in asked]
+    if [name for _, name in loads] != [*asked, "cancel"]:
         return False
     return rest[2 : 2 + _LONGEST_COPY] == _outline(instructions, if_done)[:_LONGEST_COPY]
 
 
-def _outline(instructions: list[dis.Instruction], offset: int) -> list[tuple[str, object]]:
-    path = itertools.islice(_path_from(instructions, offset), 4 * _LONGEST_COPY)
-    return [(instruction.opname, instruction.argval) for instruction in path]
+def _outline(instructions: list[dis.Instruction], index: int) -> list[tuple[str, object]]:
+    """Returns the start of what runs from here, if no conditional jump is taken."""
+    steps = []
+    for _ in range(5 * _LONGEST_COPY):
+        instruction = instructions[index]
+        if not _always_jumps(instruction):
+            steps.append((instruction.opname, instruction.argval))
+        if not (following := _successors(instructions, index)):
+            break
+        index = following[0]
+    return steps
 
 
-def _path_from(instructions: list[dis.Instruction], offset: int) -> Iterator[dis.Instruction]:
-    """Yields what runs from an offset on, if no conditional jump is taken."""
-    for _ in range(len(instructions) + 4 * _LONGEST_COPY):  # it may be an empty, endless loop
-        instruction = instructions[bisect_left(instructions, offset, key=attrgetter("offset"))]
-        name = instruction.opname
-        is_jump = name.startswith("JUMP_") and "IF" not in name
-        offset = instruction.argval if is_jump else instruction.offset + 1
-        if not is_jump and name not in _FILLERS:
-            yield instruction
-        if name.startswith(("RETURN_", "RAISE_", "RERAISE")):
-            return
+def _instructions_of(code: CodeType) -> list[dis.Instruction]:
+    return [each for each in dis.get_instructions(code) if each.opname not in _FILLERS]
+
+
+def _index_of(instructions: list[dis.Instruction], offset: int) -> int:
+    """Returns the place of the first instruction at or after an offset."""
+    return bisect_left(instructions, offset, key=attrgetter("offset"))
+
+
+def _always_jumps(instruction: dis.Instruction) -> bool:
+    return instruction.opname.startswith(("JUMP_FORWARD", "JUMP_BACKWARD"))
+
+
+def _successors(instructions: list[dis.Instruction], index: int) -> list[int]:
+    """Returns where the code goes next unless it raises, with the target of a jump last."""
+    instruction = instructions[index]
+    if instruction.opname.startswith(("RETURN_", "RAISE_", "RERAISE")):
+        return []
+    following = [] if _always_jumps(instruction) else [index + 1]
+    if instruction.opcode in dis.hasjrel:
+        following.append(_index_of(instructions, instruction.argval))
+    return following

@@ -34,7 +34,7 @@ _decode_outcome = msgspec.json.Decoder(_Outcome).decode
 class ReceiveStep(Step[Any]):
     """Waits for a message whose value fits its class, and rejects those that do not."""
 
-    __slots__ = ("_classes", "_line", "_timeout_ms")
+    __slots__ = ("_classes", "_timeout_ms")
 
     def __init__(
         self, loop: "EventLoop", classes: Mapping[str, type], timeout_ms: int | None, line: Line
@@ -42,10 +42,9 @@ class ReceiveStep(Step[Any]):
         super().__init__(loop, turns.Receive(0, list(classes), timeout_ms), _message_in, line)
         self._classes = classes
         self._timeout_ms = timeout_ms
-        self._line = line
 
     def _perform(self) -> Generator[Any, Any, Any]:
-        return _receive(self._loop, self._classes, self._timeout_ms, self._line)
+        return _receive(self._loop, self._classes, self._timeout_ms)
 
 
 class MessageRequest(Request):
@@ -84,7 +83,7 @@ class MessageRequest(Request):
 
 
 def _receive(
-    loop: "EventLoop", classes: Mapping[str, type], timeout_ms: int | None, line: Line
+    loop: "EventLoop", classes: Mapping[str, type], timeout_ms: int | None
 ) -> Generator[Any, Any, Any]:
     operation = turns.Receive(0, list(classes), timeout_ms)
     check_run(loop, operation)
@@ -92,7 +91,6 @@ def _receive(
     deadline = None
     if task is not None:
         operation.may_put_back = True
-        loop.unread.note_receive(task, operation.names, line)
         if timeout_ms is not None:
             deadline = loop.read_clock() + timeout_ms
     while True:
@@ -109,7 +107,7 @@ def _receive(
             operation = replace(operation, number=0, timeout_ms=None, resumes=number)
             continue
         if task is not None:
-            loop.unread.note_message(task, number, message.name, line)
+            loop.unread.note_message(task, number, message.name)
         return value
 
 

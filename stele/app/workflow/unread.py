@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 
 from stele.app import internals
 from stele.app.workflow.effects import may_act
-from stele.app.workflow.errors import Line
 from stele.app.workflow.message_tasks import MessageHolder, MessageTask
 from stele_core.apps import turns
 from stele_core.text import encodable
@@ -23,7 +22,6 @@ class Delivery:
 
     number: int  # of its receive
     name: str
-    line: Line  # of its receive
     task: MessageTask
     may_be_used: bool = False  # a task that had it ran code that could have acted on it
 
@@ -46,13 +44,8 @@ class UnreadMessages:
         task = asyncio.current_task(self._loop)
         return task if isinstance(task, MessageTask) and task is not self.main else None
 
-    def note_receive(self, task: MessageTask, names: list[str], line: Line) -> None:
-        """A task that comes back to a receive is finished with the messages that it has."""
-        if any(delivery.line == line and delivery.name in names for delivery in task.held):
-            self.keep(task.held.copy())
-
-    def note_message(self, task: MessageTask, number: int, name: str, line: Line) -> None:
-        delivery = Delivery(number, name, line, task)
+    def note_message(self, task: MessageTask, number: int, name: str) -> None:
+        delivery = Delivery(number, name, task)
         self._deliveries[number] = delivery
         task.held.append(delivery)
         self.pass_to_reader([delivery])

@@ -30,22 +30,20 @@ async def returns_it(seen):
 
 async def only_signals(seen):
     await stele.receive(Note, timeout=100 * HOUR)
-    print("A note has come")
 
 
-async def filters(seen):
+async def has_a_deadline(seen):
     async with asyncio.timeout(100 * HOUR):
-        while (note := await stele.receive(Note)).number < 0:
-            pass
-        return note.number
+        note = await returns_it(seen)
+        return note.number if note else None
 
 
 async def uses_a_task(seen):
     return await asyncio.create_task(returns_it(seen))
 
 
-async def needs_two(seen):
-    return await stele.receive(Note), await stele.receive(Never)
+async def gathers(seen):
+    return await asyncio.gather(returns_it(seen), asyncio.sleep(60))
 
 
 async def acts(seen):
@@ -237,7 +235,7 @@ FATES = [
     loses_as_a_receive_begins,
     is_cancelled_unless_done,
 ]
-HELPERS = [returns_it, only_signals, filters, uses_a_task, needs_two]
+HELPERS = [returns_it, only_signals, has_a_deadline, uses_a_task, gathers]
 
 
 def test_the_next_receive_gets_what_an_abandoned_helper_took(kit):

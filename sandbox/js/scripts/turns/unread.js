@@ -4,8 +4,15 @@ import { stringify } from "stele:json";
 import { live, openReceives, state, unseen } from "stele:turns/state";
 
 const MAY_BE_USED =
-  "It settled a promise that had lost a race, with no value, and nothing awaited that again. " +
-  "Return the message from that function, so that it can go back to the inbox.";
+  "It settled a promise that had lost a race, and nothing awaited that again. Have that " +
+  "function return the message itself, so that it can go back to the inbox.";
+
+/** Whether a loser's value is a message, its value, or what `all` or `allSettled` makes of it. */
+function isPassedThrough(message, value) {
+  const isIt = (each) => each !== undefined && (each === message || each === message.value);
+  if (!Array.isArray(value)) return isIt(value);
+  return isIt(value) || value.some((each) => isIt(each) || isIt(each?.value));
+}
 
 /** Queues what may return a message, which the turn's receives must find in its place. */
 export function sendBeforeReceives(operation) {
@@ -16,7 +23,7 @@ export function sendBeforeReceives(operation) {
 /** Returns a message to the inbox or, if that might deliver it twice, has it rejected. */
 function giveUp(receive) {
   const { number, holder } = receive;
-  const mayBeUsed = holder !== undefined && holder.value === undefined;
+  const mayBeUsed = holder !== undefined && !isPassedThrough(receive.value, holder.value);
   sendBeforeReceives(["put_back", number, mayBeUsed ? MAY_BE_USED : null]);
   receive.isPassedOn = !mayBeUsed;
   unseen.delete(receive);

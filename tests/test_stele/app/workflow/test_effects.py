@@ -1,5 +1,6 @@
 """What bytecode tells of the code that follows a receive, or a look at a task."""
 
+import contextlib
 import sys
 import textwrap
 from unittest.mock import Mock
@@ -27,6 +28,7 @@ def answer_in(body):
         pass
 
     scope = {"receive": receive, "task": Task(), "nothing": nothing, "Mock": Mock}
+    scope["nullcontext"] = contextlib.nullcontext
     exec("async def helper():\n" + textwrap.indent(body, "  "), scope)
     # The frame of `receive` stands for Stele's own, which are passed over.
     receive.__code__ = receive.__code__.replace(co_filename=may_act.__code__.co_filename)
@@ -41,8 +43,20 @@ def answer_in(body):
     [
         ("await receive()", False),
         ("await nothing(); Mock().waits = True; return (await receive()).text", False),
-        ("note = await receive(); logger.info('got %s', note); print(note); return note", False),
-        ("while (note := await receive()).id != 1: pass\nreturn note", False),
+        ("note = await receive(); return (note, 1) if note is not None else Mock.late", False),
+        ("async with nullcontext(): return await receive()", False),
+        (
+            "with nullcontext():\n  async with nullcontext(): note = await receive()\nreturn 1",
+            False,
+        ),
+        ("try: return await receive()\nexcept KeyError: print('none')", False),
+        ("try: return await receive()\nfinally: print('over')", True),
+        ("note = await receive(); print(note)", True),
+        ("note = await receive(); seen = Mock; seen += [note]", True),
+        ("note = await receive(); note(None, None, None)", True),
+        ("await receive(); Mock(None, None, None)", True),
+        ("note = await receive(); await note", True),
+        ("while (note := await receive()).id != 1: pass", True),
         ("info = await receive(); handle(info)", True),
         ("note = await receive(); handle(note.info)", True),
         ("note = await receive(); await queue.put(note)", True),
@@ -51,7 +65,7 @@ def answer_in(body):
         ("while True:\n  Mock()\n  last = await receive()", True),
     ],
 )
-def test_code_may_act_if_it_calls_or_assigns_after_its_receive(body, expected):
+def test_code_may_act_unless_it_only_returns_after_its_receive(body, expected):
     assert answer_in(body) is expected
 
 
@@ -59,12 +73,14 @@ def test_code_may_act_if_it_calls_or_assigns_after_its_receive(body, expected):
     ("body", "expected"),
     [
         ("if not task.done(): task.cancel()", True),
-        ("if not task.done(): self.task.cancel()\nawait nothing(); return 1", True),
+        ("if not task.done(): task.cancel()\nawait nothing(); return 1", True),
         ("for each in [task]:\n  if not each.done(): each.cancel()", True),
         ("try: pass\nfinally:\n  if not task.done(): task.cancel()", True),
         ("if not task.done(): task.cancel(); return 'late'\nreturn 'approved'", False),
         ("if task.done(): return 'approved'\ntask.cancel()", False),
         ("if task.done(): work.cancel()", False),
+        ("if not task.done(): work.cancel()", False),
+        ("own = Mock(task=task)\nif not own.task.done(): own.task.cancel()", True),
         ("return task.done()", False),
     ],
 )
