@@ -11,6 +11,7 @@ from journal.model.events import Created, Event, Finished, LogLine, MemberRespon
 from journal.model.history import History
 from journal.read.executions import ExecutionQueries
 
+FIRST_PAGE = 16  # items, which is more than most histories have
 PAGE_BYTES = 1 << 20
 PART_BYTES = 8 << 20
 
@@ -27,19 +28,17 @@ class HistoryQueries(ExecutionQueries):
 
     async def history(self, id: str, on_page: OnPage | None = None) -> History:
         """Reads a whole history. `on_page` is awaited between pages, with the bytes read so far."""
-        id, inline = await self._locate_history(id)
-        if inline:
-            return History(inline, [], len(msgspec.json.encode(inline)))
         # Events first: each response that they rely on was stored before them.
-        events, size = await self._read_list(
-            self._keys.history + id, _decode_events, on_page=on_page
+        first_pages = await self._pipeline(
+            ("LRANGE", self._keys.history + id, 0, FIRST_PAGE - 1),
+            ("LRANGE", self._keys.responses + id, 0, FIRST_PAGE - 1),
         )
-        responses, more = await self._read_list(
-            self._keys.responses + id,
-            _decode_responses,
-            on_page=on_page and (lambda read: on_page(size + read)),
-        )
-        return History(events, responses, size + more)
+        if first_pages[0] and max(map(len, first_pages)) < FIRST_PAGE:  # so they are all of it
+            events_json, responses_json = map(_as_array, first_pages)
+            size = len(events_json) + len(responses_json)
+            return History(_decode_events(events_json), _decode_responses(responses_json), size)
+        del first_pages
+        return await self._history_by_pages(id, on_page)
 
     async def history_lengths(self, id: str) -> tuple[int, int]:
         """Returns how many events and responses there are. Each response's start is among those."""
@@ -119,7 +118,21 @@ class HistoryQueries(ExecutionQueries):
         pages = await self._pipeline(
             *(("LRANGE", self._keys.logs + id, 0, limit - 1) for id in ids)
         )
-        return [_decode_logs(b"[%b]" % b",".join(page)) for page in pages]
+        return [_decode_logs(_as_array(page)) for page in pages]
+
+    async def _history_by_pages(self, id: str, on_page: OnPage | None) -> History:
+        id, inline = await self._locate_history(id)
+        if inline:
+            return History(inline, [], len(msgspec.json.encode(inline)))
+        events, size = await self._read_list(
+            self._keys.history + id, _decode_events, on_page=on_page
+        )
+        responses, more = await self._read_list(
+            self._keys.responses + id,
+            _decode_responses,
+            on_page=on_page and (lambda read: on_page(size + read)),
+        )
+        return History(events, responses, size + more)
 
     async def _locate_history(self, id: str) -> tuple[str, list[Event] | None]:
         """Returns the id that a history is stored under, and its events if they are inline."""
@@ -137,7 +150,7 @@ class HistoryQueries(ExecutionQueries):
         decode: Any,
         start: int = 0,
         limit: int = sys.maxsize,
-        count: int = 16,
+        count: int = FIRST_PAGE,
         on_page: OnPage | None = None,
         max_bytes: int = sys.maxsize,
     ) -> tuple[list[Any], int]:
@@ -151,7 +164,7 @@ class HistoryQueries(ExecutionQueries):
             at = start + len(items)
             count = min(count, limit - len(items))
             [page] = await self._pipeline(("LRANGE", key, at, at + count - 1))
-            text = b"[%b]" % b",".join(page)
+            text = _as_array(page)
             items += decode(text)
             size += len(text)
             if len(page) < count or len(items) == limit or size > max_bytes:
@@ -165,3 +178,7 @@ class HistoryQueries(ExecutionQueries):
         stored = await self._pipeline(*commands) if commands else []
         found = zip(positions, stored, strict=True)
         return {position: decode(b"[%b]" % item)[0] for position, item in found if item}
+
+
+def _as_array(items: list[bytes]) -> bytes:
+    return b"[%b]" % b",".join(items)
