@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import threading
+from collections import deque
 from collections.abc import AsyncIterator
 from concurrent.futures import Future
 
@@ -25,7 +26,8 @@ class Lock:
         self.task = task
         self.lost = asyncio.Event()
         self.in_use = True  # until the function ends, or is told to stop
-        self.heartbeat: asyncio.Task[None] | None = None
+        self.is_released = False
+        self.heartbeat: asyncio.TimerHandle | asyncio.Task[None] | None = None
         self._loop = asyncio.get_running_loop()
 
     def lose(self, cause: str) -> None:
@@ -47,7 +49,9 @@ class LockKeeper:
         self._client = client
         self._worker_id = worker_id
         self._lock_ms = lock_ms
+        self._interval = lock_ms / 1000 / 3  # the seconds between extensions
         self._locks: dict[str, Lock] = {}  # by task id
+        self._released = deque[Lock]()  # the worker's thread adds, and this one removes
         self._loop = asyncio.new_event_loop()
         self._closing = asyncio.Event()
 
@@ -70,12 +74,14 @@ class LockKeeper:
             self._loop.call_soon_threadsafe(self._closing.set)
             await asyncio.wrap_future(ended)
 
-    def keep(self, lock: Lock) -> None:
-        """Extend a lock until `release`."""
-        self._loop.call_soon_threadsafe(self._add, lock)
+    def keep(self, locks: list[Lock]) -> None:
+        """Extend each of these locks until `release`."""
+        self._loop.call_soon_threadsafe(self._add, locks)
 
     def release(self, lock: Lock) -> None:
-        self._loop.call_soon_threadsafe(self._remove, lock)
+        """Stop extending a lock. The thread is not woken, which would slow short tasks."""
+        lock.is_released = True
+        self._released.append(lock)
 
     async def _serve(self) -> None:
         async with self._client:
@@ -84,28 +90,38 @@ class LockKeeper:
             watching.cancel()
             await asyncio.wait([watching])
 
-    def _add(self, lock: Lock) -> None:
-        if earlier := self._locks.get(lock.task.id):
-            earlier.lose("Its lock ran out, and this worker was given it again.")
-        self._locks[lock.task.id] = lock
-        lock.heartbeat = asyncio.create_task(self._extend(lock))
+    def _add(self, locks: list[Lock]) -> None:
+        self._remove_released()
+        for lock in locks:
+            if earlier := self._locks.get(lock.task.id):
+                earlier.lose("Its lock ran out, and this worker was given it again.")
+            self._locks[lock.task.id] = lock
+            lock.heartbeat = self._loop.call_later(self._interval, self._begin_extending, lock)
 
-    def _remove(self, lock: Lock) -> None:
-        if lock.heartbeat:
+    def _remove_released(self) -> None:
+        # Those that are not added yet stay, or nothing would remove them afterwards.
+        for _ in range(len(self._released)):
+            lock = self._released.popleft()
+            if lock.heartbeat is None:
+                self._released.append(lock)
+                continue
             lock.heartbeat.cancel()
-        if self._locks.get(lock.task.id) is lock:
-            del self._locks[lock.task.id]
+            if self._locks.get(lock.task.id) is lock:
+                del self._locks[lock.task.id]
+
+    def _begin_extending(self, lock: Lock) -> None:
+        lock.heartbeat = asyncio.create_task(self._extend(lock))
 
     async def _extend(self, lock: Lock) -> None:
         seconds = self._lock_ms / 1000
         try:
-            async with asyncio.timeout(seconds) as lock_end:
-                while True:
-                    await asyncio.sleep(seconds / 3)
+            async with asyncio.timeout(seconds - self._interval) as lock_end:
+                while not lock.is_released:
                     await send_with_retries(
                         lambda: self._client.extend_lock(lock.task, self._lock_ms), seconds
                     )
                     lock_end.reschedule(self._loop.time() + seconds)
+                    await asyncio.sleep(self._interval)
         except TimeoutError:
             lock.lose("Its lock ran out before the server could be reached to extend it.")
         except (ReportFailed, InvalidValue) as error:
@@ -115,6 +131,7 @@ class LockKeeper:
         """Poll for cancelled and lost tasks, which a heartbeat would reveal only later."""
         while True:
             await asyncio.sleep(CHECK_SECONDS)
+            self._remove_released()
             locks = [lock for lock in self._locks.values() if lock.in_use]
             try:
                 for start in range(0, len(locks), CHECKED_AT_ONCE):

@@ -200,10 +200,10 @@ class Worker:
             if waits is not None:
                 log.info("The server is back")
                 waits = None
-            for task in tasks:
-                lock = Lock(task)
-                # Keep it now, as an earlier job may block the loop before this one starts.
-                lock_keeper.keep(lock)
+            locks = [Lock(task) for task in tasks]
+            # Keep them all now, as one job may block the loop before the next one starts.
+            lock_keeper.keep(locks)
+            for lock in locks:
                 job = asyncio.create_task(self._run_task(lock, threads, lock_keeper))
                 jobs.add(job)
                 job.add_done_callback(jobs.discard)
