@@ -203,7 +203,7 @@ async def test_readers_of_the_results_and_rejections_do_not_notice_a_sweep(engin
     await until(are_blocked)
     await DeletionService(engine.journal).begin("gone")
     assert await engine.journal.first.send(SweepCopies(1)) == "more"
-    [(dropped, _)] = await redis.xrange(KEYS.stream_copy, count=1)
+    [(dropped, _)] = await redis.xrange(KEYS.rejected_copy, count=1)
     await drop_rejected(engine.journal, 0, dropped)
     await DeletionService(engine.journal).finish()
 
@@ -219,6 +219,19 @@ async def test_readers_of_the_results_and_rejections_do_not_notice_a_sweep(engin
     assert following["id"] == "other-1299"
     added = await redis.xadd(KEYS.results, {"id": "new"})
     assert await blocked == [[[KEYS.results, [(added, {"id": "new"})]]]] * 2
+
+
+async def test_dropping_a_rejected_entry_spares_the_result_that_has_the_same_id(engine):
+    redis = engine.redis
+    await add_results(engine, 1600)
+    [(shared_id, _)] = await redis.xrange(KEYS.results, count=1)
+    await redis.xadd(KEYS.rejected, {"id": "x", "invocation": "", "rejection": "{}"}, id=shared_id)
+    await redis.sadd(KEYS.deleted, "gone")
+    while not await redis.xlen(KEYS.results_copy) > 1:
+        assert await engine.journal.first.send(SweepCopies(1)) == "more"
+    await drop_rejected(engine.journal, 0, shared_id)
+    await DeletionService(engine.journal).finish()
+    assert (await redis.xlen(KEYS.results), await redis.xlen(KEYS.rejected)) == (1600, 0)
 
 
 async def test_what_consumers_do_during_a_sweep_is_neither_undone_nor_lost(engine):
@@ -250,7 +263,7 @@ async def test_what_consumers_do_during_a_sweep_is_neither_undone_nor_lost(engin
         await redis.xreadgroup("audit", "first", {KEYS.results: ">"}, count=1200)
         await redis.sadd(KEYS.deleted, "gone")
         while not (
-            await redis.exists(KEYS.stream_copy) and await redis.xinfo_groups(KEYS.stream_copy)
+            await redis.exists(KEYS.results_copy) and await redis.xinfo_groups(KEYS.results_copy)
         ):
             assert await engine.journal.first.send(SweepCopies(sweep)) == "more"
         await redis.execute_command(*command)
@@ -334,7 +347,7 @@ async def test_a_sweep_that_fails_stops_no_dispatcher_and_starts_over(engine):
     await add_results(engine, 700)
     await DeletionService(engine.journal).begin("run")
     assert await engine.journal.first.send(SweepCopies(1)) == "more"
-    await engine.redis.set(KEYS.stream_copy, "not a stream")
+    await engine.redis.set(KEYS.results_copy, "not a stream")
     assert await engine.journal.first.send(TrimExpired(DAY, DAY, DAY)) == "done"
     await DeletionService(engine.journal).finish()
     assert await keys_holding(engine, MARKER) == []

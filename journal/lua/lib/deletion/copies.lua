@@ -73,10 +73,12 @@ local STAGES = {
     return stored_replies.scrub(progress)
   end,
   function(progress)
-    return stream_rewrite.advance(keys.rejected, progress, names_deleted, rejections.drop)
+    return stream_rewrite.advance(
+      keys.rejected, keys.rejected_copy, progress, names_deleted, rejections.drop)
   end,
   function(progress)
-    return stream_rewrite.advance(keys.results, progress, names_deleted, drop_result)
+    return stream_rewrite.advance(
+      keys.results, keys.results_copy, progress, names_deleted, drop_result)
   end,
 }
 

@@ -19,11 +19,11 @@ local function groups_of(key)
 end
 
 -- Copy up to `limit` more of a group's pending entries, and return how many there were.
-local function copy_pending(key, name, seen, limit)
+local function copy_pending(key, copy, name, seen, limit)
   local page = redis.call("XPENDING", key, name, seen.last and "(" .. seen.last or "-", "+", limit)
   for _, pending in ipairs(page) do
     local id, consumer, idle_ms, deliveries = unpack(pending)
-    redis.call("XCLAIM", keys.stream_copy, name, consumer, 0, id,
+    redis.call("XCLAIM", copy, name, consumer, 0, id,
       "IDLE", digits(idle_ms), "RETRYCOUNT", digits(deliveries), "FORCE", "JUSTID")
     seen.counts[consumer] = (seen.counts[consumer] or 0) + 1
     seen.last = id
@@ -34,13 +34,13 @@ end
 
 -- Acknowledge in the copy up to `limit` entries that are older than any that is still pending, and
 -- return how many there were. Consumers mostly work in order, and this spares them another pass.
-local function acknowledge_oldest(key, name, seen, limit)
+local function acknowledge_oldest(key, copy, name, seen, limit)
   local oldest = redis.call("XPENDING", key, name)[2]
   local page = redis.call(
-    "XPENDING", keys.stream_copy, name, "-", oldest and "(" .. oldest or "+", limit)
+    "XPENDING", copy, name, "-", oldest and "(" .. oldest or "+", limit)
   for _, pending in ipairs(page) do
     local id, consumer = unpack(pending)
-    redis.call("XACK", keys.stream_copy, name, id)
+    redis.call("XACK", copy, name, id)
     seen.counts[consumer] = seen.counts[consumer] - 1
   end
   copies.spend(#page)
@@ -48,17 +48,17 @@ local function acknowledge_oldest(key, name, seen, limit)
 end
 
 -- Do a page of a pass. Returns whether the pass has ended.
-local function copy_page(key, groups, pass)
+local function copy_page(key, copy, groups, pass)
   local left = pass.page_size
   for name, group in pairs(groups) do
     if not pass.seen[name] then
       pass.seen[name] = { counts = {} }
-      redis.call("XGROUP", "CREATE", keys.stream_copy, name, "0")
+      redis.call("XGROUP", "CREATE", copy, name, "0")
     end
-    redis.call("XGROUP", "SETID", keys.stream_copy, name, group["last-delivered-id"],
+    redis.call("XGROUP", "SETID", copy, name, group["last-delivered-id"],
       "ENTRIESREAD", digits(group["entries-read"] or -1))
-    left = left - acknowledge_oldest(key, name, pass.seen[name], left)
-    if left > 0 then left = left - copy_pending(key, name, pass.seen[name], left) end
+    left = left - acknowledge_oldest(key, copy, name, pass.seen[name], left)
+    if left > 0 then left = left - copy_pending(key, copy, name, pass.seen[name], left) end
     if left == 0 then return false end
   end
   return true
@@ -75,23 +75,23 @@ local function is_unchanged(key, group, seen)
   return true
 end
 
-local function new_pass(page_size)
-  for name in pairs(groups_of(keys.stream_copy)) do
-    redis.call("XGROUP", "DESTROY", keys.stream_copy, name)
+local function new_pass(copy, page_size)
+  for name in pairs(groups_of(copy)) do
+    redis.call("XGROUP", "DESTROY", copy, name)
   end
   return { page_size = page_size, seen = {} }
 end
 
 -- Do a page of the work, which `progress.pass` keeps track of. Returns whether the copy's groups
 -- now equal the original's.
-function group_copy.advance(key, progress)
-  local pass = progress.pass or new_pass(PENDING_AT_ONCE)
+function group_copy.advance(key, copy, progress)
+  local pass = progress.pass or new_pass(copy, PENDING_AT_ONCE)
   progress.pass = pass
   local groups = groups_of(key)
-  if not copy_page(key, groups, pass) then return false end
+  if not copy_page(key, copy, groups, pass) then return false end
   for name, seen in pairs(pass.seen) do
     if not is_unchanged(key, groups[name], seen) then
-      progress.pass = new_pass(pass.page_size * GROWTH)
+      progress.pass = new_pass(copy, pass.page_size * GROWTH)
       return false
     end
   end

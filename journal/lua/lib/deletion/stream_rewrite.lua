@@ -23,7 +23,7 @@ local function size_of(fields)
 end
 
 -- Copy entries as far as this batch may. Returns whether the copy has caught up.
-local function copy_entries(key, progress, is_unwanted, drop)
+local function copy_entries(key, copy, progress, is_unwanted, drop)
   while copies.has_budget() do
     local start = progress.entry and "(" .. progress.entry or "-"
     local page = redis.call("XRANGE", key, start, "+", "COUNT", ENTRIES_AT_ONCE)
@@ -32,7 +32,7 @@ local function copy_entries(key, progress, is_unwanted, drop)
       if is_unwanted(entry) then
         drop(entry)
       else
-        redis.call("XADD", keys.stream_copy, entry[1], unpack(entry[2]))
+        redis.call("XADD", copy, entry[1], unpack(entry[2]))
       end
       progress.entry = entry[1]
     end
@@ -43,35 +43,35 @@ end
 
 -- Take out of the copy a page of what has been trimmed from the original since it was copied.
 -- Returns whether that was all.
-local function repeat_trim(key)
+local function repeat_trim(key, copy)
   local first = redis.call("XRANGE", key, "-", "+", "COUNT", 1)[1]
   local oldest_id = first and first[1] or HIGHEST_ID
   -- Only an approximate trim can be bounded. It leaves at most part of one block.
   local trimmed = redis.call(
-    "XTRIM", keys.stream_copy, "MINID", "~", oldest_id, "LIMIT", TRIMMED_AT_ONCE)
+    "XTRIM", copy, "MINID", "~", oldest_id, "LIMIT", TRIMMED_AT_ONCE)
   copies.spend(trimmed)
-  if trimmed == 0 then redis.call("XTRIM", keys.stream_copy, "MINID", oldest_id) end
+  if trimmed == 0 then redis.call("XTRIM", copy, "MINID", oldest_id) end
   return trimmed == 0
 end
 
--- Do a page of the rewrite. `drop` is given each entry that `is_unwanted`, to delete it from the
--- original at once. Returns whether the copy has taken the original's place.
-function stream_rewrite.advance(key, progress, is_unwanted, drop)
+-- Do a page of the rewrite, in the key `copy`. `drop` is given each entry that `is_unwanted`, to
+-- delete it from the original at once. Returns whether the copy has taken the original's place.
+function stream_rewrite.advance(key, copy, progress, is_unwanted, drop)
   local exists = redis.call("EXISTS", key) == 1
   local has_begun = progress.entry or progress.pass
-  if not (exists and has_begun) then redis.call("UNLINK", keys.stream_copy) end
+  if not (exists and has_begun) then redis.call("UNLINK", copy) end
   if not exists then return true end
-  if not copy_entries(key, progress, is_unwanted, drop) then return false end
-  if redis.call("EXISTS", keys.stream_copy) == 0 then
-    redis.call("XADD", keys.stream_copy, "MAXLEN", 0, "0-1", "", "") -- makes an empty stream
+  if not copy_entries(key, copy, progress, is_unwanted, drop) then return false end
+  if redis.call("EXISTS", copy) == 0 then
+    redis.call("XADD", copy, "MAXLEN", 0, "0-1", "", "") -- makes an empty stream
   end
-  if not repeat_trim(key) or not group_copy.advance(key, progress) then return false end
+  if not repeat_trim(key, copy) or not group_copy.advance(key, copy, progress) then return false end
 
   local info = stream_rewrite.as_table(redis.call("XINFO", "STREAM", key))
-  redis.call("XSETID", keys.stream_copy, info["last-generated-id"],
+  redis.call("XSETID", copy, info["last-generated-id"],
     "ENTRIESADDED", digits(info["entries-added"]), "MAXDELETEDID", info["max-deleted-entry-id"])
   redis.call("UNLINK", key) -- RENAME would free it all before it returns
-  redis.call("RENAME", keys.stream_copy, key)
+  redis.call("RENAME", copy, key)
   return true
 end
 

@@ -32,7 +32,7 @@ end
 function rejections.drop(entry)
   local size = size_of(entry[2])
   redis.call("XDEL", keys.rejected, entry[1])
-  redis.call("XDEL", keys.stream_copy, entry[1]) -- or a rewrite under way would bring it back
+  redis.call("XDEL", keys.rejected_copy, entry[1]) -- or a rewrite under way would bring it back
   return count_bytes(-size), size
 end
 
