@@ -123,6 +123,13 @@ class _DoneSet(_OrderedSet):
                 member.note_read()
             yield member
 
+    def __len__(self) -> int:
+        """Code that counts the tasks knows of all their messages."""
+        return sum(1 for _ in self)
+
+    def __bool__(self) -> bool:
+        return super().__len__() > 0
+
 
 def _note_wait(futures: list[Any], done: set[Any], is_for_first: bool) -> None:
     """Of several that were done when it needed only one, the code may look at just one."""

@@ -50,7 +50,7 @@ class ReceiveStep(Step[Any]):
 class MessageRequest(Request):
     """The future of a receive. A cancel acts at once, as the host puts back any message."""
 
-    __slots__ = ("_deadline", "names", "task")
+    __slots__ = ("_deadline", "abandoned_in", "names", "task")
     operation: turns.Receive
 
     def __init__(
@@ -63,6 +63,7 @@ class MessageRequest(Request):
         super().__init__(loop, operation)
         self.names = operation.names
         self.task = task  # unless that runs the workflow's function
+        self.abandoned_in = 0  # the turn in which its task lost a wait, if it has
         self._deadline = deadline
 
     def cancel(self, msg: Any = None) -> bool:

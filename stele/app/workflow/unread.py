@@ -1,6 +1,7 @@
 """Keeps a message from vanishing in a task whose result the workflow never reads."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -38,6 +39,7 @@ class UnreadMessages:
         self.main: asyncio.Task[object] | None = None
         self.requests: list[MessageRequest] = []  # the receives, oldest first
         self._deliveries: dict[int, Delivery] = {}  # by number
+        self._turn = 0
 
     def side_task(self) -> MessageTask | None:
         """Returns the running task, unless it is the one that runs the workflow's function."""
@@ -98,17 +100,22 @@ class UnreadMessages:
         """Has the tasks that lost a wait give way to the receives that the code waits for."""
         self.requests = [request for request in self.requests if not request.done()]
         wanted: set[str] = set()
-        abandoned = []
+        abandoned = defaultdict[int, list["MessageRequest"]](list)  # by the turn of their loss
+        self._turn += 1
         for request in self.requests:
             if request.task is not None and request.task.is_abandoned():
-                abandoned.append(request)
+                request.abandoned_in = request.abandoned_in or self._turn
+                abandoned[request.abandoned_in].append(request)
             else:
+                request.abandoned_in = 0
                 request.listen_for(request.names)
                 wanted.update(request.names)
+        # A later loser goes first. Those that lost together keep their order.
         taken = set(wanted)
-        for request in reversed(abandoned):
-            request.listen_for([name for name in request.names if name not in taken])
-            taken.update(request.names)
+        for turn in sorted(abandoned, reverse=True):
+            for request in abandoned[turn]:
+                request.listen_for([name for name in request.names if name not in taken])
+            taken.update(*(request.names for request in abandoned[turn]))
         self._review_tasks()
         for task in self._holders():
             is_needed = any(delivery.name in wanted for delivery in task.held)

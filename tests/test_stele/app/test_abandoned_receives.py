@@ -289,3 +289,34 @@ def test_a_task_whose_message_went_to_a_later_receive_says_so(kit):
     [run] = play(kit, [(returns_it, is_awaited_after_a_later_receive)]).values()
     with pytest.raises(stele.Failed, match="its message Note went to a later receive"):
         run.result()
+
+
+@app.workflow(messages=[Note])
+async def siblings(use: str, seen: list[int]) -> list[int]:
+    """Three tasks each wait for a note, and the next run takes any that is left."""
+    helper = only_signals if use == "counts" else returns_it
+    pending = [asyncio.create_task(helper(seen)) for _ in range(3 if use else 0)]
+    if use == "gathers":
+        await asyncio.wait(pending, timeout=60)
+        await asyncio.sleep(5 * HOUR)
+        seen += [note.number for note in await asyncio.gather(*pending)]
+        pending = []
+    while pending:
+        done, pending = await asyncio.wait(pending, return_when=asyncio.FIRST_COMPLETED)
+        seen += [0] * len(done) if use == "counts" else [task.result().number for task in done]
+        await asyncio.sleep(5 * HOUR)
+    if use:
+        stele.continue_as_new("", seen)
+    while note := await stele.receive(Note, timeout=HOUR):
+        seen.append(note.number)
+    return seen
+
+
+def test_tasks_that_lose_together_get_their_messages_once_and_in_order(kit):
+    runs = [kit.run(siblings, use, []) for use in ("reads", "gathers", "counts")]
+    for number in 1, 2, 3:
+        kit.advance(hours=1)
+        for run in runs:
+            run.send(Note(number))
+    kit.advance(hours=30)
+    assert [run.result() for run in runs] == [[1, 2, 3], [1, 2, 3], [0, 0, 0]]
