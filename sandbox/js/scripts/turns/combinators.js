@@ -5,11 +5,11 @@ import { alone, live, openReceives, state, unseen } from "stele:turns/state";
 import { STEP, then } from "stele:turns/step";
 import { timerOf } from "stele:turns/timers";
 
-const NO_RECEIVES = { direct: [], indirect: [] };
+const NO_RECEIVES = { known: [], guessed: [] };
 const receivesOf = new WeakMap(); // a combinator's promise -> the receives that it waits for
 
 /** Calls `combine`, and counts that as one watcher of each member that is a step. */
-function watchAll(members, combine) {
+function watchAll(members, needsAll, combine) {
   if (alone.promise) alone.end();
   state.isCombining = true;
   let combined;
@@ -21,7 +21,7 @@ function watchAll(members, combine) {
   for (const member of members) {
     const step = member?.[STEP];
     if (step) step.watch(true);
-    else if (state.racesEnded > 0) loserOf(member)?.want();
+    else if (state.racesEnded > 0) loserOf(member)?.want(needsAll);
   }
   return combined;
 }
@@ -34,17 +34,31 @@ function noteUsed(members, isUsed) {
   }
 }
 
-/** Returns the receives that a combinator's members are known to wait for. */
+/** Returns the receives that the members wait for, and the others that began in the arguments. */
 function receivesIn(members, begun) {
   const direct = members.map((member) => member?.[STEP]).filter((step) => step?.name === "receive");
   const nested = members.flatMap((member) => receivesOf.get(member) ?? []);
-  return { direct, indirect: [...begun.filter((receive) => !direct.includes(receive)), ...nested] };
+  const known = new Set([...direct, ...nested]);
+  return { known, guessed: begun.filter((receive) => !known.has(receive)) };
+}
+
+/** Marks promises as lost. The guessed receives go to those that may have begun them. */
+function markLost(promises, candidates, guessed) {
+  // One that has settled may have left a listener running, unless it only waited for a message.
+  const hasSettled = [...candidates].some((promise) => loserOf(promise).isSettled);
+  const mayHaveListener = hasSettled && guessed.every((receive) => receive.value === undefined);
+  for (const promise of promises) {
+    const mayOwn = candidates.has(promise) && !mayHaveListener;
+    loserOf(promise).lose(receivesOf.get(promise) ?? [], mayOwn ? guessed : []);
+  }
 }
 
 /** Notes that a combinator has settled without waiting for all of its members. */
-function giveUp(members, receives) {
+function giveUp(members, guessed) {
   if (alone.promise) alone.end();
   const ended = ++state.racesEnded;
+  const promises = [];
+  const candidates = new Set(); // those that may come from a call in the arguments
   let unsettled = 0;
   const onSettled = () => {
     unsettled -= 1;
@@ -58,11 +72,14 @@ function giveUp(members, receives) {
       unsettled += 1;
       state.openLosers += 1;
       observe(member, onSettled, onSettled);
-      noteLoser(member, receives);
+      if (!timer && !loserOf(member)) candidates.add(member);
+      promises.push(member);
+      noteLoser(member);
     }
   }
   // This job follows those of the members that had settled already.
   then.call(Promise.resolve(), () => {
+    if (promises.length > 0) markLost(promises, candidates, guessed);
     if (unsettled > 0) state.doubtedBefore = ended;
   });
 }
@@ -83,17 +100,17 @@ function watchCombinator(name, isEarlyIfFulfilled) {
       if (unseen.size > 0 || state.racesEnded > 0) {
         noteUsed(members, (each) => !isEarlyIfFulfilled || each === result);
       }
-      if (isEarlyIfFulfilled) giveUp(members, indirect);
+      if (isEarlyIfFulfilled) giveUp(members, guessed);
       return result;
     };
     const onRejected = (error) => {
-      giveUp(members, indirect);
+      giveUp(members, guessed);
       throw error;
     };
-    const { direct, indirect } = hasReceives ? receivesIn(members, begun) : NO_RECEIVES;
-    const combined = watchAll(members, () => native.call(this, members));
+    const { known, guessed } = hasReceives ? receivesIn(members, begun) : NO_RECEIVES;
+    const combined = watchAll(members, !isEarlyIfFulfilled, () => native.call(this, members));
     const promise = combined.then(onFulfilled, onRejected);
-    if (hasReceives) receivesOf.set(promise, [...direct, ...indirect]);
+    if (hasReceives) receivesOf.set(promise, [...known, ...guessed]);
     return promise;
   };
   Object.defineProperty(value, "name", { value: name });

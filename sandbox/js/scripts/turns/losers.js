@@ -21,8 +21,10 @@ export function observe(promise, onFulfilled, onRejected) {
 /** A promise that is not a step's, and that a combinator has settled without. */
 class Loser {
   receives = new Set(); // those that may be its own
+  known = []; // those that are its own for certain, as it is a combinator's promise
   messages = []; // the receives whose messages went into its value
   isLost = false;
+  isAwaited = false; // since it last lost, by more than another race
   isSettled = false;
 
   constructor(promise) {
@@ -41,24 +43,31 @@ class Loser {
     Reflect.defineProperty(promise, "constructor", { get, configurable: true });
   }
 
-  lose(receives) {
+  lose(known, guessed) {
     if (!this.isSettled) {
       if (!this.isLost) state.lostPromises += 1;
-      for (const receive of receives) this.receives.add(receive);
+      this.known = known;
+      for (const receive of [...known, ...guessed]) this.receives.add(receive);
     }
     this.isLost = true;
+    this.isAwaited = false;
     for (const receive of this.receives) receive.addOwner(this);
   }
 
-  want() {
-    if (!this.isLost) return;
-    if (!this.isSettled) state.lostPromises -= 1;
+  want(isAwaited) {
+    if (this.isLost && !this.isSettled) state.lostPromises -= 1;
     this.isLost = false;
+    this.isAwaited ||= isAwaited;
     for (const receive of this.receives) receive.followOwners();
   }
 
+  /** Whether a receive must go on for its sake, even if that may belong to another loser. */
+  needs(receive) {
+    return !this.isLost && (this.isAwaited || this.known.includes(receive));
+  }
+
   noteRead() {
-    this.want();
+    this.want(true);
     for (const receive of this.messages) receive.noteRead();
     this.messages = [];
   }
@@ -78,11 +87,9 @@ class Loser {
   }
 }
 
-/** Notes that a combinator has settled, perhaps without this promise and these receives. */
-export function noteLoser(promise, receives) {
+/** Begins to follow a promise that a combinator may have settled without. */
+export function noteLoser(promise) {
   if (!losers.has(promise)) losers.set(promise, new Loser(promise));
-  // This job follows that of a promise that had settled already.
-  then.call(Promise.resolve(), () => losers.get(promise).lose(receives));
 }
 
 /** Returns the record of a promise that has lost a race, if it has. */

@@ -7,8 +7,6 @@ import { forgotten, live, openReceives, state, unseen } from "stele:turns/state"
 import { LONGEST_TIMER_MS, Step, mustBeAwaited, refusalOf, then } from "stele:turns/step";
 import { sendBeforeReceives } from "stele:turns/unread";
 
-const isLost = (loser) => loser.isLost;
-
 class Receive extends Step {
   name = "receive";
   resumes = 0;
@@ -105,7 +103,10 @@ class Receive extends Step {
 
   get isAbandoned() {
     if (this.holder) return this.holder.isLost;
-    return this.hasLost || (this.owners?.size > 0 && [...this.owners].every(isLost));
+    if (this.hasLost) return true;
+    if (this.owners === undefined) return false;
+    const owners = [...this.owners];
+    return owners.some((owner) => owner.isLost) && !owners.some((owner) => owner.needs(this));
   }
 
   get mayBeAbandoned() {
@@ -170,6 +171,9 @@ class Receive extends Step {
     if (this.isAwaited) this.noteRead();
     this.release();
     this.resolve(value);
+    // These refer to the promise, which refers to this. Such a cycle would keep the message alive.
+    this.resolve = undefined;
+    this.reject = undefined;
   }
 
   /** Has the message kept with the rejected entries, and waits for the next. */

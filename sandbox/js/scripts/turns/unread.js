@@ -4,15 +4,8 @@ import { stringify } from "stele:json";
 import { live, openReceives, state, unseen } from "stele:turns/state";
 
 const MAY_BE_USED =
-  "It settled a promise that had lost a race, and nothing awaited that again. Have that " +
-  "function return the message itself, so that it can go back to the inbox.";
-
-/** Whether a loser's value is a message, its value, or what `all` or `allSettled` makes of it. */
-function isPassedThrough(message, value) {
-  const isIt = (each) => each !== undefined && (each === message || each === message.value);
-  if (!Array.isArray(value)) return isIt(value);
-  return isIt(value) || value.some((each) => isIt(each) || isIt(each?.value));
-}
+  "It settled a promise that had lost a race, and nothing awaited that again. Race the " +
+  "receive itself, so that it takes no message once it has lost.";
 
 /** Queues what may return a message, which the turn's receives must find in its place. */
 export function sendBeforeReceives(operation) {
@@ -23,7 +16,7 @@ export function sendBeforeReceives(operation) {
 /** Returns a message to the inbox or, if that might deliver it twice, has it rejected. */
 function giveUp(receive) {
   const { number, holder } = receive;
-  const mayBeUsed = holder !== undefined && !isPassedThrough(receive.value, holder.value);
+  const mayBeUsed = holder !== undefined;
   sendBeforeReceives(["put_back", number, mayBeUsed ? MAY_BE_USED : null]);
   receive.isPassedOn = !mayBeUsed;
   unseen.delete(receive);

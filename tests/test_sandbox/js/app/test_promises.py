@@ -220,6 +220,7 @@ HELPERS = """
     const signals = async () => { await receive("say"); };
     const afterAStep = async () => { await sleep("2m"); return next(); };
     const both = (all) => Promise[all]([receive("say"), receive("stop")]);
+    const limit = async () => { await sleep("30h"); };
     const lose = (promise) => Promise.race([promise, sleep("1m")]);
 """
 REST = """for (let said; (said = await receive("say", { timeout: "9h" })); ) seen.push(said.value);
@@ -246,13 +247,31 @@ def test_each_message_is_received_once_when_its_helper_loses_a_race(shop):
         "await Promise.all([signals(), decline()]).catch(() => {}); await sleep('2h')",
         "await Promise.all([receive('say'), later({ ms: 72e5, fails: true })]).catch(() => {})",
         "await lose(next())",
-        "await lose(next()); await lose(next()); await sleep('6h')",
-        f"await lose(afterAStep()); await sleep('2h'); {next_run}",
+        "await lose(next()); await lose(next())",
+        "await lose(afterAStep()); await sleep('10m')",
+        "await Promise.race([next(), sleep('1m').then(() => 'late')]); await sleep('2h')",
+        "await Promise.race([both('all'), (async () => sleep('1m'))()]); await sleep('2h')",
+        # One helper wins with a message, and the other takes none.
+        "await Promise.race([(async () => seen.push(await next()))(), next()]); await sleep('6h')",
+        # Racing a long-lived promise again does not wake the helpers that lost beside it.
+        """const stop = (async () => { await receive("stop"); })();
+        for (let round = 0; round < 3; round++) {
+          const value = await Promise.race([next(), stop, sleep("1m")]);
+          if (value) seen.push(value);
+          await Promise.race([sleep("2h"), stop]);
+        }""",
         f"await lose(both('allSettled')); await sleep('2h'); {next_run}",
         # These read the message after all.
         "const first = next(); await lose(first); await sleep('2h'); seen.push(await first)",
         "const first = next(); await lose(first); await sleep('2h'); seen.push(await lose(first))",
         "let first; await Promise.race([(first = next()), sleep('1m')]); seen.push(await first)",
+        "let first; await Promise.race([(first = next()), limit(), sleep('1m')]); seen.push(await first)",
+        """let first; await Promise.race([(first = next()), sleep("1m")]);
+        seen.push(await Promise.race([first, sleep("2h")]))""",
+        # A listener that the winner started goes on.
+        """const listen = async () => { for (;;) seen.push(await next()); };
+        const setup = async () => { listen(); await sleep("1m"); };
+        await Promise.race([setup(), limit()]); await sleep("6h"); return seen""",
         # A listener that was in no race goes on.
         """const listen = async () => seen.push(await next());
         listen(); await Promise.race([(async () => sleep("1d"))(), sleep("1m")]); await sleep("2h")""",
@@ -262,18 +281,43 @@ def test_each_message_is_received_once_when_its_helper_loses_a_race(shop):
     assert [body for body, run in runs.items() if "rejected" in "".join(run.logs)] == []
 
 
-def test_a_loser_that_may_have_used_a_message_or_is_read_too_late_says_so(shop):
-    unsure, late = say_twice(
-        shop,
-        [
-            "await lose(signals()); await sleep('2h')",
-            "const first = next(); await lose(first); await sleep('2h'); await next(); await sleep('4h'); await first",
-        ],
-    )
-    assert unsure.result() == [2]
-    assert "say #1 is now among the rejected entries. It settled a promise" in "".join(unsure.logs)
+def test_a_message_that_a_loser_may_have_used_is_rejected_and_never_doubled(shop):
+    acts = "(said) => { seen.push(said.value); return said; }"
+    expected = {
+        "await lose(signals()); await sleep('2h')": [2],
+        "await lose(next()); await lose(next()); await sleep('2h')": [2],
+        "await lose(afterAStep()); await sleep('6h'); return seen": [],
+        f"await lose((async () => ({acts})(await receive('say')))()); await sleep('2h')": [1, 2],
+        f"await lose(receive('say').then({acts})); await sleep('2h')": [1, 2],
+    }
+    for body, run in zip(expected, say_twice(shop, expected), strict=True):
+        assert run.result() == expected[body], body
+        assert "say #1 is now among the rejected entries. It settled a" in "".join(run.logs), body
+
+
+def test_a_loser_whose_message_went_to_a_later_receive_says_so(shop):
+    body = """const first = receive("say"); await sleep("2h");
+        await Promise.race([echo(1), Promise.all([first, sleep("1d")])]);
+        await next(); await sleep("4h"); await first"""
+    [late] = say_twice(shop, [body])
     with pytest.raises(Failed, match="its message say went to a later receive"):
         late.result()
+
+
+def test_a_long_lived_loser_does_not_keep_the_messages_of_later_races(shop):
+    run = shop.run(
+        "script",
+        """const stop = (async () => { await receive("stop"); })();
+        // Keeping all of these would exhaust the memory.
+        const enlarge = async () => { (await receive("say")).ballast = new ArrayBuffer(32e6); };
+        await sleep("1m");
+        for (let round = 0; round < 10; round++) await Promise.race([enlarge(), stop]);
+        return 'done'""",
+    )
+    for number in range(10):
+        run.send("say", number)
+    shop.advance(hours=1)
+    assert run.result() == "done"
 
 
 def test_a_receive_that_lost_a_race_can_be_raced_again(shop):
