@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import threading
-from collections import deque
 from collections.abc import AsyncIterator
 from concurrent.futures import Future
 
@@ -51,7 +50,6 @@ class LockKeeper:
         self._lock_ms = lock_ms
         self._interval = lock_ms / 1000 / 3  # the seconds between extensions
         self._locks: dict[str, Lock] = {}  # by task id
-        self._released = deque[Lock]()  # the worker's thread adds, and this one removes
         self._loop = asyncio.new_event_loop()
         self._closing = asyncio.Event()
 
@@ -81,7 +79,6 @@ class LockKeeper:
     def release(self, lock: Lock) -> None:
         """Stop extending a lock. The thread is not woken, which would slow short tasks."""
         lock.is_released = True
-        self._released.append(lock)
 
     async def _serve(self) -> None:
         async with self._client:
@@ -99,15 +96,10 @@ class LockKeeper:
             lock.heartbeat = self._loop.call_later(self._interval, self._begin_extending, lock)
 
     def _remove_released(self) -> None:
-        # Those that are not added yet stay, or nothing would remove them afterwards.
-        for _ in range(len(self._released)):
-            lock = self._released.popleft()
-            if lock.heartbeat is None:
-                self._released.append(lock)
-                continue
-            lock.heartbeat.cancel()
-            if self._locks.get(lock.task.id) is lock:
-                del self._locks[lock.task.id]
+        for id, lock in list(self._locks.items()):
+            if lock.is_released and lock.heartbeat:
+                lock.heartbeat.cancel()
+                del self._locks[id]
 
     def _begin_extending(self, lock: Lock) -> None:
         lock.heartbeat = asyncio.create_task(self._extend(lock))
