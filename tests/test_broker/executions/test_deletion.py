@@ -255,6 +255,7 @@ async def test_what_consumers_do_during_a_sweep_is_neither_undone_nor_lost(engin
         ("XCLAIM", KEYS.results, "audit", "other", 0, ids[500]),
         ("XREADGROUP", "GROUP", "audit", "other", "STREAMS", KEYS.results, ">"),
         ("XGROUP", "DESTROY", KEYS.results, "audit"),
+        ("XDEL", KEYS.results, ids[1300], ids[1500]),
         ("XTRIM", KEYS.results, "MINID", ids[250]),
     ]
     for sweep, command in enumerate(commands, 1):

@@ -22,11 +22,15 @@ local function size_of(fields)
   return size
 end
 
+-- The entries that follow an id, or the first ones if there is no id.
+local function page_after(key, id)
+  return redis.call("XRANGE", key, id and "(" .. id or "-", "+", "COUNT", ENTRIES_AT_ONCE)
+end
+
 -- Copy entries as far as this batch may. Returns whether the copy has caught up.
 local function copy_entries(key, copy, progress, is_unwanted, drop)
   while copies.has_budget() do
-    local start = progress.entry and "(" .. progress.entry or "-"
-    local page = redis.call("XRANGE", key, start, "+", "COUNT", ENTRIES_AT_ONCE)
+    local page = page_after(key, progress.entry)
     for _, entry in ipairs(page) do
       copies.spend_on_item(size_of(entry[2]))
       if is_unwanted(entry) then
@@ -54,6 +58,23 @@ local function repeat_trim(key, copy)
   return trimmed == 0
 end
 
+-- Take out of the copy the entries that have been deleted from the original since they were copied,
+-- as far as this batch may. Returns whether that was all.
+local function repeat_deletes(key, copy, progress)
+  while redis.call("XLEN", copy) > redis.call("XLEN", key) do
+    if not copies.has_budget() then return false end
+    local page = page_after(copy, progress.compared)
+    for _, entry in ipairs(page) do
+      local id = entry[1]
+      copies.spend_on_item(size_of(entry[2]))
+      if #redis.call("XRANGE", key, id, id) == 0 then redis.call("XDEL", copy, id) end
+    end
+    progress.compared = #page > 0 and page[#page][1] or nil
+  end
+  progress.compared = nil
+  return true
+end
+
 -- Do a page of the rewrite, in the key `copy`. `drop` is given each entry that `is_unwanted`, to
 -- delete it from the original at once. Returns whether the copy has taken the original's place.
 function stream_rewrite.advance(key, copy, progress, is_unwanted, drop)
@@ -65,7 +86,8 @@ function stream_rewrite.advance(key, copy, progress, is_unwanted, drop)
   if redis.call("EXISTS", copy) == 0 then
     redis.call("XADD", copy, "MAXLEN", 0, "0-1", "", "") -- makes an empty stream
   end
-  if not repeat_trim(key, copy) or not group_copy.advance(key, copy, progress) then return false end
+  if not (repeat_trim(key, copy) and repeat_deletes(key, copy, progress)) then return false end
+  if not group_copy.advance(key, copy, progress) then return false end
 
   local info = stream_rewrite.as_table(redis.call("XINFO", "STREAM", key))
   redis.call("XSETID", copy, info["last-generated-id"],
